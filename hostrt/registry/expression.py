@@ -1,0 +1,174 @@
+"""The integer expressions of `grid` and `buffer` attributes.
+
+They have C's operators and precedence over unbounded integers, and are parsed into closures.
+"""
+
+import operator
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+Values = Mapping[str, Any]
+Evaluate = Callable[[Values], int]
+
+# Threads in one row of a `fold` grid. `folded_index` in the storage module must agree.
+FOLD_WIDTH = 65536
+MAX_LENGTH = 2000
+MAX_NESTING = 64
+MAX_OPERATORS = 250
+MAX_SHIFT = 64
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    """Division that rounds up."""
+    return -(-dividend // divisor)
+
+
+_TOKEN = re.compile(r"0[xX][0-9a-fA-F]+[uU]?|[0-9]+[uU]?|[^\W\d]\w*|//|<<|>>|[<>=!]=|&&|\|\||\S")
+_LEVELS: list[dict[str, Callable[[int, int], Any]]] = [
+    {"||": lambda left, right: bool(left or right)},
+    {"&&": lambda left, right: bool(left and right)},
+    {"|": operator.or_},
+    {"&": operator.and_},
+    {"==": operator.eq, "!=": operator.ne},
+    {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
+    {"<<": lambda left, right: left << min(right, MAX_SHIFT), ">>": operator.rshift},
+    {"+": operator.add, "-": operator.sub},
+    {"*": operator.mul, "/": operator.floordiv, "//": operator.floordiv, "%": operator.mod},
+]
+_BINARY = {sign: (level, row[sign]) for level, row in enumerate(_LEVELS) for sign in row}
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {"min": min, "max": max, "ceil_div": ceil_div}
+_COMPONENTS = {"x": 0, "y": 1, "z": 2, "w": 3}
+
+
+class ExpressionError(ValueError):
+    """An expression is malformed. The caller knows which attribute held it."""
+
+
+@dataclass(frozen=True)
+class Expression:
+    """One or more comma-separated terms, and the arguments that they read."""
+
+    terms: tuple[Evaluate, ...]
+    names: frozenset[tuple[str, int | None]]  # with the component, for a vector
+    folded: bool
+
+    def __call__(self, values: Values) -> tuple[int, ...]:
+        results = tuple(int(term(values)) for term in self.terms)
+        if self.folded:
+            return min(results[0], FOLD_WIDTH), ceil_div(results[0], FOLD_WIDTH)
+        return results
+
+
+@lru_cache(maxsize=4096)
+def parse(text: str) -> Expression:
+    """Parse `text`, or raise ExpressionError."""
+    if len(text) > MAX_LENGTH:
+        raise ExpressionError(f"it is longer than {MAX_LENGTH} characters")
+    return _Parser(text).whole()
+
+
+def evaluate(text: str, values: Values) -> int:
+    """The value of an expression that has one term."""
+    return parse(text)(values)[0]
+
+
+def _apply(function: Callable[[int, int], Any], left: Evaluate, right: Evaluate) -> Evaluate:
+    return lambda values: function(left(values), right(values))
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.tokens = _TOKEN.findall(text)[::-1]
+        self.names: set[tuple[str, int | None]] = set()
+        self.nesting = 0
+        if sum(token in _BINARY or token == "?" for token in self.tokens) > MAX_OPERATORS:
+            raise ExpressionError(f"it has more than {MAX_OPERATORS} operators")
+
+    def whole(self) -> Expression:
+        folded = self.tokens[-2:] == ["(", "fold"]
+        if folded:
+            self.take()
+        terms = [self.operand() if folded else self.conditional()]
+        while not folded and self.accept(","):
+            terms.append(self.conditional())
+        if self.tokens:
+            raise ExpressionError(f"unexpected {self.take()!r}")
+        return Expression(tuple(terms), frozenset(self.names), folded)
+
+    def conditional(self) -> Evaluate:
+        condition = self.binary(0)
+        if not self.accept("?"):
+            return condition
+        then = self.conditional()
+        self.expect(":")
+        otherwise = self.conditional()
+        return lambda values: then(values) if condition(values) else otherwise(values)
+
+    def binary(self, lowest_level: int) -> Evaluate:
+        left = self.operand()
+        while self.tokens and _BINARY.get(self.tokens[-1], (-1,))[0] >= lowest_level:
+            level, function = _BINARY[self.take()]
+            left = _apply(function, left, self.binary(level + 1))
+        return left
+
+    def operand(self) -> Evaluate:
+        self.nesting += 1
+        if self.nesting > MAX_NESTING:
+            raise ExpressionError(f"it nests deeper than {MAX_NESTING} levels")
+        result = self.primary(self.take())
+        self.nesting -= 1
+        return result
+
+    def primary(self, token: str) -> Evaluate:
+        if token in ("-", "!"):
+            return _apply(operator.sub if token == "-" else operator.eq, lambda _: 0, self.operand())
+        if token == "(":
+            inner = self.conditional()
+            self.expect(")")
+            return inner
+        if token[0] in "0123456789":
+            number = int(token.rstrip("uU"), 16 if token[:2].lower() == "0x" else 10)
+            return lambda _: number
+        if not token.isidentifier():
+            raise ExpressionError(f"unexpected {token!r}")
+        return self.call(token) if self.accept("(") else self.argument(token)
+
+    def call(self, name: str) -> Evaluate:
+        if name not in _FUNCTIONS:
+            raise ExpressionError(f"unknown function {name!r}; there are {', '.join(_FUNCTIONS)}")
+        left = self.conditional()
+        self.expect(",")
+        right = self.conditional()
+        self.expect(")")
+        return _apply(_FUNCTIONS[name], left, right)
+
+    def argument(self, name: str) -> Evaluate:
+        if self.accept("."):
+            token = self.take()
+            component = _COMPONENTS.get(token)
+        elif self.accept("["):
+            token = self.take()
+            component = int(token) if token.isdecimal() else None
+            self.expect("]")
+        else:
+            self.names.add((name, None))
+            return operator.itemgetter(name)
+        if component is None:
+            raise ExpressionError(f"{name!r} has no component {token!r}")
+        self.names.add((name, component))
+        return lambda values: values[name][component]
+
+    def take(self) -> str:
+        if not self.tokens:
+            raise ExpressionError("it ends too early")
+        return str(self.tokens.pop())
+
+    def accept(self, token: str) -> bool:
+        return self.tokens[-1:] == [token] and bool(self.take())
+
+    def expect(self, token: str) -> None:
+        if (found := self.take()) != token:
+            raise ExpressionError(f"expected {token!r}, found {found!r}")

@@ -1,0 +1,84 @@
+"""Whether a device can run a kernel, and if not, why."""
+
+import math
+import re
+from collections.abc import Collection
+from typing import Protocol
+
+from hostrt.registry.expression import Values, evaluate
+from hostrt.registry.kernel import Kernel
+
+# The terms of a `requires` attribute.
+REQUIREMENT = re.compile(r"subgroup_size(>=|=)([0-9]{1,4})|matrix=([0-9]+x[0-9]+x[0-9]+)|(gpu)")
+
+
+class Target(Protocol):
+    """What a device offers through one backend. `Device.info` is one."""
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def capabilities(self) -> Collection[str]: ...
+    @property
+    def spirv_version(self) -> tuple[int, int]: ...
+    @property
+    def subgroup_sizes(self) -> Collection[int]: ...
+    @property
+    def matrix_shapes(self) -> Collection[str]: ...
+    @property
+    def max_push_bytes(self) -> int: ...
+    @property
+    def max_bindings(self) -> int: ...
+    @property
+    def max_shared_bytes(self) -> int: ...
+    @property
+    def max_workgroup(self) -> tuple[int, ...]: ...
+    @property
+    def max_workgroup_threads(self) -> int: ...
+
+
+def obstacle(kernel: Kernel, target: Target, constants: Values | None = None) -> str | None:
+    """Why `target` cannot run `kernel` with these specialization constants, or None if it can."""
+    if missing := [name for name in kernel.capabilities if name not in target.capabilities]:
+        return f"it needs the SPIR-V capability {', '.join(missing)}"
+    if (version := (kernel.spirv[6], kernel.spirv[5])) > target.spirv_version:
+        return f"it needs SPIR-V {version[0]}.{version[1]}"
+    for term in kernel.requires:
+        if not _is_met(term, target):
+            return f"it requires {term}"
+    values = kernel.defaults if constants is None else constants
+    workgroup = [evaluate(axis, values) for axis in kernel.workgroup]
+    if min(workgroup) < 1:
+        return f"its workgroup size {tuple(workgroup)} has an empty axis"
+    for what, needed, limit in (
+        ("bytes of push constants", kernel.push_size, target.max_push_bytes),
+        ("buffers", len(kernel.bound_buffers), target.max_bindings),
+        ("bytes of shared memory", evaluate(kernel.shared_bytes, values), target.max_shared_bytes),
+        ("threads in a workgroup", math.prod(workgroup), target.max_workgroup_threads),
+        *zip(("workgroup threads on " + axis for axis in "xyz"), workgroup, target.max_workgroup, strict=True),
+    ):
+        if needed > limit:
+            return f"it needs {needed:,} {what}, and the device's limit is {limit:,}"
+    return None
+
+
+def required_subgroup_size(kernel: Kernel, target: Target) -> int | None:
+    """The subgroup size that the kernel's pipeline must be fixed to, if it states one."""
+    for term in kernel.requires:
+        if (match := REQUIREMENT.fullmatch(term)) and match[1]:
+            return min(size for size in target.subgroup_sizes if size >= int(match[2]))
+    return None
+
+
+def _is_met(term: str, target: Target) -> bool:
+    match = REQUIREMENT.fullmatch(term)
+    if match is None:
+        return term in target.capabilities
+    comparison, size, shape, gpu = match.groups()
+    if gpu:
+        return target.kind != "software"
+    if shape:
+        return shape in target.matrix_shapes
+    if comparison == "=":
+        return int(size) in target.subgroup_sizes
+    return any(offered >= int(size) for offered in target.subgroup_sizes)

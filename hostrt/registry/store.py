@@ -1,0 +1,129 @@
+"""Reading and writing a registry folder: registry.json, and one SPIR-V file per kernel."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from hostrt.errors import RegistryError
+from hostrt.files import write_atomically
+from hostrt.registry.kernel import Buffer, Constant, Kernel, Scalar
+
+INDEX_NAME = "registry.json"
+FORMAT = "hostrt-registry"
+VERSION = 1
+_SPIRV_NAME = re.compile(r"[A-Za-z0-9_]+\.[0-9a-f]{16}\.spv")
+_PARTIAL_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
+_SPIRV_MAGIC = b"\x03\x02\x23\x07"
+_READ_ATTEMPTS = 20
+
+
+class ForeignRegistryError(RegistryError):
+    """The file is sound but not this release's to read, so it must not be overwritten either."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A registry's kernels, and the compiler's note on each source for incremental builds."""
+
+    kernels: Sequence[Kernel]
+    sources: dict[str, Any]
+
+
+def describe(kernel: Kernel) -> dict[str, Any]:
+    """A kernel as registry.json holds it."""
+    record = asdict(kernel)
+    digest = hashlib.sha256(record.pop("spirv")).hexdigest()
+    stem = re.sub(r"[^A-Za-z0-9_]", "_", kernel.name)[:80]
+    return record | {"file": f"{stem}.{digest[:16]}.spv", "sha256": digest}
+
+
+def write(directory: Path, contents: Contents) -> None:
+    """Replace the registry in `directory`. The caller holds the folder's lock.
+
+    SPIR-V files are named by their content and the index is renamed into place last, so the
+    folder holds a whole registry, old or new, at every moment.
+    """
+    records = [describe(kernel) for kernel in contents.kernels]
+    body = {"kernels": records, "sources": contents.sources}
+    index = {"format": FORMAT, "version": VERSION, "checksum": _checksum(body), **body}
+    files = {record["file"]: k.spirv for record, k in zip(records, contents.kernels, strict=True)}
+    files[INDEX_NAME] = (json.dumps(index, indent=1) + "\n").encode()
+    for name, data in files.items():
+        path = directory / name
+        if not path.is_file() or path.read_bytes() != data:
+            write_atomically(path, data)
+    for path in directory.iterdir():
+        ours = _SPIRV_NAME.fullmatch(path.name) or _PARTIAL_NAME.fullmatch(path.name)
+        if ours and path.name not in files:
+            path.unlink(missing_ok=True)
+
+
+def read(directory: Path) -> Contents:
+    """Load and verify the registry in `directory`."""
+    text = _read_index(directory)
+    for _ in range(_READ_ATTEMPTS):
+        try:
+            return _decode(directory, text)
+        except RegistryError:
+            # A build may have replaced the index and removed the old SPIR-V under us.
+            previous, text = text, _read_index(directory)
+            if text == previous:
+                raise
+    return _decode(directory, text)
+
+
+def _read_index(directory: Path) -> bytes:
+    try:
+        return (directory / INDEX_NAME).read_bytes()
+    except OSError as error:
+        raise RegistryError(
+            f"cannot read {directory / INDEX_NAME}: {error.strerror}. `hostrt compile SRC -o DIR` makes a registry."
+        ) from None
+
+
+def _decode(directory: Path, text: bytes) -> Contents:
+    path = directory / INDEX_NAME
+    try:
+        index = json.loads(text)
+        if not isinstance(index, dict) or index.get("format") != FORMAT:
+            raise ForeignRegistryError(f"{path} is not a hostrt registry")
+        if index["version"] > VERSION:
+            raise ForeignRegistryError(
+                f"{path} has format version {index['version']}, newer than the version {VERSION} "
+                "that this hostrt reads: upgrade hostrt"
+            )
+        body = {"kernels": index["kernels"], "sources": index["sources"]}
+        if index["version"] != VERSION or index["checksum"] != _checksum(body):
+            raise ValueError("its checksum does not match its content")
+        return Contents([_kernel(directory, record) for record in body["kernels"]], body["sources"])
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise RegistryError(f"{path} is corrupt ({cause}): compile it again") from None
+
+
+def _kernel(directory: Path, record: dict[str, Any]) -> Kernel:
+    fields = _with_tuples(record)
+    name, digest = fields.pop("file"), fields.pop("sha256")
+    if not _SPIRV_NAME.fullmatch(name):
+        raise ValueError(f"{name!r} is not the name of a SPIR-V file")
+    try:
+        spirv = (directory / name).read_bytes()
+    except OSError as error:
+        raise RegistryError(f"cannot read {directory / name}: {error.strerror}") from None
+    if hashlib.sha256(spirv).hexdigest() != digest or not spirv.startswith(_SPIRV_MAGIC):
+        raise RegistryError(f"{directory / name} does not match its recorded hash: compile it again")
+    for key, kind in (("buffers", Buffer), ("scalars", Scalar), ("constants", Constant)):
+        fields[key] = tuple(kind(**_with_tuples(item)) for item in fields[key])
+    return Kernel(**fields, spirv=spirv)
+
+
+def _with_tuples(record: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in record.items()}
+
+
+def _checksum(body: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
