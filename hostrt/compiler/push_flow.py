@@ -1,0 +1,129 @@
+"""Following values in a SPIR-V function back to the push-constant bytes they came from."""
+
+from hostrt.compiler.problem import KernelError
+from hostrt.spirv.codes import ACCESS_CHAINS, Decoration, Op, Storage
+from hostrt.spirv.module import Instruction, Module
+
+_COPIES = (Op.COPY_OBJECT, Op.COPY_LOGICAL, Op.BITCAST, Op.U_CONVERT, Op.S_CONVERT)
+_CYCLE = -1  # a loop-carried value that leads back to itself says nothing about its origin
+
+
+class PushFlow:
+    """Which push-constant field a value is, and which fields are read at all."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        blocks = module.variables(Storage.PUSH_CONSTANT)
+        if len(blocks) > 1:
+            raise KernelError(
+                "a kernel can have one push-constant block, and `uniform` parameters count as one",
+                near=module.name(blocks[0]),
+            )
+        self.block = blocks[0] if blocks else None
+
+    def origin(self, value: int) -> int | None:
+        """The offset of the field that `value` always equals, if there is one."""
+        offset = self._trace(value, (), frozenset())
+        return None if offset == _CYCLE else offset
+
+    def read_offsets(self) -> set[int]:
+        """The offset of every scalar in the block that the kernel may read."""
+        offsets: set[int] = set()
+        for load in self.module.code:
+            if load.op == Op.LOAD and (path := self._pointer_path(load.words[2])) is not None:
+                for part in self._used_parts(load.words[1]):
+                    offsets.update(self._leaves((*path, *part)))
+        return offsets
+
+    def _trace(self, value: int, path: tuple[int, ...], seen: frozenset[int]) -> int | None:
+        """The origin of the component of `value` that `path` selects."""
+        definition = self.module.definitions.get(value)
+        if value in seen:
+            return _CYCLE
+        if definition is None:
+            return None
+        op, operands, seen = definition.op, definition.words[2:], seen | {value}
+        if op in _COPIES:
+            return self._trace(operands[0], path, seen)
+        if op == Op.COMPOSITE_EXTRACT:
+            return self._trace(operands[0], (*operands[1:], *path), seen)
+        if op == Op.COMPOSITE_CONSTRUCT and path and len(operands) == len(self._members(definition.words[0])):
+            return self._trace(operands[path[0]], path[1:], seen)
+        if op in (Op.PHI, Op.SELECT):
+            sources = operands[::2] if op == Op.PHI else operands[1:]
+            origins = {self._trace(source, path, seen) for source in sources} - {_CYCLE}
+            return None if len(origins) > 1 else next(iter(origins), _CYCLE)
+        if op == Op.LOAD and (start := self._pointer_path(operands[0])) is not None:
+            leaves = self._leaves((*start, *path))
+            return leaves[0] if len(leaves) == 1 else None
+        if op == Op.LOAD and (stored := self._only_store(operands[0])) is not None:
+            return self._trace(stored, path, seen)
+        return None
+
+    def _only_store(self, variable: int) -> int | None:
+        """The value of a variable that is assigned once, such as a `static` copy of a slot."""
+        writers = [
+            each
+            for each in self.module.code
+            if (each.op == Op.STORE and each.words[0] == variable)
+            or (each.op in (*ACCESS_CHAINS, Op.FUNCTION_CALL) and variable in each.words[2:])
+        ]
+        definition = self.module.definitions.get(variable)
+        private = (
+            definition
+            and definition.op == Op.VARIABLE
+            and definition.words[2:] in ([Storage.PRIVATE], [Storage.FUNCTION])
+        )
+        return writers[0].words[1] if private and len(writers) == 1 and writers[0].op == Op.STORE else None
+
+    def _pointer_path(self, pointer: int) -> tuple[int | None, ...] | None:
+        """The indices from the block to what `pointer` addresses; None for one that varies."""
+        if pointer == self.block:
+            return ()
+        chain = self.module.definitions.get(pointer)
+        if chain is None or chain.op not in ACCESS_CHAINS:
+            return None
+        base = self._pointer_path(chain.words[2])
+        return None if base is None else (*base, *map(self.module.constant, chain.words[3:]))
+
+    def _used_parts(self, value: int) -> list[tuple[int, ...]]:
+        """The components extracted from a loaded value, or the whole of it if it may escape."""
+        loaded = self.module.definitions[self.module.definitions[value].words[0]]
+        if loaded.op != Op.TYPE_STRUCT:
+            return [()]
+        parts: list[tuple[int, ...]] = []
+        for each in self.module.code:
+            if each.op == Op.COMPOSITE_EXTRACT and each.words[2] == value:
+                parts.append(tuple(each.words[3:]))
+            elif each.op != Op.COMPOSITE_EXTRACT and each.result != value and value in each.words:
+                parts.append(())
+        return parts
+
+    def _leaves(self, path: tuple[int | None, ...]) -> list[int]:
+        """The offsets of the scalars at or below `path`."""
+        assert self.block is not None
+
+        def walk(type_id: int, offset: int, rest: tuple[int | None, ...]) -> list[int]:
+            members = self._members(type_id)
+            if not members:
+                return [offset]
+            if rest and rest[0] is not None:
+                members = members[rest[0] : rest[0] + 1]
+            return [leaf for member, start in members for leaf in walk(member, offset + start, rest[1:])]
+
+        return walk(self.module.pointee(self.block).words[0], 0, path)
+
+    def _members(self, type_id: int) -> list[tuple[int, int]]:
+        """The type and relative offset of each member of a composite type."""
+        module = self.module
+        kind: Instruction = module.definitions[type_id]
+        if kind.op == Op.TYPE_STRUCT:
+            offsets = module.member_offsets(type_id)
+            return [(member, offsets.get(index, 0)) for index, member in enumerate(kind.words[1:])]
+        if kind.op == Op.TYPE_VECTOR:
+            width = module.definitions[kind.words[1]].words[1:2] or [32]
+            return [(kind.words[1], index * width[0] // 8) for index in range(kind.words[2])]
+        if kind.op == Op.TYPE_ARRAY:
+            (stride,) = module.decorations(type_id).get(Decoration.ARRAY_STRIDE, [0])
+            return [(kind.words[1], index * stride) for index in range(module.constant(kind.words[2]) or 0)]
+        return []

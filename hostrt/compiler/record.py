@@ -1,0 +1,161 @@
+"""Joining reflection and the lowered SPIR-V into a kernel record."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from hostrt.compiler import lowering, portability
+from hostrt.compiler.problem import KernelError
+from hostrt.compiler.push_flow import PushFlow
+from hostrt.compiler.reflection import Interface, Parameter, read_interface, scalar_bytes
+from hostrt.compiler.slang import Output
+from hostrt.compiler.specialization import Specialization
+from hostrt.errors import suggest
+from hostrt.registry import expression
+from hostrt.registry.kernel import ANY_DTYPE, ELEMENT_TYPES, STATUSES, Buffer, Kernel, Scalar
+from hostrt.spirv.module import Module
+
+SLOT_SUFFIX = "_index"
+
+
+def make_kernel(output: Output, source: str, entry_point: str) -> Kernel:
+    """Lower one compiled entry point and describe it. Raises KernelError."""
+    module = Module(output.spirv)
+    flow = PushFlow(module)
+    interface = read_interface(output.reflection, module.name(flow.block) if flow.block else None)
+    attributes = interface.attributes
+    dtype = str(attributes.get("dtype", ANY_DTYPE))
+    buffers, scalars = _lower_arguments(module, flow, interface, dtype)
+    specialization = Specialization(module, interface.constants)
+    workgroup = [*map(specialization.expression, portability.workgroup_ids(module))] or map(str, interface.workgroup)
+    shared_bytes = specialization.shared_bytes()
+    portability.make_portable(module)
+    push_end = max((field.offsets[-1] + scalar_bytes(field.type) for field in interface.fields), default=0)
+    kernel = Kernel(
+        name=str(attributes.get("kernel_name", PurePosixPath(source).stem if entry_point == "main" else entry_point)),
+        domain=str(attributes.get("domain", "user")),
+        variant=str(attributes.get("variant", "generic")),
+        dtype=dtype,
+        status=str(attributes.get("status", "experimental")),
+        priority=_priority(attributes.get("priority", 0)),
+        layout=attributes.get("layout"),
+        tune_family=attributes.get("tune_family"),
+        source=source,
+        entry_point=entry_point,
+        buffers=tuple(buffers),
+        scalars=tuple(scalars),
+        constants=tuple(specialization.constants),
+        push_size=4 * expression.ceil_div(push_end, 4),
+        grid=attributes.get("grid"),
+        workgroup=tuple(workgroup),
+        shared_bytes=shared_bytes,
+        requires=tuple(filter(None, str(attributes.get("requires", "")).replace(" ", "").split(","))),
+        capabilities=portability.capabilities(module),
+        spirv=bytes(module),
+    )
+    _check(kernel)
+    return kernel
+
+
+def _lower_arguments(
+    module: Module, flow: PushFlow, interface: Interface, dtype: str
+) -> tuple[list[Buffer], list[Scalar]]:
+    usages = lowering.split_buffers(module, flow)
+    read_offsets = flow.read_offsets()
+    buffers: list[Buffer] = []
+    scalars: list[Scalar] = []
+
+    def add_buffer(parameter: Parameter, resource: lowering.Resource, implied_types: str) -> None:
+        usage, binding = usages.pop(resource, lowering.Usage()), None
+        if usage.variables:
+            binding = sum(buffer.binding is not None for buffer in buffers)
+            lowering.bind(module, usage, binding)
+        types, count = parameter.buffer or (implied_types, "")
+        offset = resource if isinstance(resource, int) else None
+        name = parameter.name if offset is None else parameter.name.removesuffix(SLOT_SUFFIX) or parameter.name
+        if offset is None and binding is None:
+            count = ""  # it may belong to another entry point, with other scalars
+        accepted = _element_types(types, dtype)
+        buffers.append(Buffer(name, binding, offset, usage.reads, usage.writes, accepted, count or None))
+
+    for field in _with_slots_apart(interface.fields, set(usages)):
+        offset = field.offsets[0]
+        looks_like_slot = field.buffer or (field.type == "u32" and field.name.endswith(SLOT_SUFFIX))
+        if offset in usages or (looks_like_slot and len(field.offsets) == 1 and offset not in read_offsets):
+            add_buffer(field, offset, "")
+        else:
+            scalars.append(Scalar(field.name, field.type, field.offsets))
+    for variable_name, parameter in interface.buffers.items():
+        add_buffer(parameter, variable_name, parameter.type)
+    for resource in usages:
+        raise KernelError(f"cannot bind {resource!r}: only plain storage buffers can be bound", near=str(resource))
+    return buffers, scalars
+
+
+def _with_slots_apart(fields: list[Parameter], slots: set[lowering.Resource]) -> Iterator[Parameter]:
+    """Turn a vector or array that holds slots into one field per component: `name_0`, `name_1`."""
+    for field in fields:
+        if len(field.offsets) == 1 or slots.isdisjoint(field.offsets):
+            yield field
+        else:
+            for index, offset in enumerate(field.offsets):
+                name = f"{field.name.removesuffix(SLOT_SUFFIX)}_{index}{SLOT_SUFFIX}"
+                yield replace(field, name=name, offsets=(offset,))
+
+
+def _element_types(text: str, dtype: str) -> tuple[str, ...]:
+    types = [dtype if name == "dtype" else name for name in text.replace(" ", "").split("|") if name]
+    for name in types:
+        if name not in (*ELEMENT_TYPES, ANY_DTYPE):
+            known = ", ".join([*ELEMENT_TYPES, ANY_DTYPE, "dtype"])
+            raise KernelError(
+                f"unknown element type {name!r} in a buffer attribute; there are {known}", near=f'"{text}"'
+            )
+    return () if ANY_DTYPE in types else tuple(types)
+
+
+def _priority(value: object) -> int:
+    if not isinstance(value, int):
+        raise KernelError(f"priority must be an integer, not {value!r}", near="priority")
+    return value
+
+
+def _check(kernel: Kernel) -> None:
+    if kernel.status not in STATUSES:
+        raise KernelError(
+            f"unknown status {kernel.status!r}; use one of {', '.join(STATUSES)}", near=f'"{kernel.status}"'
+        )
+    if not (kernel.name and kernel.variant and kernel.dtype):
+        raise KernelError("kernel_name, variant and dtype cannot be empty", near='""')
+    names = [each.name for group in (kernel.buffers, kernel.scalars, kernel.constants) for each in group]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise KernelError(f"two arguments are both passed as {name!r}; rename one", near=name)
+    if kernel.grid is not None:
+        _check_expression(kernel, "grid", kernel.grid, most_terms=3)
+    for buffer in kernel.buffers:
+        if buffer.count is not None:
+            _check_expression(kernel, "buffer", buffer.count, most_terms=1)
+
+
+def _check_expression(kernel: Kernel, attribute: str, text: str, most_terms: int) -> None:
+    lengths = {scalar.name: len(scalar.offsets) for scalar in kernel.scalars if scalar.type[0] != "f"}
+    lengths |= {each.name: 1 for each in kernel.constants if each.id is not None and each.type != "f32"}
+    try:
+        parsed = expression.parse(str(text))
+        if len(parsed.terms) + parsed.folded > most_terms:
+            raise expression.ExpressionError(f"it may have at most {most_terms} comma-separated terms")
+        for name, component in sorted(parsed.names, key=str):
+            if name not in lengths:
+                raise expression.ExpressionError(
+                    f"{name!r} is not an integer argument of the kernel.{suggest(name, lengths)}"
+                )
+            if (component is None) != (lengths[name] == 1) or (component or 0) >= lengths[name]:
+                raise expression.ExpressionError(f"{name!r} has {lengths[name]} components")
+        if parsed.folded:
+            width, *others = (expression.evaluate(axis, kernel.defaults) for axis in kernel.workgroup)
+            if others != [1, 1] or width < 1 or expression.FOLD_WIDTH % width:
+                raise expression.ExpressionError("fold needs a one-dimensional workgroup whose size is a power of two")
+    except expression.ExpressionError as error:
+        raise KernelError(f"bad {attribute} expression {text!r}: {error}", near=f'"{text}"') from None

@@ -1,0 +1,93 @@
+"""Finding the source files of a build, and telling when one must be compiled again."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from hostrt.compiler.slang import library_path
+from hostrt.errors import ArgumentError, CompileError
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel holds the shaders inside the package; a checkout has them beside it.
+SHADER_DIRECTORY = _PACKAGE / "shaders" if (_PACKAGE / "shaders").is_dir() else _PACKAGE.parent / "shaders"
+
+StrPath = str | os.PathLike[str]
+
+
+class SourceTree:
+    """A file or folder of kernels, with the include paths and defines that it is compiled with."""
+
+    def __init__(self, source: StrPath, include: Sequence[StrPath], defines: Mapping[str, object]) -> None:
+        self.source = Path(source).resolve()
+        if not self.source.exists():
+            raise CompileError(f"{source}: no such file or folder")
+        self.root = self.source if self.source.is_dir() else self.source.parent
+        includes = [Path(folder).resolve() for folder in include]
+        for folder in includes:
+            if not folder.is_dir():
+                raise CompileError(f"include path {folder} is not a folder")
+        for name in defines:
+            if not re.fullmatch(r"[A-Za-z_]\w*", str(name)):
+                raise ArgumentError(f"compile: define {name!r} is not a macro name")
+        self.search_paths = [self.root, *includes, SHADER_DIRECTORY / "core"]
+        self.defines = [f"-D{name}={_macro_text(value)}" for name, value in sorted(defines.items())]
+
+    @property
+    def flags(self) -> list[str]:
+        """Slang's flags for the include paths and defines."""
+        return [*(part for folder in self.search_paths for part in ("-I", str(folder))), *self.defines]
+
+    def files(self) -> dict[str, Path]:
+        """The Slang files, by their path from the root. Hidden files and folders are left out."""
+        if not self.source.is_dir():
+            return {self.source.name: self.source}
+        found = {}
+        for folder, subfolders, names in os.walk(self.root):
+            subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+            for name in names:
+                if name.lower().endswith(".slang") and not name.startswith("."):
+                    found[Path(folder, name).relative_to(self.root).as_posix()] = Path(folder, name)
+        if not found:
+            raise CompileError(f"{self.source} holds no .slang file")
+        return dict(sorted(found.items()))
+
+    def portable_name(self, path: Path) -> str:
+        """A name for a file that does not depend on where the tree, or hostrt, lies."""
+        path = Path(os.path.normpath(path))
+        inside = [(index, folder) for index, folder in enumerate(self.search_paths) if path.is_relative_to(folder)]
+        index, folder = max(inside, key=lambda pair: len(pair[1].parts), default=(0, self.root))
+        return f"{index}:{Path(os.path.relpath(path, folder)).as_posix()}"
+
+    def path(self, portable_name: str) -> Path:
+        """The inverse of `portable_name`."""
+        index, _, relative = portable_name.partition(":")
+        return Path(os.path.normpath(self.search_paths[min(int(index), len(self.search_paths) - 1)] / relative))
+
+    def fingerprint(self, dependencies: Iterable[str]) -> str:
+        """A hash of everything that decides what a file with these dependencies compiles to."""
+        digest = hashlib.sha256(repr((_compiler_version(), self.defines, len(self.search_paths))).encode())
+        paths = {name: self.path(name) for name in sorted(dependencies)}
+        folders = [*self.search_paths, *(path.parent for path in paths.values())]
+        for name, path in paths.items():
+            digest.update(hashlib.sha256(path.read_bytes()).digest() if path.is_file() else b"missing")
+            # A new file of the same name, earlier on the search path, would be imported instead.
+            spellings = (path.name, name.partition(":")[2])
+            digest.update(bytes((folder / spelling).is_file() for folder in folders for spelling in spellings))
+        return digest.hexdigest()
+
+
+def _macro_text(value: object) -> str:
+    return "1" if value is None else str(int(value) if isinstance(value, bool) else value)
+
+
+@cache
+def _compiler_version() -> str:
+    """Slang's version and a hash of hostrt's own passes."""
+    digest = hashlib.sha256(library_path().name.encode())
+    for part in ("compiler", "spirv"):
+        for path in sorted((_PACKAGE / part).glob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,107 @@
+"""Specialization constants, and the sizes that depend on them."""
+
+import struct
+from collections.abc import Sequence
+
+from hostrt.compiler.problem import KernelError
+from hostrt.compiler.reflection import Parameter
+from hostrt.registry.kernel import Constant
+from hostrt.spirv.codes import Decoration, Op, Storage
+from hostrt.spirv.module import Module
+
+_FORMATS = {"u32": "<I", "i32": "<i", "f32": "<f"}
+_OPERATORS: dict[int, str] = {
+    op: sign
+    for sign, ops in {
+        "+": [Op.I_ADD],
+        "-": [Op.I_SUB],
+        "*": [Op.I_MUL],
+        "/": [Op.U_DIV, Op.S_DIV],
+        "%": [Op.U_MOD, Op.S_REM, Op.S_MOD],
+        "<<": [Op.SHIFT_LEFT_LOGICAL],
+        ">>": [Op.SHIFT_RIGHT_LOGICAL, Op.SHIFT_RIGHT_ARITHMETIC],
+        "&": [Op.BITWISE_AND],
+        "|": [Op.BITWISE_OR],
+        "&&": [Op.LOGICAL_AND],
+        "||": [Op.LOGICAL_OR],
+        "==": [Op.I_EQUAL],
+        "!=": [Op.I_NOT_EQUAL],
+        ">": [Op.U_GREATER_THAN, Op.S_GREATER_THAN],
+        ">=": [Op.U_GREATER_THAN_EQUAL, Op.S_GREATER_THAN_EQUAL],
+        "<": [Op.U_LESS_THAN, Op.S_LESS_THAN],
+        "<=": [Op.U_LESS_THAN_EQUAL, Op.S_LESS_THAN_EQUAL],
+    }.items()
+    for op in ops
+}
+
+
+class Specialization:
+    """Renumbers a module's constants from zero, as Kompute needs, and describes them."""
+
+    def __init__(self, module: Module, declared: Sequence[Parameter]) -> None:
+        self.module = module
+        self.constants: list[Constant] = []
+        self._names: dict[int, str] = {}
+        decorations = {
+            each.words[2]: each
+            for each in module.annotations
+            if each.op == Op.DECORATE and each.words[1] == Decoration.SPEC_ID
+        }
+        for parameter in declared:
+            if parameter.type not in ("bool", *_FORMATS):
+                raise KernelError(
+                    f"specialization constant {parameter.name!r} is {parameter.type}; use bool, int, uint or float",
+                    near=parameter.name,
+                )
+            if decoration := decorations.pop(parameter.offsets[0], None):
+                decoration.words[2] = len(self._names)
+                self._names[decoration.words[0]] = parameter.name
+                default = self._default(decoration.words[0], parameter.type)
+                self.constants.append(Constant(parameter.name, parameter.type, decoration.words[2], default))
+            else:
+                self.constants.append(Constant(parameter.name, parameter.type, None, None))
+
+    def shared_bytes(self) -> str:
+        """An expression for the workgroup memory that the kernel declares, padding aside."""
+        variables = self.module.variables(Storage.WORKGROUP)
+        return " + ".join(self._size(self.module.pointee(each).words[0]) for each in variables) or "0"
+
+    def expression(self, value: int) -> str:
+        """A constant of the module, as an expression over the specialization constants' names."""
+        if value in self._names:
+            return self._names[value]
+        definition = self.module.definitions[value]
+        if (bits := self.module.constant(value)) is not None:
+            signed = self.module.definitions[definition.words[0]].words[2:] == [1]
+            return str(bits - 2**32 if signed and bits >= 2**31 else bits)
+        if definition.op in (Op.CONSTANT_TRUE, Op.CONSTANT_FALSE):
+            return str(int(definition.op == Op.CONSTANT_TRUE))
+        if definition.op == Op.SPEC_CONSTANT_OP:
+            op, operands = definition.words[2], definition.words[3:]
+            if op in _OPERATORS:
+                left, right = map(self.expression, operands)
+                return left if (op, right) == (Op.I_ADD, "0") else f"({left} {_OPERATORS[op]} {right})"
+            if op == Op.SELECT:
+                return "({} ? {} : {})".format(*map(self.expression, operands))
+            if op in (Op.U_CONVERT, Op.S_CONVERT, Op.LOGICAL_NOT):
+                return "!" * (op == Op.LOGICAL_NOT) + self.expression(operands[0])
+        raise KernelError("a workgroup or groupshared size must be integer arithmetic on specialization constants")
+
+    def _default(self, value: int, kind: str) -> bool | int | float:
+        definition = self.module.definitions[value]
+        if kind == "bool":
+            return definition.op == Op.SPEC_CONSTANT_TRUE
+        default: int | float = struct.unpack(_FORMATS[kind], struct.pack("<I", definition.words[2]))[0]
+        return default
+
+    def _size(self, type_id: int) -> str:
+        kind = self.module.definitions[type_id]
+        if kind.op in (Op.TYPE_INT, Op.TYPE_FLOAT):
+            return str(kind.words[1] // 8)
+        if kind.op in (Op.TYPE_VECTOR, Op.TYPE_MATRIX):
+            return f"{self._size(kind.words[1])} * {kind.words[2]}"
+        if kind.op == Op.TYPE_ARRAY:
+            return f"{self._size(kind.words[1])} * {self.expression(kind.words[2])}"
+        if kind.op == Op.TYPE_STRUCT:
+            return f"({' + '.join(map(self._size, kind.words[1:])) or 0})"
+        return "4"

@@ -1,0 +1,63 @@
+"""Compiling one source file into its kernels."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from hostrt.compiler.lowering import DynamicSlotError
+from hostrt.compiler.problem import KernelError, locate
+from hostrt.compiler.record import make_kernel
+from hostrt.compiler.reflection import entry_points
+from hostrt.compiler.slang import Slang
+from hostrt.registry.kernel import Kernel
+from hostrt.registry.needs import REQUIREMENT
+from hostrt.spirv.codes import CAPABILITIES
+
+# Each call of a function may pass another slot, so such a function has to be inlined.
+_INLINE_EVERYTHING = "-Dnoinline=ForceInline"
+_WITH_LINE_NUMBERS = "-g1"
+
+
+@dataclass(frozen=True)
+class Unit:
+    """The kernels of one file, every file that they were made from, and any warnings."""
+
+    kernels: list[Kernel]
+    files: list[Path]
+    warnings: list[str]
+
+
+def compile_file(slang: Slang, path: Path, name: str, flags: list[str]) -> Unit:
+    """Compile every compute entry point of `path`, which the records will call `name`."""
+    overview = slang.reflect(path, flags)
+    files = list(dict.fromkeys([path, *overview.files]))
+    kernels, warnings = [], [overview.warnings]
+    for entry_point in entry_points(overview.reflection):
+        try:
+            kernel, warning = _compile_entry_point(slang, path, name, entry_point, flags)
+        except KernelError as error:
+            raise error.located(files, entry_point) from None
+        kernels.append(kernel)
+        warnings.append(warning)
+        warnings += [
+            f"{locate(files, entry_point, 'requires')}: warning: no device meets the unknown requirement {term!r}"
+            for term in kernel.requires
+            if not REQUIREMENT.fullmatch(term) and term not in CAPABILITIES.values()
+        ]
+    return Unit(kernels, files, [warning for warning in dict.fromkeys(warnings) if warning])
+
+
+def _compile_entry_point(slang: Slang, path: Path, name: str, entry_point: str, flags: list[str]) -> tuple[Kernel, str]:
+    output = slang.generate(path, entry_point, flags)
+    try:
+        kernel = make_kernel(output, name, entry_point)
+    except DynamicSlotError:
+        flags = [*flags, _INLINE_EVERYTHING]
+        try:
+            kernel = make_kernel(slang.generate(path, entry_point, flags), name, entry_point)
+        except DynamicSlotError as error:
+            # With line numbers the same fault is raised again, and names its line.
+            make_kernel(slang.generate(path, entry_point, [*flags, _WITH_LINE_NUMBERS]), name, entry_point)
+            raise error from None
+    if complaint := slang.validate(path, kernel.spirv):
+        raise KernelError(f"the SPIR-V of {entry_point!r} is not valid: {complaint}")
+    return kernel, output.warnings

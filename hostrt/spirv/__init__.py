@@ -1,0 +1,1 @@
+"""Reading and editing SPIR-V modules. Knows neither Slang nor Vulkan."""

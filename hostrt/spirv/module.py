@@ -1,0 +1,182 @@
+"""A SPIR-V module as editable lists of instructions."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from hostrt.spirv.codes import Decoration, Op
+
+_HEADER_WORDS = 5
+_PREAMBLE = {
+    Op.CAPABILITY,
+    Op.EXTENSION,
+    Op.EXT_INST_IMPORT,
+    Op.MEMORY_MODEL,
+    Op.ENTRY_POINT,
+    Op.EXECUTION_MODE,
+    Op.EXECUTION_MODE_ID,
+}
+_DEBUG = {Op.SOURCE, Op.SOURCE_CONTINUED, Op.SOURCE_EXTENSION, Op.STRING, Op.NAME, Op.MEMBER_NAME, Op.MODULE_PROCESSED}
+_ANNOTATIONS = {Op.DECORATE, Op.MEMBER_DECORATE, Op.DECORATE_ID, Op.DECORATE_STRING, Op.MEMBER_DECORATE_STRING}
+_TYPES = {*range(Op.TYPE_VOID, Op.TYPE_FORWARD_POINTER), Op.TYPE_COOPERATIVE_MATRIX}
+# Telling a result from an operand takes the full grammar, so only what the passes follow is indexed.
+_VALUES = {
+    *range(Op.CONSTANT_TRUE, Op.SPEC_CONSTANT_OP + 1),
+    *range(Op.VECTOR_EXTRACT_DYNAMIC, Op.COPY_OBJECT + 1),
+    *range(Op.U_CONVERT, Op.BITWISE_AND + 1),
+    Op.EXT_INST,
+    Op.FUNCTION_PARAMETER,
+    Op.FUNCTION_CALL,
+    Op.VARIABLE,
+    Op.LOAD,
+    Op.ACCESS_CHAIN,
+    Op.IN_BOUNDS_ACCESS_CHAIN,
+    Op.PHI,
+    Op.COPY_LOGICAL,
+}
+
+
+@dataclass(eq=False)
+class Instruction:
+    """An opcode and the words after it. A value's words start with its type and its own id."""
+
+    op: int
+    words: list[int]
+
+    @property
+    def result(self) -> int | None:
+        """The id that this defines, for the types and values that `Module.definitions` holds."""
+        if self.op in _TYPES:
+            return self.words[0]
+        return self.words[1] if self.op in _VALUES else None
+
+
+def decode_string(words: list[int]) -> str:
+    """The zero-terminated string at the start of `words`."""
+    return struct.pack(f"<{len(words)}I", *words).split(b"\0")[0].decode(errors="replace")
+
+
+def encode_string(text: str) -> list[int]:
+    """`text` as zero-terminated words."""
+    data = text.encode()
+    return [word for (word,) in struct.iter_unpack("<I", data + bytes(4 - len(data) % 4))]
+
+
+class Module:
+    """The sections of a module, in the order that the specification demands."""
+
+    def __init__(self, binary: bytes) -> None:
+        words = [word for (word,) in struct.iter_unpack("<I", binary)]
+        self.header: list[int] = words[:_HEADER_WORDS]
+        self.preamble: list[Instruction] = []
+        self.debug: list[Instruction] = []
+        self.annotations: list[Instruction] = []
+        self.declarations: list[Instruction] = []
+        self.code: list[Instruction] = []
+        position = _HEADER_WORDS
+        while position < len(words):
+            length, op = divmod(words[position], 65536)
+            self._section_for(op).append(Instruction(op, words[position + 1 : position + length]))
+            position += max(length, 1)
+        self.definitions = {each.result: each for each in self if each.result is not None}
+
+    def __iter__(self) -> Iterator[Instruction]:
+        for section in (self.preamble, self.debug, self.annotations, self.declarations, self.code):
+            yield from section
+
+    def __bytes__(self) -> bytes:
+        words = list(self.header)
+        for instruction in self:
+            words += [(len(instruction.words) + 1) << 16 | instruction.op, *instruction.words]
+        return struct.pack(f"<{len(words)}I", *words)
+
+    @property
+    def entry_point(self) -> Instruction:
+        return next(each for each in self.preamble if each.op == Op.ENTRY_POINT)
+
+    def new_id(self) -> int:
+        self.header[3] += 1
+        return self.header[3] - 1
+
+    def declare(self, op: int, *operands: int) -> int:
+        """Append a type, constant or variable, and return its id. `operands` leave that id out."""
+        result, words = self.new_id(), list(operands)
+        words.insert(0 if op in _TYPES else 1, result)
+        self.definitions[result] = Instruction(op, words)
+        self.declarations.append(self.definitions[result])
+        return result
+
+    def intern(self, op: int, *operands: int) -> int:
+        """Like `declare`, but reuse an equal type or constant."""
+        at = 0 if op in _TYPES else 1
+        for each in self.declarations:
+            if each.op == op and (*each.words[:at], *each.words[at + 1 :]) == operands:
+                return each.words[at]
+        return self.declare(op, *operands)
+
+    def expose(self, variable: int, storage: int) -> None:
+        """List a new global in the entry point's interface, if this SPIR-V version wants it."""
+        if storage == 1 or self.header[1] >= 0x10400:
+            self.entry_point.words.append(variable)
+
+    def remove(self, ids: Iterable[int]) -> None:
+        """Delete definitions, with their names, decorations and places in the interface."""
+        doomed = set(ids)
+        for section in (self.declarations, self.code):
+            section[:] = [each for each in section if each.result not in doomed]
+        self.annotations[:] = [each for each in self.annotations if each.words[0] not in doomed]
+        self.debug[:] = [
+            each for each in self.debug if each.op not in (Op.NAME, Op.MEMBER_NAME) or each.words[0] not in doomed
+        ]
+        entry = self.entry_point.words
+        start = 2 + len(encode_string(decode_string(entry[2:])))
+        entry[start:] = [each for each in entry[start:] if each not in doomed]
+
+    def decorate(self, target: int, decoration: int, *operands: int) -> None:
+        self.annotations.append(Instruction(Op.DECORATE, [target, decoration, *operands]))
+
+    def decorations(self, target: int) -> dict[int, list[int]]:
+        """The operands of each decoration on `target`."""
+        return {
+            each.words[1]: each.words[2:]
+            for each in self.annotations
+            if each.op == Op.DECORATE and each.words[0] == target
+        }
+
+    def member_offsets(self, struct_type: int) -> dict[int, int]:
+        """The byte offset of each member of an explicitly laid out struct."""
+        return {
+            each.words[1]: each.words[3]
+            for each in self.annotations
+            if each.op == Op.MEMBER_DECORATE and each.words[0] == struct_type and each.words[2] == Decoration.OFFSET
+        }
+
+    def name(self, target: int) -> str:
+        for each in self.debug:
+            if each.op == Op.NAME and each.words[0] == target:
+                return decode_string(each.words[1:])
+        return ""
+
+    def variables(self, *storages: int) -> list[int]:
+        """The global variables in these storage classes."""
+        return [each.words[1] for each in self.declarations if each.op == Op.VARIABLE and each.words[2] in storages]
+
+    def pointee(self, pointer: int) -> Instruction:
+        """The type that a variable or access chain points to."""
+        return self.definitions[self.definitions[self.definitions[pointer].words[0]].words[2]]
+
+    def constant(self, value: int) -> int | None:
+        """The bits of `value` if it is an ordinary scalar constant."""
+        definition = self.definitions.get(value)
+        if definition and definition.op == Op.CONSTANT_NULL:
+            return 0
+        return definition.words[2] if definition and definition.op == Op.CONSTANT else None
+
+    def _section_for(self, op: int) -> list[Instruction]:
+        if self.code or op == Op.FUNCTION:
+            return self.code
+        if op in _PREAMBLE:
+            return self.preamble
+        if op in _DEBUG:
+            return self.debug
+        return self.annotations if op in _ANNOTATIONS else self.declarations

@@ -1,0 +1,47 @@
+// The attributes that hostrt's compiler reads from a kernel. All are optional.
+module attributes;
+
+// The name to dispatch by. Defaults to the entry point's name, or to the file's stem for `main`.
+[__AttributeUsage(_AttributeTargets.Function)]
+public struct kernel_nameAttribute { string value; }
+
+// A group of kernels, for listings.
+[__AttributeUsage(_AttributeTargets.Function)]
+public struct domainAttribute { string value; }
+
+// One of several implementations that share a name and its arguments.
+[__AttributeUsage(_AttributeTargets.Function)]
+public struct variantAttribute { string value; }
+
+// The element type that this entry point is for, such as "f32".
+[__AttributeUsage(_AttributeTargets.Function)]
+public struct dtypeAttribute { string value; }
+
+// "experimental", "stable", "deprecated" or "internal".
+[__AttributeUsage(_AttributeTargets.Function)]
+public struct statusAttribute { string value; }
+
+// Needs that the SPIR-V does not show, comma-separated: "subgroup_size=32, matrix=16x16x16".
+[__AttributeUsage(_AttributeTargets.Function)]
+public struct requiresAttribute { string value; }
+
+// Of the variants that a device can run, the one with the highest priority is picked.
+[__AttributeUsage(_AttributeTargets.Function)]
+public struct priorityAttribute { int value; }
+
+// A label for the memory order that the kernel expects. "nchw" refuses channels-last tensors.
+[__AttributeUsage(_AttributeTargets.Function)]
+public struct layoutAttribute { string value; }
+
+// A label for kernels that are tuned together.
+[__AttributeUsage(_AttributeTargets.Function)]
+public struct tune_familyAttribute { string value; }
+
+// Threads to launch on each axis, as expressions over the scalar arguments: "width, height".
+[__AttributeUsage(_AttributeTargets.Function)]
+public struct gridAttribute { string value; }
+
+// On a slot or a buffer: its element type ("f32", "i32|u32", "any", or "dtype" for the kernel's
+// own) and an expression for the fewest elements it may have.
+[__AttributeUsage(_AttributeTargets.Var)]
+public struct bufferAttribute { string element_type; string count; }
