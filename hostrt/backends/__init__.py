@@ -1,0 +1,71 @@
+"""The two hosts, Kompute and direct Vulkan, behind one protocol."""
+
+import importlib.util
+import operator
+import os
+from contextlib import closing
+
+from hostrt.backends.protocol import Backend, DeviceInfo
+from hostrt.errors import ArgumentError, DeviceError
+
+NAMES = ("kompute", "vulkan")
+_KINDS_BEST_FIRST = ("discrete", "integrated", "virtual", "other", "software")
+
+
+def installed() -> list[str]:
+    """The backends that this environment has, the default first."""
+    return [name for name in NAMES if name == "vulkan" or importlib.util.find_spec("kp")]
+
+
+def list_devices() -> list[DeviceInfo]:
+    """Every Vulkan device that can compute, as the `vulkan` backend would offer it."""
+    from hostrt.backends.vulkan.instance import Instance
+
+    with closing(Instance()) as instance:
+        return [adapter.info for adapter in instance.adapters]
+
+
+def open_backend(name: str | None, device: int | str | None) -> Backend:
+    """Open a device. `HOSTRT_BACKEND` and `HOSTRT_DEVICE` stand in for a missing argument."""
+    name = name if name is not None else os.environ.get("HOSTRT_BACKEND") or installed()[0]
+    device = device if device is not None else os.environ.get("HOSTRT_DEVICE") or None
+    if name not in NAMES:
+        raise ArgumentError(f"Device: backend must be 'kompute' or 'vulkan', got {name!r}")
+    # Imported late, since that loads the Vulkan loader.
+    from hostrt.backends.kompute import KomputeBackend
+    from hostrt.backends.vulkan.backend import VulkanBackend
+    from hostrt.backends.vulkan.instance import Instance
+
+    instance = Instance()
+    try:
+        chosen = choose([adapter.info for adapter in instance.adapters], device)
+        adapter = next(each for each in instance.adapters if each.info is chosen)
+        return KomputeBackend(adapter) if name == "kompute" else VulkanBackend(adapter)
+    except BaseException:
+        instance.close()
+        raise
+
+
+def choose(devices: list[DeviceInfo], wanted: int | str | None) -> DeviceInfo:
+    """The best of the devices with this index, or with this text in their name."""
+    if wanted is None:
+        matches = devices
+    elif isinstance(wanted, str) and not (wanted.isdecimal() and len(wanted) < 3):
+        matches = [info for info in devices if wanted.casefold() in f"{info.name} {_alias(info)}".casefold()]
+    else:
+        try:
+            index = int(wanted) if isinstance(wanted, str) else operator.index(wanted)
+        except TypeError:
+            raise ArgumentError(f"Device: device must be an index or part of a name, got {wanted!r}") from None
+        matches = [info for info in devices if info.index == index]
+    if not matches:
+        present = ", ".join(f"{info.index}: {info.name}" for info in devices)
+        raise DeviceError(
+            f"no Vulkan device matches {wanted!r}; there are {present}. "
+            "If a GPU is missing, install its vendor's Vulkan driver."
+        )
+    return min(matches, key=lambda info: _KINDS_BEST_FIRST.index(info.kind))
+
+
+def _alias(info: DeviceInfo) -> str:
+    return "lavapipe" if info.name.startswith("llvmpipe") else ""

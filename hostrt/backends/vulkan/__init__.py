@@ -1,0 +1,1 @@
+"""The direct Vulkan backend. Its `instance` module also tells the Kompute backend about devices."""
