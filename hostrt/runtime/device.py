@@ -1,0 +1,291 @@
+"""An open Vulkan device: its tensors, and running kernels on them."""
+
+import gc
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hostrt.backends.protocol import Backend, Buffer, Bytes, DeviceInfo
+from hostrt.errors import ArgumentError, DeviceError, Error, OutOfMemoryError, size_text
+from hostrt.registry import Kernel, Registry
+from hostrt.runtime.form import CONTIGUOUS, Form, as_array, layout_of, make_form
+from hostrt.runtime.graph import Graph
+from hostrt.runtime.launch import Launch, check_aliases, choose_kernel, make_launch
+from hostrt.runtime.link import Link
+from hostrt.runtime.profile import Event, Profile
+from hostrt.runtime.tensor import Tensor
+
+MAX_REMEMBERED_LAUNCHES = 4096
+
+
+class Device:
+    """A Vulkan device, opened through Kompute or directly. Safe to use from several threads.
+
+    `backend` is "kompute" or "vulkan", and `device` an index or part of a name. They default to
+    `HOSTRT_BACKEND` and `HOSTRT_DEVICE`, then to Kompute if it is installed and the best device.
+    Kernel names are looked up in `registry`, then among the built-in kernels.
+    """
+
+    def __init__(
+        self, backend: str | None = None, device: int | str | None = None, *, registry: Registry | None = None
+    ) -> None:
+        if not isinstance(registry, Registry | None):
+            raise ArgumentError(
+                f"Device: registry must be a Registry, as hostrt.compile returns, got {type(registry).__name__}"
+            )
+        self._registry = registry
+        self._link = Link(backend, device)
+        weakref.finalize(self, self._link.close)
+        self.backend: str = self._link.backend.name
+        self.info: DeviceInfo = self._link.backend.info
+        self.name: str = self.info.name
+        self._launches: dict[tuple[Any, ...], Launch] = {}
+        self._captures: dict[int, Graph] = {}  # by thread
+        self._profiled: list[Launch] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Device {self.name} on {self.backend}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Device cannot be pickled or copied: open one in each process")
+
+    def tensor(self, data: Any, dtype: DTypeLike | None = None, *, layout: str | None = None) -> Tensor:
+        """Upload an array, or anything with the buffer protocol or CPU DLPack.
+
+        An array with channels-last strides keeps them, unless `layout` says otherwise.
+        """
+        array = as_array(data)
+        form = make_form(
+            array.shape, array.dtype if dtype is None else dtype, layout_of(array) if layout is None else layout
+        )
+        tensor = self._allocate(form)
+        try:
+            tensor._fill(array)
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(
+                f"tensor: cannot convert data of dtype {array.dtype} to {form.dtype}: {error}"
+            ) from None
+        return tensor
+
+    def empty(self, shape: Any, dtype: DTypeLike = "float32", *, layout: str = CONTIGUOUS) -> Tensor:
+        """A tensor with arbitrary contents."""
+        return self._allocate(make_form(shape, dtype, layout))
+
+    def zeros(self, shape: Any, dtype: DTypeLike = "float32", *, layout: str = CONTIGUOUS) -> Tensor:
+        """A tensor of zeros. A graph that captures this call zeroes it again on each replay."""
+        tensor = self._allocate(make_form(shape, dtype, layout))
+        self._fill_words(tensor, 0)
+        return tensor
+
+    def dispatch(self, kernel: str | Kernel, threads: Any = None, /, **arguments: Any) -> None:
+        """Queue a kernel, given by name or as a record, with its buffers and scalars by name.
+
+        `threads` is up to three thread counts. It is needed if the kernel has no `grid`.
+        """
+        try:
+            key = (
+                kernel,
+                _identity(threads),
+                *arguments,
+                *[v if type(v) is int else _identity(v) for v in arguments.values()],
+            )
+            launch = self._launches[key]
+        except KeyError:
+            if len(self._launches) >= MAX_REMEMBERED_LAUNCHES:
+                self._launches.clear()
+            launch = self._launches[key] = self._prepare(kernel, threads, arguments)
+        except TypeError:  # an argument that cannot be remembered
+            launch = self._prepare(kernel, threads, arguments)
+        tensors = [arguments[name] for name in launch.buffer_names]
+        if len({tensor._buffer for tensor in tensors}) < len(tensors):
+            check_aliases(launch.kernel, arguments)
+        self._run(launch, tensors)
+
+    def wait(self) -> None:
+        """Block until all work issued so far is done."""
+        self._refuse_in_capture("wait")
+        with self._link as backend:
+            backend.wait()
+
+    @contextmanager
+    def capture(self) -> Iterator[Graph]:
+        """Record this thread's dispatches into a graph, while also running them as usual."""
+        self._refuse_in_capture("capture")
+        with self._link:
+            graph = self._captures[threading.get_ident()] = Graph(self)
+        try:
+            yield graph
+        finally:
+            del self._captures[threading.get_ident()]
+        graph._finish()
+
+    @contextmanager
+    def profile(self) -> Iterator[Profile]:
+        """Time each dispatch of the block on the device. Dispatches do not overlap meanwhile."""
+        if not self.info.timestamp_ns:
+            raise DeviceError(f"profile: {self.name} has no timestamps")
+        profile, launches = Profile(), list[Launch]()
+        with self._link as backend:
+            if self._profiled is not None:
+                raise Error("profile: the device is already being profiled")
+            backend.start_timing()
+            self._profiled = launches
+        try:
+            yield profile
+        finally:
+            with self._link as backend:
+                self._profiled = None
+                ticks = backend.stop_timing()
+        tick = self.info.timestamp_ns * 1e-9
+        profile.events = [
+            Event(launch.kernel, (first - ticks[0][0]) * tick, (last - first) * tick, launch.nbytes)
+            for launch, (first, last) in zip(launches, ticks, strict=True)
+        ]
+
+    @contextmanager
+    def as_default(self) -> Iterator[Self]:
+        """Have operators run on this device when they are given NumPy arrays."""
+        token = _chosen.set(self)
+        try:
+            yield self
+        finally:
+            _chosen.reset(token)
+
+    def statistics(self) -> dict[str, int]:
+        """Counts of buffers, pipelines and submissions, for finding leaks and stalls."""
+        with self._link as backend:
+            return backend.statistics()
+
+    def close(self) -> None:
+        """Free everything. Any later use of the device or its tensors is an error."""
+        self._link.close()
+
+    def _prepare(self, kernel: Any, threads: Any, arguments: dict[str, Any]) -> Launch:
+        if isinstance(kernel, str):
+            kernel = choose_kernel(self._registry_with(kernel), kernel, self.info, arguments)
+        elif not isinstance(kernel, Kernel):
+            raise ArgumentError(f"dispatch: kernel must be a name or a Kernel, got {type(kernel).__name__}")
+        for name, value in arguments.items():
+            if isinstance(value, Tensor) and value.device is not self:
+                raise ArgumentError(
+                    f"{kernel.name}: {name} must be on this Device, got a tensor of another device, {value.device!r}"
+                )
+        return make_launch(kernel, threads, arguments, self.info)
+
+    def _registry_with(self, name: str) -> Registry:
+        own = self._registry
+        if own is not None and name in own:
+            return own
+        if own is None or name in Registry.builtin():
+            return Registry.builtin()
+        return Registry([*own, *Registry.builtin()])  # for its suggestions
+
+    def _run(self, launch: Launch, tensors: list[Tensor]) -> None:
+        link = self._link
+        with link as backend:
+            if launch.command is None:
+                return
+            backend.dispatch(launch.command, tuple([tensor._buffer for tensor in tensors]))
+            link.note_queued_work()
+            if self._profiled is not None:
+                self._profiled.append(launch)
+            if self._captures and (graph := self._captures.get(threading.get_ident())) is not None:
+                graph._steps.append((launch, tensors))
+
+    def _is_observed(self) -> bool:
+        """Whether each dispatch must pass through `_run`, even in a replay."""
+        return self._profiled is not None or threading.get_ident() in self._captures
+
+    def _allocate(self, form: Form) -> Tensor:
+        nbytes = (form.nbytes + 3) & ~3
+        if nbytes > self.info.max_buffer_bytes:
+            raise BufferTooLargeError(
+                f"tensor: {form.dtype} of shape {form.shape} is {size_text(form.nbytes)}, too large for the memory of "
+                f"{self.name}, whose limit for one buffer is {size_text(self.info.max_buffer_bytes)}"
+            )
+        try:
+            with self._link as backend:
+                return Tensor(self, backend.allocate(nbytes), form)
+        except OutOfMemoryError:
+            gc.collect()  # tensors in reference cycles may hold the memory
+        with self._link as backend:
+            try:
+                return Tensor(self, backend.allocate(nbytes), form)
+            except OutOfMemoryError as error:
+                raise OutOfMemoryError(f"out of memory on {self.name}: {_shortfall(backend, form)}; {error}") from None
+
+    def _fill_words(self, tensor: Tensor, value: int) -> None:
+        count = (tensor.nbytes + 3) // 4
+        words = Tensor(self, tensor._buffer, make_form(count, np.uint32, CONTIGUOUS), tensor)
+        self.dispatch(Registry.builtin().variants("fill_words")[0], result=words, count=count, value=value)
+
+    def _upload(self, buffer: Buffer, data: Bytes) -> None:
+        with self._link as backend:
+            if data.size:
+                backend.upload(buffer, data)
+                self._link.note_queued_work()
+
+    def _download(self, buffer: Buffer, out: Bytes) -> None:
+        self._refuse_in_capture("reading a tensor on the host")
+        with self._link as backend:
+            if out.size:
+                backend.download(buffer, out)
+
+    def _refuse_in_capture(self, action: str) -> None:
+        if self._captures and threading.get_ident() in self._captures:
+            raise Error(f"{action} is not allowed during capture, since a replay could not repeat it")
+
+
+class BufferTooLargeError(OutOfMemoryError, ArgumentError):
+    """One tensor is beyond the device's limit, however much memory is free."""
+
+
+def _shortfall(backend: Backend, form: Form) -> str:
+    held = backend.statistics()["reserved_bytes"]
+    return (
+        f"{form.dtype} of shape {form.shape} needs {size_text(form.nbytes)}, and this Device "
+        f"already holds {size_text(held)} of its {size_text(backend.info.memory_bytes)}"
+    )
+
+
+def _identity(value: Any) -> Any:
+    """A key that is equal only for arguments that make the same launch. Raises TypeError if there is none."""
+    kind = type(value)
+    if kind is Tensor:
+        return value._form, value.device._link
+    if value is None or kind is int:
+        return value
+    if kind is tuple:
+        return tuple(map(_identity, value))
+    if kind is bool or kind is float or isinstance(value, np.generic):
+        return repr(value)  # 1, 1.0 and True are equal, and so are 0.0 and -0.0
+    raise TypeError
+
+
+_chosen: ContextVar[Device | None] = ContextVar("hostrt_device", default=None)
+_defaults: dict[tuple[str | None, ...], Device] = {}
+_defaults_lock = threading.Lock()
+
+
+def default_device() -> Device:
+    """The device that operators use for NumPy arrays: that of `as_default`, or a shared `Device()`."""
+    if (chosen := _chosen.get()) is not None:
+        return chosen
+    settings = tuple(os.environ.get(name) for name in ("HOSTRT_BACKEND", "HOSTRT_DEVICE", "HOSTRT_CHECKED"))
+    with _defaults_lock:
+        if settings not in _defaults or _defaults[settings]._link.refusal:
+            _defaults[settings] = Device()
+        return _defaults[settings]
