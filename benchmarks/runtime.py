@@ -1,0 +1,1 @@
+"""Latency and transfer benchmarks of the runtime."""

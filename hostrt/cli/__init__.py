@@ -1,0 +1,46 @@
+"""The `hostrt` command. Each module adds its subcommands with a `register` function."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+import hostrt
+from hostrt.cli import check, compile, doctor, kernels, setup
+
+_COMMANDS = (
+    compile,
+    kernels,
+    check,
+    doctor,
+    setup,
+)
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and give its exit status."""
+    parser = argparse.ArgumentParser(prog="hostrt", description=hostrt.__doc__)
+    parser.add_argument("--version", action="version", version=f"hostrt {hostrt.__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for module in _COMMANDS:
+        module.register(commands)
+    options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = int(options.run(options) or 0)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except hostrt.CompileError as error:  # it starts with the file and line, as editors expect
+        print(error, file=sys.stderr)
+        return 1
+    except (hostrt.Error, OSError) as error:
+        print(f"hostrt: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return status

@@ -1,0 +1,17 @@
+"""`hostrt setup`."""
+
+from argparse import Namespace
+from functools import partial
+
+from hostrt.backends.kompute_setup import install_kp
+from hostrt.cli.options import Commands, add_command
+
+
+def register(commands: Commands) -> None:
+    add_command(commands, "setup", run).add_argument("component", choices=["kompute"])
+
+
+def run(_: Namespace) -> None:
+    """Build the pinned kp into this Python environment, for the Kompute backend."""
+    install_kp(partial(print, flush=True))
+    print("kp is installed; `hostrt doctor` tests it")

@@ -1,0 +1,5 @@
+"""NumPy references for the built-in kernels, and tools for testing kernels against references."""
+
+from hostrt.testing.compare import assert_matches
+
+__all__ = ["assert_matches"]

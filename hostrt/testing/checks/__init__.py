@@ -1,0 +1,12 @@
+"""The cases that `hostrt check` runs. Each module has a `checks` function."""
+
+from collections.abc import Iterator
+
+from hostrt.testing.checks import runtime
+from hostrt.testing.checks.check import Check
+
+__all__ = ["Check", "builtin_checks"]
+
+
+def builtin_checks() -> Iterator[Check]:
+    yield from runtime.checks()

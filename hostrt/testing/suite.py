@@ -1,0 +1,83 @@
+"""Running the checks on a device, and judging each kernel by the checks that reached it."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from hostrt.errors import Error
+from hostrt.registry import Kernel
+from hostrt.registry.needs import obstacle
+from hostrt.runtime import Device, Tensor
+from hostrt.runtime.form import CONTIGUOUS
+from hostrt.runtime.launch import Launch
+from hostrt.testing.checks import Check
+
+# NaN as f32, f16 and bf16, and far out of range as an index.
+DIRT = 0xFFC5FFC5
+
+
+@dataclass
+class Verdict:
+    """How one kernel fared, or a check that failed before it ran any."""
+
+    subject: str
+    checks: int = 0
+    seconds: float = 0.0
+    failures: list[str] = field(default_factory=list)
+    skipped: str | None = None  # why the device cannot run it
+
+    @property
+    def outcome(self) -> str:
+        if self.failures:
+            return "FAIL"
+        return "skip" if self.skipped else "pass" if self.checks else "NO CHECK"
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome in ("pass", "skip")
+
+
+class CheckDevice(Device):
+    """A device that dirties every `empty` tensor, and notes which kernels it runs."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.reached: set[Kernel] = set()
+
+    def empty(self, shape: Any, dtype: DTypeLike = "float32", *, layout: str = CONTIGUOUS) -> Tensor:
+        tensor, reached = super().empty(shape, dtype, layout=layout), set(self.reached)
+        self._fill_words(tensor, DIRT)
+        self.reached = reached
+        return tensor
+
+    def _run(self, launch: Launch, tensors: list[Tensor]) -> None:
+        if launch.command:
+            self.reached.add(launch.kernel)
+        super()._run(launch, tensors)
+
+
+def run_checks(device: CheckDevice, checks: Iterable[Check], kernels: Iterable[Kernel]) -> list[Verdict]:
+    """A verdict for each of `kernels`, then one for each failure that belongs to none of them."""
+    verdicts = {kernel: Verdict(kernel.label, skipped=obstacle(kernel, device.info)) for kernel in kernels}
+    strays: list[Verdict] = []
+    for check in checks:
+        device.reached.clear()
+        failures, started = [], time.perf_counter()
+        try:
+            with device.as_default():
+                check.run(device)
+            device.wait()
+        except (AssertionError, Error) as error:
+            failures.append(f"{check.name}: {error}")
+        reached = [verdicts[kernel] for kernel in device.reached if kernel in verdicts]
+        if failures and not reached:
+            strays.append(Verdict(check.name))
+            reached = strays[-1:]
+        for verdict in reached:
+            verdict.checks += 1
+            verdict.seconds += (time.perf_counter() - started) / len(reached)
+            verdict.failures += failures
+    return [*verdicts.values(), *strays]
