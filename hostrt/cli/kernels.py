@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from hostrt.cli.options import Commands, add_command, add_registry_option, chosen_registry
 from hostrt.errors import ArgumentError
-from hostrt.registry import Buffer, Kernel, store
+from hostrt.registry import Buffer, Kernel, Scalar, store
 from hostrt.registry.expression import evaluate
 from hostrt.tables import printable, table
 
@@ -62,10 +62,7 @@ def _describe(kernel: Kernel) -> str:
         "needs": ", ".join((*kernel.capabilities, *kernel.requires)) or "Vulkan 1.1",
     }
     rows = [(each.name, _access(each), "|".join(each.types) or "any", each.count or "") for each in kernel.buffers]
-    rows += [
-        (each.name, "scalar", each.type, f"{len(each.offsets)} values" * (len(each.offsets) > 1))
-        for each in kernel.scalars
-    ]
+    rows += [(each.name, "scalar", each.type, _extent(each)) for each in kernel.scalars]
     rows += [
         (each.name, "constant", each.type, f"default {each.default}")
         for each in kernel.constants
@@ -74,6 +71,11 @@ def _describe(kernel: Kernel) -> str:
     lines = [printable(f"{name + ':':15}{value}") for name, value in facts.items() if value is not None]
     lines += ["", *table(("argument", "kind", "type", "size"), rows).splitlines()]
     return "\n  ".join([printable(kernel.label), *lines])
+
+
+def _extent(scalar: Scalar) -> str:
+    facts = [f"{len(scalar.offsets)} values"] * (len(scalar.offsets) > 1)
+    return ", ".join([*facts, "from {} to {}".format(*scalar.bounds)] if scalar.bounds else facts)
 
 
 def _access(buffer: Buffer) -> str:

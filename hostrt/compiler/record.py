@@ -1,7 +1,9 @@
 """Joining reflection and the lowered SPIR-V into a kernel record."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -85,7 +87,7 @@ def _lower_arguments(
         if offset in usages or (looks_like_slot and len(field.offsets) == 1 and offset not in read_offsets):
             add_buffer(field, offset, "")
         else:
-            scalars.append(Scalar(field.name, field.type, field.offsets))
+            scalars.append(Scalar(field.name, field.type, field.offsets, _bounds(field)))
     for variable_name, parameter in interface.buffers.items():
         add_buffer(parameter, variable_name, parameter.type)
     for resource in usages:
@@ -113,6 +115,19 @@ def _element_types(text: str, dtype: str) -> tuple[str, ...]:
                 f"unknown element type {name!r} in a buffer attribute; there are {known}", near=f'"{text}"'
             )
     return () if ANY_DTYPE in types else tuple(types)
+
+
+def _bounds(field: Parameter) -> tuple[float, float] | None:
+    if field.bounds is None:
+        return None
+    with suppress(ValueError, OverflowError):
+        lowest, highest = (int(text) if text.lstrip("-").isdecimal() else float(text) for text in field.bounds)
+        if math.isfinite(lowest) and math.isfinite(highest) and lowest <= highest:
+            return lowest, highest
+    raise KernelError(
+        f"the bounds of {field.name!r} must be two finite numbers, the lowest first, not {field.bounds}",
+        near=f'"{field.bounds[0]}"',
+    )
 
 
 def _priority(value: object) -> int:

@@ -23,6 +23,7 @@ class Parameter:
     type: str
     offsets: tuple[int, ...] = ()  # of a field's components; a specialization constant's id
     buffer: tuple[str, str] | None = None  # the arguments of its `buffer` attribute
+    bounds: tuple[str, str] | None = None  # and of its `bounds` attribute
 
 
 @dataclass
@@ -78,8 +79,8 @@ def _binding(node: Json) -> Json:
     return next((each for each in bindings if each.get("kind") in ("uniform", "pushConstantBuffer")), bindings[0])
 
 
-def _buffer_attribute(node: Json) -> tuple[str, str] | None:
-    arguments = _attributes(node).get("buffer", ())
+def _pair(node: Json, attribute: str) -> tuple[str, str] | None:
+    arguments = _attributes(node).get(attribute, ())
     return (str(arguments[0]), str(arguments[1])) if len(arguments) == 2 else None
 
 
@@ -89,7 +90,7 @@ def _buffers(node: Json, prefix: str) -> Iterator[tuple[str, Parameter]]:
         element = kind.get("resultType", {})
         scalar = (element["elementType"] if element.get("kind") == "vector" else element).get("scalarType")
         implied = _IMPLIED_TYPES.get(_SCALAR_TYPES.get(scalar, ""), "")
-        yield prefix + node["name"], Parameter(node["name"], implied, buffer=_buffer_attribute(node))
+        yield prefix + node["name"], Parameter(node["name"], implied, buffer=_pair(node, "buffer"))
     elif kind["kind"] in ("struct", "parameterBlock"):
         for member in kind.get("elementType", kind).get("fields", ()):
             yield from _buffers(member, f"{prefix}{node['name']}.")
@@ -103,12 +104,14 @@ def _fields(node: Json, name: str, base: int) -> Iterator[Parameter]:
         for member in kind.get("fields", ()):
             yield from _fields(member, f"{name}_{member['name']}" if name else member["name"], offset)
     elif kind["kind"] == "scalar" and kind["scalarType"] in _SCALAR_TYPES:
-        yield Parameter(name, _SCALAR_TYPES[kind["scalarType"]], (offset,), _buffer_attribute(node))
+        yield Parameter(
+            name, _SCALAR_TYPES[kind["scalarType"]], (offset,), _pair(node, "buffer"), _pair(node, "bounds")
+        )
     elif kind["kind"] in ("vector", "array") and element["kind"] == "scalar":
         scalar = _SCALAR_TYPES[element["scalarType"]]
         stride = kind.get("uniformStride") or scalar_bytes(scalar)
         offsets = tuple(offset + index * stride for index in range(kind["elementCount"]))
-        yield Parameter(name, scalar, offsets, _buffer_attribute(node))
+        yield Parameter(name, scalar, offsets, _pair(node, "buffer"), _pair(node, "bounds"))
     elif kind["kind"] == "array":
         for index in range(kind["elementCount"]):
             yield from _fields({"type": element}, f"{name}_{index}", offset + index * kind["uniformStride"])

@@ -43,6 +43,7 @@ class Scalar:
     name: str
     type: str
     offsets: tuple[int, ...]  # one per component
+    bounds: tuple[float, float] | None = None  # the lowest and highest value allowed
 
 
 @dataclass(frozen=True)

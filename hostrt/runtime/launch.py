@@ -136,6 +136,9 @@ def _pack_push_constants(kernel: Kernel, arguments: Mapping[str, Any], values: d
         if length > 1 and not (is_sequence and len(value) == length):
             raise ArgumentError(f"{kernel.name}: {scalar.name} must be {length} numbers, got {value!r}")
         parts = [_convert(kernel, scalar.name, scalar.type, part) for part in (value if length > 1 else [value])]
+        if scalar.bounds and not all(scalar.bounds[0] <= part <= scalar.bounds[1] for part in parts):
+            lowest, highest = scalar.bounds
+            raise ArgumentError(f"{kernel.name}: {scalar.name} must be from {lowest} to {highest}, got {value!r}")
         for offset, part in zip(scalar.offsets, parts, strict=True):
             struct.pack_into(_FORMATS[scalar.type], push, offset, part)
         values[scalar.name] = parts if length > 1 else parts[0]

@@ -45,3 +45,7 @@ public struct gridAttribute { string value; }
 // own) and an expression for the fewest elements it may have.
 [__AttributeUsage(_AttributeTargets.Var)]
 public struct bufferAttribute { string element_type; string count; }
+
+// On a scalar argument: the lowest and highest value that a dispatch may pass, as in ("0", "1").
+[__AttributeUsage(_AttributeTargets.Var)]
+public struct boundsAttribute { string lowest; string highest; }
