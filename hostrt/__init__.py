@@ -13,6 +13,7 @@ from hostrt.errors import (
     DeviceLostError,
     Error,
     KernelNotFoundError,
+    OutOfBoundsError,
     OutOfMemoryError,
     RegistryError,
 )
@@ -30,6 +31,7 @@ __all__ = [
     "Graph",
     "Kernel",
     "KernelNotFoundError",
+    "OutOfBoundsError",
     "OutOfMemoryError",
     "Profile",
     "Registry",

@@ -24,6 +24,16 @@ class RegistryError(Error):
     """A stored registry is missing, corrupt or too new."""
 
 
+class OutOfBoundsError(Error):
+    """In checked mode, a kernel tried to reach outside a tensor. The device stays usable."""
+
+    kernel: str
+    argument: str
+    index: int  # in elements of the tensor's dtype, in their stored order
+    length: int
+    thread: tuple[int, ...]  # its SV_DispatchThreadID
+
+
 class DeviceError(Error):
     """A device cannot be opened or used."""
 

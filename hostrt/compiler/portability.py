@@ -2,6 +2,7 @@
 
 from hostrt.spirv.codes import CAPABILITIES, Decoration, Op
 from hostrt.spirv.module import Instruction, Module, decode_string
+from hostrt.spirv.narrow import mark_narrow_accesses
 
 _SOURCE_INFO = (Op.SOURCE, Op.SOURCE_CONTINUED, Op.SOURCE_EXTENSION, Op.MODULE_PROCESSED)
 _LOCAL_SIZE, _LOCAL_SIZE_ID = 17, 38
@@ -23,6 +24,7 @@ def make_portable(module: Module) -> None:
     module.debug[:] = [each for each in module.debug if each.op not in _SOURCE_INFO]
     _drop_descriptor_indexing(module)
     _index_by_element(module)
+    mark_narrow_accesses(module)
     _specialize_workgroup_by_built_in(module)
 
 

@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 from hostrt.backends.protocol import Backend, Buffer, Bytes, DeviceInfo
 from hostrt.errors import ArgumentError, DeviceError, Error, OutOfMemoryError, size_text
 from hostrt.registry import Kernel, Registry
+from hostrt.runtime.checked import CheckingBackend, checked_by_default, checked_command
 from hostrt.runtime.form import CONTIGUOUS, Form, as_array, layout_of, make_form
 from hostrt.runtime.graph import Graph
 from hostrt.runtime.launch import Launch, check_aliases, choose_kernel, make_launch
@@ -31,18 +32,31 @@ class Device:
     `backend` is "kompute" or "vulkan", and `device` an index or part of a name. They default to
     `HOSTRT_BACKEND` and `HOSTRT_DEVICE`, then to Kompute if it is installed and the best device.
     Kernel names are looked up in `registry`, then among the built-in kernels.
+
+    With `checked`, which defaults to `HOSTRT_CHECKED`, an access outside a tensor is stopped and
+    raises OutOfBoundsError at the next wait or read, and `empty` tensors hold a poison value.
     """
 
     def __init__(
-        self, backend: str | None = None, device: int | str | None = None, *, registry: Registry | None = None
+        self,
+        backend: str | None = None,
+        device: int | str | None = None,
+        *,
+        registry: Registry | None = None,
+        checked: bool | None = None,
     ) -> None:
         if not isinstance(registry, Registry | None):
             raise ArgumentError(
                 f"Device: registry must be a Registry, as hostrt.compile returns, got {type(registry).__name__}"
             )
+        if checked not in (None, True, False):
+            raise ArgumentError(f"Device: checked must be True or False, got {checked!r}")
+        self.checked: bool = checked_by_default() if checked is None else bool(checked)
         self._registry = registry
         self._link = Link(backend, device)
         weakref.finalize(self, self._link.close)
+        if self.checked:
+            self._link.backend = CheckingBackend(self._link.backend)
         self.backend: str = self._link.backend.name
         self.info: DeviceInfo = self._link.backend.info
         self.name: str = self.info.name
@@ -53,11 +67,13 @@ class Device:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
         self.close()
+        if failure is None and isinstance(self._link.backend, CheckingBackend):
+            self._link.backend.raise_fault()
 
     def __repr__(self) -> str:
-        return f"<Device {self.name} on {self.backend}>"
+        return f"<Device {self.name} on {self.backend}{', checked' * self.checked}>"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Device cannot be pickled or copied: open one in each process")
@@ -81,7 +97,7 @@ class Device:
         return tensor
 
     def empty(self, shape: Any, dtype: DTypeLike = "float32", *, layout: str = CONTIGUOUS) -> Tensor:
-        """A tensor with arbitrary contents."""
+        """A tensor with arbitrary contents, or in checked mode with poison: NaN if it holds floats."""
         return self._allocate(make_form(shape, dtype, layout))
 
     def zeros(self, shape: Any, dtype: DTypeLike = "float32", *, layout: str = CONTIGUOUS) -> Tensor:
@@ -183,7 +199,11 @@ class Device:
                 raise ArgumentError(
                     f"{kernel.name}: {name} must be on this Device, got a tensor of another device, {value.device!r}"
                 )
-        return make_launch(kernel, threads, arguments, self.info)
+        launch = make_launch(kernel, threads, arguments, self.info)
+        if self.checked and launch.command:
+            forms = [arguments[name]._form for name in launch.buffer_names]
+            return launch._replace(command=checked_command(kernel, launch.command, forms, self.info))
+        return launch
 
     def _registry_with(self, name: str) -> Registry:
         own = self._registry

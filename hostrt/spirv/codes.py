@@ -88,9 +88,11 @@ class Op(IntEnum):
     SHIFT_LEFT_LOGICAL = 196
     BITWISE_OR = 197
     BITWISE_AND = 199
+    BIT_FIELD_U_EXTRACT = 203
     ATOMIC_LOAD = 227
     ATOMIC_STORE = 228
     ATOMIC_EXCHANGE = 229
+    ATOMIC_I_ADD = 234
     ATOMIC_XOR = 242
     PHI = 245
     LOOP_MERGE = 246
@@ -120,7 +122,9 @@ class Decoration(IntEnum):
     SPEC_ID = 1
     BLOCK = 2
     BUFFER_BLOCK = 3
+    ROW_MAJOR = 4
     ARRAY_STRIDE = 6
+    MATRIX_STRIDE = 7
     BUILT_IN = 11
     RESTRICT = 19
     ALIASED = 20

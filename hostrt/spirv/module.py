@@ -135,6 +135,9 @@ class Module:
     def decorate(self, target: int, decoration: int, *operands: int) -> None:
         self.annotations.append(Instruction(Op.DECORATE, [target, decoration, *operands]))
 
+    def decorate_member(self, struct_type: int, member: int, decoration: int, *operands: int) -> None:
+        self.annotations.append(Instruction(Op.MEMBER_DECORATE, [struct_type, member, decoration, *operands]))
+
     def decorations(self, target: int) -> dict[int, list[int]]:
         """The operands of each decoration on `target`."""
         return {
@@ -149,6 +152,15 @@ class Module:
             each.words[1]: each.words[3]
             for each in self.annotations
             if each.op == Op.MEMBER_DECORATE and each.words[0] == struct_type and each.words[2] == Decoration.OFFSET
+        }
+
+    def value_types(self) -> dict[int, int]:
+        """The type of every value. Only an instruction that makes a value starts with another's type."""
+        types = {each.words[0] for each in self.declarations if each.op in _TYPES}
+        return {
+            each.words[1]: each.words[0]
+            for each in (*self.declarations, *self.code)
+            if each.op not in _TYPES and len(each.words) > 1 and each.words[0] in types
         }
 
     def name(self, target: int) -> str:

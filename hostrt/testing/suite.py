@@ -5,18 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from numpy.typing import DTypeLike
-
 from hostrt.errors import Error
 from hostrt.registry import Kernel
 from hostrt.registry.needs import obstacle
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.form import CONTIGUOUS
+from hostrt.runtime.checked import PoisoningBackend
 from hostrt.runtime.launch import Launch
 from hostrt.testing.checks import Check
-
-# NaN as f32, f16 and bf16, and far out of range as an index.
-DIRT = 0xFFC5FFC5
 
 
 @dataclass
@@ -41,17 +36,13 @@ class Verdict:
 
 
 class CheckDevice(Device):
-    """A device that dirties every `empty` tensor, and notes which kernels it runs."""
+    """A device that poisons every `empty` tensor, checked or not, and notes which kernels it runs."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        if not self.checked:
+            self._link.backend = PoisoningBackend(self._link.backend)
         self.reached: set[Kernel] = set()
-
-    def empty(self, shape: Any, dtype: DTypeLike = "float32", *, layout: str = CONTIGUOUS) -> Tensor:
-        tensor, reached = super().empty(shape, dtype, layout=layout), set(self.reached)
-        self._fill_words(tensor, DIRT)
-        self.reached = reached
-        return tensor
 
     def _run(self, launch: Launch, tensors: list[Tensor]) -> None:
         if launch.command:

@@ -59,28 +59,34 @@ public uint pack_bf16x2(float2 value) { return round_to_bf16(value.x) | round_to
 // Elements narrower than a word. These stores are atomic, so they are safe beside the threads that
 // write the rest of the word, but slower than storing whole words.
 
+// `element >> shift`, in a form by which checked mode knows that only that element is accessed.
+uint word_of(uint element, uint shift) {
+    uint width = 32 - shift;
+    return spirv_asm { result:$$uint = OpBitFieldUExtract $element $shift $width };
+}
+
 void store_bits(RWByteAddressBuffer buffer, uint word, uint shift, uint mask, uint bits) {
     buffer.InterlockedAnd(word * 4, ~(mask << shift));
     buffer.InterlockedOr(word * 4, (bits & mask) << shift);
 }
 
 public uint load_u8(RWByteAddressBuffer buffer, uint element) {
-    return load_u32(buffer, element >> 2) >> (element & 3) * 8 & 0xff;
+    return load_u32(buffer, word_of(element, 2)) >> (element & 3) * 8 & 0xff;
 }
 
 public uint load_u16(RWByteAddressBuffer buffer, uint element) {
-    return load_u32(buffer, element >> 1) >> (element & 1) * 16 & 0xffff;
+    return load_u32(buffer, word_of(element, 1)) >> (element & 1) * 16 & 0xffff;
 }
 
 public float load_f16(RWByteAddressBuffer buffer, uint element) { return unpack_f16x2(load_u16(buffer, element)).x; }
 public float load_bf16(RWByteAddressBuffer buffer, uint element) { return asfloat(load_u16(buffer, element) << 16); }
 
 public void store_u8(RWByteAddressBuffer buffer, uint element, uint value) {
-    store_bits(buffer, element >> 2, (element & 3) * 8, 0xff, value);
+    store_bits(buffer, word_of(element, 2), (element & 3) * 8, 0xff, value);
 }
 
 public void store_u16(RWByteAddressBuffer buffer, uint element, uint value) {
-    store_bits(buffer, element >> 1, (element & 1) * 16, 0xffff, value);
+    store_bits(buffer, word_of(element, 1), (element & 1) * 16, 0xffff, value);
 }
 
 public void store_f16(RWByteAddressBuffer buffer, uint element, float value) {
