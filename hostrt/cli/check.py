@@ -9,23 +9,29 @@ from hostrt.files import write_atomically
 from hostrt.registry import Registry
 from hostrt.tables import printable, table
 
+_MODES = ("plain", "checked")
+
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "check", run)
     add_device_options(parser)
+    parser.add_argument("--only", choices=_MODES, help="default: run the kernels both plain and in checked mode")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="also write the results as JUnit XML")
 
 
 def run(options: Namespace) -> int:
-    """Run every built-in kernel against its NumPy reference."""
+    """Run every built-in kernel against its NumPy reference, plain and in checked mode."""
     from hostrt.testing.checks import builtin_checks
     from hostrt.testing.junit import junit_xml
-    from hostrt.testing.suite import CheckDevice, run_checks
+    from hostrt.testing.suite import CheckDevice, combine, run_checks
 
-    with CheckDevice(options.backend, options.device) as device:
-        title = f"{device.name} on {device.backend}"
-        print(title, flush=True)
-        verdicts = run_checks(device, builtin_checks(), Registry.builtin())
+    runs = []
+    for mode in [options.only] if options.only else _MODES:
+        with CheckDevice(options.backend, options.device, checked=mode == "checked") as device:
+            title = f"{device.name} on {device.backend}"
+            print(f"{title}, {mode}", flush=True)
+            runs.append(run_checks(device, builtin_checks(), Registry.builtin()))
+    verdicts = combine(runs)
     print(
         table(("kernel", "checks", "result", ""), [(v.subject, v.checks, v.outcome, v.skipped or "") for v in verdicts])
     )

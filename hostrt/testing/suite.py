@@ -1,5 +1,6 @@
 """Running the checks on a device, and judging each kernel by the checks that reached it."""
 
+import itertools
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -62,7 +63,7 @@ def run_checks(device: CheckDevice, checks: Iterable[Check], kernels: Iterable[K
                 check.run(device)
             device.wait()
         except (AssertionError, Error) as error:
-            failures.append(f"{check.name}: {error}")
+            failures.append(f"{check.name}{' (checked)' * device.checked}: {error}")
         reached = [verdicts[kernel] for kernel in device.reached if kernel in verdicts]
         if failures and not reached:
             strays.append(Verdict(check.name))
@@ -72,3 +73,14 @@ def run_checks(device: CheckDevice, checks: Iterable[Check], kernels: Iterable[K
             verdict.seconds += (time.perf_counter() - started) / len(reached)
             verdict.failures += failures
     return [*verdicts.values(), *strays]
+
+
+def combine(runs: Iterable[Iterable[Verdict]]) -> list[Verdict]:
+    """One verdict for each subject of several runs."""
+    totals: dict[str, Verdict] = {}
+    for verdict in itertools.chain(*runs):
+        total = totals.setdefault(verdict.subject, Verdict(verdict.subject, skipped=verdict.skipped))
+        total.checks += verdict.checks
+        total.seconds += verdict.seconds
+        total.failures += verdict.failures
+    return list(totals.values())
