@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hostrt.testing.checks import runtime
+from hostrt.testing.checks import runtime, vq_assign
 from hostrt.testing.checks.check import Check
 
 __all__ = ["Check", "builtin_checks"]
@@ -10,3 +10,4 @@ __all__ = ["Check", "builtin_checks"]
 
 def builtin_checks() -> Iterator[Check]:
     yield from runtime.checks()
+    yield from vq_assign.checks()

@@ -1,0 +1,58 @@
+"""The shapes and data of the VQ benchmarks."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+KINDS = ("normal", "clustered")
+# In clustered data, one code takes this share of the rows, and a row lies this far from its code on each axis.
+POPULAR_SHARE, CLUSTER_SPREAD = 1 / 3, 0.1
+FEWEST_ROWS, FEWEST_CODES = 256, 64
+_BLOCK_ROWS = 8192
+
+
+class Shape(NamedTuple):
+    rows: int
+    code_dim: int
+    num_codes: int
+
+
+SUITE = (
+    Shape(1_048_576, 128, 1024),
+    Shape(262_144, 128, 8192),
+    Shape(65_536, 64, 1024),
+    Shape(262_144, 8, 16_384),
+    Shape(65_536, 256, 8192),
+)
+
+
+def suite(shrink: int = 1) -> list[Shape]:
+    """The suite's shapes. For a small device, `shrink` divides the rows, and its square root the codes."""
+    return [
+        Shape(max(rows // shrink, FEWEST_ROWS), code_dim, max(int(num_codes / shrink**0.5), FEWEST_CODES))
+        for rows, code_dim, num_codes in SUITE
+    ]
+
+
+def make_data(shape: Shape, kind: str, seed: int = 0) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Rows and a standard normal codebook. Rows are standard normal too, or "clustered" about the codes."""
+    rng = np.random.default_rng(seed)
+    codebook = rng.standard_normal((shape.num_codes, shape.code_dim), np.float32)
+    x = np.empty((shape.rows, shape.code_dim), np.float32)
+    popular = rng.integers(shape.num_codes)
+    is_clustered = bool(KINDS.index(kind))
+
+    def fill(first: int) -> None:
+        block, block_rng = x[first : first + _BLOCK_ROWS], np.random.default_rng([seed, 1, first])
+        block_rng.standard_normal(dtype=np.float32, out=block)
+        if is_clustered:
+            owners = block_rng.integers(shape.num_codes, size=len(block))
+            owners[block_rng.random(len(block)) < POPULAR_SHARE] = popular
+            block *= CLUSTER_SPREAD
+            block += codebook[owners]
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(fill, range(0, shape.rows, _BLOCK_ROWS)))
+    return x, codebook

@@ -1,0 +1,5 @@
+"""Vector quantization: exact assignment, and training codebooks."""
+
+from hostrt.vq.assign import assign
+
+__all__ = ["assign"]

@@ -1,0 +1,107 @@
+// Deciding between codes by their distances from a row, taken directly from the caller's values:
+// in f32 where that leaves no doubt, and in wide arithmetic otherwise.
+module assign_distance;
+
+import assign_vectors;
+import assign_wide;
+import storage;
+import summation;
+
+// 32 roundings. An estimate makes at most 10 for l2 and dot, and 27 for cosine.
+static const float ESTIMATE_ERROR = 1.0 / 524288;
+static const float UNDERFLOW_ERROR = 1e-30;
+// The error of an estimate that says nothing, as its vectors are huge, tiny or not finite.
+static const float UNKNOWN = 1e38;
+
+// A code, and what is known of its distance from one row.
+public struct Contender {
+    public uint code;
+    public float estimate;
+    public float error;
+    public bool is_resolved;  // whether `distance` has been computed
+    public Wide distance;
+
+    public static Contender of(uint code, float estimate, float error) {
+        return Contender(code, estimate, error, false, Wide.zero());
+    }
+
+    public static Contender none() { return of(NO_CODE, 0, UNKNOWN); }
+}
+
+public struct Judge {
+    public Vectors rows;
+    public Vectors codes;
+    public uint metric;
+
+    public Contender estimate(uint row, uint code) {
+        CompensatedSum total = {}, row_square = {}, code_square = {};
+        for (uint offset = 0; offset < rows.code_dim; offset += 16) {
+            float4 terms = 0, row_terms = 0, code_terms = 0;
+            [ForceUnroll] for (uint part = 0; part < 16; part += 4) {
+                float4 x = rows.load(row, offset + part), c = codes.load(code, offset + part);
+                terms += metric == METRIC_L2 ? (x - c) * (x - c) : x * c;
+                row_terms += x * x;
+                code_terms += c * c;
+            }
+            total.add(sum_of(terms));
+            row_square.add(sum_of(row_terms));
+            code_square.add(sum_of(code_terms));
+        }
+        float sum = total.total();
+        if (metric == METRIC_L2) {
+            if (!is_finite(sum) || sum > 1e36) return Contender.of(code, 0, UNKNOWN);
+            return Contender.of(code, sum, ESTIMATE_ERROR * sum + UNDERFLOW_ERROR);
+        }
+        if (!is_safe_square(row_square.sum) || !is_safe_square(code_square.sum)) return Contender.of(code, 0, UNKNOWN);
+        float inverse_norms = exact_multiply(rsqrt(row_square.total()), rsqrt(code_square.total()));
+        if (metric == METRIC_DOT) return Contender.of(code, -sum, ESTIMATE_ERROR / inverse_norms);
+        return Contender.of(code, 1 - sum * inverse_norms, ESTIMATE_ERROR);
+    }
+
+    // Computes the wide distance. If the row or the code is not finite, the code becomes NO_CODE.
+    public void resolve(uint row, inout Contender contender) {
+        Wide total = Wide.zero(), row_square = Wide.zero(), code_square = Wide.zero();
+        uint largest = 0;
+        for (uint offset = 0; offset < rows.code_dim; offset += 4) {
+            float4 row_values = rows.load(row, offset), code_values = codes.load(contender.code, offset);
+            largest = max(largest, max(largest_bits(row_values), largest_bits(code_values)));
+            [ForceUnroll] for (uint part = 0; part < 4; part++) {
+                Wide x = Wide.of(row_values[part]), c = Wide.of(code_values[part]);
+                Wide difference = x.plus(c.negated());
+                total = total.plus(metric == METRIC_L2 ? difference.times(difference) : x.times(c).negated());
+                row_square = row_square.plus(x.times(x));
+                code_square = code_square.plus(c.times(c));
+            }
+        }
+        if (metric == METRIC_COSINE) {
+            Wide one = Wide(1, 0, 0), squares = row_square.times(code_square);
+            total = squares.high == 0 ? one : one.plus(total.times(squares.inverse_root()));
+        }
+        contender.distance = total;
+        contender.is_resolved = true;
+        if (!is_finite(asfloat(largest))) contender.code = NO_CODE;
+    }
+
+    // Leaves the nearer of the two in `best`, or the lower code if they tie.
+    public void offer(uint row, inout Contender best, Contender challenger) {
+        bool is_first = best.code == NO_CODE;
+        float lead = best.estimate - challenger.estimate, doubt = best.error + challenger.error;
+        if (challenger.code == NO_CODE || (!is_first && lead < -doubt)) return;
+        if (is_first ? challenger.error < UNKNOWN : lead > doubt) {
+            best = challenger;
+            return;
+        }
+        // A loop, so that the driver compiles one copy of `resolve`.
+        while (!challenger.is_resolved) {
+            bool is_bests_turn = !is_first && !best.is_resolved;
+            Contender contender = is_bests_turn ? best : challenger;
+            resolve(row, contender);
+            if (is_bests_turn) best = contender;
+            else challenger = contender;
+        }
+        if (challenger.code == NO_CODE) return;
+        if (is_first || challenger.distance.is_below(best.distance) ||
+            (challenger.code < best.code && !best.distance.is_below(challenger.distance)))
+            best = challenger;
+    }
+}

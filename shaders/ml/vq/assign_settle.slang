@@ -1,0 +1,146 @@
+// The last pass of vq.assign: picks each row's code from its shortlist, by direct distances.
+// Without `shortlisted` every code is a candidate, and this is the only pass.
+//
+// It covers `rows` rows from `first_row`, and `num_codes` codes from `first_code`, which the
+// caller knows as `first_index`. A codebook in several pieces is settled in order, with `merging`:
+// `standing` then carries each row's best distance from one piece to the next.
+import assign_distance;
+import assign_shortlist;
+import assign_vectors;
+import assign_wide;
+import attributes;
+import storage;
+
+static const uint THREADS = 128;
+// An estimate is returned as the distance unless its error may be more than this part of it.
+static const float LOOSE_ESTIMATE = 1.0 / 1024;
+static const uint NAN_BITS = 0x7fc00000;
+
+[SpecializationConstant] const uint metric = 0;
+[SpecializationConstant] const uint row_format = 0;
+[SpecializationConstant] const uint code_format = 0;
+[SpecializationConstant] const bool aligned = false;
+
+struct PushConstants {
+    [buffer("f32|f16|bf16", "(first_row + rows) * code_dim")] uint x_index;
+    [buffer("f32|f16|bf16", "(first_code + num_codes) * code_dim")] uint codebook_index;
+    [buffer("u32", "shortlisted ? 4 * rows : 0")] uint shortlists_index;
+    [buffer("u32", "merging ? 3 * rows : 0")] uint standing_index;
+    [buffer("i32", "first_row + rows")] uint indices_index;
+    [buffer("f32", "with_distances ? first_row + rows : 0")] uint distances_index;
+    uint first_row;
+    uint rows;
+    uint first_code;
+    uint num_codes;
+    uint first_index;
+    uint code_dim;
+    uint columns;
+    uint group_size;
+    uint rows_per_workgroup;  // at most THREADS
+    uint team_size;           // threads that share a long shortlist: a power of two, at most THREADS
+    uint shortlisted;
+    uint merging;
+    uint with_distances;
+};
+[[vk::push_constant]] PushConstants push;
+[[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
+
+groupshared uint long_rows[THREADS];
+groupshared uint long_row_count;
+groupshared uint best_codes[THREADS];
+groupshared float2 best_estimates[THREADS];
+
+Shortlist shortlist_of(uint row) {
+    if (push.shortlisted == 0) return Shortlist.everything();
+    return Shortlist(load_u32x4(storage_buffers[push.shortlists_index], row * 4));
+}
+
+// The best of every `team_size`th code on the shortlist.
+Contender search(Judge judge, uint row, Shortlist shortlist, uint member, uint team_size) {
+    uint length = shortlist.length(push.num_codes, push.columns, push.group_size);
+    if (length == 1 && !shortlist.is_long() && (push.merging | push.with_distances) == 0)
+        return Contender.of(shortlist.words.x, 0, 0);
+    Contender best = Contender.none();
+    for (uint position = member; position < length; position += team_size) {
+        uint code = shortlist.code_at(position, push.columns, push.group_size);
+        if (code < push.num_codes) judge.offer(row, best, judge.estimate(row, code));
+    }
+    return best;
+}
+
+// Whether `best` beats the earlier pieces' code, in which case it takes its place in `standing`.
+bool takes_the_lead(uint row, Contender best) {
+    let standing = storage_buffers[push.standing_index];
+    if (push.first_index > 0) {
+        if (best.code == NO_CODE) return false;
+        Wide leader = Wide(load_f32(standing, 3 * row), load_f32(standing, 3 * row + 1), load_i32(standing, 3 * row + 2));
+        bool has_leader = load_i32(storage_buffers[push.indices_index], push.first_row + row) >= 0;
+        if (has_leader && !best.distance.is_below(leader)) return false;
+    }
+    store_f32(standing, 3 * row, best.distance.high);
+    store_f32(standing, 3 * row + 1, best.distance.low);
+    store_i32(standing, 3 * row + 2, best.distance.exponent);
+    return true;
+}
+
+void finish(Judge judge, uint row, Contender best) {
+    bool is_loose = push.with_distances != 0 && best.error > LOOSE_ESTIMATE * abs(best.estimate);
+    bool is_wide = best.code != NO_CODE && (push.merging != 0 || is_loose);
+    if (is_wide && !best.is_resolved) judge.resolve(row, best);
+    if (push.merging != 0 && !takes_the_lead(row, best)) return;
+    bool is_found = best.code != NO_CODE;
+    store_i32(storage_buffers[push.indices_index], push.first_row + row, is_found ? int(push.first_index + best.code) : -1);
+    if (push.with_distances == 0) return;
+    float distance = is_wide ? best.distance.rounded() : best.estimate;
+    if (metric == METRIC_COSINE) distance = clamp(distance, 0, 2);
+    store_u32(storage_buffers[push.distances_index], push.first_row + row, is_found ? asuint(distance) : NAN_BITS);
+}
+
+[kernel_name("vq_assign_settle")] [domain("ml")] [status("internal")]
+[grid("fold(ceil_div(rows, rows_per_workgroup) * 128)")]
+[shader("compute")] [numthreads(THREADS, 1, 1)]
+void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
+    uint own_row = folded_group(workgroup, THREADS) * push.rows_per_workgroup + thread;
+    bool has_row = thread < push.rows_per_workgroup && own_row < push.rows;
+    Judge judge = Judge(
+        Vectors(storage_buffers[push.x_index], row_format, aligned, push.first_row, push.code_dim),
+        Vectors(storage_buffers[push.codebook_index], code_format, aligned, push.first_code, push.code_dim),
+        metric);
+
+    if (thread == 0) long_row_count = 0;
+    GroupMemoryBarrierWithGroupSync();
+    if (has_row && shortlist_of(own_row).is_long()) {
+        uint place;
+        InterlockedAdd(long_row_count, 1, place);
+        long_rows[place] = own_row;
+        has_row = false;
+    }
+    GroupMemoryBarrierWithGroupSync();
+
+    // In round 0 each thread settles its own row. In the others, teams take the long shortlists.
+    uint teams = THREADS / push.team_size, waiting = long_row_count;
+    for (uint round = 0; round <= (waiting + teams - 1) / teams; round++) {
+        uint team_size = round == 0 ? 1 : push.team_size, member = thread & team_size - 1;
+        uint row = own_row;
+        if (round > 0) {
+            uint place = (round - 1) * teams + thread / team_size;
+            has_row = place < waiting;
+            if (has_row) row = long_rows[place];
+        }
+        Contender best = Contender.none();
+        if (has_row) best = search(judge, row, shortlist_of(row), member, team_size);
+        for (uint reach = team_size / 2; reach > 0; reach /= 2) {
+            if (member >= reach && member < 2 * reach) {
+                best_codes[thread] = best.code;
+                best_estimates[thread] = float2(best.estimate, best.error);
+            }
+            GroupMemoryBarrierWithGroupSync();
+            if (member < reach) {
+                float2 estimate = best_estimates[thread + reach];
+                judge.offer(row, best, Contender.of(best_codes[thread + reach], estimate.x, estimate.y));
+            }
+        }
+        if (has_row && member == 0) finish(judge, row, best);
+        GroupMemoryBarrierWithGroupSync();
+    }
+}
