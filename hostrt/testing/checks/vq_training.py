@@ -1,0 +1,97 @@
+"""Checks of the kernels that look up and train a codebook."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hostrt import vq
+from hostrt.runtime import Device
+from hostrt.runtime.form import DTYPES
+from hostrt.testing.checks.check import Check
+from hostrt.testing.compare import assert_matches
+from hostrt.testing.references import vq_training as reference
+
+# Rows, D and codes: the least; odd sizes; two sort digits; three; a row wider than a workgroup.
+_SHAPES = ((1, 1, 1), (301, 7, 5), (20_011, 36, 300), (1500, 2, 70_001), (70, 1030, 3))
+_OUTPUTS = ("codebook", "embed_sum", "cluster_size")
+
+
+def checks() -> Iterator[Check]:
+    for dtype in ("f32", "f16", "bf16"):
+        yield Check(f"vq_lookup {dtype}", partial(_lookup, dtype=dtype))
+        yield Check(f"vq statistics merged, {dtype}", partial(_merged_statistics, dtype=dtype))
+    for number, shape in enumerate(_SHAPES):
+        rule = {"decay": 0.75, "epsilon": 1e-5, "dead_threshold": 0.5, "seed": 2**31 + 5, "normalize": number % 2 == 1}
+        yield Check(f"vq ema_update in halves {shape}", partial(_ema_update, run=in_halves, shape=shape, rule=rule))
+        if shape[2] < 1000:
+            yield Check(f"vq_ema_update {shape}", partial(_ema_update, run=in_one_dispatch, shape=shape, rule=rule))
+
+
+def ema_inputs(rows: int, code_dim: int, num_codes: int) -> list[NDArray[Any]]:
+    """A batch in which one code takes a third of the rows and some NaN rows have none, and a state."""
+    random = np.random.default_rng(rows)
+    latent = random.standard_normal((rows, code_dim), np.float32)
+    indices = random.integers(num_codes, size=rows, dtype=np.int32)
+    indices[random.random(rows) < 1 / 3] = num_codes // 2
+    indices[5::17], indices[6::29] = -1, num_codes
+    latent[5::17] = np.nan
+    embed_sum = random.standard_normal((num_codes, code_dim), np.float32)
+    return [latent, indices, embed_sum, random.integers(1, 17, num_codes).astype(np.float32) / 8]
+
+
+def in_one_dispatch(device: Device, *inputs: NDArray[Any], **rule: Any) -> tuple[Any, ...]:
+    """`vq.ema_update`, through the kernel `vq_ema_update`."""
+    latent, indices, embed_sum, cluster_size = map(device.tensor, inputs)
+    outputs = device.empty(embed_sum.shape), device.empty(embed_sum.shape), device.empty(cluster_size.shape)
+    device.dispatch(
+        "vq_ema_update",
+        latent=latent,
+        indices=indices,
+        embed_sum_input=embed_sum,
+        cluster_size_input=cluster_size,
+        codebook_input=embed_sum,
+        **{f"{name}_output": output for name, output in zip(_OUTPUTS, outputs, strict=True)},
+        rows=len(latent),
+        code_dim=embed_sum.shape[1],
+        num_codes=len(embed_sum),
+        **rule,
+    )
+    return outputs
+
+
+def in_halves(device: Device, *inputs: NDArray[Any], **rule: Any) -> tuple[Any, ...]:
+    """`vq.ema_update`, through its two halves."""
+    latent, indices, embed_sum, cluster_size = map(device.tensor, inputs)
+    statistics = vq.gather_statistics(latent, indices, len(embed_sum))
+    return vq.apply_statistics(statistics, embed_sum, cluster_size, latent=latent, **rule)
+
+
+def _ema_update(device: Device, run: Any, shape: tuple[int, int, int], rule: dict[str, Any]) -> None:
+    inputs = ema_inputs(*shape)
+    results = zip(_OUTPUTS, run(device, *inputs, **rule), reference.ema_update(*inputs, **rule), strict=True)
+    for name, actual, expected in results:
+        assert_matches(actual, expected, name=name)
+
+
+def _lookup(device: Device, dtype: str) -> None:
+    random = np.random.default_rng(0)
+    for rows, code_dim in ((1, 1), (33, 7), (4099, 40)):
+        codebook = random.standard_normal((11, code_dim)).astype(DTYPES[dtype])
+        indices = random.integers(-1, 13, rows)
+        assert_matches(vq.lookup(codebook, indices), reference.lookup(codebook, indices), rtol=0, atol=0)
+
+
+def _merged_statistics(device: Device, dtype: str) -> None:
+    latent, indices, _, _ = ema_inputs(777, 5, 9)
+    latent, weights = latent.astype(DTYPES[dtype]), np.arange(777, dtype=np.float32) % 3
+    first, second = (
+        vq.gather_statistics(device.tensor(latent[part]), indices[part], 9, weights=weights[part])
+        for part in (slice(300), slice(300, None))
+    )
+    counts, sums = reference.gather_statistics(latent, indices, 9, weights)
+    merged = first + second
+    assert_matches(merged.counts, counts, name="counts")
+    assert_matches(merged.sums, sums, name="sums", atol=1e-5)

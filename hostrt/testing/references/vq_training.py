@@ -1,0 +1,58 @@
+"""Plain float64 references for the kernels that look up and train a codebook."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def lookup(codebook: Array, indices: Array) -> Array:
+    known = (indices >= 0) & (indices < len(codebook))
+    result = np.zeros((*indices.shape, codebook.shape[1]), codebook.dtype)
+    result[known] = codebook[indices[known]]
+    return result
+
+
+def gather_statistics(
+    latent: Array, indices: Array, num_codes: int, weights: Array | None = None
+) -> tuple[Array, Array]:
+    weights = np.ones(len(latent)) if weights is None else weights.astype(np.float64)
+    kept = (indices >= 0) & (indices < num_codes) & (weights != 0)
+    counts, sums = np.zeros(num_codes), np.zeros((num_codes, latent.shape[1]))
+    np.add.at(counts, indices[kept], weights[kept])
+    np.add.at(sums, indices[kept], latent[kept].astype(np.float64) * weights[kept, None])
+    return counts, sums
+
+
+def revival_row(code: int, seed: int, rows: int) -> int:
+    mixed = ((code + 1) * 2654435761 ^ seed * 2246822519 ^ seed >> 15) % 2**32
+    mixed = (mixed ^ mixed >> 13) * 3266489917 % 2**32
+    return (mixed ^ mixed >> 16) % rows
+
+
+def ema_update(
+    latent: Array,
+    indices: Array,
+    embed_sum: Array,
+    cluster_size: Array,
+    *,
+    decay: float,
+    epsilon: float = 1e-5,
+    dead_threshold: float = 0.0,
+    seed: int = 0,
+    normalize: bool = False,
+) -> tuple[Array, Array, Array]:
+    counts, sums = gather_statistics(latent, indices, len(embed_sum))
+    decay = float(np.float32(decay))
+    cluster_size = decay * cluster_size.astype(np.float64) + (1 - decay) * counts
+    embed_sum = decay * embed_sum.astype(np.float64) + (1 - decay) * sums
+    codebook = embed_sum / np.maximum(cluster_size, epsilon)[:, None]
+    if normalize:
+        root_mean_square = np.sqrt(np.mean(codebook**2, axis=1, keepdims=True))
+        codebook /= np.where(root_mean_square > epsilon, root_mean_square, 1)
+    for code in np.flatnonzero(cluster_size < dead_threshold):
+        codebook[code] = embed_sum[code] = latent[revival_row(int(code), seed, len(latent))]
+        cluster_size[code] = 1
+    return codebook, embed_sum, cluster_size

@@ -1,0 +1,91 @@
+// Adds up each code's partial sums from `vq_sum_runs` into `sums` [num_codes, code_dim] and `counts`.
+//
+// A workgroup takes 32 columns of 32 codes. A code with few partial sums is left to its own threads,
+// and the whole workgroup shares each of the others.
+import attributes;
+import quads;
+import storage;
+import tally;
+
+struct PushConstants {
+    [buffer("f32", "slots * code_dim")] uint partial_sums_index;
+    [buffer("f32", "slots")] uint partial_counts_index;
+    [buffer("u32", "2 * num_codes")] uint spans_index;
+    [buffer("f32", "num_codes * code_dim")] uint sums_index;
+    [buffer("f32", "num_codes")] uint counts_index;
+    uint slots;
+    uint code_dim;
+    uint num_codes;
+};
+[[vk::push_constant]] PushConstants push;
+[[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
+[vk::constant_id(0)] const bool aligned = false;  // whether code_dim is a multiple of four
+
+static const uint LANES = 8, TEAMS = 32;
+static const uint MOST_SLOTS_ALONE = 64;
+// Slots loaded before any is added, so that their latencies overlap.
+static const uint BATCH = 4;
+
+groupshared uint crowded_teams;  // a bit for each
+groupshared float4 team_sums[TEAMS][LANES];
+groupshared float team_counts[TEAMS][LANES];
+
+uint2 span_of(uint code) {
+    if (code >= push.num_codes) return uint2(0);
+    return load_u32x2(storage_buffers[push.spans_index], code * 2);
+}
+
+Tally add_slots(uint first, uint end, uint stride, uint quad) {
+    var tally = Tally();
+    if (quad >= quads_in(push.code_dim)) return tally;
+    for (uint start = first; start < end; start += BATCH * stride) {
+        float4 sums[BATCH];
+        float counts[BATCH];
+        [ForceUnroll]
+        for (uint step = 0; step < BATCH; step++) {
+            uint slot = min(start + step * stride, end - 1);
+            sums[step] = load_quad(storage_buffers[push.partial_sums_index], slot, quad, push.code_dim, aligned);
+            counts[step] = load_f32(storage_buffers[push.partial_counts_index], slot);
+        }
+        [ForceUnroll]
+        for (uint step = 0; step < BATCH; step++) {
+            if (start + step * stride < end) tally.add(sums[step], counts[step]);
+        }
+    }
+    return tally;
+}
+
+void store_tally(Tally tally, uint code, uint quad) {
+    if (code >= push.num_codes || quad >= quads_in(push.code_dim)) return;
+    store_quad(storage_buffers[push.sums_index], code, quad, push.code_dim, aligned, tally.sum());
+    if (quad == 0) store_f32(storage_buffers[push.counts_index], code, tally.count());
+}
+
+[kernel_name("vq_sum_partials")] [domain("ml")] [dtype("f32")] [status("internal")]
+[grid("fold(ceil_div(num_codes, 32) * ceil_div(code_dim, 32) * 256)")]
+[shader("compute")] [numthreads(LANES * TEAMS, 1, 1)]
+void main(uint3 id : SV_GroupID, uint thread : SV_GroupIndex) {
+    uint group = folded_group(id, LANES * TEAMS), groups_across = (quads_in(push.code_dim) + LANES - 1) / LANES;
+    uint team = thread / LANES, lane = thread % LANES;
+    uint first_code = group / groups_across * TEAMS, quad = group % groups_across * LANES + lane;
+    uint2 own = span_of(first_code + team);
+    if (thread == 0) crowded_teams = 0;
+    GroupMemoryBarrierWithGroupSync();
+    if (own.y - own.x > MOST_SLOTS_ALONE) InterlockedOr(crowded_teams, 1u << team);
+    GroupMemoryBarrierWithGroupSync();
+    for (uint waiting = crowded_teams; waiting != 0; waiting &= waiting - 1) {
+        uint code = first_code + firstbitlow(waiting);
+        uint2 span = span_of(code);
+        let share = add_slots(span.x + team, span.y, TEAMS, quad);
+        team_sums[team][lane] = share.sum();
+        team_counts[team][lane] = share.count();
+        GroupMemoryBarrierWithGroupSync();
+        if (team == 0) {
+            var whole = Tally();
+            for (uint other = 0; other < TEAMS; other++) whole.add(team_sums[other][lane], team_counts[other][lane]);
+            store_tally(whole, code, quad);
+        }
+        GroupMemoryBarrierWithGroupSync();
+    }
+    if (own.y - own.x <= MOST_SLOTS_ALONE) store_tally(add_slots(own.x, own.y, 1, quad), first_code + team, quad);
+}
