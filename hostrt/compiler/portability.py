@@ -24,6 +24,7 @@ def make_portable(module: Module) -> None:
     module.debug[:] = [each for each in module.debug if each.op not in _SOURCE_INFO]
     _drop_descriptor_indexing(module)
     _index_by_element(module)
+    _mark_specialized_composites(module)
     mark_narrow_accesses(module)
     _specialize_workgroup_by_built_in(module)
 
@@ -79,6 +80,16 @@ def _index_by_element(module: Module) -> None:
             for factor, other in (product.words[2:], product.words[:1:-1]):
                 if module.constant(factor) == size:
                     chain.words[-1] = other
+
+
+def _mark_specialized_composites(module: Module) -> None:
+    """Slang emits some vectors of specialization constants as ordinary constants, which is invalid."""
+    specialized: set[int] = set()
+    for each in module.declarations:
+        if each.op == Op.CONSTANT_COMPOSITE and not specialized.isdisjoint(each.words[2:]):
+            each.op = Op.SPEC_CONSTANT_COMPOSITE
+        if Op.SPEC_CONSTANT_TRUE <= each.op <= Op.SPEC_CONSTANT_OP:
+            specialized.add(each.words[1])
 
 
 def _specialize_workgroup_by_built_in(module: Module) -> None:
