@@ -18,7 +18,7 @@ from hostrt.registry import Kernel, Registry
 from hostrt.runtime.checked import CheckingBackend, checked_by_default, checked_command
 from hostrt.runtime.form import CONTIGUOUS, Form, as_array, layout_of, make_form
 from hostrt.runtime.graph import Graph
-from hostrt.runtime.launch import Launch, check_aliases, choose_kernel, make_launch
+from hostrt.runtime.launch import Launch, Preset, check_aliases, choose_kernel, make_launch
 from hostrt.runtime.link import Link
 from hostrt.runtime.profile import Event, Profile
 from hostrt.runtime.tensor import Tensor
@@ -106,7 +106,7 @@ class Device:
         self._fill_words(tensor, 0)
         return tensor
 
-    def dispatch(self, kernel: str | Kernel, threads: Any = None, /, **arguments: Any) -> None:
+    def dispatch(self, kernel: str | Kernel | Preset, threads: Any = None, /, **arguments: Any) -> None:
         """Queue a kernel, given by name or as a record, with its buffers and scalars by name.
 
         `threads` is up to three thread counts. It is needed if the kernel has no `grid`.
@@ -192,6 +192,8 @@ class Device:
     def _prepare(self, kernel: Any, threads: Any, arguments: dict[str, Any]) -> Launch:
         if isinstance(kernel, str):
             kernel = choose_kernel(self._registry_with(kernel), kernel, self.info, arguments)
+        elif isinstance(kernel, Preset):
+            kernel, arguments = kernel.kernel, {**kernel.scalars, **arguments}
         elif not isinstance(kernel, Kernel):
             raise ArgumentError(f"dispatch: kernel must be a name or a Kernel, got {type(kernel).__name__}")
         for name, value in arguments.items():

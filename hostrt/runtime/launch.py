@@ -4,6 +4,7 @@ import numbers
 import operator
 import struct
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,14 @@ class Launch(NamedTuple):
     command: Command | None  # None if there is nothing to run
     buffer_names: tuple[str, ...]  # in the order of their bindings
     nbytes: int  # read plus written
+
+
+@dataclass(frozen=True, eq=False)
+class Preset:
+    """A kernel with its scalars. An operator that keeps one has them checked once, not on every call."""
+
+    kernel: Kernel
+    scalars: Mapping[str, Any]
 
 
 def choose_kernel(registry: Registry, name: str, info: DeviceInfo, arguments: Mapping[str, Any]) -> Kernel:
