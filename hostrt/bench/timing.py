@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.runtime import Device
+from hostrt.runtime.bandwidth import copy_bandwidth, warm_up
 
-# A GPU's memory clock takes most of a second of load to come up.
-WARM_UP_S = 1.0
+__all__ = ["Call", "Timing", "copy_bandwidth", "cuda_torch", "time_call", "time_torch", "warm_up"]
+
 REPEATS = 15
 # A slow call is repeated less, down to this many times, to fit in about this long.
 FEWEST_REPEATS, BUDGET_S = 3, 0.3
-COPY_BYTES = 2**30
 
 Call = Callable[[], object]
 
@@ -56,29 +56,6 @@ def time_torch(torch: Any, call: Call) -> Timing:
         end.record()
     torch.cuda.synchronize()
     return Timing(statistics.median(start.elapsed_time(end) for start, end in marks) / 1e3, wall)
-
-
-def copy_bandwidth(device: Device) -> float:
-    """Warm the device up, and measure bytes read plus written per second in a large copy of random data."""
-    count = min(COPY_BYTES, device.info.max_buffer_bytes, device.info.memory_bytes // 16) // 4
-    source = device.tensor(np.random.default_rng(0).integers(2**32, size=count, dtype=np.uint32))
-    result = device.empty(count, np.uint32)
-
-    def copy() -> None:
-        device.dispatch("copy_words", source=source, result=result, count=count)
-
-    warm_up(copy, device.wait)
-    return 8 * count / time_call(device, copy).gpu
-
-
-def warm_up(call: Call, wait: Call) -> None:
-    """Keep the device loaded for WARM_UP_S."""
-    call()
-    wait()
-    started = time.perf_counter()
-    while time.perf_counter() - started < WARM_UP_S:
-        call()
-        wait()
 
 
 def _wall(call: Call, wait: Call) -> tuple[float, int]:

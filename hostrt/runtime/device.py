@@ -153,7 +153,7 @@ class Device:
         """Time each dispatch of the block on the device. Dispatches do not overlap meanwhile."""
         if not self.info.timestamp_ns:
             raise DeviceError(f"profile: {self.name} has no timestamps")
-        profile, launches = Profile(), list[Launch]()
+        profile, launches = Profile(self), list[Launch]()
         with self._link as backend:
             if self._profiled is not None:
                 raise Error("profile: the device is already being profiled")

@@ -1,8 +1,18 @@
-"""GPU time per dispatch, from the device's timestamps."""
+"""GPU time per dispatch, from the device's timestamps, as a table and as a trace."""
 
+import json
+import os
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from hostrt.errors import DeviceError
+from hostrt.files import write_atomically
 from hostrt.registry import Kernel
+from hostrt.tables import printable, table
+
+if TYPE_CHECKING:
+    from hostrt.runtime.device import Device
 
 
 @dataclass(frozen=True)
@@ -15,13 +25,95 @@ class Event:
     nbytes: int  # read plus written, by the kernel's `buffer` attributes
 
 
-class Profile:
-    """Made by `Device.profile`, and filled when its block ends."""
+@dataclass(frozen=True)
+class Total:
+    """All dispatches of one kernel."""
 
-    def __init__(self) -> None:
+    kernel: Kernel
+    calls: int
+    seconds: float
+    nbytes: int
+
+    @property
+    def bandwidth(self) -> float:
+        """Bytes per second, or zero if the clock saw no time pass."""
+        return self.nbytes / self.seconds if self.seconds else 0.0
+
+
+class Profile:
+    """Made by `Device.profile`, and filled when its block ends. Printing it gives a table."""
+
+    def __init__(self, device: "Device") -> None:
         self.events: list[Event] = []
+        self._backend, self._index = device.backend, device.info.index
+        self._title = f"{device.name} on {device.backend}{', slowed by checked mode' * device.checked}"
 
     @property
     def seconds(self) -> float:
         """The GPU time of all dispatches."""
         return sum(event.duration for event in self.events)
+
+    @property
+    def totals(self) -> list[Total]:
+        """One entry for each kernel, the one that took longest first."""
+        by_kernel: dict[Kernel, list[Event]] = {}
+        for event in self.events:
+            by_kernel.setdefault(event.kernel, []).append(event)
+        totals = [
+            Total(kernel, len(events), sum(each.duration for each in events), sum(each.nbytes for each in events))
+            for kernel, events in by_kernel.items()
+        ]
+        return sorted(totals, key=lambda total: -total.seconds)
+
+    @property
+    def copy_bandwidth(self) -> float:
+        """Bytes per second of a plain copy. The first use for a device takes a second or two to measure it."""
+        from hostrt.runtime.bandwidth import known_copy_bandwidth  # it needs Device, which needs this module
+
+        return known_copy_bandwidth(self._backend, self._index)
+
+    def __repr__(self) -> str:
+        return f"<Profile of {len(self.events)} dispatches, {self.seconds * 1e3:.3f} ms>"
+
+    def __str__(self) -> str:
+        if not self.events:
+            return "no dispatches were profiled; a profile is filled when its block ends"
+        try:
+            ceiling = self.copy_bandwidth
+            remark = f"a copy moves {ceiling / 1e9:,.2f} GB/s"
+        except DeviceError as error:
+            ceiling, remark = 0.0, f"the copy bandwidth could not be measured: {error}"
+        seconds = self.seconds
+        rows = [
+            (
+                total.kernel.label,
+                total.calls,
+                f"{total.seconds * 1e3:,.3f}",
+                f"{total.seconds / total.calls * 1e6:,.1f}",
+                _share(total.seconds, seconds),
+                f"{total.nbytes:,}",
+                f"{total.bandwidth / 1e9:,.2f}",
+                _share(total.bandwidth, ceiling),
+            )
+            for total in self.totals
+        ]
+        header = ("kernel", "calls", "total ms", "mean us", "of time", "bytes moved", "GB/s", "of copy bandwidth")
+        return f"{table(header, rows)}\n{printable(f'{seconds * 1e3:,.3f} ms on {self._title}; {remark}')}"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the dispatches in the Trace Event JSON format, which Perfetto opens."""
+        track = {"pid": 1, "tid": 1}
+        events: list[dict[str, Any]] = [
+            {"ph": "M", "name": "process_name", **track, "args": {"name": self._title}},
+            {"ph": "M", "name": "thread_name", **track, "args": {"name": "compute queue"}},
+        ]
+        for event in self.events:
+            kernel = event.kernel
+            details = {"variant": kernel.variant, "dtype": kernel.dtype, "bytes": event.nbytes}
+            times = {"ts": round(event.start * 1e6, 3), "dur": round(event.duration * 1e6, 3)}
+            events.append({"ph": "X", "name": kernel.name, "cat": kernel.domain, **times, **track, "args": details})
+        write_atomically(Path(path), json.dumps({"displayTimeUnit": "ns", "traceEvents": events}).encode())
+
+
+def _share(part: float, whole: float) -> str:
+    return f"{part / whole:.1%}" if whole else "-"
