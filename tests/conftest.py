@@ -43,3 +43,5 @@ def dev(shared_device):
     shared_device.reached.clear()
     with shared_device.as_default():
         yield shared_device
+    if shared_device.checked:  # with HOSTRT_CHECKED=1, a fault that the test never read still fails it
+        shared_device.wait()

@@ -3,7 +3,7 @@
 import numbers
 import operator
 import struct
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -66,7 +66,7 @@ def choose_kernel(registry: Registry, name: str, info: DeviceInfo, arguments: Ma
 
 def make_launch(kernel: Kernel, threads: Any, arguments: Mapping[str, Any], info: DeviceInfo) -> Launch:
     """Check everything that does not depend on which tensors they are."""
-    _check_names(kernel, arguments)
+    check_names(kernel, arguments)
     values: dict[str, Any] = dict(kernel.defaults)
     constants = b""
     for constant in kernel.constants:
@@ -115,7 +115,8 @@ def _is_given(buffer: Buffer, arguments: Mapping[str, Any]) -> bool:
     return buffer.binding is not None or arguments.get(buffer.name) is not None
 
 
-def _check_names(kernel: Kernel, arguments: Mapping[str, Any]) -> None:
+def check_names(kernel: Kernel, arguments: Collection[str]) -> None:
+    """Refuse an unknown argument, or a missing one."""
     known = [each.name for group in (kernel.buffers, kernel.scalars, kernel.constants) for each in group]
     for name in arguments:
         if name not in known:

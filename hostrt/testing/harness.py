@@ -1,0 +1,191 @@
+"""Testing every variant of a kernel against one NumPy reference."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hostrt.errors import ArgumentError, OutOfBoundsError
+from hostrt.registry import Buffer, Kernel, Registry
+from hostrt.registry.needs import obstacle
+from hostrt.runtime import Device
+from hostrt.runtime.checked import poison
+from hostrt.runtime.form import CONTIGUOUS, DTYPES, SHORT_NAMES, as_array
+from hostrt.runtime.launch import check_names
+from hostrt.testing.compare import TOLERANCES, assert_matches
+
+Arrays = dict[str, NDArray[Any]]
+
+MAX_LISTED_ELEMENTS = 5
+_checked_twins: WeakKeyDictionary[Device, Device] = WeakKeyDictionary()
+
+
+class _UnfitError(Exception):
+    """A variant cannot be run on this device with these arguments."""
+
+
+def check_kernel(
+    device: Device,
+    name: str,
+    reference: Callable[..., Any],
+    arguments: Mapping[str, Any],
+    *,
+    registry: Registry | None = None,
+    threads: Any = None,
+    variant: str | None = None,
+    dtype: str | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> list[Kernel]:
+    """Run every variant and dtype of a kernel in checked mode, and compare each with `reference`.
+
+    `arguments` holds the scalars, and a NumPy array for each buffer that is not purely an output.
+    `reference` is called with those that it names, its float arrays rounded to the variant's dtype
+    and then widened to float64. It returns the output, or a dict of outputs by name.
+
+    Returns the kernels that ran. Raises AssertionError if any failed, or if none could run.
+    """
+    __tracebackhide__ = True
+    offered = (device._registry_with(name) if registry is None else registry).variants(name)
+    constants = {constant.name for kernel in offered for constant in kernel.constants}
+    ran, failures, passed_over = [], [], []
+    for kernel in offered:
+        # Variants share their buffers and scalars, but each may have constants of its own.
+        foreign = constants - {constant.name for constant in kernel.constants}
+        own = {key: value for key, value in arguments.items() if key not in foreign}
+        check_names(kernel, [*own, *(buffer.name for buffer in kernel.buffers if buffer.writes)])
+        try:
+            if variant not in (None, kernel.variant) or dtype not in (None, kernel.dtype):
+                raise _UnfitError("another variant or dtype was asked for")
+            if reason := obstacle(kernel, device.info):
+                raise _UnfitError(reason)
+            given = _converted(kernel, own)
+        except _UnfitError as error:
+            passed_over.append(f"{kernel.label}: {error}")
+            continue
+        expected = _expected(kernel, reference, {**kernel.defaults, **arguments, **given})
+        failures += _Trial(_checked(device), kernel, threads, given).failures(expected, rtol, atol)
+        ran.append(kernel)
+    if not ran:
+        raise AssertionError("\n".join([f"no variant of {name} could be run", *passed_over]))
+    if failures:
+        raise AssertionError("\n".join(failures))
+    return ran
+
+
+class _Trial:
+    """One variant, with arguments of its own dtypes."""
+
+    def __init__(self, device: Device, kernel: Kernel, threads: Any, given: dict[str, Any]) -> None:
+        self.device, self.kernel, self.threads, self.given = device, kernel, threads, given
+        self.buffers = {buffer.name: buffer for buffer in kernel.buffers}
+
+    def failures(self, expected: Arrays, rtol: float | None, atol: float | None) -> list[str]:
+        blanks = {name: _blank(self.buffers[name], like) for name, like in expected.items() if name not in self.given}
+        try:
+            results = self.run(blanks)
+            unwritten = self.unwritten(blanks, results)
+        except OutOfBoundsError as error:
+            return [str(error)]
+        failures = [_describe_unwritten(name, where) for name, where in unwritten.items() if where.any()]
+        for name, wanted in expected.items():
+            got = results[name].reshape(wanted.shape) if results[name].size == wanted.size else results[name]
+            if name in unwritten:  # so that the worst element is one that the kernel computed
+                wanted = np.where(unwritten[name], got, wanted) if unwritten[name].any() else wanted
+            try:
+                assert_matches(got, wanted, name=name, rtol=rtol, atol=atol)
+            except AssertionError as error:
+                failures.append(str(error))
+        return [f"{self.kernel.label}: {failure}" for failure in failures]
+
+    def run(self, outputs: Arrays) -> Arrays:
+        values = self.given | outputs
+        tensors = {name: self.device.tensor(values[name], layout=CONTIGUOUS) for name in values if name in self.buffers}
+        self.device.dispatch(self.kernel, self.threads, **values | tensors)
+        return {name: tensor.numpy() for name, tensor in tensors.items() if self.buffers[name].writes}
+
+    def unwritten(self, blanks: Arrays, results: Arrays) -> dict[str, NDArray[np.bool_]]:
+        """An element that still holds poison may have been given that value, so try zeros as well."""
+        suspects = {name: _bits(results[name]) == _bits(blank) for name, blank in blanks.items()}
+        if not any(where.any() for where in suspects.values()):
+            return {}
+        again = self.run({name: np.zeros_like(blank) for name, blank in blanks.items()})
+        return {name: where & (_bits(again[name]) == 0) for name, where in suspects.items()}
+
+
+def _checked(device: Device) -> Device:
+    if not device.checked and device not in _checked_twins:
+        _checked_twins[device] = Device(device.backend, device.info.index, checked=True)
+    return _checked_twins.get(device, device)
+
+
+def _converted(kernel: Kernel, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments, with each array in a dtype that the kernel takes. Only floats may be rounded."""
+    given = dict(arguments)
+    for buffer in kernel.buffers:
+        if buffer.name in given:
+            array = as_array(given[buffer.name], f"{kernel.name}: {buffer.name}")
+            with np.errstate(invalid="ignore", over="ignore"):
+                given[buffer.name] = cast = array.astype(_dtype_for(buffer, array))
+            if not (_is_float(array) and _is_float(cast)) and not np.array_equal(cast, array):
+                raise _UnfitError(f"the {array.dtype} values of {buffer.name} do not fit {cast.dtype}")
+    return given
+
+
+def _expected(kernel: Kernel, reference: Callable[..., Any], given: dict[str, Any]) -> Arrays:
+    parameters = inspect.signature(reference).parameters
+    takes_all = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+    returned = reference(**{name: _widened(value) for name, value in given.items() if takes_all or name in parameters})
+    written = [buffer.name for buffer in kernel.bound_buffers if buffer.writes]
+    needed = [name for name in written if name not in given]
+    if not isinstance(returned, Mapping) and returned is not None and len(needed or written) == 1:
+        returned = {(needed or written)[0]: returned}
+    if not (isinstance(returned, Mapping) and returned and set(needed) <= set(returned) <= set(written)):
+        got = (
+            f"a dict of {', '.join(returned) or 'nothing'}"
+            if isinstance(returned, Mapping)
+            else type(returned).__name__
+        )
+        raise ArgumentError(
+            f"check_kernel: reference must return a dict of what {kernel.label} writes "
+            f"({', '.join(written) or 'nothing'}), got {got}"
+        )
+    return {name: np.asarray(value) for name, value in returned.items()}
+
+
+def _widened(value: Any) -> Any:
+    """A copy, so that a reference that works in place does not change what the kernel is given."""
+    if not isinstance(value, np.ndarray):
+        return value
+    return value.astype(np.float64 if _is_float(value) else value.dtype)
+
+
+def _dtype_for(buffer: Buffer, array: NDArray[Any]) -> np.dtype[Any]:
+    """The array's dtype if the buffer takes it. A buffer that takes any gets NumPy's defaults in 32 bits."""
+    short = SHORT_NAMES.get(array.dtype)
+    if buffer.types:
+        alike = [name for name in buffer.types if (DTYPES[name].name in TOLERANCES) == _is_float(array)]
+        return array.dtype if short in buffer.types else DTYPES[(alike or buffer.types)[0]]
+    return DTYPES[{"f64": "f32", "i64": "i32"}[short]] if short in ("f64", "i64") else array.dtype
+
+
+def _blank(buffer: Buffer, like: NDArray[Any]) -> NDArray[Any]:
+    dtype = _dtype_for(buffer, like)
+    return poison(like.size * dtype.itemsize).view(dtype).reshape(like.shape)
+
+
+def _is_float(array: NDArray[Any]) -> bool:
+    return array.dtype.name in TOLERANCES
+
+
+def _bits(array: NDArray[Any]) -> Any:
+    return array.view(f"u{array.dtype.itemsize}")
+
+
+def _describe_unwritten(name: str, where: NDArray[np.bool_]) -> str:
+    count, places = int(where.sum()), np.argwhere(where)[:MAX_LISTED_ELEMENTS]
+    listed = ", ".join(f"{name}{place.tolist()}" for place in places) + ", ..." * (count > len(places))
+    return f"{name}: {count} of {where.size} elements were never written: {listed}"
