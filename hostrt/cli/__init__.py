@@ -7,10 +7,12 @@ import sys
 from collections.abc import Sequence
 
 import hostrt
-from hostrt.cli import check, compile, doctor, kernels, setup
+from hostrt.cli import check, compile, doctor, kernels, new, run, setup
 
 _COMMANDS = (
+    new,
     compile,
+    run,
     kernels,
     check,
     doctor,
@@ -26,7 +28,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for module in _COMMANDS:
         module.register(commands)
-    options = parser.parse_args(arguments)
+    options, rest = parser.parse_known_args(arguments)
+    # argparse takes a list of positional arguments only up to the next option.
+    if "assignments" in options and not any(word.startswith("-") for word in rest):
+        options.assignments = [*options.assignments, *rest]
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

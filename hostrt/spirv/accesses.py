@@ -84,6 +84,15 @@ def find_accesses(module: Module) -> Iterator[Access]:
             yield Access(each, place, indices, words[at + 1 : at + 1 + count], tuple(words[at + 1 + count :]))
 
 
+def loaded_bindings(spirv: bytes) -> set[int]:
+    """The buffers whose values a kernel loads, as opposed to only storing to them or updating them atomically."""
+    module, loads = Module(spirv), (Op.LOAD, Op.ATOMIC_LOAD, Op.COOPERATIVE_MATRIX_LOAD)
+    try:
+        return {access.place.binding for access in find_accesses(module) if access.instruction.op in loads}
+    except UntraceableAccessError:
+        return {module.decorations(each)[Decoration.BINDING][0] for each in module.variables(Storage.STORAGE_BUFFER)}
+
+
 class _Layout:
     """The explicit layout of the types in buffers."""
 

@@ -1,0 +1,96 @@
+"""Turning the words of a `hostrt run` command into a kernel's arguments."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hostrt.errors import ArgumentError
+from hostrt.files import replacing
+from hostrt.registry import Buffer, Kernel
+from hostrt.registry.expression import evaluate
+from hostrt.runtime.form import DTYPES
+from hostrt.runtime.launch import check_names
+
+_BOOLS = {"true": True, "1": True, "false": False, "0": False}
+# A .npy file has no name for bfloat16: NumPy stores it as two opaque bytes.
+_STORED_BFLOAT16 = np.dtype("V2")
+
+
+def pairs(words: Iterable[str]) -> dict[str, str]:
+    """`name=value` words as a dict."""
+    found = {}
+    for word in words:
+        name, _, value = word.partition("=")
+        if not (name and value):
+            raise ArgumentError(f"run: an argument must be name=value, got {word!r}")
+        if name in found:
+            raise ArgumentError(f"run: {name} is given twice")
+        found[name] = value
+    return found
+
+
+def scalars(kernel: Kernel, texts: dict[str, str]) -> dict[str, Any]:
+    """The kernel's scalars and specialization constants, each parsed as its type."""
+    types = {each.name: (each.type, len(each.offsets)) for each in kernel.scalars}
+    types |= {each.name: (each.type, 1) for each in kernel.constants}
+    check_names(kernel, [*texts, *(buffer.name for buffer in kernel.buffers if buffer.writes)])
+    return {name: _scalar(kernel, name, text, *types[name]) for name, text in texts.items() if name in types}
+
+
+def sizes(what: str, text: str) -> tuple[int, ...]:
+    """Comma-separated counts."""
+    if not all(part.isdecimal() and len(part) < 20 for part in text.split(",")):
+        raise ArgumentError(f"run: {what} must be whole numbers with commas between them, got {text!r}")
+    return tuple(map(int, text.split(",")))
+
+
+def output_form(kernel: Kernel, buffer: Buffer, values: dict[str, Any], shape: str | None) -> tuple[Any, str]:
+    """The shape and dtype of an output: from `--shape`, or else from its `buffer` attribute."""
+    dtype = buffer.types[0] if buffer.types else kernel.dtype if kernel.dtype in DTYPES else "f32"
+    if shape is not None:
+        counts, _, named = shape.partition(":")
+        return sizes(f"the shape of {buffer.name}", counts), named or dtype
+    if buffer.count is None:
+        raise ArgumentError(
+            f"{kernel.name}: {buffer.name} has no buffer attribute to size it, so pass --shape {buffer.name}=SIZES"
+        )
+    try:
+        return max(evaluate(buffer.count, kernel.defaults | values), 0), dtype
+    except (ZeroDivisionError, ValueError) as error:
+        raise ArgumentError(f"{kernel.name}: the size of {buffer.name} is undefined ({error}) with {values}") from None
+
+
+def load_array(name: str, path: str) -> NDArray[Any]:
+    """A .npy file, mapped so that one too large for the device is refused before it is read."""
+    try:
+        array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError, OverflowError, TokenError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise ArgumentError(f"run: {name} must be a .npy file of numbers, got {path!r}: {cause}") from None
+    return array.view(DTYPES["bf16"]) if array.dtype == _STORED_BFLOAT16 else array
+
+
+def save_array(path: str, array: NDArray[Any]) -> None:
+    with replacing(Path(path).resolve()) as partial, partial.open("wb") as file:
+        np.save(file, array, allow_pickle=False)
+
+
+def _scalar(kernel: Kernel, name: str, text: str, scalar_type: str, count: int) -> Any:
+    try:
+        parts = [_number(part.strip().lower(), scalar_type) for part in text.split(",")]
+    except (ValueError, KeyError):
+        parts = []
+    if len(parts) != count:
+        expected = f"one {scalar_type}" if count == 1 else f"{count} {scalar_type} values with commas between them"
+        raise ArgumentError(f"{kernel.name}: {name} must be {expected}, got {text!r}")
+    return parts[0] if count == 1 else parts
+
+
+def _number(text: str, scalar_type: str) -> bool | int | float:
+    if scalar_type == "bool":
+        return _BOOLS[text]
+    return float(text) if scalar_type[0] == "f" else int(text, 16 if "x" in text else 10)
