@@ -2,10 +2,18 @@
 
 import sys
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hostrt.cli.options import Commands, add_command, add_source_options, chosen_defines
+from hostrt.errors import ArgumentError, CompileError
+from hostrt.files import write_atomically
 from hostrt.registry.catalog import BUILTIN_DIRECTORY
+from hostrt.registry.store import INDEX_NAME
+
+if TYPE_CHECKING:
+    from hostrt.compiler import Build
 
 
 def register(commands: Commands) -> None:
@@ -21,15 +29,58 @@ def register(commands: Commands) -> None:
         help="default: build, or for the built-in shaders their own registry",
     )
     add_source_options(parser)
+    parser.add_argument("--header", type=Path, metavar="FILE", help="also write the kernels as a C header")
+    parser.add_argument(
+        "--depfile",
+        type=Path,
+        metavar="FILE",
+        help="list the sources of the header, or else of registry.json, for Make",
+    )
+    parser.add_argument("--watch", action="store_true", help="compile again after each change, until interrupted")
 
 
 def run(options: Namespace) -> None:
     """Compile Slang kernels to SPIR-V and a registry.json."""
-    from hostrt.compiler import SHADER_DIRECTORY, build
+    from hostrt.compiler import SHADER_DIRECTORY
+    from hostrt.compiler.watch import watch
 
+    source = options.source or SHADER_DIRECTORY
     output = options.output or (Path("build") if options.source else BUILTIN_DIRECTORY)
-    result = build(options.source or SHADER_DIRECTORY, output, options.include, chosen_defines(options))
+    written = [path.resolve() for path in (output / INDEX_NAME, options.header, options.depfile) if path]
+    if len(set(written)) < len(written) or any(path.suffix == ".slang" for path in written):
+        raise ArgumentError("compile: --header and --depfile must be files of their own, and not Slang sources")
+    compile_once = partial(_compile, source, output, options)
+    if not options.watch:
+        compile_once()
+    elif not source.exists():
+        raise CompileError(f"{source}: no such file or folder")
+    else:
+        for outcome in watch(compile_once, source, options.include):
+            if isinstance(outcome, CompileError):
+                print(outcome, file=sys.stderr, flush=True)
+            print(f"watching {source} for changes; Ctrl-C stops", flush=True)
+
+
+def _compile(source: Path, output: Path, options: Namespace) -> "Build":
+    from hostrt.compiler import build
+    from hostrt.compiler.depfile import depfile
+    from hostrt.compiler.header import c_header
+
+    result = build(source, output, options.include, chosen_defines(options))
+    if options.header:
+        _update(options.header, c_header(result.registry).encode())
+    if options.depfile:
+        target = options.header or output / INDEX_NAME
+        _update(options.depfile, depfile(target, source, result.dependencies))
+        target.touch()  # or a change that left it the same would have Make build it for ever
     for warning in result.warnings:
         print(warning, file=sys.stderr)
     work = f"files compiled: {len(result.compiled)}" if result.compiled else "up to date"
     print(f"{len(result.registry)} kernel{'s' * (len(result.registry) != 1)} in {output} ({work})")
+    return result
+
+
+def _update(path: Path, data: bytes) -> None:
+    if not path.is_file() or path.read_bytes() != data:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, data)

@@ -1,0 +1,60 @@
+"""Building again whenever a source changes."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from hostrt.compiler.build import Build
+from hostrt.errors import CompileError
+
+POLL_INTERVAL_S = 0.2
+_PLACE = re.compile(r"^(.+?):\d+(?::\d+)?: ", re.MULTILINE)
+
+Stamps = dict[Path, tuple[int, int, int]]
+
+
+def watch(build: Callable[[], Build], source: Path, include: Sequence[Path] = ()) -> Iterator[Build | CompileError]:
+    """Yield the outcome of `build`: at once, then after each change. It never ends."""
+    known: set[Path] = set()
+
+    def look() -> Stamps:
+        return _stamps({source.resolve(), *known, *_slang_files(source, include)})
+
+    while True:
+        before = look()
+        outcome: Build | CompileError
+        try:
+            outcome = build()
+            known = set(outcome.dependencies)
+        except CompileError as error:
+            outcome = error
+            known |= {Path(name) for name in _PLACE.findall(str(error))}
+        # Stamps from before the build win, so that a file saved during it counts as changed.
+        built = _stamps(known) | before
+        known |= built.keys()
+        yield outcome
+        while look() == built:
+            time.sleep(POLL_INTERVAL_S)
+
+
+def _slang_files(source: Path, include: Sequence[Path]) -> Iterator[Path]:
+    """The files that a build could pick up. Beside a single file, subfolders are not searched."""
+    if not source.is_dir():
+        yield from source.resolve().parent.glob("*.slang")
+    for root in (source, *include):
+        for folder, subfolders, names in os.walk(root.resolve()):
+            subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+            yield from (Path(folder, name) for name in names if name.lower().endswith(".slang") and name[0] != ".")
+
+
+def _stamps(paths: Iterable[Path]) -> Stamps:
+    stamps = {}
+    for path in paths:
+        with suppress(OSError):
+            if path.is_file():
+                status = path.stat()
+                stamps[path] = (status.st_mtime_ns, status.st_size, status.st_ino)
+    return stamps
