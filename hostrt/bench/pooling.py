@@ -1,0 +1,165 @@
+"""The pooling suite: each row forward and backward, against the time that its bytes take to move."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hostrt import nn
+from hostrt.bench.timing import Call, time_call, time_torch, warm_up
+from hostrt.runtime import Device, Tensor
+from hostrt.runtime.form import CHANNELS_LAST, CONTIGUOUS, DTYPES, empty_array, make_form, stored_order
+from hostrt.testing.compare import assert_matches
+from hostrt.testing.references import pooling as reference
+
+
+class Row(NamedTuple):
+    label: str
+    operator: str
+    shape: tuple[int, ...]
+    arguments: tuple[Any, ...]  # as both hostrt and PyTorch take them
+
+    @property
+    def is_max(self) -> bool:
+        return "max" in self.operator
+
+    @property
+    def is_adaptive(self) -> bool:
+        return "adaptive" in self.operator
+
+
+SUITE = (
+    Row("max 3/2/1", "max_pool2d", (64, 64, 112, 112), (3, 2, 1)),
+    Row("max 2/2/0", "max_pool2d", (16, 64, 224, 224), (2, 2, 0)),
+    Row("max 3/1/1", "max_pool2d", (64, 256, 56, 56), (3, 1, 1)),
+    Row("max 13/1/6", "max_pool2d", (64, 512, 40, 40), (13, 1, 6)),
+    Row("avg 2/2/0", "avg_pool2d", (64, 256, 56, 56), (2, 2, 0)),
+    Row("avg 3/1/1", "avg_pool2d", (128, 288, 35, 35), (3, 1, 1, False, False)),
+    Row("adaptive avg to 1", "adaptive_avg_pool2d", (512, 2048, 7, 7), (1,)),
+    Row("adaptive avg to 6", "adaptive_avg_pool2d", (16, 512, 65, 65), (6,)),
+    Row("adaptive max to 7", "adaptive_max_pool2d", (128, 512, 30, 30), (7,)),
+    Row("max 3d 2/2/0", "max_pool3d", (8, 64, 32, 56, 56), (2, 2, 0)),
+)
+FORMS = {"f32": ("f32", CONTIGUOUS), "f32 channels-last": ("f32", CHANNELS_LAST), "f16": ("f16", CONTIGUOUS)}
+DIRECTIONS = ("forward", "backward")
+
+
+def measure(
+    devices: Sequence[Device],
+    bandwidth: float,
+    torch: Any,
+    *,
+    shrink: int = 1,
+    compiled: bool = True,
+    rows: Sequence[Row] = SUITE,
+) -> Iterator[dict[str, Any]]:
+    """A record for each row, form and direction, with the seconds that each contender takes.
+
+    `torch` is PyTorch with a GPU, or None. `shrink` divides the number of planes.
+    """
+    rows = [row._replace(shape=_shrunk(row.shape, shrink)) for row in rows]
+    noise = np.random.default_rng(0).standard_normal(max(math.prod(row.shape) for row in rows), np.float32)
+    for form, (dtype, layout) in FORMS.items():
+        values = noise.astype(DTYPES[dtype], copy=False)
+        for row in rows:
+            x = arrange(values, row.shape, layout)
+            pooled = (*row.shape[:2], *map(len, _windows(row)))
+            gradient = arrange(values[-math.prod(pooled) :], pooled, layout)
+            times: list[dict[str, Any]] = [{}, {}]
+            expected = _time_torch(torch, row, x, gradient, times, compiled) if torch else _reference(row, x, gradient)
+            for device in devices:
+                for call, check, record in zip(calls(device, row, x, gradient, layout), expected, times, strict=True):
+                    check(call())
+                    warm_up(call, device.wait, seconds=0.1)
+                    record[device.backend] = time_call(device, call)._asdict()
+            nbytes = x.nbytes + gradient.nbytes
+            for direction, record, extra in zip(DIRECTIONS, times, (0, 4 * gradient.size * row.is_max), strict=True):
+                floor = (nbytes + extra) / bandwidth
+                yield {
+                    "row": row.label,
+                    "shape": row.shape,
+                    "form": form,
+                    "direction": direction,
+                    "floor": floor,
+                    "times": record,
+                }
+
+
+def arrange(values: Any, shape: tuple[int, ...], layout: str) -> Any:
+    """The first of `values`, as an array of this shape and layout."""
+    stored = stored_order(empty_array(make_form(shape, values.dtype, layout)), layout)
+    array = values[: stored.size].reshape(stored.shape)
+    return np.moveaxis(array, -1, 1) if layout == CHANNELS_LAST else array
+
+
+def calls(device: Device, row: Row, x: Any, gradient: Any, layout: str) -> tuple[Call, Call]:
+    """The forward and the backward, with their inputs on the device."""
+    forward = partial(getattr(nn, row.operator), device.tensor(x, layout=layout), *row.arguments)
+    indices = [forward(return_indices=True)[1]] if row.is_max else []
+    operands = device.tensor(gradient, layout=layout), row.shape, *indices
+    return forward, partial(getattr(nn, f"{row.operator}_backward"), *operands, *row.arguments * (not row.is_adaptive))
+
+
+def torch_calls(torch: Any, row: Row, x: Any, gradient: Any, *, compiled: bool) -> tuple[Call, Call]:
+    """The same for PyTorch. The backward is autograd's, from a forward that has already run."""
+
+    def pool(tensor: Any) -> Any:
+        return getattr(torch.nn.functional, row.operator)(tensor, *row.arguments)
+
+    function = pool
+    if compiled:
+        torch.compiler.reset()
+        torch._functorch.config.donated_buffer = False  # or the backward could run only once
+        function = torch.compile(pool, dynamic=False)
+    leaf = x.detach().requires_grad_()
+    output = function(leaf)
+    return partial(function, x), lambda: torch.autograd.grad(output, leaf, gradient, retain_graph=True)[0]
+
+
+def _time_torch(torch: Any, row: Row, x: Any, gradient: Any, times: list[dict[str, Any]], compiled: bool) -> list[Any]:
+    """Time PyTorch, and give checks of hostrt's whole results against its f32 ones."""
+    operands = [torch.from_numpy(array).cuda() for array in (x, gradient)]
+    for name in ("eager", "compiled")[: 1 + compiled]:
+        for call, record in zip(torch_calls(torch, row, *operands, compiled=name == "compiled"), times, strict=True):
+            warm_up(call, torch.cuda.synchronize, seconds=0.1)
+            record[name] = time_torch(torch, call)._asdict()
+
+    def check(expected: Any, result: Tensor) -> None:
+        actual = torch.from_numpy(np.asarray(result)).cuda().float()
+        torch.testing.assert_close(actual, expected, rtol=1e-5 if x.itemsize == 4 else 1e-3, atol=2e-5)
+
+    return [
+        partial(check, call()) for call in torch_calls(torch, row, *(each.float() for each in operands), compiled=False)
+    ]
+
+
+def _reference(row: Row, x: Any, gradient: Any) -> list[Any]:
+    """Checks of the first and last plane against NumPy."""
+    planes = ([0, -1], [0, -1])
+    sample, shares, windows = x[planes], gradient[planes], _windows(row)
+    if row.is_max:
+        forward, indices = reference.max_pool(sample, windows)
+        backward = reference.max_pool_backward(shares, sample.shape, indices, windows)
+    else:
+        counts_padding = row.arguments[4:] != (False,)
+        forward = reference.avg_pool(sample, windows, counts_padding)
+        backward = reference.avg_pool_backward(shares, sample.shape, windows, counts_padding)
+
+    def check(expected: Any, result: Tensor) -> None:
+        assert_matches(result.numpy()[planes], expected, name=row.label, atol=2e-5)
+
+    return [partial(check, forward), partial(check, backward)]
+
+
+def _windows(row: Row) -> list[list[reference.Window]]:
+    if row.is_adaptive:
+        return [reference.adaptive_windows(size, row.arguments[0]) for size in row.shape[2:]]
+    kernel, stride, padding = row.arguments[:3]
+    return [reference.fixed_windows(size, kernel, stride, (padding, padding)) for size in row.shape[2:]]
+
+
+def _shrunk(shape: tuple[int, ...], shrink: int) -> tuple[int, ...]:
+    batch = max(shape[0] // shrink, 1)
+    return batch, max(shape[0] * shape[1] // shrink // batch // 4, 1) * 4, *shape[2:]

@@ -1,0 +1,203 @@
+"""From PyTorch's pooling arguments to the windows along each axis."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hostrt.errors import ArgumentError
+from hostrt.registry.expression import ceil_div
+
+Sizes = int | Sequence[int]
+Padding = int | str | Sequence[int | Sequence[int]]
+OutputSize = int | Sequence[int | None] | None
+
+# Kernels do their window arithmetic, and give indices, in 32 bits.
+LARGEST_SIZE = 2**31 - 1
+_PADDING_MODES = ("same", "same_lower", "valid")
+
+
+class Axis(NamedTuple):
+    """The windows along one axis, as `Axis` in the window shader module defines them."""
+
+    inputs: int
+    outputs: int
+    stride: int
+    parts: int
+    extent: int
+    dilation: int
+    padding: int
+    padded: int
+
+    @staticmethod
+    def unpooled(size: int) -> "Axis":
+        return Axis(size, size, 1, 1, 1, 1, 0, size)
+
+    @staticmethod
+    def adaptive(inputs: int, outputs: int) -> "Axis":
+        if outputs and inputs % outputs == 0:  # equal bins are fixed windows, which have faster kernels
+            return Axis(inputs, outputs, inputs // outputs, 1, inputs // outputs, 1, 0, inputs)
+        return Axis(inputs, outputs, inputs, max(outputs, 1), inputs + outputs - 1, 1, 0, inputs)
+
+    @property
+    def taps(self) -> int:
+        """The most input positions that one window has."""
+        longest = (self.parts - math.gcd(self.stride, self.parts) + self.extent) // self.parts
+        return min(ceil_div(longest, self.dilation), self.inputs)
+
+    @property
+    def windows(self) -> int:
+        """The most windows that span one input position."""
+        return min(ceil_div(self.extent, self.stride), self.outputs)
+
+    @property
+    def is_global(self) -> bool:
+        return self == Axis.adaptive(self.inputs, 1)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether every window is an unbroken run with some of the input in it."""
+        last_start = (self.outputs - 1) * self.stride // self.parts
+        return self.dilation == 1 and self.padding < self.extent and last_start < self.padding + self.inputs
+
+
+def checked_shape(name: str, argument: str, shape: Any, rank: int, *, adaptive_avg: bool = False) -> tuple[int, ...]:
+    """A shape of (N, C, *spatial) or (C, *spatial). As in PyTorch, only the batch may be empty."""
+    sizes = tuple(_integer(name, argument, size, shape, 0, 2**62) for size in _sequence(shape) or ())
+    if len(sizes) not in (rank + 1, rank + 2):
+        spatial = ", ".join("DHW"[-rank:] if rank > 1 else "L")
+        raise ArgumentError(f"{name}: {argument} must have the shape (N, C, {spatial}) or (C, {spatial}), got {shape}")
+    if 0 in sizes[-rank - (not adaptive_avg) :]:
+        raise ArgumentError(f"{name}: {argument} may be empty only along the batch, got the shape {sizes}")
+    if math.prod(sizes[-rank:]) > LARGEST_SIZE:
+        raise ArgumentError(f"{name}: a plane of {argument} may have {LARGEST_SIZE:,} elements, got the shape {sizes}")
+    return sizes
+
+
+def fixed_axes(
+    name: str, spatial: Sequence[int], kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
+) -> tuple[Axis, ...]:
+    """The windows of max, average and power-average pooling."""
+    rank = len(spatial)
+    kernels = per_axis(name, "kernel_size", kernel_size, rank, 1)
+    strides = kernels if stride is None or _sequence(stride) == [] else per_axis(name, "stride", stride, rank, 1)
+    dilations = per_axis(name, "dilation", dilation, rank, 1)
+    round_up = flag(name, "ceil_mode", ceil_mode)
+    axes = []
+    for size, kernel, step, spacing, pad in zip(
+        spatial, kernels, strides, dilations, _paddings(name, padding, rank), strict=True
+    ):
+        extent = (kernel - 1) * spacing + 1
+        before, after = _resolve_padding(name, pad, size, kernel, step, extent)
+        padded = size + before + after
+        if max(padded, extent) > LARGEST_SIZE:
+            raise ArgumentError(
+                f"{name}: the input with its padding, and kernel_size with its dilation, must span under 2^31"
+            )
+        outputs = (padded - extent + (step - 1) * round_up) // step + 1
+        if round_up and (outputs - 1) * step >= size + before:
+            outputs -= 1
+        if outputs < 1:
+            raise ArgumentError(
+                f"{name}: kernel_size {kernel_size} spans {extent}, more than the input's {size} with padding "
+                f"({before}, {after}), so the output would be empty"
+            )
+        axes.append(
+            Axis(
+                size, outputs, step if outputs > 1 else extent, 1, extent, spacing if kernel > 1 else 1, before, padded
+            )
+        )
+    return tuple(axes)
+
+
+def adaptive_axes(
+    name: str, spatial: Sequence[int], output_size: Any, argument: str = "output_size"
+) -> tuple[Axis, ...]:
+    """The bins of adaptive pooling. None keeps an axis as it is."""
+    wanted = _sequence(output_size)
+    wanted = [output_size] * len(spatial) if wanted is None else wanted
+    if len(wanted) != len(spatial):
+        raise ArgumentError(f"{name}: {argument} must be an integer or {len(spatial)} of them, got {output_size!r}")
+    return tuple(
+        Axis.adaptive(size, size if each is None else _integer(name, argument, each, output_size, 0))
+        for size, each in zip(spatial, wanted, strict=True)
+    )
+
+
+def per_axis(name: str, argument: str, value: Any, rank: int, lowest: int) -> list[int]:
+    """An integer for all axes, or one for each."""
+    return [_integer(name, argument, each, value, lowest) for each in _spread(name, argument, value, rank)]
+
+
+def flag(name: str, argument: str, value: Any) -> bool:
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
+        raise ArgumentError(f"{name}: {argument} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def divisor(name: str, divisor_override: Any) -> int:
+    """The override, or 0 for none."""
+    if divisor_override is None:
+        return 0
+    if not (value := _integer(name, "divisor_override", divisor_override, divisor_override, -(2**63), 2**63)):
+        raise ArgumentError(f"{name}: divisor_override must not be 0; None gives the window's size")
+    return value
+
+
+def _sequence(value: Any) -> list[Any] | None:
+    return list(value) if isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim) else None
+
+
+def _spread(name: str, argument: str, value: Any, rank: int) -> list[Any]:
+    values = _sequence(value)
+    values = [value] if values is None else values
+    if len(values) not in (1, rank):
+        raise ArgumentError(f"{name}: {argument} must be an integer or {rank} of them, got {value!r}")
+    return values * (rank // len(values))
+
+
+def _integer(name: str, argument: str, value: Any, whole: Any, lowest: int, highest: int = LARGEST_SIZE) -> int:
+    try:
+        if not isinstance(value, bool) and lowest <= operator.index(value) <= highest:
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise ArgumentError(f"{name}: {argument} must hold integers from {lowest} to {highest}, got {whole!r}")
+
+
+def _paddings(name: str, padding: Any, rank: int) -> list[Any]:
+    if isinstance(padding, str):
+        if padding not in _PADDING_MODES:
+            raise ArgumentError(
+                f"{name}: padding must be integers, (before, after) pairs or one of {_PADDING_MODES}, got {padding!r}"
+            )
+        return [padding] * rank
+    if rank == 1 and len(_sequence(padding) or ()) == 2:
+        padding = [padding]
+    paddings: list[Any] = []
+    for each in _spread(name, "padding", padding, rank):
+        pair = _sequence(each)
+        if pair is not None and len(pair) != 2:
+            raise ArgumentError(
+                f"{name}: padding must have an integer or a (before, after) pair for each axis, got {padding!r}"
+            )
+        sides = [_integer(name, "padding", side, padding, 0) for side in pair or [each]]
+        paddings.append(tuple(sides) if pair else sides[0])
+    return paddings
+
+
+def _resolve_padding(name: str, padding: Any, size: int, kernel: int, stride: int, extent: int) -> tuple[int, int]:
+    if isinstance(padding, tuple):
+        return padding
+    if isinstance(padding, int):
+        if padding > kernel // 2:
+            raise ArgumentError(
+                f"{name}: padding must be at most half of the kernel's {kernel}, got {padding}; "
+                f"a pair such as ({padding}, {padding}) for the axis has no such limit"
+            )
+        return padding, padding
+    total = 0 if padding == "valid" else max((ceil_div(size, stride) - 1) * stride + extent - size, 0)
+    before = total - total // 2 if padding == "same_lower" else total // 2
+    return before, total - before

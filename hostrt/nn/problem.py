@@ -1,0 +1,107 @@
+"""One pooling pass, as the kernels see it."""
+
+import math
+from typing import Any, NamedTuple
+
+from hostrt.nn.geometry import Axis
+from hostrt.registry.expression import ceil_div
+from hostrt.runtime.launch import Preset
+from hostrt.runtime.operands import builtin
+
+# The values of the `source_format` and `result_format` constants.
+FORMATS = {"f32": 0, "i32": 0, "f16": 1, "bf16": 2}
+
+
+class Problem(NamedTuple):
+    """Pooling over [outer, depth, height, width, inner]. `inner` is the channels if they come last."""
+
+    operation: str  # "avg", "max", or "argmax" for a forward that gives indices too
+    backward: bool
+    outer: int
+    inner: int
+    z: Axis
+    y: Axis
+    x: Axis
+    source_type: str
+    result_type: str
+    counts_padding: bool = False
+    divisor_override: int = 0
+
+    @property
+    def axes(self) -> tuple[Axis, Axis, Axis]:
+        return self.z, self.y, self.x
+
+    @property
+    def source_size(self) -> list[int]:
+        return [axis.outputs if self.backward else axis.inputs for axis in self.axes]
+
+    @property
+    def result_size(self) -> list[int]:
+        return [axis.inputs if self.backward else axis.outputs for axis in self.axes]
+
+    @property
+    def source_count(self) -> int:
+        return self.outer * math.prod(self.source_size) * self.inner
+
+    @property
+    def result_count(self) -> int:
+        return self.outer * math.prod(self.result_size) * self.inner
+
+    @property
+    def gathered(self) -> int:
+        """The most source elements that feed one result."""
+        return math.prod(axis.windows if self.backward else axis.taps for axis in self.axes)
+
+    @property
+    def is_volumetric(self) -> bool:
+        return self.z != Axis.unpooled(1)
+
+    @property
+    def is_adaptive(self) -> bool:
+        return any(axis.parts > 1 for axis in self.axes)
+
+    @property
+    def has_wide_products(self) -> bool:
+        """Whether window arithmetic can reach 2^31, which the fast divisors cannot take."""
+        return any(
+            max(axis.outputs * axis.stride + axis.extent, (axis.padded + 1) * axis.parts) >= 2**31 for axis in self.axes
+        )
+
+    def preset(self, method: str, **scalars: Any) -> Preset:
+        """The kernel for this pass by one method, with the arguments that all methods take."""
+        name = _KERNELS[self.operation, self.backward].format(method)
+        shared = {
+            "source_format": FORMATS[self.source_type],
+            "result_format": FORMATS[self.result_type],
+            "counts_padding": self.counts_padding and any(axis.padded > axis.inputs for axis in self.axes),
+            "divisor_override": self.divisor_override,
+        }
+        return Preset(builtin(name), shared | scalars)
+
+
+_KERNELS = {
+    ("avg", False): "avg_pool_{}",
+    ("max", False): "max_pool_{}",
+    ("argmax", False): "argmax_pool_{}",
+    ("avg", True): "avg_pool_{}_backward",
+    ("max", True): "max_pool_{}_backward",
+}
+
+
+def fast_divisor(name: str, value: int) -> dict[str, int]:
+    """The fields of a `FastDivisor`."""
+    excess = (1 << (value - 1).bit_length()) - value
+    return {f"{name}_value": value, f"{name}_magic": (excess << 32) // value + 1}
+
+
+def axis_fields(name: str, axis: Axis, *, fast: bool) -> dict[str, int]:
+    """The fields of a `FastAxis` or an `ExactAxis`."""
+    fields = {f"{name}_{key}": value for key, value in axis._asdict().items()}
+    for key in (f"{name}_stride", f"{name}_parts"):
+        fields |= fast_divisor(key, fields.pop(key)) if fast else {f"{key}_value": fields.pop(key)}
+    return fields
+
+
+def even_share(total: int, most: int) -> int:
+    """The size of the fewest equal pieces of at most `most` that cover `total`."""
+    return ceil_div(total, ceil_div(total, most))

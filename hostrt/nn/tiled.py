@@ -1,0 +1,125 @@
+"""Launching the tiled kernels, which keep small fixed windows in registers."""
+
+import math
+from typing import NamedTuple
+
+from hostrt.nn.geometry import Axis
+from hostrt.nn.problem import Problem, fast_divisor
+from hostrt.registry.expression import ceil_div
+from hostrt.runtime.launch import Preset
+
+MOST_TAPS = 32
+LONGEST_STRIDE = 8
+# What a thread's registers hold without spilling.
+MOST_PATCH_ELEMENTS = 160
+MOST_TILE_ELEMENTS = 64
+# Narrower rows leave a subgroup's loads scattered.
+NARROWEST_PLANE = 4
+
+
+class Tile(NamedTuple):
+    """The results of one thread, and the threads of a workgroup."""
+
+    rows: int
+    columns: int
+    group_size: int = 128
+
+
+def tiled(problem: Problem) -> Preset | None:
+    """The launch with the best tile that fits, or None if this method does not suit the problem."""
+    axes = problem.axes
+    if problem.has_wide_products or not all(
+        axis.parts == 1 and axis.is_dense and axis.stride <= LONGEST_STRIDE for axis in axes
+    ):
+        return None
+    if math.prod(axis.extent for axis in axes) > MOST_TAPS or (
+        problem.inner == 1 and problem.x.outputs < NARROWEST_PLANE
+    ):
+        return None
+    tile = _preferred_tile(problem)
+    while (preset := with_tile(problem, tile)) is None and tile.rows * tile.columns > 1:
+        tile = tile._replace(rows=tile.rows // 2) if tile.rows > 1 else tile._replace(columns=tile.columns // 2)
+    return preset
+
+
+def _preferred_tile(problem: Problem) -> Tile:
+    overlaps = problem.y.extent > problem.y.stride
+    rows = 4 if overlaps else 2
+    if problem.inner > 1:
+        return Tile(rows, 2)
+    return Tile(rows, 4)
+
+
+def with_tile(problem: Problem, tile: Tile) -> Preset | None:
+    """The launch with about this tile, if it fits a thread."""
+    z, y, x = problem.axes
+    (slices, height, width), interleaved = problem.result_size, problem.inner > 1
+    narrow = problem.result_type != "f32"
+    lanes = math.gcd(problem.inner, 4)
+    if interleaved and narrow and lanes == 1:
+        return None
+    # A tile must hold whole strides of a backward, and whole words of 16-bit results.
+    rows = _round_up(min(tile.rows, height), y.stride if problem.backward else 1)
+    columns = _round_up(tile.columns, math.lcm(x.stride if problem.backward else 1, 1 + (narrow and not interleaved)))
+    source_step = columns // x.stride if problem.backward else columns * x.stride
+    load_width = lanes if interleaved else math.gcd(problem.source_size[2], source_step, 4)
+    store_width = lanes if interleaved else math.gcd(width, columns, 4)
+    spare_columns = int(narrow and store_width == 1)
+
+    column_group = 1 if interleaved else load_width
+    lead_rows, patch_rows = _patch(y, rows, 1, problem.backward)
+    lead_columns, patch_columns = _patch(x, columns + spare_columns, column_group, problem.backward)
+    if (
+        patch_rows * patch_columns * lanes * (1 + (problem.backward and problem.operation == "max"))
+        > MOST_PATCH_ELEMENTS
+    ):
+        return None
+    if rows * (columns + spare_columns) * lanes > MOST_TILE_ELEMENTS:
+        return None
+    digits = {
+        "lane_groups": problem.inner // lanes,
+        "tiles_across": ceil_div(width, columns),
+        "tiles_down": ceil_div(height, rows),
+        "slices": slices,
+    }
+    return problem.preset(
+        "tiled",
+        source_count=problem.source_count,
+        result_count=problem.result_count,
+        threads=problem.outer * math.prod(digits.values()),
+        source_size=problem.source_size,
+        result_size=problem.result_size,
+        padded_size=[axis.padded for axis in problem.axes],
+        **{key: value for name, count in digits.items() for key, value in fast_divisor(name, count).items()},
+        **{f"kernel_{name}": axis.extent for name, axis in zip("zyx", problem.axes, strict=True)},
+        **{f"stride_{name}": axis.stride for name, axis in zip("zyx", problem.axes, strict=True)},
+        **{f"padding_{name}": axis.padding for name, axis in zip("zyx", problem.axes, strict=True)},
+        volumetric=problem.is_volumetric,
+        interleaved=interleaved,
+        tile_rows=rows,
+        tile_columns=columns,
+        spare_columns=spare_columns,
+        lanes=lanes,
+        load_width=load_width,
+        store_width=store_width,
+        patch_slices=ceil_div(z.extent, z.stride) if problem.backward else z.extent,
+        patch_rows=patch_rows,
+        patch_accesses=patch_columns // column_group,
+        lead_rows=lead_rows,
+        lead_columns=lead_columns,
+        group_size=tile.group_size,
+    )
+
+
+def _patch(axis: Axis, results: int, group: int, backward: bool) -> tuple[int, int]:
+    """How far a tile's patch starts before the tile's origin, and its length, in whole groups."""
+    if backward:
+        lead, reach = (axis.extent - 1 - axis.padding) // axis.stride, (results - 1 + axis.padding) // axis.stride + 1
+    else:
+        lead, reach = axis.padding, (results - 1) * axis.stride + axis.extent - axis.padding
+    lead = _round_up(lead, group)
+    return lead, lead + _round_up(reach, group)
+
+
+def _round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple

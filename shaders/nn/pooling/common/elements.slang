@@ -1,0 +1,58 @@
+// Reading and writing a tensor whose element type is a specialization constant.
+// Values pass through as f32, and 16-bit results are written as whole words wherever one thread has both halves.
+module elements;
+
+import storage;
+
+// Indices are moved as WORD too, and keep their bits.
+public static const uint WORD = 0, HALF = 1, BRAIN = 2;
+
+[SpecializationConstant] public const uint source_format = 0;
+[SpecializationConstant] public const uint result_format = 0;
+
+public struct Elements {
+    public RWByteAddressBuffer buffer;
+    public uint format;
+
+    // A word filled with -inf.
+    public uint lowest() { return format == WORD ? 0xff800000 : format == HALF ? 0xfc00fc00 : 0xff80ff80; }
+
+    // The words that hold `width` (1, 2 or 4) elements, from a multiple of `width`. Decoding is
+    // separate, so that a thread can have all of its loads in flight before it uses the first.
+    public uint4 fetch(uint element, uint width) {
+        uint word = format == WORD ? element : element >> 1, words = format == WORD ? width : width / 2;
+        if (words == 4) return load_u32x4(buffer, word);
+        if (words == 2) return uint4(load_u32x2(buffer, word), 0, 0);
+        return uint4(load_u32(buffer, word), 0, 0, 0);
+    }
+
+    public float4 decode(uint4 words, uint element, uint width) {
+        if (format == WORD) return asfloat(words);
+        return float4(unpack(width == 1 ? words.x >> (element & 1) * 16 : words.x), unpack(words.y));
+    }
+
+    public float load(uint element) { return decode(fetch(element, 1), element, 1).x; }
+
+    // Stores `width` elements at a multiple of `width`. A lone 16-bit element takes two atomics.
+    public void store(uint element, uint width, float4 values) {
+        if (format != WORD && width == 1) {
+            store_u16(buffer, element, pack(values.xx));
+            return;
+        }
+        uint4 bits = format == WORD ? asuint(values) : uint4(pack(values.xy), pack(values.zw), 0, 0);
+        uint word = format == WORD ? element : element >> 1, words = format == WORD ? width : width / 2;
+        if (words == 4) store_u32x4(buffer, word, bits);
+        else if (words == 2) store_u32x2(buffer, word, bits.xy);
+        else store_u32(buffer, word, bits.x);
+    }
+
+    // Stores the elements of a pair that lie from `start` up to `end`. `element` is even.
+    public void store_pair(uint element, float2 values, uint start, uint end) {
+        bool first = element >= start && element < end, second = element + 1 >= start && element + 1 < end;
+        if (first && second) store(element, 2, values.xyxy);
+        else if (first || second) store(element + uint(second), 1, second ? values.y : values.x);
+    }
+
+    float2 unpack(uint word) { return format == HALF ? unpack_f16x2(word) : unpack_bf16x2(word); }
+    uint pack(float2 values) { return format == HALF ? pack_f16x2(values) : pack_bf16x2(values); }
+}
