@@ -1,6 +1,6 @@
 """Keeping released buffers for the next request of the same size."""
 
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -17,22 +17,18 @@ class BufferPool(Generic[T]):
         self._limit = min(memory_bytes // 4, MAX_IDLE_BYTES)
         self._destroy = destroy
         self._sizes: OrderedDict[T, int] = OrderedDict()
-        self._by_size: dict[int, deque[T]] = {}
+        self._by_size: dict[int, set[T]] = {}
         self.idle_bytes = 0
 
     def take(self, nbytes: int) -> T | None:
+        # The choice ignores the order of release, so a loop gets the same buffers on every turn. Kompute
+        # needs that, since it builds a pipeline for each new combination of them.
         same_size = self._by_size.get(nbytes)
-        if not same_size:
-            return None
-        buffer = same_size.popleft()
-        if not same_size:
-            del self._by_size[nbytes]
-        self.idle_bytes -= self._sizes.pop(buffer)
-        return buffer
+        return self._remove(min(same_size, key=id)) if same_size else None
 
     def put(self, buffer: T, nbytes: int) -> None:
         self._sizes[buffer] = nbytes
-        self._by_size.setdefault(nbytes, deque()).append(buffer)
+        self._by_size.setdefault(nbytes, set()).add(buffer)
         self.idle_bytes += nbytes
         while self.idle_bytes > self._limit or len(self._sizes) > MAX_IDLE_BUFFERS:
             self._evict()
@@ -42,6 +38,12 @@ class BufferPool(Generic[T]):
             self._evict()
 
     def _evict(self) -> None:
-        oldest = self.take(next(iter(self._sizes.values())))
-        assert oldest is not None
-        self._destroy(oldest)
+        self._destroy(self._remove(next(iter(self._sizes))))
+
+    def _remove(self, buffer: T) -> T:
+        nbytes = self._sizes.pop(buffer)
+        self._by_size[nbytes].remove(buffer)
+        if not self._by_size[nbytes]:
+            del self._by_size[nbytes]
+        self.idle_bytes -= nbytes
+        return buffer
