@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from typing import Any
 
 import numpy as np
@@ -101,6 +102,12 @@ def reshaped(value: Operand, shape: tuple[int, ...]) -> Operand:
     if value.shape == shape:
         return value
     return value.view(shape) if isinstance(value, Tensor) else value.reshape(shape)
+
+
+def is_dask_array(value: object) -> bool:
+    """Without importing Dask, which is optional and slow to load."""
+    module = sys.modules.get("dask.array")
+    return module is not None and isinstance(value, module.Array)
 
 
 def _contiguous(operator: str, name: str, value: Any) -> Operand:

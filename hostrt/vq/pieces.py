@@ -1,10 +1,11 @@
 """Putting rows on the device as float32, a piece at a time if they are a large array."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.form import CONTIGUOUS, SHORT_NAMES
@@ -64,3 +65,28 @@ def add_scaled(base: Tensor, term: Tensor, factor: float = 1.0) -> Tensor:
     result = base.device.empty(base.shape)
     base.device.dispatch(builtin("vq_add_scaled"), base=base, term=term, result=result, count=base.size, factor=factor)
     return result
+
+
+def copy_columns(source: Tensor, result: Tensor, columns: int, source_first: int = 0, result_first: int = 0) -> None:
+    """Between two matrices. A vector counts as one column."""
+    source.device.dispatch(
+        builtin("vq_copy_columns"),
+        source=source,
+        result=result,
+        rows=len(source),
+        columns=columns,
+        source_width=math.prod(source.shape[1:]),
+        source_first=source_first,
+        result_width=math.prod(result.shape[1:]),
+        result_first=result_first,
+    )
+
+
+def take_columns(matrix: Tensor, first: int, columns: int) -> Tensor:
+    result = matrix.device.empty((len(matrix), columns), matrix.dtype)
+    copy_columns(matrix, result, columns, source_first=first)
+    return result
+
+
+def host_array(value: Operand) -> NDArray[Any]:
+    return value.numpy() if isinstance(value, Tensor) else value

@@ -13,6 +13,8 @@ from hostrt.runtime.form import DTYPES
 from hostrt.testing.checks.check import Check
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_training as reference
+from hostrt.vq import kmeans, pieces, seeding
+from hostrt.vq.shards import Piece
 
 # Rows, D and codes: the least; odd sizes; two sort digits; three; a row wider than a workgroup.
 _SHAPES = ((1, 1, 1), (301, 7, 5), (20_011, 36, 300), (1500, 2, 70_001), (70, 1030, 3))
@@ -28,6 +30,12 @@ def checks() -> Iterator[Check]:
         yield Check(f"vq ema_update in halves {shape}", partial(_ema_update, run=in_halves, shape=shape, rule=rule))
         if shape[2] < 1000:
             yield Check(f"vq_ema_update {shape}", partial(_ema_update, run=in_one_dispatch, shape=shape, rule=rule))
+    # One block of rows, several, and more blocks than `vq_pick_seed` has threads.
+    for rows, code_dim, weighted in ((37, 5, False), (1301, 8, True), (70_001, 1, False)):
+        yield Check(f"vq seeding {rows}x{code_dim}", partial(_seeding, shape=(rows, code_dim), weighted=weighted))
+    for code_dim in (1, 7, 132):
+        yield Check(f"vq_distances {code_dim}", partial(_distances, code_dim=code_dim))
+    yield Check("vq_copy_columns", _copy_columns)
 
 
 def ema_inputs(rows: int, code_dim: int, num_codes: int) -> list[NDArray[Any]]:
@@ -95,3 +103,26 @@ def _merged_statistics(device: Device, dtype: str) -> None:
     merged = first + second
     assert_matches(merged.counts, counts, name="counts")
     assert_matches(merged.sums, sums, name="sums", atol=1e-5)
+
+
+def _seeding(device: Device, shape: tuple[int, int], weighted: bool) -> None:
+    # Small integers, and shares of few bits, keep float32 exact, so the same rows must be picked.
+    random = np.random.default_rng(shape[0])
+    x = random.integers(-4, 5, shape).astype(np.float32)
+    weights = (random.integers(3, size=len(x)) if weighted else np.ones(len(x))).astype(np.float32)
+    uniforms = random.integers(8, size=(6, seeding.TRIALS)).astype(np.float32) / 8
+    piece = Piece(device.tensor(x), device.tensor(weights) if weighted else None, 0)
+    assert_matches(seeding.pick_seeds(piece, 3, uniforms), reference.greedy_seeds(x, weights, 3, uniforms))
+
+
+def _distances(device: Device, code_dim: int) -> None:
+    x, codebook = np.split(100 + np.random.default_rng(0).standard_normal((320, code_dim), np.float32), [301])
+    assert_matches(kmeans.distances_to(device.tensor(x), codebook), reference.distances(x, codebook))
+
+
+def _copy_columns(device: Device) -> None:
+    source, expected = np.arange(301 * 7, dtype=np.int32).reshape(301, 7), np.full((301, 5), -1, np.int32)
+    result = device.tensor(expected)
+    pieces.copy_columns(device.tensor(source), result, 3, source_first=4, result_first=1)
+    expected[:, 1:4] = source[:, 4:]
+    assert_matches(result, expected)

@@ -56,3 +56,20 @@ def ema_update(
         codebook[code] = embed_sum[code] = latent[revival_row(int(code), seed, len(latent))]
         cluster_size[code] = 1
     return codebook, embed_sum, cluster_size
+
+
+def distances(x: Array, codebook: Array) -> Array:
+    return np.asarray(np.linalg.norm(x[:, None].astype(np.float64) - codebook, axis=2))
+
+
+def greedy_seeds(x: Array, weights: Array, first: int, uniforms: Array) -> list[int]:
+    """The rows that greedy k-means++ picks, drawing the trials after each seed with a row of `uniforms`."""
+    costs, trials, seeds = np.full(len(x), np.inf), np.array([first]), []
+    for shares in uniforms:
+        squares = np.square(x.astype(np.float64) - x[trials, None]).sum(axis=2)
+        outcomes = np.minimum(costs, weights * squares)
+        winner = np.argmin(outcomes.sum(axis=1))
+        seeds.append(int(trials[winner]))
+        costs = outcomes[winner]
+        trials = np.searchsorted(np.cumsum(costs), shares * costs.sum(), side="right")
+    return seeds
