@@ -1,0 +1,90 @@
+"""A whole `vq.KMeans` fit beside a plain PyTorch CUDA loop.
+
+Both start from rows on the device, seed by greedy k-means++ with eight trials, run the same number
+of Lloyd iterations, and end with labels and inertia on the host. hostrt's GPU time is the sum over
+its kernels, while PyTorch's runs from its first kernel to its last, so compare the wall times.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hostrt import vq
+from hostrt.bench.timing import time_call, time_torch
+from hostrt.bench.vq_data import FEWEST_CODES, FEWEST_ROWS, Shape, make_data
+from hostrt.bench.vq_update import timing_fields
+from hostrt.runtime import Device
+from hostrt.testing.compare import assert_matches
+from hostrt.vq.seeding import TRIALS
+
+SHAPE = Shape(1_048_576, 64, 256)
+ITERATIONS = 25
+# Rows whose labels are checked by brute force.
+CHECKED_ROWS = 512
+
+
+def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[dict[str, Any]]:
+    """A row for each device. Times are in seconds; PyTorch's are None without `torch`."""
+    num_codes = max(SHAPE.num_codes // math.isqrt(shrink), FEWEST_CODES)
+    shape = Shape(max(SHAPE.rows // shrink, FEWEST_ROWS), SHAPE.code_dim, num_codes)
+    # Normal data is far from settling in this many iterations, so neither side stops early.
+    x, _ = make_data(shape, "normal")
+    for number, device in enumerate(devices):
+        model = vq.KMeans(num_codes, max_iter=ITERATIONS, tol=0, random_state=0)
+        fit = partial(model.fit, device.tensor(x))
+        fit()
+        _check(model, x)
+        if number == 0:
+            peer_fit = (
+                partial(_torch_fit, torch, torch.from_numpy(x).cuda(), num_codes, model.n_iter_) if torch else None
+            )
+            peer_inertia = peer_fit()[1] if peer_fit else None
+            peer = time_torch(torch, peer_fit) if peer_fit else None
+        yield {
+            **shape._asdict(),
+            "iterations": model.n_iter_,
+            "backend": device.backend,
+            **timing_fields(time_call(device, fit), peer),
+            "inertia": model.inertia_,
+            "torch_inertia": peer_inertia,
+        }
+
+
+def _check(model: vq.KMeans, x: NDArray[np.float32]) -> None:
+    centers = model.cluster_centers_
+    assert_matches(
+        model.inertia_, np.square(x - centers[model.labels_]).sum(dtype=np.float64), name="inertia", rtol=1e-5
+    )
+    rows, labels = x[:CHECKED_ROWS].astype(np.float64), model.labels_[:CHECKED_ROWS]
+    distances = np.square(rows[:, None] - centers).sum(axis=2)
+    assert_matches(distances[np.arange(len(rows)), labels], distances.min(axis=1), name="labels' distances", rtol=1e-5)
+
+
+def _torch_fit(torch: Any, x: Any, num_codes: int, iterations: int) -> tuple[Any, float]:
+    torch.manual_seed(0)
+    lengths = x.square().sum(1)
+
+    def scores(centers: Any) -> Any:
+        """Squared distances, less each row's own squared length."""
+        return torch.addmm(centers.square().sum(1), x, centers.T, alpha=-2)
+
+    closest = torch.full_like(lengths, math.inf)
+    trials, seeds = torch.randint(len(x), (1,), device=x.device), []
+    for _ in range(num_codes):
+        costs = torch.minimum(closest[:, None], (scores(x[trials]) + lengths[:, None]).clamp_(min=0))
+        winner = costs.sum(0).argmin(0, keepdim=True)
+        seeds.append(trials[winner])
+        closest = costs[:, winner].squeeze(1)
+        running = closest.cumsum(0)
+        trials = torch.searchsorted(running, running[-1] * torch.rand(TRIALS, device=x.device)).clamp_(max=len(x) - 1)
+    centers = x[torch.cat(seeds)]
+    for _ in range(iterations):
+        labels = scores(centers).argmin(1)
+        counts = torch.bincount(labels, minlength=num_codes)[:, None]
+        centers = torch.where(counts > 0, torch.zeros_like(centers).index_add_(0, labels, x) / counts, centers)
+    nearest, labels = scores(centers).min(1)
+    return labels.cpu(), float((nearest + lengths).sum())
