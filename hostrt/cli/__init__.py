@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import hostrt
-from hostrt.cli import check, compile, doctor, kernels, new, run, setup
+from hostrt.cli import check, compile, demo, doctor, kernels, new, run, setup, vq
 
 _COMMANDS = (
     new,
@@ -15,6 +15,8 @@ _COMMANDS = (
     run,
     kernels,
     check,
+    demo,
+    vq,
     doctor,
     setup,
 )

@@ -1,11 +1,13 @@
 """Options that several commands share."""
 
+import os
 from argparse import ArgumentParser, Namespace, _SubParsersAction
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hostrt import backends
+from hostrt.errors import ArgumentError
 from hostrt.registry import Registry
 
 if TYPE_CHECKING:
@@ -45,3 +47,13 @@ def add_source_options(parser: ArgumentParser) -> None:
 
 def chosen_defines(options: Namespace) -> dict[str, str]:
     return {name: value if sign else "1" for name, sign, value in (each.partition("=") for each in options.define)}
+
+
+def check_output(output: Path, inputs: Iterable[Path]) -> None:
+    """Refuse, before any long work, an output that cannot be written or that would replace an input."""
+    if output.exists() and not output.is_file():
+        raise ArgumentError(f"the output must be a regular file, but {output} is not")
+    if not (output.parent.is_dir() and os.access(output.parent, os.W_OK)):
+        raise ArgumentError(f"cannot write {output}: the folder {output.parent} is missing or read-only")
+    if output.exists() and any(each.exists() and output.samefile(each) for each in inputs):
+        raise ArgumentError(f"the output {output} is also an input; choose another name")

@@ -1,0 +1,35 @@
+"""`hostrt demo`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from hostrt.cli.options import Commands, add_command, add_device_options, check_output
+from hostrt.errors import Error
+from hostrt.runtime import Device
+from hostrt.tables import printable, table
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "demo", run)
+    parser.add_argument("image", nargs="?", type=Path, metavar="IMAGE", help="default: scikit-image's astronaut")
+    parser.add_argument("-o", "--output", type=Path, default=Path("demo.png"), metavar="FILE", help="default: demo.png")
+    add_device_options(parser)
+
+
+def run(options: Namespace) -> None:
+    """Pool a photo, train a codebook on its patches, and write the results side by side as a PNG."""
+    check_output(options.output, [options.image] if options.image else [])
+    try:
+        from hostrt import demo
+
+        photo = demo.read_photo(options.image)
+    except ModuleNotFoundError as error:
+        raise Error(f"the demo needs Pillow and scikit-image ({error}): pip install 'hostrt[demo]'") from None
+    with Device(options.backend, options.device) as device, device.as_default():
+        print(printable(f"device:  {device.name}"), f"backend: {device.backend}", sep="\n")
+        print(printable(f"photo:   {options.image or 'astronaut'}, at {photo.shape[1]} x {photo.shape[0]}"), flush=True)
+        panels = [*demo.pooled(photo), demo.quantized(photo)]
+    rows = [(each.title, f"{each.seconds * 1e3:,.0f} ms", f"{demo.psnr(photo, each.pixels):.2f} dB") for each in panels]
+    print(table(("step", "time", "PSNR"), rows))
+    demo.write_picture(options.output, photo, panels)
+    print(printable(f"wrote {options.output}"))
