@@ -4,6 +4,7 @@ Run `python benchmarks/runtime.py` on a machine with a GPU. PyTorch with CUDA ad
 """
 
 import importlib
+import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -58,7 +59,7 @@ def replay(device: hostrt.Device) -> list[float]:
     values = np.arange(WORDS, dtype=np.uint32)
     chain = [device.zeros(WORDS, np.uint32) for _ in range(GRAPH_LENGTH + 1)]
     with device.capture() as graph:
-        for source, result in zip(chain, chain[1:], strict=False):
+        for source, result in itertools.pairwise(chain):
             device.dispatch("copy_words", source=source, result=result, count=WORDS)
     chain[0].copy_from(values)
     graph.replay()

@@ -131,7 +131,7 @@ def _on_arrays(operator: Operator, work: Work, device: Device, arrays: list[Any]
     if plane_bytes > device.info.max_buffer_bytes and math.prod(shape):
         raise BufferTooLargeError(
             f"{operator.name}: one plane of the input or output is too large: it takes {size_text(plane_bytes)}, "
-            f"and the limit for a buffer on {device.name} is {size_text(device.info.max_buffer_bytes)}. Split the image."
+            f"and the limit for a buffer on {device.name} is {size_text(device.info.max_buffer_bytes)}"
         )
     results = [_host_array(operator, shape, dtype, layout) for dtype in dtypes]
     room = min(device.info.max_buffer_bytes, int(device.info.memory_bytes * SHARE_OF_MEMORY_PER_TENSOR))

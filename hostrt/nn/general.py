@@ -19,6 +19,7 @@ def general(problem: Problem, *, tuned: bool) -> Preset:
     members = _members(problem, lanes) if tuned or problem.gathered > MOST_TAPS_PER_THREAD else 1
     return problem.preset(
         "general",
+        divisor_override=problem.divisor_override,
         source_count=problem.source_count,
         result_count=problem.result_count,
         inner=problem.inner,

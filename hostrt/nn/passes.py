@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo
-from hostrt.nn import tiled
+from hostrt.nn import spreading, tiled
 from hostrt.nn.general import GROUP_SIZE, THREADS_TO_FILL_A_GPU, general
 from hostrt.nn.geometry import Axis
 from hostrt.nn.moves import take
@@ -27,7 +27,7 @@ PIECE = 2048
 
 
 class Split(NamedTuple):
-    """A forward pass done as two, of which the second pools the first's result."""
+    """A pass done as two, of which the second reads the first's result."""
 
     first: "Plan"
     second: "Plan"
@@ -47,6 +47,9 @@ def plan(problem: Problem, info: DeviceInfo) -> Plan:
         return Plan(problem, general(problem, tuned=False))
     if preset := tiled.tiled(problem):
         return Plan(problem, preset)
+    if spreading.suits(problem):
+        steps = [Plan(*step) for step in spreading.passes(problem)]
+        return steps[0] if len(steps) == 1 else Plan(problem, Split(*steps))
     halves = _halves(problem)
     if halves and 4 * halves[0].result_count <= info.max_buffer_bytes:
         return Plan(problem, Split(plan(halves[0], info), plan(halves[1], info)))
@@ -87,7 +90,10 @@ def run(planned: Plan, source: Tensor, result: Tensor, indices: Tensor | None = 
     """Pool `source` into `result`. An argmax writes `indices`, and the backward of a maximum reads them."""
     method, device = planned.method, source.device
     if isinstance(method, Preset):
-        device.dispatch(method, source=source, result=result, indices=indices)
+        if indices is None:
+            device.dispatch(method, source=source, result=result)
+        else:
+            device.dispatch(method, source=source, result=result, indices=indices)
         return
     problem = method.first.problem
     between = device.empty(problem.result_count, DTYPES[problem.result_type])

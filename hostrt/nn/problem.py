@@ -67,6 +67,17 @@ class Problem(NamedTuple):
             max(axis.outputs * axis.stride + axis.extent, (axis.padded + 1) * axis.parts) >= 2**31 for axis in self.axes
         )
 
+    @property
+    def suits_fast_axes(self) -> bool:
+        """Whether the kernels that take a height and a width as `FastAxis` can run this."""
+        return not (self.is_volumetric or self.has_wide_products) and self.y.is_dense and self.x.is_dense
+
+    @property
+    def fast_axes(self) -> dict[str, int]:
+        return (
+            axis_fields("y", self.y, fast=True) | axis_fields("x", self.x, fast=True) | {"adaptive": self.is_adaptive}
+        )
+
     def preset(self, method: str, **scalars: Any) -> Preset:
         """The kernel for this pass by one method, with the arguments that all methods take."""
         name = _KERNELS[self.operation, self.backward].format(method)
@@ -74,7 +85,6 @@ class Problem(NamedTuple):
             "source_format": FORMATS[self.source_type],
             "result_format": FORMATS[self.result_type],
             "counts_padding": self.counts_padding and any(axis.padded > axis.inputs for axis in self.axes),
-            "divisor_override": self.divisor_override,
         }
         return Preset(builtin(name), shared | scalars)
 

@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hostrt.nn.general import THREADS_TO_FILL_A_GPU
 from hostrt.nn.geometry import Axis
-from hostrt.nn.problem import Problem, axis_fields, even_share, fast_divisor
+from hostrt.nn.problem import Problem, even_share, fast_divisor
 from hostrt.registry.expression import ceil_div
 from hostrt.runtime.launch import Preset
 
 VECTOR = 4
-MOST_UNROLLED_COLUMNS = 8
+MOST_COLUMNS = 16
+MOST_RUNS = 16
+MOST_TURNS = 9
 # With longer serial runs, the general kernel's teams are faster.
 MOST_TAPS_PER_THREAD = 192
 MOST_CANDIDATES = 32
@@ -33,46 +36,53 @@ class Stage(NamedTuple):
 
 
 FORWARD_STAGE = Stage(256, 5)
-BACKWARD_STAGE = Stage(128, 10)
+BACKWARD_STAGE = Stage(128, 5)
+SPARSE_STAGE = Stage(256, 5)
 
 
 def staged(problem: Problem, stage: Stage | None = None) -> Preset | None:
     """The launch, or None if this method does not suit the problem."""
-    if problem.is_volumetric or problem.has_wide_products or not (problem.y.is_dense and problem.x.is_dense):
+    if not problem.suits_fast_axes:
         return None
-    return (
-        _backward(problem, stage or BACKWARD_STAGE) if problem.backward else _forward(problem, stage or FORWARD_STAGE)
-    )
+    if not problem.backward:
+        return _forward(problem, stage or FORWARD_STAGE)
+    return _sparse(problem, stage or SPARSE_STAGE) or _backward(problem, stage or BACKWARD_STAGE)
 
 
 def _forward(problem: Problem, stage: Stage) -> Preset | None:
     y, x = problem.y, problem.x
-    if problem.inner > 1:
+    if problem.inner > 1 or x.taps > MOST_COLUMNS:
         return None
     choices = range(1, stage.group_size // x.outputs + 1)
     rows = bisect.bisect(choices, stage.capacity, key=lambda count: _rows_under(y, count) * x.inputs)
     if not rows:
         return None
-    rows -= rows % y.outputs if rows > y.outputs else 0  # whole planes share no input rows
+    rows -= rows % y.outputs if rows > y.outputs else 0
     members = min(_power_of_two_below(stage.group_size // (rows * x.outputs)), _power_of_two_below(y.taps))
     if ceil_div(y.taps, members) * x.taps > MOST_TAPS_PER_THREAD:
         return None
+    length = _rows_under(y, rows) * x.inputs
+    # Runs repeat only if each is whole planes, and starts where the last one ends.
+    repeats = rows % y.outputs == 0 and length == rows // y.outputs * y.inputs * x.inputs
+    threads = ceil_div(problem.outer * y.outputs, rows) * stage.group_size
     between_windows = y.inputs * x.inputs if x.outputs == 1 else x.stride // x.parts
+    load_width = 1 if problem.source_type == "f32" else 2
     return problem.preset(
         "staged",
         source_count=problem.source_count,
         result_count=problem.result_count,
-        groups=ceil_div(problem.outer * y.outputs, rows),
-        rows_per_group=rows,
+        rows_per_run=rows,
+        runs_per_group=min(ceil_div(threads, 4 * THREADS_TO_FILL_A_GPU), MOST_RUNS) if repeats else 1,
+        divisor_override=problem.divisor_override,
         **fast_divisor("output_rows", y.outputs),
         **fast_divisor("output_columns", x.outputs),
-        **axis_fields("y", y, fast=True),
-        **axis_fields("x", x, fast=True),
-        adaptive=problem.is_adaptive,
+        **problem.fast_axes,
         group_size=stage.group_size,
-        loads=_vectors(_rows_under(y, rows) * x.inputs, stage),
+        loads=_vectors(length, stage) * VECTOR // load_width,
+        load_width=load_width,
         members=members,
-        columns=even_share(x.taps, MOST_UNROLLED_COLUMNS),
+        most_columns=x.taps,
+        fewest_columns=x.stride // x.parts if x.parts > 1 or x.is_global else 1,
         skew=int(between_windows % 4 == 0),
     )
 
@@ -84,6 +94,27 @@ def _rows_under(axis: Axis, output_rows: int) -> int:
     start = np.maximum(first * axis.stride // axis.parts - axis.padding, 0)
     end = np.minimum((last * axis.stride + axis.extent) // axis.parts - axis.padding, axis.inputs)
     return int((planes * axis.inputs + end - start).max())
+
+
+def _sparse(problem: Problem, stage: Stage) -> Preset | None:
+    y, x = problem.y, problem.x
+    plane_size = y.inputs * x.inputs
+    planes = min(stage.capacity // plane_size, stage.group_size // (y.outputs * x.outputs))
+    if problem.operation != "max" or problem.inner > 1 or not planes or y.windows * x.windows > MOST_TURNS:
+        return None
+    return problem.preset(
+        "sparse",
+        planes=problem.outer,
+        planes_per_group=planes,
+        **fast_divisor("output_rows", y.outputs),
+        **fast_divisor("output_columns", x.outputs),
+        **fast_divisor("input_columns", x.inputs),
+        **problem.fast_axes,
+        turns_y=y.windows,
+        turns_x=x.windows,
+        group_size=stage.group_size,
+        stores=_vectors(planes * plane_size, stage),
+    )
 
 
 def _backward(problem: Problem, stage: Stage) -> Preset | None:
@@ -111,9 +142,8 @@ def _backward(problem: Problem, stage: Stage) -> Preset | None:
         **fast_divisor("inner", problem.inner),
         **fast_divisor("bands", ceil_div(y.inputs, band_rows)),
         **fast_divisor("segment", segment),
-        **axis_fields("y", y, fast=True),
-        **axis_fields("x", x, fast=True),
-        adaptive=problem.is_adaptive,
+        **problem.fast_axes,
+        divisor_override=problem.divisor_override,
         interleaved=problem.inner > 1,
         whole_rows=segment == length,
         candidates=x.windows,

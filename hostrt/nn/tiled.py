@@ -43,11 +43,16 @@ def tiled(problem: Problem) -> Preset | None:
 
 
 def _preferred_tile(problem: Problem) -> Tile:
-    overlaps = problem.y.extent > problem.y.stride
-    rows = 4 if overlaps else 2
+    """Neighbouring results share loads, but a subgroup's stores must still fill whole sectors."""
+    y, x = problem.y, problem.x
+    overlap = ceil_div(y.extent, y.stride)
+    rows = 8 if overlap > 2 else 2
     if problem.inner > 1:
-        return Tile(rows, 2)
-    return Tile(rows, 4)
+        return Tile(rows if y.extent > 1 else 2, 4 if y.extent == 1 else 1)
+    if problem.result_type != "f32":
+        return Tile(max(rows // 2, 2), 4)
+    width = problem.result_size[2]
+    return Tile(rows, math.gcd(width, 4 if x.stride == 1 or problem.backward else 2))
 
 
 def with_tile(problem: Problem, tile: Tile) -> Preset | None:
@@ -64,7 +69,7 @@ def with_tile(problem: Problem, tile: Tile) -> Preset | None:
     source_step = columns // x.stride if problem.backward else columns * x.stride
     load_width = lanes if interleaved else math.gcd(problem.source_size[2], source_step, 4)
     store_width = lanes if interleaved else math.gcd(width, columns, 4)
-    spare_columns = int(narrow and store_width == 1)
+    spare_columns = int(not interleaved and store_width == 1 and columns % 2 == 0 and (narrow or problem.backward))
 
     column_group = 1 if interleaved else load_width
     lead_rows, patch_rows = _patch(y, rows, 1, problem.backward)
@@ -84,6 +89,7 @@ def with_tile(problem: Problem, tile: Tile) -> Preset | None:
     }
     return problem.preset(
         "tiled",
+        divisor_override=problem.divisor_override,
         source_count=problem.source_count,
         result_count=problem.result_count,
         threads=problem.outer * math.prod(digits.values()),

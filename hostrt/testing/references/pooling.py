@@ -86,13 +86,13 @@ def avg_pool_backward(
 
 def lp_pool(x: Array, p: float, windows: Sequence[list[Window]], window_size: int) -> Array:
     """For a finite `p`."""
-    return np.power(window_size * avg_pool(x.astype(np.float64) ** p, windows), 1 / p)  # type: ignore[no-any-return]
+    return np.asarray((window_size * avg_pool(x.astype(np.float64) ** p, windows)) ** (1 / p))
 
 
 def lp_pool_backward(gradient: Array, x: Array, p: float, windows: Sequence[list[Window]], window_size: int) -> Array:
     """For a finite `p`, where no window sums to 0."""
     shares = gradient.astype(np.float64) * window_size * lp_pool(x, p, windows, window_size) ** (1 - p)
-    return avg_pool_backward(shares, x.shape, windows) * x.astype(np.float64) ** (p - 1)  # type: ignore[no-any-return]
+    return avg_pool_backward(shares, x.shape, windows) * x.astype(np.float64) ** (p - 1)
 
 
 def max_unpool(x: Array, indices: Array, spatial: tuple[int, ...]) -> Array:

@@ -2,6 +2,8 @@
 //
 // The input under a run of output rows is one range of memory, even across planes. A workgroup
 // copies it to shared memory in aligned accesses, whatever the width, and reduces the windows there.
+// Finding a window costs more than reducing it, so where a run is whole planes, the workgroup goes
+// on to further runs with the same windows.
 import attributes;
 import common.elements;
 import common.reduction;
@@ -9,16 +11,18 @@ import common.team;
 import common.window;
 import storage;
 
-// Four-element loads per thread. The host keeps a workgroup's range, from its aligned start, within them.
+// Accesses per thread, and their elements. The host keeps a run, from its aligned start, within them.
 [SpecializationConstant] const uint loads = 4;
+[SpecializationConstant] const uint load_width = 4;
 // Threads that share the rows of one window: a power of two.
 [SpecializationConstant] const uint members = 1;
-// Columns that one step of the inner loop covers.
-[SpecializationConstant] const uint columns = 8;
+// The widest and the narrowest window.
+[SpecializationConstant] const uint most_columns = 8;
+[SpecializationConstant] const uint fewest_columns = 1;
 // 1 leaves a gap after every 32 elements, for windows that would otherwise start in the same bank.
 [SpecializationConstant] const uint skew = 0;
 
-groupshared int stage[group_size * loads * 4 + skew * group_size * loads / 8 + columns * 2];
+groupshared int stage[group_size * loads * load_width * (32 + skew) / 32];
 
 struct PushConstants {
     [buffer("f32|f16|bf16", "source_count")] uint source_index;
@@ -26,8 +30,8 @@ struct PushConstants {
     [buffer("f32|f16|bf16", "result_count")] uint result_index;
     uint source_count;
     uint result_count;
-    uint groups;
-    uint rows_per_group;
+    uint rows_per_run;
+    uint runs_per_group;
     float divisor_override;
     FastDivisor output_rows;
     FastDivisor output_columns;
@@ -38,6 +42,7 @@ struct PushConstants {
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
 uint staged(uint offset) { return offset + skew * (offset >> 5); }
+uint aligned(uint element) { return element & ~(load_width - 1); }
 
 // The input rows, counted over all planes, under an output row that is counted the same way.
 Span rows_under(uint output_row) {
@@ -45,79 +50,99 @@ Span rows_under(uint output_row) {
     return { output_row * push.y.inputs + rows.first, rows.count };
 }
 
-void fill_stage(uint operation, Elements source, uint origin, uint end, uint thread) {
+// A thread's share of a run, on its way from memory to the stage.
+struct Cargo {
     uint4 words[loads];
-    uint whole_end = min(end, push.source_count & ~3);
-    [unroll] for (uint load = 0; load < loads; load++) {
-        uint element = origin + (load * group_size + thread) * 4;
-        words[load] = 0;
-        if (element < whole_end) words[load] = source.fetch(element, 4);
+
+    static Cargo fetch(Elements source, uint start, uint length, uint thread) {
+        Cargo cargo;
+        uint end = min(start + length, aligned(push.source_count));
+        [unroll] for (uint load = 0; load < loads; load++) {
+            uint access = start / load_width + thread + load * group_size;
+            cargo.words[load] = 0;
+            if (access < (end + load_width - 1) / load_width) cargo.words[load] = source.fetch(access * load_width, load_width);
+        }
+        return cargo;
     }
-    [unroll] for (uint load = 0; load < loads; load++) {
-        uint offset = (load * group_size + thread) * 4;
-        float4 values = source.decode(words[load], 0, 4);
-        [ForceUnroll] for (uint part = 0; part < 4; part++)
-            if (origin + offset < whole_end) stage[staged(offset) + part] = Partial.of(operation, values[part], 0, true).bits;
+
+    void unload(uint operation, Elements source, uint start, uint length, uint thread) {
+        [unroll] for (uint load = 0; load < loads; load++) {
+            float4 values = source.decode(words[load], 0, load_width);
+            uint cell = staged(thread * load_width) + staged(load * group_size * load_width);
+            [unroll] for (uint part = 0; part < load_width; part++) stage[cell + part] = Partial.of(operation, values[part], 0, true).bits;
+        }
+        // The tensor's last few elements are not a whole access.
+        uint end = min(start + length, push.source_count), element = aligned(push.source_count) + thread;
+        if (end <= aligned(push.source_count)) return;
+        GroupMemoryBarrierWithGroupSync();
+        if (element < end) stage[staged(element - aligned(start))] = Partial.of(operation, source.load(element), 0, true).bits;
     }
-    // The tensor's last few elements are not a whole access.
-    uint element = (push.source_count & ~3) + thread;
-    if (element >= origin && element < end) stage[staged(element - origin)] = Partial.of(operation, source.load(element), 0, true).bits;
 }
 
 // The first zero of a window, with its sign.
-float first_zero(Elements source, Span rows, Span across) {
-    for (uint row = rows.first; row < rows.first + rows.count; row++)
-        for (uint column = across.first; column < across.first + across.count; column++) {
-            float value = source.load(row * push.x.inputs + column);
-            if (asuint(value) << 1 == 0) return value;
-        }
+float first_zero(Elements source, uint corner, uint rows, uint columns) {
+    [loop] for (uint tap = 0; tap < rows * columns; tap++) {
+        float value = source.load(corner + tap / columns * push.x.inputs + tap % columns);
+        if (asuint(value) << 1 == 0) return value;
+    }
     return 0;
 }
 
-void pool(uint operation, uint3 group_id, uint thread) {
-    uint group = folded_group(group_id, group_size), width = push.x.inputs;
-    if (group >= push.groups) return;
-    Elements source = { storage_buffers[push.source_index], source_format };
-    uint first_row = group * push.rows_per_group, start = first_row * push.x.outputs;
-    uint count = min(push.rows_per_group * push.x.outputs, push.result_count - start);
-    Span last = rows_under(first_row + push.output_columns.divide(count) - 1);
-    uint origin = rows_under(first_row).first * width & ~3;
-    fill_stage(operation, source, origin, (last.first + last.count) * width, thread);
-    GroupMemoryBarrierWithGroupSync();
-
-    uint slots = group_size / members, slot = thread % slots, member = thread / slots, output_row = slot;
-    uint output_column = push.output_columns.split(output_row);
-    output_row += first_row;
-    Span rows = rows_under(output_row), across = push.x.taps(output_column);
+// A member's rows of the window that starts at `corner` in the stage. Positions count from there too.
+Partial reduce_rows(uint operation, uint corner, uint rows, uint columns, uint member) {
     Partial partial = Partial.empty(operation);
-    for (uint row = member; row < rows.count && slot < count; row += members) {
-        Partial line = Partial.empty(operation);
-        uint element = (rows.first + row) * width + across.first;
-        for (uint step = 0; step < across.count; step += columns)
-            [unroll] for (uint column = 0; column < columns; column++) {
-                // The stage has room for this to read past a window's end.
-                Partial tap = { stage[staged(element - origin + step + column)], int(element + step + column) };
-                if (step + column < across.count) line.append(operation, tap);
-            }
+    uint end = corner + rows * push.x.inputs;
+    [loop] for (uint row = corner + member * push.x.inputs; row < end; row += members * push.x.inputs) {
+        Partial line = { stage[staged(row)], int(row) };
+        [unroll] for (uint column = 1; column < most_columns; column++)
+            if (column < fewest_columns || column < columns) line.append(operation, { stage[staged(row + column)], int(row + column) });
         partial.append(operation, line);
     }
-    partial = merge_team(operation, partial, thread, member, members, slots);
+    return partial;
+}
 
-    bool holds = member == 0 && slot < count;
-    uint plane = output_row, row_in_plane = push.output_rows.split(plane);
-    float value = partial.value(operation);
-    if (operation == SUM) value *= average_weight(push.divisor_override, push.y.counted(row_in_plane) * push.x.counted(output_column));
-    if (operation == MAX && holds && asuint(value) == 0) value = first_zero(source, rows, across);
-    if (operation == ARGMAX && holds) {
-        value = source.load(partial.position);
-        store_i32(storage_buffers[push.indices_index], start + slot, partial.position - plane * push.y.inputs * width);
+void pool(uint operation, uint3 group, uint thread) {
+    Elements source = { storage_buffers[push.source_index], source_format };
+    uint width = push.x.inputs, plane_size = push.y.inputs * width, results_per_run = push.rows_per_run * push.x.outputs;
+    uint first_row = folded_group(group, group_size) * push.runs_per_group * push.rows_per_run, first_result = first_row * push.x.outputs;
+    if (first_result >= push.result_count) return;
+    Span last = rows_under(first_row + push.rows_per_run - 1);
+    uint start = rows_under(first_row).first * width, length = (last.first + last.count) * width - start;
+    Cargo cargo = Cargo.fetch(source, start, length, thread);
+
+    uint slots = group_size / members, slot = thread % slots, member = thread / slots, output_row = slot;
+    uint output_column = push.output_columns.split(output_row), plane = first_row + output_row;
+    Span rows = rows_under(plane), columns = push.x.taps(output_column);
+    float weight = average_weight(push.divisor_override, push.y.counted(push.output_rows.split(plane)) * push.x.counted(output_column));
+    uint corner = rows.first * width + columns.first - start, plane_start = plane * plane_size - start;
+    uint end_result = min(first_result + push.runs_per_group * results_per_run, push.result_count);
+
+    for (; first_result < end_result; first_result += results_per_run, start += length) {
+        cargo.unload(operation, source, start, length, thread);
+        GroupMemoryBarrierWithGroupSync();
+        if (first_result + results_per_run < end_result) cargo = Cargo.fetch(source, start + length, length, thread);
+        uint count = min(results_per_run, end_result - first_result);
+        Partial partial = reduce_rows(operation, start - aligned(start) + corner, slot < count ? rows.count : 0, columns.count, member);
+        partial = merge_team(operation, partial, thread, member, members, slots);
+
+        bool holds = member == 0 && slot < count;
+        float value = operation == SUM ? partial.value(SUM) * weight : partial.value(operation);
+        if (operation == MAX && holds && asuint(value) == 0) value = first_zero(source, start + corner, rows.count, columns.count);
+        if (operation == ARGMAX && holds) {
+            uint element = aligned(start) + partial.position;
+            value = source.load(element);
+            store_i32(storage_buffers[push.indices_index], first_result + slot, element - start - plane_start);
+        }
+        store_results({ storage_buffers[push.result_index], result_format }, first_result, count, thread, holds, slot, value);
+        // Otherwise a barrier above already parts this run's reads of the stage from the next one's writes.
+        if (members == 1 && result_format == WORD) GroupMemoryBarrierWithGroupSync();
     }
-    store_results({ storage_buffers[push.result_index], result_format }, start, count, thread, holds, slot, value);
 }
 
 #define STAGED(name) \
     [kernel_name(name)] [domain("nn")] [status("internal")] [tune_family("pool_staged")] \
-    [grid("fold(groups * group_size)")] [shader("compute")] [numthreads(group_size, 1, 1)]
+    [grid("fold(ceil_div(result_count, x_outputs * rows_per_run * runs_per_group) * group_size)")] \
+    [shader("compute")] [numthreads(group_size, 1, 1)]
 
 STAGED("avg_pool_staged")
 void average(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) { pool(SUM, group, thread); }

@@ -6,6 +6,7 @@
 import attributes;
 import common.elements;
 import common.reduction;
+import common.sums;
 import common.window;
 import storage;
 
@@ -14,11 +15,6 @@ import storage;
 // With whole rows, a workgroup's bands are one range of memory. Otherwise it has a segment of one band.
 [SpecializationConstant] const bool whole_rows = true;
 [SpecializationConstant] const bool interleaved = false;
-[SpecializationConstant] const uint group_size = 128;
-// Four-element stores per thread that would empty a full stage.
-[SpecializationConstant] const uint stores = 8;
-
-groupshared float stage[group_size * stores * 4];
 
 // Ordinary bindings, since the push constants have no room for slots.
 [buffer("f32|f16|bf16", "images * y_outputs * x_outputs * inner_value")] RWByteAddressBuffer source;
@@ -86,7 +82,7 @@ void sum_column(uint operation, uint band, uint column, uint top) {
             float sum = 0;
             [unroll] for (uint index = 0; index < candidates; index++) sum += values[index] * weights[index];
             sum *= average_weight(push.divisor_override, push.y.counted(output));
-            for (uint row = 0; row < rows; row++) stage[cell + row * pitch] += sum;
+            for (uint row = 0; row < rows; row++) add_to_sum(cell + row * pitch, sum);
             continue;
         }
         // The indices of a real forward pass name at most one row here; others take more rounds.
@@ -98,18 +94,9 @@ void sum_column(uint operation, uint band, uint column, uint top) {
             float sum = 0;
             [unroll] for (uint index = 0; index < candidates; index++)
                 if (targets[index] == row) sum += values[index];
-            stage[cell + row * pitch] += sum;
+            add_to_sum(cell + row * pitch, sum);
         }
     }
-}
-
-// Writes the four staged elements at `offset` to `element`, as far as they lie from `start` up to `end`.
-void store_four(uint offset, uint element, uint start, uint end) {
-    Elements target = { result, result_format };
-    if (element >= end) return;
-    float4 values = float4(stage[offset], stage[offset + 1], stage[offset + 2], stage[offset + 3]);
-    if (element >= start && element + 4 <= end) target.store(element, 4, values);
-    else [loop] for (uint pair = 0; pair < 4; pair += 2) target.store_pair(element + pair, pair == 0 ? values.xy : values.zw, start, end);
 }
 
 void pool(uint operation, uint3 group_id, uint thread) {
@@ -122,19 +109,21 @@ void pool(uint operation, uint3 group_id, uint thread) {
     // The stage is shifted to the alignment of the result. Segments are aligned already.
     uint start = first_row * length + first_column, shift = start & 3;
 
-    [unroll] for (uint store = 0; store < stores; store++)
-        [ForceUnroll] for (uint part = 0; part < 4; part++) stage[(store * group_size + thread) * 4 + part] = 0;
-    GroupMemoryBarrierWithGroupSync();
+    clear_sums(thread);
     for (uint task = thread; task < (end_band - first_band) * pitch; task += group_size) {
         uint band = task, column = push.segment.split(band);
         uint top = shift + (band_start(first_band + band) - first_row) * pitch + column;
         if (first_column + column < length) sum_column(operation, first_band + band, first_column + column, top);
     }
     GroupMemoryBarrierWithGroupSync();
+    Elements target = { result, result_format };
+    if (whole_rows) {
+        store_sums(target, start, end_row * length, thread);
+        return;
+    }
     [unroll] for (uint store = 0; store < stores; store++) {
-        uint offset = (store * group_size + thread) * 4, row = offset, column = push.segment.split(row);
-        if (whole_rows) store_four(offset, start - shift + offset, start, end_row * length);
-        else if (first_row + row < end_row) store_four(offset, start + row * length + column, 0, (first_row + row + 1) * length);
+        uint cell = (store * group_size + thread) * 4, row = cell, column = push.segment.split(row);
+        if (first_row + row < end_row) store_four_sums(target, cell, start + row * length + column, 0, (first_row + row + 1) * length);
     }
 }
 

@@ -35,8 +35,8 @@ import storage;
 [SpecializationConstant] const uint patch_accesses = 1;
 [SpecializationConstant] const uint lead_rows = 0;
 [SpecializationConstant] const uint lead_columns = 0;
-// Rows of an odd number of 16-bit elements start in mid-word by turns. Threads then compute one
-// column more than they own, and write the words that start in their tile.
+// Rows of odd length start at an odd element by turns. Threads can then compute one column more
+// than they own, and write the aligned pairs that start in their tile.
 [SpecializationConstant] const uint spare_columns = 0;
 [SpecializationConstant] const uint lanes = 1; // the channels of one thread
 [SpecializationConstant] const uint group_size = 128;
@@ -149,7 +149,7 @@ struct Results {
         [unroll] for (uint row = 0; row < tile_rows; row++) {
             if (tile.corner.y + row >= push.result_size[1]) continue;
             uint first = tile.element(push.result_size, tile.position(push.result_size, tile.corner + int3(0, row, 0)));
-            if (spare_columns > 0 && result.format != WORD) {
+            if (spare_columns > 0) {
                 store_unaligned(result, row, first, first + width - tile.corner.x, tile.corner.x == 0);
                 continue;
             }

@@ -53,6 +53,15 @@ public struct Elements {
         else if (first || second) store(element + uint(second), 1, second ? values.y : values.x);
     }
 
+    // The same for four elements, from a multiple of four.
+    public void store_four(uint element, float4 values, uint start, uint end) {
+        if (element >= start && element + 4 <= end) {
+            store(element, 4, values);
+        } else if (element < end) {
+            [loop] for (uint pair = 0; pair < 4; pair += 2) store_pair(element + pair, pair == 0 ? values.xy : values.zw, start, end);
+        }
+    }
+
     float2 unpack(uint word) { return format == HALF ? unpack_f16x2(word) : unpack_bf16x2(word); }
     uint pack(float2 values) { return format == HALF ? pack_f16x2(values) : pack_bf16x2(values); }
 }
