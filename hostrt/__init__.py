@@ -54,7 +54,10 @@ def compile(
     """
     from hostrt.compiler import compile_cached
 
-    build = compile_cached(source, [include] if isinstance(include, str | os.PathLike) else include, defines)
+    try:
+        build = compile_cached(source, [include] if isinstance(include, str | os.PathLike) else include, defines)
+    except CompileError as error:  # the fault is in the shader, so the compiler's own frames are only noise
+        raise error.with_traceback(None) from None
     for warning in build.warnings:
         warnings.warn(warning, stacklevel=2)
     return build.registry

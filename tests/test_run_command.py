@@ -60,6 +60,13 @@ def test_a_built_in_kernel(capsys):
     assert "[7 7]" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("word", ["blur", "blur.slang"])
+def test_a_forgotten_source_is_suggested(capsys, word):
+    main(["new", "blur"])
+    assert main(["run", word]) == 1
+    assert "hostrt run blur --source blur.slang" in capsys.readouterr().err
+
+
 def test_an_element_never_written_shows_as_nan(run):
     np.save("x.npy", np.zeros(8, np.float32))
     assert "nan" in run("flawed --variant lazy source=x.npy count=8")

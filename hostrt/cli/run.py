@@ -1,5 +1,6 @@
 """`hostrt run`."""
 
+import os
 from argparse import BooleanOptionalAction, Namespace
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -102,7 +103,7 @@ def _candidates(options: Namespace) -> Registry:
         registry = chosen_registry(options)
     if options.name not in registry:
         names = sorted({kernel.name for kernel in registry})
-        hint = f"There are: {', '.join(names)}" if options.source or options.registry else "For your own, add --source"
+        hint = f"There are: {', '.join(names)}" if options.source or options.registry else _source_hint(options.name)
         raise KernelNotFoundError(
             printable(f"no kernel is named {options.name!r}.{suggest(options.name, names)} {hint}.")
         )
@@ -112,6 +113,12 @@ def _candidates(options: Namespace) -> Registry:
         for kernel in registry.variants(options.name)
         if options.variant in (None, kernel.variant) and (options.dtype is None or kernel.dtype == picked.dtype)
     )
+
+
+def _source_hint(word: str) -> str:
+    name = Path(word).name.removesuffix(".slang")
+    path = Path(word).parent / f"{name}.slang"
+    return f"Try: hostrt run {name} --source {path}" if os.path.isfile(path) else "For your own, add --source"
 
 
 def _inputs(candidates: Iterable[Kernel], texts: dict[str, str], saves: dict[str, str]) -> dict[str, str]:
