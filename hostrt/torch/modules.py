@@ -1,0 +1,119 @@
+"""The pooling layers of `torch.nn`, computed on a Vulkan device, and converting a model to them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeVar
+
+from torch import Tensor, nn
+
+from hostrt.errors import ArgumentError
+from hostrt.torch import functional
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_REPLACEMENTS: dict[type, type[nn.Module]] = {}
+_MAX = ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices")
+_AVERAGE = ("kernel_size", "stride", "padding", "ceil_mode", "count_include_pad", "divisor_override")
+_ADAPTIVE_MAX, _ADAPTIVE_AVERAGE = ("output_size", "return_indices"), ("output_size",)
+_NORM = ("norm_type", "kernel_size", "stride", "ceil_mode")
+
+
+class _Layer(nn.Module):
+    """Calls a function with the attributes that PyTorch's layer, the other base class, has set."""
+
+    _function: ClassVar[Callable[..., Any]]
+    _attributes: ClassVar[Sequence[str]]
+
+    def __init_subclass__(cls, function: Callable[..., Any] | None = None, attributes: Sequence[str] = ()) -> None:
+        if function:
+            cls._function, cls._attributes = staticmethod(function), attributes
+            _REPLACEMENTS[cls.__bases__[1]] = cls
+
+
+class _Pool(_Layer):
+    def forward(self, input: Tensor) -> Any:
+        return type(self)._function(input, *[getattr(self, name) for name in self._attributes])
+
+
+class _Unpool(_Layer):
+    def forward(self, input: Tensor, indices: Tensor, output_size: list[int] | None = None) -> Any:
+        return type(self)._function(input, indices, self.kernel_size, self.stride, self.padding, output_size)
+
+
+class MaxPool1d(_Pool, nn.MaxPool1d, function=functional.max_pool1d, attributes=_MAX): ...
+
+
+class MaxPool2d(_Pool, nn.MaxPool2d, function=functional.max_pool2d, attributes=_MAX): ...
+
+
+class MaxPool3d(_Pool, nn.MaxPool3d, function=functional.max_pool3d, attributes=_MAX): ...
+
+
+class AvgPool1d(_Pool, nn.AvgPool1d, function=functional.avg_pool1d, attributes=_AVERAGE[:-1]): ...
+
+
+class AvgPool2d(_Pool, nn.AvgPool2d, function=functional.avg_pool2d, attributes=_AVERAGE): ...
+
+
+class AvgPool3d(_Pool, nn.AvgPool3d, function=functional.avg_pool3d, attributes=_AVERAGE): ...
+
+
+class AdaptiveMaxPool1d(
+    _Pool, nn.AdaptiveMaxPool1d, function=functional.adaptive_max_pool1d, attributes=_ADAPTIVE_MAX
+): ...
+
+
+class AdaptiveMaxPool2d(
+    _Pool, nn.AdaptiveMaxPool2d, function=functional.adaptive_max_pool2d, attributes=_ADAPTIVE_MAX
+): ...
+
+
+class AdaptiveMaxPool3d(
+    _Pool, nn.AdaptiveMaxPool3d, function=functional.adaptive_max_pool3d, attributes=_ADAPTIVE_MAX
+): ...
+
+
+class AdaptiveAvgPool1d(
+    _Pool, nn.AdaptiveAvgPool1d, function=functional.adaptive_avg_pool1d, attributes=_ADAPTIVE_AVERAGE
+): ...
+
+
+class AdaptiveAvgPool2d(
+    _Pool, nn.AdaptiveAvgPool2d, function=functional.adaptive_avg_pool2d, attributes=_ADAPTIVE_AVERAGE
+): ...
+
+
+class AdaptiveAvgPool3d(
+    _Pool, nn.AdaptiveAvgPool3d, function=functional.adaptive_avg_pool3d, attributes=_ADAPTIVE_AVERAGE
+): ...
+
+
+class LPPool1d(_Pool, nn.LPPool1d, function=functional.lp_pool1d, attributes=_NORM): ...
+
+
+class LPPool2d(_Pool, nn.LPPool2d, function=functional.lp_pool2d, attributes=_NORM): ...
+
+
+class LPPool3d(_Pool, nn.LPPool3d, function=functional.lp_pool3d, attributes=_NORM): ...
+
+
+class MaxUnpool1d(_Unpool, nn.MaxUnpool1d, function=functional.max_unpool1d): ...
+
+
+class MaxUnpool2d(_Unpool, nn.MaxUnpool2d, function=functional.max_unpool2d): ...
+
+
+class MaxUnpool3d(_Unpool, nn.MaxUnpool3d, function=functional.max_unpool3d): ...
+
+
+def convert(model: Model) -> Model:
+    """Make the model's pooling layers hostrt's, in place, and return it.
+
+    The layers keep their settings and hooks. A subclass of one of them is left alone, and so is a
+    call of `torch.nn.functional`.
+    """
+    if not isinstance(model, nn.Module):
+        raise ArgumentError(f"convert: model must be a torch.nn.Module, got {type(model).__name__}")
+    for layer in model.modules():
+        if type(layer) in _REPLACEMENTS:
+            layer.__class__ = _REPLACEMENTS[type(layer)]
+    return model
