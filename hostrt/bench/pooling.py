@@ -1,5 +1,6 @@
 """The pooling suite: each row forward and backward, against the time that its bytes take to move."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -43,6 +44,7 @@ SUITE = (
     Row("max 3d 2/2/0", "max_pool3d", (8, 64, 32, 56, 56), (2, 2, 0)),
 )
 FORMS = {"f32": ("f32", CONTIGUOUS), "f32 channels-last": ("f32", CHANNELS_LAST), "f16": ("f16", CONTIGUOUS)}
+PEERS = ("eager", "compiled")
 DIRECTIONS = ("forward", "backward")
 
 
@@ -67,16 +69,10 @@ def measure(
             x = arrange(values, row.shape, layout)
             pooled = (*row.shape[:2], *map(len, _windows(row)))
             gradient = arrange(values[-math.prod(pooled) :], pooled, layout)
-            times: list[dict[str, Any]] = [{}, {}]
-            expected = _time_torch(torch, row, x, gradient, times, compiled) if torch else _reference(row, x, gradient)
-            for device in devices:
-                for call, check, record in zip(calls(device, row, x, gradient, layout), expected, times, strict=True):
-                    check(call())
-                    warm_up(call, device.wait, seconds=0.1)
-                    record[device.backend] = time_call(device, call)._asdict()
             nbytes = x.nbytes + gradient.nbytes
-            for direction, record, extra in zip(DIRECTIONS, times, (0, 4 * gradient.size * row.is_max), strict=True):
-                floor = (nbytes + extra) / bandwidth
+            floors = nbytes / bandwidth, (nbytes + 4 * gradient.size * row.is_max) / bandwidth
+            times = _race(devices, torch, row, x, gradient, layout, compiled)
+            for direction, floor, record in zip(DIRECTIONS, floors, times, strict=True):
                 yield {
                     "row": row.label,
                     "shape": row.shape,
@@ -85,6 +81,31 @@ def measure(
                     "floor": floor,
                     "times": record,
                 }
+
+
+def _race(
+    devices: Sequence[Device], torch: Any, row: Row, x: Any, gradient: Any, layout: str, compiled: bool
+) -> list[dict[str, Any]]:
+    """Compile and check everything first: a GPU that has idled meanwhile is slow until it is warmed again."""
+    ours = {device: calls(device, row, x, gradient, layout) for device in devices}
+    peers = {}
+    if torch:
+        operands = [torch.from_numpy(array).cuda() for array in (x, gradient)]
+        peers = {
+            name: torch_calls(torch, row, *operands, compiled=name == "compiled") for name in PEERS[: 1 + compiled]
+        }
+        for call in itertools.chain(*peers.values()):
+            call()
+    checks = _against_torch(torch, row, *operands) if torch else _against_reference(row, x, gradient)
+    for pair in ours.values():
+        for call, check in zip(pair, checks, strict=True):
+            check(call())
+    warm_up(ours[devices[-1]][0], devices[-1].wait)
+    return [
+        {name: time_torch(torch, pair[direction])._asdict() for name, pair in peers.items()}
+        | {device.backend: time_call(device, pair[direction])._asdict() for device, pair in ours.items()}
+        for direction in range(len(DIRECTIONS))
+    ]
 
 
 def arrange(values: Any, shape: tuple[int, ...], layout: str) -> Any:
@@ -118,24 +139,17 @@ def torch_calls(torch: Any, row: Row, x: Any, gradient: Any, *, compiled: bool) 
     return partial(function, x), lambda: torch.autograd.grad(output, leaf, gradient, retain_graph=True)[0]
 
 
-def _time_torch(torch: Any, row: Row, x: Any, gradient: Any, times: list[dict[str, Any]], compiled: bool) -> list[Any]:
-    """Time PyTorch, and give checks of hostrt's whole results against its f32 ones."""
-    operands = [torch.from_numpy(array).cuda() for array in (x, gradient)]
-    for name in ("eager", "compiled")[: 1 + compiled]:
-        for call, record in zip(torch_calls(torch, row, *operands, compiled=name == "compiled"), times, strict=True):
-            warm_up(call, torch.cuda.synchronize, seconds=0.1)
-            record[name] = time_torch(torch, call)._asdict()
+def _against_torch(torch: Any, row: Row, x: Any, gradient: Any) -> list[Any]:
+    """Checks of the whole results against PyTorch's in f32."""
 
     def check(expected: Any, result: Tensor) -> None:
-        actual = torch.from_numpy(np.asarray(result)).cuda().float()
+        actual = torch.from_numpy(result.numpy()).cuda().float()
         torch.testing.assert_close(actual, expected, rtol=1e-5 if x.itemsize == 4 else 1e-3, atol=2e-5)
 
-    return [
-        partial(check, call()) for call in torch_calls(torch, row, *(each.float() for each in operands), compiled=False)
-    ]
+    return [partial(check, call()) for call in torch_calls(torch, row, x.float(), gradient.float(), compiled=False)]
 
 
-def _reference(row: Row, x: Any, gradient: Any) -> list[Any]:
+def _against_reference(row: Row, x: Any, gradient: Any) -> list[Any]:
     """Checks of the first and last plane against NumPy."""
     planes = ([0, -1], [0, -1])
     sample, shares, windows = x[planes], gradient[planes], _windows(row)

@@ -3,25 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hostrt.nn.calls import Operator, Work, execute, for_each_rank, remembered
+from hostrt.nn.calls import Operator, Work, for_each_rank, remembered
 from hostrt.nn.geometry import OutputSize, adaptive_axes, checked_shape, flag
-from hostrt.nn.windowed import Pooling, execute_backward, floats, indices_like
+from hostrt.nn.windowed import Pooling, execute_backward, execute_forward, floats, indices_like
 from hostrt.runtime.operands import Operand
 
 
 def _adaptive_avg_pool(operator: Operator, x: Any, output_size: OutputSize) -> Any:
     """The mean of each bin. Bin i of n over a size s runs from floor(i s / n) to ceil((i + 1) s / n)."""
-    x = floats(operator, "x", x)
-    return execute(operator, remembered(_work, operator, "avg", False, x.shape, output_size), x=x)
+    return execute_forward(operator, _work, x, "avg", output_size)
 
 
 def _adaptive_max_pool(operator: Operator, x: Any, output_size: OutputSize, return_indices: bool = False) -> Any:
     """The maximum of each bin, and with `return_indices` its int32 position in its plane."""
-    x, operation = (
-        floats(operator, "x", x),
-        "argmax" if flag(operator.name, "return_indices", return_indices) else "max",
-    )
-    return execute(operator, remembered(_work, operator, operation, False, x.shape, output_size), x=x)
+    operation = "argmax" if flag(operator.name, "return_indices", return_indices) else "max"
+    return execute_forward(operator, _work, x, operation, output_size)
 
 
 def _adaptive_avg_pool_backward(operator: Operator, grad_output: Any, input_shape: Sequence[int]) -> Any:
@@ -38,10 +34,10 @@ def _adaptive_max_pool_backward(operator: Operator, grad_output: Any, input_shap
 
 
 def _backward_work(operator: Operator, operation: str, gradient: Operand, input_shape: Any) -> Work:
-    return remembered(_work, operator, operation, True, input_shape, gradient.shape[-operator.rank :])
+    return remembered(_work, operator, True, input_shape, operation, gradient.shape[-operator.rank :])
 
 
-def _work(operator: Operator, operation: str, backward: bool, shape: Any, output_size: Any) -> Work:
+def _work(operator: Operator, backward: bool, shape: Any, operation: str, output_size: Any) -> Work:
     name, rank = operator
     input_name, size_name = ("input_shape", "the spatial shape of grad_output") if backward else ("x", "output_size")
     spatial = checked_shape(name, input_name, shape, rank, adaptive_avg=operation == "avg")[-rank:]

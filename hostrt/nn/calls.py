@@ -20,6 +20,7 @@ R = TypeVar("R")
 
 # An operator holds its inputs, results and temporaries at once, and Kompute a host copy of each.
 SHARE_OF_MEMORY_PER_TENSOR = 1 / 16
+MAX_REMEMBERED = 1024
 
 
 class Operator(NamedTuple):
@@ -61,22 +62,27 @@ def for_each_rank(
     return of_rank(1), of_rank(2), of_rank(3)
 
 
-_remembered: dict[tuple[Any, ...], Work] = {}
-MAX_REMEMBERED = 1024
+class Memo(dict[tuple[Any, str], R]):
+    """What was worked out from some arguments, by a key and their repr.
+
+    The repr tells 2 from 2.0 and True, which are equal as keys, and covers lists.
+    """
+
+    def keep(self, key: Any, text: str, value: R) -> R:
+        if len(self) >= MAX_REMEMBERED:
+            self.clear()
+        if "<" not in text:  # a default repr is only an address
+            self[key, text] = value
+        return value
+
+
+_work = Memo[Work]()
 
 
 def remembered(make: Callable[..., Work], operator: Operator, *arguments: Any) -> Work:
     """`make(operator, *arguments)`, without checking the same arguments twice."""
-    # Text tells 2 from 2.0 and True, which are equal as keys, and covers lists.
     text = repr(arguments)
-    work = _remembered.get((operator, text))
-    if work is None:
-        work = make(operator, *arguments)
-        if len(_remembered) >= MAX_REMEMBERED:
-            _remembered.clear()
-        if "<" not in text:  # a default repr is only an address
-            _remembered[operator, text] = work
-    return work
+    return _work.get((operator, text)) or _work.keep(operator, text, make(operator, *arguments))
 
 
 def require_shape(operator: Operator, argument: str, value: Operand, expected: tuple[int, ...]) -> None:
@@ -88,9 +94,7 @@ def execute(operator: Operator, work: Work, **operands: Operand) -> Any:
     """Run the work. The results take the dtype and layout of the first operand."""
     first, *others = operands.values()
     results: Sequence[Operand]
-    if isinstance(first, Tensor) and not others:
-        results = _on_tensors(work, first.device, [first])
-    elif any(isinstance(each, Tensor) for each in operands.values()):
+    if any(isinstance(each, Tensor) for each in operands.values()):
         results = _on_tensors(work, device_of(operator.name, **operands), [first, *others])
     else:
         results = _on_arrays(operator, work, device_of(operator.name), [np.asarray(each) for each in operands.values()])

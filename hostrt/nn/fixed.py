@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from hostrt.errors import ArgumentError
-from hostrt.nn.calls import Operator, Work, execute, for_each_rank, remembered
+from hostrt.nn.calls import Operator, Work, for_each_rank, remembered
 from hostrt.nn.geometry import Padding, Sizes, checked_shape, divisor, fixed_axes, flag, per_axis
-from hostrt.nn.windowed import Pooling, execute_backward, floats, indices_like
+from hostrt.nn.windowed import Pooling, execute_backward, execute_forward, floats, indices_like
 
 
 def _max_pool(
@@ -24,11 +24,7 @@ def _max_pool(
     The first of equal maxima wins. NaN propagates, and the last NaN gives the index. A window that
     misses the input gives -inf and -1.
     """
-    x = floats(operator, "x", x)
-    work = remembered(
-        _max_work, operator, False, x.shape, return_indices, kernel_size, stride, padding, dilation, ceil_mode
-    )
-    return execute(operator, work, x=x)
+    return execute_forward(operator, _max_work, x, return_indices, kernel_size, stride, padding, dilation, ceil_mode)
 
 
 def _max_pool_backward(
@@ -65,11 +61,8 @@ def _avg_pool(
     dilation: Sizes = 1,
 ) -> Any:
     """The mean of each window, summed in float32. What `ceil_mode` adds is never counted."""
-    x = floats(operator, "x", x)
     window = kernel_size, stride, padding, dilation, ceil_mode
-    return execute(
-        operator, remembered(average_work, operator, False, x.shape, count_include_pad, divisor_override, *window), x=x
-    )
+    return execute_forward(operator, average_work, x, count_include_pad, divisor_override, *window)
 
 
 def _avg_pool_backward(

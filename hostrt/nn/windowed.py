@@ -1,18 +1,19 @@
 """Maxima and averages over windows, as work for `execute`. Fixed and adaptive pooling share this."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from hostrt.nn import passes
-from hostrt.nn.calls import Operator, Work, execute, require_shape
+from hostrt.nn.calls import Memo, Operator, Work, execute, remembered, require_shape
 from hostrt.nn.geometry import Axis
 from hostrt.nn.problem import Problem
 from hostrt.runtime import Tensor
-from hostrt.runtime.form import SHORT_NAMES
+from hostrt.runtime.form import SHORT_NAMES, Form
 from hostrt.runtime.operands import Operand, check_indices, float_type, operand
 
-MAX_REMEMBERED_PLANS = 64
+# The plan and the results' forms of each forward call on a Tensor. A repeated call needs nothing else.
+_shortcuts = Memo[tuple[passes.Plan, list[Form]]]()
 
 
 @dataclass(frozen=True)
@@ -24,29 +25,22 @@ class Pooling:
     backward: bool = False
     counts_padding: bool = False
     divisor_override: int = 0
-    _plans: dict[tuple[Any, ...], passes.Plan] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __call__(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         source, result = operands[0], results[0]
         if not source.size:  # the gradient of an adaptive pooling to size 0
             source.device._fill_words(result, 0)
             return
-        info = source.device.info
-        key = (source.shape, source.layout, source.dtype, result.dtype, info.max_buffer_bytes, info.max_shared_bytes)
-        planned = self._plans.get(key)
-        if planned is None:
-            if len(self._plans) >= MAX_REMEMBERED_PLANS:
-                self._plans.clear()
-            planned = self._plans[key] = passes.plan(self.problem(source, result), info)
-        passes.run(planned, source, result, *operands[1:], *results[1:])
+        passes.run(self.plan(source, result), source, result, *operands[1:], *results[1:])
 
-    def problem(self, source: Tensor, result: Tensor) -> Problem:
+    def plan(self, source: Tensor, result: Tensor) -> passes.Plan:
         z, y, x = (Axis.unpooled(1),) * (3 - len(self.axes)) + self.axes
         outer, inner = passes.outer_and_inner(source.shape, len(self.axes), source.layout)
         types = SHORT_NAMES[source.dtype], SHORT_NAMES[result.dtype]
-        return Problem(
+        problem = Problem(
             self.operation, self.backward, outer, inner, z, y, x, *types, self.counts_padding, self.divisor_override
         )
+        return passes.plan(problem, source.device.info)
 
     @property
     def work(self) -> Work:
@@ -67,6 +61,24 @@ def indices_like(operator: Operator, indices: Any, values: Operand) -> Operand:
     check_indices(operator.name, "indices", checked)
     require_shape(operator, "indices", checked, values.shape)
     return checked
+
+
+def execute_forward(operator: Operator, make: Callable[..., Work], x: Any, *arguments: Any) -> Any:
+    """Run the forward `Pooling` that `make(operator, False, x.shape, *arguments)` gives."""
+    if type(x) is Tensor:
+        device, text = x.device, repr(arguments)
+        key = operator, x._form, device.info.max_buffer_bytes, device.info.max_shared_bytes
+        if shortcut := _shortcuts.get((key, text)):
+            results = [device._allocate(form) for form in shortcut[1]]
+            passes.run(shortcut[0], x, *results)
+            return results[0] if len(results) == 1 else tuple(results)
+    x = floats(operator, "x", x)
+    work = remembered(make, operator, False, x.shape, *arguments)
+    outcome = execute(operator, work, x=x)
+    results = list(outcome) if work.gives_indices else [outcome]
+    if type(x) is Tensor and isinstance(work.run, Pooling) and results[0].size and results[0].layout == x.layout:
+        _shortcuts.keep(key, text, (work.run.plan(x, results[0]), [result._form for result in results]))
+    return outcome
 
 
 def execute_backward(operator: Operator, work: Work, gradient: Operand, input_shape: Any, **others: Operand) -> Any:

@@ -16,12 +16,12 @@ COPY_BYTES = 2**30
 GPU_COPIES, SOFTWARE_COPIES = 15, 3
 
 
-def warm_up(call: Callable[[], object], wait: Callable[[], object], seconds: float = WARM_UP_S) -> None:
-    """Keep the device loaded for a while."""
+def warm_up(call: Callable[[], object], wait: Callable[[], object]) -> None:
+    """Keep the device loaded for WARM_UP_S."""
     call()
     wait()
     started = time.perf_counter()
-    while time.perf_counter() - started < seconds:
+    while time.perf_counter() - started < WARM_UP_S:
         call()
         wait()
 

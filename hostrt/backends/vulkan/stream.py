@@ -66,6 +66,7 @@ class Stream:
         self._spare: list[Batch] = []
         self._in_flight: deque[Batch] = deque()
         self._lost: DeviceLostError | None = None
+        self._ready: Batch | None = None
         self.open: Batch | None = None
         self.submitted = self.completed = 0
         self.host_reads = False  # whether the host will read what the open batch writes
@@ -74,9 +75,11 @@ class Stream:
 
     def begin(self) -> Batch:
         """Open a batch. There must be none open."""
-        self.open = self._take_batch()
-        self.open.recorder.begin()
-        return self.open
+        self._raise_if_lost()
+        batch, self._ready = self._ready or self._begun_batch(), None
+        batch.serial, batch.commands = self.submitted + 1, 0
+        self.open = batch
+        return batch
 
     def submit(self) -> None:
         """Submit the open batch, if there is one."""
@@ -98,6 +101,9 @@ class Stream:
         self._raise_if_lost()
         if serial > self.submitted:
             self.submit()
+            # The host would only idle now, so it takes this off the next round trip.
+            if self._ready is None and len(self._in_flight) < MAX_BATCHES_IN_FLIGHT:
+                self._ready = self._begun_batch()
         while self._in_flight and self.completed < serial:
             self._retire(WAIT_SLICE_NS)
 
@@ -113,6 +119,11 @@ class Stream:
         for batch in self._batches:
             batch.destroy()
 
+    def _begun_batch(self) -> Batch:
+        batch = self._take_batch()
+        batch.recorder.begin()
+        return batch
+
     def _take_batch(self) -> Batch:
         self._raise_if_lost()
         if not self._spare:
@@ -124,7 +135,6 @@ class Stream:
             self._spare.append(self._batches[-1])
         batch = self._spare.pop()
         self._check(lib.vkResetFences(self._device, 1, batch.fences), "resetting a fence")
-        batch.serial, batch.commands = self.submitted + 1, 0
         return batch
 
     def _submit(self, batch: Batch, command_buffers: Any) -> None:
@@ -134,7 +144,7 @@ class Stream:
             result = lib.vkQueueSubmit(self._queue, 1, batch.submit_info, batch.fence)
         finally:  # Ctrl-C can surface just as the call returns
             if result == 0:
-                self.submitted = batch.serial
+                self.submitted = batch.serial = self.submitted + 1
                 self._in_flight.append(batch)
         if result:
             # Later work depends on the batch that was dropped, so the device cannot go on.
