@@ -1,64 +1,117 @@
 """Exact nearest-code assignment: checking the arguments, and streaming arrays through the device."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hostrt.errors import ArgumentError
-from hostrt.runtime.operands import builtin, device_of, float_type, operand
-from hostrt.runtime.tensor import Tensor
+from hostrt.runtime import Device, Tensor
+from hostrt.runtime.form import CONTIGUOUS
+from hostrt.runtime.operands import Operand, device_of, float_type, operand
+from hostrt.vq.assign_passes import METRICS, Passes, Window
+from hostrt.vq.assign_plan import BLOCK_ROWS, make_plan
 
-METRICS = ("l2", "cosine", "dot")
-FORMATS = ("f32", "f16", "bf16")
+MAX_CODE_DIM, MAX_CODES = 4096, 2**20
+# An array's rows go to the device this much at a time.
+UPLOAD_BYTES = 2**26
+# An array's codes stay there between blocks of rows, if they fit in this part of its memory.
+RESIDENT_SHARE = 1 / 8
 
 
 def assign(x: Any, codebook: Any, *, metric: str = "l2", return_distances: bool = False) -> Any:
-    """The int32 index of the nearest code for each row of `x`, and with `return_distances` its float32 distance.
+    """The index of the nearest code for each row, as float64 brute force would pick it.
 
-    A row with NaN or inf gets index -1 and distance NaN.
+    `x` is [..., D] and `codebook` [codes, D], each float32, float16 or bfloat16, with D up to 4,096
+    and up to 2**20 codes. Gives int32 indices of shape `x.shape[:-1]`, or with `return_distances`
+    (indices, float32 distances). They are Tensors if `x` is one. An array or memory map of any size
+    streams through the device.
+
+    `metric` is "l2" (squared distance), "cosine" (1 - cos, where a zero vector has cos 0) or "dot"
+    (-x.c). Ties go to the lowest index. A code with NaN or inf is never picked, and a row with one
+    gets index -1 and distance NaN.
+
+    >>> assign(np.float32([[0.9, 0.1], [0.2, 0.7]]), np.float32([[0, 1], [1, 0]]))
+    array([1, 0], dtype=int32)
     """
+    indices, distances = assign_by(None, x, codebook, metric, return_distances)
+    return (indices, distances) if return_distances else indices
+
+
+def assign_by(way: str | None, x: Any, codebook: Any, metric: str, with_distances: bool) -> tuple[Any, Any]:
+    """`assign` by a chosen way, as `make_plan` names them. Distances are None unless asked for."""
     x, codebook = operand("assign", "x", x), operand("assign", "codebook", codebook)
-    formats = float_type("assign", "x", x), float_type("assign", "codebook", codebook)
-    if metric not in METRICS:
-        raise ArgumentError(f"assign: metric must be one of {METRICS}, got {metric!r}")
-    if codebook.ndim != 2 or 0 in codebook.shape or x.ndim < 2 or x.shape[-1] != codebook.shape[1]:
-        raise ArgumentError(f"assign: codebook must be [codes, D] for x [..., D], got {codebook.shape} and {x.shape}")
-    device = device_of("assign", x=x, codebook=codebook)
-    on_device = isinstance(x, Tensor) or isinstance(codebook, Tensor)
-    x, codebook = (v if isinstance(v, Tensor) else device.tensor(v, layout="contiguous") for v in (x, codebook))
-    (num_codes, code_dim), rows = codebook.shape, math.prod(x.shape[:-1])
-    indices = device.empty(x.shape[:-1], np.int32)
-    distances = device.empty(x.shape[:-1] if return_distances else 1)
-    team_size = 1 if num_codes * (code_dim + 20) <= 2**16 else 128
-    piece = num_codes if team_size == 1 else 128 * (2**15 // (code_dim + 20))
-    standing, unused = device.empty(3 * rows if piece < num_codes else 1, np.uint32), device.empty(4, np.uint32)
-    for first in range(0, num_codes, piece):
-        device.dispatch(
-            builtin("vq_assign_settle"),
-            x=x,
-            codebook=codebook,
-            shortlists=unused,
-            standing=standing,
-            indices=indices,
-            distances=distances,
-            first_row=0,
-            rows=rows,
-            first_code=first,
-            num_codes=min(piece, num_codes - first),
-            first_index=first,
-            code_dim=code_dim,
-            columns=1,
-            group_size=1,
-            rows_per_workgroup=128 // team_size,
-            team_size=team_size,
-            shortlisted=0,
-            merging=int(piece < num_codes),
-            with_distances=int(return_distances),
-            metric=METRICS.index(metric),
-            row_format=FORMATS.index(formats[0]),
-            code_format=FORMATS.index(formats[1]),
-            aligned=code_dim % 4 == 0,
+    _check(x, codebook, metric)
+    device, shape = device_of("assign", x=x, codebook=codebook), x.shape[:-1]
+    empty: Any = device.empty if isinstance(x, Tensor) else np.empty
+    indices, distances = empty(shape, np.int32), empty(shape, np.float32) if with_distances else None
+    rows, (num_codes, code_dim) = math.prod(shape), codebook.shape
+    if rows == 0:
+        return indices, distances
+
+    most_rows = BLOCK_ROWS if isinstance(x, Tensor) else min(UPLOAD_BYTES // (code_dim * x.dtype.itemsize), BLOCK_ROWS)
+    plan = make_plan(device.info, rows, code_dim, num_codes, way, most_rows)
+    passes, pieces = Passes(device, plan, code_dim, num_codes, metric), _Pieces(device, codebook, plan.piece_codes)
+    for first in range(0, rows, plan.block_rows):
+        count = min(plan.block_rows, rows - first)
+        if isinstance(x, Tensor):
+            for first_index, piece in pieces:
+                passes.run(Window(x, first, count), piece, first_index, indices, distances)
+            continue
+        block = Window(device.tensor(_take_rows(x, first, count)), 0, count)
+        results = device.empty(count, np.int32), device.empty(count) if with_distances else None
+        for first_index, piece in pieces:
+            passes.run(block, piece, first_index, *results)
+        for whole, part in zip((indices, distances), results, strict=True):
+            if whole is not None and part is not None:
+                whole.reshape(-1)[first : first + count] = part.numpy()
+    return indices, distances
+
+
+class _Pieces:
+    """A codebook's pieces on the device, each with the index of its first code."""
+
+    def __init__(self, device: Device, codebook: Operand, piece_codes: int) -> None:
+        self._device, self._codebook, self._piece_codes = device, codebook, piece_codes
+        self._resident: dict[int, Tensor] = {}
+        self._fits = codebook.nbytes <= RESIDENT_SHARE * device.info.memory_bytes
+
+    def __iter__(self) -> Iterator[tuple[int, Window]]:
+        codebook = self._codebook
+        for first in range(0, len(codebook), self._piece_codes):
+            count = min(self._piece_codes, len(codebook) - first)
+            if isinstance(codebook, Tensor):
+                yield first, Window(codebook, first, count)
+                continue
+            piece = self._resident.get(first) or self._device.tensor(codebook[first : first + count])
+            if self._fits:
+                self._resident[first] = piece
+            yield first, Window(piece, 0, count)
+
+
+def _take_rows(x: NDArray[Any], first: int, count: int) -> NDArray[Any]:
+    """Some rows of `x`, copying no others whatever its strides."""
+    if x.ndim == 2 or x.flags.c_contiguous:
+        return x.reshape(-1, x.shape[-1])[first : first + count]
+    return x[np.unravel_index(np.arange(first, first + count), x.shape[:-1])]
+
+
+def _check(x: Operand, codebook: Operand, metric: Any) -> None:
+    if not isinstance(metric, str) or metric not in METRICS:
+        raise ArgumentError(f"assign: metric must be 'l2', 'cosine' or 'dot', got {metric!r}")
+    if codebook.ndim != 2 or not (1 <= codebook.shape[0] <= MAX_CODES and 1 <= codebook.shape[1] <= MAX_CODE_DIM):
+        raise ArgumentError(
+            f"assign: codebook must be [codes, D], with 1 to {MAX_CODES:,} codes and D from 1 to {MAX_CODE_DIM:,}, "
+            f"got shape {codebook.shape}"
         )
-    results = [each if on_device else each.numpy() for each in (indices, distances)[: 1 + return_distances]]
-    return tuple(results) if return_distances else results[0]
+    if x.ndim < 2 or x.shape[-1] != codebook.shape[1]:
+        raise ArgumentError(
+            f"assign: x must be [rows, {codebook.shape[1]}] or [..., rows, {codebook.shape[1]}], "
+            f"as the codebook has shape {codebook.shape}, got shape {x.shape}"
+        )
+    if isinstance(x, Tensor) and x.layout != CONTIGUOUS:
+        raise ArgumentError(f"assign: x must be contiguous, got {x.layout}; use dev.tensor(array, layout='contiguous')")
+    float_type("assign", "x", x)
+    float_type("assign", "codebook", codebook)

@@ -1,25 +1,68 @@
-"""Checks of the kernels of vq.assign."""
+"""Checks of the kernels of vq.assign, by each way that the device can run."""
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from hostrt import vq
+from hostrt.registry import Registry
+from hostrt.registry.needs import obstacle
 from hostrt.runtime import Device
+from hostrt.runtime.form import DTYPES
 from hostrt.testing.checks.check import Check
-from hostrt.testing.compare import assert_matches
-from hostrt.testing.references import vq_assign as reference
+from hostrt.testing.references.vq_assign import assert_nearest
+from hostrt.vq.assign import assign_by
+from hostrt.vq.assign_plan import DIRECT
+
+
+class Case(NamedTuple):
+    rows: int
+    code_dim: int
+    num_codes: int
+    metric: str
+    dtype: str
+
+
+# Vectors of one slice and of several, aligned or not; codes alone and in groups; one piece and two.
+CASES = (
+    Case(131, 52, 301, "l2", "f32"),
+    Case(37, 4, 16_411, "l2", "f32"),
+    Case(67, 261, 45, "cosine", "f16"),
+    Case(259, 100, 133, "dot", "bf16"),
+)
 
 
 def checks() -> Iterator[Check]:
-    yield Check("vq.assign 131x7x33", partial(_assign, rows=131, code_dim=7, num_codes=33))
+    for case in CASES:
+        yield Check("vq.assign {} x {} x {}, {}, {}".format(*case), partial(check_case, case=case))
 
 
-def _assign(device: Device, rows: int, code_dim: int, num_codes: int) -> None:
-    rng = np.random.default_rng(rows)
-    x, codebook = (rng.standard_normal((count, code_dim), np.float32) for count in (rows, num_codes))
-    indices, distances = vq.assign(device.tensor(x), device.tensor(codebook), return_distances=True)
-    expected_indices, expected_distances = reference.assign(x, codebook)
-    assert_matches(indices, expected_indices, name="indices")
-    assert_matches(distances, expected_distances, name="distances")
+def ways(device: Device) -> list[str]:
+    """The single pass, and every variant of the scan that the device can run."""
+    scans = Registry.builtin().variants("vq_assign_scan")
+    return [DIRECT, *(kernel.variant for kernel in scans if not obstacle(kernel, device.info))]
+
+
+def assert_exact(device: Device, x: NDArray[Any], codebook: NDArray[Any], metric: str) -> None:
+    """Assign by every way, with and without distances, and compare with brute force."""
+    tensors = device.tensor(x), device.tensor(codebook)
+    for way in ways(device):
+        try:
+            for with_distances in (False, True):
+                assert_nearest(x, codebook, metric, *assign_by(way, *tensors, metric, with_distances))
+        except AssertionError as error:
+            raise AssertionError(f"{way}: {error}") from None
+
+
+def check_case(device: Device, case: Case) -> None:
+    """Offset data with duplicate codes, rows almost midway between two codes, zeros, NaN and inf."""
+    rng = np.random.default_rng(case.rows)
+    codebook = rng.standard_normal((case.num_codes, case.code_dim)) + 3
+    codebook[rng.integers(case.num_codes, size=9)] = codebook[rng.integers(case.num_codes, size=9)]
+    x = codebook[rng.integers(case.num_codes, size=(2, case.rows))].mean(axis=0)
+    x += rng.standard_normal(x.shape) * 10 ** rng.uniform(-7, 0, (case.rows, 1))
+    x[1, -1], x[2, 0], x[3], x[4] = np.nan, -np.inf, 0, codebook[-1]
+    codebook[0, -1], codebook[5, 0], codebook[7] = np.nan, np.inf, 0
+    assert_exact(device, x.astype(DTYPES[case.dtype]), codebook.astype(DTYPES[case.dtype]), case.metric)

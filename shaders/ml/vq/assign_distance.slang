@@ -7,7 +7,7 @@ import assign_wide;
 import storage;
 import summation;
 
-// 32 roundings. An estimate makes at most 10 for l2 and dot, and 27 for cosine.
+// 32 roundings. An estimate makes at most 10 for l2 and dot, and 28 for cosine.
 static const float ESTIMATE_ERROR = 1.0 / 524288;
 static const float UNDERFLOW_ERROR = 1e-30;
 // The error of an estimate that says nothing, as its vectors are huge, tiny or not finite.
@@ -53,31 +53,42 @@ public struct Judge {
             return Contender.of(code, sum, ESTIMATE_ERROR * sum + UNDERFLOW_ERROR);
         }
         if (!is_safe_square(row_square.sum) || !is_safe_square(code_square.sum)) return Contender.of(code, 0, UNKNOWN);
-        float inverse_norms = exact_multiply(rsqrt(row_square.total()), rsqrt(code_square.total()));
+        float inverse_norms = strict_multiply(rsqrt(row_square.total()), rsqrt(code_square.total())).x;
         if (metric == METRIC_DOT) return Contender.of(code, -sum, ESTIMATE_ERROR / inverse_norms);
         return Contender.of(code, 1 - sum * inverse_norms, ESTIMATE_ERROR);
     }
 
     // Computes the wide distance. If the row or the code is not finite, the code becomes NO_CODE.
     public void resolve(uint row, inout Contender contender) {
-        Wide total = Wide.zero(), row_square = Wide.zero(), code_square = Wide.zero();
+        Pairs total = {}, row_square = {}, code_square = {};
+        Range row_range = {}, code_range = {};
         uint largest = 0;
         for (uint offset = 0; offset < rows.code_dim; offset += 4) {
-            float4 row_values = rows.load(row, offset), code_values = codes.load(contender.code, offset);
-            largest = max(largest, max(largest_bits(row_values), largest_bits(code_values)));
-            [ForceUnroll] for (uint part = 0; part < 4; part++) {
-                Wide x = Wide.of(row_values[part]), c = Wide.of(code_values[part]);
-                Wide difference = x.plus(c.negated());
-                total = total.plus(metric == METRIC_L2 ? difference.times(difference) : x.times(c).negated());
-                row_square = row_square.plus(x.times(x));
-                code_square = code_square.plus(c.times(c));
+            float4 x = rows.load(row, offset), c = codes.load(contender.code, offset);
+            largest = max(largest, max(largest_bits(x), largest_bits(c)));
+            if (metric == METRIC_L2) {
+                // Equal values are left out, so that huge ones cannot hide a tiny difference elsewhere.
+                bool4 differs = asuint(x) != asuint(c);
+                x = asfloat(select(differs, asuint(x), uint4(0)));
+                c = asfloat(select(differs, asuint(c), uint4(0)));
+                int shift = row_range.widen(max(largest_bits(x), largest_bits(c)));
+                Pairs difference = Pairs.sum(row_range.scale(x), -row_range.scale(c));
+                total = total.shifted(2 * shift).plus(difference.times(difference));
+            } else {
+                int row_shift = row_range.widen(largest_bits(x)), code_shift = code_range.widen(largest_bits(c));
+                x = row_range.scale(x);
+                c = code_range.scale(c);
+                total = total.shifted(row_shift + code_shift).plus(Pairs.product(x, -c));
+                row_square = row_square.shifted(2 * row_shift).plus(Pairs.product(x, x));
+                code_square = code_square.shifted(2 * code_shift).plus(Pairs.product(c, c));
             }
         }
-        if (metric == METRIC_COSINE) {
-            Wide one = Wide(1, 0, 0), squares = row_square.times(code_square);
-            total = squares.high == 0 ? one : one.plus(total.times(squares.inverse_root()));
+        Wide distance = total.total(row_range.exponent + (metric == METRIC_L2 ? row_range : code_range).exponent);
+        if (metric == METRIC_COSINE && distance.high != 0) {
+            Wide squares = row_square.total(2 * row_range.exponent).times(code_square.total(2 * code_range.exponent));
+            distance = distance.times(squares.inverse_root());
         }
-        contender.distance = total;
+        contender.distance = metric == METRIC_COSINE ? distance.coarsened().plus(Wide.one()) : distance.coarsened();
         contender.is_resolved = true;
         if (!is_finite(asfloat(largest))) contender.code = NO_CODE;
     }

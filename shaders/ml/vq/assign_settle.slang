@@ -11,7 +11,6 @@ import assign_wide;
 import attributes;
 import storage;
 
-static const uint THREADS = 128;
 // An estimate is returned as the distance unless its error may be more than this part of it.
 static const float LOOSE_ESTIMATE = 1.0 / 1024;
 static const uint NAN_BITS = 0x7fc00000;
@@ -20,6 +19,7 @@ static const uint NAN_BITS = 0x7fc00000;
 [SpecializationConstant] const uint row_format = 0;
 [SpecializationConstant] const uint code_format = 0;
 [SpecializationConstant] const bool aligned = false;
+[SpecializationConstant] const uint threads = 128;
 
 struct PushConstants {
     [buffer("f32|f16|bf16", "(first_row + rows) * code_dim")] uint x_index;
@@ -36,8 +36,8 @@ struct PushConstants {
     uint code_dim;
     uint columns;
     uint group_size;
-    uint rows_per_workgroup;  // at most THREADS
-    uint team_size;           // threads that share a long shortlist: a power of two, at most THREADS
+    uint rows_per_workgroup;  // at most `threads`
+    uint team_size;           // threads that share a long shortlist: a power of two, at most `threads`
     uint shortlisted;
     uint merging;
     uint with_distances;
@@ -45,10 +45,10 @@ struct PushConstants {
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
-groupshared uint long_rows[THREADS];
+groupshared uint long_rows[threads];
 groupshared uint long_row_count;
-groupshared uint best_codes[THREADS];
-groupshared float2 best_estimates[THREADS];
+groupshared uint best_codes[threads];
+groupshared float2 best_estimates[threads];
 
 Shortlist shortlist_of(uint row) {
     if (push.shortlisted == 0) return Shortlist.everything();
@@ -71,15 +71,16 @@ Contender search(Judge judge, uint row, Shortlist shortlist, uint member, uint t
 // Whether `best` beats the earlier pieces' code, in which case it takes its place in `standing`.
 bool takes_the_lead(uint row, Contender best) {
     let standing = storage_buffers[push.standing_index];
+    uint word = 3 * row;
     if (push.first_index > 0) {
         if (best.code == NO_CODE) return false;
-        Wide leader = Wide(load_f32(standing, 3 * row), load_f32(standing, 3 * row + 1), load_i32(standing, 3 * row + 2));
+        Wide leader = Wide(load_f32(standing, word), load_f32(standing, word + 1), load_i32(standing, word + 2));
         bool has_leader = load_i32(storage_buffers[push.indices_index], push.first_row + row) >= 0;
         if (has_leader && !best.distance.is_below(leader)) return false;
     }
-    store_f32(standing, 3 * row, best.distance.high);
-    store_f32(standing, 3 * row + 1, best.distance.low);
-    store_i32(standing, 3 * row + 2, best.distance.exponent);
+    store_f32(standing, word, best.distance.high);
+    store_f32(standing, word + 1, best.distance.low);
+    store_i32(standing, word + 2, best.distance.exponent);
     return true;
 }
 
@@ -89,7 +90,8 @@ void finish(Judge judge, uint row, Contender best) {
     if (is_wide && !best.is_resolved) judge.resolve(row, best);
     if (push.merging != 0 && !takes_the_lead(row, best)) return;
     bool is_found = best.code != NO_CODE;
-    store_i32(storage_buffers[push.indices_index], push.first_row + row, is_found ? int(push.first_index + best.code) : -1);
+    int index = is_found ? int(push.first_index + best.code) : -1;
+    store_i32(storage_buffers[push.indices_index], push.first_row + row, index);
     if (push.with_distances == 0) return;
     float distance = is_wide ? best.distance.rounded() : best.estimate;
     if (metric == METRIC_COSINE) distance = clamp(distance, 0, 2);
@@ -97,10 +99,10 @@ void finish(Judge judge, uint row, Contender best) {
 }
 
 [kernel_name("vq_assign_settle")] [domain("ml")] [status("internal")]
-[grid("fold(ceil_div(rows, rows_per_workgroup) * 128)")]
-[shader("compute")] [numthreads(THREADS, 1, 1)]
+[grid("fold(ceil_div(rows, rows_per_workgroup) * threads)")]
+[shader("compute")] [numthreads(threads, 1, 1)]
 void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
-    uint own_row = folded_group(workgroup, THREADS) * push.rows_per_workgroup + thread;
+    uint own_row = folded_group(workgroup, threads) * push.rows_per_workgroup + thread;
     bool has_row = thread < push.rows_per_workgroup && own_row < push.rows;
     Judge judge = Judge(
         Vectors(storage_buffers[push.x_index], row_format, aligned, push.first_row, push.code_dim),
@@ -118,7 +120,7 @@ void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
     GroupMemoryBarrierWithGroupSync();
 
     // In round 0 each thread settles its own row. In the others, teams take the long shortlists.
-    uint teams = THREADS / push.team_size, waiting = long_row_count;
+    uint teams = threads / push.team_size, waiting = long_row_count;
     for (uint round = 0; round <= (waiting + teams - 1) / teams; round++) {
         uint team_size = round == 0 ? 1 : push.team_size, member = thread & team_size - 1;
         uint row = own_row;

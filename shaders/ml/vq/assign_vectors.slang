@@ -3,7 +3,7 @@ module assign_vectors;
 
 import storage;
 
-// hostrt/vq/assign_plan.py numbers the metrics and formats in the same way.
+// hostrt/vq/assign_passes.py numbers the metrics and formats in the same way.
 public static const uint METRIC_L2 = 0, METRIC_COSINE = 1, METRIC_DOT = 2;
 static const uint FORMAT_F32 = 0, FORMAT_F16 = 1;
 
@@ -27,7 +27,8 @@ public struct Vectors {
     public uint first;    // the buffer's vector that counts as number 0
     public uint code_dim;
 
-    float load_element(uint element) {
+    public float load_one(uint number, uint offset) {
+        uint element = (first + number) * code_dim + offset;
         if (format == FORMAT_F32) return F32.load(buffer, element);
         return format == FORMAT_F16 ? F16.load(buffer, element) : BF16.load(buffer, element);
     }
@@ -40,15 +41,14 @@ public struct Vectors {
     // Four values from `offset`, a multiple of four. Those past the vector's end are zero.
     public float4 load(uint number, uint offset) {
         // Clamped addresses, not branches, let a GPU have several loads in flight.
-        uint start = (first + number) * code_dim;
         if (aligned) {
-            float4 whole = load_aligned(start + min(offset, code_dim - 4));
+            float4 whole = load_aligned((first + number) * code_dim + min(offset, code_dim - 4));
             return select(uint4(offset) < code_dim, whole, float4(0));
         }
         uint4 offsets = offset + uint4(0, 1, 2, 3);
         float4 values;
         [ForceUnroll] for (uint part = 0; part < 4; part++)
-            values[part] = load_element(start + min(offsets[part], code_dim - 1));
+            values[part] = load_one(number, min(offsets[part], code_dim - 1));
         return select(offsets < code_dim, values, float4(0));
     }
 }

@@ -2,98 +2,143 @@
 // It stands in for float64, which is an optional device feature.
 module assign_wide;
 
-import summation;
-
 static const int ZERO_EXPONENT = -100000;
-// Numbers closer than this, relative to the larger, compare as equal. It is above the rounding
-// error of a sum of 4,096 terms, so sums that are truly equal always do.
-static const float TIE = 1.0 / 4294967296.0;
+static const float COARSE_STEPS = 1 << 30;
 
 // Zero below the normal range. `exponent` must be at most 127.
 public float power_of_two(int exponent) { return asfloat(uint(max(exponent + 127, 0)) << 23); }
 
 public int exponent_of(float value) { return int(asuint(value) >> 23 & 0xff) - 127; }
 
-public float exact_multiply(float left, float right) {
+// Arithmetic that a driver may neither reorder nor fuse.
+
+public float4 strict_add(float4 left, float4 right) {
     return spirv_asm {
-        %product:$$float = OpFMul $left $right;
-        OpDecorate %product NoContraction;
-        result:$$float = OpCopyObject %product
+        %sum:$$float4 = OpFAdd $left $right;
+        OpDecorate %sum NoContraction;
+        result:$$float4 = OpCopyObject %sum
     };
 }
 
-// The rounded sum, and what the rounding lost.
-float2 sum_and_error(float left, float right) {
-    float sum = exact_add(left, right);
-    float right_part = exact_subtract(sum, left);
-    float left_part = exact_subtract(sum, right_part);
-    return float2(sum, exact_add(exact_subtract(left, left_part), exact_subtract(right, right_part)));
+public float4 strict_subtract(float4 left, float4 right) { return strict_add(left, -right); }
+
+public float4 strict_multiply(float4 left, float4 right) {
+    return spirv_asm {
+        %product:$$float4 = OpFMul $left $right;
+        OpDecorate %product NoContraction;
+        result:$$float4 = OpCopyObject %product
+    };
 }
 
-// Two halves of 12 bits, whose products are exact whether or not the device fuses multiply-adds.
-float2 halves(float value) {
-    float upper = asfloat(asuint(value) + 0x800 & 0xfffff000);
-    return float2(upper, exact_subtract(value, upper));
+// Four numbers, each high + low.
+public struct Pairs {
+    public float4 high;
+    public float4 low;
+
+    // Exactly, by Knuth's two-sum.
+    public static Pairs sum(float4 left, float4 right) {
+        float4 sum = strict_add(left, right), right_part = strict_subtract(sum, left);
+        float4 left_error = strict_subtract(left, strict_subtract(sum, right_part));
+        return Pairs(sum, strict_add(left_error, strict_subtract(right, right_part)));
+    }
+
+    // Halves of 12 bits, whose products are exact whether or not the device fuses multiply-adds.
+    static Pairs halves(float4 value) {
+        float4 upper = asfloat(asuint(value) + 0x800 & 0xfffff000);
+        return Pairs(upper, strict_subtract(value, upper));
+    }
+
+    // Exactly, by Dekker's method.
+    public static Pairs product(float4 left, float4 right) {
+        Pairs a = halves(left), b = halves(right);
+        float4 product = strict_multiply(left, right);
+        float4 error = strict_add(strict_subtract(a.high * b.high, product), a.high * b.low);
+        return Pairs(product, strict_add(strict_add(error, a.low * b.high), a.low * b.low));
+    }
+
+    public Pairs plus(Pairs other) {
+        Pairs highs = sum(high, other.high);
+        return sum(highs.high, strict_add(highs.low, strict_add(low, other.low)));
+    }
+
+    public Pairs times(Pairs other) {
+        Pairs highs = product(high, other.high);
+        return Pairs(highs.high, strict_add(highs.low, high * other.low + low * other.high));
+    }
+
+    public Pairs shifted(int exponent) { return Pairs(high * power_of_two(exponent), low * power_of_two(exponent)); }
+
+    // The sum of the four, times 2^exponent.
+    public Wide total(int exponent) {
+        Pairs two = plus(Pairs(high.zwxy, low.zwxy));
+        return Wide.of(two.plus(Pairs(two.high.yxwz, two.low.yxwz)), exponent);
+    }
 }
 
-// (high + low) * 2^exponent. A sum keeps the exponent of its largest term.
+// A power of two that follows the largest of the values seen so far, and brings them all below 4.
+public struct Range {
+    public int exponent = -127;
+
+    // Takes in a magnitude, given as bits, and gives the shift that values scaled before now need.
+    [mutating]
+    public int widen(uint magnitude) {
+        int before = exponent;
+        exponent = max(exponent, int(magnitude >> 23) - 128);
+        return before - exponent;
+    }
+
+    // values / 2^exponent. A subnormal is read by its bits, since a float operation may flush it.
+    public float4 scale(float4 values) {
+        uint4 bits = asuint(values), one = bits & 0x80000000 | 0x3f800000;
+        float4 subnormals = strict_subtract(asfloat(bits | one), asfloat(one)) * power_of_two(-126 - exponent);
+        return select((bits & 0x7f800000) == 0, subnormals, strict_multiply(values, power_of_two(-exponent)));
+    }
+}
+
+// (high + low) * 2^exponent, with |high| in [1, 2) or zero.
 public struct Wide {
     public float high;
     public float low;
     public int exponent;
 
     public static Wide zero() { return Wide(0, 0, ZERO_EXPONENT); }
+    public static Wide one() { return Wide(1, 0, 0); }
 
-    // By its bits, since float operations may flush a subnormal to zero. `value` must be finite.
-    public static Wide of(float value) {
-        uint bits = asuint(value), field = bits >> 23 & 0xff;
-        float magnitude = float(bits & 0x7fffff | min(field, 1) << 23);
-        return Wide(asfloat(asuint(magnitude) | bits & 0x80000000), 0, int(max(field, 1)) - 150);
+    // The first of the four numbers, times 2^exponent.
+    public static Wide of(Pairs pairs, int exponent) {
+        int shift = exponent_of(pairs.high.x);
+        Pairs normal = pairs.shifted(-shift);
+        return Wide(normal.high.x, normal.low.x, shift == -127 ? ZERO_EXPONENT : exponent + shift);
     }
+
+    Pairs pairs() { return Pairs(float4(high), float4(low)); }
 
     public Wide negated() { return Wide(-high, -low, exponent); }
 
-    // The same number with |high| in [1, 2).
-    Wide normalized() {
-        int shift = exponent_of(high);
-        float factor = power_of_two(-shift);
-        return Wide(high * factor, low * factor, high == 0 ? ZERO_EXPONENT : exponent + shift);
-    }
-
     public Wide plus(Wide other) {
         int common = max(exponent, other.exponent);
-        float own_factor = power_of_two(exponent - common), other_factor = power_of_two(other.exponent - common);
-        float2 sum = sum_and_error(high * own_factor, other.high * other_factor);
-        sum = sum_and_error(sum.x, exact_add(sum.y, low * own_factor + other.low * other_factor));
-        return Wide(sum.x, sum.y, common);
+        return of(pairs().shifted(exponent - common).plus(other.pairs().shifted(other.exponent - common)), common);
     }
 
-    public Wide times(Wide other) {
-        float2 left = halves(high), right = halves(other.high);
-        float product = exact_multiply(high, other.high);
-        float error = exact_subtract(left.x * right.x, product);
-        error = exact_add(exact_add(exact_add(error, left.x * right.y), left.y * right.x), left.y * right.y);
-        error = exact_add(error, high * other.low + low * other.high);
-        return Wide(product, error, exponent + other.exponent).normalized();
-    }
+    public Wide times(Wide other) { return of(pairs().times(other.pairs()), exponent + other.exponent); }
 
     // Of a positive number: the device's estimate, and one step of Newton's method.
     public Wide inverse_root() {
-        Wide guess = Wide(rsqrt(high * float(1 + (exponent & 1))), 0, -(exponent >> 1));
-        Wide shortfall = Wide(1, 0, 0).plus(times(guess).times(guess).negated());
-        return guess.plus(guess.times(Wide(shortfall.high, shortfall.low, shortfall.exponent - 1)));
+        Pairs value = pairs().shifted(exponent & 1);
+        float4 guess = rsqrt(value.high);
+        Pairs near_one = value.times(Pairs.product(guess, guess));
+        float4 shortfall = strict_subtract(strict_subtract(1, near_one.high), near_one.low);
+        return of(Pairs.sum(guess, guess * shortfall / 2), -(exponent >> 1));
     }
 
-    // Whether it is less than `other` by more than a tie.
-    public bool is_below(Wide other) {
-        Wide difference = plus(other.negated());
-        return difference.high < -TIE * max(1, abs(high) * power_of_two(exponent - difference.exponent));
-    }
+    // Rounded to 31 bits, which drops the errors that would tell two equal sums apart.
+    // Comparing with a tolerance instead would not be transitive.
+    public Wide coarsened() { return of(Pairs.sum(high, round(low * COARSE_STEPS) * (1 / COARSE_STEPS)), exponent); }
+
+    public bool is_below(Wide other) { return plus(other.negated()).high < 0; }
 
     // The nearest f32: infinite above its range, and zero below its normal range.
     public float rounded() {
-        Wide normal = normalized();
-        if (normal.exponent > 127) return asfloat(asuint(high) & 0x80000000 | 0x7f800000);
-        return normal.high * power_of_two(normal.exponent);
+        return exponent > 127 ? asfloat(asuint(high) & 0x80000000 | 0x7f800000) : high * power_of_two(exponent);
     }
 }

@@ -1,0 +1,81 @@
+"""`vq.assign` beside PyTorch's `addmm` plus `argmin`, in float32 and in float16.
+
+hostrt's time covers every pass from float32 input. PyTorch is given its casts and the codes' norms for free.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hostrt import vq
+from hostrt.bench.timing import time_call, time_torch, warm_up
+from hostrt.bench.vq_data import KINDS, make_data, suite
+from hostrt.runtime import Device
+from hostrt.testing.references.vq_assign import assert_nearest
+
+Array = NDArray[Any]
+PEERS = {"torch_f32": "float32", "torch_f16": "float16"}
+# Rows x codes x values that NumPy checks of each result. PyTorch, if it is there, checks every row.
+SAMPLE_WORK = 2**25
+CHECKED_SCORES = 2**27
+# A peer that is wrong more often than this is not doing the same job.
+MOST_PEER_ERRORS = 0.05
+
+
+def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[dict[str, Any]]:
+    """A row for each shape, kind of data and device. Times are in seconds; PyTorch's are None without `torch`.
+
+    A peer's `_wrong` is the share of rows for which it picks another code than float64.
+    """
+    for shape in suite(shrink):
+        for kind in KINDS:
+            x, codebook = make_data(shape, kind)
+            calls = [partial(vq.assign, device.tensor(x), device.tensor(codebook)) for device in devices]
+            results = [call().numpy() for call in calls]
+            for indices in results:
+                _check(torch, x, codebook, indices)
+            timings = []
+            for device, call in zip(devices, calls, strict=True):
+                warm_up(call, device.wait)  # the clocks fall while the host makes and checks data
+                timings.append(time_call(device, call))
+            peers = {
+                f"{peer}_{field}": value
+                for peer, dtype in PEERS.items()
+                for field, value in _measure_peer(torch, dtype, x, codebook, results[0]).items()
+            }
+            for device, timing in zip(devices, timings, strict=True):
+                yield {**shape._asdict(), "data": kind, "backend": device.backend, **timing._asdict(), **peers}
+
+
+def _check(torch: Any, x: Array, codebook: Array, indices: Array) -> None:
+    sample = np.linspace(0, len(x) - 1, min(SAMPLE_WORK // codebook.size, len(x)), dtype=int)
+    assert_nearest(x[sample], codebook, "l2", indices[sample])
+    if torch is None:
+        return
+    codes, step = torch.from_numpy(codebook).cuda().double(), CHECKED_SCORES // len(codebook)
+    norms = codes.square().sum(1)
+    for first in range(0, len(x), step):
+        rows, chosen = x[first : first + step], indices[first : first + step]
+        nearest = _addmm_argmin(torch, torch.from_numpy(rows).cuda().double(), codes, norms).cpu().numpy()
+        if (differing := nearest != chosen).any():
+            assert_nearest(rows[differing][:64], codebook, "l2", chosen[differing][:64])
+
+
+def _addmm_argmin(torch: Any, rows: Any, codes: Any, norms: Any) -> Any:
+    return torch.addmm(norms, rows, codes.T, alpha=-2).argmin(1)
+
+
+def _measure_peer(torch: Any, dtype: str, x: Array, codebook: Array, exact: Array) -> dict[str, float | None]:
+    if torch is None:
+        return {"gpu": None, "wall": None, "wrong": None}
+    rows, codes = (torch.from_numpy(each).cuda().to(getattr(torch, dtype)) for each in (x, codebook))
+    call = partial(_addmm_argmin, torch, rows, codes, codes.square().sum(1))
+    wrong = float(np.mean(call().cpu().numpy() != exact))
+    if wrong > MOST_PEER_ERRORS:
+        raise AssertionError(f"PyTorch's {dtype} assignment is wrong for {wrong:.1%} of the rows")
+    timing = time_torch(torch, call)
+    torch.cuda.empty_cache()  # its matrix of scores takes gigabytes that Vulkan may need
+    return {**timing._asdict(), "wrong": wrong}
