@@ -18,6 +18,8 @@ from hostrt.vq.shards import Array, Piece, Shards
 # These mirror the shader, whose `buffer` attributes refuse a size that is too small.
 TRIALS = 8
 BLOCK_ROWS = 256
+# From this many values on, the shader reads a row in longer stretches.
+WIDE_ROW = 16
 # The host waits after this many steps, so that it can be interrupted and show progress.
 STEPS_PER_WAIT = 64
 # A merged sketch with more points than this for each cluster is condensed to the second number.
@@ -72,6 +74,7 @@ def pick_seeds(piece: Piece, first: int, uniforms: Array, advance: Advance | Non
         "num_seeds": count,
         "weighted": piece.weights is not None,
         "aligned": code_dim % 4 == 0,
+        "wide": code_dim >= WIDE_ROW,
     }
     for step in range(1, count + 1):
         device.dispatch(builtin("vq_try_seeds"), **arguments)

@@ -31,7 +31,7 @@ def checks() -> Iterator[Check]:
         if shape[2] < 1000:
             yield Check(f"vq_ema_update {shape}", partial(_ema_update, run=in_one_dispatch, shape=shape, rule=rule))
     # One block of rows, several, and more blocks than `vq_pick_seed` has threads.
-    for rows, code_dim, weighted in ((37, 5, False), (1301, 8, True), (70_001, 1, False)):
+    for rows, code_dim, weighted in ((37, 5, False), (1301, 36, True), (70_001, 1, False)):
         yield Check(f"vq seeding {rows}x{code_dim}", partial(_seeding, shape=(rows, code_dim), weighted=weighted))
     for code_dim in (1, 7, 132):
         yield Check(f"vq_distances {code_dim}", partial(_distances, code_dim=code_dim))

@@ -28,6 +28,7 @@ struct PushConstants {
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 [vk::constant_id(0)] const bool aligned = false;  // whether code_dim is a multiple of four
+[vk::constant_id(1)] const bool wide = false;  // whether rows are long enough to read 16 values at once
 
 static const uint TRIALS = 8;
 static const uint WINNER = TRIALS, STEP = TRIALS + 1;
@@ -47,23 +48,37 @@ float4 load_weights(uint first_row) {
     return select(first_row + uint4(0, 1, 2, 3) < push.rows, float4(1), float4(0));
 }
 
-// The squared distances from four rows to each trial.
-void measure(uint first_row, out float4 distances[TRIALS]) {
+// The squared distances from four rows to each trial. Neighbouring threads read different rows, so a
+// row is read `stretch` quads at once: the rest of a cache line would be gone by the next turn.
+void measure<let stretch : uint>(uint first_row, out float4 distances[TRIALS]) {
     uint trial_rows[TRIALS];
     [ForceUnroll]
     for (uint trial = 0; trial < TRIALS; trial++) {
         trial_rows[trial] = load_state(trial);
         distances[trial] = 0;
     }
-    for (uint quad = 0; quad < quads_in(push.code_dim); quad++) {
-        float4 values[4];
+    uint quads = quads_in(push.code_dim);
+    for (uint first = 0; first < quads; first += stretch) {
+        float4 values[4][stretch];
         [ForceUnroll]
-        for (uint row = 0; row < 4; row++) values[row] = load_x(first_row + row, quad);
-        [ForceUnroll]
-        for (uint trial = 0; trial < TRIALS; trial++) {
-            float4 seed = load_x(trial_rows[trial], quad);
+        for (uint row = 0; row < 4; row++) {
             [ForceUnroll]
-            for (uint row = 0; row < 4; row++) distances[trial][row] += dot(values[row] - seed, values[row] - seed);
+            for (uint step = 0; step < stretch; step++) {
+                values[row][step] = load_x(first_row + row, min(first + step, quads - 1));
+            }
+        }
+        [ForceUnroll]
+        for (uint step = 0; step < stretch; step++) {
+            float share = first + step < quads ? 1 : 0;
+            [ForceUnroll]
+            for (uint trial = 0; trial < TRIALS; trial++) {
+                float4 seed = load_x(trial_rows[trial], min(first + step, quads - 1));
+                [ForceUnroll]
+                for (uint row = 0; row < 4; row++) {
+                    float4 difference = values[row][step] - seed;
+                    distances[trial][row] += share * dot(difference, difference);
+                }
+            }
         }
     }
 }
@@ -78,7 +93,8 @@ void try_seeds(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
     if (block >= block_count()) return;
     let costs = storage_buffers[push.costs_index];
     float4 distances[TRIALS];
-    measure(first_row, distances);
+    if (wide) measure<4>(first_row, distances);
+    else measure<1>(first_row, distances);
     float4 weights = load_weights(first_row), standing = 3e38;
     if (load_state(STEP) > 0) standing = load_f32x4(costs, cost_element(load_state(WINNER), first_row));
     [ForceUnroll]
