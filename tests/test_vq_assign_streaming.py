@@ -145,14 +145,14 @@ def test_plans_fit_other_devices(shared_device, kind, gigabytes, shared_bytes, s
         (X, CODEBOOK, {"metric": X}, "metric must be"),
         (X.astype(np.float64), CODEBOOK, {}, "x must have dtype float32, float16 or bfloat16, got float64"),
         (X, CODEBOOK.astype(np.int32), {}, "codebook must have dtype float32, float16 or bfloat16, got int32"),
-        (X[0], CODEBOOK, {}, r"x must be \[rows, 12\].*got shape \(12,\)"),
-        (X[:, :5], CODEBOOK, {}, r"codebook has shape \(700, 12\), got shape \(600, 5\)"),
-        (X, CODEBOOK[0], {}, r"codebook must be \[codes, D\].*got shape \(12,\)"),
+        (X[0], CODEBOOK, {}, r"x must have shape \(..., rows, 12\).*got \(12,\)"),
+        (X[:, :5], CODEBOOK, {}, r"codebook has shape \(700, 12\), got \(600, 5\)"),
+        (X, CODEBOOK[0], {}, r"codebook must have shape \(codes, D\).*got \(12,\)"),
         (X[:, :0], CODEBOOK[:, :0], {}, "D from 1 to 4,096"),
         (X, np.broadcast_to(np.float32(0), (3, 4097)), {}, "D from 1 to 4,096"),
         (X, np.broadcast_to(np.float32(0), (2**20 + 1, 12)), {}, "1 to 1,048,576 codes"),
         ([[1.0], [1.0, 2.0]], CODEBOOK, {}, "x must be an array"),
-        (None, CODEBOOK, {}, "x must be"),
+        (None, CODEBOOK, {}, "x must have dtype"),
     ],
 )
 def test_bad_arguments(x, codebook, options, words):

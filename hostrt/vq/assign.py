@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from hostrt.errors import ArgumentError
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.form import CONTIGUOUS
-from hostrt.runtime.operands import Operand, device_of, float_type, operand
+from hostrt.runtime.operands import Operand, device_of, float_type
 from hostrt.vq.assign_passes import METRICS, Passes, Window
 from hostrt.vq.assign_plan import BLOCK_ROWS, make_plan
+from hostrt.vq.parameters import check_codebook_shape, floats, is_dask_array
+from hostrt.vq.pieces import host_array
 
-MAX_CODE_DIM, MAX_CODES = 4096, 2**20
 # An array's rows go to the device this much at a time.
 UPLOAD_BYTES = 2**26
 # An array's codes stay there between blocks of rows, if they fit in this part of its memory.
@@ -27,7 +27,7 @@ def assign(x: Any, codebook: Any, *, metric: str = "l2", return_distances: bool 
     `x` is [..., D] and `codebook` [codes, D], each float32, float16 or bfloat16, with D up to 4,096
     and up to 2**20 codes. Gives int32 indices of shape `x.shape[:-1]`, or with `return_distances`
     (indices, float32 distances). They are Tensors if `x` is one. An array or memory map of any size
-    streams through the device.
+    streams through the device. A Dask array gives lazy Dask arrays.
 
     `metric` is "l2" (squared distance), "cosine" (1 - cos, where a zero vector has cos 0) or "dot"
     (-x.c). Ties go to the lowest index. A code with NaN or inf is never picked, and a row with one
@@ -36,13 +36,20 @@ def assign(x: Any, codebook: Any, *, metric: str = "l2", return_distances: bool 
     >>> assign(np.float32([[0.9, 0.1], [0.2, 0.7]]), np.float32([[0, 1], [1, 0]]))
     array([1, 0], dtype=int32)
     """
+    if is_dask_array(x):
+        from hostrt.vq.cluster import assign_chunks
+
+        codebook = host_array(floats("assign", "codebook", codebook))
+        float_type("assign", "x", x)
+        _check(x, codebook, metric)
+        return assign_chunks(x, codebook, metric, return_distances)
     indices, distances = assign_by(None, x, codebook, metric, return_distances)
     return (indices, distances) if return_distances else indices
 
 
 def assign_by(way: str | None, x: Any, codebook: Any, metric: str, with_distances: bool) -> tuple[Any, Any]:
     """`assign` by a chosen way, as `make_plan` names them. Distances are None unless asked for."""
-    x, codebook = operand("assign", "x", x), operand("assign", "codebook", codebook)
+    x, codebook = floats("assign", "x", x), floats("assign", "codebook", codebook)
     _check(x, codebook, metric)
     device, shape = device_of("assign", x=x, codebook=codebook), x.shape[:-1]
     empty: Any = device.empty if isinstance(x, Tensor) else np.empty
@@ -101,17 +108,9 @@ def _take_rows(x: NDArray[Any], first: int, count: int) -> NDArray[Any]:
 def _check(x: Operand, codebook: Operand, metric: Any) -> None:
     if not isinstance(metric, str) or metric not in METRICS:
         raise ArgumentError(f"assign: metric must be 'l2', 'cosine' or 'dot', got {metric!r}")
-    if codebook.ndim != 2 or not (1 <= codebook.shape[0] <= MAX_CODES and 1 <= codebook.shape[1] <= MAX_CODE_DIM):
+    _, code_dim = check_codebook_shape("assign", "codebook", codebook.shape)
+    if x.ndim < 2 or x.shape[-1] != code_dim:
         raise ArgumentError(
-            f"assign: codebook must be [codes, D], with 1 to {MAX_CODES:,} codes and D from 1 to {MAX_CODE_DIM:,}, "
-            f"got shape {codebook.shape}"
+            f"assign: x must have shape (..., rows, {code_dim}), as the codebook has shape {codebook.shape}, "
+            f"got {x.shape}"
         )
-    if x.ndim < 2 or x.shape[-1] != codebook.shape[1]:
-        raise ArgumentError(
-            f"assign: x must be [rows, {codebook.shape[1]}] or [..., rows, {codebook.shape[1]}], "
-            f"as the codebook has shape {codebook.shape}, got shape {x.shape}"
-        )
-    if isinstance(x, Tensor) and x.layout != CONTIGUOUS:
-        raise ArgumentError(f"assign: x must be contiguous, got {x.layout}; use dev.tensor(array, layout='contiguous')")
-    float_type("assign", "x", x)
-    float_type("assign", "codebook", codebook)

@@ -18,7 +18,7 @@ import dask
 import dask.array
 import numpy as np
 
-from hostrt.errors import ArgumentError, Error
+from hostrt.errors import Error
 from hostrt.vq.assign import assign
 from hostrt.vq.npy import open_rows
 from hostrt.vq.pieces import spans
@@ -82,9 +82,7 @@ def map_chunks(function: Callable[[Array], Array], x: Any, tail: tuple[int, ...]
 
 
 def assign_chunks(x: Any, codebook: Any, metric: str, return_distances: bool) -> Any:
-    """`assign`, lazily."""
-    if x.ndim < 2 or codebook.shape[1:] != x.shape[-1:]:
-        raise ArgumentError(f"assign: codebook must have shape (codes, D) for x of {x.shape}, got {codebook.shape}")
+    """`assign`, lazily, from checked arguments."""
     if not return_distances:
         return map_chunks(partial(assign, codebook=codebook, metric=metric), x, (), np.int32)
     both = map_chunks(partial(_assign_with_distances, codebook=codebook, metric=metric), x, (2,), np.int32)

@@ -1,4 +1,4 @@
-"""Checking the numbers and arrays that the training operators and classes are given."""
+"""Checking the numbers and arrays that the operators and classes are given."""
 
 import math
 import numbers
@@ -113,7 +113,9 @@ def is_dask_array(value: object) -> bool:
 def _contiguous(operator: str, name: str, value: Any) -> Operand:
     checked = operand(operator, name, value)
     if isinstance(checked, Tensor) and checked.layout != CONTIGUOUS:
-        raise ArgumentError(f"{operator}: {name} must be contiguous, got a {checked.layout} tensor")
+        raise ArgumentError(
+            f"{operator}: {name} must be contiguous, got {checked.layout}; use dev.tensor(array, layout='contiguous')"
+        )
     return checked
 
 
