@@ -1,6 +1,6 @@
 // The first pass of a fast assignment: chooses the frame's centre and scale, and clears its summary.
-// Within their limits they affect only speed, so
-// they come from a small sample, by medians that an outlier cannot move.
+// Within their limits they affect only speed, so they come from a small sample, by medians that an
+// outlier cannot move.
 import assign_frame;
 import assign_vectors;
 import assign_wide;

@@ -5,6 +5,8 @@ import quads;
 import storage;
 import summation;
 
+[SpecializationConstant] const bool aligned = false;  // whether code_dim is a multiple of four
+
 struct PushConstants {
     [buffer("f32", "(first_row + rows) * code_dim")] uint x_index;
     [buffer("f32", "num_codes * code_dim")] uint codebook_index;
@@ -16,7 +18,6 @@ struct PushConstants {
 };
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
-[vk::constant_id(0)] const bool aligned = false;  // whether code_dim is a multiple of four
 
 [kernel_name("vq_distances")] [domain("ml")] [dtype("f32")] [status("internal")]
 [grid("fold(rows * num_codes)")]

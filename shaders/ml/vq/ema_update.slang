@@ -31,8 +31,8 @@ struct PushConstants {
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
-static const uint MAX_ROWS = 32768;
-static const uint QUADS_PER_THREAD = 4096 / 4 / GROUP_SIZE;
+static const uint MAX_ROWS = 32768, MAX_CODE_DIM = 4096;
+static const uint QUADS_PER_THREAD = MAX_CODE_DIM / 4 / GROUP_SIZE;
 
 groupshared uint members[MAX_ROWS / 32];  // a bit for each row that has this code
 groupshared uint member_count;
@@ -53,26 +53,22 @@ void find_members(uint code, uint thread) {
 void sum_members(uint code, uint thread) {
     uint quads = quads_in(push.code_dim);
     if (thread >= quads) return;
+    let latent = storage_buffers[push.latent_index];
+    let sums = storage_buffers[push.embed_sum_output_index];
     bool aligned = push.code_dim % 4 == 0;
     Tally tallies[QUADS_PER_THREAD] = { Tally(), Tally(), Tally(), Tally() };
     for (uint word = 0; word * 32 < push.rows; word++) {
         for (uint bits = members[word]; bits != 0; bits &= bits - 1) {
             uint row = word * 32 + firstbitlow(bits);
-            [ForceUnroll]
-            for (uint turn = 0; turn < QUADS_PER_THREAD; turn++) {
+            [ForceUnroll] for (uint turn = 0; turn < QUADS_PER_THREAD; turn++) {
                 uint quad = turn * GROUP_SIZE + thread;
-                if (quad < quads) {
-                    tallies[turn].add(load_quad(storage_buffers[push.latent_index], row, quad, push.code_dim, aligned), 0);
-                }
+                if (quad < quads) tallies[turn].add(load_quad(latent, row, quad, push.code_dim, aligned), 0);
             }
         }
     }
-    [ForceUnroll]
-    for (uint turn = 0; turn < QUADS_PER_THREAD; turn++) {
+    [ForceUnroll] for (uint turn = 0; turn < QUADS_PER_THREAD; turn++) {
         uint quad = turn * GROUP_SIZE + thread;
-        if (quad < quads) {
-            store_quad(storage_buffers[push.embed_sum_output_index], code, quad, push.code_dim, aligned, tallies[turn].sum());
-        }
+        if (quad < quads) store_quad(sums, code, quad, push.code_dim, aligned, tallies[turn].sum());
     }
 }
 

@@ -10,8 +10,7 @@ public float4 load_quad(RWByteAddressBuffer matrix, uint row, uint quad, uint di
     uint first = row * dim + quad * 4;
     if (aligned) return load_f32x4(matrix, first);
     float4 value = 0;
-    [ForceUnroll]
-    for (uint column = 0; column < 4; column++) {
+    [ForceUnroll] for (uint column = 0; column < 4; column++) {
         if (quad * 4 + column < dim) value[column] = load_f32(matrix, first + column);
     }
     return value;
@@ -23,8 +22,7 @@ public void store_quad(RWByteAddressBuffer matrix, uint row, uint quad, uint dim
         store_f32x4(matrix, first, value);
         return;
     }
-    [ForceUnroll]
-    for (uint column = 0; column < 4; column++) {
+    [ForceUnroll] for (uint column = 0; column < 4; column++) {
         if (quad * 4 + column < dim) store_f32(matrix, first + column, value[column]);
     }
 }

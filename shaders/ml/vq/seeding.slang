@@ -12,6 +12,9 @@ import quads;
 import storage;
 import workgroup;
 
+[SpecializationConstant] const bool aligned = false;  // whether code_dim is a multiple of four
+[SpecializationConstant] const bool wide = false;  // whether rows are long enough to read 16 values at once
+
 struct PushConstants {
     [buffer("f32", "rows * code_dim")] uint x_index;
     [buffer("f32", "weighted ? rows : 0")] uint weights_index;
@@ -27,8 +30,6 @@ struct PushConstants {
 };
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
-[vk::constant_id(0)] const bool aligned = false;  // whether code_dim is a multiple of four
-[vk::constant_id(1)] const bool wide = false;  // whether rows are long enough to read 16 values at once
 
 static const uint TRIALS = 8;
 static const uint WINNER = TRIALS, STEP = TRIALS + 1;
@@ -52,29 +53,23 @@ float4 load_weights(uint first_row) {
 // row is read `stretch` quads at once: the rest of a cache line would be gone by the next turn.
 void measure<let stretch : uint>(uint first_row, out float4 distances[TRIALS]) {
     uint trial_rows[TRIALS];
-    [ForceUnroll]
-    for (uint trial = 0; trial < TRIALS; trial++) {
+    [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) {
         trial_rows[trial] = load_state(trial);
         distances[trial] = 0;
     }
     uint quads = quads_in(push.code_dim);
     for (uint first = 0; first < quads; first += stretch) {
         float4 values[4][stretch];
-        [ForceUnroll]
-        for (uint row = 0; row < 4; row++) {
-            [ForceUnroll]
-            for (uint step = 0; step < stretch; step++) {
+        [ForceUnroll] for (uint row = 0; row < 4; row++) {
+            [ForceUnroll] for (uint step = 0; step < stretch; step++) {
                 values[row][step] = load_x(first_row + row, min(first + step, quads - 1));
             }
         }
-        [ForceUnroll]
-        for (uint step = 0; step < stretch; step++) {
+        [ForceUnroll] for (uint step = 0; step < stretch; step++) {
             float share = first + step < quads ? 1 : 0;
-            [ForceUnroll]
-            for (uint trial = 0; trial < TRIALS; trial++) {
+            [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) {
                 float4 seed = load_x(trial_rows[trial], min(first + step, quads - 1));
-                [ForceUnroll]
-                for (uint row = 0; row < 4; row++) {
+                [ForceUnroll] for (uint row = 0; row < 4; row++) {
                     float4 difference = values[row][step] - seed;
                     distances[trial][row] += share * dot(difference, difference);
                 }
@@ -97,8 +92,7 @@ void try_seeds(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
     else measure<1>(first_row, distances);
     float4 weights = load_weights(first_row), standing = 3e38;
     if (load_state(STEP) > 0) standing = load_f32x4(costs, cost_element(load_state(WINNER), first_row));
-    [ForceUnroll]
-    for (uint trial = 0; trial < TRIALS; trial++) {
+    [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) {
         float4 cost = select(weights > 0, min(standing, weights * distances[trial]), float4(0));
         store_f32x4(costs, cost_element(trial, first_row), cost);
         thread_costs[thread][trial] = dot(cost, float4(1));
@@ -152,12 +146,11 @@ uint draw_row(uint winner, float distance, uint fallback) {
     var rows = Wheel(blocks.remainder, fallback);
     for (uint row = blocks.choice * BLOCK_ROWS; row < (blocks.choice + 1) * BLOCK_ROWS; row += 32) {
         float4 costs[8];
-        [ForceUnroll]
-        for (uint quad = 0; quad < 8; quad++) {
+        [ForceUnroll] for (uint quad = 0; quad < 8; quad++) {
             costs[quad] = load_f32x4(storage_buffers[push.costs_index], cost_element(winner, row + quad * 4));
         }
-        [ForceUnroll]
-        for (uint offset = 0; offset < 32; offset++) rows.offer(row + offset, costs[offset / 4][offset % 4]);
+        [ForceUnroll] for (uint offset = 0; offset < 32; offset++)
+            rows.offer(row + offset, costs[offset / 4][offset % 4]);
     }
     return rows.choice;
 }
@@ -174,8 +167,7 @@ void pick_seed(uint thread : SV_GroupIndex) {
     float4 totals[2] = { sum_over_lanes(own[0], thread, GROUP_SIZE), sum_over_lanes(own[1], thread, GROUP_SIZE) };
     uint winner = 0;
     float least = totals[0].x, span_cost = own[0].x;
-    [ForceUnroll]
-    for (uint trial = 1; trial < TRIALS; trial++) {
+    [ForceUnroll] for (uint trial = 1; trial < TRIALS; trial++) {
         if (totals[trial / 4][trial % 4] < least) {
             winner = trial;
             least = totals[trial / 4][trial % 4];

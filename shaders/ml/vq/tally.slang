@@ -12,14 +12,12 @@ public struct Tally {
     CompensatedSum parts[5];
 
     public __init() {
-        [ForceUnroll]
-        for (uint part = 0; part < 5; part++) parts[part] = CompensatedSum();
+        [ForceUnroll] for (uint part = 0; part < 5; part++) parts[part] = CompensatedSum();
     }
 
     [mutating]
     public void add(float4 sum, float count) {
-        [ForceUnroll]
-        for (uint column = 0; column < 4; column++) parts[column].add(sum[column]);
+        [ForceUnroll] for (uint column = 0; column < 4; column++) parts[column].add(sum[column]);
         parts[4].add(count);
     }
 
