@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +23,9 @@ MODELS = {
 }
 HEADER = {"version": 1, "kind": "ProductQuantizer", "parameters": {"num_subspaces": 2, "num_codes": 3}}
 CODES = np.arange(6, dtype=np.float32).reshape(2, 3, 1)
+# Users have files like these, trained on these rows. Never write them again: a new version gets a new folder.
+VERSION_1 = Path(__file__).parent / "stored" / "vq_version_1"
+STORED_ROWS, MEANS = [[0, 0], [0, 2], [8, 16], [8, 18]], [[0, 1], [0, 1], [8, 17], [8, 17]]
 
 
 def file_bytes(codes=CODES, **changes):
@@ -38,6 +42,31 @@ def test_a_model_comes_back_as_it_was(tmp_path, name):
     loaded.save(second)
     assert first.read_bytes() == second.read_bytes()
     assert safetensors.numpy.load_file(first)["codes"].dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "indices", "decoded"),
+    [
+        ("kmeans", "KMeans(n_clusters=2, init=array(...), max_iter=7", [0, 0, 1, 1], MEANS),
+        ("codebook", "Codebook(num_codes=2, code_dim=2, seed=3, decay=0.5, dead_threshold=0.25", [0, 0, 1, 1], MEANS),
+        ("residual", "ResidualQuantizer(num_stages=2, num_codes=2", [[0, 0], [0, 1], [1, 0], [1, 1]], STORED_ROWS),
+        ("product", "ProductQuantizer(num_subspaces=2, num_codes=2, tol=0.5", [[0, 0], [0, 0], [1, 1], [1, 1]], MEANS),
+    ],
+    ids=lambda value: value if isinstance(value, str) and value.isalpha() else "",
+)
+def test_a_file_of_version_1_still_loads(name, text, indices, decoded):
+    model = vq.load(VERSION_1 / f"{name}.safetensors")
+    assert repr(model).startswith(text)
+    assert model.encode(STORED_ROWS).tolist() == indices
+    assert model.decode(indices).tolist() == decoded
+
+
+def test_files_of_version_1_keep_the_state_of_their_training():
+    kmeans, codebook = (vq.load(VERSION_1 / f"{name}.safetensors") for name in ("kmeans", "codebook"))
+    assert (kmeans.inertia_, kmeans.n_iter_, kmeans.init.tolist()) == (4, 2, STORED_ROWS[::2])
+    codebook.update([[5, 1]])  # against a running count of 1.5
+    assert_matches(codebook.codes, [[2, 1], [8, 17]])
+    assert (codebook.steps, codebook.revivals, codebook.grace_steps) == (3, 0, 9)
 
 
 def test_a_file_written_by_hand_to_the_format_loads(tmp_path):
