@@ -1,6 +1,6 @@
 """Train a small VQ-VAE on photos, with hostrt's pooling and codebook, and draw how it does on another photo.
 
-Needs `pip install 'hostrt[torch,demo]'`. The photos are the samples that come with scikit-image.
+Needs `pip install ".[torch,demo]"`. The photos are the samples that come with scikit-image.
 """
 
 import argparse

@@ -209,7 +209,7 @@ def test_pytorch_is_optional():
         except ImportError as error:
             print(error)
     """)
-    assert "pip install 'hostrt[torch]'" in output
+    assert "pip install torch" in output
 
 
 class Block(nn.Module):

@@ -44,6 +44,7 @@ def cluster():
 
 @pytest.fixture
 def client(cluster):
+    cluster.scale(2)
     with Client(cluster) as client:
         client.wait_for_workers(2, timeout=60)
         yield client
@@ -60,7 +61,7 @@ def assert_same_fit(actual, expected):
     assert (actual.inertia_, actual.n_iter_) == (expected.inertia_, expected.n_iter_)
 
 
-def test_two_workers_give_the_bits_of_one_and_the_client_needs_no_device(client, in_one_thread, monkeypatch):
+def test_two_workers_give_the_bits_of_one_thread_and_the_client_needs_no_device(client, in_one_thread, monkeypatch):
     def has_device():
         return bool(hostrt.runtime.device._defaults)
 
@@ -140,15 +141,21 @@ def test_weights_empty_chunks_and_the_other_methods(client):
     assert_matches(model.labels_.compute(), local.labels_)
     assert_matches(model.transform(x).compute(), local.transform(X[::10]))
     quantizer = vq.ResidualQuantizer(2, 4, max_iter=1, random_state=0).fit(x)
-    assert_matches(quantizer.encode(x).compute(), quantizer.encode(X[::10]))
+    for each in (model, quantizer):
+        indices = each.encode(X[::10])
+        assert_matches(each.encode(x).compute(), indices)
+        assert_matches(each.decode(each.encode(x)).compute(), each.decode(indices))
 
 
-def test_bad_arrays_are_named(client):
+def test_bad_arrays_are_named(client, in_one_thread):
     x = da.from_array(X, CHUNKS)
     for call, words in [
         (lambda: vq.KMeans(2).fit(da.where(da.arange(6000)[:, None] == 4321, np.nan, x)), "row 4321 holds NaN"),
         (lambda: vq.KMeans(2).fit(x[x[:, 0] > 0]), "compute_chunk_sizes"),
         (lambda: vq.KMeans(2).fit(x[:, 0]), r"X must have shape \(rows, D\)"),
+        (lambda: in_one_thread.encode(x[:, :7]), r"x must have shape \(rows, 8\), got \(6000, 7\)"),
+        (lambda: in_one_thread.encode(x * 1j), "x must hold real numbers"),
+        (lambda: in_one_thread.decode(x), "indices must have dtype int32"),
         (lambda: vq.assign(x, noise(3, 7)), "assign: x must"),
         (lambda: vq.assign(x, noise(3, 8), metric="l1"), "metric must be"),
         (lambda: vq.assign(x.astype(float), noise(3, 8)), "x must have dtype float32"),
@@ -157,7 +164,12 @@ def test_bad_arrays_are_named(client):
             call()
 
 
-def test_the_command_trains_on_a_folder_of_shards(cluster, in_one_thread, tmp_path, monkeypatch):
+def test_the_command_trains_on_a_folder_of_shards_and_one_worker_gives_the_same_bits(
+    cluster, in_one_thread, tmp_path, monkeypatch
+):
+    cluster.scale(1)
+    cluster.sync(cluster._correct_state)
+    assert len(cluster.scheduler.workers) == 1
     monkeypatch.setattr(vq_cluster, "CHUNK_BYTES", X[: CHUNKS[0]].nbytes)
     monkeypatch.setenv("HOSTRT_DEVICE", "no such device")
     monkeypatch.chdir(tmp_path)

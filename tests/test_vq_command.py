@@ -1,6 +1,7 @@
 """`hostrt vq train`, `encode` and `decode`."""
 
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -75,10 +76,20 @@ def test_a_folder_of_shards_and_an_empty_file(model):
     assert np.load("none.npy").shape == (0,)
 
 
-def test_too_few_distinct_rows_are_a_warning(capsys):
-    np.save("x.npy", np.ones((9, 2)))
-    assert hostrt_vq("train x.npy -o model -k 2 -q") == 0
-    assert capsys.readouterr().err.startswith("hostrt: warning: KMeans: only 1 of the 2 clusters")
+@pytest.mark.parametrize("method", ["kmeans", "ema"])
+def test_too_few_distinct_rows_are_a_warning(capsys, method):
+    np.save("x.npy", np.ones((9, 4)))
+    assert hostrt_vq(f"train x.npy -o model -k 2 -q --method {method} --iterations 2") == 0
+    assert re.match(r"hostrt: warning: .*only 1 of the 2 c", capsys.readouterr().err)
+
+
+def test_rows_that_cannot_be_encoded_are_a_warning(model, capsys):
+    x = X.astype(np.float64)
+    x[3, 0], x[250, 1] = np.nan, 1e300
+    np.save("x.npy", x)
+    assert hostrt_vq("encode model x.npy -o indices.npy -q") == 0
+    assert "so 2 of the indices are -1" in capsys.readouterr().err
+    assert np.flatnonzero(np.load("indices.npy") < 0).tolist() == [3, 250]
 
 
 @pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
@@ -115,11 +126,16 @@ def test_an_interrupted_run_leaves_the_old_output_and_nothing_else(model, monkey
         ("train x.npy -o out --stages 0", "--stages must be at least 1"),
         ("train x.npy -o out --method ema --stages 2", "--stages is for --method residual, not ema"),
         ("train x.npy -o out --method ema --scheduler unused", "--scheduler takes no --method ema"),
+        ("train x.npy -o out --scheduler=", "--scheduler must be an address"),
+        ("train x.npy -o out --seed -1", "--seed must not be negative"),
+        ("train x.npy -o out --batch-size 100000000000", "x.npy has 300 rows, fewer than --batch-size"),
+        ("train none.npy -o out --method ema", "none.npy has 0 rows"),
         ("train x.npy -o x.npy", "is also an input"),
         ("train x.npy -o nowhere/out", "the folder nowhere is missing"),
         ("encode model x.npy -o empty", "must be a regular file"),
         ("encode x.npy model -o out", "cannot read x.npy as a hostrt codebook"),
-        ("encode model nan.npy -o out", "cannot encode nan.npy, of shape (9, 2): KMeans: x must have shape (rows, 4)"),
+        ("encode model nan.npy -o out", "cannot encode nan.npy: KMeans: x must have shape (rows, 4), got (9, 2)"),
+        ("decode model one.npy -o out", "cannot decode one.npy: it holds one number"),
         ("decode model x.npy -o out", "indices must have dtype int32"),
         ("decode model large.npy -o out", "indices must be from -1 to 5, got 6"),
     ],
@@ -129,7 +145,7 @@ def test_bad_input_is_an_error_that_writes_nothing(model, capsys, line, words):
     np.savez("both.npz", X, X)
     os.mkdir("empty")
     arrays = {"objects": [[None]], "text": [["a"]], "nan": np.full((9, 2), np.nan), "large": np.arange(300) // 49}
-    for name, array in arrays.items():
+    for name, array in (arrays | {"one": 1, "none": X[:0]}).items():
         np.save(name, array)
     before = sorted(os.listdir())
     assert hostrt_vq(line) == 1

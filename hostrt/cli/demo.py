@@ -24,7 +24,7 @@ def run(options: Namespace) -> None:
 
         photo = demo.read_photo(options.image)
     except ModuleNotFoundError as error:
-        raise Error(f"the demo needs Pillow and scikit-image ({error}): pip install 'hostrt[demo]'") from None
+        raise Error(f"the demo needs Pillow and scikit-image ({error}): pip install pillow scikit-image") from None
     with Device(options.backend, options.device) as device, device.as_default():
         print(printable(f"device:  {device.name}"), f"backend: {device.backend}", sep="\n")
         print(printable(f"photo:   {options.image or 'astronaut'}, at {photo.shape[1]} x {photo.shape[0]}"), flush=True)

@@ -64,6 +64,9 @@ def train(options: Namespace) -> None:
     method, paths = _method(options), npy.shard_paths(options.data)
     check_output(options.output, paths)
     shapes = npy.shard_shapes(paths)
+    rows = sum(shape[0] for shape in shapes)
+    if rows < (options.batch_size or 1):
+        raise ArgumentError(f"{options.data} has {rows:,} rows" + ", fewer than --batch-size" * bool(rows))
     with _interruptible(), warnings.catch_warnings(record=True) as caught:
         if options.scheduler is not None:
             with _cluster().connected(options.scheduler):
@@ -74,8 +77,7 @@ def train(options: Namespace) -> None:
                 model = _stream(options, parts) if method == "ema" else _fit(method, options, parts)
         model.save(options.output)
     for warning in caught:
-        print(printable(f"hostrt: warning: {warning.message}"), file=sys.stderr)
-    rows = sum(shape[0] for shape in shapes)
+        _warn(warning.message)
     print(printable(f"{options.output}: {model!r}, trained on {rows:,} rows of {shapes[0][1]}"))
 
 
@@ -98,6 +100,10 @@ def _method(options: Namespace) -> str:
     for name in ("codes", "iterations", *own_options.values()):
         if (value := getattr(options, name)) is not None and value < 1:
             raise ArgumentError(f"--{name.replace('_', '-')} must be at least 1, got {value}")
+    if options.seed < 0:
+        raise ArgumentError(f"--seed must not be negative, got {options.seed}")
+    if options.scheduler is not None and not options.scheduler.strip():
+        raise ArgumentError("--scheduler must be an address, such as tcp://HOST:8786, but is empty")
     if options.scheduler is not None and (method == "ema" or options.backend or options.device):
         raise ArgumentError(
             "--scheduler takes no --method ema, which is sequential, and no --backend or --device: "
@@ -131,7 +137,7 @@ def _stream(options: Namespace, parts: list[Any]) -> Any:
 
     codebook = vq.Codebook(options.codes, parts[0].shape[1], seed=options.seed)
     random, sizes = np.random.default_rng(options.seed), np.array([len(part) for part in parts])
-    for _ in trange(options.iterations or DEFAULT_EMA_STEPS, desc="ema", disable=options.quiet) if sizes.any() else ():
+    for _ in trange(options.iterations or DEFAULT_EMA_STEPS, desc="ema", disable=options.quiet):
         shares = random.multinomial(options.batch_size or DEFAULT_BATCH_SIZE, sizes / sizes.sum())
         drawn = [
             part[random.integers(len(part), size=share)] for part, share in zip(parts, shares, strict=True) if share
@@ -139,6 +145,8 @@ def _stream(options: Namespace, parts: list[Any]) -> Any:
         codebook.update(np.concatenate(drawn))
     if not codebook.steps:
         raise ArgumentError(f"{options.data} must hold rows without NaN or inf, and no batch had one")
+    if codebook.usage < 1:
+        _warn(f"only {round(codebook.usage * options.codes):,} of the {options.codes:,} codes are in use")
     return codebook
 
 
@@ -152,25 +160,35 @@ def _convert(options: Namespace, action: str) -> None:
     check_output(options.output, [options.model, options.data])
     function: Callable[[Any], Any] = getattr(vq.load(options.model), action)
     source = npy.open_array(options.data)
+    if not source.ndim:
+        raise ArgumentError(f"cannot {action} {options.data}: it holds one number, and no axis of rows")
 
     def blocks(step: int) -> Iterator[Any]:
+        missing = 0
         with tqdm(desc=action, total=len(source), unit="row", disable=options.quiet) as bar:
             for span in spans(len(source), step):
-                yield function(source[span])
+                block = function(source[span])
+                missing += int(np.count_nonzero(block < 0)) if action == "encode" else 0
+                yield block
                 bar.update(span.stop - span.start)
+        if missing:
+            _warn(f"{options.data} has rows that hold NaN or inf in float32, so {missing:,} of the indices are -1")
 
     with _interruptible(), _device(options):
         try:
-            if not source.ndim:
-                raise ArgumentError("it must have an axis of rows")
             # An empty block checks the other axes, and shows the form of the result.
             empty = function(source[:0])
             shape, dtype = (len(source), *empty.shape[1:]), empty.dtype
             step = max(1, BLOCK_VALUES // max(1, math.prod(source.shape[1:]), math.prod(shape[1:])))
             npy.write_blocks(options.output, shape, dtype, blocks(step))
         except ArgumentError as error:
-            raise ArgumentError(f"cannot {action} {options.data}, of shape {source.shape}: {error}") from None
+            cause = str(error).replace(f"got {source[:0].shape}", f"got {source.shape}")
+            raise ArgumentError(f"cannot {action} {options.data}: {cause}") from None
     print(printable(f"{options.output}: {dtype} of shape {shape}"))
+
+
+def _warn(message: object) -> None:
+    print(printable(f"hostrt: warning: {message}"), file=sys.stderr)
 
 
 @contextmanager
@@ -183,7 +201,7 @@ def _cluster() -> Any:
     try:
         from hostrt.vq import cluster
     except ImportError as error:
-        raise Error(f"--scheduler needs Dask ({error}): pip install 'hostrt[dask]'") from None
+        raise Error(f"--scheduler needs Dask ({error}): pip install 'dask[array,distributed]'") from None
     return cluster
 
 

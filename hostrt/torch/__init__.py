@@ -3,7 +3,7 @@
 import importlib.util
 
 if importlib.util.find_spec("torch") is None:
-    raise ModuleNotFoundError("hostrt.torch needs PyTorch: run `pip install 'hostrt[torch]'`", name="torch")
+    raise ModuleNotFoundError("hostrt.torch needs PyTorch: run `pip install torch`", name="torch")
 
 from hostrt.torch import functional
 from hostrt.torch.functional import (

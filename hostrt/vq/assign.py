@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hostrt.errors import ArgumentError
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.operands import Operand, device_of, float_type
 from hostrt.vq.assign_passes import METRICS, Passes, Window
 from hostrt.vq.assign_plan import BLOCK_ROWS, make_plan
-from hostrt.vq.parameters import check_codebook_shape, floats, is_dask_array
+from hostrt.vq.parameters import Array, check_codebook_shape, floats, is_dask_array
 from hostrt.vq.pieces import host_array
 
 # An array's rows go to the device this much at a time.
@@ -98,7 +97,7 @@ class _Pieces:
             yield first, Window(piece, 0, count)
 
 
-def _take_rows(x: NDArray[Any], first: int, count: int) -> NDArray[Any]:
+def _take_rows(x: Array, first: int, count: int) -> Array:
     """Some rows of `x`, copying no others whatever its strides."""
     if x.ndim == 2 or x.flags.c_contiguous:
         return x.reshape(-1, x.shape[-1])[first : first + count]

@@ -1,16 +1,14 @@
 """Rows that could restart an unused code."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hostrt.runtime import Tensor
 from hostrt.runtime.operands import Operand
 from hostrt.vq.lookup import look_up_rows
-
-Array = NDArray[Any]
+from hostrt.vq.parameters import Array
 
 # A row this near its code, in squared distance over its own squared length, is that code but for
 # rounding. A second code on it would only take the first one's rows.

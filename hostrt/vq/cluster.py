@@ -21,8 +21,9 @@ import numpy as np
 from hostrt.errors import Error
 from hostrt.vq.assign import assign
 from hostrt.vq.npy import open_rows
+from hostrt.vq.parameters import Array
 from hostrt.vq.pieces import spans
-from hostrt.vq.shards import FAN_IN, Array, LocalShards, Piece, Prepare
+from hostrt.vq.shards import FAN_IN, LocalShards, Piece, Prepare
 
 T = TypeVar("T")
 CHUNK_BYTES = 2**26
@@ -81,6 +82,11 @@ def map_chunks(function: Callable[[Array], Array], x: Any, tail: tuple[int, ...]
     )
 
 
+def map_elements(function: Callable[[Array], Array], x: Any, tail: tuple[int, ...], dtype: Any) -> Any:
+    """The same for each element of `x`."""
+    return map_chunks(partial(_on_only_column, function), x[..., None], tail, dtype)
+
+
 def assign_chunks(x: Any, codebook: Any, metric: str, return_distances: bool) -> Any:
     """`assign`, lazily, from checked arguments."""
     if not return_distances:
@@ -135,6 +141,10 @@ def _shared(function: Callable[..., Any]) -> Any:
 
 def _call(function: Callable[..., T], *arguments: Any) -> T:
     return function(*arguments)
+
+
+def _on_only_column(function: Callable[[Array], Array], rows: Array) -> Array:
+    return function(rows[..., 0])
 
 
 def _reduce_chunk(

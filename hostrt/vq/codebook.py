@@ -15,9 +15,9 @@ from hostrt.vq.candidates import Candidates, distinct, fetch_rows, find_candidat
 from hostrt.vq.ema_update import apply_statistics
 from hostrt.vq.fitting import fit_centers
 from hostrt.vq.model import Model, NotFittedError, apply_to_rows, decode_with, stored_array
-from hostrt.vq.parameters import MAX_CODE_DIM, MAX_CODES, as_rows, reals
+from hostrt.vq.parameters import MAX_CODE_DIM, MAX_CODES, Array, as_rows, reals
 from hostrt.vq.pieces import as_float32, host_array, in_pieces
-from hostrt.vq.shards import Array, LocalShards
+from hostrt.vq.shards import LocalShards
 from hostrt.vq.statistics import Statistics, gather
 
 # The first batch is clustered from a sample of this many rows for each code, in this many iterations.

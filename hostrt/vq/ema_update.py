@@ -10,7 +10,7 @@ from hostrt.runtime import Device, Tensor
 from hostrt.runtime.form import CONTIGUOUS
 from hostrt.runtime.operands import Operand, builtin, device_of, int32_indices
 from hostrt.vq import parameters
-from hostrt.vq.parameters import as_rows, check_codebook_shape, code_numbers, floats, reshaped
+from hostrt.vq.parameters import Array, as_rows, check_codebook_shape, code_numbers, floats, reshaped
 from hostrt.vq.pieces import as_float32, piece_rows
 from hostrt.vq.statistics import Statistics, gather
 
@@ -140,7 +140,7 @@ def _apply(
     )
 
 
-def _revival_rows(num_codes: int, seed: int, rows: int) -> Any:
+def _revival_rows(num_codes: int, seed: int, rows: int) -> Array:
     """The shaders' `revival_row` of every code."""
     mixed = np.arange(1, num_codes + 1, dtype=np.uint32) * np.uint32(2654435761)
     mixed ^= np.uint32((seed * 2246822519 % _WORD) ^ (seed >> 15))

@@ -8,8 +8,8 @@ from tqdm import tqdm
 
 from hostrt.errors import ArgumentError
 from hostrt.vq import lloyd, seeding
-from hostrt.vq.parameters import integer, real
-from hostrt.vq.shards import Array, Shards
+from hostrt.vq.parameters import Array, integer, real
+from hostrt.vq.shards import Shards
 
 INITS = ("k-means++", "random")
 

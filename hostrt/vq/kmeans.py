@@ -14,13 +14,13 @@ from hostrt.vq import lloyd
 from hostrt.vq.assign import assign
 from hostrt.vq.fitting import INITS, check_enough_rows, draw_seeds, fit_centers, storable
 from hostrt.vq.model import Model, NotFittedError, apply_to_rows, decode_with, stored_array
-from hostrt.vq.parameters import MAX_CODES, check_codebook_shape, integer, is_dask_array, reals
+from hostrt.vq.parameters import MAX_CODES, Array, check_codebook_shape, integer, is_dask_array, reals
 from hostrt.vq.pieces import as_float32, host_array, spans
-from hostrt.vq.shards import Array
 from hostrt.vq.training_data import TrainingData
 
 # Differences taken in one dispatch of `transform`, which keeps it far below a driver's watchdog.
 MAX_DIFFERENCES = 2**31
+MAX_STARTS = 2**16
 # What a file's header says for `init` if that is an array.
 _GIVEN = "array"
 
@@ -74,7 +74,8 @@ class KMeans(Model):
         self._take(best.centers, best.inertia * data.weight_scale, best.iterations)
         if best.used < clusters:
             warnings.warn(
-                f"KMeans: only {best.used} of the {clusters} clusters have rows; X may have too few distinct rows",
+                f"KMeans: only {best.used} of the {clusters} clusters have rows; "
+                "X may have too few rows that differ in float32",
                 stacklevel=2,
             )
         return self
@@ -87,10 +88,14 @@ class KMeans(Model):
         return labels
 
     def transform(self, X: Any) -> Any:
-        """The Euclidean distance from each row to each center."""
+        """The Euclidean distance from each row to each center. It refuses an array that holds NaN or inf."""
         centers = self._centers()
         function = partial(distances_to, centers=centers)
-        return apply_to_rows("KMeans", function, self._matrix(X), centers.shape[1], (len(centers),), np.float32)
+        distances = apply_to_rows("KMeans", function, self._matrix(X), centers.shape[1], (len(centers),), np.float32)
+        if isinstance(distances, np.ndarray):
+            for row in np.flatnonzero(~np.isfinite(distances[:, 0])):
+                raise ArgumentError(f"KMeans: row {row} of X holds NaN or inf, or a value whose square is inf")
+        return distances
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the weighted sum of squared distances to the nearest center."""
@@ -132,9 +137,9 @@ class KMeans(Model):
         return Tags("clusterer", TargetTags(required=False), TransformerTags(preserves_dtype=["float32"]))
 
     def _runs(self, init: str | Array) -> int:
-        if self.n_init == "auto":
+        if isinstance(self.n_init, str) and self.n_init == "auto":
             return 10 if isinstance(init, str) and init == "random" else 1
-        runs = integer("KMeans", "n_init", self.n_init, 1)
+        runs = integer("KMeans", "n_init", self.n_init, 1, MAX_STARTS)
         return runs if isinstance(init, str) else 1
 
     def _checked_init(self, shape: tuple[int, int]) -> str | Array:

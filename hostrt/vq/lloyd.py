@@ -10,7 +10,8 @@ from hostrt.errors import ArgumentError
 from hostrt.runtime.operands import Operand
 from hostrt.vq.assign import assign
 from hostrt.vq.candidates import Candidates, find_candidates, merge_candidates
-from hostrt.vq.shards import Array, Piece, Shards
+from hostrt.vq.parameters import Array
+from hostrt.vq.shards import Piece, Shards
 from hostrt.vq.statistics import Statistics, gather
 
 # Seeding adds squared distances up in float32.

@@ -17,11 +17,20 @@ from hostrt.errors import ArgumentError
 from hostrt.files import write_atomically
 from hostrt.runtime import Tensor
 from hostrt.runtime.form import as_array
-from hostrt.runtime.operands import device_of
+from hostrt.runtime.operands import check_indices, device_of
 from hostrt.vq.lookup import lookup
-from hostrt.vq.parameters import as_rows, check_in_codebook, code_numbers, is_dask_array, reals, reshaped
+from hostrt.vq.parameters import (
+    Array,
+    as_rows,
+    check_in_codebook,
+    check_real_dtype,
+    check_width,
+    code_numbers,
+    is_dask_array,
+    reals,
+    reshaped,
+)
 from hostrt.vq.pieces import as_float32, map_rows
-from hostrt.vq.shards import Array
 
 # One metadata entry holds the whole header: safetensors would write several in any order.
 HEADER_KEY = "hostrt.vq"
@@ -78,7 +87,8 @@ def apply_to_rows(
     if is_dask_array(x):
         from hostrt.vq.cluster import map_chunks
 
-        as_rows(operator, "x", np.empty((0, *x.shape[-1:])), width)
+        check_real_dtype(operator, "x", x.dtype)
+        check_width(operator, "x", x.shape, width)
         return map_chunks(
             partial(apply_to_rows, operator, function, width=width, tail=tail, dtype=dtype), x, tail, dtype
         )
@@ -90,6 +100,11 @@ def apply_to_rows(
 
 def decode_with(operator: str, codes: Array, indices: Any) -> Any:
     """`lookup`, refusing an array of indices that these codes cannot have given."""
+    if is_dask_array(indices):
+        from hostrt.vq.cluster import map_elements
+
+        check_indices(operator, "indices", indices)
+        return map_elements(partial(decode_with, operator, codes), indices, codes.shape[1:], codes.dtype)
     indices = code_numbers(operator, "indices", indices)
     check_in_codebook(operator, indices, len(codes))
     return lookup(codes, indices)

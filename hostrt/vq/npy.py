@@ -3,17 +3,14 @@
 from collections.abc import Iterable
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy_format
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from hostrt.errors import ArgumentError
 from hostrt.files import replacing
-from hostrt.vq.parameters import check_real_dtype
-
-Array = NDArray[Any]
+from hostrt.vq.parameters import Array, check_real_dtype
 
 
 def open_array(path: Path) -> Array:

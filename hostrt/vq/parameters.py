@@ -3,14 +3,18 @@
 import math
 import numbers
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hostrt.errors import ArgumentError
 from hostrt.runtime import Tensor
 from hostrt.runtime.form import CONTIGUOUS
 from hostrt.runtime.operands import FLOAT_DTYPES, Operand, check_indices, float_type, operand
+
+Array = NDArray[Any]
 
 MAX_CODES = 2**20
 MAX_CODE_DIM = 4096
@@ -56,6 +60,9 @@ def reals(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = 
     if isinstance(checked, Tensor):
         float_type(operator, name, checked)
     else:
+        if checked.dtype == object and checked.ndim:  # as from a data frame with columns of several types
+            with suppress(TypeError, ValueError, OverflowError):
+                checked = checked.astype(np.float64)
         check_real_dtype(operator, name, checked.dtype)
     _check_shape(operator, name, checked, shape)
     return checked
@@ -91,10 +98,14 @@ def check_codebook_shape(operator: str, name: str, shape: tuple[int, ...]) -> tu
     return shape[0], shape[1]
 
 
+def check_width(operator: str, name: str, shape: tuple[int, ...], width: int) -> None:
+    if shape[-1:] != (width,):
+        raise ArgumentError(f"{operator}: {name} must have shape (rows, {width}), got {shape}")
+
+
 def as_rows(operator: str, name: str, value: Operand, width: int) -> Operand:
     """Something of shape (..., width), as a matrix."""
-    if value.shape[-1:] != (width,):
-        raise ArgumentError(f"{operator}: {name} must have shape (rows, {width}), got {value.shape}")
+    check_width(operator, name, value.shape, width)
     return reshaped(value, (math.prod(value.shape[:-1]), width))
 
 

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.form import CONTIGUOUS, SHORT_NAMES
 from hostrt.runtime.operands import Operand, builtin
+from hostrt.vq.parameters import Array
 
 MAX_PIECE_BYTES = 2**29
 # A piece leaves room for its temporaries and for Kompute's host copies.
@@ -88,5 +89,5 @@ def take_columns(matrix: Tensor, first: int, columns: int) -> Tensor:
     return result
 
 
-def host_array(value: Operand) -> NDArray[Any]:
+def host_array(value: Operand) -> Array:
     return value.numpy() if isinstance(value, Tensor) else value

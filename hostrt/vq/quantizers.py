@@ -11,7 +11,7 @@ import numpy as np
 from hostrt.errors import ArgumentError
 from hostrt.runtime import Tensor
 from hostrt.runtime.form import CONTIGUOUS
-from hostrt.runtime.operands import device_of, int32_indices
+from hostrt.runtime.operands import check_indices, device_of, int32_indices
 from hostrt.vq.assign import assign
 from hostrt.vq.fitting import check_enough_rows, draw_seeds, fit_centers, storable
 from hostrt.vq.lookup import look_up_rows
@@ -19,15 +19,18 @@ from hostrt.vq.model import Model, NotFittedError, apply_to_rows, stored_array
 from hostrt.vq.parameters import (
     MAX_CODE_DIM,
     MAX_CODES,
+    Array,
     as_rows,
     check_codebook_shape,
     check_in_codebook,
+    check_width,
     code_numbers,
     integer,
+    is_dask_array,
     reshaped,
 )
 from hostrt.vq.pieces import add_scaled, as_float32, copy_columns, map_rows, take_columns
-from hostrt.vq.shards import Array, Prepare
+from hostrt.vq.shards import Prepare
 from hostrt.vq.training_data import TrainingData
 
 MAX_STAGES = 256
@@ -62,7 +65,14 @@ class _Quantizer(Model):
 
     def decode(self, indices: Any) -> Any:
         """The rows (..., D) that indices (..., parts) stand for. An index of -1 contributes zeros."""
-        width, indices = self._row_width(), code_numbers(self._KIND, "indices", indices)
+        width = self._row_width()
+        if is_dask_array(indices):
+            from hostrt.vq.cluster import map_chunks
+
+            check_indices(self._KIND, "indices", indices)
+            check_width(self._KIND, "indices", indices.shape, self._parts)
+            return map_chunks(self.decode, indices, (width,), np.float32)
+        indices = code_numbers(self._KIND, "indices", indices)
         rows = as_rows(self._KIND, "indices", indices, self._parts)
         check_in_codebook(self._KIND, rows, self.num_codes)
         device = device_of(self._KIND, indices=rows)

@@ -12,8 +12,9 @@ from hostrt.runtime.operands import builtin
 from hostrt.vq.candidates import Candidates, find_candidates, lottery, merge_candidates
 from hostrt.vq.lloyd import cluster_sums
 from hostrt.vq.lookup import look_up_rows
+from hostrt.vq.parameters import Array
 from hostrt.vq.pieces import as_float32
-from hostrt.vq.shards import Array, Piece, Shards
+from hostrt.vq.shards import Piece, Shards
 
 # These mirror the shader, whose `buffer` attributes refuse a size that is too small.
 TRIALS = 8

@@ -8,15 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.operands import Operand
 from hostrt.vq.assign import assign
+from hostrt.vq.parameters import Array
 from hostrt.vq.pieces import as_float32, piece_rows, spans
 
 T = TypeVar("T")
-Array = NDArray[Any]
 # Turns a piece's float32 rows into the rows to train on, such as some of their columns.
 Prepare = Callable[[Tensor], Tensor]
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.vq.parameters import MAX_CODE_DIM, check_real_dtype, is_dask_array, reals
+from hostrt.vq.parameters import MAX_CODE_DIM, Array, check_real_dtype, is_dask_array, reals
 from hostrt.vq.pieces import host_array
-from hostrt.vq.shards import Array, LocalShards, Prepare, Shards
+from hostrt.vq.shards import LocalShards, Prepare, Shards
 
 
 class TrainingData:
