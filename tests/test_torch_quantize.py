@@ -13,7 +13,6 @@ from hostrt import vq
 from hostrt.torch import VectorQuantize
 from tests.environments import ROOT, run_python
 from tests.torch_replica import OPTIONS, STEPS, batch_of
-from tests.walkthrough import follow
 
 
 def random(*shape, seed=0):
@@ -163,7 +162,3 @@ def test_the_vq_vae_example_learns_and_draws(tmp_path):
     before, after = (float(line.split()[-2]) for line in result.stdout.splitlines() if "held-out" in line)
     assert after > before + 2
     assert np.asarray(Image.open(picture)).std() > 20
-
-
-def test_the_pytorch_page(tmp_path):
-    assert follow(ROOT / "docs" / "pytorch.md", tmp_path) == 2

@@ -23,20 +23,15 @@ from hostrt.vq.assign import assign_by
 from hostrt.vq.assign_passes import METRICS
 from hostrt.vq.assign_plan import DIRECT
 from tests.environments import newer_lavapipe, run_python, validation, validation_messages
+from tests.vq_data import noise, on_one_backend
 
 CASES = {case["id"]: case for case in json.loads((Path(__file__).parent / "cases" / "vq_assign.json").read_text())}
-# For tests of the kernels on many shapes. Both backends run the same SPIR-V, but Kompute compiles it for each shape.
-on_one_backend = pytest.mark.parametrize("backend", ["vulkan"], indirect=True, scope="session")
 
 
 def inputs_of(case):
     x = np.array(case["inputs"]["x"], np.float32).reshape(-1, case["params"]["code_dim"])
     codebook = np.array(case["inputs"]["codebook"], np.float32)
     return x, codebook if codebook.size else codebook.reshape(0, x.shape[1])
-
-
-def normal(seed, *shape):
-    return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
 class TestOnEveryWay:
@@ -61,7 +56,9 @@ class TestOnEveryWay:
             sizes = [(size["rows"], len(codebook)), (2 * len(x), size["num_codes"])]
         for rows, num_codes in sizes:
             tiled = np.tile(x, (rows // len(x), 1)), np.tile(codebook, (num_codes // len(codebook), 1))
-            assert_matches(vq.assign(*tiled), np.tile(case["expected"]["indices"], rows // len(x)))
+            expected = np.tile(case["expected"]["indices"], rows // len(x))
+            for way in ways(dev):
+                assert_matches(assign_by(way, *tiled, "l2", False)[0], expected, name=way)
 
     def test_squares_beyond_float16(self, dev):
         case = CASES["assign_fp16_overflow"]
@@ -156,7 +153,7 @@ class TestOnEveryWay:
             assert (indices.tolist(), distances.tolist()) == ([3, 2, 1], [0, 0, np.inf])
 
     def test_subnormal_float16(self, dev):
-        assert_exact(dev, *((normal(count, count, 2) * 1e-6).astype(np.float16) for count in (50, 70)), "l2")
+        assert_exact(dev, *((noise(count, 2, seed=count) * 1e-6).astype(np.float16) for count in (50, 70)), "l2")
 
     @on_one_backend
     @pytest.mark.parametrize(
@@ -176,7 +173,7 @@ class TestOnEveryWay:
         made = []
         monkeypatch.setattr(assign_passes.Passes, "__del__", lambda self: made.append(self._shortlists), raising=False)
         for way in set(ways(dev)) - {DIRECT}:
-            assign_by(way, *change(normal(1, 256, 48), normal(2, 256, 48)), metric, False)
+            assign_by(way, *change(noise(256, 48, seed=1), noise(256, 48, seed=2)), metric, False)
             shortlists = made.pop().numpy().reshape(-1, 4)
             is_single = (shortlists[:, 1] == 2**32 - 1) & (shortlists[:, 3] == 0)
             assert is_single.mean() > 0.8, way
@@ -193,13 +190,13 @@ def test_cooperative_matrices(tmp_path, checked):
 
 
 def test_a_large_problem_takes_the_expected_way(dev):
-    vq.assign(normal(0, 8192, 48), normal(1, 256, 48))
+    vq.assign(noise(8192, 48), noise(256, 48, seed=1))
     (scan,) = (kernel.variant for kernel in dev.reached if kernel.name == "vq_assign_scan")
     assert scan == os.environ.get("EXPECTED_WAY", ways(dev)[1])
 
 
 def test_a_small_problem_takes_one_pass(dev):
-    x, codebook = dev.tensor(normal(0, 256, 48)), dev.tensor(normal(1, 256, 48))
+    x, codebook = dev.tensor(noise(256, 48)), dev.tensor(noise(256, 48, seed=1))
     dev.reached.clear()
     vq.assign(x, codebook)
     assert [kernel.name for kernel in dev.reached if kernel.domain == "ml"] == ["vq_assign_settle"]
@@ -212,9 +209,9 @@ def test_a_small_problem_takes_one_pass(dev):
     scope="session",
 )
 def test_long_scans_reach_the_last_code(dev, code_dim, num_codes):
-    codebook = normal(0, num_codes, code_dim)
+    codebook = noise(num_codes, code_dim)
     targets = [num_codes - 1, 0, num_codes // 2 + 1]
-    x = codebook[targets] + 1e-4 * normal(1, 3, code_dim)
+    x = codebook[targets] + 1e-4 * noise(3, code_dim, seed=1)
     for way in ways(dev):
         indices, distances = assign_by(way, x, codebook, "l2", True)
         assert indices.tolist() == targets
@@ -233,7 +230,7 @@ def test_long_settling_reaches_the_last_code(dev, rows, code_dim, num_codes):
 
 
 def test_formats_may_differ(dev):
-    assert_exact(dev, normal(0, 50, 12).astype(ml_dtypes.bfloat16), normal(1, 70, 12), "l2")
+    assert_exact(dev, noise(50, 12).astype(ml_dtypes.bfloat16), noise(70, 12, seed=1), "l2")
 
 
 class TestTheJudge:

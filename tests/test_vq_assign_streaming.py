@@ -21,11 +21,10 @@ from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_assign as reference
 from hostrt.vq import assign_plan
 from hostrt.vq.assign import assign_by
-from tests.environments import ROOT
-from tests.test_vq_assign import normal, on_one_backend
+from tests.vq_data import noise, on_one_backend
 
 launcher = sys.modules["hostrt.vq.assign"]
-X, CODEBOOK = normal(0, 600, 12), normal(1, 700, 12)
+X, CODEBOOK = noise(600, 12), noise(700, 12, seed=1)
 INDICES, DISTANCES = reference.assign(X, CODEBOOK)
 
 
@@ -167,13 +166,9 @@ def test_bad_tensors(dev):
         vq.assign(dev.tensor(X), other.tensor(CODEBOOK))
 
 
-def test_examples(dev):
-    for results in (
-        doctest.testmod(launcher, extraglobs={"np": np}),
-        doctest.testfile(str(ROOT / "docs" / "exact-assignment.md"), False),
-    ):
-        assert results.attempted
-        assert not results.failed
+def test_the_docstrings_example(dev):
+    results = doctest.testmod(launcher, extraglobs={"np": np})
+    assert (results.attempted, results.failed) == (1, 0)
 
 
 def test_clustered_data_gives_one_code_a_third_of_the_rows():

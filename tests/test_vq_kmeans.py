@@ -15,7 +15,7 @@ from hostrt import vq
 from hostrt.testing.compare import assert_matches
 from hostrt.vq import kmeans, pieces, seeding, shards
 from tests.environments import run_script
-from tests.vq_data import blobs, noise, squared_distances
+from tests.vq_data import blobs, noise, on_one_backend, squared_distances
 
 
 def assert_finds(model, centers, within=0.1):
@@ -87,6 +87,7 @@ def test_every_form_of_the_same_rows_gives_the_same_fit(dev, tmp_path):
     x = np.rint(8 * noise(200, 3))
     np.save(tmp_path / "x.npy", np.asfortranarray(x).astype(">f8"))
     forms = [x, x.tolist(), x.astype(np.int16), np.load(tmp_path / "x.npy", "r"), dev.tensor(x, np.float16), [x]]
+    forms.append(x.astype(object))
     fits = {vq.KMeans(4, max_iter=3, random_state=0).fit(form).cluster_centers_.tobytes() for form in forms}
     assert len(fits) == 1
 
@@ -99,6 +100,7 @@ def test_tensors_give_tensors(dev, monkeypatch):
     assert_matches(model.transform(dev.tensor(x)).numpy(), np.sqrt(squared_distances(x, model.cluster_centers_)))
 
 
+@on_one_backend
 @pytest.mark.parametrize("resident_share", [1, 0])
 def test_sorted_data_in_many_pieces(dev, monkeypatch, resident_share):
     monkeypatch.setattr(pieces, "MAX_PIECE_BYTES", 250 * 32)
@@ -157,6 +159,7 @@ def with_value(value):
         ({}, np.zeros((0, 2)), None, "one or more rows"),
         ({}, np.zeros((20, 4097)), None, "D from 1 to 4,096"),
         ({}, np.zeros((20, 2), complex), None, "real numbers, got dtype complex128"),
+        ({}, np.full((20, 2), "a", object), None, "real numbers, got dtype object"),
         ({}, [noise(9, 2), noise(9, 3)], None, "2 columns throughout"),
         ({}, noise(2, 2), None, "n_clusters must be at most the number of rows, n_samples=2, got 3"),
         ({}, noise(20, 2), np.ones(19), r"sample_weight must have shape \(20,\)"),
@@ -166,6 +169,7 @@ def with_value(value):
         ({"init": "best"}, noise(20, 2), None, "init must be 'k-means"),
         ({"init": np.zeros((3, 3))}, noise(20, 2), None, r"init must have shape \(3, 2\)"),
         ({"init": np.full((3, 2), np.nan)}, noise(20, 2), None, "init must be finite"),
+        ({"n_init": 10**12}, noise(20, 2), None, "n_init must be an integer from 1 to 65,536"),
         ({"max_iter": 0}, noise(20, 2), None, "max_iter must be"),
         ({"tol": -1}, noise(20, 2), None, "tol must be"),
         ({"random_state": "x"}, noise(20, 2), None, "random_state must be"),
@@ -183,8 +187,10 @@ def test_predict_checks_its_input():
     model = vq.KMeans(2).fit(noise(20, 2))
     with pytest.raises(hostrt.ArgumentError, match=r"X must have shape \(rows, 2\)"):
         model.predict(noise(20, 3))
-    with pytest.raises(hostrt.ArgumentError, match="row 7 holds NaN"):
-        model.predict(with_value(np.nan))
+    for method in (model.predict, model.transform, model.score):
+        for value in (np.nan, -np.inf):
+            with pytest.raises(hostrt.ArgumentError, match=r"row 7 .*holds NaN or inf"):
+                method(with_value(value))
     assert model.encode(with_value(np.nan))[7] == -1
     with pytest.raises(hostrt.ArgumentError, match="indices must be from -1 to 1, got 2"):
         model.decode([0, 2])

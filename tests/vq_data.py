@@ -1,6 +1,10 @@
-"""Small data sets for the tests of VQ training."""
+"""Small data sets for the tests of VQ."""
 
 import numpy as np
+import pytest
+
+# For tests on many shapes. Both backends run the same SPIR-V, but Kompute compiles it for each shape.
+on_one_backend = pytest.mark.parametrize("backend", ["vulkan"], indirect=True, scope="session")
 
 
 def blobs(rows=600, clusters=6, dim=5, seed=0, spread=0.05):
