@@ -1,12 +1,12 @@
 import pickle
-import subprocess
 
 import numpy as np
 import pytest
 
 import hostrt
 from hostrt.spirv.bounds import instrument
-from tests.environments import ROOT, TOOLS, newer_lavapipe, run_script, validation, validation_messages
+from tests.environments import ROOT, newer_lavapipe, run_script, validation, validation_messages
+from tests.spirv_tools import assert_valid
 
 SOURCE = ROOT / "tests" / "kernels" / "checked"
 
@@ -197,15 +197,8 @@ def test_an_unchecked_device_runs_the_kernel_as_compiled(faulty):
 
 
 def test_instrumented_modules_are_valid(faulty):
-    validator = TOOLS / "bin" / "spirv-val"
     for kernel in (*faulty, *hostrt.Registry.builtin()):
-        if "CooperativeMatrixKHR" in kernel.capabilities and not validator.exists():
-            continue  # Debian 12's validator predates them
-        target = "vulkan1.3" if kernel.spirv[5] > 3 else "vulkan1.1"
-        command = [validator if validator.exists() else "spirv-val", "--target-env", target, "-"]
-        spirv = instrument(kernel.spirv, len(kernel.bound_buffers)).spirv
-        outcome = subprocess.run(command, input=spirv, capture_output=True, check=False)
-        assert outcome.returncode == 0, (kernel, outcome.stdout, outcome.stderr)
+        assert_valid(kernel, instrument(kernel.spirv, len(kernel.bound_buffers)).spirv)
 
 
 def test_a_matrix_is_checked_over_its_whole_footprint(faulty, tmp_path):

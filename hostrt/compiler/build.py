@@ -5,9 +5,11 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from filelock import FileLock
@@ -15,7 +17,7 @@ from filelock import FileLock
 from hostrt.compiler.problem import locate
 from hostrt.compiler.slang import Slang
 from hostrt.compiler.sources import SourceTree, StrPath
-from hostrt.compiler.unit import Unit, compile_file
+from hostrt.compiler.unit import Unit, UnreadableFileError, compile_file
 from hostrt.errors import CompileError, RegistryError
 from hostrt.files import cache_directory
 from hostrt.registry import Kernel, Registry, store
@@ -37,10 +39,16 @@ class Build:
 def compile_cached(
     source: StrPath, include: Sequence[StrPath] = (), defines: Mapping[str, object] | None = None
 ) -> Build:
-    """Build into a folder of the user's cache that belongs to this source and these options."""
+    """Build into a folder of the user's cache that belongs to this source and these options, if it can be written."""
     tree = SourceTree(source, include, defines or {})
     key = hashlib.sha256(repr((store.VERSION, str(tree.source), tree.flags)).encode()).hexdigest()
-    return build(source, cache_directory() / "registries" / key[:24], include, defines)
+    folder = cache_directory() / "registries" / key[:24]
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if os.access(folder, os.W_OK):
+        return build(source, folder, include, defines)
+    with TemporaryDirectory() as scratch:
+        return build(source, scratch, include, defines)
 
 
 def build(
@@ -74,7 +82,11 @@ def _update(tree: SourceTree, files: dict[str, Path], directory: Path) -> Build:
         kernels += unit.kernels
     dependencies = {tree.path(each) for note in notes.values() for each in note["dependencies"]}
     # A fragment that is made to be included need not compile alone.
-    failures = [str(outcomes[name]) for name, path in stale.items() if name not in units and path not in dependencies]
+    failures = [
+        str(outcome)
+        for name, outcome in outcomes.items()
+        if name not in units and not (isinstance(outcome, UnreadableFileError) and files[name] in dependencies)
+    ]
     if failures:
         raise CompileError("\n".join(dict.fromkeys(failures)))
     if not kernels:

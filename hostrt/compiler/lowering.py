@@ -40,15 +40,12 @@ def split_buffers(module: Module, flow: PushFlow) -> dict[Resource, Usage]:
             arrays.add(variable)
 
     split: dict[tuple[int, int], int] = {}
-    place = ""
     for instruction in module.code:
-        if instruction.op == Op.LINE:
-            place = _line(module, instruction)
-        elif instruction.op in ACCESS_CHAINS and instruction.words[2] in arrays:
+        if instruction.op in ACCESS_CHAINS and instruction.words[2] in arrays:
             array, index = instruction.words[2:4]
             slot = flow.origin(index)
             if slot is None:
-                raise _dynamic_slot(module, array, index, place)
+                raise _dynamic_slot(module, array, index, _place(module, instruction))
             if (array, slot) not in split:
                 split[array, slot] = _declare_element(module, array)
                 usages.setdefault(slot, Usage()).variables.append(split[array, slot])
@@ -91,9 +88,16 @@ def _use_storage_buffer_class(module: Module) -> None:
         if Decoration.BUFFER_BLOCK not in module.decorations(kind.words[0]):
             name = module.name(variable).rpartition(".")[2]
             if kind.op != Op.TYPE_STRUCT:
-                raise KernelError(f"cannot bind {name!r}: it is a texture or sampler; use a storage buffer", near=name)
-            what, near = ("a global `uniform`", "uniform") if name == "globalParams" else (repr(name), name)
-            raise KernelError(f"cannot bind {what}: it is a constant buffer; use push constants", near=near)
+                raise KernelError(
+                    f"cannot bind {name!r}: it is a texture, sampler or texel buffer; use a storage buffer", near=name
+                )
+            if name == "globalParams":
+                name = module.member_name(kind.words[0], 0)
+                raise KernelError(
+                    f"cannot bind {name!r}: a global variable is a uniform; make it a push constant, or `static`",
+                    near=name,
+                )
+            raise KernelError(f"cannot bind {name!r}: it is a constant buffer; use push constants", near=name)
     for each in module.declarations:
         at = {Op.TYPE_POINTER.value: 1, Op.VARIABLE.value: 2}.get(each.op)
         if at and each.words[at] == Storage.UNIFORM:
@@ -136,7 +140,8 @@ def _find_accesses(module: Module, usages: dict[Resource, Usage]) -> None:
             reads = writes = words[2:3]
         elif op in (Op.PHI, Op.SELECT) and not owners.keys().isdisjoint(words[2:]):
             raise DynamicSlotError(
-                "a buffer is picked at run time; branch on the condition and name one buffer in each arm"
+                "a buffer is picked at run time; branch on the condition and name one buffer in each arm",
+                place=_place(module, each),
             )
         elif op in (Op.FUNCTION_CALL, Op.EXT_INST):
             reads = writes = words[3 if op == Op.FUNCTION_CALL else 4 :]
@@ -159,6 +164,11 @@ def _dynamic_slot(module: Module, array: int, index: int, place: str) -> Dynamic
     )
 
 
-def _line(module: Module, line: Instruction) -> str:
+def _place(module: Module, instruction: Instruction) -> str:
+    """`file:line` of an instruction, if the module has line numbers."""
+    earlier = module.code[: module.code.index(instruction)]
+    line = next((each for each in reversed(earlier) if each.op == Op.LINE), None)
+    if line is None:
+        return ""
     file = next(each for each in module.debug if each.op == Op.STRING and each.words[0] == line.words[0])
     return f"{decode_string(file.words[1:])}:{line.words[1]}"

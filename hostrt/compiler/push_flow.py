@@ -26,6 +26,10 @@ class PushFlow:
         offset = self._trace(value, (), frozenset())
         return None if offset == _CYCLE else offset
 
+    def offsets(self) -> list[int]:
+        """The offset of every scalar in the block, in the order of their declaration."""
+        return self._leaves(())
+
     def read_offsets(self) -> set[int]:
         """The offset of every scalar in the block that the kernel may read."""
         offsets: set[int] = set()
@@ -89,7 +93,7 @@ class PushFlow:
     def _used_parts(self, value: int) -> list[tuple[int, ...]]:
         """The components extracted from a loaded value, or the whole of it if it may escape."""
         loaded = self.module.definitions[self.module.definitions[value].words[0]]
-        if loaded.op != Op.TYPE_STRUCT:
+        if loaded.op not in (Op.TYPE_STRUCT, Op.TYPE_VECTOR, Op.TYPE_ARRAY):
             return [()]
         parts: list[tuple[int, ...]] = []
         for each in self.module.code:

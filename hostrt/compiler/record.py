@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import PurePosixPath
 
 from hostrt.compiler import lowering, portability
@@ -26,6 +27,8 @@ def make_kernel(output: Output, source: str, entry_point: str) -> Kernel:
     module = Module(output.spirv)
     flow = PushFlow(module)
     interface = read_interface(output.reflection, module.name(flow.block) if flow.block else None)
+    if flow.block:
+        interface.fields = _placed(interface.fields, flow.offsets())
     attributes = interface.attributes
     dtype = str(attributes.get("dtype", ANY_DTYPE))
     buffers, scalars = _lower_arguments(module, flow, interface, dtype)
@@ -60,6 +63,14 @@ def make_kernel(output: Output, source: str, entry_point: str) -> Kernel:
     return kernel
 
 
+def _placed(fields: list[Parameter], offsets: list[int]) -> list[Parameter]:
+    """The fields at the offsets that the SPIR-V gives them, since reflection overlooks `vk::offset`."""
+    if len(offsets) != sum(len(field.offsets) for field in fields):
+        raise KernelError("cannot lay out the push constants; use scalars, vectors, arrays and structs")
+    remaining = iter(offsets)
+    return [replace(field, offsets=tuple(islice(remaining, len(field.offsets)))) for field in fields]
+
+
 def _lower_arguments(
     module: Module, flow: PushFlow, interface: Interface, dtype: str
 ) -> tuple[list[Buffer], list[Scalar]]:
@@ -81,7 +92,7 @@ def _lower_arguments(
         accepted = _element_types(types, dtype)
         buffers.append(Buffer(name, binding, offset, usage.reads, usage.writes, accepted, count or None))
 
-    for field in _with_slots_apart(interface.fields, set(usages)):
+    for field in _with_slots_apart(interface.fields, set(usages), read_offsets):
         offset = field.offsets[0]
         looks_like_slot = field.buffer or (field.type == "u32" and field.name.endswith(SLOT_SUFFIX))
         if offset in usages or (looks_like_slot and len(field.offsets) == 1 and offset not in read_offsets):
@@ -91,19 +102,20 @@ def _lower_arguments(
     for variable_name, parameter in interface.buffers.items():
         add_buffer(parameter, variable_name, parameter.type)
     for resource in usages:
-        raise KernelError(f"cannot bind {resource!r}: only plain storage buffers can be bound", near=str(resource))
+        name = str(resource).removesuffix(".counter")
+        raise KernelError(f"cannot bind {name!r}: only structured and byte-address buffers can be bound", near=name)
     return buffers, scalars
 
 
-def _with_slots_apart(fields: list[Parameter], slots: set[lowering.Resource]) -> Iterator[Parameter]:
+def _with_slots_apart(fields: list[Parameter], slots: set[lowering.Resource], read: set[int]) -> Iterator[Parameter]:
     """Turn a vector or array that holds slots into one field per component: `name_0`, `name_1`."""
     for field in fields:
         if len(field.offsets) == 1 or slots.isdisjoint(field.offsets):
             yield field
         else:
             for index, offset in enumerate(field.offsets):
-                name = f"{field.name.removesuffix(SLOT_SUFFIX)}_{index}{SLOT_SUFFIX}"
-                yield replace(field, name=name, offsets=(offset,))
+                suffix = SLOT_SUFFIX if offset in slots or offset not in read else ""
+                yield replace(field, name=f"{field.name.removesuffix(SLOT_SUFFIX)}_{index}{suffix}", offsets=(offset,))
 
 
 def _element_types(text: str, dtype: str) -> tuple[str, ...]:
@@ -147,6 +159,11 @@ def _check(kernel: Kernel) -> None:
     for name, count in Counter(names).items():
         if count > 1:
             raise KernelError(f"two arguments are both passed as {name!r}; rename one", near=name)
+    try:
+        for size in (*kernel.workgroup, kernel.shared_bytes):
+            expression.evaluate(size, kernel.defaults)
+    except (ZeroDivisionError, ValueError) as error:
+        raise KernelError(f"cannot work out the workgroup's size and shared memory: {error}") from None
     if kernel.grid is not None:
         _check_expression(kernel, "grid", kernel.grid, most_terms=3)
     for buffer in kernel.buffers:
@@ -162,6 +179,8 @@ def _check_expression(kernel: Kernel, attribute: str, text: str, most_terms: int
         if len(parsed.terms) + parsed.folded > most_terms:
             raise expression.ExpressionError(f"it may have at most {most_terms} comma-separated terms")
         for name, component in sorted(parsed.names, key=str):
+            if any(each.name == name and each.id is None for each in kernel.constants):
+                raise expression.ExpressionError(f"the kernel never reads the constant {name!r}, so it has no value")
             if name not in lengths:
                 raise expression.ExpressionError(
                     f"{name!r} is not an integer argument of the kernel.{suggest(name, lengths)}"

@@ -11,6 +11,7 @@ Json = dict[str, Any]
 
 _SCALAR_TYPES = {long: short for short, long in ELEMENT_TYPES.items()}
 _BUFFER_SHAPES = ("structuredBuffer", "byteAddressBuffer")
+_BASE_STRUCT = "$base"
 # What a typed buffer accepts without a `buffer` attribute. Unsigned words often hold packed data.
 _IMPLIED_TYPES = {"f16": "f16", "f32": "f32", "f64": "f64", "i32": "i32|u32"}
 
@@ -101,8 +102,10 @@ def _fields(node: Json, name: str, base: int) -> Iterator[Parameter]:
     kind, offset = node["type"], base + _binding(node).get("offset", 0)
     element = kind.get("elementType", {})
     if kind["kind"] == "struct":
-        for member in kind.get("fields", ()):
-            yield from _fields(member, f"{name}_{member['name']}" if name else member["name"], offset)
+        for index, member in enumerate(kind.get("fields", ())):
+            own = member.get("name", str(index))  # a tuple's members have none
+            parts = (name, "" if own == _BASE_STRUCT else own)
+            yield from _fields(member, "_".join(filter(None, parts)), offset)
     elif kind["kind"] == "scalar" and kind["scalarType"] in _SCALAR_TYPES:
         yield Parameter(
             name, _SCALAR_TYPES[kind["scalarType"]], (offset,), _pair(node, "buffer"), _pair(node, "bounds")

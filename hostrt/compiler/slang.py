@@ -14,7 +14,8 @@ from typing import Any
 from hostrt.errors import CompileError
 
 # 41012 says that a kernel needs more than the base profile; the record's capabilities say which.
-_TARGET = ("-target", "spirv", "-profile", "spirv_1_3", "-warnings-disable", "41012")
+# The others are about which binding a buffer gets, and lowering replaces those.
+_TARGET = ("-target", "spirv", "-profile", "spirv_1_3", "-warnings-disable", "41012,31106,31107,39001")
 _DIAGNOSTIC = re.compile(r"^((?:fatal |internal )?error|warning)(\[\w+\])?: (.*)\n *--> (.*:\d+:\d+)$", re.MULTILINE)
 
 

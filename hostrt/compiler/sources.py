@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from hostrt.errors import ArgumentError, CompileError
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel holds the shaders inside the package; a checkout has them beside it.
 SHADER_DIRECTORY = _PACKAGE / "shaders" if (_PACKAGE / "shaders").is_dir() else _PACKAGE.parent / "shaders"
+
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 StrPath = str | os.PathLike[str]
 
@@ -41,15 +43,10 @@ class SourceTree:
         return [*(part for folder in self.search_paths for part in ("-I", str(folder))), *self.defines]
 
     def files(self) -> dict[str, Path]:
-        """The Slang files, by their path from the root. Hidden files and folders are left out."""
+        """The Slang files, by their path from the root."""
         if not self.source.is_dir():
             return {self.source.name: self.source}
-        found = {}
-        for folder, subfolders, names in os.walk(self.root):
-            subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-            for name in names:
-                if name.lower().endswith(".slang") and not name.startswith("."):
-                    found[Path(folder, name).relative_to(self.root).as_posix()] = Path(folder, name)
+        found = {path.relative_to(self.root).as_posix(): path for path in slang_files(self.root)}
         if not found:
             raise CompileError(f"{self.source} holds no .slang file")
         return dict(sorted(found.items()))
@@ -77,6 +74,17 @@ class SourceTree:
             spellings = (path.name, name.partition(":")[2])
             digest.update(bytes((folder / spelling).is_file() for folder in folders for spelling in spellings))
         return digest.hexdigest()
+
+
+def slang_files(root: Path) -> Iterator[Path]:
+    """The Slang files below `root`. Hidden ones are left out, and so are those of a Python environment."""
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = [
+            name
+            for name in subfolders
+            if name[0] != "." and not any(os.path.exists(Path(folder, name, mark)) for mark in _ENVIRONMENT_MARKS)
+        ]
+        yield from (Path(folder, name) for name in names if name.lower().endswith(".slang") and name[0] != ".")
 
 
 def _macro_text(value: object) -> str:

@@ -22,6 +22,7 @@ _OPERATORS: dict[int, str] = {
         ">>": [Op.SHIFT_RIGHT_LOGICAL, Op.SHIFT_RIGHT_ARITHMETIC],
         "&": [Op.BITWISE_AND],
         "|": [Op.BITWISE_OR],
+        "^": [Op.BITWISE_XOR],
         "&&": [Op.LOGICAL_AND],
         "||": [Op.LOGICAL_OR],
         "==": [Op.I_EQUAL],
@@ -33,6 +34,7 @@ _OPERATORS: dict[int, str] = {
     }.items()
     for op in ops
 }
+_PREFIXES: dict[int, str] = {Op.U_CONVERT: "", Op.S_CONVERT: "", Op.LOGICAL_NOT: "!", Op.S_NEGATE: "-", Op.NOT: "~"}
 
 
 class Specialization:
@@ -47,7 +49,13 @@ class Specialization:
             for each in module.annotations
             if each.op == Op.DECORATE and each.words[1] == Decoration.SPEC_ID
         }
+        owners: dict[int, str] = {}
         for parameter in declared:
+            if (owner := owners.setdefault(parameter.offsets[0], parameter.name)) != parameter.name:
+                raise KernelError(
+                    f"specialization constants {owner!r} and {parameter.name!r} share the id {parameter.offsets[0]}",
+                    near=parameter.name,
+                )
             if parameter.type not in ("bool", *_FORMATS):
                 raise KernelError(
                     f"specialization constant {parameter.name!r} is {parameter.type}; use bool, int, uint or float",
@@ -83,8 +91,8 @@ class Specialization:
                 return left if (op, right) == (Op.I_ADD, "0") else f"({left} {_OPERATORS[op]} {right})"
             if op == Op.SELECT:
                 return "({} ? {} : {})".format(*map(self.expression, operands))
-            if op in (Op.U_CONVERT, Op.S_CONVERT, Op.LOGICAL_NOT):
-                return "!" * (op == Op.LOGICAL_NOT) + self.expression(operands[0])
+            if op in _PREFIXES:
+                return _PREFIXES[op] + self.expression(operands[0])
         raise KernelError("a workgroup or groupshared size must be integer arithmetic on specialization constants")
 
     def _default(self, value: int, kind: str) -> bool | int | float:

@@ -1,5 +1,6 @@
 """Compiling one source file into its kernels."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,13 +9,19 @@ from hostrt.compiler.problem import KernelError, locate
 from hostrt.compiler.record import make_kernel
 from hostrt.compiler.reflection import entry_points
 from hostrt.compiler.slang import Slang
+from hostrt.errors import CompileError
 from hostrt.registry.kernel import Kernel
 from hostrt.registry.needs import REQUIREMENT
 from hostrt.spirv.codes import CAPABILITIES
 
-# Each call of a function may pass another slot, so such a function has to be inlined.
+# Each call of a function, or turn of a loop, may name another slot. Slang leaves these two hints to the driver.
 _INLINE_EVERYTHING = "-Dnoinline=ForceInline"
+_UNROLL_EVERYTHING = "-Dunroll=ForceUnroll"
 _WITH_LINE_NUMBERS = "-g1"
+
+
+class UnreadableFileError(CompileError):
+    """Slang rejects the file as a whole, as it may one that is only made to be included."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,10 @@ class Unit:
 
 def compile_file(slang: Slang, path: Path, name: str, flags: list[str]) -> Unit:
     """Compile every compute entry point of `path`, which the records will call `name`."""
-    overview = slang.reflect(path, flags)
+    try:
+        overview = slang.reflect(path, flags)
+    except CompileError as error:
+        raise UnreadableFileError(str(error)) from None
     files = list(dict.fromkeys([path, *overview.files]))
     kernels, warnings = [], [overview.warnings]
     for entry_point in entry_points(overview.reflection):
@@ -51,13 +61,20 @@ def _compile_entry_point(slang: Slang, path: Path, name: str, entry_point: str, 
     try:
         kernel = make_kernel(output, name, entry_point)
     except DynamicSlotError:
-        flags = [*flags, _INLINE_EVERYTHING]
-        try:
-            kernel = make_kernel(slang.generate(path, entry_point, flags), name, entry_point)
-        except DynamicSlotError as error:
-            # With line numbers the same fault is raised again, and names its line.
-            make_kernel(slang.generate(path, entry_point, [*flags, _WITH_LINE_NUMBERS]), name, entry_point)
-            raise error from None
+        kernel = _compile_flattened(slang, path, name, entry_point, [*flags, _INLINE_EVERYTHING])
     if complaint := slang.validate(path, kernel.spirv):
         raise KernelError(f"the SPIR-V of {entry_point!r} is not valid: {complaint}")
     return kernel, output.warnings
+
+
+def _compile_flattened(slang: Slang, path: Path, name: str, entry_point: str, flags: list[str]) -> Kernel:
+    def attempt(*more_flags: str) -> Kernel:
+        return make_kernel(slang.generate(path, entry_point, [*flags, *more_flags]), name, entry_point)
+
+    try:
+        return attempt()
+    except DynamicSlotError:
+        with suppress(DynamicSlotError, CompileError):  # a loop may have no constant bound
+            return attempt(_UNROLL_EVERYTHING)
+        attempt(_WITH_LINE_NUMBERS)  # raises the same fault, with its line
+        raise

@@ -1,6 +1,5 @@
 """Building again whenever a source changes."""
 
-import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hostrt.compiler.build import Build
+from hostrt.compiler.sources import slang_files
 from hostrt.errors import CompileError
 
 POLL_INTERVAL_S = 0.2
@@ -21,7 +21,7 @@ def watch(build: Callable[[], Build], source: Path, include: Sequence[Path] = ()
     known: set[Path] = set()
 
     def look() -> Stamps:
-        return _stamps({source.resolve(), *known, *_slang_files(source, include)})
+        return _stamps({source.resolve(), *known, *_candidates(source, include)})
 
     while True:
         before = look()
@@ -40,14 +40,12 @@ def watch(build: Callable[[], Build], source: Path, include: Sequence[Path] = ()
             time.sleep(POLL_INTERVAL_S)
 
 
-def _slang_files(source: Path, include: Sequence[Path]) -> Iterator[Path]:
+def _candidates(source: Path, include: Sequence[Path]) -> Iterator[Path]:
     """The files that a build could pick up. Beside a single file, subfolders are not searched."""
     if not source.is_dir():
         yield from source.resolve().parent.glob("*.slang")
     for root in (source, *include):
-        for folder, subfolders, names in os.walk(root.resolve()):
-            subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-            yield from (Path(folder, name) for name in names if name.lower().endswith(".slang") and name[0] != ".")
+        yield from slang_files(root.resolve())
 
 
 def _stamps(paths: Iterable[Path]) -> Stamps:

@@ -102,7 +102,7 @@ def _choose_dtype(kernels: list[Kernel], wanted: str | None) -> str:
     offered = sorted({kernel.dtype for kernel in kernels})
     if wanted is None:
         return "f32" if "f32" in offered else offered[0]
-    for dtype in (wanted, _SHORT_NAMES.get(str(wanted)), ANY_DTYPE):
+    for dtype in (wanted, _SHORT_NAMES.get(getattr(wanted, "__name__", str(wanted))), ANY_DTYPE):
         if dtype is not None and dtype in offered:
             return dtype
     raise KernelNotFoundError(f"{kernels[0].name} has no dtype {wanted!r}; it has {', '.join(offered)}")

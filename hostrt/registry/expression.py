@@ -1,6 +1,6 @@
 """The integer expressions of `grid` and `buffer` attributes.
 
-They have C's operators and precedence over unbounded integers, and are parsed into closures.
+They have C's operators and precedence, over unbounded integers whose division rounds down.
 """
 
 import operator
@@ -27,18 +27,33 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 
 _TOKEN = re.compile(r"0[xX][0-9a-fA-F]+[uU]?|[0-9]+[uU]?|[^\W\d]\w*|//|<<|>>|[<>=!]=|&&|\|\||\S")
-_LEVELS: list[dict[str, Callable[[int, int], Any]]] = [
-    {"||": lambda left, right: bool(left or right)},
-    {"&&": lambda left, right: bool(left and right)},
-    {"|": operator.or_},
-    {"&": operator.and_},
-    {"==": operator.eq, "!=": operator.ne},
-    {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
-    {"<<": lambda left, right: left << min(right, MAX_SHIFT), ">>": operator.rshift},
-    {"+": operator.add, "-": operator.sub},
-    {"*": operator.mul, "/": operator.floordiv, "//": operator.floordiv, "%": operator.mod},
-]
-_BINARY = {sign: (level, row[sign]) for level, row in enumerate(_LEVELS) for sign in row}
+_LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / // %")
+_PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in signs.split()}
+_BINARY: dict[str, Callable[[int, int], Any]] = {
+    "|": operator.or_,
+    "^": operator.xor,
+    "&": operator.and_,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "<<": lambda left, right: left << min(right, MAX_SHIFT),
+    ">>": operator.rshift,
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.floordiv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+}
+_UNARY: dict[str, Callable[[int], Any]] = {
+    "-": operator.neg,
+    "+": operator.pos,
+    "!": operator.not_,
+    "~": lambda x: -1 - x,
+}
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {"min": min, "max": max, "ceil_div": ceil_div}
 _COMPONENTS = {"x": 0, "y": 1, "z": 2, "w": 3}
 
@@ -79,12 +94,20 @@ def _apply(function: Callable[[int, int], Any], left: Evaluate, right: Evaluate)
     return lambda values: function(left(values), right(values))
 
 
+def _combine(sign: str, left: Evaluate, right: Evaluate) -> Evaluate:
+    if sign == "&&":
+        return lambda values: bool(left(values) and right(values))
+    if sign == "||":
+        return lambda values: bool(left(values) or right(values))
+    return _apply(_BINARY[sign], left, right)
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
         self.tokens = _TOKEN.findall(text)[::-1]
         self.names: set[tuple[str, int | None]] = set()
         self.nesting = 0
-        if sum(token in _BINARY or token == "?" for token in self.tokens) > MAX_OPERATORS:
+        if sum(token in _PRECEDENCE or token == "?" for token in self.tokens) > MAX_OPERATORS:
             raise ExpressionError(f"it has more than {MAX_OPERATORS} operators")
 
     def whole(self) -> Expression:
@@ -109,9 +132,9 @@ class _Parser:
 
     def binary(self, lowest_level: int) -> Evaluate:
         left = self.operand()
-        while self.tokens and _BINARY.get(self.tokens[-1], (-1,))[0] >= lowest_level:
-            level, function = _BINARY[self.take()]
-            left = _apply(function, left, self.binary(level + 1))
+        while self.tokens and _PRECEDENCE.get(self.tokens[-1], -1) >= lowest_level:
+            sign = self.take()
+            left = _combine(sign, left, self.binary(_PRECEDENCE[sign] + 1))
         return left
 
     def operand(self) -> Evaluate:
@@ -123,8 +146,9 @@ class _Parser:
         return result
 
     def primary(self, token: str) -> Evaluate:
-        if token in ("-", "!"):
-            return _apply(operator.sub if token == "-" else operator.eq, lambda _: 0, self.operand())
+        if token in _UNARY:
+            function, operand = _UNARY[token], self.operand()
+            return lambda values: function(operand(values))
         if token == "(":
             inner = self.conditional()
             self.expect(")")

@@ -47,13 +47,18 @@ def obstacle(kernel: Kernel, target: Target, constants: Values | None = None) ->
         if not _is_met(term, target):
             return f"it requires {term}"
     values = kernel.defaults if constants is None else constants
-    workgroup = [evaluate(axis, values) for axis in kernel.workgroup]
+    try:
+        *workgroup, shared_bytes = (evaluate(size, values) for size in (*kernel.workgroup, kernel.shared_bytes))
+    except (ZeroDivisionError, ValueError) as error:
+        return f"its workgroup size or shared memory is undefined ({error})"
+    if shared_bytes < 0:
+        return f"its shared memory would be {shared_bytes} bytes"
     if min(workgroup) < 1:
         return f"its workgroup size {tuple(workgroup)} has an empty axis"
     for what, needed, limit in (
         ("bytes of push constants", kernel.push_size, target.max_push_bytes),
         ("buffers", len(kernel.bound_buffers), target.max_bindings),
-        ("bytes of shared memory", evaluate(kernel.shared_bytes, values), target.max_shared_bytes),
+        ("bytes of shared memory", shared_bytes, target.max_shared_bytes),
         ("threads in a workgroup", math.prod(workgroup), target.max_workgroup_threads),
         *zip(("workgroup threads on " + axis for axis in "xyz"), workgroup, target.max_workgroup, strict=True),
     ):

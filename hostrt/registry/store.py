@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -37,6 +38,9 @@ def describe(kernel: Kernel) -> dict[str, Any]:
     """A kernel as registry.json holds it."""
     record = asdict(kernel)
     digest = hashlib.sha256(record.pop("spirv")).hexdigest()
+    for constant in record["constants"]:
+        if not math.isfinite(constant["default"] or 0):  # JSON has no such number
+            constant["default"] = str(constant["default"])
     stem = re.sub(r"[^A-Za-z0-9_]", "_", kernel.name)[:80]
     return record | {"file": f"{stem}.{digest[:16]}.spv", "sha256": digest}
 
@@ -116,6 +120,10 @@ def _kernel(directory: Path, record: dict[str, Any]) -> Kernel:
         raise RegistryError(f"cannot read {directory / name}: {error.strerror}") from None
     if hashlib.sha256(spirv).hexdigest() != digest or not spirv.startswith(_SPIRV_MAGIC):
         raise RegistryError(f"{directory / name} does not match its recorded hash: compile it again")
+    fields["constants"] = [
+        each | {"default": float(each["default"])} if isinstance(each["default"], str) else each
+        for each in fields["constants"]
+    ]
     for key, kind in (("buffers", Buffer), ("scalars", Scalar), ("constants", Constant)):
         fields[key] = tuple(kind(**_with_tuples(item)) for item in fields[key])
     return Kernel(**fields, spirv=spirv)

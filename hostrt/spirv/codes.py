@@ -62,6 +62,7 @@ class Op(IntEnum):
     U_CONVERT = 113
     S_CONVERT = 114
     BITCAST = 124
+    S_NEGATE = 126
     I_ADD = 128
     I_SUB = 130
     I_MUL = 132
@@ -88,7 +89,9 @@ class Op(IntEnum):
     SHIFT_RIGHT_ARITHMETIC = 195
     SHIFT_LEFT_LOGICAL = 196
     BITWISE_OR = 197
+    BITWISE_XOR = 198
     BITWISE_AND = 199
+    NOT = 200
     BIT_FIELD_U_EXTRACT = 203
     ATOMIC_LOAD = 227
     ATOMIC_STORE = 228

@@ -169,6 +169,12 @@ class Module:
                 return decode_string(each.words[1:])
         return ""
 
+    def member_name(self, struct_type: int, member: int) -> str:
+        for each in self.debug:
+            if each.op == Op.MEMBER_NAME and each.words[:2] == [struct_type, member]:
+                return decode_string(each.words[2:])
+        return ""
+
     def variables(self, *storages: int) -> list[int]:
         """The global variables in these storage classes."""
         return [each.words[1] for each in self.declarations if each.op == Op.VARIABLE and each.words[2] in storages]

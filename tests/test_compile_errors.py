@@ -1,0 +1,182 @@
+"""Each fault in a source is reported with its file, line and cause."""
+
+import re
+
+import pytest
+
+import hostrt
+from hostrt.cli import main
+from hostrt.compiler.slang import Slang
+from tests.environments import run_python
+
+TEMPLATE = """import attributes;
+struct Push {{
+    uint first_index; uint second_index; uint count; float factor; uint2 size;
+    {field}
+}};
+[[vk::push_constant]] Push push;
+RWByteAddressBuffer buffers[];
+{declaration}
+{attribute}
+[shader("compute")] [numthreads({threads}, 1, 1)]
+void main(uint3 id : SV_DispatchThreadID) {{
+    buffers[push.first_index].Store(0, push.count);
+    {statement}
+}}
+"""
+FIELD, DECLARATION, ATTRIBUTE, STATEMENT = 4, 8, 9, 13
+RUN_TIME = "'buffers' is indexed by a slot picked at run time"
+
+
+def source(field="", declaration="", attribute="", statement="", threads=1):
+    return TEMPLATE.format(**locals())
+
+
+def reading(declaration, value):
+    return source(declaration=declaration, statement=f"buffers[push.second_index].Store(0, {value});")
+
+
+FAULTS = {
+    "syntax": (source(statement="uint x = ;"), STATEMENT, "syntax error"),
+    "undefined": (source(statement="oops();"), STATEMENT, "undefined identifier"),
+    "no_module": (source(declaration="import nowhere;"), DECLARATION, "cannot open file 'nowhere.slang'"),
+    "recursion": (reading("uint f(uint n) { return n > 0 ? f(n - 1) : 0; }", "f(id.x)"), DECLARATION, "recursion"),
+    "status": (source(attribute='[status("beta")]'), ATTRIBUTE, "unknown status 'beta'; use one of experimental"),
+    "empty_name": (source(attribute='[kernel_name("")]'), ATTRIBUTE, "cannot be empty"),
+    "grid_syntax": (source(attribute='[grid("count *")]'), ATTRIBUTE, "bad grid expression 'count *': it ends too"),
+    "grid_name": (source(attribute='[grid("cuont")]'), ATTRIBUTE, "Did you mean 'count'?"),
+    "grid_float": (source(attribute='[grid("factor")]'), ATTRIBUTE, "'factor' is not an integer argument"),
+    "grid_python": (source(attribute="[grid(\"__import__('os')\")]"), ATTRIBUTE, "unknown function '__import__'"),
+    "grid_axes": (source(attribute='[grid("1, 1, 1, 1")]'), ATTRIBUTE, "at most 3"),
+    "grid_component": (source(attribute='[grid("size.z")]'), ATTRIBUTE, "'size' has 2 components"),
+    "grid_fold": (source(attribute='[grid("fold(count)")]', threads=48), ATTRIBUTE, "a power of two"),
+    "grid_constant": (
+        source(declaration="[SpecializationConstant] const uint tile = 4;", attribute='[grid("tile")]'),
+        ATTRIBUTE,
+        "never reads the constant 'tile'",
+    ),
+    "buffer_count": (source(field='[buffer("f32", "rows")] uint x_index;'), FIELD, "bad buffer expression 'rows'"),
+    "buffer_type": (source(field='[buffer("float", "1")] uint x_index;'), FIELD, "unknown element type 'float'"),
+    "namesakes": (source(field="uint first;"), FIELD, "two arguments are both passed as 'first'"),
+    "matrix": (source(field="float2x2 turn;"), FIELD, "push constant 'turn' is a matrix"),
+    "pointer": (source(field="float* address;"), FIELD, "push constant 'address' is a pointer"),
+    "texture": (reading("Texture2D<uint> photo;", "photo[id.xy]"), DECLARATION, "cannot bind 'photo': it is a texture"),
+    "uniform": (reading("uint total;", "total"), DECLARATION, "cannot bind 'total': a global variable is a uniform"),
+    "constants": (reading("ConstantBuffer<Push> more;", "more.count"), DECLARATION, "'more': it is a constant buffer"),
+    "append": (
+        source(declaration="AppendStructuredBuffer<uint> queue;", statement="queue.Append(1);"),
+        DECLARATION,
+        "cannot bind 'queue'",
+    ),
+    "wide_constant": (reading("[SpecializationConstant] const double big = 1;", "uint(big)"), DECLARATION, "is f64"),
+    "same_id": (
+        reading("[vk::constant_id(1)] const uint a = 1; [vk::constant_id(1)] const uint b = 2;", "a + b"),
+        DECLARATION,
+        "'a' and 'b' share the id 1",
+    ),
+    "slot_sum": (source(statement="buffers[push.second_index + 1].Store(0, 1);"), STATEMENT, RUN_TIME),
+    "slot_choice": (
+        source(statement="buffers[id.x > 0 ? push.first_index : push.second_index].Store(4, 1);"),
+        STATEMENT,
+        RUN_TIME,
+    ),
+    "slot_loop": (
+        source(statement="[unroll] for (uint i = 0; i < push.count; i++) buffers[push.size[i]].Store(0, 1);"),
+        STATEMENT,
+        RUN_TIME,
+    ),
+    "slot_in_helper": (
+        source(declaration="[noinline] void put(uint slot) { buffers[slot].Store(0, 1); }", statement="put(id.x);"),
+        DECLARATION,
+        RUN_TIME,
+    ),
+    "slot_number": (source(statement="buffers[3].Store(0, 1);"), STATEMENT, "is indexed by the constant 3"),
+    "buffer_choice": (
+        source(statement="(id.x > 0 ? buffers[push.first_index] : buffers[push.second_index]).Store(4, 1);"),
+        STATEMENT,
+        "a buffer is picked at run time",
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """What one build says about every fault, each in a file with a BOM and CRLF."""
+    folder = tmp_path_factory.mktemp("faults") / "my café"
+    folder.mkdir()
+    for name, (text, _, _) in FAULTS.items():
+        (folder / f"{name}.slang").write_text(text, "utf-8-sig", newline="\r\n")
+    result = run_python("-m", "hostrt", "compile", folder, "-o", folder / "build")
+    assert result.returncode == 1
+    assert "Traceback" not in result.stderr
+    assert not (folder / "build" / "registry.json").exists()
+    return result.stderr
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_has_its_file_line_and_cause(report, name):
+    _, line, cause = FAULTS[name]
+    found = re.findall(rf"^/.*/my café/{name}\.slang:(\d+):.*?(error.*)", report, re.MULTILINE)
+    assert found, report
+    assert int(found[0][0]) == line
+    assert cause in found[0][1]
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        (source(attribute='[kernel_name("a")]'), r"b.slang:11: error: duplicate kernel a \(generic, any\).*a.slang:11"),
+        (
+            source(attribute='[kernel_name("a")] [variant("wide")]', field="uint extra;"),
+            r"b.slang:11: error: .* must take the same buffers and scalars, but only one has extra",
+        ),
+        # Being imported must not excuse a kernel's own fault.
+        ('import a;\n[shader("compute")] [numthreads(1, 1, 1)] void b() {}', "a.slang:9: error: unknown status"),
+    ],
+)
+def test_faults_between_files(tmp_path, second, message):
+    (tmp_path / "a.slang").write_text(source(attribute='[status("beta")]' if "status" in message else ""))
+    (tmp_path / "b.slang").write_text(second)
+    with pytest.raises(hostrt.CompileError, match=message):
+        hostrt.compile(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("missing.slang", "missing.slang: no such file or folder"),
+        ("bare", "holds no .slang file"),
+        ("helper.slang", "helper.slang:1: error: no compute entry point"),
+        ("helper.slang -I missing", "missing is not a folder"),
+        ("helper.slang -D 1=2", "define '1' is not a macro name"),
+        ("helper.slang -o helper.slang", "cannot build in helper.slang"),
+    ],
+)
+def test_a_mistaken_command(tmp_path, monkeypatch, capsys, words, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bare").mkdir()
+    (tmp_path / "helper.slang").write_text("void help() {}")
+    assert main(["compile", *words.split()]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_likely_slips_are_warned_of(tmp_path):
+    (tmp_path / "a.slang").write_text(source(attribute='[gird("count")] [requires("subgroup=32")]'))
+    with pytest.warns(UserWarning, match="a.slang:9") as caught:
+        hostrt.compile(tmp_path)
+    text = "\n".join(str(each.message) for each in caught)
+    assert text.count("unknown attribute 'gird'") == 1
+    assert "no device meets the unknown requirement 'subgroup=32'" in text
+
+
+def test_a_compiler_that_dies_is_an_error_and_the_next_file_compiles(tmp_path):
+    path, slang = tmp_path / "a.slang", Slang()
+    path.write_text('[shader("compute")] [numthreads(1, 1, 1)] void main() {}')
+    try:
+        slang.reflect(path, [])
+        slang._worker.kill()
+        with pytest.raises(hostrt.CompileError, match=r"a.slang:1: error: the Slang compiler crashed"):
+            slang.reflect(path, [])
+        assert slang.generate(path, "main", []).spirv
+    finally:
+        slang.close()
