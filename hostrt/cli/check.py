@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 
-from hostrt.cli.options import Commands, add_command, add_device_options
+from hostrt.cli.options import Commands, add_command, add_device_options, check_output
 from hostrt.files import write_atomically
 from hostrt.registry import Registry
 from hostrt.tables import printable, table
@@ -25,6 +25,9 @@ def run(options: Namespace) -> int:
     from hostrt.testing.junit import junit_xml
     from hostrt.testing.suite import CheckDevice, combine, run_checks
 
+    if options.junit:
+        options.junit.parent.mkdir(parents=True, exist_ok=True)
+        check_output(options.junit, [])
     runs = []
     for mode in [options.only] if options.only else _MODES:
         with CheckDevice(options.backend, options.device, checked=mode == "checked") as device:
@@ -40,6 +43,5 @@ def run(options: Namespace) -> int:
     counts = Counter(verdict.outcome if verdict.ok else "fail" for verdict in verdicts)
     print(f"{counts['pass']} passed, {counts['fail']} failed, {counts['skip']} skipped")
     if options.junit:
-        options.junit.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(options.junit, junit_xml(title, verdicts))
     return int(counts["fail"] > 0)

@@ -3,8 +3,7 @@
 import json
 from argparse import Namespace
 
-from hostrt.cli.options import Commands, add_command, add_registry_option, chosen_registry
-from hostrt.errors import ArgumentError
+from hostrt.cli.options import Commands, add_command, add_registry_option, chosen_registry, narrowed
 from hostrt.registry import Buffer, Kernel, Scalar, store
 from hostrt.registry.expression import evaluate
 from hostrt.tables import printable, table
@@ -38,10 +37,7 @@ def list_kernels(options: Namespace) -> None:
 
 def show(options: Namespace) -> None:
     """Show a kernel's arguments, launch size and needs."""
-    variants = chosen_registry(options).variants(options.name)
-    kernels = [k for k in variants if options.variant in (None, k.variant) and options.dtype in (None, k.dtype)]
-    if not kernels:
-        raise ArgumentError(f"no such variant and dtype; there are {', '.join(kernel.label for kernel in variants)}")
+    kernels = list(narrowed(chosen_registry(options), options))
     if options.json:
         print(json.dumps([store.describe(kernel) for kernel in kernels], indent=1))
     else:

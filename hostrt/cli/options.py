@@ -36,6 +36,16 @@ def chosen_registry(options: Namespace) -> Registry:
     return Registry.load(options.registry) if options.registry else Registry.builtin()
 
 
+def narrowed(registry: Registry, options: Namespace) -> Registry:
+    """The kernels that the name, `--variant` and `--dtype` leave."""
+    picked = registry.find(options.name, options.variant, options.dtype)
+    return Registry(
+        kernel
+        for kernel in registry.variants(options.name)
+        if options.variant in (None, kernel.variant) and (options.dtype is None or kernel.dtype == picked.dtype)
+    )
+
+
 def add_source_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-I", "--include", action="append", default=[], type=Path, metavar="DIR", help="a folder to search for imports"

@@ -19,6 +19,7 @@ from hostrt.cli.options import (
     add_source_options,
     chosen_defines,
     chosen_registry,
+    narrowed,
 )
 from hostrt.errors import ArgumentError, KernelNotFoundError, suggest
 from hostrt.registry import Kernel, Registry
@@ -107,12 +108,7 @@ def _candidates(options: Namespace) -> Registry:
         raise KernelNotFoundError(
             printable(f"no kernel is named {options.name!r}.{suggest(options.name, names)} {hint}.")
         )
-    picked = registry.find(options.name, options.variant, options.dtype)
-    return Registry(
-        kernel
-        for kernel in registry.variants(options.name)
-        if options.variant in (None, kernel.variant) and (options.dtype is None or kernel.dtype == picked.dtype)
-    )
+    return narrowed(registry, options)
 
 
 def _source_hint(word: str) -> str:
