@@ -1,6 +1,7 @@
 """`hostrt kernels` and `hostrt show`."""
 
 import json
+import textwrap
 from argparse import Namespace
 
 from hostrt.cli.options import Commands, add_command, add_registry_option, chosen_registry, narrowed
@@ -65,8 +66,8 @@ def _describe(kernel: Kernel) -> str:
         if each.id is not None
     ]
     lines = [printable(f"{name + ':':15}{value}") for name, value in facts.items() if value is not None]
-    lines += ["", *table(("argument", "kind", "type", "size"), rows).splitlines()]
-    return "\n  ".join([printable(kernel.label), *lines])
+    lines += ["", table(("argument", "kind", "type", "size"), rows)]
+    return printable(kernel.label) + "\n" + textwrap.indent("\n".join(lines), "  ")
 
 
 def _extent(scalar: Scalar) -> str:

@@ -1,5 +1,6 @@
 """`hostrt new`."""
 
+import importlib.util
 import re
 import shlex
 from argparse import Namespace
@@ -37,3 +38,5 @@ def run(options: Namespace) -> None:
     for path, template in ((kernel, "kernel.slang.in"), (test, "test.py.in")):
         write_atomically(path, Template((_STARTER / template).read_text()).substitute(name=name).encode())
     print(f"wrote {kernel} and {test}; run the test with: python -m pytest {shlex.quote(str(test))}")
+    if not importlib.util.find_spec("pytest"):
+        print("pytest is not installed, so first run: python -m pip install pytest")
