@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from dataclasses import replace
 from functools import partial
 from xml.etree import ElementTree
@@ -9,10 +10,10 @@ from xml.etree import ElementTree
 import pytest
 
 import hostrt
-from hostrt import Registry, backends
+from hostrt import Registry, backends, cli
 from hostrt.cli import doctor, main
 from hostrt.testing import checks
-from tests.environments import run_python
+from tests.environments import ROOT, run_python
 from tests.made_up import kernel_like, save
 
 ODD = 'a<b>&"\x1b[2J'
@@ -110,6 +111,21 @@ def test_doctor_says_what_to_install_without_a_driver():
 def test_setup_says_what_to_install_without_a_compiler(command, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "apt install cmake g++" in command("setup", "kompute", status=1)
+
+
+def test_new_says_when_pytest_is_missing(command, monkeypatch, tmp_path):
+    assert "pip install" not in command("new", "first", "-o", tmp_path)
+    monkeypatch.setitem(sys.modules, "pytest", None)
+    assert "pip install pytest" in command("new", "second", "-o", tmp_path)
+
+
+@pytest.mark.parametrize("name", [each.__name__.rpartition(".")[2] for each in cli._COMMANDS] + ["show", "vq train"])
+def test_every_command_and_flag_is_in_the_manual(capsys, name):
+    with pytest.raises(SystemExit):
+        main([*name.split(), "--help"])
+    manual = (ROOT / "docs" / "cli.md").read_text()
+    assert f"`hostrt {name}" in manual
+    assert set(re.findall(r"--[a-z-]+\b", capsys.readouterr().out)) <= set(re.findall(r"--[a-z-]+\b", manual))
 
 
 def fill(device, kernel, count=4, expected=7):

@@ -15,7 +15,7 @@ from tests.environments import ROOT
 from tests.made_up import kernel_like, save
 from tests.spirv_tools import assemble
 
-VERSION_1 = ROOT / "tests" / "cases" / "registry_v1"
+VERSION_1 = ROOT / "tests" / "stored" / "registry_version_1"
 
 
 def target(**changes):
