@@ -11,7 +11,7 @@ from hostrt.runtime.launch import Preset
 VECTOR = 4
 FEWEST_INPUTS_PER_CELL = 8
 # How many images a thread writes to, at most. More spare it little, and leave too few threads.
-MOST_SLABS = 16
+MOST_SLABS = 8
 
 
 def suits(problem: Problem) -> bool:

@@ -28,6 +28,8 @@ class Stage(NamedTuple):
 
     group_size: int
     vectors: int
+    strip: int = 1
+    load_width: int = 4
 
     @property
     def capacity(self) -> int:
@@ -37,7 +39,9 @@ class Stage(NamedTuple):
 
 FORWARD_STAGE = Stage(256, 5)
 BACKWARD_STAGE = Stage(128, 5)
-SPARSE_STAGE = Stage(256, 5)
+STRIP_STAGE = Stage(64, 13, strip=4)
+INTERLEAVED_STAGE = Stage(128, 3)
+SPARSE_STAGE = Stage(128, 4)
 
 
 def staged(problem: Problem, stage: Stage | None = None) -> Preset | None:
@@ -46,7 +50,14 @@ def staged(problem: Problem, stage: Stage | None = None) -> Preset | None:
         return None
     if not problem.backward:
         return _forward(problem, stage or FORWARD_STAGE)
-    return _sparse(problem, stage or SPARSE_STAGE) or _backward(problem, stage or BACKWARD_STAGE)
+    return _sparse(problem, stage or SPARSE_STAGE) or _backward(problem, stage or _backward_stage(problem))
+
+
+def _backward_stage(problem: Problem) -> Stage:
+    overlaps = problem.x.windows > 2
+    if problem.inner > 1:
+        return BACKWARD_STAGE if overlaps else INTERLEAVED_STAGE
+    return STRIP_STAGE if overlaps and problem.operation == "max" else BACKWARD_STAGE
 
 
 def _forward(problem: Problem, stage: Stage) -> Preset | None:
@@ -65,8 +76,7 @@ def _forward(problem: Problem, stage: Stage) -> Preset | None:
     # Runs repeat only if each is whole planes, and starts where the last one ends.
     repeats = rows % y.outputs == 0 and length == rows // y.outputs * y.inputs * x.inputs
     threads = ceil_div(problem.outer * y.outputs, rows) * stage.group_size
-    between_windows = y.inputs * x.inputs if x.outputs == 1 else x.stride // x.parts
-    load_width = 1 if problem.source_type == "f32" else 2
+    load_width = stage.load_width
     return problem.preset(
         "staged",
         source_count=problem.source_count,
@@ -82,8 +92,8 @@ def _forward(problem: Problem, stage: Stage) -> Preset | None:
         load_width=load_width,
         members=members,
         most_columns=x.taps,
-        fewest_columns=x.stride // x.parts if x.parts > 1 or x.is_global else 1,
-        skew=int(between_windows % 4 == 0),
+        fewest_columns=x.taps if x.is_global else max(x.taps - 2, 1) if x.parts > 1 else 1,
+        skew=1,
     )
 
 
@@ -124,10 +134,11 @@ def _backward(problem: Problem, stage: Stage) -> Preset | None:
     if max(y.windows, x.windows) > MOST_CANDIDATES or segment > stage.capacity:
         return None
     rows = (stage.capacity + (VECTOR - 1) * (segment % VECTOR == 0)) // segment
+    strip = stage.strip if problem.operation == "max" and problem.inner == 1 and segment == length else 1
 
     def throughput(choice: tuple[int, int]) -> float:
         band_rows, bands = choice
-        rounds = ceil_div(bands * segment, stage.group_size)
+        rounds = ceil_div(bands * ceil_div(segment, strip), stage.group_size)
         return bands * band_rows / (rounds * (band_rows + min(y.taps, y.inputs - band_rows) + SETUP_ROWS))
 
     heights = {even_share(y.inputs, ceil_div(rows, pieces)) for pieces in range(1, 9)}
@@ -146,7 +157,8 @@ def _backward(problem: Problem, stage: Stage) -> Preset | None:
         divisor_override=problem.divisor_override,
         interleaved=problem.inner > 1,
         whole_rows=segment == length,
-        candidates=x.windows,
+        strip=strip,
+        candidates=x.windows + ceil_div((strip - 1) * x.parts, x.stride),
         group_size=stage.group_size,
         stores=min(_vectors(bands * band_rows * segment, stage), stage.vectors),
     )

@@ -23,6 +23,24 @@ class Tile(NamedTuple):
     rows: int
     columns: int
     group_size: int = 128
+    whole: bool = False
+    paired: bool = False
+
+
+def _tiles(**windows: str) -> dict[str, list[Tile]]:
+    return {name: [Tile(int(each[0]), int(each[2])) for each in text.split()] for name, text in windows.items()}
+
+
+# The fastest rows x columns on an H100, forward and backward, by how the result is stored and how the windows lie:
+# barely overlapping, overlapping on both axes, or along one. Neighbouring results share loads, but a subgroup's
+# stores must still fill whole sectors.
+TILES = {
+    "f32": _tiles(apart="2x2 2x4", dense="4x2 2x4", row="2x4 2x4", column="8x2 8x2"),
+    "f32, odd": _tiles(apart="2x1 2x1", dense="8x1 8x1", row="2x1 2x1", column="8x1 8x1"),
+    "16-bit": _tiles(apart="1x4 2x4", dense="4x4 4x4", row="1x8 1x8", column="8x4 8x4"),
+    "16-bit, odd": _tiles(apart="4x2 4x2", dense="4x4 4x4", row="2x4 2x4", column="8x2 8x2"),
+    "channels last": _tiles(apart="1x1 2x1", dense="4x2 4x2", row="2x4 2x4", column="8x1 8x1"),
+}
 
 
 def tiled(problem: Problem) -> Preset | None:
@@ -43,16 +61,22 @@ def tiled(problem: Problem) -> Preset | None:
 
 
 def _preferred_tile(problem: Problem) -> Tile:
-    """Neighbouring results share loads, but a subgroup's stores must still fill whole sectors."""
-    y, x = problem.y, problem.x
-    overlap = ceil_div(y.extent, y.stride)
-    rows = 8 if overlap > 2 else 2
+    y, x, width = problem.y, problem.x, problem.result_size[2]
     if problem.inner > 1:
-        return Tile(rows if y.extent > 1 else 2, 4 if y.extent == 1 else 1)
-    if problem.result_type != "f32":
-        return Tile(max(rows // 2, 2), 4)
-    width = problem.result_size[2]
-    return Tile(rows, math.gcd(width, 4 if x.stride == 1 or problem.backward else 2))
+        storage = "channels last"
+    elif problem.result_type == "f32":
+        storage = "f32, odd" if width % 2 else "f32"
+    else:
+        storage = "16-bit, odd" if width % 2 else "16-bit"
+    down, across = (ceil_div(axis.extent, axis.stride) for axis in (y, x))
+    if min(y.extent, x.extent) == 1 and max(down, across) > 2:
+        windows = "row" if across > down else "column"
+    else:
+        windows = "dense" if max(down, across) > 2 else "apart"
+    tile = TILES[storage][windows][problem.backward]
+    if storage == "f32":
+        tile = tile._replace(columns=math.gcd(tile.columns, width))
+    return tile._replace(whole=storage == "16-bit, odd", paired=True)
 
 
 def with_tile(problem: Problem, tile: Tile) -> Preset | None:
@@ -65,11 +89,15 @@ def with_tile(problem: Problem, tile: Tile) -> Preset | None:
         return None
     # A tile must hold whole strides of a backward, and whole words of 16-bit results.
     rows = _round_up(min(tile.rows, height), y.stride if problem.backward else 1)
-    columns = _round_up(tile.columns, math.lcm(x.stride if problem.backward else 1, 1 + (narrow and not interleaved)))
+    whole_rows = tile.whole and not interleaved and ceil_div(width, tile.columns) <= tile.group_size
+    in_pairs = narrow and not (interleaved or whole_rows)
+    columns = _round_up(tile.columns, math.lcm(x.stride if problem.backward else 1, 1 + in_pairs))
     source_step = columns // x.stride if problem.backward else columns * x.stride
     load_width = lanes if interleaved else math.gcd(problem.source_size[2], source_step, 4)
     store_width = lanes if interleaved else math.gcd(width, columns, 4)
-    spare_columns = int(not interleaved and store_width == 1 and columns % 2 == 0 and (narrow or problem.backward))
+    spare_columns = int(
+        not (interleaved or whole_rows) and store_width == 1 and columns % 2 == 0 and (narrow or problem.backward)
+    )
 
     column_group = 1 if interleaved else load_width
     lead_rows, patch_rows = _patch(y, rows, 1, problem.backward)
@@ -92,7 +120,11 @@ def with_tile(problem: Problem, tile: Tile) -> Preset | None:
         divisor_override=problem.divisor_override,
         source_count=problem.source_count,
         result_count=problem.result_count,
-        threads=problem.outer * math.prod(digits.values()),
+        tiles=problem.outer * math.prod(digits.values()),
+        tiles_per_group=tile.group_size - (tile.group_size % digits["tiles_across"] if whole_rows else 0),
+        whole_rows=whole_rows,
+        paired=tile.paired,
+        stores=rows * columns // 4 + 1 if whole_rows else 1,
         source_size=problem.source_size,
         result_size=problem.result_size,
         padded_size=[axis.padded for axis in problem.axes],

@@ -1,4 +1,4 @@
-// A workgroup's gradient sums in shared memory, which leave in aligned accesses whatever the width.
+// A workgroup's results in shared memory, which leave in aligned accesses whatever the width.
 module sums;
 
 import elements;
@@ -15,7 +15,8 @@ public void clear_sums(uint thread) {
     GroupMemoryBarrierWithGroupSync();
 }
 
-// No other thread may add to the same cell between two barriers.
+// No other thread may write the same cell between two barriers.
+public void set_sum(uint cell, float sum) { stage[cell >> 2][cell & 3] = sum; }
 public void add_to_sum(uint cell, float term) { stage[cell >> 2][cell & 3] += term; }
 
 // Writes four cells to `element` on, as far as they lie from `start` up to `end`.

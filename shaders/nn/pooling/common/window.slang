@@ -12,6 +12,14 @@ __exported import division;
 public struct Span {
     public uint first;
     public uint count;
+
+    public bool holds(uint position) { return position - first < count; }
+
+    // The part that lies from `start` up to `end`.
+    public Span within(uint start, uint end) {
+        uint low = max(first, start), high = min(first + count, end);
+        return { low, max(high, low) - low };
+    }
 }
 
 // Counted from the start of the padding, window o covers
