@@ -12,8 +12,8 @@ import torch
 import hostrt
 import hostrt.torch
 from hostrt import nn, vq
-from hostrt.bench.timing import warm_up
 from hostrt.cli.options import add_device_options
+from hostrt.runtime.bandwidth import warm_up
 
 # Each call is repeated within these bounds, to fill about this long.
 FEWEST_REPEATS, MOST_REPEATS, BUDGET_S = 3, 25, 0.25

@@ -14,9 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt import vq
-from hostrt.bench.timing import time_call, time_torch
+from hostrt.bench.timing import Record, race
 from hostrt.bench.vq_data import FEWEST_CODES, FEWEST_ROWS, Shape, make_data
-from hostrt.bench.vq_update import timing_fields
 from hostrt.runtime import Device
 from hostrt.testing.compare import assert_matches
 from hostrt.vq.seeding import TRIALS
@@ -27,31 +26,22 @@ ITERATIONS = 25
 CHECKED_ROWS = 512
 
 
-def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[dict[str, Any]]:
-    """A row for each device. Times are in seconds; PyTorch's are None without `torch`."""
+def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
+    """One record. "inertia" has each contender's."""
     num_codes = max(SHAPE.num_codes // math.isqrt(shrink), FEWEST_CODES)
     shape = Shape(max(SHAPE.rows // shrink, FEWEST_ROWS), SHAPE.code_dim, num_codes)
     # Normal data is far from settling in this many iterations, so neither side stops early.
     x, _ = make_data(shape, "normal")
-    for number, device in enumerate(devices):
+    ours, peers, inertia = {}, {}, {}
+    for device in devices:
         model = vq.KMeans(num_codes, max_iter=ITERATIONS, tol=0, random_state=0)
-        fit = partial(model.fit, device.tensor(x))
-        fit()
-        _check(model, x)
-        if number == 0:
-            peer_fit = (
-                partial(_torch_fit, torch, torch.from_numpy(x).cuda(), num_codes, model.n_iter_) if torch else None
-            )
-            peer_inertia = peer_fit()[1] if peer_fit else None
-            peer = time_torch(torch, peer_fit) if peer_fit else None
-        yield {
-            **shape._asdict(),
-            "iterations": model.n_iter_,
-            "backend": device.backend,
-            **timing_fields(time_call(device, fit), peer),
-            "inertia": model.inertia_,
-            "torch_inertia": peer_inertia,
-        }
+        ours[device] = partial(model.fit, device.tensor(x))
+        _check(ours[device](), x)
+        inertia[device.backend] = model.inertia_
+    if torch:
+        peers["torch"] = partial(_torch_fit, torch, torch.from_numpy(x).cuda(), num_codes, model.n_iter_)
+        inertia["torch"] = peers["torch"]()[1]
+    yield {**shape._asdict(), "data": "normal", "times": race(ours, torch, peers), "inertia": inertia}
 
 
 def _check(model: vq.KMeans, x: NDArray[np.float32]) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt import nn
-from hostrt.bench.timing import Call, time_call, time_torch, warm_up
+from hostrt.bench.timing import Call, Record, race
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.form import CHANNELS_LAST, CONTIGUOUS, DTYPES, empty_array, make_form, stored_order
 from hostrt.testing.compare import assert_matches
@@ -44,24 +44,18 @@ SUITE = (
     Row("max 3d 2/2/0", "max_pool3d", (8, 64, 32, 56, 56), (2, 2, 0)),
 )
 FORMS = {"f32": ("f32", CONTIGUOUS), "f32 channels-last": ("f32", CHANNELS_LAST), "f16": ("f16", CONTIGUOUS)}
-PEERS = ("eager", "compiled")
+PEERS = ("eager", "compile")
 DIRECTIONS = ("forward", "backward")
 
 
 def measure(
-    devices: Sequence[Device],
-    bandwidth: float,
-    torch: Any,
-    *,
-    shrink: int = 1,
-    compiled: bool = True,
-    rows: Sequence[Row] = SUITE,
-) -> Iterator[dict[str, Any]]:
+    devices: Sequence[Device], torch: Any, shrink: int, *, bandwidth: float, compiled: bool
+) -> Iterator[Record]:
     """A record for each row, form and direction, with the seconds that each contender takes.
 
     `torch` is PyTorch with a GPU, or None. `shrink` divides the number of planes.
     """
-    rows = [row._replace(shape=_shrunk(row.shape, shrink)) for row in rows]
+    rows = [row._replace(shape=_shrunk(row.shape, shrink)) for row in SUITE]
     noise = np.random.default_rng(0).standard_normal(max(math.prod(row.shape) for row in rows), np.float32)
     for form, (dtype, layout) in FORMS.items():
         values = noise.astype(DTYPES[dtype], copy=False)
@@ -85,25 +79,25 @@ def measure(
 
 def _race(
     devices: Sequence[Device], torch: Any, row: Row, x: Any, gradient: Any, layout: str, compiled: bool
-) -> list[dict[str, Any]]:
-    """Compile and check everything first: a GPU that has idled meanwhile is slow until it is warmed again."""
+) -> list[Record]:
     ours = {device: calls(device, row, x, gradient, layout) for device in devices}
     peers = {}
     if torch:
         operands = [torch.from_numpy(array).cuda() for array in (x, gradient)]
-        peers = {
-            name: torch_calls(torch, row, *operands, compiled=name == "compiled") for name in PEERS[: 1 + compiled]
-        }
+        peers = {name: torch_calls(torch, row, *operands, compiled=name == "compile") for name in PEERS[: 1 + compiled]}
         for call in itertools.chain(*peers.values()):
             call()
     checks = _against_torch(torch, row, *operands) if torch else _against_reference(row, x, gradient)
     for pair in ours.values():
         for call, check in zip(pair, checks, strict=True):
             check(call())
-    warm_up(ours[devices[-1]][0], devices[-1].wait)
     return [
-        {name: time_torch(torch, pair[direction])._asdict() for name, pair in peers.items()}
-        | {device.backend: time_call(device, pair[direction])._asdict() for device, pair in ours.items()}
+        race(
+            {device: pair[direction] for device, pair in ours.items()},
+            torch,
+            {name: pair[direction] for name, pair in peers.items()},
+            warm=direction == 0,
+        )
         for direction in range(len(DIRECTIONS))
     ]
 

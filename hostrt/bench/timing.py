@@ -3,26 +3,36 @@
 import importlib
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hostrt.runtime import Device
-from hostrt.runtime.bandwidth import copy_bandwidth, warm_up
-
-__all__ = ["Call", "Timing", "copy_bandwidth", "cuda_torch", "time_call", "time_torch", "warm_up"]
+from hostrt.runtime.bandwidth import warm_up
 
 REPEATS = 15
 # A slow call is repeated less, down to this many times, to fit in about this long.
 FEWEST_REPEATS, BUDGET_S = 3, 0.3
 
 Call = Callable[[], object]
+# What a suite says of one case. Under "times" it has the result of `race`.
+Record = dict[str, Any]
 
 
 class Timing(NamedTuple):
     gpu: float  # the sum over the call's kernels
     wall: float  # from the call until its result is ready
+
+
+def race(ours: Mapping[Device, Call], torch: Any, peers: Mapping[str, Call], *, warm: bool = True) -> Record:
+    """Each contender's timing, by its name. Compile and check them first: a GPU slows down as soon as it idles."""
+    device, call = list(ours.items())[-1]
+    if warm and device.info.kind != "software":
+        warm_up(call, device.wait)
+    timings = {device.backend: time_call(device, call) for device, call in ours.items()}
+    timings |= {name: time_torch(torch, call) for name, call in peers.items()}
+    return {name: timing._asdict() for name, timing in timings.items()}
 
 
 def time_call(device: Device, call: Call) -> Timing:

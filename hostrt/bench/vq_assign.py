@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt import vq
-from hostrt.bench.timing import time_call, time_torch, warm_up
+from hostrt.bench.timing import Record, race
 from hostrt.bench.vq_data import KINDS, make_data, suite
 from hostrt.runtime import Device
 from hostrt.testing.references.vq_assign import assert_nearest
 
 Array = NDArray[Any]
-PEERS = {"torch_f32": "float32", "torch_f16": "float16"}
+PEERS = {"torch f32": "float32", "torch f16": "float16"}
 # Rows x codes x values that NumPy checks of each result. PyTorch, if it is there, checks every row.
 SAMPLE_WORK = 2**25
 CHECKED_SCORES = 2**27
@@ -25,29 +25,22 @@ CHECKED_SCORES = 2**27
 MOST_PEER_ERRORS = 0.05
 
 
-def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[dict[str, Any]]:
-    """A row for each shape, kind of data and device. Times are in seconds; PyTorch's are None without `torch`.
-
-    A peer's `_wrong` is the share of rows for which it picks another code than float64.
-    """
+def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
+    """A record for each shape and kind of data. "wrong" has the share of rows for which a peer picks another code."""
     for shape in suite(shrink):
         for kind in KINDS:
             x, codebook = make_data(shape, kind)
-            calls = [partial(vq.assign, device.tensor(x), device.tensor(codebook)) for device in devices]
-            results = [call().numpy() for call in calls]
-            for indices in results:
-                _check(torch, x, codebook, indices)
-            timings = []
-            for device, call in zip(devices, calls, strict=True):
-                warm_up(call, device.wait)  # the clocks fall while the host makes and checks data
-                timings.append(time_call(device, call))
-            peers = {
-                f"{peer}_{field}": value
-                for peer, dtype in PEERS.items()
-                for field, value in _measure_peer(torch, dtype, x, codebook, results[0]).items()
-            }
-            for device, timing in zip(devices, timings, strict=True):
-                yield {**shape._asdict(), "data": kind, "backend": device.backend, **timing._asdict(), **peers}
+            ours = {device: partial(vq.assign, device.tensor(x), device.tensor(codebook)) for device in devices}
+            for call in ours.values():
+                exact = call().numpy()
+                _check(torch, x, codebook, exact)
+            peers = {name: _peer(torch, dtype, x, codebook) for name, dtype in PEERS.items() if torch}
+            wrong = {name: float(np.mean(call().cpu().numpy() != exact)) for name, call in peers.items()}
+            if max(wrong.values(), default=0) > MOST_PEER_ERRORS:
+                raise AssertionError(f"PyTorch's assignment is wrong for too many rows: {wrong}")
+            yield {**shape._asdict(), "data": kind, "times": race(ours, torch, peers), "wrong": wrong}
+            if torch:
+                torch.cuda.empty_cache()  # its matrix of scores takes gigabytes that Vulkan may need
 
 
 def _check(torch: Any, x: Array, codebook: Array, indices: Array) -> None:
@@ -68,14 +61,6 @@ def _addmm_argmin(torch: Any, rows: Any, codes: Any, norms: Any) -> Any:
     return torch.addmm(norms, rows, codes.T, alpha=-2).argmin(1)
 
 
-def _measure_peer(torch: Any, dtype: str, x: Array, codebook: Array, exact: Array) -> dict[str, float | None]:
-    if torch is None:
-        return {"gpu": None, "wall": None, "wrong": None}
+def _peer(torch: Any, dtype: str, x: Array, codebook: Array) -> "partial[Any]":
     rows, codes = (torch.from_numpy(each).cuda().to(getattr(torch, dtype)) for each in (x, codebook))
-    call = partial(_addmm_argmin, torch, rows, codes, codes.square().sum(1))
-    wrong = float(np.mean(call().cpu().numpy() != exact))
-    if wrong > MOST_PEER_ERRORS:
-        raise AssertionError(f"PyTorch's {dtype} assignment is wrong for {wrong:.1%} of the rows")
-    timing = time_torch(torch, call)
-    torch.cuda.empty_cache()  # its matrix of scores takes gigabytes that Vulkan may need
-    return {**timing._asdict(), "wrong": wrong}
+    return partial(_addmm_argmin, torch, rows, codes, codes.square().sum(1))

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import hostrt
-from hostrt.cli import check, compile, demo, doctor, kernels, new, run, setup, vq
+from hostrt.cli import bench, check, compile, demo, doctor, kernels, new, run, setup, vq
 
 _COMMANDS = (
     new,
@@ -15,6 +15,7 @@ _COMMANDS = (
     run,
     kernels,
     check,
+    bench,
     demo,
     vq,
     doctor,

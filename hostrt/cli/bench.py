@@ -1,0 +1,89 @@
+"""`hostrt bench`."""
+
+import json
+import os
+from argparse import Namespace
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hostrt import backends
+from hostrt.backends.protocol import DeviceInfo
+from hostrt.cli.options import Commands, add_command, add_device_options, check_output
+from hostrt.errors import ArgumentError, Error
+from hostrt.files import write_atomically
+from hostrt.runtime import Device
+from hostrt.tables import printable
+
+# The memory that each suite needs at full size. PyTorch's assignment stores a score for every row and code.
+SUITES = {"pooling": 3 * 2**30, "assign": 20 * 2**30, "update": 3 * 2**30, "kmeans": 3 * 2**30}
+LARGEST_TENSOR_BYTES = 2**29
+SOFTWARE_SHRINK = 256
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "bench", run)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; default: all")
+    add_device_options(parser)
+    parser.add_argument("--shrink", type=int, metavar="N", help="divide the sizes by N; default: to suit the device")
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which is slow to start")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure as JSON")
+
+
+def run(options: Namespace) -> None:
+    """Time the pooling and VQ suites on this device, beside PyTorch if that has a GPU.
+
+    Every installed backend takes part, unless one is chosen. Each result is checked before it is timed.
+    """
+    if unknown := [name for name in options.suites if name not in SUITES]:
+        raise ArgumentError(f"bench: a suite must be one of {', '.join(SUITES)}, got {unknown[0]!r}")
+    if options.shrink is not None and options.shrink < 1:
+        raise ArgumentError(f"bench: --shrink must be at least 1, got {options.shrink}")
+    if options.json:
+        check_output(options.json, [])
+    chosen = options.backend or os.environ.get("HOSTRT_BACKEND")
+    with ExitStack() as stack:
+        names = [chosen] if chosen else backends.installed()
+        devices = [stack.enter_context(Device(name, options.device, checked=False)) for name in names]
+        try:
+            _measure(devices, options)
+        except AssertionError as error:
+            raise Error(f"bench: a result is wrong, so it was not timed: {error}") from None
+
+
+def _measure(devices: list[Device], options: Namespace) -> None:
+    from tqdm import tqdm
+
+    from hostrt.bench import kmeans, pooling, report, vq_assign, vq_update
+    from hostrt.bench.timing import Record, cuda_torch
+    from hostrt.runtime.bandwidth import copy_bandwidth
+
+    info, torch = devices[0].info, cuda_torch()
+    bandwidth = max(map(copy_bandwidth, devices))
+    peer = f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}" if torch else None
+    print(printable(f"{info.name}, {info.driver}: copies at {bandwidth / 1e9:,.1f} GB/s"))
+    print(f"Beside {peer}" if peer else "PyTorch is left out, as it is missing or has no GPU")
+    suites: dict[str, Callable[..., Iterable[Record]]] = {
+        "pooling": partial(pooling.measure, bandwidth=bandwidth, compiled=not options.no_compile),
+        "assign": vq_assign.measure,
+        "update": vq_update.measure,
+        "kmeans": kmeans.measure,
+    }
+    results: dict[str, Any] = {"device": info.name, "peer": peer, "bandwidth": bandwidth}
+    for name in dict.fromkeys(options.suites or SUITES):
+        shrink = options.shrink or _fitting_shrink(info, SUITES[name])
+        results[name] = list(tqdm(suites[name](devices, torch, shrink), name, unit=" cases", leave=False, disable=None))
+        text = (report.pooling if name == "pooling" else report.vq)(results[name])
+        title = name if shrink == 1 else f"{name}, at 1/{shrink} of its size"
+        print(f"\n{title}: microseconds of GPU time, each followed by the wall time of a call\n{text}", flush=True)
+        if options.json:  # after each suite, so that an interruption keeps what is finished
+            write_atomically(options.json, json.dumps(results, indent=1).encode())
+
+
+def _fitting_shrink(info: DeviceInfo, needed_bytes: int) -> int:
+    if info.kind == "software":
+        return SOFTWARE_SHRINK
+    excess = max((needed_bytes - 1) // info.memory_bytes, (LARGEST_TENSOR_BYTES - 1) // info.max_buffer_bytes)
+    return 1 << excess.bit_length()

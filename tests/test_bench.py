@@ -1,0 +1,51 @@
+import json
+
+import pytest
+
+from hostrt import vq
+from hostrt.bench import pooling, report
+from hostrt.cli import main
+from hostrt.runtime import bandwidth
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(bandwidth, "COPY_BYTES", 2**20)
+    monkeypatch.setattr("hostrt.bench.timing.BUDGET_S", 0)
+    monkeypatch.setattr("hostrt.bench.kmeans.ITERATIONS", 2)
+    monkeypatch.setattr(pooling, "SUITE", [row for row in pooling.SUITE if row.label in ("max 3/2/1", "avg 3/1/1")])
+
+
+def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch):
+    monkeypatch.delenv("HOSTRT_BACKEND", raising=False)
+    assert main(["bench", "--shrink", "16384", "--json", str(tmp_path / "figures.json")]) == 0
+    figures, output = json.loads((tmp_path / "figures.json").read_text()), capsys.readouterr().out
+    assert [len(figures[suite]) for suite in ("pooling", "assign", "update", "kmeans")] == [12, 10, 10, 1]
+    for record in figures["pooling"] + figures["assign"] + figures["update"] + figures["kmeans"]:
+        assert all(min(record["times"][backend].values()) > 0 for backend in ("kompute", "vulkan"))
+    forward, backward = figures["pooling"][:2]
+    assert forward["floor"] * figures["bandwidth"] == pytest.approx(4 * 4 * (112**2 + 56**2))
+    assert backward["floor"] * figures["bandwidth"] == pytest.approx(4 * 4 * (112**2 + 2 * 56**2))
+    assert "pooling, at 1/16384 of its size" in output
+    assert "vulkan, of floor" in output
+
+
+def test_a_wrong_result_is_not_timed(capsys, monkeypatch):
+    monkeypatch.setattr(vq, "assign", lambda x, codebook: x.device.zeros(len(x), "int32"))
+    assert main(["bench", "assign", "--backend", "vulkan", "--shrink", "16384"]) == 1
+    assert "a result is wrong" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("arguments", "cause"), [(["pool"], "one of pooling"), (["--shrink", "0"], "at least 1")])
+def test_bad_options(arguments, cause, capsys):
+    assert main(["bench", *arguments]) == 1
+    assert cause in capsys.readouterr().err
+
+
+def test_the_summary_has_geometric_means():
+    def record(ours, peer):
+        times = {"vulkan": {"gpu": ours, "wall": 2 * ours}, "eager": {"gpu": peer, "wall": peer}}
+        return {"form": "f32", "row": "max", "direction": "forward", "floor": 1.0, "times": times}
+
+    summary = report.pooling([record(1.0, 2.0), record(4.0, 32.0)]).splitlines()[-1]
+    assert summary.split() == ["f32", "vulkan", "50%", "(25%)", "4.00", "(2.00)", "2.00", "(1.00)"]
