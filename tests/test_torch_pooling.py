@@ -191,6 +191,8 @@ def test_convert_keeps_all_else_about_a_model(one_dev):
         (lambda x: ht.adaptive_avg_pool2d(x, (1, 2, 3)), "output_size"),
         (lambda x: ht.adaptive_max_pool2d(x, 2.5), "output_size must be an integer"),
         (lambda x: ht.lp_pool2d(x, "2", 2), "norm_type must be a number"),
+        (lambda x: ht.avg_pool2d(x, 2, divisor_override=2.5), "divisor_override must be an integer"),
+        (lambda x: ht.max_unpool2d(x, [0], 2), "indices must be a torch.Tensor"),
         (lambda x: ht.convert(x), "must be a torch.nn.Module"),
     ],
 )

@@ -130,6 +130,9 @@ def test_it_trains_inside_a_compiled_model():
         (lambda: VectorQuantize(8, 4, layout="image")(torch.ones(4)), r"shape \(N, 4, ...\)"),
         (lambda: VectorQuantize(8, 4)(torch.ones(2, 4, dtype=torch.int64)), "floating-point"),
         (lambda: VectorQuantize(8, 4)(torch.ones(2, 4), torch.ones(3)), r"mask must be a tensor of shape \(2,\)"),
+        (lambda: VectorQuantize(8, 4).decode(torch.tensor([8])), "indices must be from -1 to 7, got 8"),
+        (lambda: VectorQuantize(8, 4).decode([1]), "indices must be a torch.Tensor"),
+        (lambda: VectorQuantize(8, 4, layout="image").decode(torch.tensor(1)), r"shape \(N, ...\)"),
     ],
 )
 def test_bad_arguments(call, message):

@@ -76,8 +76,8 @@ class TestOnEveryWay:
     @settings(max_examples=40)
     @given(
         seed=st.integers(0, 2**32),
-        code_dim=st.sampled_from([4, 12, 48]),
-        num_codes=st.integers(1, 300),
+        code_dim=st.sampled_from([2, 12, 48]),
+        num_codes=st.integers(1, 400),
         offset=st.sampled_from([0, 1, 100, 1e4, -1e6]),
         scale=st.sampled_from([1, 1e-3, 1e6, 1e-18, 1e19, 1e-30, 1e30, 1e-41]),
         row_scale=st.sampled_from([1, 1, 1e-5, 1e3, 1e7]),

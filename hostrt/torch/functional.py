@@ -50,6 +50,8 @@ def _avg_pool(
 ) -> Any:
     """The mean of each window."""
     window = _window(operator, input, kernel_size, stride, padding, dilation, ceil_mode)
+    if not (divisor_override is None or isinstance(divisor_override, _INTEGERS)):
+        raise ArgumentError(f"{operator.name}: divisor_override must be an integer or None, got {divisor_override!r}")
     return ops.avg_pool(input, count_include_pad, divisor_override, *window)
 
 
@@ -90,6 +92,8 @@ def _max_unpool(
     """Zeros, with each element of `input` at the position in its plane that its index names."""
     name, rank = operator
     kernels, strides = _window(operator, input, kernel_size, stride, 0, 1, False)[:2]
+    if not isinstance(indices, Tensor):
+        raise ArgumentError(f"{name}: indices must be a torch.Tensor, got {type(indices).__name__}")
     if output_size is not None and len(output_size) not in (rank, input.dim(), rank + 2):
         raise ArgumentError(f"{name}: output_size must have {rank} or {input.dim()} integers, got {output_size}")
     size = None if output_size is None else list(output_size[-rank:])

@@ -61,10 +61,9 @@ def _define(
 
 def _memory_format(like: Tensor, rank: int) -> torch.memory_format:
     """A result is channels-last if the first argument is. Fake and real kernels must agree on it."""
-    if rank in _CHANNELS_LAST and like.dim() == rank + 2 and not like.is_contiguous():
-        return (
-            _CHANNELS_LAST[rank] if like.is_contiguous(memory_format=_CHANNELS_LAST[rank]) else torch.contiguous_format
-        )
+    order = _CHANNELS_LAST.get(rank)
+    if order and like.dim() == rank + 2 and not like.is_contiguous() and like.is_contiguous(memory_format=order):
+        return order
     return torch.contiguous_format
 
 
@@ -108,9 +107,8 @@ def _define_maximum(name: str, sizes: str, options: Callable[..., dict[str, Any]
 
     def fake(x: Tensor, with_indices: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
         spatial = size(x, *arguments)
-        return _blank(x, spatial), _blank(x, spatial, torch.int32) if with_indices else x.new_empty(
-            0, dtype=torch.int32
-        )
+        indices = _blank(x, spatial, torch.int32) if with_indices else x.new_empty(0, dtype=torch.int32)
+        return _blank(x, spatial), indices
 
     def gradient(result_gradient: Tensor, shape: Sizes, kept: Tensor, with_indices: bool, *arguments: Any) -> Any:
         indices = kept if with_indices else getattr(ops, name)(kept.detach(), True, *arguments)[1]

@@ -12,6 +12,7 @@ from hostrt.errors import ArgumentError
 from hostrt.torch import replicas
 from hostrt.torch.crossing import to_array, to_tensor
 from hostrt.vq import parameters
+from hostrt.vq.model import decode_with
 
 _LAYOUTS = {"sequence": "(..., {})", "image": "(N, {}, ...)"}
 
@@ -77,7 +78,12 @@ class VectorQuantize(nn.Module):
 
     def decode(self, indices: Tensor) -> Tensor:
         """The codes that `indices` name, in the layer's layout, and zeros for -1."""
-        return self._laid_out(to_tensor(vq.lookup(to_array(self.codes), to_array(indices)), indices.device))
+        if not isinstance(indices, Tensor):
+            raise ArgumentError(f"VectorQuantize: indices must be a torch.Tensor, got {type(indices).__name__}")
+        if self.layout == "image" and not indices.dim():
+            raise ArgumentError("VectorQuantize: with layout 'image', indices must have the shape (N, ...), got ()")
+        rows = decode_with("VectorQuantize", to_array(self.codes), to_array(indices))
+        return self._laid_out(to_tensor(rows, indices.device))
 
     def codebook(self) -> vq.Codebook:
         """A copy of the layer's state, for `usage`, `perplexity` and `save`."""
