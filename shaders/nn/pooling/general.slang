@@ -41,7 +41,8 @@ void pool(uint requested, bool backward, uint3 group, uint thread) {
 
     // Neighbouring threads must read neighbouring elements: other channels, or other taps.
     uint slots = group_size / members, spacing = interleaved ? slots : 1;
-    uint slot = interleaved ? thread % slots : thread / members, member = interleaved ? thread / slots : thread % members;
+    uint slot = interleaved ? thread % slots : thread / members;
+    uint member = interleaved ? thread / slots : thread % members;
     uint start = folded_group(group, group_size) * slots * lanes;
     if (start >= push.result_count) return;
     uint count = min(slots * lanes, push.result_count - start), element = start + min(slot * lanes, count - lanes);
@@ -51,7 +52,8 @@ void pool(uint requested, bool backward, uint3 group, uint thread) {
     Partial partials[4];
     if (backward) {
         place = Place.of(element, geometry.inputs(), geometry.outputs(), geometry.inner);
-        float4 sums = gather_windows(operation, source, indices, geometry, place, member, members, push.divisor_override, 0);
+        float4 sums =
+            gather_windows(operation, source, indices, geometry, place, member, members, push.divisor_override, 0);
         [ForceUnroll]
         for (uint lane = 0; lane < 4; lane++) partials[lane] = Partial.of(SUM, sums[lane], 0, true);
     } else {
@@ -68,7 +70,8 @@ void pool(uint requested, bool backward, uint3 group, uint thread) {
         Partial whole = merge_team(backward ? SUM : operation, partials[lane], thread, member, members, spacing);
         positions[lane] = whole.position;
         if (backward) values[lane] = whole.value(SUM);
-        else if (operation == SUM) values[lane] = whole.value(SUM) * window_weight(geometry, place.at, push.divisor_override);
+        else if (operation == SUM)
+            values[lane] = whole.value(SUM) * window_weight(geometry, place.at, push.divisor_override);
         else if (holds) values[lane] = maximum_of(operation, whole, source, geometry, place, lane);
     }
     if (requested == ARGMAX && !backward && holds) indices.store(element, lanes, asfloat(positions));

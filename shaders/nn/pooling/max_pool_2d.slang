@@ -33,11 +33,13 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
     if (share.element >= push.batch_size * push.channels * push.output_height * push.output_width) return;
     Elements input = { storage_buffers[push.input_index], WORD };
     Geometry geometry = square_geometry(
-        uint2(push.input_width, push.input_height), uint2(push.output_width, push.output_height), push.kernel_size, push.stride, push.padding);
+        uint2(push.input_width, push.input_height), uint2(push.output_width, push.output_height),
+        push.kernel_size, push.stride, push.padding);
     Place place = Place.of(share.element, geometry.outputs(), geometry.inputs(), 1);
     Partial best = gather_taps(ARGMAX, input, geometry, place, share.member, share.members)[0];
     best = merge_team(ARGMAX, best, thread, share.member, share.members, 1);
     if (share.member != 0) return;
     store_f32(storage_buffers[push.output_index], share.element, maximum_of(ARGMAX, best, input, geometry, place, 0));
-    store_i32(storage_buffers[push.indices_index], share.element, best.position == NO_POSITION ? -1 : int(place.origin) + best.position);
+    int index = best.position == NO_POSITION ? -1 : int(place.origin) + best.position;
+    store_i32(storage_buffers[push.indices_index], share.element, index);
 }

@@ -25,8 +25,10 @@ struct PushConstants {
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
-[kernel_name("max_pool_2d_backward")] [domain("ml")] [variant("generic")] [dtype("f32")] [status("stable")] [layout("nchw")]
-[grid("fold(batch_size * channels * input_height * input_width * (min(kernel_size / stride, max(output_height, output_width)) > 128 ? group_size : 1))")]
+[kernel_name("max_pool_2d_backward")] [domain("ml")] [variant("generic")] [dtype("f32")] [status("stable")]
+[layout("nchw")]
+[grid("fold(batch_size * channels * input_height * input_width * "
+      "(min(kernel_size / stride, max(output_height, output_width)) > 128 ? group_size : 1))")]
 [shader("compute")] [numthreads(group_size, 1, 1)]
 void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
     Share share = Share.of(id, min(push.kernel_size / push.stride, max(push.output_height, push.output_width)));
@@ -35,10 +37,12 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
     Elements gradient = { storage_buffers[push.output_gradient_index], WORD };
     Elements indices = { storage_buffers[push.indices_index], WORD };
     Geometry geometry = square_geometry(
-        uint2(push.input_width, push.input_height), uint2(push.output_width, push.output_height), push.kernel_size, push.stride, push.padding);
+        uint2(push.input_width, push.input_height), uint2(push.output_width, push.output_height),
+        push.kernel_size, push.stride, push.padding);
     Place place = Place.of(share.element, geometry.inputs(), geometry.outputs(), 1);
     uint plane_start = share.element - share.element % plane_size;
-    float sum = gather_windows(ARGMAX, gradient, indices, geometry, place, share.member, share.members, 0, plane_start).x;
+    float sum =
+        gather_windows(ARGMAX, gradient, indices, geometry, place, share.member, share.members, 0, plane_start).x;
     Partial whole = merge_team(SUM, Partial.of(SUM, sum, 0, true), thread, share.member, share.members, 1);
     if (share.member == 0) store_f32(storage_buffers[push.input_gradient_index], share.element, whole.value(SUM));
 }

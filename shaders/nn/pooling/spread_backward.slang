@@ -29,7 +29,7 @@ struct PushConstants {
     uint slab_cells;
     float divisor_override;
     FastDivisor inner;
-    FastDivisor rows; // of the result
+    FastDivisor rows;  // of the result
     FastDivisor columns;
     FastAxis y;
     FastAxis x;
@@ -40,7 +40,8 @@ struct Place {
     uint image, y, x, channel;
 
     static Place of(uint element) {
-        uint channel = interleaved ? push.inner.split(element) : 0, x = push.columns.split(element), y = push.rows.split(element);
+        uint channel = interleaved ? push.inner.split(element) : 0;
+        uint x = push.columns.split(element), y = push.rows.split(element);
         return { element, y, x, channel };
     }
 
@@ -61,7 +62,8 @@ void cells(uint3 id : SV_DispatchThreadID) {
     [ForceUnroll] for (uint down = 0; down < 2; down++)
     [ForceUnroll] for (uint across = 0; across < 2; across++) {
         uint y = (cell.y + down) / 2, x = (cell.x + across) / 2;
-        float gradient = Elements(source, source_format).load(cell.source_element(y, x, push.y.outputs, push.x.outputs));
+        uint window = cell.source_element(y, x, push.y.outputs, push.x.outputs);
+        float gradient = Elements(source, source_format).load(window);
         float share = gradient * average_weight(push.divisor_override, push.y.counted(y) * push.x.counted(x));
         sum += down <= (cell.y & 1) && across <= (cell.x & 1) ? share : 0;
     }
@@ -74,7 +76,8 @@ uint cell_of(uint element) {
     Place input = Place.of(element);
     if (one_window) return input.source_element(0, 0, 1, 1);
     Span down = push.y.windows(input.y), across = push.x.windows(input.x);
-    uint cell = input.source_element(2 * down.first + down.count - 1, 2 * across.first + across.count - 1, 2 * push.y.outputs - 1, 2 * push.x.outputs - 1);
+    uint row = 2 * down.first + down.count - 1, column = 2 * across.first + across.count - 1;
+    uint cell = input.source_element(row, column, 2 * push.y.outputs - 1, 2 * push.x.outputs - 1);
     return down.count == 0 || across.count == 0 ? NO_CELL : cell;
 }
 
@@ -84,13 +87,13 @@ uint cell_of(uint element) {
 void spread(uint3 id : SV_DispatchThreadID) {
     uint element = folded_index(id) * 4, parts = whole_vectors ? 1 : 4, width = whole_vectors ? 4 : 1;
     if (element >= push.slab_results) return;
-    Elements cells = { source, source_format };
+    Elements cells = { source, source_format }, target = { result, result_format };
     uint4 own = 0;
     [ForceUnroll] for (uint part = 0; part < 4; part++)
         if (part < parts) own[part] = cell_of(element + part);
     float weight = one_window ? average_weight(push.divisor_override, push.y.counted(0) * push.x.counted(0)) : 1;
 
-    for (uint first_cell = 0; element < push.result_count; element += BATCH * push.slab_results, first_cell += BATCH * push.slab_cells) {
+    for (uint first_cell = 0; element < push.result_count; first_cell += BATCH * push.slab_cells) {
         float4 values[BATCH];
         [ForceUnroll] for (uint slab = 0; slab < BATCH; slab++)
         [ForceUnroll] for (uint part = 0; part < 4; part++) {
@@ -102,6 +105,7 @@ void spread(uint3 id : SV_DispatchThreadID) {
             else if (part == 0) values[slab] = found;
         }
         [ForceUnroll] for (uint slab = 0; slab < BATCH; slab++)
-            Elements(result, result_format).store_four(element + slab * push.slab_results, values[slab] * weight, 0, push.result_count);
+            target.store_four(element + slab * push.slab_results, values[slab] * weight, 0, push.result_count);
+        element += BATCH * push.slab_results;
     }
 }

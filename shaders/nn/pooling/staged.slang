@@ -60,7 +60,8 @@ struct Cargo {
         [unroll] for (uint load = 0; load < loads; load++) {
             uint access = start / load_width + thread + load * group_size;
             cargo.words[load] = 0;
-            if (access < (end + load_width - 1) / load_width) cargo.words[load] = source.fetch(access * load_width, load_width);
+            if (access < (end + load_width - 1) / load_width)
+                cargo.words[load] = source.fetch(access * load_width, load_width);
         }
         return cargo;
     }
@@ -69,13 +70,15 @@ struct Cargo {
         [unroll] for (uint load = 0; load < loads; load++) {
             float4 values = source.decode(words[load], 0, load_width);
             uint cell = staged(thread * load_width) + staged(load * group_size * load_width);
-            [unroll] for (uint part = 0; part < load_width; part++) stage[cell + part] = Partial.of(operation, values[part], 0, true).bits;
+            [unroll] for (uint part = 0; part < load_width; part++)
+                stage[cell + part] = Partial.of(operation, values[part], 0, true).bits;
         }
         // The tensor's last few elements are not a whole access.
         uint end = min(start + length, push.source_count), element = aligned(push.source_count) + thread;
         if (end <= aligned(push.source_count)) return;
         GroupMemoryBarrierWithGroupSync();
-        if (element < end) stage[staged(element - aligned(start))] = Partial.of(operation, source.load(element), 0, true).bits;
+        if (element < end)
+            stage[staged(element - aligned(start))] = Partial.of(operation, source.load(element), 0, true).bits;
     }
 }
 
@@ -95,7 +98,8 @@ Partial reduce_rows(uint operation, uint corner, uint rows, uint columns, uint m
     [loop] for (uint row = corner + member * push.x.inputs; row < end; row += members * push.x.inputs) {
         Partial line = { stage[staged(row)], int(row) };
         [unroll] for (uint column = 1; column < most_columns; column++)
-            if (column < fewest_columns || column < columns) line.append(operation, { stage[staged(row + column)], int(row + column) });
+            if (column < fewest_columns || column < columns)
+                line.append(operation, { stage[staged(row + column)], int(row + column) });
         partial.append(operation, line);
     }
     return partial;
@@ -103,8 +107,11 @@ Partial reduce_rows(uint operation, uint corner, uint rows, uint columns, uint m
 
 void pool(uint operation, uint3 group, uint thread) {
     Elements source = { storage_buffers[push.source_index], source_format };
-    uint width = push.x.inputs, plane_size = push.y.inputs * width, results_per_run = push.rows_per_run * push.x.outputs;
-    uint first_row = folded_group(group, group_size) * push.runs_per_group * push.rows_per_run, first_result = first_row * push.x.outputs;
+    Elements result = { storage_buffers[push.result_index], result_format };
+    uint width = push.x.inputs, plane_size = push.y.inputs * width;
+    uint results_per_run = push.rows_per_run * push.x.outputs;
+    uint first_row = folded_group(group, group_size) * push.runs_per_group * push.rows_per_run;
+    uint first_result = first_row * push.x.outputs;
     if (first_result >= push.result_count) return;
     Span last = rows_under(first_row + push.rows_per_run - 1);
     uint start = rows_under(first_row).first * width, length = (last.first + last.count) * width - start;
@@ -113,7 +120,8 @@ void pool(uint operation, uint3 group, uint thread) {
     uint slots = group_size / members, slot = thread % slots, member = thread / slots, output_row = slot;
     uint output_column = push.output_columns.split(output_row), plane = first_row + output_row;
     Span rows = rows_under(plane), columns = push.x.taps(output_column);
-    float weight = average_weight(push.divisor_override, push.y.counted(push.output_rows.split(plane)) * push.x.counted(output_column));
+    float counted = push.y.counted(push.output_rows.split(plane)) * push.x.counted(output_column);
+    float weight = average_weight(push.divisor_override, counted);
     uint corner = rows.first * width + columns.first - start, plane_start = plane * plane_size - start;
     uint end_result = min(first_result + push.runs_per_group * results_per_run, push.result_count);
 
@@ -122,18 +130,20 @@ void pool(uint operation, uint3 group, uint thread) {
         GroupMemoryBarrierWithGroupSync();
         if (first_result + results_per_run < end_result) cargo = Cargo.fetch(source, start + length, length, thread);
         uint count = min(results_per_run, end_result - first_result);
-        Partial partial = reduce_rows(operation, start - aligned(start) + corner, slot < count ? rows.count : 0, columns.count, member);
+        uint own_rows = slot < count ? rows.count : 0;
+        Partial partial = reduce_rows(operation, start - aligned(start) + corner, own_rows, columns.count, member);
         partial = merge_team(operation, partial, thread, member, members, slots);
 
         bool holds = member == 0 && slot < count;
         float value = operation == SUM ? partial.value(SUM) * weight : partial.value(operation);
-        if (operation == MAX && holds && asuint(value) == 0) value = first_zero(source, start + corner, rows.count, columns.count);
+        if (operation == MAX && holds && asuint(value) == 0)
+            value = first_zero(source, start + corner, rows.count, columns.count);
         if (operation == ARGMAX && holds) {
             uint element = aligned(start) + partial.position;
             value = source.load(element);
             store_i32(storage_buffers[push.indices_index], first_result + slot, element - start - plane_start);
         }
-        store_results({ storage_buffers[push.result_index], result_format }, first_result, count, thread, holds, slot, value);
+        store_results(result, first_result, count, thread, holds, slot, value);
         // Otherwise a barrier above already parts this run's reads of the stage from the next one's writes.
         if (members == 1 && result_format == WORD) GroupMemoryBarrierWithGroupSync();
     }

@@ -27,11 +27,11 @@ struct PushConstants {
     uint images;
     uint band_rows;
     uint bands_per_group;
-    uint width_inverse; // of the width's odd part, modulo 2^32
+    uint width_inverse;  // of the width's odd part, modulo 2^32
     float divisor_override;
     FastDivisor inner;
-    FastDivisor bands; // in an image
-    FastDivisor segment; // its length
+    FastDivisor bands;  // in an image
+    FastDivisor segment;  // its length
     FastAxis y;
     FastAxis x;
 };
@@ -54,7 +54,8 @@ uint exact_rows(uint offset) {
 // Sums one column of one band into the stage, where its top row is at `top`.
 void sum_column(uint operation, uint band, uint column, uint top) {
     Elements gradient = { source, source_format };
-    uint image = band, first_row = push.bands.split(image) * push.band_rows, end_row = min(first_row + push.band_rows, push.y.inputs);
+    uint image = band, first_row = push.bands.split(image) * push.band_rows;
+    uint end_row = min(first_row + push.band_rows, push.y.inputs);
     uint channel = interleaved ? push.inner.split(column) : 0, pitch = push.segment.value;
     Span across = push.x.windows(column), last = push.y.windows(end_row - 1);
     float weights[candidates];
@@ -72,9 +73,8 @@ void sum_column(uint operation, uint band, uint column, uint top) {
             words[index] = gradient.fetch(first + index * inner(), 1).x;
             if (operation == ARGMAX) targets[index] = load_u32(indices, first + index * inner());
         }
-        Span down = push.y.taps(output);
-        uint low = max(down.first, first_row), high = min(down.first + down.count, end_row), rows = max(high, low) - low;
-        uint cell = top + (low - first_row) * pitch;
+        Span down = push.y.taps(output).within(first_row, end_row);
+        uint low = down.first, rows = down.count, cell = top + (low - first_row) * pitch;
         float values[candidates];
         [unroll] for (uint index = 0; index < candidates; index++) {
             values[index] = gradient.decode(words[index], first + index * inner(), 1).x;
@@ -160,13 +160,15 @@ void pool(uint operation, uint3 group_id, uint thread) {
     }
     [unroll] for (uint store = 0; store < stores; store++) {
         uint cell = (store * group_size + thread) * 4, row = cell, column = push.segment.split(row);
-        if (first_row + row < end_row) store_four_sums(target, cell, start + row * length + column, 0, (first_row + row + 1) * length);
+        if (first_row + row < end_row)
+            store_four_sums(target, cell, start + row * length + column, 0, (first_row + row + 1) * length);
     }
 }
 
 #define STAGED(name) \
     [kernel_name(name)] [domain("nn")] [status("internal")] [tune_family("pool_staged")] \
-    [grid("fold(ceil_div(images * bands_value, bands_per_group) * ceil_div(x_inputs * inner_value, segment_value) * group_size)")] \
+    [grid("fold(ceil_div(images * bands_value, bands_per_group) * " \
+          "ceil_div(x_inputs * inner_value, segment_value) * group_size)")] \
     [shader("compute")] [numthreads(group_size, 1, 1)]
 
 STAGED("avg_pool_staged_backward")

@@ -15,8 +15,8 @@ struct PushConstants {
     [buffer("i32", "count / positions * targets")] uint claims_index;
     [buffer("f32|f16|bf16|i32", "count")] uint result_index;
     uint count;
-    uint positions; // in a plane of the indices
-    uint targets; // in a plane that they point into
+    uint positions;  // in a plane of the indices
+    uint targets;  // in a plane that they point into
     uint inner;
 };
 [[vk::push_constant]] PushConstants push;

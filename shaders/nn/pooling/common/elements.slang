@@ -58,7 +58,8 @@ public struct Elements {
         if (element >= start && element + 4 <= end) {
             store(element, 4, values);
         } else if (element < end) {
-            [loop] for (uint pair = 0; pair < 4; pair += 2) store_pair(element + pair, pair == 0 ? values.xy : values.zw, start, end);
+            [loop] for (uint pair = 0; pair < 4; pair += 2)
+                store_pair(element + pair, pair == 0 ? values.xy : values.zw, start, end);
         }
     }
 

@@ -31,7 +31,8 @@ public struct Place {
     public uint origin;
 
     public static Place of(uint element, uint3 result_size, uint3 source_size, uint inner) {
-        uint pixel = element / inner, row = pixel / result_size.x, slice = row / result_size.y, image = slice / result_size.z;
+        uint pixel = element / inner, row = pixel / result_size.x;
+        uint slice = row / result_size.y, image = slice / result_size.z;
         uint3 at = uint3(pixel, row, slice) - uint3(row, slice, image) * result_size;
         return { at, image * source_size.x * source_size.y * source_size.z * inner + element - pixel * inner };
     }
@@ -68,7 +69,8 @@ struct Walk {
 }
 
 Walk taps_of(Geometry geometry, Place place, uint member, uint members) {
-    return Walk.over(geometry.x.taps(place.at.x), geometry.y.taps(place.at.y), geometry.z.taps(place.at.z), member, members);
+    uint3 at = place.at;
+    return Walk.over(geometry.x.taps(at.x), geometry.y.taps(at.y), geometry.z.taps(at.z), member, members);
 }
 
 uint tap_position(Geometry geometry, Walk walk) {
@@ -77,11 +79,14 @@ uint tap_position(Geometry geometry, Walk walk) {
 }
 
 public float window_weight(Geometry geometry, uint3 output, float divisor_override) {
-    return average_weight(divisor_override, geometry.x.counted(output.x) * geometry.y.counted(output.y) * geometry.z.counted(output.z));
+    float counted = geometry.x.counted(output.x) * geometry.y.counted(output.y) * geometry.z.counted(output.z);
+    return average_weight(divisor_override, counted);
 }
 
 // This member's share of a window, for each lane.
-public Partial[4] gather_taps(uint operation, Elements source, Geometry geometry, Place place, uint member, uint members) {
+public Partial[4] gather_taps(
+    uint operation, Elements source, Geometry geometry, Place place, uint member, uint members)
+{
     Partial partials[4];
     CompensatedSum sums[4];
     [ForceUnroll]
@@ -104,9 +109,10 @@ public Partial[4] gather_taps(uint operation, Elements source, Geometry geometry
         for (uint tap = 0; tap < MAX_BATCH; tap++) {
             if (tap >= batch) continue;
             float4 values = source.decode(words[tap], place.origin + positions[tap] * geometry.inner, lanes);
+            bool real = positions[tap] != NO_POSITION;
             [ForceUnroll]
             for (uint lane = 0; lane < 4; lane++)
-                partials[lane].append(operation, Partial.of(operation, values[lane], positions[tap], positions[tap] != NO_POSITION));
+                partials[lane].append(operation, Partial.of(operation, values[lane], positions[tap], real));
         }
         [ForceUnroll]
         for (uint lane = 0; lane < 4; lane++) {
@@ -124,8 +130,8 @@ public Partial[4] gather_taps(uint operation, Elements source, Geometry geometry
 // The maximum that a finished MAX or ARGMAX stands for, with the very bits that the input has.
 public float maximum_of(uint operation, Partial partial, Elements source, Geometry geometry, Place place, uint lane) {
     uint origin = place.origin + lane;
-    if (operation == ARGMAX)
-        return partial.position == NO_POSITION ? asfloat(0xff800000) : source.load(origin + partial.position * geometry.inner);
+    if (operation == ARGMAX && partial.position == NO_POSITION) return asfloat(0xff800000);
+    if (operation == ARGMAX) return source.load(origin + partial.position * geometry.inner);
     float value = partial.value(MAX);
     if (asuint(value) != 0) return value;
     for (Walk walk = taps_of(geometry, place, 0, 1); walk.more(); walk.advance()) {
@@ -144,14 +150,16 @@ public float4 gather_windows(
     uint3 input = place.at;
     uint own_index = index_origin + flatten(input, geometry.inputs());
     CompensatedSum sums[4] = { { 0, 0 }, { 0, 0 }, { 0, 0 }, { 0, 0 } };
-    Walk walk = Walk.over(geometry.x.windows(input.x), geometry.y.windows(input.y), geometry.z.windows(input.z), member, members);
+    Walk walk = Walk.over(
+        geometry.x.windows(input.x), geometry.y.windows(input.y), geometry.z.windows(input.z), member, members);
     while (walk.more()) {
         float4 sum = 0;
         [ForceUnroll]
         for (uint tap = 0; tap < MAX_BATCH; tap++) {
             if (tap >= batch) continue;
             uint3 output = walk.first + walk.offset;
-            if (walk.more() && geometry.x.hits(output.x, input.x) && geometry.y.hits(output.y, input.y) && geometry.z.hits(output.z, input.z)) {
+            if (walk.more() && geometry.x.hits(output.x, input.x) && geometry.y.hits(output.y, input.y) &&
+                geometry.z.hits(output.z, input.z)) {
                 uint element = place.origin + flatten(output, geometry.outputs()) * geometry.inner;
                 float4 values = gradient.decode(gradient.fetch(element, lanes), element, lanes);
                 if (operation == SUM) sum += values * window_weight(geometry, output, divisor_override);

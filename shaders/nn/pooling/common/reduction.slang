@@ -24,8 +24,8 @@ int rank(float value) {
 
 // Some taps of a window, reduced. Every method takes the same `operation`.
 public struct Partial {
-    public int bits; // SUM: the sum. MAX: the value, reordered. ARGMAX: its rank.
-    public int position; // ARGMAX only
+    public int bits;  // SUM: the sum. MAX: the value, reordered. ARGMAX: its rank.
+    public int position;  // ARGMAX only
 
     public static Partial empty(uint operation) { return { operation == SUM ? 0 : LOWEST, NO_POSITION }; }
 
@@ -58,5 +58,7 @@ public struct Partial {
     }
 
     // The sum or the maximum. After ARGMAX, read the value at `position` instead.
-    public float value(uint operation) { return asfloat(operation == SUM ? bits : flip_negative(bits + NEGATIVE_NANS)); }
+    public float value(uint operation) {
+        return asfloat(operation == SUM ? bits : flip_negative(bits + NEGATIVE_NANS));
+    }
 }

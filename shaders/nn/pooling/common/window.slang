@@ -33,8 +33,8 @@ public struct Axis<Divisor : IDivisor> {
     public Divisor parts;
     public uint extent;
     public uint dilation;
-    public uint padding; // before the input
-    public uint padded; // the length with the padding on both sides
+    public uint padding;  // before the input
+    public uint padded;  // the length with the padding on both sides
 
     // The distance between a window's taps.
     public uint spacing() { return dilated ? dilation : 1; }
@@ -60,7 +60,9 @@ public struct Axis<Divisor : IDivisor> {
     }
 
     // Whether one of `windows(input)` has a tap on that position.
-    public bool hits(uint output, uint input) { return !dilated || (input + padding - edge(output, 0)) % dilation == 0; }
+    public bool hits(uint output, uint input) {
+        return !dilated || (input + padding - edge(output, 0)) % dilation == 0;
+    }
 
     uint edge(uint output, uint offset) {
         return adaptive ? parts.scale(output, stride.get(), offset) : output * stride.get() + offset;
