@@ -31,7 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for module in _COMMANDS:
         module.register(commands)
-    options, rest = parser.parse_known_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    options, rest = parser.parse_known_args(arguments or ["--help"])
     # argparse takes a list of positional arguments only up to the next option.
     if "assignments" in options and not any(word.startswith("-") for word in rest):
         options.assignments = [*options.assignments, *rest]

@@ -46,13 +46,11 @@ void count_digits(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
     GroupMemoryBarrierWithGroupSync();
     for (uint offset = thread; offset < push.tile_rows; offset += 4 * GROUP_SIZE) {
         uint2 pairs[4];
-        [ForceUnroll]
-        for (uint step = 0; step < 4; step++) {
+        [ForceUnroll] for (uint step = 0; step < 4; step++) {
             uint place = offset + step * GROUP_SIZE;
             pairs[step] = load_pair(place < push.tile_rows ? tile * push.tile_rows + place : push.rows);
         }
-        [ForceUnroll]
-        for (uint step = 0; step < 4; step++) {
+        [ForceUnroll] for (uint step = 0; step < 4; step++) {
             if (pairs[step].x < push.num_codes) InterlockedAdd(tallies[digit_of(pairs[step])], 1);
         }
     }
@@ -65,8 +63,7 @@ uint first_place(uint tile, uint digit, out uint kept) {
     uint in_all = 0, in_earlier_tiles = 0;
     for (uint first = 0; first * push.tile_rows < push.rows; first += 4) {
         uint4 counts = load_u32x4(storage_buffers[push.digit_counts_index], first * DIGITS + digit * 4);
-        [ForceUnroll]
-        for (uint step = 0; step < 4; step++) {
+        [ForceUnroll] for (uint step = 0; step < 4; step++) {
             in_all += counts[step];
             if (first + step < tile) in_earlier_tiles += counts[step];
         }
@@ -83,8 +80,7 @@ uint holders_before(uint thread, uint digit) {
 
 uint take_holders(uint digit) {
     uint count = 0;
-    [ForceUnroll]
-    for (uint word = 0; word < MASK_WORDS; word++) {
+    [ForceUnroll] for (uint word = 0; word < MASK_WORDS; word++) {
         count += countbits(holders[word][digit]);
         holders[word][digit] = 0;
     }

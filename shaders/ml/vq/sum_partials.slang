@@ -19,7 +19,7 @@ struct PushConstants {
 };
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
-[vk::constant_id(0)] const bool aligned = false;  // whether code_dim is a multiple of four
+[SpecializationConstant] const bool aligned = false;  // whether code_dim is a multiple of four
 
 static const uint LANES = 8, TEAMS = 32;
 static const uint MOST_SLOTS_ALONE = 64;
@@ -41,14 +41,12 @@ Tally add_slots(uint first, uint end, uint stride, uint quad) {
     for (uint start = first; start < end; start += BATCH * stride) {
         float4 sums[BATCH];
         float counts[BATCH];
-        [ForceUnroll]
-        for (uint step = 0; step < BATCH; step++) {
+        [ForceUnroll] for (uint step = 0; step < BATCH; step++) {
             uint slot = min(start + step * stride, end - 1);
             sums[step] = load_quad(storage_buffers[push.partial_sums_index], slot, quad, push.code_dim, aligned);
             counts[step] = load_f32(storage_buffers[push.partial_counts_index], slot);
         }
-        [ForceUnroll]
-        for (uint step = 0; step < BATCH; step++) {
+        [ForceUnroll] for (uint step = 0; step < BATCH; step++) {
             if (start + step * stride < end) tally.add(sums[step], counts[step]);
         }
     }

@@ -21,8 +21,8 @@ struct PushConstants {
 };
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
-[vk::constant_id(0)] const bool aligned = false;  // whether code_dim is a multiple of four
-[vk::constant_id(1)] const bool weighted = false;
+[SpecializationConstant] const bool aligned = false;  // whether code_dim is a multiple of four
+[SpecializationConstant] const bool weighted = false;
 
 // Rows loaded before any is added, so that their latencies overlap.
 static const uint BATCH = 8;
@@ -59,22 +59,19 @@ void main(uint3 id : SV_DispatchThreadID) {
         uint2 pairs[BATCH];
         float4 values[BATCH];
         float weights[BATCH];
-        [ForceUnroll]
-        for (uint step = 0; step < BATCH; step += 2) {
+        [ForceUnroll] for (uint step = 0; step < BATCH; step += 2) {
             uint4 two = load_u32x4(storage_buffers[push.pairs_index], (position + step) * 2);
             pairs[step] = two.xy;
             pairs[step + 1] = two.zw;
         }
-        [ForceUnroll]
-        for (uint step = 0; step < BATCH; step++) {
+        [ForceUnroll] for (uint step = 0; step < BATCH; step++) {
             // Padding reads the last row, and its tally is never stored.
             uint row = min(pairs[step].y, push.rows - 1);
             values[step] = load_quad(storage_buffers[push.latent_index], row, quad, push.code_dim, aligned);
             weights[step] = 1;
             if (weighted) weights[step] = load_f32(storage_buffers[push.weights_index], row);
         }
-        [ForceUnroll]
-        for (uint step = 0; step < BATCH; step++) {
+        [ForceUnroll] for (uint step = 0; step < BATCH; step++) {
             if (pairs[step].x != code) {
                 store_partial(tally, run, code, quad);
                 if (quad == 0) {

@@ -63,8 +63,7 @@ void pool(uint requested, bool backward, uint3 group, uint thread) {
 
     float4 values = 0;
     int4 positions = 0;
-    [ForceUnroll]
-    for (uint lane = 0; lane < 4; lane++) {
+    [ForceUnroll] for (uint lane = 0; lane < 4; lane++) {
         if (lane >= lanes) continue;
         if (members > 1 && lane > 0) GroupMemoryBarrierWithGroupSync();
         Partial whole = merge_team(backward ? SUM : operation, partials[lane], thread, member, members, spacing);

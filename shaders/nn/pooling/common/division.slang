@@ -47,8 +47,7 @@ public struct ExactDivisor : IDivisor {
         if (!wide_products) return low / value;
         uint high = high_product(count, factor) + uint(low < offset), quotient = 0;
         // Each float estimate is biased low. The first leaves under 2^13 divisors, the second under 2.
-        [ForceUnroll]
-        for (int round = 0; round < 2; round++) {
+        [ForceUnroll] for (int round = 0; round < 2; round++) {
             uint estimate = uint((float(high) * 4294967296.0 + float(low)) / float(value) * (1.0 - 1.0 / 524288.0));
             high -= high_product(estimate, value) + uint(low < estimate * value);
             low -= estimate * value;

@@ -89,40 +89,34 @@ public Partial[4] gather_taps(
 {
     Partial partials[4];
     CompensatedSum sums[4];
-    [ForceUnroll]
-    for (uint lane = 0; lane < 4; lane++) {
+    [ForceUnroll] for (uint lane = 0; lane < 4; lane++) {
         partials[lane] = Partial.empty(operation);
         sums[lane] = { 0, 0 };
     }
     for (Walk walk = taps_of(geometry, place, member, members); walk.more();) {
         uint4 words[MAX_BATCH];
         int positions[MAX_BATCH];
-        [ForceUnroll]
-        for (uint tap = 0; tap < MAX_BATCH; tap++) {
+        [ForceUnroll] for (uint tap = 0; tap < MAX_BATCH; tap++) {
             if (tap >= batch) continue;
             positions[tap] = walk.more() ? int(tap_position(geometry, walk)) : NO_POSITION;
             words[tap] = operation == SUM ? 0 : source.lowest();
             if (walk.more()) words[tap] = source.fetch(place.origin + positions[tap] * geometry.inner, lanes);
             walk.advance();
         }
-        [ForceUnroll]
-        for (uint tap = 0; tap < MAX_BATCH; tap++) {
+        [ForceUnroll] for (uint tap = 0; tap < MAX_BATCH; tap++) {
             if (tap >= batch) continue;
             float4 values = source.decode(words[tap], place.origin + positions[tap] * geometry.inner, lanes);
             bool real = positions[tap] != NO_POSITION;
-            [ForceUnroll]
-            for (uint lane = 0; lane < 4; lane++)
+            [ForceUnroll] for (uint lane = 0; lane < 4; lane++)
                 partials[lane].append(operation, Partial.of(operation, values[lane], positions[tap], real));
         }
-        [ForceUnroll]
-        for (uint lane = 0; lane < 4; lane++) {
+        [ForceUnroll] for (uint lane = 0; lane < 4; lane++) {
             if (operation != SUM) continue;
             sums[lane].add(partials[lane].value(SUM));
             partials[lane] = Partial.empty(SUM);
         }
     }
-    [ForceUnroll]
-    for (uint lane = 0; lane < 4; lane++)
+    [ForceUnroll] for (uint lane = 0; lane < 4; lane++)
         if (operation == SUM) partials[lane].bits = asint(sums[lane].total());
     return partials;
 }
@@ -154,8 +148,7 @@ public float4 gather_windows(
         geometry.x.windows(input.x), geometry.y.windows(input.y), geometry.z.windows(input.z), member, members);
     while (walk.more()) {
         float4 sum = 0;
-        [ForceUnroll]
-        for (uint tap = 0; tap < MAX_BATCH; tap++) {
+        [ForceUnroll] for (uint tap = 0; tap < MAX_BATCH; tap++) {
             if (tap >= batch) continue;
             uint3 output = walk.first + walk.offset;
             if (walk.more() && geometry.x.hits(output.x, input.x) && geometry.y.hits(output.y, input.y) &&
@@ -167,8 +160,7 @@ public float4 gather_windows(
             }
             walk.advance();
         }
-        [ForceUnroll]
-        for (uint lane = 0; lane < 4; lane++) sums[lane].add(sum[lane]);
+        [ForceUnroll] for (uint lane = 0; lane < 4; lane++) sums[lane].add(sum[lane]);
     }
     return float4(sums[0].total(), sums[1].total(), sums[2].total(), sums[3].total());
 }
