@@ -49,7 +49,10 @@ def validation(folder):
     layer["layer"]["library_path"] = str(TOOLS / "lib" / "libVkLayer_khronos_validation.so")
     (folder / manifest.name).write_text(json.dumps(layer))
     return env | {
+        # NumPy loads the system's older C++ library first, and the loader then skips the layer without a word.
+        "LD_PRELOAD": str(TOOLS / "lib" / "libstdc++.so.6"),
         "VK_LAYER_PATH": str(folder),
+        "VK_LAYER_REPORT_FLAGS": "error,warn",
         "VK_LAYER_VALIDATE_SYNC": "1",
         "VK_LAYER_SYNCVAL_SHADER_ACCESSES_HEURISTIC": "1",
     }

@@ -27,10 +27,11 @@ def list_devices() -> list[DeviceInfo]:
 
 def open_backend(name: str | None, device: int | str | None) -> Backend:
     """Open a device. `HOSTRT_BACKEND` and `HOSTRT_DEVICE` stand in for a missing argument."""
+    source = "HOSTRT_BACKEND" if name is None else "Device: backend"
     name = name if name is not None else os.environ.get("HOSTRT_BACKEND") or installed()[0]
     device = device if device is not None else os.environ.get("HOSTRT_DEVICE") or None
     if name not in NAMES:
-        raise ArgumentError(f"Device: backend must be 'kompute' or 'vulkan', got {name!r}")
+        raise ArgumentError(f"{source} must be 'kompute' or 'vulkan', got {name!r}")
     # Imported late, since that loads the Vulkan loader.
     from hostrt.backends.kompute import KomputeBackend
     from hostrt.backends.vulkan.backend import VulkanBackend

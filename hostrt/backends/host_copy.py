@@ -1,7 +1,8 @@
 """Copying between NumPy's memory and mapped device memory."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 
 import numpy as np
 
@@ -25,14 +26,17 @@ class HostCopier:
             target[:] = source
             return
         pieces = list(zip(np.array_split(target, parts), np.array_split(source, parts), strict=True))
+        copies: list[Future[None]] = []
         try:
-            copies = [self._pool.submit(np.copyto, *piece) for piece in pieces[1:]]
-        except RuntimeError:  # the interpreter is exiting, and starts no more threads
-            copies, pieces = [], [(target, source)]
-        np.copyto(*pieces[0])
-        for each in copies:
-            each.result()
+            with suppress(RuntimeError):  # the interpreter is exiting, and starts no more threads
+                copies.extend(self._pool.submit(np.copyto, *piece) for piece in pieces[1:])
+            for piece in (pieces[0], *pieces[1 + len(copies) :]):
+                np.copyto(*piece)
+            for each in copies:
+                each.result()
+        except BaseException:  # after Ctrl-C the memory may be reused or unmapped at once
+            wait(copies)
+            raise
 
     def close(self) -> None:
-        """Wait for copies that an interrupt left running, before their memory is unmapped."""
         self._pool.shutdown()

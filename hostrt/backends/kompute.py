@@ -19,7 +19,7 @@ from hostrt.backends.pool import BufferPool
 from hostrt.backends.protocol import Bytes, Command, Step
 from hostrt.backends.vulkan.instance import Adapter
 from hostrt.backends.vulkan.memory import HOST
-from hostrt.errors import DeviceError, OutOfMemoryError, size_text
+from hostrt.errors import DeviceError, DeviceLostError, OutOfMemoryError, size_text
 
 MAX_ALGORITHMS = 256
 MAX_SEQUENCES = 128
@@ -64,10 +64,10 @@ class _Submission:
         )
 
     def add(self, action: Command | str, buffers: tuple[_Buffer, ...]) -> None:
-        self.operations.append((action, buffers))
         self.used.update(buffers)
         if isinstance(action, Command):
             self.written.update(buffers[binding] for binding in action.written)
+        self.operations.append((action, buffers))  # last, in case of Ctrl-C
 
 
 class KomputeBackend:
@@ -75,6 +75,7 @@ class KomputeBackend:
 
     name = "kompute"
     asynchronous = False
+    lost = False
 
     def __init__(self, adapter: Adapter) -> None:
         self.info, self._adapter = adapter.featureless_info, adapter
@@ -154,9 +155,7 @@ class KomputeBackend:
 
     def flush(self) -> None:
         if self._queued.operations:
-            sequence = self._sequence(tuple(self._queued.operations))
-            self._queued = _Submission()
-            self._run(sequence)
+            self._run(self._sequence(tuple(self._queued.operations)))
 
     def wait(self) -> None:
         self.flush()
@@ -187,10 +186,17 @@ class KomputeBackend:
         self._adapter.instance.close()
 
     def _run(self, sequence: Any) -> None:
+        """Run a sequence that holds all the queued work, if there is any."""
+        self._queued = _Submission()
+        if self.lost:
+            raise DeviceLostError("the device was lost. Open a new Device.")
         self._submissions += 1
         try:
             sequence.eval()
         except RuntimeError as error:
+            if "ErrorDeviceLost" in str(error):
+                self.lost = True
+                raise DeviceLostError(f"the device was lost ({error}). Open a new Device.") from None
             raise DeviceError(f"Kompute could not run the work: {error}") from None
 
     def _sequence(self, operations: tuple[_Operation, ...]) -> Any:

@@ -11,13 +11,16 @@ MAX_IDLE_BYTES = 8 * 2**30
 
 
 class BufferPool(Generic[T]):
-    """Holds up to a quarter of the device's memory, and destroys the longest idle first."""
+    """Holds up to a quarter of the device's memory, and destroys the longest idle first.
+
+    Its tables change with no call in between, since Ctrl-C can surface at any call.
+    """
 
     def __init__(self, memory_bytes: int, destroy: Callable[[T], None]) -> None:
         self._limit = min(memory_bytes // 4, MAX_IDLE_BYTES)
         self._destroy = destroy
         self._sizes: OrderedDict[T, int] = OrderedDict()
-        self._by_size: dict[int, set[T]] = {}
+        self._by_size: dict[int, dict[T, None]] = {}
         self.idle_bytes = 0
 
     def take(self, nbytes: int) -> T | None:
@@ -27,8 +30,8 @@ class BufferPool(Generic[T]):
         return self._remove(min(same_size, key=id)) if same_size else None
 
     def put(self, buffer: T, nbytes: int) -> None:
+        self._by_size.setdefault(nbytes, {})[buffer] = None
         self._sizes[buffer] = nbytes
-        self._by_size.setdefault(nbytes, set()).add(buffer)
         self.idle_bytes += nbytes
         while self.idle_bytes > self._limit or len(self._sizes) > MAX_IDLE_BUFFERS:
             self._evict()
@@ -41,9 +44,10 @@ class BufferPool(Generic[T]):
         self._destroy(self._remove(next(iter(self._sizes))))
 
     def _remove(self, buffer: T) -> T:
-        nbytes = self._sizes.pop(buffer)
-        self._by_size[nbytes].remove(buffer)
-        if not self._by_size[nbytes]:
+        nbytes = self._sizes[buffer]
+        same_size = self._by_size[nbytes]
+        del self._sizes[buffer], same_size[buffer]
+        if not same_size:
             del self._by_size[nbytes]
         self.idle_bytes -= nbytes
         return buffer

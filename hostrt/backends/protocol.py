@@ -67,6 +67,10 @@ class Backend(Protocol):
     info: DeviceInfo
     asynchronous: bool  # whether `flush` returns before the work is done
 
+    @property
+    def lost(self) -> bool:
+        """Whether the driver has dropped the device."""
+
     def allocate(self, nbytes: int) -> Buffer:
         """A buffer that shaders see as `nbytes` long, a multiple of four. Its content is arbitrary."""
 

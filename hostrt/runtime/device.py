@@ -19,7 +19,7 @@ from hostrt.runtime.checked import CheckingBackend, checked_by_default, checked_
 from hostrt.runtime.form import CONTIGUOUS, Form, as_array, layout_of, make_form
 from hostrt.runtime.graph import Graph
 from hostrt.runtime.launch import Launch, Preset, check_aliases, choose_kernel, make_launch
-from hostrt.runtime.link import Link
+from hostrt.runtime.link import Link, refuse_if_forked
 from hostrt.runtime.profile import Event, Profile
 from hostrt.runtime.tensor import Tensor
 
@@ -60,7 +60,7 @@ class Device:
         self.backend: str = self._link.backend.name
         self.info: DeviceInfo = self._link.backend.info
         self.name: str = self.info.name
-        self._launches: dict[tuple[Any, ...], Launch] = {}
+        self._launches: dict[tuple[Any, ...] | None, Launch] = {}
         self._captures: dict[int, Graph] = {}  # by thread
         self._profiled: list[Launch] | None = None
 
@@ -90,7 +90,7 @@ class Device:
         tensor = self._allocate(form)
         try:
             tensor._fill(array)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise ArgumentError(
                 f"tensor: cannot convert data of dtype {array.dtype} to {form.dtype}: {error}"
             ) from None
@@ -112,19 +112,21 @@ class Device:
         `threads` is up to three thread counts. It is needed if the kernel has no `grid`.
         """
         try:
-            key = (
+            key: tuple[Any, ...] | None = (
                 kernel,
                 _identity(threads),
                 *arguments,
                 *[v if type(v) is int else _identity(v) for v in arguments.values()],
             )
-            launch = self._launches[key]
-        except KeyError:
+            launch = self._launches.get(key)
+        except TypeError:  # an argument that cannot be remembered
+            key = launch = None
+        if launch is None:
+            launch = self._prepare(kernel, threads, arguments)
             if len(self._launches) >= MAX_REMEMBERED_LAUNCHES:
                 self._launches.clear()
-            launch = self._launches[key] = self._prepare(kernel, threads, arguments)
-        except TypeError:  # an argument that cannot be remembered
-            launch = self._prepare(kernel, threads, arguments)
+            if key:
+                self._launches[key] = launch
         tensors = [arguments[name] for name in launch.buffer_names]
         if len({tensor._buffer for tensor in tensors}) < len(tensors):
             check_aliases(launch.kernel, arguments)
@@ -165,6 +167,7 @@ class Device:
             with self._link as backend:
                 self._profiled = None
                 ticks = backend.stop_timing()
+        ticks = ticks[len(ticks) - len(launches) :]  # an interrupted profile may have left its own
         tick = self.info.timestamp_ns * 1e-9
         profile.events = [
             Event(launch.kernel, (first - ticks[0][0]) * tick, (last - first) * tick, launch.nbytes)
@@ -307,7 +310,9 @@ def default_device() -> Device:
     if (chosen := _chosen.get()) is not None:
         return chosen
     settings = tuple(os.environ.get(name) for name in ("HOSTRT_BACKEND", "HOSTRT_DEVICE", "HOSTRT_CHECKED"))
+    refuse_if_forked()  # before the lock, which another thread may have held at the fork
     with _defaults_lock:
-        if settings not in _defaults or _defaults[settings]._link.refusal:
-            _defaults[settings] = Device()
-        return _defaults[settings]
+        device = _defaults.get(settings)
+        if device is None or device._link.refusal or device._link.backend.lost:
+            device = _defaults[settings] = Device()
+        return device

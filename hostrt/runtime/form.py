@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from hostrt.errors import ArgumentError
 from hostrt.registry.kernel import ELEMENT_TYPES
+from hostrt.runtime.dlpack import from_dlpack
 
 CONTIGUOUS, CHANNELS_LAST = "contiguous", "channels_last"
 _LAYOUTS = {CONTIGUOUS: CONTIGUOUS, "nchw": CONTIGUOUS, CHANNELS_LAST: CHANNELS_LAST}
@@ -20,7 +21,6 @@ DTYPES: dict[str, np.dtype[Any]] = {
     short: np.dtype(ml_dtypes.bfloat16 if short == "bf16" else long) for short, long in ELEMENT_TYPES.items()
 }
 SHORT_NAMES = {dtype: short for short, dtype in DTYPES.items()}
-_DLPACK_CPU = 1
 
 
 class Form(NamedTuple):
@@ -75,16 +75,10 @@ def as_array(data: Any, what: str = "tensor: data") -> NDArray[Any]:
         return np.asarray(data)
     try:
         if hasattr(data, "__dlpack__"):
-            return _from_dlpack(data)
+            return from_dlpack(data)
         return np.asarray(memoryview(data) if isinstance(data, bytes) else data)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise ArgumentError(f"{what} must be an array in host memory, got {type(data).__name__}: {error}") from None
-
-
-def _from_dlpack(data: Any) -> NDArray[Any]:
-    if hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] != _DLPACK_CPU:
-        raise ValueError("move it to the CPU first")
-    return np.from_dlpack(data)
 
 
 def layout_of(array: NDArray[Any]) -> str:

@@ -8,7 +8,8 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 from hostrt.backends import open_backend
 from hostrt.backends.protocol import Backend
@@ -29,14 +30,14 @@ class Link:
 
     def __init__(self, backend: str | None, device: int | str | None) -> None:
         global _opened_in_process
-        if _opened_in_process not in (None, os.getpid()):
-            raise DeviceError(_FORKED)
+        refuse_if_forked()
         _opened_in_process = os.getpid()
         self.backend = open_backend(backend, device)
         self.refusal: str | None = None
         # Finalizers can run anywhere, even inside the backend, so they only leave a note here.
         self.garbage: deque[tuple[Callable[[Any], None], Any]] = deque()
-        self._lock = threading.RLock()
+        self._lock: Any = threading.RLock()
+        self._must_free = True
         self._has_queued_work = False
         self._flusher_wanted = threading.Event()
         _links.add(self)
@@ -44,39 +45,55 @@ class Link:
             threading.Thread(target=self._flush_stragglers, name="hostrt-flush", daemon=True).start()
 
     def __enter__(self) -> Backend:
-        self._lock.acquire()
+        # Also before the lock, which a daemon thread can take to its grave as the interpreter exits.
+        if self.refusal:
+            raise DeviceError(self.refusal)
         try:
+            self._lock.acquire()
             if self.refusal:
                 raise DeviceError(self.refusal)
             while self.garbage:
                 free, item = self.garbage.popleft()
                 free(item)
         except BaseException:
-            self._lock.release()
+            if self._lock._is_owned():  # not if Ctrl-C ended the wait for it
+                self._lock.release()
             raise
         return self.backend
 
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
+    if TYPE_CHECKING:
+
+        def __exit__(self, *_: object) -> None: ...
+
+    else:  # Ctrl-C can surface as any Python function starts, which would leave the lock held
+        __exit__ = property(attrgetter("_lock.__exit__"))
 
     def note_queued_work(self) -> None:
         """Have the backend flushed soon."""
         if not self._has_queued_work:
-            self._has_queued_work = True
             if not self._flusher_wanted.is_set():
                 self._flusher_wanted.set()
+            self._has_queued_work = True
 
     def close(self) -> None:
+        if not self._must_free:
+            return
+        # A signal handler or a finalizer can get here from inside the backend, which must not be freed
+        # under that call. The flusher then frees it, or a later `close`.
+        is_inside = self._lock._is_owned()
         with self._lock:
-            if self.refusal is None:
-                self.refusal = "the device is closed"
-                self._flusher_wanted.set()
-                self.backend.close()
+            self.refusal = self.refusal or "the device is closed"
+            self._flusher_wanted.set()
+            if self._must_free and not is_inside:
+                try:
+                    self.backend.close()
+                finally:
+                    self._must_free = False
                 self.garbage.clear()
 
     def abandon(self) -> None:
         """In a forked child: the driver's threads are gone, so never touch it, even to free."""
-        self.refusal, self._lock = _FORKED, threading.RLock()
+        self.refusal, self._must_free = _FORKED, False
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def _flush_stragglers(self) -> None:
@@ -93,6 +110,13 @@ class Link:
                 with self._lock:
                     if not (self._has_queued_work or self.refusal):
                         self._flusher_wanted.clear()
+        self.close()
+
+
+def refuse_if_forked() -> None:
+    """Raise in a child of a process that opened a device."""
+    if _opened_in_process not in (None, os.getpid()):
+        raise DeviceError(_FORKED)
 
 
 def _abandon_all() -> None:

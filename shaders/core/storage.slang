@@ -16,27 +16,42 @@ public uint folded_group(uint3 group, uint group_size) { return group.y * (FOLD_
 public float load_f32(RWByteAddressBuffer buffer, uint element) { return buffer.Load<float>(element * 4); }
 public uint load_u32(RWByteAddressBuffer buffer, uint element) { return buffer.Load<uint>(element * 4); }
 public int load_i32(RWByteAddressBuffer buffer, uint element) { return buffer.Load<int>(element * 4); }
-public void store_f32(RWByteAddressBuffer buffer, uint element, float value) { buffer.Store<float>(element * 4, value); }
+public void store_f32(RWByteAddressBuffer buffer, uint element, float value) {
+    buffer.Store<float>(element * 4, value);
+}
 public void store_u32(RWByteAddressBuffer buffer, uint element, uint value) { buffer.Store<uint>(element * 4, value); }
 public void store_i32(RWByteAddressBuffer buffer, uint element, int value) { buffer.Store<int>(element * 4, value); }
 
 // Two or four elements in one access. `element` must be a multiple of that width.
 
-public uint2 load_u32x2(RWByteAddressBuffer buffer, uint element) { return buffer.LoadAligned<uint2>((element >> 1) * 8); }
-public uint4 load_u32x4(RWByteAddressBuffer buffer, uint element) { return buffer.LoadAligned<uint4>((element >> 2) * 16); }
+public uint2 load_u32x2(RWByteAddressBuffer buffer, uint element) {
+    return buffer.LoadAligned<uint2>((element >> 1) * 8);
+}
+public uint4 load_u32x4(RWByteAddressBuffer buffer, uint element) {
+    return buffer.LoadAligned<uint4>((element >> 2) * 16);
+}
 public int4 load_i32x4(RWByteAddressBuffer buffer, uint element) { return asint(load_u32x4(buffer, element)); }
 public float4 load_f32x4(RWByteAddressBuffer buffer, uint element) { return asfloat(load_u32x4(buffer, element)); }
-public void store_u32x2(RWByteAddressBuffer buffer, uint element, uint2 value) { buffer.Store<uint2>((element >> 1) * 8, value, 8); }
-public void store_u32x4(RWByteAddressBuffer buffer, uint element, uint4 value) { buffer.Store<uint4>((element >> 2) * 16, value, 16); }
-public void store_i32x4(RWByteAddressBuffer buffer, uint element, int4 value) { store_u32x4(buffer, element, asuint(value)); }
-public void store_f32x4(RWByteAddressBuffer buffer, uint element, float4 value) { store_u32x4(buffer, element, asuint(value)); }
+public void store_u32x2(RWByteAddressBuffer buffer, uint element, uint2 value) {
+    buffer.Store<uint2>((element >> 1) * 8, value, 8);
+}
+public void store_u32x4(RWByteAddressBuffer buffer, uint element, uint4 value) {
+    buffer.Store<uint4>((element >> 2) * 16, value, 16);
+}
+public void store_i32x4(RWByteAddressBuffer buffer, uint element, int4 value) {
+    store_u32x4(buffer, element, asuint(value));
+}
+public void store_f32x4(RWByteAddressBuffer buffer, uint element, float4 value) {
+    store_u32x4(buffer, element, asuint(value));
+}
 
 // Drivers may assume that floats are finite and fold `isnan` away, so these test the bits.
 
 public bool is_nan(float value) { return (asuint(value) & 0x7fffffff) > 0x7f800000; }
 public bool is_finite(float value) { return (asuint(value) & 0x7f800000) != 0x7f800000; }
 
-// Two 16-bit floats in a word, the first in its low half. Packing rounds to nearest even.
+// Two 16-bit floats in a word, the first in its low half. Packing rounds bf16 to nearest even. For f16,
+// Vulkan lets the driver choose between that and rounding toward zero.
 
 public float2 unpack_f16x2(uint word) {
     // Slang's f16tof32 would need the Float16 and Int16 capabilities.

@@ -49,6 +49,10 @@ class VulkanBackend:
         self._timing = False
         self._buffers_created = self._buffers_freed = self._barriers = 0
 
+    @property
+    def lost(self) -> bool:
+        return self._stream.lost is not None
+
     def allocate(self, nbytes: int) -> Buffer:
         # A pooled buffer keeps its place in the hazard sets, so its next use is ordered after its last.
         buffer = self._pool.take(nbytes)
@@ -77,10 +81,14 @@ class VulkanBackend:
         pipeline = self._pipelines.get(command.program)
         batch = self._stream.open or self._stream.begin()
         recorder = batch.recorder
-        sources = self._hazards.access(COMPUTE, buffers, [buffers[binding] for binding in command.written])
-        if sources or self._timing:
-            recorder.barrier(sources | COMPUTE * self._timing, COMPUTE)
-            self._barriers += 1
+        try:
+            sources = self._hazards.access(COMPUTE, buffers, [buffers[binding] for binding in command.written])
+            if sources or self._timing:
+                recorder.barrier(sources | COMPUTE * self._timing, COMPUTE)
+                self._barriers += 1
+        except BaseException:  # Ctrl-C, with a hazard struck off and its barrier not yet recorded
+            recorder.barrier(COMPUTE | TRANSFER, COMPUTE)
+            raise
         for buffer in buffers:
             buffer.serial = batch.serial
         if self._timing:
@@ -112,10 +120,12 @@ class VulkanBackend:
         return recording
 
     def replay(self, recording: _Recording) -> None:
-        self._stream.submit_recording(recording.recorder)
-        recording.serial = self._stream.submitted
+        self._stream.submit()
+        # Marked as busy first, so that Ctrl-C cannot leave running work unmarked.
+        recording.serial = self._stream.submitted + 1
         for buffer in recording.buffers:
             buffer.serial = recording.serial
+        self._stream.submit_recording(recording.recorder)
 
     def discard(self, recording: _Recording) -> None:
         self._doomed.append((recording.serial, partial(self._free_recording, recording)))

@@ -132,8 +132,9 @@ class Heap:
         return size, number * self._BLOCK_SPACING
 
     def _offer(self, position: int, length: int) -> None:
-        bisect.insort(self._free, (length, position))
+        # Ctrl-C can surface as any call returns, so none may return while the three tables disagree.
         self._free_starts[position] = self._free_ends[position + length] = length
+        bisect.insort(self._free, (length, position))
 
     def _claim(self, position: int, length: int) -> None:
         del self._free[bisect.bisect_left(self._free, (length, position))]

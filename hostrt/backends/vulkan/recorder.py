@@ -75,8 +75,8 @@ class Recorder:
         handle, push = self.handle, command.push
         descriptor_set = self._sets.get(buffers) or self._add_set(pipeline, buffers)
         if pipeline is not self._bound:
+            self._bound = pipeline  # first, since Ctrl-C can surface as the call returns
             lib.vkCmdBindPipeline(handle, _BIND_POINT, pipeline.handle)
-            self._bound = pipeline
         lib.vkCmdBindDescriptorSets(handle, _BIND_POINT, pipeline.layout, 0, 1, descriptor_set, 0, NULL)
         if push:
             lib.vkCmdPushConstants(handle, pipeline.layout, _STAGE, 0, len(push), push)
@@ -96,9 +96,9 @@ class Recorder:
             self._add_pool(max(DESCRIPTORS_PER_POOL, len(buffers)))
         descriptor_set = ffi.new("VkDescriptorSet[1]")
         self._set_layout[0] = pipeline.set_layout
-        check(lib.vkAllocateDescriptorSets(self._device, self._set_request, descriptor_set), "allocating descriptors")
         self._descriptors_left -= len(buffers)
         self._sets_left -= 1
+        check(lib.vkAllocateDescriptorSets(self._device, self._set_request, descriptor_set), "allocating descriptors")
         # One write runs on through the consecutive bindings, as they are all of one type.
         ranges = ffi.new("VkDescriptorBufferInfo[]", [buffer.descriptor for buffer in buffers])
         write = self._set_write
@@ -116,7 +116,7 @@ class Recorder:
         self._sets_left, self._descriptors_left = SETS_PER_POOL, descriptors
 
     def _destroy_sets(self) -> None:
-        self._sets.clear()
         self._sets_left = 0
+        self._sets.clear()
         while self._pools:
             lib.vkDestroyDescriptorPool(self._device, self._pools.pop(), NULL)

@@ -65,8 +65,8 @@ class Stream:
         self._batches: list[Batch] = []
         self._spare: list[Batch] = []
         self._in_flight: deque[Batch] = deque()
-        self._lost: DeviceLostError | None = None
         self._ready: Batch | None = None
+        self.lost: str | None = None  # how
         self.open: Batch | None = None
         self.submitted = self.completed = 0
         self.host_reads = False  # whether the host will read what the open batch writes
@@ -83,17 +83,15 @@ class Stream:
 
     def submit(self) -> None:
         """Submit the open batch, if there is one."""
-        batch, self.open = self.open, None
+        batch = self.open
         if batch is not None:
             if self.host_reads or self.always_host_reads:
                 batch.recorder.barrier(COMPUTE | TRANSFER, HOST)
                 self.host_reads = False
-            batch.recorder.end()
             self._submit(batch, batch.recorder.handles)
 
     def submit_recording(self, recorder: Recorder) -> None:
-        """Submit a reusable command buffer, after the open batch."""
-        self.submit()
+        """Submit a reusable command buffer. No batch may be open."""
         self._submit(self._take_batch(), recorder.handles)
 
     def wait(self, serial: int) -> None:
@@ -140,9 +138,15 @@ class Stream:
     def _submit(self, batch: Batch, command_buffers: Any) -> None:
         batch.submit_info.pCommandBuffers = command_buffers
         result = 0
+        # Ctrl-C can surface as either call returns, and must not drop the batch.
         try:
-            result = lib.vkQueueSubmit(self._queue, 1, batch.submit_info, batch.fence)
-        finally:  # Ctrl-C can surface just as the call returns
+            try:
+                if self.open:
+                    self.open = None
+                    result = lib.vkEndCommandBuffer(batch.recorder.handle)
+            finally:
+                result = result or lib.vkQueueSubmit(self._queue, 1, batch.submit_info, batch.fence)
+        finally:
             if result == 0:
                 self.submitted = batch.serial = self.submitted + 1
                 self._in_flight.append(batch)
@@ -166,9 +170,9 @@ class Stream:
         try:
             check(result, doing)
         except DeviceLostError as error:
-            self._lost = error
+            self.lost = str(error)
             raise
 
     def _raise_if_lost(self) -> None:
-        if self._lost:
-            raise DeviceLostError(*self._lost.args)
+        if self.lost:
+            raise DeviceLostError(self.lost)

@@ -5,7 +5,7 @@ from collections import deque
 from hostrt.backends.host_copy import HostCopier
 from hostrt.backends.protocol import Bytes
 from hostrt.backends.vulkan.api import Handle
-from hostrt.backends.vulkan.hazards import TRANSFER, Hazards
+from hostrt.backends.vulkan.hazards import COMPUTE, TRANSFER, Hazards
 from hostrt.backends.vulkan.instance import Adapter
 from hostrt.backends.vulkan.memory import CACHED_HOST, HOST, MIN_ALIGNMENT, Block, Buffer
 from hostrt.backends.vulkan.stream import Stream
@@ -92,9 +92,13 @@ class Transfers:
         assert self._ring is not None
         batch = self._stream.open or self._stream.begin()
         # The chunks of one transfer do not overlap, so only the first can meet a hazard.
-        if start == 0 and (sources := self._hazards.access(TRANSFER, [buffer], [buffer] if to_device else [])):
-            batch.recorder.barrier(sources, TRANSFER)
-            self.barriers += 1
+        try:
+            if start == 0 and (sources := self._hazards.access(TRANSFER, [buffer], [buffer] if to_device else [])):
+                batch.recorder.barrier(sources, TRANSFER)
+                self.barriers += 1
+        except BaseException:  # Ctrl-C, with a hazard struck off and its barrier not yet recorded
+            batch.recorder.barrier(COMPUTE | TRANSFER, TRANSFER)
+            raise
+        buffer.serial = batch.serial
         ring, device = (self._ring.handle, ring_offset), (buffer.block.handle, buffer.offset + start)
         batch.recorder.copy(*(ring if to_device else device), *(device if to_device else ring), size)
-        buffer.serial = batch.serial
