@@ -3,20 +3,31 @@ module summation;
 
 import storage;
 
-// Arithmetic that a driver may neither reorder nor fuse. Slang's `precise` does not ensure that.
-public float exact_add(float left, float right) {
+// Arithmetic on floats or their vectors that a driver may neither reorder nor fuse. Slang's `precise` does
+// not ensure that. Use it for every step that an error term depends on: NVIDIA's driver undoes a two-sum
+// that is written as strict additions of plainly negated values.
+
+public T strict_add<T : IFloat>(T left, T right) {
     return spirv_asm {
-        %sum:$$float = OpFAdd $left $right;
+        %sum:$$T = OpFAdd $left $right;
         OpDecorate %sum NoContraction;
-        result:$$float = OpCopyObject %sum
+        result:$$T = OpCopyObject %sum
     };
 }
 
-public float exact_subtract(float left, float right) {
+public T strict_subtract<T : IFloat>(T left, T right) {
     return spirv_asm {
-        %difference:$$float = OpFSub $left $right;
+        %difference:$$T = OpFSub $left $right;
         OpDecorate %difference NoContraction;
-        result:$$float = OpCopyObject %difference
+        result:$$T = OpCopyObject %difference
+    };
+}
+
+public T strict_multiply<T : IFloat>(T left, T right) {
+    return spirv_asm {
+        %product:$$T = OpFMul $left $right;
+        OpDecorate %product NoContraction;
+        result:$$T = OpCopyObject %product
     };
 }
 
@@ -27,13 +38,13 @@ public struct CompensatedSum {
 
     [mutating]
     public void add(float term) {
-        float next = exact_add(sum, term);
-        float term_part = exact_subtract(next, sum);
-        float sum_part = exact_subtract(next, term_part);
-        error = exact_add(error, exact_add(exact_subtract(sum, sum_part), exact_subtract(term, term_part)));
+        float next = strict_add(sum, term);
+        float term_part = strict_subtract(next, sum);
+        float sum_part = strict_subtract(next, term_part);
+        error = strict_add(error, strict_add(strict_subtract(sum, sum_part), strict_subtract(term, term_part)));
         sum = next;
     }
 
     // An infinite sum has NaN for its error.
-    public float total() { return is_finite(sum) ? exact_add(sum, error) : sum; }
+    public float total() { return is_finite(sum) ? strict_add(sum, error) : sum; }
 }

@@ -53,7 +53,7 @@ public struct Judge {
             return Contender.of(code, sum, ESTIMATE_ERROR * sum + UNDERFLOW_ERROR);
         }
         if (!is_safe_square(row_square.sum) || !is_safe_square(code_square.sum)) return Contender.of(code, 0, UNKNOWN);
-        float inverse_norms = strict_multiply(rsqrt(row_square.total()), rsqrt(code_square.total())).x;
+        float inverse_norms = strict_multiply(rsqrt(row_square.total()), rsqrt(code_square.total()));
         if (metric == METRIC_DOT) return Contender.of(code, -sum, ESTIMATE_ERROR / inverse_norms);
         return Contender.of(code, 1 - sum * inverse_norms, ESTIMATE_ERROR);
     }
@@ -72,13 +72,13 @@ public struct Judge {
                 x = asfloat(select(differs, asuint(x), uint4(0)));
                 c = asfloat(select(differs, asuint(c), uint4(0)));
                 int shift = row_range.widen(max(largest_bits(x), largest_bits(c)));
-                Pairs difference = Pairs.sum(row_range.scale(x), -row_range.scale(c));
+                Pairs difference = Pairs.sum(row_range.scale(x), flip_sign(row_range.scale(c)));
                 total = total.shifted(2 * shift).plus(difference.times(difference));
             } else {
                 int row_shift = row_range.widen(largest_bits(x)), code_shift = code_range.widen(largest_bits(c));
                 x = row_range.scale(x);
                 c = code_range.scale(c);
-                total = total.shifted(row_shift + code_shift).plus(Pairs.product(x, -c));
+                total = total.shifted(row_shift + code_shift).plus(Pairs.product(x, flip_sign(c)));
                 row_square = row_square.shifted(2 * row_shift).plus(Pairs.product(x, x));
                 code_square = code_square.shifted(2 * code_shift).plus(Pairs.product(c, c));
             }

@@ -9,6 +9,7 @@ import assign_vectors;
 import assign_wide;
 import attributes;
 import storage;
+import summation;
 
 // Four threads share a vector, and each takes eight values at a time.
 static const uint THREADS = 256, LANES = 4, VECTORS = THREADS / LANES;

@@ -2,33 +2,21 @@
 // It stands in for float64, which is an optional device feature.
 module assign_wide;
 
+import summation;
+
 static const int ZERO_EXPONENT = -100000;
-static const float COARSE_STEPS = 1 << 30;
+static const int COARSE_BITS = 30;
 
 // Zero below the normal range. `exponent` must be at most 127.
 public float power_of_two(int exponent) { return asfloat(uint(max(exponent + 127, 0)) << 23); }
 
+float4 times_power_of_two(float4 value, int exponent) { return strict_multiply(value, float4(power_of_two(exponent))); }
+
+float4 add_product(float4 sum, float4 left, float4 right) { return strict_add(sum, strict_multiply(left, right)); }
+
+public float4 flip_sign(float4 value) { return asfloat(asuint(value) ^ 0x80000000); }
+
 public int exponent_of(float value) { return int(asuint(value) >> 23 & 0xff) - 127; }
-
-// Arithmetic that a driver may neither reorder nor fuse.
-
-public float4 strict_add(float4 left, float4 right) {
-    return spirv_asm {
-        %sum:$$float4 = OpFAdd $left $right;
-        OpDecorate %sum NoContraction;
-        result:$$float4 = OpCopyObject %sum
-    };
-}
-
-public float4 strict_subtract(float4 left, float4 right) { return strict_add(left, -right); }
-
-public float4 strict_multiply(float4 left, float4 right) {
-    return spirv_asm {
-        %product:$$float4 = OpFMul $left $right;
-        OpDecorate %product NoContraction;
-        result:$$float4 = OpCopyObject %product
-    };
-}
 
 // Four numbers, each high + low.
 public struct Pairs {
@@ -52,8 +40,8 @@ public struct Pairs {
     public static Pairs product(float4 left, float4 right) {
         Pairs a = halves(left), b = halves(right);
         float4 product = strict_multiply(left, right);
-        float4 error = strict_add(strict_subtract(a.high * b.high, product), a.high * b.low);
-        return Pairs(product, strict_add(strict_add(error, a.low * b.high), a.low * b.low));
+        float4 error = add_product(strict_subtract(strict_multiply(a.high, b.high), product), a.high, b.low);
+        return Pairs(product, add_product(add_product(error, a.low, b.high), a.low, b.low));
     }
 
     public Pairs plus(Pairs other) {
@@ -63,10 +51,12 @@ public struct Pairs {
 
     public Pairs times(Pairs other) {
         Pairs highs = product(high, other.high);
-        return Pairs(highs.high, strict_add(highs.low, high * other.low + low * other.high));
+        return Pairs(highs.high, add_product(add_product(highs.low, high, other.low), low, other.high));
     }
 
-    public Pairs shifted(int exponent) { return Pairs(high * power_of_two(exponent), low * power_of_two(exponent)); }
+    public Pairs shifted(int exponent) {
+        return Pairs(times_power_of_two(high, exponent), times_power_of_two(low, exponent));
+    }
 
     // The sum of the four, times 2^exponent.
     public Wide total(int exponent) {
@@ -90,8 +80,8 @@ public struct Range {
     // values / 2^exponent. A subnormal is read by its bits, since a float operation may flush it.
     public float4 scale(float4 values) {
         uint4 bits = asuint(values), one = bits & 0x80000000 | 0x3f800000;
-        float4 subnormals = strict_subtract(asfloat(bits | one), asfloat(one)) * power_of_two(-126 - exponent);
-        return select((bits & 0x7f800000) == 0, subnormals, strict_multiply(values, power_of_two(-exponent)));
+        float4 subnormals = times_power_of_two(strict_subtract(asfloat(bits | one), asfloat(one)), -126 - exponent);
+        return select((bits & 0x7f800000) == 0, subnormals, times_power_of_two(values, -exponent));
     }
 }
 
@@ -113,7 +103,7 @@ public struct Wide {
 
     Pairs pairs() { return Pairs(float4(high), float4(low)); }
 
-    public Wide negated() { return Wide(-high, -low, exponent); }
+    public Wide negated() { return Wide(flip_sign(high).x, flip_sign(low).x, exponent); }
 
     public Wide plus(Wide other) {
         int common = max(exponent, other.exponent);
@@ -127,13 +117,16 @@ public struct Wide {
         Pairs value = pairs().shifted(exponent & 1);
         float4 guess = rsqrt(value.high);
         Pairs near_one = value.times(Pairs.product(guess, guess));
-        float4 shortfall = strict_subtract(strict_subtract(1, near_one.high), near_one.low);
-        return of(Pairs.sum(guess, guess * shortfall / 2), -(exponent >> 1));
+        float4 shortfall = strict_subtract(strict_subtract(float4(1), near_one.high), near_one.low);
+        return of(Pairs.sum(guess, strict_multiply(guess / 2, shortfall)), -(exponent >> 1));
     }
 
     // Rounded to 31 bits, which drops the errors that would tell two equal sums apart.
     // Comparing with a tolerance instead would not be transitive.
-    public Wide coarsened() { return of(Pairs.sum(high, round(low * COARSE_STEPS) * (1 / COARSE_STEPS)), exponent); }
+    public Wide coarsened() {
+        float4 steps = round(times_power_of_two(low, COARSE_BITS));
+        return of(Pairs.sum(high, times_power_of_two(steps, -COARSE_BITS)), exponent);
+    }
 
     public bool is_below(Wide other) { return plus(other.negated()).high < 0; }
 
