@@ -148,6 +148,13 @@ def check(command, monkeypatch, tmp_path):
     return run
 
 
+def test_the_built_in_kernels_pass_their_checks(command, backend):
+    """Plain, and then in checked mode."""
+    output = command("check", "--backend", backend)
+    assert f"on {backend}, plain and checked" in output
+    assert re.search(r"\d\d passed, 0 failed, [12] skipped\n$", output)
+
+
 def test_check_passes_and_skips(check, backend):
     good, exotic = kernel_like(name="good"), kernel_like(name="exotic", capabilities=("Geometry",))
     output, suite = check([good, exotic], {"fills": partial(fill, kernel=good)}, "--backend", backend, status=0)

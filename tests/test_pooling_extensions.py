@@ -72,7 +72,7 @@ def test_a_window_that_misses_the_input(dev):
     assert not nn.max_pool2d_backward(np.ones_like(values), x.shape, indices, 2, 1, 1, 3).any()
 
 
-# Large enough for the tiled, staged and sparse backwards; the first takes the general one.
+# The first takes the general backward. The others take the tiled, the scattered or staged, and the sparse one.
 @pytest.mark.parametrize(
     ("shape", "window"),
     [

@@ -19,6 +19,8 @@ MOST_TURNS = 9
 # With longer serial runs, the general kernel's teams are faster.
 MOST_TAPS_PER_THREAD = 192
 MOST_CANDIDATES = 32
+# What the scattered kernel's integer sums and registers hold, and the smallest plane that keeps its workgroup busy.
+MOST_TERMS, MOST_LOADS, FEWEST_CELLS = 128, 8, 128
 # Finding a column's windows costs about as much as summing this many rows.
 SETUP_ROWS = 8
 
@@ -28,8 +30,6 @@ class Stage(NamedTuple):
 
     group_size: int
     vectors: int
-    strip: int = 1
-    load_width: int = 4
 
     @property
     def capacity(self) -> int:
@@ -37,27 +37,28 @@ class Stage(NamedTuple):
         return self.group_size * self.vectors * VECTOR - (VECTOR - 1)
 
 
-FORWARD_STAGE = Stage(256, 5)
+# The fastest on an H100.
+FORWARD_STAGES = Stage(128, 5), Stage(256, 5)  # for planes that fit the first, and for larger ones
 BACKWARD_STAGE = Stage(128, 5)
-STRIP_STAGE = Stage(64, 13, strip=4)
-INTERLEAVED_STAGE = Stage(128, 3)
+INTERLEAVED_STAGES = Stage(64, 2), Stage(64, 5)  # for windows that barely overlap, and for others
 SPARSE_STAGE = Stage(128, 4)
+SCATTERED_STAGE = Stage(256, 2)
 
 
 def staged(problem: Problem, stage: Stage | None = None) -> Preset | None:
     """The launch, or None if this method does not suit the problem."""
     if not problem.suits_fast_axes:
         return None
+    y, x = problem.y, problem.x
     if not problem.backward:
-        return _forward(problem, stage or FORWARD_STAGE)
-    return _sparse(problem, stage or SPARSE_STAGE) or _backward(problem, stage or _backward_stage(problem))
-
-
-def _backward_stage(problem: Problem) -> Stage:
-    overlaps = problem.x.windows > 2
+        return _forward(problem, stage or FORWARD_STAGES[y.inputs * x.inputs > FORWARD_STAGES[0].capacity])
     if problem.inner > 1:
-        return BACKWARD_STAGE if overlaps else INTERLEAVED_STAGE
-    return STRIP_STAGE if overlaps and problem.operation == "max" else BACKWARD_STAGE
+        return _backward(problem, stage or INTERLEAVED_STAGES[x.windows > 2])
+    return (
+        _sparse(problem, stage or SPARSE_STAGE)
+        or _scattered(problem, stage or SCATTERED_STAGE)
+        or _backward(problem, stage or BACKWARD_STAGE)
+    )
 
 
 def _forward(problem: Problem, stage: Stage) -> Preset | None:
@@ -76,7 +77,6 @@ def _forward(problem: Problem, stage: Stage) -> Preset | None:
     # Runs repeat only if each is whole planes, and starts where the last one ends.
     repeats = rows % y.outputs == 0 and length == rows // y.outputs * y.inputs * x.inputs
     threads = ceil_div(problem.outer * y.outputs, rows) * stage.group_size
-    load_width = stage.load_width
     return problem.preset(
         "staged",
         source_count=problem.source_count,
@@ -88,12 +88,10 @@ def _forward(problem: Problem, stage: Stage) -> Preset | None:
         **fast_divisor("output_columns", x.outputs),
         **problem.fast_axes,
         group_size=stage.group_size,
-        loads=_vectors(length, stage) * VECTOR // load_width,
-        load_width=load_width,
+        loads=_vectors(length, stage),
         members=members,
         most_columns=x.taps,
         fewest_columns=x.taps if x.is_global else max(x.taps - 2, 1) if x.parts > 1 else 1,
-        skew=1,
     )
 
 
@@ -110,7 +108,7 @@ def _sparse(problem: Problem, stage: Stage) -> Preset | None:
     y, x = problem.y, problem.x
     plane_size = y.inputs * x.inputs
     planes = min(stage.capacity // plane_size, stage.group_size // (y.outputs * x.outputs))
-    if problem.operation != "max" or problem.inner > 1 or not planes or y.windows * x.windows > MOST_TURNS:
+    if problem.operation != "max" or not planes or y.windows * x.windows > MOST_TURNS:
         return None
     return problem.preset(
         "sparse",
@@ -127,6 +125,36 @@ def _sparse(problem: Problem, stage: Stage) -> Preset | None:
     )
 
 
+def _scattered(problem: Problem, stage: Stage) -> Preset | None:
+    y, x = problem.y, problem.x
+    # Each vector of windows that can hold a cell gives it one term.
+    terms = y.windows * ceil_div(x.windows + VECTOR - 1, VECTOR)
+    if problem.operation != "max" or x.windows <= 2 or terms > MOST_TERMS:
+        return None
+    if x.inputs > stage.capacity or y.inputs * x.inputs < FEWEST_CELLS:
+        return None
+    band_rows = even_share(y.inputs, stage.capacity // x.inputs)
+    output_rows = min(y.windows + ceil_div((band_rows - 1) * y.parts, y.stride), y.outputs)
+    if _vectors(max(output_rows * x.outputs, band_rows * x.inputs), halved := Stage(stage.group_size // 2, 1)) == 1:
+        stage = halved
+    if (loads := _vectors(output_rows * x.outputs, stage)) > MOST_LOADS:
+        return None
+    return problem.preset(
+        "scattered",
+        source_count=problem.source_count,
+        planes=problem.outer,
+        band_rows=band_rows,
+        **fast_divisor("bands", ceil_div(y.inputs, band_rows)),
+        **fast_divisor("output_columns", x.outputs),
+        **fast_divisor("input_columns", x.inputs),
+        **problem.fast_axes,
+        group_size=stage.group_size,
+        loads=loads,
+        stores=_vectors(band_rows * x.inputs, stage),
+        load_width=math.gcd(problem.source_count, VECTOR),
+    )
+
+
 def _backward(problem: Problem, stage: Stage) -> Preset | None:
     y, x = problem.y, problem.x
     length = x.inputs * problem.inner
@@ -134,11 +162,10 @@ def _backward(problem: Problem, stage: Stage) -> Preset | None:
     if max(y.windows, x.windows) > MOST_CANDIDATES or segment > stage.capacity:
         return None
     rows = (stage.capacity + (VECTOR - 1) * (segment % VECTOR == 0)) // segment
-    strip = stage.strip if problem.operation == "max" and problem.inner == 1 and segment == length else 1
 
     def throughput(choice: tuple[int, int]) -> float:
         band_rows, bands = choice
-        rounds = ceil_div(bands * ceil_div(segment, strip), stage.group_size)
+        rounds = ceil_div(bands * segment, stage.group_size)
         return bands * band_rows / (rounds * (band_rows + min(y.taps, y.inputs - band_rows) + SETUP_ROWS))
 
     heights = {even_share(y.inputs, ceil_div(rows, pieces)) for pieces in range(1, 9)}
@@ -157,8 +184,7 @@ def _backward(problem: Problem, stage: Stage) -> Preset | None:
         divisor_override=problem.divisor_override,
         interleaved=problem.inner > 1,
         whole_rows=segment == length,
-        strip=strip,
-        candidates=x.windows + ceil_div((strip - 1) * x.parts, x.stride),
+        candidates=x.windows,
         group_size=stage.group_size,
         stores=min(_vectors(bands * band_rows * segment, stage), stage.vectors),
     )

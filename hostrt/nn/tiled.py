@@ -23,23 +23,33 @@ class Tile(NamedTuple):
     rows: int
     columns: int
     group_size: int = 128
-    whole: bool = False
-    paired: bool = False
+    whole_rows: bool = False  # whether they should leave through shared memory, as suits an odd width
 
 
-def _tiles(**windows: str) -> dict[str, list[Tile]]:
-    return {name: [Tile(int(each[0]), int(each[2])) for each in text.split()] for name, text in windows.items()}
-
-
-# The fastest rows x columns on an H100, forward and backward, by how the result is stored and how the windows lie:
-# barely overlapping, overlapping on both axes, or along one. Neighbouring results share loads, but a subgroup's
-# stores must still fill whole sectors.
+# The fastest on an H100, forward and backward, by how the result is stored and how the windows lie: barely
+# overlapping, overlapping on both axes, or along one. Neighbouring results share loads, but a subgroup's stores
+# must still fill whole sectors.
 TILES = {
-    "f32": _tiles(apart="2x2 2x4", dense="4x2 2x4", row="2x4 2x4", column="8x2 8x2"),
-    "f32, odd": _tiles(apart="2x1 2x1", dense="8x1 8x1", row="2x1 2x1", column="8x1 8x1"),
-    "16-bit": _tiles(apart="1x4 2x4", dense="4x4 4x4", row="1x8 1x8", column="8x4 8x4"),
-    "16-bit, odd": _tiles(apart="4x2 4x2", dense="4x4 4x4", row="2x4 2x4", column="8x2 8x2"),
-    "channels last": _tiles(apart="1x1 2x1", dense="4x2 4x2", row="2x4 2x4", column="8x1 8x1"),
+    ("f32", "apart"): (Tile(2, 2), Tile(2, 4)),
+    ("f32", "dense"): (Tile(4, 2), Tile(2, 4)),
+    ("f32", "row"): (Tile(1, 4), Tile(2, 4)),
+    ("f32", "column"): (Tile(8, 2), Tile(8, 2)),
+    ("f32, odd", "apart"): (Tile(2, 1), Tile(2, 1)),
+    ("f32, odd", "dense"): (Tile(7, 3, whole_rows=True), Tile(7, 4, whole_rows=True)),
+    ("f32, odd", "row"): (Tile(2, 1), Tile(2, 1)),
+    ("f32, odd", "column"): (Tile(8, 1), Tile(8, 1)),
+    ("16-bit", "apart"): (Tile(1, 4), Tile(2, 4)),
+    ("16-bit", "dense"): (Tile(4, 4), Tile(4, 4)),
+    ("16-bit", "row"): (Tile(1, 8), Tile(1, 8)),
+    ("16-bit", "column"): (Tile(8, 4), Tile(8, 4)),
+    ("16-bit, odd", "apart"): (Tile(4, 2, whole_rows=True), Tile(4, 2, whole_rows=True)),
+    ("16-bit, odd", "dense"): (Tile(7, 3, whole_rows=True), Tile(7, 4, whole_rows=True)),
+    ("16-bit, odd", "row"): (Tile(2, 4, whole_rows=True), Tile(2, 4, whole_rows=True)),
+    ("16-bit, odd", "column"): (Tile(8, 2, whole_rows=True), Tile(8, 2, whole_rows=True)),
+    ("channels last", "apart"): (Tile(1, 1), Tile(2, 1)),
+    ("channels last", "dense"): (Tile(4, 2), Tile(4, 2)),
+    ("channels last", "row"): (Tile(2, 4), Tile(2, 4)),
+    ("channels last", "column"): (Tile(8, 1), Tile(8, 1)),
 }
 
 
@@ -73,10 +83,12 @@ def _preferred_tile(problem: Problem) -> Tile:
         windows = "row" if across > down else "column"
     else:
         windows = "dense" if max(down, across) > 2 else "apart"
-    tile = TILES[storage][windows][problem.backward]
+    tile = TILES[storage, windows][problem.backward]
     if storage == "f32":
-        tile = tile._replace(columns=math.gcd(tile.columns, width))
-    return tile._replace(whole=storage == "16-bit, odd", paired=True)
+        return tile._replace(columns=math.gcd(tile.columns, width))
+    if storage == "f32, odd" and width > tile.columns * tile.group_size:  # too wide for whole rows
+        return tile._replace(columns=1)
+    return tile
 
 
 def with_tile(problem: Problem, tile: Tile) -> Preset | None:
@@ -89,7 +101,7 @@ def with_tile(problem: Problem, tile: Tile) -> Preset | None:
         return None
     # A tile must hold whole strides of a backward, and whole words of 16-bit results.
     rows = _round_up(min(tile.rows, height), y.stride if problem.backward else 1)
-    whole_rows = tile.whole and not interleaved and ceil_div(width, tile.columns) <= tile.group_size
+    whole_rows = tile.whole_rows and ceil_div(width, tile.columns) <= tile.group_size
     in_pairs = narrow and not (interleaved or whole_rows)
     columns = _round_up(tile.columns, math.lcm(x.stride if problem.backward else 1, 1 + in_pairs))
     source_step = columns // x.stride if problem.backward else columns * x.stride
@@ -123,7 +135,6 @@ def with_tile(problem: Problem, tile: Tile) -> Preset | None:
         tiles=problem.outer * math.prod(digits.values()),
         tiles_per_group=tile.group_size - (tile.group_size % digits["tiles_across"] if whole_rows else 0),
         whole_rows=whole_rows,
-        paired=tile.paired,
         stores=rows * columns // 4 + 1 if whole_rows else 1,
         source_size=problem.source_size,
         result_size=problem.result_size,

@@ -61,6 +61,7 @@ _CASES = (
     Case((3, 132, 23, 30), "f32", CHANNELS_LAST, bins=4),
     Case((5, 67, 37, 29), "bf16", CONTIGUOUS, bins=3),
     Case((3, 11, 17, 20), "f32", CONTIGUOUS, (9, 1, 4, 1)),
+    Case((1, 3, 59, 43), "f16", CONTIGUOUS, (13, 1, 6, 1)),
     Case((1, 3, 301, 307), "f32", CONTIGUOUS, bins=1),
 )
 

@@ -11,18 +11,18 @@ import common.team;
 import common.window;
 import storage;
 
-// Accesses per thread, and their elements. The host keeps a run, from its aligned start, within them.
+// Four-element accesses per thread. The host keeps a run, from its aligned start, within them.
 [SpecializationConstant] const uint loads = 4;
-[SpecializationConstant] const uint load_width = 4;
 // Threads that share the rows of one window: a power of two.
 [SpecializationConstant] const uint members = 1;
 // The widest and the narrowest window.
 [SpecializationConstant] const uint most_columns = 8;
 [SpecializationConstant] const uint fewest_columns = 1;
-// 1 leaves a gap after every 32 elements, for windows that would otherwise start in the same bank.
-[SpecializationConstant] const uint skew = 0;
 
-groupshared int stage[group_size * loads * load_width * (32 + skew) / 32];
+static const uint VECTOR = 4;
+
+// It has a gap after every 32 elements, or windows would often start in the same bank.
+groupshared int stage[group_size * loads * VECTOR * 33 / 32];
 
 struct PushConstants {
     [buffer("f32|f16|bf16", "source_count")] uint source_index;
@@ -41,8 +41,8 @@ struct PushConstants {
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
-uint staged(uint offset) { return offset + skew * (offset >> 5); }
-uint aligned(uint element) { return element & ~(load_width - 1); }
+uint staged(uint offset) { return offset + (offset >> 5); }
+uint aligned(uint element) { return element & ~(VECTOR - 1); }
 
 // The input rows, counted over all planes, under an output row that is counted the same way.
 Span rows_under(uint output_row) {
@@ -58,19 +58,19 @@ struct Cargo {
         Cargo cargo;
         uint end = min(start + length, aligned(push.source_count));
         [unroll] for (uint load = 0; load < loads; load++) {
-            uint access = start / load_width + thread + load * group_size;
+            uint access = start / VECTOR + thread + load * group_size;
             cargo.words[load] = 0;
-            if (access < (end + load_width - 1) / load_width)
-                cargo.words[load] = source.fetch(access * load_width, load_width);
+            if (access < (end + VECTOR - 1) / VECTOR)
+                cargo.words[load] = source.fetch(access * VECTOR, VECTOR);
         }
         return cargo;
     }
 
     void unload(uint operation, Elements source, uint start, uint length, uint thread) {
         [unroll] for (uint load = 0; load < loads; load++) {
-            float4 values = source.decode(words[load], 0, load_width);
-            uint cell = staged(thread * load_width) + staged(load * group_size * load_width);
-            [unroll] for (uint part = 0; part < load_width; part++)
+            float4 values = source.decode(words[load], 0, VECTOR);
+            uint cell = staged(thread * VECTOR) + staged(load * group_size * VECTOR);
+            [unroll] for (uint part = 0; part < VECTOR; part++)
                 stage[cell + part] = Partial.of(operation, values[part], 0, true).bits;
         }
         // The tensor's last few elements are not a whole access.

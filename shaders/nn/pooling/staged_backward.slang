@@ -10,9 +10,7 @@ import common.sums;
 import common.window;
 import storage;
 
-// The columns that a thread owns. More than one needs a maximum, whole rows and no inner axis.
-[SpecializationConstant] const uint strip = 1;
-// The most windows of one output row that can hold one of them.
+// The most windows of one output row that can hold one column.
 [SpecializationConstant] const uint candidates = 1;
 // With whole rows, a workgroup's bands are one range of memory. Otherwise it has a segment of one band.
 [SpecializationConstant] const bool whole_rows = true;
@@ -101,39 +99,6 @@ void sum_column(uint operation, uint band, uint column, uint top) {
     }
 }
 
-// The same for a maximum and a strip of columns. Wide windows are then visited by few threads each.
-void sum_strip(uint band, uint first_column, uint top) {
-    Elements gradient = { source, source_format };
-    uint image = band, first_row = push.bands.split(image) * push.band_rows;
-    uint end_row = min(first_row + push.band_rows, push.y.inputs), width = push.x.inputs;
-    uint end_column = min(first_column + strip, width), first_window = push.x.windows(first_column).first;
-    // Each candidate, and the columns of the strip that it holds. Clamping keeps the loads in flight together.
-    uint windows[candidates];
-    Span held[candidates];
-    [unroll] for (uint index = 0; index < candidates; index++) {
-        windows[index] = min(first_window + index, push.x.outputs - 1);
-        held[index] = push.x.taps(windows[index]).within(first_column, end_column);
-        if (first_window + index >= push.x.outputs) held[index].count = 0;
-    }
-
-    Span last = push.y.windows(end_row - 1);
-    uint end_output = min(last.first + last.count, push.y.outputs), origin = top - first_row * width - first_column;
-    for (uint output = push.y.windows(first_row).first; output < end_output; output++) {
-        uint first = (image * push.y.outputs + output) * push.x.outputs, words[candidates], targets[candidates];
-        [unroll] for (uint index = 0; index < candidates; index++) {
-            words[index] = gradient.fetch(first + windows[index], 1).x;
-            targets[index] = load_u32(indices, first + windows[index]);
-        }
-        Span rows = push.y.taps(output).within(first_row, end_row);
-        [unroll] for (uint index = 0; index < candidates; index++) {
-            // The division may fail for a negative index, but no row and column that are held can add up to one.
-            uint row = targets[index], column = push.segment.split(row);
-            if (all(bool2(rows.holds(row), held[index].holds(column))))
-                add_to_sum(origin + targets[index], gradient.decode(words[index], first + windows[index], 1).x);
-        }
-    }
-}
-
 void pool(uint operation, uint3 group_id, uint thread) {
     uint group = folded_group(group_id, group_size), length = push.x.inputs * inner(), pitch = push.segment.value;
     uint segments = whole_rows ? 1 : (length + pitch - 1) / pitch, all_bands = push.images * push.bands.value;
@@ -145,12 +110,10 @@ void pool(uint operation, uint3 group_id, uint thread) {
     uint start = first_row * length + first_column, shift = start & 3;
 
     clear_sums(thread);
-    uint strips = (pitch + strip - 1) / strip;
-    for (uint task = thread; task < (end_band - first_band) * strips; task += group_size) {
-        uint band = strip == 1 ? push.segment.divide(task) : task / strips, column = (task - band * strips) * strip;
+    for (uint task = thread; task < (end_band - first_band) * pitch; task += group_size) {
+        uint band = task, column = push.segment.split(band);
         uint top = shift + (band_start(first_band + band) - first_row) * pitch + column;
-        if (operation == ARGMAX && strip > 1) sum_strip(first_band + band, column, top);
-        else if (first_column + column < length) sum_column(operation, first_band + band, first_column + column, top);
+        if (first_column + column < length) sum_column(operation, first_band + band, first_column + column, top);
     }
     GroupMemoryBarrierWithGroupSync();
     Elements target = { result, result_format };
