@@ -36,7 +36,7 @@ METHODS = {
     "overlapping": Method(PLANE, LARGE, st.integers(1, 2), ((19, 21), 7, 1), "tiled staged scattered"),
     "apart": Method(PLANE, LARGE, st.integers(5, 11), ((29, 21), 7, 7), "staged cells sparse"),
     "adaptive": Method(PLANE, LARGE | SMALL, None, ((29, 23), 3, None), "staged spread sparse"),
-    "global": Method(PLANE | st.just((131, 127)), st.just(1), None, ((131, 127), 1, None), "general spread staged"),
+    "global": Method(PLANE | st.just((131, 127)), st.just(1), None, ((131, 127), 1, None), "general global staged"),
     "large 3d": Method(
         st.tuples(LARGE, LARGE, LARGE), st.integers(4, 5), st.just(4), ((9, 9, 9), 4, 4), "general general general"
     ),

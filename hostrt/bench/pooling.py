@@ -134,13 +134,17 @@ def torch_calls(torch: Any, row: Row, x: Any, gradient: Any, *, compiled: bool) 
 
 
 def _against_torch(torch: Any, row: Row, x: Any, gradient: Any) -> list[Any]:
-    """Checks of the whole results against PyTorch's in f32."""
+    """Checks of the whole results against PyTorch's in f32 NCHW.
+
+    On CUDA, PyTorch 2.11's channels-last backward of avg 3/1/1 is wrong.
+    """
+    operands = x.float().contiguous(), gradient.float().contiguous()
 
     def check(expected: Any, result: Tensor) -> None:
         actual = torch.from_numpy(result.numpy()).cuda().float()
         torch.testing.assert_close(actual, expected, rtol=1e-5 if x.itemsize == 4 else 1e-3, atol=2e-5)
 
-    return [partial(check, call()) for call in torch_calls(torch, row, x.float(), gradient.float(), compiled=False)]
+    return [partial(check, call()) for call in torch_calls(torch, row, *operands, compiled=False)]
 
 
 def _against_reference(row: Row, x: Any, gradient: Any) -> list[Any]:

@@ -48,7 +48,7 @@ def plan(problem: Problem, info: DeviceInfo) -> Plan:
     if preset := tiled.tiled(problem):
         return Plan(problem, preset)
     if spreading.suits(problem):
-        steps = [Plan(*step) for step in spreading.passes(problem)]
+        steps = [Plan(*step) for step in spreading.passes(problem, info.max_workgroup_threads)]
         return steps[0] if len(steps) == 1 else Plan(problem, Split(*steps))
     halves = _halves(problem)
     if halves and 4 * halves[0].result_count <= info.max_buffer_bytes:

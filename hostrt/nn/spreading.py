@@ -12,6 +12,8 @@ VECTOR = 4
 FEWEST_INPUTS_PER_CELL = 8
 # How many images a thread writes to, at most. More spare it little, and leave too few threads.
 MOST_SLABS = 8
+# The threads of a workgroup and the stores of a thread for whole planes, by the result's type. The fastest on an H100.
+GLOBAL_SHAPES = {"f32": (512, 2), "f16": (128, 2), "bf16": (128, 2)}
 
 
 def suits(problem: Problem) -> bool:
@@ -21,27 +23,40 @@ def suits(problem: Problem) -> bool:
     return few_cells and max(problem.y.windows, problem.x.windows) <= 2
 
 
-def passes(problem: Problem, most_slabs: int = MOST_SLABS) -> list[tuple[Problem, Preset]]:
+def passes(problem: Problem, most_threads: int) -> list[tuple[Problem, Preset]]:
     """The launches, each with a problem that has the size and type of its result."""
+    if problem.y.is_global and problem.x.is_global:
+        return [(problem, _global(problem, most_threads))]
     cells = _as_cells(problem)
     image = problem.result_count // problem.outer
-    slabs = min(ceil_div(problem.result_count, VECTOR * 2 * THREADS_TO_FILL_A_GPU), most_slabs)
+    slabs = min(ceil_div(problem.result_count, VECTOR * 2 * THREADS_TO_FILL_A_GPU), MOST_SLABS)
     # A slab is whole vectors, so that a thread's elements are aligned in each.
     multiple = VECTOR // math.gcd(image, VECTOR)
     slab_images = min(ceil_div(problem.outer, slabs * multiple) * multiple, problem.outer)
-    is_global = problem.y.is_global and problem.x.is_global
-    spread = (problem if is_global else problem._replace(source_type="f32")).preset(
+    spread = problem._replace(source_type="f32").preset(
         "spread",
         **_arguments(problem, problem, cells.result_count),
         slab_results=ceil_div(slab_images * image, VECTOR) * VECTOR,
         slab_cells=slab_images * cells.result_count // problem.outer,
         whole_vectors=problem.inner % VECTOR == 0,
-        one_window=is_global,
     )
-    if is_global:
-        return [(problem, spread)]
     first = cells.preset("cells", **_arguments(problem, cells, problem.source_count), slab_results=0, slab_cells=0)
     return [(cells, first), (problem, spread)]
+
+
+def _global(problem: Problem, most_threads: int) -> Preset:
+    group_size, stores = GLOBAL_SHAPES[problem.result_type]
+    return problem.preset(
+        "global",
+        source_count=problem.source_count,
+        divisor_override=problem.divisor_override,
+        **fast_divisor("positions", problem.y.inputs * problem.x.inputs),
+        **fast_divisor("inner", problem.inner),
+        group_size=min(group_size, most_threads),
+        stores=stores,
+        planar=problem.inner == 1,
+        load_width=math.gcd(problem.inner, VECTOR),
+    )
 
 
 def _as_cells(problem: Problem) -> Problem:

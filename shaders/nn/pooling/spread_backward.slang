@@ -3,7 +3,6 @@
 // Along an axis, the inputs fall into runs that lie in one window or in two: cell 2o is window o
 // alone, and cell 2o + 1 is shared with the next. The gradient is constant over a cell, so
 // `avg_pool_cells_backward` computes it once, and `avg_pool_spread_backward` copies it out.
-// With one window to a plane there is one cell, and the first pass is not needed.
 import attributes;
 import common.elements;
 import common.window;
@@ -12,8 +11,6 @@ import storage;
 [SpecializationConstant] const bool interleaved = false;
 // Whether four consecutive results are channels of one position, and so come from consecutive cells.
 [SpecializationConstant] const bool whole_vectors = false;
-// Whether one window holds the whole plane.
-[SpecializationConstant] const bool one_window = false;
 [SpecializationConstant] const uint group_size = 256;
 static const uint BATCH = 4;
 
@@ -74,7 +71,6 @@ static const uint NO_CELL = 0xffffffff;
 
 uint cell_of(uint element) {
     Place input = Place.of(element);
-    if (one_window) return input.source_element(0, 0, 1, 1);
     Span down = push.y.windows(input.y), across = push.x.windows(input.x);
     uint row = 2 * down.first + down.count - 1, column = 2 * across.first + across.count - 1;
     uint cell = input.source_element(row, column, 2 * push.y.outputs - 1, 2 * push.x.outputs - 1);
@@ -91,7 +87,6 @@ void spread(uint3 id : SV_DispatchThreadID) {
     uint4 own = 0;
     [ForceUnroll] for (uint part = 0; part < 4; part++)
         if (part < parts) own[part] = cell_of(element + part);
-    float weight = one_window ? average_weight(push.divisor_override, push.y.counted(0) * push.x.counted(0)) : 1;
 
     for (uint first_cell = 0; element < push.result_count; first_cell += BATCH * push.slab_cells) {
         float4 values[BATCH];
@@ -100,12 +95,12 @@ void spread(uint3 id : SV_DispatchThreadID) {
             // Clamping, not branching, keeps all of these loads in flight together.
             uint cell = min(first_cell + slab * push.slab_cells + own[part], push.source_count - width);
             float4 found = part < parts ? cells.decode(cells.fetch(cell, width), cell, width) : 0;
-            if (!one_window && own[part] == NO_CELL) found = 0;
+            if (own[part] == NO_CELL) found = 0;
             if (!whole_vectors) values[slab][part] = found.x;
             else if (part == 0) values[slab] = found;
         }
         [ForceUnroll] for (uint slab = 0; slab < BATCH; slab++)
-            target.store_four(element + slab * push.slab_results, values[slab] * weight, 0, push.result_count);
+            target.store_four(element + slab * push.slab_results, values[slab], 0, push.result_count);
         element += BATCH * push.slab_results;
     }
 }
