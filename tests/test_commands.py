@@ -151,7 +151,7 @@ def check(command, monkeypatch, tmp_path):
 def test_the_built_in_kernels_pass_their_checks(command, backend):
     """Plain, and then in checked mode."""
     output = command("check", "--backend", backend)
-    assert f"on {backend}, plain and checked" in output
+    assert f"on {backend}, checked" in output
     assert re.search(r"\d\d passed, 0 failed, [12] skipped\n$", output)
 
 

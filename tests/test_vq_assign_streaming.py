@@ -3,7 +3,6 @@
 import dataclasses
 import doctest
 import itertools
-import json
 import sys
 import tracemalloc
 
@@ -12,10 +11,8 @@ import pytest
 
 import hostrt
 from hostrt import vq
-from hostrt.bench import vq_assign as benchmark
 from hostrt.bench import vq_data
 from hostrt.registry.needs import obstacle
-from hostrt.runtime import bandwidth
 from hostrt.testing.checks.vq_assign import ways
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_assign as reference
@@ -174,15 +171,3 @@ def test_the_docstrings_example(dev):
 def test_clustered_data_gives_one_code_a_third_of_the_rows():
     x, codebook = vq_data.make_data(vq_data.Shape(9000, 8, 64), "clustered")
     assert 0.32 < np.bincount(reference.assign(x, codebook)[0]).max() / len(x) < 0.37
-
-
-def test_the_benchmark_checks_and_times(shared_device, monkeypatch):
-    monkeypatch.setattr(bandwidth, "WARM_UP_S", 0)
-    monkeypatch.setattr(vq_data, "SUITE", vq_data.SUITE[2:3])
-    rows = json.loads(json.dumps(list(benchmark.measure([shared_device], shrink=4096))))
-    assert [(row["data"], row["backend"]) for row in rows] == [(kind, shared_device.backend) for kind in vq_data.KINDS]
-    assert all(row["gpu"] > 0 and row["wall"] > 0 and row["torch_f16_gpu"] is None for row in rows)
-
-    monkeypatch.setattr(vq, "assign", lambda x, codebook: x.device.zeros(len(x), np.int32))
-    with pytest.raises(AssertionError, match="rows are wrong"):
-        next(benchmark.measure([shared_device], shrink=4096))

@@ -43,6 +43,7 @@ def test_the_layer_catches_a_removed_barrier(backend_name, fault, tmp_path):
         {fault}
         with open_device({backend_name!r}, staged={backend_name == "vulkan"}) as device:
             with device._link:  # which keeps it all in one batch
-                mix(mix(device.tensor(words(8)))).numpy()
+                source = device.tensor(words(8))  # held, since reusing its buffer would also order the work
+                mix(mix(source)).numpy()
     """
     assert any("SYNC-HAZARD" in line for line in validation_messages(run_script(code, validation(tmp_path))))

@@ -63,7 +63,8 @@ def operators(device):
     codebook = device.tensor(codes)
     rows = vq.lookup(codebook, device.tensor(labels))
     for way in ways(device):
-        found = assign_by(way, rows, codebook, "l2", True)[0]
+        with device._link:  # which keeps its passes in one batch
+            found = assign_by(way, rows, codebook, "l2", True)[0]
         assert_array_equal(found, labels)
         print("scanned by", way)
     sizes = vq.ema_update(rows, found, device.zeros(codes.shape), device.zeros(40), decay=0.5)[2]
