@@ -4,8 +4,8 @@ import pytest
 
 from tests.environments import newer_lavapipe, run_script, validation, validation_messages
 
-# kp never resets its timestamp queries.
-ALLOWED_WHILE_PROFILING = {"kompute": "VUID-vkCmdWriteTimestamp-None-00830"}
+# kp never resets its timestamp queries. Debian 12's layer has another name for that message.
+ALLOWED_WHILE_PROFILING = {"kompute": ("VUID-vkCmdWriteTimestamp-None-00830", "DrawState-QueryNotReset"), "vulkan": ()}
 FAULTS = {
     "dispatch": ("vulkan", "hazards.Hazards.access = without(hazards.COMPUTE, hazards.COMPUTE)"),
     "upload": ("vulkan", "hazards.Hazards.access = without(hazards.TRANSFER, hazards.COMPUTE)"),
@@ -26,8 +26,8 @@ def test_the_layer_reports_nothing(backend, driver, tmp_path):
 
 def test_profiling_adds_only_the_message_that_kp_causes(backend, tmp_path):
     output = run_script(f"from tests.runtime.workload import profiling; profiling({backend!r})", validation(tmp_path))
-    allowed = ALLOWED_WHILE_PROFILING.get(backend)
-    assert [line for line in validation_messages(output) if not (allowed and allowed in line)] == []
+    allowed = ALLOWED_WHILE_PROFILING[backend]
+    assert [line for line in validation_messages(output) if not any(name in line for name in allowed)] == []
 
 
 @pytest.mark.parametrize(("backend_name", "fault"), FAULTS.values(), ids=FAULTS)
