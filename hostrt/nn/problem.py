@@ -4,7 +4,6 @@ import math
 from typing import Any, NamedTuple
 
 from hostrt.nn.geometry import Axis
-from hostrt.registry.expression import ceil_div
 from hostrt.runtime.launch import Preset
 from hostrt.runtime.operands import builtin
 
@@ -110,8 +109,3 @@ def axis_fields(name: str, axis: Axis, *, fast: bool) -> dict[str, int]:
     for key in (f"{name}_stride", f"{name}_parts"):
         fields |= fast_divisor(key, fields.pop(key)) if fast else {f"{key}_value": fields.pop(key)}
     return fields
-
-
-def even_share(total: int, most: int) -> int:
-    """The size of the fewest equal pieces of at most `most` that cover `total`."""
-    return ceil_div(total, ceil_div(total, most))

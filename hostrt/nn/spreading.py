@@ -7,6 +7,7 @@ from hostrt.nn.general import THREADS_TO_FILL_A_GPU
 from hostrt.nn.problem import Problem, fast_divisor
 from hostrt.registry.expression import ceil_div
 from hostrt.runtime.launch import Preset
+from hostrt.runtime.sizing import round_up
 
 VECTOR = 4
 FEWEST_INPUTS_PER_CELL = 8
@@ -36,7 +37,7 @@ def passes(problem: Problem, most_threads: int) -> list[tuple[Problem, Preset]]:
     spread = problem._replace(source_type="f32").preset(
         "spread",
         **_arguments(problem, problem, cells.result_count),
-        slab_results=ceil_div(slab_images * image, VECTOR) * VECTOR,
+        slab_results=round_up(slab_images * image, VECTOR),
         slab_cells=slab_images * cells.result_count // problem.outer,
         whole_vectors=problem.inner % VECTOR == 0,
     )

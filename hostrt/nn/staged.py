@@ -8,9 +8,10 @@ import numpy as np
 
 from hostrt.nn.general import THREADS_TO_FILL_A_GPU
 from hostrt.nn.geometry import Axis
-from hostrt.nn.problem import Problem, even_share, fast_divisor
+from hostrt.nn.problem import Problem, fast_divisor
 from hostrt.registry.expression import ceil_div
 from hostrt.runtime.launch import Preset
+from hostrt.runtime.sizing import even_share, power_of_two_below
 
 VECTOR = 4
 MOST_COLUMNS = 16
@@ -45,20 +46,16 @@ SPARSE_STAGE = Stage(128, 4)
 SCATTERED_STAGE = Stage(256, 2)
 
 
-def staged(problem: Problem, stage: Stage | None = None) -> Preset | None:
+def staged(problem: Problem) -> Preset | None:
     """The launch, or None if this method does not suit the problem."""
     if not problem.suits_fast_axes:
         return None
     y, x = problem.y, problem.x
     if not problem.backward:
-        return _forward(problem, stage or FORWARD_STAGES[y.inputs * x.inputs > FORWARD_STAGES[0].capacity])
+        return _forward(problem, FORWARD_STAGES[y.inputs * x.inputs > FORWARD_STAGES[0].capacity])
     if problem.inner > 1:
-        return _backward(problem, stage or INTERLEAVED_STAGES[x.windows > 2])
-    return (
-        _sparse(problem, stage or SPARSE_STAGE)
-        or _scattered(problem, stage or SCATTERED_STAGE)
-        or _backward(problem, stage or BACKWARD_STAGE)
-    )
+        return _backward(problem, INTERLEAVED_STAGES[x.windows > 2])
+    return _sparse(problem, SPARSE_STAGE) or _scattered(problem, SCATTERED_STAGE) or _backward(problem, BACKWARD_STAGE)
 
 
 def _forward(problem: Problem, stage: Stage) -> Preset | None:
@@ -70,7 +67,7 @@ def _forward(problem: Problem, stage: Stage) -> Preset | None:
     if not rows:
         return None
     rows -= rows % y.outputs if rows > y.outputs else 0
-    members = min(_power_of_two_below(stage.group_size // (rows * x.outputs)), _power_of_two_below(y.taps))
+    members = min(power_of_two_below(stage.group_size // (rows * x.outputs)), power_of_two_below(y.taps))
     if ceil_div(y.taps, members) * x.taps > MOST_TAPS_PER_THREAD:
         return None
     length = _rows_under(y, rows) * x.inputs
@@ -135,8 +132,9 @@ def _scattered(problem: Problem, stage: Stage) -> Preset | None:
         return None
     band_rows = even_share(y.inputs, stage.capacity // x.inputs)
     output_rows = min(y.windows + ceil_div((band_rows - 1) * y.parts, y.stride), y.outputs)
-    if _vectors(max(output_rows * x.outputs, band_rows * x.inputs), halved := Stage(stage.group_size // 2, 1)) == 1:
-        stage = halved
+    small_stage = Stage(stage.group_size // 2, 1)
+    if max(output_rows * x.outputs, band_rows * x.inputs) <= small_stage.capacity:
+        stage = small_stage
     if (loads := _vectors(output_rows * x.outputs, stage)) > MOST_LOADS:
         return None
     return problem.preset(
@@ -192,7 +190,3 @@ def _backward(problem: Problem, stage: Stage) -> Preset | None:
 
 def _vectors(elements: int, stage: Stage) -> int:
     return ceil_div(elements + VECTOR - 1, VECTOR * stage.group_size)
-
-
-def _power_of_two_below(value: int) -> int:
-    return 1 << (value.bit_length() - 1)

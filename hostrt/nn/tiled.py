@@ -7,6 +7,7 @@ from hostrt.nn.geometry import Axis
 from hostrt.nn.problem import Problem, fast_divisor
 from hostrt.registry.expression import ceil_div
 from hostrt.runtime.launch import Preset
+from hostrt.runtime.sizing import round_up
 
 MOST_TAPS = 32
 LONGEST_STRIDE = 8
@@ -65,7 +66,7 @@ def tiled(problem: Problem) -> Preset | None:
     ):
         return None
     tile = _preferred_tile(problem)
-    while (preset := with_tile(problem, tile)) is None and tile.rows * tile.columns > 1:
+    while (preset := _with_tile(problem, tile)) is None and tile.rows * tile.columns > 1:
         tile = tile._replace(rows=tile.rows // 2) if tile.rows > 1 else tile._replace(columns=tile.columns // 2)
     return preset
 
@@ -91,7 +92,7 @@ def _preferred_tile(problem: Problem) -> Tile:
     return tile
 
 
-def with_tile(problem: Problem, tile: Tile) -> Preset | None:
+def _with_tile(problem: Problem, tile: Tile) -> Preset | None:
     """The launch with about this tile, if it fits a thread."""
     z, y, x = problem.axes
     (slices, height, width), interleaved = problem.result_size, problem.inner > 1
@@ -100,10 +101,10 @@ def with_tile(problem: Problem, tile: Tile) -> Preset | None:
     if interleaved and narrow and lanes == 1:
         return None
     # A tile must hold whole strides of a backward, and whole words of 16-bit results.
-    rows = _round_up(min(tile.rows, height), y.stride if problem.backward else 1)
+    rows = round_up(min(tile.rows, height), y.stride if problem.backward else 1)
     whole_rows = tile.whole_rows and ceil_div(width, tile.columns) <= tile.group_size
     in_pairs = narrow and not (interleaved or whole_rows)
-    columns = _round_up(tile.columns, math.lcm(x.stride if problem.backward else 1, 1 + in_pairs))
+    columns = round_up(tile.columns, math.lcm(x.stride if problem.backward else 1, 1 + in_pairs))
     source_step = columns // x.stride if problem.backward else columns * x.stride
     load_width = lanes if interleaved else math.gcd(problem.source_size[2], source_step, 4)
     store_width = lanes if interleaved else math.gcd(width, columns, 4)
@@ -166,9 +167,5 @@ def _patch(axis: Axis, results: int, group: int, backward: bool) -> tuple[int, i
         lead, reach = (axis.extent - 1 - axis.padding) // axis.stride, (results - 1 + axis.padding) // axis.stride + 1
     else:
         lead, reach = axis.padding, (results - 1) * axis.stride + axis.extent - axis.padding
-    lead = _round_up(lead, group)
-    return lead, lead + _round_up(reach, group)
-
-
-def _round_up(value: int, multiple: int) -> int:
-    return ceil_div(value, multiple) * multiple
+    lead = round_up(lead, group)
+    return lead, lead + round_up(reach, group)

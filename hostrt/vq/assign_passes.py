@@ -8,7 +8,8 @@ from hostrt.registry.expression import ceil_div
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.form import SHORT_NAMES
 from hostrt.runtime.operands import builtin
-from hostrt.vq.assign_plan import PANEL, Plan, Scan, round_up
+from hostrt.runtime.sizing import round_up
+from hostrt.vq.assign_plan import PANEL, Plan, Scan
 
 # In the order that the shaders number them.
 METRICS = ("l2", "cosine", "dot")

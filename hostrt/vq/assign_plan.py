@@ -8,6 +8,7 @@ from hostrt.backends.protocol import DeviceInfo
 from hostrt.registry import Kernel, Registry
 from hostrt.registry.expression import ceil_div
 from hostrt.registry.needs import obstacle, required_subgroup_size
+from hostrt.runtime.sizing import even_share, power_of_two_below, round_up
 
 # The way to assign that has no scan, and so takes a single pass.
 DIRECT = "direct"
@@ -96,16 +97,16 @@ def make_plan(
         (SOFTWARE_PIECE_VALUES if is_software else PIECE_VALUES) // padded_dim,
         (offers - _round_offers(1, SETTLE_THREADS)) * SETTLE_THREADS,
     )
-    piece_codes = _even_share(num_codes, most_codes)
+    piece_codes = _share_in_tiles(num_codes, most_codes)
 
     work = max(WORK_PER_CARD_BYTE * info.memory_bytes if info.kind == "discrete" else 0, SMALL_DEVICE_WORK)
     block_bytes = min(BLOCK_BYTES, info.max_buffer_bytes, info.memory_bytes // BLOCKS_IN_MEMORY)
     fitting = min(most_rows, work // (piece_codes * pair_work), block_bytes // (4 * max(padded_dim, 4)))
-    block_rows = _even_share(rows, fitting)
+    block_rows = _share_in_tiles(rows, fitting)
 
     busy_threads = SOFTWARE_BUSY_THREADS if is_software else BUSY_THREADS
     wanted = piece_codes // scan.columns if scan else min(busy_threads // block_rows, piece_codes // 2)
-    team_size = min(_power_of_two_below(wanted), SETTLE_THREADS)
+    team_size = min(power_of_two_below(wanted), SETTLE_THREADS)
     while _round_offers(piece_codes, team_size) > offers:
         team_size *= 2
     teams = SETTLE_THREADS // team_size
@@ -113,23 +114,15 @@ def make_plan(
     return Plan(scan, block_rows, piece_codes, team_size, min(rounds * teams, SETTLE_THREADS), SETTLE_THREADS)
 
 
-def round_up(count: int, multiple: int) -> int:
-    return ceil_div(count, multiple) * multiple
-
-
 def _round_offers(num_codes: int, team_size: int) -> int:
     """The most offers that a thread makes as its team settles one row: its share, the team's tree, and the last."""
     return ceil_div(num_codes, team_size) + team_size.bit_length() + 1
 
 
-def _even_share(count: int, most: int) -> int:
+def _share_in_tiles(count: int, most: int) -> int:
     """The size of the fewest equal parts of at most `most`. If there are several, they are whole tiles."""
     most -= most % (2 * PANEL) if most >= 2 * PANEL else 0
-    return count if count <= most else min(round_up(ceil_div(count, ceil_div(count, most)), 2 * PANEL), most)
-
-
-def _power_of_two_below(count: int) -> int:
-    return 1 << max(count.bit_length() - 1, 0)
+    return count if count <= most else min(round_up(even_share(count, most), 2 * PANEL), most)
 
 
 def _choose_scan(info: DeviceInfo, variant: str | None, code_dim: int, num_codes: int) -> Scan | None:

@@ -1,0 +1,17 @@
+"""The integer arithmetic with which operators cut their work into tiles and pieces."""
+
+from hostrt.registry.expression import ceil_div
+
+
+def round_up(count: int, multiple: int) -> int:
+    return ceil_div(count, multiple) * multiple
+
+
+def even_share(total: int, most: int) -> int:
+    """The size of the fewest equal pieces of at most `most` that cover `total`."""
+    return ceil_div(total, ceil_div(total, most))
+
+
+def power_of_two_below(count: int) -> int:
+    """The largest that is at most `count`, or 1."""
+    return 1 << max(count.bit_length() - 1, 0)
