@@ -96,8 +96,10 @@ def _finite_sums(piece: Piece, operator: str, origin: Array) -> tuple[Array, Arr
 def _measure_piece(piece: Piece, centers: Array) -> tuple[Any, Array]:
     labels, distances = (each.numpy() for each in assign(piece.rows, centers, return_distances=True))
     check_finite("KMeans", labels, piece.first_row)
-    weights = piece.host_weights()
-    return np.sum(np.where(weights > 0, distances, 0) * weights), np.bincount(labels, minlength=len(centers))
+    if piece.weights is not None:
+        weights = piece.host_weights()
+        distances = np.where(weights > 0, distances, 0) * weights
+    return distances.sum(dtype=np.float64), np.bincount(labels, minlength=len(centers))
 
 
 def _in_float64(statistics: Statistics) -> tuple[Array, Array]:

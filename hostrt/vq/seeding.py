@@ -19,8 +19,6 @@ from hostrt.vq.shards import Piece, Shards
 # These mirror the shader, whose `buffer` attributes refuse a size that is too small.
 TRIALS = 8
 BLOCK_ROWS = 256
-# From this many values on, the shader reads a row in longer stretches.
-WIDE_ROW = 16
 # The host waits after this many steps, so that it can be interrupted and show progress.
 STEPS_PER_WAIT = 64
 # A merged sketch with more points than this for each cluster is condensed to the second number.
@@ -53,8 +51,12 @@ def random_centers(shards: Shards, count: int, seed: int) -> Array:
 
 
 def _greedy_seeds(piece: Piece, count: int, seed: int, advance: Advance | None = None) -> Tensor:
-    random, weights = np.random.default_rng([seed, piece.first_row]), piece.host_weights()
-    first = int(random.choice(len(weights), p=weights / weights.sum()))
+    random = np.random.default_rng([seed, piece.first_row])
+    if piece.weights is None:
+        first = int(random.random() * len(piece.rows))
+    else:
+        weights = piece.host_weights()
+        first = int(random.choice(len(weights), p=weights / weights.sum()))
     return look_up_rows(piece.rows, pick_seeds(piece, first, random.random((count, TRIALS), np.float32), advance))
 
 
@@ -75,7 +77,6 @@ def pick_seeds(piece: Piece, first: int, uniforms: Array, advance: Advance | Non
         "num_seeds": count,
         "weighted": piece.weights is not None,
         "aligned": code_dim % 4 == 0,
-        "wide": code_dim >= WIDE_ROW,
     }
     for step in range(1, count + 1):
         device.dispatch(builtin("vq_try_seeds"), **arguments)

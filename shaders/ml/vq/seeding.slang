@@ -13,7 +13,6 @@ import storage;
 import workgroup;
 
 [SpecializationConstant] const bool aligned = false;  // whether code_dim is a multiple of four
-[SpecializationConstant] const bool wide = false;  // whether rows are long enough to read 16 values at once
 
 struct PushConstants {
     [buffer("f32", "rows * code_dim")] uint x_index;
@@ -33,7 +32,7 @@ struct PushConstants {
 
 static const uint TRIALS = 8;
 static const uint WINNER = TRIALS, STEP = TRIALS + 1;
-static const uint BLOCK_ROWS = 256, BLOCK_THREADS = BLOCK_ROWS / 4;
+static const uint BLOCK_ROWS = 256;
 
 uint block_count() { return (push.rows + BLOCK_ROWS - 1) / BLOCK_ROWS; }
 uint cost_element(uint trial, uint row) { return trial * block_count() * BLOCK_ROWS + row; }
@@ -43,65 +42,55 @@ float4 load_x(uint row, uint quad) {
     return load_quad(storage_buffers[push.x_index], min(row, push.rows - 1), quad, push.code_dim, aligned);
 }
 
-// The weights of four rows, with zeros past the last.
-float4 load_weights(uint first_row) {
-    if (push.weighted != 0) return load_quad(storage_buffers[push.weights_index], 0, first_row / 4, push.rows, false);
-    return select(first_row + uint4(0, 1, 2, 3) < push.rows, float4(1), float4(0));
-}
-
-// The squared distances from four rows to each trial. Neighbouring threads read different rows, so a
-// row is read `stretch` quads at once: the rest of a cache line would be gone by the next turn.
-void measure<let stretch : uint>(uint first_row, out float4 distances[TRIALS]) {
+// The squared distances from a row to each trial. A thread takes one row only: with more, the rest of a
+// cache line is gone before its turn comes.
+void measure(uint row, out float distances[TRIALS]) {
     uint trial_rows[TRIALS];
     [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) {
         trial_rows[trial] = load_state(trial);
         distances[trial] = 0;
     }
-    uint quads = quads_in(push.code_dim);
-    for (uint first = 0; first < quads; first += stretch) {
-        float4 values[4][stretch];
-        [ForceUnroll] for (uint row = 0; row < 4; row++) {
-            [ForceUnroll] for (uint step = 0; step < stretch; step++) {
-                values[row][step] = load_x(first_row + row, min(first + step, quads - 1));
-            }
-        }
-        [ForceUnroll] for (uint step = 0; step < stretch; step++) {
-            float share = first + step < quads ? 1 : 0;
-            [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) {
-                float4 seed = load_x(trial_rows[trial], min(first + step, quads - 1));
-                [ForceUnroll] for (uint row = 0; row < 4; row++) {
-                    float4 difference = values[row][step] - seed;
-                    distances[trial][row] += share * dot(difference, difference);
-                }
-            }
+    [loop] for (uint quad = 0; quad < quads_in(push.code_dim); quad++) {
+        float4 values = load_x(row, quad);
+        [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) {
+            float4 difference = values - load_x(trial_rows[trial], quad);
+            distances[trial] += dot(difference, difference);
         }
     }
 }
 
-groupshared float thread_costs[BLOCK_THREADS][TRIALS + 1];  // padded against bank conflicts
+groupshared float row_costs[BLOCK_ROWS][TRIALS + 1];  // padded against bank conflicts
+
+// Adds each trial's first `count` costs into its first `parts`.
+void fold_costs(uint count, uint parts, uint thread) {
+    GroupMemoryBarrierWithGroupSync();
+    if (thread >= parts * TRIALS) return;
+    float total = 0;
+    for (uint row = thread / TRIALS; row < count; row += parts) total += row_costs[row][thread % TRIALS];
+    row_costs[thread / TRIALS][thread % TRIALS] = total;
+}
 
 [kernel_name("vq_try_seeds")] [domain("ml")] [dtype("f32")] [status("internal")]
-[grid("fold(ceil_div(rows, 256) * 64)")]
-[shader("compute")] [numthreads(BLOCK_THREADS, 1, 1)]
+[grid("fold(ceil_div(rows, 256) * 256)")]
+[shader("compute")] [numthreads(BLOCK_ROWS, 1, 1)]
 void try_seeds(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
-    uint block = folded_group(group, BLOCK_THREADS), first_row = block * BLOCK_ROWS + thread * 4;
+    uint block = folded_group(group, BLOCK_ROWS), row = block * BLOCK_ROWS + thread;
     if (block >= block_count()) return;
     let costs = storage_buffers[push.costs_index];
-    float4 distances[TRIALS];
-    if (wide) measure<4>(first_row, distances);
-    else measure<1>(first_row, distances);
-    float4 weights = load_weights(first_row), standing = 3e38;
-    if (load_state(STEP) > 0) standing = load_f32x4(costs, cost_element(load_state(WINNER), first_row));
+    float weight = row < push.rows ? 1 : 0, standing = 3e38;
+    if (push.weighted != 0 && row < push.rows) weight = load_f32(storage_buffers[push.weights_index], row);
+    if (load_state(STEP) > 0) standing = load_f32(costs, cost_element(load_state(WINNER), row));
+    float distances[TRIALS];
+    measure(row, distances);
     [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) {
-        float4 cost = select(weights > 0, min(standing, weights * distances[trial]), float4(0));
-        store_f32x4(costs, cost_element(trial, first_row), cost);
-        thread_costs[thread][trial] = dot(cost, float4(1));
+        float cost = weight > 0 ? min(standing, weight * distances[trial]) : 0;
+        store_f32(costs, cost_element(trial, row), cost);
+        row_costs[thread][trial] = cost;
     }
-    GroupMemoryBarrierWithGroupSync();
+    fold_costs(BLOCK_ROWS, 16, thread);
+    fold_costs(16, 1, thread);
     if (thread >= TRIALS) return;
-    float total = 0;
-    for (uint other = 0; other < BLOCK_THREADS; other++) total += thread_costs[other][thread];
-    store_f32(storage_buffers[push.block_costs_index], block * TRIALS + thread, total);
+    store_f32(storage_buffers[push.block_costs_index], block * TRIALS + thread, row_costs[0][thread]);
 }
 
 // Finds the item that a distance along their summed costs falls in. Rounding can never make it
