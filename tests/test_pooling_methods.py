@@ -33,7 +33,7 @@ METHODS = {
     "small 3d": Method(
         st.tuples(LARGE, LARGE, st.integers(12, 15)), SMALL, SMALL, ((4, 5, 12), 2, 2), "tiled tiled tiled"
     ),
-    "overlapping": Method(PLANE, LARGE, st.integers(1, 2), ((19, 21), 7, 1), "tiled staged scattered"),
+    "overlapping": Method(PLANE, LARGE, st.integers(1, 2), ((19, 21), 7, 1), "sliding staged scattered"),
     "apart": Method(PLANE, LARGE, st.integers(5, 11), ((29, 21), 7, 7), "staged cells sparse"),
     "adaptive": Method(PLANE, LARGE | SMALL, None, ((29, 23), 3, None), "staged spread sparse"),
     "global": Method(PLANE | st.just((131, 127)), st.just(1), None, ((131, 127), 1, None), "general global staged"),
@@ -93,7 +93,7 @@ def test_equal_to_pytorch(dev, family, method):
     @example((spatial, options), 3, np.float16, "contiguous", 0)
     @given(
         calls(family, method),
-        st.sampled_from([3, 4, 6, 8]),
+        st.sampled_from([3, 4, 6, 8, 16]),
         st.sampled_from(DTYPES),
         st.sampled_from(["contiguous", "channels_last"]),
         st.integers(0, 99),
@@ -104,6 +104,24 @@ def test_equal_to_pytorch(dev, family, method):
 
     compare()
     assert kernel_names(family, method) <= {kernel.name for kernel in dev.reached}
+
+
+# A workgroup's tiles cross planes, and windows hang over every edge. A line longer than 32 taps takes two passes.
+@pytest.mark.parametrize(
+    ("shape", "dtype", "layout", "kernel", "stride", "method"),
+    [
+        ((2, 5, 23, 24), DTYPES[0], "contiguous", (5, 5), 1, "sliding"),
+        ((2, 3, 13, 27), DTYPES[2], "contiguous", (6, 11), (1, 2), "sliding"),
+        ((2, 32, 11, 13), DTYPES[1], "channels_last", (8, 5), (2, 1), "sliding"),
+        ((1, 2, 30, 31), DTYPES[0], "contiguous", (28, 29), 1, "sliding"),
+        ((1, 2, 30, 31), DTYPES[0], "contiguous", (28, 30), 1, "tiled"),
+    ],
+)
+@pytest.mark.parametrize("family", ["max_pool", "avg_pool"])
+def test_large_overlapping_windows(dev, family, shape, dtype, layout, kernel, stride, method):
+    options = {"kernel_size": kernel, "stride": stride, "padding": [size // 2 for size in kernel], "ceil_mode": True}
+    assert_equals_torch(f"{family}2d", values(family, shape, dtype, 1), options, layout)
+    assert f"{family}_{method}" in {kernel.name for kernel in dev.reached}
 
 
 def test_every_tuned_kernel_has_a_method():

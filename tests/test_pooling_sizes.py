@@ -79,6 +79,7 @@ def test_an_output_too_large_to_hold_is_refused(dev):
     [
         (lambda x: nn.max_pool2d(x, 3, 2, 1), 8),
         (lambda x: nn.avg_pool2d_backward(x, x.shape, 3, 1, 1), 8),
+        (lambda x: nn.max_pool2d(x, 13, 1, 6), 24),
         (lambda x: nn.adaptive_avg_pool2d(x, 1), 40),
         (lambda x: nn.adaptive_max_pool2d(x, 7), 100),
     ],

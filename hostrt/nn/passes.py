@@ -10,6 +10,7 @@ from hostrt.nn.general import GROUP_SIZE, THREADS_TO_FILL_A_GPU, general
 from hostrt.nn.geometry import Axis
 from hostrt.nn.moves import take
 from hostrt.nn.problem import Problem
+from hostrt.nn.sliding import sliding
 from hostrt.nn.staged import staged
 from hostrt.registry.expression import ceil_div
 from hostrt.registry.needs import obstacle
@@ -20,8 +21,6 @@ from hostrt.runtime.launch import Preset
 # Below this many taps in all, a launch takes about as long whatever its kernel, and compiling a
 # specialized one would cost far more than it saves.
 SMALLEST_TUNED_WORK = 2**18
-# Pooling rows and then columns pays once each input lies in this many windows.
-SEPARABLE_OVERLAP = 4
 # A global window is first reduced in pieces of this size if there are too few windows to fill a GPU.
 PIECE = 2048
 
@@ -45,7 +44,7 @@ def plan(problem: Problem, info: DeviceInfo) -> Plan:
         problem = problem._replace(z=Axis.unpooled(1), y=Axis.adaptive(problem.z.inputs * problem.y.inputs, 1))
     if problem.result_count * problem.gathered < SMALLEST_TUNED_WORK:
         return Plan(problem, general(problem, tuned=False))
-    if preset := tiled.tiled(problem):
+    if preset := _if_runnable(sliding(problem), info) or tiled.tiled(problem):
         return Plan(problem, preset)
     if spreading.suits(problem):
         steps = [Plan(*step) for step in spreading.passes(problem, info.max_workgroup_threads)]
@@ -53,10 +52,15 @@ def plan(problem: Problem, info: DeviceInfo) -> Plan:
     halves = _halves(problem)
     if halves and 4 * halves[0].result_count <= info.max_buffer_bytes:
         return Plan(problem, Split(plan(halves[0], info), plan(halves[1], info)))
-    preset = staged(problem)
-    if preset and not obstacle(preset.kernel, info, {**preset.kernel.defaults, **preset.scalars}):
-        return Plan(problem, preset)
-    return Plan(problem, general(problem, tuned=True))
+    return Plan(
+        problem, _if_runnable(staged(problem, info.max_workgroup_threads), info) or general(problem, tuned=True)
+    )
+
+
+def _if_runnable(preset: Preset | None, info: DeviceInfo) -> Preset | None:
+    if preset and obstacle(preset.kernel, info, {**preset.kernel.defaults, **preset.scalars}):
+        return None
+    return preset
 
 
 def _halves(problem: Problem) -> tuple[Problem, Problem] | None:
@@ -70,11 +74,7 @@ def _halves(problem: Problem) -> tuple[Problem, Problem] | None:
         pieces = ceil_div(taps, PIECE)
         first = problem._replace(z=unit, y=unit, x=Axis(taps, pieces, PIECE, 1, PIECE, 1, 0, taps))
         second, override = problem._replace(z=unit, y=unit, x=Axis.adaptive(pieces, 1)), override or taps
-    elif (
-        1 < x.taps < taps
-        and taps > tiled.MOST_TAPS
-        and taps * problem.result_count >= SEPARABLE_OVERLAP * problem.source_count
-    ):
+    elif 1 < x.taps < taps and taps > tiled.MOST_TAPS and problem.overlaps:
         first = problem._replace(z=Axis.unpooled(z.inputs), y=Axis.unpooled(y.inputs))
         second = problem._replace(x=Axis.unpooled(x.outputs))
     else:

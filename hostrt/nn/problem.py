@@ -9,6 +9,8 @@ from hostrt.runtime.operands import builtin
 
 # The values of the `source_format` and `result_format` constants.
 FORMATS = {"f32": 0, "i32": 0, "f16": 1, "bf16": 2}
+# Pooling along one axis and then the others pays once each input lies in this many windows.
+SEPARABLE_OVERLAP = 4
 
 
 class Problem(NamedTuple):
@@ -50,6 +52,11 @@ class Problem(NamedTuple):
     def gathered(self) -> int:
         """The most source elements that feed one result."""
         return math.prod(axis.windows if self.backward else axis.taps for axis in self.axes)
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether the windows overlap enough to be pooled one axis at a time."""
+        return self.gathered * self.result_count >= SEPARABLE_OVERLAP * self.source_count
 
     @property
     def is_volumetric(self) -> bool:

@@ -43,10 +43,10 @@ FORWARD_STAGES = Stage(128, 5), Stage(256, 5)  # for planes that fit the first, 
 BACKWARD_STAGE = Stage(128, 5)
 INTERLEAVED_STAGES = Stage(64, 2), Stage(64, 5)  # for windows that barely overlap, and for others
 SPARSE_STAGE = Stage(128, 4)
-SCATTERED_STAGE = Stage(256, 2)
+SCATTERED_STAGES = [*(Stage(threads, 1) for threads in range(128, 513, 32)), Stage(256, 2)]  # the first to hold a plane
 
 
-def staged(problem: Problem) -> Preset | None:
+def staged(problem: Problem, most_threads: int) -> Preset | None:
     """The launch, or None if this method does not suit the problem."""
     if not problem.suits_fast_axes:
         return None
@@ -55,7 +55,9 @@ def staged(problem: Problem) -> Preset | None:
         return _forward(problem, FORWARD_STAGES[y.inputs * x.inputs > FORWARD_STAGES[0].capacity])
     if problem.inner > 1:
         return _backward(problem, INTERLEAVED_STAGES[x.windows > 2])
-    return _sparse(problem, SPARSE_STAGE) or _scattered(problem, SCATTERED_STAGE) or _backward(problem, BACKWARD_STAGE)
+    fitting = (each for each in SCATTERED_STAGES if each.group_size <= most_threads)
+    stage = next((each for each in fitting if each.capacity >= y.inputs * x.inputs), SCATTERED_STAGES[-1])
+    return _sparse(problem, SPARSE_STAGE) or _scattered(problem, stage) or _backward(problem, BACKWARD_STAGE)
 
 
 def _forward(problem: Problem, stage: Stage) -> Preset | None:
@@ -132,9 +134,6 @@ def _scattered(problem: Problem, stage: Stage) -> Preset | None:
         return None
     band_rows = even_share(y.inputs, stage.capacity // x.inputs)
     output_rows = min(y.windows + ceil_div((band_rows - 1) * y.parts, y.stride), y.outputs)
-    small_stage = Stage(stage.group_size // 2, 1)
-    if max(output_rows * x.outputs, band_rows * x.inputs) <= small_stage.capacity:
-        stage = small_stage
     if (loads := _vectors(output_rows * x.outputs, stage)) > MOST_LOADS:
         return None
     return problem.preset(

@@ -136,7 +136,7 @@ def _with_tile(problem: Problem, tile: Tile) -> Preset | None:
         tiles=problem.outer * math.prod(digits.values()),
         tiles_per_group=tile.group_size - (tile.group_size % digits["tiles_across"] if whole_rows else 0),
         whole_rows=whole_rows,
-        stores=rows * columns // 4 + 1 if whole_rows else 1,
+        stores=rows * columns // 4 + 1 if whole_rows else 0,
         source_size=problem.source_size,
         result_size=problem.result_size,
         padded_size=[axis.padded for axis in problem.axes],

@@ -82,15 +82,6 @@ struct Cargo {
     }
 }
 
-// The first zero of a window, with its sign.
-float first_zero(Elements source, uint corner, uint rows, uint columns) {
-    [loop] for (uint tap = 0; tap < rows * columns; tap++) {
-        float value = source.load(corner + tap / columns * push.x.inputs + tap % columns);
-        if (asuint(value) << 1 == 0) return value;
-    }
-    return 0;
-}
-
 // A member's rows of the window that starts at `corner` in the stage. Positions count from there too.
 Partial reduce_rows(uint operation, uint corner, uint rows, uint columns, uint member) {
     Partial partial = Partial.empty(operation);
@@ -137,7 +128,7 @@ void pool(uint operation, uint3 group, uint thread) {
         bool holds = member == 0 && slot < count;
         float value = operation == SUM ? partial.value(SUM) * weight : partial.value(operation);
         if (operation == MAX && holds && asuint(value) == 0)
-            value = first_zero(source, start + corner, rows.count, columns.count);
+            value = first_zero(source, start + corner, uint2(rows.count, columns.count), uint2(width, 1));
         if (operation == ARGMAX && holds) {
             uint element = aligned(start) + partial.position;
             value = source.load(element);

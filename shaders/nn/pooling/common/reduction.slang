@@ -2,6 +2,7 @@
 // Maxima are found on integers, since devices may flush denormals and ignore NaN in float comparisons.
 module reduction;
 
+import elements;
 import storage;
 
 // MAX is about twice as fast as ARGMAX, but ranks +0 above -0 where PyTorch keeps the first.
@@ -53,12 +54,28 @@ public struct Partial {
     // Takes in taps from anywhere in the window.
     [mutating]
     public void merge(uint operation, Partial other) {
-        if (operation != ARGMAX || other.bits != bits) append(operation, other);
-        else position = bits == NAN_RANK ? max(position, other.position) : min(position, other.position);
+        if (operation != ARGMAX) return append(operation, other);
+        bool wins_tie = (other.position > position) == (bits == NAN_RANK);
+        bool wins = bool(uint(other.bits > bits) | uint(other.bits == bits) & uint(wins_tie));
+        position = wins ? other.position : position;
+        bits = max(bits, other.bits);
     }
 
-    // The sum or the maximum. After ARGMAX, read the value at `position` instead.
+    // After ARGMAX: whether it is a zero or a NaN, whose bits only the tap at `position` still has.
+    public bool is_ambiguous() { return any(bits == int2(0, NAN_RANK)); }
+
+    // The sum or the maximum.
     public float value(uint operation) {
+        if (operation == ARGMAX) return asfloat(abs(bits) | bits & NEGATIVE_ZERO);
         return asfloat(operation == SUM ? bits : flip_negative(bits + NEGATIVE_NANS));
     }
+}
+
+// The first zero of a window, with its sign. `size` and the `steps` between taps are down, then across.
+public float first_zero(Elements source, uint corner, uint2 size, uint2 steps) {
+    [loop] for (uint tap = 0; tap < size.x * size.y; tap++) {
+        float value = source.load(corner + tap / size.y * steps.x + tap % size.y * steps.y);
+        if (asuint(value) << 1 == 0) return value;
+    }
+    return 0;
 }

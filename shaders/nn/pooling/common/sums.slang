@@ -4,10 +4,10 @@ module sums;
 import elements;
 
 [SpecializationConstant] public const uint group_size = 128;
-// Four-element stores per thread that would empty the stage.
+// Four-element stores per thread that would empty the stage. Pass 0 if it is unused: it still takes shared memory.
 [SpecializationConstant] public const uint stores = 8;
 
-groupshared float4 stage[group_size * stores];
+groupshared float4 stage[group_size * stores + 1];
 
 // Every thread of the workgroup must call this.
 public void clear_sums(uint thread) {
