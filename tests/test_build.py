@@ -83,6 +83,46 @@ def test_a_new_file_that_hides_an_import_counts(project):
     assert answer(run(project).registry, "user") == 7
 
 
+def test_a_new_spelling_of_a_module_counts(tmp_path):
+    (tmp_path / "a.slang").write_text("import my_lib;\n" + KERNEL.format("value()"))
+    for number, name in enumerate(["my-lib.slang", "my_lib.slang"]):
+        (tmp_path / name).write_text(f"public uint value() {{ return {number}; }}")
+        assert answer(hostrt.compile(tmp_path / "a.slang"), "a") == number
+
+
+@pytest.mark.parametrize(
+    ("line", "link", "target"),
+    [('#include "config.h"', "config.h", "v{}/lib.slang"), ("import vendor.lib;", "vendor", "v{}")],
+)
+def test_a_link_with_a_new_target_counts(tmp_path, line, link, target):
+    (tmp_path / "a.slang").write_text(f"{line}\n" + KERNEL.format("value()"))
+    for number in (1, 2):
+        (tmp_path / f"v{number}").mkdir()
+        (tmp_path / f"v{number}" / "lib.slang").write_text(f"public uint value() {{ return {number}; }}")
+    for number in (1, 2):
+        (tmp_path / link).unlink(missing_ok=True)
+        (tmp_path / link).symlink_to(target.format(number))
+        assert answer(hostrt.compile(tmp_path / "a.slang"), "a") == number
+
+
+def test_a_link_names_its_kernel(project):
+    (project / "alias.slang").symlink_to("src/plain.slang")
+    assert [kernel.name for kernel in hostrt.compile(project / "alias.slang")] == ["alias"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"source": ["a.slang"]}, "source must be the path of a file or a folder"),
+        ({"source": ".", "include": None}, "include must be a list of folders, got None"),
+        ({"source": ".", "defines": ["A"]}, "defines must map macro names to values"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises(hostrt.ArgumentError, match=message):
+        hostrt.compile(**arguments)
+
+
 def test_a_define_counts(tmp_path):
     (tmp_path / "a.slang").write_text(KERNEL.format("VALUE"))
     for value in (3, 4):
@@ -124,6 +164,21 @@ def test_output_is_the_same_from_another_checkout_with_no_driver(original, tmp_p
 def test_files_saved_on_windows_give_the_same_kernels(original, tmp_path, encoding):
     write_sources(tmp_path, encoding=encoding, newline="\r\n")
     assert list(run(tmp_path).registry) == list(hostrt.Registry.load(original / "out"))
+
+
+@pytest.mark.parametrize(
+    ("name", "comment", "encoding"),
+    [
+        ("src/plain.slang", "// résumé", "cp1252"),
+        ("src/plain.slang", "/* café */", "cp1252"),
+        ("lib/inner.slang", "// 初期値", "euc-jp"),
+    ],
+)
+def test_a_byte_that_would_hide_code_from_slang_is_refused(project, name, comment, encoding):
+    path = project / name
+    path.write_bytes(f"\n{comment}\nstatic const uint hidden = 1; /* */\n".encode(encoding) + path.read_bytes())
+    with pytest.raises(hostrt.CompileError, match=rf"{name}:2: error: the byte 0x.. is not UTF-8.*save the file as"):
+        run(project)
 
 
 def test_a_failed_build_keeps_the_old_registry(project, original):

@@ -41,7 +41,7 @@ def compile_cached(
 ) -> Build:
     """Build into a folder of the user's cache that belongs to this source and these options, if it can be written."""
     tree = SourceTree(source, include, defines or {})
-    key = hashlib.sha256(repr((store.VERSION, str(tree.source), tree.flags)).encode()).hexdigest()
+    key = hashlib.sha256(repr((store.VERSION, str(tree.source), tree.name, tree.flags)).encode()).hexdigest()
     folder = cache_directory() / "registries" / key[:24]
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)

@@ -3,11 +3,12 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
 from hostrt.compiler.slang import library_path
+from hostrt.compiler.text import referenced_names
 from hostrt.errors import ArgumentError, CompileError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -23,7 +24,9 @@ class SourceTree:
     """A file or folder of kernels, with the include paths and defines that it is compiled with."""
 
     def __init__(self, source: StrPath, include: Sequence[StrPath], defines: Mapping[str, object]) -> None:
+        _check_arguments(source, include, defines)
         self.source = Path(source).resolve()
+        self.name = Path(source).name  # which differs if it is a link
         if not self.source.exists():
             raise CompileError(f"{source}: no such file or folder")
         self.root = self.source if self.source.is_dir() else self.source.parent
@@ -31,9 +34,6 @@ class SourceTree:
         for folder in includes:
             if not folder.is_dir():
                 raise CompileError(f"include path {folder} is not a folder")
-        for name in defines:
-            if not re.fullmatch(r"[A-Za-z_]\w*", str(name)):
-                raise ArgumentError(f"compile: define {name!r} is not a macro name")
         self.search_paths = [self.root, *includes, SHADER_DIRECTORY / "core"]
         self.defines = [f"-D{name}={_macro_text(value)}" for name, value in sorted(defines.items())]
 
@@ -45,7 +45,7 @@ class SourceTree:
     def files(self) -> dict[str, Path]:
         """The Slang files, by their path from the root."""
         if not self.source.is_dir():
-            return {self.source.name: self.source}
+            return {self.name: self.source}
         found = {path.relative_to(self.root).as_posix(): path for path in slang_files(self.root)}
         if not found:
             raise CompileError(f"{self.source} holds no .slang file")
@@ -67,12 +67,16 @@ class SourceTree:
         """A hash of everything that decides what a file with these dependencies compiles to."""
         digest = hashlib.sha256(repr((_compiler_version(), self.defines, len(self.search_paths))).encode())
         paths = {name: self.path(name) for name in sorted(dependencies)}
-        folders = [*self.search_paths, *(path.parent for path in paths.values())]
+        spellings: set[str] = set()
         for name, path in paths.items():
             digest.update(hashlib.sha256(path.read_bytes()).digest() if path.is_file() else b"missing")
-            # A new file of the same name, earlier on the search path, would be imported instead.
-            spellings = (path.name, name.partition(":")[2])
-            digest.update(bytes((folder / spelling).is_file() for folder in folders for spelling in spellings))
+            spellings.update((path.name, name.partition(":")[2], *referenced_names(path)))
+        # An import can come to mean another file: a new one earlier on the search path, or a link's new target.
+        folders = dict.fromkeys([*self.search_paths, *(path.parent for path in paths.values())])
+        for spelling in sorted(spellings):
+            found = (os.path.join(folder, spelling) for folder in folders)
+            targets = [os.path.isfile(each) and self.portable_name(Path(os.path.realpath(each))) for each in found]
+            digest.update(repr(targets).encode())
         return digest.hexdigest()
 
 
@@ -85,6 +89,18 @@ def slang_files(root: Path) -> Iterator[Path]:
             if name[0] != "." and not any(os.path.exists(Path(folder, name, mark)) for mark in _ENVIRONMENT_MARKS)
         ]
         yield from (Path(folder, name) for name in names if name.lower().endswith(".slang") and name[0] != ".")
+
+
+def _check_arguments(source: object, include: object, defines: object) -> None:
+    if not isinstance(source, str | os.PathLike):
+        raise ArgumentError(f"compile: source must be the path of a file or a folder, got {source!r}")
+    if not (isinstance(include, Collection) and all(isinstance(each, str | os.PathLike) for each in include)):
+        raise ArgumentError(f"compile: include must be a list of folders, got {include!r}")
+    if not isinstance(defines, Mapping):
+        raise ArgumentError(f"compile: defines must map macro names to values, got {defines!r}")
+    for name in defines:
+        if not re.fullmatch(r"[A-Za-z_]\w*", str(name)):
+            raise ArgumentError(f"compile: define {name!r} is not a macro name")
 
 
 def _macro_text(value: object) -> str:

@@ -9,6 +9,7 @@ from hostrt.compiler.problem import KernelError, locate
 from hostrt.compiler.record import make_kernel
 from hostrt.compiler.reflection import entry_points
 from hostrt.compiler.slang import Slang
+from hostrt.compiler.text import check_encoding
 from hostrt.errors import CompileError
 from hostrt.registry.kernel import Kernel
 from hostrt.registry.needs import REQUIREMENT
@@ -35,11 +36,14 @@ class Unit:
 
 def compile_file(slang: Slang, path: Path, name: str, flags: list[str]) -> Unit:
     """Compile every compute entry point of `path`, which the records will call `name`."""
+    check_encoding(path)
     try:
         overview = slang.reflect(path, flags)
     except CompileError as error:
         raise UnreadableFileError(str(error)) from None
     files = list(dict.fromkeys([path, *overview.files]))
+    for dependency in files[1:]:
+        check_encoding(dependency)
     kernels, warnings = [], [overview.warnings]
     for entry_point in entry_points(overview.reflection):
         try:
