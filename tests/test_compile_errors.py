@@ -43,6 +43,8 @@ FAULTS = {
     "recursion": (reading("uint f(uint n) { return n > 0 ? f(n - 1) : 0; }", "f(id.x)"), DECLARATION, "recursion"),
     "status": (source(attribute='[status("beta")]'), ATTRIBUTE, "unknown status 'beta'; use one of experimental"),
     "empty_name": (source(attribute='[kernel_name("")]'), ATTRIBUTE, "cannot be empty"),
+    "two_grids": (source(attribute='[grid("1")] [grid("2")]'), ATTRIBUTE, "'main' has two different grid attributes"),
+    "no_constant": (source(attribute='[constants("tile")]'), ATTRIBUTE, "'tile' is not a specialization constant"),
     "grid_syntax": (source(attribute='[grid("count *")]'), ATTRIBUTE, "bad grid expression 'count *': it ends too"),
     "grid_name": (source(attribute='[grid("cuont")]'), ATTRIBUTE, "Did you mean 'count'?"),
     "grid_float": (source(attribute='[grid("factor")]'), ATTRIBUTE, "'factor' is not an integer argument"),

@@ -135,3 +135,8 @@ def test_errors_name_their_cause(dev, call, cause):
     nn.max_pool2d(x, 2)  # what is remembered of 2 must not serve for 2.0
     with pytest.raises(hostrt.ArgumentError, match=cause):
         call(x)
+
+
+def test_a_missing_argument_names_the_operator():
+    with pytest.raises(TypeError, match=r"^avg_pool2d: missing a required argument: 'kernel_size'"):
+        nn.avg_pool2d(np.ones((1, 2, 2), np.float32))

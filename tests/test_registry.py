@@ -70,6 +70,20 @@ def test_a_kernel_without_a_dtype_serves_the_others(blur):
     assert [registry.find("blur", dtype=dtype).dtype for dtype in ("u8", "f16")] == ["any", "f16"]
 
 
+def test_a_kernel_without_a_dtype_is_the_last_resort():
+    registry = Registry(
+        [
+            kernel_like(name="blur", variant="fast", dtype="f32", requires=("gpu",)),
+            kernel_like(name="blur", variant="plain", dtype="any", priority=1),
+        ]
+    )
+    assert registry.find("blur", dtype="f32", target=target()).variant == "plain"
+    reasons = [reason for _, reason in registry.explain("blur", dtype="f32", target=target(kind="discrete"))]
+    assert reasons == ["fast comes first, with dtype f32", None]
+    with pytest.raises(hostrt.ArgumentError, match="blur: target must be a Device's info, got str"):
+        registry.find("blur", target="gpu")
+
+
 @pytest.mark.parametrize(
     ("query", "message"),
     [

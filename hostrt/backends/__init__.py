@@ -60,9 +60,9 @@ def choose(devices: list[DeviceInfo], wanted: int | str | None) -> DeviceInfo:
             raise ArgumentError(f"Device: device must be an index or part of a name, got {wanted!r}") from None
         matches = [info for info in devices if info.index == index]
     if not matches:
-        present = ", ".join(f"{info.index}: {info.name}" for info in devices)
+        present = ", ".join(f"device {info.index} ({info.name})" for info in devices)
         raise DeviceError(
-            f"no Vulkan device matches {wanted!r}; there are {present}. "
+            f"no Vulkan device matches {wanted!r}; found {present}. "
             "If a GPU is missing, install its vendor's Vulkan driver."
         )
     return min(matches, key=lambda info: _KINDS_BEST_FIRST.index(info.kind))

@@ -5,7 +5,7 @@ import textwrap
 from argparse import Namespace
 
 from hostrt.cli.options import Commands, add_command, add_registry_option, chosen_registry, narrowed
-from hostrt.registry import Buffer, Kernel, Scalar, store
+from hostrt.registry import Buffer, Constant, Kernel, Scalar, store
 from hostrt.registry.expression import evaluate
 from hostrt.tables import printable, table
 
@@ -59,9 +59,12 @@ def _describe(kernel: Kernel) -> str:
         "needs": ", ".join((*kernel.capabilities, *kernel.requires)) or "Vulkan 1.1",
     }
     rows = [(each.name, _access(each), "|".join(each.types) or "any", each.count or "") for each in kernel.buffers]
-    rows += [(each.name, "scalar", each.type, _extent(each)) for each in kernel.scalars]
     rows += [
-        (each.name, "constant", each.type, f"default {each.default}")
+        (each.name, "scalar", each.type, _with_bounds([f"{len(each.offsets)} values"] * (len(each.offsets) > 1), each))
+        for each in kernel.scalars
+    ]
+    rows += [
+        (each.name, "constant", each.type, _with_bounds([f"default {each.default}"], each))
         for each in kernel.constants
         if each.id is not None
     ]
@@ -70,9 +73,8 @@ def _describe(kernel: Kernel) -> str:
     return printable(kernel.label) + "\n" + textwrap.indent("\n".join(lines), "  ")
 
 
-def _extent(scalar: Scalar) -> str:
-    facts = [f"{len(scalar.offsets)} values"] * (len(scalar.offsets) > 1)
-    return ", ".join([*facts, "from {} to {}".format(*scalar.bounds)] if scalar.bounds else facts)
+def _with_bounds(facts: list[str], argument: Scalar | Constant) -> str:
+    return ", ".join([*facts, "from {} to {}".format(*argument.bounds)] if argument.bounds else facts)
 
 
 def _access(buffer: Buffer) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -16,7 +16,7 @@ from hostrt.compiler.slang import Output
 from hostrt.compiler.specialization import Specialization
 from hostrt.errors import suggest
 from hostrt.registry import expression
-from hostrt.registry.kernel import ANY_DTYPE, ELEMENT_TYPES, STATUSES, Buffer, Kernel, Scalar
+from hostrt.registry.kernel import ANY_DTYPE, ELEMENT_TYPES, SHORT_TYPES, STATUSES, Buffer, Kernel, Scalar
 from hostrt.spirv.module import Module
 
 SLOT_SUFFIX = "_index"
@@ -30,9 +30,10 @@ def make_kernel(output: Output, source: str, entry_point: str) -> Kernel:
     if flow.block:
         interface.fields = _placed(interface.fields, flow.offsets())
     attributes = interface.attributes
-    dtype = str(attributes.get("dtype", ANY_DTYPE))
+    dtype = _short(str(attributes.get("dtype", ANY_DTYPE)))
     buffers, scalars = _lower_arguments(module, flow, interface, dtype)
-    specialization = Specialization(module, interface.constants)
+    specialization = Specialization(module, interface.constants, _passable_constants(interface))
+    bounds = {each.name: _bounds(each) for each in interface.constants}
     workgroup = [*map(specialization.expression, portability.workgroup_ids(module))] or map(str, interface.workgroup)
     shared_bytes = specialization.shared_bytes()
     portability.make_portable(module)
@@ -50,17 +51,37 @@ def make_kernel(output: Output, source: str, entry_point: str) -> Kernel:
         entry_point=entry_point,
         buffers=tuple(buffers),
         scalars=tuple(scalars),
-        constants=tuple(specialization.constants),
+        constants=tuple(replace(each, bounds=bounds[each.name]) for each in specialization.constants),
         push_size=4 * expression.ceil_div(push_end, 4),
         grid=attributes.get("grid"),
         workgroup=tuple(workgroup),
         shared_bytes=shared_bytes,
-        requires=tuple(filter(None, str(attributes.get("requires", "")).replace(" ", "").split(","))),
+        requires=_terms(attributes.get("requires", "")),
         capabilities=portability.capabilities(module),
         spirv=bytes(module),
     )
     _check(kernel)
     return kernel
+
+
+def _terms(attribute: object) -> tuple[str, ...]:
+    return tuple(filter(None, str(attribute).replace(" ", "").split(",")))
+
+
+def _short(element_type: str) -> str:
+    return SHORT_TYPES.get(element_type, element_type)
+
+
+def _passable_constants(interface: Interface) -> Collection[str]:
+    """The specialization constants that are arguments."""
+    declared = [each.name for each in interface.constants]
+    if "constants" not in interface.attributes:
+        return declared
+    names = _terms(interface.attributes["constants"])
+    for name in names:
+        if name not in declared:
+            raise KernelError(f"{name!r} is not a specialization constant.{suggest(name, declared)}", near="constants")
+    return names
 
 
 def _placed(fields: list[Parameter], offsets: list[int]) -> list[Parameter]:
@@ -119,7 +140,7 @@ def _with_slots_apart(fields: list[Parameter], slots: set[lowering.Resource], re
 
 
 def _element_types(text: str, dtype: str) -> tuple[str, ...]:
-    types = [dtype if name == "dtype" else name for name in text.replace(" ", "").split("|") if name]
+    types = [dtype if name == "dtype" else _short(name) for name in text.replace(" ", "").split("|") if name]
     for name in types:
         if name not in (*ELEMENT_TYPES, ANY_DTYPE):
             known = ", ".join([*ELEMENT_TYPES, ANY_DTYPE, "dtype"])

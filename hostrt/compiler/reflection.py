@@ -5,13 +5,27 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hostrt.compiler.problem import KernelError
-from hostrt.registry.kernel import ELEMENT_TYPES
+from hostrt.registry.kernel import SHORT_TYPES
 
 Json = dict[str, Any]
 
-_SCALAR_TYPES = {long: short for short, long in ELEMENT_TYPES.items()}
 _BUFFER_SHAPES = ("structuredBuffer", "byteAddressBuffer")
 _BASE_STRUCT = "$base"
+# Ours, as against any that a kernel's author declares. Repeats of a list are joined.
+_LIST_ATTRIBUTES = ("requires", "constants")
+_SINGLE_ATTRIBUTES = (
+    "kernel_name",
+    "domain",
+    "variant",
+    "dtype",
+    "status",
+    "priority",
+    "layout",
+    "tune_family",
+    "grid",
+    "buffer",
+    "bounds",
+)
 # What a typed buffer accepts without a `buffer` attribute. Unsigned words often hold packed data.
 _IMPLIED_TYPES = {"f16": "f16", "f32": "f32", "f64": "f64", "i32": "i32|u32"}
 
@@ -54,8 +68,11 @@ def read_interface(reflection: Json, push_block: str | None) -> Interface:
         if kind == "pushConstantBuffer":
             blocks[parameter["name"]] = parameter["type"]["elementType"]
         elif kind == "specializationConstant":
-            scalar = _SCALAR_TYPES.get(parameter["type"].get("scalarType"), parameter["type"]["kind"])
-            interface.constants.append(Parameter(parameter["name"], scalar, (_binding(parameter)["index"],)))
+            scalar = SHORT_TYPES.get(parameter["type"].get("scalarType"), parameter["type"]["kind"])
+            number = _binding(parameter)["index"]
+            interface.constants.append(
+                Parameter(parameter["name"], scalar, (number,), bounds=_pair(parameter, "bounds"))
+            )
         else:
             interface.buffers.update(_buffers(parameter, ""))
     for parameter in entry.get("parameters", ()):
@@ -72,7 +89,15 @@ def read_interface(reflection: Json, push_block: str | None) -> Interface:
 
 
 def _attributes(node: Json) -> dict[str, list[Any]]:
-    return {each["name"]: each.get("arguments", []) for each in node.get("userAttribs", ())}
+    attributes: dict[str, list[Any]] = {}
+    for each in node.get("userAttribs", ()):
+        name, arguments = each["name"], each.get("arguments", [])
+        if name in attributes and name in _LIST_ATTRIBUTES:
+            arguments = [",".join(map(str, attributes[name] + arguments))]
+        elif attributes.get(name, arguments) != arguments and name in _SINGLE_ATTRIBUTES:
+            raise KernelError(f"{node.get('name')!r} has two different {name} attributes; keep one", near=name)
+        attributes[name] = arguments
+    return attributes
 
 
 def _binding(node: Json) -> Json:
@@ -90,7 +115,7 @@ def _buffers(node: Json, prefix: str) -> Iterator[tuple[str, Parameter]]:
     if kind.get("baseShape") in _BUFFER_SHAPES:
         element = kind.get("resultType", {})
         scalar = (element["elementType"] if element.get("kind") == "vector" else element).get("scalarType")
-        implied = _IMPLIED_TYPES.get(_SCALAR_TYPES.get(scalar, ""), "")
+        implied = _IMPLIED_TYPES.get(SHORT_TYPES.get(scalar, ""), "")
         yield prefix + node["name"], Parameter(node["name"], implied, buffer=_pair(node, "buffer"))
     elif kind["kind"] in ("struct", "parameterBlock"):
         for member in kind.get("elementType", kind).get("fields", ()):
@@ -106,12 +131,10 @@ def _fields(node: Json, name: str, base: int) -> Iterator[Parameter]:
             own = member.get("name", str(index))  # a tuple's members have none
             parts = (name, "" if own == _BASE_STRUCT else own)
             yield from _fields(member, "_".join(filter(None, parts)), offset)
-    elif kind["kind"] == "scalar" and kind["scalarType"] in _SCALAR_TYPES:
-        yield Parameter(
-            name, _SCALAR_TYPES[kind["scalarType"]], (offset,), _pair(node, "buffer"), _pair(node, "bounds")
-        )
+    elif kind["kind"] == "scalar" and kind["scalarType"] in SHORT_TYPES:
+        yield Parameter(name, SHORT_TYPES[kind["scalarType"]], (offset,), _pair(node, "buffer"), _pair(node, "bounds"))
     elif kind["kind"] in ("vector", "array") and element["kind"] == "scalar":
-        scalar = _SCALAR_TYPES[element["scalarType"]]
+        scalar = SHORT_TYPES[element["scalarType"]]
         stride = kind.get("uniformStride") or scalar_bytes(scalar)
         offsets = tuple(offset + index * stride for index in range(kind["elementCount"]))
         yield Parameter(name, scalar, offsets, _pair(node, "buffer"), _pair(node, "bounds"))

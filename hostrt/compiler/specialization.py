@@ -1,7 +1,7 @@
 """Specialization constants, and the sizes that depend on them."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from hostrt.compiler.problem import KernelError
 from hostrt.compiler.reflection import Parameter
@@ -34,13 +34,21 @@ _OPERATORS: dict[int, str] = {
     }.items()
     for op in ops
 }
+_PLAIN: dict[int, int] = {
+    Op.SPEC_CONSTANT: Op.CONSTANT,
+    Op.SPEC_CONSTANT_TRUE: Op.CONSTANT_TRUE,
+    Op.SPEC_CONSTANT_FALSE: Op.CONSTANT_FALSE,
+}
 _PREFIXES: dict[int, str] = {Op.U_CONVERT: "", Op.S_CONVERT: "", Op.LOGICAL_NOT: "!", Op.S_NEGATE: "-", Op.NOT: "~"}
 
 
 class Specialization:
-    """Renumbers a module's constants from zero, as Kompute needs, and describes them."""
+    """Renumbers a module's constants from zero, as Kompute needs, and describes them.
 
-    def __init__(self, module: Module, declared: Sequence[Parameter]) -> None:
+    Those that are not `passable` become plain constants.
+    """
+
+    def __init__(self, module: Module, declared: Sequence[Parameter], passable: Collection[str]) -> None:
         self.module = module
         self.constants: list[Constant] = []
         self._names: dict[int, str] = {}
@@ -61,7 +69,13 @@ class Specialization:
                     f"specialization constant {parameter.name!r} is {parameter.type}; use bool, int, uint or float",
                     near=parameter.name,
                 )
-            if decoration := decorations.pop(parameter.offsets[0], None):
+            decoration = decorations.pop(parameter.offsets[0], None)
+            if parameter.name not in passable:
+                if decoration:
+                    module.annotations.remove(decoration)
+                    definition = module.definitions[decoration.words[0]]
+                    definition.op = _PLAIN[definition.op]
+            elif decoration:
                 decoration.words[2] = len(self._names)
                 self._names[decoration.words[0]] = parameter.name
                 default = self._default(decoration.words[0], parameter.type)

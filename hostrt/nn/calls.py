@@ -52,7 +52,14 @@ def for_each_rank(
         operator = Operator(pattern.format(rank), rank)
 
         def call(*arguments: P.args, **options: P.kwargs) -> R:
-            return function(operator, *arguments, **options)
+            try:
+                return function(operator, *arguments, **options)
+            except TypeError:
+                try:  # Python's own message would name the private function
+                    signature.bind(operator, *arguments, **options)
+                except TypeError as error:
+                    raise TypeError(f"{operator.name}: {error}") from None
+                raise
 
         call.__name__ = call.__qualname__ = operator.name
         call.__module__, call.__doc__ = "hostrt.nn", function.__doc__
@@ -108,9 +115,11 @@ def _on_tensors(work: Work, device: Device, operands: list[Operand]) -> list[Ten
         CONTIGUOUS if first.ndim == work.rank + 1 else first.layout if isinstance(first, Tensor) else layout_of(first)
     )
     shape = first.shape[: -work.rank] + work.result_spatial
-    results = [device.empty(shape, first.dtype, layout=layout)]
-    if work.gives_indices:
-        results.append(device.empty(shape, np.int32, layout=layout))
+    from_strides = layout != CONTIGUOUS and (not isinstance(first, Tensor) or first._form.from_strides)
+    results = [
+        device._allocate(make_form(shape, dtype, layout)._replace(from_strides=from_strides))
+        for dtype in (first.dtype, *[np.int32] * work.gives_indices)
+    ]
     if results[0].size:
         work.run([_resident(device, each, layout) for each in operands], results)
     return results

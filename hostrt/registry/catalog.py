@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-from hostrt.errors import DeviceError, KernelNotFoundError, RegistryError, suggest
+from hostrt.errors import ArgumentError, DeviceError, KernelNotFoundError, RegistryError, suggest
 from hostrt.registry import store
-from hostrt.registry.kernel import ANY_DTYPE, ELEMENT_TYPES, Kernel
+from hostrt.registry.kernel import ANY_DTYPE, SHORT_TYPES, Kernel
 from hostrt.registry.needs import Target, obstacle
 
 BUILTIN_DIRECTORY = Path(__file__).parent.parent / "_builtin"
-_SHORT_NAMES = {long: short for short, long in ELEMENT_TYPES.items()}
 
 
 class Registry:
@@ -62,7 +61,7 @@ class Registry:
         """The kernel of highest priority with this name, variant and dtype.
 
         `dtype` defaults to f32 where there are several. With `target=dev.info`, variants that
-        the device cannot run are passed over.
+        the device cannot run are passed over. Those for any dtype come after those for this one.
         """
         verdicts = self.explain(name, variant, dtype, target=target)
         for kernel, reason in verdicts:
@@ -81,28 +80,31 @@ class Registry:
             known = sorted({kernel.variant for kernel in kernels})
             raise KernelNotFoundError(f"{name} has no variant {variant!r}; it has {', '.join(known)}")
         dtype = _choose_dtype(named, dtype)
+        if target is not None and not hasattr(target, "capabilities"):
+            raise ArgumentError(f"{name}: target must be a Device's info, got {type(target).__name__}")
         chosen: Kernel | None = None
-        verdicts: list[tuple[Kernel, str | None]] = []
-        for kernel in kernels:
+        verdicts: dict[Kernel, str | None] = {}
+        for kernel in sorted(kernels, key=lambda each: each.dtype != dtype):
             if kernel not in named:
                 reason: str | None = f"its variant is not {variant}"
-            elif kernel.dtype != dtype:
+            elif kernel.dtype not in (dtype, ANY_DTYPE):
                 reason = f"its dtype is not {dtype}"
             else:
                 reason = obstacle(kernel, target) if target else None
             if reason is None and chosen:
-                reason = f"{chosen.variant} comes first, with priority {chosen.priority}"
+                ground = f"priority {chosen.priority}" if chosen.dtype == kernel.dtype else f"dtype {dtype}"
+                reason = f"{chosen.variant} comes first, with {ground}"
             elif reason is None:
                 chosen = kernel
-            verdicts.append((kernel, reason))
-        return verdicts
+            verdicts[kernel] = reason
+        return [(kernel, verdicts[kernel]) for kernel in kernels]
 
 
 def _choose_dtype(kernels: list[Kernel], wanted: str | None) -> str:
     offered = sorted({kernel.dtype for kernel in kernels})
     if wanted is None:
         return "f32" if "f32" in offered else offered[0]
-    for dtype in (wanted, _SHORT_NAMES.get(getattr(wanted, "__name__", str(wanted))), ANY_DTYPE):
+    for dtype in (wanted, SHORT_TYPES.get(getattr(wanted, "__name__", str(wanted))), ANY_DTYPE):
         if dtype is not None and dtype in offered:
             return dtype
     raise KernelNotFoundError(f"{kernels[0].name} has no dtype {wanted!r}; it has {', '.join(offered)}")

@@ -21,6 +21,7 @@ ELEMENT_TYPES = {
     "u64": "uint64",
     "bool": "bool",
 }
+SHORT_TYPES = {long: short for short, long in ELEMENT_TYPES.items()}
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Constant:
     type: str
     id: int | None
     default: bool | int | float | None
+    bounds: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)

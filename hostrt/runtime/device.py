@@ -16,7 +16,7 @@ from hostrt.backends.protocol import Backend, Buffer, Bytes, DeviceInfo
 from hostrt.errors import ArgumentError, DeviceError, Error, OutOfMemoryError, size_text
 from hostrt.registry import Kernel, Registry
 from hostrt.runtime.checked import CheckingBackend, checked_by_default, checked_command
-from hostrt.runtime.form import CONTIGUOUS, Form, as_array, layout_of, make_form
+from hostrt.runtime.form import CONTIGUOUS, Form, as_array, castable, layout_of, make_form
 from hostrt.runtime.graph import Graph
 from hostrt.runtime.launch import Launch, Preset, check_aliases, choose_kernel, make_launch
 from hostrt.runtime.link import Link, refuse_if_forked
@@ -87,9 +87,11 @@ class Device:
         form = make_form(
             array.shape, array.dtype if dtype is None else dtype, layout_of(array) if layout is None else layout
         )
-        tensor = self._allocate(form)
+        tensor = self._allocate(
+            form._replace(from_strides=True) if layout is None and form.layout != CONTIGUOUS else form
+        )
         try:
-            tensor._fill(array)
+            tensor._fill(castable(data, array, form.dtype))
         except (TypeError, ValueError, OverflowError) as error:
             raise ArgumentError(
                 f"tensor: cannot convert data of dtype {array.dtype} to {form.dtype}: {error}"

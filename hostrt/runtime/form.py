@@ -31,6 +31,8 @@ class Form(NamedTuple):
     layout: str
     size: int
     nbytes: int
+    # Whether it is channels-last unasked, so that a kernel which says nothing of layout would misread it.
+    from_strides: bool = False
 
 
 def make_form(shape: Any, dtype: Any, layout: Any) -> Form:
@@ -79,6 +81,13 @@ def as_array(data: Any, what: str = "tensor: data") -> NDArray[Any]:
         return np.asarray(memoryview(data) if isinstance(data, bytes) else data)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise ArgumentError(f"{what} must be an array in host memory, got {type(data).__name__}: {error}") from None
+
+
+def castable(data: Any, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """`data`, or the `array` made from it, to be cast. As in NumPy, arrays wrap but Python's integers must fit."""
+    if array.dtype.kind not in "biufV":
+        raise TypeError("it must hold real numbers")
+    return np.asarray(data, dtype) if isinstance(data, list | tuple | int) else array
 
 
 def layout_of(array: NDArray[Any]) -> str:

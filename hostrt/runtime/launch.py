@@ -11,7 +11,7 @@ import numpy as np
 
 from hostrt.backends.protocol import Command, DeviceInfo, Program
 from hostrt.errors import ArgumentError, DeviceError, suggest
-from hostrt.registry import Buffer, Kernel, Registry
+from hostrt.registry import Buffer, Constant, Kernel, Registry, Scalar
 from hostrt.registry.expression import Values, ceil_div, evaluate, parse
 from hostrt.registry.kernel import ELEMENT_TYPES
 from hostrt.registry.needs import obstacle, required_subgroup_size
@@ -72,6 +72,7 @@ def make_launch(kernel: Kernel, threads: Any, arguments: Mapping[str, Any], info
     for constant in kernel.constants:
         if constant.name in arguments:
             values[constant.name] = _convert(kernel, constant.name, constant.type, arguments[constant.name])
+            _check_bounds(kernel, constant, values[constant.name])
         if constant.id is not None:
             constants += struct.pack(_FORMATS[constant.type], values[constant.name])
     if reason := obstacle(kernel, info, values):
@@ -146,13 +147,23 @@ def _pack_push_constants(kernel: Kernel, arguments: Mapping[str, Any], values: d
         if length > 1 and not (is_sequence and len(value) == length):
             raise ArgumentError(f"{kernel.name}: {scalar.name} must be {length} numbers, got {value!r}")
         parts = [_convert(kernel, scalar.name, scalar.type, part) for part in (value if length > 1 else [value])]
-        if scalar.bounds and not all(scalar.bounds[0] <= part <= scalar.bounds[1] for part in parts):
-            lowest, highest = scalar.bounds
-            raise ArgumentError(f"{kernel.name}: {scalar.name} must be from {lowest} to {highest}, got {value!r}")
         for offset, part in zip(scalar.offsets, parts, strict=True):
+            _check_bounds(kernel, scalar, part)
             struct.pack_into(_FORMATS[scalar.type], push, offset, part)
         values[scalar.name] = parts if length > 1 else parts[0]
     return bytes(push)
+
+
+def _check_bounds(kernel: Kernel, argument: Scalar | Constant, value: float) -> None:
+    if argument.bounds is None or argument.bounds[0] <= value <= argument.bounds[1]:
+        return
+    if argument.type[0] == "f":
+        with np.errstate(over="ignore"):
+            rounded = np.array([value, *argument.bounds], DTYPES[argument.type])
+        if rounded[0] in rounded[1:]:  # the kernel sees a bound itself
+            return
+    lowest, highest = argument.bounds
+    raise ArgumentError(f"{kernel.name}: {argument.name} must be from {lowest} to {highest}, got {value!r}")
 
 
 def _convert(kernel: Kernel, name: str, scalar_type: str, value: Any) -> int | float:
@@ -189,6 +200,11 @@ def _check_tensor(kernel: Kernel, buffer: Buffer, tensor: Any, values: Values) -
     if tensor.layout == CHANNELS_LAST and (kernel.layout or "").lower() == "nchw":
         raise ArgumentError(
             f"{prefix} be contiguous NCHW, got channels_last; use dev.tensor(array, layout='contiguous')"
+        )
+    if tensor._form.from_strides and kernel.layout is None and kernel.status != "internal":
+        raise ArgumentError(
+            f"{prefix} be contiguous, but it kept the channels_last order of a transposed array; "
+            "give dev.tensor layout='contiguous', or layout='channels_last' if the kernel expects that"
         )
     needed = tensor.size if buffer.count is None else max(evaluate(buffer.count, values), 0)
     if tensor.size < needed:

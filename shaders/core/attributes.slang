@@ -29,7 +29,7 @@ public struct requiresAttribute { string value; }
 [__AttributeUsage(_AttributeTargets.Function)]
 public struct priorityAttribute { int value; }
 
-// A label for the memory order that the kernel expects. "nchw" refuses channels-last tensors.
+// The memory order that the kernel expects. "nchw" refuses channels-last tensors, and any other label takes them.
 [__AttributeUsage(_AttributeTargets.Function)]
 public struct layoutAttribute { string value; }
 
@@ -41,11 +41,15 @@ public struct tune_familyAttribute { string value; }
 [__AttributeUsage(_AttributeTargets.Function)]
 public struct gridAttribute { string value; }
 
+// The specialization constants that are arguments, comma-separated. The others keep their defaults.
+[__AttributeUsage(_AttributeTargets.Function)]
+public struct constantsAttribute { string value; }
+
 // On a slot or a buffer: its element type ("f32", "i32|u32", "any", or "dtype" for the kernel's
 // own) and an expression for the fewest elements it may have.
 [__AttributeUsage(_AttributeTargets.Var)]
 public struct bufferAttribute { string element_type; string count; }
 
-// On a scalar argument: the lowest and highest value that a dispatch may pass, as in ("0", "1").
+// On a scalar or a constant: the lowest and highest value that a dispatch may pass, as in ("0", "1").
 [__AttributeUsage(_AttributeTargets.Var)]
 public struct boundsAttribute { string lowest; string highest; }

@@ -59,7 +59,7 @@ def test_the_best_matching_device_is_chosen():
 
 @pytest.mark.parametrize("wanted", [99, -1, "abacus"])
 def test_no_such_device_lists_those_present(backend, wanted):
-    with pytest.raises(hostrt.DeviceError, match=r"there are 0: .*install its vendor's Vulkan driver") as caught:
+    with pytest.raises(hostrt.DeviceError, match=r"found device 0 .*install its vendor's Vulkan driver") as caught:
         hostrt.Device(backend, wanted)
     assert repr(wanted) in str(caught.value)
 

@@ -26,7 +26,8 @@ struct PushConstants {
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
 [kernel_name("max_pool_2d")] [domain("ml")] [variant("generic")] [dtype("f32")] [status("stable")] [layout("nchw")]
-[grid("fold(batch_size * channels * output_height * output_width * (kernel_size > 128 ? group_size : 1))")]
+[constants("")]
+[grid("fold(batch_size * channels * output_height * output_width * (kernel_size > 128 ? 256 : 1))")]
 [shader("compute")] [numthreads(group_size, 1, 1)]
 void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
     Share share = Share.of(id, push.kernel_size);

@@ -26,9 +26,9 @@ struct PushConstants {
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
 [kernel_name("max_pool_2d_backward")] [domain("ml")] [variant("generic")] [dtype("f32")] [status("stable")]
-[layout("nchw")]
+[layout("nchw")] [constants("")]
 [grid("fold(batch_size * channels * input_height * input_width * "
-      "(min(kernel_size / stride, max(output_height, output_width)) > 128 ? group_size : 1))")]
+      "(min(kernel_size / stride, max(output_height, output_width)) > 128 ? 256 : 1))")]
 [shader("compute")] [numthreads(group_size, 1, 1)]
 void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
     Share share = Share.of(id, min(push.kernel_size / push.stride, max(push.output_height, push.output_width)));

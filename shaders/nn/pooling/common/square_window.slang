@@ -7,7 +7,8 @@ import team;
 import window;
 
 // A result with more windows or taps than this along an axis gets a whole workgroup, which keeps
-// each thread within the loop iterations that some drivers allow. The kernels' grids must agree.
+// each thread within the loop iterations that some drivers allow. The kernels' grids must agree with
+// this, and with the default of `group_size`.
 static const uint LONGEST_FOR_ONE_THREAD = 128;
 
 public Geometry square_geometry(uint2 inputs, uint2 outputs, uint kernel, uint stride, uint padding) {
