@@ -21,6 +21,9 @@ struct Push { [bounds("0", "0.1")] float share; };
 [shader("compute")] [numthreads(width, 1, 1)]
 void set(uint thread : SV_GroupIndex) { if (thread == 2) values[0] = times * width * (doubled ? 2 : 1) + push.share; }
 
+[grid("fold(1)")] [shader("compute")] [numthreads(times, 1, 1)]
+void folded() { values[0] = 1; }
+
 [requires("gpu")] [requires("Int64, subgroup_size=32")] [shader("compute")] [numthreads(1, 1, 1)]
 void needy() { values[0] = 1; }
 """
@@ -53,6 +56,11 @@ def test_constants_that_are_not_listed_keep_their_defaults(dev, kernel):
     assert values.numpy().item() == 24
     with pytest.raises(hostrt.ArgumentError, match=r"unknown argument 'width'; it takes values, share, times\."):
         dev.dispatch(kernel, values=values, share=0, width=4)
+
+
+def test_a_constant_cannot_break_a_folded_grid(dev, folder):
+    with pytest.raises(hostrt.ArgumentError, match=r"folded: .*a power of two, not 3 x 1 x 1"):
+        dev.dispatch(hostrt.Registry.load(folder).find("folded"), values=dev.empty(1), share=0, times=3)
 
 
 def test_public_kernels_have_no_tuning_arguments():

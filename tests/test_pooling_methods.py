@@ -124,6 +124,12 @@ def test_large_overlapping_windows(dev, family, shape, dtype, layout, kernel, st
     assert f"{family}_{method}" in {kernel.name for kernel in dev.reached}
 
 
+def test_hundreds_of_workgroups_whose_size_is_no_power_of_two(dev):
+    x = values("max_pool", (2, 531, 7, 96), DTYPES[0], 1)
+    assert_equals_torch("max_pool2d", x, {"kernel_size": (5, 7), "stride": 1, "padding": (2, 3)})
+    assert {"argmax_pool_sliding", "max_pool_scattered_backward"} <= {kernel.name for kernel in dev.reached}
+
+
 def test_every_tuned_kernel_has_a_method():
     covered = [kernel_names(family, method) for family in ("max_pool", "avg_pool") for method in METHODS.values()]
     names = {kernel.name for kernel in hostrt.Registry.builtin() if (kernel.tune_family or "").startswith("pool_")}

@@ -209,8 +209,6 @@ def _check_expression(kernel: Kernel, attribute: str, text: str, most_terms: int
             if (component is None) != (lengths[name] == 1) or (component or 0) >= lengths[name]:
                 raise expression.ExpressionError(f"{name!r} has {lengths[name]} components")
         if parsed.folded:
-            width, *others = (expression.evaluate(axis, kernel.defaults) for axis in kernel.workgroup)
-            if others != [1, 1] or width < 1 or expression.FOLD_WIDTH % width:
-                raise expression.ExpressionError("fold needs a one-dimensional workgroup whose size is a power of two")
+            expression.check_foldable([expression.evaluate(axis, kernel.defaults) for axis in kernel.workgroup])
     except expression.ExpressionError as error:
         raise KernelError(f"bad {attribute} expression {text!r}: {error}", near=f'"{text}"') from None

@@ -5,7 +5,7 @@ They have C's operators and precedence, over unbounded integers whose division r
 
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -19,6 +19,14 @@ MAX_LENGTH = 2000
 MAX_NESTING = 64
 MAX_OPERATORS = 250
 MAX_SHIFT = 64
+
+
+def check_foldable(workgroup: Sequence[int]) -> None:
+    """A row of a folded grid must be whole workgroups, or some would run twice and others never."""
+    width, *others = workgroup
+    if others != [1, 1] or width < 1 or FOLD_WIDTH % width:
+        size = " x ".join(map(str, workgroup))
+        raise ExpressionError(f"fold needs a one-dimensional workgroup whose size is a power of two, not {size}")
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from hostrt.backends.protocol import Command, DeviceInfo, Program
 from hostrt.errors import ArgumentError, DeviceError, suggest
 from hostrt.registry import Buffer, Constant, Kernel, Registry, Scalar
-from hostrt.registry.expression import Values, ceil_div, evaluate, parse
+from hostrt.registry.expression import Values, ceil_div, check_foldable, evaluate, parse
 from hostrt.registry.kernel import ELEMENT_TYPES
 from hostrt.registry.needs import obstacle, required_subgroup_size
 from hostrt.runtime.form import CHANNELS_LAST, DTYPES, SHORT_NAMES
@@ -215,20 +215,23 @@ def _check_tensor(kernel: Kernel, buffer: Buffer, tensor: Any, values: Values) -
 
 
 def _groups(kernel: Kernel, threads: Any, values: Values, info: DeviceInfo) -> tuple[int, int, int]:
+    workgroup = [evaluate(axis, values) for axis in kernel.workgroup]
     if threads is not None:
         try:
             counts = tuple(map(operator.index, threads if isinstance(threads, tuple | list) else [threads]))
         except TypeError:
             counts = ()
     elif kernel.grid is not None:
-        threads = counts = parse(kernel.grid)(values)
+        grid = parse(kernel.grid)
+        if grid.folded:
+            check_foldable(workgroup)
+        threads = counts = grid(values)
     else:
         raise ArgumentError(
             f"{kernel.name}: it has no grid attribute, so pass the threads: dispatch(kernel, threads, ...)"
         )
     if not 1 <= len(counts) <= 3 or min(counts) < 0:
         raise ArgumentError(f"{kernel.name}: threads must be one to three integers, none negative, got {threads!r}")
-    workgroup = [evaluate(axis, values) for axis in kernel.workgroup]
     x, y, z = map(ceil_div, (*counts, 1, 1), workgroup)
     for axis, count, size, limit in zip("xyz", (x, y, z), workgroup, info.max_groups, strict=True):
         limit = min(limit, _LARGEST_THREAD_ID // size)

@@ -6,6 +6,7 @@
 // the last bit of that is the cell's unit. The host keeps a cell within 128 terms, which cannot overflow.
 import attributes;
 import common.elements;
+import common.grid;
 import common.window;
 import storage;
 
@@ -129,11 +130,11 @@ struct Terms {
 }
 
 [kernel_name("max_pool_scattered_backward")] [domain("nn")] [status("internal")] [tune_family("pool_staged")]
-[grid("fold(planes * bands_value * group_size)")]
+[grid("min(planes * bands_value, 512) * group_size, ceil_div(planes * bands_value, 512)")]
 [shader("compute")] [numthreads(group_size, 1, 1)]
 void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
-    if (folded_group(group, group_size) >= push.planes * push.bands.value) return;
-    Band band = Band.of(folded_group(group, group_size));
+    if (group_number(group) >= push.planes * push.bands.value) return;
+    Band band = Band.of(group_number(group));
     uint first_window = (band.windows.first & ~3) + 4 * thread;
     Terms terms[loads];
     [unroll] for (uint load = 0; load < loads; load++)

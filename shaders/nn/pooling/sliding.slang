@@ -5,6 +5,7 @@
 // and then reduces four neighbouring windows across. Either way a window costs about three steps, whatever its size.
 import attributes;
 import common.elements;
+import common.grid;
 import common.reduction;
 import common.sums;
 import common.window;
@@ -223,7 +224,7 @@ uint first_result(uint tile) {
 }
 
 void pool(uint operation, uint3 group, uint thread) {
-    uint first = folded_group(group, group_size) * push.tiles_per_group;
+    uint first = group_number(group) * push.tiles_per_group;
     uint end = min(first + push.tiles_per_group, push.tiles);
     if (first >= end) return;
     uint slot = thread / depth, across = push.threads_across.split(slot);
@@ -243,7 +244,8 @@ void pool(uint operation, uint3 group, uint thread) {
 
 #define SLIDING(name) \
     [kernel_name(name)] [domain("nn")] [status("internal")] [tune_family("pool_sliding")] \
-    [grid("fold(ceil_div(tiles, tiles_per_group) * group_size)")] [shader("compute")] [numthreads(group_size, 1, 1)]
+    [grid("min(ceil_div(tiles, tiles_per_group), 512) * group_size, ceil_div(tiles, tiles_per_group * 512)")] \
+    [shader("compute")] [numthreads(group_size, 1, 1)]
 
 SLIDING("avg_pool_sliding")
 void average(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) { pool(SUM, group, thread); }
