@@ -7,7 +7,7 @@ import elements;
 // Four-element stores per thread that would empty the stage. Pass 0 if it is unused: it still takes shared memory.
 [SpecializationConstant] public const uint stores = 8;
 
-groupshared float4 stage[group_size * stores + 1];
+groupshared float4 stage[stores > 0 ? group_size * stores : 1];
 
 // Every thread of the workgroup must call this.
 public void clear_sums(uint thread) {
