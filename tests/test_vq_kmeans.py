@@ -13,7 +13,9 @@ from sklearn.preprocessing import StandardScaler
 import hostrt
 from hostrt import vq
 from hostrt.testing.compare import assert_matches
+from hostrt.testing.references.vq_training import greedy_seeds
 from hostrt.vq import kmeans, pieces, seeding, shards
+from hostrt.vq.shards import Piece
 from tests.environments import run_script
 from tests.vq_data import blobs, noise, on_one_backend, squared_distances
 
@@ -194,3 +196,13 @@ def test_predict_checks_its_input():
     assert model.encode(with_value(np.nan))[7] == -1
     with pytest.raises(hostrt.ArgumentError, match="indices must be from -1 to 1, got 2"):
         model.decode([0, 2])
+
+
+@pytest.mark.parametrize("rows_per_thread", [1, 4])
+def test_seeding_picks_the_same_rows_on_any_kind_of_device(dev, monkeypatch, rows_per_thread):
+    monkeypatch.setattr(seeding, "_rows_per_thread", lambda *_: rows_per_thread)
+    random = np.random.default_rng(0)
+    x = random.integers(-4, 5, (777, 21)).astype(np.float32)  # exact in float32
+    uniforms = random.integers(8, size=(6, seeding.TRIALS)).astype(np.float32) / 8
+    picked = seeding.pick_seeds(Piece(dev.tensor(x), None, 0), 3, uniforms)
+    assert picked.numpy().tolist() == list(greedy_seeds(x, np.ones(len(x), np.float32), 3, uniforms))

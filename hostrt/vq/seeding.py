@@ -19,6 +19,9 @@ from hostrt.vq.shards import Piece, Shards
 # These mirror the shader, whose `buffer` attributes refuse a size that is too small.
 TRIALS = 8
 BLOCK_ROWS = 256
+# A thread takes four rows, which share their loads of the trials. On a GPU it takes one if they are longer than
+# this, or the rest of a cache line would be gone before its turn came.
+LONGEST_SHARED_ROW = 8
 # The host waits after this many steps, so that it can be interrupted and show progress.
 STEPS_PER_WAIT = 64
 # A merged sketch with more points than this for each cluster is condensed to the second number.
@@ -77,6 +80,7 @@ def pick_seeds(piece: Piece, first: int, uniforms: Array, advance: Advance | Non
         "num_seeds": count,
         "weighted": piece.weights is not None,
         "aligned": code_dim % 4 == 0,
+        "block_threads": BLOCK_ROWS // _rows_per_thread(device.info.kind, code_dim),
     }
     for step in range(1, count + 1):
         device.dispatch(builtin("vq_try_seeds"), **arguments)
@@ -86,6 +90,10 @@ def pick_seeds(piece: Piece, first: int, uniforms: Array, advance: Advance | Non
             if advance:
                 advance(STEPS_PER_WAIT)
     return seeds
+
+
+def _rows_per_thread(device_kind: str, code_dim: int) -> int:
+    return 4 if device_kind == "software" or code_dim <= LONGEST_SHARED_ROW else 1
 
 
 def _sketch(piece: Piece, count: int, seed: int) -> Sketch:

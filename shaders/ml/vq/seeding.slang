@@ -13,6 +13,7 @@ import storage;
 import workgroup;
 
 [SpecializationConstant] const bool aligned = false;  // whether code_dim is a multiple of four
+[SpecializationConstant] const uint block_threads = 256;  // or 64
 
 struct PushConstants {
     [buffer("f32", "rows * code_dim")] uint x_index;
@@ -32,7 +33,7 @@ struct PushConstants {
 
 static const uint TRIALS = 8;
 static const uint WINNER = TRIALS, STEP = TRIALS + 1;
-static const uint BLOCK_ROWS = 256;
+static const uint BLOCK_ROWS = 256, THREAD_ROWS = BLOCK_ROWS / block_threads;
 
 uint block_count() { return (push.rows + BLOCK_ROWS - 1) / BLOCK_ROWS; }
 uint cost_element(uint trial, uint row) { return trial * block_count() * BLOCK_ROWS + row; }
@@ -42,55 +43,58 @@ float4 load_x(uint row, uint quad) {
     return load_quad(storage_buffers[push.x_index], min(row, push.rows - 1), quad, push.code_dim, aligned);
 }
 
-// The squared distances from a row to each trial. A thread takes one row only: with more, the rest of a
-// cache line is gone before its turn comes.
-void measure(uint row, out float distances[TRIALS]) {
+// The squared distances from a thread's rows, which lie `block_threads` apart, to each trial.
+void measure(uint first_row, out float distances[THREAD_ROWS * TRIALS]) {
     uint trial_rows[TRIALS];
-    [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) {
-        trial_rows[trial] = load_state(trial);
-        distances[trial] = 0;
-    }
+    [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) trial_rows[trial] = load_state(trial);
+    [unroll] for (uint each = 0; each < THREAD_ROWS * TRIALS; each++) distances[each] = 0;
     [loop] for (uint quad = 0; quad < quads_in(push.code_dim); quad++) {
-        float4 values = load_x(row, quad);
-        [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) {
-            float4 difference = values - load_x(trial_rows[trial], quad);
-            distances[trial] += dot(difference, difference);
+        float4 seeds[TRIALS];
+        [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) seeds[trial] = load_x(trial_rows[trial], quad);
+        [unroll] for (uint own = 0; own < THREAD_ROWS; own++) {
+            float4 values = load_x(first_row + own * block_threads, quad);
+            [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++)
+                distances[own * TRIALS + trial] += dot(values - seeds[trial], values - seeds[trial]);
         }
     }
 }
 
-groupshared float row_costs[BLOCK_ROWS][TRIALS + 1];  // padded against bank conflicts
+groupshared float thread_costs[block_threads][TRIALS + 1];  // padded against bank conflicts
 
 // Adds each trial's first `count` costs into its first `parts`.
 void fold_costs(uint count, uint parts, uint thread) {
     GroupMemoryBarrierWithGroupSync();
     if (thread >= parts * TRIALS) return;
     float total = 0;
-    for (uint row = thread / TRIALS; row < count; row += parts) total += row_costs[row][thread % TRIALS];
-    row_costs[thread / TRIALS][thread % TRIALS] = total;
+    for (uint other = thread / TRIALS; other < count; other += parts) total += thread_costs[other][thread % TRIALS];
+    thread_costs[thread / TRIALS][thread % TRIALS] = total;
 }
 
 [kernel_name("vq_try_seeds")] [domain("ml")] [dtype("f32")] [status("internal")]
-[grid("fold(ceil_div(rows, 256) * 256)")]
-[shader("compute")] [numthreads(BLOCK_ROWS, 1, 1)]
+[grid("fold(ceil_div(rows, 256) * block_threads)")]
+[shader("compute")] [numthreads(block_threads, 1, 1)]
 void try_seeds(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
-    uint block = folded_group(group, BLOCK_ROWS), row = block * BLOCK_ROWS + thread;
+    uint block = folded_group(group, block_threads);
     if (block >= block_count()) return;
     let costs = storage_buffers[push.costs_index];
-    float weight = row < push.rows ? 1 : 0, standing = 3e38;
-    if (push.weighted != 0 && row < push.rows) weight = load_f32(storage_buffers[push.weights_index], row);
-    if (load_state(STEP) > 0) standing = load_f32(costs, cost_element(load_state(WINNER), row));
-    float distances[TRIALS];
-    measure(row, distances);
-    [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) {
-        float cost = weight > 0 ? min(standing, weight * distances[trial]) : 0;
-        store_f32(costs, cost_element(trial, row), cost);
-        row_costs[thread][trial] = cost;
+    float distances[THREAD_ROWS * TRIALS], totals[TRIALS] = {};
+    measure(block * BLOCK_ROWS + thread, distances);
+    [unroll] for (uint own = 0; own < THREAD_ROWS; own++) {
+        uint row = block * BLOCK_ROWS + own * block_threads + thread;
+        float weight = row < push.rows ? 1 : 0, standing = 3e38;
+        if (push.weighted != 0 && row < push.rows) weight = load_f32(storage_buffers[push.weights_index], row);
+        if (load_state(STEP) > 0) standing = load_f32(costs, cost_element(load_state(WINNER), row));
+        [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) {
+            float cost = weight > 0 ? min(standing, weight * distances[own * TRIALS + trial]) : 0;
+            store_f32(costs, cost_element(trial, row), cost);
+            totals[trial] += cost;
+        }
     }
-    fold_costs(BLOCK_ROWS, 16, thread);
-    fold_costs(16, 1, thread);
+    [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) thread_costs[thread][trial] = totals[trial];
+    fold_costs(block_threads, block_threads / 16, thread);
+    fold_costs(block_threads / 16, 1, thread);
     if (thread >= TRIALS) return;
-    store_f32(storage_buffers[push.block_costs_index], block * TRIALS + thread, row_costs[0][thread]);
+    store_f32(storage_buffers[push.block_costs_index], block * TRIALS + thread, thread_costs[0][thread]);
 }
 
 // Finds the item that a distance along their summed costs falls in. Rounding can never make it
