@@ -69,8 +69,9 @@ class SourceTree:
         paths = {name: self.path(name) for name in sorted(dependencies)}
         spellings: set[str] = set()
         for name, path in paths.items():
-            digest.update(hashlib.sha256(path.read_bytes()).digest() if path.is_file() else b"missing")
-            spellings.update((path.name, name.partition(":")[2], *referenced_names(path)))
+            data = path.read_bytes() if path.is_file() else None
+            digest.update(b"missing" if data is None else hashlib.sha256(data).digest())
+            spellings.update((path.name, name.partition(":")[2], *referenced_names(data or b"")))
         # An import can come to mean another file: a new one earlier on the search path, or a link's new target.
         folders = dict.fromkeys([*self.search_paths, *(path.parent for path in paths.values())])
         for spelling in sorted(spellings):

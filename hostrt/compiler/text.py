@@ -18,7 +18,10 @@ _REFERENCE = re.compile(r'(?:include|import)\b\s*(?:["<]([^"<>\n\0]{1,200})[">]|
 
 def check_encoding(path: Path) -> None:
     """Refuse a file that Slang would misread. Other bytes outside UTF-8 do no harm."""
-    data = _read(path)
+    try:
+        data = path.read_bytes()
+    except OSError:  # for Slang to report
+        return
     if not _wide_encoding(data) and (match := _HIDDEN_END.search(data)):
         line = data.count(b"\n", 0, match.start()) + 1
         raise CompileError(
@@ -27,19 +30,11 @@ def check_encoding(path: Path) -> None:
         )
 
 
-def referenced_names(path: Path) -> Iterator[str]:
-    """The relative paths that the file's imports and includes could stand for."""
-    data = _read(path)
+def referenced_names(data: bytes) -> Iterator[str]:
+    """The relative paths that a source's imports and includes could stand for."""
     for quoted, module in _REFERENCE.findall(data.decode(_wide_encoding(data) or "utf-8", "replace")):
         stem = quoted or module.replace(".", "/")
         yield from (quoted or f"{stem}.slang", f"{stem}.slang", f"{stem.replace('_', '-')}.slang")
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError:  # for Slang to report
-        return b""
 
 
 def _wide_encoding(data: bytes) -> str | None:

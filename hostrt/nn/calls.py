@@ -115,9 +115,9 @@ def _on_tensors(work: Work, device: Device, operands: list[Operand]) -> list[Ten
         CONTIGUOUS if first.ndim == work.rank + 1 else first.layout if isinstance(first, Tensor) else layout_of(first)
     )
     shape = first.shape[: -work.rank] + work.result_spatial
-    from_strides = layout != CONTIGUOUS and (not isinstance(first, Tensor) or first._form.from_strides)
+    unasked = not isinstance(first, Tensor) or first._form.from_strides
     results = [
-        device._allocate(make_form(shape, dtype, layout)._replace(from_strides=from_strides))
+        device._allocate(make_form(shape, dtype, layout, unasked=unasked))
         for dtype in (first.dtype, *[np.int32] * work.gives_indices)
     ]
     if results[0].size:

@@ -84,12 +84,9 @@ class Device:
         An array with channels-last strides keeps them, unless `layout` says otherwise.
         """
         array = as_array(data)
-        form = make_form(
-            array.shape, array.dtype if dtype is None else dtype, layout_of(array) if layout is None else layout
-        )
-        tensor = self._allocate(
-            form._replace(from_strides=True) if layout is None and form.layout != CONTIGUOUS else form
-        )
+        order = layout_of(array) if layout is None else layout
+        form = make_form(array.shape, array.dtype if dtype is None else dtype, order, unasked=layout is None)
+        tensor = self._allocate(form)
         try:
             tensor._fill(castable(data, array, form.dtype))
         except (TypeError, ValueError, OverflowError) as error:

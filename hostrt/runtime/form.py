@@ -32,19 +32,19 @@ class Form(NamedTuple):
     size: int
     nbytes: int
     # Whether it is channels-last unasked, so that a kernel which says nothing of layout would misread it.
-    from_strides: bool = False
+    from_strides: bool
 
 
-def make_form(shape: Any, dtype: Any, layout: Any) -> Form:
-    """Check and normalize what a caller gave."""
+def make_form(shape: Any, dtype: Any, layout: Any, *, unasked: bool = False) -> Form:
+    """Check and normalize what a caller gave. `unasked` says that the layout comes from an array's strides."""
     try:
-        return _make_form(shape, dtype, layout)
+        return _make_form(shape, dtype, layout, unasked)
     except TypeError:  # unhashable, such as a list
-        return _make_form.__wrapped__(shape, dtype, layout)
+        return _make_form.__wrapped__(shape, dtype, layout, unasked)
 
 
 @lru_cache(maxsize=4096)
-def _make_form(shape: Any, dtype: Any, layout: Any) -> Form:
+def _make_form(shape: Any, dtype: Any, layout: Any, unasked: bool) -> Form:
     try:
         sizes = tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
     except TypeError:
@@ -56,7 +56,7 @@ def _make_form(shape: Any, dtype: Any, layout: Any) -> Form:
     if layout == CHANNELS_LAST and len(sizes) < 3:
         raise ArgumentError(f"tensor: layout {CHANNELS_LAST!r} needs a shape of N, C and a spatial axis, got {sizes}")
     element, size = as_dtype(dtype), math.prod(sizes)
-    return Form(sizes, element, _LAYOUTS[layout], size, size * element.itemsize)
+    return Form(sizes, element, _LAYOUTS[layout], size, size * element.itemsize, unasked and layout == CHANNELS_LAST)
 
 
 def as_dtype(dtype: Any) -> np.dtype[Any]:
@@ -87,7 +87,7 @@ def castable(data: Any, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[An
     """`data`, or the `array` made from it, to be cast. As in NumPy, arrays wrap but Python's integers must fit."""
     if array.dtype.kind not in "biufV":
         raise TypeError("it must hold real numbers")
-    return np.asarray(data, dtype) if isinstance(data, list | tuple | int) else array
+    return np.asarray(data, dtype) if isinstance(data, list | tuple | int) and array.dtype != dtype else array
 
 
 def layout_of(array: NDArray[Any]) -> str:

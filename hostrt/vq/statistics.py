@@ -14,6 +14,7 @@ from hostrt.registry.expression import ceil_div
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.form import CONTIGUOUS
 from hostrt.runtime.operands import Operand, builtin, device_of, int32_indices
+from hostrt.runtime.sizing import round_up
 from hostrt.vq.parameters import MAX_CODE_DIM, MAX_CODES, as_rows, code_numbers, floats, integer, reshaped
 from hostrt.vq.pieces import add_scaled, as_float32, in_pieces
 
@@ -116,7 +117,7 @@ def _sort_rows(indices: Tensor, num_codes: int) -> Tensor:
     digit_counts = device.empty((ceil_div(rows, 4 * tile_rows), 2**DIGIT_BITS, 4), np.uint32)
     source = indices
     for shift in range(0, max(1, (num_codes - 1).bit_length()), DIGIT_BITS):
-        pairs = device.empty((ceil_div(rows, SORT_THREADS) * SORT_THREADS, 2), np.int32)
+        pairs = device.empty((round_up(rows, SORT_THREADS), 2), np.int32)
         for kernel in (builtin("vq_count_digits"), builtin("vq_scatter_digits")):
             device.dispatch(
                 kernel,

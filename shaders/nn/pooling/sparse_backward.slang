@@ -46,7 +46,7 @@ void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
 
     Span rows = push.y.taps(output_y), columns = push.x.taps(output_x);
     uint row = index, column = push.input_columns.split(row);
-    bool is_held = row - rows.first < rows.count && column - columns.first < columns.count;
+    bool is_held = rows.holds(row) && columns.holds(column);
     uint own_turn = is_held ? output_y % turns_y * turns_x + output_x % turns_x : turns_y * turns_x;
     [unroll] for (uint turn = 0; turn < turns_y * turns_x; turn++) {
         if (turn == own_turn) add_to_sum((start & 3) + plane * plane_size + index, gradient);
