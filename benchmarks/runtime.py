@@ -14,8 +14,8 @@ import numpy as np
 
 import hostrt
 from hostrt import backends, nn
-from hostrt.backends.vulkan.api import NULL, check, create, ffi, lib, struct
-from hostrt.backends.vulkan.recorder import Recorder
+from hostrt.backends.api import NULL, check, create, ffi, lib, struct
+from hostrt.backends.recorder import Recorder
 from hostrt.bench.timing import Call, cuda_torch
 from hostrt.runtime.launch import make_launch
 from hostrt.tables import table
@@ -96,7 +96,7 @@ def bare_kompute(device: hostrt.Device, command: Any) -> Call:
 
 def bare_vulkan(device: hostrt.Device, command: Any) -> Call:
     """Recording one dispatch, submitting it and waiting, with C calls on structs made beforehand."""
-    backend: Any = device._link.backend
+    backend: Any = device._guard.backend
     device.wait()
     handle, queue, pipeline = backend._device, backend._stream._queue, backend._pipelines.get(command.program)
     recorder, buffers = (

@@ -16,7 +16,7 @@ from hostrt.cli.options import add_device_options
 from hostrt.runtime.bandwidth import warm_up
 
 # Each call is repeated within these bounds, to fill about this long.
-FEWEST_REPEATS, MOST_REPEATS, BUDGET_S = 3, 25, 0.25
+MIN_REPEATS, MAX_REPEATS, BUDGET_S = 3, 25, 0.25
 # The operator, its arguments and its input. A software device gets a batch this many times smaller.
 POOLING = [
     ("max_pool2d", (3, 2, 1), (1, 64, 112, 112)),
@@ -85,7 +85,7 @@ def seconds(call: Call, wait: Call) -> float:
     call()
     wait()
     times: list[float] = []
-    while len(times) < FEWEST_REPEATS or (len(times) < MOST_REPEATS and sum(times) < BUDGET_S):
+    while len(times) < MIN_REPEATS or (len(times) < MAX_REPEATS and sum(times) < BUDGET_S):
         started = time.perf_counter()
         call()
         wait()

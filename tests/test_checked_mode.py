@@ -193,7 +193,7 @@ def test_an_unchecked_device_runs_the_kernel_as_compiled(faulty):
     with hostrt.Device("vulkan", checked=False) as device:
         launch = device._prepare(kernel, 1, {"result": device.empty(8, "uint8")})
         assert launch.command.program.spirv is kernel.spirv
-        assert type(device._link.backend).__name__ == "VulkanBackend"
+        assert type(device._guard.backend).__name__ == "VulkanBackend"
 
 
 def test_instrumented_modules_are_valid(faulty):

@@ -16,8 +16,9 @@ ALLOWED = {
     "backends": set(),
     "compiler": {"registry", "spirv"},
     "runtime": {"registry", "spirv", "backends"},
-    "nn": {"registry", "runtime", "backends.protocol"},
-    "vq": {"registry", "runtime", "backends.protocol"},
+    "ops": {"registry", "runtime", "backends.protocol"},
+    "nn": {"ops", "registry", "runtime", "backends.protocol"},
+    "vq": {"ops", "registry", "runtime", "backends.protocol"},
     "torch": {"runtime", "nn", "vq"},
     "demo": {"runtime", "nn", "vq"},
     "testing": {"registry", "backends", "runtime", "nn", "vq"},
@@ -53,7 +54,7 @@ def test_each_part_imports_only_those_below_it():
 
 @pytest.mark.parametrize(
     ("library", "owners"),
-    [("kp", ["backends/kompute.py"]), ("vulkan", ["backends/vulkan/api.py"]), ("slangpy", [])],
+    [("kp", ["backends/kompute/backend.py"]), ("vulkan", ["backends/api.py"]), ("slangpy", [])],
 )
 def test_a_native_library_has_one_importer(library, owners):
     users = [module for module, tree in MODULES.items() if library in {name.split(".")[0] for name in imports(tree)}]

@@ -87,7 +87,7 @@ def test_an_output_too_large_to_hold_is_refused(dev):
 def test_a_thousand_sizes_take_few_specializations(monkeypatch, pool, most):
     programs = set()
     with hostrt.Device("vulkan", checked=False) as device:
-        monkeypatch.setattr(device._link.backend, "dispatch", lambda command, _: programs.add(command.program))
+        monkeypatch.setattr(device._guard.backend, "dispatch", lambda command, _: programs.add(command.program))
         for size in np.random.default_rng(0).permutation(200 * 200)[:1000].tolist():
             pool(device.empty((1, 64, 32 + size // 200, 32 + size % 200)))
     assert 1 <= len(programs) <= most

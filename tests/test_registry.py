@@ -10,7 +10,7 @@ import pytest
 import hostrt
 from hostrt import Registry
 from hostrt.registry import store
-from hostrt.registry.needs import obstacle, required_subgroup_size
+from hostrt.registry.needs import required_subgroup_size, unsupported_reason
 from tests.environments import ROOT
 from tests.made_up import kernel_like, save
 from tests.spirv_tools import assemble
@@ -117,11 +117,11 @@ def test_a_miss_offers_what_there_is(blur, query, message):
     ],
 )
 def test_what_keeps_a_kernel_off_a_device(changes, reason):
-    assert obstacle(kernel_like(**changes), target()) == reason
+    assert unsupported_reason(kernel_like(**changes), target()) == reason
 
 
 def test_too_many_buffers_and_the_subgroup_size_to_ask_for():
-    assert obstacle(kernel_like("copy_words"), target()) == "it needs 2 buffers, and the device's limit is 1"
+    assert unsupported_reason(kernel_like("copy_words"), target()) == "it needs 2 buffers, and the device's limit is 1"
     assert required_subgroup_size(kernel_like(requires=("gpu", "subgroup_size>=9")), target()) == 16
     assert required_subgroup_size(kernel_like(), target()) is None
 

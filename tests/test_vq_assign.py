@@ -1,6 +1,6 @@
-"""`vq.assign` against float64 brute force, by every way that the device can run.
+"""`vq.assign` against float64 brute force, by every method that the device can run.
 
-Those of TestOnEveryWay run again on the newer lavapipe, which has cooperative matrices.
+Those of TestByEveryMethod run again on the newer lavapipe, which has cooperative matrices.
 """
 
 import json
@@ -15,13 +15,13 @@ from hypothesis import strategies as st
 
 from hostrt import vq
 from hostrt.testing.checks.vq_assign import CASES as CHECK_CASES
-from hostrt.testing.checks.vq_assign import assert_exact, check_case, ways
+from hostrt.testing.checks.vq_assign import assert_exact, assign_methods, check_case
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references.vq_assign import assert_nearest
-from hostrt.vq import assign_passes
-from hostrt.vq.assign import assign_by
-from hostrt.vq.assign_passes import METRICS
-from hostrt.vq.assign_plan import DIRECT
+from hostrt.vq.nearest import passes
+from hostrt.vq.nearest.assign import assign_by
+from hostrt.vq.nearest.methods import DIRECT
+from hostrt.vq.nearest.passes import METRICS
 from tests.environments import newer_lavapipe, run_python, validation, validation_messages
 from tests.vq_data import noise, on_one_backend
 
@@ -34,15 +34,15 @@ def inputs_of(case):
     return x, codebook if codebook.size else codebook.reshape(0, x.shape[1])
 
 
-class TestOnEveryWay:
+class TestByEveryMethod:
     @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
     def test_case(self, dev, case):
-        for way in (None, *ways(dev)):
+        for method in (None, *assign_methods(dev)):
             if "error" in case:
                 with pytest.raises(ValueError, match=case["error"]):
-                    assign_by(way, *inputs_of(case), "l2", True)
+                    assign_by(method, *inputs_of(case), "l2", True)
                 continue
-            indices, distances = assign_by(way, *inputs_of(case), "l2", True)
+            indices, distances = assign_by(method, *inputs_of(case), "l2", True)
             assert_matches(indices, case["expected"]["indices"])
             if "sq_distances" in case["expected"]:
                 assert_matches(distances, case["expected"]["sq_distances"])
@@ -57,13 +57,13 @@ class TestOnEveryWay:
         for rows, num_codes in sizes:
             tiled = np.tile(x, (rows // len(x), 1)), np.tile(codebook, (num_codes // len(codebook), 1))
             expected = np.tile(case["expected"]["indices"], rows // len(x))
-            for way in ways(dev):
-                assert_matches(assign_by(way, *tiled, "l2", False)[0], expected, name=way)
+            for method in assign_methods(dev):
+                assert_matches(assign_by(method, *tiled, "l2", False)[0], expected, name=method)
 
     def test_squares_beyond_float16(self, dev):
         case = CASES["assign_fp16_overflow"]
-        for way in ways(dev):
-            indices, distances = assign_by(way, *(each.astype(np.float16) for each in inputs_of(case)), "l2", True)
+        for method in assign_methods(dev):
+            indices, distances = assign_by(method, *(each.astype(np.float16) for each in inputs_of(case)), "l2", True)
             assert_matches(indices, case["expected"]["indices"])
             assert_matches(distances, case["expected"]["sq_distances"])
 
@@ -123,24 +123,24 @@ class TestOnEveryWay:
         values = rng.integers(1, 2**20, 48).astype(np.float32)
         codebook = np.stack([rng.permutation(values) for _ in range(200)])
         x = np.repeat(np.float32([[1], [-77], [4099], [0]]), 48, axis=1)
-        for way in ways(dev):
-            assert assign_by(way, x, codebook, metric, False)[0].tolist() == [0, 0, 0, 0]
+        for method in assign_methods(dev):
+            assert assign_by(method, x, codebook, metric, False)[0].tolist() == [0, 0, 0, 0]
 
     def test_cosine_ignores_length_and_gives_zero_vectors_cos_0(self, dev):
         codebook = np.zeros((5, 4), np.float32)
         codebook[:, :2] = [[np.nan, 0], [3, 7], [0, 0], [33, 77], [0.375, 0.875]]
         x = np.zeros((4, 4), np.float32)
         x[:, :2] = [[6, 14], [1, 1], [-1, -1], [0, 0]]
-        for way in ways(dev):
-            indices, distances = assign_by(way, x, codebook, "cosine", True)
+        for method in assign_methods(dev):
+            indices, distances = assign_by(method, x, codebook, "cosine", True)
             assert indices.tolist() == [1, 1, 2, 1]
             assert_matches(distances, [0, 1 - 10 / np.sqrt(116), 1, 1])
 
     @pytest.mark.parametrize("metric", METRICS)
     def test_no_finite_code(self, dev, metric):
         x = np.float32([[1, 2, 3, 4], [0, 0, 0, 0]])
-        for way in ways(dev):
-            indices, distances = assign_by(way, x, np.full((20, 4), np.inf, np.float32), metric, True)
+        for method in assign_methods(dev):
+            indices, distances = assign_by(method, x, np.full((20, 4), np.inf, np.float32), metric, True)
             assert indices.tolist() == [-1, -1]
             assert np.isnan(distances).all()
 
@@ -148,8 +148,8 @@ class TestOnEveryWay:
         huge, tiny = np.finfo(np.float32).max, np.finfo(np.float32).smallest_subnormal
         codebook = np.float32([[-huge, 0, 0, 0], [-huge / 2, 0, 0, 0], [huge, 5 * tiny, 0, 0], [huge, 2 * tiny, 0, 0]])
         x = np.float32([[huge, 3 * tiny, 0, 0], [huge, 4 * tiny, 0, 0], [0, huge, 0, 0]])
-        for way in ways(dev):
-            indices, distances = assign_by(way, x, codebook, "l2", True)
+        for method in assign_methods(dev):
+            indices, distances = assign_by(method, x, codebook, "l2", True)
             assert (indices.tolist(), distances.tolist()) == ([3, 2, 1], [0, 0, np.inf])
 
     def test_subnormal_float16(self, dev):
@@ -171,28 +171,28 @@ class TestOnEveryWay:
     )
     def test_scans_leave_little_to_settle(self, dev, monkeypatch, metric, change):
         made = []
-        monkeypatch.setattr(assign_passes.Passes, "__del__", lambda self: made.append(self._shortlists), raising=False)
-        for way in set(ways(dev)) - {DIRECT}:
-            assign_by(way, *change(noise(256, 48, seed=1), noise(256, 48, seed=2)), metric, False)
+        monkeypatch.setattr(passes.Passes, "__del__", lambda self: made.append(self._shortlists), raising=False)
+        for method in set(assign_methods(dev)) - {DIRECT}:
+            assign_by(method, *change(noise(256, 48, seed=1), noise(256, 48, seed=2)), metric, False)
             shortlists = made.pop().numpy().reshape(-1, 4)
             is_single = (shortlists[:, 1] == 2**32 - 1) & (shortlists[:, 3] == 0)
-            assert is_single.mean() > 0.8, way
-            assert (shortlists[:, 3] != 0).mean() < 0.03, way
+            assert is_single.mean() > 0.8, method
+            assert (shortlists[:, 3] != 0).mean() < 0.03, method
 
 
 @pytest.mark.parametrize("checked", ["0", "1"])
 def test_cooperative_matrices(tmp_path, checked):
-    chosen = "TestOnEveryWay and vulkan" + " and builtin_check and f32" * int(checked)
-    env = newer_lavapipe() | validation(tmp_path) | {"HOSTRT_CHECKED": checked, "EXPECTED_WAY": "cooperative_8"}
-    result = run_python("-m", "pytest", __file__, "-qxs", "-k", f"({chosen}) or (expected_way and vulkan)", env=env)
+    chosen = "TestByEveryMethod and vulkan" + " and builtin_check and f32" * int(checked)
+    env = newer_lavapipe() | validation(tmp_path) | {"HOSTRT_CHECKED": checked, "EXPECTED_METHOD": "cooperative_8"}
+    result = run_python("-m", "pytest", __file__, "-qxs", "-k", f"({chosen}) or (expected_method and vulkan)", env=env)
     assert result.returncode == 0, result.stdout + result.stderr
     assert not validation_messages(result.stdout)
 
 
-def test_a_large_problem_takes_the_expected_way(dev):
+def test_a_large_problem_takes_the_expected_method(dev):
     vq.assign(noise(8192, 48), noise(256, 48, seed=1))
     (scan,) = (kernel.variant for kernel in dev.reached if kernel.name == "vq_assign_scan")
-    assert scan == os.environ.get("EXPECTED_WAY", ways(dev)[1])
+    assert scan == os.environ.get("EXPECTED_METHOD", assign_methods(dev)[1])
 
 
 def test_a_small_problem_takes_one_pass(dev):
@@ -212,8 +212,8 @@ def test_long_scans_reach_the_last_code(dev, code_dim, num_codes):
     codebook = noise(num_codes, code_dim)
     targets = [num_codes - 1, 0, num_codes // 2 + 1]
     x = codebook[targets] + 1e-4 * noise(3, code_dim, seed=1)
-    for way in ways(dev):
-        indices, distances = assign_by(way, x, codebook, "l2", True)
+    for method in assign_methods(dev):
+        indices, distances = assign_by(method, x, codebook, "l2", True)
         assert indices.tolist() == targets
         assert_matches(distances, np.square(x - codebook[targets].astype(np.float64)).sum(axis=1), atol=0)
 
@@ -224,8 +224,8 @@ def test_long_settling_reaches_the_last_code(dev, rows, code_dim, num_codes):
     # Only wide arithmetic can tell these codes apart, and the scans rule none out.
     codebook = np.ones((num_codes, code_dim), np.float32)
     codebook[-1, -1] -= 2**-17
-    for way in ways(dev):
-        indices, _ = assign_by(way, np.zeros((rows, code_dim), np.float32), codebook, "l2", False)
+    for method in assign_methods(dev):
+        indices, _ = assign_by(method, np.zeros((rows, code_dim), np.float32), codebook, "l2", False)
         assert indices.tolist() == [num_codes - 1] * rows
 
 

@@ -12,15 +12,15 @@ import pytest
 import hostrt
 from hostrt import vq
 from hostrt.bench import vq_data
-from hostrt.registry.needs import obstacle
-from hostrt.testing.checks.vq_assign import ways
+from hostrt.registry.needs import unsupported_reason
+from hostrt.testing.checks.vq_assign import assign_methods
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_assign as reference
-from hostrt.vq import assign_plan
-from hostrt.vq.assign import assign_by
+from hostrt.vq.nearest import methods
+from hostrt.vq.nearest.assign import assign_by
 from tests.vq_data import noise, on_one_backend
 
-launcher = sys.modules["hostrt.vq.assign"]
+launcher = sys.modules["hostrt.vq.nearest.assign"]
 X, CODEBOOK = noise(600, 12), noise(700, 12, seed=1)
 INDICES, DISTANCES = reference.assign(X, CODEBOOK)
 
@@ -28,11 +28,11 @@ INDICES, DISTANCES = reference.assign(X, CODEBOOK)
 @pytest.fixture
 def small_parts(monkeypatch):
     """Blocks of 256 rows and pieces of 256 codes."""
-    monkeypatch.setattr(assign_plan, "PIECE_CODES", 256)
+    monkeypatch.setattr(methods, "PIECE_CODES", 256)
     monkeypatch.setattr(launcher, "BLOCK_ROWS", 256)
-    assign_plan.make_plan.cache_clear()
+    methods.make_plan.cache_clear()
     yield
-    assign_plan.make_plan.cache_clear()
+    methods.make_plan.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -42,8 +42,8 @@ def test_blocks_and_pieces(dev, small_parts, x_on_device, codes_on_device):
     x, codebook = X.copy(), CODEBOOK.copy()
     x[300, 3], codebook[:256], codebook[600:] = np.nan, np.inf, codebook[300:400]
     arguments = dev.tensor(x) if x_on_device else x, dev.tensor(codebook) if codes_on_device else codebook
-    for way in ways(dev):
-        results = assign_by(way, *arguments, "l2", True)
+    for method in assign_methods(dev):
+        results = assign_by(method, *arguments, "l2", True)
         assert all(isinstance(each, hostrt.Tensor if x_on_device else np.ndarray) for each in results)
         assert [each.dtype for each in results] == [np.int32, np.float32]
         reference.assert_nearest(x, codebook, "l2", *results)
@@ -104,7 +104,7 @@ def test_a_codebook_larger_than_a_buffer_streams(dev, tmp_path, monkeypatch):
     codebook = np.lib.format.open_memmap(tmp_path / "codes.npy", "w+", np.float32, (2**20, 36))
     codebook[:, 0] = np.arange(2**20)
     x = codebook[[2**20 - 1, 500_000]] + np.float32(0.25)
-    assert assign_by(assign_plan.DIRECT, x, codebook, "l2", False)[0].tolist() == [2**20 - 1, 500_000]
+    assert assign_by(methods.DIRECT, x, codebook, "l2", False)[0].tolist() == [2**20 - 1, 500_000]
 
 
 @pytest.mark.parametrize(
@@ -124,13 +124,13 @@ def test_plans_fit_other_devices(shared_device, kind, gigabytes, shared_bytes, s
     )
     sizes = itertools.product([1, 10**5, 10**10], [1, 8, 33, 128, 129, 256, 257, 4096], [1, 9, 5000, 2**20])
     for rows, code_dim, num_codes in sizes:
-        plan = assign_plan.make_plan(info, rows, code_dim, num_codes)
+        plan = methods.make_plan(info, rows, code_dim, num_codes)
         assert 1 <= plan.block_rows * plan.piece_codes * code_dim <= (2**33 if kind == "discrete" else 2**31)
         assert 1 <= plan.rows_per_workgroup <= plan.settle_threads
         assert plan.team_size <= plan.settle_threads
         if plan.scan:
             assert shapes
-            assert obstacle(plan.scan.kernel, info, plan.scan.constants) is None
+            assert unsupported_reason(plan.scan.kernel, info, plan.scan.constants) is None
             assert plan.block_rows * plan.scan.padded_dim * 4 <= info.max_buffer_bytes
 
 

@@ -14,7 +14,7 @@ import hostrt
 from hostrt import vq
 from hostrt.cli import main
 from hostrt.testing.compare import assert_matches
-from hostrt.vq import cluster as vq_cluster
+from hostrt.vq.data import distributed as vq_cluster
 from tests.vq_data import blobs, noise
 
 MEMORY_LIMIT = 500 * 2**20

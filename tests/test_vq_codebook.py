@@ -8,7 +8,7 @@ import pytest
 import hostrt
 from hostrt import vq
 from hostrt.testing.compare import assert_matches
-from hostrt.vq import pieces
+from hostrt.vq.data import batches
 from tests.vq_data import blobs, error_of, noise, squared_distances
 
 # Codes die within a few steps.
@@ -125,7 +125,7 @@ def test_tensors_and_pieces_train_alike(dev, monkeypatch):
         x, mask = noise(120, seed=step).astype(np.float16), np.arange(120) % 3 > 0
         indices = on_tensors.update(dev.tensor(x), dev.tensor(mask))
         assert_matches(indices.numpy(), on_arrays.update(x, mask))
-        monkeypatch.setattr(pieces, "MAX_PIECE_BYTES", 60 * 32)
+        monkeypatch.setattr(batches, "MAX_BATCH_BYTES", 60 * 32)
     assert_matches(on_tensors.codes, on_arrays.codes)
     assert_matches(on_tensors.decode(indices).numpy(), np.where(mask[:, None], on_tensors.codes[indices.numpy()], 0))
 

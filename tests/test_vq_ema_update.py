@@ -14,7 +14,7 @@ from hostrt import vq
 from hostrt.testing.checks.vq_training import checks, ema_inputs, in_halves, in_one_dispatch
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_training as reference
-from hostrt.vq import pieces
+from hostrt.vq.data import batches
 
 CASES = json.loads((Path(__file__).parent / "cases" / "vq_ema_update.json").read_text())
 RULE = {"decay": 0.75, "epsilon": 1e-5, "dead_threshold": 0.5, "seed": 3_000_000_000, "normalize": False}
@@ -116,7 +116,7 @@ def test_statistics_of_several_batches_merge(dev):
 
 
 def test_arrays_larger_than_a_piece_stream_through(dev, monkeypatch):
-    monkeypatch.setattr(pieces, "MAX_PIECE_BYTES", 2**14)
+    monkeypatch.setattr(batches, "MAX_BATCH_BYTES", 2**14)
     inputs = ema_inputs(2100, 8, 700)
     assert_all_match(vq.ema_update(*inputs, **RULE), reference.ema_update(*inputs, **RULE))
     assert_matches(vq.lookup(inputs[2], inputs[1]), reference.lookup(inputs[2], inputs[1]))

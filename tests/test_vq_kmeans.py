@@ -14,8 +14,10 @@ import hostrt
 from hostrt import vq
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references.vq_training import greedy_seeds
-from hostrt.vq import kmeans, pieces, seeding, shards
-from hostrt.vq.shards import Piece
+from hostrt.vq.data import batches, shards
+from hostrt.vq.data.shards import Piece
+from hostrt.vq.models import kmeans
+from hostrt.vq.training import seeding
 from tests.environments import run_script
 from tests.vq_data import blobs, noise, on_one_backend, squared_distances
 
@@ -105,7 +107,7 @@ def test_tensors_give_tensors(dev, monkeypatch):
 @on_one_backend
 @pytest.mark.parametrize("resident_share", [1, 0])
 def test_sorted_data_in_many_pieces(dev, monkeypatch, resident_share):
-    monkeypatch.setattr(pieces, "MAX_PIECE_BYTES", 250 * 32)
+    monkeypatch.setattr(batches, "MAX_BATCH_BYTES", 250 * 32)
     monkeypatch.setattr(shards, "FAN_IN", 3)
     monkeypatch.setattr(seeding, "MAX_SKETCH_RATIO", 1)
     monkeypatch.setattr(seeding, "CONDENSED_SKETCH_RATIO", 1)

@@ -6,7 +6,7 @@ import pytest
 import hostrt
 from hostrt import vq
 from hostrt.testing.compare import assert_matches
-from hostrt.vq import pieces
+from hostrt.vq.data import batches
 from tests.vq_data import error_of, noise, on_one_backend, squared_distances
 
 SETTINGS = {"num_codes": 8, "max_iter": 4, "random_state": 0}
@@ -37,7 +37,7 @@ def test_each_subspace_has_its_own_codebook(dev):
 @on_one_backend
 @pytest.mark.parametrize("kind", [vq.ResidualQuantizer, vq.ProductQuantizer])
 def test_tensors_leading_axes_pieces_and_nan(dev, kind, monkeypatch):
-    monkeypatch.setattr(pieces, "MAX_PIECE_BYTES", 60 * 32)
+    monkeypatch.setattr(batches, "MAX_BATCH_BYTES", 60 * 32)
     x = noise(120, 4)
     model = kind(2, **SETTINGS).fit(x)
     assert error_of(model, x) < 0.3

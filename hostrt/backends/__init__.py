@@ -19,7 +19,7 @@ def installed() -> list[str]:
 
 def list_devices() -> list[DeviceInfo]:
     """Every Vulkan device that can compute, as the `vulkan` backend would offer it."""
-    from hostrt.backends.vulkan.instance import Instance
+    from hostrt.backends.instance import Instance
 
     with closing(Instance()) as instance:
         return [adapter.info for adapter in instance.adapters]
@@ -33,9 +33,9 @@ def open_backend(name: str | None, device: int | str | None) -> Backend:
     if name not in NAMES:
         raise ArgumentError(f"{source} must be 'kompute' or 'vulkan', got {name!r}")
     # Imported late, since that loads the Vulkan loader.
-    from hostrt.backends.kompute import KomputeBackend
+    from hostrt.backends.instance import Instance
+    from hostrt.backends.kompute.backend import KomputeBackend
     from hostrt.backends.vulkan.backend import VulkanBackend
-    from hostrt.backends.vulkan.instance import Instance
 
     instance = Instance()
     try:

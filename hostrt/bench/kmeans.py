@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from hostrt import vq
 from hostrt.bench.timing import Record, race
-from hostrt.bench.vq_data import FEWEST_CODES, FEWEST_ROWS, Shape, make_data
+from hostrt.bench.vq_data import MIN_CODES, MIN_ROWS, Shape, make_data
 from hostrt.runtime import Device
 from hostrt.testing.compare import assert_matches
-from hostrt.vq.seeding import TRIALS
+from hostrt.vq.training.seeding import TRIALS
 
 SHAPE = Shape(1_048_576, 64, 256)
 ITERATIONS = 25
@@ -28,8 +28,8 @@ CHECKED_ROWS = 512
 
 def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
     """One record. "inertia" has each contender's."""
-    num_codes = max(SHAPE.num_codes // math.isqrt(shrink), FEWEST_CODES)
-    shape = Shape(max(SHAPE.rows // shrink, FEWEST_ROWS), SHAPE.code_dim, num_codes)
+    num_codes = max(SHAPE.num_codes // math.isqrt(shrink), MIN_CODES)
+    shape = Shape(max(SHAPE.rows // shrink, MIN_ROWS), SHAPE.code_dim, num_codes)
     # Normal data is far from settling in this many iterations, so neither side stops early.
     x, _ = make_data(shape, "normal")
     ours, peers, inertia = {}, {}, {}

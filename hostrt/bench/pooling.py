@@ -11,7 +11,7 @@ import numpy as np
 from hostrt import nn
 from hostrt.bench.timing import Call, Record, race
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.form import CHANNELS_LAST, CONTIGUOUS, DTYPES, empty_array, make_form, stored_order
+from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, DTYPES, empty_array, make_spec, stored_order
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import pooling as reference
 
@@ -104,7 +104,7 @@ def _race(
 
 def arrange(values: Any, shape: tuple[int, ...], layout: str) -> Any:
     """The first of `values`, as an array of this shape and layout."""
-    stored = stored_order(empty_array(make_form(shape, values.dtype, layout)), layout)
+    stored = stored_order(empty_array(make_spec(shape, values.dtype, layout)), layout)
     array = values[: stored.size].reshape(stored.shape)
     return np.moveaxis(array, -1, 1) if layout == CHANNELS_LAST else array
 

@@ -13,7 +13,7 @@ from hostrt.runtime.bandwidth import warm_up
 
 REPEATS = 15
 # A slow call is repeated less, down to this many times, to fit in about this long.
-FEWEST_REPEATS, BUDGET_S = 3, 0.3
+MIN_REPEATS, BUDGET_S = 3, 0.3
 
 Call = Callable[[], object]
 # What a suite says of one case. Under "times" it has the result of `race`.
@@ -76,5 +76,5 @@ def _wall(call: Call, wait: Call) -> tuple[float, int]:
         return time.perf_counter() - started
 
     once()  # compiles pipelines and allocates
-    repeats = int(np.clip(BUDGET_S / once(), FEWEST_REPEATS, REPEATS))
+    repeats = int(np.clip(BUDGET_S / once(), MIN_REPEATS, REPEATS))
     return statistics.median(once() for _ in range(repeats)), repeats

@@ -22,7 +22,7 @@ PEERS = {"torch f32": "float32", "torch f16": "float16"}
 SAMPLE_WORK = 2**25
 CHECKED_SCORES = 2**27
 # A peer that is wrong more often than this is not doing the same job.
-MOST_PEER_ERRORS = 0.05
+MAX_PEER_ERRORS = 0.05
 
 
 def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
@@ -36,7 +36,7 @@ def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> It
                 _check(torch, x, codebook, exact)
             peers = {name: _peer(torch, dtype, x, codebook) for name, dtype in PEERS.items() if torch}
             wrong = {name: float(np.mean(call().cpu().numpy() != exact)) for name, call in peers.items()}
-            if max(wrong.values(), default=0) > MOST_PEER_ERRORS:
+            if max(wrong.values(), default=0) > MAX_PEER_ERRORS:
                 raise AssertionError(f"PyTorch's assignment is wrong for too many rows: {wrong}")
             yield {**shape._asdict(), "data": kind, "times": race(ours, torch, peers), "wrong": wrong}
             if torch:

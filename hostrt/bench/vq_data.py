@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 KINDS = ("normal", "clustered")
 # In clustered data, one code takes this share of the rows, and a row lies this far from its code on each axis.
 POPULAR_SHARE, CLUSTER_SPREAD = 1 / 3, 0.1
-FEWEST_ROWS, FEWEST_CODES = 256, 64
+MIN_ROWS, MIN_CODES = 256, 64
 _BLOCK_ROWS = 8192
 
 
@@ -31,7 +31,7 @@ SUITE = (
 def suite(shrink: int = 1) -> list[Shape]:
     """The suite's shapes. For a small device, `shrink` divides the rows, and its square root the codes."""
     return [
-        Shape(max(rows // shrink, FEWEST_ROWS), code_dim, max(int(num_codes / shrink**0.5), FEWEST_CODES))
+        Shape(max(rows // shrink, MIN_ROWS), code_dim, max(int(num_codes / shrink**0.5), MIN_CODES))
         for rows, code_dim, num_codes in SUITE
     ]
 

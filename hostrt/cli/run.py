@@ -24,8 +24,8 @@ from hostrt.cli.options import (
 from hostrt.errors import ArgumentError, KernelNotFoundError, suggest
 from hostrt.registry import Kernel, Registry
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.form import CONTIGUOUS
 from hostrt.runtime.launch import choose_kernel
+from hostrt.runtime.spec import CONTIGUOUS
 from hostrt.spirv.accesses import loaded_bindings
 from hostrt.tables import printable
 

@@ -12,8 +12,8 @@ from hostrt.errors import ArgumentError
 from hostrt.files import replacing
 from hostrt.registry import Buffer, Kernel
 from hostrt.registry.expression import evaluate
-from hostrt.runtime.form import DTYPES
 from hostrt.runtime.launch import check_names
+from hostrt.runtime.spec import DTYPES
 
 _BOOLS = {"true": True, "1": True, "false": False, "0": False}
 # A .npy file has no name for bfloat16: NumPy stores it as two opaque bytes.

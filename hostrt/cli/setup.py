@@ -3,7 +3,7 @@
 from argparse import Namespace
 from functools import partial
 
-from hostrt.backends.kompute_setup import install_kp
+from hostrt.backends.kompute.setup import install_kp
 from hostrt.cli.options import Commands, add_command
 
 

@@ -59,7 +59,7 @@ def _add_shared_options(parser: ArgumentParser, output: str) -> None:
 
 def train(options: Namespace) -> None:
     """Train a codebook, and save it as a safetensors file."""
-    from hostrt.vq import npy
+    from hostrt.vq.data import npy
 
     method, paths = _method(options), npy.shard_paths(options.data)
     check_output(options.output, paths)
@@ -154,8 +154,8 @@ def _convert(options: Namespace, action: str) -> None:
     from tqdm import tqdm
 
     from hostrt import vq
-    from hostrt.vq import npy
-    from hostrt.vq.pieces import spans
+    from hostrt.vq.data import npy
+    from hostrt.vq.data.batches import spans
 
     check_output(options.output, [options.model, options.data])
     function: Callable[[Any], Any] = getattr(vq.load(options.model), action)
@@ -199,10 +199,10 @@ def _device(options: Namespace) -> Iterator[None]:
 
 def _cluster() -> Any:
     try:
-        from hostrt.vq import cluster
+        from hostrt.vq.data import distributed
     except ImportError as error:
         raise Error(f"--scheduler needs Dask ({error}): pip install 'dask[array,distributed]'") from None
-    return cluster
+    return distributed
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 from hostrt.nn.calls import Operator, Work, for_each_rank, remembered
 from hostrt.nn.geometry import OutputSize, adaptive_axes, checked_shape, flag
 from hostrt.nn.windowed import Pooling, execute_backward, execute_forward, floats, indices_like
-from hostrt.runtime.operands import Operand
+from hostrt.ops.arguments import Operand
 
 
 def _adaptive_avg_pool(operator: Operator, x: Any, output_size: OutputSize) -> Any:

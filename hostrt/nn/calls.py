@@ -9,11 +9,11 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from hostrt.errors import ArgumentError, size_text
-from hostrt.nn.moves import in_layout
+from hostrt.nn.copy import in_layout
+from hostrt.ops.arguments import Operand, device_of, int32_indices
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.device import BufferTooLargeError
-from hostrt.runtime.form import CONTIGUOUS, as_dtype, empty_array, layout_of, make_form
-from hostrt.runtime.operands import Operand, device_of, int32_indices
+from hostrt.runtime.spec import CONTIGUOUS, as_dtype, empty_array, layout_of, make_spec
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -115,9 +115,9 @@ def _on_tensors(work: Work, device: Device, operands: list[Operand]) -> list[Ten
         CONTIGUOUS if first.ndim == work.rank + 1 else first.layout if isinstance(first, Tensor) else layout_of(first)
     )
     shape = first.shape[: -work.rank] + work.result_spatial
-    unasked = not isinstance(first, Tensor) or first._form.from_strides
+    layout_inferred = not isinstance(first, Tensor) or first._spec.layout_inferred
     results = [
-        device._allocate(make_form(shape, dtype, layout, unasked=unasked))
+        device._allocate(make_spec(shape, dtype, layout, layout_inferred=layout_inferred))
         for dtype in (first.dtype, *[np.int32] * work.gives_indices)
     ]
     if results[0].size:
@@ -166,15 +166,15 @@ def _pieces(batch: int, channels: int, most_planes: int) -> Iterator[tuple[slice
 
 
 def _host_array(operator: Operator, shape: tuple[int, ...], dtype: np.dtype[Any], layout: str) -> Any:
-    form = make_form(shape, dtype, layout)
+    spec = make_spec(shape, dtype, layout)
     try:
         # An allocation can succeed and the process be killed as it is filled, so ask first.
-        if form.nbytes <= _physical_memory():
-            return empty_array(form)
+        if spec.nbytes <= _physical_memory():
+            return empty_array(spec)
     except (MemoryError, ValueError):
         pass
     raise BufferTooLargeError(
-        f"{operator.name}: an output of shape {shape} is too large to hold in memory: {size_text(form.nbytes)}"
+        f"{operator.name}: an output of shape {shape} is too large to hold in memory: {size_text(spec.nbytes)}"
     )
 
 

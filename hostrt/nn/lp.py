@@ -10,13 +10,13 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.nn.calls import Operator, Work, execute, for_each_rank, remembered, require_shape
+from hostrt.nn.copy import formats
 from hostrt.nn.fixed import average_work
 from hostrt.nn.geometry import Axis, Sizes, checked_shape, fixed_axes
-from hostrt.nn.moves import formats
 from hostrt.nn.windowed import Pooling, floats
+from hostrt.ops.arguments import builtin
 from hostrt.runtime import Tensor
-from hostrt.runtime.form import as_dtype
-from hostrt.runtime.operands import builtin
+from hostrt.runtime.spec import as_dtype
 
 # The values of the `function` constant in power.slang.
 _POWER, _POWER_OR_ZERO, _MAGNITUDE, _SIGN = range(4)

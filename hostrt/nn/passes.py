@@ -5,18 +5,18 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo
-from hostrt.nn import spreading, tiled
-from hostrt.nn.general import GROUP_SIZE, THREADS_TO_FILL_A_GPU, general
+from hostrt.nn.copy import take
 from hostrt.nn.geometry import Axis
-from hostrt.nn.moves import take
+from hostrt.nn.methods import avg_backward, register_tile
+from hostrt.nn.methods.general import GROUP_SIZE, THREADS_TO_FILL_A_GPU, general
+from hostrt.nn.methods.separable import separable
+from hostrt.nn.methods.shared_tile import shared_tile
 from hostrt.nn.problem import Problem
-from hostrt.nn.sliding import sliding
-from hostrt.nn.staged import staged
 from hostrt.registry.expression import ceil_div
-from hostrt.registry.needs import obstacle
+from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime import Tensor
-from hostrt.runtime.form import CHANNELS_LAST, DTYPES
 from hostrt.runtime.launch import Preset
+from hostrt.runtime.spec import CHANNELS_LAST, DTYPES
 
 # Below this many taps in all, a launch takes about as long whatever its kernel, and compiling a
 # specialized one would cost far more than it saves.
@@ -44,21 +44,21 @@ def plan(problem: Problem, info: DeviceInfo) -> Plan:
         problem = problem._replace(z=Axis.unpooled(1), y=Axis.adaptive(problem.z.inputs * problem.y.inputs, 1))
     if problem.result_count * problem.gathered < SMALLEST_TUNED_WORK:
         return Plan(problem, general(problem, tuned=False))
-    if preset := _if_runnable(sliding(problem), info) or tiled.tiled(problem):
+    if preset := _if_runnable(separable(problem), info) or register_tile.register_tile(problem):
         return Plan(problem, preset)
-    if spreading.suits(problem):
-        steps = [Plan(*step) for step in spreading.passes(problem, info.max_workgroup_threads)]
+    if avg_backward.suits(problem):
+        steps = [Plan(*step) for step in avg_backward.passes(problem, info.max_workgroup_threads)]
         return steps[0] if len(steps) == 1 else Plan(problem, Split(*steps))
     halves = _halves(problem)
     if halves and 4 * halves[0].result_count <= info.max_buffer_bytes:
         return Plan(problem, Split(plan(halves[0], info), plan(halves[1], info)))
     return Plan(
-        problem, _if_runnable(staged(problem, info.max_workgroup_threads), info) or general(problem, tuned=True)
+        problem, _if_runnable(shared_tile(problem, info.max_workgroup_threads), info) or general(problem, tuned=True)
     )
 
 
 def _if_runnable(preset: Preset | None, info: DeviceInfo) -> Preset | None:
-    if preset and obstacle(preset.kernel, info, {**preset.kernel.defaults, **preset.scalars}):
+    if preset and unsupported_reason(preset.kernel, info, {**preset.kernel.defaults, **preset.scalars}):
         return None
     return preset
 
@@ -74,7 +74,7 @@ def _halves(problem: Problem) -> tuple[Problem, Problem] | None:
         pieces = ceil_div(taps, PIECE)
         first = problem._replace(z=unit, y=unit, x=Axis(taps, pieces, PIECE, 1, PIECE, 1, 0, taps))
         second, override = problem._replace(z=unit, y=unit, x=Axis.adaptive(pieces, 1)), override or taps
-    elif 1 < x.taps < taps and taps > tiled.MOST_TAPS and problem.overlaps:
+    elif 1 < x.taps < taps and taps > register_tile.MAX_TAPS and problem.overlaps:
         first = problem._replace(z=Axis.unpooled(z.inputs), y=Axis.unpooled(y.inputs))
         second = problem._replace(x=Axis.unpooled(x.outputs))
     else:

@@ -4,8 +4,8 @@ import math
 from typing import Any, NamedTuple
 
 from hostrt.nn.geometry import Axis
+from hostrt.ops.arguments import builtin
 from hostrt.runtime.launch import Preset
-from hostrt.runtime.operands import builtin
 
 # The values of the `source_format` and `result_format` constants.
 FORMATS = {"f32": 0, "i32": 0, "f16": 1, "bf16": 2}

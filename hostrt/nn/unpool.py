@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 from hostrt.errors import ArgumentError
-from hostrt.nn import moves
+from hostrt.nn import copy
 from hostrt.nn.calls import Operator, Work, execute, for_each_rank, remembered, require_shape
 from hostrt.nn.geometry import Sizes, checked_shape, per_axis
 from hostrt.nn.passes import outer_and_inner
 from hostrt.nn.windowed import floats, indices_like
+from hostrt.ops.arguments import check_indices, operand
 from hostrt.runtime import Tensor
-from hostrt.runtime.operands import check_indices, operand
 
 
 def _max_unpool(
@@ -43,7 +43,7 @@ def _max_unpool_backward(operator: Operator, grad_output: Any, indices: Any) -> 
         operator, "indices", indices, checked_shape(name, "grad_output", gradient.shape, rank)[:-rank] + spatial
     )
     return execute(
-        operator, Work(rank, spatial, partial(_move, moves.take, rank)), grad_output=gradient, indices=indices
+        operator, Work(rank, spatial, partial(_move, copy.take, rank)), grad_output=gradient, indices=indices
     )
 
 
@@ -68,12 +68,12 @@ def _work(operator: Operator, shape: Any, kernel_size: Any, stride: Any, padding
             )
     if min(sizes) < 1:
         raise ArgumentError(f"{name}: padding {padding} leaves an output of size {tuple(sizes)}")
-    return Work(rank, tuple(sizes), partial(_move, moves.put, rank), widens=True)
+    return Work(rank, tuple(sizes), partial(_move, copy.put, rank), widens=True)
 
 
 def _move(kernel: Callable[..., None], rank: int, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
     (source, indices), (result,) = operands, results
-    indexed = result if kernel is moves.put else source
+    indexed = result if kernel is copy.put else source
     positions, targets = math.prod(indices.shape[-rank:]), math.prod(indexed.shape[-rank:])
     kernel(
         source,

@@ -8,12 +8,12 @@ from hostrt.nn import passes
 from hostrt.nn.calls import Memo, Operator, Work, execute, remembered, require_shape
 from hostrt.nn.geometry import Axis
 from hostrt.nn.problem import Problem
+from hostrt.ops.arguments import Operand, check_indices, float_type, operand
 from hostrt.runtime import Tensor
-from hostrt.runtime.form import SHORT_NAMES, Form
-from hostrt.runtime.operands import Operand, check_indices, float_type, operand
+from hostrt.runtime.spec import SHORT_NAMES, TensorSpec
 
-# The plan and the results' forms of each forward call on a Tensor. A repeated call needs nothing else.
-_shortcuts = Memo[tuple[passes.Plan, list[Form]]]()
+# The plan and the results' specs of each forward call on a Tensor. A repeated call needs nothing else.
+_shortcuts = Memo[tuple[passes.Plan, list[TensorSpec]]]()
 
 
 @dataclass(frozen=True)
@@ -67,9 +67,9 @@ def execute_forward(operator: Operator, make: Callable[..., Work], x: Any, *argu
     """Run the forward `Pooling` that `make(operator, False, x.shape, *arguments)` gives."""
     if type(x) is Tensor:
         device, text = x.device, repr(arguments)
-        key = operator, x._form, device.info.max_buffer_bytes, device.info.max_shared_bytes
+        key = operator, x._spec, device.info.max_buffer_bytes, device.info.max_shared_bytes
         if shortcut := _shortcuts.get((key, text)):
-            results = [device._allocate(form) for form in shortcut[1]]
+            results = [device._allocate(spec) for spec in shortcut[1]]
             passes.run(shortcut[0], x, *results)
             return results[0] if len(results) == 1 else tuple(results)
     x = floats(operator, "x", x)
@@ -77,7 +77,7 @@ def execute_forward(operator: Operator, make: Callable[..., Work], x: Any, *argu
     outcome = execute(operator, work, x=x)
     results = list(outcome) if work.gives_indices else [outcome]
     if type(x) is Tensor and isinstance(work.run, Pooling) and results[0].size and results[0].layout == x.layout:
-        _shortcuts.keep(key, text, (work.run.plan(x, results[0]), [result._form for result in results]))
+        _shortcuts.keep(key, text, (work.run.plan(x, results[0]), [result._spec for result in results]))
     return outcome
 
 

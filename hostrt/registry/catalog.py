@@ -8,7 +8,7 @@ from pathlib import Path
 from hostrt.errors import ArgumentError, DeviceError, KernelNotFoundError, RegistryError, suggest
 from hostrt.registry import store
 from hostrt.registry.kernel import ANY_DTYPE, SHORT_TYPES, Kernel
-from hostrt.registry.needs import Target, obstacle
+from hostrt.registry.needs import Target, unsupported_reason
 
 BUILTIN_DIRECTORY = Path(__file__).parent.parent / "_builtin"
 
@@ -90,7 +90,7 @@ class Registry:
             elif kernel.dtype not in (dtype, ANY_DTYPE):
                 reason = f"its dtype is not {dtype}"
             else:
-                reason = obstacle(kernel, target) if target else None
+                reason = unsupported_reason(kernel, target) if target else None
             if reason is None and chosen:
                 ground = f"priority {chosen.priority}" if chosen.dtype == kernel.dtype else f"dtype {dtype}"
                 reason = f"{chosen.variant} comes first, with {ground}"

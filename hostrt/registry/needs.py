@@ -37,7 +37,7 @@ class Target(Protocol):
     def max_workgroup_threads(self) -> int: ...
 
 
-def obstacle(kernel: Kernel, target: Target, constants: Values | None = None) -> str | None:
+def unsupported_reason(kernel: Kernel, target: Target, constants: Values | None = None) -> str | None:
     """Why `target` cannot run `kernel` with these specialization constants, or None if it can."""
     if missing := [name for name in kernel.capabilities if name not in target.capabilities]:
         return f"it needs the SPIR-V capability {', '.join(missing)}"

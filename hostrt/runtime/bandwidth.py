@@ -7,8 +7,8 @@ from functools import cache
 
 import numpy as np
 
+from hostrt.registry import Registry
 from hostrt.runtime.device import Device
-from hostrt.runtime.operands import builtin
 
 # A GPU's memory clock takes most of a second of load to come up.
 WARM_UP_S = 1.0
@@ -33,7 +33,7 @@ def copy_bandwidth(device: Device) -> float:
     result = device.empty(count, np.uint32)
 
     def copy() -> None:
-        device.dispatch(builtin("copy_words"), source=source, result=result, count=count)
+        device.dispatch(Registry.builtin().find("copy_words"), source=source, result=result, count=count)
 
     is_software = device.info.kind == "software"
     if not is_software:

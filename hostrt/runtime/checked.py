@@ -12,7 +12,7 @@ import numpy as np
 from hostrt.backends.protocol import Backend, Buffer, Bytes, Command, DeviceInfo, Step
 from hostrt.errors import DeviceError, OutOfBoundsError
 from hostrt.registry import Kernel
-from hostrt.runtime.form import Form
+from hostrt.runtime.spec import TensorSpec
 from hostrt.spirv.accesses import UntraceableAccessError
 from hostrt.spirv.bounds import REPORT_BYTES, Fault, Instrumented, instrument
 
@@ -36,13 +36,13 @@ class CheckedCommand(Command):
     """An instrumented command, with what it takes to explain a fault."""
 
     kernel: Kernel
-    forms: Sequence[Form]  # by binding
+    specs: Sequence[TensorSpec]  # by binding
     module: Instrumented
 
 
-def checked_command(kernel: Kernel, command: Command, forms: Sequence[Form], info: DeviceInfo) -> CheckedCommand:
-    """`command`, checked against tensors of these forms, and with one more binding for the report."""
-    report = len(forms)
+def checked_command(kernel: Kernel, command: Command, specs: Sequence[TensorSpec], info: DeviceInfo) -> CheckedCommand:
+    """`command`, checked against tensors of these specs, and with one more binding for the report."""
+    report = len(specs)
     if report >= info.max_bindings:
         raise DeviceError(
             f"{kernel.label} cannot run in checked mode, which needs a buffer of its own: "
@@ -54,7 +54,7 @@ def checked_command(kernel: Kernel, command: Command, forms: Sequence[Form], inf
         raise DeviceError(f"{kernel.label} cannot run in checked mode: {error}") from None
     program = command.program._replace(spirv=module.spirv, bindings=report + 1)
     checked = CheckedCommand(program, command.push, command.groups, (*command.written, report))
-    checked.kernel, checked.forms, checked.module = kernel, forms, module
+    checked.kernel, checked.specs, checked.module = kernel, specs, module
     return checked
 
 
@@ -91,13 +91,13 @@ class CheckingBackend(PoisoningBackend):
 
     def dispatch(self, command: Command, buffers: tuple[Buffer, ...]) -> None:
         assert isinstance(command, CheckedCommand)
-        blank = command.module.blank_report([form.nbytes for form in command.forms])
+        blank = command.module.blank_report([spec.nbytes for spec in command.specs])
         report = np.empty(REPORT_BYTES, np.uint8)
         self._inner.upload(self._report, np.frombuffer(blank, np.uint8))
         self._inner.dispatch(command, (*buffers, self._report))
         self._inner.download(self._report, report)
         if self._error is None and (fault := command.module.fault(report.tobytes())):
-            self._error = _explain(fault, command.kernel, command.forms[fault.binding])
+            self._error = _explain(fault, command.kernel, command.specs[fault.binding])
 
     def record(self, steps: Sequence[Step]) -> list[Step]:
         return list(steps)
@@ -126,10 +126,10 @@ class CheckingBackend(PoisoningBackend):
             self._error = None
 
 
-def _explain(fault: Fault, kernel: Kernel, form: Form) -> OutOfBoundsError:
-    argument, itemsize = kernel.bound_buffers[fault.binding].name, form.dtype.itemsize
+def _explain(fault: Fault, kernel: Kernel, spec: TensorSpec) -> OutOfBoundsError:
+    argument, itemsize = kernel.bound_buffers[fault.binding].name, spec.dtype.itemsize
     first, last = fault.start // itemsize, (fault.end - 1) // itemsize
-    index = last if fault.is_matrix else max(first, form.size)
+    index = last if fault.is_matrix else max(first, spec.size)
     what = "a matrix" if fault.is_matrix else "one access"
     remarks = [f"{what} spans elements {first} to {last}"] * (first < last)
     if 2**31 <= index < 2**32:
@@ -138,10 +138,10 @@ def _explain(fault: Fault, kernel: Kernel, form: Form) -> OutOfBoundsError:
         remarks.append(f"{fault.threads} threads went out of bounds")
     error = OutOfBoundsError(
         f"{kernel.label}: thread {fault.thread} {fault.action} {argument}[{index}], out of bounds: "
-        + "; ".join([f"{argument} has {form.size} {form.dtype} element{'s' * (form.size != 1)}", *remarks])
+        + "; ".join([f"{argument} has {spec.size} {spec.dtype} element{'s' * (spec.size != 1)}", *remarks])
     )
     error.kernel, error.argument, error.index = kernel.name, argument, index
-    error.length, error.thread = form.size, fault.thread
+    error.length, error.thread = spec.size, fault.thread
     for frame in reversed(traceback.extract_stack()):
         if not Path(frame.filename).is_relative_to(_PACKAGE):
             error.add_note(f"dispatched from {frame.filename}:{frame.lineno}")

@@ -16,11 +16,11 @@ from hostrt.backends.protocol import Backend, Buffer, Bytes, DeviceInfo
 from hostrt.errors import ArgumentError, DeviceError, Error, OutOfMemoryError, size_text
 from hostrt.registry import Kernel, Registry
 from hostrt.runtime.checked import CheckingBackend, checked_by_default, checked_command
-from hostrt.runtime.form import CONTIGUOUS, Form, as_array, castable, layout_of, make_form
 from hostrt.runtime.graph import Graph
+from hostrt.runtime.guard import BackendGuard, refuse_if_forked
 from hostrt.runtime.launch import Launch, Preset, check_aliases, choose_kernel, make_launch
-from hostrt.runtime.link import Link, refuse_if_forked
 from hostrt.runtime.profile import Event, Profile
+from hostrt.runtime.spec import CONTIGUOUS, TensorSpec, as_array, castable, layout_of, make_spec
 from hostrt.runtime.tensor import Tensor
 
 MAX_REMEMBERED_LAUNCHES = 4096
@@ -53,12 +53,12 @@ class Device:
             raise ArgumentError(f"Device: checked must be True or False, got {checked!r}")
         self.checked: bool = checked_by_default() if checked is None else bool(checked)
         self._registry = registry
-        self._link = Link(backend, device)
-        weakref.finalize(self, self._link.close)
+        self._guard = BackendGuard(backend, device)
+        weakref.finalize(self, self._guard.close)
         if self.checked:
-            self._link.backend = CheckingBackend(self._link.backend)
-        self.backend: str = self._link.backend.name
-        self.info: DeviceInfo = self._link.backend.info
+            self._guard.backend = CheckingBackend(self._guard.backend)
+        self.backend: str = self._guard.backend.name
+        self.info: DeviceInfo = self._guard.backend.info
         self.name: str = self.info.name
         self._launches: dict[tuple[Any, ...] | None, Launch] = {}
         self._captures: dict[int, Graph] = {}  # by thread
@@ -69,8 +69,8 @@ class Device:
 
     def __exit__(self, failure: object, *_: object) -> None:
         self.close()
-        if failure is None and isinstance(self._link.backend, CheckingBackend):
-            self._link.backend.raise_fault()
+        if failure is None and isinstance(self._guard.backend, CheckingBackend):
+            self._guard.backend.raise_fault()
 
     def __repr__(self) -> str:
         return f"<Device {self.name} on {self.backend}{', checked' * self.checked}>"
@@ -85,23 +85,23 @@ class Device:
         """
         array = as_array(data)
         order = layout_of(array) if layout is None else layout
-        form = make_form(array.shape, array.dtype if dtype is None else dtype, order, unasked=layout is None)
-        tensor = self._allocate(form)
+        spec = make_spec(array.shape, array.dtype if dtype is None else dtype, order, layout_inferred=layout is None)
+        tensor = self._allocate(spec)
         try:
-            tensor._fill(castable(data, array, form.dtype))
+            tensor._fill(castable(data, array, spec.dtype))
         except (TypeError, ValueError, OverflowError) as error:
             raise ArgumentError(
-                f"tensor: cannot convert data of dtype {array.dtype} to {form.dtype}: {error}"
+                f"tensor: cannot convert data of dtype {array.dtype} to {spec.dtype}: {error}"
             ) from None
         return tensor
 
     def empty(self, shape: Any, dtype: DTypeLike = "float32", *, layout: str = CONTIGUOUS) -> Tensor:
         """A tensor with arbitrary contents, or in checked mode with poison: NaN if it holds floats."""
-        return self._allocate(make_form(shape, dtype, layout))
+        return self._allocate(make_spec(shape, dtype, layout))
 
     def zeros(self, shape: Any, dtype: DTypeLike = "float32", *, layout: str = CONTIGUOUS) -> Tensor:
         """A tensor of zeros. A graph that captures this call zeroes it again on each replay."""
-        tensor = self._allocate(make_form(shape, dtype, layout))
+        tensor = self._allocate(make_spec(shape, dtype, layout))
         self._fill_words(tensor, 0)
         return tensor
 
@@ -134,14 +134,14 @@ class Device:
     def wait(self) -> None:
         """Block until all work issued so far is done."""
         self._refuse_in_capture("wait")
-        with self._link as backend:
+        with self._guard as backend:
             backend.wait()
 
     @contextmanager
     def capture(self) -> Iterator[Graph]:
         """Record this thread's dispatches into a graph, while also running them as usual."""
         self._refuse_in_capture("capture")
-        with self._link:
+        with self._guard:
             graph = self._captures[threading.get_ident()] = Graph(self)
         try:
             yield graph
@@ -155,7 +155,7 @@ class Device:
         if not self.info.timestamp_ns:
             raise DeviceError(f"profile: {self.name} has no timestamps")
         profile, launches = Profile(self), list[Launch]()
-        with self._link as backend:
+        with self._guard as backend:
             if self._profiled is not None:
                 raise Error("profile: the device is already being profiled")
             backend.start_timing()
@@ -163,7 +163,7 @@ class Device:
         try:
             yield profile
         finally:
-            with self._link as backend:
+            with self._guard as backend:
                 self._profiled = None
                 ticks = backend.stop_timing()
         ticks = ticks[len(ticks) - len(launches) :]  # an interrupted profile may have left its own
@@ -184,12 +184,12 @@ class Device:
 
     def statistics(self) -> dict[str, int]:
         """Counts of buffers, pipelines and submissions, for finding leaks and stalls."""
-        with self._link as backend:
+        with self._guard as backend:
             return backend.statistics()
 
     def close(self) -> None:
         """Free everything. Any later use of the device or its tensors is an error."""
-        self._link.close()
+        self._guard.close()
 
     def _prepare(self, kernel: Any, threads: Any, arguments: dict[str, Any]) -> Launch:
         if isinstance(kernel, str):
@@ -205,8 +205,8 @@ class Device:
                 )
         launch = make_launch(kernel, threads, arguments, self.info)
         if self.checked and launch.command:
-            forms = [arguments[name]._form for name in launch.buffer_names]
-            return launch._replace(command=checked_command(kernel, launch.command, forms, self.info))
+            specs = [arguments[name]._spec for name in launch.buffer_names]
+            return launch._replace(command=checked_command(kernel, launch.command, specs, self.info))
         return launch
 
     def _registry_with(self, name: str) -> Registry:
@@ -218,12 +218,12 @@ class Device:
         return Registry([*own, *Registry.builtin()])  # for its suggestions
 
     def _run(self, launch: Launch, tensors: list[Tensor]) -> None:
-        link = self._link
-        with link as backend:
+        guard = self._guard
+        with guard as backend:
             if launch.command is None:
                 return
             backend.dispatch(launch.command, tuple([tensor._buffer for tensor in tensors]))
-            link.note_queued_work()
+            guard.note_queued_work()
             if self._profiled is not None:
                 self._profiled.append(launch)
             if self._captures and (graph := self._captures.get(threading.get_ident())) is not None:
@@ -233,38 +233,38 @@ class Device:
         """Whether each dispatch must pass through `_run`, even in a replay."""
         return self._profiled is not None or threading.get_ident() in self._captures
 
-    def _allocate(self, form: Form) -> Tensor:
-        nbytes = (form.nbytes + 3) & ~3
+    def _allocate(self, spec: TensorSpec) -> Tensor:
+        nbytes = (spec.nbytes + 3) & ~3
         if nbytes > self.info.max_buffer_bytes:
             raise BufferTooLargeError(
-                f"tensor: {form.dtype} of shape {form.shape} is {size_text(form.nbytes)}, too large for the memory of "
+                f"tensor: {spec.dtype} of shape {spec.shape} is {size_text(spec.nbytes)}, too large for the memory of "
                 f"{self.name}, whose limit for one buffer is {size_text(self.info.max_buffer_bytes)}"
             )
         try:
-            with self._link as backend:
-                return Tensor(self, backend.allocate(nbytes), form)
+            with self._guard as backend:
+                return Tensor(self, backend.allocate(nbytes), spec)
         except OutOfMemoryError:
             gc.collect()  # tensors in reference cycles may hold the memory
-        with self._link as backend:
+        with self._guard as backend:
             try:
-                return Tensor(self, backend.allocate(nbytes), form)
+                return Tensor(self, backend.allocate(nbytes), spec)
             except OutOfMemoryError as error:
-                raise OutOfMemoryError(f"out of memory on {self.name}: {_shortfall(backend, form)}; {error}") from None
+                raise OutOfMemoryError(f"out of memory on {self.name}: {_shortfall(backend, spec)}; {error}") from None
 
     def _fill_words(self, tensor: Tensor, value: int) -> None:
         count = (tensor.nbytes + 3) // 4
-        words = Tensor(self, tensor._buffer, make_form(count, np.uint32, CONTIGUOUS), tensor)
+        words = Tensor(self, tensor._buffer, make_spec(count, np.uint32, CONTIGUOUS), tensor)
         self.dispatch(Registry.builtin().variants("fill_words")[0], result=words, count=count, value=value)
 
     def _upload(self, buffer: Buffer, data: Bytes) -> None:
-        with self._link as backend:
+        with self._guard as backend:
             if data.size:
                 backend.upload(buffer, data)
-                self._link.note_queued_work()
+                self._guard.note_queued_work()
 
     def _download(self, buffer: Buffer, out: Bytes) -> None:
         self._refuse_in_capture("reading a tensor on the host")
-        with self._link as backend:
+        with self._guard as backend:
             if out.size:
                 backend.download(buffer, out)
 
@@ -277,10 +277,10 @@ class BufferTooLargeError(OutOfMemoryError, ArgumentError):
     """One tensor is beyond the device's limit, however much memory is free."""
 
 
-def _shortfall(backend: Backend, form: Form) -> str:
+def _shortfall(backend: Backend, spec: TensorSpec) -> str:
     held = backend.statistics()["reserved_bytes"]
     return (
-        f"{form.dtype} of shape {form.shape} needs {size_text(form.nbytes)}, and this Device "
+        f"{spec.dtype} of shape {spec.shape} needs {size_text(spec.nbytes)}, and this Device "
         f"already holds {size_text(held)} of its {size_text(backend.info.memory_bytes)}"
     )
 
@@ -289,7 +289,7 @@ def _identity(value: Any) -> Any:
     """A key that is equal only for arguments that make the same launch. Raises TypeError if there is none."""
     kind = type(value)
     if kind is Tensor:
-        return value._form, value.device._link
+        return value._spec, value.device._guard
     if value is None or kind is int:
         return value
     if kind is tuple:
@@ -312,6 +312,6 @@ def default_device() -> Device:
     refuse_if_forked()  # before the lock, which another thread may have held at the fork
     with _defaults_lock:
         device = _defaults.get(settings)
-        if device is None or device._link.refusal or device._link.backend.lost:
+        if device is None or device._guard.refusal or device._guard.backend.lost:
             device = _defaults[settings] = Device()
         return device

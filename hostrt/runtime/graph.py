@@ -20,8 +20,8 @@ class Graph:
 
     def __del__(self) -> None:
         if getattr(self, "_recording", None) is not None:
-            link = self._device._link
-            link.garbage.append((link.backend.discard, self._recording))
+            guard = self._device._guard
+            guard.garbage.append((guard.backend.discard, self._recording))
 
     def __len__(self) -> int:
         """The number of dispatches."""
@@ -33,7 +33,7 @@ class Graph:
     def replay(self) -> None:
         """Run the captured dispatches again, on the same tensors."""
         device = self._device
-        with device._link as backend:
+        with device._guard as backend:
             if self._recording is None:
                 raise Error("replay: the graph's capture is still open, or ended in an error")
             if device._is_observed():
@@ -48,5 +48,5 @@ class Graph:
             for launch, tensors in self._steps
             if launch.command
         ]
-        with self._device._link as backend:
+        with self._device._guard as backend:
             self._recording = backend.record(steps)

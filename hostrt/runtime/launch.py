@@ -14,8 +14,8 @@ from hostrt.errors import ArgumentError, DeviceError, suggest
 from hostrt.registry import Buffer, Constant, Kernel, Registry, Scalar
 from hostrt.registry.expression import Values, ceil_div, check_foldable, evaluate, parse
 from hostrt.registry.kernel import ELEMENT_TYPES
-from hostrt.registry.needs import obstacle, required_subgroup_size
-from hostrt.runtime.form import CHANNELS_LAST, DTYPES, SHORT_NAMES
+from hostrt.registry.needs import required_subgroup_size, unsupported_reason
+from hostrt.runtime.spec import CHANNELS_LAST, DTYPES, SHORT_NAMES
 from hostrt.runtime.tensor import Tensor
 
 _FORMATS = {"bool": "<I"} | {
@@ -28,7 +28,7 @@ _LARGEST_THREAD_ID = 2**32
 
 
 class Launch(NamedTuple):
-    """A checked dispatch. It holds for any tensors of the forms that it was made with."""
+    """A checked dispatch. It holds for any tensors of the specs that it was made with."""
 
     kernel: Kernel
     command: Command | None  # None if there is nothing to run
@@ -75,8 +75,8 @@ def make_launch(kernel: Kernel, threads: Any, arguments: Mapping[str, Any], info
             _check_bounds(kernel, constant, values[constant.name])
         if constant.id is not None:
             constants += struct.pack(_FORMATS[constant.type], values[constant.name])
-    if reason := obstacle(kernel, info, values):
-        specialized = obstacle(kernel, info) is None
+    if reason := unsupported_reason(kernel, info, values):
+        specialized = unsupported_reason(kernel, info) is None
         raise (ArgumentError if specialized else DeviceError)(
             f"{kernel.label} cannot run on this device and backend: {reason}"
         )
@@ -201,7 +201,7 @@ def _check_tensor(kernel: Kernel, buffer: Buffer, tensor: Any, values: Values) -
         raise ArgumentError(
             f"{prefix} be contiguous NCHW, got channels_last; use dev.tensor(array, layout='contiguous')"
         )
-    if tensor._form.from_strides and kernel.layout is None and kernel.status != "internal":
+    if tensor._spec.layout_inferred and kernel.layout is None and kernel.status != "internal":
         raise ArgumentError(
             f"{prefix} be contiguous, but it kept the channels_last order of a transposed array; "
             "give dev.tensor layout='contiguous', or layout='channels_last' if the kernel expects that"

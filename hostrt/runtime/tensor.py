@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hostrt.errors import ArgumentError
-from hostrt.runtime.form import CONTIGUOUS, Form, as_array, as_dtype, empty_array, make_form, stored_order
+from hostrt.runtime.spec import CONTIGUOUS, TensorSpec, as_array, as_dtype, empty_array, make_spec, stored_order
 
 if TYPE_CHECKING:
     from hostrt.runtime.device import Device
@@ -15,44 +15,44 @@ if TYPE_CHECKING:
 class Tensor:
     """Made by `Device.tensor`, `empty` and `zeros`. Its memory is reused once nothing refers to it."""
 
-    __slots__ = ("__weakref__", "_base", "_buffer", "_form", "device")
+    __slots__ = ("__weakref__", "_base", "_buffer", "_spec", "device")
 
-    def __init__(self, device: "Device", buffer: Any, form: Form, base: "Tensor | None" = None) -> None:
-        self.device, self._buffer, self._form, self._base = device, buffer, form, base
+    def __init__(self, device: "Device", buffer: Any, spec: TensorSpec, base: "Tensor | None" = None) -> None:
+        self.device, self._buffer, self._spec, self._base = device, buffer, spec, base
 
     def __del__(self) -> None:
         if getattr(self, "_base", self) is None:
-            link = self.device._link
-            link.garbage.append((link.backend.release, self._buffer))
+            guard = self.device._guard
+            guard.garbage.append((guard.backend.release, self._buffer))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._form.shape
+        return self._spec.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._form.dtype
+        return self._spec.dtype
 
     @property
     def layout(self) -> str:
         """ "contiguous", or "channels_last" if axis 1 is stored innermost. The shape stays logical."""
-        return self._form.layout
+        return self._spec.layout
 
     @property
     def size(self) -> int:
-        return self._form.size
+        return self._spec.size
 
     @property
     def ndim(self) -> int:
-        return len(self._form.shape)
+        return len(self._spec.shape)
 
     @property
     def nbytes(self) -> int:
-        return self._form.nbytes
+        return self._spec.nbytes
 
     def numpy(self) -> NDArray[Any]:
         """A new array with the tensor's values, once the work that writes them is done."""
-        array = empty_array(self._form)
+        array = empty_array(self._spec)
         self.device._download(self._buffer, _bytes_of(stored_order(array, self.layout)))
         return array
 
@@ -68,12 +68,12 @@ class Tensor:
 
     def view(self, shape: Any, dtype: DTypeLike | None = None, *, layout: str = CONTIGUOUS) -> "Tensor":
         """The same bytes, in their stored order, under another shape, dtype or layout."""
-        form = make_form(shape, self.dtype if dtype is None else dtype, layout)
-        if form.nbytes != self.nbytes:
+        spec = make_spec(shape, self.dtype if dtype is None else dtype, layout)
+        if spec.nbytes != self.nbytes:
             raise ArgumentError(
-                f"view: {form.dtype} of shape {form.shape} is {form.nbytes} bytes, but the tensor has {self.nbytes}"
+                f"view: {spec.dtype} of shape {spec.shape} is {spec.nbytes} bytes, but the tensor has {self.nbytes}"
             )
-        return Tensor(self.device, self._buffer, form, self)
+        return Tensor(self.device, self._buffer, spec, self)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

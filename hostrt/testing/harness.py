@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from hostrt.errors import ArgumentError, OutOfBoundsError
 from hostrt.registry import Buffer, Kernel, Registry
-from hostrt.registry.needs import obstacle
+from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime import Device
 from hostrt.runtime.checked import poison
-from hostrt.runtime.form import CONTIGUOUS, DTYPES, SHORT_NAMES, as_array
 from hostrt.runtime.launch import check_names
+from hostrt.runtime.spec import CONTIGUOUS, DTYPES, SHORT_NAMES, as_array
 from hostrt.testing.compare import TOLERANCES, assert_matches
 
 Arrays = dict[str, NDArray[Any]]
@@ -60,7 +60,7 @@ def check_kernel(
         try:
             if variant not in (None, kernel.variant) or dtype not in (None, kernel.dtype):
                 raise _UnfitError("another variant or dtype was asked for")
-            if reason := obstacle(kernel, device.info):
+            if reason := unsupported_reason(kernel, device.info):
                 raise _UnfitError(reason)
             given = _converted(kernel, own)
         except _UnfitError as error:

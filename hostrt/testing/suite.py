@@ -8,7 +8,7 @@ from typing import Any
 
 from hostrt.errors import Error
 from hostrt.registry import Kernel
-from hostrt.registry.needs import obstacle
+from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.checked import PoisoningBackend
 from hostrt.runtime.launch import Launch
@@ -42,7 +42,7 @@ class CheckDevice(Device):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         if not self.checked:
-            self._link.backend = PoisoningBackend(self._link.backend)
+            self._guard.backend = PoisoningBackend(self._guard.backend)
         self.reached: set[Kernel] = set()
 
     def _run(self, launch: Launch, tensors: list[Tensor]) -> None:
@@ -53,7 +53,7 @@ class CheckDevice(Device):
 
 def run_checks(device: CheckDevice, checks: Iterable[Check], kernels: Iterable[Kernel]) -> list[Verdict]:
     """A verdict for each of `kernels`, then one for each failure that belongs to none of them."""
-    verdicts = {kernel: Verdict(kernel.label, skipped=obstacle(kernel, device.info)) for kernel in kernels}
+    verdicts = {kernel: Verdict(kernel.label, skipped=unsupported_reason(kernel, device.info)) for kernel in kernels}
     strays: list[Verdict] = []
     for check in checks:
         device.reached.clear()

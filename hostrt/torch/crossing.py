@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hostrt.runtime.form import DTYPES
+from hostrt.runtime.spec import DTYPES
 
 
 def to_array(tensor: torch.Tensor) -> NDArray[Any]:

@@ -11,8 +11,8 @@ from hostrt import vq
 from hostrt.errors import ArgumentError
 from hostrt.torch import replicas
 from hostrt.torch.crossing import to_array, to_tensor
-from hostrt.vq import parameters
-from hostrt.vq.model import decode_with
+from hostrt.vq.data import arguments as parameters
+from hostrt.vq.models.model import decode_with
 
 _LAYOUTS = {"sequence": "(..., {})", "image": "(N, {}, ...)"}
 

@@ -1,14 +1,14 @@
 """Vector quantization: exact assignment, and training codebooks."""
 
-from hostrt.vq.assign import assign
-from hostrt.vq.codebook import BatchSummary, Codebook
-from hostrt.vq.ema_update import apply_statistics, ema_update
-from hostrt.vq.kmeans import KMeans
-from hostrt.vq.load import load
-from hostrt.vq.lookup import lookup
-from hostrt.vq.model import NotFittedError
-from hostrt.vq.quantizers import ProductQuantizer, ResidualQuantizer
-from hostrt.vq.statistics import Statistics, gather_statistics
+from hostrt.vq.models.codebook import BatchSummary, Codebook
+from hostrt.vq.models.kmeans import KMeans
+from hostrt.vq.models.load import load
+from hostrt.vq.models.model import NotFittedError
+from hostrt.vq.models.quantizers import ProductQuantizer, ResidualQuantizer
+from hostrt.vq.nearest.assign import assign
+from hostrt.vq.nearest.lookup import lookup
+from hostrt.vq.training.ema_update import apply_statistics, ema_update
+from hostrt.vq.training.statistics import Statistics, gather_statistics
 
 __all__ = [
     "BatchSummary",

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import hostrt
-from hostrt.backends.vulkan import api
-from hostrt.backends.vulkan.api import NULL, create, ffi, lib, vk
+from hostrt.backends import api
+from hostrt.backends.api import NULL, create, ffi, lib, vk
 
 KERNELS = Path(__file__).parent.parent / "kernels" / "runtime"
 # Only a test that is failing waits this long.
@@ -24,7 +24,7 @@ def open_device(backend, staged=False, **options):
 
 
 def inner(device):
-    return device._link.backend
+    return device._guard.backend
 
 
 def words(count, seed=0):
@@ -65,7 +65,7 @@ class Driver:
 @contextmanager
 def stalled(device):
     """Hold up all work that the block issues to a `vulkan` device. Fails if the block waits for it."""
-    with device._link as backend:
+    with device._guard as backend:
         event = create("Event", backend._device)
         commands = (backend._stream.open or backend._stream.begin()).recorder.handle
         stages = (vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT)

@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 import hostrt
 from hostrt import nn, vq
-from hostrt.backends import kompute, pool
-from hostrt.backends.vulkan import pipelines
+from hostrt.backends import pipelines, pool
+from hostrt.backends.kompute import backend as kompute
 from tests.runtime.support import add, counting, inner, mix, stalled, words
 
 

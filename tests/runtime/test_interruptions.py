@@ -12,8 +12,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hostrt
-from hostrt.backends.vulkan import stream
-from hostrt.backends.vulkan.api import lib, vk
+from hostrt.backends import stream
+from hostrt.backends.api import lib, vk
 from hostrt.runtime import device as device_module
 from tests.runtime.support import PATIENCE_S, Driver, add, inner, mix, open_device, stalled, words
 

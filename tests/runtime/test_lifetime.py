@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hostrt
-from hostrt.backends.vulkan import stream
-from hostrt.backends.vulkan.api import lib
+from hostrt.backends import stream
+from hostrt.backends.api import lib
 from tests.environments import run_python, run_script, validation
 from tests.runtime.support import PATIENCE_S, Driver, add, inner, mix, open_device, words
 from tests.runtime.workload import random_program
@@ -89,7 +89,7 @@ def flushers():
 def test_a_device_lives_as_long_as_its_tensors_and_no_longer(backend):
     before = flushers()
     tensor = open_device(backend).tensor(words(8))
-    link, threads = tensor.device._link, flushers() - before
+    link, threads = tensor.device._guard, flushers() - before
     gc.collect()
     assert_array_equal(mix(tensor), mix(words(8)))
     del tensor
@@ -134,7 +134,7 @@ def test_a_forked_child_gets_errors_and_leaves_the_parent_whole(backend):
         holding, forked = threading.Event(), threading.Event()
 
         def hold_the_locks():
-            with device._link, hostrt.runtime.device._defaults_lock:
+            with device._guard, hostrt.runtime.device._defaults_lock:
                 holding.set()
                 forked.wait()
 

@@ -9,9 +9,9 @@ from numpy.testing import assert_array_equal
 
 import hostrt
 from hostrt import nn
-from hostrt.backends import kompute, pool
-from hostrt.backends.vulkan import memory
-from hostrt.backends.vulkan.api import vk
+from hostrt.backends import memory, pool
+from hostrt.backends.api import vk
+from hostrt.backends.kompute import backend as kompute
 from hostrt.runtime.device import MAX_REMEMBERED_LAUNCHES
 from tests.environments import run_script
 from tests.runtime.support import Driver, add, counting, inner, mix, stalled, words

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from hostrt.backends import host_copy
-from hostrt.backends.vulkan import stream, transfers
+from hostrt.backends import host_copy, stream, transfers
 from tests.runtime.support import PATIENCE_S, add, counting, inner, mix, open_device, stalled, words
 from tests.runtime.workload import random_program
 
@@ -120,7 +119,7 @@ def test_a_lone_dispatch_starts_without_a_read(vulkan):
     for pause in (False, True):
         vulkan.wait()
         if pause:
-            wait_until(lambda: not vulkan._link._flusher_wanted.is_set())
+            wait_until(lambda: not vulkan._guard._flusher_wanted.is_set())
         before = vulkan.statistics()["submissions"]
         add(tensor, 1)
         wait_until(lambda before=before: vulkan.statistics()["submissions"] > before)

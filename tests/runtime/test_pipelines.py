@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import hostrt
-from hostrt.backends.vulkan import pipelines
-from hostrt.backends.vulkan.api import ffi, vk
+from hostrt.backends import pipelines
+from hostrt.backends.api import ffi, vk
 from tests.environments import newer_lavapipe, run_script, validation, validation_messages
 from tests.runtime.support import KERNELS, Driver, add, counting, mix, open_device, words
 from tests.runtime.workload import features

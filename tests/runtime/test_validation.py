@@ -33,8 +33,8 @@ def test_profiling_adds_only_the_message_that_kp_causes(backend, tmp_path):
 @pytest.mark.parametrize(("backend_name", "fault"), FAULTS.values(), ids=FAULTS)
 def test_the_layer_catches_a_removed_barrier(backend_name, fault, tmp_path):
     code = f"""
-        from hostrt.backends import kompute
-        from hostrt.backends.vulkan import hazards
+        from hostrt.backends.kompute import backend as kompute
+        from hostrt.backends import hazards
         from tests.runtime.support import mix, open_device, words
 
         def without(source, target, access=hazards.Hazards.access):
@@ -42,7 +42,7 @@ def test_the_layer_catches_a_removed_barrier(backend_name, fault, tmp_path):
 
         {fault}
         with open_device({backend_name!r}, staged={backend_name == "vulkan"}) as device:
-            with device._link:  # which keeps it all in one batch
+            with device._guard:  # which keeps it all in one batch
                 source = device.tensor(words(8))  # held, since reusing its buffer would also order the work
                 mix(mix(source)).numpy()
     """

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hostrt import nn, vq
-from hostrt.backends import kompute, pool
-from hostrt.backends.vulkan import pipelines, transfers
-from hostrt.testing.checks.vq_assign import ways
-from hostrt.vq.assign import assign_by
+from hostrt.backends import pipelines, pool, transfers
+from hostrt.backends.kompute import backend as kompute
+from hostrt.testing.checks.vq_assign import assign_methods
+from hostrt.vq.nearest.assign import assign_by
 from tests.runtime.support import add, mix, open_device, words
 
 
@@ -62,11 +62,11 @@ def operators(device):
     codes, labels = rng.standard_normal((40, 16), np.float32), rng.integers(40, size=150, dtype=np.int32)
     codebook = device.tensor(codes)
     rows = vq.lookup(codebook, device.tensor(labels))
-    for way in ways(device):
-        with device._link:  # which keeps its passes in one batch
-            found = assign_by(way, rows, codebook, "l2", True)[0]
+    for method in assign_methods(device):
+        with device._guard:  # which keeps its passes in one batch
+            found = assign_by(method, rows, codebook, "l2", True)[0]
         assert_array_equal(found, labels)
-        print("scanned by", way)
+        print("scanned by", method)
     sizes = vq.ema_update(rows, found, device.zeros(codes.shape), device.zeros(40), decay=0.5)[2]
     assert_allclose(sizes, np.bincount(labels, minlength=40) / 2)
 

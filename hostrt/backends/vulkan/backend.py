@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from hostrt.backends.api import NULL, Handle, create, ffi, lib, struct
+from hostrt.backends.hazards import COMPUTE, HOST, TRANSFER, Hazards
+from hostrt.backends.instance import Adapter
+from hostrt.backends.memory import Buffer, Heap
+from hostrt.backends.pipelines import Pipeline, Pipelines
 from hostrt.backends.pool import BufferPool
 from hostrt.backends.protocol import Bytes, Command, Step
-from hostrt.backends.vulkan.api import NULL, Handle, create, ffi, lib, struct
-from hostrt.backends.vulkan.hazards import COMPUTE, HOST, TRANSFER, Hazards
-from hostrt.backends.vulkan.instance import Adapter
-from hostrt.backends.vulkan.memory import Buffer, Heap
-from hostrt.backends.vulkan.pipelines import Pipeline, Pipelines
-from hostrt.backends.vulkan.recorder import Recorder
-from hostrt.backends.vulkan.stream import COMMANDS_PER_BATCH, Stream
-from hostrt.backends.vulkan.transfers import Transfers
+from hostrt.backends.recorder import Recorder
+from hostrt.backends.stream import COMMANDS_PER_BATCH, Stream
+from hostrt.backends.transfers import Transfers
 from hostrt.errors import OutOfMemoryError
 
 _PORTABILITY_SUBSET = "VK_KHR_portability_subset"  # must be enabled wherever it is offered

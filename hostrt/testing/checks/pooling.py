@@ -9,7 +9,7 @@ import numpy as np
 
 from hostrt import nn
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.form import CHANNELS_LAST, CONTIGUOUS, DTYPES
+from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, DTYPES
 from hostrt.testing.checks.check import Check
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import pooling as reference

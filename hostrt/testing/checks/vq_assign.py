@@ -1,4 +1,4 @@
-"""Checks of the kernels of vq.assign, by each way that the device can run."""
+"""Checks of the kernels of vq.assign, by each method that the device can run."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt.registry import Registry
-from hostrt.registry.needs import obstacle
+from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime import Device
-from hostrt.runtime.form import DTYPES
+from hostrt.runtime.spec import DTYPES
 from hostrt.testing.checks.check import Check
 from hostrt.testing.references.vq_assign import assert_nearest
-from hostrt.vq.assign import assign_by
-from hostrt.vq.assign_plan import DIRECT
+from hostrt.vq.nearest.assign import assign_by
+from hostrt.vq.nearest.methods import DIRECT
 
 
 class Case(NamedTuple):
@@ -39,21 +39,21 @@ def checks() -> Iterator[Check]:
         yield Check("vq.assign {} x {} x {}, {}, {}".format(*case), partial(check_case, case=case))
 
 
-def ways(device: Device) -> list[str]:
+def assign_methods(device: Device) -> list[str]:
     """The single pass, and every variant of the scan that the device can run."""
     scans = Registry.builtin().variants("vq_assign_scan")
-    return [DIRECT, *(kernel.variant for kernel in scans if not obstacle(kernel, device.info))]
+    return [DIRECT, *(kernel.variant for kernel in scans if not unsupported_reason(kernel, device.info))]
 
 
 def assert_exact(device: Device, x: NDArray[Any], codebook: NDArray[Any], metric: str) -> None:
-    """Assign by every way, with and without distances, and compare with brute force."""
+    """Assign by every method, with and without distances, and compare with brute force."""
     tensors = device.tensor(x), device.tensor(codebook)
-    for way in ways(device):
+    for method in assign_methods(device):
         try:
             for with_distances in (False, True):
-                assert_nearest(x, codebook, metric, *assign_by(way, *tensors, metric, with_distances))
+                assert_nearest(x, codebook, metric, *assign_by(method, *tensors, metric, with_distances))
         except AssertionError as error:
-            raise AssertionError(f"{way}: {error}") from None
+            raise AssertionError(f"{method}: {error}") from None
 
 
 def check_case(device: Device, case: Case) -> None:

@@ -1,0 +1,194 @@
+"""The Vulkan instance, and what it says about each physical device."""
+
+from dataclasses import replace
+from typing import Any
+
+from hostrt.backends.api import INSTALL_A_DRIVER, NULL, Handle, check, ffi, lib, listed, struct, vk
+from hostrt.backends.features import Features
+from hostrt.backends.protocol import DeviceInfo
+from hostrt.errors import DeviceError
+
+OLDEST_VERSION, NEWEST_VERSION = (1, 1), (1, 3)
+# Kernels index with 32-bit words, and kp crashes on a tensor of 4 GiB.
+LARGEST_BUFFER = 2**32 - 2**20
+
+_PORTABILITY = b"VK_KHR_portability_enumeration"
+_KINDS = ("other", "integrated", "discrete", "virtual", "software")
+_SPIRV_VERSIONS = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}
+# In the order of VkSubgroupFeatureFlagBits. They need no feature, so Kompute has them too.
+_SUBGROUP_CAPABILITIES = tuple(
+    f"GroupNonUniform{name}"
+    for name in ("", "Vote", "Arithmetic", "Ballot", "Shuffle", "ShuffleRelative", "Clustered", "Quad")
+)
+
+
+def _version(packed: int) -> tuple[int, int]:
+    return min((packed >> 22 & 0x7F, packed >> 12 & 0x3FF), NEWEST_VERSION)
+
+
+def _text(characters: Any) -> str:
+    return str(ffi.string(characters).decode(errors="replace"))
+
+
+class Instance:
+    """An open instance with at least one usable device."""
+
+    def __init__(self) -> None:
+        offered = listed(lib.vkEnumerateInstanceExtensionProperties, "VkExtensionProperties", NULL)
+        # MoltenVK is hidden from applications that do not ask for portability drivers.
+        portable = any(ffi.string(each.extensionName) == _PORTABILITY for each in offered)
+        name, extension = ffi.new("char[]", b"hostrt"), ffi.new("char[]", _PORTABILITY)
+        extensions = ffi.new("char*[]", [extension])
+        application = struct("VkApplicationInfo", pEngineName=name, apiVersion=vk.VK_MAKE_VERSION(*NEWEST_VERSION, 0))
+        create_info = struct(
+            "VkInstanceCreateInfo",
+            flags=vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR * portable,
+            pApplicationInfo=application,
+            enabledExtensionCount=int(portable),
+            ppEnabledExtensionNames=extensions,
+        )
+        handle, version = ffi.new("VkInstance*"), ffi.new("uint32_t*")
+        self.handle = None
+        try:
+            check(lib.vkCreateInstance(create_info, NULL, handle), "starting")
+            self.handle = handle[0]
+            check(lib.vkEnumerateInstanceVersion(version), "reading the loader's version")
+            self.version = _version(version[0])
+            physicals = listed(lib.vkEnumeratePhysicalDevices, "VkPhysicalDevice", self.handle)
+            self.adapters = [Adapter(self, index, each) for index, each in enumerate(physicals) if _is_usable(each)]
+            if not self.adapters:
+                raise DeviceError("none supports Vulkan 1.1 compute")
+        except DeviceError as error:
+            self.close()
+            raise DeviceError(f"no Vulkan driver was found ({error}). {INSTALL_A_DRIVER}") from None
+
+    def close(self) -> None:
+        handle, self.handle = self.handle, None
+        if handle is not None:
+            lib.vkDestroyInstance(handle, NULL)
+
+
+def _compute_families(physical: Handle) -> list[tuple[int, int]]:
+    """The index and timestamp width of each queue family that can compute."""
+    families = listed(lib.vkGetPhysicalDeviceQueueFamilyProperties, "VkQueueFamilyProperties", physical)
+    return [
+        (index, each.timestampValidBits)
+        for index, each in enumerate(families)
+        if each.queueFlags & vk.VK_QUEUE_COMPUTE_BIT
+    ]
+
+
+def _is_usable(physical: Handle) -> bool:
+    properties = ffi.new("VkPhysicalDeviceProperties*")
+    lib.vkGetPhysicalDeviceProperties(physical, properties)
+    return _version(properties.apiVersion) >= OLDEST_VERSION and bool(_compute_families(physical))
+
+
+class Adapter:
+    """A physical device. The backend that opens it takes over its instance."""
+
+    def __init__(self, instance: Instance, index: int, physical: Handle) -> None:
+        self.instance, self.physical = instance, physical
+        offered = listed(lib.vkEnumerateDeviceExtensionProperties, "VkExtensionProperties", physical, NULL)
+        self.extensions = {_text(each.extensionName) for each in offered}
+        self.properties = ffi.new("VkPhysicalDeviceProperties*")
+        lib.vkGetPhysicalDeviceProperties(physical, self.properties)
+        self.version = min(_version(self.properties.apiVersion), instance.version)
+        self.features = Features(physical, self.version, self.extensions)
+        self.queue_family, self._timestamp_bits = _compute_families(physical)[0]
+        self.memory = ffi.new("VkPhysicalDeviceMemoryProperties*")
+        lib.vkGetPhysicalDeviceMemoryProperties(physical, self.memory)
+        self.device_heap = self.heap_of(vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
+        self.info = self._describe(index)
+
+    @property
+    def featureless_info(self) -> DeviceInfo:
+        """The device as it is on Vulkan 1.1 with no feature enabled."""
+        return replace(
+            self.info,
+            spirv_version=_SPIRV_VERSIONS[OLDEST_VERSION],
+            capabilities=self.info.capabilities - self.features.capabilities,
+            subgroup_sizes=(self.info.subgroup_size,),
+            matrix_shapes=(),
+        )
+
+    def memory_types(self, flags: int) -> list[int]:
+        """The memory types that have all of these properties, in the driver's order of preference."""
+        types = self.memory.memoryTypes
+        return [index for index in range(self.memory.memoryTypeCount) if types[index].propertyFlags & flags == flags]
+
+    def heap_of(self, flags: int) -> int:
+        return int(self.memory.memoryTypes[self.memory_types(flags)[0]].heapIndex)
+
+    def free_bytes(self, heap: int, used: int) -> int:
+        """What is left of a heap of which the caller uses `used` bytes. Other programs count too."""
+        free = self.memory.memoryHeaps[heap].size - used
+        # A software device's budget follows the system's free pages, and ignores what can be reclaimed.
+        if "VK_EXT_memory_budget" in self.extensions and self.info.kind != "software":
+            budget = struct("VkPhysicalDeviceMemoryBudgetPropertiesEXT")
+            lib.vkGetPhysicalDeviceMemoryProperties2(
+                self.physical, struct("VkPhysicalDeviceMemoryProperties2", pNext=budget)
+            )
+            free = min(free, budget.heapBudget[heap] - budget.heapUsage[heap])
+        return max(int(free), 0)
+
+    def _query(self, name: str) -> Any:
+        result = struct(f"VkPhysicalDevice{name}")
+        lib.vkGetPhysicalDeviceProperties2(self.physical, struct("VkPhysicalDeviceProperties2", pNext=result))
+        return result
+
+    def _describe(self, index: int) -> DeviceInfo:
+        limits, subgroup = self.properties.limits, self._query("SubgroupProperties")
+        in_compute = subgroup.supportedOperations if subgroup.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT else 0
+        operations = {name for bit, name in enumerate(_SUBGROUP_CAPABILITIES) if in_compute >> bit & 1}
+        driver = self._query("DriverProperties") if self.version >= (1, 2) else None
+        largest = min(
+            limits.maxStorageBufferRange, self._query("Maintenance3Properties").maxMemoryAllocationSize, LARGEST_BUFFER
+        )
+        return DeviceInfo(
+            index=index,
+            name=_text(self.properties.deviceName),
+            kind=_KINDS[self.properties.deviceType],
+            driver=f"{_text(driver.driverName)} {_text(driver.driverInfo)}" if driver else "unknown",
+            vulkan_version=self.version,
+            spirv_version=_SPIRV_VERSIONS[self.version],
+            capabilities=frozenset(operations | self.features.capabilities),
+            subgroup_size=subgroup.subgroupSize,
+            subgroup_sizes=self._controllable_sizes() or (subgroup.subgroupSize,),
+            matrix_shapes=self._matrix_shapes(),
+            memory_bytes=self.memory.memoryHeaps[self.device_heap].size,
+            max_buffer_bytes=largest // 4 * 4,
+            max_bindings=min(limits.maxPerStageDescriptorStorageBuffers, limits.maxDescriptorSetStorageBuffers),
+            max_push_bytes=limits.maxPushConstantsSize,
+            max_shared_bytes=limits.maxComputeSharedMemorySize,
+            max_groups=tuple(limits.maxComputeWorkGroupCount),
+            max_workgroup=tuple(limits.maxComputeWorkGroupSize),
+            max_workgroup_threads=limits.maxComputeWorkGroupInvocations,
+            timestamp_ns=limits.timestampPeriod if self._timestamp_bits and limits.timestampComputeAndGraphics else 0.0,
+        )
+
+    def _controllable_sizes(self) -> tuple[int, ...]:
+        if "subgroupSizeControl" not in self.features.enabled:
+            return ()
+        control = self._query("SubgroupSizeControlProperties")
+        if not control.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT:
+            return ()
+        return tuple(2**power for power in range(8) if control.minSubgroupSize <= 2**power <= control.maxSubgroupSize)
+
+    def _matrix_shapes(self) -> tuple[str, ...]:
+        if "cooperativeMatrix" not in self.features.enabled:
+            return ()
+        name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
+        function = ffi.cast(f"PFN_{name}", lib.vkGetInstanceProcAddr(self.instance.handle, name.encode()))
+        half, single = vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
+        wanted = (half, half, single, single, vk.VK_SCOPE_SUBGROUP_KHR)
+        offered = listed(function, "VkCooperativeMatrixPropertiesKHR", self.physical)
+        return tuple(
+            sorted(
+                {
+                    f"{each.MSize}x{each.NSize}x{each.KSize}"
+                    for each in offered
+                    if (each.AType, each.BType, each.CType, each.ResultType, each.scope) == wanted
+                }
+            )
+        )

@@ -1,0 +1,141 @@
+"""Device memory: large blocks, and tensors' buffers carved out of them."""
+
+import bisect
+import itertools
+
+import numpy as np
+
+from hostrt.backends.api import NULL, Handle, check, create, ffi, lib, struct, vk
+from hostrt.backends.instance import Adapter
+from hostrt.backends.protocol import Bytes
+from hostrt.errors import OutOfMemoryError, size_text
+
+BLOCK_BYTES = 64 * 2**20
+# Larger buffers get a block of their own, which goes back to the driver with them.
+LARGEST_SHARED = BLOCK_BYTES // 4
+# A whole number of cache lines, so that a subgroup's loads straddle none needlessly.
+MIN_ALIGNMENT = 256
+
+HOST = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
+CACHED_HOST = HOST | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
+DEVICE = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
+_USAGE = (
+    vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+)
+
+
+class Block:
+    """One VkBuffer over one allocation, of the first of `memory_types` that suits it."""
+
+    def __init__(self, device: Handle, size: int, memory_types: list[int], *, mapped: bool) -> None:
+        self.device, self.size = device, size
+        self.handle = create("Buffer", device, size=size, usage=_USAGE)
+        self._memory = ffi.new("VkDeviceMemory*")
+        self.host: Bytes | None = None
+        try:
+            needs = ffi.new("VkMemoryRequirements*")
+            lib.vkGetBufferMemoryRequirements(device, self.handle, needs)
+            memory_type = next(index for index in memory_types if needs.memoryTypeBits >> index & 1)
+            request = struct("VkMemoryAllocateInfo", allocationSize=needs.size, memoryTypeIndex=memory_type)
+            memory = ffi.new("VkDeviceMemory*")
+            check(lib.vkAllocateMemory(device, request, NULL, memory), f"allocating {size_text(size)}")
+            self._memory = memory
+            check(lib.vkBindBufferMemory(device, self.handle, memory[0], 0), "binding memory")
+            if mapped:
+                address = ffi.new("void**")
+                check(lib.vkMapMemory(device, memory[0], 0, size, 0, address), "mapping memory")
+                self.host = np.frombuffer(ffi.buffer(address[0], size), np.uint8)
+        except BaseException:
+            self.destroy()
+            raise
+
+    def destroy(self) -> None:
+        self.host = None
+        lib.vkDestroyBuffer(self.device, self.handle, NULL)
+        lib.vkFreeMemory(self.device, self._memory[0], NULL)
+
+
+class Buffer:
+    """A range of a block."""
+
+    __slots__ = ("block", "descriptor", "nbytes", "offset", "position", "serial", "span")
+
+    def __init__(self, block: Block, position: int, offset: int, span: int, nbytes: int) -> None:
+        self.block, self.position, self.offset, self.span, self.nbytes = block, position, offset, span, nbytes
+        # A range cannot be empty, but one byte holds no element.
+        self.descriptor = (block.handle, offset, nbytes or 1)
+        self.serial = 0  # of the last batch that uses it
+
+
+class Heap:
+    """A best-fit allocator. Blocks lie far apart on one line of positions, so ranges merge only within one."""
+
+    _BLOCK_SPACING = 2**40
+
+    def __init__(self, device: Handle, adapter: Adapter) -> None:
+        self._device, self._adapter = device, adapter
+        self._alignment = max(adapter.properties.limits.minStorageBufferOffsetAlignment, MIN_ALIGNMENT)
+        unified = adapter.memory_types(DEVICE | CACHED_HOST) if adapter.info.kind != "discrete" else []
+        self.mapped = bool(unified)
+        self._memory_types = unified or adapter.memory_types(DEVICE)
+        self._blocks: dict[int, Block] = {}
+        self._numbers = itertools.count()
+        self._free: list[tuple[int, int]] = []  # (length, position), sorted
+        self._free_starts: dict[int, int] = {}  # position -> length
+        self._free_ends: dict[int, int] = {}
+        self.reserved_bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._blocks)
+
+    def allocate(self, nbytes: int) -> Buffer:
+        span = -(-max(nbytes, 1) // self._alignment) * self._alignment
+        at = bisect.bisect_left(self._free, (span, 0))
+        if span <= LARGEST_SHARED and at < len(self._free):
+            length, position = self._free[at]
+            self._claim(position, length)
+        else:
+            length, position = self._add_block(span)
+        if length > span:
+            self._offer(position + span, length - span)
+        number, offset = divmod(position, self._BLOCK_SPACING)
+        return Buffer(self._blocks[number], position, offset, span, nbytes)
+
+    def free(self, buffer: Buffer) -> None:
+        """Return a buffer that no queued work uses."""
+        position, length = buffer.position, buffer.span
+        if before := self._free_ends.get(position):
+            position, length = position - before, length + before
+            self._claim(position, before)
+        if after := self._free_starts.get(position + length):
+            self._claim(position + length, after)
+            length += after
+        if length < buffer.block.size:
+            self._offer(position, length)
+        else:
+            self.reserved_bytes -= length
+            self._blocks.pop(position // self._BLOCK_SPACING).destroy()
+
+    def destroy(self) -> None:
+        while self._blocks:
+            self._blocks.popitem()[1].destroy()
+
+    def _add_block(self, span: int) -> tuple[int, int]:
+        # Some drivers promise more than the heap holds and fail on first touch, so count first.
+        free = self._adapter.free_bytes(self._adapter.device_heap, self.reserved_bytes)
+        if span > free:
+            raise OutOfMemoryError(f"only {size_text(free)} are free")
+        size = BLOCK_BYTES if span <= LARGEST_SHARED and free >= BLOCK_BYTES else span
+        number = next(self._numbers)
+        self._blocks[number] = Block(self._device, size, self._memory_types, mapped=self.mapped)
+        self.reserved_bytes += size
+        return size, number * self._BLOCK_SPACING
+
+    def _offer(self, position: int, length: int) -> None:
+        # Ctrl-C can surface as any call returns, so none may return while the three tables disagree.
+        self._free_starts[position] = self._free_ends[position + length] = length
+        bisect.insort(self._free, (length, position))
+
+    def _claim(self, position: int, length: int) -> None:
+        del self._free[bisect.bisect_left(self._free, (length, position))]
+        del self._free_starts[position], self._free_ends[position + length]

@@ -1,0 +1,1 @@
+"""The ways to pool, one to a file."""

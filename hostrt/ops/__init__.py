@@ -1,0 +1,1 @@
+"""What operators share: argument checks, streaming, copies and integer helpers."""

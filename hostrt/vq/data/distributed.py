@@ -1,0 +1,167 @@
+"""Dask arrays as training data. The only module that imports Dask.
+
+A task takes one chunk to its worker's own device and returns a summary the size of a codebook.
+Summaries merge along a tree that the chunks alone decide, so neither the number of workers nor the
+loss of one changes a bit of the result.
+"""
+
+import importlib
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import dask
+import dask.array
+import numpy as np
+
+from hostrt.errors import Error
+from hostrt.vq.data.arguments import Array
+from hostrt.vq.data.batches import spans
+from hostrt.vq.data.npy import open_rows
+from hostrt.vq.data.shards import FAN_IN, LocalShards, Piece, Prepare
+from hostrt.vq.nearest.assign import assign
+
+T = TypeVar("T")
+CHUNK_BYTES = 2**26
+CONNECT_TIMEOUT_S = 10
+# Dask has few annotations.
+_dask: Any = dask
+
+
+class DaskShards:
+    """The row chunks of a Dask array, computed by the current client or scheduler."""
+
+    def __init__(self, x: Any, weights: Any, prepare: Prepare | None) -> None:
+        self._x, self._prepare = _with_whole_rows(x), prepare
+        sizes = self._x.chunks[0]
+        weight_chunks = [None] * len(sizes)
+        if weights is not None:
+            weight_chunks = _dask.array.asarray(weights).rechunk((sizes,)).to_delayed()
+        chunks = zip(self._x.to_delayed().ravel(), weight_chunks, np.cumsum([0, *sizes]).tolist(), strict=False)
+        self._chunks = [chunk for chunk, size in zip(chunks, sizes, strict=True) if size]
+
+    def reduce(self, task: Callable[[Piece], T], merge: Callable[[list[T]], T]) -> T:
+        work = _shared(partial(_reduce_chunk, task, merge, self._prepare))
+        level = [_dask.delayed(_call)(work, *chunk) for chunk in self._chunks]
+        while len(level) > 1:
+            groups = [level[first : first + FAN_IN] for first in range(0, len(level), FAN_IN)]
+            level = [_dask.delayed(_call)(_shared(merge), group) for group in groups]
+        result: T = level[0].compute()
+        return result
+
+    def call(self, function: Callable[[], T]) -> T:
+        result: T = _dask.delayed(_call)(_shared(function)).compute()
+        return result
+
+    def labels(self, centers: Array) -> Any:
+        return map_chunks(partial(_labels, centers, self._prepare), self._x, (), np.int32)
+
+    def only_piece(self) -> None:
+        return None
+
+
+def map_chunks(function: Callable[[Array], Array], x: Any, tail: tuple[int, ...], dtype: Any) -> Any:
+    """A lazy array in which `function` has turned each row of `x` (..., D) into one of shape `tail`."""
+    x = _with_whole_rows(x)
+    leading = tuple(range(x.ndim - 1))
+    added = {x.ndim + axis: size for axis, size in enumerate(tail)}
+    return _dask.array.blockwise(
+        _call,
+        (*leading, *added),
+        _shared(function),
+        None,
+        x,
+        (*leading, x.ndim - 1),
+        new_axes=added,
+        concatenate=True,
+        meta=np.empty((0,) * (len(leading) + len(tail)), dtype),
+    )
+
+
+def map_elements(function: Callable[[Array], Array], x: Any, tail: tuple[int, ...], dtype: Any) -> Any:
+    """The same for each element of `x`."""
+    return map_chunks(partial(_on_only_column, function), x[..., None], tail, dtype)
+
+
+def assign_chunks(x: Any, codebook: Any, metric: str, return_distances: bool) -> Any:
+    """`assign`, lazily, from checked arguments."""
+    if not return_distances:
+        return map_chunks(partial(assign, codebook=codebook, metric=metric), x, (), np.int32)
+    both = map_chunks(partial(_assign_with_distances, codebook=codebook, metric=metric), x, (2,), np.int32)
+    return both[..., 0], both[..., 1].map_blocks(np.ndarray.view, np.float32, dtype=np.float32)
+
+
+def from_files(paths: list[Path], shapes: list[tuple[int, ...]]) -> Any:
+    """The rows of .npy files as one float32 array. Workers read the chunks themselves, by these paths."""
+    width = shapes[0][1]
+    chunks = [
+        (path.absolute(), span)
+        for path, (rows, _) in zip(paths, shapes, strict=True)
+        for span in spans(rows, max(1, CHUNK_BYTES // (4 * width)))
+    ]
+    if not chunks:
+        return _dask.array.empty((0, width), dtype=np.float32)
+    name, sizes = f"hostrt-read-{uuid.uuid4().hex}", tuple(span.stop - span.start for _, span in chunks)
+    graph = {(name, number, 0): (partial(_read_chunk, *chunk),) for number, chunk in enumerate(chunks)}
+    return _dask.array.Array(graph, name, (sizes, (width,)), np.float32)
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    """Compute on the cluster of this scheduler."""
+    distributed = importlib.import_module("distributed")
+    try:
+        client = distributed.Client(address, timeout=CONNECT_TIMEOUT_S)
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot reach a Dask scheduler at {address}: {error}") from None
+    with client:
+        try:
+            yield
+        except (distributed.KilledWorker, CancelledError) as error:
+            raise Error(f"the cluster at {address} could not finish the work: {error}") from None
+
+
+def _read_chunk(path: Path, span: slice) -> Array:
+    with np.errstate(over="ignore"):
+        return np.array(open_rows(path)[span], np.float32, order="C")
+
+
+def _with_whole_rows(x: Any) -> Any:
+    return x if x.numblocks[-1] == 1 else x.rechunk({x.ndim - 1: -1})
+
+
+def _shared(function: Callable[..., Any]) -> Any:
+    """A function and the arrays that it holds as one node of the graph, sent once to each worker."""
+    return _dask.delayed(function, name=f"hostrt-{uuid.uuid4().hex}", traverse=False)
+
+
+def _call(function: Callable[..., T], *arguments: Any) -> T:
+    return function(*arguments)
+
+
+def _on_only_column(function: Callable[[Array], Array], rows: Array) -> Array:
+    return function(rows[..., 0])
+
+
+def _reduce_chunk(
+    task: Callable[[Piece], T],
+    merge: Callable[[list[T]], T],
+    prepare: Prepare | None,
+    rows: Array,
+    weights: Array | None,
+    first_row: int,
+) -> T:
+    return LocalShards([np.asarray(rows)], weights, prepare, first_row).reduce(task, merge)
+
+
+def _labels(centers: Array, prepare: Prepare | None, rows: Array) -> Array:
+    return LocalShards([np.asarray(rows)], None, prepare).labels(centers) if len(rows) else np.empty(0, np.int32)
+
+
+def _assign_with_distances(rows: Array, codebook: Array, metric: str) -> Array:
+    indices, distances = assign(rows, codebook, metric=metric, return_distances=True)
+    return np.stack([indices, distances.view(np.int32)], axis=-1)

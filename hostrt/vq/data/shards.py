@@ -1,0 +1,96 @@
+"""Training data as pieces that each fit on a device, in this process or on a cluster.
+
+An algorithm is a task that summarizes one piece and a merge of such summaries. Both are applied
+in an order that depends only on how the data is cut, so the result does too.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from hostrt.ops.arguments import Operand
+from hostrt.runtime import Device, Tensor, default_device
+from hostrt.vq.data.arguments import Array
+from hostrt.vq.data.batches import as_float32, batch_rows, spans
+from hostrt.vq.nearest.assign import assign
+
+T = TypeVar("T")
+# Turns a piece's float32 rows into the rows to train on, such as some of their columns.
+Prepare = Callable[[Tensor], Tensor]
+
+# Summaries merged at once.
+FAN_IN = 8
+# Pieces stay on the device between passes if they take at most this share of its memory.
+RESIDENT_SHARE = 1 / 4
+
+
+class Piece(NamedTuple):
+    rows: Tensor
+    weights: Tensor | None
+    first_row: int  # its place in the whole data
+
+    def host_weights(self) -> Array:
+        return np.ones(len(self.rows)) if self.weights is None else self.weights.numpy().astype(np.float64)
+
+
+class Shards(Protocol):
+    def reduce(self, task: Callable[[Piece], T], merge: Callable[[list[T]], T]) -> T:
+        """The merged summaries of all the pieces."""
+
+    def call(self, function: Callable[[], T]) -> T:
+        """Run a function where the default device is one that holds pieces."""
+
+    def labels(self, centers: Array) -> Any:
+        """The nearest center of every row."""
+
+    def only_piece(self) -> Piece | None:
+        """All the data, if it is one piece in this process."""
+
+
+class LocalShards:
+    """Matrices that this process can read, one after the other. `weights` has a value for each row of them all."""
+
+    def __init__(
+        self, parts: Sequence[Operand], weights: Array | None = None, prepare: Prepare | None = None, first_row: int = 0
+    ) -> None:
+        self._parts, self._weights, self._prepare, self._first_row = parts, weights, prepare, first_row
+        self._device: Device = parts[0].device if isinstance(parts[0], Tensor) else default_device()
+        self._fits = 4 * sum(part.size for part in parts) <= RESIDENT_SHARE * self._device.info.memory_bytes
+        self._resident: list[Piece] = []
+
+    def reduce(self, task: Callable[[Piece], T], merge: Callable[[list[T]], T]) -> T:
+        summaries: list[T] = []
+        with self._device.as_default():
+            for piece in self._pieces():
+                if len(summaries) == FAN_IN:
+                    summaries = [merge(summaries)]
+                summaries.append(task(piece))
+            return merge(summaries) if len(summaries) > 1 else summaries[0]
+
+    def call(self, function: Callable[[], T]) -> T:
+        with self._device.as_default():
+            return function()
+
+    def labels(self, centers: Array) -> Array:
+        return np.concatenate([assign(piece.rows, centers).numpy() for piece in self._pieces()])
+
+    def only_piece(self) -> Piece | None:
+        first, *others = self._parts
+        is_whole = isinstance(first, Tensor) or len(first) <= batch_rows(self._device, first.shape[1])
+        return next(self._pieces()) if is_whole and not others else None
+
+    def _pieces(self) -> Iterator[Piece]:
+        if self._fits and not self._resident:
+            self._resident = list(self._load())
+        return iter(self._resident) if self._fits else self._load()
+
+    def _load(self) -> Iterator[Piece]:
+        device, first = self._device, 0
+        for part in self._parts:
+            step = batch_rows(device, part.shape[1])
+            for cut in [part] if isinstance(part, Tensor) else (part[span] for span in spans(len(part), step)):
+                rows = as_float32(device, cut)
+                weights = None if self._weights is None else as_float32(device, self._weights[first:][: len(cut)])
+                yield Piece(self._prepare(rows) if self._prepare else rows, weights, self._first_row + first)
+                first += len(cut)

@@ -1,0 +1,1 @@
+"""The trained classes, and their file."""

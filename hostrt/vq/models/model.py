@@ -1,0 +1,123 @@
+"""What the trained classes share: their parameters, applying them to rows, and their file."""
+
+import inspect
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import DTypeLike
+
+from hostrt.errors import ArgumentError
+from hostrt.files import write_atomically
+from hostrt.ops.arguments import check_indices, device_of
+from hostrt.runtime import Tensor
+from hostrt.runtime.spec import as_array
+from hostrt.vq.data.arguments import (
+    Array,
+    as_rows,
+    check_in_codebook,
+    check_real_dtype,
+    check_width,
+    code_numbers,
+    is_dask_array,
+    reals,
+    reshaped,
+)
+from hostrt.vq.data.batches import as_float32, map_rows
+from hostrt.vq.nearest.lookup import lookup
+
+# One metadata entry holds the whole header: safetensors would write several in any order.
+HEADER_KEY = "hostrt.vq"
+VERSION = 1
+
+
+class NotFittedError(ArgumentError, AttributeError):
+    """A model was used before it had seen any data."""
+
+
+class Model(ABC):
+    """A set of codes that rows can be encoded with."""
+
+    _KIND: ClassVar[str]  # its name in a file
+
+    @abstractmethod
+    def encode(self, x: Any) -> Any: ...
+
+    @abstractmethod
+    def decode(self, indices: Any) -> Any: ...
+
+    @abstractmethod
+    def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """The constructor's arguments as JSON values, and the trained arrays."""
+
+    @abstractmethod
+    def _restore(self, arrays: Mapping[str, Any]) -> None:
+        """Check and take the arrays that `_export` gave."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a safetensors file for `vq.load`. An interrupted save leaves the old file as it was."""
+        parameters, arrays = self._export()
+        header = json.dumps({"version": VERSION, "kind": self._KIND, "parameters": parameters}, sort_keys=True)
+        contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        write_atomically(Path(path), safetensors.numpy.save(contiguous, {HEADER_KEY: header}))
+
+    def __repr__(self) -> str:
+        declared = inspect.signature(type(self)).parameters
+        shown = (
+            f"{name}={'array(...)' if isinstance(value, np.ndarray) else repr(value)}"
+            for name, value in self._parameters().items()
+            if repr(value) != repr(declared[name].default)
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+
+def apply_to_rows(
+    operator: str, function: Callable[[Tensor], Tensor], x: Any, width: int, tail: tuple[int, ...], dtype: DTypeLike
+) -> Any:
+    """Turn each row of `x` (..., width) into one of shape `tail`, keeping the kind of array that `x` is."""
+    if is_dask_array(x):
+        from hostrt.vq.data.distributed import map_chunks
+
+        check_real_dtype(operator, "x", x.dtype)
+        check_width(operator, "x", x.shape, width)
+        return map_chunks(
+            partial(apply_to_rows, operator, function, width=width, tail=tail, dtype=dtype), x, tail, dtype
+        )
+    x = reals(operator, "x", x)
+    rows, device = as_rows(operator, "x", x, width), device_of(operator, x=x)
+    result = map_rows(device, lambda piece: function(as_float32(device, piece)), rows, tail, dtype)
+    return reshaped(result, (*x.shape[:-1], *tail))
+
+
+def decode_with(operator: str, codes: Array, indices: Any) -> Any:
+    """`lookup`, refusing an array of indices that these codes cannot have given."""
+    if is_dask_array(indices):
+        from hostrt.vq.data.distributed import map_elements
+
+        check_indices(operator, "indices", indices)
+        return map_elements(partial(decode_with, operator, codes), indices, codes.shape[1:], codes.dtype)
+    indices = code_numbers(operator, "indices", indices)
+    check_in_codebook(operator, indices, len(codes))
+    return lookup(codes, indices)
+
+
+def stored_array(arrays: Mapping[str, Any], name: str, dtype: DTypeLike, shape: tuple[int | None, ...]) -> Array:
+    """A checked copy of one array of a model's state. None in `shape` stands for any size."""
+    if name not in arrays:
+        raise ArgumentError(f"the state must hold {name!r}, got only {sorted(arrays)}")
+    array = as_array(arrays[name], name)
+    fits = array.ndim == len(shape) and all(size in (None, got) for size, got in zip(shape, array.shape, strict=True))
+    if array.dtype != dtype or not fits:
+        raise ArgumentError(f"{name} must be {np.dtype(dtype)} of shape {shape}, got {array.dtype} of {array.shape}")
+    if not np.isfinite(array).all():
+        raise ArgumentError(f"{name} must be finite, got NaN or inf")
+    return array.copy()

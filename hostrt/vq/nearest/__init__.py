@@ -1,0 +1,1 @@
+"""Finding the nearest code, and looking codes up."""

@@ -1,0 +1,1 @@
+"""Statistics, moving averages and k-means."""

@@ -1,0 +1,71 @@
+"""Rows that could restart an unused code."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hostrt.ops.arguments import Operand
+from hostrt.runtime import Tensor
+from hostrt.vq.data.arguments import Array
+from hostrt.vq.nearest.lookup import look_up_rows
+
+# A row this near its code, in squared distance over its own squared length, is that code but for
+# rounding. A second code on it would only take the first one's rows.
+ROUNDING = 1e-12
+# Rows are looked at in blocks, since usually the first few will do.
+FIRST_BLOCK_ROWS, MAX_BLOCK_VALUES = 256, 2**22
+
+
+class Candidates(NamedTuple):
+    """Rows, with the best first."""
+
+    rows: Array
+    priorities: Array
+
+
+def distinct(rows: Array) -> Array:
+    """The position of each row that is the first of its value, in order."""
+    if not len(rows):
+        return np.empty(0, np.intp)
+    whole_rows = np.ascontiguousarray(rows + np.float32(0)).view(f"V{rows[0].nbytes}")  # adding 0 drops the sign of -0
+    return np.sort(np.unique(whole_rows, return_index=True)[1])
+
+
+def merge_candidates(parts: Sequence[Candidates], count: int) -> Candidates:
+    """The best `count` distinct rows. Ties go to the earlier part."""
+    rows, priorities = (np.concatenate(field) for field in zip(*parts, strict=True))
+    order = np.argsort(-priorities, kind="stable")
+    best = order[distinct(rows[order])[:count]]
+    return Candidates(rows[best], priorities[best])
+
+
+def find_candidates(matrix: Operand, priorities: Array, count: int, distances: Array | None = None) -> Candidates:
+    """The best `count` distinct rows of those with a positive priority.
+
+    Given each row's squared distance to its code, those that lie on their code are passed over.
+    """
+    eligible = np.flatnonzero(priorities > 0)
+    order = eligible[np.argsort(-priorities[eligible], kind="stable")]
+    found = Candidates(np.empty((0, matrix.shape[1]), np.float32), np.empty(0))
+    size = max(FIRST_BLOCK_ROWS, count)
+    while len(order) and len(found.rows) < count:
+        block, order = order[:size], order[size:]
+        rows = fetch_rows(matrix, block)
+        if distances is not None:
+            apart = distances[block] > ROUNDING * np.square(rows, dtype=np.float64).sum(axis=1)
+            block, rows = block[apart], rows[apart]
+        found = merge_candidates([found, Candidates(rows, priorities[block])], count)
+        size = max(size, min(2 * size, MAX_BLOCK_VALUES // matrix.shape[1]))
+    return found
+
+
+def lottery(weights: Array, random: np.random.Generator) -> Array:
+    """Priorities whose highest are a draw in proportion to `weights`, without replacement."""
+    return weights / np.maximum(random.standard_exponential(len(weights)), 1e-30)
+
+
+def fetch_rows(matrix: Operand, positions: Array) -> Array:
+    """Some rows, as float32 on the host."""
+    rows = look_up_rows(matrix, positions).numpy() if isinstance(matrix, Tensor) else matrix[positions]
+    return rows.astype(np.float32)
