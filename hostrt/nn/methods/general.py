@@ -16,7 +16,7 @@ BATCH = 8
 def general(problem: Problem, *, tuned: bool) -> Preset:
     """Unless `tuned`, take the one pipeline that serves every rank, window and layout."""
     lanes = 4 if tuned and problem.inner % 4 == 0 else 1
-    members = _members(problem, lanes) if tuned or problem.gathered > MAX_TAPS_PER_THREAD else 1
+    threads_per_output = _threads_per_output(problem, lanes) if tuned or problem.gathered > MAX_TAPS_PER_THREAD else 1
     return problem.preset(
         "general",
         divisor_override=problem.divisor_override,
@@ -27,8 +27,8 @@ def general(problem: Problem, *, tuned: bool) -> Preset:
         **axis_fields("y", problem.y, fast=False),
         **axis_fields("x", problem.x, fast=False),
         lanes=lanes,
-        members=members,
-        batch=1 if not tuned and members == 1 else BATCH if problem.gathered > BATCH // 2 else BATCH // 2,
+        threads_per_output=threads_per_output,
+        batch=1 if not tuned and threads_per_output == 1 else BATCH if problem.gathered > BATCH // 2 else BATCH // 2,
         group_size=GROUP_SIZE,
         wide_products=problem.has_wide_products,
         adaptive=not tuned or problem.is_adaptive,
@@ -38,16 +38,16 @@ def general(problem: Problem, *, tuned: bool) -> Preset:
     )
 
 
-def _members(problem: Problem, lanes: int) -> int:
+def _threads_per_output(problem: Problem, lanes: int) -> int:
     """How many threads share each result."""
     threads = problem.result_count // lanes
     # In a plane, only the threads of one window can read neighbouring elements together.
     run = 1 if problem.inner > 1 or problem.backward else min(problem.x.stride // problem.x.parts, SUBGROUP)
-    members = 1
-    while members < GROUP_SIZE and threads * members < 2**30:
-        share = problem.gathered // members
-        wanted = threads * members < THREADS_TO_FILL_A_GPU or 2 * members <= run
+    threads_per_output = 1
+    while threads_per_output < GROUP_SIZE and threads * threads_per_output < 2**30:
+        share = problem.gathered // threads_per_output
+        wanted = threads * threads_per_output < THREADS_TO_FILL_A_GPU or 2 * threads_per_output <= run
         if share <= MAX_TAPS_PER_THREAD and not (wanted and share >= 2 * MIN_TAPS_PER_THREAD):
             break
-        members *= 2
-    return members
+        threads_per_output *= 2
+    return threads_per_output

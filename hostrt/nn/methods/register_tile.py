@@ -1,4 +1,4 @@
-"""Launching the tiled kernels, which keep small fixed windows in registers."""
+"""Launching the register-tile kernels, which keep small fixed windows in registers."""
 
 import math
 from typing import NamedTuple
@@ -129,7 +129,7 @@ def _with_tile(problem: Problem, tile: Tile) -> Preset | None:
         "slices": slices,
     }
     return problem.preset(
-        "tiled",
+        "register_tile",
         divisor_override=problem.divisor_override,
         source_count=problem.source_count,
         result_count=problem.result_count,

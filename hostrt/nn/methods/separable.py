@@ -1,4 +1,4 @@
-"""Launching the sliding kernels, which pool large overlapping windows down and then across in one pass."""
+"""Launching the separable kernels, which pool large overlapping windows down and then across in one pass."""
 
 import math
 
@@ -11,7 +11,7 @@ from hostrt.runtime.launch import Preset
 CELL = 4
 # A tile's cells along the channels, where they come last. With fewer, two passes are as fast.
 DEPTH = 4
-# Smaller windows are faster in the tiled kernels, as are all that those take if rows are not whole cells.
+# Smaller windows are faster in the register-tile kernels, as are all that those take if rows are not whole cells.
 MIN_TAPS = 25
 # The taps of a line that a thread's registers hold, and LINE_LIMIT in the shader.
 LONGEST_LINE = 32
@@ -50,7 +50,7 @@ def _with_rows(problem: Problem, rows: int) -> Preset | None:
     splits_words = store_width == 1 and problem.result_type != "f32"
     whole_rows = splits_words or (store_width < CELL and problem.operation != "argmax")
     return problem.preset(
-        "sliding",
+        "separable",
         source_count=problem.source_count,
         result_count=problem.result_count,
         tiles=problem.outer * tiles_down * channel_blocks,

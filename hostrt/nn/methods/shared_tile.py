@@ -1,4 +1,4 @@
-"""Launching the staged kernels, which pool large and adaptive windows through shared memory."""
+"""Launching the shared-tile kernels, which pool large and adaptive windows through shared memory."""
 
 import bisect
 import math
@@ -17,7 +17,7 @@ VECTOR = 4
 MAX_COLUMNS = 16
 MAX_RUNS = 16
 MAX_TURNS = 9
-# With longer serial runs, the general kernel's teams are faster.
+# With longer serial runs, the general kernel's reduction groups are faster.
 MAX_TAPS_PER_THREAD = 192
 MAX_CANDIDATES = 32
 # What the scattered kernel's integer sums and registers hold, and the smallest plane that keeps its workgroup busy.
@@ -69,15 +69,15 @@ def _forward(problem: Problem, stage: Stage) -> Preset | None:
     if not rows:
         return None
     rows -= rows % y.outputs if rows > y.outputs else 0
-    members = min(power_of_two_below(stage.group_size // (rows * x.outputs)), power_of_two_below(y.taps))
-    if ceil_div(y.taps, members) * x.taps > MAX_TAPS_PER_THREAD:
+    threads_per_output = min(power_of_two_below(stage.group_size // (rows * x.outputs)), power_of_two_below(y.taps))
+    if ceil_div(y.taps, threads_per_output) * x.taps > MAX_TAPS_PER_THREAD:
         return None
     length = _rows_under(y, rows) * x.inputs
     # Runs repeat only if each is whole planes, and starts where the last one ends.
     repeats = rows % y.outputs == 0 and length == rows // y.outputs * y.inputs * x.inputs
     threads = ceil_div(problem.outer * y.outputs, rows) * stage.group_size
     return problem.preset(
-        "staged",
+        "shared_tile",
         source_count=problem.source_count,
         result_count=problem.result_count,
         rows_per_run=rows,
@@ -88,9 +88,9 @@ def _forward(problem: Problem, stage: Stage) -> Preset | None:
         **problem.fast_axes,
         group_size=stage.group_size,
         loads=_vectors(length, stage),
-        members=members,
-        most_columns=x.taps,
-        fewest_columns=x.taps if x.is_global else max(x.taps - 2, 1) if x.parts > 1 else 1,
+        threads_per_output=threads_per_output,
+        max_columns=x.taps,
+        min_columns=x.taps if x.is_global else max(x.taps - 2, 1) if x.parts > 1 else 1,
     )
 
 
@@ -169,7 +169,7 @@ def _backward(problem: Problem, stage: Stage) -> Preset | None:
     band_rows, bands = max(((h, n) for h in sorted(heights) for n in range(rows // h, 0, -1)), key=throughput)
     odd_width = x.inputs // (x.inputs & -x.inputs)
     return problem.preset(
-        "staged",
+        "shared_tile",
         images=problem.outer,
         band_rows=band_rows,
         bands_per_group=bands,

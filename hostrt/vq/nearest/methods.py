@@ -28,13 +28,13 @@ PIECE_CODES, PIECE_VALUES, SOFTWARE_PIECE_VALUES = 2**14, 2**22, 2**21
 # A block of rows, which keeps every grid within 65,535 workgroups.
 BLOCK_ROWS, BLOCK_BYTES, BLOCKS_IN_MEMORY = 2**21, 2**29, 16
 
-SETTLE_THREADS = 128
+RERANK_THREADS = 128
 BUSY_THREADS, SOFTWARE_BUSY_THREADS = 2**17, 2**10
 # Rows and codes are padded to a multiple of this.
 PANEL = 128
 PORTABLE_SLICE, PORTABLE_COLUMNS = 8, 16
 # Short vectors cost less to multiply than their scores do to keep, so if there are many they are kept in groups.
-GROUP_SIZES, GROUPED_CODES_PER_VALUE = {8: 8, 32: 4}, 128  # by the most values of a vector
+CODES_PER_KEY, GROUPED_CODES_PER_VALUE = {8: 8, 32: 4}, 128  # by the most values of a vector
 
 
 class Tiling(NamedTuple):
@@ -56,14 +56,14 @@ class Scan(NamedTuple):
 
     kernel: Kernel
     constants: Mapping[str, int]
-    half_images: bool
+    half_vectors: bool
     columns: int
     row_multiple: int
     padded_dim: int
 
     @property
-    def group_size(self) -> int:
-        return self.constants["group_size"]
+    def codes_per_key(self) -> int:
+        return self.constants["codes_per_key"]
 
 
 class Plan(NamedTuple):
@@ -72,9 +72,9 @@ class Plan(NamedTuple):
     scan: Scan | None
     block_rows: int
     piece_codes: int
-    team_size: int
+    threads_per_row: int
     rows_per_workgroup: int
-    settle_threads: int
+    rerank_threads: int
 
 
 @lru_cache(maxsize=1024)
@@ -89,13 +89,13 @@ def make_plan(
     scan = None if is_direct else _choose_scan(info, method, code_dim, num_codes)
     padded_dim = scan.padded_dim if scan else code_dim
 
-    # An offer estimates one distance and may resolve two, and a thread first settles its own row.
+    # An offer estimates one distance and may resolve two, and a thread first reranks its own row.
     offers = (SOFTWARE_THREAD_STEPS if is_software else THREAD_STEPS) // (code_dim * 9 // 16 + 16)
-    offers -= 3 * scan.group_size + 1 if scan else 0
+    offers -= 3 * scan.codes_per_key + 1 if scan else 0
     most_codes = min(
         PIECE_CODES,
         (SOFTWARE_PIECE_VALUES if is_software else PIECE_VALUES) // padded_dim,
-        (offers - _round_offers(1, SETTLE_THREADS)) * SETTLE_THREADS,
+        (offers - _round_offers(1, RERANK_THREADS)) * RERANK_THREADS,
     )
     piece_codes = _share_in_tiles(num_codes, most_codes)
 
@@ -106,17 +106,21 @@ def make_plan(
 
     busy_threads = SOFTWARE_BUSY_THREADS if is_software else BUSY_THREADS
     wanted = piece_codes // scan.columns if scan else min(busy_threads // block_rows, piece_codes // 2)
-    team_size = min(power_of_two_below(wanted), SETTLE_THREADS)
-    while _round_offers(piece_codes, team_size) > offers:
-        team_size *= 2
-    teams = SETTLE_THREADS // team_size
-    rounds = min(offers // _round_offers(piece_codes, team_size), ceil_div(block_rows * team_size, busy_threads))
-    return Plan(scan, block_rows, piece_codes, team_size, min(rounds * teams, SETTLE_THREADS), SETTLE_THREADS)
+    threads_per_row = min(power_of_two_below(wanted), RERANK_THREADS)
+    while _round_offers(piece_codes, threads_per_row) > offers:
+        threads_per_row *= 2
+    reduction_groups = RERANK_THREADS // threads_per_row
+    rounds = min(
+        offers // _round_offers(piece_codes, threads_per_row), ceil_div(block_rows * threads_per_row, busy_threads)
+    )
+    return Plan(
+        scan, block_rows, piece_codes, threads_per_row, min(rounds * reduction_groups, RERANK_THREADS), RERANK_THREADS
+    )
 
 
-def _round_offers(num_codes: int, team_size: int) -> int:
-    """The most offers that a thread makes as its team settles one row: its share, the team's tree, and the last."""
-    return ceil_div(num_codes, team_size) + team_size.bit_length() + 1
+def _round_offers(num_codes: int, threads_per_row: int) -> int:
+    """The most offers that a thread makes to rerank one row: its share, a tree, and the last."""
+    return ceil_div(num_codes, threads_per_row) + threads_per_row.bit_length() + 1
 
 
 def _share_in_tiles(count: int, most: int) -> int:
@@ -132,14 +136,14 @@ def _choose_scan(info: DeviceInfo, variant: str | None, code_dim: int, num_codes
     if variant is None and any(all(unsupported_reason(kernel, info) for kernel in variants) for variants in passes):
         return None
     kernel = registry.find("vq_assign_scan", variant, target=info)
-    group_size = next((size for most, size in GROUP_SIZES.items() if code_dim <= most), 1)
+    codes_per_key = next((size for most, size in CODES_PER_KEY.items() if code_dim <= most), 1)
     tile = _tile_portable if kernel.variant == "portable" else _tile_cooperative
-    return tile(kernel, info, code_dim, group_size if num_codes >= GROUPED_CODES_PER_VALUE * code_dim else 1)
+    return tile(kernel, info, code_dim, codes_per_key if num_codes >= GROUPED_CODES_PER_VALUE * code_dim else 1)
 
 
-def _tile_portable(kernel: Kernel, info: DeviceInfo, code_dim: int, group_size: int) -> Scan:
+def _tile_portable(kernel: Kernel, info: DeviceInfo, code_dim: int, codes_per_key: int) -> Scan:
     constants = {
-        "group_size": group_size,
+        "codes_per_key": codes_per_key,
         "slice_dim": PORTABLE_SLICE,
         "sliced": code_dim > PORTABLE_SLICE,
         "threads": 128 if info.kind == "discrete" else 256,
@@ -147,7 +151,7 @@ def _tile_portable(kernel: Kernel, info: DeviceInfo, code_dim: int, group_size: 
     return Scan(kernel, constants, False, PORTABLE_COLUMNS, PANEL, round_up(code_dim, PORTABLE_SLICE))
 
 
-def _tile_cooperative(kernel: Kernel, info: DeviceInfo, code_dim: int, group_size: int) -> Scan:
+def _tile_cooperative(kernel: Kernel, info: DeviceInfo, code_dim: int, codes_per_key: int) -> Scan:
     # The default slice is one matrix deep.
     tile, lanes = int(kernel.defaults["slice_dim"]), required_subgroup_size(kernel, info) or 1
     depth_tiles = ceil_div(code_dim, tile)
@@ -158,7 +162,7 @@ def _tile_cooperative(kernel: Kernel, info: DeviceInfo, code_dim: int, group_siz
     slice_dim, stage_tiles = tile * min(depth_tiles, tiling.depth_tiles), tiling.stage_tiles
     while True:
         constants = {
-            "group_size": min(group_size, stage_tiles),
+            "codes_per_key": min(codes_per_key, stage_tiles),
             "slice_dim": slice_dim,
             "sliced": code_dim > slice_dim,
             "threads": tiling.subgroups * lanes,

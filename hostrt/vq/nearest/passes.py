@@ -1,4 +1,4 @@
-"""The dispatches of an assignment: centre, prepare and scan if the plan has a scan, then settle."""
+"""The dispatches of an assignment: centre, prepare and scan if the plan has a scan, then rerank."""
 
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from hostrt.vq.nearest.methods import PANEL, Plan, Scan
 # In the order that the shaders number them.
 METRICS = ("l2", "cosine", "dot")
 _FORMATS = ("f32", "f16", "bf16")
-_FRAME_HEADER_WORDS = 8
+_NORMALIZATION_HEADER_WORDS = 8
 
 
 class Window(NamedTuple):
@@ -37,11 +37,11 @@ class Passes:
         rows = round_up(plan.block_rows, scan.row_multiple) if scan else 1
         self._shortlists = device.empty(4 * rows, np.uint32)
         if scan:
-            codes, words = round_up(plan.piece_codes, PANEL), scan.padded_dim // (1 + scan.half_images)
-            self._images = {
-                "frame": device.empty(_FRAME_HEADER_WORDS + scan.padded_dim, np.uint32),
-                "row_images": device.empty(rows * words, np.uint32),
-                "code_images": device.empty(codes * words, np.uint32),
+            codes, words = round_up(plan.piece_codes, PANEL), scan.padded_dim // (1 + scan.half_vectors)
+            self._rounded = {
+                "normalization": device.empty(_NORMALIZATION_HEADER_WORDS + scan.padded_dim, np.uint32),
+                "rounded_rows": device.empty(rows * words, np.uint32),
+                "rounded_codes": device.empty(codes * words, np.uint32),
                 "row_facts": device.empty(4 * rows, np.uint32),
                 "biases": device.empty(codes),
             }
@@ -64,7 +64,7 @@ class Passes:
         if scan:
             self._shortlist(scan, vectors)
         self._device.dispatch(
-            builtin("vq_assign_settle"),
+            builtin("vq_assign_rerank"),
             **vectors,
             shortlists=self._shortlists,
             standing=self._standing,
@@ -72,10 +72,10 @@ class Passes:
             distances=self._no_distances if distances is None else distances,
             first_index=first_index,
             columns=scan.columns if scan else 1,
-            group_size=scan.group_size if scan else 1,
+            codes_per_key=scan.codes_per_key if scan else 1,
             rows_per_workgroup=plan.rows_per_workgroup,
-            team_size=plan.team_size,
-            threads=plan.settle_threads,
+            threads_per_row=plan.threads_per_row,
+            threads=plan.rerank_threads,
             shortlisted=int(scan is not None),
             merging=int(self._merging),
             with_distances=int(distances is not None),
@@ -83,25 +83,27 @@ class Passes:
         )
 
     def _shortlist(self, scan: Scan, vectors: dict[str, Any]) -> None:
-        dispatch, images = self._device.dispatch, self._images
+        dispatch, rounded = self._device.dispatch, self._rounded
         padded = {
             "padded_rows": round_up(vectors["rows"], scan.row_multiple),
             "padded_codes": round_up(vectors["num_codes"], PANEL),
             "padded_dim": scan.padded_dim,
         }
-        groups = ceil_div(padded["padded_codes"], scan.columns * scan.group_size)
-        dispatch(builtin("vq_assign_centre"), **vectors, frame=images["frame"], padded_dim=scan.padded_dim)
+        groups = ceil_div(padded["padded_codes"], scan.columns * scan.codes_per_key)
+        dispatch(
+            builtin("vq_assign_centre"), **vectors, normalization=rounded["normalization"], padded_dim=scan.padded_dim
+        )
         dispatch(
             builtin("vq_assign_prepare"),
             **vectors,
-            **images,
+            **rounded,
             **padded,
             aligned=self._code_dim % 4 == 0,
-            half_images=scan.half_images,
+            half_vectors=scan.half_vectors,
         )
         dispatch(
             scan.kernel,
-            **images,
+            **rounded,
             **padded,
             **scan.constants,
             shortlists=self._shortlists,

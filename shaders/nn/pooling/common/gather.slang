@@ -40,17 +40,18 @@ public struct Place {
 
 uint flatten(uint3 at, uint3 size) { return (at.z * size.y + at.y) * size.x + at.x; }
 
-// Visits every `members`th point of a box in row-major order, with no division after the start.
+// Visits every `threads_per_output`th point of a box in row-major order, with no division after the start.
 struct Walk {
     uint3 first;
     uint3 size;
     uint3 offset;
     uint3 step;
 
-    static Walk over(Span x, Span y, Span z, uint member, uint members) {
+    static Walk over(Span x, Span y, Span z, uint member, uint threads_per_output) {
         uint3 size = uint3(max(x.count, 1), max(y.count, 1), x.count == 0 || y.count == 0 ? 0 : z.count);
-        uint3 step = members == 1 ? uint3(1, 0, 0) : unflatten(members, size);
-        return { uint3(x.first, y.first, z.first), size, members == 1 ? uint3(0) : unflatten(member, size), step };
+        uint3 step = threads_per_output == 1 ? uint3(1, 0, 0) : unflatten(threads_per_output, size);
+        uint3 offset = threads_per_output == 1 ? uint3(0) : unflatten(member, size);
+        return { uint3(x.first, y.first, z.first), size, offset, step };
     }
 
     static uint3 unflatten(uint index, uint3 size) {
@@ -68,9 +69,9 @@ struct Walk {
     }
 }
 
-Walk taps_of(Geometry geometry, Place place, uint member, uint members) {
+Walk taps_of(Geometry geometry, Place place, uint member, uint threads_per_output) {
     uint3 at = place.at;
-    return Walk.over(geometry.x.taps(at.x), geometry.y.taps(at.y), geometry.z.taps(at.z), member, members);
+    return Walk.over(geometry.x.taps(at.x), geometry.y.taps(at.y), geometry.z.taps(at.z), member, threads_per_output);
 }
 
 uint tap_position(Geometry geometry, Walk walk) {
@@ -85,7 +86,7 @@ public float window_weight(Geometry geometry, uint3 output, float divisor_overri
 
 // This member's share of a window, for each lane.
 public Partial[4] gather_taps(
-    uint operation, Elements source, Geometry geometry, Place place, uint member, uint members)
+    uint operation, Elements source, Geometry geometry, Place place, uint member, uint threads_per_output)
 {
     Partial partials[4];
     CompensatedSum sums[4];
@@ -93,7 +94,7 @@ public Partial[4] gather_taps(
         partials[lane] = Partial.empty(operation);
         sums[lane] = { 0, 0 };
     }
-    for (Walk walk = taps_of(geometry, place, member, members); walk.more();) {
+    for (Walk walk = taps_of(geometry, place, member, threads_per_output); walk.more();) {
         uint4 words[MAX_BATCH];
         int positions[MAX_BATCH];
         [ForceUnroll] for (uint tap = 0; tap < MAX_BATCH; tap++) {
@@ -139,13 +140,14 @@ public float maximum_of(uint operation, Partial partial, Elements source, Geomet
 // evenly. An ARGMAX gives it to the input that its index names, counted from `index_origin`.
 public float4 gather_windows(
     uint operation, Elements gradient, Elements indices, Geometry geometry, Place place,
-    uint member, uint members, float divisor_override, uint index_origin)
+    uint member, uint threads_per_output, float divisor_override, uint index_origin)
 {
     uint3 input = place.at;
     uint own_index = index_origin + flatten(input, geometry.inputs());
     CompensatedSum sums[4] = { { 0, 0 }, { 0, 0 }, { 0, 0 }, { 0, 0 } };
     Walk walk = Walk.over(
-        geometry.x.windows(input.x), geometry.y.windows(input.y), geometry.z.windows(input.z), member, members);
+        geometry.x.windows(input.x), geometry.y.windows(input.y), geometry.z.windows(input.z),
+        member, threads_per_output);
     while (walk.more()) {
         float4 sum = 0;
         [ForceUnroll] for (uint tap = 0; tap < MAX_BATCH; tap++) {

@@ -1,0 +1,36 @@
+// The Euclidean distance from each row of x [.., code_dim] to each code, by direct differences.
+// A dispatch fills `rows` rows of result [.., num_codes], from `first_row` on.
+import attributes;
+import "../common/quads";
+import storage;
+import summation;
+
+[SpecializationConstant] const bool aligned = false;  // whether code_dim is a multiple of four
+
+struct PushConstants {
+    [buffer("f32", "(first_row + rows) * code_dim")] uint x_index;
+    [buffer("f32", "num_codes * code_dim")] uint codebook_index;
+    [buffer("f32", "(first_row + rows) * num_codes")] uint result_index;
+    uint first_row;
+    uint rows;
+    uint code_dim;
+    uint num_codes;
+};
+[[vk::push_constant]] PushConstants push;
+[[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
+
+[kernel_name("vq_distances")] [domain("ml")] [dtype("f32")] [status("internal")]
+[grid("fold(rows * num_codes)")]
+[shader("compute")] [numthreads(256, 1, 1)]
+void main(uint3 id : SV_DispatchThreadID) {
+    uint pair = folded_index(id);
+    if (pair >= push.rows * push.num_codes) return;
+    uint row = push.first_row + pair / push.num_codes, code = pair % push.num_codes;
+    var squares = CompensatedSum();
+    for (uint quad = 0; quad < quads_in(push.code_dim); quad++) {
+        float4 difference = load_quad(storage_buffers[push.x_index], row, quad, push.code_dim, aligned)
+            - load_quad(storage_buffers[push.codebook_index], code, quad, push.code_dim, aligned);
+        squares.add(dot(difference, difference));
+    }
+    store_f32(storage_buffers[push.result_index], row * push.num_codes + code, sqrt(squares.total()));
+}

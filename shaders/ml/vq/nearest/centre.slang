@@ -1,0 +1,114 @@
+// The first pass of a fast assignment: chooses the normalization's centre and scale, and clears its summary.
+// Within their limits they affect only speed, so they come from a small sample, by medians that an
+// outlier cannot move.
+import normalization;
+import vectors;
+import double_float;
+import attributes;
+import storage;
+
+static const uint THREADS = 256;
+static const uint SAMPLES = 27, LANES = 8;
+// A typical code is scaled to about 1, unless that would take the far vectors beyond this power of two.
+static const int CEILING_EXPONENT = 11;
+// Scaled further up, the subnormals that a device flushes would count. Scaled further down, a value
+// whose centring overflows might not be far away.
+static const int SMALLEST_EXPONENT = -96, LARGEST_EXPONENT = 80;
+
+[SpecializationConstant] const uint metric = 0;
+[SpecializationConstant] const uint row_format = 0;
+[SpecializationConstant] const uint code_format = 0;
+
+struct PushConstants {
+    [buffer("f32|f16|bf16", "(first_row + rows) * code_dim")] uint x_index;
+    [buffer("f32|f16|bf16", "(first_code + num_codes) * code_dim")] uint codebook_index;
+    [buffer("u32", "8 + padded_dim")] uint normalization_index;
+    uint first_row;
+    [bounds("1", "16777216")] uint rows;
+    uint first_code;
+    [bounds("1", "16777216")] uint num_codes;
+    uint code_dim;
+    uint padded_dim;
+};
+[[vk::push_constant]] PushConstants push;
+[[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
+
+groupshared float squares[SAMPLES * LANES];
+groupshared float factors[SAMPLES];
+// As bits: the farthest value from the centre in each of three samples, then the codes' typical one.
+groupshared uint spreads[4];
+
+uint sample(uint number, uint samples, uint count) { return (2 * number + 1) * count / (2 * samples); }
+
+float finite_or_zero(float value) { return is_finite(value) ? value : 0; }
+
+float median(float a, float b, float c) { return max(min(a, b), min(max(a, b), c)); }
+
+// Near the median: that of three medians of three medians of three.
+float middle(float values[SAMPLES]) {
+    [ForceUnroll] for (uint place = 0; place < 9; place++)
+        values[place] = median(values[place], values[place + 9], values[place + 18]);
+    [ForceUnroll] for (uint place = 0; place < 3; place++)
+        values[place] = median(values[place], values[place + 3], values[place + 6]);
+    return median(values[0], values[1], values[2]);
+}
+
+// The factors that make the sampled codes unit vectors.
+void measure(Vectors codes, uint thread) {
+    if (thread < SAMPLES * LANES) {
+        float square = 0;
+        for (uint offset = thread % LANES; offset < push.code_dim; offset += LANES) {
+            float value = codes.load_one(sample(thread / LANES, SAMPLES, push.num_codes), offset);
+            square += value * value;
+        }
+        squares[thread] = square;
+    }
+    GroupMemoryBarrierWithGroupSync();
+    if (thread < SAMPLES) {
+        float square = 0;
+        for (uint lane = 0; lane < LANES; lane++) square += squares[thread * LANES + lane];
+        factors[thread] = is_safe_square(square) ? rsqrt(square) : 0;
+    }
+}
+
+[kernel_name("vq_assign_centre")] [domain("ml")] [status("internal")]
+[grid("256")]
+[shader("compute")] [numthreads(THREADS, 1, 1)]
+void main(uint thread : SV_GroupIndex) {
+    let normalization = storage_buffers[push.normalization_index];
+    let rows = Vectors(storage_buffers[push.x_index], row_format, false, push.first_row, push.code_dim);
+    let codes = Vectors(storage_buffers[push.codebook_index], code_format, false, push.first_code, push.code_dim);
+    if (thread < 4) spreads[thread] = 0;
+    if (thread < SUMMARY_WORDS) store_u32(normalization, thread, 0);
+    if (metric == METRIC_COSINE) measure(codes, thread);
+    GroupMemoryBarrierWithGroupSync();
+
+    float4 spread = 0;
+    for (uint offset = thread; offset < push.code_dim; offset += THREADS) {
+        float values[SAMPLES];
+        [ForceUnroll] for (uint number = 0; number < SAMPLES; number++) {
+            float value = codes.load_one(sample(number, SAMPLES, push.num_codes), offset);
+            values[number] = finite_or_zero(metric == METRIC_COSINE ? value * factors[number] : value);
+        }
+        float centre = middle(values);
+        store_f32(normalization, CENTRE + offset, centre);
+        [ForceUnroll] for (uint number = 0; number < 9; number++) {
+            float far = metric == METRIC_L2 ? rows.load_one(sample(number, 9, push.rows), offset) : values[3 * number];
+            spread[number % 3] = max(spread[number % 3], finite_or_zero(abs(far - centre)));
+        }
+        [ForceUnroll] for (uint number = 0; number < SAMPLES; number++) values[number] = abs(values[number] - centre);
+        spread.w = max(spread.w, middle(values));
+    }
+    for (uint offset = push.code_dim + thread; offset < push.padded_dim; offset += THREADS)
+        store_f32(normalization, CENTRE + offset, 0);
+    [ForceUnroll] for (uint part = 0; part < 4; part++) InterlockedMax(spreads[part], asuint(spread[part]));
+    GroupMemoryBarrierWithGroupSync();
+
+    if (thread != 0) return;
+    float typical = asfloat(spreads[3]);
+    float farthest = median(asfloat(spreads[0]), asfloat(spreads[1]), asfloat(spreads[2]));
+    if (metric == METRIC_COSINE) farthest = 2;
+    int exponent = min(-exponent_of(typical), CEILING_EXPONENT - exponent_of(farthest));
+    if (max(typical, farthest) == 0) exponent = 0;
+    store_f32(normalization, SCALE, power_of_two(clamp(exponent, SMALLEST_EXPONENT, LARGEST_EXPONENT)));
+}

@@ -1,0 +1,93 @@
+"""Pooling at and beyond a device's limits."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import hostrt
+from hostrt import nn
+from hostrt.testing.compare import assert_matches
+from tests.nn.peer import assert_equals_torch, noise
+
+
+def test_a_mean_over_millions_of_values_near_100(dev):
+    x = noise((1, 1, 2048, 2048)) + 100
+    mean = x.mean(dtype=np.float64)
+    assert nn.adaptive_avg_pool2d(x, 1).item() == pytest.approx(mean, rel=2e-7)
+    assert nn.avg_pool2d(x, 2048).item() == pytest.approx(mean, rel=2e-7)
+    # Windows that are not global have no first pass over pieces.
+    assert nn.avg_pool2d(x, 2048, padding=1).item() == pytest.approx(
+        x[..., :-1, :-1].sum(dtype=float) / 2**22, rel=2e-7
+    )
+
+
+def test_a_maximum_over_millions_of_values(dev):
+    x = noise((1, 1, 2048, 2048))
+    x[0, 0, 2047, 2040:] = 9
+    values, indices = nn.adaptive_max_pool2d(x, 1, return_indices=True)
+    assert (values.item(), indices.item()) == (9, 2048 * 2048 - 8)
+
+
+@pytest.mark.parametrize("name", ["adaptive_avg_pool1d", "adaptive_max_pool1d"])
+@pytest.mark.parametrize(("size", "bins"), [(100_003, 99_991), (70_001, 130_003), (1, 70_000)])
+def test_bins_whose_products_pass_32_bits(dev, name, size, bins):
+    assert_equals_torch(name, noise((1, size)), {"output_size": bins})
+
+
+def test_more_groups_than_an_axis_allows(dev):
+    x = noise((1, 1, 65_536 * 256 + 300), np.float16)
+    assert np.array_equal(nn.max_pool1d(x, 1, dilation=2), x)
+
+
+@pytest.fixture
+def small_buffers(dev, monkeypatch):
+    monkeypatch.setattr(dev, "info", dataclasses.replace(dev.info, max_buffer_bytes=4096))
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize("shape", [(7, 3, 9, 10), (2, 31, 9, 10), (31, 9, 10)])
+def test_an_array_beyond_the_largest_buffer_is_streamed(small_buffers, shape, layout):
+    x = np.abs(noise(shape)) + 0.25
+    assert_equals_torch("max_pool2d", x, {"kernel_size": 3, "stride": 2}, layout)
+    assert_equals_torch("adaptive_avg_pool2d", x, {"output_size": 12}, layout)
+    assert_equals_torch("lp_pool2d", x.astype(np.float16), {"norm_type": 2, "kernel_size": 2}, layout)
+
+
+def test_an_array_beyond_the_real_largest_buffer(dev):
+    plane = noise((1, 1, 1024, 1024))
+    x = np.broadcast_to(plane, (dev.info.max_buffer_bytes // plane.nbytes + 1, 1, 1024, 1024))
+    assert_matches(nn.max_pool2d(x, 1, 512), x[..., ::512, ::512], rtol=0, atol=0)
+
+
+def test_a_plane_beyond_the_largest_buffer_is_refused(small_buffers):
+    with pytest.raises(hostrt.Error, match=r"max_pool2d: one plane .* too large.* limit for a buffer"):
+        nn.max_pool2d(noise((1, 1, 40, 40)), 2)
+
+
+def test_an_output_too_large_to_hold_is_refused(dev):
+    x = np.broadcast_to(np.float32(1), (2**20, 2**10, 1, 1))
+    with pytest.raises(hostrt.Error, match="too large to hold"):
+        nn.adaptive_avg_pool2d(x, 1024)
+    with pytest.raises(hostrt.Error, match=r"limit|too large"):
+        nn.adaptive_avg_pool2d(dev.tensor(x[:64]), 1024)
+    assert not dev.reached
+
+
+@pytest.mark.parametrize(
+    ("pool", "most"),
+    [
+        (lambda x: nn.max_pool2d(x, 3, 2, 1), 8),
+        (lambda x: nn.avg_pool2d_backward(x, x.shape, 3, 1, 1), 8),
+        (lambda x: nn.max_pool2d(x, 13, 1, 6), 24),
+        (lambda x: nn.adaptive_avg_pool2d(x, 1), 40),
+        (lambda x: nn.adaptive_max_pool2d(x, 7), 100),
+    ],
+)
+def test_a_thousand_sizes_take_few_specializations(monkeypatch, pool, most):
+    programs = set()
+    with hostrt.Device("vulkan", checked=False) as device:
+        monkeypatch.setattr(device._guard.backend, "dispatch", lambda command, _: programs.add(command.program))
+        for size in np.random.default_rng(0).permutation(200 * 200)[:1000].tolist():
+            pool(device.empty((1, 64, 32 + size // 200, 32 + size % 200)))
+    assert 1 <= len(programs) <= most

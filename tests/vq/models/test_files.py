@@ -1,0 +1,112 @@
+"""Saving models, and `vq.load`."""
+
+import json
+import os
+import pickle
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import hostrt
+from hostrt import vq
+from hostrt.testing.compare import assert_matches
+from tests.environments import ROOT
+from tests.vq.samples import noise
+
+X = noise(40, 4)
+MODELS = {
+    "KMeans": lambda: vq.KMeans(np.int64(3), max_iter=2, random_state=np.random.RandomState(0)).fit(X),
+    "KMeans from centers": lambda: vq.KMeans(3, init=X[:3], max_iter=2).fit(X),
+    "ResidualQuantizer": lambda: vq.ResidualQuantizer(2, 3, max_iter=2, random_state=0).fit(X),
+    "ProductQuantizer": lambda: vq.ProductQuantizer(2, 3, max_iter=2, random_state=0).fit(X),
+}
+HEADER = {"version": 1, "kind": "ProductQuantizer", "parameters": {"num_subspaces": 2, "num_codes": 3}}
+CODES = np.arange(6, dtype=np.float32).reshape(2, 3, 1)
+# Users have files like these, trained on these rows. Never write them again: a new version gets a new folder.
+VERSION_1 = ROOT / "tests" / "stored" / "vq_version_1"
+STORED_ROWS, MEANS = [[0, 0], [0, 2], [8, 16], [8, 18]], [[0, 1], [0, 1], [8, 17], [8, 17]]
+
+
+def file_bytes(codes=CODES, **changes):
+    return safetensors.numpy.save({"codes": codes}, {"hostrt.vq": json.dumps(HEADER | changes)})
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_comes_back_as_it_was(tmp_path, name):
+    model, first, second = MODELS[name](), tmp_path / "modèle 1.safetensors", tmp_path / "again"
+    model.save(first)
+    loaded = vq.load(str(first))
+    assert type(loaded) is type(model)
+    assert_matches(loaded.decode(loaded.encode(X)), model.decode(model.encode(X)), rtol=0, atol=0)
+    loaded.save(second)
+    assert first.read_bytes() == second.read_bytes()
+    assert safetensors.numpy.load_file(first)["codes"].dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "indices", "decoded"),
+    [
+        ("kmeans", "KMeans(n_clusters=2, init=array(...), max_iter=7", [0, 0, 1, 1], MEANS),
+        ("codebook", "Codebook(num_codes=2, code_dim=2, seed=3, decay=0.5, dead_threshold=0.25", [0, 0, 1, 1], MEANS),
+        ("residual", "ResidualQuantizer(num_stages=2, num_codes=2", [[0, 0], [0, 1], [1, 0], [1, 1]], STORED_ROWS),
+        ("product", "ProductQuantizer(num_subspaces=2, num_codes=2, tol=0.5", [[0, 0], [0, 0], [1, 1], [1, 1]], MEANS),
+    ],
+    ids=lambda value: value if isinstance(value, str) and value.isalpha() else "",
+)
+def test_a_file_of_version_1_still_loads(name, text, indices, decoded):
+    model = vq.load(VERSION_1 / f"{name}.safetensors")
+    assert repr(model).startswith(text)
+    assert model.encode(STORED_ROWS).tolist() == indices
+    assert model.decode(indices).tolist() == decoded
+
+
+def test_files_of_version_1_keep_the_state_of_their_training():
+    kmeans, codebook = (vq.load(VERSION_1 / f"{name}.safetensors") for name in ("kmeans", "codebook"))
+    assert (kmeans.inertia_, kmeans.n_iter_, kmeans.init.tolist()) == (4, 2, STORED_ROWS[::2])
+    codebook.update([[5, 1]])  # against a running count of 1.5
+    assert_matches(codebook.codes, [[2, 1], [8, 17]])
+    assert (codebook.steps, codebook.revivals, codebook.grace_steps) == (3, 0, 9)
+
+
+def test_a_file_written_by_hand_to_the_format_loads(tmp_path):
+    (tmp_path / "file").write_bytes(file_bytes())
+    assert vq.load(tmp_path / "file").decode([[2, 0]]).tolist() == [[2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "header"),
+        (pickle.dumps(CODES), "header"),
+        (file_bytes()[:-4], "header"),
+        (safetensors.numpy.save({"codes": CODES}), "lacks 'hostrt.vq'"),
+        (file_bytes(version=2), "version 2, newer than the version 1.*upgrade hostrt"),
+        (file_bytes(kind="Tree"), "there is no 'Tree'"),
+        (file_bytes(parameters={"num_subspaces": -1}), "num_subspaces must be"),
+        (file_bytes(parameters={"colour": 1}), "colour"),
+        (file_bytes(CODES[:1]), "codes must be float32 of shape"),
+        (file_bytes(CODES.astype(np.float64)), "codes must be float32"),
+        (file_bytes(CODES * np.nan), "codes must be finite"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_is_refused_by_name(tmp_path, content, words):
+    (tmp_path / "bad").write_bytes(content)
+    with pytest.raises(hostrt.ArgumentError, match=f"cannot read .*bad as a hostrt codebook: .*{words}"):
+        vq.load(tmp_path / "bad")
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError("no space left")
+
+    path = tmp_path / "codebook"
+    vq.Codebook(2, 2).save(path)
+    with pytest.raises(vq.NotFittedError):
+        vq.KMeans(2).save(path)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="no space"):
+        vq.Codebook(3, 3).save(path)
+    assert list(tmp_path.iterdir()) == [path]
+    assert vq.load(path).num_codes == 2

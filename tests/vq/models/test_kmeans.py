@@ -1,0 +1,210 @@
+"""`vq.KMeans`."""
+
+import pickle
+
+import numpy as np
+import pytest
+import sklearn.cluster
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import hostrt
+from hostrt import vq
+from hostrt.testing.compare import assert_matches
+from hostrt.testing.references.vq_training import greedy_seeds
+from hostrt.vq.data import batches, shards
+from hostrt.vq.data.shards import Piece
+from hostrt.vq.models import kmeans
+from hostrt.vq.training import seeding
+from tests.environments import run_script
+from tests.vq.samples import blobs, noise, on_one_backend, squared_distances
+
+
+def assert_finds(model, centers, within=0.1):
+    assert np.sqrt(squared_distances(centers, model.cluster_centers_).min(axis=1)).max() < within
+
+
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_fit_finds_the_clusters_and_its_attributes_agree(dev, offset):
+    x, _, centers = blobs()
+    x += offset
+    model = vq.KMeans(6, random_state=0).fit(x)
+    assert_finds(model, centers + offset)
+    distances = squared_distances(x, model.cluster_centers_)
+    assert_matches(model.labels_, distances.argmin(axis=1))
+    assert_matches(model.predict(x), model.labels_)
+    assert_matches(model.transform(x), np.sqrt(distances))
+    assert model.inertia_ == pytest.approx(distances.min(axis=1).sum(), rel=1e-5) == -model.score(x)
+    assert (model.n_features_in_, model.cluster_centers_.dtype) == (5, np.float32)
+    assert model.n_iter_ < 5
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_iterations_match_scikit_learn_from_the_same_start(dev, weighted):
+    x, weights = noise(), np.arange(500) % 4 * 7.5 if weighted else None
+    ours, theirs = (
+        kind(9, init=x[1:36:4], n_init=1, tol=0).fit(x, sample_weight=weights)
+        for kind in (vq.KMeans, sklearn.cluster.KMeans)
+    )
+    assert_matches(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-5)
+    assert_matches(ours.labels_, theirs.labels_)
+    assert ours.inertia_ == pytest.approx(theirs.inertia_, rel=1e-5)
+
+
+def test_seeding_finds_a_tiny_far_cluster_unless_it_weighs_nothing(dev):
+    x = np.concatenate([noise(3000, 2), np.float32([[1e4, 1e4]])])
+    assert vq.KMeans(3, max_iter=1, random_state=0).fit(x).cluster_centers_.max() == 1e4
+    for init in ("k-means++", "random"):
+        model = vq.KMeans(3, init=init, max_iter=3, random_state=0).fit(x, sample_weight=np.arange(3001) < 3000)
+        assert model.cluster_centers_.max() < 5
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_the_same_random_state_gives_the_same_bits(dev, init):
+    states = (1, 1, 2, np.random.RandomState(3), np.random.RandomState(3))
+    fits = [vq.KMeans(12, init=init, max_iter=4, random_state=state).fit(noise()) for state in states]
+    bits = [fit.cluster_centers_.tobytes() for fit in fits]
+    assert bits[0] == bits[1] != bits[2] != bits[3] == bits[4]
+
+
+def test_more_starts_keep_the_best(dev):
+    one, many = (vq.KMeans(6, init="random", n_init=n, random_state=0).fit(blobs()[0]) for n in (1, 8))
+    assert many.inertia_ < one.inertia_
+
+
+def test_empty_clusters_are_refilled(dev):
+    model = vq.KMeans(6, init=np.full((6, 5), 1e3)).fit(np.repeat(blobs()[0], 3, axis=0))
+    assert len(np.unique(model.labels_)) == len(np.unique(model.cluster_centers_, axis=0)) == 6
+
+
+def test_too_few_distinct_rows_warn_and_end_soon(dev):
+    x = np.repeat(noise(3, 4), 70, axis=0)
+    with pytest.warns(UserWarning, match="only 3 of the 5 clusters have rows"):
+        model = vq.KMeans(5, random_state=0).fit(x)
+    assert_matches(model.decode(model.labels_), x)
+    assert model.n_iter_ < 4
+
+
+def test_every_form_of_the_same_rows_gives_the_same_fit(dev, tmp_path):
+    x = np.rint(8 * noise(200, 3))
+    np.save(tmp_path / "x.npy", np.asfortranarray(x).astype(">f8"))
+    forms = [x, x.tolist(), x.astype(np.int16), np.load(tmp_path / "x.npy", "r"), dev.tensor(x, np.float16), [x]]
+    forms.append(x.astype(object))
+    fits = {vq.KMeans(4, max_iter=3, random_state=0).fit(form).cluster_centers_.tobytes() for form in forms}
+    assert len(fits) == 1
+
+
+def test_tensors_give_tensors(dev, monkeypatch):
+    monkeypatch.setattr(kmeans, "MAX_DIFFERENCES", 1000)
+    x = noise(90, 3)
+    model = vq.KMeans(20, max_iter=2, random_state=0).fit(x)
+    assert_matches(model.predict(dev.tensor(x)).numpy(), model.labels_)
+    assert_matches(model.transform(dev.tensor(x)).numpy(), np.sqrt(squared_distances(x, model.cluster_centers_)))
+
+
+@on_one_backend
+@pytest.mark.parametrize("resident_share", [1, 0])
+def test_sorted_data_in_many_pieces(dev, monkeypatch, resident_share):
+    monkeypatch.setattr(batches, "MAX_BATCH_BYTES", 250 * 32)
+    monkeypatch.setattr(shards, "FAN_IN", 3)
+    monkeypatch.setattr(seeding, "MAX_SKETCH_RATIO", 1)
+    monkeypatch.setattr(seeding, "CONDENSED_SKETCH_RATIO", 1)
+    monkeypatch.setattr(shards, "RESIDENT_SHARE", resident_share)
+    x, owners, centers = blobs(1000)
+    x = x[np.argsort(owners)]
+    x = np.concatenate([x[:250] + 99, x])
+    weights = np.arange(1250) >= 250  # the first piece weighs nothing
+    model = vq.KMeans(6, random_state=0).fit([x[:500], x[:0], x[500:]], sample_weight=weights)
+    assert_finds(model, centers)
+    assert_matches(model.labels_, model.predict(x))
+    assert model.inertia_ == pytest.approx(
+        squared_distances(x[250:], model.cluster_centers_).min(axis=1).sum(), rel=1e-5
+    )
+
+
+def test_it_works_with_scikit_learn(dev):
+    x = blobs(120)[0]
+    model = vq.KMeans(2, random_state=0)
+    assert clone(model).get_params() == model.get_params()
+    assert repr(model) == "KMeans(n_clusters=2, random_state=0)"
+    pipeline = make_pipeline(StandardScaler(), model)
+    search = GridSearchCV(pipeline, {"kmeans__n_clusters": [2, 6]}, cv=2).fit(x)
+    assert search.best_params_ == {"kmeans__n_clusters": 6}
+    assert_matches(pickle.loads(pickle.dumps(search)).predict(x), search.best_estimator_[-1].labels_)
+    assert pipeline.fit_transform(x).shape == (120, 2)
+    assert list(pipeline.get_feature_names_out()) == ["kmeans0", "kmeans1"]
+    assert_matches(pipeline.fit_predict(x), model.labels_)
+
+
+def test_it_loads_neither_scikit_learn_nor_dask():
+    run_script("""
+        import sys
+        from hostrt import vq
+        assert vq.KMeans(1).fit([[1.0], [3.0]]).cluster_centers_ == 2
+        assert not {"sklearn", "dask"} & set(sys.modules)
+    """)
+
+
+def with_value(value):
+    x = noise(20, 2).astype(np.float64)
+    x[7, 1] = value
+    return x
+
+
+@pytest.mark.parametrize(
+    ("settings", "x", "weights", "words"),
+    [
+        ({}, with_value(np.nan), None, "row 7 holds NaN or inf"),
+        ({}, with_value(1e300), None, "row 7 holds NaN or inf"),
+        ({}, with_value(1e30), None, "scale it down"),
+        ({}, np.zeros(20), None, r"X must have shape \(rows, D\)"),
+        ({}, np.zeros((0, 2)), None, "one or more rows"),
+        ({}, np.zeros((20, 4097)), None, "D from 1 to 4,096"),
+        ({}, np.zeros((20, 2), complex), None, "real numbers, got dtype complex128"),
+        ({}, np.full((20, 2), "a", object), None, "real numbers, got dtype object"),
+        ({}, [noise(9, 2), noise(9, 3)], None, "2 columns throughout"),
+        ({}, noise(2, 2), None, "n_clusters must be at most the number of rows, n_samples=2, got 3"),
+        ({}, noise(20, 2), np.ones(19), r"sample_weight must have shape \(20,\)"),
+        ({}, noise(20, 2), np.zeros(20), "not all zero"),
+        ({}, noise(20, 2), np.arange(20) - 1, "not negative"),
+        ({"n_clusters": 2.5}, noise(20, 2), None, "n_clusters must be an integer"),
+        ({"init": "best"}, noise(20, 2), None, "init must be 'k-means"),
+        ({"init": np.zeros((3, 3))}, noise(20, 2), None, r"init must have shape \(3, 2\)"),
+        ({"init": np.full((3, 2), np.nan)}, noise(20, 2), None, "init must be finite"),
+        ({"n_init": 10**12}, noise(20, 2), None, "n_init must be an integer from 1 to 65,536"),
+        ({"max_iter": 0}, noise(20, 2), None, "max_iter must be"),
+        ({"tol": -1}, noise(20, 2), None, "tol must be"),
+        ({"random_state": "x"}, noise(20, 2), None, "random_state must be"),
+        ({"cluster": 1}, noise(20, 2), None, "unknown parameter 'cluster'.*Did you mean 'n_clusters'"),
+    ],
+)
+def test_bad_input_is_named(settings, x, weights, words):
+    with pytest.raises(hostrt.ArgumentError, match=f"KMeans: .*{words}"):
+        vq.KMeans(3).set_params(**settings).fit(x, sample_weight=weights)
+
+
+def test_predict_checks_its_input():
+    with pytest.raises(vq.NotFittedError, match="call fit first"):
+        vq.KMeans(2).predict(noise())
+    model = vq.KMeans(2).fit(noise(20, 2))
+    with pytest.raises(hostrt.ArgumentError, match=r"X must have shape \(rows, 2\)"):
+        model.predict(noise(20, 3))
+    for method in (model.predict, model.transform, model.score):
+        for value in (np.nan, -np.inf):
+            with pytest.raises(hostrt.ArgumentError, match=r"row 7 .*holds NaN or inf"):
+                method(with_value(value))
+    assert model.encode(with_value(np.nan))[7] == -1
+    with pytest.raises(hostrt.ArgumentError, match="indices must be from -1 to 1, got 2"):
+        model.decode([0, 2])
+
+
+@pytest.mark.parametrize("rows_per_thread", [1, 4])
+def test_seeding_picks_the_same_rows_on_any_kind_of_device(dev, monkeypatch, rows_per_thread):
+    monkeypatch.setattr(seeding, "_rows_per_thread", lambda *_: rows_per_thread)
+    random = np.random.default_rng(0)
+    x = random.integers(-4, 5, (777, 21)).astype(np.float32)  # exact in float32
+    uniforms = random.integers(8, size=(6, seeding.TRIALS)).astype(np.float32) / 8
+    picked = seeding.pick_seeds(Piece(dev.tensor(x), None, 0), 3, uniforms)
+    assert picked.numpy().tolist() == list(greedy_seeds(x, np.ones(len(x), np.float32), 3, uniforms))
