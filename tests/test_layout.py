@@ -7,7 +7,7 @@ import pytest
 from tests.environments import ROOT
 
 PACKAGE = ROOT / "hostrt"
-SHARED = {"errors", "files", "tables"}
+SHARED = {"errors", "files", "integers", "tables"}
 # What each part may import besides itself and SHARED. "hostrt" is the package's own public names.
 ALLOWED = {
     **{name: set() for name in SHARED},

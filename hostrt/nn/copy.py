@@ -2,8 +2,7 @@
 
 import math
 
-from hostrt.nn.problem import FORMATS
-from hostrt.ops.arguments import builtin
+from hostrt.ops.kernels import FORMATS, builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import CHANNELS_LAST, SHORT_NAMES
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.registry.expression import ceil_div
+from hostrt.integers import ceil_div
 
 Sizes = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]

@@ -14,7 +14,7 @@ from hostrt.nn.copy import formats
 from hostrt.nn.fixed import average_work
 from hostrt.nn.geometry import Axis, Sizes, checked_shape, fixed_axes
 from hostrt.nn.windowed import Pooling, floats
-from hostrt.ops.arguments import builtin
+from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import as_dtype
 

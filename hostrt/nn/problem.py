@@ -4,13 +4,18 @@ import math
 from typing import Any, NamedTuple
 
 from hostrt.nn.geometry import Axis
-from hostrt.ops.arguments import builtin
-from hostrt.runtime.launch import Preset
+from hostrt.ops.kernels import FORMATS, builtin
+from hostrt.registry import Kernel
 
-# The values of the `source_format` and `result_format` constants.
-FORMATS = {"f32": 0, "i32": 0, "f16": 1, "bf16": 2}
 # Pooling along one axis and then the others pays once each input lies in this many windows.
 SEPARABLE_OVERLAP = 4
+
+
+class Launch(NamedTuple):
+    """A kernel with its scalars and constants. Given `source`, `result` and `indices`, it makes a step."""
+
+    kernel: Kernel
+    scalars: dict[str, Any]
 
 
 class Problem(NamedTuple):
@@ -84,7 +89,7 @@ class Problem(NamedTuple):
             axis_fields("y", self.y, fast=True) | axis_fields("x", self.x, fast=True) | {"adaptive": self.is_adaptive}
         )
 
-    def preset(self, method: str, **scalars: Any) -> Preset:
+    def launch(self, method: str, **scalars: Any) -> Launch:
         """The kernel for this pass by one method, with the arguments that all methods take."""
         name = _KERNELS[self.operation, self.backward].format(method)
         shared = {
@@ -92,7 +97,7 @@ class Problem(NamedTuple):
             "result_format": FORMATS[self.result_type],
             "counts_padding": self.counts_padding and any(axis.padded > axis.inputs for axis in self.axes),
         }
-        return Preset(builtin(name), shared | scalars)
+        return Launch(builtin(name), shared | scalars)
 
 
 _KERNELS = {

@@ -7,13 +7,14 @@ from typing import Any
 from hostrt.nn import passes
 from hostrt.nn.calls import Memo, Operator, Work, execute, remembered, require_shape
 from hostrt.nn.geometry import Axis
+from hostrt.nn.methods.choice import Choice, choose
 from hostrt.nn.problem import Problem
 from hostrt.ops.arguments import Operand, check_indices, float_type, operand
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import SHORT_NAMES, TensorSpec
 
 # The plan and the results' specs of each forward call on a Tensor. A repeated call needs nothing else.
-_shortcuts = Memo[tuple[passes.Plan, list[TensorSpec]]]()
+_shortcuts = Memo[tuple[Choice, list[TensorSpec]]]()
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,14 @@ class Pooling:
             return
         passes.run(self.plan(source, result), source, result, *operands[1:], *results[1:])
 
-    def plan(self, source: Tensor, result: Tensor) -> passes.Plan:
+    def plan(self, source: Tensor, result: Tensor) -> Choice:
         z, y, x = (Axis.unpooled(1),) * (3 - len(self.axes)) + self.axes
         outer, inner = passes.outer_and_inner(source.shape, len(self.axes), source.layout)
         types = SHORT_NAMES[source.dtype], SHORT_NAMES[result.dtype]
         problem = Problem(
             self.operation, self.backward, outer, inner, z, y, x, *types, self.counts_padding, self.divisor_override
         )
-        return passes.plan(problem, source.device.info)
+        return choose(problem, source.device.info)
 
     @property
     def work(self) -> Work:

@@ -1,13 +1,12 @@
 """What every operator does with its array arguments: NumPy in, NumPy out; Tensors in, Tensors out."""
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hostrt.errors import ArgumentError
-from hostrt.registry import Kernel, Registry
+from hostrt.ops.kernels import builtin
 from hostrt.runtime.device import Device, default_device
 from hostrt.runtime.spec import DTYPES, SHORT_NAMES, as_array
 from hostrt.runtime.tensor import Tensor
@@ -65,9 +64,3 @@ def int32_indices(device: Device, indices: Operand, layout: str | None = None) -
     result = device.empty(indices.shape, np.int32, layout=indices.layout)
     device.dispatch(builtin("narrow_indices"), source=indices, result=result, count=indices.size)
     return result
-
-
-@lru_cache(maxsize=1024)
-def builtin(name: str, dtype: str | None = None, variant: str | None = None) -> Kernel:
-    """A built-in kernel. Operators never go by name, which a device's own registry could shadow."""
-    return Registry.builtin().find(name, variant, dtype)

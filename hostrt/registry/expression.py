@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from hostrt.integers import ceil_div
+
 Values = Mapping[str, Any]
 Evaluate = Callable[[Values], int]
 
@@ -27,11 +29,6 @@ def check_foldable(workgroup: Sequence[int]) -> None:
     if others != [1, 1] or width < 1 or FOLD_WIDTH % width:
         size = " x ".join(map(str, workgroup))
         raise ExpressionError(f"fold needs a one-dimensional workgroup whose size is a power of two, not {size}")
-
-
-def ceil_div(dividend: int, divisor: int) -> int:
-    """Division that rounds up."""
-    return -(-dividend // divisor)
 
 
 _TOKEN = re.compile(r"0[xX][0-9a-fA-F]+[uU]?|[0-9]+[uU]?|[^\W\d]\w*|//|<<|>>|[<>=!]=|&&|\|\||\S")

@@ -11,8 +11,9 @@ import numpy as np
 
 from hostrt.backends.protocol import Command, DeviceInfo, Program
 from hostrt.errors import ArgumentError, DeviceError, suggest
+from hostrt.integers import ceil_div
 from hostrt.registry import Buffer, Constant, Kernel, Registry, Scalar
-from hostrt.registry.expression import Values, ceil_div, check_foldable, evaluate, parse
+from hostrt.registry.expression import Values, check_foldable, evaluate, parse
 from hostrt.registry.kernel import ELEMENT_TYPES
 from hostrt.registry.needs import required_subgroup_size, unsupported_reason
 from hostrt.runtime.spec import CHANNELS_LAST, DTYPES, SHORT_NAMES

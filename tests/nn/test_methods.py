@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import hostrt
 from hostrt import backends
-from hostrt.nn import passes, windowed
+from hostrt.nn import windowed
+from hostrt.nn.methods import choice
 from tests.nn.peer import DTYPES, assert_equals_torch, values
 
 SMALL, LARGE = st.integers(1, 3), st.integers(6, 9)
@@ -56,10 +57,9 @@ METHODS = {
 @pytest.fixture(autouse=True)
 def tuned(monkeypatch):
     def forget():
-        passes.plan.cache_clear()
         windowed._shortcuts.clear()
 
-    monkeypatch.setattr(passes, "SMALLEST_TUNED_WORK", 0)
+    monkeypatch.setattr(choice, "SMALLEST_TUNED_WORK", 0)
     forget()
     yield
     forget()

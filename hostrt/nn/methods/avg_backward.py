@@ -3,11 +3,9 @@
 import math
 from typing import Any
 
+from hostrt.integers import ceil_div, round_up
 from hostrt.nn.methods.general import THREADS_TO_FILL_A_GPU
-from hostrt.nn.problem import Problem, fast_divisor
-from hostrt.ops.sizing import round_up
-from hostrt.registry.expression import ceil_div
-from hostrt.runtime.launch import Preset
+from hostrt.nn.problem import Launch, Problem, fast_divisor
 
 VECTOR = 4
 MIN_INPUTS_PER_CELL = 8
@@ -24,7 +22,7 @@ def suits(problem: Problem) -> bool:
     return few_cells and max(problem.y.windows, problem.x.windows) <= 2
 
 
-def passes(problem: Problem, most_threads: int) -> list[tuple[Problem, Preset]]:
+def passes(problem: Problem, most_threads: int) -> list[tuple[Problem, Launch]]:
     """The launches, each with a problem that has the size and type of its result."""
     if problem.y.is_global and problem.x.is_global:
         return [(problem, _global(problem, most_threads))]
@@ -34,20 +32,20 @@ def passes(problem: Problem, most_threads: int) -> list[tuple[Problem, Preset]]:
     # A slab is whole vectors, so that a thread's elements are aligned in each.
     multiple = VECTOR // math.gcd(image, VECTOR)
     slab_images = min(ceil_div(problem.outer, slabs * multiple) * multiple, problem.outer)
-    spread = problem._replace(source_type="f32").preset(
+    spread = problem._replace(source_type="f32").launch(
         "spread",
         **_arguments(problem, problem, cells.result_count),
         slab_results=round_up(slab_images * image, VECTOR),
         slab_cells=slab_images * cells.result_count // problem.outer,
         whole_vectors=problem.inner % VECTOR == 0,
     )
-    first = cells.preset("cells", **_arguments(problem, cells, problem.source_count), slab_results=0, slab_cells=0)
+    first = cells.launch("cells", **_arguments(problem, cells, problem.source_count), slab_results=0, slab_cells=0)
     return [(cells, first), (problem, spread)]
 
 
-def _global(problem: Problem, most_threads: int) -> Preset:
+def _global(problem: Problem, most_threads: int) -> Launch:
     group_size, stores = GLOBAL_SHAPES[problem.result_type]
-    return problem.preset(
+    return problem.launch(
         "global",
         source_count=problem.source_count,
         divisor_override=problem.divisor_override,

@@ -1,7 +1,6 @@
 """Launching the general kernels, which take any pooling problem."""
 
-from hostrt.nn.problem import Problem, axis_fields
-from hostrt.runtime.launch import Preset
+from hostrt.nn.problem import Launch, Problem, axis_fields
 
 GROUP_SIZE = 256
 # Some drivers end a thread's loops after 65,535 iterations, and a zero maximum is scanned twice.
@@ -13,11 +12,11 @@ SUBGROUP = 32
 BATCH = 8
 
 
-def general(problem: Problem, *, tuned: bool) -> Preset:
+def general(problem: Problem, *, tuned: bool) -> Launch:
     """Unless `tuned`, take the one pipeline that serves every rank, window and layout."""
     lanes = 4 if tuned and problem.inner % 4 == 0 else 1
     threads_per_output = _threads_per_output(problem, lanes) if tuned or problem.gathered > MAX_TAPS_PER_THREAD else 1
-    return problem.preset(
+    return problem.launch(
         "general",
         divisor_override=problem.divisor_override,
         source_count=problem.source_count,

@@ -3,11 +3,9 @@
 import math
 from typing import NamedTuple
 
+from hostrt.integers import ceil_div, round_up
 from hostrt.nn.geometry import Axis
-from hostrt.nn.problem import Problem, fast_divisor
-from hostrt.ops.sizing import round_up
-from hostrt.registry.expression import ceil_div
-from hostrt.runtime.launch import Preset
+from hostrt.nn.problem import Launch, Problem, fast_divisor
 
 MAX_TAPS = 32
 LONGEST_STRIDE = 8
@@ -54,7 +52,7 @@ TILES = {
 }
 
 
-def register_tile(problem: Problem) -> Preset | None:
+def register_tile(problem: Problem) -> Launch | None:
     """The launch with the best tile that fits, or None if this method does not suit the problem."""
     axes = problem.axes
     if problem.has_wide_products or not all(
@@ -66,9 +64,9 @@ def register_tile(problem: Problem) -> Preset | None:
     ):
         return None
     tile = _preferred_tile(problem)
-    while (preset := _with_tile(problem, tile)) is None and tile.rows * tile.columns > 1:
+    while (launch := _with_tile(problem, tile)) is None and tile.rows * tile.columns > 1:
         tile = tile._replace(rows=tile.rows // 2) if tile.rows > 1 else tile._replace(columns=tile.columns // 2)
-    return preset
+    return launch
 
 
 def _preferred_tile(problem: Problem) -> Tile:
@@ -92,7 +90,7 @@ def _preferred_tile(problem: Problem) -> Tile:
     return tile
 
 
-def _with_tile(problem: Problem, tile: Tile) -> Preset | None:
+def _with_tile(problem: Problem, tile: Tile) -> Launch | None:
     """The launch with about this tile, if it fits a thread."""
     z, y, x = problem.axes
     (slices, height, width), interleaved = problem.result_size, problem.inner > 1
@@ -128,7 +126,7 @@ def _with_tile(problem: Problem, tile: Tile) -> Preset | None:
         "tiles_down": ceil_div(height, rows),
         "slices": slices,
     }
-    return problem.preset(
+    return problem.launch(
         "register_tile",
         divisor_override=problem.divisor_override,
         source_count=problem.source_count,

@@ -2,11 +2,9 @@
 
 import math
 
+from hostrt.integers import ceil_div, even_share, round_up
 from hostrt.nn.methods.register_tile import MAX_TAPS
-from hostrt.nn.problem import Problem, fast_divisor
-from hostrt.ops.sizing import even_share, round_up
-from hostrt.registry.expression import ceil_div
-from hostrt.runtime.launch import Preset
+from hostrt.nn.problem import Launch, Problem, fast_divisor
 
 CELL = 4
 # A tile's cells along the channels, where they come last. With fewer, two passes are as fast.
@@ -19,7 +17,7 @@ LONGEST_LINE = 32
 GROUP_SIZES, IDLE_SHARE = range(64, 257, 32), 0.1
 
 
-def separable(problem: Problem) -> Preset | None:
+def separable(problem: Problem) -> Launch | None:
     """The launch, or None if this method does not suit the problem."""
     y, x = problem.y, problem.x
     if problem.backward or problem.is_adaptive or not problem.suits_fast_axes:
@@ -35,7 +33,7 @@ def separable(problem: Problem) -> Preset | None:
     return _with_rows(problem, even_share(y.outputs, min(rows, 5)))
 
 
-def _with_rows(problem: Problem, rows: int) -> Preset | None:
+def _with_rows(problem: Problem, rows: int) -> Launch | None:
     y, x, interleaved = problem.y, problem.x, problem.inner > 1
     width, depth = max(x.inputs, x.outputs), DEPTH if interleaved else 1
     across = round_up(width, CELL) if interleaved else ceil_div(width, CELL)
@@ -49,7 +47,7 @@ def _with_rows(problem: Problem, rows: int) -> Preset | None:
     # Staging does not pay beside indices, which are stored directly, unless it spares 16-bit results their atomics.
     splits_words = store_width == 1 and problem.result_type != "f32"
     whole_rows = splits_words or (store_width < CELL and problem.operation != "argmax")
-    return problem.preset(
+    return problem.launch(
         "separable",
         source_count=problem.source_count,
         result_count=problem.result_count,

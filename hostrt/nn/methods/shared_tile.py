@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hostrt.integers import ceil_div, even_share, power_of_two_below
 from hostrt.nn.geometry import Axis
 from hostrt.nn.methods.general import THREADS_TO_FILL_A_GPU
-from hostrt.nn.problem import Problem, fast_divisor
-from hostrt.ops.sizing import even_share, power_of_two_below
-from hostrt.registry.expression import ceil_div
-from hostrt.runtime.launch import Preset
+from hostrt.nn.problem import Launch, Problem, fast_divisor
 
 VECTOR = 4
 MAX_COLUMNS = 16
@@ -46,7 +44,7 @@ SPARSE_STAGE = Stage(128, 4)
 SCATTERED_STAGES = [*(Stage(threads, 1) for threads in range(128, 513, 32)), Stage(256, 2)]  # the first to hold a plane
 
 
-def shared_tile(problem: Problem, most_threads: int) -> Preset | None:
+def shared_tile(problem: Problem, most_threads: int) -> Launch | None:
     """The launch, or None if this method does not suit the problem."""
     if not problem.suits_fast_axes:
         return None
@@ -60,7 +58,7 @@ def shared_tile(problem: Problem, most_threads: int) -> Preset | None:
     return _sparse(problem, SPARSE_STAGE) or _scattered(problem, stage) or _backward(problem, BACKWARD_STAGE)
 
 
-def _forward(problem: Problem, stage: Stage) -> Preset | None:
+def _forward(problem: Problem, stage: Stage) -> Launch | None:
     y, x = problem.y, problem.x
     if problem.inner > 1 or x.taps > MAX_COLUMNS:
         return None
@@ -76,7 +74,7 @@ def _forward(problem: Problem, stage: Stage) -> Preset | None:
     # Runs repeat only if each is whole planes, and starts where the last one ends.
     repeats = rows % y.outputs == 0 and length == rows // y.outputs * y.inputs * x.inputs
     threads = ceil_div(problem.outer * y.outputs, rows) * stage.group_size
-    return problem.preset(
+    return problem.launch(
         "shared_tile",
         source_count=problem.source_count,
         result_count=problem.result_count,
@@ -103,13 +101,13 @@ def _rows_under(axis: Axis, output_rows: int) -> int:
     return int((planes * axis.inputs + end - start).max())
 
 
-def _sparse(problem: Problem, stage: Stage) -> Preset | None:
+def _sparse(problem: Problem, stage: Stage) -> Launch | None:
     y, x = problem.y, problem.x
     plane_size = y.inputs * x.inputs
     planes = min(stage.capacity // plane_size, stage.group_size // (y.outputs * x.outputs))
     if problem.operation != "max" or not planes or y.windows * x.windows > MAX_TURNS:
         return None
-    return problem.preset(
+    return problem.launch(
         "sparse",
         planes=problem.outer,
         planes_per_group=planes,
@@ -124,7 +122,7 @@ def _sparse(problem: Problem, stage: Stage) -> Preset | None:
     )
 
 
-def _scattered(problem: Problem, stage: Stage) -> Preset | None:
+def _scattered(problem: Problem, stage: Stage) -> Launch | None:
     y, x = problem.y, problem.x
     # Each vector of windows that can hold a cell gives it one term.
     terms = y.windows * ceil_div(x.windows + VECTOR - 1, VECTOR)
@@ -136,7 +134,7 @@ def _scattered(problem: Problem, stage: Stage) -> Preset | None:
     output_rows = min(y.windows + ceil_div((band_rows - 1) * y.parts, y.stride), y.outputs)
     if (loads := _vectors(output_rows * x.outputs, stage)) > MAX_LOADS:
         return None
-    return problem.preset(
+    return problem.launch(
         "scattered",
         source_count=problem.source_count,
         planes=problem.outer,
@@ -152,7 +150,7 @@ def _scattered(problem: Problem, stage: Stage) -> Preset | None:
     )
 
 
-def _backward(problem: Problem, stage: Stage) -> Preset | None:
+def _backward(problem: Problem, stage: Stage) -> Launch | None:
     y, x = problem.y, problem.x
     length = x.inputs * problem.inner
     segment = length if length <= stage.group_size or length % VECTOR else stage.group_size
@@ -168,7 +166,7 @@ def _backward(problem: Problem, stage: Stage) -> Preset | None:
     heights = {even_share(y.inputs, ceil_div(rows, pieces)) for pieces in range(1, 9)}
     band_rows, bands = max(((h, n) for h in sorted(heights) for n in range(rows // h, 0, -1)), key=throughput)
     odd_width = x.inputs // (x.inputs & -x.inputs)
-    return problem.preset(
+    return problem.launch(
         "shared_tile",
         images=problem.outer,
         band_rows=band_rows,

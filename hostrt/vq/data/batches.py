@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hostrt.ops.arguments import Operand, builtin
+from hostrt.ops.arguments import Operand
+from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.spec import CONTIGUOUS, SHORT_NAMES
 from hostrt.vq.data.arguments import Array

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from hostrt.errors import ArgumentError, suggest
-from hostrt.ops.arguments import builtin
+from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.vq.data.arguments import MAX_CODES, Array, check_codebook_shape, integer, is_dask_array, reals
 from hostrt.vq.data.batches import as_float32, host_array, spans

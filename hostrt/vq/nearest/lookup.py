@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from hostrt.ops.arguments import Operand, builtin, device_of, int32_indices
+from hostrt.ops.arguments import Operand, device_of, int32_indices
+from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import CONTIGUOUS, SHORT_NAMES
 from hostrt.vq.data.arguments import check_codebook_shape, code_numbers, floats, reshaped

@@ -5,9 +5,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo
-from hostrt.ops.sizing import even_share, power_of_two_below, round_up
+from hostrt.integers import ceil_div, even_share, power_of_two_below, round_up
 from hostrt.registry import Kernel, Registry
-from hostrt.registry.expression import ceil_div
 from hostrt.registry.needs import required_subgroup_size, unsupported_reason
 
 # The method to assign that has no scan, and so takes a single pass.

@@ -4,16 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hostrt.ops.arguments import builtin
-from hostrt.ops.sizing import round_up
-from hostrt.registry.expression import ceil_div
+from hostrt.integers import ceil_div, round_up
+from hostrt.ops.kernels import FORMATS, builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.spec import SHORT_NAMES
 from hostrt.vq.nearest.methods import PANEL, Plan, Scan
 
 # In the order that the shaders number them.
 METRICS = ("l2", "cosine", "dot")
-_FORMATS = ("f32", "f16", "bf16")
 _NORMALIZATION_HEADER_WORDS = 8
 
 
@@ -58,8 +56,8 @@ class Passes:
             "num_codes": codes.length,
             "code_dim": self._code_dim,
             "metric": self._metric,
-            "row_format": _FORMATS.index(SHORT_NAMES[rows.tensor.dtype]),
-            "code_format": _FORMATS.index(SHORT_NAMES[codes.tensor.dtype]),
+            "row_format": FORMATS[SHORT_NAMES[rows.tensor.dtype]],
+            "code_format": FORMATS[SHORT_NAMES[codes.tensor.dtype]],
         }
         if scan:
             self._shortlist(scan, vectors)

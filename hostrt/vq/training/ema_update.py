@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Operand, builtin, device_of, int32_indices
-from hostrt.registry.expression import ceil_div
+from hostrt.integers import ceil_div
+from hostrt.ops.arguments import Operand, device_of, int32_indices
+from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.spec import CONTIGUOUS
 from hostrt.vq.data import arguments as parameters

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hostrt.ops.arguments import builtin
-from hostrt.registry.expression import ceil_div
+from hostrt.integers import ceil_div
+from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor, default_device
 from hostrt.vq.data.arguments import Array
 from hostrt.vq.data.batches import as_float32

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Operand, builtin, device_of, int32_indices
-from hostrt.ops.sizing import round_up
-from hostrt.registry.expression import ceil_div
+from hostrt.integers import ceil_div, round_up
+from hostrt.ops.arguments import Operand, device_of, int32_indices
+from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.spec import CONTIGUOUS
 from hostrt.vq.data.arguments import MAX_CODE_DIM, MAX_CODES, as_rows, code_numbers, floats, integer, reshaped

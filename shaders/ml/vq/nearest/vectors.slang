@@ -1,11 +1,11 @@
 // The rows and codes that the caller gave: [count, code_dim], each in its own float format.
 module vectors;
 
+import "../../../ops/formats";
 import storage;
 
-// hostrt/vq/nearest/passes.py numbers the metrics and formats in the same way.
+// hostrt/vq/nearest/passes.py numbers the metrics in the same way.
 public static const uint METRIC_L2 = 0, METRIC_COSINE = 1, METRIC_DOT = 2;
-static const uint FORMAT_F32 = 0, FORMAT_F16 = 1;
 
 public static const uint NO_CODE = 0xffffffff;
 
@@ -29,13 +29,13 @@ public struct Vectors {
 
     public float load_one(uint number, uint offset) {
         uint element = (first + number) * code_dim + offset;
-        if (format == FORMAT_F32) return F32.load(buffer, element);
-        return format == FORMAT_F16 ? F16.load(buffer, element) : BF16.load(buffer, element);
+        if (format == WORD) return F32.load(buffer, element);
+        return format == HALF ? F16.load(buffer, element) : BF16.load(buffer, element);
     }
 
     float4 load_aligned(uint element) {
-        if (format == FORMAT_F32) return load_x4<F32>(buffer, element);
-        return format == FORMAT_F16 ? load_x4<F16>(buffer, element) : load_x4<BF16>(buffer, element);
+        if (format == WORD) return load_x4<F32>(buffer, element);
+        return format == HALF ? load_x4<F16>(buffer, element) : load_x4<BF16>(buffer, element);
     }
 
     // Four values from `offset`, a multiple of four. Those past the vector's end are zero.

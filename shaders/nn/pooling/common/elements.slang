@@ -2,10 +2,8 @@
 // Values pass through as f32, and 16-bit results are written as whole words wherever one thread has both halves.
 module elements;
 
+__exported import "../../../ops/formats";
 import storage;
-
-// Indices are moved as WORD too, and keep their bits.
-public static const uint WORD = 0, HALF = 1, BRAIN = 2;
 
 [SpecializationConstant] public const uint source_format = 0;
 [SpecializationConstant] public const uint result_format = 0;

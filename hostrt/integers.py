@@ -1,6 +1,8 @@
-"""The integer arithmetic with which operators cut their work into tiles and pieces."""
+"""The integer arithmetic with which work and memory are cut up."""
 
-from hostrt.registry.expression import ceil_div
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
 
 
 def round_up(count: int, multiple: int) -> int:

@@ -1,0 +1,79 @@
+"""Choosing the method for a pooling problem."""
+
+from typing import NamedTuple
+
+from hostrt.backends.protocol import DeviceInfo
+from hostrt.integers import ceil_div
+from hostrt.nn.geometry import Axis
+from hostrt.nn.methods import avg_backward, register_tile
+from hostrt.nn.methods.general import GROUP_SIZE, THREADS_TO_FILL_A_GPU, general
+from hostrt.nn.methods.separable import separable
+from hostrt.nn.methods.shared_tile import shared_tile
+from hostrt.nn.problem import Launch, Problem
+from hostrt.registry.needs import unsupported_reason
+
+# Below this many taps in all, a launch takes about as long whatever its kernel, and compiling a
+# specialized one would cost far more than it saves.
+SMALLEST_TUNED_WORK = 2**18
+# A global window is first reduced in pieces of this size if there are too few windows to fill a GPU.
+PIECE = 2048
+
+
+class Split(NamedTuple):
+    """A pass done as two, of which the second reads the first's result."""
+
+    first: "Choice"
+    second: "Choice"
+
+
+class Choice(NamedTuple):
+    problem: Problem
+    method: Launch | Split
+
+
+def choose(problem: Problem, info: DeviceInfo) -> Choice:
+    """The fastest method that suits the problem and the device."""
+    if problem.z.is_global and problem.y.is_global:
+        problem = problem._replace(z=Axis.unpooled(1), y=Axis.adaptive(problem.z.inputs * problem.y.inputs, 1))
+    if problem.result_count * problem.gathered < SMALLEST_TUNED_WORK:
+        return Choice(problem, general(problem, tuned=False))
+    if launch := _if_runnable(separable(problem), info) or register_tile.register_tile(problem):
+        return Choice(problem, launch)
+    if avg_backward.suits(problem):
+        steps = [Choice(*step) for step in avg_backward.passes(problem, info.max_workgroup_threads)]
+        return steps[0] if len(steps) == 1 else Choice(problem, Split(*steps))
+    halves = _halves(problem)
+    if halves and 4 * halves[0].result_count <= info.max_buffer_bytes:
+        return Choice(problem, Split(choose(halves[0], info), choose(halves[1], info)))
+    return Choice(
+        problem, _if_runnable(shared_tile(problem, info.max_workgroup_threads), info) or general(problem, tuned=True)
+    )
+
+
+def _if_runnable(launch: Launch | None, info: DeviceInfo) -> Launch | None:
+    if launch and unsupported_reason(launch.kernel, info, {**launch.kernel.defaults, **launch.scalars}):
+        return None
+    return launch
+
+
+def _halves(problem: Problem) -> tuple[Problem, Problem] | None:
+    z, y, x = problem.axes
+    if problem.backward or not all(axis.is_dense for axis in problem.axes):
+        return None
+    taps, unit, override = problem.gathered, Axis.unpooled(1), problem.divisor_override
+    if all(axis.is_global for axis in problem.axes):
+        if taps < 8 * PIECE or problem.result_count * GROUP_SIZE >= THREADS_TO_FILL_A_GPU:
+            return None
+        pieces = ceil_div(taps, PIECE)
+        first = problem._replace(z=unit, y=unit, x=Axis(taps, pieces, PIECE, 1, PIECE, 1, 0, taps))
+        second, override = problem._replace(z=unit, y=unit, x=Axis.adaptive(pieces, 1)), override or taps
+    elif 1 < x.taps < taps and taps > register_tile.MAX_TAPS and problem.overlaps:
+        first = problem._replace(z=Axis.unpooled(z.inputs), y=Axis.unpooled(y.inputs))
+        second = problem._replace(x=Axis.unpooled(x.outputs))
+    else:
+        return None
+    between = "f32" if problem.operation == "avg" else problem.source_type  # a maximum needs no rounding
+    return (
+        first._replace(result_type=between, divisor_override=int(bool(override))),
+        second._replace(source_type=between, divisor_override=override),
+    )

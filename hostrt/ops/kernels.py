@@ -1,0 +1,14 @@
+"""The built-in kernels, and the constants that several of them take."""
+
+from functools import lru_cache
+
+from hostrt.registry import Kernel, Registry
+
+# The values of a `..._format` constant, as shaders/ops/formats.slang numbers them. Indices move as plain words.
+FORMATS = {"f32": 0, "i32": 0, "f16": 1, "bf16": 2}
+
+
+@lru_cache(maxsize=1024)
+def builtin(name: str, dtype: str | None = None) -> Kernel:
+    """Operators never go by name, which a device's own registry could shadow."""
+    return Registry.builtin().find(name, dtype=dtype)
