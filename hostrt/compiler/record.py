@@ -15,6 +15,7 @@ from hostrt.compiler.reflection import Interface, Parameter, read_interface, sca
 from hostrt.compiler.slang import Output
 from hostrt.compiler.specialization import Specialization
 from hostrt.errors import suggest
+from hostrt.integers import ceil_div
 from hostrt.registry import expression
 from hostrt.registry.kernel import ANY_DTYPE, ELEMENT_TYPES, SHORT_TYPES, STATUSES, Buffer, Kernel, Scalar
 from hostrt.spirv.module import Module
@@ -52,7 +53,7 @@ def make_kernel(output: Output, source: str, entry_point: str) -> Kernel:
         buffers=tuple(buffers),
         scalars=tuple(scalars),
         constants=tuple(replace(each, bounds=bounds[each.name]) for each in specialization.constants),
-        push_size=4 * expression.ceil_div(push_end, 4),
+        push_size=4 * ceil_div(push_end, 4),
         grid=attributes.get("grid"),
         workgroup=tuple(workgroup),
         shared_bytes=shared_bytes,
