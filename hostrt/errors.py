@@ -42,6 +42,10 @@ class OutOfMemoryError(DeviceError):
     """An allocation did not fit. The device stays usable."""
 
 
+class BufferTooLargeError(OutOfMemoryError, ArgumentError):
+    """One tensor is beyond the device's limit, however much memory is free."""
+
+
 class DeviceLostError(DeviceError):
     """The driver dropped the device. Open a new one."""
 

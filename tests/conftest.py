@@ -38,6 +38,14 @@ def shared_device(backend):
 
 
 @pytest.fixture
+def replanned(dev):
+    """For a test that changes a threshold: `dev` forgets its plans before and after."""
+    dev.info = dev.info
+    yield
+    dev.info = dev.info
+
+
+@pytest.fixture
 def dev(shared_device):
     """A device on each backend, whose `empty` tensors are dirty. Operators on arrays use it too."""
     shared_device.reached.clear()

@@ -1,6 +1,7 @@
-"""Imports point one way, as docs/architecture.md lays out."""
+"""Imports point one way, as docs/architecture.md lays out, and what is private stays in its file."""
 
 import ast
+import graphlib
 
 import pytest
 
@@ -19,14 +20,29 @@ ALLOWED = {
     "ops": {"registry", "runtime", "backends.protocol"},
     "nn": {"ops", "registry", "runtime", "backends.protocol"},
     "vq": {"ops", "registry", "runtime", "backends.protocol"},
-    "torch": {"runtime", "nn", "vq"},
+    "torch": {"ops", "runtime", "nn", "vq"},
     "demo": {"runtime", "nn", "vq"},
-    "testing": {"registry", "backends", "runtime", "nn", "vq"},
-    "bench": {"hostrt", "registry", "backends", "runtime", "nn", "vq", "testing"},
-    "cli": {"hostrt", "registry", "spirv", "backends", "compiler", "runtime", "nn", "vq", "demo", "testing", "bench"},
+    "testing": {"ops", "registry", "backends", "runtime", "nn", "vq"},
+    "bench": {"ops", "hostrt", "registry", "backends", "runtime", "nn", "vq", "testing"},
+    "cli": {
+        "hostrt",
+        "registry",
+        "spirv",
+        "backends",
+        "compiler",
+        "runtime",
+        "ops",
+        "nn",
+        "vq",
+        "demo",
+        "testing",
+        "bench",
+    },
     "__init__": {"registry", "compiler", "runtime"},
     "__main__": {"cli"},
 }
+# Names of named tuples, argparse and PyTorch that only look private, or have no public form.
+OF_LIBRARIES = {"_asdict", "_fields", "_replace", "_SubParsersAction", "_functorch", "_sleep"}
 MODULES = {path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_bytes()) for path in PACKAGE.rglob("*.py")}
 
 
@@ -52,9 +68,49 @@ def test_each_part_imports_only_those_below_it():
                 assert targets & (ALLOWED[part] | SHARED | {part}), f"{module} imports {name}"
 
 
+def file_of(name):
+    """The file that a dotted name is defined in, or None if that is not hostrt's."""
+    top, *parts = name.split(".")
+    stems = ["/".join(parts[:length]) for length in range(len(parts), -1, -1)] if top == "hostrt" else []
+    paths = (path for stem in stems for path in (f"{stem}.py", f"{stem}/__init__.py".lstrip("/")))
+    return next((path for path in paths if path in MODULES), None)
+
+
+def test_no_import_circle_even_inside_functions_or_for_types():
+    graph = {module: set(map(file_of, imports(tree))) - {None, module} for module, tree in MODULES.items()}
+    assert "runtime/queue.py" in graph["runtime/device.py"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_the_backends_do_not_import_each_other():
+    for own, other in (("kompute", "vulkan"), ("vulkan", "kompute")):
+        names = [name for module, tree in MODULES.items() if f"backends/{own}/" in module for name in imports(tree)]
+        assert names
+        assert not [name for name in names if name.startswith(f"hostrt.backends.{other}")]
+
+
+def foreign_private_names(tree):
+    """The private names that a file imports, or uses as attributes without defining them."""
+    nodes = list(ast.walk(tree))
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    defined = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    defined |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    defined |= {
+        node.attr for node in attributes if isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"
+    }
+    used = {node.attr for node in attributes} - defined | {name.split(".")[-1] for name in imports(tree)}
+    return {name for name in used if name[0] == "_" and not name.endswith("__")} - OF_LIBRARIES
+
+
+def test_no_file_uses_the_private_members_of_another():
+    assert foreign_private_names(ast.parse("from a import _b; self._c = tensor._d = self._e")) == {"_b", "_d", "_e"}
+    found = {module: names for module, tree in MODULES.items() if (names := foreign_private_names(tree))}
+    assert found == {}
+
+
 @pytest.mark.parametrize(
     ("library", "owners"),
-    [("kp", ["backends/kompute/backend.py"]), ("vulkan", ["backends/api.py"]), ("slangpy", [])],
+    [("kp", ["backends/kompute/extension.py"]), ("vulkan", ["backends/api.py"]), ("slangpy", [])],
 )
 def test_a_native_library_has_one_importer(library, owners):
     users = [module for module, tree in MODULES.items() if library in {name.split(".")[0] for name in imports(tree)}]

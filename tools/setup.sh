@@ -39,8 +39,8 @@ if ! cmp -s pyproject.toml .venv/installed.toml; then
     cp pyproject.toml .venv/installed.toml
 fi
 
-if ! .venv/bin/python -c 'import kp' 2>/dev/null; then
-    say "installing kp, for the Kompute backend"
+if ! .venv/bin/python -c 'import sys, hostrt.backends as b; sys.exit("kompute" not in b.installed())'; then
+    say "installing kp and its extension, for the Kompute backend"
     .venv/bin/hostrt setup kompute
 fi
 

@@ -1,11 +1,12 @@
 """The two hosts, Kompute and direct Vulkan, behind one protocol."""
 
-import importlib.util
 import operator
 import os
+import warnings
 from contextlib import closing
 
-from hostrt.backends.protocol import Backend, DeviceInfo
+from hostrt.backends.kompute import extension
+from hostrt.backends.protocol import Backend, DeviceInfo, WordCopy
 from hostrt.errors import ArgumentError, DeviceError
 
 NAMES = ("kompute", "vulkan")
@@ -13,19 +14,19 @@ _KINDS_BEST_FIRST = ("discrete", "integrated", "virtual", "other", "software")
 
 
 def installed() -> list[str]:
-    """The backends that this environment has, the default first."""
-    return [name for name in NAMES if name == "vulkan" or importlib.util.find_spec("kp")]
+    """The backends that this environment has in full, the default first."""
+    return [name for name in NAMES if name == "vulkan" or extension.is_current()]
 
 
 def list_devices() -> list[DeviceInfo]:
-    """Every Vulkan device that can compute, as the `vulkan` backend would offer it."""
+    """Every Vulkan device that can compute."""
     from hostrt.backends.instance import Instance
 
     with closing(Instance()) as instance:
         return [adapter.info for adapter in instance.adapters]
 
 
-def open_backend(name: str | None, device: int | str | None) -> Backend:
+def open_backend(name: str | None, device: int | str | None, word_copy: WordCopy) -> Backend:
     """Open a device. `HOSTRT_BACKEND` and `HOSTRT_DEVICE` stand in for a missing argument."""
     source = "HOSTRT_BACKEND" if name is None else "Device: backend"
     name = name if name is not None else os.environ.get("HOSTRT_BACKEND") or installed()[0]
@@ -33,15 +34,24 @@ def open_backend(name: str | None, device: int | str | None) -> Backend:
     if name not in NAMES:
         raise ArgumentError(f"{source} must be 'kompute' or 'vulkan', got {name!r}")
     # Imported late, since that loads the Vulkan loader.
+    from hostrt.backends.backend import HostedBackend
     from hostrt.backends.instance import Instance
-    from hostrt.backends.kompute.backend import KomputeBackend
-    from hostrt.backends.vulkan.backend import VulkanBackend
+    from hostrt.backends.kompute.host import KomputeHost
+    from hostrt.backends.kompute.unextended import UnextendedBackend
+    from hostrt.backends.vulkan.host import VulkanHost
 
-    instance = Instance()
+    is_unextended = name == "kompute" and not extension.is_current()
+    if is_unextended:
+        extension.import_kp()
+        warnings.warn(extension.MISSING, stacklevel=5)
+    # kp's own instance does not see portability drivers, and aborts the process if it finds no other.
+    instance = Instance(portable=not is_unextended)
     try:
         chosen = choose([adapter.info for adapter in instance.adapters], device)
         adapter = next(each for each in instance.adapters if each.info is chosen)
-        return KomputeBackend(adapter) if name == "kompute" else VulkanBackend(adapter)
+        if is_unextended:
+            return UnextendedBackend(adapter)
+        return HostedBackend(KomputeHost(adapter, word_copy) if name == "kompute" else VulkanHost(adapter))
     except BaseException:
         instance.close()
         raise

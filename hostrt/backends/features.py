@@ -63,6 +63,7 @@ _GROUPS = (
         (1, 3),
         {"subgroupSizeControl": "", "computeFullSubgroups": ""},
     ),
+    _Group("Synchronization2Features", None, (1, 3), {"synchronization2": ""}),
     _Group(
         "ShaderIntegerDotProductFeatures",
         "VK_KHR_shader_integer_dot_product",

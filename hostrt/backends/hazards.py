@@ -1,43 +1,56 @@
-"""Deciding which commands need a barrier before them."""
+"""Deciding which work needs a barrier before it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
+
+from hostrt.backends.memory import Buffer
+from hostrt.backends.protocol import Segment
 
 # VkPipelineStageFlagBits.
 COMPUTE, TRANSFER, HOST = 0x800, 0x1000, 0x4000
-_STAGES = (COMPUTE, TRANSFER)
+
+
+class _Stage:
+    def __init__(self) -> None:
+        self.ordered = 0  # the tick up to which all work is ordered before its new commands
+        self.last = 0  # that of its last command
 
 
 class Hazards:
-    """For each pair of stages, the buffers that the first has used since its last barrier to the second."""
+    """Compares the ticks of each buffer's last use with that of the last barrier."""
 
     def __init__(self) -> None:
-        self._pairs: dict[tuple[int, int], tuple[set[Hashable], set[Hashable]]] = {
-            (source, target): (set(), set()) for source in _STAGES for target in _STAGES
-        }
-        self._into = {target: [(source, *self._pairs[source, target]) for source in _STAGES] for target in _STAGES}
-        self._out_of = {source: [self._pairs[source, target] for target in _STAGES] for source in _STAGES}
+        self._compute, self._transfer = _Stage(), _Stage()
+        self.clock = 0
 
-    def access(self, stage: int, buffers: Sequence[Hashable], writes: Sequence[Hashable]) -> int:
-        """Note a command that uses `buffers`, and give the stages that a barrier must first wait for."""
+    def access(self, stage: int, segment: Segment, buffers: Sequence[Buffer]) -> int:
+        """Give a segment the next tick, and say which stages a barrier before it must wait for."""
+        own = self._compute if stage == COMPUTE else self._transfer
+        self.clock = tick = self.clock + 1
+        ordered = own.ordered
+        conflicts = False
+        for slot in segment.written:
+            buffer = buffers[slot]
+            if buffer.used > ordered:
+                conflicts = True
+            buffer.used = buffer.written = tick
+        for slot in segment.read:
+            buffer = buffers[slot]
+            if buffer.written > ordered:
+                conflicts = True
+            buffer.used = tick
         sources = 0
-        for source, used, written in self._into[stage]:
-            if used and not (written.isdisjoint(buffers) and used.isdisjoint(writes)):
-                sources |= source
-                used.clear()
-                written.clear()
-        for used, written in self._out_of[stage]:
-            used.update(buffers)
-            written.update(writes)
+        if conflicts:
+            sources = COMPUTE if self._compute.last > ordered else 0
+            if self._transfer.last > ordered:
+                sources |= TRANSFER
+            own.ordered = tick - 1
+        own.last = tick
         return sources
 
-    def forget(self, buffer: Hashable) -> None:
-        """Drop a buffer whose work is known to be done."""
-        for used, written in self._pairs.values():
-            used.discard(buffer)
-            written.discard(buffer)
+    def finished(self, tick: int) -> None:
+        """The host has seen all work up to `tick` end."""
+        self._compute.ordered = self._transfer.ordered = tick
 
-    def clear(self) -> None:
-        """Drop everything, once all work is done."""
-        for used, written in self._pairs.values():
-            used.clear()
-            written.clear()
+    def doubt(self) -> None:
+        """A barrier may have been left out, so give the next work of each stage a full one."""
+        self._compute.ordered = self._transfer.ordered = -1

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from hostrt.backends.api import INSTALL_A_DRIVER, NULL, Handle, check, ffi, lib, listed, struct, vk
+from hostrt.backends.api import INSTALL_A_DRIVER, NULL, Handle, check, create, ffi, lib, listed, struct, vk
 from hostrt.backends.features import Features
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.errors import DeviceError
@@ -13,9 +13,10 @@ OLDEST_VERSION, NEWEST_VERSION = (1, 1), (1, 3)
 LARGEST_BUFFER = 2**32 - 2**20
 
 _PORTABILITY = b"VK_KHR_portability_enumeration"
+_PORTABILITY_SUBSET = "VK_KHR_portability_subset"  # must be enabled wherever it is offered
 _KINDS = ("other", "integrated", "discrete", "virtual", "software")
 _SPIRV_VERSIONS = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}
-# In the order of VkSubgroupFeatureFlagBits. They need no feature, so Kompute has them too.
+# In the order of VkSubgroupFeatureFlagBits. They need no feature.
 _SUBGROUP_CAPABILITIES = tuple(
     f"GroupNonUniform{name}"
     for name in ("", "Vote", "Arithmetic", "Ballot", "Shuffle", "ShuffleRelative", "Clustered", "Quad")
@@ -33,10 +34,10 @@ def _text(characters: Any) -> str:
 class Instance:
     """An open instance with at least one usable device."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, portable: bool = True) -> None:
         offered = listed(lib.vkEnumerateInstanceExtensionProperties, "VkExtensionProperties", NULL)
         # MoltenVK is hidden from applications that do not ask for portability drivers.
-        portable = any(ffi.string(each.extensionName) == _PORTABILITY for each in offered)
+        portable = portable and any(ffi.string(each.extensionName) == _PORTABILITY for each in offered)
         name, extension = ffi.new("char[]", b"hostrt"), ffi.new("char[]", _PORTABILITY)
         extensions = ffi.new("char*[]", [extension])
         application = struct("VkApplicationInfo", pEngineName=name, apiVersion=vk.VK_MAKE_VERSION(*NEWEST_VERSION, 0))
@@ -69,13 +70,16 @@ class Instance:
 
 
 def _compute_families(physical: Handle) -> list[tuple[int, int]]:
-    """The index and timestamp width of each queue family that can compute."""
+    """The index and timestamp width of each queue family that can compute, the best first.
+
+    One that cannot draw has less to switch between submissions: 6 us on an H100, against 12.
+    """
     families = listed(lib.vkGetPhysicalDeviceQueueFamilyProperties, "VkQueueFamilyProperties", physical)
-    return [
-        (index, each.timestampValidBits)
-        for index, each in enumerate(families)
-        if each.queueFlags & vk.VK_QUEUE_COMPUTE_BIT
-    ]
+    usable = [index for index, each in enumerate(families) if each.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
+    usable.sort(
+        key=lambda at: (not families[at].timestampValidBits, families[at].queueFlags & vk.VK_QUEUE_GRAPHICS_BIT)
+    )
+    return [(index, families[index].timestampValidBits) for index in usable]
 
 
 def _is_usable(physical: Handle) -> bool:
@@ -111,6 +115,25 @@ class Adapter:
             subgroup_sizes=(self.info.subgroup_size,),
             matrix_shapes=(),
         )
+
+    def open(self) -> tuple[Handle, Handle]:
+        """A logical device with every feature that kernels can use, and its queue."""
+        names = [*self.features.extensions, *self.extensions & {_PORTABILITY_SUBSET}]
+        extensions = [ffi.new("char[]", name.encode()) for name in names]
+        priority, queue = ffi.new("float[]", [1.0]), ffi.new("VkQueue*")
+        device = create(
+            "Device",
+            self.physical,
+            pNext=self.features.chain,
+            queueCreateInfoCount=1,
+            pQueueCreateInfos=struct(
+                "VkDeviceQueueCreateInfo", queueFamilyIndex=self.queue_family, queueCount=1, pQueuePriorities=priority
+            ),
+            enabledExtensionCount=len(extensions),
+            ppEnabledExtensionNames=ffi.new("char*[]", extensions),
+        )
+        lib.vkGetDeviceQueue(device, self.queue_family, 0, queue)
+        return device, queue[0]
 
     def memory_types(self, flags: int) -> list[int]:
         """The memory types that have all of these properties, in the driver's order of preference."""

@@ -2,6 +2,8 @@
 
 import bisect
 import itertools
+from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from hostrt.backends.api import NULL, Handle, check, create, ffi, lib, struct, v
 from hostrt.backends.instance import Adapter
 from hostrt.backends.protocol import Bytes
 from hostrt.errors import OutOfMemoryError, size_text
+from hostrt.integers import round_up
 
 BLOCK_BYTES = 64 * 2**20
 # Larger buffers get a block of their own, which goes back to the driver with them.
@@ -24,8 +27,18 @@ _USAGE = (
 )
 
 
-class Block:
-    """One VkBuffer over one allocation, of the first of `memory_types` that suits it."""
+class Block(Protocol):
+    """One VkBuffer over one allocation."""
+
+    handle: Handle
+    size: int
+    host: Bytes | None  # its memory, if that is mapped
+
+    def destroy(self) -> None: ...
+
+
+class VulkanBlock:
+    """A block of the first of `memory_types` that suits it."""
 
     def __init__(self, device: Handle, size: int, memory_types: list[int], *, mapped: bool) -> None:
         self.device, self.size = device, size
@@ -56,15 +69,15 @@ class Block:
 
 
 class Buffer:
-    """A range of a block."""
+    """A range of a block, and its last use."""
 
-    __slots__ = ("block", "descriptor", "nbytes", "offset", "position", "serial", "span")
+    __slots__ = ("block", "descriptor", "nbytes", "offset", "position", "span", "used", "written")
 
-    def __init__(self, block: Block, position: int, offset: int, span: int, nbytes: int) -> None:
+    def __init__(self, block: Block, offset: int, nbytes: int, position: int = 0, span: int = 0) -> None:
         self.block, self.position, self.offset, self.span, self.nbytes = block, position, offset, span, nbytes
         # A range cannot be empty, but one byte holds no element.
         self.descriptor = (block.handle, offset, nbytes or 1)
-        self.serial = 0  # of the last batch that uses it
+        self.used = self.written = 0  # ticks of the stream's clock
 
 
 class Heap:
@@ -72,12 +85,9 @@ class Heap:
 
     _BLOCK_SPACING = 2**40
 
-    def __init__(self, device: Handle, adapter: Adapter) -> None:
-        self._device, self._adapter = device, adapter
+    def __init__(self, adapter: Adapter, make_block: Callable[[int], Block]) -> None:
+        self._adapter, self._make_block = adapter, make_block
         self._alignment = max(adapter.properties.limits.minStorageBufferOffsetAlignment, MIN_ALIGNMENT)
-        unified = adapter.memory_types(DEVICE | CACHED_HOST) if adapter.info.kind != "discrete" else []
-        self.mapped = bool(unified)
-        self._memory_types = unified or adapter.memory_types(DEVICE)
         self._blocks: dict[int, Block] = {}
         self._numbers = itertools.count()
         self._free: list[tuple[int, int]] = []  # (length, position), sorted
@@ -89,7 +99,7 @@ class Heap:
         return len(self._blocks)
 
     def allocate(self, nbytes: int) -> Buffer:
-        span = -(-max(nbytes, 1) // self._alignment) * self._alignment
+        span = round_up(max(nbytes, 1), self._alignment)
         at = bisect.bisect_left(self._free, (span, 0))
         if span <= LARGEST_SHARED and at < len(self._free):
             length, position = self._free[at]
@@ -99,7 +109,7 @@ class Heap:
         if length > span:
             self._offer(position + span, length - span)
         number, offset = divmod(position, self._BLOCK_SPACING)
-        return Buffer(self._blocks[number], position, offset, span, nbytes)
+        return Buffer(self._blocks[number], offset, nbytes, position, span)
 
     def free(self, buffer: Buffer) -> None:
         """Return a buffer that no queued work uses."""
@@ -127,7 +137,7 @@ class Heap:
             raise OutOfMemoryError(f"only {size_text(free)} are free")
         size = BLOCK_BYTES if span <= LARGEST_SHARED and free >= BLOCK_BYTES else span
         number = next(self._numbers)
-        self._blocks[number] = Block(self._device, size, self._memory_types, mapped=self.mapped)
+        self._blocks[number] = self._make_block(size)
         self.reserved_bytes += size
         return size, number * self._BLOCK_SPACING
 

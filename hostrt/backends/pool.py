@@ -1,10 +1,15 @@
 """Keeping released buffers for the next request of the same size."""
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
-T = TypeVar("T")
+
+class Sized(Protocol):
+    nbytes: int
+
+
+T = TypeVar("T", bound=Sized)
 
 MAX_IDLE_BUFFERS = 256
 MAX_IDLE_BYTES = 8 * 2**30
@@ -19,35 +24,44 @@ class BufferPool(Generic[T]):
     def __init__(self, memory_bytes: int, destroy: Callable[[T], None]) -> None:
         self._limit = min(memory_bytes // 4, MAX_IDLE_BYTES)
         self._destroy = destroy
-        self._sizes: OrderedDict[T, int] = OrderedDict()
+        self._idle: OrderedDict[T, None] = OrderedDict()
         self._by_size: dict[int, dict[T, None]] = {}
-        self.idle_bytes = 0
+        self._idle_bytes = 0
+        self._released: deque[T] = deque()
+        self.release = self._released.append  # safe at any time
 
     def take(self, nbytes: int) -> T | None:
-        # The choice ignores the order of release, so a loop gets the same buffers on every turn. Kompute
-        # needs that, since it builds a pipeline for each new combination of them.
+        released = self._released
+        if len(released) == 1 and released[0].nbytes == nbytes:  # as in a loop that drops each result
+            return released.popleft()
+        self.collect()
+        # The choice ignores the order of release, so a loop gets the same buffers, and descriptor sets, on every turn.
         same_size = self._by_size.get(nbytes)
         return self._remove(min(same_size, key=id)) if same_size else None
 
-    def put(self, buffer: T, nbytes: int) -> None:
-        self._by_size.setdefault(nbytes, {})[buffer] = None
-        self._sizes[buffer] = nbytes
-        self.idle_bytes += nbytes
-        while self.idle_bytes > self._limit or len(self._sizes) > MAX_IDLE_BUFFERS:
+    def collect(self) -> None:
+        """Take in what was released."""
+        while self._released:
+            buffer = self._released.popleft()
+            self._by_size.setdefault(buffer.nbytes, {})[buffer] = None
+            self._idle[buffer] = None
+            self._idle_bytes += buffer.nbytes
+        while self._idle_bytes > self._limit or len(self._idle) > MAX_IDLE_BUFFERS:
             self._evict()
 
     def clear(self) -> None:
-        while self._sizes:
+        self.collect()
+        while self._idle:
             self._evict()
 
     def _evict(self) -> None:
-        self._destroy(self._remove(next(iter(self._sizes))))
+        self._destroy(self._remove(next(iter(self._idle))))
 
     def _remove(self, buffer: T) -> T:
-        nbytes = self._sizes[buffer]
+        nbytes = buffer.nbytes
         same_size = self._by_size[nbytes]
-        del self._sizes[buffer], same_size[buffer]
+        del self._idle[buffer], same_size[buffer]
         if not same_size:
             del self._by_size[nbytes]
-        self.idle_bytes -= nbytes
+        self._idle_bytes -= nbytes
         return buffer

@@ -1,6 +1,6 @@
 """What the runtime asks of a backend. Backends know SPIR-V and bytes, but no kernel or operator."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -11,6 +11,12 @@ Bytes = NDArray[np.uint8]
 # Each backend has its own types for these. The runtime only hands them back.
 Buffer = Any
 Recording = Any
+
+# Drivers reset a device whose submission runs long, AMD's after two seconds, so each is bounded in steps and in
+# work. A unit of work is about a byte moved or a pair of values compared. Vulkan does not say how fast a device is,
+# but a card's memory grows with its speed; a shared memory says nothing.
+STEPS_PER_SUBMISSION = 64
+WORK_PER_CARD_BYTE, SMALL_DEVICE_WORK = 2, 2**31
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,11 @@ class DeviceInfo:
     timestamp_ns: float  # the length of a timestamp tick; 0 if there are no timestamps
 
 
+def submission_work(info: DeviceInfo) -> int:
+    """The most work that one submission may hold, unless a single step is larger."""
+    return max(WORK_PER_CARD_BYTE * info.memory_bytes if info.kind == "discrete" else 0, SMALL_DEVICE_WORK)
+
+
 class Program(NamedTuple):
     """Everything that fixes a pipeline."""
 
@@ -48,16 +59,32 @@ class Program(NamedTuple):
     subgroup_size: int | None
 
 
-class Command(NamedTuple):
-    """A dispatch, less its buffers."""
+class Step(NamedTuple):
+    """One dispatch. It names its buffers by slot: their places in the list that it is run with."""
 
     program: Program
     push: bytes
     groups: tuple[int, int, int]
-    written: tuple[int, ...]  # the bindings that it writes
+    slots: tuple[int, ...]  # by binding
+    written: tuple[int, ...]  # those of them that it writes
+    work: int
+    origin: Any  # what the runtime knows of it
 
 
-Step = tuple[Command, tuple[Buffer, ...]]
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """Successive steps that fit one submission."""
+
+    steps: tuple[tuple[Step, bool], ...]  # each with whether it needs a barrier after those before it
+    read: tuple[int, ...]  # the slots that it only reads
+    written: tuple[int, ...]
+    work: int
+
+
+# A step with its first and last tick, for each that has finished.
+Timings = list[tuple[Step, int, int]]
+# Makes the step that copies this many 32-bit words from slot 0 to slot 1.
+WordCopy = Callable[[DeviceInfo, int], Step]
 
 
 class Backend(Protocol):
@@ -65,17 +92,21 @@ class Backend(Protocol):
 
     name: str
     info: DeviceInfo
-    asynchronous: bool  # whether `flush` returns before the work is done
+    # Finalizers call these two, so they only leave a note, and are safe at any time and from any thread.
+    # Work that was already issued may still use what they give up.
+    release: Callable[[Buffer], None]
+    discard: Callable[[Recording], None]
 
     @property
     def lost(self) -> bool:
         """Whether the driver has dropped the device."""
 
+    @property
+    def queued_since(self) -> float:
+        """The `perf_counter` at which the oldest work not yet submitted came, or infinity. Safe from any thread."""
+
     def allocate(self, nbytes: int) -> Buffer:
         """A buffer that shaders see as `nbytes` long, a multiple of four. Its content is arbitrary."""
-
-    def release(self, buffer: Buffer) -> None:
-        """Give a buffer up. Work that was already issued may still use it."""
 
     def upload(self, buffer: Buffer, data: Bytes) -> None:
         """Copy `data` to the start of the buffer. The caller may change `data` afterwards."""
@@ -83,15 +114,13 @@ class Backend(Protocol):
     def download(self, buffer: Buffer, out: Bytes) -> None:
         """Fill `out` from the start of the buffer, waiting as needed."""
 
-    def dispatch(self, command: Command, buffers: tuple[Buffer, ...]) -> None:
-        """Queue a command, with one buffer for each of its bindings."""
+    def run(self, segments: Sequence[Segment], buffers: Sequence[Buffer], timings: Timings | None = None) -> None:
+        """Queue steps. Given `timings`, they run one at a time, between timestamps."""
 
-    def record(self, steps: Sequence[Step]) -> Recording:
+    def record(self, segments: Sequence[Segment], buffers: Sequence[Buffer]) -> Recording:
         """Prepare steps to be run many times. Their buffers must outlive the recording."""
 
     def replay(self, recording: Recording) -> None: ...
-
-    def discard(self, recording: Recording) -> None: ...
 
     def flush(self) -> None:
         """Start the queued work."""
@@ -99,11 +128,8 @@ class Backend(Protocol):
     def wait(self) -> None:
         """Finish all work."""
 
-    def start_timing(self) -> None:
-        """Run the dispatches that follow one at a time, between timestamps."""
-
-    def stop_timing(self) -> list[tuple[int, int]]:
-        """Wait, and give the first and last tick of each dispatch since `start_timing`."""
+    def recover(self) -> None:
+        """Go on after a call that an exception, such as Ctrl-C, ended at any point."""
 
     def statistics(self) -> dict[str, int]:
         """Counts of the objects made so far and of those alive."""

@@ -1,16 +1,14 @@
-"""A command buffer, with the descriptor sets that its dispatches bind."""
+"""Writing barriers, dispatches and copies into a command buffer."""
 
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from hostrt.backends.api import NULL, Handle, check, create, ffi, lib, struct, vk
+from hostrt.backends.api import NULL, Handle, ffi, lib, struct, vk
+from hostrt.backends.descriptors import Descriptors
 from hostrt.backends.hazards import COMPUTE, HOST, TRANSFER
+from hostrt.backends.host import CommandBuffer, Host
 from hostrt.backends.memory import Buffer
 from hostrt.backends.pipelines import Pipeline
-from hostrt.backends.protocol import Command
-
-SETS_PER_POOL = 64
-DESCRIPTORS_PER_POOL = 1024
+from hostrt.backends.protocol import Program, Step
 
 _BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
 _STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT
@@ -22,101 +20,64 @@ _ACCESSES = {
 }
 
 
-@cache
-def _memory_barrier(sources: int, targets: int) -> Any:
-    return struct(
-        "VkMemoryBarrier",
-        srcAccessMask=sum(mask for stage, mask in _WRITES.items() if stage & sources),
-        dstAccessMask=sum(mask for stage, mask in _ACCESSES.items() if stage & targets),
-    )
+class _Barrier:
+    """A memory barrier in both of Vulkan's forms. That of 1.3 has fewer arguments, and takes half the time to call."""
+
+    def __init__(self, sources: int, target: int) -> None:
+        writes = sum(mask for stage, mask in _WRITES.items() if stage & sources)
+        accesses = {"srcAccessMask": writes, "dstAccessMask": _ACCESSES[target]}
+        self.old = struct("VkMemoryBarrier", **accesses)
+        self._new = struct("VkMemoryBarrier2", srcStageMask=sources, dstStageMask=target, **accesses)
+        self.dependency = struct("VkDependencyInfo", memoryBarrierCount=1, pMemoryBarriers=self._new)
+
+
+_BARRIERS = {
+    sources: {target: _Barrier(sources, target) for target in _ACCESSES}
+    for sources in (COMPUTE, TRANSFER, COMPUTE | TRANSFER)
+}
 
 
 class Recorder:
-    """Records into one command buffer, which can be recorded anew once it has run."""
+    """One recording of a command buffer. It leaves out what is already bound, since each call costs a microsecond."""
 
-    def __init__(self, device: Handle, queue_family: int, *, reusable: bool) -> None:
-        self._device = device
-        self._command_pool = create("CommandPool", device, queueFamilyIndex=queue_family)
-        self.handles = ffi.new("VkCommandBuffer[1]")
-        request = struct("VkCommandBufferAllocateInfo", commandPool=self._command_pool, commandBufferCount=1)
-        check(lib.vkAllocateCommandBuffers(device, request, self.handles), "allocating a command buffer")
-        self.handle = self.handles[0]
-        usage = (
-            vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT
-            if reusable
-            else vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT
-        )
-        self._begin_info = struct("VkCommandBufferBeginInfo", flags=usage)
-        self._pools: list[Handle] = []
-        self._sets: dict[tuple[Buffer, ...], Any] = {}
-        self._sets_left = self._descriptors_left = 0
-        self._set_layout = ffi.new("VkDescriptorSetLayout[1]")
-        self._set_request = struct("VkDescriptorSetAllocateInfo", descriptorSetCount=1, pSetLayouts=self._set_layout)
-        self._set_write = struct("VkWriteDescriptorSet", descriptorType=vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER)
-        self._bound: Pipeline | None = None
+    def __init__(
+        self, host: Host, commands: CommandBuffer, pipelines: Callable[[Program], Pipeline], sets: Descriptors
+    ) -> None:
+        self.handle, self.end = commands.begin()
+        self._pipelines, self._descriptors = pipelines, sets
+        self._has_new_barriers = "synchronization2" in host.adapter.features.enabled
+        self._step: Step | None = None
+        self._slots: Sequence[Buffer] = ()
 
-    def begin(self) -> None:
-        self._bound = None
-        # Sets are kept for the next batch, which in a steady loop binds the same buffers.
-        if len(self._pools) > 1:
-            self._destroy_sets()
-        check(lib.vkResetCommandPool(self._device, self._command_pool, 0), "resetting a command buffer")
-        check(lib.vkBeginCommandBuffer(self.handle, self._begin_info), "starting a command buffer")
+    def forget(self) -> None:
+        """Trust nothing to be bound."""
+        self._step = None
 
-    def end(self) -> None:
-        check(lib.vkEndCommandBuffer(self.handle), "recording commands")
+    def barrier(self, sources: int, target: int) -> None:
+        if self._has_new_barriers:
+            lib.vkCmdPipelineBarrier2(self.handle, _BARRIERS[sources][target].dependency)
+        else:
+            barrier = _BARRIERS[sources][target].old
+            lib.vkCmdPipelineBarrier(self.handle, sources, target, 0, 1, barrier, 0, NULL, 0, NULL)
 
-    def barrier(self, sources: int, targets: int) -> None:
-        lib.vkCmdPipelineBarrier(
-            self.handle, sources, targets, 0, 1, _memory_barrier(sources, targets), 0, NULL, 0, NULL
-        )
+    def dispatch(self, step: Step, slots: Sequence[Buffer]) -> None:
+        if step is not self._step or slots != self._slots:
+            self._bind(step, slots)
+        x, y, z = step.groups
+        lib.vkCmdDispatch(self.handle, x, y, z)
 
-    def dispatch(self, pipeline: Pipeline, command: Command, buffers: tuple[Buffer, ...]) -> None:
-        handle, push = self.handle, command.push
-        descriptor_set = self._sets.get(buffers) or self._add_set(pipeline, buffers)
-        if pipeline is not self._bound:
-            self._bound = pipeline  # first, since Ctrl-C can surface as the call returns
-            lib.vkCmdBindPipeline(handle, _BIND_POINT, pipeline.handle)
+    def copy(self, source: Buffer, target: Buffer) -> None:
+        region: Handle = ffi.new("VkBufferCopy*", (source.offset, target.offset, source.nbytes))
+        lib.vkCmdCopyBuffer(self.handle, source.block.handle, target.block.handle, 1, region)
+
+    def _bind(self, step: Step, slots: Sequence[Buffer]) -> None:
+        handle, last, push = self.handle, self._step, step.push
+        if last is None or step.program is not last.program:
+            self._pipeline = self._pipelines(step.program)
+            self._pipeline.bind(handle)
+        pipeline, buffers = self._pipeline, tuple(map(slots.__getitem__, step.slots))
+        descriptor_set = self._descriptors.sets.get(buffers) or self._descriptors.add(pipeline.set_layout, buffers)
         lib.vkCmdBindDescriptorSets(handle, _BIND_POINT, pipeline.layout, 0, 1, descriptor_set, 0, NULL)
-        if push:
+        if push and step is not last:
             lib.vkCmdPushConstants(handle, pipeline.layout, _STAGE, 0, len(push), push)
-        lib.vkCmdDispatch(handle, *command.groups)
-
-    def copy(self, source: Handle, source_offset: int, target: Handle, target_offset: int, size: int) -> None:
-        lib.vkCmdCopyBuffer(
-            self.handle, source, target, 1, ffi.new("VkBufferCopy*", (source_offset, target_offset, size))
-        )
-
-    def destroy(self) -> None:
-        lib.vkDestroyCommandPool(self._device, self._command_pool, NULL)
-        self._destroy_sets()
-
-    def _add_set(self, pipeline: Pipeline, buffers: tuple[Buffer, ...]) -> Any:
-        if not self._sets_left or self._descriptors_left < len(buffers):
-            self._add_pool(max(DESCRIPTORS_PER_POOL, len(buffers)))
-        descriptor_set = ffi.new("VkDescriptorSet[1]")
-        self._set_layout[0] = pipeline.set_layout
-        self._descriptors_left -= len(buffers)
-        self._sets_left -= 1
-        check(lib.vkAllocateDescriptorSets(self._device, self._set_request, descriptor_set), "allocating descriptors")
-        # One write runs on through the consecutive bindings, as they are all of one type.
-        ranges = ffi.new("VkDescriptorBufferInfo[]", [buffer.descriptor for buffer in buffers])
-        write = self._set_write
-        write.dstSet, write.descriptorCount, write.pBufferInfo = descriptor_set[0], len(buffers), ranges
-        lib.vkUpdateDescriptorSets(self._device, 1, write, 0, NULL)
-        self._sets[buffers] = descriptor_set
-        return descriptor_set
-
-    def _add_pool(self, descriptors: int) -> None:
-        sizes = ffi.new("VkDescriptorPoolSize*", (vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, descriptors))
-        self._pools.append(
-            create("DescriptorPool", self._device, maxSets=SETS_PER_POOL, poolSizeCount=1, pPoolSizes=sizes)
-        )
-        self._set_request.descriptorPool = self._pools[-1]
-        self._sets_left, self._descriptors_left = SETS_PER_POOL, descriptors
-
-    def _destroy_sets(self) -> None:
-        self._sets_left = 0
-        self._sets.clear()
-        while self._pools:
-            lib.vkDestroyDescriptorPool(self._device, self._pools.pop(), NULL)
+        self._step, self._slots = step, slots

@@ -1,125 +1,145 @@
-"""The queue: batches of commands, numbered in the order in which they are submitted."""
+"""The Vulkan queue: when work is submitted, and how far the device has got."""
 
 from collections import deque
-from typing import Any
+from collections.abc import Callable, Sequence
+from itertools import islice
+from time import perf_counter
 
-from hostrt.backends.api import NULL, Handle, check, create, ffi, lib, struct, vk
-from hostrt.backends.hazards import COMPUTE, HOST, TRANSFER
+from hostrt.backends.api import Handle, check, lib, vk
+from hostrt.backends.batch import Batch
+from hostrt.backends.descriptors import Descriptors
+from hostrt.backends.hazards import COMPUTE, HOST, TRANSFER, Hazards
+from hostrt.backends.host import Host
+from hostrt.backends.memory import Buffer
+from hostrt.backends.pipelines import Pipelines
+from hostrt.backends.protocol import STEPS_PER_SUBMISSION, Segment, submission_work
 from hostrt.backends.recorder import Recorder
 from hostrt.errors import DeviceLostError
 
-COMMANDS_PER_BATCH = 64
+# Work is weighed in shares of the most that a submission may hold, of which 2**-11 is 25 us on an H100.
+# A submission costs the host and the device 10 to 20 us each. So the first after a wait starts early, and each
+# later one must be worth more, up to the second share. Less work starts if the last submission was PATIENCE_S ago.
+WORTH_STARTING, WORTH_CONTINUING, PATIENCE_S = 2**-11, 2**-8, 500e-6
+# A busy device gets the next at hand once that outweighs what it has by this factor, or reaches this share.
+GROWTH, WORTH_QUEUEING = 3, 2**-6
 # Past this the host waits, so that a runaway loop cannot queue without bound.
 MAX_BATCHES_IN_FLIGHT = 256
+# A driver's own wait sleeps, and wakes up to 200 us late. So the host polls this long first, unless it is the device.
+POLLING_S = 0.005
 # Waits are sliced so that Python can run its signal handlers.
 WAIT_SLICE_NS = 50_000_000
 
 
-class Batch:
-    """A command buffer, the fence of its submission, and its timestamps."""
-
-    def __init__(self, device: Handle, queue_family: int) -> None:
-        self._device = device
-        self.recorder = Recorder(device, queue_family, reusable=False)
-        self.fence = create("Fence", device)
-        self.fences = ffi.new("VkFence[]", [self.fence])
-        self.submit_info = struct("VkSubmitInfo", commandBufferCount=1)
-        self.serial = self.commands = self.stamps = 0
-        self._queries: Handle = NULL
-
-    def stamp(self) -> None:
-        """Record the time at which all earlier commands have finished."""
-        capacity = 2 * COMMANDS_PER_BATCH
-        if not self._queries:
-            self._queries = create("QueryPool", self._device, queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=capacity)
-        if not self.stamps:
-            lib.vkCmdResetQueryPool(self.recorder.handle, self._queries, 0, capacity)
-        lib.vkCmdWriteTimestamp(
-            self.recorder.handle, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, self._queries, self.stamps
-        )
-        self.stamps += 1
-
-    def take_stamps(self) -> list[int]:
-        ticks, count, self.stamps = ffi.new("uint64_t[]", self.stamps), self.stamps, 0
-        flags = vk.VK_QUERY_RESULT_64_BIT
-        check(
-            lib.vkGetQueryPoolResults(self._device, self._queries, 0, count, 8 * count, ticks, 8, flags),
-            "reading timestamps",
-        )
-        return list(ticks)
-
-    def destroy(self) -> None:
-        self.recorder.destroy()
-        lib.vkDestroyFence(self._device, self.fence, NULL)
-        lib.vkDestroyQueryPool(self._device, self._queries, NULL)
-
-
 class Stream:
-    """Opens, submits and retires batches. Every batch up to `completed` has finished."""
+    """Opens, submits and retires batches. Each piece of work takes a tick of its clock."""
 
-    def __init__(self, device: Handle, queue_family: int) -> None:
-        self._device, self._queue_family = device, queue_family
-        queue = ffi.new("VkQueue*")
-        lib.vkGetDeviceQueue(device, queue_family, 0, queue)
-        self._queue = queue[0]
+    def __init__(self, host: Host) -> None:
+        self._host, self._device, info = host, host.device, host.adapter.info
+        self._max_work = submission_work(info)
+        self._enough_work = int(self._max_work * WORTH_STARTING)
+        self._polling_s = 0 if info.kind == "software" else POLLING_S
+        self._hazards = Hazards()
+        self.pipelines, self._descriptors = Pipelines(host, self.after), Descriptors(host.device, self.after)
         self._batches: list[Batch] = []
         self._spare: list[Batch] = []
         self._in_flight: deque[Batch] = deque()
-        self._ready: Batch | None = None
-        self.lost: str | None = None  # how
+        self._deferred: deque[tuple[int, Callable[[], None]]] = deque()
+        self._due = 0.0
         self.open: Batch | None = None
         self.submitted = self.completed = 0
         self.host_reads = False  # whether the host will read what the open batch writes
-        self.always_host_reads = False
-        self.ticks: list[int] = []
+        self.lost: str | None = None  # how
+        self.submissions = self.barriers = 0
 
-    def begin(self) -> Batch:
-        """Open a batch. There must be none open."""
-        self._raise_if_lost()
-        batch, self._ready = self._ready or self._begun_batch(), None
-        batch.serial, batch.commands = self.submitted + 1, 0
-        self.open = batch
+    @property
+    def clock(self) -> int:
+        return self._hazards.clock
+
+    def admit(self, segment: Segment, buffers: Sequence[Buffer], stage: int = COMPUTE) -> Batch:
+        """The batch to record a segment into, with the barrier that must come first."""
+        batch, steps, work = self.open, len(segment.steps), segment.work
+        if batch is None or batch.steps + steps > STEPS_PER_SUBMISSION or batch.work + work > self._max_work:
+            batch = self._begin()
+        batch.steps += steps
+        batch.work += work
+        if sources := self._hazards.access(stage, segment, buffers):
+            batch.recorder.barrier(sources, stage)
+            self.barriers += 1
         return batch
+
+    def submit_if_due(self, batch: Batch) -> None:
+        if batch.work >= self._enough_work or perf_counter() > self._due:
+            self.poll()
+            unfinished = sum(each.work for each in islice(self._in_flight, 4))
+            if batch.work >= min(GROWTH * unfinished, self._max_work * WORTH_QUEUEING):
+                self._enough_work = min(GROWTH * self._enough_work, int(self._max_work * WORTH_CONTINUING))
+                self.submit()
 
     def submit(self) -> None:
         """Submit the open batch, if there is one."""
         batch = self.open
         if batch is not None:
-            if self.host_reads or self.always_host_reads:
+            if self.host_reads or self._host.maps_blocks:
                 batch.recorder.barrier(COMPUTE | TRANSFER, HOST)
                 self.host_reads = False
-            self._submit(batch, batch.recorder.handles)
+            self._submit(batch, batch.recorder.handle)
 
-    def submit_recording(self, recorder: Recorder) -> None:
-        """Submit a reusable command buffer. No batch may be open."""
-        self._submit(self._take_batch(), recorder.handles)
+    def submit_recorded(self, commands: Handle, segment: Segment, buffers: Sequence[Buffer]) -> None:
+        """Submit a reusable command buffer, which starts with a full barrier."""
+        self.submit()
+        batch = self._take_batch()
+        batch.work = segment.work
+        self._hazards.access(COMPUTE, segment, buffers)
+        self._submit(batch, commands)
 
-    def wait(self, serial: int) -> None:
-        """Block until the batch `serial` has finished."""
+    def wait(self, tick: int) -> None:
+        """Block until the work up to `tick` has finished."""
         self._raise_if_lost()
-        if serial > self.submitted:
+        if tick > self.submitted:
             self.submit()
-            # The host would only idle now, so it takes this off the next round trip.
-            if self._ready is None and len(self._in_flight) < MAX_BATCHES_IN_FLIGHT:
-                self._ready = self._begun_batch()
-        while self._in_flight and self.completed < serial:
-            self._retire(WAIT_SLICE_NS)
+        self._enough_work = int(self._max_work * WORTH_STARTING)
+        sleep_from = perf_counter() + self._polling_s
+        while self._in_flight and self.completed < tick:
+            self._retire(sleeping=perf_counter() >= sleep_from)
 
     def wait_idle(self) -> None:
-        self.wait(self.submitted + 1)
+        self.wait(self.clock + 1)
+        self._hazards.finished(self.completed)
 
     def poll(self) -> None:
         """Retire the batches that have finished, without blocking."""
-        while self._in_flight and self._retire(0):
+        while self._in_flight and self._retire(sleeping=False):
             pass
 
+    def after(self, action: Callable[[], None], tick: int | None = None) -> None:
+        """Call `action` once the work up to `tick`, or all that was issued, has finished."""
+        tick = self.clock if tick is None else tick
+        if tick <= self.completed:
+            action()
+        else:
+            self._deferred.append((tick, action))
+
+    def recover(self) -> None:
+        self._hazards.doubt()
+        if self.open:
+            self.open.recorder.forget()
+
     def destroy(self) -> None:
+        """The device must be idle."""
         for batch in self._batches:
             batch.destroy()
+        self._descriptors.retire()
+        while self._deferred:
+            self._deferred.popleft()[1]()
+        self.pipelines.destroy()
 
-    def _begun_batch(self) -> Batch:
+    def _begin(self) -> Batch:
+        self.submit()
         batch = self._take_batch()
-        batch.recorder.begin()
+        batch.recorder = Recorder(self._host, batch.commands, self.pipelines.get, self._descriptors)
+        batch.steps = batch.work = batch.stamps = 0
+        batch.opened = perf_counter()
+        self.open = batch
         return batch
 
     def _take_batch(self) -> Batch:
@@ -129,41 +149,48 @@ class Stream:
         if not self._spare and len(self._in_flight) >= MAX_BATCHES_IN_FLIGHT:
             self.wait(self.completed + 1)
         if not self._spare:
-            self._batches.append(Batch(self._device, self._queue_family))
+            self._batches.append(Batch(self._host))
             self._spare.append(self._batches[-1])
         batch = self._spare.pop()
         self._check(lib.vkResetFences(self._device, 1, batch.fences), "resetting a fence")
         return batch
 
-    def _submit(self, batch: Batch, command_buffers: Any) -> None:
-        batch.submit_info.pCommandBuffers = command_buffers
-        result = 0
+    def _submit(self, batch: Batch, commands: Handle) -> None:
+        batch.handles[0], result = commands, 0
         # Ctrl-C can surface as either call returns, and must not drop the batch.
         try:
             try:
                 if self.open:
                     self.open = None
-                    result = lib.vkEndCommandBuffer(batch.recorder.handle)
+                    result = batch.recorder.end()
             finally:
-                result = result or lib.vkQueueSubmit(self._queue, 1, batch.submit_info, batch.fence)
+                result = result or lib.vkQueueSubmit(self._host.queue, 1, batch.submit_info, batch.fence)
         finally:
             if result == 0:
-                self.submitted = batch.serial = self.submitted + 1
+                self.submitted = batch.tick = self.clock
+                self.submissions += 1
                 self._in_flight.append(batch)
+        self._due = perf_counter() + PATIENCE_S
         if result:
             # Later work depends on the batch that was dropped, so the device cannot go on.
             self._check(vk.VK_ERROR_DEVICE_LOST, f"submitting work (VkResult {result})")
 
-    def _retire(self, timeout_ns: int) -> bool:
+    def _retire(self, *, sleeping: bool) -> bool:
         batch = self._in_flight[0]
-        result = lib.vkWaitForFences(self._device, 1, batch.fences, 1, timeout_ns)
+        if sleeping:
+            result = lib.vkWaitForFences(self._device, 1, batch.fences, 1, WAIT_SLICE_NS)
+        else:
+            result = lib.vkGetFenceStatus(self._device, batch.fence)
         if result:
             self._check(result, "waiting for work")
             return False
-        if batch.stamps:
-            self.ticks += batch.take_stamps()
-        self.completed = batch.serial
-        self._spare.append(self._in_flight.popleft())
+        if batch.timed:
+            batch.deliver_timings()
+        if self._in_flight and self._in_flight[0] is batch:  # unless a signal handler has waited meanwhile
+            self.completed = batch.tick
+            self._spare.append(self._in_flight.popleft())
+        while self._deferred and self._deferred[0][0] <= self.completed:
+            self._deferred.popleft()[1]()
         return True
 
     def _check(self, result: int, doing: str) -> None:

@@ -1,14 +1,14 @@
-"""Uploads and downloads: directly on unified memory, otherwise through a staging ring."""
+"""Uploads and downloads: directly on mapped memory, otherwise through a staging ring."""
 
 from collections import deque
 
-from hostrt.backends.api import Handle
-from hostrt.backends.hazards import COMPUTE, TRANSFER, Hazards
+from hostrt.backends.hazards import TRANSFER
+from hostrt.backends.host import Host
 from hostrt.backends.host_copy import HostCopier
-from hostrt.backends.instance import Adapter
-from hostrt.backends.memory import CACHED_HOST, HOST, MIN_ALIGNMENT, Block, Buffer
-from hostrt.backends.protocol import Bytes
+from hostrt.backends.memory import CACHED_HOST, HOST, MIN_ALIGNMENT, Buffer, VulkanBlock
+from hostrt.backends.protocol import Bytes, Segment
 from hostrt.backends.stream import Stream
+from hostrt.integers import round_up
 
 RING_BYTES = 64 * 2**20
 # While the host copies one chunk, the device copies the others.
@@ -18,44 +18,42 @@ CHUNKS_IN_RING = 4
 class Transfers:
     """Moves bytes between arrays and buffers, in order with the stream's other work."""
 
-    def __init__(self, device: Handle, adapter: Adapter, stream: Stream, hazards: Hazards) -> None:
-        self._device, self._stream, self._hazards = device, stream, hazards
-        self._memory_types = adapter.memory_types(CACHED_HOST) + adapter.memory_types(HOST)
+    def __init__(self, host: Host, stream: Stream) -> None:
+        self._host, self._stream = host, stream
         self._copier = HostCopier()
-        self._ring: Block | None = None
+        self._ring: VulkanBlock | None = None
         self._chunk = RING_BYTES // CHUNKS_IN_RING
         self._head = 0  # positions count up for ever, and wrap round the ring
-        self._in_use: deque[tuple[int, int]] = deque()  # (position, serial), oldest first
-        self.barriers = 0
+        self._in_use: deque[tuple[int, int]] = deque()  # (position, tick), oldest first
 
     def upload(self, buffer: Buffer, data: Bytes) -> None:
         if buffer.block.host is not None:
-            if buffer.serial > self._stream.completed:
+            if buffer.used > self._stream.completed:
                 self._stream.poll()
-            if buffer.serial <= self._stream.completed:
+            if buffer.used <= self._stream.completed:
                 self._copier.copy(buffer.block.host[buffer.offset :][: data.size], data)
                 return
         for start in range(0, data.size, self._chunk):
             piece = data[start : start + self._chunk]
-            offset, staged = self._reserve(piece.size)
-            self._copier.copy(staged, piece)
-            self._record_copy(buffer, start, offset, piece.size, to_device=True)
+            staged, memory = self._reserve(piece.size)
+            self._copier.copy(memory, piece)
+            self._record_copy(buffer, start, staged, to_device=True)
             if data.size >= self._chunk:
                 self._stream.submit()
 
     def download(self, buffer: Buffer, out: Bytes) -> None:
         if buffer.block.host is not None:
-            self._stream.wait(buffer.serial)
+            self._stream.wait(buffer.written)
             self._copier.copy(out, buffer.block.host[buffer.offset :][: out.size])
             return
         arriving: deque[tuple[int, Bytes, Bytes]] = deque()
         for start in range(0, out.size, self._chunk):
             piece = out[start : start + self._chunk]
-            offset, staged = self._reserve(piece.size)
-            self._record_copy(buffer, start, offset, piece.size, to_device=False)
+            staged, memory = self._reserve(piece.size)
+            self._record_copy(buffer, start, staged, to_device=False)
             self._stream.host_reads = True
             self._stream.submit()
-            arriving.append((buffer.serial, piece, staged))
+            arriving.append((buffer.used, piece, memory))
             # Skipping to the ring's start can waste up to a chunk, so one is kept spare.
             if len(arriving) == CHUNKS_IN_RING - 1:
                 self._receive(*arriving.popleft())
@@ -67,38 +65,33 @@ class Transfers:
         if self._ring:
             self._ring.destroy()
 
-    def _receive(self, serial: int, piece: Bytes, staged: Bytes) -> None:
-        self._stream.wait(serial)
-        self._copier.copy(piece, staged)
+    def _receive(self, tick: int, piece: Bytes, memory: Bytes) -> None:
+        self._stream.wait(tick)
+        self._copier.copy(piece, memory)
 
-    def _reserve(self, size: int) -> tuple[int, Bytes]:
-        """The next `size` bytes of the ring, once the device has finished with them."""
+    def _reserve(self, size: int) -> tuple[Buffer, Bytes]:
+        """The next `size` bytes of the ring, once the device has finished with them, and their memory."""
         if self._ring is None:
-            self._ring = Block(self._device, RING_BYTES, self._memory_types, mapped=True)
-        start = (
-            self._head if self._head % RING_BYTES + size <= RING_BYTES else -(-self._head // RING_BYTES) * RING_BYTES
-        )
-        end = start + -(-size // MIN_ALIGNMENT) * MIN_ALIGNMENT
+            types = self._host.adapter.memory_types
+            self._ring = VulkanBlock(self._host.device, RING_BYTES, types(CACHED_HOST) + types(HOST), mapped=True)
+        start = self._head if self._head % RING_BYTES + size <= RING_BYTES else round_up(self._head, RING_BYTES)
+        end = start + round_up(size, MIN_ALIGNMENT)
         in_use = self._in_use
         while in_use and (in_use[0][0] < end - RING_BYTES or in_use[0][1] <= self._stream.completed):
             self._stream.wait(in_use[0][1])
             in_use.popleft()
-        in_use.append((start, self._stream.submitted + 1))
+        in_use.append((start, self._stream.clock + 1))
         self._head, offset = end, start % RING_BYTES
         assert self._ring.host is not None
-        return offset, self._ring.host[offset : offset + size]
+        self._ring.host[offset + size : offset + round_up(size, 4)] = 0  # copies are whole words, as buffers are
+        return Buffer(self._ring, offset, round_up(size, 4)), self._ring.host[offset : offset + size]
 
-    def _record_copy(self, buffer: Buffer, start: int, ring_offset: int, size: int, *, to_device: bool) -> None:
-        assert self._ring is not None
-        batch = self._stream.open or self._stream.begin()
-        # The chunks of one transfer do not overlap, so only the first can meet a hazard.
-        try:
-            if start == 0 and (sources := self._hazards.access(TRANSFER, [buffer], [buffer] if to_device else [])):
-                batch.recorder.barrier(sources, TRANSFER)
-                self.barriers += 1
-        except BaseException:  # Ctrl-C, with a hazard struck off and its barrier not yet recorded
-            batch.recorder.barrier(COMPUTE | TRANSFER, TRANSFER)
-            raise
-        buffer.serial = batch.serial
-        ring, device = (self._ring.handle, ring_offset), (buffer.block.handle, buffer.offset + start)
-        batch.recorder.copy(*(ring if to_device else device), *(device if to_device else ring), size)
+    def _record_copy(self, buffer: Buffer, start: int, staged: Buffer, *, to_device: bool) -> None:
+        part, word_copy = Buffer(buffer.block, buffer.offset + start, staged.nbytes), self._host.word_copy
+        ends = (staged, part) if to_device else (part, staged)
+        access = Segment((), (), (0,), staged.nbytes) if to_device else Segment((), (0,), (), staged.nbytes)
+        if word_copy is None:
+            self._stream.admit(access, [buffer], TRANSFER).recorder.copy(*ends)
+        else:
+            step = word_copy(self._host.adapter.info, staged.nbytes // 4)
+            self._stream.admit(access, [buffer]).recorder.dispatch(step, ends)

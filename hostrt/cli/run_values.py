@@ -12,6 +12,7 @@ from hostrt.errors import ArgumentError
 from hostrt.files import replacing
 from hostrt.registry import Buffer, Kernel
 from hostrt.registry.expression import evaluate
+from hostrt.registry.kernel import ELEMENT_TYPES
 from hostrt.runtime.launch import check_names
 from hostrt.runtime.spec import DTYPES
 
@@ -50,7 +51,7 @@ def sizes(what: str, text: str) -> tuple[int, ...]:
 
 def output_form(kernel: Kernel, buffer: Buffer, values: dict[str, Any], shape: str | None) -> tuple[Any, str]:
     """The shape and dtype of an output: from `--shape`, or else from its `buffer` attribute."""
-    dtype = buffer.types[0] if buffer.types else kernel.dtype if kernel.dtype in DTYPES else "f32"
+    dtype = buffer.types[0] if buffer.types else kernel.dtype if kernel.dtype in ELEMENT_TYPES else "f32"
     if shape is not None:
         counts, _, named = shape.partition(":")
         return sizes(f"the shape of {buffer.name}", counts), named or dtype

@@ -12,6 +12,6 @@ def register(commands: Commands) -> None:
 
 
 def run(_: Namespace) -> None:
-    """Build the pinned kp into this Python environment, for the Kompute backend."""
+    """Build the pinned kp and hostrt's extension into this Python environment, for the Kompute backend."""
     install_kp(partial(print, flush=True))
-    print("kp is installed; `hostrt doctor` tests it")
+    print("kp and the extension are installed; `hostrt doctor` tests them")

@@ -154,8 +154,8 @@ def _convert(options: Namespace, action: str) -> None:
     from tqdm import tqdm
 
     from hostrt import vq
+    from hostrt.ops.batches import spans
     from hostrt.vq.data import npy
-    from hostrt.vq.data.batches import spans
 
     check_output(options.output, [options.model, options.data])
     function: Callable[[Any], Any] = getattr(vq.load(options.model), action)

@@ -1,26 +1,26 @@
 """What every pooling operator does around its kernels, for Tensors and for arrays of any size."""
 
-import inspect
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from dataclasses import dataclass
+from functools import partial
+from inspect import BoundArguments, Signature, signature
+from typing import Any, Concatenate, NamedTuple, ParamSpec
 
 import numpy as np
 
-from hostrt.errors import ArgumentError, size_text
-from hostrt.nn.copy import in_layout
-from hostrt.ops.arguments import Operand, device_of, int32_indices
+from hostrt.errors import ArgumentError, BufferTooLargeError, size_text
+from hostrt.ops.arguments import Array, check_floats, check_indices, device_of, operand
+from hostrt.ops.batches import batch_bytes
+from hostrt.ops.calls import on_one_device, run
+from hostrt.ops.copy import in_layout, narrowed, resident
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.device import BufferTooLargeError
+from hostrt.runtime.plan import Builder, Slot
 from hostrt.runtime.spec import CONTIGUOUS, as_dtype, empty_array, layout_of, make_spec
 
 P = ParamSpec("P")
-R = TypeVar("R")
-
-# An operator holds its inputs, results and temporaries at once, and Kompute a host copy of each.
-SHARE_OF_MEMORY_PER_TENSOR = 1 / 16
-MAX_REMEMBERED = 1024
+_ABSENT = object()
 
 
 class Operator(NamedTuple):
@@ -30,109 +30,108 @@ class Operator(NamedTuple):
     rank: int
 
 
-class Work(NamedTuple):
-    """An operator call whose arguments are checked, for any batch and channels."""
+@dataclass(frozen=True)
+class Work:
+    """A call whose arguments are checked, as a planner for any batch and channels."""
 
     rank: int
     result_spatial: tuple[int, ...]
-    # Fills the results from the operands, all of one layout. The first of each is floating-point.
-    run: Callable[[Sequence[Tensor], Sequence[Tensor]], None]
+    # Adds the steps that fill the results from the operands, all of one layout. The first of each is floating-point.
+    add: Callable[[Builder, Sequence[Slot], Sequence[Slot]], None]
     gives_indices: bool = False
     # Whether it has a temporary of 32-bit elements as large as its largest tensor.
     widens: bool = False
 
+    def __call__(self, plan: Builder, *operands: Slot) -> Slot | tuple[Slot, ...]:
+        """The results take the dtype and layout of the first operand."""
+        first = operands[0]
+        layout = first.layout if first.ndim == self.rank + 2 else CONTIGUOUS  # without a batch, axis 1 is spatial
+        shape, dtypes = first.shape[: -self.rank] + self.result_spatial, (first.dtype, *[np.int32] * self.gives_indices)
+        results = [plan.empty(shape, dtype, layout=layout, inferred=first.spec.layout_inferred) for dtype in dtypes]
+        if results[0].size:
+            narrow = (narrowed(plan, each) if each.dtype.kind in "iu" else each for each in operands)
+            self.add(plan, [in_layout(plan, each, layout) for each in narrow], results)
+        return tuple(results) if self.gives_indices else results[0]
+
 
 def for_each_rank(
-    pattern: str, function: Callable[Concatenate[Operator, P], R]
-) -> tuple[Callable[P, R], Callable[P, R], Callable[P, R]]:
-    """The 1d, 2d and 3d forms of an operator, named by `pattern`."""
-    signature = inspect.signature(function)
+    pattern: str, describe: Callable[Concatenate[Operator, P], Work], operands: str = "x"
+) -> tuple[Callable[P, Any], Callable[P, Any], Callable[P, Any]]:
+    """The 1d, 2d and 3d forms of an operator, which do the Work that `describe` makes of their arguments.
 
-    def of_rank(rank: int) -> Callable[P, R]:
-        operator = Operator(pattern.format(rank), rank)
+    `operands` names the one or two that are arrays, in the Work's order.
+    """
+    return named_by_rank(pattern, describe, partial(_operator, operands.split()), "hostrt.nn")
 
-        def call(*arguments: P.args, **options: P.kwargs) -> R:
-            try:
-                return function(operator, *arguments, **options)
-            except TypeError:
-                try:  # Python's own message would name the private function
-                    signature.bind(operator, *arguments, **options)
-                except TypeError as error:
-                    raise TypeError(f"{operator.name}: {error}") from None
-                raise
 
+def named_by_rank(
+    pattern: str, function: Callable[..., Any], wrap: Callable[..., Any], module: str
+) -> tuple[Any, Any, Any]:
+    """`wrap(operator, function, signature)` for each rank, with the name, signature and help of a public function."""
+    whole = signature(function)
+    public = whole.replace(parameters=list(whole.parameters.values())[1:], return_annotation=Any)
+
+    def of_rank(rank: int) -> Any:
+        call = wrap(operator := Operator(pattern.format(rank), rank), function, public)
         call.__name__ = call.__qualname__ = operator.name
-        call.__module__, call.__doc__ = "hostrt.nn", function.__doc__
-        call.__dict__["__signature__"] = signature.replace(parameters=list(signature.parameters.values())[1:])
+        call.__module__, call.__doc__, call.__signature__ = module, function.__doc__, public
         return call
 
     return of_rank(1), of_rank(2), of_rank(3)
 
 
-class Memo(dict[tuple[Any, str], R]):
-    """What was worked out from some arguments, by a key and their repr.
-
-    The repr tells 2 from 2.0 and True, which are equal as keys, and covers lists.
-    """
-
-    def keep(self, key: Any, text: str, value: R) -> R:
-        if len(self) >= MAX_REMEMBERED:
-            self.clear()
-        if "<" not in text:  # a default repr is only an address
-            self[key, text] = value
-        return value
+def bind(operator: Operator, public: Signature, arguments: Any, options: Any) -> BoundArguments:
+    try:
+        return public.bind(*arguments, **options)
+    except TypeError as error:  # Python's own message would name a private function
+        raise TypeError(f"{operator.name}: {error}") from None
 
 
-_work = Memo[Work]()
-
-
-def remembered(make: Callable[..., Work], operator: Operator, *arguments: Any) -> Work:
-    """`make(operator, *arguments)`, without checking the same arguments twice."""
-    text = repr(arguments)
-    return _work.get((operator, text)) or _work.keep(operator, text, make(operator, *arguments))
-
-
-def require_shape(operator: Operator, argument: str, value: Operand, expected: tuple[int, ...]) -> None:
+def require_shape(operator: Operator, argument: str, value: Any, expected: tuple[int, ...]) -> None:
     if value.shape != expected:
         raise ArgumentError(f"{operator.name}: {argument} must have the shape {expected}, got {value.shape}")
 
 
-def execute(operator: Operator, work: Work, **operands: Operand) -> Any:
-    """Run the work. The results take the dtype and layout of the first operand."""
-    first, *others = operands.values()
-    results: Sequence[Operand]
-    if any(isinstance(each, Tensor) for each in operands.values()):
-        results = _on_tensors(work, device_of(operator.name, **operands), [first, *others])
-    else:
-        results = _on_arrays(operator, work, device_of(operator.name), [np.asarray(each) for each in operands.values()])
-    return tuple(results) if work.gives_indices else results[0]
+def _operator(names: list[str], operator: Operator, describe: Callable[..., Work], public: Signature) -> Any:
+    last = max(map(list(public.parameters).index, names))  # and any other operand is the first parameter
+    end, step = last + 1, last or 1
+
+    def checked(bound: BoundArguments) -> tuple[Work, list[Any]]:
+        for name in names:
+            bound.arguments[name] = value = operand(operator.name, name, bound.arguments[name])
+            (check_indices if name == "indices" else check_floats)(operator.name, name, value)
+        return describe(operator, *bound.args, **bound.kwargs), [bound.arguments[name] for name in names]
+
+    def planner(plan: Builder, *arguments: Any, **options: Any) -> Any:
+        work, slots = checked(bind(operator, public, arguments, options))
+        return work(plan, *slots)
+
+    def rearranging_planner(plan: Builder, first: Slot, *rest: Any) -> Any:
+        *second, others, options = rest
+        return planner(plan, first, *others[: step - 1], *second, *others[step - 1 :], **options)
+
+    def general_call(*arguments: Any, **options: Any) -> Any:
+        if len(arguments) > last and on_one_device(tensors := arguments[:end:step]):
+            return run(rearranging_planner, tensors, (arguments[1:last] + arguments[end:], options))
+        bound = bind(operator, public, arguments, options)
+        if on_one_device([bound.arguments[name] for name in names]):
+            return general_call(*bound.args, **bound.kwargs)
+        work, values = checked(bound)
+        device = device_of(operator.name, **dict(zip(names, values, strict=True)))
+        if any(isinstance(each, Tensor) for each in values):
+            return run(work, [resident(device, each, layout=None) for each in values])
+        return _on_arrays(operator, work, device, values)
+
+    def call(x: Any = _ABSENT, /, *arguments: Any, **options: Any) -> Any:
+        if type(x) is Tensor and not options:  # the commonest call, where a microsecond is a tenth of the time
+            return run(planner, (x,), arguments)
+        return general_call(*(() if x is _ABSENT else (x,)), *arguments, **options)
+
+    return general_call if last else call
 
 
-def _on_tensors(work: Work, device: Device, operands: list[Operand]) -> list[Tensor]:
-    first = operands[0]
-    # Without a batch, axis 1 is not the channels.
-    layout = (
-        CONTIGUOUS if first.ndim == work.rank + 1 else first.layout if isinstance(first, Tensor) else layout_of(first)
-    )
-    shape = first.shape[: -work.rank] + work.result_spatial
-    layout_inferred = not isinstance(first, Tensor) or first._spec.layout_inferred
-    results = [
-        device._allocate(make_spec(shape, dtype, layout, layout_inferred=layout_inferred))
-        for dtype in (first.dtype, *[np.int32] * work.gives_indices)
-    ]
-    if results[0].size:
-        work.run([_resident(device, each, layout) for each in operands], results)
-    return results
-
-
-def _resident(device: Device, value: Operand, layout: str) -> Tensor:
-    if value.dtype.kind in "iu":
-        value = int32_indices(device, value, layout)
-    return in_layout(value, layout) if isinstance(value, Tensor) else device.tensor(value, layout=layout)
-
-
-def _on_arrays(operator: Operator, work: Work, device: Device, arrays: list[Any]) -> list[Any]:
-    """Stream the arrays through the device, in pieces of the batch and channels that fit a buffer."""
+def _on_arrays(operator: Operator, work: Work, device: Device, arrays: list[Array]) -> Any:
+    """Stream the arrays through the device, in parts of the batch and channels that fit a buffer."""
     batched = arrays[0].ndim == work.rank + 2
     arrays = arrays if batched else [array[None] for array in arrays]
     dtypes = [as_dtype(arrays[0].dtype), *[np.dtype(np.int32)] * work.gives_indices]
@@ -147,22 +146,23 @@ def _on_arrays(operator: Operator, work: Work, device: Device, arrays: list[Any]
             f"and the limit for a buffer on {device.name} is {size_text(device.info.max_buffer_bytes)}"
         )
     results = [_host_array(operator, shape, dtype, layout) for dtype in dtypes]
-    room = min(device.info.max_buffer_bytes, int(device.info.memory_bytes * SHARE_OF_MEMORY_PER_TENSOR))
-    for piece in _pieces(shape[0], shape[1], max(room // max(plane_bytes, 1), 1)) if results[0].size else ():
-        tensors = _on_tensors(work, device, [_resident(device, array[piece], layout) for array in arrays])
-        if tensors[0].shape == shape:
-            results = [tensor.numpy() for tensor in tensors]
-        else:
-            for result, tensor in zip(results, tensors, strict=True):
-                result[piece] = tensor.numpy()
-    return results if batched else [result[0] for result in results]
+    max_planes = max(batch_bytes(device.info) // max(plane_bytes, 1), 1)
+    for part in _parts(shape[0], shape[1], max_planes) if results[0].size else ():
+        made = run(work, [resident(device, array[part], layout) for array in arrays])
+        for number, tensor in enumerate(made if work.gives_indices else [made]):
+            if tensor.shape == shape:
+                results[number] = tensor.numpy()
+            else:
+                results[number][part] = tensor.numpy()
+    results = results if batched else [result[0] for result in results]
+    return tuple(results) if work.gives_indices else results[0]
 
 
-def _pieces(batch: int, channels: int, most_planes: int) -> Iterator[tuple[slice, slice]]:
-    samples = max(most_planes // channels, 1)
+def _parts(batch: int, channels: int, max_planes: int) -> Iterator[tuple[slice, slice]]:
+    samples = max(max_planes // channels, 1)
     for sample in range(0, batch, samples):
-        for channel in range(0, channels, most_planes):
-            yield slice(sample, sample + samples), slice(channel, channel + most_planes)
+        for channel in range(0, channels, max_planes):
+            yield slice(sample, sample + samples), slice(channel, channel + max_planes)
 
 
 def _host_array(operator: Operator, shape: tuple[int, ...], dtype: np.dtype[Any], layout: str) -> Any:

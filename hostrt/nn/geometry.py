@@ -9,6 +9,7 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.integers import ceil_div
+from hostrt.ops.arguments import flag
 
 Sizes = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]
@@ -129,12 +130,6 @@ def adaptive_axes(
 def per_axis(name: str, argument: str, value: Any, rank: int, lowest: int) -> list[int]:
     """An integer for all axes, or one for each."""
     return [_integer(name, argument, each, value, lowest) for each in _spread(name, argument, value, rank)]
-
-
-def flag(name: str, argument: str, value: Any) -> bool:
-    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
-        raise ArgumentError(f"{name}: {argument} must be True or False, got {value!r}")
-    return bool(value)
 
 
 def divisor(name: str, divisor_override: Any) -> int:

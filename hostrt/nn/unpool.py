@@ -1,18 +1,16 @@
 """The partial inverse of max pooling."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from hostrt.errors import ArgumentError
-from hostrt.nn import copy
-from hostrt.nn.calls import Operator, Work, execute, for_each_rank, remembered, require_shape
+from hostrt.nn.calls import Operator, Work, for_each_rank, require_shape
 from hostrt.nn.geometry import Sizes, checked_shape, per_axis
-from hostrt.nn.passes import outer_and_inner
-from hostrt.nn.windowed import floats, indices_like
-from hostrt.ops.arguments import check_indices, operand
-from hostrt.runtime import Tensor
+from hostrt.ops.kernels import builtin, formats
+from hostrt.runtime.plan import Builder, Slot
+from hostrt.runtime.spec import CHANNELS_LAST
 
 
 def _max_unpool(
@@ -23,32 +21,12 @@ def _max_unpool(
     stride: Sizes | None = None,
     padding: Sizes = 0,
     output_size: Sequence[int] | None = None,
-) -> Any:
+) -> Work:
     """Zeros, with each element of `x` at the position in its plane that its index names.
 
     An index out of range is skipped, and the last of duplicate indices wins.
     """
-    x = floats(operator, "x", x)
-    work = remembered(_work, operator, x.shape, kernel_size, stride, padding, output_size)
-    return execute(operator, work, x=x, indices=indices_like(operator, indices, x))
-
-
-def _max_unpool_backward(operator: Operator, grad_output: Any, indices: Any) -> Any:
-    """The input's gradient: for each index, the gradient at the position that it names, or else 0."""
-    name, rank = operator
-    gradient, indices = floats(operator, "grad_output", grad_output), operand(name, "indices", indices)
-    check_indices(name, "indices", indices)
-    spatial = checked_shape(name, "indices", indices.shape, rank)[-rank:]
-    require_shape(
-        operator, "indices", indices, checked_shape(name, "grad_output", gradient.shape, rank)[:-rank] + spatial
-    )
-    return execute(
-        operator, Work(rank, spatial, partial(_move, copy.take, rank)), grad_output=gradient, indices=indices
-    )
-
-
-def _work(operator: Operator, shape: Any, kernel_size: Any, stride: Any, padding: Any, output_size: Any) -> Work:
-    name, rank = operator
+    (name, rank), shape = operator, x.shape
     spatial = checked_shape(name, "x", shape, rank)[-rank:]
     kernels, paddings = per_axis(name, "kernel_size", kernel_size, rank, 1), per_axis(name, "padding", padding, rank, 0)
     strides = kernels if stride is None else per_axis(name, "stride", stride, rank, 1)
@@ -68,24 +46,48 @@ def _work(operator: Operator, shape: Any, kernel_size: Any, stride: Any, padding
             )
     if min(sizes) < 1:
         raise ArgumentError(f"{name}: padding {padding} leaves an output of size {tuple(sizes)}")
-    return Work(rank, tuple(sizes), partial(_move, copy.put, rank), widens=True)
+    require_shape(operator, "indices", indices, shape)
+    return Work(rank, tuple(sizes), _Move(rank, backward=False), widens=True)
 
 
-def _move(kernel: Callable[..., None], rank: int, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-    (source, indices), (result,) = operands, results
-    indexed = result if kernel is copy.put else source
-    positions, targets = math.prod(indices.shape[-rank:]), math.prod(indexed.shape[-rank:])
-    kernel(
-        source,
-        indices,
-        result,
-        positions=positions,
-        targets=targets,
-        inner=outer_and_inner(source.shape, rank, source.layout)[1],
+def _max_unpool_backward(operator: Operator, grad_output: Any, indices: Any) -> Work:
+    """The input's gradient: for each index, the gradient at the position that it names, or else 0."""
+    name, rank = operator
+    spatial = checked_shape(name, "indices", indices.shape, rank)[-rank:]
+    require_shape(
+        operator, "indices", indices, checked_shape(name, "grad_output", grad_output.shape, rank)[:-rank] + spatial
+    )
+    return Work(rank, spatial, _Move(rank, backward=True))
+
+
+def take(
+    plan: Builder, source: Slot, indices: Slot, result: Slot, positions: int, targets: int, inner: int, bias: int = 0
+) -> None:
+    """Fetch what each of a plane's `positions` indices names among its `targets` in `source`, or 0 if out of range."""
+    sizes = {"count": indices.size, "positions": positions, "targets": targets, "inner": inner, "index_bias": bias}
+    plan.dispatch(
+        builtin("pool_take"), source=source, indices=indices, result=result, **sizes, **formats(source, result)
     )
 
 
-max_unpool1d, max_unpool2d, max_unpool3d = for_each_rank("max_unpool{}d", _max_unpool)
+@dataclass(frozen=True)
+class _Move:
+    rank: int
+    backward: bool
+
+    def __call__(self, plan: Builder, operands: Sequence[Slot], results: Sequence[Slot]) -> None:
+        (source, indices), (result,) = operands, results
+        positions, targets = (math.prod(each.shape[-self.rank :]) for each in (result, source))
+        inner = source.shape[1] if source.layout == CHANNELS_LAST else 1
+        if not self.backward:  # each result first learns which element has the last claim on it
+            claims = plan.clear(plan.empty(result.size, indices.dtype))
+            sizes = {"count": indices.size, "positions": targets, "targets": positions, "inner": inner}
+            plan.dispatch(builtin("pool_claim"), indices=indices, claims=claims, **sizes)
+            indices = claims
+        take(plan, source, indices, result, positions, targets, inner, bias=int(not self.backward))
+
+
+max_unpool1d, max_unpool2d, max_unpool3d = for_each_rank("max_unpool{}d", _max_unpool, "x indices")
 max_unpool1d_backward, max_unpool2d_backward, max_unpool3d_backward = for_each_rank(
-    "max_unpool{}d_backward", _max_unpool_backward
+    "max_unpool{}d_backward", _max_unpool_backward, "grad_output indices"
 )

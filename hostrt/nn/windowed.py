@@ -1,20 +1,17 @@
-"""Maxima and averages over windows, as work for `execute`. Fixed and adaptive pooling share this."""
+"""Maxima and averages over windows, as steps of a plan. Fixed and adaptive pooling share this."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hostrt.nn import passes
-from hostrt.nn.calls import Memo, Operator, Work, execute, remembered, require_shape
+from hostrt.nn.calls import Operator, Work, require_shape
 from hostrt.nn.geometry import Axis
 from hostrt.nn.methods.choice import Choice, choose
-from hostrt.nn.problem import Problem
-from hostrt.ops.arguments import Operand, check_indices, float_type, operand
-from hostrt.runtime import Tensor
-from hostrt.runtime.spec import SHORT_NAMES, TensorSpec
-
-# The plan and the results' specs of each forward call on a Tensor. A repeated call needs nothing else.
-_shortcuts = Memo[tuple[Choice, list[TensorSpec]]]()
+from hostrt.nn.problem import Launch, Problem
+from hostrt.nn.unpool import take
+from hostrt.runtime.plan import Builder, Slot
+from hostrt.runtime.spec import CHANNELS_LAST, short_name
 
 
 @dataclass(frozen=True)
@@ -27,64 +24,50 @@ class Pooling:
     counts_padding: bool = False
     divisor_override: int = 0
 
-    def __call__(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        source, result = operands[0], results[0]
+    def __call__(self, plan: Builder, operands: Sequence[Slot], results: Sequence[Slot]) -> None:
+        source, result, rank = operands[0], results[0], len(self.axes)
         if not source.size:  # the gradient of an adaptive pooling to size 0
-            source.device._fill_words(result, 0)
+            plan.clear(result)
             return
-        passes.run(self.plan(source, result), source, result, *operands[1:], *results[1:])
-
-    def plan(self, source: Tensor, result: Tensor) -> Choice:
-        z, y, x = (Axis.unpooled(1),) * (3 - len(self.axes)) + self.axes
-        outer, inner = passes.outer_and_inner(source.shape, len(self.axes), source.layout)
-        types = SHORT_NAMES[source.dtype], SHORT_NAMES[result.dtype]
+        z, y, x = (Axis.unpooled(1),) * (3 - rank) + self.axes
+        outer, inner = source.shape[:2] if source.layout == CHANNELS_LAST else (math.prod(source.shape[:-rank]), 1)
+        types = short_name(source.dtype), short_name(result.dtype)
         problem = Problem(
             self.operation, self.backward, outer, inner, z, y, x, *types, self.counts_padding, self.divisor_override
         )
-        return choose(problem, source.device.info)
+        add_passes(plan, choose(problem, plan.info), source, result, *operands[1:], *results[1:])
 
-    @property
-    def work(self) -> Work:
-        spatial = tuple(axis.inputs if self.backward else axis.outputs for axis in self.axes)
-        return Work(len(self.axes), spatial, self, gives_indices=self.operation == "argmax")
+    def forward_work(self) -> Work:
+        return Work(len(self.axes), tuple(axis.outputs for axis in self.axes), self, self.operation == "argmax")
 
-
-def floats(operator: Operator, argument: str, value: Any) -> Operand:
-    """An operand that must be float32, float16 or bfloat16."""
-    checked = operand(operator.name, argument, value)
-    float_type(operator.name, argument, checked)
-    return checked
-
-
-def indices_like(operator: Operator, indices: Any, values: Operand) -> Operand:
-    """An operand that must hold an index for each of `values`."""
-    checked = operand(operator.name, "indices", indices)
-    check_indices(operator.name, "indices", checked)
-    require_shape(operator, "indices", checked, values.shape)
-    return checked
+    def backward_work(self, operator: Operator, input_shape: Any, gradient: Any, indices: Any = None) -> Work:
+        """The gradient, and the indices if there are any, must have the shape of the forward's output."""
+        if indices is not None:
+            require_shape(operator, "indices", indices, gradient.shape)
+        expected = (*input_shape[: -operator.rank], *(axis.outputs for axis in self.axes))
+        require_shape(operator, "grad_output", gradient, expected)
+        return Work(len(self.axes), tuple(axis.inputs for axis in self.axes), self)
 
 
-def execute_forward(operator: Operator, make: Callable[..., Work], x: Any, *arguments: Any) -> Any:
-    """Run the forward `Pooling` that `make(operator, False, x.shape, *arguments)` gives."""
-    if type(x) is Tensor:
-        device, text = x.device, repr(arguments)
-        key = operator, x._spec, device.info.max_buffer_bytes, device.info.max_shared_bytes
-        if shortcut := _shortcuts.get((key, text)):
-            results = [device._allocate(spec) for spec in shortcut[1]]
-            passes.run(shortcut[0], x, *results)
-            return results[0] if len(results) == 1 else tuple(results)
-    x = floats(operator, "x", x)
-    work = remembered(make, operator, False, x.shape, *arguments)
-    outcome = execute(operator, work, x=x)
-    results = list(outcome) if work.gives_indices else [outcome]
-    if type(x) is Tensor and isinstance(work.run, Pooling) and results[0].size and results[0].layout == x.layout:
-        _shortcuts.keep(key, text, (work.run.plan(x, results[0]), [result._spec for result in results]))
-    return outcome
-
-
-def execute_backward(operator: Operator, work: Work, gradient: Operand, input_shape: Any, **others: Operand) -> Any:
-    """Run the work of a backward `Pooling`, if the gradient has the shape of the forward's output."""
-    assert isinstance(work.run, Pooling)
-    expected = (*input_shape[: -operator.rank], *(axis.outputs for axis in work.run.axes))
-    require_shape(operator, "grad_output", gradient, expected)
-    return execute(operator, work, grad_output=gradient, **others)
+def add_passes(plan: Builder, choice: Choice, source: Slot, result: Slot, indices: Slot | None = None) -> None:
+    """Pool `source` into `result`. An argmax writes `indices`, and the backward of a maximum reads them."""
+    problem, method = choice
+    if isinstance(method, Launch):
+        # Only the general kernels visit every tap of every window.
+        work = problem.result_count * problem.gathered * (method.kernel.tune_family == "pool_general")
+        plan.dispatch(
+            method.kernel,
+            work,
+            source=source,
+            result=result,
+            **method.scalars,
+            **{"indices": indices} if indices else {},
+        )
+        return
+    first = method.first.problem
+    between = plan.empty(first.result_count, first.result_type)
+    inner, outer = (indices and plan.empty(each.size, indices.dtype) for each in (between, result))
+    add_passes(plan, method.first, source, between, inner)
+    add_passes(plan, method.second, between, result, outer)
+    if indices and inner and outer:
+        take(plan, inner, outer, indices, math.prod(problem.result_size), math.prod(first.result_size), first.inner)

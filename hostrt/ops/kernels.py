@@ -3,9 +3,18 @@
 from functools import lru_cache
 
 from hostrt.registry import Kernel, Registry
+from hostrt.runtime.spec import Shaped, short_name
 
 # The values of a `..._format` constant, as shaders/ops/formats.slang numbers them. Indices move as plain words.
 FORMATS = {"f32": 0, "i32": 0, "f16": 1, "bf16": 2}
+
+
+def format_of(tensor: Shaped) -> int:
+    return FORMATS[short_name(tensor.dtype)]
+
+
+def formats(source: Shaped, result: Shaped) -> dict[str, int]:
+    return {"source_format": format_of(source), "result_format": format_of(result)}
 
 
 @lru_cache(maxsize=1024)

@@ -3,12 +3,15 @@
 import statistics
 import time
 from collections.abc import Callable
-from functools import cache
+from contextlib import closing
+from functools import cache, partial
 
 import numpy as np
 
-from hostrt.registry import Registry
-from hostrt.runtime.device import Device
+from hostrt.runtime.plan import Plan, word_copy
+from hostrt.runtime.profile import Profiler
+from hostrt.runtime.queue import Queue
+from hostrt.runtime.spec import make_spec
 
 # A GPU's memory clock takes most of a second of load to come up.
 WARM_UP_S = 1.0
@@ -16,36 +19,32 @@ COPY_BYTES = 2**30
 GPU_COPIES, SOFTWARE_COPIES = 15, 3
 
 
-def warm_up(call: Callable[[], object], wait: Callable[[], object]) -> None:
-    """Keep the device loaded for WARM_UP_S."""
+def warm_up(call: Callable[[], object], wait: Callable[[], object], seconds: float = WARM_UP_S) -> None:
+    """Keep the device loaded."""
     call()
     wait()
     started = time.perf_counter()
-    while time.perf_counter() - started < WARM_UP_S:
+    while time.perf_counter() - started < seconds:
         call()
         wait()
 
 
-def copy_bandwidth(device: Device) -> float:
-    """Warm the device up, and measure bytes read plus written per second in a large copy of random data."""
-    count = min(COPY_BYTES, device.info.max_buffer_bytes, device.info.memory_bytes // 16) // 4
-    source = device.tensor(np.random.default_rng(0).integers(2**32, size=count, dtype=np.uint32))
-    result = device.empty(count, np.uint32)
-
-    def copy() -> None:
-        device.dispatch(Registry.builtin().find("copy_words"), source=source, result=result, count=count)
-
-    is_software = device.info.kind == "software"
-    if not is_software:
-        warm_up(copy, device.wait)
-    with device.profile() as profile:
-        for _ in range(SOFTWARE_COPIES if is_software else GPU_COPIES):
-            copy()
-    return 8 * count / statistics.median(event.duration for event in profile.events)
-
-
 @cache
-def known_copy_bandwidth(backend: str, index: int) -> float:
-    """Measured once, on a Device of its own: the caller's may be checked, capturing or closed."""
-    with Device(backend, index, checked=False) as device:
-        return copy_bandwidth(device)
+def copy_bandwidth(backend: str, index: int) -> float:
+    """Bytes read plus written per second in a large copy of random data.
+
+    It is measured once, on a queue of its own: the caller's may be checked, capturing or closed.
+    """
+    with closing(Queue(backend, index)) as queue:
+        info, profiler = queue.info, Profiler()
+        count = min(COPY_BYTES, info.max_buffer_bytes, info.memory_bytes // 16) // 4
+        storages = [queue.allocate(make_spec(count, np.uint32)) for _ in range(2)]
+        queue.upload(storages[0], np.random.default_rng(0).integers(2**32, size=count, dtype=np.uint32).view(np.uint8))
+        copy = partial(queue.run, Plan([word_copy(info, count)], info), storages)
+        if info.kind != "software":
+            warm_up(copy, queue.wait)
+        queue.watch(profiler)
+        for _ in range(SOFTWARE_COPIES if info.kind == "software" else GPU_COPIES):
+            copy()
+        queue.wait()
+    return 8 * count / statistics.median(event.duration for event in profiler.events(info.timestamp_ns))

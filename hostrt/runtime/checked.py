@@ -1,17 +1,18 @@
-"""Checked mode, as wrappers around a backend, so that an unchecked device runs none of it."""
+"""Checked mode, as observers of the queue, so that an unchecked device runs none of it."""
 
 import os
 import traceback
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from hostrt.backends.protocol import Backend, Buffer, Bytes, Command, DeviceInfo, Step
+from hostrt.backends.protocol import Backend, Buffer, Bytes, Segment, Step, Timings
 from hostrt.errors import DeviceError, OutOfBoundsError
 from hostrt.registry import Kernel
+from hostrt.runtime.plan import schedule
+from hostrt.runtime.queue import READING, WAITING, Observer, Run
 from hostrt.runtime.spec import TensorSpec
 from hostrt.spirv.accesses import UntraceableAccessError
 from hostrt.spirv.bounds import REPORT_BYTES, Fault, Instrumented, instrument
@@ -20,6 +21,7 @@ from hostrt.spirv.bounds import REPORT_BYTES, Fault, Instrumented, instrument
 POISON = 0xFFFDFFFD
 _PACKAGE = Path(__file__).parent.parent
 _OFF = ("", "0", "false", "no", "off")
+_instrumented = lru_cache(maxsize=256)(instrument)
 
 
 def checked_by_default() -> bool:
@@ -32,90 +34,28 @@ def poison(nbytes: int) -> Bytes:
     return np.full((nbytes + 3) // 4, POISON, np.uint32).view(np.uint8)[:nbytes]
 
 
-class CheckedCommand(Command):
-    """An instrumented command, with what it takes to explain a fault."""
+class Poisoner(Observer):
+    """Fills each buffer with POISON as it is handed out."""
 
-    kernel: Kernel
-    specs: Sequence[TensorSpec]  # by binding
-    module: Instrumented
-
-
-def checked_command(kernel: Kernel, command: Command, specs: Sequence[TensorSpec], info: DeviceInfo) -> CheckedCommand:
-    """`command`, checked against tensors of these specs, and with one more binding for the report."""
-    report = len(specs)
-    if report >= info.max_bindings:
-        raise DeviceError(
-            f"{kernel.label} cannot run in checked mode, which needs a buffer of its own: "
-            f"it uses all {info.max_bindings} that the device allows"
-        )
-    try:
-        module = _instrumented(kernel.spirv, report)
-    except UntraceableAccessError as error:
-        raise DeviceError(f"{kernel.label} cannot run in checked mode: {error}") from None
-    program = command.program._replace(spirv=module.spirv, bindings=report + 1)
-    checked = CheckedCommand(program, command.push, command.groups, (*command.written, report))
-    checked.kernel, checked.specs, checked.module = kernel, specs, module
-    return checked
+    def allocated(self, backend: Backend, buffer: Buffer, nbytes: int) -> None:
+        if nbytes:
+            backend.upload(buffer, poison(nbytes))
 
 
-_instrumented = lru_cache(maxsize=256)(instrument)
+class Checker(Poisoner):
+    """Also runs each step with its accesses guarded, and raises the first fault at the next wait or read."""
 
-
-class PoisoningBackend:
-    """Fills each buffer with POISON as it is handed out, and leaves all else to the backend inside."""
-
-    def __init__(self, inner: Backend) -> None:
-        self._inner = inner
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._inner, name)
-
-    def allocate(self, nbytes: int) -> Buffer:
-        buffer = self._inner.allocate(nbytes)
-        try:
-            if nbytes:
-                self._inner.upload(buffer, poison(nbytes))
-        except BaseException:
-            self._inner.release(buffer)
-            raise
-        return buffer
-
-
-class CheckingBackend(PoisoningBackend):
-    """Also reads the report of each dispatch, and raises the first fault at the next wait or read."""
-
-    def __init__(self, inner: Backend) -> None:
-        super().__init__(inner)
-        self._report = inner.allocate(REPORT_BYTES)
+    def __init__(self) -> None:
+        self._report: Buffer = None
         self._error: OutOfBoundsError | None = None
 
-    def dispatch(self, command: Command, buffers: tuple[Buffer, ...]) -> None:
-        assert isinstance(command, CheckedCommand)
-        blank = command.module.blank_report([spec.nbytes for spec in command.specs])
-        report = np.empty(REPORT_BYTES, np.uint8)
-        self._inner.upload(self._report, np.frombuffer(blank, np.uint8))
-        self._inner.dispatch(command, (*buffers, self._report))
-        self._inner.download(self._report, report)
-        if self._error is None and (fault := command.module.fault(report.tobytes())):
-            self._error = _explain(fault, command.kernel, command.specs[fault.binding])
+    def starting(self, backend: Backend, run: Run) -> None:
+        self._report = self._report or backend.allocate(REPORT_BYTES)
+        run.execute = partial(self._execute, backend)
 
-    def record(self, steps: Sequence[Step]) -> list[Step]:
-        return list(steps)
-
-    def replay(self, recording: list[Step]) -> None:
-        for command, buffers in recording:
-            self.dispatch(command, buffers)
-
-    def discard(self, recording: list[Step]) -> None:
-        recording.clear()
-
-    def wait(self) -> None:
-        self._inner.wait()
-        self.raise_fault()
-
-    def download(self, buffer: Buffer, out: Bytes) -> None:
-        self.raise_fault()
-        self._inner.download(buffer, out)
+    def accessing(self, action: str) -> None:
+        if action in (READING, WAITING):
+            self.raise_fault()
 
     def raise_fault(self) -> None:
         """Raise the fault that is waiting, if there is one, once."""
@@ -124,6 +64,33 @@ class CheckingBackend(PoisoningBackend):
                 raise self._error
         finally:
             self._error = None
+
+    def _execute(
+        self, backend: Backend, segments: Sequence[Segment], buffers: Sequence[Buffer], timings: Timings | None
+    ) -> None:
+        for step, _ in (each for segment in segments for each in segment.steps):
+            (kernel, specs, _), module = step.origin, _guarded(step, backend.info.max_bindings)
+            program, slot = step.program._replace(spirv=module.spirv, bindings=len(specs) + 1), len(buffers)
+            step = step._replace(program=program, slots=(*step.slots, slot), written=(*step.written, slot))
+            blank, report = module.blank_report([spec.nbytes for spec in specs]), np.empty(REPORT_BYTES, np.uint8)
+            backend.upload(self._report, np.frombuffer(blank, np.uint8))
+            backend.run(schedule([step], step.work), [*buffers, self._report], timings)
+            backend.download(self._report, report)
+            if self._error is None and (fault := module.fault(report.tobytes())):
+                self._error = _explain(fault, kernel, specs[fault.binding])
+
+
+def _guarded(step: Step, max_bindings: int) -> Instrumented:
+    """The step's module, with one more binding for the report."""
+    refusal = f"{step.origin.kernel.label} cannot run in checked mode"
+    if len(step.slots) >= max_bindings:
+        raise DeviceError(
+            f"{refusal}, which needs a buffer of its own: it uses all {max_bindings} that the device allows"
+        )
+    try:
+        return _instrumented(step.program.spirv, len(step.slots))
+    except UntraceableAccessError as error:
+        raise DeviceError(f"{refusal}: {error}") from None
 
 
 def _explain(fault: Fault, kernel: Kernel, spec: TensorSpec) -> OutOfBoundsError:

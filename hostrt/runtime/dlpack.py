@@ -3,7 +3,6 @@
 import ctypes
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -50,5 +49,7 @@ def from_dlpack(data: Any) -> NDArray[Any]:
         if (header.code, header.bits) != (_BFLOAT, 16):
             raise
         header.code = _UNSIGNED
+        import ml_dtypes  # which is slow to load
+
         array: NDArray[Any] = np.from_dlpack(_Exported(capsule)).view(ml_dtypes.bfloat16)
         return array

@@ -1,27 +1,46 @@
-"""Dispatches recorded once and replayed at little cost to the host."""
+"""Work that is captured once, and replayed at little cost to the host."""
 
-from typing import TYPE_CHECKING, Any, NoReturn
+import threading
+from typing import Any, NoReturn
 
+from hostrt.backends.protocol import Recording, Step
 from hostrt.errors import Error
-from hostrt.runtime.launch import Launch
-from hostrt.runtime.tensor import Tensor
+from hostrt.runtime.plan import Plan, renumbered
+from hostrt.runtime.queue import Observer, Run
+from hostrt.runtime.storage import Storage
 
-if TYPE_CHECKING:
-    from hostrt.runtime.device import Device
+
+class Capture(Observer):
+    """Gathers the steps that one thread runs, with a slot for each storage."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+        self.steps: list[Step] = []
+        self.slots: dict[Storage, int] = {}
+
+    def started(self, run: Run) -> None:
+        if threading.get_ident() == self._thread:
+            numbers = [self.slots.setdefault(storage, len(self.slots)) for storage in run.storages]
+            self.steps += renumbered(run.plan.steps, numbers)
+
+    def accessing(self, action: str) -> None:
+        if threading.get_ident() == self._thread:
+            raise Error(f"{action} is not allowed during capture, since a replay could not repeat it")
 
 
 class Graph:
-    """Made by `Device.capture`. It keeps every tensor that it uses alive, and its scalars fixed."""
+    """Made by `Device.capture`. It keeps the memory of every tensor that it uses, and its scalars fixed."""
 
-    def __init__(self, device: "Device") -> None:
-        self._device = device
-        self._steps: list[tuple[Launch, list[Tensor]]] = []
-        self._recording: Any = None
+    _recording: Recording = None
+
+    def __init__(self, device: Any, capture: Capture) -> None:
+        self._device, self._steps = device, capture.steps
+        self.plan: Plan | None = None  # and the storages of its slots, once the capture has ended well
+        self.storages: list[Storage] = []
 
     def __del__(self) -> None:
-        if getattr(self, "_recording", None) is not None:
-            guard = self._device._guard
-            guard.garbage.append((guard.backend.discard, self._recording))
+        if self._recording is not None:
+            self._device.queue.guard.backend.discard(self._recording)
 
     def __len__(self) -> int:
         """The number of dispatches."""
@@ -32,21 +51,15 @@ class Graph:
 
     def replay(self) -> None:
         """Run the captured dispatches again, on the same tensors."""
-        device = self._device
-        with device._guard as backend:
-            if self._recording is None:
-                raise Error("replay: the graph's capture is still open, or ended in an error")
-            if device._is_observed():
-                for launch, tensors in self._steps:
-                    device._run(launch, tensors)
-            else:
-                backend.replay(self._recording)
+        self._device.queue.guard.call(self._replay)
 
-    def _finish(self) -> None:
-        steps = [
-            (launch.command, tuple(each._buffer for each in tensors))
-            for launch, tensors in self._steps
-            if launch.command
-        ]
-        with self._device._guard as backend:
-            self._recording = backend.record(steps)
+    def _replay(self) -> None:
+        queue = self._device.queue
+        if self.plan is None:
+            raise Error("replay: the graph's capture is still open, or ended in an error")
+        if queue.observers:
+            queue.run(self.plan, self.storages)
+            return
+        if self._recording is None:
+            self._recording = queue.guard.backend.record(self.plan.segments, [each.buffer for each in self.storages])
+        queue.guard.backend.replay(self._recording)

@@ -1,21 +1,23 @@
-"""Guarding a backend against other threads, closing, forking and garbage collection."""
+"""Guarding a backend against other threads, Ctrl-C, closing and forking."""
 
+import atexit
 import ctypes
+import math
 import os
 import threading
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
-from hostrt.backends import open_backend
 from hostrt.backends.protocol import Backend
 from hostrt.errors import DeviceError
 
-# Work that does not fill a batch is submitted within this time, without waiting for a read.
+T = TypeVar("T")
+
+# Work that the backend held back, and that no later call has started, is submitted after about this time.
 FLUSH_INTERVAL_S = 0.002
 # Waking the flusher costs more than a dispatch, so it stays awake through short pauses.
 FLUSHER_IDLE_ROUNDS = 50
@@ -26,70 +28,60 @@ _opened_in_process: int | None = None
 
 
 class BackendGuard:
-    """`with guard as backend:` gives sole use of the backend, or raises if it is gone."""
+    """Gives one call at a time the use of a backend, or raises if that is gone."""
 
-    def __init__(self, backend: str | None, device: int | str | None) -> None:
+    def __init__(self, open_backend: Callable[[], Backend]) -> None:
         global _opened_in_process
         refuse_if_forked()
         _opened_in_process = os.getpid()
-        self.backend = open_backend(backend, device)
+        self.backend = open_backend()
         self.refusal: str | None = None
-        # Finalizers can run anywhere, even inside the backend, so they only leave a note here.
-        self.garbage: deque[tuple[Callable[[Any], None], Any]] = deque()
-        self._lock: Any = threading.RLock()
-        self._must_free = True
-        self._has_queued_work = False
-        self._flusher_wanted = threading.Event()
+        self.lock = threading.RLock()
+        self._depth = 0  # of calls under way, in the thread that has the lock
+        self._must_free, self._must_recover, self.flusher_sleeps = True, False, True
+        self._alarm: SimpleQueue[None] = SimpleQueue()
         _guards.add(self)
-        if self.backend.asynchronous:
-            threading.Thread(target=self._flush_stragglers, name="hostrt-flush", daemon=True).start()
+        threading.Thread(target=self._flush_stragglers, name="hostrt-flush", daemon=True).start()
 
-    def __enter__(self) -> Backend:
-        # Also before the lock, which a daemon thread can take to its grave as the interpreter exits.
-        if self.refusal:
+    def call(self, function: Callable[[], T]) -> T:
+        return self.use(lambda *_: function(), None, None)
+
+    def use(self, function: Callable[[Any, Any], T], first: Any, second: Any) -> T:
+        """Call a function that uses the backend. If it ends early, at any point, the next call recovers first."""
+        if self.refusal:  # also before the lock, which a daemon thread can take to its grave as the interpreter exits
             raise DeviceError(self.refusal)
-        try:
-            self._lock.acquire()
+        with self.lock:
             if self.refusal:
                 raise DeviceError(self.refusal)
-            while self.garbage:
-                free, item = self.garbage.popleft()
-                free(item)
-        except BaseException:
-            if self._lock._is_owned():  # not if Ctrl-C ended the wait for it
-                self._lock.release()
-            raise
-        return self.backend
-
-    if TYPE_CHECKING:
-
-        def __exit__(self, *_: object) -> None: ...
-
-    else:  # Ctrl-C can surface as any Python function starts, which would leave the lock held
-        __exit__ = property(attrgetter("_lock.__exit__"))
-
-    def note_queued_work(self) -> None:
-        """Have the backend flushed soon."""
-        if not self._has_queued_work:
-            if not self._flusher_wanted.is_set():
-                self._flusher_wanted.set()
-            self._has_queued_work = True
+            # Ctrl-C surfaces only at a call or a loop, and neither handler has one.
+            self._depth += 1
+            try:
+                if self._must_recover:
+                    self.backend.recover()
+                    self._must_recover = False
+                if self.flusher_sleeps:
+                    self._alarm.put(None)
+                    self.flusher_sleeps = False
+                return function(first, second)
+            except BaseException:
+                self._must_recover = True
+                raise
+            finally:
+                self._depth -= 1
 
     def close(self) -> None:
         if not self._must_free:
             return
-        # A signal handler or a finalizer can get here from inside the backend, which must not be freed
-        # under that call. The flusher then frees it, or a later `close`.
-        is_inside = self._lock._is_owned()
-        with self._lock:
+        with self.lock:
             self.refusal = self.refusal or "the device is closed"
-            self._flusher_wanted.set()
-            if self._must_free and not is_inside:
+            self._alarm.put(None)
+            # A signal handler or a finalizer can get here from inside the backend, which must not be freed
+            # under that call. The flusher then frees it, or a later `close`.
+            if self._must_free and not self._depth:
                 try:
                     self.backend.close()
                 finally:
                     self._must_free = False
-                self.garbage.clear()
 
     def abandon(self) -> None:
         """In a forked child: the driver's threads are gone, so never touch it, even to free."""
@@ -97,19 +89,20 @@ class BackendGuard:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def _flush_stragglers(self) -> None:
-        idle_rounds = 0
-        while self._flusher_wanted.wait() and not self.refusal:
-            time.sleep(FLUSH_INTERVAL_S)
-            if self._has_queued_work:
-                idle_rounds = 0
-                # The stream remembers a failure, and raises it again to the next caller.
-                with suppress(DeviceError), self as backend:
-                    self._has_queued_work = False
-                    backend.flush()
-            elif (idle_rounds := idle_rounds + 1) >= FLUSHER_IDLE_ROUNDS:
-                with self._lock:
-                    if not (self._has_queued_work or self.refusal):
-                        self._flusher_wanted.clear()
+        while not self.refusal:
+            self._alarm.get()
+            idle_rounds = 0
+            while idle_rounds < FLUSHER_IDLE_ROUNDS and not self.refusal:
+                time.sleep(FLUSH_INTERVAL_S)
+                since = self.backend.queued_since
+                idle_rounds = idle_rounds + 1 if since == math.inf else 0
+                if since < time.perf_counter() - FLUSH_INTERVAL_S / 2:
+                    with suppress(DeviceError):  # the backend raises a failure again to the next caller
+                        self.call(self.backend.flush)
+            with self.lock:
+                self.flusher_sleeps = True
+                if self.backend.queued_since < math.inf:
+                    self._alarm.put(None)
         self.close()
 
 
@@ -119,10 +112,19 @@ def refuse_if_forked() -> None:
         raise DeviceError(_FORKED)
 
 
+class _AfterExitHandlers:
+    """Closes every device once all exit handlers have run, which is when Python drops their arguments."""
+
+    def __del__(self, guards: "weakref.WeakSet[BackendGuard]" = _guards) -> None:
+        for guard in list(guards):
+            guard.close()
+
+
 def _abandon_all() -> None:
     for guard in list(_guards):
         guard.abandon()
 
 
+atexit.register(id, _AfterExitHandlers())
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_abandon_all)

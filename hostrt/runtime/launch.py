@@ -1,54 +1,42 @@
-"""Checking a dispatch's arguments, and packing them into a command."""
+"""Checking a dispatch's arguments, and packing them into a step."""
 
+import math
 import numbers
 import operator
 import struct
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hostrt.backends.protocol import Command, DeviceInfo, Program
+from hostrt.backends.protocol import DeviceInfo, Program, Step
 from hostrt.errors import ArgumentError, DeviceError, suggest
 from hostrt.integers import ceil_div
 from hostrt.registry import Buffer, Constant, Kernel, Registry, Scalar
 from hostrt.registry.expression import Values, check_foldable, evaluate, parse
 from hostrt.registry.kernel import ELEMENT_TYPES
 from hostrt.registry.needs import required_subgroup_size, unsupported_reason
-from hostrt.runtime.spec import CHANNELS_LAST, DTYPES, SHORT_NAMES
-from hostrt.runtime.tensor import Tensor
+from hostrt.runtime.spec import CHANNELS_LAST, DTYPES, Shaped, TensorSpec, short_name
 
-_FORMATS = {"bool": "<I"} | {
-    name: "<" + code
-    for name, code in zip(
-        ("i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "f32", "f64"), "bBhHiIqQefd", strict=True
-    )
-}
+_SCALAR_TYPES = ("bool", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "f32", "f64")
+_PACKING = {name: f"<{code}" for name, code in zip(_SCALAR_TYPES, "IbBhHiIqQefd", strict=True)}
 _LARGEST_THREAD_ID = 2**32
+# A step's work is the bytes that it declares, or this much for each workgroup if that is more.
+_WORK_PER_GROUP = 1024
 
 
-class Launch(NamedTuple):
-    """A checked dispatch. It holds for any tensors of the specs that it was made with."""
+class Origin(NamedTuple):
+    """What a step was made from."""
 
     kernel: Kernel
-    command: Command | None  # None if there is nothing to run
-    buffer_names: tuple[str, ...]  # in the order of their bindings
+    specs: tuple[TensorSpec, ...]  # by binding
     nbytes: int  # read plus written
-
-
-@dataclass(frozen=True, eq=False)
-class Preset:
-    """A kernel with its scalars. An operator that keeps one has them checked once, not on every call."""
-
-    kernel: Kernel
-    scalars: Mapping[str, Any]
 
 
 def choose_kernel(registry: Registry, name: str, info: DeviceInfo, arguments: Mapping[str, Any]) -> Kernel:
     """The variant of `name` for the tensors' dtype that has the highest priority and can run."""
     kernels = registry.variants(name)
-    given = {key: SHORT_NAMES[value.dtype] for key, value in arguments.items() if isinstance(value, Tensor)}
+    given = {key: short_name(value.dtype) for key, value in arguments.items() if isinstance(value, Shaped)}
     offered = sorted({kernel.dtype for kernel in kernels})
     if len(offered) == 1:
         return registry.find(name, target=info)
@@ -65,8 +53,11 @@ def choose_kernel(registry: Registry, name: str, info: DeviceInfo, arguments: Ma
     raise ArgumentError(f"{name}: it exists for dtype {', '.join(offered)}, got {got}")
 
 
-def make_launch(kernel: Kernel, threads: Any, arguments: Mapping[str, Any], info: DeviceInfo) -> Launch:
-    """Check everything that does not depend on which tensors they are."""
+def make_step(kernel: Kernel, threads: Any, arguments: Mapping[str, Any], info: DeviceInfo) -> Step | None:
+    """Check all that does not depend on which tensors they are. Their slots follow their order in `arguments`.
+
+    Gives None if there is nothing to run.
+    """
     check_names(kernel, arguments)
     values: dict[str, Any] = dict(kernel.defaults)
     constants = b""
@@ -75,7 +66,7 @@ def make_launch(kernel: Kernel, threads: Any, arguments: Mapping[str, Any], info
             values[constant.name] = _convert(kernel, constant.name, constant.type, arguments[constant.name])
             _check_bounds(kernel, constant, values[constant.name])
         if constant.id is not None:
-            constants += struct.pack(_FORMATS[constant.type], values[constant.name])
+            constants += struct.pack(_PACKING[constant.type], values[constant.name])
     if reason := unsupported_reason(kernel, info, values):
         specialized = unsupported_reason(kernel, info) is None
         raise (ArgumentError if specialized else DeviceError)(
@@ -93,19 +84,22 @@ def make_launch(kernel: Kernel, threads: Any, arguments: Mapping[str, Any], info
         if isinstance(error, ArgumentError):
             raise
         raise ArgumentError(f"{kernel.name}: its grid or buffer sizes are undefined ({error}) with {values}") from None
-    bound = kernel.bound_buffers
+    bound, order = kernel.bound_buffers, [name for name, value in arguments.items() if isinstance(value, Shaped)]
+    if not (bound and all(groups)):
+        return None
     program = Program(kernel.spirv, len(bound), len(push), constants, required_subgroup_size(kernel, info))
-    written = tuple(binding for binding, buffer in enumerate(bound) if buffer.writes)
-    command = Command(program, push, groups, written) if bound and all(groups) else None
+    slots = tuple(order.index(buffer.name) for buffer in bound)
+    written = tuple(slot for slot, buffer in zip(slots, bound, strict=True) if buffer.writes)
     nbytes = sum(sizes[buffer.name] * (buffer.reads + buffer.writes) for buffer in bound)
-    return Launch(kernel, command, tuple(buffer.name for buffer in bound), nbytes)
+    origin = Origin(kernel, tuple(arguments[buffer.name].spec for buffer in bound), nbytes)
+    return Step(program, push, groups, slots, written, max(nbytes, _WORK_PER_GROUP * math.prod(groups)), origin)
 
 
-def check_aliases(kernel: Kernel, arguments: Mapping[str, Tensor]) -> None:
-    """Refuse one tensor as two arguments if either is written, since threads would race."""
-    seen: dict[Any, Buffer] = {}
-    for buffer in kernel.bound_buffers:
-        other = seen.setdefault(arguments[buffer.name]._buffer, buffer)
+def check_aliases(kernel: Kernel, storages: Sequence[object]) -> None:
+    """Refuse one storage at two bindings if either is written, since threads would race."""
+    seen: dict[object, Buffer] = {}
+    for buffer, storage in zip(kernel.bound_buffers, storages, strict=True):
+        other = seen.setdefault(storage, buffer)
         if other is not buffer and (other.writes or buffer.writes):
             raise ArgumentError(
                 f"{kernel.name}: {other.name} and {buffer.name} are the same tensor, and one is written; "
@@ -150,7 +144,7 @@ def _pack_push_constants(kernel: Kernel, arguments: Mapping[str, Any], values: d
         parts = [_convert(kernel, scalar.name, scalar.type, part) for part in (value if length > 1 else [value])]
         for offset, part in zip(scalar.offsets, parts, strict=True):
             _check_bounds(kernel, scalar, part)
-            struct.pack_into(_FORMATS[scalar.type], push, offset, part)
+            struct.pack_into(_PACKING[scalar.type], push, offset, part)
         values[scalar.name] = parts if length > 1 else parts[0]
     return bytes(push)
 
@@ -174,7 +168,7 @@ def _convert(kernel: Kernel, name: str, scalar_type: str, value: Any) -> int | f
     if scalar_type[0] == "f":
         expected = f"a number in the range of {scalar_type}"
         try:
-            if isinstance(value, numbers.Real) and struct.pack(_FORMATS[scalar_type], float(value)):
+            if isinstance(value, numbers.Real) and struct.pack(_PACKING[scalar_type], float(value)):
                 return float(value)
         except OverflowError:
             pass
@@ -193,16 +187,16 @@ def _convert(kernel: Kernel, name: str, scalar_type: str, value: Any) -> int | f
 def _check_tensor(kernel: Kernel, buffer: Buffer, tensor: Any, values: Values) -> int:
     """Check a buffer argument, and give the bytes of it that the kernel declares it uses."""
     prefix = f"{kernel.name}: {buffer.name} must"
-    if not isinstance(tensor, Tensor):
+    if not isinstance(tensor, Shaped):
         raise ArgumentError(f"{prefix} be a Tensor, got {type(tensor).__name__}; dev.tensor(array) makes one")
-    if buffer.types and SHORT_NAMES[tensor.dtype] not in buffer.types:
+    if buffer.types and short_name(tensor.dtype) not in buffer.types:
         expected = " or ".join(f"{ELEMENT_TYPES[name]} ({name})" for name in buffer.types)
         raise ArgumentError(f"{prefix} have dtype {expected}, got {tensor.dtype}")
     if tensor.layout == CHANNELS_LAST and (kernel.layout or "").lower() == "nchw":
         raise ArgumentError(
             f"{prefix} be contiguous NCHW, got channels_last; use dev.tensor(array, layout='contiguous')"
         )
-    if tensor._spec.layout_inferred and kernel.layout is None and kernel.status != "internal":
+    if tensor.spec.layout_inferred and kernel.layout is None and kernel.status != "internal":
         raise ArgumentError(
             f"{prefix} be contiguous, but it kept the channels_last order of a transposed array; "
             "give dev.tensor layout='contiguous', or layout='channels_last' if the kernel expects that"

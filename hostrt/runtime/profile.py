@@ -2,17 +2,17 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from hostrt.backends.protocol import Backend, Timings
 from hostrt.errors import DeviceError
 from hostrt.files import write_atomically
 from hostrt.registry import Kernel
+from hostrt.runtime.queue import Observer, Run
 from hostrt.tables import printable, table
-
-if TYPE_CHECKING:
-    from hostrt.runtime.device import Device
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,30 @@ class Total:
         return self.nbytes / self.seconds if self.seconds else 0.0
 
 
+class Profiler(Observer):
+    """Has every step timed."""
+
+    def __init__(self) -> None:
+        self._timings: Timings = []
+
+    def starting(self, backend: Backend, run: Run) -> None:
+        run.timings = self._timings
+
+    def events(self, tick_ns: float) -> list[Event]:
+        """Those of the steps that have finished."""
+        timings, tick = self._timings, tick_ns * 1e-9
+        return [
+            Event(step.origin.kernel, (first - timings[0][1]) * tick, (last - first) * tick, step.origin.nbytes)
+            for step, first, last in timings
+        ]
+
+
 class Profile:
     """Made by `Device.profile`, and filled when its block ends. Printing it gives a table."""
 
-    def __init__(self, device: "Device") -> None:
+    def __init__(self, title: str, copy_bandwidth: Callable[[], float]) -> None:
         self.events: list[Event] = []
-        self._backend, self._index = device.backend, device.info.index
-        self._title = f"{device.name} on {device.backend}{', slowed by checked mode' * device.checked}"
+        self._title, self._copy_bandwidth = title, copy_bandwidth
 
     @property
     def seconds(self) -> float:
@@ -68,9 +85,7 @@ class Profile:
     @property
     def copy_bandwidth(self) -> float:
         """Bytes per second of a plain copy. The first use for a device takes a second or two to measure it."""
-        from hostrt.runtime.bandwidth import known_copy_bandwidth  # it needs Device, which needs this module
-
-        return known_copy_bandwidth(self._backend, self._index)
+        return self._copy_bandwidth()
 
     def __repr__(self) -> str:
         return f"<Profile of {len(self.events)} dispatches, {self.seconds * 1e3:.3f} ms>"

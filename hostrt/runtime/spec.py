@@ -1,26 +1,36 @@
 """The shape, dtype and memory order of a tensor, and reading them off host data."""
 
+import importlib
 import math
 import operator
-from functools import lru_cache
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from hostrt.errors import ArgumentError
-from hostrt.registry.kernel import ELEMENT_TYPES
+from hostrt.registry.kernel import ELEMENT_TYPES, SHORT_TYPES
 from hostrt.runtime.dlpack import from_dlpack
 
 CONTIGUOUS, CHANNELS_LAST = "contiguous", "channels_last"
 _LAYOUTS = {CONTIGUOUS: CONTIGUOUS, "nchw": CONTIGUOUS, CHANNELS_LAST: CHANNELS_LAST}
 MAX_AXES = 32
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    short: np.dtype(ml_dtypes.bfloat16 if short == "bf16" else long) for short, long in ELEMENT_TYPES.items()
-}
-SHORT_NAMES = {dtype: short for short, dtype in DTYPES.items()}
+
+class _Dtypes(dict[str, np.dtype[Any]]):
+    """By the shaders' names. bfloat16 is slow to import, so it comes on first use."""
+
+    def __missing__(self, name: str) -> np.dtype[Any]:
+        self[name] = np.dtype(importlib.import_module("ml_dtypes").bfloat16 if name == "bf16" else ELEMENT_TYPES[name])
+        return self[name]
+
+
+DTYPES = _Dtypes()
+
+
+def short_name(dtype: np.dtype[Any]) -> str:
+    """The shaders' name for a dtype in either byte order, or "" if they have none."""
+    return SHORT_TYPES.get(dtype.name, "")
 
 
 class TensorSpec(NamedTuple):
@@ -31,20 +41,44 @@ class TensorSpec(NamedTuple):
     layout: str
     size: int
     nbytes: int
-    # Whether it is channels-last unasked, so that a kernel which says nothing of layout would misread it.
+    # Whether it is channels-last only because an array was, which a kernel that names no layout would misread.
     layout_inferred: bool
 
 
-def make_spec(shape: Any, dtype: Any, layout: Any, *, layout_inferred: bool = False) -> TensorSpec:
-    """Check and normalize what a caller gave. `layout_inferred` says that the layout comes from an array's strides."""
-    try:
-        return _make_spec(shape, dtype, layout, layout_inferred)
-    except TypeError:  # unhashable, such as a list
-        return _make_spec.__wrapped__(shape, dtype, layout, layout_inferred)
+class Shaped:
+    """What a Tensor has in common with its stand-in in a plan."""
+
+    __slots__ = ("spec",)
+    spec: TensorSpec
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.spec.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.spec.dtype
+
+    @property
+    def layout(self) -> str:
+        """ "contiguous", or "channels_last" if axis 1 is stored innermost. The shape stays logical."""
+        return self.spec.layout
+
+    @property
+    def size(self) -> int:
+        return self.spec.size
+
+    @property
+    def ndim(self) -> int:
+        return len(self.spec.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.spec.nbytes
 
 
-@lru_cache(maxsize=4096)
-def _make_spec(shape: Any, dtype: Any, layout: Any, layout_inferred: bool) -> TensorSpec:
+def make_spec(shape: Any, dtype: Any, layout: Any = CONTIGUOUS, *, layout_inferred: bool = False) -> TensorSpec:
+    """Check and normalize what a caller gave."""
     try:
         sizes = tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
     except TypeError:
@@ -64,11 +98,10 @@ def _make_spec(shape: Any, dtype: Any, layout: Any, layout_inferred: bool) -> Te
 def as_dtype(dtype: Any) -> np.dtype[Any]:
     """A supported dtype in native byte order. The shaders' names win, so "u8" is uint8."""
     try:
-        found = DTYPES[dtype] if isinstance(dtype, str) and dtype in DTYPES else np.dtype(dtype)
-        native = found if found.isnative else found.newbyteorder()
-        if native in SHORT_NAMES and dtype is not None:
-            return native
-    except (TypeError, ValueError):
+        name = SHORT_TYPES.get(dtype, dtype) if isinstance(dtype, str) else ""
+        if dtype is not None:
+            return DTYPES[name if name in ELEMENT_TYPES else short_name(np.dtype(dtype))]
+    except (TypeError, ValueError, KeyError):
         pass
     raise ArgumentError(f"tensor: dtype must be one of {', '.join(ELEMENT_TYPES.values())}, got {dtype!r}")
 
@@ -102,6 +135,11 @@ def layout_of(array: NDArray[Any]) -> str:
 def stored_order(array: NDArray[Any], layout: str) -> NDArray[Any]:
     """A view of `array` whose axes are in the order that the device stores."""
     return np.moveaxis(array, 1, -1) if layout == CHANNELS_LAST else array
+
+
+def stored_bytes(array: NDArray[Any], spec: TensorSpec) -> NDArray[np.uint8]:
+    """The bytes that a tensor with these values holds. They are a view, if the array is laid out like it."""
+    return np.ascontiguousarray(stored_order(array, spec.layout), spec.dtype).reshape(-1).view(np.uint8)
 
 
 def empty_array(spec: TensorSpec) -> NDArray[Any]:

@@ -14,7 +14,7 @@ from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime import Device
 from hostrt.runtime.checked import poison
 from hostrt.runtime.launch import check_names
-from hostrt.runtime.spec import CONTIGUOUS, DTYPES, SHORT_NAMES, as_array
+from hostrt.runtime.spec import CONTIGUOUS, DTYPES, as_array, short_name
 from hostrt.testing.compare import TOLERANCES, assert_matches
 
 Arrays = dict[str, NDArray[Any]]
@@ -49,7 +49,7 @@ def check_kernel(
     Returns the kernels that ran. Raises AssertionError if any failed, or if none could run.
     """
     __tracebackhide__ = True
-    offered = (device._registry_with(name) if registry is None else registry).variants(name)
+    offered = (device.plans.registry_with(name) if registry is None else registry).variants(name)
     constants = {constant.name for kernel in offered for constant in kernel.constants}
     ran, failures, passed_over = [], [], []
     for kernel in offered:
@@ -165,7 +165,7 @@ def _widened(value: Any) -> Any:
 
 def _dtype_for(buffer: Buffer, array: NDArray[Any]) -> np.dtype[Any]:
     """The array's dtype if the buffer takes it. A buffer that takes any gets NumPy's defaults in 32 bits."""
-    short = SHORT_NAMES.get(array.dtype)
+    short = short_name(array.dtype) if array.dtype.isnative else ""
     if buffer.types:
         alike = [name for name in buffer.types if (DTYPES[name].name in TOLERANCES) == _is_float(array)]
         return array.dtype if short in buffer.types else DTYPES[(alike or buffer.types)[0]]

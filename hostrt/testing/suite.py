@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from hostrt.backends.protocol import Backend
 from hostrt.errors import Error
 from hostrt.registry import Kernel
 from hostrt.registry.needs import unsupported_reason
-from hostrt.runtime import Device, Tensor
-from hostrt.runtime.checked import PoisoningBackend
-from hostrt.runtime.launch import Launch
+from hostrt.runtime import Device
+from hostrt.runtime.checked import Poisoner
+from hostrt.runtime.queue import Observer, Run
 from hostrt.testing.checks import Check
 
 
@@ -36,19 +37,23 @@ class Verdict:
         return self.outcome in ("pass", "skip")
 
 
+class Coverage(Observer):
+    def __init__(self) -> None:
+        self.reached: set[Kernel] = set()
+
+    def starting(self, backend: Backend, run: Run) -> None:
+        self.reached.update(step.origin.kernel for step in run.plan.steps)
+
+
 class CheckDevice(Device):
     """A device that poisons every `empty` tensor, checked or not, and notes which kernels it runs."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         if not self.checked:
-            self._guard.backend = PoisoningBackend(self._guard.backend)
-        self.reached: set[Kernel] = set()
-
-    def _run(self, launch: Launch, tensors: list[Tensor]) -> None:
-        if launch.command:
-            self.reached.add(launch.kernel)
-        super()._run(launch, tensors)
+            self.queue.watch(Poisoner())
+        self.queue.watch(coverage := Coverage())
+        self.reached = coverage.reached
 
 
 def run_checks(device: CheckDevice, checks: Iterable[Check], kernels: Iterable[Kernel]) -> list[Verdict]:

@@ -16,6 +16,6 @@ def to_array(tensor: torch.Tensor) -> NDArray[Any]:
 
 
 def to_tensor(array: NDArray[Any], device: torch.device) -> torch.Tensor:
-    if array.dtype == DTYPES["bf16"]:
+    if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
     return torch.from_numpy(array).to(device)

@@ -4,6 +4,7 @@ They only put their arguments in the operators' one form, in Python that `torch.
 """
 
 from collections.abc import Callable, Sequence
+from inspect import Signature
 from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from hostrt.errors import ArgumentError
-from hostrt.nn.calls import Operator, for_each_rank
+from hostrt.nn.calls import Operator, bind, named_by_rank
 from hostrt.nn.geometry import OutputSize, Padding, Sizes, per_axis
 from hostrt.torch.operators import ops
 
@@ -152,10 +153,18 @@ def _bins(operator: Operator, input: Tensor, output_size: Any) -> list[int]:
 
 
 def _for_each_rank(pattern: str, function: Callable[Concatenate[Operator, P], Any]) -> Sequence[Callable[P, Any]]:
-    forms = for_each_rank(pattern, function)
-    for form in forms:
-        form.__module__ = __name__  # where pickle looks for it
-    return forms
+    return named_by_rank(pattern, function, _with_operator, __name__)
+
+
+def _with_operator(operator: Operator, function: Callable[..., Any], public: Signature) -> Callable[..., Any]:
+    def call(*arguments: Any, **options: Any) -> Any:
+        try:
+            return function(operator, *arguments, **options)
+        except TypeError:
+            bind(operator, public, arguments, options)
+            raise
+
+    return call
 
 
 max_pool1d, max_pool2d, max_pool3d = _for_each_rank("max_pool{}d", _max_pool)

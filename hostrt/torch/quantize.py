@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from hostrt import vq
 from hostrt.errors import ArgumentError
+from hostrt.ops.arguments import real
 from hostrt.torch import replicas
 from hostrt.torch.crossing import to_array, to_tensor
-from hostrt.vq.data import arguments as parameters
 from hostrt.vq.models.model import decode_with
 
 _LAYOUTS = {"sequence": "(..., {})", "image": "(N, {}, ...)"}
@@ -49,11 +49,12 @@ class VectorQuantize(nn.Module):
             raise ArgumentError(f"VectorQuantize: layout must be 'sequence' or 'image', got {layout!r}")
         blank = vq.Codebook(num_codes, code_dim, **options)
         self.num_codes, self.code_dim, self.layout, self.options = blank.num_codes, blank.code_dim, layout, options
-        self.commitment_weight = parameters.real("VectorQuantize", "commitment_weight", commitment_weight, 0)
+        self.commitment_weight = real("VectorQuantize", "commitment_weight", commitment_weight, 0)
         self.synchronize, self.process_group = synchronize, process_group
-        for name, array in blank.state_dict().items():
+        state = blank.state_dict()
+        for name, array in state.items():
             self.register_buffer(name, torch.tensor(array))
-        self._state_names = tuple(self._buffers)
+        self._state_names = tuple(state)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Quantized:
         """The codes in the shape of `x`, their int64 indices, and the commitment loss.

@@ -11,8 +11,7 @@ import hostrt
 from hostrt import nn
 from hostrt.backends import memory, pool
 from hostrt.backends.api import vk
-from hostrt.backends.kompute import backend as kompute
-from hostrt.runtime.device import MAX_REMEMBERED_LAUNCHES
+from hostrt.runtime.plan import MAX_PLANS
 from tests.environments import run_script
 from tests.runtime.support import Driver, add, counting, inner, mix, stalled, words
 
@@ -30,21 +29,18 @@ def test_a_steady_loop_creates_nothing(fresh):
 
 
 def test_live_objects_stay_bounded_over_calls_of_varying_shapes(fresh):
-    # Kompute builds a pipeline for each new shape, which is slow. So it meets fewer, but more than it keeps.
-    shapes = 10_000 if fresh.backend == "vulkan" else 2 * kompute.MAX_ALGORITHMS
     for call in range(10_000):
-        size = 1 + call * shapes // 10_000
+        size = 1 + call
         add(fresh.empty(size, "u32"), call)
         if call % 500 == 499:
             assert_array_equal(mix(fresh.tensor(words(size))), mix(words(size)))
     fresh.wait()
     live = fresh.statistics()
-    assert live["buffers_created"] >= shapes
+    assert live["buffers_created"] >= 10_000
     assert live["buffers"] <= pool.MAX_IDLE_BUFFERS
-    assert live["pipelines"] <= (2 if fresh.backend == "vulkan" else kompute.MAX_ALGORITHMS)
-    assert live.get("sequences", 0) <= kompute.MAX_SEQUENCES
+    assert live["pipelines"] <= 3
     assert live["reserved_bytes"] <= 4 * memory.BLOCK_BYTES
-    assert len(fresh._launches) <= MAX_REMEMBERED_LAUNCHES
+    assert len(fresh.plans) <= MAX_PLANS
 
 
 def test_a_buffer_is_reused_only_after_the_work_that_needs_it(each_path):
@@ -54,14 +50,32 @@ def test_a_buffer_is_reused_only_after_the_work_that_needs_it(each_path):
     assert_array_equal(results, [mix(words(500, seed)) for seed in range(20)])
 
 
-def test_memory_of_queued_work_does_not_go_to_another_size(vulkan, monkeypatch):
+def test_memory_of_queued_work_does_not_go_to_another_size(fresh, monkeypatch):
     monkeypatch.setattr(pool, "MAX_IDLE_BUFFERS", 0)
-    mix(vulkan.tensor(words(8))).numpy()
-    with stalled(vulkan):
-        results = [mix(vulkan.tensor(words(500 - size, size))) for size in range(20)]
+    mix(fresh.tensor(words(8))).numpy()
+    with stalled(fresh):
+        results = [mix(fresh.tensor(words(500 - size, size))) for size in range(20)]
     for size, result in enumerate(results):
         assert_array_equal(result, mix(words(500 - size, size)))
-    assert vulkan.statistics()["buffers"] == 20
+    assert fresh.statistics()["buffers"] == 20
+
+
+def test_results_have_no_host_copy(backend):
+    output = run_script(f"""
+        import pathlib, resource
+        from tests.runtime.support import add, open_device
+
+        def resident():
+            return int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+        device = open_device({backend!r})
+        add(device.tensor([1], "u32"), 1)
+        device.wait()
+        before, tensors = resident(), [device.zeros(2**23) for _ in range(8)]
+        device.wait()
+        print((resident() - before) / sum(tensor.nbytes for tensor in tensors))
+    """)
+    assert float(output) < 1.5  # a software device's own memory is the host's
 
 
 def test_50000_small_tensors_share_one_allocation(vulkan):
@@ -98,7 +112,7 @@ def test_the_heap_never_overlaps_ranges_and_gives_everything_back(vulkan, monkey
 @pytest.fixture
 def cramped(fresh):
     """A device that has room for a few tensors of 20 MiB."""
-    adapter = inner(fresh)._adapter
+    adapter = inner(fresh)._host.adapter
     adapter.memory.memoryHeaps[adapter.device_heap].size = 200 * MIB
     return fresh
 
@@ -133,20 +147,13 @@ def test_tensors_in_dead_cycles_are_collected_before_giving_up(cramped):
     assert growth["buffers_created"] < 12
 
 
-def test_a_driver_that_refuses_an_allocation(vulkan, monkeypatch):
+def test_a_driver_that_refuses_an_allocation(fresh, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(memory, "lib", Driver(vkAllocateMemory=lambda *_: vk.VK_ERROR_OUT_OF_DEVICE_MEMORY))
         with pytest.raises(hostrt.OutOfMemoryError, match=r"needs 32 bytes.*VkErrorOutOfDeviceMemory"):
-            vulkan.tensor(words(8))
-    assert vulkan.statistics()["reserved_bytes"] == 0
-    assert_array_equal(mix(vulkan.tensor(words(8))), mix(words(8)))
-
-
-def test_kompute_stops_at_the_drivers_count_of_allocations():
-    with hostrt.Device("kompute", checked=False) as device:
-        inner(device)._adapter.properties.limits.maxMemoryAllocationCount = 100
-        with pytest.raises(hostrt.OutOfMemoryError, match="allows only 18 Kompute tensors; the vulkan backend"):
-            _ = [device.empty(1) for _ in range(50)]
+            fresh.tensor(words(8))
+    assert fresh.statistics()["reserved_bytes"] == 0
+    assert_array_equal(mix(fresh.tensor(words(8))), mix(words(8)))
 
 
 def test_a_limit_on_the_process_is_an_error_and_not_a_crash(backend):

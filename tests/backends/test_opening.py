@@ -1,9 +1,10 @@
 """Choosing a backend and a device, and what is said when there is none."""
 
 import dataclasses
+import json
 import sys
-import types
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,6 @@ import hostrt
 from hostrt import backends
 from hostrt.backends import instance
 from hostrt.backends.api import ffi, lib, vk
-from hostrt.backends.kompute import backend as kompute
 from hostrt.runtime import device as device_module
 from tests.environments import run_script
 from tests.runtime.support import Driver
@@ -124,25 +124,20 @@ def test_portability_drivers_are_asked_for(monkeypatch):
     assert asked == [(vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR, [b"VK_KHR_portability_enumeration"])]
 
 
-def with_manager(monkeypatch, **methods):
-    """Put in a kp whose Manager has some methods replaced."""
-    kp = kompute._import_kp()
-    fake = types.SimpleNamespace(**vars(kp) | {"Manager": type("Manager", (kp.Manager,), methods)})
-    monkeypatch.setattr(kompute, "_import_kp", lambda: fake)
-    return kp.Manager
-
-
-def test_a_miscompiled_kp_is_caught(monkeypatch):
-    # With an old pybind11, every element of an array is read as its first.
-    real = with_manager(monkeypatch, tensor_t=lambda self, data: real.tensor_t(self, np.full_like(data, data[0])))
-    with pytest.raises(hostrt.DeviceError, match=r"kp returns wrong data.*pybind11.*`hostrt setup kompute`"):
-        hostrt.Device("kompute")
-
-
-def test_kompute_must_open_the_device_that_was_chosen(monkeypatch):
-    with_manager(monkeypatch, get_device_properties=lambda self: {"device_name": "another"})
-    with pytest.raises(hostrt.DeviceError, match=r"Kompute does not see .*; use HOSTRT_BACKEND=vulkan"):
-        hostrt.Device("kompute")
+def test_a_portability_driver_opens_on_both_backends_and_never_aborts_kp(tmp_path):
+    manifest = json.loads(next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json")).read_text())
+    manifest["file_format_version"], manifest["ICD"]["is_portability_driver"] = "1.0.1", True
+    (tmp_path / "icd.json").write_text(json.dumps(manifest))
+    code = """
+        import hostrt
+        print([hostrt.Device(backend).zeros(1).numpy().item() for backend in ("kompute", "vulkan")])
+        hostrt.backends.kompute.extension.module_name = lambda: "hostrt_kp_stale"
+        try:
+            hostrt.Device("kompute")
+        except hostrt.DeviceError as error:
+            print(type(error).__name__)
+    """
+    assert run_script(code, {"VK_DRIVER_FILES": str(tmp_path / "icd.json")}) == "[0.0, 0.0]\nDeviceError\n"
 
 
 def test_kp_leaves_logging_alone_and_prints_nothing():

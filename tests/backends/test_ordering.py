@@ -58,8 +58,8 @@ def test_unified_memory_is_mapped(vulkan):
     assert (growth["submissions"] == 0) == (vulkan.info.kind != "discrete")
 
 
-def test_barriers_come_only_with_a_conflict(vulkan):
-    a, b, c, d = (vulkan.zeros(8, "u32") for _ in range(4))
+def test_barriers_come_only_with_a_conflict(fresh):
+    a, b, c, d = (fresh.zeros(8, "u32") for _ in range(4))
     for name, pairs, barriers in (
         ("unrelated", [(a, b), (c, d)], 0),
         ("two reads", [(a, b), (a, c), (a, d)], 0),
@@ -68,34 +68,16 @@ def test_barriers_come_only_with_a_conflict(vulkan):
         ("write after write", [(a, b), (c, b)], 1),
         ("one barrier serves all before it", [(a, b), (a, c), (b, d), (c, a)], 1),
     ):
-        vulkan.wait()
-        with counting(vulkan) as growth:
+        fresh.wait()
+        with counting(fresh) as growth:
             for source, result in pairs:
                 mix(source, result=result)
         assert growth["barriers"] == barriers, name
 
 
-def test_kompute_submits_dependent_work_apart_and_the_rest_together():
-    with open_device("kompute") as device:
-        a, b, c = (device.zeros(8, "u32") for _ in range(3))
-        for name, work, submissions in (
-            ("two reads", lambda: (mix(a, result=b), mix(a, result=c)), 1),
-            ("read after write", lambda: (mix(a, result=b), mix(b, result=c)), 2),
-            ("write after read", lambda: (mix(a, result=b), mix(c, result=a)), 2),
-            ("write after write", lambda: (mix(a, result=b), mix(c, result=b)), 2),
-            ("read after upload", lambda: (a.copy_from(words(8)), mix(a, result=b), b.numpy()), 1),
-            ("write after upload", lambda: (a.copy_from(words(8)), add(a, 1)), 2),
-        ):
-            device.wait()
-            with counting(device) as growth:
-                work()
-                device.wait()
-            assert growth["submissions"] == submissions, name
-
-
-@pytest.mark.parametrize("staged", [False, True])
-def test_nothing_but_a_read_waits_for_the_device(staged):
-    with open_device("vulkan", staged) as device:
+@pytest.mark.parametrize(("backend_name", "staged"), [("kompute", False), ("vulkan", False), ("vulkan", True)])
+def test_nothing_but_a_read_waits_for_the_device(backend_name, staged):
+    with open_device(backend_name, staged) as device:
         source, total = device.tensor(words(50)), device.zeros(50, "u32")
         with device.capture() as graph:
             add(total, 1)
@@ -104,25 +86,26 @@ def test_nothing_but_a_read_waits_for_the_device(staged):
             first = mix(source)
             source.copy_from(words(50, seed=1))
             # Each input is dropped, and its buffer given to the next, before the device has read it.
-            others = [mix(device.tensor(words(50, seed))) for seed in range(3 * stream.COMMANDS_PER_BATCH)]
+            others = [mix(device.tensor(words(50, seed))) for seed in range(3 * stream.STEPS_PER_SUBMISSION)]
+            graph.replay()
             graph.replay()
         assert growth["submissions"] > 3
         assert growth["buffers_created"] < len(others) + 5
         assert_array_equal(first.numpy(), mix(words(50)))
         assert_array_equal(source.numpy(), words(50, seed=1))
         assert_array_equal(others, [mix(words(50, seed)) for seed in range(len(others))])
-        assert total.numpy().tolist() == [2] * 50
+        assert total.numpy().tolist() == [3] * 50
 
 
-def test_a_lone_dispatch_starts_without_a_read(vulkan):
-    tensor = vulkan.zeros(8, "u32")
+def test_a_lone_dispatch_starts_without_a_read(fresh):
+    tensor = fresh.zeros(8, "u32")
     for pause in (False, True):
-        vulkan.wait()
+        fresh.wait()
         if pause:
-            wait_until(lambda: not vulkan._guard._flusher_wanted.is_set())
-        before = vulkan.statistics()["submissions"]
+            wait_until(lambda: fresh.queue.guard.flusher_sleeps)
+        before = fresh.statistics()["submissions"]
         add(tensor, 1)
-        wait_until(lambda before=before: vulkan.statistics()["submissions"] > before)
+        wait_until(lambda before=before: fresh.statistics()["submissions"] > before)
 
 
 def wait_until(condition):
@@ -132,11 +115,11 @@ def wait_until(condition):
         time.sleep(0.005)
 
 
-def test_the_queue_is_bounded(vulkan, monkeypatch):
+def test_the_queue_is_bounded(fresh, monkeypatch):
     monkeypatch.setattr(stream, "MAX_BATCHES_IN_FLIGHT", 3)
     monkeypatch.setattr(stream.Stream, "poll", lambda self: None)  # as if the device were always behind
-    tensor = vulkan.zeros(8, "u32")
+    tensor = fresh.zeros(8, "u32")
     for _ in range(1000):
         add(tensor, 1)
     assert tensor.numpy().tolist() == [1000] * 8
-    assert len(inner(vulkan)._stream._batches) <= 4
+    assert len(inner(fresh)._stream._batches) <= 4

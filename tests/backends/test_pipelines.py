@@ -6,28 +6,21 @@ import numpy as np
 import pytest
 
 import hostrt
-from hostrt.backends import pipelines
+from hostrt.backends import compiler
 from hostrt.backends.api import ffi, vk
 from tests.environments import newer_lavapipe, run_script, validation, validation_messages
-from tests.runtime.support import KERNELS, Driver, add, counting, mix, open_device, words
+from tests.runtime.support import Driver, add, counting, mix, words
 from tests.runtime.workload import features
 
 
-def test_the_vulkan_backend_enables_features(vulkan):
-    features(vulkan)
-
-
-def test_kompute_refuses_a_kernel_that_needs_a_feature():
-    with open_device("kompute") as device:
-        for kernel in ("square_longs", hostrt.compile(KERNELS).find("square_longs")):
-            with pytest.raises(hostrt.DeviceError, match=r"square_longs.*it needs the SPIR-V capability Int64"):
-                device.dispatch(kernel, 1, longs=device.empty(1, "i64"), factor=0)
+def test_features_are_enabled(fresh):
+    features(fresh)
 
 
 def test_the_best_variant_that_can_run_is_picked(plain):
     result = plain.zeros(1, "u32")
     plain.dispatch("pick", result=result)
-    assert result.numpy() == (1 if plain.backend == "kompute" else 3 if "8x8x8" in plain.info.matrix_shapes else 2)
+    assert result.numpy() == (3 if "8x8x8" in plain.info.matrix_shapes else 2)
 
 
 def test_features_and_variants_on_the_newer_lavapipe(tmp_path):
@@ -39,23 +32,24 @@ def test_features_and_variants_on_the_newer_lavapipe(tmp_path):
             device = open_device(backend)
             device.dispatch("pick", result=(result := device.zeros(1, "u32")))
             print(backend, result.numpy(), device.info.matrix_shapes)
-        require_layer()
-        features(device)
+            require_layer()
+            features(device)
     """
     output = run_script(code, newer_lavapipe() | validation(tmp_path))
     assert validation_messages(output) == []
-    assert output.splitlines() == ["kompute [1] ()", "vulkan [3] ('8x8x8',)"]
+    assert output.splitlines() == ["kompute [3] ('8x8x8',)", "vulkan [3] ('8x8x8',)"]
 
 
-def test_one_pipeline_for_each_kernel_and_specialization(vulkan):
-    with counting(vulkan) as growth:
+def test_one_pipeline_for_each_kernel_and_specialization(fresh):
+    fresh.zeros(1).numpy()
+    with counting(fresh) as growth:
         for size in range(1, 200):
-            mix(vulkan.empty(size, "u32"), term=size)
+            mix(fresh.empty(size, "u32"), term=size)
     assert growth["pipelines_created"] == 1
-    source, result = vulkan.tensor(np.uint32([10])), vulkan.empty(1, "u32")
-    with counting(vulkan) as growth:
+    source, result = fresh.tensor(np.uint32([10])), fresh.empty(1, "u32")
+    with counting(fresh) as growth:
         for factor in (3, 4, 5, 4):  # the first is the default
-            vulkan.dispatch("mix", source=source, result=result, count=1, term=0, factor=factor)
+            fresh.dispatch("mix", source=source, result=result, count=1, term=0, factor=factor)
             assert result.numpy() == 10 * factor
     assert growth["pipelines_created"] == 2
 
@@ -63,7 +57,7 @@ def test_one_pipeline_for_each_kernel_and_specialization(vulkan):
 def test_a_pipeline_that_the_driver_refuses_loses_no_other_work(vulkan, monkeypatch):
     result = mix(vulkan.tensor(words(8)))
     with monkeypatch.context() as patch:
-        patch.setattr(pipelines, "lib", Driver(vkCreateComputePipelines=lambda *_: vk.VK_ERROR_INITIALIZATION_FAILED))
+        patch.setattr(compiler, "lib", Driver(vkCreateComputePipelines=lambda *_: vk.VK_ERROR_INITIALIZATION_FAILED))
         with pytest.raises(hostrt.DeviceError, match="compiling a pipeline: VkErrorInitializationFailed"):
             add(result, 1)
     add(result, 2)
@@ -75,7 +69,7 @@ def session(monkeypatch, tmp_path):
     """Opens a device with its cache in tmp_path, runs a kernel, and gives the cache that the driver was given."""
     given = []
 
-    def create(kind, parent, real=pipelines.create, **fields):
+    def create(kind, parent, real=compiler.create, **fields):
         if kind == "PipelineCache":
             given.append(ffi.buffer(fields["pInitialData"], fields["initialDataSize"])[:])
         return real(kind, parent, **fields)
@@ -86,7 +80,7 @@ def session(monkeypatch, tmp_path):
             assert device.zeros(1).numpy() == 0
         return given.pop()
 
-    monkeypatch.setattr(pipelines, "create", create)
+    monkeypatch.setattr(compiler, "create", create)
     return run
 
 
@@ -112,7 +106,7 @@ def test_an_oversized_cache_starts_afresh(session, tmp_path, monkeypatch):
     session()
     (path,) = (tmp_path / "pipelines").iterdir()
     path.write_bytes(hashlib.sha256(bytes(101)).digest() + bytes(101))
-    monkeypatch.setattr(pipelines, "MAX_CACHE_FILE_BYTES", 100)
+    monkeypatch.setattr(compiler, "MAX_CACHE_FILE_BYTES", 100)
     assert session() == b""
 
 

@@ -4,13 +4,12 @@ import pytest
 
 from tests.environments import newer_lavapipe, run_script, validation, validation_messages
 
-# kp never resets its timestamp queries. Debian 12's layer has another name for that message.
-ALLOWED_WHILE_PROFILING = {"kompute": ("VUID-vkCmdWriteTimestamp-None-00830", "DrawState-QueryNotReset"), "vulkan": ()}
+# The stages between which barriers are taken out.
 FAULTS = {
-    "dispatch": ("vulkan", "hazards.Hazards.access = without(hazards.COMPUTE, hazards.COMPUTE)"),
-    "upload": ("vulkan", "hazards.Hazards.access = without(hazards.TRANSFER, hazards.COMPUTE)"),
-    "download": ("vulkan", "hazards.Hazards.access = without(hazards.COMPUTE, hazards.TRANSFER)"),
-    "submission": ("kompute", "kompute._Submission.admits = lambda *_: True"),
+    "dispatch": ("vulkan", "COMPUTE", "COMPUTE"),
+    "upload": ("vulkan", "TRANSFER", "COMPUTE"),
+    "download": ("vulkan", "COMPUTE", "TRANSFER"),
+    "kompute": ("kompute", "COMPUTE", "COMPUTE"),
 }
 
 
@@ -21,28 +20,26 @@ def test_the_layer_reports_nothing(backend, driver, tmp_path):
     assert validation_messages(output) == []
     assert "scanned by portable" in output
     if driver is newer_lavapipe:
-        assert ("scanned by cooperative_8" in output) == (backend == "vulkan")
+        assert "scanned by cooperative_8" in output
 
 
-def test_profiling_adds_only_the_message_that_kp_causes(backend, tmp_path):
+def test_profiling_adds_no_message(backend, tmp_path):
     output = run_script(f"from tests.runtime.workload import profiling; profiling({backend!r})", validation(tmp_path))
-    allowed = ALLOWED_WHILE_PROFILING[backend]
-    assert [line for line in validation_messages(output) if not any(name in line for name in allowed)] == []
+    assert validation_messages(output) == []
 
 
-@pytest.mark.parametrize(("backend_name", "fault"), FAULTS.values(), ids=FAULTS)
-def test_the_layer_catches_a_removed_barrier(backend_name, fault, tmp_path):
+@pytest.mark.parametrize(("backend_name", "source", "target"), FAULTS.values(), ids=FAULTS)
+def test_the_layer_catches_a_removed_barrier(backend_name, source, target, tmp_path):
     code = f"""
-        from hostrt.backends.kompute import backend as kompute
         from hostrt.backends import hazards
-        from tests.runtime.support import mix, open_device, words
+        from tests.runtime.support import held_back, mix, open_device, words
 
-        def without(source, target, access=hazards.Hazards.access):
-            return lambda self, stage, *rest: access(self, stage, *rest) & ~(source * (stage == target))
+        def access(self, stage, *rest, real=hazards.Hazards.access):
+            return real(self, stage, *rest) & ~(hazards.{source} * (stage == hazards.{target}))
 
-        {fault}
-        with open_device({backend_name!r}, staged={backend_name == "vulkan"}) as device:
-            with device._guard:  # which keeps it all in one batch
+        hazards.Hazards.access = access
+        with open_device({backend_name!r}, staged=True) as device:
+            with held_back(device):  # which keeps it all in one batch
                 source = device.tensor(words(8))  # held, since reusing its buffer would also order the work
                 mix(mix(source)).numpy()
     """

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 import hostrt
 from hostrt import backends
-from hostrt.nn import windowed
 from hostrt.nn.methods import choice
 from tests.nn.peer import DTYPES, assert_equals_torch, values
 
@@ -55,14 +54,8 @@ METHODS = {
 
 
 @pytest.fixture(autouse=True)
-def tuned(monkeypatch):
-    def forget():
-        windowed._shortcuts.clear()
-
+def tuned(monkeypatch, replanned):
     monkeypatch.setattr(choice, "SMALLEST_TUNED_WORK", 0)
-    forget()
-    yield
-    forget()
 
 
 @st.composite

@@ -7,6 +7,7 @@ import pytest
 
 import hostrt
 from hostrt import nn
+from hostrt.runtime.queue import Observer
 from hostrt.testing.compare import assert_matches
 from tests.nn.peer import assert_equals_torch, noise
 
@@ -84,10 +85,16 @@ def test_an_output_too_large_to_hold_is_refused(dev):
         (lambda x: nn.adaptive_max_pool2d(x, 7), 100),
     ],
 )
-def test_a_thousand_sizes_take_few_specializations(monkeypatch, pool, most):
+def test_a_thousand_sizes_take_few_specializations(pool, most):
     programs = set()
+
+    def note(_, run):
+        programs.update(step.program for step in run.plan.steps)
+        run.execute = lambda *_: None
+
     with hostrt.Device("vulkan", checked=False) as device:
-        monkeypatch.setattr(device._guard.backend, "dispatch", lambda command, _: programs.add(command.program))
+        device.queue.watch(observer := Observer())
+        observer.starting = note
         for size in np.random.default_rng(0).permutation(200 * 200)[:1000].tolist():
             pool(device.empty((1, 64, 32 + size // 200, 32 + size % 200)))
     assert 1 <= len(programs) <= most

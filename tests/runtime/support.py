@@ -1,6 +1,7 @@
 """What the runtime's tests share, in this process and in those that they start."""
 
 import threading
+import types
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,12 +20,12 @@ def open_device(backend, staged=False, **options):
     """An unchecked device with the tests' kernels. `staged` hides its memory from the host, as on a card."""
     device = hostrt.Device(backend, **{"registry": hostrt.compile(KERNELS), "checked": False} | options)
     if staged:
-        inner(device)._heap.mapped = inner(device)._stream.always_host_reads = False
+        inner(device)._host.maps_blocks = False
     return device
 
 
 def inner(device):
-    return device._guard.backend
+    return device.queue.guard.backend
 
 
 def words(count, seed=0):
@@ -63,14 +64,27 @@ class Driver:
 
 
 @contextmanager
+def held_back(device):
+    """Submit the block's work only where it must be, and not because the device is idle or time has passed."""
+    stream = getattr(inner(device), "_stream", types.SimpleNamespace())
+    stream.submit_if_due = lambda _: None
+    try:
+        with device.queue.guard.lock:
+            yield
+    finally:
+        del stream.submit_if_due
+
+
+@contextmanager
 def stalled(device):
-    """Hold up all work that the block issues to a `vulkan` device. Fails if the block waits for it."""
-    with device._guard as backend:
-        event = create("Event", backend._device)
-        commands = (backend._stream.open or backend._stream.begin()).recorder.handle
+    """Hold up all work that the block issues to a device. Fails if the block waits for it."""
+    backend = inner(device)
+    with device.queue.guard.lock:
+        event = create("Event", backend._host.device)
+        commands = (backend._stream.open or backend._stream._begin()).recorder.handle
         stages = (vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT)
         lib.vkCmdWaitEvents(commands, 1, ffi.new("VkEvent[]", [event]), *stages, 0, NULL, 0, NULL, 0, NULL)
-    watchdog = threading.Timer(PATIENCE_S, lib.vkSetEvent, (backend._device, event))
+    watchdog = threading.Timer(PATIENCE_S, lib.vkSetEvent, (backend._host.device, event))
     watchdog.start()
     try:
         yield
@@ -78,6 +92,6 @@ def stalled(device):
     finally:
         watchdog.cancel()
         watchdog.join()
-        lib.vkSetEvent(backend._device, event)
+        lib.vkSetEvent(backend._host.device, event)
         device.wait()
-        lib.vkDestroyEvent(backend._device, event, NULL)
+        lib.vkDestroyEvent(backend._host.device, event, NULL)

@@ -191,9 +191,9 @@ def test_the_environment_sets_the_default(monkeypatch, setting, expected):
 def test_an_unchecked_device_runs_the_kernel_as_compiled(faulty):
     kernel = faulty.find("store_sixth_byte")
     with hostrt.Device("vulkan", checked=False) as device:
-        launch = device._prepare(kernel, 1, {"result": device.empty(8, "uint8")})
-        assert launch.command.program.spirv is kernel.spirv
-        assert type(device._guard.backend).__name__ == "VulkanBackend"
+        (step,) = device.plans.for_dispatch(kernel, 1, {"result": device.empty(8, "uint8")})[0].steps
+        assert step.program.spirv is kernel.spirv
+        assert device.queue.observers == []
 
 
 def test_instrumented_modules_are_valid(faulty):

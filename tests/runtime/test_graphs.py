@@ -1,7 +1,6 @@
 """Capturing dispatches, and replaying them."""
 
 import gc
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.testing import assert_array_equal
 import hostrt
 from hostrt import nn, vq
 from hostrt.backends import pipelines, pool
-from hostrt.backends.kompute import backend as kompute
+from hostrt.backends.protocol import STEPS_PER_SUBMISSION
 from tests.runtime.support import add, counting, inner, mix, stalled, words
 
 
@@ -40,21 +39,23 @@ def test_a_long_graph_replays_without_making_anything(plain):
         graph.replay()
     assert total.numpy().tolist() == [3 * sum(range(300))] * 4
     assert (growth["buffers_created"], growth["pipelines_created"]) == (0, 0)
-    assert growth["submissions"] == (2 if plain.backend == "vulkan" else 600)
+    assert growth["submissions"] == pytest.approx(2 * 300 / STEPS_PER_SUBMISSION, abs=2)
 
 
 def test_a_graph_owns_its_temporaries_until_it_is_dropped(fresh):
     with fresh.capture() as graph:
         temporary = mix(fresh.tensor(words(16)))
         result = mix(temporary)
-    temporary = weakref.ref(temporary)
+    del temporary
     others = [fresh.zeros(16, "u32") for _ in range(4)]
     result.copy_from(words(16))
     graph.replay()
     assert_array_equal(result, mix(mix(words(16))))
     assert not np.any(others)
     del graph
-    assert temporary() is None
+    with counting(fresh) as growth:
+        others += [fresh.empty(16, "u32"), fresh.empty(16, "u32")]
+    assert growth["buffers_created"] == 0
 
 
 def test_scalars_are_frozen(plain):
@@ -147,31 +148,31 @@ def test_another_threads_work_is_not_captured(plain):
 
 
 def test_a_graph_outlives_the_caches(fresh, monkeypatch):
-    for module, name in ((pipelines, "MAX_PIPELINES"), (kompute, "MAX_ALGORITHMS"), (kompute, "MAX_SEQUENCES")):
-        monkeypatch.setattr(module, name, 4)
+    monkeypatch.setattr(pipelines, "MAX_PIPELINES", 4)
     total, scratch = fresh.zeros(1, "u32"), fresh.empty(1, "u32")
     with fresh.capture() as graph:
         add(total, 1)
+    graph.replay()
     for factor in range(8):
         fresh.dispatch("mix", source=total, result=scratch, count=1, term=0, factor=factor)
-        assert scratch.numpy() == factor
+        assert scratch.numpy() == 2 * factor
     gc.collect()
     graph.replay()
-    assert total.numpy() == 2
+    assert total.numpy() == 3
     assert fresh.statistics()["pipelines"] <= 4
 
 
-def test_a_dropped_graph_is_freed_only_after_its_replay(vulkan, monkeypatch):
+def test_a_dropped_graph_is_freed_only_after_its_replay(fresh, monkeypatch):
     monkeypatch.setattr(pool, "MAX_IDLE_BUFFERS", 0)
-    source = vulkan.tensor(words(16))
-    with vulkan.capture() as graph:
+    source = fresh.tensor(words(16))
+    with fresh.capture() as graph:
         result = mix(mix(source))
     source.copy_from(words(16, seed=1))
-    with stalled(vulkan):
+    with stalled(fresh):
         graph.replay()
         del graph, source
-        others = [vulkan.tensor(words(15)) for _ in range(3)]
-        assert len(inner(vulkan)._recordings) == 1
+        others = [fresh.tensor(words(15)) for _ in range(3)]
+        assert len(inner(fresh)._recordings) == 1
     assert_array_equal(result, mix(mix(words(16, seed=1))))
     assert_array_equal(others, [words(15)] * 3)
-    assert not inner(vulkan)._recordings
+    assert not inner(fresh)._recordings

@@ -14,8 +14,9 @@ from numpy.testing import assert_array_equal
 import hostrt
 from hostrt.backends import stream
 from hostrt.backends.api import lib, vk
+from hostrt.backends.vulkan import host as vulkan_host
 from hostrt.runtime import device as device_module
-from tests.runtime.support import PATIENCE_S, Driver, add, inner, mix, open_device, stalled, words
+from tests.runtime.support import PATIENCE_S, Driver, add, held_back, mix, open_device, stalled, words
 
 
 @pytest.fixture(autouse=True)
@@ -39,8 +40,8 @@ def press_ctrl_c_when_waiting(monkeypatch):
 
 
 @pytest.mark.parametrize("staged", [False, True])
-def test_ctrl_c_ends_a_wait_and_the_work_still_finishes(staged, monkeypatch):
-    with open_device("vulkan", staged) as device:
+def test_ctrl_c_ends_a_wait_and_the_work_still_finishes(backend, staged, monkeypatch):
+    with open_device(backend, staged) as device:
         result = mix(device.tensor(words(8)))
         with stalled(device):
             result = mix(result)
@@ -63,23 +64,24 @@ def test_an_interrupted_profile_does_not_spoil_the_next(vulkan, monkeypatch):
     assert [event.kernel.name for event in profile.events] == ["mix"]
 
 
-def test_on_kompute_ctrl_c_acts_between_submissions():
-    with open_device("kompute") as device:
-        total = device.zeros(1, "u32")
-        with device.capture() as graph:
-            for _ in range(10):
-                add(total, 1)
-        sequence = graph._recording[2]
-
-        class Interrupted:
-            def eval(self):
-                sequence.eval()
-                signal.raise_signal(signal.SIGINT)
-
-        graph._recording[2] = Interrupted()
-        with pytest.raises(KeyboardInterrupt):
-            graph.replay()
-        assert total.numpy() == 13
+@pytest.mark.parametrize("block", ["profile", "capture"])
+def test_ctrl_c_at_any_point_of_a_block_leaves_it_closed(fresh, block):
+    tensor = fresh.tensor(words(8))
+    add(tensor, 1)
+    for point in itertools.count():
+        try:
+            interrupt_at(point)
+            with getattr(fresh, block)():
+                add(tensor, 1)
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        with fresh.profile() as profile:
+            mix(tensor).numpy()
+        assert "mix" in [event.kernel.name for event in profile.events]
+    assert point > 20
 
 
 def interrupt_at(point):
@@ -103,6 +105,7 @@ def test_ctrl_c_at_any_point_loses_no_earlier_work(each_path):
     def turn():
         source.copy_from(words(8))
         mix(mix(source))
+        hostrt.nn.lp_pool1d(source.view((1, 8), "f32"), 2, 2)  # a plan of several steps
         graph.replay()
         mix(replayed).numpy()
 
@@ -140,10 +143,10 @@ def test_a_lost_device_is_reported_from_then_on(vulkan, monkeypatch, function, r
         add(tensor, 1)
     vulkan.wait()
     with monkeypatch.context() as patch:
-        patch.setattr(stream, "lib", Driver(**{function: lambda *_: result}))
-        add(tensor, 1)
+        for module in (stream, vulkan_host):
+            patch.setattr(module, "lib", Driver(**{function: lambda *_: result, "vkGetFenceStatus": lambda *_: 1}))
         with pytest.raises(hostrt.DeviceLostError, match=r"the device was lost while .* Open a new Device"):
-            tensor.numpy()
+            mix(tensor).numpy()
     for use in (tensor.numpy, vulkan.wait, graph.replay, lambda: add(tensor, 1)):
         with pytest.raises(hostrt.DeviceLostError):
             use()
@@ -152,23 +155,19 @@ def test_a_lost_device_is_reported_from_then_on(vulkan, monkeypatch, function, r
 def test_a_loss_in_the_background_reaches_the_next_caller(vulkan, monkeypatch):
     tensor, failed = vulkan.tensor(words(8)), threading.Event()
     monkeypatch.setattr(stream, "lib", Driver(vkQueueSubmit=lambda *_: failed.set() or vk.VK_ERROR_DEVICE_LOST))
-    add(tensor, 1)
+    with held_back(vulkan):
+        add(tensor, 1)
     assert failed.wait(PATIENCE_S)
     with pytest.raises(hostrt.DeviceLostError, match="submitting work"):
         tensor.numpy()
 
 
 def test_a_lost_default_device_is_replaced(backend, monkeypatch):
-    class Failing:
-        def eval(self):
-            raise RuntimeError("vk::Queue::submit: ErrorDeviceLost")
-
     monkeypatch.setattr(device_module, "_defaults", {})
     monkeypatch.setenv("HOSTRT_BACKEND", backend)
     image, lost = np.ones((1, 1, 2, 2), np.float32), hostrt.default_device()
     with monkeypatch.context() as patch:
         patch.setattr(stream, "lib", Driver(vkQueueSubmit=lambda *_: vk.VK_ERROR_DEVICE_LOST))
-        patch.setattr(inner(lost), "_sequence", lambda _: Failing(), raising=False)
         with pytest.raises(hostrt.DeviceLostError):
             hostrt.nn.max_pool2d(image, 2)
     with pytest.raises(hostrt.DeviceLostError):

@@ -89,7 +89,7 @@ def flushers():
 def test_a_device_lives_as_long_as_its_tensors_and_no_longer(backend):
     before = flushers()
     tensor = open_device(backend).tensor(words(8))
-    link, threads = tensor.device._guard, flushers() - before
+    link, threads = tensor.device.queue.guard, flushers() - before
     gc.collect()
     assert_array_equal(mix(tensor), mix(words(8)))
     del tensor
@@ -110,6 +110,7 @@ def test_a_close_from_inside_a_call_frees_nothing_under_it(monkeypatch):
         assert not events
         return lib.vkWaitForFences(*arguments)
 
+    monkeypatch.setattr(stream.Stream, "poll", lambda self: None)
     result = mix(device.tensor(words(8)))
     close = inner(device).close
     monkeypatch.setattr(inner(device), "close", lambda: events.append("freed") or close())
@@ -134,7 +135,7 @@ def test_a_forked_child_gets_errors_and_leaves_the_parent_whole(backend):
         holding, forked = threading.Event(), threading.Event()
 
         def hold_the_locks():
-            with device._guard, hostrt.runtime.device._defaults_lock:
+            with device.queue.guard.lock, hostrt.runtime.device._defaults_lock:
                 holding.set()
                 forked.wait()
 
@@ -205,6 +206,17 @@ late.held = owners() | {"cycle": late}
 threading.Thread(target=keep_busy, args=[owners()["tensor"]], daemon=True).start()
 atexit.register(lambda: print((late.held["device"].tensor(large).numpy() == large).all()))
 """
+
+
+def test_exit_handlers_can_use_a_device_whenever_they_were_registered(backend):
+    code = f"""
+        import atexit
+        atexit.register(lambda: print(state.numpy().tolist()))
+        import hostrt
+        atexit.register(lambda: state.copy_from(state.numpy() + 1))
+        state = hostrt.Device({backend!r}).tensor([1, 2], "f32")
+    """
+    assert run_script(code) == "[2.0, 3.0]\n"
 
 
 def test_exit_is_clean_in_any_order_of_collection(backend, tmp_path):

@@ -36,7 +36,7 @@ def test_totals_count_calls_time_and_bytes(backend, checked):
 
 
 def test_the_table_gives_shares_of_time_and_of_bandwidth(dev, monkeypatch):
-    monkeypatch.setattr(bandwidth, "known_copy_bandwidth", lambda *_: 10e9)
+    monkeypatch.setattr(bandwidth, "copy_bandwidth", lambda *_: 10e9)
     with dev.profile() as profile:
         assert "no dispatches" in str(profile)
     fill, copy = (hostrt.Registry.builtin().find(name) for name in ("fill_words", "copy_words"))
@@ -49,19 +49,19 @@ def test_the_table_gives_shares_of_time_and_of_bandwidth(dev, monkeypatch):
 
 
 def test_the_bandwidth_is_measured_only_when_asked_and_once(dev, monkeypatch, tmp_path):
-    measured = []
-    monkeypatch.setattr(bandwidth, "copy_bandwidth", lambda device: measured.append(device.checked) or 1e9)
-    monkeypatch.setattr(bandwidth, "known_copy_bandwidth", functools.cache(bandwidth.known_copy_bandwidth.__wrapped__))
+    measure = functools.cache(bandwidth.copy_bandwidth.__wrapped__)
+    monkeypatch.setattr(bandwidth, "copy_bandwidth", measure)
+    monkeypatch.setattr(bandwidth, "COPY_BYTES", 2**20)
     profile = profile_of(dev)
     profile.save(tmp_path / "trace.json")
-    assert not measured
-    assert "1.00 GB/s" in str(profile)
-    assert profile_of(dev).copy_bandwidth == 1e9
-    assert measured == [False]
+    assert measure.cache_info().misses == 0
+    assert f"a copy moves {profile_of(dev).copy_bandwidth / 1e9:,.2f} GB/s" in str(profile)
+    assert profile.copy_bandwidth > 0
+    assert measure.cache_info().misses == 1
 
 
 def test_the_trace_keeps_order_and_any_name(dev, tmp_path, monkeypatch):
-    monkeypatch.setattr(bandwidth, "known_copy_bandwidth", lambda *_: 1e9)
+    monkeypatch.setattr(bandwidth, "copy_bandwidth", lambda *_: 1e9)
     name = 'a"},\n\\ \x1b[2J é'
     profile = profile_of(dev, dataclasses.replace(hostrt.Registry.builtin().find("fill_words"), name=name))
     profile.save(tmp_path / "trace.json")

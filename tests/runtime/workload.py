@@ -7,11 +7,10 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hostrt import nn, vq
-from hostrt.backends import pipelines, pool, transfers
-from hostrt.backends.kompute import backend as kompute
+from hostrt.backends import descriptors, instance, pipelines, pool, transfers
 from hostrt.testing.checks.vq_assign import assign_methods
 from hostrt.vq.nearest.assign import assign_by
-from tests.runtime.support import add, mix, open_device, words
+from tests.runtime.support import add, held_back, mix, open_device, words
 
 
 def random_program(device, seed, steps):
@@ -63,10 +62,10 @@ def operators(device):
     codebook = device.tensor(codes)
     rows = vq.lookup(codebook, device.tensor(labels))
     for method in assign_methods(device):
-        with device._guard:  # which keeps its passes in one batch
+        with held_back(device):  # which keeps its passes in one batch
             found = assign_by(method, rows, codebook, "l2", True)[0]
         assert_array_equal(found, labels)
-        print("scanned by", method)
+        print("scanned by", method.method)
     sizes = vq.ema_update(rows, found, device.zeros(codes.shape), device.zeros(40), decay=0.5)[2]
     assert_allclose(sizes, np.bincount(labels, minlength=40) / 2)
 
@@ -85,7 +84,7 @@ def evictions(device):
 
 def shrink_limits():
     transfers.RING_BYTES, pool.MAX_IDLE_BUFFERS = 2**14, 3
-    pipelines.MAX_PIPELINES = kompute.MAX_ALGORITHMS = kompute.MAX_SEQUENCES = 8
+    pipelines.MAX_PIPELINES, descriptors.SETS_PER_POOL = 8, 4
 
 
 def require_layer():
@@ -100,6 +99,7 @@ def everything(backend):
             operators(device)
             random_program(device, 0, steps=150)
     shrink_limits()
+    instance.NEWEST_VERSION = (1, 2)  # which has only the older form of barrier
     with open_device(backend, staged) as device:
         random_program(device, 1, steps=150)
         evictions(device)

@@ -1,4 +1,4 @@
-"""Building the pinned kp from source, with the system's headers rather than three git clones."""
+"""Building the pinned kp and the extension together, with the system's headers rather than three git clones."""
 
 import importlib.util
 import os
@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from hostrt.backends.kompute import extension
 from hostrt.errors import Error
 
 KP = "kp==0.9.0"
@@ -26,7 +27,7 @@ _LOG_LINES = 30
 
 
 def install_kp(report: Callable[[str], None]) -> None:
-    """Build kp and install it into the running interpreter's environment."""
+    """Build kp and the extension, and install them into the running interpreter's environment."""
     if not shutil.which("cmake") or not any(map(shutil.which, ("c++", "g++", "clang++", "cl"))):
         raise Error(f"building kp needs CMake and a C++ compiler: `apt install {SYSTEM_PACKAGES}`")
     if not importlib.util.find_spec("pip"):
@@ -38,13 +39,15 @@ def install_kp(report: Callable[[str], None]) -> None:
     variables = _CMAKE_OPTIONS | {
         "PYTHON_EXECUTABLE": Path(sys.executable).as_posix(),
         "pybind11_DIR": _run([sys.executable, "-m", "pybind11", "--cmakedir"]).strip().strip("'"),
+        "CMAKE_PROJECT_kompute_INCLUDE": extension.SOURCE.with_suffix(".cmake").as_posix(),
+        "HOSTRT_MODULE": extension.module_name(),
     }
     with tempfile.TemporaryDirectory() as folder:
         toolchain = Path(folder, "toolchain.cmake")
         toolchain.write_text(
             "".join(f'set({name} [==[{value}]==] CACHE STRING "")\n' for name, value in variables.items()), "utf-8"
         )
-        report(f"building {KP}, which takes a minute or two")
+        report(f"building {KP} and hostrt's extension, which takes a minute or two")
         # Without --no-deps, kp's pin would downgrade NumPy.
         flags = ["--no-deps", "--no-build-isolation", "--no-cache-dir", "--force-reinstall"]
         _run([*pip, *flags, KP], CMAKE_TOOLCHAIN_FILE=str(toolchain))

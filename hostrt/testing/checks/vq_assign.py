@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hostrt.registry import Registry
-from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime import Device
 from hostrt.runtime.spec import DTYPES
 from hostrt.testing.checks.check import Check
 from hostrt.testing.references.vq_assign import assert_nearest
 from hostrt.vq.nearest.assign import assign_by
-from hostrt.vq.nearest.methods import DIRECT
+from hostrt.vq.nearest.methods import Configuration, Sizes, configurations
 
 
 class Case(NamedTuple):
@@ -39,19 +37,20 @@ def checks() -> Iterator[Check]:
         yield Check("vq.assign {} x {} x {}, {}, {}".format(*case), partial(check_case, case=case))
 
 
-def assign_methods(device: Device) -> list[str]:
-    """The single pass, and every variant of the scan that the device can run."""
-    scans = Registry.builtin().variants("vq_assign_scan")
-    return [DIRECT, *(kernel.variant for kernel in scans if not unsupported_reason(kernel, device.info))]
+def assign_methods(device: Device, code_dim: int = 48) -> list[Configuration]:
+    """The single pass, and each scan that the device can run in its fastest tiling, whole and split."""
+    found = list(configurations(device.info, Sizes(rows=256, code_dim=code_dim, num_codes=256)))
+    tilings = {each.method: each.tiling for each in reversed(found)}
+    return [each for each in found if each.tiling == tilings[each.method]]
 
 
 def assert_exact(device: Device, x: NDArray[Any], codebook: NDArray[Any], metric: str) -> None:
     """Assign by every method, with and without distances, and compare with brute force."""
     tensors = device.tensor(x), device.tensor(codebook)
-    for method in assign_methods(device):
+    for method in assign_methods(device, codebook.shape[1]):
         try:
-            for with_distances in (False, True):
-                assert_nearest(x, codebook, metric, *assign_by(method, *tensors, metric, with_distances))
+            assert_nearest(x, codebook, metric, assign_by(method, *tensors, metric, False))
+            assert_nearest(x, codebook, metric, *assign_by(method, *tensors, metric, True))
         except AssertionError as error:
             raise AssertionError(f"{method}: {error}") from None
 

@@ -13,7 +13,7 @@ from hostrt.runtime.spec import DTYPES
 from hostrt.testing.checks.check import Check
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_training as reference
-from hostrt.vq.data import batches
+from hostrt.vq.data.matrices import copy_columns
 from hostrt.vq.data.shards import Piece
 from hostrt.vq.models import kmeans
 from hostrt.vq.training import seeding
@@ -125,6 +125,6 @@ def _distances(device: Device, code_dim: int) -> None:
 def _copy_columns(device: Device) -> None:
     source, expected = np.arange(301 * 7, dtype=np.int32).reshape(301, 7), np.full((301, 5), -1, np.int32)
     result = device.tensor(expected)
-    batches.copy_columns(device.tensor(source), result, 3, source_first=4, result_first=1)
+    copy_columns(device.tensor(source), result, 3, source_first=4, result_first=1)
     expected[:, 1:4] = source[:, 4:]
     assert_matches(result, expected)

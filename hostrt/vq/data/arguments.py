@@ -1,64 +1,37 @@
-"""Checking the numbers and arrays that the operators and classes are given."""
+"""Checking the arrays that the operators and classes are given."""
 
 import math
-import numbers
 import sys
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import FLOAT_DTYPES, Operand, check_indices, float_type, operand
+from hostrt.ops.arguments import FLOAT_TYPES, Operand, check_floats, check_indices, operand
 from hostrt.runtime import Tensor
-from hostrt.runtime.spec import CONTIGUOUS
-
-Array = NDArray[Any]
+from hostrt.runtime.spec import CONTIGUOUS, Shaped, short_name
 
 MAX_CODES = 2**20
 MAX_CODE_DIM = 4096
 MAX_SEED = 2**32 - 1
-LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
-def integer(operator: str, name: str, value: Any, lowest: int, highest: int | None = None) -> int:
-    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
-        number = int(value)
-        if lowest <= number and (highest is None or number <= highest):
-            return number
-    expected = f"of at least {lowest}" if highest is None else f"from {lowest} to {highest:,}"
-    raise ArgumentError(f"{operator}: {name} must be an integer {expected}, got {value!r}")
-
-
-def real(operator: str, name: str, value: Any, lowest: float = -LARGEST_FLOAT, highest: float = LARGEST_FLOAT) -> float:
-    number: Any = value.item() if isinstance(value, np.generic) else value
-    if isinstance(number, int | float) and lowest <= number <= highest:
-        return float(number)
-    raise ArgumentError(f"{operator}: {name} must be a number from {lowest:g} to {highest:g}, got {value!r}")
-
-
-def flag(operator: str, name: str, value: Any) -> bool:
-    if not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
-        raise ArgumentError(f"{operator}: {name} must be True or False, got {value!r}")
-    return bool(value)
-
-
-def floats(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = None) -> Operand:
+def floats(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = None) -> Any:
     """An operator's float argument."""
     checked = _contiguous(operator, name, value)
-    float_type(operator, name, checked)
+    check_floats(operator, name, checked)
     _check_shape(operator, name, checked, shape)
     return checked
 
 
-def reals(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = None) -> Operand:
+def reals(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = None) -> Any:
     """A class's data argument. An array may have any real dtype, and is computed on as float32."""
     if hasattr(value, "toarray"):
         raise ArgumentError(f"{operator}: {name} must be dense, got a sparse matrix; convert it with .toarray()")
     checked = _contiguous(operator, name, value)
     if isinstance(checked, Tensor):
-        float_type(operator, name, checked)
+        check_floats(operator, name, checked)
     else:
         if checked.dtype == object and checked.ndim:  # as from a data frame with columns of several types
             with suppress(TypeError, ValueError, OverflowError):
@@ -69,11 +42,11 @@ def reals(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = 
 
 
 def check_real_dtype(operator: str, name: str, dtype: np.dtype[Any]) -> None:
-    if dtype.kind not in "biuf" and dtype not in FLOAT_DTYPES:
+    if dtype.kind not in "biuf" and short_name(dtype) not in FLOAT_TYPES:
         raise ArgumentError(f"{operator}: {name} must hold real numbers, got dtype {dtype}")
 
 
-def code_numbers(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = None) -> Operand:
+def code_numbers(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = None) -> Any:
     """An argument that holds indices into a codebook."""
     checked = _contiguous(operator, name, value)
     check_indices(operator, name, checked)
@@ -103,16 +76,16 @@ def check_width(operator: str, name: str, shape: tuple[int, ...], width: int) ->
         raise ArgumentError(f"{operator}: {name} must have shape (rows, {width}), got {shape}")
 
 
-def as_rows(operator: str, name: str, value: Operand, width: int) -> Operand:
+def as_rows(operator: str, name: str, value: Any, width: int) -> Any:
     """Something of shape (..., width), as a matrix."""
     check_width(operator, name, value.shape, width)
     return reshaped(value, (math.prod(value.shape[:-1]), width))
 
 
-def reshaped(value: Operand, shape: tuple[int, ...]) -> Operand:
+def reshaped(value: Any, shape: tuple[int, ...]) -> Any:
     if value.shape == shape:
         return value
-    return value.view(shape) if isinstance(value, Tensor) else value.reshape(shape)
+    return value.reshape(shape) if isinstance(value, np.ndarray) else value.view(shape)
 
 
 def is_dask_array(value: object) -> bool:
@@ -121,9 +94,9 @@ def is_dask_array(value: object) -> bool:
     return module is not None and isinstance(value, module.Array)
 
 
-def _contiguous(operator: str, name: str, value: Any) -> Operand:
+def _contiguous(operator: str, name: str, value: Any) -> Any:
     checked = operand(operator, name, value)
-    if isinstance(checked, Tensor) and checked.layout != CONTIGUOUS:
+    if isinstance(checked, Shaped) and checked.layout != CONTIGUOUS:
         raise ArgumentError(
             f"{operator}: {name} must be contiguous, got {checked.layout}; use dev.tensor(array, layout='contiguous')"
         )

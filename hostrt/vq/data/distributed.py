@@ -19,11 +19,10 @@ import dask.array
 import numpy as np
 
 from hostrt.errors import Error
-from hostrt.vq.data.arguments import Array
-from hostrt.vq.data.batches import spans
+from hostrt.ops.arguments import Array
+from hostrt.ops.batches import spans
 from hostrt.vq.data.npy import open_rows
-from hostrt.vq.data.shards import FAN_IN, LocalShards, Piece, Prepare
-from hostrt.vq.nearest.assign import assign
+from hostrt.vq.data.shards import FAN_IN, Label, LocalShards, Piece, Prepare
 
 T = TypeVar("T")
 CHUNK_BYTES = 2**26
@@ -57,8 +56,8 @@ class DaskShards:
         result: T = _dask.delayed(_call)(_shared(function)).compute()
         return result
 
-    def labels(self, centers: Array) -> Any:
-        return map_chunks(partial(_labels, centers, self._prepare), self._x, (), np.int32)
+    def labels(self, label: Label) -> Any:
+        return map_chunks(partial(_labels, label, self._prepare), self._x, (), np.int32)
 
     def only_piece(self) -> None:
         return None
@@ -85,14 +84,6 @@ def map_chunks(function: Callable[[Array], Array], x: Any, tail: tuple[int, ...]
 def map_elements(function: Callable[[Array], Array], x: Any, tail: tuple[int, ...], dtype: Any) -> Any:
     """The same for each element of `x`."""
     return map_chunks(partial(_on_only_column, function), x[..., None], tail, dtype)
-
-
-def assign_chunks(x: Any, codebook: Any, metric: str, return_distances: bool) -> Any:
-    """`assign`, lazily, from checked arguments."""
-    if not return_distances:
-        return map_chunks(partial(assign, codebook=codebook, metric=metric), x, (), np.int32)
-    both = map_chunks(partial(_assign_with_distances, codebook=codebook, metric=metric), x, (2,), np.int32)
-    return both[..., 0], both[..., 1].map_blocks(np.ndarray.view, np.float32, dtype=np.float32)
 
 
 def from_files(paths: list[Path], shapes: list[tuple[int, ...]]) -> Any:
@@ -158,10 +149,5 @@ def _reduce_chunk(
     return LocalShards([np.asarray(rows)], weights, prepare, first_row).reduce(task, merge)
 
 
-def _labels(centers: Array, prepare: Prepare | None, rows: Array) -> Array:
-    return LocalShards([np.asarray(rows)], None, prepare).labels(centers) if len(rows) else np.empty(0, np.int32)
-
-
-def _assign_with_distances(rows: Array, codebook: Array, metric: str) -> Array:
-    indices, distances = assign(rows, codebook, metric=metric, return_distances=True)
-    return np.stack([indices, distances.view(np.int32)], axis=-1)
+def _labels(label: Label, prepare: Prepare | None, rows: Array) -> Array:
+    return LocalShards([np.asarray(rows)], None, prepare).labels(label) if len(rows) else np.empty(0, np.int32)

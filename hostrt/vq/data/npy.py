@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike
 
 from hostrt.errors import ArgumentError
 from hostrt.files import replacing
-from hostrt.vq.data.arguments import Array, check_real_dtype
+from hostrt.ops.arguments import Array
+from hostrt.vq.data.arguments import check_real_dtype
 
 
 def open_array(path: Path) -> Array:

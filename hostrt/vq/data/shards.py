@@ -9,20 +9,18 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from hostrt.ops.arguments import Operand
+from hostrt.ops.arguments import Array, Operand
+from hostrt.ops.batches import batch_rows, spans, stays_resident
+from hostrt.ops.copy import as_float32
 from hostrt.runtime import Device, Tensor, default_device
-from hostrt.vq.data.arguments import Array
-from hostrt.vq.data.batches import as_float32, batch_rows, spans
-from hostrt.vq.nearest.assign import assign
 
 T = TypeVar("T")
 # Turns a piece's float32 rows into the rows to train on, such as some of their columns.
 Prepare = Callable[[Tensor], Tensor]
+Label = Callable[[Tensor], Tensor]
 
 # Summaries merged at once.
 FAN_IN = 8
-# Pieces stay on the device between passes if they take at most this share of its memory.
-RESIDENT_SHARE = 1 / 4
 
 
 class Piece(NamedTuple):
@@ -41,8 +39,8 @@ class Shards(Protocol):
     def call(self, function: Callable[[], T]) -> T:
         """Run a function where the default device is one that holds pieces."""
 
-    def labels(self, centers: Array) -> Any:
-        """The nearest center of every row."""
+    def labels(self, label: Label) -> Any:
+        """The int32 that `label` gives each row."""
 
     def only_piece(self) -> Piece | None:
         """All the data, if it is one piece in this process."""
@@ -56,7 +54,7 @@ class LocalShards:
     ) -> None:
         self._parts, self._weights, self._prepare, self._first_row = parts, weights, prepare, first_row
         self._device: Device = parts[0].device if isinstance(parts[0], Tensor) else default_device()
-        self._fits = 4 * sum(part.size for part in parts) <= RESIDENT_SHARE * self._device.info.memory_bytes
+        self._fits = stays_resident(self._device.info, 4 * sum(part.size for part in parts))
         self._resident: list[Piece] = []
 
     def reduce(self, task: Callable[[Piece], T], merge: Callable[[list[T]], T]) -> T:
@@ -72,12 +70,12 @@ class LocalShards:
         with self._device.as_default():
             return function()
 
-    def labels(self, centers: Array) -> Array:
-        return np.concatenate([assign(piece.rows, centers).numpy() for piece in self._pieces()])
+    def labels(self, label: Label) -> Array:
+        return np.concatenate([label(piece.rows).numpy() for piece in self._pieces()])
 
     def only_piece(self) -> Piece | None:
         first, *others = self._parts
-        is_whole = isinstance(first, Tensor) or len(first) <= batch_rows(self._device, first.shape[1])
+        is_whole = isinstance(first, Tensor) or len(first) <= batch_rows(self._device.info, first.shape[1])
         return next(self._pieces()) if is_whole and not others else None
 
     def _pieces(self) -> Iterator[Piece]:
@@ -88,7 +86,7 @@ class LocalShards:
     def _load(self) -> Iterator[Piece]:
         device, first = self._device, 0
         for part in self._parts:
-            step = batch_rows(device, part.shape[1])
+            step = batch_rows(device.info, part.shape[1])
             for cut in [part] if isinstance(part, Tensor) else (part[span] for span in spans(len(part), step)):
                 rows = as_float32(device, cut)
                 weights = None if self._weights is None else as_float32(device, self._weights[first:][: len(cut)])

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.vq.data.arguments import MAX_CODE_DIM, Array, check_real_dtype, is_dask_array, reals
-from hostrt.vq.data.batches import host_array
+from hostrt.ops.arguments import Array
+from hostrt.ops.copy import host_array
+from hostrt.vq.data.arguments import MAX_CODE_DIM, check_real_dtype, is_dask_array, reals
 from hostrt.vq.data.shards import LocalShards, Prepare, Shards
 
 

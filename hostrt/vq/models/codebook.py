@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Operand, device_of, operand
+from hostrt.ops.arguments import Array, Operand, device_of, flag, integer, operand, real
+from hostrt.ops.batches import in_batches
+from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Tensor
-from hostrt.vq.data import arguments as parameters
-from hostrt.vq.data.arguments import MAX_CODE_DIM, MAX_CODES, Array, as_rows, reals
-from hostrt.vq.data.batches import as_float32, host_array, in_batches
+from hostrt.vq.data.arguments import MAX_CODE_DIM, MAX_CODES, as_rows, reals
 from hostrt.vq.data.shards import LocalShards
-from hostrt.vq.models.model import Model, NotFittedError, apply_to_rows, decode_with, stored_array
+from hostrt.vq.models.model import Model, NotFittedError, apply_to_rows, decode_with, parameters_of, stored_array
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.training.candidates import Candidates, distinct, fetch_rows, find_candidates, lottery, merge_candidates
 from hostrt.vq.training.ema_update import apply_statistics
@@ -62,15 +62,15 @@ class Codebook(Model):
         grace_steps: int = 50,
         normalize: bool = False,
     ) -> None:
-        self.num_codes = parameters.integer("Codebook", "num_codes", num_codes, 1, MAX_CODES)
-        self.code_dim = parameters.integer("Codebook", "code_dim", code_dim, 1, MAX_CODE_DIM)
-        self.seed = parameters.integer("Codebook", "seed", seed, 0)
-        self.decay = parameters.real("Codebook", "decay", decay, 0, 1)
+        self.num_codes = integer("Codebook", "num_codes", num_codes, 1, MAX_CODES)
+        self.code_dim = integer("Codebook", "code_dim", code_dim, 1, MAX_CODE_DIM)
+        self.seed = integer("Codebook", "seed", seed, 0)
+        self.decay = real("Codebook", "decay", decay, 0, 1)
         if np.float32(self.decay) == 1:
             raise ArgumentError(f"Codebook: decay must be below 1, or no batch would count, got {decay!r}")
-        self.dead_threshold = parameters.real("Codebook", "dead_threshold", dead_threshold, 0, 1)
-        self.grace_steps = parameters.integer("Codebook", "grace_steps", grace_steps, 0)
-        self.normalize = parameters.flag("Codebook", "normalize", normalize)
+        self.dead_threshold = real("Codebook", "dead_threshold", dead_threshold, 0, 1)
+        self.grace_steps = integer("Codebook", "grace_steps", grace_steps, 0)
+        self.normalize = flag("Codebook", "normalize", normalize)
         self._state: dict[str, Array] = {
             "codes": np.zeros((self.num_codes, self.code_dim), np.float32),
             "embed_sum": np.zeros((self.num_codes, self.code_dim), np.float32),
@@ -218,7 +218,9 @@ class Codebook(Model):
             codes = _normalized(codes) if self.normalize else codes
         born = np.arange(self.num_codes) < len(codes)
         codes = codes[np.where(born, np.arange(self.num_codes), 0)]
-        sizes = ((1 - self.decay) * np.bincount(shards.labels(codes), minlength=self.num_codes)).astype(np.float32)
+        sizes = (
+            (1 - self.decay) * np.bincount(shards.labels(partial(assign, codebook=codes)), minlength=self.num_codes)
+        ).astype(np.float32)
         self._state = self._state | {
             "codes": codes,
             "embed_sum": codes * sizes[:, None],
@@ -284,7 +286,7 @@ class Codebook(Model):
         return self._state["codes"]
 
     def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        return self._parameters(), self._state
+        return parameters_of(self), self._state
 
     def _restore(self, arrays: Mapping[str, Any]) -> None:
         self.load_state_dict(arrays)

@@ -7,19 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 
+from hostrt.backends.protocol import submission_work
 from hostrt.errors import ArgumentError, suggest
+from hostrt.ops.arguments import Array, integer
+from hostrt.ops.batches import spans
+from hostrt.ops.calls import run
+from hostrt.ops.copy import as_float32, host_array
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
-from hostrt.vq.data.arguments import MAX_CODES, Array, check_codebook_shape, integer, is_dask_array, reals
-from hostrt.vq.data.batches import as_float32, host_array, spans
+from hostrt.runtime.plan import Builder, Slot
+from hostrt.vq.data.arguments import MAX_CODES, check_codebook_shape, is_dask_array, reals
 from hostrt.vq.data.training_data import TrainingData
-from hostrt.vq.models.model import Model, NotFittedError, apply_to_rows, decode_with, stored_array
+from hostrt.vq.models.model import Model, NotFittedError, apply_to_rows, decode_with, parameters_of, stored_array
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.training import lloyd
 from hostrt.vq.training.fitting import INITS, check_enough_rows, draw_seeds, fit_centers, storable
 
-# Differences taken in one dispatch of `transform`, which keeps it far below a driver's watchdog.
-MAX_DIFFERENCES = 2**31
 MAX_STARTS = 2**16
 # What a file's header says for `init` if that is an array.
 _GIVEN = "array"
@@ -70,7 +73,7 @@ class KMeans(Model):
         seeds = draw_seeds("KMeans", self.random_state, self._runs(init))
         shards, title = data.shards(), "k-means" if self.verbose else None
         best = fit_centers("KMeans", shards, shape, seeds, init=init, max_iter=self.max_iter, tol=self.tol, title=title)
-        self.labels_ = shards.labels(best.centers)
+        self.labels_ = shards.labels(partial(assign, codebook=best.centers))
         self._take(best.centers, best.inertia * data.weight_scale, best.iterations)
         if best.used < clusters:
             warnings.warn(
@@ -118,10 +121,10 @@ class KMeans(Model):
         return decode_with("KMeans", self._centers(), indices)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return self._parameters()
+        return parameters_of(self)
 
     def set_params(self, **parameters: Any) -> Self:
-        known = self._parameters()
+        known = parameters_of(self)
         for name in parameters.keys() - known.keys():
             raise ArgumentError(f"KMeans: unknown parameter {name!r}; it has {', '.join(known)}.{suggest(name, known)}")
         vars(self).update(parameters)
@@ -169,7 +172,7 @@ class KMeans(Model):
         self.inertia_, self.n_iter_ = inertia, iterations
 
     def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        parameters, centers = storable(self._parameters()), self._centers()
+        parameters, centers = storable(parameters_of(self)), self._centers()
         arrays = {"codes": centers, "inertia": np.array(self.inertia_), "iterations": np.array(self.n_iter_, np.int64)}
         if not isinstance(self.init, str):
             parameters["init"], arrays["init"] = _GIVEN, np.asarray(self.init, np.float32)
@@ -185,18 +188,14 @@ class KMeans(Model):
 
 
 def distances_to(rows: Tensor, centers: Array) -> Tensor:
-    device, (num_codes, code_dim) = rows.device, centers.shape
-    codebook, result = as_float32(device, centers), device.empty((len(rows), num_codes))
-    for span in spans(len(rows), max(1, MAX_DIFFERENCES // centers.size)):
-        device.dispatch(
-            builtin("vq_distances"),
-            x=rows,
-            codebook=codebook,
-            result=result,
-            first_row=span.start,
-            rows=span.stop - span.start,
-            code_dim=code_dim,
-            num_codes=num_codes,
-            aligned=code_dim % 4 == 0,
-        )
+    return run(_plan_distances, (rows, as_float32(rows.device, centers)))  # type: ignore[no-any-return]
+
+
+def _plan_distances(plan: Builder, x: Slot, codebook: Slot) -> Slot:
+    (num_codes, code_dim), result = codebook.shape, plan.empty((x.shape[0], codebook.shape[0]))
+    shared = {"x": x, "codebook": codebook, "result": result, "code_dim": code_dim, "num_codes": num_codes}
+    for span in spans(x.shape[0], max(1, submission_work(plan.info) // codebook.size)):
+        rows = span.stop - span.start
+        part = {"first_row": span.start, "rows": rows, "aligned": code_dim % 4 == 0}
+        plan.dispatch(builtin("vq_distances"), rows * codebook.size, **shared, **part)
     return result

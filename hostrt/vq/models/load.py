@@ -9,12 +9,8 @@ import safetensors
 from hostrt.errors import ArgumentError
 from hostrt.vq.models.codebook import Codebook
 from hostrt.vq.models.kmeans import KMeans
-from hostrt.vq.models.model import HEADER_KEY, VERSION, Model
+from hostrt.vq.models.model import HEADER_KEY, VERSION, restore
 from hostrt.vq.models.quantizers import ProductQuantizer, ResidualQuantizer
-
-_CLASSES: dict[str, type[Model]] = {
-    each._KIND: each for each in (KMeans, Codebook, ResidualQuantizer, ProductQuantizer)
-}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -29,12 +25,10 @@ def load(path: str | os.PathLike[str]) -> Any:
         with safetensors.safe_open(name, "numpy") as file:
             header = _header(file.metadata() or {})
             arrays = {key: file.get_tensor(key) for key in list(file.keys())}
-        model = _CLASSES[header["kind"]](**header["parameters"])
-        model._restore(arrays)
+        return restore((KMeans, Codebook, ResidualQuantizer, ProductQuantizer), header, arrays)
     except (safetensors.SafetensorError, ValueError, TypeError, KeyError, RecursionError) as error:
         cause = f"its header lacks {error}" if isinstance(error, KeyError) else error
         raise ArgumentError(f"load: cannot read {name} as a hostrt codebook: {cause}") from None
-    return model
 
 
 def _header(metadata: dict[str, str]) -> Any:
@@ -44,6 +38,4 @@ def _header(metadata: dict[str, str]) -> Any:
             f"it has format version {header['version']}, newer than the version {VERSION} "
             "that this hostrt reads; upgrade hostrt"
         )
-    if header["version"] != VERSION or header["kind"] not in _CLASSES:
-        raise ValueError(f"there is no {header['kind']!r} of version {header['version']}")
     return header

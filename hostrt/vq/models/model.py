@@ -4,7 +4,7 @@ import inspect
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,11 +15,12 @@ from numpy.typing import DTypeLike
 
 from hostrt.errors import ArgumentError
 from hostrt.files import write_atomically
-from hostrt.ops.arguments import check_indices, device_of
+from hostrt.ops.arguments import Array, check_indices, device_of
+from hostrt.ops.batches import map_rows
+from hostrt.ops.copy import as_float32
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import as_array
 from hostrt.vq.data.arguments import (
-    Array,
     as_rows,
     check_in_codebook,
     check_real_dtype,
@@ -29,7 +30,6 @@ from hostrt.vq.data.arguments import (
     reals,
     reshaped,
 )
-from hostrt.vq.data.batches import as_float32, map_rows
 from hostrt.vq.nearest.lookup import lookup
 
 # One metadata entry holds the whole header: safetensors would write several in any order.
@@ -71,13 +71,24 @@ class Model(ABC):
         declared = inspect.signature(type(self)).parameters
         shown = (
             f"{name}={'array(...)' if isinstance(value, np.ndarray) else repr(value)}"
-            for name, value in self._parameters().items()
+            for name, value in parameters_of(self).items()
             if repr(value) != repr(declared[name].default)
         )
         return f"{type(self).__name__}({', '.join(shown)})"
 
-    def _parameters(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+def parameters_of(model: Model) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in inspect.signature(type(model)).parameters}
+
+
+def restore(classes: Iterable[type[Model]], header: Any, arrays: Mapping[str, Any]) -> Model:
+    """The model of a file, which is of one of these classes."""
+    for each in classes:
+        if (header["kind"], header["version"]) == (each._KIND, VERSION):
+            model = each(**header["parameters"])
+            model._restore(arrays)
+            return model
+    raise ValueError(f"there is no {header['kind']!r} of version {header['version']}")
 
 
 def apply_to_rows(

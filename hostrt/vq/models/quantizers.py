@@ -9,26 +9,26 @@ from typing import Any, Self
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import check_indices, device_of, int32_indices
+from hostrt.ops.arguments import Array, check_indices, device_of, integer
+from hostrt.ops.batches import map_rows
+from hostrt.ops.calls import run
+from hostrt.ops.copy import as_float32, narrowed, resident
 from hostrt.runtime import Tensor
-from hostrt.runtime.spec import CONTIGUOUS
 from hostrt.vq.data.arguments import (
     MAX_CODE_DIM,
     MAX_CODES,
-    Array,
     as_rows,
     check_codebook_shape,
     check_in_codebook,
     check_width,
     code_numbers,
-    integer,
     is_dask_array,
     reshaped,
 )
-from hostrt.vq.data.batches import add_scaled, as_float32, copy_columns, map_rows, take_columns
+from hostrt.vq.data.matrices import add_scaled, copy_columns, take_columns
 from hostrt.vq.data.shards import Prepare
 from hostrt.vq.data.training_data import TrainingData
-from hostrt.vq.models.model import Model, NotFittedError, apply_to_rows, stored_array
+from hostrt.vq.models.model import Model, NotFittedError, apply_to_rows, parameters_of, stored_array
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.lookup import look_up_rows
 from hostrt.vq.training.fitting import check_enough_rows, draw_seeds, fit_centers, storable
@@ -78,7 +78,7 @@ class _Quantizer(Model):
         device = device_of(self._KIND, indices=rows)
 
         def decode_piece(piece: Any) -> Tensor:
-            columns = int32_indices(device, piece, CONTIGUOUS)
+            columns = run(narrowed, [resident(device, piece)])
             parts = (
                 look_up_rows(as_float32(device, codes), take_columns(columns, part, 1).view(len(columns)))
                 for part, codes in enumerate(self.codebooks_)
@@ -106,7 +106,7 @@ class _Quantizer(Model):
         """Rows, from their codes in each codebook."""
 
     def _encode(self, rows: Tensor) -> Tensor:
-        result = rows.device.empty((len(rows), self._parts), np.int32)
+        result: Tensor = rows.device.empty((len(rows), self._parts), np.int32)
         for part, indices in enumerate(self._indices(rows)):
             copy_columns(indices, result, 1, result_first=part)
         return result
@@ -117,7 +117,7 @@ class _Quantizer(Model):
         return self.codebooks_
 
     def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        return storable(self._parameters()), {"codes": self._fitted()}
+        return storable(parameters_of(self)), {"codes": self._fitted()}
 
     def _restore(self, arrays: Mapping[str, Any]) -> None:
         self.codebooks_ = stored_array(arrays, "codes", np.float32, (self._parts, self.num_codes, None))
@@ -197,7 +197,7 @@ class ProductQuantizer(_Quantizer):
     def _combine(self, parts: Iterator[Tensor]) -> Tensor:
         first = next(parts)
         rows, width = first.shape
-        result = first.device.empty((rows, self._parts * width))
+        result: Tensor = first.device.empty((rows, self._parts * width))
         for part, codes in enumerate(chain([first], parts)):
             copy_columns(codes, result, width, result_first=part * width)
         return result

@@ -1,23 +1,24 @@
 """Exact nearest-code assignment: checking the arguments, and streaming arrays through the device."""
 
 import math
-from collections.abc import Iterator
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Operand, device_of, float_type
-from hostrt.runtime import Device, Tensor
-from hostrt.vq.data.arguments import Array, check_codebook_shape, floats, is_dask_array
-from hostrt.vq.data.batches import host_array
-from hostrt.vq.nearest.methods import BLOCK_ROWS, make_plan
-from hostrt.vq.nearest.passes import METRICS, Passes, Window
+from hostrt.ops.arguments import Array, check_floats, device_of
+from hostrt.ops.batches import spans, stays_resident
+from hostrt.ops.calls import on_one_device, run
+from hostrt.ops.copy import host_array, resident
+from hostrt.runtime import Tensor
+from hostrt.runtime.plan import Builder, Slot
+from hostrt.vq.data.arguments import check_codebook_shape, floats, is_dask_array
+from hostrt.vq.nearest.methods import BLOCK_ROWS, Configuration, Sizes, cut_up
+from hostrt.vq.nearest.passes import METRICS, Passes
 
 # An array's rows go to the device this much at a time.
 UPLOAD_BYTES = 2**26
-# An array's codes stay there between blocks of rows, if they fit in this part of its memory.
-RESIDENT_SHARE = 1 / 8
 
 
 def assign(x: Any, codebook: Any, *, metric: str = "l2", return_distances: bool = False) -> Any:
@@ -35,81 +36,93 @@ def assign(x: Any, codebook: Any, *, metric: str = "l2", return_distances: bool 
     >>> assign(np.float32([[0.9, 0.1], [0.2, 0.7]]), np.float32([[0, 1], [1, 0]]))
     array([1, 0], dtype=int32)
     """
-    if is_dask_array(x):
-        from hostrt.vq.data.distributed import assign_chunks
-
-        codebook = host_array(floats("assign", "codebook", codebook))
-        float_type("assign", "x", x)
-        _check(x, codebook, metric)
-        return assign_chunks(x, codebook, metric, return_distances)
-    indices, distances = assign_by(None, x, codebook, metric, return_distances)
-    return (indices, distances) if return_distances else indices
+    if not on_one_device((x, codebook)) and is_dask_array(x):
+        return _assign_lazily(x, host_array(floats("assign", "codebook", codebook)), metric, return_distances)
+    return assign_by(None, x, codebook, metric, bool(return_distances))
 
 
-def assign_by(method: str | None, x: Any, codebook: Any, metric: str, with_distances: bool) -> tuple[Any, Any]:
-    """`assign` by a chosen method, as `make_plan` names them. Distances are None unless asked for."""
+def assign_by(method: Configuration | None, x: Any, codebook: Any, metric: str, with_distances: bool) -> Any:
+    """`assign` by one of the `configurations`, or by the fastest."""
+    if on_one_device((x, codebook)):
+        return run(_plan, (x, codebook), (method, metric, with_distances))
     x, codebook = floats("assign", "x", x), floats("assign", "codebook", codebook)
+    device, sizes = device_of("assign", x=x, codebook=codebook), _check(x, codebook, metric)
+    max_rows = BLOCK_ROWS if isinstance(x, Tensor) else UPLOAD_BYTES // (sizes.code_dim * x.dtype.itemsize)
+    blocks = cut_up(device.info, sizes, method, max_rows)
+    empty, dtypes = device.empty if isinstance(x, Tensor) else np.empty, (np.int32, np.float32)[: 1 + with_distances]
+    results: list[Any] = [empty(x.shape[:-1], dtype) for dtype in dtypes]
+
+    def piece(first: int) -> Tensor:
+        return codebook if isinstance(codebook, Tensor) else resident(device, codebook[first:][: blocks.piece_codes])
+
+    if stays_resident(device.info, codebook.nbytes):
+        piece = cache(piece)
+    standing = device.empty(blocks.standing_words, np.uint32)
+    for rows in spans(sizes.rows, blocks.block_rows):
+        count = rows.stop - rows.start
+        block, own_rows, parts = x, rows, results
+        if not isinstance(x, Tensor):
+            block, own_rows = device.tensor(_take_rows(x, rows)), slice(0, count)
+            parts = [device.empty(count, dtype) for dtype in dtypes]
+        for codes in spans(sizes.num_codes, blocks.piece_codes):
+            own_codes = codes if isinstance(codebook, Tensor) else slice(0, codes.stop - codes.start)
+            windows = own_rows, own_codes, codes.start
+            run(_plan_part, (block, piece(codes.start), standing, *parts), ((sizes, method, max_rows), metric, windows))
+        for whole, part in zip(results, parts, strict=True):
+            if whole is not part:
+                whole.reshape(-1)[rows] = part.numpy()
+    return tuple(results) if with_distances else results[0]
+
+
+def _plan(
+    plan: Builder, x: Slot, codebook: Slot, method: Configuration | None, metric: str, with_distances: bool
+) -> Any:
+    sizes = _check(floats("assign", "x", x), floats("assign", "codebook", codebook), metric)
+    results = [plan.empty(x.shape[:-1], dtype) for dtype in (np.int32, np.float32)[: 1 + with_distances]]
+    blocks = cut_up(plan.info, sizes, method)
+    passes = Passes(plan, blocks, metric, x, codebook, plan.empty(blocks.standing_words, np.uint32), *results)
+    for rows in spans(sizes.rows, blocks.block_rows):
+        for codes in spans(sizes.num_codes, blocks.piece_codes):
+            passes.add(rows, codes, codes.start)
+    return tuple(results) if with_distances else results[0]
+
+
+def _plan_part(plan: Builder, *arguments: Any) -> None:
+    """One block and one piece of an assignment that the host streams."""
+    *slots, whole, metric, windows = arguments
+    Passes(plan, cut_up(plan.info, *whole), metric, *slots).add(*windows)
+
+
+def _assign_lazily(x: Any, codebook: Array, metric: str, with_distances: bool) -> Any:
+    from hostrt.vq.data.distributed import map_chunks
+
+    check_floats("assign", "x", x)
     _check(x, codebook, metric)
-    device, shape = device_of("assign", x=x, codebook=codebook), x.shape[:-1]
-    empty: Any = device.empty if isinstance(x, Tensor) else np.empty
-    indices, distances = empty(shape, np.int32), empty(shape, np.float32) if with_distances else None
-    rows, (num_codes, code_dim) = math.prod(shape), codebook.shape
-    if rows == 0:
-        return indices, distances
-
-    most_rows = BLOCK_ROWS if isinstance(x, Tensor) else min(UPLOAD_BYTES // (code_dim * x.dtype.itemsize), BLOCK_ROWS)
-    plan = make_plan(device.info, rows, code_dim, num_codes, method, most_rows)
-    passes, pieces = Passes(device, plan, code_dim, num_codes, metric), _Pieces(device, codebook, plan.piece_codes)
-    for first in range(0, rows, plan.block_rows):
-        count = min(plan.block_rows, rows - first)
-        if isinstance(x, Tensor):
-            for first_index, piece in pieces:
-                passes.run(Window(x, first, count), piece, first_index, indices, distances)
-            continue
-        block = Window(device.tensor(_take_rows(x, first, count)), 0, count)
-        results = device.empty(count, np.int32), device.empty(count) if with_distances else None
-        for first_index, piece in pieces:
-            passes.run(block, piece, first_index, *results)
-        for whole, part in zip((indices, distances), results, strict=True):
-            if whole is not None and part is not None:
-                whole.reshape(-1)[first : first + count] = part.numpy()
-    return indices, distances
+    if not with_distances:
+        return map_chunks(partial(assign, codebook=codebook, metric=metric), x, (), np.int32)
+    both = map_chunks(partial(_assign_as_pairs, codebook=codebook, metric=metric), x, (2,), np.int32)
+    return both[..., 0], both[..., 1].map_blocks(np.ndarray.view, np.float32, dtype=np.float32)
 
 
-class _Pieces:
-    """A codebook's pieces on the device, each with the index of its first code."""
-
-    def __init__(self, device: Device, codebook: Operand, piece_codes: int) -> None:
-        self._device, self._codebook, self._piece_codes = device, codebook, piece_codes
-        self._resident: dict[int, Tensor] = {}
-        self._fits = codebook.nbytes <= RESIDENT_SHARE * device.info.memory_bytes
-
-    def __iter__(self) -> Iterator[tuple[int, Window]]:
-        codebook = self._codebook
-        for first in range(0, len(codebook), self._piece_codes):
-            count = min(self._piece_codes, len(codebook) - first)
-            if isinstance(codebook, Tensor):
-                yield first, Window(codebook, first, count)
-                continue
-            piece = self._resident.get(first) or self._device.tensor(codebook[first : first + count])
-            if self._fits:
-                self._resident[first] = piece
-            yield first, Window(piece, 0, count)
+def _assign_as_pairs(rows: Array, codebook: Array, metric: str) -> Array:
+    indices, distances = assign(rows, codebook, metric=metric, return_distances=True)
+    return np.stack([indices, distances.view(np.int32)], axis=-1)
 
 
-def _take_rows(x: Array, first: int, count: int) -> Array:
+def _take_rows(x: Array, rows: slice) -> Array:
     """Some rows of `x`, copying no others whatever its strides."""
     if x.ndim == 2 or x.flags.c_contiguous:
-        return x.reshape(-1, x.shape[-1])[first : first + count]
-    return x[np.unravel_index(np.arange(first, first + count), x.shape[:-1])]
+        return x.reshape(-1, x.shape[-1])[rows]
+    return x[np.unravel_index(np.arange(rows.start, rows.stop), x.shape[:-1])]
 
 
-def _check(x: Operand, codebook: Operand, metric: Any) -> None:
+def _check(x: Any, codebook: Any, metric: Any) -> Sizes:
     if not isinstance(metric, str) or metric not in METRICS:
         raise ArgumentError(f"assign: metric must be 'l2', 'cosine' or 'dot', got {metric!r}")
-    _, code_dim = check_codebook_shape("assign", "codebook", codebook.shape)
+    num_codes, code_dim = check_codebook_shape("assign", "codebook", codebook.shape)
     if x.ndim < 2 or x.shape[-1] != code_dim:
         raise ArgumentError(
             f"assign: x must have shape (..., rows, {code_dim}), as the codebook has shape {codebook.shape}, "
             f"got {x.shape}"
         )
+    return Sizes(math.prod(x.shape[:-1]), code_dim, num_codes)

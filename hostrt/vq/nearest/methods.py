@@ -1,11 +1,13 @@
 """How an assignment is cut up: which scan, in what tiles, and how much of it goes in one dispatch."""
 
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
-from hostrt.backends.protocol import DeviceInfo
+from hostrt.backends.protocol import DeviceInfo, submission_work
 from hostrt.integers import ceil_div, even_share, power_of_two_below, round_up
+from hostrt.ops.batches import batch_bytes
+from hostrt.ops.kernels import builtin
 from hostrt.registry import Kernel, Registry
 from hostrt.registry.needs import required_subgroup_size, unsupported_reason
 
@@ -17,18 +19,17 @@ PAIR_OVERHEAD = 16
 DIRECT_WORK, SOFTWARE_DIRECT_WORK = 2**26, 2**22
 DIRECT_CODES = 8
 
-# The work of one dispatch. It must end well within two seconds even if every code ties. Vulkan does not
-# say how fast a device is, but a card's memory grows with its speed; a shared memory says nothing.
-WORK_PER_CARD_BYTE, SMALL_DEVICE_WORK = 2, 2**31
 # Loop iterations of one thread. lavapipe ends a thread's loops after 65,535.
 THREAD_STEPS, SOFTWARE_THREAD_STEPS = 2**19, 60_000
 # A piece of the codebook. More codes would take more bits from each key.
 PIECE_CODES, PIECE_VALUES, SOFTWARE_PIECE_VALUES = 2**14, 2**22, 2**21
 # A block of rows, which keeps every grid within 65,535 workgroups.
-BLOCK_ROWS, BLOCK_BYTES, BLOCKS_IN_MEMORY = 2**21, 2**29, 16
+BLOCK_ROWS = 2**21
 
 RERANK_THREADS = 128
 BUSY_THREADS, SOFTWARE_BUSY_THREADS = 2**17, 2**10
+# A scan with fewer threads than this splits the codes between workgroups, leaving each at least this many.
+BUSY_SCAN_THREADS, MIN_SPLIT_CODES = 2**15, 256
 # Rows and codes are padded to a multiple of this.
 PANEL = 128
 PORTABLE_SLICE, PORTABLE_COLUMNS = 8, 16
@@ -50,6 +51,20 @@ TILINGS = (Tiling(2, 4, 4, 8), Tiling(4, 4, 4, 4), Tiling(8, 8, 2, 4), Tiling(16
 SLICED_TILING, SOFTWARE_TILING = Tiling(4, 8, 2, 8), Tiling(2, 4, 2, 4)
 
 
+class Sizes(NamedTuple):
+    rows: int
+    code_dim: int
+    num_codes: int
+
+
+class Configuration(NamedTuple):
+    """DIRECT or a variant of the scan, the tiling of a cooperative one, and into how many parts it splits the codes."""
+
+    method: str
+    tiling: Tiling | None = None
+    splits: int = 1
+
+
 class Scan(NamedTuple):
     """A variant of vq_assign_scan, tiled for one width of vector."""
 
@@ -59,13 +74,10 @@ class Scan(NamedTuple):
     columns: int
     row_multiple: int
     padded_dim: int
-
-    @property
-    def codes_per_key(self) -> int:
-        return self.constants["codes_per_key"]
+    splits: int
 
 
-class Plan(NamedTuple):
+class Blocks(NamedTuple):
     """Each block of rows meets each piece of the codebook in turn."""
 
     scan: Scan | None
@@ -73,24 +85,41 @@ class Plan(NamedTuple):
     piece_codes: int
     threads_per_row: int
     rows_per_workgroup: int
-    rerank_threads: int
+    standing_words: int  # for each row's best so far, if there are several pieces
 
 
-@lru_cache(maxsize=1024)
-def make_plan(
-    info: DeviceInfo, rows: int, code_dim: int, num_codes: int, method: str | None = None, most_rows: int = BLOCK_ROWS
-) -> Plan:
-    """`method` is DIRECT or a variant of the scan, and defaults to the fastest. `rows` must be positive."""
-    is_software = info.kind == "software"
-    pair_work = code_dim + PAIR_OVERHEAD
-    is_small = rows * num_codes * pair_work <= (SOFTWARE_DIRECT_WORK if is_software else DIRECT_WORK)
-    is_direct = method == DIRECT or (method is None and (is_small or num_codes <= DIRECT_CODES))
-    scan = None if is_direct else _choose_scan(info, method, code_dim, num_codes)
+def configurations(info: DeviceInfo, sizes: Sizes) -> Iterator[Configuration]:
+    """All that the device can run. Each method's first is its fastest, and the fastest scan follows DIRECT."""
+    yield Configuration(DIRECT)
+    if any(unsupported_reason(builtin(name), info) for name in ("vq_assign_centre", "vq_assign_prepare")):
+        return
+    for kernel in Registry.builtin().variants("vq_assign_scan"):
+        if unsupported_reason(kernel, info):
+            continue
+        for tiling in [None] if kernel.variant == "portable" else _tilings(kernel, info, sizes.code_dim):
+            scan = _scan(info, sizes, Configuration(kernel.variant, tiling))
+            if not unsupported_reason(kernel, info, {**kernel.defaults, **scan.constants}):
+                threads = ceil_div(max(sizes.rows, 1), scan.row_multiple) * scan.constants["threads"]
+                best = min(BUSY_SCAN_THREADS // threads, min(sizes.num_codes, PIECE_CODES) // MIN_SPLIT_CODES)
+                for splits in dict.fromkeys([max(best, 1) if info.kind != "software" else 1, 1, 3]):
+                    yield Configuration(kernel.variant, tiling, splits)
+
+
+def choose(info: DeviceInfo, sizes: Sizes) -> Configuration:
+    work = sizes.rows * sizes.num_codes * (sizes.code_dim + PAIR_OVERHEAD)
+    is_small = work <= (SOFTWARE_DIRECT_WORK if info.kind == "software" else DIRECT_WORK)
+    return [*islice(configurations(info, sizes), 1 if is_small or sizes.num_codes <= DIRECT_CODES else 2)][-1]
+
+
+def cut_up(info: DeviceInfo, sizes: Sizes, chosen: Configuration | None = None, max_rows: int = BLOCK_ROWS) -> Blocks:
+    """Blocks whose steps each fit a submission, even if every code ties."""
+    (rows, code_dim, num_codes), is_software, chosen = sizes, info.kind == "software", chosen or choose(info, sizes)
+    scan = None if chosen.method == DIRECT else _scan(info, sizes, chosen)
     padded_dim = scan.padded_dim if scan else code_dim
 
     # An offer estimates one distance and may resolve two, and a thread first reranks its own row.
     offers = (SOFTWARE_THREAD_STEPS if is_software else THREAD_STEPS) // (code_dim * 9 // 16 + 16)
-    offers -= 3 * scan.codes_per_key + 1 if scan else 0
+    offers -= 3 * scan.constants["codes_per_key"] + 1 if scan else 0
     most_codes = min(
         PIECE_CODES,
         (SOFTWARE_PIECE_VALUES if is_software else PIECE_VALUES) // padded_dim,
@@ -98,10 +127,11 @@ def make_plan(
     )
     piece_codes = _share_in_tiles(num_codes, most_codes)
 
-    work = max(WORK_PER_CARD_BYTE * info.memory_bytes if info.kind == "discrete" else 0, SMALL_DEVICE_WORK)
-    block_bytes = min(BLOCK_BYTES, info.max_buffer_bytes, info.memory_bytes // BLOCKS_IN_MEMORY)
-    fitting = min(most_rows, work // (piece_codes * pair_work), block_bytes // (4 * max(padded_dim, 4)))
-    block_rows = _share_in_tiles(rows, fitting)
+    row_bytes = 4 * max(padded_dim, 4, 2 * scan.columns * scan.splits if scan and scan.splits > 1 else 0)
+    fitting = submission_work(info) // (piece_codes * (code_dim + PAIR_OVERHEAD))
+    block_rows = _share_in_tiles(
+        max(rows, 1), min(max_rows, BLOCK_ROWS, fitting, max(batch_bytes(info) // row_bytes, 1))
+    )
 
     busy_threads = SOFTWARE_BUSY_THREADS if is_software else BUSY_THREADS
     wanted = piece_codes // scan.columns if scan else min(busy_threads // block_rows, piece_codes // 2)
@@ -112,8 +142,9 @@ def make_plan(
     rounds = min(
         offers // _round_offers(piece_codes, threads_per_row), ceil_div(block_rows * threads_per_row, busy_threads)
     )
-    return Plan(
-        scan, block_rows, piece_codes, threads_per_row, min(rounds * reduction_groups, RERANK_THREADS), RERANK_THREADS
+    rows_per_workgroup, standing_words = min(rounds * reduction_groups, RERANK_THREADS), 3 * block_rows
+    return Blocks(
+        scan, block_rows, piece_codes, threads_per_row, rows_per_workgroup, standing_words * (piece_codes < num_codes)
     )
 
 
@@ -128,49 +159,33 @@ def _share_in_tiles(count: int, most: int) -> int:
     return count if count <= most else min(round_up(even_share(count, most), 2 * PANEL), most)
 
 
-def _choose_scan(info: DeviceInfo, variant: str | None, code_dim: int, num_codes: int) -> Scan | None:
-    """The scan of highest priority that the device can run, if there is one."""
-    registry = Registry.builtin()
-    passes = map(registry.variants, ("vq_assign_centre", "vq_assign_prepare", "vq_assign_scan"))
-    if variant is None and any(all(unsupported_reason(kernel, info) for kernel in variants) for variants in passes):
-        return None
-    kernel = registry.find("vq_assign_scan", variant, target=info)
-    codes_per_key = next((size for most, size in CODES_PER_KEY.items() if code_dim <= most), 1)
-    tile = _tile_portable if kernel.variant == "portable" else _tile_cooperative
-    return tile(kernel, info, code_dim, codes_per_key if num_codes >= GROUPED_CODES_PER_VALUE * code_dim else 1)
+def _tilings(kernel: Kernel, info: DeviceInfo, code_dim: int) -> Iterator[Tiling]:
+    """The fastest first, each followed by forms of it for a device with less shared memory."""
+    depth_tiles = ceil_div(code_dim, int(kernel.defaults["slice_dim"]))  # the default slice is one matrix deep
+    tilings = [*(each for each in TILINGS if depth_tiles <= each.depth_tiles), SLICED_TILING]
+    for tiling in [SOFTWARE_TILING] if info.kind == "software" else tilings:
+        for halvings in range(tiling.stage_tiles.bit_length()):
+            yield tiling._replace(stage_tiles=tiling.stage_tiles >> halvings)
 
 
-def _tile_portable(kernel: Kernel, info: DeviceInfo, code_dim: int, codes_per_key: int) -> Scan:
-    constants = {
-        "codes_per_key": codes_per_key,
-        "slice_dim": PORTABLE_SLICE,
-        "sliced": code_dim > PORTABLE_SLICE,
-        "threads": 128 if info.kind == "discrete" else 256,
-    }
-    return Scan(kernel, constants, False, PORTABLE_COLUMNS, PANEL, round_up(code_dim, PORTABLE_SLICE))
-
-
-def _tile_cooperative(kernel: Kernel, info: DeviceInfo, code_dim: int, codes_per_key: int) -> Scan:
-    # The default slice is one matrix deep.
-    tile, lanes = int(kernel.defaults["slice_dim"]), required_subgroup_size(kernel, info) or 1
-    depth_tiles = ceil_div(code_dim, tile)
-    if info.kind == "software":
-        tiling = SOFTWARE_TILING
+def _scan(info: DeviceInfo, sizes: Sizes, configuration: Configuration) -> Scan:
+    (_, code_dim, num_codes), (variant, tiling, splits) = sizes, configuration
+    kernel = Registry.builtin().find("vq_assign_scan", variant)
+    grouped = (size for widest, size in CODES_PER_KEY.items() if code_dim <= widest)
+    codes_per_key = next(grouped, 1) if num_codes >= GROUPED_CODES_PER_VALUE * code_dim else 1
+    if tiling is None:
+        columns, slice_dim, row_multiple = PORTABLE_COLUMNS, PORTABLE_SLICE, PANEL
+        constants = {"codes_per_key": codes_per_key, "threads": 128 if info.kind == "discrete" else 256}
     else:
-        tiling = next((each for each in TILINGS if depth_tiles <= each.depth_tiles), SLICED_TILING)
-    slice_dim, stage_tiles = tile * min(depth_tiles, tiling.depth_tiles), tiling.stage_tiles
-    while True:
+        columns = int(kernel.defaults["slice_dim"])
+        slice_dim = columns * min(ceil_div(code_dim, columns), tiling.depth_tiles)
+        row_multiple = max(tiling.subgroups * tiling.row_tiles * columns, PANEL)
         constants = {
-            "codes_per_key": min(codes_per_key, stage_tiles),
-            "slice_dim": slice_dim,
-            "sliced": code_dim > slice_dim,
-            "threads": tiling.subgroups * lanes,
+            "codes_per_key": min(codes_per_key, tiling.stage_tiles),
+            "threads": tiling.subgroups * (required_subgroup_size(kernel, info) or 1),
             "row_tiles": tiling.row_tiles,
-            "stage_tiles": stage_tiles,
-            "batch_tiles": stage_tiles if code_dim > slice_dim else 1,
+            "stage_tiles": tiling.stage_tiles,
+            "batch_tiles": tiling.stage_tiles if code_dim > slice_dim else 1,
         }
-        if stage_tiles == 1 or not unsupported_reason(kernel, info, constants):
-            break
-        stage_tiles //= 2  # for a device with less shared memory
-    row_multiple = max(tiling.subgroups * tiling.row_tiles * tile, PANEL)
-    return Scan(kernel, constants, True, tile, row_multiple, round_up(code_dim, slice_dim))
+    constants |= {"slice_dim": slice_dim, "sliced": code_dim > slice_dim}
+    return Scan(kernel, constants, tiling is not None, columns, row_multiple, round_up(code_dim, slice_dim), splits)

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hostrt.ops.arguments import Operand
+from hostrt.ops.arguments import Array, Operand
 from hostrt.runtime import Tensor
-from hostrt.vq.data.arguments import Array
 from hostrt.vq.nearest.lookup import look_up_rows
 
 # A row this near its code, in squared distance over its own squared length, is that code but for

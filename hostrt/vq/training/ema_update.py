@@ -6,14 +6,15 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.integers import ceil_div
-from hostrt.ops.arguments import Operand, device_of, int32_indices
+from hostrt.ops.arguments import Array, Operand, device_of, flag, integer, real
+from hostrt.ops.batches import batch_rows
+from hostrt.ops.calls import on_one_device, run
+from hostrt.ops.copy import narrowed, resident, widened
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.spec import CONTIGUOUS
-from hostrt.vq.data import arguments as parameters
-from hostrt.vq.data.arguments import Array, as_rows, check_codebook_shape, code_numbers, floats, reshaped
-from hostrt.vq.data.batches import as_float32, batch_rows
-from hostrt.vq.training.statistics import Statistics, gather
+from hostrt.runtime.plan import Builder, Slot
+from hostrt.vq.data.arguments import MAX_SEED, as_rows, check_codebook_shape, code_numbers, floats, reshaped
+from hostrt.vq.training.statistics import Statistics, add_statistics, gather
 
 # Up to here one dispatch beats five or more, though it reads every index for every code.
 MAX_ROWS_IN_ONE_PASS = 512
@@ -21,6 +22,8 @@ MAX_CODES_IN_ONE_PASS = 1024
 MAX_LANES = 64
 
 _WORD = 2**32
+# decay, epsilon, dead_threshold, seed and normalize, as the caller gave them.
+Options = tuple[Any, ...]
 
 
 def ema_update(
@@ -42,23 +45,14 @@ def ema_update(
     `normalize`. One whose count is below `dead_threshold` restarts from a row that `seed` picks.
     No input is written, and the same inputs give the same bits.
     """
-    operator = "ema_update"
-    rule = _rule(operator, decay, epsilon, dead_threshold, seed, normalize)
-    state = _state(operator, embed_sum, cluster_size)
-    num_codes, code_dim = state["embed_sum"].shape
-    latent = floats(operator, "latent", latent)
-    rows = _some_rows(operator, latent, code_dim)
-    indices = reshaped(code_numbers(operator, "indices", indices, latent.shape[:-1]), (len(rows),))
-    operands = {"latent": rows, "indices": indices, **state}
-    device = device_of(operator, **operands)
-    if len(rows) <= batch_rows(device, code_dim):
-        rows = as_float32(device, rows)
-    if len(rows) <= MAX_ROWS_IN_ONE_PASS and num_codes <= MAX_CODES_IN_ONE_PASS:
-        batch = {"latent": as_float32(device, rows), "indices": int32_indices(device, indices, CONTIGUOUS)}
-        results = _step(device, "vq_ema_update", state, rows=len(rows), **batch, **rule)
-    else:
-        results = _apply(device, gather(device, num_codes, rows, indices), rows, state, rule)
-    return _like(operands, results)
+    given, options = (latent, indices, embed_sum, cluster_size), (decay, epsilon, dead_threshold, seed, normalize)
+    if on_one_device(given):
+        return run(_plan_update, given, (options,))  # type: ignore[no-any-return]
+    operands = _update_operands(*given, options)
+    device, (rows, indices, *state) = device_of("ema_update", **operands), operands.values()
+    if isinstance(rows, Tensor) or len(rows) <= batch_rows(device.info, rows.shape[1]):
+        return _like(operands, run(_plan_update, [resident(device, each) for each in operands.values()], (options,)))
+    return _like(operands, _apply(device, [*gather(device, len(state[0]), rows, indices), *state], rows, options))
 
 
 def apply_statistics(
@@ -77,68 +71,67 @@ def apply_statistics(
 
     `latent` holds the rows that dead codes restart from, and is needed if `dead_threshold` is above 0.
     """
-    operator = "apply_statistics"
-    rule = _rule(operator, decay, epsilon, dead_threshold, seed, normalize)
-    state = _state(operator, embed_sum, cluster_size)
-    shape = state["embed_sum"].shape
     if not (isinstance(statistics, tuple | list) and len(statistics) == len(Statistics._fields)):
-        raise ArgumentError(f"{operator}: statistics must be (counts, sums), got {type(statistics).__name__}")
-    counts, sums = floats(operator, "counts", statistics[0], shape[:1]), floats(operator, "sums", statistics[1], shape)
-    if latent is not None:
-        rows = _some_rows(operator, floats(operator, "latent", latent), shape[1])
-    elif dead_threshold > 0:
-        raise ArgumentError(f"{operator}: latent must hold rows to revive from if dead_threshold is above 0, got None")
-    else:
-        rows = np.empty((0, shape[1]), np.float32)
-    operands = {"counts": counts, "sums": sums, "latent": rows, **state}
-    device = device_of(operator, **operands)
-    return _like(operands, _apply(device, Statistics(counts, sums), rows, state, rule))
+        raise ArgumentError(f"apply_statistics: statistics must be (counts, sums), got {type(statistics).__name__}")
+    given = *statistics, embed_sum, cluster_size, *([] if latent is None else [latent])
+    options = decay, epsilon, dead_threshold, seed, normalize
+    if on_one_device(given):
+        return run(_plan_apply, given, (False, options))  # type: ignore[no-any-return]
+    operands = _apply_operands(options, *given)
+    device = device_of("apply_statistics", **operands)
+    return _like(operands, _apply(device, [*operands.values()][:4], operands.get("latent"), options))
 
 
 def _rule(operator: str, decay: Any, epsilon: Any, dead_threshold: Any, seed: Any, normalize: Any) -> dict[str, Any]:
     return {
-        "decay": parameters.real(operator, "decay", decay, 0, 1),
-        "epsilon": parameters.real(operator, "epsilon", epsilon, 0),
-        "dead_threshold": parameters.real(operator, "dead_threshold", dead_threshold),
-        "seed": parameters.integer(operator, "seed", seed, 0, parameters.MAX_SEED),
-        "normalize": parameters.flag(operator, "normalize", normalize),
+        "decay": real(operator, "decay", decay, 0, 1),
+        "epsilon": real(operator, "epsilon", epsilon, 0),
+        "dead_threshold": real(operator, "dead_threshold", dead_threshold),
+        "seed": integer(operator, "seed", seed, 0, MAX_SEED),
+        "normalize": flag(operator, "normalize", normalize),
     }
 
 
-def _state(operator: str, embed_sum: Any, cluster_size: Any) -> dict[str, Operand]:
+def _state(operator: str, embed_sum: Any, cluster_size: Any, options: Options) -> dict[str, Any]:
+    _rule(operator, *options)
     sums = floats(operator, "embed_sum", embed_sum)
     num_codes, _ = check_codebook_shape(operator, "embed_sum", sums.shape)
     return {"embed_sum": sums, "cluster_size": floats(operator, "cluster_size", cluster_size, (num_codes,))}
 
 
-def _some_rows(operator: str, latent: Operand, code_dim: int) -> Operand:
+def _some_rows(operator: str, latent: Any, code_dim: int) -> Any:
     if not latent.size:
         raise ArgumentError(f"{operator}: latent must have one or more rows of {code_dim}, got shape {latent.shape}")
     return as_rows(operator, "latent", latent, code_dim)
 
 
-def _apply(
-    device: Device, statistics: Statistics, latent: Operand, state: dict[str, Operand], rule: dict[str, Any]
-) -> list[Tensor]:
-    num_codes, code_dim = state["embed_sum"].shape
-    rows = len(latent)
+def _update_operands(latent: Any, indices: Any, embed_sum: Any, cluster_size: Any, options: Options) -> dict[str, Any]:
+    operator = "ema_update"
+    state, latent = _state(operator, embed_sum, cluster_size, options), floats(operator, "latent", latent)
+    rows = _some_rows(operator, latent, state["embed_sum"].shape[1])
+    indices = reshaped(code_numbers(operator, "indices", indices, latent.shape[:-1]), rows.shape[:1])
+    return {"latent": rows, "indices": indices, **state}
+
+
+def _apply_operands(
+    options: Options, counts: Any, sums: Any, embed_sum: Any, sizes: Any, *latent: Any
+) -> dict[str, Any]:
+    operator = "apply_statistics"
+    state = _state(operator, embed_sum, sizes, options)
+    shape = state["embed_sum"].shape
+    operands = {"counts": floats(operator, "counts", counts, shape[:1]), "sums": floats(operator, "sums", sums, shape)}
+    if not latent and _rule(operator, *options)["dead_threshold"] > 0:
+        raise ArgumentError(f"{operator}: latent must hold rows to revive from if dead_threshold is above 0, got None")
+    rows = {"latent": _some_rows(operator, floats(operator, "latent", latent[0]), shape[1])} if latent else {}
+    return operands | state | rows
+
+
+def _apply(device: Device, operands: list[Operand], latent: Operand | None, options: Options) -> Any:
     # The rows of an array may not fit on the device, so only the one for each code is sent.
-    picked = not isinstance(latent, Tensor) and rows > 0
-    if picked:
-        latent, rows = np.asarray(latent)[_revival_rows(num_codes, rule["seed"], rows)], num_codes
-    sums = as_float32(device, statistics.sums)
-    return _step(
-        device,
-        "vq_apply_statistics",
-        state,
-        counts=as_float32(device, statistics.counts),
-        sums=sums,
-        latent=as_float32(device, latent) if rows else sums,
-        rows=rows,
-        picked=picked,
-        lanes=min(MAX_LANES, 1 << (ceil_div(code_dim, 4) - 1).bit_length()),
-        **rule,
-    )
+    if picked := isinstance(latent, np.ndarray):
+        latent = latent[_revival_rows(len(operands[0]), int(options[3]), len(latent))]
+    tensors = [resident(device, each) for each in (*operands, latent) if each is not None]
+    return run(_plan_apply, tensors, (picked, options))
 
 
 def _revival_rows(num_codes: int, seed: int, rows: int) -> Array:
@@ -149,24 +142,39 @@ def _revival_rows(num_codes: int, seed: int, rows: int) -> Array:
     return (mixed ^ (mixed >> 16)).astype(np.int64) % rows
 
 
-def _step(device: Device, kernel: str, state: dict[str, Operand], **arguments: Any) -> list[Tensor]:
-    num_codes, code_dim = shape = state["embed_sum"].shape
-    codebook, embed_sum, cluster_size = device.empty(shape), device.empty(shape), device.empty(num_codes)
-    device.dispatch(
-        builtin(kernel),
-        embed_sum_input=as_float32(device, state["embed_sum"]),
-        cluster_size_input=as_float32(device, state["cluster_size"]),
-        codebook_output=codebook,
-        embed_sum_output=embed_sum,
-        cluster_size_output=cluster_size,
-        code_dim=code_dim,
-        num_codes=num_codes,
-        **arguments,
-    )
-    return [codebook, embed_sum, cluster_size]
+def _plan_update(plan: Builder, *arguments: Any) -> tuple[Slot, ...]:
+    latent, indices, *state = _update_operands(*arguments).values()
+    latent, rule, rows = widened(plan, latent), _rule("ema_update", *arguments[-1]), latent.shape[0]
+    if rows <= MAX_ROWS_IN_ONE_PASS and state[1].size <= MAX_CODES_IN_ONE_PASS:
+        return _add_step(
+            plan, "vq_ema_update", *state, latent=latent, indices=narrowed(plan, indices), rows=rows, **rule
+        )
+    return _add_apply(plan, False, rule, *add_statistics(plan, state[1].size, latent, indices), *state, latent)
 
 
-def _like(operands: dict[str, Operand], results: list[Tensor]) -> tuple[Any, Any, Any]:
+def _plan_apply(plan: Builder, *arguments: Any) -> tuple[Slot, ...]:
+    *given, picked, options = arguments
+    operands = [widened(plan, each) for each in _apply_operands(options, *given).values()]
+    return _add_apply(plan, picked, _rule("apply_statistics", *options), *operands)
+
+
+def _add_apply(plan: Builder, picked: bool, rule: dict[str, Any], *operands: Slot) -> tuple[Slot, ...]:
+    counts, sums, embed_sum, cluster_size, *latent = operands
+    batch = {"counts": counts, "sums": sums, "latent": [*latent, sums][0], "rows": sum(x.shape[0] for x in latent)}
+    lanes = min(MAX_LANES, 1 << (ceil_div(sums.shape[1], 4) - 1).bit_length())
+    return _add_step(plan, "vq_apply_statistics", embed_sum, cluster_size, **batch, **rule, picked=picked, lanes=lanes)
+
+
+def _add_step(plan: Builder, kernel: str, embed_sum: Slot, cluster_size: Slot, **arguments: Any) -> tuple[Slot, ...]:
+    num_codes, code_dim = shape = embed_sum.shape
+    results = plan.empty(shape), plan.empty(shape), plan.empty(num_codes)
+    arguments |= dict(zip(("codebook_output", "embed_sum_output", "cluster_size_output"), results, strict=True))
+    arguments |= {"embed_sum_input": widened(plan, embed_sum), "cluster_size_input": widened(plan, cluster_size)}
+    plan.dispatch(builtin(kernel), code_dim=code_dim, num_codes=num_codes, **arguments)
+    return results
+
+
+def _like(operands: dict[str, Operand], results: tuple[Tensor, ...]) -> tuple[Any, Any, Any]:
     """Tensors if any operand was one, and arrays if not."""
     on_device = any(isinstance(each, Tensor) for each in operands.values())
     codebook, embed_sum, cluster_size = (each if on_device else each.numpy() for each in results)

@@ -7,7 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 from hostrt.errors import ArgumentError
-from hostrt.vq.data.arguments import Array, integer, real
+from hostrt.ops.arguments import Array, integer, real
 from hostrt.vq.data.shards import Shards
 from hostrt.vq.training import lloyd, seeding
 

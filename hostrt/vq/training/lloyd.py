@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Operand
-from hostrt.vq.data.arguments import Array
+from hostrt.ops.arguments import Array, Operand
 from hostrt.vq.data.shards import Piece, Shards
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.training.candidates import Candidates, find_candidates, merge_candidates

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hostrt.integers import ceil_div
+from hostrt.ops.arguments import Array
+from hostrt.ops.batches import spans
+from hostrt.ops.calls import run
+from hostrt.ops.copy import as_float32
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor, default_device
-from hostrt.vq.data.arguments import Array
-from hostrt.vq.data.batches import as_float32
+from hostrt.runtime.plan import Builder
 from hostrt.vq.data.shards import Piece, Shards
 from hostrt.vq.nearest.lookup import look_up_rows
 from hostrt.vq.training.candidates import Candidates, find_candidates, lottery, merge_candidates
@@ -65,31 +68,33 @@ def _greedy_seeds(piece: Piece, count: int, seed: int, advance: Advance | None =
 
 def pick_seeds(piece: Piece, first: int, uniforms: Array, advance: Advance | None = None) -> Tensor:
     """The numbers of the rows that greedy k-means++ picks: one for each row of `uniforms`, which draws the trials."""
-    device, (rows, code_dim), count = piece.rows.device, piece.rows.shape, len(uniforms)
-    blocks, seeds = ceil_div(rows, BLOCK_ROWS), device.empty(count, np.int32)
-    arguments = {
-        "x": piece.rows,
-        "weights": piece.weights or piece.rows,
-        "uniforms": device.tensor(uniforms),
-        "state": device.tensor([first] * TRIALS + [0, 0], np.uint32),
-        "costs": device.empty((TRIALS, blocks * BLOCK_ROWS)),
-        "block_costs": device.empty((blocks, TRIALS)),
-        "seeds": seeds,
-        "rows": rows,
-        "code_dim": code_dim,
-        "num_seeds": count,
-        "weighted": piece.weights is not None,
-        "aligned": code_dim % 4 == 0,
-        "block_threads": BLOCK_ROWS // _rows_per_thread(device.info.kind, code_dim),
-    }
-    for step in range(1, count + 1):
-        device.dispatch(builtin("vq_try_seeds"), **arguments)
-        device.dispatch(builtin("vq_pick_seed"), **arguments)
-        if step % STEPS_PER_WAIT == 0:
+    device, count, blocks = piece.rows.device, len(uniforms), ceil_div(len(piece.rows), BLOCK_ROWS)
+    state, seeds = device.tensor([first] * TRIALS + [0, 0], np.uint32), device.empty(count, np.int32)
+    costs = device.empty((TRIALS, blocks * BLOCK_ROWS)), device.empty((blocks, TRIALS))
+    tensors = piece.rows, piece.weights or piece.rows, device.tensor(uniforms), state, *costs, seeds
+    for span in spans(count, STEPS_PER_WAIT):
+        run(_plan_picks, tensors, (span.stop - span.start, piece.weights is not None))
+        if span.stop % STEPS_PER_WAIT == 0:
             device.wait()
             if advance:
                 advance(STEPS_PER_WAIT)
-    return seeds
+    return seeds  # type: ignore[no-any-return]
+
+
+def _plan_picks(plan: Builder, *given: Any) -> None:
+    names = "x", "weights", "uniforms", "state", "costs", "block_costs", "seeds", "picks", "weighted"
+    arguments = dict(zip(names, given, strict=True))
+    rows, code_dim = arguments["x"].shape
+    arguments |= {
+        "rows": rows,
+        "code_dim": code_dim,
+        "num_seeds": arguments["seeds"].size,
+        "aligned": code_dim % 4 == 0,
+    }
+    arguments["block_threads"] = BLOCK_ROWS // _rows_per_thread(plan.info.kind, code_dim)
+    for _ in range(arguments.pop("picks")):
+        plan.dispatch(builtin("vq_try_seeds"), TRIALS * rows * code_dim, **arguments)
+        plan.dispatch(builtin("vq_pick_seed"), **arguments)
 
 
 def _rows_per_thread(device_kind: str, code_dim: int) -> int:

@@ -5,18 +5,22 @@ rows are added in that order: first within runs of equal length, then across the
 """
 
 from functools import reduce
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.integers import ceil_div, round_up
-from hostrt.ops.arguments import Operand, device_of, int32_indices
+from hostrt.ops.arguments import Operand, device_of, integer
+from hostrt.ops.batches import in_batches
+from hostrt.ops.calls import on_one_device, run
+from hostrt.ops.copy import as_float32, host_array, narrowed, resident, widened
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.spec import CONTIGUOUS
-from hostrt.vq.data.arguments import MAX_CODE_DIM, MAX_CODES, as_rows, code_numbers, floats, integer, reshaped
-from hostrt.vq.data.batches import add_scaled, as_float32, in_batches
+from hostrt.runtime.plan import Builder, Slot
+from hostrt.vq.data.arguments import MAX_CODE_DIM, MAX_CODES, as_rows, code_numbers, floats, reshaped
+from hostrt.vq.data.matrices import add_scaled
 
 # These mirror the shaders, whose `buffer` attributes refuse a size that is too small.
 DIGIT_BITS = 8
@@ -54,81 +58,84 @@ def gather_statistics(latent: Any, indices: Any, num_codes: int, *, weights: Any
     `weights` (...) scale each row and its count. A row adds nothing, even if it holds NaN, where its
     index is out of range or its weight is zero.
     """
-    operator = "gather_statistics"
-    num_codes = integer(operator, "num_codes", num_codes, 1, MAX_CODES)
-    latent = floats(operator, "latent", latent)
-    if latent.ndim < 2 or not 1 <= latent.shape[-1] <= MAX_CODE_DIM:
-        raise ArgumentError(
-            f"{operator}: latent must have shape (rows, D), with D from 1 to {MAX_CODE_DIM:,}, got {latent.shape}"
-        )
-    columns = {"indices": code_numbers(operator, "indices", indices, latent.shape[:-1])}
-    if weights is not None:
-        columns["weights"] = floats(operator, "weights", weights, latent.shape[:-1])
-    device = device_of(operator, latent=latent, **columns)
-    rows = as_rows(operator, "latent", latent, latent.shape[-1])
-    statistics = gather(device, num_codes, rows, *(reshaped(each, (len(rows),)) for each in columns.values()))
-    if any(isinstance(each, Tensor) for each in (latent, *columns.values())):
-        return statistics
-    return Statistics(statistics.counts.numpy(), statistics.sums.numpy())
+    given = (latent, indices) if weights is None else (latent, indices, weights)
+    if on_one_device(given):
+        return Statistics(*run(_plan, given, (num_codes,)))
+    num_codes, operands = _checked(num_codes, *given)
+    statistics = gather(device_of("gather_statistics", **operands), num_codes, *operands.values())
+    is_resident = any(isinstance(each, Tensor) for each in operands.values())
+    return statistics if is_resident else Statistics(*map(host_array, statistics))
 
 
 def gather(
     device: Device, num_codes: int, latent: Operand, indices: Operand, weights: Operand | None = None
 ) -> Statistics:
-    """Statistics on the device, from checked arguments."""
-    pieces = in_batches(device, latent.shape[1], latent, indices, weights)
-    return reduce(Statistics.__add__, (_gather_piece(device, num_codes, *piece) for piece in pieces))
+    """Statistics on the device, from checked arguments that may be large arrays."""
+
+    def gather_batch(rows: Operand, codes: Operand, scales: Operand | None) -> Statistics:
+        tensors = (
+            as_float32(device, rows),
+            resident(device, codes),
+            *([] if scales is None else [as_float32(device, scales)]),
+        )
+        return Statistics(*run(_plan, tensors, (num_codes,)))
+
+    return reduce(
+        Statistics.__add__, starmap(gather_batch, in_batches(device, latent.shape[1], latent, indices, weights))
+    )
 
 
-def _gather_piece(
-    device: Device, num_codes: int, latent: Operand, indices: Operand, weights: Operand | None
-) -> Statistics:
-    rows, code_dim = latent.shape
-    slots = ceil_div(rows, RUN_ROWS) + num_codes
-    values = as_float32(device, latent)
-    scales = values if weights is None else as_float32(device, weights)
+def add_statistics(plan: Builder, num_codes: int, latent: Slot, indices: Slot, *weights: Slot) -> tuple[Slot, Slot]:
+    """The counts and sums, from checked arguments."""
+    latent, (rows, code_dim) = widened(plan, latent), latent.shape
+    scales, slots = widened(plan, *weights) if weights else latent, ceil_div(rows, RUN_ROWS) + num_codes
     shared = {
-        "partial_sums": device.empty((slots, code_dim)),
-        "partial_counts": device.empty(slots),
-        "spans": device.zeros((num_codes, 2), np.uint32),
+        "partial_sums": plan.empty((slots, code_dim)),
+        "partial_counts": plan.empty(slots),
+        "spans": plan.clear(plan.empty((num_codes, 2), np.uint32)),
         "code_dim": code_dim,
         "num_codes": num_codes,
         "aligned": code_dim % 4 == 0,
     }
-    counts, sums = device.empty(num_codes), device.empty((num_codes, code_dim))
-    pairs = _sort_rows(int32_indices(device, indices, CONTIGUOUS), num_codes)
-    device.dispatch(
-        builtin("vq_sum_runs"),
-        latent=values,
-        weights=scales,
-        weighted=weights is not None,
-        pairs=pairs,
-        rows=rows,
-        **shared,
-    )
-    device.dispatch(builtin("vq_sum_partials"), counts=counts, sums=sums, slots=slots, **shared)
-    return Statistics(counts, sums)
+    counts, sums = plan.empty(num_codes), plan.empty((num_codes, code_dim))
+    runs = {"pairs": _sort_rows(plan, narrowed(plan, indices), num_codes), "rows": rows, "weighted": bool(weights)}
+    plan.dispatch(builtin("vq_sum_runs"), latent=latent, weights=scales, **runs, **shared)
+    plan.dispatch(builtin("vq_sum_partials"), counts=counts, sums=sums, slots=slots, **shared)
+    return counts, sums
 
 
-def _sort_rows(indices: Tensor, num_codes: int) -> Tensor:
+def _checked(num_codes: Any, latent: Any, indices: Any, *weights: Any) -> tuple[int, dict[str, Any]]:
+    """The operands come as a matrix and its columns."""
+    operator = "gather_statistics"
+    num_codes, latent = integer(operator, "num_codes", num_codes, 1, MAX_CODES), floats(operator, "latent", latent)
+    if latent.ndim < 2 or not 1 <= latent.shape[-1] <= MAX_CODE_DIM:
+        raise ArgumentError(
+            f"{operator}: latent must have shape (rows, D), with D from 1 to {MAX_CODE_DIM:,}, got {latent.shape}"
+        )
+    columns = {"indices": code_numbers(operator, "indices", indices, latent.shape[:-1])}
+    if weights:
+        columns["weights"] = floats(operator, "weights", weights[0], latent.shape[:-1])
+    rows = as_rows(operator, "latent", latent, latent.shape[-1])
+    return num_codes, {"latent": rows} | {name: reshaped(each, rows.shape[:1]) for name, each in columns.items()}
+
+
+def _plan(plan: Builder, *arguments: Any) -> tuple[Slot, Slot]:
+    num_codes, operands = _checked(arguments[-1], *arguments[:-1])
+    return add_statistics(plan, num_codes, *operands.values())
+
+
+def _sort_rows(plan: Builder, indices: Slot, num_codes: int) -> Slot:
     """The (code, row) pairs of the rows that have a code, in order, then padding."""
-    device, rows = indices.device, indices.size
+    rows = indices.size
     tile_rows = SORT_THREADS * max(1, ceil_div(rows, SORT_THREADS * MAX_TILES))
-    digit_counts = device.empty((ceil_div(rows, 4 * tile_rows), 2**DIGIT_BITS, 4), np.uint32)
-    source = indices
+    digit_counts = plan.empty((ceil_div(rows, 4 * tile_rows), 2**DIGIT_BITS, 4), np.uint32)
+    source, shared = (
+        indices,
+        {"digit_counts": digit_counts, "rows": rows, "tile_rows": tile_rows, "num_codes": num_codes},
+    )
     for shift in range(0, max(1, (num_codes - 1).bit_length()), DIGIT_BITS):
-        pairs = device.empty((round_up(rows, SORT_THREADS), 2), np.int32)
+        pairs = plan.empty((round_up(rows, SORT_THREADS), 2), np.int32)
         for kernel in (builtin("vq_count_digits"), builtin("vq_scatter_digits")):
-            device.dispatch(
-                kernel,
-                source=source,
-                digit_counts=digit_counts,
-                pairs=pairs,
-                rows=rows,
-                tile_rows=tile_rows,
-                num_codes=num_codes,
-                shift=shift,
-                paired=shift > 0,
-            )
+            plan.dispatch(kernel, source=source, pairs=pairs, shift=shift, paired=shift > 0, **shared)
         source = pairs
     return source

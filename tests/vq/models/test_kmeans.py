@@ -12,9 +12,10 @@ from sklearn.preprocessing import StandardScaler
 
 import hostrt
 from hostrt import vq
+from hostrt.ops import batches
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references.vq_training import greedy_seeds
-from hostrt.vq.data import batches, shards
+from hostrt.vq.data import shards
 from hostrt.vq.data.shards import Piece
 from hostrt.vq.models import kmeans
 from hostrt.vq.training import seeding
@@ -96,8 +97,8 @@ def test_every_form_of_the_same_rows_gives_the_same_fit(dev, tmp_path):
     assert len(fits) == 1
 
 
-def test_tensors_give_tensors(dev, monkeypatch):
-    monkeypatch.setattr(kmeans, "MAX_DIFFERENCES", 1000)
+def test_tensors_give_tensors(dev, replanned, monkeypatch):
+    monkeypatch.setattr(kmeans, "submission_work", lambda _: 1000)
     x = noise(90, 3)
     model = vq.KMeans(20, max_iter=2, random_state=0).fit(x)
     assert_matches(model.predict(dev.tensor(x)).numpy(), model.labels_)
@@ -111,7 +112,7 @@ def test_sorted_data_in_many_pieces(dev, monkeypatch, resident_share):
     monkeypatch.setattr(shards, "FAN_IN", 3)
     monkeypatch.setattr(seeding, "MAX_SKETCH_RATIO", 1)
     monkeypatch.setattr(seeding, "CONDENSED_SKETCH_RATIO", 1)
-    monkeypatch.setattr(shards, "RESIDENT_SHARE", resident_share)
+    monkeypatch.setattr(batches, "RESIDENT_SHARE", resident_share)
     x, owners, centers = blobs(1000)
     x = x[np.argsort(owners)]
     x = np.concatenate([x[:250] + 99, x])
@@ -201,7 +202,7 @@ def test_predict_checks_its_input():
 
 
 @pytest.mark.parametrize("rows_per_thread", [1, 4])
-def test_seeding_picks_the_same_rows_on_any_kind_of_device(dev, monkeypatch, rows_per_thread):
+def test_seeding_picks_the_same_rows_on_any_kind_of_device(dev, replanned, monkeypatch, rows_per_thread):
     monkeypatch.setattr(seeding, "_rows_per_thread", lambda *_: rows_per_thread)
     random = np.random.default_rng(0)
     x = random.integers(-4, 5, (777, 21)).astype(np.float32)  # exact in float32

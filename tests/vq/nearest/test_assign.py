@@ -12,14 +12,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import hostrt
 from hostrt import vq
 from hostrt.testing.checks.vq_assign import CASES as CHECK_CASES
 from hostrt.testing.checks.vq_assign import assert_exact, assign_methods, check_case
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references.vq_assign import assert_nearest
-from hostrt.vq.nearest import passes
 from hostrt.vq.nearest.assign import assign_by
-from hostrt.vq.nearest.methods import DIRECT
 from hostrt.vq.nearest.passes import METRICS
 from tests.environments import ROOT, newer_lavapipe, run_python, validation, validation_messages
 from tests.vq.samples import noise, on_one_backend
@@ -57,7 +56,7 @@ class TestByEveryMethod:
             tiled = np.tile(x, (rows // len(x), 1)), np.tile(codebook, (num_codes // len(codebook), 1))
             expected = np.tile(case["expected"]["indices"], rows // len(x))
             for method in assign_methods(dev):
-                assert_matches(assign_by(method, *tiled, "l2", False)[0], expected, name=method)
+                assert_matches(assign_by(method, *tiled, "l2", False), expected, name=str(method))
 
     def test_squares_beyond_float16(self, dev):
         case = CASES["assign_fp16_overflow"]
@@ -123,7 +122,7 @@ class TestByEveryMethod:
         codebook = np.stack([rng.permutation(values) for _ in range(200)])
         x = np.repeat(np.float32([[1], [-77], [4099], [0]]), 48, axis=1)
         for method in assign_methods(dev):
-            assert assign_by(method, x, codebook, metric, False)[0].tolist() == [0, 0, 0, 0]
+            assert assign_by(method, x, codebook, metric, False).tolist() == [0, 0, 0, 0]
 
     def test_cosine_ignores_length_and_gives_zero_vectors_cos_0(self, dev):
         codebook = np.zeros((5, 4), np.float32)
@@ -168,12 +167,15 @@ class TestByEveryMethod:
         ],
         ids=["normal", "offset", "tiny", "small codes", "outlying codes", "cosine offset", "dot offset"],
     )
-    def test_scans_leave_little_to_rerank(self, dev, monkeypatch, metric, change):
-        made = []
-        monkeypatch.setattr(passes.Passes, "__del__", lambda self: made.append(self._shortlists), raising=False)
-        for method in set(assign_methods(dev)) - {DIRECT}:
-            assign_by(method, *change(noise(256, 48, seed=1), noise(256, 48, seed=2)), metric, False)
-            shortlists = made.pop().numpy().reshape(-1, 4)
+    def test_scans_leave_little_to_rerank(self, dev, metric, change):
+        x, codes = map(dev.tensor, change(noise(256, 48, seed=1), noise(256, 48, seed=2)))
+        for method in assign_methods(dev)[1:]:
+            with dev.capture() as graph:  # which keeps the scratch
+                assign_by(method, x, codes, metric, False)
+            rerank = graph.plan.steps[-1]
+            binding = [each.name for each in rerank.origin.kernel.bound_buffers].index("shortlists")
+            storage, spec = graph.storages[rerank.slots[binding]], rerank.origin.specs[binding]
+            shortlists = hostrt.Tensor(dev, storage, spec).numpy().reshape(-1, 4)
             is_single = (shortlists[:, 1] == 2**32 - 1) & (shortlists[:, 3] == 0)
             assert is_single.mean() > 0.8, method
             assert (shortlists[:, 3] != 0).mean() < 0.03, method
@@ -191,7 +193,7 @@ def test_cooperative_matrices(tmp_path, checked):
 def test_a_large_problem_takes_the_expected_method(dev):
     vq.assign(noise(8192, 48), noise(256, 48, seed=1))
     (scan,) = (kernel.variant for kernel in dev.reached if kernel.name == "vq_assign_scan")
-    assert scan == os.environ.get("EXPECTED_METHOD", assign_methods(dev)[1])
+    assert scan == os.environ.get("EXPECTED_METHOD", assign_methods(dev)[1].method)
 
 
 def test_a_small_problem_takes_one_pass(dev):
@@ -224,7 +226,7 @@ def test_long_settling_reaches_the_last_code(dev, rows, code_dim, num_codes):
     codebook = np.ones((num_codes, code_dim), np.float32)
     codebook[-1, -1] -= 2**-17
     for method in assign_methods(dev):
-        indices, _ = assign_by(method, np.zeros((rows, code_dim), np.float32), codebook, "l2", False)
+        indices = assign_by(method, np.zeros((rows, code_dim), np.float32), codebook, "l2", False)
         assert indices.tolist() == [num_codes - 1] * rows
 
 

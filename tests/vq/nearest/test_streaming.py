@@ -12,6 +12,7 @@ import pytest
 import hostrt
 from hostrt import vq
 from hostrt.bench import vq_data
+from hostrt.ops import batches
 from hostrt.registry.needs import unsupported_reason
 from hostrt.testing.checks.vq_assign import assign_methods
 from hostrt.testing.compare import assert_matches
@@ -26,13 +27,10 @@ INDICES, DISTANCES = reference.assign(X, CODEBOOK)
 
 
 @pytest.fixture
-def small_parts(monkeypatch):
+def small_parts(monkeypatch, replanned):
     """Blocks of 256 rows and pieces of 256 codes."""
     monkeypatch.setattr(methods, "PIECE_CODES", 256)
-    monkeypatch.setattr(launcher, "BLOCK_ROWS", 256)
-    methods.make_plan.cache_clear()
-    yield
-    methods.make_plan.cache_clear()
+    monkeypatch.setattr(methods, "BLOCK_ROWS", 256)
 
 
 @pytest.mark.parametrize(
@@ -100,11 +98,11 @@ def test_a_memory_map_larger_than_a_buffer_streams(backend, tmp_path, monkeypatc
 
 @on_one_backend
 def test_a_codebook_larger_than_a_buffer_streams(dev, tmp_path, monkeypatch):
-    monkeypatch.setattr(launcher, "RESIDENT_SHARE", 0)
+    monkeypatch.setattr(batches, "RESIDENT_SHARE", 0)
     codebook = np.lib.format.open_memmap(tmp_path / "codes.npy", "w+", np.float32, (2**20, 36))
     codebook[:, 0] = np.arange(2**20)
     x = codebook[[2**20 - 1, 500_000]] + np.float32(0.25)
-    assert assign_by(methods.DIRECT, x, codebook, "l2", False)[0].tolist() == [2**20 - 1, 500_000]
+    assert assign_by(methods.Configuration(methods.DIRECT), x, codebook, "l2", False).tolist() == [2**20 - 1, 500_000]
 
 
 @pytest.mark.parametrize(
@@ -124,10 +122,10 @@ def test_plans_fit_other_devices(shared_device, kind, gigabytes, shared_bytes, s
     )
     sizes = itertools.product([1, 10**5, 10**10], [1, 8, 33, 128, 129, 256, 257, 4096], [1, 9, 5000, 2**20])
     for rows, code_dim, num_codes in sizes:
-        plan = methods.make_plan(info, rows, code_dim, num_codes)
+        plan = methods.cut_up(info, methods.Sizes(rows, code_dim, num_codes))
         assert 1 <= plan.block_rows * plan.piece_codes * code_dim <= (2**33 if kind == "discrete" else 2**31)
-        assert 1 <= plan.rows_per_workgroup <= plan.rerank_threads
-        assert plan.threads_per_row <= plan.rerank_threads
+        assert 1 <= plan.rows_per_workgroup <= methods.RERANK_THREADS
+        assert plan.threads_per_row <= methods.RERANK_THREADS
         if plan.scan:
             assert shapes
             assert unsupported_reason(plan.scan.kernel, info, plan.scan.constants) is None

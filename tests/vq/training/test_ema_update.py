@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import hostrt
 from hostrt import vq
+from hostrt.ops import batches
 from hostrt.testing.checks.vq_training import checks, ema_inputs, in_halves, in_one_dispatch
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_training as reference
-from hostrt.vq.data import batches
 from tests.environments import ROOT
 
 CASES = json.loads((ROOT / "tests" / "cases" / "vq_ema_update.json").read_text())

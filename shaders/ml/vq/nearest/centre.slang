@@ -1,8 +1,8 @@
 // The first pass of a fast assignment: chooses the normalization's centre and scale, and clears its summary.
 // Within their limits they affect only speed, so they come from a small sample, by medians that an
 // outlier cannot move.
+#include "operands.slangh"
 import normalization;
-import vectors;
 import double_float;
 import attributes;
 import storage;
@@ -15,19 +15,9 @@ static const int CEILING_EXPONENT = 11;
 // whose centring overflows might not be far away.
 static const int SMALLEST_EXPONENT = -96, LARGEST_EXPONENT = 80;
 
-[SpecializationConstant] const uint metric = 0;
-[SpecializationConstant] const uint row_format = 0;
-[SpecializationConstant] const uint code_format = 0;
-
 struct PushConstants {
-    [buffer("f32|f16|bf16", "(first_row + rows) * code_dim")] uint x_index;
-    [buffer("f32|f16|bf16", "(first_code + num_codes) * code_dim")] uint codebook_index;
+    OPERAND_FIELDS;
     [buffer("u32", "8 + padded_dim")] uint normalization_index;
-    uint first_row;
-    [bounds("1", "16777216")] uint rows;
-    uint first_code;
-    [bounds("1", "16777216")] uint num_codes;
-    uint code_dim;
     uint padded_dim;
 };
 [[vk::push_constant]] PushConstants push;
@@ -76,8 +66,8 @@ void measure(Vectors codes, uint thread) {
 [shader("compute")] [numthreads(THREADS, 1, 1)]
 void main(uint thread : SV_GroupIndex) {
     let normalization = storage_buffers[push.normalization_index];
-    let rows = Vectors(storage_buffers[push.x_index], row_format, false, push.first_row, push.code_dim);
-    let codes = Vectors(storage_buffers[push.codebook_index], code_format, false, push.first_code, push.code_dim);
+    let rows = ROW_VECTORS;
+    let codes = CODE_VECTORS;
     if (thread < 4) spreads[thread] = 0;
     if (thread < SUMMARY_WORDS) store_u32(normalization, thread, 0);
     if (metric == METRIC_COSINE) measure(codes, thread);

@@ -4,8 +4,9 @@
 // With `half_vectors` they are f16 [count, padded_dim], for the cooperative scan. Otherwise they are
 // f32 [count / 128, padded_dim, 128], for the portable one. `biases` gets half of each code's squared
 // norm, and `row_facts` four words a row: its rounded vector's norm and error, and its kind.
+#include "operands.slangh"
+#include "rounded.slangh"
 import normalization;
-import vectors;
 import double_float;
 import attributes;
 import storage;
@@ -18,28 +19,11 @@ static const float ROUNDING = 1.0 / 16777216;
 // A row's length does not change which code has the highest dot product, so all get this one.
 static const float DOT_ROW_NORM = 256;
 
-[SpecializationConstant] const uint metric = 0;
-[SpecializationConstant] const uint row_format = 0;
-[SpecializationConstant] const uint code_format = 0;
-[SpecializationConstant] const bool aligned = false;
 [SpecializationConstant] const bool half_vectors = false;
 
 struct PushConstants {
-    [buffer("f32|f16|bf16", "(first_row + rows) * code_dim")] uint x_index;
-    [buffer("f32|f16|bf16", "(first_code + num_codes) * code_dim")] uint codebook_index;
-    [buffer("u32", "8 + padded_dim")] uint normalization_index;
-    [buffer("u32", "padded_rows * padded_dim / (half_vectors ? 2 : 1)")] uint rounded_rows_index;
-    [buffer("u32", "padded_codes * padded_dim / (half_vectors ? 2 : 1)")] uint rounded_codes_index;
-    [buffer("u32", "4 * padded_rows")] uint row_facts_index;
-    [buffer("f32", "padded_codes")] uint biases_index;
-    uint first_row;
-    uint rows;
-    uint first_code;
-    uint num_codes;
-    uint code_dim;
-    uint padded_rows;   // a multiple of 128
-    uint padded_codes;  // a multiple of 128
-    uint padded_dim;    // a multiple of 8
+    OPERAND_FIELDS;
+    ROUNDED_FIELDS("(half_vectors ? 2 : 1)");
 };
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
@@ -141,7 +125,7 @@ uint place_of_code(uint code) {
 }
 
 void prepare_code(uint code, uint thread) {
-    let codes = Vectors(storage_buffers[push.codebook_index], code_format, aligned, push.first_code, push.code_dim);
+    let codes = CODE_VECTORS;
     if (thread < SUMMARY_WORDS) summary[thread] = 0;
     uint place = place_of_code(code);
     let target = storage_buffers[push.rounded_codes_index];
@@ -167,7 +151,7 @@ void prepare_code(uint code, uint thread) {
 }
 
 void prepare_row(uint row, uint thread) {
-    let rows = Vectors(storage_buffers[push.x_index], row_format, aligned, push.first_row, push.code_dim);
+    let rows = ROW_VECTORS;
     let target = storage_buffers[push.rounded_rows_index];
     Facts facts = write_rounded(rows, min(row, push.rows - 1), target, row, false, thread);
     uint4 words = uint4(asuint(sqrt(facts.square)), asuint(facts.error), facts.kind, 0);

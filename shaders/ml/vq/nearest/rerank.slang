@@ -1,12 +1,12 @@
 // The last pass of vq.assign: picks each row's code from its shortlist, by direct distances.
 // Without `shortlisted` every code is a candidate, and this is the only pass.
 //
-// It covers `rows` rows from `first_row`, and `num_codes` codes from `first_code`, which the
-// caller knows as `first_index`. A codebook in several pieces is reranked in order, with `merging`:
+// The caller knows the first code as `first_index`.
+// A codebook in several pieces is reranked in order, with `merging`:
 // `standing` then carries each row's best distance from one piece to the next.
+#include "operands.slangh"
 import distance;
 import shortlist;
-import vectors;
 import double_float;
 import attributes;
 import storage;
@@ -15,25 +15,15 @@ import storage;
 static const float LOOSE_ESTIMATE = 1.0 / 1024;
 static const uint NAN_BITS = 0x7fc00000;
 
-[SpecializationConstant] const uint metric = 0;
-[SpecializationConstant] const uint row_format = 0;
-[SpecializationConstant] const uint code_format = 0;
-[SpecializationConstant] const bool aligned = false;
 [SpecializationConstant] const uint threads = 128;
 
 struct PushConstants {
-    [buffer("f32|f16|bf16", "(first_row + rows) * code_dim")] uint x_index;
-    [buffer("f32|f16|bf16", "(first_code + num_codes) * code_dim")] uint codebook_index;
+    OPERAND_FIELDS;
     [buffer("u32", "shortlisted ? 4 * rows : 0")] uint shortlists_index;
     [buffer("u32", "merging ? 3 * rows : 0")] uint standing_index;
     [buffer("i32", "first_row + rows")] uint indices_index;
     [buffer("f32", "with_distances ? first_row + rows : 0")] uint distances_index;
-    uint first_row;
-    uint rows;
-    uint first_code;
-    uint num_codes;
     uint first_index;
-    uint code_dim;
     uint columns;
     uint codes_per_key;
     uint rows_per_workgroup;  // at most `threads`
@@ -105,10 +95,7 @@ void finish(DistanceComparer comparer, uint row, Candidate best) {
 void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
     uint own_row = folded_group(workgroup, threads) * push.rows_per_workgroup + thread;
     bool has_row = thread < push.rows_per_workgroup && own_row < push.rows;
-    DistanceComparer comparer = DistanceComparer(
-        Vectors(storage_buffers[push.x_index], row_format, aligned, push.first_row, push.code_dim),
-        Vectors(storage_buffers[push.codebook_index], code_format, aligned, push.first_code, push.code_dim),
-        metric);
+    DistanceComparer comparer = DistanceComparer(ROW_VECTORS, CODE_VECTORS, metric);
 
     if (thread == 0) long_row_count = 0;
     GroupMemoryBarrierWithGroupSync();

@@ -1,9 +1,10 @@
 // The cooperative scan for the small matrices of lavapipe, which tests it without a GPU.
 static const uint TILE = 8, LANES = 8;
+#define COLUMNS_TEXT "8"
 #include "scan_cooperative.slangh"
 
 [kernel_name("vq_assign_scan")] [domain("ml")] [variant("cooperative_8")] [status("internal")] [priority(1)]
 [requires("subgroup_size=8, matrix=8x8x8")]
-[grid("padded_rows / (row_tiles * 8) * 8")]
+[grid("padded_rows / (row_tiles * 8) * 8, ceil_div(padded_codes, split_codes)")]
 [shader("compute")] [numthreads(threads, 1, 1)]
-void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) { scan(workgroup.x, thread); }
+void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) { scan(workgroup.xy, thread); }

@@ -2,6 +2,7 @@
 // slice of both on its way to shared memory while the last is multiplied. A thread keeps the
 // scores of OWN_ROWS rows and eight codes in registers. Its codes are all of one column.
 #define VALUES_PER_WORD "1"
+#define COLUMNS_TEXT "16"
 #define SMALLEST_SLICE 8
 #include "scan.slangh"
 
@@ -71,8 +72,8 @@ struct Scores {
     }
 }
 
-void write_shortlists(
-    float lowest[MAX_ROWS], float second[MAX_ROWS], uint row_panel, uint row_thread, uint column, uint thread) {
+void finish_rows(
+    float lowest[MAX_ROWS], float second[MAX_ROWS], uint2 workgroup, uint row_thread, uint column, uint thread) {
     [ForceUnroll] for (uint row = 0; row < MAX_ROWS; row += 4) {
         if (row >= OWN_ROWS) continue;
         uint quad = column * LINE_QUADS + row / 4 * ROW_THREADS + row_thread;
@@ -86,30 +87,31 @@ void write_shortlists(
         row_lowest[each] = stages[each * LINE_QUADS + thread / 4][thread % 4];
         row_second[each] = stages[(COLUMNS + each) * LINE_QUADS + thread / 4][thread % 4];
     }
-    write_shortlist<COLUMNS>(row_panel * PANEL + thread, row_lowest, row_second, RoundingFormat.f32());
+    finish_row<COLUMNS>(workgroup.x * PANEL + thread, workgroup.y, row_lowest, row_second, RoundingFormat.f32());
 }
 
 [kernel_name("vq_assign_scan")] [domain("ml")] [variant("portable")] [status("internal")]
-[grid("padded_rows / 128 * threads")]
+[grid("padded_rows / 128 * threads, ceil_div(padded_codes, split_codes)")]
 [shader("compute")] [numthreads(threads, 1, 1)]
 void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
     // Neighbouring threads pair up on both the rows and the codes that they read, which halves
     // the time that shared memory takes to serve them.
     uint row_thread = (thread & 1) | (thread >> 3 & 2) | thread >> 6 << 2;
     uint column = (thread >> 1 & 7) | (thread >> 2 & 8);
-    uint code_panels = push.padded_codes / PANEL, stage = 0;
+    uint2 panels = codes_of(workgroup.y) / PANEL;
+    uint stage = 0;
     float lowest[MAX_ROWS], second[MAX_ROWS];
     [ForceUnroll] for (uint row = 0; row < MAX_ROWS; row++) lowest[row] = second[row] = OMITTED;
 
-    fetch(workgroup.x, 0, 0, thread);
+    fetch(workgroup.x, panels.x, 0, thread);
     deliver(stage, thread);
     GroupMemoryBarrierWithGroupSync();
-    for (uint code_panel = 0; code_panel < code_panels; code_panel++) {
+    for (uint code_panel = panels.x; code_panel < panels.y; code_panel++) {
         Scores scores;
         scores.start(stage, column);
         for (uint slice = 0; slice < slice_count(); slice++) {
             bool is_last = slice + 1 == slice_count();
-            fetch(workgroup.x, min(code_panel + uint(is_last), code_panels - 1), is_last ? 0 : slice + 1, thread);
+            fetch(workgroup.x, min(code_panel + uint(is_last), panels.y - 1), is_last ? 0 : slice + 1, thread);
             [unroll] for (uint line = 0; line < slice_dim; line++)
                 scores.add_products(stage + line * LINE_QUADS, row_thread, column);
             stage = STAGE_QUADS - stage;
@@ -126,5 +128,5 @@ void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
             }
         }
     }
-    write_shortlists(lowest, second, workgroup.x, row_thread, column, thread);
+    finish_rows(lowest, second, workgroup.xy, row_thread, column, thread);
 }

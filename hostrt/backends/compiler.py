@@ -1,0 +1,88 @@
+"""Compiling pipelines with Vulkan's own calls, and the driver's cache of them on disk."""
+
+import hashlib
+from contextlib import suppress
+from functools import partial
+
+from hostrt.backends.api import NULL, Handle, check, create, ffi, lib, struct, vk
+from hostrt.backends.host import Compiled
+from hostrt.backends.instance import Adapter
+from hostrt.backends.protocol import Program
+from hostrt.files import cache_directory, write_atomically
+
+MAX_CACHE_FILE_BYTES = 128 * 2**20
+_DIGEST_BYTES = 32
+
+
+class PipelineCompiler:
+    def __init__(self, adapter: Adapter, device: Handle) -> None:
+        self._adapter, self._device, self._has_compiled = adapter, device, False
+        properties = adapter.properties
+        identity = f"{properties.vendorID:x}-{properties.deviceID:x}-{bytes(properties.pipelineCacheUUID).hex()}"
+        self._path = cache_directory() / "pipelines" / f"{identity}.bin"
+        self._stored = self._read_cache()
+        self._cache = create(
+            "PipelineCache", device, initialDataSize=len(self._stored), pInitialData=ffi.from_buffer(self._stored)
+        )
+
+    def fixes_subgroups(self, program: Program) -> bool:
+        """Whether the pipeline must ask for a subgroup size."""
+        return bool(program.subgroup_size) and len(self._adapter.info.subgroup_sizes) > 1
+
+    def compile(self, program: Program, layout: Handle) -> Compiled:
+        count = len(program.constants) // 4
+        entries = ffi.new("VkSpecializationMapEntry[]", [(index, 4 * index, 4) for index in range(count)])
+        data, name = ffi.from_buffer(program.constants), ffi.new("char[]", b"main")
+        specialization = ffi.new("VkSpecializationInfo*", (count, entries, len(program.constants), data))
+        stage = struct(
+            "VkPipelineShaderStageCreateInfo",
+            stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
+            pName=name,
+            pSpecializationInfo=specialization,
+        )
+        size = struct(
+            "VkPipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=program.subgroup_size or 0
+        )
+        if self.fixes_subgroups(program):
+            stage.pNext = size
+        stage.module = create(
+            "ShaderModule",
+            self._device,
+            codeSize=len(program.spirv),
+            pCode=ffi.from_buffer("uint32_t[]", program.spirv),
+        )
+        handle = ffi.new("VkPipeline*")
+        request = struct("VkComputePipelineCreateInfo", stage=stage[0], layout=layout)
+        result = lib.vkCreateComputePipelines(self._device, self._cache, 1, request, NULL, handle)
+        lib.vkDestroyShaderModule(self._device, stage.module, NULL)
+        check(result, "compiling a pipeline")
+        self._has_compiled, pipeline, bind_point = True, handle[0], vk.VK_PIPELINE_BIND_POINT_COMPUTE
+        return Compiled(
+            lambda commands: lib.vkCmdBindPipeline(commands, bind_point, pipeline),
+            partial(lib.vkDestroyPipeline, self._device, pipeline, NULL),
+        )
+
+    def destroy(self) -> None:
+        if self._has_compiled:
+            self._write_cache()
+        lib.vkDestroyPipelineCache(self._device, self._cache, NULL)
+
+    def _read_cache(self) -> bytes:
+        """The stored cache, if it is intact: drivers trust what they are given."""
+        try:
+            stored = self._path.read_bytes()
+        except OSError:
+            return b""
+        digest, data = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+        return data if hashlib.sha256(data).digest() == digest and len(data) <= MAX_CACHE_FILE_BYTES else b""
+
+    def _write_cache(self) -> None:
+        size = ffi.new("size_t*")
+        if lib.vkGetPipelineCacheData(self._device, self._cache, size, NULL):
+            return
+        data = bytearray(size[0])
+        if lib.vkGetPipelineCacheData(self._device, self._cache, size, ffi.from_buffer(data)) or data == self._stored:
+            return
+        with suppress(OSError):  # the cache only saves time, so a read-only home is no fault
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._path, hashlib.sha256(data).digest() + data)

@@ -1,0 +1,99 @@
+"""Buffers as kp Tensors, pipelines as kp Algorithms, and command buffers as kp Sequences."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hostrt.backends.api import Handle, ffi
+from hostrt.backends.compiler import PipelineCompiler
+from hostrt.backends.host import Compiled
+from hostrt.backends.instance import Adapter
+from hostrt.backends.kompute.extension import import_extension
+from hostrt.backends.memory import DEVICE, VulkanBlock
+from hostrt.backends.protocol import Bytes, Program, WordCopy
+from hostrt.errors import DeviceError
+
+_ADDRESS, _COMMAND_BUFFER = ffi.typeof("uintptr_t"), ffi.typeof("VkCommandBuffer")
+
+
+class KomputeHost:
+    name = "kompute"
+    # A storage Tensor hides its memory and is made for shaders alone, and a Sequence runs once at a time.
+    maps_blocks = overlaps_replays = False
+
+    def __init__(self, adapter: Adapter, word_copy: WordCopy) -> None:
+        self._extension = import_extension()
+        self.adapter, (self.device, self.queue) = adapter, adapter.open()
+        self.word_copy: WordCopy | None = word_copy
+        handles = map(_address, (adapter.physical, self.device, self.queue))
+        self._kompute = self._extension.Device(*handles, adapter.queue_family)
+        self._compiler = PipelineCompiler(adapter, self.device)
+        self._placeholder: _Block | None = None
+
+    def block(self, size: int) -> "_Block":
+        # kp crashes if an allocation fails, so make the same one first.
+        VulkanBlock(self.device, size, self.adapter.memory_types(DEVICE), mapped=False).destroy()
+        tensor = self._kompute.tensor(size // 4)
+        return _Block(tensor, ffi.cast("VkBuffer", self._extension.buffer_of(tensor)), size)
+
+    def compile(self, program: Program, layout: Handle) -> Compiled:
+        if self._compiler.fixes_subgroups(program):  # which an Algorithm cannot
+            return self._compiler.compile(program, layout)
+        # An Algorithm fixes its tensors, but each dispatch binds a descriptor set of its own over them.
+        self._placeholder = self._placeholder or self.block(4)
+        tensors, bind = [self._placeholder.tensor] * program.bindings, self._extension.bind
+        spirv, constants = (np.frombuffer(each, np.uint32).tolist() for each in (program.spirv, program.constants))
+        try:
+            algorithm = self._kompute.algorithm(tensors, spirv, constants, program.push_size // 4)
+        except RuntimeError as error:
+            raise DeviceError(f"Kompute failed while compiling a pipeline: {error}") from None
+        return Compiled(lambda commands: bind(algorithm, _address(commands)), algorithm.destroy)
+
+    def command_buffer(self, *, reusable: bool) -> "_Sequences":
+        return _Sequences(self._extension, self._kompute)
+
+    def destroy(self) -> None:
+        self._compiler.destroy()
+        if self._placeholder:
+            self._placeholder.destroy()
+
+
+class _Block:
+    host: Bytes | None = None
+
+    def __init__(self, tensor: Any, handle: Handle, size: int) -> None:
+        self.tensor, self.handle, self.size = tensor, handle, size
+
+    def destroy(self) -> None:
+        self.tensor.destroy()
+
+
+class _Sequences:
+    """A new Sequence for each recording, since kp's command pool does not let one be recorded twice.
+
+    The stream submits its command buffer with a fence that it reuses. `eval` would make and destroy one each time,
+    for 0.4 ms on an H100, and its wait cannot be interrupted.
+    """
+
+    def __init__(self, extension: Any, kompute: Any) -> None:
+        self._extension, self._kompute = extension, kompute
+        self._sequence: Any = None
+
+    def begin(self) -> tuple[Handle, Callable[[], int]]:
+        self.destroy()
+        self._sequence = self._kompute.sequence()
+        try:
+            handle = self._extension.begin(self._sequence)
+        except RuntimeError as error:
+            raise DeviceError(f"Kompute failed while starting a sequence: {error}") from None
+        return ffi.cast(_COMMAND_BUFFER, handle), partial(self._extension.end, self._sequence)
+
+    def destroy(self) -> None:
+        if self._sequence is not None:
+            self._sequence.destroy()
+
+
+def _address(handle: Handle) -> int:
+    return int(ffi.cast(_ADDRESS, handle))

@@ -1,0 +1,54 @@
+"""Steps in command buffers of their own, which are submitted many times."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from hostrt.backends.api import Handle, check
+from hostrt.backends.descriptors import Descriptors
+from hostrt.backends.hazards import COMPUTE, HOST, TRANSFER
+from hostrt.backends.host import Host
+from hostrt.backends.memory import Buffer
+from hostrt.backends.pipelines import Pipeline, Pipelines
+from hostrt.backends.protocol import Program, Segment
+from hostrt.backends.recorder import Recorder
+
+
+class Recording:
+    """A command buffer for each segment. It keeps their pipelines from being evicted."""
+
+    def __init__(self, segments: Sequence[Segment], buffers: Sequence[Buffer]) -> None:
+        self.segments, self.buffers = segments, buffers
+        self.handles: list[Handle] = []
+        self.tick = 0  # of its last replay
+        self._pinned: set[Pipeline] = set()
+        self._cleanups: list[Callable[[], None]] = []
+
+    def record(self, host: Host, pipelines: Pipelines) -> None:
+        steps = sum(len(segment.steps) for segment in self.segments)
+        descriptors = Descriptors(host.device, self._cleanups.append, steps)
+        self._cleanups.append(descriptors.retire)
+        for segment in self.segments:
+            commands = host.command_buffer(reusable=True)
+            self._cleanups.append(commands.destroy)
+            recorder = Recorder(host, commands, partial(self._pin, pipelines), descriptors)
+            recorder.barrier(COMPUTE | TRANSFER, COMPUTE)  # since a replay can follow any other work
+            for step, waits in segment.steps:
+                if waits:
+                    recorder.barrier(COMPUTE, COMPUTE)
+                recorder.dispatch(step, self.buffers)
+            if host.maps_blocks:
+                recorder.barrier(COMPUTE, HOST)
+            check(recorder.end(), "recording commands")
+            self.handles.append(recorder.handle)
+
+    def destroy(self) -> None:
+        while self._cleanups:
+            self._cleanups.pop()()
+        while self._pinned:
+            self._pinned.pop().recordings -= 1
+
+    def _pin(self, pipelines: Pipelines, program: Program) -> Pipeline:
+        pipeline = pipelines.get(program)
+        pipeline.recordings += pipeline not in self._pinned
+        self._pinned.add(pipeline)
+        return pipeline

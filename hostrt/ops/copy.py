@@ -1,0 +1,62 @@
+"""Putting operands on a device, and converting them there to the type and layout that a kernel takes."""
+
+import math
+
+import numpy as np
+
+from hostrt.ops.arguments import Array, Operand
+from hostrt.ops.calls import run
+from hostrt.ops.kernels import builtin, formats
+from hostrt.runtime import Device, Tensor
+from hostrt.runtime.plan import Builder, Slot
+from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, short_name
+
+
+def resident(device: Device, value: Operand, layout: str | None = CONTIGUOUS) -> Tensor:
+    """A Tensor as it is, or an array uploaded. Integers become int32, with -1, which kernels skip, if too large."""
+    if isinstance(value, Tensor):
+        return value
+    if value.dtype.kind in "iu" and not np.can_cast(value.dtype, np.int32):
+        narrow = value.astype(np.int32)
+        value = np.where(narrow == value, narrow, np.int32(-1))
+    return device.tensor(value, np.int32 if value.dtype.kind in "iu" else None, layout=layout)
+
+
+def as_float32(device: Device, value: Operand) -> Tensor:
+    if isinstance(value, Tensor):
+        return value if value.dtype == np.float32 else run(widened, [value])
+    with np.errstate(over="ignore"):  # too large for float32 becomes inf, which callers handle
+        return device.tensor(value, np.float32, layout=CONTIGUOUS)
+
+
+def host_array(value: Operand) -> Array:
+    return value.numpy() if isinstance(value, Tensor) else value
+
+
+def widened(plan: Builder, source: Slot) -> Slot:
+    """Floats as float32."""
+    if source.dtype == np.float32:
+        return source
+    result = plan.empty(source.shape)
+    plan.dispatch(builtin("vq_widen", short_name(source.dtype)), source=source, result=result, count=source.size)
+    return result
+
+
+def narrowed(plan: Builder, indices: Slot) -> Slot:
+    """Indices as int32. One that does not fit becomes -1."""
+    if indices.dtype.itemsize == 4:
+        return indices.view(indices.shape, np.int32, layout=indices.layout)
+    result = plan.empty(indices.shape, np.int32, layout=indices.layout)
+    plan.dispatch(builtin("narrow_indices"), source=indices, result=result, count=indices.size)
+    return result
+
+
+def in_layout(plan: Builder, source: Slot, layout: str) -> Slot:
+    channels, positions = source.shape[1], math.prod(source.shape[2:])
+    if source.layout == layout or 1 in (channels, positions) or not source.size:
+        return source.view(source.shape, layout=layout)
+    result = plan.empty(source.shape, source.dtype, layout=layout)
+    rows, columns = (channels, positions) if layout == CHANNELS_LAST else (positions, channels)
+    sizes = {"count": source.size, "rows": rows, "columns": columns, **formats(source, result)}
+    plan.dispatch(builtin("pool_transpose"), source=source, result=result, **sizes)
+    return result

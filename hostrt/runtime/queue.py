@@ -1,0 +1,114 @@
+"""The one way to a device's backend, and what may watch it."""
+
+import gc
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from hostrt.backends import open_backend
+from hostrt.backends.protocol import Backend, Buffer, Bytes, Segment, Timings
+from hostrt.errors import OutOfMemoryError, size_text
+from hostrt.runtime.guard import BackendGuard
+from hostrt.runtime.plan import Plan, word_copy
+from hostrt.runtime.spec import TensorSpec
+from hostrt.runtime.storage import Storage, storage_bytes
+
+READING, WAITING = "reading a tensor on the host", "wait"
+
+
+@dataclass
+class Run:
+    """A plan on its way to the backend. An observer may change how it is executed, and have it timed."""
+
+    plan: Plan
+    storages: Sequence[Storage]  # by slot
+    execute: Callable[[Sequence[Segment], Sequence[Buffer], Timings | None], None]
+    timings: Timings | None = None
+
+
+class Observer:
+    """Watches a queue until `active` is set to False. That takes no call, so Ctrl-C cannot prevent it."""
+
+    active = True
+
+    def allocated(self, backend: Backend, buffer: Buffer, nbytes: int) -> None: ...
+
+    def starting(self, backend: Backend, run: Run) -> None: ...
+
+    def started(self, run: Run) -> None: ...
+
+    def accessing(self, action: str) -> None:
+        """The host is about to do what a plan could not. Raising prevents it."""
+
+
+class Queue:
+    """Work takes effect in the order of the calls, from whichever threads they come."""
+
+    def __init__(self, backend: str | None, device: int | str | None) -> None:
+        self.guard = BackendGuard(partial(open_backend, backend, device, word_copy))
+        self._backend, self.info, self.close = self.guard.backend, self.guard.backend.info, self.guard.close
+        self._observers: list[Observer] = []
+
+    @property
+    def observers(self) -> list[Observer]:
+        return [observer for observer in self._observers if observer.active]
+
+    def watch(self, observer: Observer) -> None:
+        self.guard.call(lambda: self._observers.append(observer))
+
+    def run(self, plan: Plan, storages: list[Storage]) -> None:
+        """Run a plan on its inputs. What it allocates is appended to them."""
+        self.guard.use(self._run, plan, storages)
+
+    def allocate(self, spec: TensorSpec) -> Storage:
+        return self.guard.use(self._allocate, storage_bytes(spec, self.info), spec)
+
+    def upload(self, storage: Storage, data: Bytes) -> None:
+        self.guard.use(self._backend.upload, storage.buffer, data)
+
+    def download(self, storage: Storage, out: Bytes) -> None:
+        self.announce(READING)
+        self.guard.use(self._backend.download, storage.buffer, out)
+
+    def wait(self) -> None:
+        self.announce(WAITING)
+        self.guard.call(self._backend.wait)
+
+    def announce(self, action: str) -> None:
+        for observer in self.observers:
+            observer.accessing(action)
+
+    def _run(self, plan: Plan, storages: list[Storage]) -> None:
+        buffers = []
+        for nbytes, spec in plan.allocations:
+            storages.append(self._allocate(nbytes, spec))
+        for storage in storages:
+            buffers.append(storage.buffer)
+        if not self._observers:
+            self._backend.run(plan.segments, buffers)
+            return
+        self._observers, run = self.observers, Run(plan, storages, self._backend.run)
+        for observer in self._observers:
+            observer.starting(self._backend, run)
+        run.execute(plan.segments, buffers, run.timings)
+        for observer in self._observers:
+            observer.started(run)
+
+    def _allocate(self, nbytes: int, spec: TensorSpec) -> Storage:
+        backend = self._backend
+        try:
+            storage = Storage(backend.allocate(nbytes), backend.release)
+        except OutOfMemoryError:
+            gc.collect()  # tensors in reference cycles may hold the memory
+            try:
+                storage = Storage(backend.allocate(nbytes), backend.release)
+            except OutOfMemoryError as error:
+                held = size_text(backend.statistics()["reserved_bytes"])
+                raise OutOfMemoryError(
+                    f"out of memory on {self.info.name}: {spec.dtype} of shape {spec.shape} needs "
+                    f"{size_text(spec.nbytes)}, and this Device already holds {held} "
+                    f"of its {size_text(self.info.memory_bytes)}; {error}"
+                ) from None
+        for observer in self._observers:
+            observer.allocated(backend, storage.buffer, nbytes)
+        return storage

@@ -1,0 +1,36 @@
+"""Device memory that tensors share, and give back when the last of them goes."""
+
+from collections.abc import Callable
+
+from hostrt.backends.protocol import Buffer, DeviceInfo
+from hostrt.errors import BufferTooLargeError, size_text
+from hostrt.integers import round_up
+from hostrt.runtime.spec import TensorSpec
+
+
+class Storage:
+    """An allocation and its owner. Tensors alias if they have the same one.
+
+    Its last use is marked on the buffer, so that the next Storage of a pooled one is ordered after it.
+    """
+
+    __slots__ = ("_give_back", "buffer")
+
+    def __init__(self, buffer: Buffer, give_back: Callable[[Buffer], None]) -> None:
+        self.buffer, self._give_back = buffer, give_back
+
+    def __del__(self) -> None:
+        try:  # noqa: SIM105 - this is on the path of every call
+            self._give_back(self.buffer)
+        except AttributeError:  # Ctrl-C came before __init__
+            pass
+
+
+def storage_bytes(spec: TensorSpec, info: DeviceInfo) -> int:
+    """The size of a tensor's allocation: whole words, within the device's limit."""
+    if (nbytes := round_up(spec.nbytes, 4)) > info.max_buffer_bytes:
+        raise BufferTooLargeError(
+            f"tensor: {spec.dtype} of shape {spec.shape} is {size_text(spec.nbytes)}, too large for the memory of "
+            f"{info.name}, whose limit for one buffer is {size_text(info.max_buffer_bytes)}"
+        )
+    return nbytes
