@@ -41,7 +41,7 @@ def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> It
     if torch:
         peers["torch"] = partial(_torch_fit, torch, torch.from_numpy(x).cuda(), num_codes, model.n_iter_)
         inertia["torch"] = peers["torch"]()[1]
-    yield {**shape._asdict(), "data": "normal", "times": race(ours, torch, peers), "inertia": inertia}
+    yield {**shape._asdict(), "data": "normal", "times": race(ours, torch, peers, queued=1), "inertia": inertia}
 
 
 def _check(model: vq.KMeans, x: NDArray[np.float32]) -> None:

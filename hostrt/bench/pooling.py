@@ -1,4 +1,4 @@
-"""The pooling suite: each row forward and backward, against the time that its bytes take to move."""
+"""The pooling suites. The main one has each row forward and backward, beside a plain copy of as many bytes."""
 
 import itertools
 import math
@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt import nn
-from hostrt.bench.timing import Call, Record, race
+from hostrt.bench.timing import SMALL_CALLS, Call, Record, race
+from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, DTYPES, empty_array, make_spec, stored_order
 from hostrt.testing.compare import assert_matches
@@ -42,39 +43,74 @@ SUITE = (
     Row("adaptive avg to 6", "adaptive_avg_pool2d", (16, 512, 65, 65), (6,)),
     Row("adaptive max to 7", "adaptive_max_pool2d", (128, 512, 30, 30), (7,)),
     Row("max 3d 2/2/0", "max_pool3d", (8, 64, 32, 56, 56), (2, 2, 0)),
+    Row("max 3/2/1, odd", "max_pool2d", (64, 64, 113, 113), (3, 2, 1)),
+    Row("avg 2/2/0, odd", "avg_pool2d", (64, 256, 55, 55), (2, 2, 0)),
+    Row("max 5/1/2, odd", "max_pool2d", (128, 512, 27, 27), (5, 1, 2)),
+)
+# Forward calls in which the host's share is large: the smallest there is, and layers of real networks.
+CALL = (Row("max 2/2/0", "max_pool2d", (1, 1, 8, 8), (2, 2, 0)),)
+LAYERS = (
+    Row("max 3/2/1", "max_pool2d", (4, 64, 112, 112), (3, 2, 1)),
+    Row("max 5/1/2", "max_pool2d", (1, 512, 20, 20), (5, 1, 2)),
+    Row("avg 2/2/0", "avg_pool2d", (32, 256, 28, 28), (2, 2, 0)),
+    Row("adaptive avg to 1", "adaptive_avg_pool2d", (64, 1280, 7, 7), (1,)),
 )
 FORMS = {"f32": ("f32", CONTIGUOUS), "f32 channels-last": ("f32", CHANNELS_LAST), "f16": ("f16", CONTIGUOUS)}
 PEERS = ("eager", "compile")
 DIRECTIONS = ("forward", "backward")
 
 
-def measure(
-    devices: Sequence[Device], torch: Any, shrink: int, *, bandwidth: float, compiled: bool
-) -> Iterator[Record]:
-    """A record for each row, form and direction, with the seconds that each contender takes.
+def measure(devices: Sequence[Device], torch: Any, shrink: int, *, compiled: bool) -> Iterator[Record]:
+    """A record for each row, form and direction. Its "copy" is the fastest of the contenders' own.
 
     `torch` is PyTorch with a GPU, or None. `shrink` divides the number of planes.
     """
     rows = [row._replace(shape=_shrunk(row.shape, shrink)) for row in SUITE]
     noise = np.random.default_rng(0).standard_normal(max(math.prod(row.shape) for row in rows), np.float32)
+    copies: dict[int, Record] = {}
     for form, (dtype, layout) in FORMS.items():
         values = noise.astype(DTYPES[dtype], copy=False)
         for row in rows:
             x = arrange(values, row.shape, layout)
             pooled = (*row.shape[:2], *map(len, _windows(row)))
             gradient = arrange(values[-math.prod(pooled) :], pooled, layout)
-            nbytes = x.nbytes + gradient.nbytes
-            floors = nbytes / bandwidth, (nbytes + 4 * gradient.size * row.is_max) / bandwidth
             times = _race(devices, torch, row, x, gradient, layout, compiled)
-            for direction, floor, record in zip(DIRECTIONS, floors, times, strict=True):
-                yield {
-                    "row": row.label,
-                    "shape": row.shape,
-                    "form": form,
-                    "direction": direction,
-                    "floor": floor,
-                    "times": record,
-                }
+            for direction, record in zip(DIRECTIONS, times, strict=True):
+                # Each input is read once and each output written once, with int32 indices in a max backward.
+                nbytes = x.nbytes + gradient.nbytes + 4 * gradient.size * (row.is_max and direction == "backward")
+                if nbytes not in copies:
+                    copies[nbytes] = _time_copy(devices, torch, np.resize(noise, nbytes // 8).view(np.uint32))
+                case = {"form": form, "row": row.label, "shape": row.shape, "direction": direction}
+                yield {**case, "bytes": nbytes, "times": record | {"copy": copies[nbytes]}}
+
+
+def measure_forward(rows: Sequence[Row], devices: Sequence[Device], torch: Any, shrink: int) -> Iterator[Record]:
+    """A record for each row's forward in f32, beside PyTorch's."""
+    for row in rows:
+        row = row._replace(shape=min(_shrunk(row.shape, shrink), row.shape))
+        x = np.random.default_rng(0).standard_normal(row.shape, np.float32)
+        ours = {device: partial(getattr(nn, row.operator), device.tensor(x), *row.arguments) for device in devices}
+        expected = reference.max_pool(x, _windows(row))[0] if row.is_max else reference.avg_pool(x, _windows(row))
+        for call in ours.values():
+            assert_matches(call(), expected, name=row.label, atol=2e-5)
+        peers = {}
+        if torch:
+            peers["torch"] = partial(
+                getattr(torch.nn.functional, row.operator), torch.from_numpy(x).cuda(), *row.arguments
+            )
+        yield {"row": row.label, "shape": row.shape, "times": race(ours, torch, peers, SMALL_CALLS)}
+
+
+def _time_copy(devices: Sequence[Device], torch: Any, words: Any) -> Record:
+    ours, peers = {}, {}
+    for device in devices:
+        tensors = {"source": device.tensor(words), "result": device.empty(words.size, np.uint32)}
+        ours[device] = partial(device.dispatch, builtin("copy_words"), **tensors, count=words.size)
+    if torch:
+        source = torch.from_numpy(words.view(np.int32)).cuda()
+        peers["torch"] = partial(torch.empty_like(source).copy_, source)
+    times = race(ours, torch, peers).values()
+    return {clock: min(each[clock] for each in times) for clock in ("wall", "gpu")}
 
 
 def _race(
@@ -96,7 +132,6 @@ def _race(
             {device: pair[direction] for device, pair in ours.items()},
             torch,
             {name: pair[direction] for name, pair in peers.items()},
-            warm=direction == 0,
         )
         for direction in range(len(DIRECTIONS))
     ]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hostrt import vq
 from hostrt.bench.timing import Record, race
-from hostrt.bench.vq_data import KINDS, make_data, suite
+from hostrt.bench.vq_data import KINDS, SUITE, WIDE, make_data, shrunk
 from hostrt.runtime import Device
 from hostrt.testing.references.vq_assign import assert_nearest
 
@@ -27,13 +27,13 @@ MAX_PEER_ERRORS = 0.05
 
 def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
     """A record for each shape and kind of data. "wrong" has the share of rows for which a peer picks another code."""
-    for shape in suite(shrink):
+    for shape in shrunk(SUITE + WIDE, shrink):
         for kind in KINDS:
             x, codebook = make_data(shape, kind)
             ours = {device: partial(vq.assign, device.tensor(x), device.tensor(codebook)) for device in devices}
             for call in ours.values():
                 exact = call().numpy()
-                _check(torch, x, codebook, exact)
+                check_assignment(torch, x, codebook, exact)
             peers = {name: _peer(torch, dtype, x, codebook) for name, dtype in PEERS.items() if torch}
             wrong = {name: float(np.mean(call().cpu().numpy() != exact)) for name, call in peers.items()}
             if max(wrong.values(), default=0) > MAX_PEER_ERRORS:
@@ -43,7 +43,7 @@ def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> It
                 torch.cuda.empty_cache()  # its matrix of scores takes gigabytes that Vulkan may need
 
 
-def _check(torch: Any, x: Array, codebook: Array, indices: Array) -> None:
+def check_assignment(torch: Any, x: Array, codebook: Array, indices: Array) -> None:
     sample = np.linspace(0, len(x) - 1, min(SAMPLE_WORK // codebook.size, len(x)), dtype=int)
     assert_nearest(x[sample], codebook, "l2", indices[sample])
     if torch is None:

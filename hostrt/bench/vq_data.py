@@ -26,13 +26,17 @@ SUITE = (
     Shape(262_144, 8, 16_384),
     Shape(65_536, 256, 8192),
 )
+# Assignment is also timed at the widths of real embeddings.
+WIDE = (Shape(262_144, 512, 4096), Shape(131_072, 1024, 1024))
+# The batches and codebooks of tokenizers in training.
+STEPS = (Shape(16_384, 8, 16_384), Shape(4096, 256, 8192), Shape(24_000, 256, 2048))
 
 
-def suite(shrink: int = 1) -> list[Shape]:
-    """The suite's shapes. For a small device, `shrink` divides the rows, and its square root the codes."""
+def shrunk(shapes: tuple[Shape, ...], shrink: int) -> list[Shape]:
+    """For a small device, `shrink` divides the rows, and its square root the codes."""
     return [
         Shape(max(rows // shrink, MIN_ROWS), code_dim, max(int(num_codes / shrink**0.5), MIN_CODES))
-        for rows, code_dim, num_codes in SUITE
+        for rows, code_dim, num_codes in shapes
     ]
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hostrt import vq
 from hostrt.bench.timing import Call, Record, race
-from hostrt.bench.vq_data import KINDS, make_data, suite
+from hostrt.bench.vq_data import KINDS, SUITE, make_data, shrunk
 from hostrt.runtime import Device
 from hostrt.testing.compare import assert_matches
 
@@ -22,27 +22,27 @@ Array = NDArray[Any]
 
 def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
     """A record for each shape and kind of data."""
-    for shape in suite(shrink):
+    for shape in shrunk(SUITE, shrink):
         for kind in KINDS:
             x, codebook = make_data(shape, kind)
             with devices[-1].as_default():
                 indices = vq.assign(x, codebook)
-            counts, sums = _exact_statistics(x, indices, shape.num_codes)
+            counts, sums = exact_statistics(x, indices, shape.num_codes)
             inputs = x, indices, codebook, np.ones(shape.num_codes, np.float32)
             ours = {device: partial(vq.ema_update, *map(device.tensor, inputs), decay=DECAY) for device in devices}
             for update in ours.values():
-                _check(update(), codebook, counts, sums)
+                check_update(update(), codebook, counts, sums)
             peers = {"torch": _checked_peer(torch, x, indices, counts, sums)} if torch else {}
             yield {**shape._asdict(), "data": kind, "times": race(ours, torch, peers)}
 
 
-def _exact_statistics(x: Array, indices: Array, num_codes: int) -> tuple[Array, Array]:
+def exact_statistics(x: Array, indices: Array, num_codes: int) -> tuple[Array, Array]:
     counts = np.bincount(indices, minlength=num_codes)
     members = np.split(np.argsort(indices), np.cumsum(counts)[:-1])
     return counts, np.stack([x[rows].sum(axis=0, dtype=np.float64) for rows in members])
 
 
-def _check(results: tuple[Any, ...], codebook: Array, counts: Array, sums: Array) -> None:
+def check_update(results: tuple[Any, ...], codebook: Array, counts: Array, sums: Array) -> None:
     decay = float(np.float32(DECAY))
     sizes, blended = decay + (1 - decay) * counts, decay * codebook.astype(np.float64) + (1 - decay) * sums
     for name, actual, expected in zip(

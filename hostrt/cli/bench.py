@@ -18,7 +18,8 @@ from hostrt.runtime import Device
 from hostrt.tables import printable
 
 # The memory that each suite needs at full size. PyTorch's assignment stores a score for every row and code.
-SUITES = {"pooling": 3 * 2**30, "assign": 20 * 2**30, "update": 3 * 2**30, "kmeans": 3 * 2**30}
+_GIGABYTES = {"call": 1, "layers": 1, "pooling": 3, "step": 3, "assign": 20, "update": 3, "kmeans": 3}
+SUITES = {name: gigabytes * 2**30 for name, gigabytes in _GIGABYTES.items()}
 LARGEST_TENSOR_BYTES = 2**29
 SOFTWARE_SHRINK = 256
 
@@ -33,7 +34,7 @@ def register(commands: Commands) -> None:
 
 
 def run(options: Namespace) -> None:
-    """Time the pooling and VQ suites on this device, beside PyTorch if that has a GPU.
+    """Measure the wall time of pooling and VQ calls on this device, beside PyTorch if that has a GPU.
 
     Every installed backend takes part, unless one is chosen. Each result is checked before it is timed.
     """
@@ -56,17 +57,20 @@ def run(options: Namespace) -> None:
 def _measure(devices: list[Device], options: Namespace) -> None:
     from tqdm import tqdm
 
-    from hostrt.bench import kmeans, pooling, report, vq_assign, vq_update
+    from hostrt.bench import kmeans, pooling, report, vq_assign, vq_step, vq_update
     from hostrt.bench.timing import Record, cuda_torch
     from hostrt.runtime.bandwidth import copy_bandwidth
 
     info, torch = devices[0].info, cuda_torch()
-    bandwidth = max(map(copy_bandwidth, devices))
+    bandwidth = copy_bandwidth(devices[-1].backend, info.index)
     peer = f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}" if torch else None
     print(printable(f"{info.name}, {info.driver}: copies at {bandwidth / 1e9:,.1f} GB/s"))
     print(f"Beside {peer}" if peer else "PyTorch is left out, as it is missing or has no GPU")
     suites: dict[str, Callable[..., Iterable[Record]]] = {
-        "pooling": partial(pooling.measure, bandwidth=bandwidth, compiled=not options.no_compile),
+        "call": partial(pooling.measure_forward, pooling.CALL),
+        "layers": partial(pooling.measure_forward, pooling.LAYERS),
+        "pooling": partial(pooling.measure, compiled=not options.no_compile),
+        "step": vq_step.measure,
         "assign": vq_assign.measure,
         "update": vq_update.measure,
         "kmeans": kmeans.measure,
@@ -75,11 +79,15 @@ def _measure(devices: list[Device], options: Namespace) -> None:
     for name in dict.fromkeys(options.suites or SUITES):
         shrink = options.shrink or _fitting_shrink(info, SUITES[name])
         results[name] = list(tqdm(suites[name](devices, torch, shrink), name, unit=" cases", leave=False, disable=None))
-        text = (report.pooling if name == "pooling" else report.vq)(results[name])
         title = name if shrink == 1 else f"{name}, at 1/{shrink} of its size"
-        print(f"\n{title}: microseconds of GPU time, each followed by the wall time of a call\n{text}", flush=True)
+        print(
+            f"\n{title}: microseconds a call, by wall time and then GPU time\n{report.details(results[name])}",
+            flush=True,
+        )
         if options.json:  # after each suite, so that an interruption keeps what is finished
             write_atomically(options.json, json.dumps(results, indent=1).encode())
+    if summary := report.summary({name: results[name] for name in SUITES if name in results}):
+        print(f"\nSpeed as a multiple of the peer's: geometric mean (and the least)\n{summary}")
 
 
 def _fitting_shrink(info: DeviceInfo, needed_bytes: int) -> int:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from hostrt import vq
-from hostrt.bench import pooling, report
+from hostrt.bench import pooling, report, timing
 from hostrt.cli import main
 from hostrt.runtime import bandwidth
 
@@ -20,14 +20,23 @@ def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch):
     monkeypatch.delenv("HOSTRT_BACKEND", raising=False)
     assert main(["bench", "--shrink", "16384", "--json", str(tmp_path / "figures.json")]) == 0
     figures, output = json.loads((tmp_path / "figures.json").read_text()), capsys.readouterr().out
-    assert [len(figures[suite]) for suite in ("pooling", "assign", "update", "kmeans")] == [12, 10, 10, 1]
-    for record in figures["pooling"] + figures["assign"] + figures["update"] + figures["kmeans"]:
+    counts = {"call": 1, "layers": 4, "pooling": 12, "step": 3, "assign": 14, "update": 10, "kmeans": 1}
+    assert {suite: len(figures[suite]) for suite in counts} == counts
+    for record in (each for suite in counts for each in figures[suite]):
         assert all(min(record["times"][backend].values()) > 0 for backend in ("kompute", "vulkan"))
-    forward, backward = figures["pooling"][:2]
-    assert forward["floor"] * figures["bandwidth"] == pytest.approx(4 * 4 * (112**2 + 56**2))
-    assert backward["floor"] * figures["bandwidth"] == pytest.approx(4 * 4 * (112**2 + 2 * 56**2))
-    assert "pooling, at 1/16384 of its size" in output
-    assert "vulkan, of floor" in output
+    assert [each["bytes"] for each in figures["pooling"][:2]] == [
+        4 * 4 * (112**2 + 56**2),
+        4 * 4 * (112**2 + 2 * 56**2),
+    ]
+    assert "pooling, at 1/16384 of its size: microseconds a call, by wall time" in output
+    assert output.splitlines()[-1].split()[:3] == ["pooling", "copy", "vulkan"]
+
+
+def test_wall_time_is_of_queued_calls_and_one_wait(monkeypatch):
+    log, clock = [], iter(range(10**6))
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: next(clock))
+    seconds, rounds = timing._wall(lambda: log.append("c"), lambda: log.append("w"), 4)
+    assert ("".join(log), seconds) == ("cw" + "ccccw" * (1 + rounds), 1 / 4)
 
 
 def test_a_wrong_result_is_not_timed(capsys, monkeypatch):
@@ -44,8 +53,7 @@ def test_bad_options(arguments, cause, capsys):
 
 def test_the_summary_has_geometric_means():
     def record(ours, peer):
-        times = {"vulkan": {"gpu": ours, "wall": 2 * ours}, "eager": {"gpu": peer, "wall": peer}}
-        return {"form": "f32", "row": "max", "direction": "forward", "floor": 1.0, "times": times}
+        return {"times": {"vulkan": {"gpu": ours, "wall": 2 * ours}, "eager": {"gpu": peer, "wall": peer}}}
 
-    summary = report.pooling([record(1.0, 2.0), record(4.0, 32.0)]).splitlines()[-1]
-    assert summary.split() == ["f32", "vulkan", "50%", "(25%)", "4.00", "(2.00)", "2.00", "(1.00)"]
+    summary = report.summary({"pooling": [record(1.0, 2.0), record(4.0, 32.0)]}).splitlines()[-1]
+    assert summary.split() == ["pooling", "eager", "vulkan", "2.00", "(1.00)", "4.00", "(2.00)"]
