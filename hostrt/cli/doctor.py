@@ -53,7 +53,7 @@ def _facts(info: DeviceInfo) -> dict[str, object]:
 def _prove(info: DeviceInfo) -> bool:
     healthy, iterations = True, _LONG_LOOP
     for backend in backends.NAMES:
-        outcome = "not installed (optional): `hostrt setup kompute` builds it"
+        outcome = "not installed (optional): `hostrt setup kompute` builds or renews it"
         if backend in backends.installed():
             try:
                 with Device(backend, info.index) as device:
