@@ -39,7 +39,7 @@ if ! cmp -s pyproject.toml .venv/installed.toml; then
     cp pyproject.toml .venv/installed.toml
 fi
 
-if ! .venv/bin/python -c 'import sys, hostrt.backends as b; sys.exit("kompute" not in b.installed())'; then
+if ! .venv/bin/python -c 'from hostrt.backends.kompute import extension; extension.import_extension()' 2>/dev/null; then
     say "installing kp and its extension, for the Kompute backend"
     .venv/bin/hostrt setup kompute
 fi

@@ -43,7 +43,7 @@ def open_backend(name: str | None, device: int | str | None, word_copy: WordCopy
     is_unextended = name == "kompute" and not extension.is_current()
     if is_unextended:
         extension.import_kp()
-        warnings.warn(extension.MISSING, stacklevel=5)
+        warnings.warn(extension.MISSING, stacklevel=1)  # one place, so that Python shows it once
     # kp's own instance does not see portability drivers, and aborts the process if it finds no other.
     instance = Instance(portable=not is_unextended)
     try:

@@ -53,6 +53,7 @@ class Stream:
 
     @property
     def clock(self) -> int:
+        """The last tick. This is a call, at which Ctrl-C can surface."""
         return self._hazards.clock
 
     def admit(self, segment: Segment, buffers: Sequence[Buffer], stage: int = COMPUTE) -> Batch:
@@ -121,6 +122,7 @@ class Stream:
 
     def recover(self) -> None:
         self._hazards.doubt()
+        self._spare = [batch for batch in self._batches if batch is not self.open and batch not in self._in_flight]
         if self.open:
             self.open.recorder.forget()
 
@@ -167,7 +169,7 @@ class Stream:
                 result = result or lib.vkQueueSubmit(self._host.queue, 1, batch.submit_info, batch.fence)
         finally:
             if result == 0:
-                self.submitted = batch.tick = self.clock
+                self.submitted = batch.tick = self._hazards.clock
                 self.submissions += 1
                 self._in_flight.append(batch)
         self._due = perf_counter() + PATIENCE_S

@@ -1,6 +1,7 @@
 """Uploads and downloads: directly on mapped memory, otherwise through a staging ring."""
 
 from collections import deque
+from functools import lru_cache, partial
 
 from hostrt.backends.hazards import TRANSFER
 from hostrt.backends.host import Host
@@ -20,6 +21,7 @@ class Transfers:
 
     def __init__(self, host: Host, stream: Stream) -> None:
         self._host, self._stream = host, stream
+        self._word_copy = host.word_copy and lru_cache(256)(partial(host.word_copy, host.adapter.info))
         self._copier = HostCopier()
         self._ring: VulkanBlock | None = None
         self._chunk = RING_BYTES // CHUNKS_IN_RING
@@ -87,11 +89,12 @@ class Transfers:
         return Buffer(self._ring, offset, round_up(size, 4)), self._ring.host[offset : offset + size]
 
     def _record_copy(self, buffer: Buffer, start: int, staged: Buffer, *, to_device: bool) -> None:
-        part, word_copy = Buffer(buffer.block, buffer.offset + start, staged.nbytes), self._host.word_copy
-        ends = (staged, part) if to_device else (part, staged)
-        access = Segment((), (), (0,), staged.nbytes) if to_device else Segment((), (0,), (), staged.nbytes)
-        if word_copy is None:
-            self._stream.admit(access, [buffer], TRANSFER).recorder.copy(*ends)
+        part = Buffer(buffer.block, buffer.offset + start, staged.nbytes)
+        ends, (read, written) = ((staged, part), ((), (0,))) if to_device else ((part, staged), ((0,), ()))
+        if self._word_copy is None:
+            self._stream.admit(Segment((), read, written, part.nbytes), [buffer], TRANSFER).recorder.copy(*ends)
         else:
-            step = word_copy(self._host.adapter.info, staged.nbytes // 4)
-            self._stream.admit(access, [buffer]).recorder.dispatch(step, ends)
+            step = self._word_copy(part.nbytes // 4)
+            self._stream.admit(Segment(((step, False),), read, written, step.work), [buffer]).recorder.dispatch(
+                step, ends
+            )

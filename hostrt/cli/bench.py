@@ -62,7 +62,7 @@ def _measure(devices: list[Device], options: Namespace) -> None:
     from hostrt.runtime.bandwidth import copy_bandwidth
 
     info, torch = devices[0].info, cuda_torch()
-    bandwidth = copy_bandwidth(devices[-1].backend, info.index)
+    bandwidth = copy_bandwidth(info.index)
     peer = f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}" if torch else None
     print(printable(f"{info.name}, {info.driver}: copies at {bandwidth / 1e9:,.1f} GB/s"))
     print(f"Beside {peer}" if peer else "PyTorch is left out, as it is missing or has no GPU")

@@ -102,7 +102,7 @@ def _operator(names: list[str], operator: Operator, describe: Callable[..., Work
             (check_indices if name == "indices" else check_floats)(operator.name, name, value)
         return describe(operator, *bound.args, **bound.kwargs), [bound.arguments[name] for name in names]
 
-    def planner(plan: Builder, *arguments: Any, **options: Any) -> Any:
+    def planner(plan: Builder, /, *arguments: Any, **options: Any) -> Any:
         work, slots = checked(bind(operator, public, arguments, options))
         return work(plan, *slots)
 

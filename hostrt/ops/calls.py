@@ -15,13 +15,16 @@ def on_one_device(values: Sequence[Any]) -> bool:
     return True
 
 
-def run(planner: Planner, tensors: Sequence[Tensor], options: tuple[Any, ...] = ()) -> Any:
-    """What `planner(builder, *slots, *options)` returns, as Tensors. Its checks are made once, with its plan."""
+def run(planner: Planner, tensors: Sequence[Tensor], options: tuple[Any, ...] = (), scalars: Any = None) -> Any:
+    """What `planner(builder, *slots, *options)` returns, as Tensors. Its checks are made once, with its plan.
+
+    `scalars` are arguments of the last step that change too often to be planned for.
+    """
     device, storages = tensors[0].device, []
     for tensor in tensors:  # here and below, comprehensions would slow every call
         storages.append(tensor.storage)
     plan = device.plans.for_call(planner, tensors, options)
-    device.queue.run(plan, storages)
+    device.queue.run(plan.with_scalars(scalars) if scalars else plan, storages)
     outputs = plan.outputs
     if type(outputs) is Slot:
         return Tensor(device, storages[outputs.number], outputs.spec)

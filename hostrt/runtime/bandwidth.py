@@ -30,12 +30,12 @@ def warm_up(call: Callable[[], object], wait: Callable[[], object], seconds: flo
 
 
 @cache
-def copy_bandwidth(backend: str, index: int) -> float:
+def copy_bandwidth(index: int) -> float:
     """Bytes read plus written per second in a large copy of random data.
 
     It is measured once, on a queue of its own: the caller's may be checked, capturing or closed.
     """
-    with closing(Queue(backend, index)) as queue:
+    with closing(Queue("vulkan", index)) as queue:
         info, profiler = queue.info, Profiler()
         count = min(COPY_BYTES, info.max_buffer_bytes, info.memory_bytes // 16) // 4
         storages = [queue.allocate(make_spec(count, np.uint32)) for _ in range(2)]

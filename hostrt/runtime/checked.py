@@ -10,6 +10,7 @@ import numpy as np
 
 from hostrt.backends.protocol import Backend, Buffer, Bytes, Segment, Step, Timings
 from hostrt.errors import DeviceError, OutOfBoundsError
+from hostrt.integers import ceil_div
 from hostrt.registry import Kernel
 from hostrt.runtime.plan import schedule
 from hostrt.runtime.queue import READING, WAITING, Observer, Run
@@ -31,7 +32,7 @@ def checked_by_default() -> bool:
 
 def poison(nbytes: int) -> Bytes:
     """The bytes that a new buffer holds."""
-    return np.full((nbytes + 3) // 4, POISON, np.uint32).view(np.uint8)[:nbytes]
+    return np.full(ceil_div(nbytes, 4), POISON, np.uint32).view(np.uint8)[:nbytes]
 
 
 class Poisoner(Observer):

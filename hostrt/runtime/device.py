@@ -146,7 +146,7 @@ class Device:
         if not self.info.timestamp_ns:
             raise DeviceError(f"profile: {self.name} has no timestamps")
         title = f"{self.name} on {self.backend}{', slowed by checked mode' * self.checked}"
-        profile, profiler = Profile(title, partial(bandwidth.copy_bandwidth, self.backend, self.info.index)), Profiler()
+        profile, profiler = Profile(title, partial(bandwidth.copy_bandwidth, self.info.index)), Profiler()
         guard = self.queue.guard
         try:
             guard.call(partial(self._start_profile, profiler))

@@ -95,6 +95,14 @@ def make_step(kernel: Kernel, threads: Any, arguments: Mapping[str, Any], info: 
     return Step(program, push, groups, slots, written, max(nbytes, _WORK_PER_GROUP * math.prod(groups)), origin)
 
 
+def with_scalars(step: Step, values: Mapping[str, float]) -> Step:
+    push = bytearray(step.push)
+    for scalar in step.origin.kernel.scalars:
+        if scalar.name in values:
+            struct.pack_into(_PACKING[scalar.type], push, scalar.offsets[0], values[scalar.name])
+    return step._replace(push=bytes(push))
+
+
 def check_aliases(kernel: Kernel, storages: Sequence[object]) -> None:
     """Refuse one storage at two bindings if either is written, since threads would race."""
     seen: dict[object, Buffer] = {}
@@ -173,9 +181,9 @@ def _convert(kernel: Kernel, name: str, scalar_type: str, value: Any) -> int | f
         except OverflowError:
             pass
     else:
-        lowest, highest = (
-            (0, 1) if scalar_type == "bool" else (np.iinfo(DTYPES[scalar_type]).min, np.iinfo(DTYPES[scalar_type]).max)
-        )
+        bits = 1 if scalar_type == "bool" else int(scalar_type[1:])
+        lowest = -(2 ** (bits - 1)) if scalar_type[0] == "i" else 0
+        highest = lowest + 2**bits - 1
         expected = (
             "a bool" if scalar_type == "bool" else f"an integer in the range of {scalar_type}, {lowest} to {highest}"
         )

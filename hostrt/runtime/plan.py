@@ -1,14 +1,16 @@
 """Work that is checked and laid out once, and then run on any tensors of the same specs."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
 
 from hostrt.backends.protocol import STEPS_PER_SUBMISSION, DeviceInfo, Segment, Step, submission_work
 from hostrt.errors import ArgumentError
+from hostrt.integers import ceil_div
 from hostrt.registry import Kernel, Registry
-from hostrt.runtime.launch import choose_kernel, make_step
+from hostrt.runtime.launch import choose_kernel, make_step, with_scalars
 from hostrt.runtime.spec import CONTIGUOUS, Shaped, TensorSpec, make_spec
 from hostrt.runtime.storage import storage_bytes
 
@@ -40,6 +42,13 @@ class Plan:
         self.allocations = [(storage_bytes(spec, info), spec) for spec in allocated]
         self.outputs: Slot | tuple[Slot, ...] | None = outputs
 
+    def with_scalars(self, scalars: Mapping[str, float]) -> "Plan":
+        """The plan with other values in its last step. They must be valid, and no size or grid may depend on them."""
+        plan, step, (*earlier, last) = copy(self), with_scalars(self.steps[-1], scalars), self.segments
+        last = Segment((*last.steps[:-1], (step, last.steps[-1][1])), last.read, last.written, last.work)
+        plan.steps, plan.segments = [*self.steps[:-1], step], [*earlier, last]
+        return plan
+
 
 class Builder:
     """What a planner adds its tensors and steps to. It has the same methods for that as a Device."""
@@ -56,7 +65,7 @@ class Builder:
         return Slot(self._inputs + len(self.allocated) - 1, self.allocated[-1])
 
     def clear(self, slot: Slot) -> Slot:
-        words = slot.view((slot.nbytes + 3) // 4, np.uint32)
+        words = slot.view(ceil_div(slot.nbytes, 4), np.uint32)
         self.dispatch(Registry.builtin().variants("fill_words")[0], result=words, count=words.size, value=0)
         return slot
 
@@ -92,15 +101,15 @@ class PlanCache:
         """The plan of at most one step, and the tensors among the arguments, which are its inputs."""
         if not isinstance(kernel, str | Kernel):
             raise ArgumentError(f"dispatch: kernel must be a name or a Kernel, got {type(kernel).__name__}")
-        tensors, specs, scalars = [], [], [threads]
+        tensors, scalars, kinds = [], [threads], list[object]()
         for value in arguments.values():
             if isinstance(value, Shaped):
                 tensors.append(value)
-                specs.append(value.spec)
+                kinds.append(value.spec)
             else:
                 scalars.append(value)
-                specs.append(None)  # type: ignore[arg-type]
-        key = (kernel, repr(scalars), *arguments, *specs)
+                kinds.append(type(value))
+        key = (kernel, repr(scalars), *arguments, *kinds)
         plan = self._plans.get(key)
         if plan is None:
             if isinstance(kernel, str):
@@ -167,4 +176,6 @@ def _is_plain(value: Any) -> bool:
         value = [*value.values()] if isinstance(value, dict) else [value.start, value.stop]
     if isinstance(value, tuple | list):
         return all(map(_is_plain, value))
-    return value is None or type(value) in (int, float, bool, str) or isinstance(value, np.generic)
+    if isinstance(value, np.generic):  # before NumPy 2, a float16 printed like the float that it is not
+        return value.dtype.kind in "biu" or repr(value).startswith("np.")
+    return value is None or type(value) in (int, float, bool, str)

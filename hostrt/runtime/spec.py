@@ -3,6 +3,7 @@
 import importlib
 import math
 import operator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ class _Dtypes(dict[str, np.dtype[Any]]):
 DTYPES = _Dtypes()
 
 
+@lru_cache(maxsize=64)
 def short_name(dtype: np.dtype[Any]) -> str:
     """The shaders' name for a dtype in either byte order, or "" if they have none."""
     return SHORT_TYPES.get(dtype.name, "")

@@ -10,6 +10,7 @@ import hostrt
 from hostrt import nn
 from hostrt.backends.kompute import extension
 from hostrt.backends.kompute import unextended as unextended_module
+from tests.environments import run_python
 from tests.runtime.support import KERNELS, add, counting, held_back, inner, mix, open_device, words
 from tests.runtime.workload import operators, random_program
 
@@ -57,10 +58,19 @@ def test_without_the_extension_the_default_is_vulkan(unextended, monkeypatch, re
     assert (unextended.backend, hostrt.Device().backend, len(recwarn)) == ("kompute", "vulkan", 0)
 
 
-def test_without_the_extension_the_warning_names_the_caller(unextended):
-    with pytest.warns(UserWarning, match="`hostrt setup kompute`") as caught:
+def test_without_the_extension_there_is_one_warning():
+    code = """if True:
+        import hostrt
+        hostrt.backends.kompute.extension.module_name = lambda: "hostrt_kp_stale"
         hostrt.Device("kompute").zeros(1).numpy()
-    assert [each.filename for each in caught] == [__file__]
+        hostrt.default_device()
+    """
+    result = run_python("-c", code, env={"HOSTRT_BACKEND": "kompute"})
+    assert (result.returncode, result.stderr.count("Warning"), "`hostrt setup kompute`" in result.stderr) == (
+        0,
+        1,
+        True,
+    )
 
 
 def test_without_the_extension_programs_still_run(unextended):

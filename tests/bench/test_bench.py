@@ -45,7 +45,9 @@ def test_a_wrong_result_is_not_timed(capsys, monkeypatch):
     assert "a result is wrong" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("arguments", "cause"), [(["pool"], "one of pooling"), (["--shrink", "0"], "at least 1")])
+@pytest.mark.parametrize(
+    ("arguments", "cause"), [(["pool"], "one of call, layers, pooling"), (["--shrink", "0"], "at least 1")]
+)
 def test_bad_options(arguments, cause, capsys):
     assert main(["bench", *arguments]) == 1
     assert cause in capsys.readouterr().err

@@ -5,6 +5,7 @@ import re
 import sys
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -139,7 +140,7 @@ def check(command, monkeypatch, tmp_path):
     """Runs `hostrt check` on made-up kernels and checks, and gives its output and its JUnit suite."""
 
     def run(kernels, cases, *words, status):
-        monkeypatch.setattr(Registry, "builtin", lambda: Registry(kernels))
+        monkeypatch.setattr("hostrt.cli.check.Registry", SimpleNamespace(builtin=lambda: Registry(kernels)))
         monkeypatch.setattr(checks, "builtin_checks", lambda: [checks.Check(*case) for case in cases.items()])
         report = tmp_path / "reports" / "check.xml"
         output = command("check", "--junit", report, *words, status=status)

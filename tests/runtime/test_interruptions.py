@@ -16,7 +16,8 @@ from hostrt.backends import stream
 from hostrt.backends.api import lib, vk
 from hostrt.backends.vulkan import host as vulkan_host
 from hostrt.runtime import device as device_module
-from tests.runtime.support import PATIENCE_S, Driver, add, held_back, mix, open_device, stalled, words
+from tests.environments import run_script
+from tests.runtime.support import PATIENCE_S, Driver, add, held_back, inner, mix, open_device, stalled, words
 
 
 @pytest.fixture(autouse=True)
@@ -125,6 +126,46 @@ def test_ctrl_c_at_any_point_loses_no_earlier_work(each_path):
             assert other.submit(total.numpy).result(PATIENCE_S)[0] == 2 * point + 2
     assert point > 100
     assert_array_equal(mix(replayed), mix(mix(words(8))))
+
+
+def test_after_ctrl_c_at_any_point_of_a_wait_the_next_still_waits(fresh):
+    tensor, stream_ = fresh.zeros(8, "u32"), inner(fresh)._stream
+    for point in itertools.count():
+        with held_back(fresh):
+            add(tensor, 1)
+            try:
+                interrupt_at(point)
+                fresh.wait()
+                break
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.setprofile(None)
+            fresh.wait()
+        assert stream_.completed == stream_.clock
+        assert len(stream_._spare) == len(stream_._batches)
+    assert point > 20
+
+
+def test_ctrl_c_while_objects_are_made_leaves_none_to_outlive_the_device(backend):
+    run_script(f"""
+        import sys, hostrt
+
+        def interrupt_after(name):
+            def hook(frame, event, _):
+                if event == "return" and frame.f_code.co_name == name and frame.f_globals["__name__"].endswith(".host"):
+                    raise KeyboardInterrupt
+            sys.setprofile(hook)
+
+        for name in ("block", "compile", "begin"):
+            try:
+                with hostrt.Device({backend!r}) as device:
+                    interrupt_after(name)
+                    device.zeros(8)
+                sys.exit(f"{{name}} was not reached")
+            except KeyboardInterrupt:
+                pass
+    """)
 
 
 @pytest.mark.parametrize(

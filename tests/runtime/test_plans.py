@@ -11,6 +11,9 @@ from hostrt import nn, vq
 from hostrt.backends import protocol, stream
 from hostrt.runtime import plan
 from hostrt.runtime.queue import Observer
+from hostrt.runtime.spec import DTYPES
+from hostrt.testing.compare import assert_matches
+from hostrt.testing.references import vq_training as reference
 from tests.environments import run_script
 from tests.runtime.support import add, counting, held_back, inner, open_device, stalled
 
@@ -25,7 +28,7 @@ def runs_on(device):
     return plans
 
 
-def test_a_repeated_call_is_one_run_of_the_same_plan(fresh, monkeypatch):
+def test_a_repeated_call_is_one_run_and_plans_nothing(fresh, monkeypatch):
     x, codes, image, sizes = (fresh.tensor(each) for each in (X, CODES, X.reshape(2, 8, 32, 32), X[:, 0]))
     indices, (pooled, winners) = vq.assign(x, codes), nn.max_pool2d(image, 2, return_indices=True)
     statistics = vq.gather_statistics(x, indices, 1024)
@@ -45,7 +48,7 @@ def test_a_repeated_call_is_one_run_of_the_same_plan(fresh, monkeypatch):
             call()
         monkeypatch.setattr(plan, "Builder", None)
     assert len(plans) == 2 * len(calls)
-    assert plans[: len(calls)] == plans[len(calls) :]
+    assert [each.allocations for each in plans[: len(calls)]] == [each.allocations for each in plans[len(calls) :]]
     assert max(len(each.steps) for each in plans) >= 8
 
 
@@ -71,6 +74,26 @@ def test_what_is_equal_to_a_cached_argument_is_still_checked(fresh):
         make((2, 8))
         with pytest.raises(hostrt.ArgumentError, match="shape must be"):
             make((2.0, 8))
+
+
+def test_a_number_that_prints_like_a_cached_one_is_not_taken_for_it(fresh):
+    result, two = fresh.empty(1, "u32"), DTYPES["bf16"].type(2)
+    fresh.dispatch("fill_words", result=result, count=1, value=2)
+    with pytest.raises(hostrt.ArgumentError, match="value must be an integer"):
+        fresh.dispatch("fill_words", result=result, count=1, value=two)
+
+
+@pytest.mark.parametrize("rows", [8, 1024])
+def test_a_new_seed_or_decay_needs_no_new_plan(fresh, rows):
+    inputs = X[:rows], np.zeros(rows, np.int32), CODES[:4], np.zeros(4, np.float32)
+    tensors, counts = [fresh.tensor(each) for each in inputs], set()
+    for seed, decay in enumerate((0.9, np.float16(0.9), 0.5)):
+        rule = {"decay": decay, "epsilon": 1e-5, "dead_threshold": 0.1, "seed": seed, "normalize": seed == 1}
+        expected = reference.ema_update(*inputs, **rule | {"decay": float(decay)})
+        for actual, wanted in zip(vq.ema_update(*tensors, **rule), expected, strict=True):
+            assert_matches(actual, wanted, atol=1e-5)
+        counts.add(len(fresh.plans))
+    assert len(counts) == 1
 
 
 def test_an_argument_that_changes_in_place_is_read_again(fresh):

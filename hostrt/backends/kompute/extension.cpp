@@ -1,6 +1,7 @@
 // What Kompute's C++ library has and its Python module hides: objects on a device that the caller opened, and the
 // Vulkan handles by which the caller can add barriers and descriptor sets. Handles cross as integers.
 #include <kompute/Kompute.hpp>
+#include <list>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -24,6 +25,9 @@ struct Device {
     std::shared_ptr<vk::Device> logical;
     std::shared_ptr<vk::Queue> queue;
     uint32_t family;
+    // What it has made, each with the way to destroy it: none may outlive the Vulkan device.
+    std::list<std::pair<std::weak_ptr<void>, void (*)(void*)>> made;
+    size_t count = 0;
 
     Device(uintptr_t physical, uintptr_t logical, uintptr_t queue, uint32_t family)
       : physical(std::make_shared<vk::PhysicalDevice>(VkPhysicalDevice(physical)))
@@ -31,19 +35,32 @@ struct Device {
       , queue(std::make_shared<vk::Queue>(VkQueue(queue)))
       , family(family) {}
 
+    template <typename T, typename... Arguments> auto make(Arguments... arguments) {
+        auto object = std::make_shared<T>(arguments...);
+        if (++count % 64 == 0) made.remove_if([](auto& each) { return each.first.expired(); });
+        made.emplace_back(object, [](void* each) { static_cast<T*>(each)->destroy(); });
+        return object;
+    }
+
+    void destroy() {
+        for (auto& each : made)
+            if (auto object = each.first.lock()) each.second(object.get());
+    }
+
     // A storage tensor has no host copy.
     auto tensor(uint32_t words) {
-        return std::make_shared<kp::Tensor>(physical, logical, nullptr, words, 4,
-                                            kp::Tensor::TensorDataTypes::eUnsignedInt, kp::Tensor::TensorTypes::eStorage);
+        using T = kp::Tensor;
+        auto element = T::TensorDataTypes::eUnsignedInt;
+        return make<T>(physical, logical, nullptr, words, 4u, element, T::TensorTypes::eStorage);
     }
 
     auto algorithm(std::vector<std::shared_ptr<kp::Tensor>> tensors, Words spirv, Words constants, size_t push_words) {
-        auto made = std::make_shared<kp::Algorithm>(logical);  // apart from `rebuild`, so that a failure frees it
-        made->rebuild(tensors, spirv, {}, constants, Words(push_words));
-        return made;
+        auto object = make<kp::Algorithm>(logical);  // apart from `rebuild`, so that a failure frees it
+        object->rebuild(tensors, spirv, {}, constants, Words(push_words));
+        return object;
     }
 
-    auto sequence() { return std::make_shared<kp::Sequence>(physical, logical, queue, family); }
+    auto sequence() { return make<kp::Sequence>(physical, logical, queue, family); }
 };
 
 uint64_t buffer_of(kp::Tensor& tensor) { return uint64_t(VkBuffer(tensor.constructDescriptorBufferInfo().buffer)); }
@@ -74,6 +91,8 @@ DEFINE_MODULE(HOSTRT_MODULE) {
       .def(py::init<uintptr_t, uintptr_t, uintptr_t, uint32_t>())
       .def("tensor", &Device::tensor)
       .def("algorithm", &Device::algorithm, py::call_guard<py::gil_scoped_release>())
-      .def("sequence", &Device::sequence);
-    module.def("buffer_of", buffer_of).def("bind", bind_algorithm).def("begin", begin_sequence).def("end", end_sequence);
+      .def("sequence", &Device::sequence)
+      .def("destroy", &Device::destroy);
+    module.def("buffer_of", buffer_of).def("bind", bind_algorithm);
+    module.def("begin", begin_sequence).def("end", end_sequence);
 }

@@ -4,7 +4,8 @@ import hashlib
 import importlib
 import importlib.util
 import logging
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +23,13 @@ def module_name() -> str:
 
 
 def is_current() -> bool:
-    """Whether kp and this version of the extension are installed, and load."""
-    try:
-        return bool(importlib.util.find_spec(module_name()) and import_extension())
-    except (DeviceError, ImportError):
-        return False
+    """Whether kp and this version of the extension are installed."""
+    return all(map(importlib.util.find_spec, ("kp", module_name())))
 
 
 def import_extension() -> Any:
     import_kp()  # which defines the classes that the extension returns
-    return importlib.import_module(module_name())
+    return _imported(partial(importlib.import_module, module_name()), "hostrt's extension")
 
 
 def import_kp() -> Any:
@@ -39,8 +37,13 @@ def import_kp() -> Any:
     placeholder = logging.NullHandler()
     logging.root.addHandler(placeholder)
     try:
-        return importlib.import_module("kp")
-    except ImportError as error:
-        raise DeviceError(f"the Kompute backend needs the kp package, which did not load ({error}). {REMEDY}") from None
+        return _imported(lambda: importlib.import_module("kp"), "the kp package")
     finally:
         logging.root.removeHandler(placeholder)
+
+
+def _imported(load: Callable[[], Any], what: str) -> Any:
+    try:
+        return load()
+    except ImportError as error:
+        raise DeviceError(f"the Kompute backend needs {what}, which did not load ({error}). {REMEDY}") from None

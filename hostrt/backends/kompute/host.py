@@ -56,8 +56,7 @@ class KomputeHost:
 
     def destroy(self) -> None:
         self._compiler.destroy()
-        if self._placeholder:
-            self._placeholder.destroy()
+        self._kompute.destroy()  # also whatever the traceback of a Ctrl-C still holds
 
 
 class _Block:

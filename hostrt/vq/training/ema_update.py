@@ -22,8 +22,8 @@ MAX_CODES_IN_ONE_PASS = 1024
 MAX_LANES = 64
 
 _WORD = 2**32
-# decay, epsilon, dead_threshold, seed and normalize, as the caller gave them.
-Options = tuple[Any, ...]
+# A seed or a decay may change on every step, so a plan is made with these, and each call puts its own in.
+_ANY_RULE = dict.fromkeys(("decay", "epsilon", "dead_threshold", "seed", "normalize"), 0)
 
 
 def ema_update(
@@ -45,14 +45,14 @@ def ema_update(
     `normalize`. One whose count is below `dead_threshold` restarts from a row that `seed` picks.
     No input is written, and the same inputs give the same bits.
     """
-    given, options = (latent, indices, embed_sum, cluster_size), (decay, epsilon, dead_threshold, seed, normalize)
-    if on_one_device(given):
-        return run(_plan_update, given, (options,))  # type: ignore[no-any-return]
-    operands = _update_operands(*given, options)
+    rule = _rule("ema_update", decay, epsilon, dead_threshold, seed, normalize)
+    if on_one_device(given := (latent, indices, embed_sum, cluster_size)):
+        return run(_plan_update, given, (), rule)  # type: ignore[no-any-return]
+    operands = _update_operands(*given)
     device, (rows, indices, *state) = device_of("ema_update", **operands), operands.values()
     if isinstance(rows, Tensor) or len(rows) <= batch_rows(device.info, rows.shape[1]):
-        return _like(operands, run(_plan_update, [resident(device, each) for each in operands.values()], (options,)))
-    return _like(operands, _apply(device, [*gather(device, len(state[0]), rows, indices), *state], rows, options))
+        return _like(operands, run(_plan_update, [resident(device, each) for each in operands.values()], (), rule))
+    return _like(operands, _apply(device, [*gather(device, len(state[0]), rows, indices), *state], rows, rule))
 
 
 def apply_statistics(
@@ -71,15 +71,18 @@ def apply_statistics(
 
     `latent` holds the rows that dead codes restart from, and is needed if `dead_threshold` is above 0.
     """
+    operator = "apply_statistics"
+    rule = _rule(operator, decay, epsilon, dead_threshold, seed, normalize)
     if not (isinstance(statistics, tuple | list) and len(statistics) == len(Statistics._fields)):
-        raise ArgumentError(f"apply_statistics: statistics must be (counts, sums), got {type(statistics).__name__}")
-    given = *statistics, embed_sum, cluster_size, *([] if latent is None else [latent])
-    options = decay, epsilon, dead_threshold, seed, normalize
-    if on_one_device(given):
-        return run(_plan_apply, given, (False, options))  # type: ignore[no-any-return]
-    operands = _apply_operands(options, *given)
-    device = device_of("apply_statistics", **operands)
-    return _like(operands, _apply(device, [*operands.values()][:4], operands.get("latent"), options))
+        raise ArgumentError(f"{operator}: statistics must be (counts, sums), got {type(statistics).__name__}")
+    if latent is None and dead_threshold > 0:
+        raise ArgumentError(f"{operator}: latent must hold rows to revive from if dead_threshold is above 0, got None")
+    if on_one_device(given := (*statistics, embed_sum, cluster_size, *([] if latent is None else [latent]))):
+        return run(_plan_apply, given, (), rule | {"picked": False})  # type: ignore[no-any-return]
+    operands = _apply_operands(*given)
+    return _like(
+        operands, _apply(device_of(operator, **operands), [*operands.values()][:4], operands.get("latent"), rule)
+    )
 
 
 def _rule(operator: str, decay: Any, epsilon: Any, dead_threshold: Any, seed: Any, normalize: Any) -> dict[str, Any]:
@@ -92,8 +95,7 @@ def _rule(operator: str, decay: Any, epsilon: Any, dead_threshold: Any, seed: An
     }
 
 
-def _state(operator: str, embed_sum: Any, cluster_size: Any, options: Options) -> dict[str, Any]:
-    _rule(operator, *options)
+def _state(operator: str, embed_sum: Any, cluster_size: Any) -> dict[str, Any]:
     sums = floats(operator, "embed_sum", embed_sum)
     num_codes, _ = check_codebook_shape(operator, "embed_sum", sums.shape)
     return {"embed_sum": sums, "cluster_size": floats(operator, "cluster_size", cluster_size, (num_codes,))}
@@ -105,33 +107,29 @@ def _some_rows(operator: str, latent: Any, code_dim: int) -> Any:
     return as_rows(operator, "latent", latent, code_dim)
 
 
-def _update_operands(latent: Any, indices: Any, embed_sum: Any, cluster_size: Any, options: Options) -> dict[str, Any]:
+def _update_operands(latent: Any, indices: Any, embed_sum: Any, cluster_size: Any) -> dict[str, Any]:
     operator = "ema_update"
-    state, latent = _state(operator, embed_sum, cluster_size, options), floats(operator, "latent", latent)
+    state, latent = _state(operator, embed_sum, cluster_size), floats(operator, "latent", latent)
     rows = _some_rows(operator, latent, state["embed_sum"].shape[1])
     indices = reshaped(code_numbers(operator, "indices", indices, latent.shape[:-1]), rows.shape[:1])
     return {"latent": rows, "indices": indices, **state}
 
 
-def _apply_operands(
-    options: Options, counts: Any, sums: Any, embed_sum: Any, sizes: Any, *latent: Any
-) -> dict[str, Any]:
+def _apply_operands(counts: Any, sums: Any, embed_sum: Any, sizes: Any, *latent: Any) -> dict[str, Any]:
     operator = "apply_statistics"
-    state = _state(operator, embed_sum, sizes, options)
+    state = _state(operator, embed_sum, sizes)
     shape = state["embed_sum"].shape
     operands = {"counts": floats(operator, "counts", counts, shape[:1]), "sums": floats(operator, "sums", sums, shape)}
-    if not latent and _rule(operator, *options)["dead_threshold"] > 0:
-        raise ArgumentError(f"{operator}: latent must hold rows to revive from if dead_threshold is above 0, got None")
     rows = {"latent": _some_rows(operator, floats(operator, "latent", latent[0]), shape[1])} if latent else {}
     return operands | state | rows
 
 
-def _apply(device: Device, operands: list[Operand], latent: Operand | None, options: Options) -> Any:
+def _apply(device: Device, operands: list[Operand], latent: Operand | None, rule: dict[str, Any]) -> Any:
     # The rows of an array may not fit on the device, so only the one for each code is sent.
     if picked := isinstance(latent, np.ndarray):
-        latent = latent[_revival_rows(len(operands[0]), int(options[3]), len(latent))]
+        latent = latent[_revival_rows(len(operands[0]), rule["seed"], len(latent))]
     tensors = [resident(device, each) for each in (*operands, latent) if each is not None]
-    return run(_plan_apply, tensors, (picked, options))
+    return run(_plan_apply, tensors, (), rule | {"picked": picked})
 
 
 def _revival_rows(num_codes: int, seed: int, rows: int) -> Array:
@@ -142,27 +140,19 @@ def _revival_rows(num_codes: int, seed: int, rows: int) -> Array:
     return (mixed ^ (mixed >> 16)).astype(np.int64) % rows
 
 
-def _plan_update(plan: Builder, *arguments: Any) -> tuple[Slot, ...]:
-    latent, indices, *state = _update_operands(*arguments).values()
-    latent, rule, rows = widened(plan, latent), _rule("ema_update", *arguments[-1]), latent.shape[0]
+def _plan_update(plan: Builder, *given: Slot) -> tuple[Slot, ...]:
+    latent, indices, *state = _update_operands(*given).values()
+    latent, rows = widened(plan, latent), latent.shape[0]
     if rows <= MAX_ROWS_IN_ONE_PASS and state[1].size <= MAX_CODES_IN_ONE_PASS:
-        return _add_step(
-            plan, "vq_ema_update", *state, latent=latent, indices=narrowed(plan, indices), rows=rows, **rule
-        )
-    return _add_apply(plan, False, rule, *add_statistics(plan, state[1].size, latent, indices), *state, latent)
+        return _add_step(plan, "vq_ema_update", *state, latent=latent, indices=narrowed(plan, indices), rows=rows)
+    return _plan_apply(plan, *add_statistics(plan, state[1].size, latent, indices), *state, latent)
 
 
-def _plan_apply(plan: Builder, *arguments: Any) -> tuple[Slot, ...]:
-    *given, picked, options = arguments
-    operands = [widened(plan, each) for each in _apply_operands(options, *given).values()]
-    return _add_apply(plan, picked, _rule("apply_statistics", *options), *operands)
-
-
-def _add_apply(plan: Builder, picked: bool, rule: dict[str, Any], *operands: Slot) -> tuple[Slot, ...]:
-    counts, sums, embed_sum, cluster_size, *latent = operands
+def _plan_apply(plan: Builder, *given: Slot) -> tuple[Slot, ...]:
+    counts, sums, embed_sum, cluster_size, *latent = (widened(plan, each) for each in _apply_operands(*given).values())
     batch = {"counts": counts, "sums": sums, "latent": [*latent, sums][0], "rows": sum(x.shape[0] for x in latent)}
     lanes = min(MAX_LANES, 1 << (ceil_div(sums.shape[1], 4) - 1).bit_length())
-    return _add_step(plan, "vq_apply_statistics", embed_sum, cluster_size, **batch, **rule, picked=picked, lanes=lanes)
+    return _add_step(plan, "vq_apply_statistics", embed_sum, cluster_size, **batch, picked=False, lanes=lanes)
 
 
 def _add_step(plan: Builder, kernel: str, embed_sum: Slot, cluster_size: Slot, **arguments: Any) -> tuple[Slot, ...]:
@@ -170,7 +160,7 @@ def _add_step(plan: Builder, kernel: str, embed_sum: Slot, cluster_size: Slot, *
     results = plan.empty(shape), plan.empty(shape), plan.empty(num_codes)
     arguments |= dict(zip(("codebook_output", "embed_sum_output", "cluster_size_output"), results, strict=True))
     arguments |= {"embed_sum_input": widened(plan, embed_sum), "cluster_size_input": widened(plan, cluster_size)}
-    plan.dispatch(builtin(kernel), code_dim=code_dim, num_codes=num_codes, **arguments)
+    plan.dispatch(builtin(kernel), code_dim=code_dim, num_codes=num_codes, **_ANY_RULE, **arguments)
     return results
 
 
