@@ -83,41 +83,39 @@ class Problem(NamedTuple):
         """Whether the kernels that take a height and a width as `FastAxis` can run this."""
         return not (self.is_volumetric or self.has_wide_products) and self.y.is_dense and self.x.is_dense
 
-    @property
-    def fast_axes(self) -> dict[str, int]:
-        return (
-            axis_fields("y", self.y, fast=True) | axis_fields("x", self.x, fast=True) | {"adaptive": self.is_adaptive}
-        )
+    def launch(self, method: str, **own: Any) -> Launch:
+        """The kernel for this pass by one method. It is also given whichever facts of the problem it declares.
 
-    def launch(self, method: str, **scalars: Any) -> Launch:
-        """The kernel for this pass by one method, with the arguments that all methods take."""
-        name = _KERNELS[self.operation, self.backward].format(method)
-        shared = {
+        A divisor `name` is passed as a number, which fills the fields `name_value` and `name_magic`.
+        """
+        suffix = "_backward" if self.backward else ""
+        kernel, known = builtin(f"{self.operation}_pool_{method}{suffix}"), self._facts() | own
+        scalars = {}
+        for name in [each.name for each in kernel.scalars] + [each.name for each in kernel.constants]:
+            divisor, _, field = name.rpartition("_")
+            if name in known or field in ("value", "magic"):
+                scalars[name] = _magic(known[divisor]) if field == "magic" else known[name.removesuffix("_value")]
+        return Launch(kernel, {name: own[name] for name in own if f"{name}_value" not in scalars} | scalars)
+
+    def _facts(self) -> dict[str, Any]:
+        facts = self._asdict() | {
             "source_format": FORMATS[self.source_type],
             "result_format": FORMATS[self.result_type],
+            "source_count": self.source_count,
+            "result_count": self.result_count,
             "counts_padding": self.counts_padding and any(axis.padded > axis.inputs for axis in self.axes),
+            "adaptive": self.is_adaptive,
+            "volumetric": self.is_volumetric,
+            "interleaved": self.inner > 1,
         }
-        return Launch(builtin(name), shared | scalars)
+        for name, lines, axis in zip("zyx", ("slices", "rows", "columns"), self.axes, strict=True):
+            facts |= {f"{name}_{field}": value for field, value in axis._asdict().items()}
+            facts |= {f"kernel_{name}": axis.extent, f"stride_{name}": axis.stride, f"padding_{name}": axis.padding}
+            facts |= {f"input_{lines}": axis.inputs, f"output_{lines}": axis.outputs}
+        return facts
 
 
-_KERNELS = {
-    ("avg", False): "avg_pool_{}",
-    ("max", False): "max_pool_{}",
-    ("argmax", False): "argmax_pool_{}",
-    ("avg", True): "avg_pool_{}_backward",
-    ("max", True): "max_pool_{}_backward",
-}
-
-
-def fast_divisor(name: str, value: int) -> dict[str, int]:
-    """The fields of a `FastDivisor`."""
-    excess = (1 << (value - 1).bit_length()) - value
-    return {f"{name}_value": value, f"{name}_magic": (excess << 32) // value + 1}
-
-
-def axis_fields(name: str, axis: Axis, *, fast: bool) -> dict[str, int]:
-    """The fields of a `FastAxis` or an `ExactAxis`."""
-    fields = {f"{name}_{key}": value for key, value in axis._asdict().items()}
-    for key in (f"{name}_stride", f"{name}_parts"):
-        fields |= fast_divisor(key, fields.pop(key)) if fast else {f"{key}_value": fields.pop(key)}
-    return fields
+def _magic(divisor: int) -> int:
+    """The multiplier of a `FastDivisor`."""
+    excess = (1 << (divisor - 1).bit_length()) - divisor
+    return (excess << 32) // divisor + 1

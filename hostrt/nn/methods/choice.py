@@ -5,12 +5,20 @@ from typing import NamedTuple
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.integers import ceil_div
 from hostrt.nn.geometry import Axis
-from hostrt.nn.methods import avg_backward, register_tile
-from hostrt.nn.methods.general import GROUP_SIZE, THREADS_TO_FILL_A_GPU, general
-from hostrt.nn.methods.separable import separable
-from hostrt.nn.methods.shared_tile import shared_tile
+from hostrt.nn.methods.general import GENERAL, GROUP_SIZE, untuned
+from hostrt.nn.methods.global_average import GLOBAL_AVERAGE
+from hostrt.nn.methods.method import THREADS_TO_FILL_A_GPU
+from hostrt.nn.methods.register_tile import MAX_TAPS, REGISTER_TILE
+from hostrt.nn.methods.ring import RING
+from hostrt.nn.methods.scattered import SCATTERED
+from hostrt.nn.methods.separable import SEPARABLE
+from hostrt.nn.methods.shared_tile import SHARED_TILE
+from hostrt.nn.methods.sparse import SPARSE
+from hostrt.nn.methods.spread import SPREAD
 from hostrt.nn.problem import Launch, Problem
-from hostrt.registry.needs import unsupported_reason
+
+# Where several suit a problem, the first is the fastest.
+METHODS = SEPARABLE, REGISTER_TILE, GLOBAL_AVERAGE, SPREAD, SPARSE, SCATTERED, RING, SHARED_TILE, GENERAL
 
 # Below this many taps in all, a launch takes about as long whatever its kernel, and compiling a
 # specialized one would cost far more than it saves.
@@ -36,24 +44,14 @@ def choose(problem: Problem, info: DeviceInfo) -> Choice:
     if problem.z.is_global and problem.y.is_global:
         problem = problem._replace(z=Axis.unpooled(1), y=Axis.adaptive(problem.z.inputs * problem.y.inputs, 1))
     if problem.result_count * problem.gathered < SMALLEST_TUNED_WORK:
-        return Choice(problem, general(problem, tuned=False))
-    if launch := _if_runnable(separable(problem), info) or register_tile.register_tile(problem):
-        return Choice(problem, launch)
-    if avg_backward.suits(problem):
-        steps = [Choice(*step) for step in avg_backward.passes(problem, info.max_workgroup_threads)]
-        return steps[0] if len(steps) == 1 else Choice(problem, Split(*steps))
-    halves = _halves(problem)
-    if halves and 4 * halves[0].result_count <= info.max_buffer_bytes:
-        return Choice(problem, Split(choose(halves[0], info), choose(halves[1], info)))
-    return Choice(
-        problem, _if_runnable(shared_tile(problem, info.max_workgroup_threads), info) or general(problem, tuned=True)
-    )
-
-
-def _if_runnable(launch: Launch | None, info: DeviceInfo) -> Launch | None:
-    if launch and unsupported_reason(launch.kernel, info, {**launch.kernel.defaults, **launch.scalars}):
-        return None
-    return launch
+        return Choice(problem, untuned(problem))
+    for method in METHODS:
+        halves = _halves(problem) if method is SHARED_TILE else None
+        if halves and 4 * halves[0].result_count <= info.max_buffer_bytes:
+            return Choice(problem, Split(choose(halves[0], info), choose(halves[1], info)))
+        if launch := method.choose(problem, info):
+            return Choice(problem, launch)
+    return Choice(problem, untuned(problem))
 
 
 def _halves(problem: Problem) -> tuple[Problem, Problem] | None:
@@ -67,7 +65,7 @@ def _halves(problem: Problem) -> tuple[Problem, Problem] | None:
         pieces = ceil_div(taps, PIECE)
         first = problem._replace(z=unit, y=unit, x=Axis(taps, pieces, PIECE, 1, PIECE, 1, 0, taps))
         second, override = problem._replace(z=unit, y=unit, x=Axis.adaptive(pieces, 1)), override or taps
-    elif 1 < x.taps < taps and taps > register_tile.MAX_TAPS and problem.overlaps:
+    elif 1 < x.taps < taps and taps > MAX_TAPS and problem.overlaps:
         first = problem._replace(z=Axis.unpooled(z.inputs), y=Axis.unpooled(y.inputs))
         second = problem._replace(x=Axis.unpooled(x.outputs))
     else:

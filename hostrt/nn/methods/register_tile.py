@@ -1,161 +1,109 @@
-"""Launching the register-tile kernels, which keep small fixed windows in registers."""
+"""The register-tile method, which keeps small fixed windows in registers."""
 
 import math
-from typing import NamedTuple
 
 from hostrt.integers import ceil_div, round_up
 from hostrt.nn.geometry import Axis
-from hostrt.nn.problem import Launch, Problem, fast_divisor
+from hostrt.nn.methods.method import VECTOR, Configuration, Method
+from hostrt.nn.problem import Launch, Problem
 
-MAX_TAPS = 32
-LONGEST_STRIDE = 8
-# What a thread's registers hold without spilling.
-MAX_PATCH_ELEMENTS = 160
-MAX_TILE_ELEMENTS = 64
+MAX_TAPS, LONGEST_STRIDE = 32, 8
+# What a thread's registers hold without spilling, and MARGIN in the stage's shader.
+MAX_PATCH_ELEMENTS, MAX_TILE_ELEMENTS, MAX_STAGED_COLUMNS = 160, 64, 32
 # Narrower rows leave a subgroup's loads scattered.
 NARROWEST_PLANE = 4
+# What passes through shared memory, as suits an odd width.
+DIRECT, RESULT, BOTH = range(3)
 
-
-class Tile(NamedTuple):
-    """The results of one thread, and the threads of a workgroup."""
-
-    rows: int
-    columns: int
-    group_size: int = 128
-    whole_rows: bool = False  # whether they should leave through shared memory, as suits an odd width
-
-
-# The fastest on an H100, forward and backward, by how the result is stored and how the windows lie: barely
-# overlapping, overlapping on both axes, or along one. Neighbouring results share loads, but a subgroup's stores
-# must still fill whole sectors.
+# The rows and columns of a tile, forward and backward, by how the result is stored and how the windows lie: barely
+# overlapping, overlapping on both axes, along rows, or along columns. Neighbouring results share loads, but a
+# subgroup's stores must still fill whole sectors.
 TILES = {
-    ("f32", "apart"): (Tile(2, 2), Tile(2, 4)),
-    ("f32", "dense"): (Tile(4, 2), Tile(2, 4)),
-    ("f32", "row"): (Tile(1, 4), Tile(2, 4)),
-    ("f32", "column"): (Tile(8, 2), Tile(8, 2)),
-    ("f32, odd", "apart"): (Tile(2, 1), Tile(2, 1)),
-    ("f32, odd", "dense"): (Tile(7, 3, whole_rows=True), Tile(7, 4, whole_rows=True)),
-    ("f32, odd", "row"): (Tile(2, 1), Tile(2, 1)),
-    ("f32, odd", "column"): (Tile(8, 1), Tile(8, 1)),
-    ("16-bit", "apart"): (Tile(1, 4), Tile(2, 4)),
-    ("16-bit", "dense"): (Tile(4, 4), Tile(4, 4)),
-    ("16-bit", "row"): (Tile(1, 8), Tile(1, 8)),
-    ("16-bit", "column"): (Tile(8, 4), Tile(8, 4)),
-    ("16-bit, odd", "apart"): (Tile(4, 2, whole_rows=True), Tile(4, 2, whole_rows=True)),
-    ("16-bit, odd", "dense"): (Tile(7, 3, whole_rows=True), Tile(7, 4, whole_rows=True)),
-    ("16-bit, odd", "row"): (Tile(2, 4, whole_rows=True), Tile(2, 4, whole_rows=True)),
-    ("16-bit, odd", "column"): (Tile(8, 2, whole_rows=True), Tile(8, 2, whole_rows=True)),
-    ("channels last", "apart"): (Tile(1, 1), Tile(2, 1)),
-    ("channels last", "dense"): (Tile(4, 2), Tile(4, 2)),
-    ("channels last", "row"): (Tile(2, 4), Tile(2, 4)),
-    ("channels last", "column"): (Tile(8, 1), Tile(8, 1)),
+    "f32": (((2, 2), (2, 4)), ((4, 2), (2, 4)), ((1, 4), (2, 4)), ((8, 2), (8, 2))),
+    "f32, odd": (((2, 1), (2, 1)), ((7, 3), (7, 4)), ((2, 1), (2, 1)), ((8, 1), (8, 1))),
+    "16-bit": (((1, 4), (2, 4)), ((4, 4), (4, 4)), ((1, 8), (1, 8)), ((8, 4), (8, 4))),
+    "16-bit, odd": (((4, 2), (4, 2)), ((7, 3), (7, 4)), ((2, 4), (2, 4)), ((8, 2), (8, 2))),
+    "channels last": (((1, 1), (2, 1)), ((4, 2), (4, 2)), ((2, 4), (2, 4)), ((8, 1), (8, 1))),
 }
+APART, DENSE, ALONG_ROWS, ALONG_COLUMNS = range(4)
 
 
-def register_tile(problem: Problem) -> Launch | None:
-    """The launch with the best tile that fits, or None if this method does not suit the problem."""
-    axes = problem.axes
-    if problem.has_wide_products or not all(
-        axis.parts == 1 and axis.is_dense and axis.stride <= LONGEST_STRIDE for axis in axes
-    ):
-        return None
-    if math.prod(axis.extent for axis in axes) > MAX_TAPS or (
-        problem.inner == 1 and problem.x.outputs < NARROWEST_PLANE
-    ):
-        return None
-    tile = _preferred_tile(problem)
-    while (launch := _with_tile(problem, tile)) is None and tile.rows * tile.columns > 1:
-        tile = tile._replace(rows=tile.rows // 2) if tile.rows > 1 else tile._replace(columns=tile.columns // 2)
-    return launch
-
-
-def _preferred_tile(problem: Problem) -> Tile:
-    y, x, width = problem.y, problem.x, problem.result_size[2]
+def _suits(problem: Problem) -> bool:
+    is_fixed = all(axis.parts == 1 and axis.is_dense and axis.stride <= LONGEST_STRIDE for axis in problem.axes)
+    is_small = math.prod(axis.extent for axis in problem.axes) <= MAX_TAPS and not problem.has_wide_products
     if problem.inner > 1:
-        storage = "channels last"
-    elif problem.result_type == "f32":
-        storage = "f32, odd" if width % 2 else "f32"
-    else:
-        storage = "16-bit, odd" if width % 2 else "16-bit"
+        return is_fixed and is_small and (problem.result_type == "f32" or problem.inner % 2 == 0)
+    return is_fixed and is_small and problem.x.outputs >= NARROWEST_PLANE
+
+
+def _preferred(problem: Problem) -> Configuration:
+    y, x, width = problem.y, problem.x, problem.result_size[2]
+    storage = ("f32" if problem.result_type == "f32" else "16-bit") + ", odd" * (width % 2)
     down, across = (ceil_div(axis.extent, axis.stride) for axis in (y, x))
-    if min(y.extent, x.extent) == 1 and max(down, across) > 2:
-        windows = "row" if across > down else "column"
-    else:
-        windows = "dense" if max(down, across) > 2 else "apart"
-    tile = TILES[storage, windows][problem.backward]
-    if storage == "f32":
-        return tile._replace(columns=math.gcd(tile.columns, width))
-    if storage == "f32, odd" and width > tile.columns * tile.group_size:  # too wide for whole rows
-        return tile._replace(columns=1)
-    return tile
+    windows = DENSE if min(y.extent, x.extent) > 1 else ALONG_ROWS if across > down else ALONG_COLUMNS
+    windows = windows if max(down, across) > 2 else APART
+    rows, columns = TILES["channels last" if problem.inner > 1 else storage][windows][problem.backward]
+    if problem.inner > 1:
+        return rows, columns, 128, DIRECT
+    if width % 2 and (storage != "f32, odd" or windows == DENSE) and width <= 128 * columns:
+        return rows, columns, 128, RESULT
+    return rows, math.gcd(columns, width) if problem.result_type == "f32" else columns, 128, DIRECT
 
 
-def _with_tile(problem: Problem, tile: Tile) -> Launch | None:
-    """The launch with about this tile, if it fits a thread."""
-    z, y, x = problem.axes
-    (slices, height, width), interleaved = problem.result_size, problem.inner > 1
-    narrow = problem.result_type != "f32"
-    lanes = math.gcd(problem.inner, 4)
-    if interleaved and narrow and lanes == 1:
-        return None
+def _launch(problem: Problem, rows: int, columns: int, group_size: int, staging: int) -> Launch | None:
+    (z, y, x), (slices, height, width), backward = problem.axes, problem.result_size, problem.backward
+    interleaved, narrow, lanes = problem.inner > 1, problem.result_type != "f32", math.gcd(problem.inner, VECTOR)
     # A tile must hold whole strides of a backward, and whole words of 16-bit results.
-    rows = round_up(min(tile.rows, height), y.stride if problem.backward else 1)
-    whole_rows = tile.whole_rows and ceil_div(width, tile.columns) <= tile.group_size
-    in_pairs = narrow and not (interleaved or whole_rows)
-    columns = round_up(tile.columns, math.lcm(x.stride if problem.backward else 1, 1 + in_pairs))
-    source_step = columns // x.stride if problem.backward else columns * x.stride
-    load_width = lanes if interleaved else math.gcd(problem.source_size[2], source_step, 4)
-    store_width = lanes if interleaved else math.gcd(width, columns, 4)
-    spare_columns = int(
-        not (interleaved or whole_rows) and store_width == 1 and columns % 2 == 0 and (narrow or problem.backward)
-    )
-
-    column_group = 1 if interleaved else load_width
-    lead_rows, patch_rows = _patch(y, rows, 1, problem.backward)
-    lead_columns, patch_columns = _patch(x, columns + spare_columns, column_group, problem.backward)
-    if (
-        patch_rows * patch_columns * lanes * (1 + (problem.backward and problem.operation == "max"))
-        > MAX_PATCH_ELEMENTS
-    ):
+    is_direct = not (interleaved or staging)
+    rows = round_up(min(rows, height), y.stride if backward else 1)
+    columns = round_up(columns, math.lcm(x.stride if backward else 1, 1 + (narrow and is_direct)))
+    step_y, step_x = (rows // y.stride, columns // x.stride) if backward else (rows * y.stride, columns * x.stride)
+    load_width = lanes if interleaved or staging == BOTH else math.gcd(problem.source_size[2], step_x, VECTOR)
+    store_width = lanes if interleaved else math.gcd(width, columns, VECTOR)
+    spare_columns = int(is_direct and store_width == 1 and columns % 2 == 0 and (narrow or backward))
+    lead_rows, patch_rows = _patch(y, rows, 1, backward)
+    lead_columns, patch_columns = _patch(x, columns + spare_columns, load_width // lanes, backward)
+    has_indices = problem.operation == ("max" if backward else "argmax")
+    patch, tile = patch_rows * patch_columns * (1 + (backward and has_indices)), rows * (columns + spare_columns)
+    if patch * lanes > MAX_PATCH_ELEMENTS or tile * lanes > MAX_TILE_ELEMENTS or (staging and interleaved):
         return None
-    if rows * (columns + spare_columns) * lanes > MAX_TILE_ELEMENTS:
+    across, down, loads = ceil_div(width, columns), ceil_div(height, rows), 0
+    bands = group_size // across
+    if staging == BOTH:
+        if has_indices or problem.is_volumetric or patch_columns > MAX_STAGED_COLUMNS:
+            return None
+        loads, (_, source_height, source_width) = ceil_div(step_y * step_x, VECTOR) + 1, problem.source_size
+        # Beyond the first band's patch, each takes its step and its share of any rows between planes.
+        gap = max(source_height - down * step_y, 0)
+        spare_rows = ((loads * group_size - 1) * VECTOR) // source_width - patch_rows - 1 - gap
+        bands = min(bands, spare_rows * down // (down * step_y + gap) + 1)
+    if staging and bands < 1:
         return None
-    digits = {
-        "lane_groups": problem.inner // lanes,
-        "tiles_across": ceil_div(width, columns),
-        "tiles_down": ceil_div(height, rows),
-        "slices": slices,
-    }
     return problem.launch(
         "register_tile",
-        divisor_override=problem.divisor_override,
-        source_count=problem.source_count,
-        result_count=problem.result_count,
-        tiles=problem.outer * math.prod(digits.values()),
-        tiles_per_group=tile.group_size - (tile.group_size % digits["tiles_across"] if whole_rows else 0),
-        whole_rows=whole_rows,
-        stores=rows * columns // 4 + 1 if whole_rows else 0,
+        tiles=problem.outer * slices * down * across * problem.inner // lanes,
+        tiles_per_group=bands * across if staging else group_size,
+        loads=loads,
+        stores=rows * columns // VECTOR + 1 if staging else 0,
         source_size=problem.source_size,
         result_size=problem.result_size,
         padded_size=[axis.padded for axis in problem.axes],
-        **{key: value for name, count in digits.items() for key, value in fast_divisor(name, count).items()},
-        **{f"kernel_{name}": axis.extent for name, axis in zip("zyx", problem.axes, strict=True)},
-        **{f"stride_{name}": axis.stride for name, axis in zip("zyx", problem.axes, strict=True)},
-        **{f"padding_{name}": axis.padding for name, axis in zip("zyx", problem.axes, strict=True)},
-        volumetric=problem.is_volumetric,
-        interleaved=interleaved,
+        lane_groups=problem.inner // lanes,
+        tiles_across=across,
+        tiles_down=down,
+        slices=slices,
         tile_rows=rows,
         tile_columns=columns,
         spare_columns=spare_columns,
         lanes=lanes,
         load_width=load_width,
-        store_width=store_width,
-        patch_slices=ceil_div(z.extent, z.stride) if problem.backward else z.extent,
+        store_width=1 if staging == BOTH else store_width,
+        patch_slices=ceil_div(z.extent, z.stride) if backward else z.extent,
         patch_rows=patch_rows,
-        patch_accesses=patch_columns // column_group,
+        patch_accesses=patch_columns * lanes // load_width,
         lead_rows=lead_rows,
         lead_columns=lead_columns,
-        group_size=tile.group_size,
+        group_size=group_size,
     )
 
 
@@ -167,3 +115,11 @@ def _patch(axis: Axis, results: int, group: int, backward: bool) -> tuple[int, i
         lead, reach = axis.padding, (results - 1) * axis.stride + axis.extent - axis.padding
     lead = round_up(lead, group)
     return lead, lead + round_up(reach, group)
+
+
+REGISTER_TILE = Method(
+    {"rows": (1, 2, 4, 7, 8), "columns": (1, 2, 3, 4, 8), "group_size": (128, 256), "staging": (DIRECT, RESULT, BOTH)},
+    _suits,
+    _preferred,
+    _launch,
+)

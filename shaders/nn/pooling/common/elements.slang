@@ -11,11 +11,15 @@ import storage;
 public struct Elements {
     public RWByteAddressBuffer buffer;
     public uint format;
+    // Whether a 16-bit element is only moved to the top of its f32, and not converted. Maxima keep their bits so.
+    public bool verbatim = false;
+
+    public uint per_word() { return format == WORD ? 1 : 2; }
 
     // A word filled with -inf.
     public uint lowest() { return format == WORD ? 0xff800000 : format == HALF ? 0xfc00fc00 : 0xff80ff80; }
 
-    // The words that hold `width` (1, 2 or 4) elements, from a multiple of `width`. Decoding is
+    // The words that hold `width` elements (1, 2, 4, or four words), from a multiple of `width`. Decoding is
     // separate, so that a thread can have all of its loads in flight before it uses the first.
     public uint4 fetch(uint element, uint width) {
         uint word = format == WORD ? element : element >> 1, words = format == WORD ? width : width / 2;
@@ -61,6 +65,10 @@ public struct Elements {
         }
     }
 
-    float2 unpack(uint word) { return format == HALF ? unpack_f16x2(word) : unpack_bf16x2(word); }
-    uint pack(float2 values) { return format == HALF ? pack_f16x2(values) : pack_bf16x2(values); }
+    float2 unpack(uint word) { return format == HALF && !verbatim ? unpack_f16x2(word) : unpack_bf16x2(word); }
+
+    uint pack(float2 values) {
+        if (verbatim) return (asuint(values.x) >> 16) | (asuint(values.y) & 0xffff0000);
+        return format == HALF ? pack_f16x2(values) : pack_bf16x2(values);
+    }
 }

@@ -125,7 +125,7 @@ public Partial[4] gather_taps(
 // The maximum that a finished MAX or ARGMAX stands for, with the very bits that the input has.
 public float maximum_of(uint operation, Partial partial, Elements source, Geometry geometry, Place place, uint lane) {
     uint origin = place.origin + lane;
-    if (operation == ARGMAX && partial.position == NO_POSITION) return asfloat(0xff800000);
+    if (operation == ARGMAX && partial.position == NO_POSITION) return asfloat(NEGATIVE_ZERO | infinity_bits());
     if (operation == ARGMAX) return source.load(origin + partial.position * geometry.inner);
     float value = partial.value(MAX);
     if (asuint(value) != 0) return value;

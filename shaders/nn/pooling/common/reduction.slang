@@ -1,5 +1,6 @@
 // Reducing the taps of a window to a sum or a maximum.
 // Maxima are found on integers, since devices may flush denormals and ignore NaN in float comparisons.
+// Their values are `verbatim`, in the source's format.
 module reduction;
 
 import elements;
@@ -12,29 +13,52 @@ public static const uint SUM = 0, MAX = 1, ARGMAX = 2;
 public static const int NO_POSITION = -1;
 public static const int NEGATIVE_ZERO = int(0x80000000);
 static const int LOWEST = int(0x80000000), NAN_RANK = 0x7fffffff;
-// Subtracting this puts -inf lowest, and wraps the negative NaNs round to the top.
-static const int NEGATIVE_NANS = 0x7fffff;
 
-int flip_negative(int bits) { return bits ^ (bits >> 31 & 0x7fffffff); }
+uint value_mask() { return source_format == WORD ? 0xffffffff : 0xffff0000; }
+public uint infinity_bits() { return source_format == HALF ? 0x7c000000 : 0x7f800000; }
+
+// MAX compares unsigned keys. Flipping the negative values puts them in order, and subtracting the flipped -inf
+// then makes that 0, and wraps the negative NaNs round to the top. What lies below a 16-bit key does not matter.
+int flip_negative(int bits) { return bits ^ ((bits >> 31) & 0x7fffffff); }
+uint flipped_lowest() { return ~infinity_bits() & value_mask(); }
+
+// The same for both halves of a word, in two steps.
+public uint flip_pair(uint word) { return word ^ (((word >> 15) & 0x10001) * 0x7fff); }
+public int2 keys_of_pair(uint flipped) { return int2(flipped * 0x10000 - flipped_lowest(), flipped - flipped_lowest()); }
 
 // An order in which both zeros are equal, and all NaNs are equal and highest.
 int rank(float value) {
     int magnitude = asint(value) & 0x7fffffff;
-    return is_nan(value) ? NAN_RANK : asint(value) < 0 ? -magnitude : magnitude;
+    return magnitude > infinity_bits() ? NAN_RANK : asint(value) < 0 ? -magnitude : magnitude;
+}
+
+// The `bits` of the taps in one access.
+public int4 tap_bits(uint operation, Elements source, uint4 words, uint element, uint width) {
+    if (operation == MAX && source.format != WORD && width > 1)
+        return int4(keys_of_pair(flip_pair(words.x)), keys_of_pair(flip_pair(words.y)));
+    float4 values = source.decode(words, element, width);
+    int4 bits;
+    [ForceUnroll] for (uint part = 0; part < 4; part++) bits[part] = Partial.of(operation, values[part], 0, true).bits;
+    return bits;
 }
 
 // Some taps of a window, reduced. Every method takes the same `operation`.
 public struct Partial {
-    public int bits;  // SUM: the sum. MAX: the value, reordered. ARGMAX: its rank.
+    public int bits;  // SUM: the sum. MAX: the key. ARGMAX: its rank.
     public int position;  // ARGMAX only
 
-    public static Partial empty(uint operation) { return { operation == SUM ? 0 : LOWEST, NO_POSITION }; }
+    public static Partial empty(uint operation) { return { operation == ARGMAX ? LOWEST : 0, NO_POSITION }; }
 
     // One tap. Padding has the value 0 in a sum and -inf in a maximum, and is not `real`.
     public static Partial of(uint operation, float value, int position, bool real) {
         if (operation == SUM) return { asint(value), position };
-        if (operation == MAX) return { flip_negative(asint(value)) - NEGATIVE_NANS, position };
+        if (operation == MAX) return { int(flip_negative(asint(value)) - flipped_lowest()), position };
         return { real ? rank(value) : LOWEST, position };
+    }
+
+    // The same, from `tap_bits`.
+    public static Partial of_bits(uint operation, int bits, int position, bool real) {
+        return { operation != ARGMAX || real ? bits : LOWEST, position };
     }
 
     // Takes in taps that come later: the first of equal maxima wins, and the last NaN.
@@ -43,12 +67,18 @@ public struct Partial {
         if (operation == SUM) {
             bits = asint(asfloat(bits) + asfloat(later.bits));
         } else if (operation == MAX) {
-            bits = max(bits, later.bits);
+            bits = max(uint(bits), uint(later.bits));
         } else {
             bool wins = bool(uint(later.bits > bits) | uint(later.bits == NAN_RANK));
             position = wins ? later.position : position;
             bits = max(bits, later.bits);
         }
+    }
+
+    public Partial followed_by(uint operation, Partial later) {
+        Partial both = this;
+        both.append(operation, later);
+        return both;
     }
 
     // Takes in taps from anywhere in the window.
@@ -67,7 +97,7 @@ public struct Partial {
     // The sum or the maximum.
     public float value(uint operation) {
         if (operation == ARGMAX) return asfloat(abs(bits) | bits & NEGATIVE_ZERO);
-        return asfloat(operation == SUM ? bits : flip_negative(bits + NEGATIVE_NANS));
+        return asfloat(operation == SUM ? bits : flip_negative(bits + flipped_lowest()) & int(value_mask()));
     }
 }
 

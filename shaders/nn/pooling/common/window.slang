@@ -13,6 +13,7 @@ public struct Span {
     public uint first;
     public uint count;
 
+    public uint end() { return first + count; }
     public bool holds(uint position) { return position - first < count; }
 
     // The part that lies from `start` up to `end`.
@@ -57,6 +58,18 @@ public struct Axis<Divisor : IDivisor> {
         uint first = int(position) > lag ? stride.scale(position - lag, factor, 0) : 0;
         uint end = min(stride.scale(position, factor, factor - 1) + 1, outputs);
         return { first, end > first ? end - first : 0 };
+    }
+
+    // The outputs whose windows span any position from `first` to `last`.
+    public Span windows(uint first, uint last) {
+        uint end = min(windows(last).end(), outputs), start = min(windows(first).first, end);
+        return { start, end - start };
+    }
+
+    // Whether a window spans an input position.
+    public bool covers(uint output, uint input) {
+        uint position = adaptive ? (input + padding + 1) * parts.get() - 1 : input + padding;
+        return position - output * stride.get() < extent;
     }
 
     // Whether one of `windows(input)` has a tap on that position.

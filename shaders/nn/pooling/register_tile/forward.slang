@@ -23,42 +23,57 @@ void settle_zeros(inout Results results, Elements source, Tile tile) {
         results.values[index] = asfloat(asuint(results.values[index]) | negative[index / 32] >> index % 32 << 31);
 }
 
-// The windows of a tile, reduced.
+// The windows of a tile, reduced. Rows and columns are first joined in pairs, which overlapping windows share.
 struct Windows {
     Partial partials[tile_rows * COLUMNS * lanes];
+    Partial above[COLUMNS * lanes];  // the row before, reduced across
     int least_bits;  // of any tap, which shows whether there was a -0
 
     [mutating]
     void add_row(uint operation, Elements source, Tile tile, Patch patch, uint slice, uint row) {
-        Partial across[COLUMNS * lanes];
+        Partial across[COLUMNS * lanes], left[lanes];
+        [unroll] for (uint lane = 0; lane < lanes; lane++) left[lane] = Partial.empty(operation);
         [unroll] for (uint index = 0; index < COLUMNS * lanes; index++) across[index] = Partial.empty(operation);
         [unroll] for (uint access = 0; access < patch_accesses; access++) {
             float4 values = patch.decode(source, tile, slice, row, access);
+            int4 bits = patch.bits(operation, source, tile, slice, row, access);
             bool real = tile.has_source(tile.patch + int3(column_of(access, 0), row, slice));
             [unroll] for (uint part = 0; part < load_width; part++) {
-                uint column = column_of(access, part);
+                uint column = column_of(access, part), lane = lane_of(part);
                 int position = tile.position(push.source_size, tile.patch + int3(column, row, slice));
-                Partial tap = Partial.of(operation, values[part], position, real);
+                Partial tap = Partial.of_bits(operation, bits[part], position, real);
                 bool used = false;
                 [unroll] for (uint target = 0; target < COLUMNS; target++) {
                     if (!tile.column_feeds(column, target)) continue;
-                    across[target * lanes + lane_of(part)].append(operation, tap);
+                    bool is_paired = tile.column_feeds(column ^ 1, target);
+                    append_in_pairs(operation, across[target * lanes + lane], left[lane], tap, column, is_paired);
                     used = true;
                 }
+                left[lane] = tap;
                 if (used) least_bits = min(least_bits, asint(values[part]));
             }
         }
-        [unroll] for (uint down = 0; down < tile_rows; down++)
-        [unroll] for (uint index = 0; index < COLUMNS * lanes; index++)
-            if (tile.row_feeds(row, down)) partials[down * COLUMNS * lanes + index].append(operation, across[index]);
+        [unroll] for (uint index = 0; index < COLUMNS * lanes; index++) {
+            [unroll] for (uint down = 0; down < tile_rows; down++) {
+                if (!tile.row_feeds(row, down)) continue;
+                uint window = down * COLUMNS * lanes + index;
+                append_in_pairs(operation, partials[window], above[index], across[index], row, tile.row_feeds(row ^ 1, down));
+            }
+            above[index] = across[index];
+        }
     }
+}
+
+void append_in_pairs(uint operation, inout Partial window, Partial before, Partial tap, uint number, bool is_paired) {
+    if (!is_paired) window.append(operation, tap);
+    else if (number % 2 == 1) window.append(operation, before.followed_by(operation, tap));
 }
 
 struct Forward : IDirection {
     static const bool BACKWARD = false;
 
     static Results compute(uint operation, Tile tile) {
-        Elements source = { storage_buffers[push.source_index], source_format };
+        Elements source = { storage_buffers[push.source_index], source_format, operation != SUM };
         Windows windows;
         windows.least_bits = 0;
         [unroll] for (uint index = 0; index < tile_rows * COLUMNS * lanes; index++)
@@ -83,7 +98,8 @@ struct Forward : IDirection {
             results.values[row * COLUMNS * lanes + index] = value;
             positions.values[row * COLUMNS * lanes + index] = asfloat(partial.position);
         }
-        if (operation == MAX && windows.least_bits == NEGATIVE_ZERO) settle_zeros(results, source, tile);
+        bool met_negative_zero = STAGED_SOURCE ? has_negative_zero != 0 : windows.least_bits == NEGATIVE_ZERO;
+        if (operation == MAX && met_negative_zero) settle_zeros(results, source, tile);
         if (operation == ARGMAX) positions.store({ storage_buffers[push.indices_index], WORD }, tile);
         return results;
     }

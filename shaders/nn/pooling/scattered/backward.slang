@@ -1,171 +1,155 @@
 // The backward of max pooling over planes [outer, height, width] whose windows overlap a lot.
 //
-// A workgroup holds a band of input rows in shared memory, and each window that reaches the band adds
+// A workgroup holds a region of the result in shared memory, and each window that reaches it adds
 // its gradient to the cell that its index names. So a window costs the same whatever its size. Float sums
 // would depend on their order, so these are integers: a first round finds each cell's largest term, and
 // the last bit of that is the cell's unit. The host keeps a cell within 128 terms, which cannot overflow.
 import attributes;
 import "../common/elements";
-import "../common/grid";
+import "../common/regions";
 import "../common/window";
 import storage;
+#include "../common/grid.slangh"
 
 [SpecializationConstant] const uint group_size = 128;
 // Vectors of four windows, and of four cells, for each thread.
 [SpecializationConstant] const uint loads = 4;
 [SpecializationConstant] const uint stores = 4;
-// Elements to an access. It divides `source_count`.
+// Elements to an access. It divides the number of windows.
 [SpecializationConstant] const uint load_width = 4;
+// Regions for each workgroup. It loads the windows of one while it sums the one before.
+[SpecializationConstant] const uint rounds = 1;
 
-static const uint CELLS = group_size * stores * 4, NO_CELL = 0xffffffff;
-static const uint NAN_BITS = 0x7fc00000, FRACTION_BITS = 23, NOT_FINITE = 255;
+static const uint CELLS = group_size * stores * 4;
+static const uint NAN_BITS = 0x7fc00000, FRACTION_BITS = 23;
+// The keys of the least normal number, whose unit the denormals share, and of infinity.
+static const uint LEAST_KEY = 0x01000000, INFINITE_KEY = 0xff000000;
 
-// The bits of each cell's largest term, with the sign moved last so that they order by magnitude.
+// The key of each cell's largest term: its bits, with the sign moved last so that they order by magnitude.
 groupshared uint largest[CELLS];
 // In units. Where the largest term is not finite, it counts the other such terms instead.
 groupshared int sums[CELLS];
 
-struct PushConstants {
-    [buffer("f32|f16|bf16", "source_count")] uint source_index;
-    [buffer("i32", "source_count")] uint indices_index;
-    [buffer("f32|f16|bf16", "planes * y_inputs * x_inputs")] uint result_index;
-    uint source_count;
-    uint planes;
-    uint band_rows;
-    FastDivisor bands;  // in a plane
-    FastDivisor output_columns;
-    FastDivisor input_columns;
-    FastAxis y;
-    FastAxis x;
-};
-[[vk::push_constant]] PushConstants push;
-[[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
+// Ordinary bindings, since the push constants have no room for slots.
+[buffer("f32|f16|bf16", "result_count / (y_inputs * x_inputs) * y_outputs * x_outputs")] RWByteAddressBuffer source;
+[buffer("i32", "result_count / (y_inputs * x_inputs) * y_outputs * x_outputs")] RWByteAddressBuffer indices;
+[buffer("f32|f16|bf16", "result_count")] RWByteAddressBuffer result;
+[[vk::push_constant]] Regions push;
 
-uint by_magnitude(float value) { return asuint(value) << 1 | asuint(value) >> 31; }
-float from_magnitude(uint key) { return asfloat(key >> 1 | key << 31); }
-uint exponent_of(uint key) { return max(key >> FRACTION_BITS + 1, 1); }
+uint key_of(float value) { return (asuint(value) << 1) | (asuint(value) >> 31); }
+float value_of(uint key) { return asfloat((key >> 1) | (key << 31)); }
 
+// The unit itself may be a denormal, which a driver can flush, so these scale in two steps.
 int to_units(float term, uint key) {
-    uint own = by_magnitude(term), exponent = exponent_of(own);
-    if (exponent_of(key) == NOT_FINITE) return int(exponent == NOT_FINITE && own != key);
-    uint significand = (own >> 1) - (exponent - 1 << FRACTION_BITS), shift = min(exponent_of(key) - exponent, 31);
-    int units = int(significand + (1u << shift >> 1) >> shift);
-    return (own & 1) == 1 ? -units : units;
+    float below_four = term * asfloat((~key >> 1) & 0x7f800000);
+    int units = int(round(asfloat(asuint(below_four) + ((FRACTION_BITS - 1) << FRACTION_BITS))));
+    return key < INFINITE_KEY ? units : int(all(bool2(key_of(term) >= INFINITE_KEY, key_of(term) != key)));
 }
 
 float from_units(int sum, uint key) {
-    if (exponent_of(key) == NOT_FINITE) return sum == 0 ? from_magnitude(key) : asfloat(NAN_BITS);
-    // The unit itself may be a denormal, which a driver can flush.
-    float scaled = sum == 0 ? 0 : asfloat(asuint(float(sum)) - (FRACTION_BITS << FRACTION_BITS));
-    return scaled * asfloat(exponent_of(key) << FRACTION_BITS);
+    float scaled = asfloat(asuint(float(sum)) - (FRACTION_BITS << FRACTION_BITS)) * asfloat((key >> 1) & 0x7f800000);
+    return sum == 0 ? 0 : scaled;
 }
 
-// A workgroup's rows of one plane, and the windows that reach them.
-struct Band {
-    Span rows;
-    Span results;  // the first is in the cell `first & 3`
-    Span windows;  // counted over all planes
-    uint plane_windows;  // those of earlier planes
+// Vectors of four successive windows.
+struct Windows {
+    Region region;
+    uint4 words[loads * 4 / load_width];
+    uint4 winners[loads * 4 / load_width];
 
-    static Band of(uint number) {
-        uint plane = number, first_row = push.bands.split(plane) * push.band_rows;
-        uint end_row = min(first_row + push.band_rows, push.y.inputs);
-        Span last = push.y.windows(end_row - 1);
-        uint end_output = min(last.first + last.count, push.y.outputs);
-        uint first_output = min(push.y.windows(first_row).first, end_output);
-        Band band;
-        band.rows = { first_row, end_row - first_row };
-        band.results = { (plane * push.y.inputs + first_row) * push.x.inputs, band.rows.count * push.x.inputs };
-        band.plane_windows = plane * push.y.outputs * push.x.outputs;
-        band.windows.first = band.plane_windows + first_output * push.x.outputs;
-        band.windows.count = (end_output - first_output) * push.x.outputs;
-        return band;
-    }
+    uint first(uint load, uint thread) { return (region.windows.first & ~3) + 4 * (load * group_size + thread); }
 
-    uint cell_of(uint window, uint index) {
-        uint output_y = window - plane_windows, output_x = push.output_columns.split(output_y);
-        // The division may fail for a negative index, but no row and column that are held can add up to one.
-        uint row = index, column = push.input_columns.split(row);
-        bool2 is_held = bool2(push.y.taps(output_y).holds(row), push.x.taps(output_x).holds(column));
-        bool4 counts = bool4(is_held, windows.holds(window), rows.holds(row));
-        return all(counts) ? (results.first & 3) + index - rows.first * push.x.inputs : NO_CELL;
+    static Windows fetch(uint number, uint thread) {
+        Windows windows;
+        windows.region = push.get(number);
+        [unroll] for (uint load = 0; load < loads; load++)
+        [unroll] for (uint part = 0; part < 4; part += load_width) {
+            uint window = windows.first(load, thread) + part, access = (4 * load + part) / load_width;
+            windows.words[access] = 0;
+            windows.winners[access] = NO_CELL;
+            if (window >= windows.region.windows.end()) continue;
+            windows.words[access] = Elements(source, source_format).fetch(window, load_width);
+            windows.winners[access] = Elements(indices, WORD).fetch(window, load_width);
+        }
+        return windows;
     }
 }
 
-// Four successive windows.
+// The gradients of one such vector. Neighbours mostly name the same cell, and then make one term.
 struct Terms {
-    uint4 cells;  // their indices, until `aim`
+    uint4 cells;
     float4 values;
 
-    static Terms fetch(Band band, uint first) {
-        Elements gradient = { storage_buffers[push.source_index], source_format };
-        Elements indices = { storage_buffers[push.indices_index], WORD };
-        Terms terms;
-        [unroll] for (uint access = 0; access < 4; access += load_width) {
-            // Clamping keeps the loads in flight together.
-            uint end = min(band.windows.first + band.windows.count, push.source_count - load_width);
-            uint element = min(first + access, end) / load_width * load_width;
-            uint4 cells = indices.fetch(element, load_width);
-            float4 values = gradient.decode(gradient.fetch(element, load_width), element, load_width);
-            [unroll] for (uint part = 0; part < load_width; part++) {
-                terms.cells[access + part] = cells[part];
-                terms.values[access + part] = values[part];
+    static Terms of(Windows windows, uint load, uint thread) {
+        Terms terms = { uint4(NO_CELL), float4(0) };
+        if (windows.first(load, thread) >= windows.region.windows.end()) return terms;
+        [ForceUnroll] for (uint part = 0; part < 4; part++) {
+            uint window = windows.first(load, thread) + part, access = (4 * load + part) / load_width;
+            uint2 output;
+            terms.cells[part] = push.cell_of(windows.region, window, windows.winners[access][part % load_width], output);
+            float4 values = Elements(source, source_format).decode(windows.words[access], window, load_width);
+            terms.values[part] = values[part % load_width];
+            [ForceUnroll] for (uint earlier = 0; earlier < 3; earlier++) {
+                bool joins = earlier < part && terms.cells[earlier] == terms.cells[part];
+                terms.values[earlier] = joins ? terms.values[earlier] + terms.values[part] : terms.values[earlier];
+                terms.cells[part] = joins ? NO_CELL : terms.cells[part];
             }
         }
         return terms;
     }
-
-    // Neighbours mostly name the same cell, and then make one term.
-    [mutating]
-    void aim(Band band, uint first) {
-        [ForceUnroll] for (uint part = 0; part < 4; part++) {
-            cells[part] = band.cell_of(first + part, cells[part]);
-            [ForceUnroll] for (uint earlier = 0; earlier < 3; earlier++) {
-                bool joins = earlier < part && cells[earlier] == cells[part];
-                values[earlier] = joins ? values[earlier] + values[part] : values[earlier];
-                cells[part] = joins ? NO_CELL : cells[part];
-            }
-        }
-    }
 }
 
-[kernel_name("max_pool_scattered_backward")] [domain("nn")] [status("internal")] [tune_family("pool_shared_tile")]
-[grid("min(planes * bands_value, 512) * group_size, ceil_div(planes * bands_value, 512)")]
-[shader("compute")] [numthreads(group_size, 1, 1)]
-void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
-    if (group_number(group) >= push.planes * push.bands.value) return;
-    Band band = Band.of(group_number(group));
-    uint first_window = (band.windows.first & ~3) + 4 * thread;
-    Terms terms[loads];
-    [unroll] for (uint load = 0; load < loads; load++)
-        terms[load] = Terms.fetch(band, first_window + 4 * load * group_size);
-    [unroll] for (uint store = 0; store < 4 * stores; store++)
-        largest[store * group_size + thread] = sums[store * group_size + thread] = 0;
-    GroupMemoryBarrierWithGroupSync();
+float4 sums_at(uint cell) {
+    uint4 keys;
+    int4 units;
+    float4 values;
+    [ForceUnroll] for (uint part = 0; part < 4; part++) keys[part] = largest[cell + part];
+    [ForceUnroll] for (uint part = 0; part < 4; part++) units[part] = sums[cell + part];
+    [ForceUnroll] for (uint part = 0; part < 4; part++) values[part] = from_units(units[part], keys[part]);
+    [branch] if (max(max(keys.x, keys.y), max(keys.z, keys.w)) >= INFINITE_KEY) {
+        [ForceUnroll] for (uint part = 0; part < 4; part++)
+            if (keys[part] >= INFINITE_KEY) values[part] = units[part] == 0 ? value_of(keys[part]) : asfloat(NAN_BITS);
+    }
+    return values;
+}
 
-    [unroll] for (uint load = 0; load < loads; load++) {
-        terms[load].aim(band, first_window + 4 * load * group_size);
+[kernel_name("max_pool_scattered_backward")] [domain("nn")] [status("internal")] [tune_family("pool_scattered")]
+[grid(GROUPS("ceil_div(result_count, length * rounds)"))] [shader("compute")] [numthreads(group_size, 1, 1)]
+void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
+    uint first = group_number(group) * rounds;
+    if (!push.has(first)) return;
+    Windows windows = Windows.fetch(first, thread);
+    [loop] for (uint round = 0; round < rounds && push.has(first + round); round++) {
+        // A thread clears the cells that it reads at the end, so that needs no barrier.
+        [unroll] for (uint store = 0; store < stores; store++) {
+            uint cell = (store * group_size + thread) * 4;
+            [ForceUnroll] for (uint part = 0; part < 4; part++) largest[cell + part] = LEAST_KEY;
+            [ForceUnroll] for (uint part = 0; part < 4; part++) sums[cell + part] = 0;
+        }
+        GroupMemoryBarrierWithGroupSync();
+        Span results = windows.region.results;
+        Terms terms[loads];
+        [unroll] for (uint load = 0; load < loads; load++) terms[load] = Terms.of(windows, load, thread);
+        if (round + 1 < rounds && push.has(first + round + 1)) windows = Windows.fetch(first + round + 1, thread);
+
+        [unroll] for (uint load = 0; load < loads; load++)
         [ForceUnroll] for (uint part = 0; part < 4; part++) {
             uint cell = terms[load].cells[part];
-            if (cell != NO_CELL) InterlockedMax(largest[cell], by_magnitude(terms[load].values[part]));
+            if (cell != NO_CELL) InterlockedMax(largest[cell], key_of(terms[load].values[part]));
         }
-    }
-    GroupMemoryBarrierWithGroupSync();
+        GroupMemoryBarrierWithGroupSync();
 
-    [unroll] for (uint load = 0; load < loads; load++)
-    [ForceUnroll] for (uint part = 0; part < 4; part++) {
-        uint cell = terms[load].cells[part];
-        if (cell != NO_CELL) InterlockedAdd(sums[cell], to_units(terms[load].values[part], largest[cell]));
-    }
-    GroupMemoryBarrierWithGroupSync();
+        [unroll] for (uint load = 0; load < loads; load++)
+        [ForceUnroll] for (uint part = 0; part < 4; part++) {
+            uint cell = terms[load].cells[part];
+            if (cell != NO_CELL) InterlockedAdd(sums[cell], to_units(terms[load].values[part], largest[cell]));
+        }
+        GroupMemoryBarrierWithGroupSync();
 
-    Elements result = { storage_buffers[push.result_index], result_format };
-    uint start = band.results.first;
-    [unroll] for (uint store = 0; store < stores; store++) {
-        uint cell = (store * group_size + thread) * 4;
-        float4 values;
-        [ForceUnroll] for (uint part = 0; part < 4; part++)
-            values[part] = from_units(sums[cell + part], largest[cell + part]);
-        result.store_four((start & ~3) + cell, values, start, start + band.results.count);
+        [unroll] for (uint store = 0; store < stores; store++) {
+            uint cell = (store * group_size + thread) * 4, element = (results.first & ~3) + cell;
+            if (element < results.end())
+                Elements(result, result_format).store_four(element, sums_at(cell), results.first, results.end());
+        }
     }
 }

@@ -5,11 +5,11 @@
 // and then reduces four neighbouring windows across. Either way a window costs about three steps, whatever its size.
 import attributes;
 import "../common/elements";
-import "../common/grid";
 import "../common/reduction";
-import "../common/sums";
+import "../common/stage";
 import "../common/window";
 import storage;
+#include "../common/grid.slangh"
 
 [SpecializationConstant] const uint kernel_y = 1;
 [SpecializationConstant] const uint kernel_x = 1;
@@ -26,18 +26,18 @@ import storage;
 [SpecializationConstant] const uint load_width = 4;
 [SpecializationConstant] const uint store_width = 4;
 // Narrow stores fill sectors slowly. A workgroup's planar results are one range, which can leave through shared memory.
-[SpecializationConstant] const bool whole_rows = false;
+static const bool WHOLE_ROWS = stores > 0;
 // The larger of INPUT_ROWS and INPUT_COLUMNS. It sizes an array, so the host works it out.
 [SpecializationConstant] const uint longest_line = 4;
 
 static const uint INPUT_ROWS = (tile_rows - 1) * stride_y + kernel_y, INPUT_COLUMNS = 3 * stride_x + kernel_x;
 // A Partial's position is row * LINE_LIMIT + column, counted from the first tap that the thread sees on each axis.
 static const uint LINE_LIMIT = 32;
-// A row of the stage has a cell for each thread, and then blank ones that stand for the padding.
+// A row of reduced columns has a cell for each thread, and then blank ones that stand for the padding.
 static const uint PITCH = group_size + depth;
 
-groupshared int4 staged_bits[tile_rows * PITCH];
-groupshared uint staged_rows[tile_rows * PITCH];  // where each maximum lies, a byte to an element
+groupshared int4 column_bits[tile_rows * PITCH];
+groupshared uint column_rows[tile_rows * PITCH];  // where each maximum lies, a byte to an element
 
 struct PushConstants {
     [buffer("f32|f16|bf16", "source_count")] uint source_index;
@@ -59,8 +59,8 @@ struct PushConstants {
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
-Elements source() { return { storage_buffers[push.source_index], source_format }; }
-Elements result() { return { storage_buffers[push.result_index], result_format }; }
+Elements source(uint operation) { return { storage_buffers[push.source_index], source_format, operation != SUM }; }
+Elements result(uint operation) { return { storage_buffers[push.result_index], result_format, operation != SUM }; }
 ExactAxis y_axis() { return fixed_axis(push.source_size[0], 0, kernel_y, stride_y, padding_y, push.padded_size[0]); }
 ExactAxis x_axis() { return fixed_axis(push.source_size[1], 0, kernel_x, stride_x, padding_x, push.padded_size[1]); }
 uint inner() { return interleaved ? push.channel_blocks.value * depth * 4 : 1; }
@@ -112,17 +112,17 @@ struct Worker {
 
     void reduce_down(uint operation) {
         Lines lines;
-        uint outside = operation == SUM ? 0 : source().lowest();
+        uint outside = operation == SUM ? 0 : source(operation).lowest();
         [unroll] for (uint row = 0; row < INPUT_ROWS; row++)
         [unroll] for (uint access = 0; access < 4; access += load_width) {
             uint y = top * stride_y + row - padding_y, x = interleaved ? across : across * 4 + access;
             uint first = element(push.source_size, y, x);
             bool real = all(bool2(y < push.source_size[0], x < push.source_size[1]));
             uint4 words = outside;
-            if (real) words = source().fetch(first, load_width);
-            float4 values = source().decode(words, first, load_width);
+            if (real) words = source(operation).fetch(first, load_width);
+            int4 bits = tap_bits(operation, source(operation), words, first, load_width);
             [unroll] for (uint part = 0; part < load_width; part++)
-                lines.taps[row * 4 + access + part] = Partial.of(operation, values[part], row, real);
+                lines.taps[row * 4 + access + part] = Partial.of_bits(operation, bits[part], row, real);
         }
         lines.slide(operation, INPUT_ROWS, kernel_y, true);
         [unroll] for (uint row = 0; row < tile_rows; row++) {
@@ -132,8 +132,8 @@ struct Worker {
                 bits[part] = lines.taps[row * stride_y * 4 + part].bits;
                 rows += lines.taps[row * stride_y * 4 + part].position << part * 8;
             }
-            staged_bits[row * PITCH + thread] = bits;
-            if (operation == ARGMAX) staged_rows[row * PITCH + thread] = rows;
+            column_bits[row * PITCH + thread] = bits;
+            if (operation == ARGMAX) column_rows[row * PITCH + thread] = rows;
         }
     }
 
@@ -147,8 +147,8 @@ struct Worker {
         [unroll] for (uint cell = 0; cell < cells; cell++) {
             uint owner = thread + (first + cell - across) * depth;
             uint at = row * PITCH + (first + cell < push.threads_across.value ? owner : group_size + thread % depth);
-            int4 bits = staged_bits[at];
-            uint rows = operation == ARGMAX ? staged_rows[at] : 0;
+            int4 bits = column_bits[at];
+            uint rows = operation == ARGMAX ? column_rows[at] : 0;
             [ForceUnroll] for (uint part = 0; part < 4; part++) {
                 uint tap = interleaved ? cell * 4 + part : (cell * 4 + part - skipped) * 4;
                 int position = (rows >> part * 8 & 0xff) * LINE_LIMIT + tap / 4;
@@ -168,12 +168,12 @@ struct Worker {
             Span rows = y_axis().taps(y), columns = x_axis().taps(interleaved ? x : x + part);
             uint corner = element(push.source_size, rows.first, columns.first);
             uint2 size = uint2(rows.count, columns.count), steps = uint2(push.source_size[1], 1) * inner();
-            values = select(chosen, first_zero(source(), corner + (interleaved ? part : 0), size, steps), values);
+            values = select(chosen, first_zero(source(MAX), corner + (interleaved ? part : 0), size, steps), values);
         }
     }
 
     // Writes the cell of results at (y, x), which starts with the window `first` of the lines.
-    // With `whole_rows`, the first of the sums is the element `origin`.
+    // With `WHOLE_ROWS`, the stage's first cell is the element `origin`.
     void finish(uint operation, Lines lines, uint first, uint y, uint x, uint origin) {
         float4 values, positions;
         [ForceUnroll] for (uint part = 0; part < 4; part++) {
@@ -185,14 +185,15 @@ struct Worker {
             uint source_y = top * stride_y - padding_y + uint(window.position) / LINE_LIMIT;
             uint source_x = (x - first) * stride_x - padding_x + uint(window.position) % LINE_LIMIT;
             positions[part] = asfloat(source_y * push.source_size[1] + source_x);
+            uint winner = element(push.source_size, source_y, source_x) + (interleaved ? part : 0);
             if (operation == ARGMAX && window.is_ambiguous() && column < push.result_size[1])
-                values[part] = source().load(element(push.source_size, source_y, source_x) + (interleaved ? part : 0));
+                values[part] = source(operation).load(winner);
         }
         if (operation == MAX && any(asuint(values) == 0)) settle_zeros(values, y, x);
-        if (!whole_rows) store(result(), values, y, x);
+        if (!WHOLE_ROWS) store(result(operation), values, y, x);
         [ForceUnroll] for (uint part = 0; part < 4; part++)
-            if (whole_rows && x + part < push.result_size[1])
-                set_sum(element(push.result_size, y, x + part) - origin, values[part]);
+            if (WHOLE_ROWS && x + part < push.result_size[1])
+                set_staged(element(push.result_size, y, x + part) - origin, values[part]);
         if (operation == ARGMAX) store({ storage_buffers[push.indices_index], WORD }, positions, y, x);
     }
 
@@ -232,19 +233,19 @@ void pool(uint operation, uint3 group, uint thread) {
     if (first + slot < end) worker.reduce_down(operation);
     if (thread < tile_rows * depth) {
         uint blank = thread / depth * PITCH + group_size + thread % depth;
-        staged_bits[blank] = Partial.empty(operation).bits;
-        if (operation == ARGMAX) staged_rows[blank] = 0;
+        column_bits[blank] = Partial.empty(operation).bits;
+        if (operation == ARGMAX) column_rows[blank] = 0;
     }
     GroupMemoryBarrierWithGroupSync();
-    if (first + slot < end) worker.pool_rows(operation, whole_rows ? first_result(first) & ~3 : 0);
-    if (!whole_rows) return;
+    if (first + slot < end) worker.pool_rows(operation, WHOLE_ROWS ? first_result(first) & ~3 : 0);
+    if (!WHOLE_ROWS) return;
     GroupMemoryBarrierWithGroupSync();
-    store_sums(result(), first_result(first), first_result(end), thread);
+    store_stage(result(operation), first_result(first), first_result(end), thread);
 }
 
 #define SEPARABLE(name) \
     [kernel_name(name)] [domain("nn")] [status("internal")] [tune_family("pool_separable")] \
-    [grid("min(ceil_div(tiles, tiles_per_group), 512) * group_size, ceil_div(tiles, tiles_per_group * 512)")] \
+    [grid(GROUPS("ceil_div(tiles, tiles_per_group)"))] \
     [shader("compute")] [numthreads(group_size, 1, 1)]
 
 SEPARABLE("avg_pool_separable")

@@ -6,9 +6,10 @@
 import attributes;
 import "../common/elements";
 import "../common/reduction";
-import "../common/sums";
+import "../common/stage";
 import "../common/window";
 import storage;
+#include "../common/grid.slangh"
 
 // The most windows of one output row that can hold one column.
 [SpecializationConstant] const uint candidates = 1;
@@ -17,12 +18,12 @@ import storage;
 [SpecializationConstant] const bool interleaved = false;
 
 // Ordinary bindings, since the push constants have no room for slots.
-[buffer("f32|f16|bf16", "images * y_outputs * x_outputs * inner_value")] RWByteAddressBuffer source;
-[buffer("i32", "images * y_outputs * x_outputs * inner_value")] RWByteAddressBuffer indices;
-[buffer("f32|f16|bf16", "images * y_inputs * x_inputs * inner_value")] RWByteAddressBuffer result;
+[buffer("f32|f16|bf16", "outer * y_outputs * x_outputs * inner_value")] RWByteAddressBuffer source;
+[buffer("i32", "outer * y_outputs * x_outputs * inner_value")] RWByteAddressBuffer indices;
+[buffer("f32|f16|bf16", "outer * y_inputs * x_inputs * inner_value")] RWByteAddressBuffer result;
 
 struct PushConstants {
-    uint images;
+    uint outer;
     uint band_rows;
     uint bands_per_group;
     uint width_inverse;  // of the width's odd part, modulo 2^32
@@ -55,13 +56,12 @@ void sum_column(uint operation, uint band, uint column, uint top) {
     uint image = band, first_row = push.bands.split(image) * push.band_rows;
     uint end_row = min(first_row + push.band_rows, push.y.inputs);
     uint channel = interleaved ? push.inner.split(column) : 0, pitch = push.segment.value;
-    Span across = push.x.windows(column), last = push.y.windows(end_row - 1);
+    Span across = push.x.windows(column), outputs = push.y.windows(first_row, end_row - 1);
     float weights[candidates];
     [unroll] for (uint index = 0; index < candidates; index++)
         weights[index] = push.divisor_override != 0 ? 1 : 1.0 / push.x.counted(across.first + index);
 
-    uint end_output = min(last.first + last.count, push.y.outputs);
-    for (uint output = push.y.windows(first_row).first; output < end_output; output++) {
+    for (uint output = outputs.first; output < outputs.end(); output++) {
         uint first = ((image * push.y.outputs + output) * push.x.outputs + across.first) * inner() + channel;
         uint words[candidates], targets[candidates];
         [unroll] for (uint index = 0; index < candidates; index++) {
@@ -82,7 +82,7 @@ void sum_column(uint operation, uint band, uint column, uint top) {
             float sum = 0;
             [unroll] for (uint index = 0; index < candidates; index++) sum += values[index] * weights[index];
             sum *= average_weight(push.divisor_override, push.y.counted(output));
-            for (uint row = 0; row < rows; row++) add_to_sum(cell + row * pitch, sum);
+            for (uint row = 0; row < rows; row++) add_to_staged(cell + row * pitch, sum);
             continue;
         }
         // The indices of a real forward pass name at most one row here; others take more rounds.
@@ -94,14 +94,14 @@ void sum_column(uint operation, uint band, uint column, uint top) {
             float sum = 0;
             [unroll] for (uint index = 0; index < candidates; index++)
                 if (targets[index] == row) sum += values[index];
-            add_to_sum(cell + row * pitch, sum);
+            add_to_staged(cell + row * pitch, sum);
         }
     }
 }
 
 void pool(uint operation, uint3 group_id, uint thread) {
-    uint group = folded_group(group_id, group_size), length = push.x.inputs * inner(), pitch = push.segment.value;
-    uint segments = whole_rows ? 1 : (length + pitch - 1) / pitch, all_bands = push.images * push.bands.value;
+    uint group = group_number(group_id), length = push.x.inputs * inner(), pitch = push.segment.value;
+    uint segments = whole_rows ? 1 : (length + pitch - 1) / pitch, all_bands = push.outer * push.bands.value;
     uint first_band = group / segments * push.bands_per_group, first_column = group % segments * pitch;
     if (first_band >= all_bands) return;
     uint end_band = min(first_band + push.bands_per_group, all_bands);
@@ -109,7 +109,7 @@ void pool(uint operation, uint3 group_id, uint thread) {
     // The stage is shifted to the alignment of the result. Segments are aligned already.
     uint start = first_row * length + first_column, shift = start & 3;
 
-    clear_sums(thread);
+    clear_stage(thread);
     for (uint task = thread; task < (end_band - first_band) * pitch; task += group_size) {
         uint band = task, column = push.segment.split(band);
         uint top = shift + (band_start(first_band + band) - first_row) * pitch + column;
@@ -118,20 +118,20 @@ void pool(uint operation, uint3 group_id, uint thread) {
     GroupMemoryBarrierWithGroupSync();
     Elements target = { result, result_format };
     if (whole_rows) {
-        store_sums(target, start, end_row * length, thread);
+        store_stage(target, start, end_row * length, thread);
         return;
     }
     [unroll] for (uint store = 0; store < stores; store++) {
         uint cell = (store * group_size + thread) * 4, row = cell, column = push.segment.split(row);
         if (first_row + row < end_row)
-            store_four_sums(target, cell, start + row * length + column, 0, (first_row + row + 1) * length);
+            store_four_staged(target, cell, start + row * length + column, 0, (first_row + row + 1) * length);
     }
 }
 
 #define SHARED_TILE(name) \
     [kernel_name(name)] [domain("nn")] [status("internal")] [tune_family("pool_shared_tile")] \
-    [grid("fold(ceil_div(images * bands_value, bands_per_group) * " \
-          "ceil_div(x_inputs * inner_value, segment_value) * group_size)")] \
+    [grid(GROUPS("ceil_div(outer * bands_value, bands_per_group) * " \
+                 "ceil_div(x_inputs * inner_value, segment_value)"))] \
     [shader("compute")] [numthreads(group_size, 1, 1)]
 
 SHARED_TILE("avg_pool_shared_tile_backward")

@@ -6,23 +6,24 @@
 // on to further runs with the same windows.
 import attributes;
 import "../common/elements";
+import "../common/prefetch";
 import "../common/reduction";
 import "../common/reduction_group";
 import "../common/window";
 import storage;
+#include "../common/grid.slangh"
 
-// Four-element accesses per thread. The host keeps a run, from its aligned start, within them.
-[SpecializationConstant] const uint loads = 4;
 // Threads that share the rows of one window: a power of two.
 [SpecializationConstant] const uint threads_per_output = 1;
 // The widest and the narrowest window.
 [SpecializationConstant] const uint max_columns = 8;
 [SpecializationConstant] const uint min_columns = 1;
+// Whether the stage has a gap after every 32 words, for windows that would often start in the same bank.
+[SpecializationConstant] const bool skewed = false;
 
-static const uint VECTOR = 4;
-
-// It has a gap after every 32 elements, or windows would often start in the same bank.
-groupshared int stage[group_size * loads * VECTOR * 33 / 32];
+// A row is read up to the widest window's end.
+static const uint WORDS = group_size * loads * 4, MARGIN = 16;
+groupshared uint stage[(WORDS + MARGIN) * (skewed ? 33 : 32) / 32 + 1];
 
 struct PushConstants {
     [buffer("f32|f16|bf16", "source_count")] uint source_index;
@@ -41,8 +42,10 @@ struct PushConstants {
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
-uint staged(uint offset) { return offset + (offset >> 5); }
-uint aligned(uint element) { return element & ~(VECTOR - 1); }
+uint staged(uint word) { return skewed ? word + (word >> 5) : word; }
+
+// Whether 16-bit elements stay in pairs. Otherwise a word of the stage has the `bits` of one tap.
+bool is_paired(uint operation) { return source_format != WORD && operation != ARGMAX; }
 
 // The input rows, counted over all planes, under an output row that is counted the same way.
 Span rows_under(uint output_row) {
@@ -50,36 +53,27 @@ Span rows_under(uint output_row) {
     return { output_row * push.y.inputs + rows.first, rows.count };
 }
 
-// A thread's share of a run, on its way from memory to the stage.
-struct Prefetch {
-    uint4 words[loads];
-
-    static Prefetch fetch(Elements source, uint start, uint length, uint thread) {
-        Prefetch prefetch;
-        uint end = min(start + length, aligned(push.source_count));
-        [unroll] for (uint load = 0; load < loads; load++) {
-            uint access = start / VECTOR + thread + load * group_size;
-            prefetch.words[load] = 0;
-            if (access < (end + VECTOR - 1) / VECTOR)
-                prefetch.words[load] = source.fetch(access * VECTOR, VECTOR);
+void fill_stage(uint operation, Elements source, Prefetch prefetch, uint thread) {
+    [unroll] for (uint load = 0; load < loads; load++) {
+        uint4 words = prefetch.words[load];
+        if (!is_paired(operation)) words = tap_bits(operation, source, words, 0, 4);
+        [ForceUnroll] for (uint part = 0; part < 4; part++) {
+            uint word = is_paired(operation) && operation == MAX ? flip_pair(words[part]) : words[part];
+            stage[staged(thread * 4) + staged(load * group_size * 4) + part] = word;
         }
-        return prefetch;
     }
+    if (thread < MARGIN) stage[staged(WORDS + thread)] = 0;
+    GroupMemoryBarrierWithGroupSync();
+}
 
-    void unload(uint operation, Elements source, uint start, uint length, uint thread) {
-        [unroll] for (uint load = 0; load < loads; load++) {
-            float4 values = source.decode(words[load], 0, VECTOR);
-            uint cell = staged(thread * VECTOR) + staged(load * group_size * VECTOR);
-            [unroll] for (uint part = 0; part < VECTOR; part++)
-                stage[cell + part] = Partial.of(operation, values[part], 0, true).bits;
-        }
-        // The tensor's last few elements are not a whole access.
-        uint end = min(start + length, push.source_count), element = aligned(push.source_count) + thread;
-        if (end <= aligned(push.source_count)) return;
-        GroupMemoryBarrierWithGroupSync();
-        if (element < end)
-            stage[staged(element - aligned(start))] = Partial.of(operation, source.load(element), 0, true).bits;
-    }
+// The `bits` of two taps, from an even `column` of the row that starts at the element `row` of the stage.
+int2 read_taps(uint operation, uint row, uint column) {
+    if (!is_paired(operation)) return int2(stage[staged(row + column)], stage[staged(row + column + 1)]);
+    uint word = (row >> 1) + column / 2, odd = row & 1;
+    uint pair = stage[staged(word)] >> (odd * 16);
+    if (column + 1 < max_columns) pair += stage[staged(word + 1)] * (odd << 16);
+    if (operation == MAX) return keys_of_pair(pair);
+    return asint(source_format == HALF ? unpack_f16x2(pair) : unpack_bf16x2(pair));
 }
 
 // A member's rows of the window that starts at `corner` in the stage. Positions count from there too.
@@ -87,26 +81,28 @@ Partial reduce_rows(uint operation, uint corner, uint rows, uint columns, uint m
     Partial partial = Partial.empty(operation);
     uint end = corner + rows * push.x.inputs;
     [loop] for (uint row = corner + member * push.x.inputs; row < end; row += threads_per_output * push.x.inputs) {
-        Partial line = { stage[staged(row)], int(row) };
-        [unroll] for (uint column = 1; column < max_columns; column++)
-            if (column < min_columns || column < columns)
-                line.append(operation, { stage[staged(row + column)], int(row + column) });
+        Partial line = { read_taps(operation, row, 0).x, int(row) };
+        [unroll] for (uint column = 1; column < max_columns; column++) {
+            Partial longer = line.followed_by(operation, { read_taps(operation, row, column & ~1)[column & 1], int(row + column) });
+            if (column < min_columns || column < columns) line = longer;
+        }
         partial.append(operation, line);
     }
     return partial;
 }
 
 void pool(uint operation, uint3 group, uint thread) {
-    Elements source = { storage_buffers[push.source_index], source_format };
-    Elements result = { storage_buffers[push.result_index], result_format };
+    Elements source = { storage_buffers[push.source_index], source_format, operation != SUM };
+    Elements result = { storage_buffers[push.result_index], result_format, operation != SUM };
+    uint access = is_paired(operation) ? 8 : 4;
     uint width = push.x.inputs, plane_size = push.y.inputs * width;
     uint results_per_run = push.rows_per_run * push.x.outputs;
-    uint first_row = folded_group(group, group_size) * push.runs_per_group * push.rows_per_run;
+    uint first_row = group_number(group) * push.runs_per_group * push.rows_per_run;
     uint first_result = first_row * push.x.outputs;
     if (first_result >= push.result_count) return;
     Span last = rows_under(first_row + push.rows_per_run - 1);
     uint start = rows_under(first_row).first * width, length = (last.first + last.count) * width - start;
-    Prefetch prefetch = Prefetch.fetch(source, start, length, thread);
+    Prefetch prefetch = Prefetch.fetch(source, access, start, start + length, push.source_count, thread, group_size);
 
     uint slots = group_size / threads_per_output, slot = thread % slots, member = thread / slots, output_row = slot;
     uint output_column = push.output_columns.split(output_row), plane = first_row + output_row;
@@ -117,13 +113,13 @@ void pool(uint operation, uint3 group, uint thread) {
     uint end_result = min(first_result + push.runs_per_group * results_per_run, push.result_count);
 
     for (; first_result < end_result; first_result += results_per_run, start += length) {
-        prefetch.unload(operation, source, start, length, thread);
-        GroupMemoryBarrierWithGroupSync();
+        fill_stage(operation, source, prefetch, thread);
+        uint next = start + length;
         if (first_result + results_per_run < end_result)
-            prefetch = Prefetch.fetch(source, start + length, length, thread);
+            prefetch = Prefetch.fetch(source, access, next, next + length, push.source_count, thread, group_size);
         uint count = min(results_per_run, end_result - first_result);
         uint own_rows = slot < count ? rows.count : 0;
-        Partial partial = reduce_rows(operation, start - aligned(start) + corner, own_rows, columns.count, member);
+        Partial partial = reduce_rows(operation, start % access + corner, own_rows, columns.count, member);
         partial = merge_reduction_group(operation, partial, thread, member, threads_per_output, slots);
 
         bool holds = member == 0 && slot < count;
@@ -131,7 +127,7 @@ void pool(uint operation, uint3 group, uint thread) {
         if (operation == MAX && holds && asuint(value) == 0)
             value = first_zero(source, start + corner, uint2(rows.count, columns.count), uint2(width, 1));
         if (operation == ARGMAX && holds) {
-            uint element = aligned(start) + partial.position;
+            uint element = start - start % access + partial.position;
             value = source.load(element);
             store_i32(storage_buffers[push.indices_index], first_result + slot, element - start - plane_start);
         }
@@ -143,7 +139,7 @@ void pool(uint operation, uint3 group, uint thread) {
 
 #define SHARED_TILE(name) \
     [kernel_name(name)] [domain("nn")] [status("internal")] [tune_family("pool_shared_tile")] \
-    [grid("fold(ceil_div(result_count, x_outputs * rows_per_run * runs_per_group) * group_size)")] \
+    [grid(GROUPS("ceil_div(result_count, x_outputs * rows_per_run * runs_per_group)"))] \
     [shader("compute")] [numthreads(group_size, 1, 1)]
 
 SHARED_TILE("avg_pool_shared_tile")

@@ -1,56 +1,84 @@
-// The backward of max pooling over small planes [outer, height, width] whose windows barely overlap.
+// The backward of max pooling over planes [outer, height, width] whose windows barely overlap.
 //
-// Few inputs get a gradient, so a thread takes one window rather than one input, and adds to its
-// plane in shared memory. Windows that overlap take turns, which fixes the order of every sum.
+// Few inputs get a gradient, so a thread takes windows rather than inputs, and adds to a region of the
+// result in shared memory. Windows that overlap take turns, which fixes the order of every sum.
 import attributes;
 import "../common/elements";
-import "../common/sums";
+import "../common/regions";
+import "../common/stage";
 import "../common/window";
 import storage;
+#include "../common/grid.slangh"
 
 // The most windows that hold one input, along each axis.
 [SpecializationConstant] const uint turns_y = 1;
 [SpecializationConstant] const uint turns_x = 1;
+[SpecializationConstant] const uint windows_per_thread = 1;
+// Regions for each workgroup. It loads the windows of one while it stores the one before.
+[SpecializationConstant] const uint rounds = 1;
 
-struct PushConstants {
-    [buffer("f32|f16|bf16", "planes * y_outputs * x_outputs")] uint source_index;
-    [buffer("i32", "planes * y_outputs * x_outputs")] uint indices_index;
-    [buffer("f32|f16|bf16", "planes * y_inputs * x_inputs")] uint result_index;
-    uint planes;
-    uint planes_per_group;
-    FastDivisor output_rows;
-    FastDivisor output_columns;
-    FastDivisor input_columns;
-    FastAxis y;
-    FastAxis x;
-};
-[[vk::push_constant]] PushConstants push;
-[[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
+// Ordinary bindings, since the push constants have no room for slots.
+[buffer("f32|f16|bf16", "result_count / (y_inputs * x_inputs) * y_outputs * x_outputs")] RWByteAddressBuffer source;
+[buffer("i32", "result_count / (y_inputs * x_inputs) * y_outputs * x_outputs")] RWByteAddressBuffer indices;
+[buffer("f32|f16|bf16", "result_count")] RWByteAddressBuffer result;
+[[vk::push_constant]] Regions push;
 
-[kernel_name("max_pool_sparse_backward")] [domain("nn")] [status("internal")] [tune_family("pool_shared_tile")]
-[grid("fold(ceil_div(planes, planes_per_group) * group_size)")]
-[shader("compute")] [numthreads(group_size, 1, 1)]
+struct Windows {
+    Region region;
+    uint words[windows_per_thread];
+    uint winners[windows_per_thread];
+
+    static Windows fetch(uint number, uint thread) {
+        Windows windows;
+        windows.region = push.get(number);
+        [unroll] for (uint own = 0; own < windows_per_thread; own++) {
+            uint offset = own * group_size + thread, window = windows.region.windows.first + offset;
+            windows.words[own] = windows.winners[own] = 0;
+            if (offset >= windows.region.windows.count) continue;
+            windows.words[own] = Elements(source, source_format).fetch(window, 1).x;
+            windows.winners[own] = load_u32(indices, window);
+        }
+        return windows;
+    }
+}
+
+struct Term {
+    uint cell;
+    uint turn;
+    float value;
+}
+
+[kernel_name("max_pool_sparse_backward")] [domain("nn")] [status("internal")] [tune_family("pool_sparse")]
+[grid(GROUPS("ceil_div(result_count, length * rounds)"))] [shader("compute")] [numthreads(group_size, 1, 1)]
 void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
-    uint first_plane = folded_group(group, group_size) * push.planes_per_group;
-    if (first_plane >= push.planes) return;
-    uint planes = min(push.planes_per_group, push.planes - first_plane), plane_size = push.y.inputs * push.x.inputs;
-    uint plane = thread, output_x = push.output_columns.split(plane), output_y = push.output_rows.split(plane);
-    uint start = first_plane * plane_size, index = plane_size;
-    float gradient = 0;
-    if (plane < planes) {
-        uint window = first_plane * push.y.outputs * push.x.outputs + thread;
-        index = min(load_u32(storage_buffers[push.indices_index], window), plane_size);
-        gradient = Elements(storage_buffers[push.source_index], source_format).load(window);
-    }
-    clear_sums(thread);
+    uint first = group_number(group) * rounds;
+    if (!push.has(first)) return;
+    Windows windows = Windows.fetch(first, thread);
+    [loop] for (uint round = 0; round < rounds && push.has(first + round); round++) {
+        Region region = windows.region;
+        clear_stage(thread);
+        Term terms[windows_per_thread];
+        [unroll] for (uint own = 0; own < windows_per_thread; own++) {
+            uint offset = own * group_size + thread, window = region.windows.first + offset;
+            uint2 output;
+            uint cell = push.cell_of(region, window, windows.winners[own], output);
+            bool counts = all(bool2(offset < region.windows.count, cell != NO_CELL));
+            uint turn = counts ? output.y % turns_y * turns_x + output.x % turns_x : turns_y * turns_x;
+            terms[own] = { cell, turn, Elements(source, source_format).decode(windows.words[own], window, 1).x };
+        }
+        if (round + 1 < rounds && push.has(first + round + 1)) windows = Windows.fetch(first + round + 1, thread);
 
-    Span rows = push.y.taps(output_y), columns = push.x.taps(output_x);
-    uint row = index, column = push.input_columns.split(row);
-    bool is_held = rows.holds(row) && columns.holds(column);
-    uint own_turn = is_held ? output_y % turns_y * turns_x + output_x % turns_x : turns_y * turns_x;
-    [unroll] for (uint turn = 0; turn < turns_y * turns_x; turn++) {
-        if (turn == own_turn) add_to_sum((start & 3) + plane * plane_size + index, gradient);
-        GroupMemoryBarrierWithGroupSync();
+        [unroll] for (uint turn = 0; turn < turns_y * turns_x; turn++) {
+            // The terms of a turn have different cells, so none need wait for another's store.
+            float sums[windows_per_thread];
+            [unroll] for (uint own = 0; own < windows_per_thread; own++) {
+                sums[own] = terms[own].value;
+                if (turn > 0 && terms[own].turn == turn) sums[own] += asfloat(staged_bits(terms[own].cell));
+            }
+            [unroll] for (uint own = 0; own < windows_per_thread; own++)
+                if (terms[own].turn == turn) set_staged(terms[own].cell, sums[own]);
+            GroupMemoryBarrierWithGroupSync();
+        }
+        store_stage({ result, result_format }, region.results.first, region.results.end(), thread);
     }
-    store_sums({ storage_buffers[push.result_index], result_format }, start, start + planes * plane_size, thread);
 }

@@ -46,7 +46,7 @@ float4 gradients(uint first) {
     return values;
 }
 
-[kernel_name("avg_pool_global_backward")] [domain("nn")] [status("internal")] [tune_family("pool_spread")]
+[kernel_name("avg_pool_global_backward")] [domain("nn")] [status("internal")] [tune_family("pool_global_average")]
 [grid("fold(ceil_div(source_count * positions_value, 4 * stores * group_size) * group_size)")]
 [shader("compute")] [numthreads(group_size, 1, 1)]
 void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {

@@ -1,0 +1,77 @@
+"""What every method has: its legal configurations, and apart from them the choice of one."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from hostrt.backends.protocol import DeviceInfo
+from hostrt.integers import ceil_div
+from hostrt.nn.geometry import Axis
+from hostrt.nn.problem import Launch, Problem
+from hostrt.registry.needs import unsupported_reason
+
+VECTOR = 4
+# A large GPU is busy with this many threads.
+THREADS_TO_FILL_A_GPU = 2**17
+
+# A value for each of a method's options, in their order.
+Configuration = tuple[int, ...]
+
+
+class Method(NamedTuple):
+    options: dict[str, Iterable[int]]  # the values worth trying
+    suits: Callable[[Problem], bool]
+    preferred: Callable[[Problem], Configuration]  # the fastest on an H100
+    launch: Callable[..., Launch | None]  # from a problem that it suits and a configuration, if that fits
+
+    def configurations(self, problem: Problem, info: DeviceInfo) -> Iterator[Configuration]:
+        """All that fit the problem and the device."""
+        candidates = itertools.product(*self.options.values()) if self.suits(problem) else ()
+        return (each for each in candidates if self._runnable(problem, info, each))
+
+    def choose(self, problem: Problem, info: DeviceInfo) -> Launch | None:
+        """The launch of the preferred configuration, or else of the nearest legal one."""
+        if not self.suits(problem):
+            return None
+        preferred = self.preferred(problem)
+        return self._runnable(problem, info, preferred) or next(
+            filter(None, (self._runnable(problem, info, each) for each in self._nearest_first(preferred))), None
+        )
+
+    def _nearest_first(self, preferred: Configuration) -> list[Configuration]:
+        logarithms = [math.log1p(value) for value in preferred]
+        candidates = itertools.product(*self.options.values())
+        return sorted(candidates, key=lambda each: math.dist(list(map(math.log1p, each)), logarithms))
+
+    def _runnable(self, problem: Problem, info: DeviceInfo, configuration: Configuration) -> Launch | None:
+        launch = self.launch(problem, *configuration)
+        if launch and unsupported_reason(launch.kernel, info, launch.kernel.defaults | launch.scalars):
+            return None
+        return launch
+
+
+def vectors(elements: int, group_size: int, width: int = VECTOR) -> int:
+    """The accesses per thread that move a range of elements, wherever it starts within an access."""
+    return ceil_div(elements + width - 1, width * group_size)
+
+
+def repeats(threads: int, most: int) -> int:
+    """How many threads' work one can do in turn, and still leave enough of them."""
+    return min(ceil_div(threads, 4 * THREADS_TO_FILL_A_GPU), most)
+
+
+def windows_over(axis: Axis, inputs: int) -> int:
+    """The most windows that reach a run of inputs, if the axis has no end."""
+    return ceil_div((inputs - 1) * axis.parts + axis.extent, axis.stride)
+
+
+def regions(problem: Problem, cells: int) -> tuple[int, int]:
+    """The length of the `Regions` that fit so many cells, and the most windows that reach one."""
+    y, x = problem.y, problem.x
+    plane = y.inputs * x.inputs
+    if (planes := (cells - (VECTOR - 1) * bool(plane % VECTOR)) // plane) * plane >= 0.75 * cells:
+        return planes * plane, planes * y.outputs * x.outputs
+    planes, rows = divmod(ceil_div(cells - 1, x.inputs), y.inputs)
+    # The remaining rows may lie in two planes.
+    return cells, (planes * y.outputs + windows_over(y, rows) + windows_over(y, 1)) * x.outputs

@@ -1,0 +1,51 @@
+// For kernels that give each window's gradient to the input that its index names, over [outer, height, width].
+//
+// The result is cut into regions of equal length, which need not be whole rows. The windows that
+// reach a region are one range of memory, even across planes.
+module regions;
+
+import window;
+
+public static const uint NO_CELL = 0xffffffff;
+
+public struct Region {
+    public Span results;  // the first is in the cell `first & 3`
+    public Span windows;
+}
+
+public struct Regions {
+    public uint result_count;
+    public uint length;
+    public FastDivisor input_rows;
+    public FastDivisor input_columns;
+    public FastDivisor output_rows;
+    public FastDivisor output_columns;
+    public FastAxis y;
+    public FastAxis x;
+
+    public bool has(uint number) { return number * length < result_count; }
+
+    public Region get(uint number) {
+        uint start = number * length, end = min(start + length, result_count);
+        uint first = first_window(start, false);
+        return { { start, end - start }, { first, first_window(end - 1, true) - first } };
+    }
+
+    // Where a window's gradient goes, and the window's place in its plane.
+    public uint cell_of(Region region, uint window, uint index, out uint2 output) {
+        uint plane = window, plane_size = y.inputs * x.inputs, row = index, column = input_columns.split(row);
+        output.x = output_columns.split(plane);
+        output.y = output_rows.split(plane);
+        uint element = plane * plane_size + index;
+        bool2 is_held = bool2(y.covers(output.y, row), x.covers(output.x, column));
+        bool4 counts = bool4(is_held, index < plane_size, region.results.holds(element));
+        return all(counts) ? element - (region.results.first & ~3) : NO_CELL;
+    }
+
+    // The first window that reaches the row of an element, or the first `after` those that do.
+    uint first_window(uint element, bool after) {
+        uint plane = input_columns.divide(element);
+        Span rows = y.windows(input_rows.split(plane));
+        return (plane * y.outputs + min(rows.first + (after ? rows.count : 0), y.outputs)) * x.outputs;
+    }
+}
