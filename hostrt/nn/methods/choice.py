@@ -17,8 +17,8 @@ from hostrt.nn.methods.sparse import SPARSE
 from hostrt.nn.methods.spread import SPREAD
 from hostrt.nn.problem import Launch, Problem
 
-# Where several suit a problem, the first is the fastest.
-METHODS = SEPARABLE, REGISTER_TILE, GLOBAL_AVERAGE, SPREAD, SPARSE, SCATTERED, RING, SHARED_TILE, GENERAL
+# Where several suit a problem, the first is the fastest, unless `_favours_registers`.
+METHODS = SEPARABLE, GLOBAL_AVERAGE, SPREAD, SPARSE, SCATTERED, RING, REGISTER_TILE, SHARED_TILE, GENERAL
 
 # Below this many taps in all, a launch takes about as long whatever its kernel, and compiling a
 # specialized one would cost far more than it saves.
@@ -45,13 +45,20 @@ def choose(problem: Problem, info: DeviceInfo) -> Choice:
         problem = problem._replace(z=Axis.unpooled(1), y=Axis.adaptive(problem.z.inputs * problem.y.inputs, 1))
     if problem.result_count * problem.gathered < SMALLEST_TUNED_WORK:
         return Choice(problem, untuned(problem))
-    for method in METHODS:
+    for method in (REGISTER_TILE, *METHODS) if _favours_registers(problem) else METHODS:
         halves = _halves(problem) if method is SHARED_TILE else None
         if halves and 4 * halves[0].result_count <= info.max_buffer_bytes:
             return Choice(problem, Split(choose(halves[0], info), choose(halves[1], info)))
         if launch := method.choose(problem, info):
             return Choice(problem, launch)
     return Choice(problem, untuned(problem))
+
+
+def _favours_registers(problem: Problem) -> bool:
+    if not problem.backward:
+        return problem.inner == 1 and problem.x.outputs % 4 > 0
+    has_odd_rows = problem.inner == 1 and problem.x.inputs % 2 > 0
+    return problem.operation == "avg" or 4 * has_odd_rows < problem.gathered <= 9
 
 
 def _halves(problem: Problem) -> tuple[Problem, Problem] | None:

@@ -66,12 +66,17 @@ def windows_over(axis: Axis, inputs: int) -> int:
     return ceil_div((inputs - 1) * axis.parts + axis.extent, axis.stride)
 
 
-def regions(problem: Problem, cells: int) -> tuple[int, int]:
-    """The length of the `Regions` that fit so many cells, and the most windows that reach one."""
+def output_rows_over(problem: Problem, elements: int) -> int:
+    """The most rows of windows that reach a range of the input's planes."""
+    y = problem.y
+    planes, rows = divmod(ceil_div(elements - 1, problem.x.inputs), y.inputs)
+    return planes * y.outputs + windows_over(y, rows) + windows_over(y, 1)  # the remaining rows may lie in two planes
+
+
+def regions(problem: Problem, cells: int) -> tuple[int, int, int]:
+    """The length of the `Regions` that fit so many cells, their whole planes, and the most windows that reach one."""
     y, x = problem.y, problem.x
     plane = y.inputs * x.inputs
     if (planes := (cells - (VECTOR - 1) * bool(plane % VECTOR)) // plane) * plane >= 0.75 * cells:
-        return planes * plane, planes * y.outputs * x.outputs
-    planes, rows = divmod(ceil_div(cells - 1, x.inputs), y.inputs)
-    # The remaining rows may lie in two planes.
-    return cells, (planes * y.outputs + windows_over(y, rows) + windows_over(y, 1)) * x.outputs
+        return planes * plane, planes, planes * y.outputs * x.outputs
+    return cells, 0, output_rows_over(problem, cells) * x.outputs

@@ -61,9 +61,11 @@ def _launch(problem: Problem, rows: int, columns: int, group_size: int, staging:
     load_width = lanes if interleaved or staging == BOTH else math.gcd(problem.source_size[2], step_x, VECTOR)
     store_width = lanes if interleaved else math.gcd(width, columns, VECTOR)
     spare_columns = int(is_direct and store_width == 1 and columns % 2 == 0 and (narrow or backward))
+    has_indices = problem.operation == ("max" if backward else "argmax")
+    can_shift = problem.source_type != "f32" and not (interleaved or staging == BOTH or (backward and has_indices))
+    shifts = can_shift and load_width == 1
     lead_rows, patch_rows = _patch(y, rows, 1, backward)
     lead_columns, patch_columns = _patch(x, columns + spare_columns, load_width // lanes, backward)
-    has_indices = problem.operation == ("max" if backward else "argmax")
     patch, tile = patch_rows * patch_columns * (1 + (backward and has_indices)), rows * (columns + spare_columns)
     if patch * lanes > MAX_PATCH_ELEMENTS or tile * lanes > MAX_TILE_ELEMENTS or (staging and interleaved):
         return None
@@ -96,11 +98,12 @@ def _launch(problem: Problem, rows: int, columns: int, group_size: int, staging:
         tile_columns=columns,
         spare_columns=spare_columns,
         lanes=lanes,
-        load_width=load_width,
-        store_width=1 if staging == BOTH else store_width,
+        load_width=load_width + shifts,
+        shifted_words=shifts * (patch_columns // 2 + 1),
+        store_width=1 if staging and not has_indices else store_width,
         patch_slices=ceil_div(z.extent, z.stride) if backward else z.extent,
         patch_rows=patch_rows,
-        patch_accesses=patch_columns * lanes // load_width,
+        patch_accesses=ceil_div(patch_columns * lanes, load_width + shifts),
         lead_rows=lead_rows,
         lead_columns=lead_columns,
         group_size=group_size,

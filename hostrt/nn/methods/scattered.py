@@ -14,7 +14,7 @@ def _suits(problem: Problem) -> bool:
     # Each vector of windows that can hold a cell gives it one term.
     terms = problem.y.windows * ceil_div(problem.x.windows + VECTOR - 1, VECTOR)
     is_planar_max = problem.operation == "max" and problem.inner == 1 and problem.suits_fast_axes
-    return problem.backward and is_planar_max and terms <= MAX_TERMS
+    return problem.backward and is_planar_max and terms <= MAX_TERMS and problem.x.outputs >= VECTOR
 
 
 def _preferred(problem: Problem) -> Configuration:
@@ -22,12 +22,14 @@ def _preferred(problem: Problem) -> Configuration:
 
 
 def _launch(problem: Problem, group_size: int, stores: int, most_rounds: int) -> Launch | None:
-    length, windows = regions(problem, group_size * stores * VECTOR)
+    length, whole_planes, windows = regions(problem, group_size * stores * VECTOR)
     if (loads := vectors(windows, group_size)) > MAX_LOADS:
         return None
     return problem.launch(
         "scattered",
         length=length,
+        whole_planes=whole_planes,
+        aligned_rows=problem.x.outputs % VECTOR == 0,
         rounds=repeats(problem.result_count // length * group_size + 1, most_rounds),
         group_size=group_size,
         loads=loads,

@@ -17,12 +17,13 @@ def _preferred(problem: Problem) -> Configuration:
 
 
 def _launch(problem: Problem, group_size: int, stores: int, most_rounds: int) -> Launch | None:
-    length, windows = regions(problem, group_size * stores * VECTOR)
+    length, whole_planes, windows = regions(problem, group_size * stores * VECTOR)
     if windows > MAX_WINDOWS_PER_THREAD * group_size:
         return None
     return problem.launch(
         "sparse",
         length=length,
+        whole_planes=whole_planes,
         rounds=repeats(problem.result_count // length * group_size + 1, most_rounds),
         turns_y=problem.y.windows,
         turns_x=problem.x.windows,

@@ -2,51 +2,45 @@
 
 import math
 
-from hostrt.integers import ceil_div, even_share
-from hostrt.nn.methods.method import VECTOR, Configuration, Method, repeats, vectors, windows_over
+from hostrt.integers import ceil_div, even_share, power_of_two_below, round_up
+from hostrt.nn.methods.method import (
+    THREADS_TO_FILL_A_GPU,
+    VECTOR,
+    Configuration,
+    Method,
+    output_rows_over,
+    windows_over,
+)
 from hostrt.nn.problem import Launch, Problem
+
+MIN_INPUTS_PER_WINDOW = 16
 
 
 def _suits(problem: Problem) -> bool:
-    barely_overlap = windows_over(problem.y, 1) <= 2 and problem.x.windows <= 2
-    has_kernel = problem.operation == "avg" or problem.inner > 1
-    return problem.backward and problem.suits_fast_axes and barely_overlap and has_kernel
-
-
-def _lanes(problem: Problem) -> int:
-    """The elements that a thread can store at once."""
-    if problem.inner > 1:
-        return math.gcd(problem.inner, VECTOR)
-    return math.gcd(problem.x.inputs, VECTOR) if windows_over(problem.x, VECTOR) <= 2 else 1
+    y, x = problem.y, problem.x
+    if not (problem.backward and problem.suits_fast_axes and windows_over(y, 1) <= 2 and x.windows <= 2):
+        return False
+    has_few_cells = y.inputs * x.inputs >= MIN_INPUTS_PER_WINDOW * y.outputs * x.outputs
+    return problem.inner > 1 or (problem.operation == "avg" and has_few_cells)
 
 
 def _preferred(problem: Problem) -> Configuration:
-    return 256, 16, 4, problem.inner == 1 and _lanes(problem) < VECTOR
+    return (128, 16) if problem.inner > 1 else (256, 8)
 
 
-def _launch(problem: Problem, group_size: int, most_rows: int, most_slabs: int, staged: int) -> Launch | None:
-    y, x, lanes = problem.y, problem.x, 1 if staged else _lanes(problem)
-    columns, band_rows = x.inputs * problem.inner // lanes, min(ceil_div(y.stride, y.parts), y.inputs)
-    if staged and columns > group_size:
-        return None
-    rows, bands = even_share(band_rows, most_rows), ceil_div((y.inputs + y.padding) * y.parts, y.stride)
-    return problem.launch(
-        "spread",
-        columns_per_group=group_size - staged * (group_size % columns),
-        piece_rows=rows,
-        row_columns=columns,
-        pieces=ceil_div(band_rows, rows),
-        bands=bands,
-        slabs=repeats(problem.outer * bands * columns, min(most_slabs, problem.outer)),
-        lanes=lanes,
-        group_size=group_size,
-        stores=staged * vectors(rows * group_size, group_size),
-    )
+def _launch(problem: Problem, group_size: int, most_stores: int) -> Launch:
+    y, x, outer = problem.y, problem.x, problem.outer
+    if problem.inner > 1:
+        band_rows, lanes = min(ceil_div(y.stride, y.parts), y.inputs), math.gcd(problem.inner, VECTOR)
+        rows, bands = even_share(band_rows, most_stores), ceil_div((y.inputs + y.padding) * y.parts, y.stride)
+        digits = {"lane_groups": problem.inner // lanes, "pieces": ceil_div(band_rows, rows), "bands": bands}
+        return problem.launch("spread", piece_rows=rows, lanes=lanes, group_size=group_size, **digits)
+    slabs = power_of_two_below(min(problem.result_count // (VECTOR * THREADS_TO_FILL_A_GPU), most_stores, outer))
+    slab_planes = min(round_up(ceil_div(outer, slabs), VECTOR // math.gcd(y.inputs * x.inputs, VECTOR)), outer)
+    cells = {"cell_rows": 2 * y.outputs - 1, "cell_columns": 2 * x.outputs - 1}
+    capacity = round_up((2 * output_rows_over(problem, VECTOR * group_size) + 1) * cells["cell_columns"] + 1, 32)
+    shape = {"group_size": group_size, "slabs": slabs if slab_planes < outer else 1, "capacity": capacity}
+    return problem.launch("spread_planar", slab_planes=slab_planes, **cells, **shape)
 
 
-SPREAD = Method(
-    {"group_size": range(64, 513, 32), "most_rows": (4, 8, 16), "most_slabs": (1, 2, 4, 8), "staged": (0, 1)},
-    _suits,
-    _preferred,
-    _launch,
-)
+SPREAD = Method({"group_size": (64, 128, 256, 512), "most_stores": (1, 4, 8, 16)}, _suits, _preferred, _launch)

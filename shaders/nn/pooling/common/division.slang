@@ -10,7 +10,7 @@ public interface IDivisor {
     uint scale(uint count, uint factor, uint offset);
 }
 
-uint high_product(uint left, uint right) {
+public uint high_product(uint left, uint right) {
     return spirv_asm {
         %halves = OpTypeStruct $$uint $$uint;
         %product:%halves = OpUMulExtended $left $right;

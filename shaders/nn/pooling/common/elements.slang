@@ -8,6 +8,17 @@ import storage;
 [SpecializationConstant] public const uint source_format = 0;
 [SpecializationConstant] public const uint result_format = 0;
 
+// The two 16-bit elements from `element` on, given the word that holds it and the next.
+public uint shifted_pair(uint word, uint next, uint element) {
+    return (word >> ((element & 1) * 16)) + next * ((element & 1) << 16);
+}
+
+// Replaces the halves of a word that lie outside a row, if the first is in `column`.
+public uint mask_pair(uint pair, uint outside, uint column, uint width) {
+    uint mask = (column < width ? 0xffff : 0) | (column + 1 < width ? 0xffff0000 : 0);
+    return (pair & mask) | (outside & ~mask);
+}
+
 public struct Elements {
     public RWByteAddressBuffer buffer;
     public uint format;
@@ -26,6 +37,11 @@ public struct Elements {
         if (words == 4) return load_u32x4(buffer, word);
         if (words == 2) return uint4(load_u32x2(buffer, word), 0, 0);
         return uint4(load_u32(buffer, word), 0, 0, 0);
+    }
+
+    // A word of 16-bit elements, `offset` words after that of `element`. Any may be asked for: it stays within `count`.
+    public uint fetch_word(int element, uint offset, uint count) {
+        return load_u32(buffer, min(uint(element >> 1) + offset, (count - 1) >> 1));
     }
 
     public float4 decode(uint4 words, uint element, uint width) {

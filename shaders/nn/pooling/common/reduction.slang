@@ -42,6 +42,16 @@ public int4 tap_bits(uint operation, Elements source, uint4 words, uint element,
     return bits;
 }
 
+// Lowers `least`, which starts at 0, so that it shows whether an access has had a -0.
+public void note_negative_zeros(inout int least, Elements source, uint4 words, uint element, uint width) {
+    int4 bits = asint(source.decode(words, element, width));
+    if (source.format != WORD && width > 1) bits.yw = words.xy;
+    [ForceUnroll] for (uint part = 0; part < 4; part++)
+        if (part < width) least = min(least, bits[part]);
+}
+
+public bool shows_negative_zero(int least) { return (least & value_mask()) == NEGATIVE_ZERO; }
+
 // Some taps of a window, reduced. Every method takes the same `operation`.
 public struct Partial {
     public int bits;  // SUM: the sum. MAX: the key. ARGMAX: its rank.

@@ -16,6 +16,7 @@ public struct Region {
 public struct Regions {
     public uint result_count;
     public uint length;
+    public uint whole_planes;  // in a region, or 0
     public FastDivisor input_rows;
     public FastDivisor input_columns;
     public FastDivisor output_rows;
@@ -27,16 +28,26 @@ public struct Regions {
 
     public Region get(uint number) {
         uint start = number * length, end = min(start + length, result_count);
+        if (whole_planes > 0) {
+            uint count = whole_planes * y.outputs * x.outputs, plane_size = y.inputs * x.inputs;
+            uint present = count;
+            [branch] if (end - start < length) present = (end - start) / plane_size * y.outputs * x.outputs;
+            return { { start, end - start }, { number * count, present } };
+        }
         uint first = first_window(start, false);
         return { { start, end - start }, { first, first_window(end - 1, true) - first } };
     }
 
-    // Where a window's gradient goes, and the window's place in its plane.
-    public uint cell_of(Region region, uint window, uint index, out uint2 output) {
-        uint plane = window, plane_size = y.inputs * x.inputs, row = index, column = input_columns.split(row);
-        output.x = output_columns.split(plane);
-        output.y = output_rows.split(plane);
-        uint element = plane * plane_size + index;
+    // A window's column, row and plane.
+    public uint3 locate(uint window) {
+        uint column = output_columns.split(window), row = output_rows.split(window);
+        return uint3(column, row, window);
+    }
+
+    // Where the gradient of the window at `output` goes.
+    public uint cell_of(Region region, uint3 output, uint index) {
+        uint plane_size = y.inputs * x.inputs, row = index, column = input_columns.split(row);
+        uint element = output.z * plane_size + index;
         bool2 is_held = bool2(y.covers(output.y, row), x.covers(output.x, column));
         bool4 counts = bool4(is_held, index < plane_size, region.results.holds(element));
         return all(counts) ? element - (region.results.first & ~3) : NO_CELL;

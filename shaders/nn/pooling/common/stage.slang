@@ -9,8 +9,8 @@ __exported import prefetch;
 // Four-element stores per thread that would empty the stage. Pass 0 if it is unused: it still takes shared memory.
 [SpecializationConstant] public const uint stores = 0;
 
-// After `fill_stage`, this many cells on either side of the loaded ones may be read.
-static const uint MARGIN = 32;
+// After `fill_stage`, this many cells on either side of the loaded ones are 0.
+public static const uint MARGIN = 32;
 static const uint CELLS = 4 * group_size * (stores > loads ? stores : loads);
 groupshared uint cells[CELLS > 0 ? CELLS + 2 * MARGIN : 1];
 

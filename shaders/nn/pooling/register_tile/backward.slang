@@ -11,10 +11,10 @@ void spread_row(inout Results results, Elements gradient, Tile tile, Patch patch
         [unroll] for (uint target = 0; target < COLUMNS; target++) {
             uint column = column_of(access, part);
             if (tile.column_feeds(column, target))
-                across[target * lanes + lane_of(part)] += values[part] * (1.0 / tile.counted(2, tile.patch.x + column));
+                across[target * lanes + lane_of(part)] += values[part] * tile.weight(2, tile.patch.x + column);
         }
     }
-    float weight = 1.0 / (tile.counted(0, tile.patch.z + slice) * tile.counted(1, tile.patch.y + row));
+    float weight = tile.weight(0, tile.patch.z + slice) * tile.weight(1, tile.patch.y + row);
     [unroll] for (uint down = 0; down < tile_rows; down++)
     [unroll] for (uint index = 0; index < COLUMNS * lanes; index++)
         if (tile.row_feeds(row, down)) results.values[down * COLUMNS * lanes + index] += across[index] * weight;

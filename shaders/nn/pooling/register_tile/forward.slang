@@ -35,29 +35,29 @@ struct Windows {
         [unroll] for (uint lane = 0; lane < lanes; lane++) left[lane] = Partial.empty(operation);
         [unroll] for (uint index = 0; index < COLUMNS * lanes; index++) across[index] = Partial.empty(operation);
         [unroll] for (uint access = 0; access < patch_accesses; access++) {
-            float4 values = patch.decode(source, tile, slice, row, access);
-            int4 bits = patch.bits(operation, source, tile, slice, row, access);
-            bool real = tile.has_source(tile.patch + int3(column_of(access, 0), row, slice));
+            uint4 words = patch.words[row * patch_accesses + access];
+            uint element = tile.patch_element(slice, row, column_of(access, 0));
+            int4 bits = STAGED_SOURCE ? int4(words) : tap_bits(operation, source, words, element, load_width);
+            note_negative_zeros(least_bits, source, words, element, load_width);
             [unroll] for (uint part = 0; part < load_width; part++) {
                 uint column = column_of(access, part), lane = lane_of(part);
+                bool real = tile.has_source(tile.patch + int3(column_of(access, shifted_words > 0 ? part : 0), row, slice));
                 int position = tile.position(push.source_size, tile.patch + int3(column, row, slice));
                 Partial tap = Partial.of_bits(operation, bits[part], position, real);
-                bool used = false;
                 [unroll] for (uint target = 0; target < COLUMNS; target++) {
                     if (!tile.column_feeds(column, target)) continue;
-                    bool is_paired = tile.column_feeds(column ^ 1, target);
+                    bool is_paired = kernel_x > stride_x + 1 && tile.column_feeds(column ^ 1, target);
                     append_in_pairs(operation, across[target * lanes + lane], left[lane], tap, column, is_paired);
-                    used = true;
                 }
                 left[lane] = tap;
-                if (used) least_bits = min(least_bits, asint(values[part]));
             }
         }
         [unroll] for (uint index = 0; index < COLUMNS * lanes; index++) {
             [unroll] for (uint down = 0; down < tile_rows; down++) {
                 if (!tile.row_feeds(row, down)) continue;
                 uint window = down * COLUMNS * lanes + index;
-                append_in_pairs(operation, partials[window], above[index], across[index], row, tile.row_feeds(row ^ 1, down));
+                bool is_paired = kernel_y > stride_y + 1 && tile.row_feeds(row ^ 1, down);
+                append_in_pairs(operation, partials[window], above[index], across[index], row, is_paired);
             }
             above[index] = across[index];
         }
@@ -91,14 +91,14 @@ struct Forward : IDirection {
             int3 output = tile.corner + int3(index / lanes, row, 0);
             float value = partial.value(operation);
             if (operation == SUM)
-                value /= tile.counted(0, output.z) * tile.counted(1, output.y) * tile.counted(2, output.x);
+                value *= tile.weight(0, output.z) * tile.weight(1, output.y) * tile.weight(2, output.x);
             // Only a result beyond the edge has no position, and it is not stored.
             if (operation == ARGMAX)
                 value = source.load(tile.element(push.source_size, max(partial.position, 0)) + index % lanes);
             results.values[row * COLUMNS * lanes + index] = value;
             positions.values[row * COLUMNS * lanes + index] = asfloat(partial.position);
         }
-        bool met_negative_zero = STAGED_SOURCE ? has_negative_zero != 0 : windows.least_bits == NEGATIVE_ZERO;
+        bool met_negative_zero = STAGED_SOURCE ? has_negative_zero != 0 : shows_negative_zero(windows.least_bits);
         if (operation == MAX && met_negative_zero) settle_zeros(results, source, tile);
         if (operation == ARGMAX) positions.store({ storage_buffers[push.indices_index], WORD }, tile);
         return results;

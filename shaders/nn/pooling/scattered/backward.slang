@@ -17,6 +17,8 @@ import storage;
 [SpecializationConstant] const uint stores = 4;
 // Elements to an access. It divides the number of windows.
 [SpecializationConstant] const uint load_width = 4;
+// Whether each vector lies in one row of windows. Otherwise it lies in two at most.
+[SpecializationConstant] const bool aligned_rows = false;
 // Regions for each workgroup. It loads the windows of one while it sums the one before.
 [SpecializationConstant] const uint rounds = 1;
 
@@ -82,11 +84,14 @@ struct Terms {
 
     static Terms of(Windows windows, uint load, uint thread) {
         Terms terms = { uint4(NO_CELL), float4(0) };
-        if (windows.first(load, thread) >= windows.region.windows.end()) return terms;
+        uint first = windows.first(load, thread);
+        if (first >= windows.region.windows.end()) return terms;
+        uint3 left = push.locate(first), right = push.locate(first + 3);
         [ForceUnroll] for (uint part = 0; part < 4; part++) {
-            uint window = windows.first(load, thread) + part, access = (4 * load + part) / load_width;
-            uint2 output;
-            terms.cells[part] = push.cell_of(windows.region, window, windows.winners[access][part % load_width], output);
+            uint window = first + part, access = (4 * load + part) / load_width;
+            bool is_left = part == 0 || aligned_rows || (part < 3 && left.x + part < push.x.outputs);
+            uint3 output = select(bool3(is_left), left + uint3(part, 0, 0), right - uint3(3 - part, 0, 0));
+            terms.cells[part] = push.cell_of(windows.region, output, windows.winners[access][part % load_width]);
             float4 values = Elements(source, source_format).decode(windows.words[access], window, load_width);
             terms.values[part] = values[part % load_width];
             [ForceUnroll] for (uint earlier = 0; earlier < 3; earlier++) {

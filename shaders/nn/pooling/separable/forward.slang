@@ -110,20 +110,42 @@ struct Worker {
 
     uint element(uint size[2], uint y, uint x) { return ((image * size[0] + y) * size[1] + x) * inner() + channel; }
 
-    void reduce_down(uint operation) {
-        Lines lines;
-        uint outside = operation == SUM ? 0 : source(operation).lowest();
-        [unroll] for (uint row = 0; row < INPUT_ROWS; row++)
+    // The taps of this thread's cell in a row of the tile. The driver would repeat whatever is
+    // computed under a condition, so addresses are computed outside.
+    void load_row(uint operation, inout Lines lines, uint row) {
+        Elements elements = source(operation);
+        uint outside = operation == SUM ? 0 : elements.lowest(), x = interleaved ? across : across * 4;
+        uint y = top * stride_y - padding_y, first = element(push.source_size, y, x) + row * push.source_size[1] * inner();
+        bool is_inside = y + row < push.source_size[0];
+        if (source_format != WORD && load_width == 1) {
+            uint3 found = outside;
+            [ForceUnroll] for (uint word = 0; word < 3; word++)
+                if (is_inside) found[word] = elements.fetch_word(first, word, push.source_count);
+            uint4 words = 0;
+            [ForceUnroll] for (uint word = 0; word < 2; word++) {
+                uint pair = shifted_pair(found[word], found[word + 1], first);
+                words[word] = mask_pair(pair, outside, x + 2 * word, push.source_size[1]);
+            }
+            int4 bits = tap_bits(operation, elements, words, 0, 4);
+            [ForceUnroll] for (uint part = 0; part < 4; part++) {
+                bool real = all(bool2(is_inside, x + part < push.source_size[1]));
+                lines.taps[row * 4 + part] = Partial.of_bits(operation, bits[part], row, real);
+            }
+            return;
+        }
         [unroll] for (uint access = 0; access < 4; access += load_width) {
-            uint y = top * stride_y + row - padding_y, x = interleaved ? across : across * 4 + access;
-            uint first = element(push.source_size, y, x);
-            bool real = all(bool2(y < push.source_size[0], x < push.source_size[1]));
+            bool real = all(bool2(is_inside, x + access < push.source_size[1]));
             uint4 words = outside;
-            if (real) words = source(operation).fetch(first, load_width);
-            int4 bits = tap_bits(operation, source(operation), words, first, load_width);
+            if (real) words = elements.fetch(first + access, load_width);
+            int4 bits = tap_bits(operation, elements, words, first + access, load_width);
             [unroll] for (uint part = 0; part < load_width; part++)
                 lines.taps[row * 4 + access + part] = Partial.of_bits(operation, bits[part], row, real);
         }
+    }
+
+    void reduce_down(uint operation) {
+        Lines lines;
+        [unroll] for (uint row = 0; row < INPUT_ROWS; row++) load_row(operation, lines, row);
         lines.slide(operation, INPUT_ROWS, kernel_y, true);
         [unroll] for (uint row = 0; row < tile_rows; row++) {
             int4 bits;
@@ -191,18 +213,18 @@ struct Worker {
         }
         if (operation == MAX && any(asuint(values) == 0)) settle_zeros(values, y, x);
         if (!WHOLE_ROWS) store(result(operation), values, y, x);
+        uint cell = element(push.result_size, y, x) - origin;
         [ForceUnroll] for (uint part = 0; part < 4; part++)
-            if (WHOLE_ROWS && x + part < push.result_size[1])
-                set_staged(element(push.result_size, y, x + part) - origin, values[part]);
+            if (WHOLE_ROWS && (part == 0 || x + part < push.result_size[1])) set_staged(cell + part, values[part]);
         if (operation == ARGMAX) store({ storage_buffers[push.indices_index], WORD }, positions, y, x);
     }
 
     void store(Elements target, float4 values, uint y, uint x) {
+        uint first = element(push.result_size, y, x);
         [unroll] for (uint access = 0; access < 4; access += store_width) {
             float4 group = 0;
             [unroll] for (uint part = 0; part < store_width; part++) group[part] = values[access + part];
-            uint first = element(push.result_size, y, x + access);
-            if (x + access < push.result_size[1]) target.store(first, store_width, group);
+            if (x + access < push.result_size[1]) target.store(first + access, store_width, group);
         }
     }
 

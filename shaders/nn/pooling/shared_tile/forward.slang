@@ -69,9 +69,8 @@ void fill_stage(uint operation, Elements source, Prefetch prefetch, uint thread)
 // The `bits` of two taps, from an even `column` of the row that starts at the element `row` of the stage.
 int2 read_taps(uint operation, uint row, uint column) {
     if (!is_paired(operation)) return int2(stage[staged(row + column)], stage[staged(row + column + 1)]);
-    uint word = (row >> 1) + column / 2, odd = row & 1;
-    uint pair = stage[staged(word)] >> (odd * 16);
-    if (column + 1 < max_columns) pair += stage[staged(word + 1)] * (odd << 16);
+    uint word = (row >> 1) + column / 2;
+    uint pair = shifted_pair(stage[staged(word)], column + 1 < max_columns ? stage[staged(word + 1)] : 0, row);
     if (operation == MAX) return keys_of_pair(pair);
     return asint(source_format == HALF ? unpack_f16x2(pair) : unpack_bf16x2(pair));
 }
@@ -83,8 +82,8 @@ Partial reduce_rows(uint operation, uint corner, uint rows, uint columns, uint m
     [loop] for (uint row = corner + member * push.x.inputs; row < end; row += threads_per_output * push.x.inputs) {
         Partial line = { read_taps(operation, row, 0).x, int(row) };
         [unroll] for (uint column = 1; column < max_columns; column++) {
-            Partial longer = line.followed_by(operation, { read_taps(operation, row, column & ~1)[column & 1], int(row + column) });
-            if (column < min_columns || column < columns) line = longer;
+            Partial tap = { read_taps(operation, row, column & ~1)[column & 1], int(row + column) };
+            if (column < min_columns || column < columns) line.append(operation, tap);
         }
         partial.append(operation, line);
     }

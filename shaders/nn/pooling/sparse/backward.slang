@@ -60,8 +60,8 @@ void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
         Term terms[windows_per_thread];
         [unroll] for (uint own = 0; own < windows_per_thread; own++) {
             uint offset = own * group_size + thread, window = region.windows.first + offset;
-            uint2 output;
-            uint cell = push.cell_of(region, window, windows.winners[own], output);
+            uint3 output = push.locate(window);
+            uint cell = push.cell_of(region, output, windows.winners[own]);
             bool counts = all(bool2(offset < region.windows.count, cell != NO_CELL));
             uint turn = counts ? output.y % turns_y * turns_x + output.x % turns_x : turns_y * turns_x;
             terms[own] = { cell, turn, Elements(source, source_format).decode(windows.words[own], window, 1).x };

@@ -1,0 +1,47 @@
+"""Every legal configuration of a method gives the right result, not only the one that is chosen."""
+
+import random
+
+import pytest
+
+from hostrt.nn import windowed
+from hostrt.nn.methods import choice
+from tests.nn.peer import DTYPES, assert_equals_torch, values
+
+F32, F16, BF16 = DTYPES
+LAST = "channels_last"
+# A method, and a call whose passes it takes wherever it suits them. An integer is an adaptive output size.
+CALLS = [
+    ("REGISTER_TILE", "max_pool", (3, 5, 13, 15), F16, "contiguous", (3, 2, 1)),
+    ("REGISTER_TILE", "avg_pool", (3, 5, 11, 13), BF16, "contiguous", (3, 1, 1)),
+    ("SEPARABLE", "max_pool", (1, 5, 13, 15), F16, "contiguous", (5, 1, 2)),
+    ("SHARED_TILE", "max_pool", (3, 7, 19, 23), F16, "contiguous", 4),
+    ("SHARED_TILE", "avg_pool", (3, 7, 19, 24), BF16, "contiguous", 5),
+    ("SPARSE", "max_pool", (3, 5, 45, 37), F16, "contiguous", (3, 2, 1)),
+    ("SCATTERED", "max_pool", (3, 5, 35, 37), F32, "contiguous", (7, 1, 3)),
+    ("RING", "max_pool", (2, 6, 19, 23), F16, LAST, (7, 2, 3)),
+    ("SPREAD", "avg_pool", (3, 7, 29, 23), F16, "contiguous", (7, 5, 3)),
+    ("SPREAD", "max_pool", (2, 6, 29, 23), F32, LAST, 3),
+    ("GLOBAL_AVERAGE", "avg_pool", (3, 7, 5, 7), F16, "contiguous", 1),
+    ("GENERAL", "max_pool", (2, 4, 9, 7), BF16, LAST, 2),
+]
+
+
+@pytest.mark.parametrize(("name", "family", "shape", "dtype", "layout", "window"), CALLS)
+def test_a_configuration_that_is_not_the_default(dev, monkeypatch, name, family, shape, dtype, layout, window):
+    method, generator, tried = getattr(choice, name), random.Random(f"{name} {family} {dev.backend}"), []
+
+    def choose(problem, info):
+        launches = [method.launch(problem, *each) for each in method.configurations(problem, info)]
+        if not launches:
+            return choice.choose(problem, info)
+        tried.append(generator.choice([each for each in launches if each != method.choose(problem, info)]))
+        return choice.Choice(problem, tried[-1])
+
+    monkeypatch.setattr(windowed, "choose", choose)
+    if isinstance(window, int):
+        operator, options = f"adaptive_{family}2d", {"output_size": window}
+    else:
+        operator, options = f"{family}2d", dict(zip(("kernel_size", "stride", "padding"), window, strict=True))
+    assert_equals_torch(operator, values(family, shape, dtype, 1), options, layout)
+    assert tried
