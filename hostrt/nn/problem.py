@@ -88,9 +88,8 @@ class Problem(NamedTuple):
 
         A divisor `name` is passed as a number, which fills the fields `name_value` and `name_magic`.
         """
-        suffix = "_backward" if self.backward else ""
-        kernel, known = builtin(f"{self.operation}_pool_{method}{suffix}"), self._facts() | own
-        scalars = {}
+        kernel = builtin(f"{self.operation}_pool_{method}{'_backward' * self.backward}")
+        known, scalars = self._facts() | own, {}
         for name in [each.name for each in kernel.scalars] + [each.name for each in kernel.constants]:
             divisor, _, field = name.rpartition("_")
             if name in known or field in ("value", "magic"):
@@ -101,8 +100,8 @@ class Problem(NamedTuple):
         facts = self._asdict() | {
             "source_format": FORMATS[self.source_type],
             "result_format": FORMATS[self.result_type],
-            "source_count": self.source_count,
-            "result_count": self.result_count,
+            **{name: getattr(self, name) for name in ("source_count", "result_count", "source_size", "result_size")},
+            "padded_size": [axis.padded for axis in self.axes],
             "counts_padding": self.counts_padding and any(axis.padded > axis.inputs for axis in self.axes),
             "adaptive": self.is_adaptive,
             "volumetric": self.is_volumetric,
@@ -117,5 +116,4 @@ class Problem(NamedTuple):
 
 def _magic(divisor: int) -> int:
     """The multiplier of a `FastDivisor`."""
-    excess = (1 << (divisor - 1).bit_length()) - divisor
-    return (excess << 32) // divisor + 1
+    return (((1 << (divisor - 1).bit_length()) - divisor) << 32) // divisor + 1

@@ -7,7 +7,7 @@ from hostrt.integers import ceil_div
 from hostrt.nn.geometry import Axis
 from hostrt.nn.methods.general import GENERAL, GROUP_SIZE, untuned
 from hostrt.nn.methods.global_average import GLOBAL_AVERAGE
-from hostrt.nn.methods.method import THREADS_TO_FILL_A_GPU
+from hostrt.nn.methods.method import THREADS_TO_FILL_A_GPU, VECTOR
 from hostrt.nn.methods.register_tile import MAX_TAPS, REGISTER_TILE
 from hostrt.nn.methods.ring import RING
 from hostrt.nn.methods.scattered import SCATTERED
@@ -25,6 +25,8 @@ METHODS = SEPARABLE, GLOBAL_AVERAGE, SPREAD, SPARSE, SCATTERED, RING, REGISTER_T
 SMALLEST_TUNED_WORK = 2**18
 # A global window is first reduced in pieces of this size if there are too few windows to fill a GPU.
 PIECE = 2048
+# Wider planes leave a region so few rows that too many of its windows are also its neighbours'.
+WIDEST_REGIONS = 400
 
 
 class Split(NamedTuple):
@@ -55,10 +57,12 @@ def choose(problem: Problem, info: DeviceInfo) -> Choice:
 
 
 def _favours_registers(problem: Problem) -> bool:
+    width, is_planar = problem.result_size[2], problem.inner == 1
     if not problem.backward:
-        return problem.inner == 1 and problem.x.outputs % 4 > 0
-    has_odd_rows = problem.inner == 1 and problem.x.inputs % 2 > 0
-    return problem.operation == "avg" or 4 * has_odd_rows < problem.gathered <= 9
+        return is_planar and width % VECTOR > 0
+    # The backward of a maximum tests each input against every window that holds it, and odd rows cost more.
+    has_few_windows = (4 if is_planar and width % 2 else 0) < problem.gathered <= 9
+    return problem.operation == "avg" or has_few_windows or (is_planar and width > WIDEST_REGIONS)
 
 
 def _halves(problem: Problem) -> tuple[Problem, Problem] | None:

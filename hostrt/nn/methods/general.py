@@ -7,6 +7,7 @@ GROUP_SIZE = 256
 # Some drivers end a thread's loops after 65,535 iterations, and a zero maximum is scanned twice.
 MIN_TAPS_PER_THREAD, MAX_TAPS_PER_THREAD = 16, 4096
 SUBGROUP, BATCH = 32, 8
+OPTIONS = {"lanes": (1, VECTOR), "threads_per_output": (1, 2, 4, 16, GROUP_SIZE), "batch": (BATCH // 2, BATCH)}
 
 
 def untuned(problem: Problem) -> Launch:
@@ -45,9 +46,4 @@ def _launch(problem: Problem, lanes: int, threads_per_output: int, batch: int) -
     return problem.launch("general", wide_products=problem.has_wide_products, dilated=dilated, **shape)
 
 
-GENERAL = Method(
-    {"lanes": (1, VECTOR), "threads_per_output": (1, 2, 4, 16, 256), "batch": (4, BATCH)},
-    lambda _: True,
-    _preferred,
-    _launch,
-)
+GENERAL = Method(OPTIONS, lambda _: True, _preferred, _launch)

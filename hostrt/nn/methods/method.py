@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo
@@ -14,13 +14,12 @@ from hostrt.registry.needs import unsupported_reason
 VECTOR = 4
 # A large GPU is busy with this many threads.
 THREADS_TO_FILL_A_GPU = 2**17
-
 # A value for each of a method's options, in their order.
 Configuration = tuple[int, ...]
 
 
 class Method(NamedTuple):
-    options: dict[str, Iterable[int]]  # the values worth trying
+    options: Mapping[str, Iterable[int]]  # the values worth trying
     suits: Callable[[Problem], bool]
     preferred: Callable[[Problem], Configuration]  # the fastest on an H100
     launch: Callable[..., Launch | None]  # from a problem that it suits and a configuration, if that fits
@@ -34,21 +33,17 @@ class Method(NamedTuple):
         """The launch of the preferred configuration, or else of the nearest legal one."""
         if not self.suits(problem):
             return None
-        preferred = self.preferred(problem)
-        return self._runnable(problem, info, preferred) or next(
-            filter(None, (self._runnable(problem, info, each) for each in self._nearest_first(preferred))), None
-        )
+        return next(filter(None, (self._runnable(problem, info, each) for each in self._nearest_first(problem))), None)
 
-    def _nearest_first(self, preferred: Configuration) -> list[Configuration]:
-        logarithms = [math.log1p(value) for value in preferred]
-        candidates = itertools.product(*self.options.values())
-        return sorted(candidates, key=lambda each: math.dist(list(map(math.log1p, each)), logarithms))
+    def _nearest_first(self, problem: Problem) -> Iterator[Configuration]:
+        yield (preferred := self.preferred(problem))
+        target, candidates = list(map(math.log1p, preferred)), itertools.product(*self.options.values())
+        yield from sorted(candidates, key=lambda each: math.dist(map(math.log1p, each), target))
 
     def _runnable(self, problem: Problem, info: DeviceInfo, configuration: Configuration) -> Launch | None:
         launch = self.launch(problem, *configuration)
-        if launch and unsupported_reason(launch.kernel, info, launch.kernel.defaults | launch.scalars):
-            return None
-        return launch
+        reason = launch and unsupported_reason(launch.kernel, info, launch.kernel.defaults | launch.scalars)
+        return None if reason else launch
 
 
 def vectors(elements: int, group_size: int, width: int = VECTOR) -> int:
@@ -58,7 +53,7 @@ def vectors(elements: int, group_size: int, width: int = VECTOR) -> int:
 
 def repeats(threads: int, most: int) -> int:
     """How many threads' work one can do in turn, and still leave enough of them."""
-    return min(ceil_div(threads, 4 * THREADS_TO_FILL_A_GPU), most)
+    return min(threads // (4 * THREADS_TO_FILL_A_GPU) + 1, most)
 
 
 def windows_over(axis: Axis, inputs: int) -> int:
@@ -73,10 +68,18 @@ def output_rows_over(problem: Problem, elements: int) -> int:
     return planes * y.outputs + windows_over(y, rows) + windows_over(y, 1)  # the remaining rows may lie in two planes
 
 
-def regions(problem: Problem, cells: int) -> tuple[int, int, int]:
-    """The length of the `Regions` that fit so many cells, their whole planes, and the most windows that reach one."""
-    y, x = problem.y, problem.x
+def suits_regions(problem: Problem) -> bool:
+    """Whether it is the backward of a maximum over planes, whose rows are short enough for `Regions`."""
+    is_planar = problem.inner == 1 and problem.suits_fast_axes and problem.x.inputs <= 2048
+    return problem.backward and problem.operation == "max" and is_planar
+
+
+def regions(problem: Problem, group_size: int, stores: int, most_rounds: int) -> tuple[int, dict[str, int]]:
+    """The most windows that reach one of a kernel's `Regions`, and the arguments that define those."""
+    y, x, cells = problem.y, problem.x, group_size * stores * VECTOR
     plane = y.inputs * x.inputs
-    if (planes := (cells - (VECTOR - 1) * bool(plane % VECTOR)) // plane) * plane >= 0.75 * cells:
-        return planes * plane, planes, planes * y.outputs * x.outputs
-    return cells, 0, output_rows_over(problem, cells) * x.outputs
+    planes = (cells - (VECTOR - 1) * bool(plane % VECTOR)) // plane
+    planes = planes if planes * plane >= 0.75 * cells else 0
+    rounds = repeats(problem.result_count // cells * group_size, most_rounds)
+    shape = {"length": planes * plane or cells, "whole_planes": planes, "group_size": group_size, "stores": stores}
+    return (planes * y.outputs or output_rows_over(problem, cells)) * x.outputs, shape | {"rounds": rounds}

@@ -10,22 +10,23 @@ from hostrt.nn.problem import Launch, Problem
 MAX_TAPS, LONGEST_STRIDE = 32, 8
 # What a thread's registers hold without spilling, and MARGIN in the stage's shader.
 MAX_PATCH_ELEMENTS, MAX_TILE_ELEMENTS, MAX_STAGED_COLUMNS = 160, 64, 32
+# NVIDIA's driver does not unroll a forward's loops if they have many more steps, and then it is 50 times slower.
+MAX_UNROLLED_STEPS = 1024
 # Narrower rows leave a subgroup's loads scattered.
 NARROWEST_PLANE = 4
-# What passes through shared memory, as suits an odd width.
-DIRECT, RESULT, BOTH = range(3)
-
-# The rows and columns of a tile, forward and backward, by how the result is stored and how the windows lie: barely
-# overlapping, overlapping on both axes, along rows, or along columns. Neighbouring results share loads, but a
-# subgroup's stores must still fill whole sectors.
+# What passes through shared memory, as suits an odd width: nothing, the result, or the source too.
+DIRECT, RESULT, BOTH = STAGING = range(3)
+OPTIONS = {"rows": (1, 2, 4, 7, 9), "columns": (1, 2, 3, 4, 5, 8), "group_size": (64, 128, 256), "staging": STAGING}
+# The rows and columns of a tile, forward and backward, by how the result is stored and how the windows lie.
+# Neighbouring results share loads, but a subgroup's stores must still fill whole sectors.
+APART, DENSE, ALONG_ROWS, ALONG_COLUMNS = range(4)
 TILES = {
     "f32": (((2, 2), (2, 4)), ((4, 2), (2, 4)), ((1, 4), (2, 4)), ((8, 2), (8, 2))),
-    "f32, odd": (((2, 1), (2, 1)), ((7, 3), (7, 4)), ((2, 1), (2, 1)), ((8, 1), (8, 1))),
-    "16-bit": (((1, 4), (2, 4)), ((4, 4), (4, 4)), ((1, 8), (1, 8)), ((8, 4), (8, 4))),
-    "16-bit, odd": (((4, 2), (4, 2)), ((7, 3), (7, 4)), ((2, 4), (2, 4)), ((8, 2), (8, 2))),
+    "f32, odd": (((2, 1), (8, 2)), ((7, 3), (7, 3)), ((2, 1), (2, 1)), ((8, 1), (8, 1))),
+    "16-bit": (((1, 4), (2, 8)), ((4, 4), (4, 4)), ((1, 8), (1, 8)), ((8, 4), (8, 4))),
+    "16-bit, odd": (((4, 3), (4, 6)), ((7, 3), (7, 3)), ((2, 4), (2, 4)), ((8, 2), (8, 2))),
     "channels last": (((1, 1), (2, 1)), ((4, 2), (4, 2)), ((2, 4), (2, 4)), ((8, 1), (8, 1))),
 }
-APART, DENSE, ALONG_ROWS, ALONG_COLUMNS = range(4)
 
 
 def _suits(problem: Problem) -> bool:
@@ -37,77 +38,74 @@ def _suits(problem: Problem) -> bool:
 
 
 def _preferred(problem: Problem) -> Configuration:
-    y, x, width = problem.y, problem.x, problem.result_size[2]
-    storage = ("f32" if problem.result_type == "f32" else "16-bit") + ", odd" * (width % 2)
+    y, x, width, narrow = problem.y, problem.x, problem.result_size[2], problem.result_type != "f32"
+    storage = "channels last" if problem.inner > 1 else ("16-bit" if narrow else "f32") + ", odd" * (width % 2)
     down, across = (ceil_div(axis.extent, axis.stride) for axis in (y, x))
     windows = DENSE if min(y.extent, x.extent) > 1 else ALONG_ROWS if across > down else ALONG_COLUMNS
     windows = windows if max(down, across) > 2 else APART
-    rows, columns = TILES["channels last" if problem.inner > 1 else storage][windows][problem.backward]
-    if problem.inner > 1:
-        return rows, columns, 128, DIRECT
-    if width % 2 and (storage != "f32, odd" or windows == DENSE) and width <= 128 * columns:
-        return rows, columns, 128, RESULT
-    return rows, math.gcd(columns, width) if problem.result_type == "f32" else columns, 128, DIRECT
+    rows, columns = TILES[storage][windows][problem.backward]
+    if "odd" in storage and columns > 1 and width <= 128 * columns:
+        is_staged = windows == DENSE and _can_stage_source(problem) and width <= 64 * columns
+        return (9, columns, 64, BOTH) if is_staged else (rows, columns, 128, RESULT)
+    # A thread's row is one store, if that is wide enough to be worth it.
+    whole = math.gcd(columns, width) if problem.inner == 1 else columns
+    return rows, max(whole, min(columns, VECTOR)) if narrow else whole, 128, DIRECT
+
+
+def _can_stage_source(problem: Problem) -> bool:
+    return not problem.is_volumetric and problem.operation != ("max" if problem.backward else "argmax")
 
 
 def _launch(problem: Problem, rows: int, columns: int, group_size: int, staging: int) -> Launch | None:
     (z, y, x), (slices, height, width), backward = problem.axes, problem.result_size, problem.backward
     interleaved, narrow, lanes = problem.inner > 1, problem.result_type != "f32", math.gcd(problem.inner, VECTOR)
+    is_direct, routes = not (interleaved or staging), backward and problem.operation == "max"
     # A tile must hold whole strides of a backward, and whole words of 16-bit results.
-    is_direct = not (interleaved or staging)
     rows = round_up(min(rows, height), y.stride if backward else 1)
     columns = round_up(columns, math.lcm(x.stride if backward else 1, 1 + (narrow and is_direct)))
     step_y, step_x = (rows // y.stride, columns // x.stride) if backward else (rows * y.stride, columns * x.stride)
     load_width = lanes if interleaved or staging == BOTH else math.gcd(problem.source_size[2], step_x, VECTOR)
-    store_width = lanes if interleaved else math.gcd(width, columns, VECTOR)
-    spare_columns = int(is_direct and store_width == 1 and columns % 2 == 0 and (narrow or backward))
-    has_indices = problem.operation == ("max" if backward else "argmax")
-    can_shift = problem.source_type != "f32" and not (interleaved or staging == BOTH or (backward and has_indices))
-    shifts = can_shift and load_width == 1
+    widest_store = 2 * VECTOR if narrow and problem.operation != "argmax" else VECTOR
+    store_width = lanes if interleaved else math.gcd(width, columns, widest_store)
+    spare = int(is_direct and store_width == 1 and columns % 2 == 0 and (narrow or backward))
+    shifts = load_width == 1 and problem.source_type != "f32" and not (interleaved or staging == BOTH or routes)
     lead_rows, patch_rows = _patch(y, rows, 1, backward)
-    lead_columns, patch_columns = _patch(x, columns + spare_columns, load_width // lanes, backward)
-    patch, tile = patch_rows * patch_columns * (1 + (backward and has_indices)), rows * (columns + spare_columns)
-    if patch * lanes > MAX_PATCH_ELEMENTS or tile * lanes > MAX_TILE_ELEMENTS or (staging and interleaved):
+    lead_columns, patch_columns = _patch(x, columns + spare, load_width // lanes, backward)
+    row_results, across, down = (columns + spare) * lanes, ceil_div(width, columns), ceil_div(height, rows)
+    if patch_rows * patch_columns * (1 + routes) * lanes > MAX_PATCH_ELEMENTS or rows * row_results > MAX_TILE_ELEMENTS:
         return None
-    across, down, loads = ceil_div(width, columns), ceil_div(height, rows), 0
-    bands = group_size // across
+    if not backward and patch_rows * (patch_columns + rows) * row_results > MAX_UNROLLED_STEPS:
+        return None
+    bands, loads = 0 if interleaved else group_size // across, 0
     if staging == BOTH:
-        if has_indices or problem.is_volumetric or patch_columns > MAX_STAGED_COLUMNS:
-            return None
         loads, (_, source_height, source_width) = ceil_div(step_y * step_x, VECTOR) + 1, problem.source_size
         # Beyond the first band's patch, each takes its step and its share of any rows between planes.
         gap = max(source_height - down * step_y, 0)
         spare_rows = ((loads * group_size - 1) * VECTOR) // source_width - patch_rows - 1 - gap
-        bands = min(bands, spare_rows * down // (down * step_y + gap) + 1)
+        fits = _can_stage_source(problem) and patch_columns <= MAX_STAGED_COLUMNS
+        bands = min(bands, spare_rows * down // (down * step_y + gap) + 1) if fits else 0
     if staging and bands < 1:
         return None
-    return problem.launch(
-        "register_tile",
-        tiles=problem.outer * slices * down * across * problem.inner // lanes,
-        tiles_per_group=bands * across if staging else group_size,
-        loads=loads,
-        stores=rows * columns // VECTOR + 1 if staging else 0,
-        source_size=problem.source_size,
-        result_size=problem.result_size,
-        padded_size=[axis.padded for axis in problem.axes],
-        lane_groups=problem.inner // lanes,
-        tiles_across=across,
-        tiles_down=down,
-        slices=slices,
-        tile_rows=rows,
-        tile_columns=columns,
-        spare_columns=spare_columns,
-        lanes=lanes,
-        load_width=load_width + shifts,
-        shifted_words=shifts * (patch_columns // 2 + 1),
-        store_width=1 if staging and not has_indices else store_width,
-        patch_slices=ceil_div(z.extent, z.stride) if backward else z.extent,
-        patch_rows=patch_rows,
-        patch_accesses=ceil_div(patch_columns * lanes, load_width + shifts),
-        lead_rows=lead_rows,
-        lead_columns=lead_columns,
-        group_size=group_size,
+    digits = {"lane_groups": problem.inner // lanes, "tiles_across": across, "tiles_down": down, "slices": slices}
+    group = {"group_size": group_size, "tiles_per_group": bands * across if staging else group_size, "loads": loads}
+    group |= {"tiles": problem.outer * math.prod(digits.values()), "stores": staging and rows * columns // VECTOR + 1}
+    tile = {"tile_rows": rows, "tile_columns": columns, "spare_columns": spare, "lanes": lanes}
+    tile |= {"store_width": store_width, "load_width": load_width + shifts}
+    patch = {"patch_slices": ceil_div(z.extent, z.stride) if backward else z.extent, "patch_rows": patch_rows}
+    patch |= {"patch_accesses": ceil_div(patch_columns * lanes, load_width + shifts), "lead_rows": lead_rows}
+    patch |= {"lead_columns": lead_columns, "shifted_words": shifts * (patch_columns // 2 + 1)}
+    divisor = _common_divisor(problem) if problem.operation == "avg" else 0
+    return problem.launch("register_tile", divisor=divisor, same_divisors=divisor != 0, **digits | group | tile | patch)
+
+
+def _common_divisor(problem: Problem) -> int:
+    """What every window's sum is divided by, or 0 if they differ."""
+    spans = [(axis, (axis.outputs - 1) * axis.stride + axis.extent) for axis in problem.axes]
+    are_whole = all(
+        span <= axis.padded if problem.counts_padding else axis.padding == 0 and span <= axis.inputs
+        for axis, span in spans
     )
+    return problem.divisor_override or are_whole * math.prod(axis.extent for axis in problem.axes)
 
 
 def _patch(axis: Axis, results: int, group: int, backward: bool) -> tuple[int, int]:
@@ -120,9 +118,4 @@ def _patch(axis: Axis, results: int, group: int, backward: bool) -> tuple[int, i
     return lead, lead + round_up(reach, group)
 
 
-REGISTER_TILE = Method(
-    {"rows": (1, 2, 4, 7, 8), "columns": (1, 2, 3, 4, 8), "group_size": (128, 256), "staging": (DIRECT, RESULT, BOTH)},
-    _suits,
-    _preferred,
-    _launch,
-)
+REGISTER_TILE = Method(OPTIONS, _suits, _preferred, _launch)

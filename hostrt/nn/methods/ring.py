@@ -3,21 +3,18 @@
 import math
 
 from hostrt.integers import ceil_div, even_share, round_up
-from hostrt.nn.methods.method import THREADS_TO_FILL_A_GPU, Configuration, Method, windows_over
+from hostrt.nn.methods.method import THREADS_TO_FILL_A_GPU, Method, windows_over
 from hostrt.nn.problem import Launch, Problem
 
+OPTIONS = {"group_size": (32, 64, 128), "columns": (2, 4, 5, 6, 8)}
 # What a thread's registers hold, and the rows that keep it within the loop iterations that some drivers allow.
-MAX_WINDOWS_PER_THREAD, MAX_BAND_ROWS = 64, 128
+MAX_WINDOWS_PER_THREAD, MAX_BAND_ROWS = 64, 64
 
 
 def _suits(problem: Problem) -> bool:
     is_fixed = problem.suits_fast_axes and not problem.is_adaptive and problem.y.extent <= MAX_BAND_ROWS
     has_reciprocal = problem.y.extent < problem.y.extent * problem.x.inputs**2 < 2**32
     return problem.backward and problem.operation == "max" and problem.inner > 1 and is_fixed and has_reciprocal
-
-
-def _preferred(problem: Problem) -> Configuration:
-    return 64, 5
 
 
 def _launch(problem: Problem, group_size: int, columns: int) -> Launch | None:
@@ -32,4 +29,4 @@ def _launch(problem: Problem, group_size: int, columns: int) -> Launch | None:
     return problem.launch("ring", band_rows=band_rows, bands=bands, threads=threads * bands, **digits, **shape)
 
 
-RING = Method({"group_size": (32, 64, 128), "columns": (2, 4, 5, 6, 8, 10)}, _suits, _preferred, _launch)
+RING = Method(OPTIONS, _suits, lambda _: (64, 5), _launch)

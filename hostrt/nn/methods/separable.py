@@ -32,9 +32,12 @@ def _cells(problem: Problem) -> tuple[int, int]:
 def _preferred(problem: Problem) -> Configuration:
     y, threads = problem.y, math.prod(_cells(problem))
     group_size = min(GROUP_SIZES, key=lambda size: max(size % threads / size, IDLE_SHARE))
-    # Taller windows share more between rows. Indices take registers, and so leave room for fewer.
-    rows = min(max(y.extent // (4 * y.stride), 2), 5) if problem.operation == "argmax" else 4 + (y.extent > 8)
-    return group_size, VECTOR if problem.inner > 1 else even_share(y.outputs, rows)
+    # Taller windows share more between rows. Indices take registers, and narrow rows leave through shared memory.
+    if problem.operation == "argmax":
+        rows = min(max(y.extent // (4 * y.stride), 2), 5)
+    else:
+        rows = 4 if y.extent <= 8 else 8 if problem.inner > 1 or problem.x.outputs % VECTOR == 0 else 6
+    return group_size, round_up(rows, VECTOR) if problem.inner > 1 else even_share(y.outputs, rows)
 
 
 def _launch(problem: Problem, group_size: int, rows: int) -> Launch | None:
@@ -42,29 +45,14 @@ def _launch(problem: Problem, group_size: int, rows: int) -> Launch | None:
     longest_line = max((rows - 1) * y.stride + y.extent, (VECTOR - 1) * x.stride + x.extent)
     if longest_line > LONGEST_LINE or across * depth > group_size or (interleaved and rows % VECTOR):
         return None
-    channel_blocks, tiles_down = ceil_div(problem.inner, VECTOR * depth), ceil_div(y.outputs, rows)
-    store_width = VECTOR if interleaved else math.gcd(x.outputs, VECTOR)
-    # Staging does not pay beside indices, which are stored directly, unless it spares 16-bit results their atomics.
-    splits_words = store_width == 1 and problem.result_type != "f32"
-    whole_rows = splits_words or (store_width < VECTOR and problem.operation != "argmax")
-    return problem.launch(
-        "separable",
-        tiles=problem.outer * tiles_down * channel_blocks,
-        tiles_per_group=group_size // (across * depth),
-        source_size=[y.inputs, x.inputs],
-        result_size=[y.outputs, x.outputs],
-        padded_size=[y.padded, x.padded],
-        threads_across=across,
-        channel_blocks=channel_blocks,
-        tiles_down=tiles_down,
-        group_size=group_size,
-        tile_rows=rows,
-        depth=depth,
-        load_width=VECTOR if interleaved else math.gcd(x.inputs, VECTOR),
-        store_width=store_width,
-        stores=rows + 1 if whole_rows else 0,
-        longest_line=longest_line,
-    )
+    load_width, store_width = (VECTOR if interleaved else math.gcd(size, VECTOR) for size in (x.inputs, x.outputs))
+    # Staging spares 16-bit results their atomics. It also pays for narrow f32 stores, but not beside indices.
+    staged = store_width < (2 if problem.result_type != "f32" else 1 if problem.operation == "argmax" else VECTOR)
+    digits = {"channel_blocks": ceil_div(problem.inner, VECTOR * depth), "tiles_down": ceil_div(y.outputs, rows)}
+    tiles = {"tiles": problem.outer * math.prod(digits.values()), "tiles_per_group": group_size // (across * depth)}
+    tile = {"tile_rows": rows, "threads_across": across, "depth": depth, "longest_line": longest_line}
+    accesses = {"load_width": load_width, "store_width": store_width, "stores": rows + 1 if staged else 0}
+    return problem.launch("separable", group_size=group_size, **digits, **tiles, **tile, **accesses)
 
 
-SEPARABLE = Method({"group_size": GROUP_SIZES, "rows": (2, 3, 4, 5, 7, 8, 10)}, _suits, _preferred, _launch)
+SEPARABLE = Method({"group_size": GROUP_SIZES, "rows": (2, 3, 4, 5, 7, 8)}, _suits, _preferred, _launch)

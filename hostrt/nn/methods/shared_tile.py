@@ -10,7 +10,8 @@ from hostrt.nn.geometry import Axis
 from hostrt.nn.methods.method import VECTOR, Configuration, Method, repeats, vectors
 from hostrt.nn.problem import Launch, Problem
 
-MAX_COLUMNS, MAX_CANDIDATES = 16, 32
+OPTIONS = {"group_size": (64, 96, 128, 256), "accesses": (2, 3, 4, 5, 8), "most_runs": (1, 4)}
+MAX_COLUMNS, MAX_CANDIDATES, BANKS = 16, 32, 32
 # With longer serial runs, the general kernel's reduction groups are faster.
 MAX_TAPS_PER_THREAD = 192
 # Finding a column's windows costs about as much as summing this many rows.
@@ -26,7 +27,15 @@ def _suits(problem: Problem) -> bool:
 def _preferred(problem: Problem) -> Configuration:
     if problem.backward:
         return (128, 5, 1) if problem.inner == 1 else (64, 5 if problem.x.windows > 2 else 2, 1)
-    return 128 if problem.y.inputs * problem.x.inputs < 2558 else 256, 5, 16
+    if problem.source_type == "f32" or problem.operation == "argmax":
+        return 64 if problem.y.taps * problem.x.inputs <= 1024 else 256, 5, 1
+    return (
+        (64, 8, 1)
+        if problem.y.inputs * problem.x.inputs > 1020
+        else (128, 3, 1)
+        if problem.x.is_global
+        else (128, 2, 4)
+    )
 
 
 def _launch(problem: Problem, group_size: int, accesses: int, most_runs: int) -> Launch | None:
@@ -44,17 +53,16 @@ def _launch(problem: Problem, group_size: int, accesses: int, most_runs: int) ->
     length = _rows_under(y, rows) * x.inputs
     # Runs repeat only if each is whole planes, and starts where the last one ends.
     can_repeat = rows % y.outputs == 0 and length == rows // y.outputs * y.inputs * x.inputs
-    return problem.launch(
-        "shared_tile",
-        rows_per_run=rows,
-        runs_per_group=repeats(ceil_div(problem.outer * y.outputs, rows) * group_size, most_runs if can_repeat else 1),
-        group_size=group_size,
-        loads=vectors(length, group_size, VECTOR * per_word),
-        threads_per_output=threads_per_output,
-        max_columns=x.taps,
-        min_columns=x.taps if x.is_global else max(x.taps - 2, 1) if x.parts > 1 else 1,
-        skewed=x.inputs % VECTOR == 0,
-    )
+    runs = repeats(ceil_div(problem.outer * y.outputs, rows) * group_size, most_runs if can_repeat else 1)
+    # About where the windows of a subgroup start, to see whether many would share a bank.
+    row, column = np.divmod(np.arange(min(rows * x.outputs, BANKS)), x.outputs)
+    corners = row * y.inputs // y.outputs * x.inputs + column * x.inputs // x.outputs
+    skewed = bool(np.bincount(corners // per_word % BANKS).max() > 4)
+    stage = {"loads": accesses, "rows_per_run": rows, "runs_per_group": runs}
+    stage |= {"skewed": skewed, "group_size": group_size}
+    min_columns = x.taps if x.is_global else max(x.taps - 2, 1) if x.parts > 1 else 1
+    window = {"threads_per_output": threads_per_output, "max_columns": x.taps, "min_columns": min_columns}
+    return problem.launch("shared_tile", **stage, **window)
 
 
 def _rows_under(axis: Axis, output_rows: int) -> int:
@@ -79,20 +87,10 @@ def _backward(problem: Problem, group_size: int, stores: int) -> Launch | None:
 
     heights = {even_share(y.inputs, ceil_div(rows, pieces)) for pieces in range(1, 9)}
     band_rows, bands = max(((h, n) for h in sorted(heights) for n in range(rows // h, 0, -1)), key=throughput)
-    return problem.launch(
-        "shared_tile",
-        band_rows=band_rows,
-        bands_per_group=bands,
-        width_inverse=pow(x.inputs // (x.inputs & -x.inputs), -1, 2**32),
-        bands=ceil_div(y.inputs, band_rows),
-        segment=segment,
-        whole_rows=segment == length,
-        candidates=x.windows,
-        group_size=group_size,
-        stores=min(vectors(bands * band_rows * segment, group_size), stores),
-    )
+    stage = {"group_size": group_size, "stores": min(vectors(bands * band_rows * segment, group_size), stores)}
+    stage |= {"band_rows": band_rows, "bands_per_group": bands, "segment": segment, "whole_rows": segment == length}
+    inverse, all_bands = pow(x.inputs // (x.inputs & -x.inputs), -1, 2**32), ceil_div(y.inputs, band_rows)
+    return problem.launch("shared_tile", width_inverse=inverse, bands=all_bands, candidates=x.windows, **stage)
 
 
-SHARED_TILE = Method(
-    {"group_size": range(64, 257, 32), "accesses": (2, 3, 5, 8), "most_runs": (1, 4, 16)}, _suits, _preferred, _launch
-)
+SHARED_TILE = Method(OPTIONS, _suits, _preferred, _launch)

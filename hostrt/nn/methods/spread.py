@@ -25,7 +25,7 @@ def _suits(problem: Problem) -> bool:
 
 
 def _preferred(problem: Problem) -> Configuration:
-    return (128, 16) if problem.inner > 1 else (256, 8)
+    return (128, 16) if problem.inner > 1 else (256, 4 if problem.result_type == "f32" else 8)
 
 
 def _launch(problem: Problem, group_size: int, most_stores: int) -> Launch:

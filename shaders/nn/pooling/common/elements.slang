@@ -13,9 +13,9 @@ public uint shifted_pair(uint word, uint next, uint element) {
     return (word >> ((element & 1) * 16)) + next * ((element & 1) << 16);
 }
 
-// Replaces the halves of a word that lie outside a row, if the first is in `column`.
-public uint mask_pair(uint pair, uint outside, uint column, uint width) {
-    uint mask = (column < width ? 0xffff : 0) | (column + 1 < width ? 0xffff0000 : 0);
+// Replaces the halves of a word that lie outside the image, if the first is in `column`.
+public uint mask_pair(uint pair, uint outside, bool has_row, uint column, uint width) {
+    uint mask = select(has_row, (column < width ? 0xffff : 0) | (column + 1 < width ? 0xffff0000 : 0), 0);
     return (pair & mask) | (outside & ~mask);
 }
 
@@ -62,6 +62,11 @@ public struct Elements {
         if (words == 4) store_u32x4(buffer, word, bits);
         else if (words == 2) store_u32x2(buffer, word, bits.xy);
         else store_u32(buffer, word, bits.x);
+    }
+
+    // Stores 16-bit elements at a multiple of eight.
+    public void store_eight(uint element, float4 first, float4 second) {
+        store_u32x4(buffer, element >> 1, uint4(pack(first.xy), pack(first.zw), pack(second.xy), pack(second.zw)));
     }
 
     // Stores the elements of a pair that lie from `start` up to `end`. `element` is even.

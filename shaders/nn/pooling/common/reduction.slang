@@ -24,7 +24,7 @@ uint flipped_lowest() { return ~infinity_bits() & value_mask(); }
 
 // The same for both halves of a word, in two steps.
 public uint flip_pair(uint word) { return word ^ (((word >> 15) & 0x10001) * 0x7fff); }
-public int2 keys_of_pair(uint flipped) { return int2(flipped * 0x10000 - flipped_lowest(), flipped - flipped_lowest()); }
+public int2 keys_of_pair(uint flipped) { return int2(uint2(flipped * 0x10000, flipped) - flipped_lowest()); }
 
 // An order in which both zeros are equal, and all NaNs are equal and highest.
 int rank(float value) {
@@ -42,12 +42,11 @@ public int4 tap_bits(uint operation, Elements source, uint4 words, uint element,
     return bits;
 }
 
-// Lowers `least`, which starts at 0, so that it shows whether an access has had a -0.
-public void note_negative_zeros(inout int least, Elements source, uint4 words, uint element, uint width) {
+// Numbers for the taps in one access, whose least `shows_negative_zero` if any tap is one.
+public int4 zero_probes(Elements source, uint4 words, uint element, uint width) {
     int4 bits = asint(source.decode(words, element, width));
     if (source.format != WORD && width > 1) bits.yw = words.xy;
-    [ForceUnroll] for (uint part = 0; part < 4; part++)
-        if (part < width) least = min(least, bits[part]);
+    return bits;
 }
 
 public bool shows_negative_zero(int least) { return (least & value_mask()) == NEGATIVE_ZERO; }

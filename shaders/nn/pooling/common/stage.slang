@@ -49,7 +49,8 @@ public void store_stage(Elements result, uint start, uint end, uint thread) {
     uint origin = start & ~3, last = (end & ~3) - origin;
     [unroll] for (uint store = 0; store < stores; store++) {
         uint cell = (store * group_size + thread) * 4;
-        if (cell < last && (store > 0 || origin + cell >= start)) result.store(origin + cell, 4, get_four(cell));
+        if (cell >= last) break;
+        if (store > 0 || origin + cell >= start) result.store(origin + cell, 4, get_four(cell));
     }
     if (thread == 0 && origin < start && last > 0) store_four_staged(result, 0, origin, start, end);
     if (thread == last / 4 % group_size) store_four_staged(result, last, origin + last, start, end);

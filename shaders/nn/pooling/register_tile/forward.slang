@@ -38,31 +38,36 @@ struct Windows {
             uint4 words = patch.words[row * patch_accesses + access];
             uint element = tile.patch_element(slice, row, column_of(access, 0));
             int4 bits = STAGED_SOURCE ? int4(words) : tap_bits(operation, source, words, element, load_width);
-            note_negative_zeros(least_bits, source, words, element, load_width);
+            int4 probes = zero_probes(source, words, element, load_width);
             [unroll] for (uint part = 0; part < load_width; part++) {
                 uint column = column_of(access, part), lane = lane_of(part);
-                bool real = tile.has_source(tile.patch + int3(column_of(access, shifted_words > 0 ? part : 0), row, slice));
+                uint tested = shifted_words > 0 ? column : column_of(access, 0);
+                bool real = tile.has_source(tile.patch + int3(tested, row, slice)), used = false;
                 int position = tile.position(push.source_size, tile.patch + int3(column, row, slice));
                 Partial tap = Partial.of_bits(operation, bits[part], position, real);
                 [unroll] for (uint target = 0; target < COLUMNS; target++) {
                     if (!tile.column_feeds(column, target)) continue;
-                    bool is_paired = kernel_x > stride_x + 1 && tile.column_feeds(column ^ 1, target);
+                    bool is_paired = pairs_pay(operation, kernel_x, stride_x) && tile.column_feeds(column ^ 1, target);
                     append_in_pairs(operation, across[target * lanes + lane], left[lane], tap, column, is_paired);
+                    used = true;
                 }
                 left[lane] = tap;
+                if (used) least_bits = min(least_bits, probes[part]);
             }
         }
         [unroll] for (uint index = 0; index < COLUMNS * lanes; index++) {
             [unroll] for (uint down = 0; down < tile_rows; down++) {
                 if (!tile.row_feeds(row, down)) continue;
                 uint window = down * COLUMNS * lanes + index;
-                bool is_paired = kernel_y > stride_y + 1 && tile.row_feeds(row ^ 1, down);
+                bool is_paired = pairs_pay(operation, kernel_y, stride_y) && tile.row_feeds(row ^ 1, down);
                 append_in_pairs(operation, partials[window], above[index], across[index], row, is_paired);
             }
             above[index] = across[index];
         }
     }
 }
+
+bool pairs_pay(uint operation, uint kernel, uint stride) { return kernel > stride + (operation == ARGMAX ? 2 : 1); }
 
 void append_in_pairs(uint operation, inout Partial window, Partial before, Partial tap, uint number, bool is_paired) {
     if (!is_paired) window.append(operation, tap);

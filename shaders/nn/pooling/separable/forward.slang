@@ -48,9 +48,9 @@ struct PushConstants {
     uint tiles;
     uint tiles_per_group;
     float divisor_override;
-    uint source_size[2];  // height, width
-    uint result_size[2];
-    uint padded_size[2];
+    uint source_size[3];  // 1, height, width
+    uint result_size[3];
+    uint padded_size[3];
     FastDivisor threads_across;
     // A tile's number, from its innermost digit.
     FastDivisor channel_blocks;
@@ -61,8 +61,8 @@ struct PushConstants {
 
 Elements source(uint operation) { return { storage_buffers[push.source_index], source_format, operation != SUM }; }
 Elements result(uint operation) { return { storage_buffers[push.result_index], result_format, operation != SUM }; }
-ExactAxis y_axis() { return fixed_axis(push.source_size[0], 0, kernel_y, stride_y, padding_y, push.padded_size[0]); }
-ExactAxis x_axis() { return fixed_axis(push.source_size[1], 0, kernel_x, stride_x, padding_x, push.padded_size[1]); }
+ExactAxis y_axis() { return fixed_axis(push.source_size[1], 0, kernel_y, stride_y, padding_y, push.padded_size[1]); }
+ExactAxis x_axis() { return fixed_axis(push.source_size[2], 0, kernel_x, stride_x, padding_x, push.padded_size[2]); }
 uint inner() { return interleaved ? push.channel_blocks.value * depth * 4 : 1; }
 
 // The lines that a thread reduces side by side.
@@ -108,33 +108,34 @@ struct Worker {
         return { thread, number, channel, top, across };
     }
 
-    uint element(uint size[2], uint y, uint x) { return ((image * size[0] + y) * size[1] + x) * inner() + channel; }
+    uint element(uint size[3], uint y, uint x) { return ((image * size[1] + y) * size[2] + x) * inner() + channel; }
 
     // The taps of this thread's cell in a row of the tile. The driver would repeat whatever is
     // computed under a condition, so addresses are computed outside.
     void load_row(uint operation, inout Lines lines, uint row) {
         Elements elements = source(operation);
         uint outside = operation == SUM ? 0 : elements.lowest(), x = interleaved ? across : across * 4;
-        uint y = top * stride_y - padding_y, first = element(push.source_size, y, x) + row * push.source_size[1] * inner();
-        bool is_inside = y + row < push.source_size[0];
+        uint y = top * stride_y - padding_y;
+        uint first = element(push.source_size, y, x) + row * push.source_size[2] * inner();
+        bool is_inside = y + row < push.source_size[1];
         if (source_format != WORD && load_width == 1) {
-            uint3 found = outside;
+            uint3 found;
             [ForceUnroll] for (uint word = 0; word < 3; word++)
-                if (is_inside) found[word] = elements.fetch_word(first, word, push.source_count);
+                found[word] = elements.fetch_word(first, word, push.source_count);
             uint4 words = 0;
             [ForceUnroll] for (uint word = 0; word < 2; word++) {
                 uint pair = shifted_pair(found[word], found[word + 1], first);
-                words[word] = mask_pair(pair, outside, x + 2 * word, push.source_size[1]);
+                words[word] = mask_pair(pair, outside, is_inside, x + 2 * word, push.source_size[2]);
             }
             int4 bits = tap_bits(operation, elements, words, 0, 4);
             [ForceUnroll] for (uint part = 0; part < 4; part++) {
-                bool real = all(bool2(is_inside, x + part < push.source_size[1]));
+                bool real = all(bool2(is_inside, x + part < push.source_size[2]));
                 lines.taps[row * 4 + part] = Partial.of_bits(operation, bits[part], row, real);
             }
             return;
         }
         [unroll] for (uint access = 0; access < 4; access += load_width) {
-            bool real = all(bool2(is_inside, x + access < push.source_size[1]));
+            bool real = all(bool2(is_inside, x + access < push.source_size[2]));
             uint4 words = outside;
             if (real) words = elements.fetch(first + access, load_width);
             int4 bits = tap_bits(operation, elements, words, first + access, load_width);
@@ -189,7 +190,7 @@ struct Worker {
             if (!any(select(chosen, asuint(values), 1) == 0)) continue;
             Span rows = y_axis().taps(y), columns = x_axis().taps(interleaved ? x : x + part);
             uint corner = element(push.source_size, rows.first, columns.first);
-            uint2 size = uint2(rows.count, columns.count), steps = uint2(push.source_size[1], 1) * inner();
+            uint2 size = uint2(rows.count, columns.count), steps = uint2(push.source_size[2], 1) * inner();
             values = select(chosen, first_zero(source(MAX), corner + (interleaved ? part : 0), size, steps), values);
         }
     }
@@ -206,16 +207,16 @@ struct Worker {
                 values[part] *= average_weight(push.divisor_override, y_axis().counted(y) * x_axis().counted(column));
             uint source_y = top * stride_y - padding_y + uint(window.position) / LINE_LIMIT;
             uint source_x = (x - first) * stride_x - padding_x + uint(window.position) % LINE_LIMIT;
-            positions[part] = asfloat(source_y * push.source_size[1] + source_x);
+            positions[part] = asfloat(source_y * push.source_size[2] + source_x);
             uint winner = element(push.source_size, source_y, source_x) + (interleaved ? part : 0);
-            if (operation == ARGMAX && window.is_ambiguous() && column < push.result_size[1])
+            if (operation == ARGMAX && window.is_ambiguous() && column < push.result_size[2])
                 values[part] = source(operation).load(winner);
         }
         if (operation == MAX && any(asuint(values) == 0)) settle_zeros(values, y, x);
         if (!WHOLE_ROWS) store(result(operation), values, y, x);
         uint cell = element(push.result_size, y, x) - origin;
         [ForceUnroll] for (uint part = 0; part < 4; part++)
-            if (WHOLE_ROWS && (part == 0 || x + part < push.result_size[1])) set_staged(cell + part, values[part]);
+            if (WHOLE_ROWS && (part == 0 || x + part < push.result_size[2])) set_staged(cell + part, values[part]);
         if (operation == ARGMAX) store({ storage_buffers[push.indices_index], WORD }, positions, y, x);
     }
 
@@ -224,18 +225,18 @@ struct Worker {
         [unroll] for (uint access = 0; access < 4; access += store_width) {
             float4 group = 0;
             [unroll] for (uint part = 0; part < store_width; part++) group[part] = values[access + part];
-            if (x + access < push.result_size[1]) target.store(first + access, store_width, group);
+            if (x + access < push.result_size[2]) target.store(first + access, store_width, group);
         }
     }
 
     // With channels, four threads share four columns, and take the rows by turns.
     void pool_rows(uint operation, uint origin) {
         uint column = interleaved ? across & ~3 : across * 4, turns = interleaved ? 4 : 1;
-        if (column >= push.result_size[1]) return;
-        for (uint row = across % turns; row < min(tile_rows, push.result_size[0] - top); row += turns) {
+        if (column >= push.result_size[2]) return;
+        for (uint row = across % turns; row < min(tile_rows, push.result_size[1] - top); row += turns) {
             Lines lines = reduce_across(operation, row, column);
             [unroll] for (uint cell = 0; cell < turns; cell++)
-                if (column + cell < push.result_size[1])
+                if (column + cell < push.result_size[2])
                     finish(operation, lines, cell, top + row, column + cell, origin);
         }
     }

@@ -34,7 +34,9 @@ struct PushConstants {
 [[vk::push_constant]] PushConstants push;
 
 // An input that lies in no window is given a cell beside it.
-uint cell_along(FastAxis axis, Span windows) { return min(windows.first + max(windows.end(), 1) - 1, 2 * axis.outputs - 2); }
+uint cell_along(FastAxis axis, Span windows) {
+    return min(windows.first + max(windows.end(), 1) - 1, 2 * axis.outputs - 2);
+}
 
 // The first cell of the row that a row of inputs lies in, counting both over all planes.
 uint first_cell(uint row, out bool is_held) {
@@ -88,9 +90,9 @@ void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
     if (element >= end) return;
     Elements target = { result, result_format };
     uint result_count = push.outer * plane_size;
-    bool is_whole = element + (slabs - 1) * slab_size + 4 <= result_count;
-    if (is_whole) {
-        [unroll] for (uint slab = 0; slab < slabs; slab++) target.store(element + slab * slab_size, 4, read(slab, slots));
+    if (element + (slabs - 1) * slab_size + 4 <= result_count) {
+        [unroll] for (uint slab = 0; slab < slabs; slab++)
+            target.store(element + slab * slab_size, 4, read(slab, slots));
     } else {
         [loop] for (uint slab = 0; slab < slabs; slab++)
             target.store_four(element + slab * slab_size, read(slab, slots), 0, result_count);
