@@ -1,11 +1,16 @@
 """Every legal configuration of a method gives the right result, not only the one that is chosen."""
 
+import dataclasses
+import itertools
 import random
 
 import pytest
 
 from hostrt.nn import windowed
+from hostrt.nn.geometry import Axis, adaptive_axes, fixed_axes
 from hostrt.nn.methods import choice
+from hostrt.nn.problem import Launch, Problem
+from hostrt.registry.needs import unsupported_reason
 from tests.nn.peer import DTYPES, assert_equals_torch, values
 
 F32, F16, BF16 = DTYPES
@@ -45,3 +50,21 @@ def test_a_configuration_that_is_not_the_default(dev, monkeypatch, name, family,
         operator, options = f"{family}2d", dict(zip(("kernel_size", "stride", "padding"), window, strict=True))
     assert_equals_torch(operator, values(family, shape, dtype, 1), options, layout)
     assert tried
+
+
+def launches_of(chosen):
+    if isinstance(chosen.method, Launch):
+        return [chosen.method]
+    return launches_of(chosen.method.first) + launches_of(chosen.method.second)
+
+
+@pytest.mark.parametrize("window", [(2, 2, 0), (3, 2, 1), (3, 1, 1), (5, 1, 2), (13, 1, 6), (27, 1, 13), 1, 7], ids=str)
+def test_a_small_device_can_run_what_is_chosen(dev, window):
+    small = dataclasses.replace(dev.info, max_shared_bytes=16384, max_workgroup_threads=256, max_push_bytes=128)
+    passes = [("max", False), ("argmax", False), ("avg", False), ("max", True), ("avg", True)]
+    for size, inner, dtype, kind in itertools.product([40, 61, 501], [1, 64], ["f32", "f16"], passes):
+        spatial = size, size
+        axes = adaptive_axes("", spatial, window) if window in (1, 7) else fixed_axes("", spatial, *window, 1, False)
+        problem = Problem(*kind, 256 // inner, inner, Axis.unpooled(1), *axes, dtype, dtype)
+        for kernel, scalars in launches_of(choice.choose(problem, small)):
+            assert unsupported_reason(kernel, small, kernel.defaults | scalars) is None

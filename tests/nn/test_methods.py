@@ -24,6 +24,7 @@ class Method(NamedTuple):
     # A spatial shape, kernel and stride that must reach these kernels: forward, avg backward and max backward.
     example: tuple
     kernels: str
+    layout: str = "contiguous"  # of the example
 
 
 METHODS = {
@@ -43,11 +44,18 @@ METHODS = {
         "register_tile register_tile register_tile",
     ),
     "overlapping": Method(PLANE, LARGE, st.integers(1, 2), ((19, 21), 7, 1), "separable shared_tile scattered"),
-    "apart": Method(PLANE, LARGE, st.integers(5, 11), ((29, 21), 7, 7), "shared_tile cells sparse"),
-    "adaptive": Method(PLANE, LARGE | SMALL, None, ((29, 23), 3, None), "shared_tile spread sparse"),
-    "global": Method(
-        PLANE | st.just((131, 127)), st.just(1), None, ((131, 127), 1, None), "general global shared_tile"
+    "apart": Method(PLANE, LARGE, st.integers(5, 11), ((29, 21), 7, 7), "shared_tile spread_planar sparse"),
+    "adaptive": Method(PLANE, LARGE | SMALL, None, ((29, 23), 3, None), "shared_tile spread_planar sparse"),
+    "overlapping, channels last": Method(
+        PLANE, LARGE, st.integers(1, 3), ((19, 21), 7, 2), "general shared_tile ring", "channels_last"
     ),
+    "apart, channels last": Method(
+        PLANE, LARGE, st.integers(5, 11), ((29, 21), 7, 6), "general spread spread", "channels_last"
+    ),
+    "upsampling, channels last": Method(
+        PLANE, st.integers(31, 45), None, ((9, 11), 23, None), "general shared_tile shared_tile", "channels_last"
+    ),
+    "global": Method(PLANE | st.just((131, 127)), st.just(1), None, ((131, 127), 1, None), "general global sparse"),
     "large 3d": Method(
         st.tuples(LARGE, LARGE, LARGE), st.integers(4, 5), st.just(4), ((9, 9, 9), 4, 4), "general general general"
     ),
@@ -100,7 +108,7 @@ def test_equal_to_pytorch(dev, family, method):
     # Nearly every call compiles a pipeline, so the backends share the work: each has examples of its own.
     @seed(backends.NAMES.index(dev.backend))
     @settings(max_examples=5)
-    @example((spatial, options), 3, np.float16, "contiguous", 0)
+    @example((spatial, options), 3, np.float16, method.layout, 0)
     @given(
         calls(family, method),
         st.sampled_from([3, 4, 6, 8, 16]),

@@ -25,8 +25,6 @@ METHODS = SEPARABLE, GLOBAL_AVERAGE, SPREAD, SPARSE, SCATTERED, RING, REGISTER_T
 SMALLEST_TUNED_WORK = 2**18
 # A global window is first reduced in pieces of this size if there are too few windows to fill a GPU.
 PIECE = 2048
-# Wider planes leave a region so few rows that too many of its windows are also its neighbours'.
-WIDEST_REGIONS = 400
 
 
 class Split(NamedTuple):
@@ -61,8 +59,10 @@ def _favours_registers(problem: Problem) -> bool:
     if not problem.backward:
         return is_planar and width % VECTOR > 0
     # The backward of a maximum tests each input against every window that holds it, and odd rows cost more.
-    has_few_windows = (4 if is_planar and width % 2 else 0) < problem.gathered <= 9
-    return problem.operation == "avg" or has_few_windows or (is_planar and width > WIDEST_REGIONS)
+    # But a region of a large plane has few rows, so that many of its windows are also its neighbours'.
+    if problem.operation == "avg" or (is_planar and width > (400 if problem.gathered <= 4 else 64)):
+        return True
+    return (4 if is_planar and width % 2 else 0) < problem.gathered <= 9 or problem.y.windows == 1 < problem.inner
 
 
 def _halves(problem: Problem) -> tuple[Problem, Problem] | None:

@@ -2,7 +2,7 @@
 
 import math
 
-from hostrt.integers import ceil_div, round_up
+from hostrt.integers import ceil_div, even_share, round_up
 from hostrt.nn.geometry import Axis
 from hostrt.nn.methods.method import VECTOR, Configuration, Method
 from hostrt.nn.problem import Launch, Problem
@@ -10,8 +10,8 @@ from hostrt.nn.problem import Launch, Problem
 MAX_TAPS, LONGEST_STRIDE = 32, 8
 # What a thread's registers hold without spilling, and MARGIN in the stage's shader.
 MAX_PATCH_ELEMENTS, MAX_TILE_ELEMENTS, MAX_STAGED_COLUMNS = 160, 64, 32
-# NVIDIA's driver does not unroll a forward's loops if they have many more steps, and then it is 50 times slower.
-MAX_UNROLLED_STEPS = 1024
+# NVIDIA's driver does not unroll a forward's loops if they have many more steps, and it is then 50 times slower.
+MAX_UNROLLED_STEPS = 720
 # Narrower rows leave a subgroup's loads scattered.
 NARROWEST_PLANE = 4
 # What passes through shared memory, as suits an odd width: nothing, the result, or the source too.
@@ -21,10 +21,10 @@ OPTIONS = {"rows": (1, 2, 4, 7, 9), "columns": (1, 2, 3, 4, 5, 8), "group_size":
 # Neighbouring results share loads, but a subgroup's stores must still fill whole sectors.
 APART, DENSE, ALONG_ROWS, ALONG_COLUMNS = range(4)
 TILES = {
-    "f32": (((2, 2), (2, 4)), ((4, 2), (2, 4)), ((1, 4), (2, 4)), ((8, 2), (8, 2))),
-    "f32, odd": (((2, 1), (8, 2)), ((7, 3), (7, 3)), ((2, 1), (2, 1)), ((8, 1), (8, 1))),
-    "16-bit": (((1, 4), (2, 8)), ((4, 4), (4, 4)), ((1, 8), (1, 8)), ((8, 4), (8, 4))),
-    "16-bit, odd": (((4, 3), (4, 6)), ((7, 3), (7, 3)), ((2, 4), (2, 4)), ((8, 2), (8, 2))),
+    "f32": (((1, 2), (2, 4)), ((4, 2), (2, 4)), ((1, 4), (2, 4)), ((8, 2), (8, 2))),
+    "f32, odd": (((2, 1), (8, 2)), ((7, 3), (7, 4)), ((2, 1), (2, 1)), ((8, 1), (8, 1))),
+    "16-bit": (((1, 4), (2, 4)), ((7, 4), (4, 4)), ((1, 8), (1, 8)), ((8, 4), (8, 4))),
+    "16-bit, odd": (((3, 4), (2, 6)), ((7, 3), (7, 4)), ((2, 4), (2, 4)), ((8, 2), (8, 2))),
     "channels last": (((1, 1), (2, 1)), ((4, 2), (4, 2)), ((2, 4), (2, 4)), ((8, 1), (8, 1))),
 }
 
@@ -44,12 +44,14 @@ def _preferred(problem: Problem) -> Configuration:
     windows = DENSE if min(y.extent, x.extent) > 1 else ALONG_ROWS if across > down else ALONG_COLUMNS
     windows = windows if max(down, across) > 2 else APART
     rows, columns = TILES[storage][windows][problem.backward]
-    if "odd" in storage and columns > 1 and width <= 128 * columns:
-        is_staged = windows == DENSE and _can_stage_source(problem) and width <= 64 * columns
-        return (9, columns, 64, BOTH) if is_staged else (rows, columns, 128, RESULT)
-    # A thread's row is one store, if that is wide enough to be worth it.
-    whole = math.gcd(columns, width) if problem.inner == 1 else columns
-    return rows, max(whole, min(columns, VECTOR)) if narrow else whole, 128, DIRECT
+    rows = min(rows, 4) if problem.operation == "argmax" else rows
+    columns = 3 if "odd" in storage and windows == DENSE and problem.gathered <= 9 else columns
+    if "odd" not in storage or columns == 1 or width > 256 * columns:
+        return rows, columns if narrow or problem.inner > 1 else math.gcd(columns, width), 128, DIRECT
+    group_size = max(1 << ((width - 1) // columns).bit_length(), 64)
+    if windows == DENSE and _can_stage_source(problem) and max(y.extent, x.extent) <= 5:
+        return even_share(problem.result_size[1], 10) if narrow else 9, columns, group_size, BOTH
+    return rows, columns, max(group_size, 128), RESULT
 
 
 def _can_stage_source(problem: Problem) -> bool:
@@ -65,8 +67,7 @@ def _launch(problem: Problem, rows: int, columns: int, group_size: int, staging:
     columns = round_up(columns, math.lcm(x.stride if backward else 1, 1 + (narrow and is_direct)))
     step_y, step_x = (rows // y.stride, columns // x.stride) if backward else (rows * y.stride, columns * x.stride)
     load_width = lanes if interleaved or staging == BOTH else math.gcd(problem.source_size[2], step_x, VECTOR)
-    widest_store = 2 * VECTOR if narrow and problem.operation != "argmax" else VECTOR
-    store_width = lanes if interleaved else math.gcd(width, columns, widest_store)
+    store_width = lanes if interleaved else math.gcd(width, columns, VECTOR)
     spare = int(is_direct and store_width == 1 and columns % 2 == 0 and (narrow or backward))
     shifts = load_width == 1 and problem.source_type != "f32" and not (interleaved or staging == BOTH or routes)
     lead_rows, patch_rows = _patch(y, rows, 1, backward)
@@ -74,7 +75,7 @@ def _launch(problem: Problem, rows: int, columns: int, group_size: int, staging:
     row_results, across, down = (columns + spare) * lanes, ceil_div(width, columns), ceil_div(height, rows)
     if patch_rows * patch_columns * (1 + routes) * lanes > MAX_PATCH_ELEMENTS or rows * row_results > MAX_TILE_ELEMENTS:
         return None
-    if not backward and patch_rows * (patch_columns + rows) * row_results > MAX_UNROLLED_STEPS:
+    if not backward and patch_rows * (rows + patch_columns * (staging == BOTH)) * row_results > MAX_UNROLLED_STEPS:
         return None
     bands, loads = 0 if interleaved else group_size // across, 0
     if staging == BOTH:

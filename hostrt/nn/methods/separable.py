@@ -36,7 +36,9 @@ def _preferred(problem: Problem) -> Configuration:
     if problem.operation == "argmax":
         rows = min(max(y.extent // (4 * y.stride), 2), 5)
     else:
-        rows = 4 if y.extent <= 8 else 8 if problem.inner > 1 or problem.x.outputs % VECTOR == 0 else 6
+        rows = (
+            4 if y.extent <= 8 else 8 if problem.inner > 1 or problem.x.outputs % VECTOR == 0 else min(y.extent // 2, 7)
+        )
     return group_size, round_up(rows, VECTOR) if problem.inner > 1 else even_share(y.outputs, rows)
 
 

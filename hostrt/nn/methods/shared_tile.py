@@ -27,15 +27,12 @@ def _suits(problem: Problem) -> bool:
 def _preferred(problem: Problem) -> Configuration:
     if problem.backward:
         return (128, 5, 1) if problem.inner == 1 else (64, 5 if problem.x.windows > 2 else 2, 1)
-    if problem.source_type == "f32" or problem.operation == "argmax":
-        return 64 if problem.y.taps * problem.x.inputs <= 1024 else 256, 5, 1
-    return (
-        (64, 8, 1)
-        if problem.y.inputs * problem.x.inputs > 1020
-        else (128, 3, 1)
-        if problem.x.is_global
-        else (128, 2, 4)
-    )
+    share, is_narrow = problem.source_count // problem.result_count, problem.source_type != "f32"
+    if share < 12 or problem.y.taps * problem.x.inputs > 1020 * (1 + is_narrow):
+        return (256, 2, 4) if share < 12 else (256, 5, 1)
+    if not is_narrow or problem.operation == "argmax":
+        return (128, 4, 4) if is_narrow else (64, 4 if problem.y.inputs * problem.x.inputs < 1024 else 5, 1)
+    return (128, 3, 1) if problem.x.is_global else (128, 3, 4) if share < 40 else (64, 8, 1)
 
 
 def _launch(problem: Problem, group_size: int, accesses: int, most_runs: int) -> Launch | None:
@@ -43,7 +40,9 @@ def _launch(problem: Problem, group_size: int, accesses: int, most_runs: int) ->
         return _backward(problem, group_size, accesses) if most_runs == 1 else None
     y, x = problem.y, problem.x
     per_word = 1 if problem.source_type == "f32" or problem.operation == "argmax" else 2
-    capacity, choices = (group_size * accesses - 1) * VECTOR * per_word + 1, range(1, group_size // x.outputs + 1)
+    width = VECTOR * per_word
+    slack = width - math.gcd(x.inputs, width)  # how far into an access a row can start
+    capacity, choices = group_size * accesses * width - slack, range(1, group_size // x.outputs + 1)
     if not (rows := bisect.bisect(choices, capacity, key=lambda count: _rows_under(y, count) * x.inputs)):
         return None
     rows -= rows % y.outputs if rows > y.outputs else 0
@@ -55,12 +54,14 @@ def _launch(problem: Problem, group_size: int, accesses: int, most_runs: int) ->
     can_repeat = rows % y.outputs == 0 and length == rows // y.outputs * y.inputs * x.inputs
     runs = repeats(ceil_div(problem.outer * y.outputs, rows) * group_size, most_runs if can_repeat else 1)
     # About where the windows of a subgroup start, to see whether many would share a bank.
-    row, column = np.divmod(np.arange(min(rows * x.outputs, BANKS)), x.outputs)
-    corners = row * y.inputs // y.outputs * x.inputs + column * x.inputs // x.outputs
-    skewed = bool(np.bincount(corners // per_word % BANKS).max() > 4)
-    stage = {"loads": accesses, "rows_per_run": rows, "runs_per_group": runs}
-    stage |= {"skewed": skewed, "group_size": group_size}
-    min_columns = x.taps if x.is_global else max(x.taps - 2, 1) if x.parts > 1 else 1
+    member, slot = np.divmod(np.arange(BANKS), group_size // threads_per_output)
+    row, column = np.divmod(slot, x.outputs)
+    corners = (row * y.inputs // y.outputs + member) * x.inputs + column * x.inputs // x.outputs
+    loads = ceil_div(length + slack, group_size * width)
+    stage = {"loads": loads if loads <= 2 else accesses, "rows_per_run": rows, "runs_per_group": runs}
+    stage |= {"skewed": bool(np.bincount(corners // per_word % BANKS).max() > 4), "group_size": group_size}
+    is_clipped = x.padding > 0 or ((x.outputs - 1) * x.stride + x.extent) // x.parts > x.inputs
+    min_columns = x.taps if x.is_global else 1 if is_clipped else max(x.taps - 2, 1)
     window = {"threads_per_output": threads_per_output, "max_columns": x.taps, "min_columns": min_columns}
     return problem.launch("shared_tile", **stage, **window)
 

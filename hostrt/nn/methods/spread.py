@@ -3,6 +3,7 @@
 import math
 
 from hostrt.integers import ceil_div, even_share, power_of_two_below, round_up
+from hostrt.nn.geometry import Axis
 from hostrt.nn.methods.method import (
     THREADS_TO_FILL_A_GPU,
     VECTOR,
@@ -18,7 +19,7 @@ MIN_INPUTS_PER_WINDOW = 16
 
 def _suits(problem: Problem) -> bool:
     y, x = problem.y, problem.x
-    if not (problem.backward and problem.suits_fast_axes and windows_over(y, 1) <= 2 and x.windows <= 2):
+    if not (problem.backward and problem.suits_fast_axes and windows_over(y, 1) <= 2 and windows_over(x, 1) <= 2):
         return False
     has_few_cells = y.inputs * x.inputs >= MIN_INPUTS_PER_WINDOW * y.outputs * x.outputs
     return problem.inner > 1 or (problem.operation == "avg" and has_few_cells)
@@ -29,6 +30,8 @@ def _preferred(problem: Problem) -> Configuration:
 
 
 def _launch(problem: Problem, group_size: int, most_stores: int) -> Launch:
+    if problem.inner > 1 and problem.y == Axis.unpooled(1):  # a row is stored as a column is, and that has bands
+        problem = problem._replace(y=problem.x, x=problem.y)
     y, x, outer = problem.y, problem.x, problem.outer
     if problem.inner > 1:
         band_rows, lanes = min(ceil_div(y.stride, y.parts), y.inputs), math.gcd(problem.inner, VECTOR)

@@ -52,17 +52,19 @@ _CASES = (
     Case((2, 3, 5, 7, 9), "f32", CONTIGUOUS, (3, 2, 1, 1)),
     Case((1, 3, 11), "bf16", CHANNELS_LAST, bins=17),
     Case((9, 100, 19, 23), "f16", CHANNELS_LAST, (3, 2, 1, 2)),
-    # Register tile: aligned, in mid-word, and channels-last in three dimensions.
+    # Register tile: aligned, staged, in mid-word, and channels-last in three dimensions.
     Case((7, 61, 21, 28), "f32", CONTIGUOUS, (3, 2, 1, 1)),
     Case((5, 41, 13, 15), "f16", CONTIGUOUS, (3, 1, 1, 1)),
+    Case((5, 67, 21, 25), "bf16", CONTIGUOUS, (3, 2, 1, 1)),
     Case((3, 132, 9, 10, 11), "bf16", CHANNELS_LAST, (2, 2, 0, 1)),
-    # Separable: whole cells, in mid-word, and channels-last.
+    # Separable, with the scattered and ring backward: whole cells, in mid-word, and channels-last.
     Case((3, 11, 17, 20), "f32", CONTIGUOUS, (9, 1, 4, 1)),
     Case((1, 3, 59, 43), "f16", CONTIGUOUS, (13, 1, 6, 1)),
     Case((3, 32, 19, 22), "bf16", CHANNELS_LAST, (7, 2, 3, 1)),
-    # Shared tile, and in two passes.
+    # Shared tile, sparse and spread, and in two passes.
     Case((3, 101, 31, 29), "f16", CONTIGUOUS, bins=5),
     Case((3, 132, 23, 30), "f32", CHANNELS_LAST, bins=4),
+    Case((3, 76, 11, 13), "f32", CHANNELS_LAST, bins=23),
     Case((5, 67, 37, 29), "bf16", CONTIGUOUS, bins=3),
     Case((3, 12, 17, 20), "f32", CHANNELS_LAST, (9, 1, 4, 1)),
     Case((1, 3, 301, 307), "f32", CONTIGUOUS, bins=1),

@@ -64,11 +64,6 @@ public struct Elements {
         else store_u32(buffer, word, bits.x);
     }
 
-    // Stores 16-bit elements at a multiple of eight.
-    public void store_eight(uint element, float4 first, float4 second) {
-        store_u32x4(buffer, element >> 1, uint4(pack(first.xy), pack(first.zw), pack(second.xy), pack(second.zw)));
-    }
-
     // Stores the elements of a pair that lie from `start` up to `end`. `element` is even.
     public void store_pair(uint element, float2 values, uint start, uint end) {
         bool first = element >= start && element < end, second = element + 1 >= start && element + 1 < end;

@@ -23,7 +23,7 @@ void settle_zeros(inout Results results, Elements source, Tile tile) {
         results.values[index] = asfloat(asuint(results.values[index]) | negative[index / 32] >> index % 32 << 31);
 }
 
-// The windows of a tile, reduced. Rows and columns are first joined in pairs, which overlapping windows share.
+// The windows of a tile, reduced. Rows and columns may first be joined in pairs, which overlapping windows share.
 struct Windows {
     Partial partials[tile_rows * COLUMNS * lanes];
     Partial above[COLUMNS * lanes];  // the row before, reduced across
@@ -47,7 +47,7 @@ struct Windows {
                 Partial tap = Partial.of_bits(operation, bits[part], position, real);
                 [unroll] for (uint target = 0; target < COLUMNS; target++) {
                     if (!tile.column_feeds(column, target)) continue;
-                    bool is_paired = pairs_pay(operation, kernel_x, stride_x) && tile.column_feeds(column ^ 1, target);
+                    bool is_paired = pairs_pay(kernel_x, stride_x) && tile.column_feeds(column ^ 1, target);
                     append_in_pairs(operation, across[target * lanes + lane], left[lane], tap, column, is_paired);
                     used = true;
                 }
@@ -55,19 +55,20 @@ struct Windows {
                 if (used) least_bits = min(least_bits, probes[part]);
             }
         }
-        [unroll] for (uint index = 0; index < COLUMNS * lanes; index++) {
-            [unroll] for (uint down = 0; down < tile_rows; down++) {
-                if (!tile.row_feeds(row, down)) continue;
+        [unroll] for (uint down = 0; down < tile_rows; down++) {
+            if (!tile.row_feeds(row, down)) continue;
+            bool is_paired = pairs_pay(kernel_y, stride_y) && tile.row_feeds(row ^ 1, down);
+            [unroll] for (uint index = 0; index < COLUMNS * lanes; index++) {
                 uint window = down * COLUMNS * lanes + index;
-                bool is_paired = pairs_pay(operation, kernel_y, stride_y) && tile.row_feeds(row ^ 1, down);
                 append_in_pairs(operation, partials[window], above[index], across[index], row, is_paired);
             }
-            above[index] = across[index];
         }
+        if (pairs_pay(kernel_y, stride_y)) above = across;
     }
 }
 
-bool pairs_pay(uint operation, uint kernel, uint stride) { return kernel > stride + (operation == ARGMAX ? 2 : 1); }
+// Direct tiles do without: some are so large that the driver would no longer unroll them.
+bool pairs_pay(uint kernel, uint stride) { return STAGED_SOURCE && kernel > stride + 1; }
 
 void append_in_pairs(uint operation, inout Partial window, Partial before, Partial tap, uint number, bool is_paired) {
     if (!is_paired) window.append(operation, tap);

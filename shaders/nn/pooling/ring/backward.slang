@@ -63,19 +63,18 @@ struct Strip {
     uint top;  // the first row that is still to be stored
     uint top_slot;  // its place in the ring
 
-    // A candidate beyond the edge repeats the nearest window, and is then given no columns.
-    uint window(uint output_row, uint candidate) {
-        uint column = clamp(int(leftmost + candidate), 0, int(push.x.outputs) - 1);
-        return (image * push.y.outputs + output_row) * push.x.outputs * push.inner + (column * push.inner + channel);
+    uint first_window(uint output_row) {
+        return ((image * push.y.outputs + output_row) * push.x.outputs + leftmost) * push.inner + channel;
     }
 
-    Windows fetch(uint output_row) {
-        Windows windows;
+    // Leaves alone the windows that lie beyond the edges.
+    void fetch(inout Windows windows, uint output_row) {
+        uint first = first_window(output_row);
         [unroll] for (uint candidate = 0; candidate < CANDIDATES; candidate++) {
-            windows.words[candidate] = Elements(source, source_format).fetch(window(output_row, candidate), lanes);
-            windows.winners[candidate] = Elements(indices, WORD).fetch(window(output_row, candidate), lanes);
+            if (leftmost + candidate >= push.x.outputs) continue;
+            windows.words[candidate] = Elements(source, source_format).fetch(first + candidate * push.inner, lanes);
+            windows.winners[candidate] = Elements(indices, WORD).fetch(first + candidate * push.inner, lanes);
         }
-        return windows;
     }
 
     // The windows hold `rows` rows from the top on. A column beyond the edge may get terms, but is never stored.
@@ -83,16 +82,15 @@ struct Strip {
         Terms terms;
         uint corner = top * push.x.inputs + left;
         [unroll] for (uint candidate = 0; candidate < CANDIDATES; candidate++) {
-            Elements gradient = { source, source_format };
-            float4 values = gradient.decode(windows.words[candidate], window(output_row, candidate), lanes);
+            uint window = first_window(output_row) + candidate * push.inner;
+            float4 values = Elements(source, source_format).decode(windows.words[candidate], window, lanes);
             int start = int((candidate - LEAD) * stride_x - padding_x);
             uint low = max(start, 0), high = min(start + int(kernel_x), int(columns));
-            uint held = min(high - low, (push.x.outputs - min(leftmost + candidate, push.x.outputs)) * columns);
             [unroll] for (uint lane = 0; lane < lanes; lane++) {
                 uint offset = windows.winners[candidate][lane] - corner - low, row = high_product(offset, reciprocal);
                 uint column = offset - row * push.x.inputs, slot = min(top_slot + row, top_slot + row - kernel_y);
                 uint cell = slot * ROW_PITCH + (low + column) * COLUMN_PITCH + lane * group_size;
-                terms.cells[candidate * lanes + lane] = all(bool2(row < rows, column < held)) ? cell : SPARE;
+                terms.cells[candidate * lanes + lane] = all(bool2(row < rows, column < high - low)) ? cell : SPARE;
                 terms.values[candidate * lanes + lane] = values[lane];
             }
         }
@@ -127,14 +125,17 @@ void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
     uint top = push.bands.split(number) * push.band_rows, bottom = min(top + push.band_rows, push.y.inputs);
     Strip strip = { thread, number, channel, left, left / stride_x - LEAD, 0xffffffff / push.x.inputs + 1, top, 0 };
     Span down = push.y.windows(top, bottom - 1);
-    Windows windows = strip.fetch(min(down.first, push.y.outputs - 1));
+    Windows windows;
+    [unroll] for (uint candidate = 0; candidate < CANDIDATES; candidate++)
+        windows.words[candidate] = windows.winners[candidate] = 0xffffffff;
+    strip.fetch(windows, min(down.first, push.y.outputs - 1));
     [loop] for (uint cell = thread; cell < SPARE + group_size; cell += group_size) ring[cell] = 0;
 
     [loop] for (uint output_row = down.first; output_row < down.end(); output_row++) {
         Span rows = push.y.taps(output_row).within(top, bottom);
         strip.store_up_to(rows.first);
         Terms terms = strip.aim(windows, output_row, rows.count);
-        windows = strip.fetch(min(output_row + 1, down.end() - 1));
+        strip.fetch(windows, min(output_row + 1, down.end() - 1));
         [unroll] for (uint term = 0; term < CANDIDATES * lanes; term++)
             ring[terms.cells[term] + thread] += terms.values[term];
     }
