@@ -49,7 +49,7 @@ def _preferred(problem: Problem) -> Configuration:
     if "odd" not in storage or columns == 1 or width > 256 * columns:
         return rows, columns if narrow or problem.inner > 1 else math.gcd(columns, width), 128, DIRECT
     group_size = max(1 << ((width - 1) // columns).bit_length(), 64)
-    if windows == DENSE and _can_stage_source(problem) and max(y.extent, x.extent) <= 5:
+    if windows == DENSE and _can_stage_source(problem) and max(y.extent, x.extent) <= 5 and x.stride == 1:
         return even_share(problem.result_size[1], 10) if narrow else 9, columns, group_size, BOTH
     return rows, columns, max(group_size, 128), RESULT
 
