@@ -19,7 +19,6 @@ from hostrt.nn.problem import Launch, Problem
 
 # Where several suit a problem, the first is the fastest, unless `_favours_registers`.
 METHODS = SEPARABLE, GLOBAL_AVERAGE, SPREAD, SPARSE, SCATTERED, RING, REGISTER_TILE, SHARED_TILE, GENERAL
-
 # Below this many taps in all, a launch takes about as long whatever its kernel, and compiling a
 # specialized one would cost far more than it saves.
 SMALLEST_TUNED_WORK = 2**18

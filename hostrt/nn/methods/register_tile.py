@@ -48,10 +48,10 @@ def _preferred(problem: Problem) -> Configuration:
     columns = 3 if "odd" in storage and windows == DENSE and problem.gathered <= 9 else columns
     if "odd" not in storage or columns == 1 or width > 256 * columns:
         return rows, columns if narrow or problem.inner > 1 else math.gcd(columns, width), 128, DIRECT
-    group_size = max(1 << ((width - 1) // columns).bit_length(), 64)
     if windows == DENSE and _can_stage_source(problem) and max(y.extent, x.extent) <= 5 and x.stride == 1:
+        group_size = min(64, 96, 128, 256, key=lambda size: size % ceil_div(width, columns) / size + size / 1024)
         return even_share(problem.result_size[1], 10) if narrow else 9, columns, group_size, BOTH
-    return rows, columns, max(group_size, 128), RESULT
+    return rows, columns, 128 if width <= 128 * columns else 256, RESULT
 
 
 def _can_stage_source(problem: Problem) -> bool:
@@ -101,11 +101,8 @@ def _launch(problem: Problem, rows: int, columns: int, group_size: int, staging:
 
 def _common_divisor(problem: Problem) -> int:
     """What every window's sum is divided by, or 0 if they differ."""
-    spans = [(axis, (axis.outputs - 1) * axis.stride + axis.extent) for axis in problem.axes]
-    are_whole = all(
-        span <= axis.padded if problem.counts_padding else axis.padding == 0 and span <= axis.inputs
-        for axis, span in spans
-    )
+    overhangs = any((axis.outputs - 1) * axis.stride + axis.extent > axis.padded for axis in problem.axes)
+    are_whole = not overhangs and (problem.counts_padding or all(axis.padded == axis.inputs for axis in problem.axes))
     return problem.divisor_override or are_whole * math.prod(axis.extent for axis in problem.axes)
 
 

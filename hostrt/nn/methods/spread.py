@@ -26,7 +26,8 @@ def _suits(problem: Problem) -> bool:
 
 
 def _preferred(problem: Problem) -> Configuration:
-    return (128, 16) if problem.inner > 1 else (256, 4 if problem.result_type == "f32" else 8)
+    planar = 256 if problem.x.inputs <= 256 else 512, 4 if problem.result_type == "f32" else 8
+    return (128, 16) if problem.inner > 1 else planar
 
 
 def _launch(problem: Problem, group_size: int, most_stores: int) -> Launch:
@@ -41,7 +42,8 @@ def _launch(problem: Problem, group_size: int, most_stores: int) -> Launch:
     slabs = power_of_two_below(min(problem.result_count // (VECTOR * THREADS_TO_FILL_A_GPU), most_stores, outer))
     slab_planes = min(round_up(ceil_div(outer, slabs), VECTOR // math.gcd(y.inputs * x.inputs, VECTOR)), outer)
     cells = {"cell_rows": 2 * y.outputs - 1, "cell_columns": 2 * x.outputs - 1}
-    capacity = round_up((2 * output_rows_over(problem, VECTOR * group_size) + 1) * cells["cell_columns"] + 1, 32)
+    rows = 2 * output_rows_over(problem, VECTOR * group_size) + (1 if y.stride > y.extent else -1)  # gaps have cells
+    capacity = round_up(rows * cells["cell_columns"] + 1, 32)
     shape = {"group_size": group_size, "slabs": slabs if slab_planes < outer else 1, "capacity": capacity}
     return problem.launch("spread_planar", slab_planes=slab_planes, **cells, **shape)
 
