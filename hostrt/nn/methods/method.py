@@ -65,8 +65,9 @@ def output_rows_over(problem: Problem, elements: int) -> int:
     """The most rows of windows that reach a range of the input's planes."""
     y = problem.y
     planes, rows = divmod(ceil_div(elements - 1, problem.x.inputs), y.inputs)
-    across_an_edge = ceil_div((rows - 1) * y.parts + 2 * y.extent, y.stride) + 1  # the other rows may lie in two planes
-    return planes * y.outputs + min(across_an_edge, (rows + 1) * y.windows)
+    # The remaining rows may lie in two planes, and each piece's count is rounded up.
+    both_pieces = ((rows - 1) * y.parts + 2 * (y.extent + y.stride - 1)) // y.stride
+    return planes * y.outputs + min(both_pieces, (rows + 1) * y.windows)
 
 
 def suits_regions(problem: Problem) -> bool:

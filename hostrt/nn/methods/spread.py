@@ -26,8 +26,8 @@ def _suits(problem: Problem) -> bool:
 
 
 def _preferred(problem: Problem) -> Configuration:
-    planar = 256 if problem.x.inputs <= 256 else 512, 4 if problem.result_type == "f32" else 8
-    return (128, 16) if problem.inner > 1 else planar
+    has_room = problem.result_type != "f32" and problem.x.inputs <= 512  # wider rows have too many cells
+    return (128, 16) if problem.inner > 1 else (256, 8 if has_room else 4)
 
 
 def _launch(problem: Problem, group_size: int, most_stores: int) -> Launch:
