@@ -8,20 +8,40 @@ import storage;
 [SpecializationConstant] public const uint source_format = 0;
 [SpecializationConstant] public const uint result_format = 0;
 
+// The two 16-bit elements from `element` on, given the word that holds it and the next.
+public uint shifted_pair(uint word, uint next, uint element) {
+    return (word >> ((element & 1) * 16)) + next * ((element & 1) << 16);
+}
+
+// Replaces the halves of a word that lie outside the image, if the first is in `column`.
+public uint mask_pair(uint pair, uint outside, bool has_row, uint column, uint width) {
+    uint mask = select(has_row, (column < width ? 0xffff : 0) | (column + 1 < width ? 0xffff0000 : 0), 0);
+    return (pair & mask) | (outside & ~mask);
+}
+
 public struct Elements {
     public RWByteAddressBuffer buffer;
     public uint format;
+    // Whether a 16-bit element is only moved to the top of its f32, and not converted. Maxima keep their bits so.
+    public bool verbatim = false;
+
+    public uint per_word() { return format == WORD ? 1 : 2; }
 
     // A word filled with -inf.
     public uint lowest() { return format == WORD ? 0xff800000 : format == HALF ? 0xfc00fc00 : 0xff80ff80; }
 
-    // The words that hold `width` (1, 2 or 4) elements, from a multiple of `width`. Decoding is
+    // The words that hold `width` elements (1, 2, 4, or four words), from a multiple of `width`. Decoding is
     // separate, so that a thread can have all of its loads in flight before it uses the first.
     public uint4 fetch(uint element, uint width) {
         uint word = format == WORD ? element : element >> 1, words = format == WORD ? width : width / 2;
         if (words == 4) return load_u32x4(buffer, word);
         if (words == 2) return uint4(load_u32x2(buffer, word), 0, 0);
         return uint4(load_u32(buffer, word), 0, 0, 0);
+    }
+
+    // A word of 16-bit elements, `offset` words after that of `element`. Any may be asked for: it stays within `count`.
+    public uint fetch_word(int element, uint offset, uint count) {
+        return load_u32(buffer, min(uint(element >> 1) + offset, (count - 1) >> 1));
     }
 
     public float4 decode(uint4 words, uint element, uint width) {
@@ -61,6 +81,10 @@ public struct Elements {
         }
     }
 
-    float2 unpack(uint word) { return format == HALF ? unpack_f16x2(word) : unpack_bf16x2(word); }
-    uint pack(float2 values) { return format == HALF ? pack_f16x2(values) : pack_bf16x2(values); }
+    float2 unpack(uint word) { return format == HALF && !verbatim ? unpack_f16x2(word) : unpack_bf16x2(word); }
+
+    uint pack(float2 values) {
+        if (verbatim) return (asuint(values.x) >> 16) | (asuint(values.y) & 0xffff0000);
+        return format == HALF ? pack_f16x2(values) : pack_bf16x2(values);
+    }
 }
