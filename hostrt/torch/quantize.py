@@ -12,7 +12,7 @@ from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import real
 from hostrt.torch import replicas
 from hostrt.torch.crossing import to_array, to_tensor
-from hostrt.vq.models.model import decode_with
+from hostrt.vq.models.rows import decode_with
 
 _LAYOUTS = {"sequence": "(..., {})", "image": "(N, {}, ...)"}
 

@@ -13,7 +13,8 @@ from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Tensor
 from hostrt.vq.data.arguments import MAX_CODE_DIM, MAX_CODES, as_rows, reals
 from hostrt.vq.data.shards import LocalShards
-from hostrt.vq.models.model import Model, NotFittedError, apply_to_rows, decode_with, parameters_of, stored_array
+from hostrt.vq.models.model import Model, NotFittedError, parameters_of, stored_array
+from hostrt.vq.models.rows import apply_to_rows, decode_with
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.training.candidates import Candidates, distinct, fetch_rows, find_candidates, lottery, merge_candidates
 from hostrt.vq.training.ema_update import apply_statistics

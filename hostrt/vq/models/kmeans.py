@@ -18,7 +18,8 @@ from hostrt.runtime import Tensor
 from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.data.arguments import MAX_CODES, check_codebook_shape, is_dask_array, reals
 from hostrt.vq.data.training_data import TrainingData
-from hostrt.vq.models.model import Model, NotFittedError, apply_to_rows, decode_with, parameters_of, stored_array
+from hostrt.vq.models.model import Model, NotFittedError, parameters_of, stored_array
+from hostrt.vq.models.rows import apply_to_rows, decode_with
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.training import lloyd
 from hostrt.vq.training.fitting import INITS, check_enough_rows, draw_seeds, fit_centers, storable

@@ -4,8 +4,7 @@ import inspect
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,22 +14,8 @@ from numpy.typing import DTypeLike
 
 from hostrt.errors import ArgumentError
 from hostrt.files import write_atomically
-from hostrt.ops.arguments import Array, check_indices, device_of
-from hostrt.ops.batches import map_rows
-from hostrt.ops.copy import as_float32
-from hostrt.runtime import Tensor
+from hostrt.ops.arguments import Array
 from hostrt.runtime.spec import as_array
-from hostrt.vq.data.arguments import (
-    as_rows,
-    check_in_codebook,
-    check_real_dtype,
-    check_width,
-    code_numbers,
-    is_dask_array,
-    reals,
-    reshaped,
-)
-from hostrt.vq.nearest.lookup import lookup
 
 # One metadata entry holds the whole header: safetensors would write several in any order.
 HEADER_KEY = "hostrt.vq"
@@ -89,36 +74,6 @@ def restore(classes: Iterable[type[Model]], header: Any, arrays: Mapping[str, An
             model._restore(arrays)
             return model
     raise ValueError(f"there is no {header['kind']!r} of version {header['version']}")
-
-
-def apply_to_rows(
-    operator: str, function: Callable[[Tensor], Tensor], x: Any, width: int, tail: tuple[int, ...], dtype: DTypeLike
-) -> Any:
-    """Turn each row of `x` (..., width) into one of shape `tail`, keeping the kind of array that `x` is."""
-    if is_dask_array(x):
-        from hostrt.vq.data.distributed import map_chunks
-
-        check_real_dtype(operator, "x", x.dtype)
-        check_width(operator, "x", x.shape, width)
-        return map_chunks(
-            partial(apply_to_rows, operator, function, width=width, tail=tail, dtype=dtype), x, tail, dtype
-        )
-    x = reals(operator, "x", x)
-    rows, device = as_rows(operator, "x", x, width), device_of(operator, x=x)
-    result = map_rows(device, lambda piece: function(as_float32(device, piece)), rows, tail, dtype)
-    return reshaped(result, (*x.shape[:-1], *tail))
-
-
-def decode_with(operator: str, codes: Array, indices: Any) -> Any:
-    """`lookup`, refusing an array of indices that these codes cannot have given."""
-    if is_dask_array(indices):
-        from hostrt.vq.data.distributed import map_elements
-
-        check_indices(operator, "indices", indices)
-        return map_elements(partial(decode_with, operator, codes), indices, codes.shape[1:], codes.dtype)
-    indices = code_numbers(operator, "indices", indices)
-    check_in_codebook(operator, indices, len(codes))
-    return lookup(codes, indices)
 
 
 def stored_array(arrays: Mapping[str, Any], name: str, dtype: DTypeLike, shape: tuple[int | None, ...]) -> Array:

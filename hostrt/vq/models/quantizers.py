@@ -28,7 +28,8 @@ from hostrt.vq.data.arguments import (
 from hostrt.vq.data.matrices import add_scaled, copy_columns, take_columns
 from hostrt.vq.data.shards import Prepare
 from hostrt.vq.data.training_data import TrainingData
-from hostrt.vq.models.model import Model, NotFittedError, apply_to_rows, parameters_of, stored_array
+from hostrt.vq.models.model import Model, NotFittedError, parameters_of, stored_array
+from hostrt.vq.models.rows import apply_to_rows
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.lookup import look_up_rows
 from hostrt.vq.training.fitting import check_enough_rows, draw_seeds, fit_centers, storable
