@@ -72,6 +72,7 @@ def test_nothing_heavy_is_loaded_before_it_is_needed():
         import hostrt
         from hostrt import cli, nn, vq
         assert not loaded("slangpy", "kp", "torch", "vulkan", "dask", "sklearn", "hostrt.compiler")
+        assert not loaded("pyarrow", "numpy.ma")
 
         import numpy as np
         assert cli.main(["kernels"]) == 0

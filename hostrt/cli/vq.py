@@ -1,6 +1,5 @@
 """`hostrt vq train`, `encode` and `decode`."""
 
-import math
 import signal
 import sys
 import threading
@@ -22,15 +21,18 @@ METHODS = ("kmeans", "ema", "residual", "product")
 DEFAULT_PARTS, DEFAULT_BATCH_SIZE, DEFAULT_EMA_STEPS = 4, 1024, 300
 # Values read or written between two updates of the progress bar.
 BLOCK_VALUES = 2**22
+# Values that `ema` draws at once, for several steps, since a draw may have to decode the whole file.
+DRAWN_VALUES = 2**24
+FILES = "a .npy, .npz, .safetensors, .fvecs, .bvecs or .parquet file, or a folder of them"
 
 
 def register(commands: Commands) -> None:
-    summary = "Train a codebook on .npy files, and encode and decode with it."
+    summary = "Train a codebook on files of rows, and encode and decode with it."
     actions = commands.add_parser("vq", help=summary, description=summary).add_subparsers(
         metavar="ACTION", required=True
     )
     training = add_command(actions, "train", train)
-    training.add_argument("data", type=Path, metavar="DATA", help="a .npy file of shape (rows, D), or a folder of them")
+    training.add_argument("data", type=Path, metavar="DATA", help=f"rows (..., D): {FILES}")
     training.add_argument("-k", "--codes", type=int, default=256, metavar="N", help="in each codebook (default: 256)")
     training.add_argument("--method", choices=METHODS, help="default: kmeans, unless another's option is given")
     training.add_argument("--stages", type=int, metavar="N", help=f"residual: codebooks (default: {DEFAULT_PARTS})")
@@ -41,44 +43,47 @@ def register(commands: Commands) -> None:
     training.add_argument("--iterations", type=int, metavar="N", help="at most, for each codebook; for ema, its steps")
     training.add_argument("--seed", type=int, default=0, help="default: 0")
     training.add_argument("--scheduler", metavar="ADDRESS", help="train on this Dask cluster, whose workers read DATA")
-    _add_shared_options(training, "the codebook file to write")
-    for name, run, source in (("encode", encode, "DATA"), ("decode", decode, "INDICES")):
+    _add_shared_options(training, "the .safetensors file to write")
+    for name, run, source, files, suffixes in (
+        ("encode", encode, "DATA", FILES, ".npy, .npz, .safetensors or .parquet"),
+        ("decode", decode, "INDICES", "what `encode` wrote", ".npy, .npz, .safetensors, .parquet or .fvecs"),
+    ):
         parser = add_command(actions, name, run)
         parser.add_argument(
             "model", type=Path, metavar="CODEBOOK", help="a file that `train` or a model's `save` wrote"
         )
-        parser.add_argument("data", type=Path, metavar=source, help="a .npy file")
-        _add_shared_options(parser, "the .npy file to write")
+        parser.add_argument("data", type=Path, metavar=source, help=files)
+        _add_shared_options(parser, f"the file to write: {suffixes}")
 
 
 def _add_shared_options(parser: ArgumentParser, output: str) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help=output)
+    parser.add_argument("--key", metavar="NAME", help="the array or column to read, where a file has several")
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress bar")
     add_device_options(parser)
 
 
 def train(options: Namespace) -> None:
     """Train a codebook, and save it as a safetensors file."""
-    from hostrt.vq.data import npy
+    from hostrt.vq.data import reading, writing
 
-    method, paths = _method(options), npy.shard_paths(options.data)
-    check_output(options.output, paths)
-    shapes = npy.shard_shapes(paths)
-    rows = sum(shape[0] for shape in shapes)
-    if rows < (options.batch_size or 1):
-        raise ArgumentError(f"{options.data} has {rows:,} rows" + ", fewer than --batch-size" * bool(rows))
-    with _interruptible(), warnings.catch_warnings(record=True) as caught:
+    method = _method(options)
+    with _interruptible(), _warnings_shown():
+        paths = reading.data_paths(options.data, options.key)
+        check_output(options.output, paths)
+        writing.check_suffix(options.output, "a codebook", writing.MODEL_SUFFIXES)
+        files = reading.open_matrices(paths, options.key)
+        rows = reading.joined(files)
+        if len(rows) < (options.batch_size or 1):
+            raise ArgumentError(f"{options.data} has {len(rows):,} rows" + ", fewer than --batch-size" * bool(rows))
         if options.scheduler is not None:
             with _cluster().connected(options.scheduler):
-                model = _fit(method, options, _cluster().from_files(paths, shapes))
+                model = _fit(method, options, _cluster().from_files(files, rows))
         else:
-            parts = [npy.open_rows(path) for path in paths]
             with _device(options):
-                model = _stream(options, parts) if method == "ema" else _fit(method, options, parts)
+                model = _stream(options, rows) if method == "ema" else _fit(method, options, rows)
         model.save(options.output)
-    for warning in caught:
-        _warn(warning.message)
-    print(printable(f"{options.output}: {model!r}, trained on {rows:,} rows of {shapes[0][1]}"))
+    print(printable(f"{options.output}: {model!r}, trained on {len(rows):,} rows of {rows.shape[1]}"))
 
 
 def encode(options: Namespace) -> None:
@@ -129,20 +134,22 @@ def _fit(method: str, options: Namespace, data: Any) -> Any:
     return model
 
 
-def _stream(options: Namespace, parts: list[Any]) -> Any:
-    """A Codebook, trained on batches drawn at random from all the parts."""
-    from tqdm import trange
+def _stream(options: Namespace, rows: Any) -> Any:
+    """A Codebook, trained on batches drawn at random from all the rows."""
+    from tqdm import tqdm
 
     from hostrt import vq
+    from hostrt.ops.batches import NARROWEST_ROW, spans
 
-    codebook = vq.Codebook(options.codes, parts[0].shape[1], seed=options.seed)
-    random, sizes = np.random.default_rng(options.seed), np.array([len(part) for part in parts])
-    for _ in trange(options.iterations or DEFAULT_EMA_STEPS, desc="ema", disable=options.quiet):
-        shares = random.multinomial(options.batch_size or DEFAULT_BATCH_SIZE, sizes / sizes.sum())
-        drawn = [
-            part[random.integers(len(part), size=share)] for part, share in zip(parts, shares, strict=True) if share
-        ]
-        codebook.update(np.concatenate(drawn))
+    codebook, random = vq.Codebook(options.codes, rows.shape[1], seed=options.seed), np.random.default_rng(options.seed)
+    steps, size = options.iterations or DEFAULT_EMA_STEPS, options.batch_size or DEFAULT_BATCH_SIZE
+    batches = (
+        batch
+        for span in spans(steps, max(1, DRAWN_VALUES // (size * max(rows.shape[1], NARROWEST_ROW))))
+        for batch in rows[random.integers(len(rows), size=(span.stop - span.start, size))]
+    )
+    for batch in tqdm(batches, desc="ema", total=steps, disable=options.quiet):
+        codebook.update(batch)
     if not codebook.steps:
         raise ArgumentError(f"{options.data} must hold rows without NaN or inf, and no batch had one")
     if codebook.usage < 1:
@@ -154,14 +161,16 @@ def _convert(options: Namespace, action: str) -> None:
     from tqdm import tqdm
 
     from hostrt import vq
-    from hostrt.ops.batches import spans
-    from hostrt.vq.data import npy
+    from hostrt.ops.batches import NARROWEST_ROW, spans
+    from hostrt.vq.data import writing
+    from hostrt.vq.data.formats.stored import Output
 
+    name, suffixes = ("indices", writing.INDEX_SUFFIXES) if action == "encode" else ("rows", writing.ROW_SUFFIXES)
     check_output(options.output, [options.model, options.data])
-    function: Callable[[Any], Any] = getattr(vq.load(options.model), action)
-    source = npy.open_array(options.data)
-    if not source.ndim:
-        raise ArgumentError(f"cannot {action} {options.data}: it holds one number, and no axis of rows")
+    writing.check_suffix(options.output, name, suffixes)
+    model = vq.load(options.model)
+    function: Callable[[Any], Any] = getattr(model, action)
+    source, stored_shape = _source(options, action, model)
 
     def blocks(step: int) -> Iterator[Any]:
         missing = 0
@@ -176,15 +185,46 @@ def _convert(options: Namespace, action: str) -> None:
 
     with _interruptible(), _device(options):
         try:
-            # An empty block checks the other axes, and shows the form of the result.
+            # An empty block checks the rows' width and dtype, and shows the form of the result.
             empty = function(source[:0])
-            shape, dtype = (len(source), *empty.shape[1:]), empty.dtype
-            step = max(1, BLOCK_VALUES // max(1, math.prod(source.shape[1:]), math.prod(shape[1:])))
-            npy.write_blocks(options.output, shape, dtype, blocks(step))
+            row_shape = empty.shape[1:]
+            shape = stored_shape[: len(stored_shape) - (source.ndim - 1)] + row_shape
+            step = max(1, BLOCK_VALUES // max((NARROWEST_ROW, *source.shape[1:], *row_shape)))
+            shape = writing.write(options.output, Output(name, shape, row_shape, empty.dtype, blocks(step)))
         except ArgumentError as error:
-            cause = str(error).replace(f"got {source[:0].shape}", f"got {source.shape}")
+            cause = str(error).replace(f"got {source[:0].shape}", f"got {stored_shape}")
             raise ArgumentError(f"cannot {action} {options.data}: {cause}") from None
-    print(printable(f"{options.output}: {dtype} of shape {shape}"))
+    print(printable(f"{options.output}: {empty.dtype} of shape {shape}"))
+
+
+def _source(options: Namespace, action: str, model: Any) -> tuple[Any, tuple[int, ...]]:
+    """The rows to convert, and the shape that they are stored in. Those of a folder have one leading axis."""
+    from hostrt import vq
+    from hostrt.vq.data import reading
+    from hostrt.vq.data.formats.stored import Request
+
+    row_axes = int(action == "encode" or isinstance(model, vq.ResidualQuantizer | vq.ProductQuantizer))
+    with _warnings_shown():
+        paths = reading.data_paths(options.data, options.key)
+    check_output(options.output, paths)
+    files = reading.open_files(paths, Request(options.key, row_axes, integers=action == "decode"))
+    for path, file in zip(paths, files, strict=True):
+        if len(file.stored_shape) <= row_axes:
+            held = f"{file.stored_shape[0]:,} numbers on one axis" if file.stored_shape else "one number"
+            raise ArgumentError(f"cannot {action} {path}: it holds {held}, and no axis of rows")
+    source = reading.joined(files)
+    return source, source.shape if options.data.is_dir() else files[0].stored_shape
+
+
+@contextmanager
+def _warnings_shown() -> Iterator[None]:
+    """Print warnings at the end, where they do not break a progress bar."""
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            yield
+        finally:
+            for warning in caught:
+                _warn(warning.message)
 
 
 def _warn(message: object) -> None:

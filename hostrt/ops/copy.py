@@ -16,6 +16,7 @@ def resident(device: Device, value: Operand, layout: str | None = CONTIGUOUS) ->
     """A Tensor as it is, or an array uploaded. Integers become int32, with -1, which kernels skip, if too large."""
     if isinstance(value, Tensor):
         return value
+    value = np.asarray(value)
     if value.dtype.kind in "iu" and not np.can_cast(value.dtype, np.int32):
         narrow = value.astype(np.int32)
         value = np.where(narrow == value, narrow, np.int32(-1))
@@ -30,7 +31,7 @@ def as_float32(device: Device, value: Operand) -> Tensor:
 
 
 def host_array(value: Operand) -> Array:
-    return value.numpy() if isinstance(value, Tensor) else value
+    return value.numpy() if isinstance(value, Tensor) else np.asarray(value)
 
 
 def widened(plan: Builder, source: Slot) -> Slot:

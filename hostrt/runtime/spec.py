@@ -3,6 +3,7 @@
 import importlib
 import math
 import operator
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,15 +108,39 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 def as_array(data: Any, what: str = "tensor: data") -> NDArray[Any]:
-    """View an array, a buffer, a CPU DLPack producer or nested lists as an array."""
-    if isinstance(data, np.ndarray):
-        return np.asarray(data)
+    """View an array, a buffer, a CPU DLPack producer or nested lists as an array. Masked values are refused."""
+    if type(data) is np.ndarray:
+        return data
+    if hasattr(data, "__dask_graph__"):  # Dask's own conversion drops the mask
+        data = data.compute()
+    _refuse_masked(data, what)
     try:
-        if hasattr(data, "__dlpack__"):
+        if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
             return from_dlpack(data)
-        return np.asarray(memoryview(data) if isinstance(data, bytes) else data)
+        array = np.asanyarray(memoryview(data) if isinstance(data, bytes) else data)
+    except ArgumentError:
+        raise
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise ArgumentError(f"{what} must be an array in host memory, got {type(data).__name__}: {error}") from None
+    if array is not data:
+        _refuse_masked(array, what)
+    return np.asarray(array)
+
+
+def _refuse_masked(data: Any, what: str, depth: int = 0) -> None:
+    # numpy.ma is slow to import, and until something has, there are no masked arrays.
+    masked_array = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)
+    if masked_array is None:
+        return
+    if isinstance(data, masked_array) and np.count_nonzero(data.mask):
+        raise ArgumentError(
+            f"{what} must have no masked values, got a masked array with some; "
+            "leave them out, or replace them with .filled(value)"
+        )
+    is_sequence = isinstance(data, list | tuple) and depth < MAX_AXES
+    if is_sequence and any(issubclass(kind, (list, tuple, masked_array)) for kind in set(map(type, data))):
+        for each in data:
+            _refuse_masked(each, what, depth + 1)
 
 
 def castable(data: Any, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

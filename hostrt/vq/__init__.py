@@ -2,6 +2,7 @@
 
 import sys
 
+from hostrt.vq.data.reading import open as open  # not in __all__, where `import *` would hide Python's
 from hostrt.vq.models.codebook import BatchSummary, Codebook
 from hostrt.vq.models.kmeans import KMeans
 from hostrt.vq.models.load import load

@@ -6,12 +6,15 @@ import signal
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import safetensors.numpy
 
 from hostrt import vq
 from hostrt.cli import main
 from hostrt.cli import vq as command
 from hostrt.testing.compare import assert_matches
+from tests.vq.data.files import WRITERS, peak_bytes, write_vecs
 from tests.vq.samples import blobs
 
 X = blobs(300, dim=4)[0]
@@ -76,6 +79,64 @@ def test_a_folder_of_shards_and_an_empty_file(model):
     assert np.load("none.npy").shape == (0,)
 
 
+@pytest.mark.parametrize("name", ["x.npz", "deflated.npz", "x.safetensors", "x.fvecs", "x.parquet"])
+def test_every_format_gives_the_same_files(model, name):
+    WRITERS[name](Path(name), X)
+    assert hostrt_vq(f"train {name} -o trained -k 6") == hostrt_vq(f"encode model {name} -o indices.npy") == 0
+    assert Path("trained").read_bytes() == Path("model").read_bytes()
+    assert_matches(np.load("indices.npy").ravel(), model.labels_)
+    for source, output in ((name, "first"), ("x.npy", "second")):
+        assert hostrt_vq(f"train {source} -o {output} -k 6 --batch-size 32 --iterations 3") == 0
+    assert Path("first").read_bytes() == Path("second").read_bytes()
+
+
+def test_a_folder_with_a_key_and_its_own_codebook(model):
+    os.mkdir("shards")
+    for number, part in enumerate(np.split(X, 3)):
+        pd.DataFrame({"other": list(-part), "vector": list(part)}).to_parquet(f"shards/{number}.parquet")
+    assert hostrt_vq("train shards --key vector -k 6 -o shards/model.safetensors") == 0
+    assert hostrt_vq("encode shards/model.safetensors shards --key vector -o indices.npy") == 0
+    assert_matches(np.load("indices.npy"), model.labels_)
+
+
+READERS = {
+    "npz": lambda path, key: np.load(path)[key],
+    "SafeTensors": lambda path, key: safetensors.numpy.load_file(path)[key],
+    "parquet": lambda path, key: np.stack(pd.read_parquet(path)[key].to_numpy()),
+    "v2": lambda path, key: np.load(path),
+}
+
+
+@pytest.mark.parametrize("suffix", READERS)
+@pytest.mark.parametrize("kind", [lambda: vq.KMeans(6, random_state=0), lambda: vq.ProductQuantizer(2, 6, max_iter=1)])
+def test_an_output_suffix_is_honoured(suffix, kind, capsys):
+    (model := kind().fit(X)).save("model")
+    np.save("x.npy", x := X.reshape(3, 100, 4))
+    assert hostrt_vq(f"encode model x.npy -o indices.{suffix}") == 0
+    assert hostrt_vq(f"decode model indices.{suffix} -o rows.{suffix}") == 0
+    indices = model.encode(X if suffix == "parquet" else x)
+    assert f"int32 of shape {indices.shape}" in capsys.readouterr().out
+    for key, expected in (("indices", indices), ("rows", model.decode(indices))):
+        np.testing.assert_array_equal(READERS[suffix](f"{key}.{suffix}", key), expected, strict=True)
+
+
+def test_rows_are_written_as_fvecs(model):
+    np.save("indices.npy", model.labels_)
+    assert hostrt_vq("decode model indices.npy -o rows.fvecs") == 0
+    write_vecs(Path("expected"), model.decode(model.labels_))
+    assert Path("rows.fvecs").read_bytes() == Path("expected").read_bytes()
+
+
+def test_memory_stays_flat_for_one_long_axis(model, monkeypatch):
+    monkeypatch.setattr(command, "BLOCK_VALUES", 2**17)
+    np.save("indices.npy", indices := np.resize(model.labels_, (1, 2**20)))
+    for line in ("decode model indices.npy -o rows.npy -q", "encode model rows.npy -o again.npy -q"):
+        status, peak = peak_bytes(hostrt_vq, line)
+        assert status == 0
+        assert peak < indices.nbytes
+    np.testing.assert_array_equal(np.load("again.npy"), indices, strict=True)
+
+
 @pytest.mark.parametrize("method", ["kmeans", "ema"])
 def test_too_few_distinct_rows_are_a_warning(capsys, method):
     np.save("x.npy", np.ones((9, 4)))
@@ -116,7 +177,16 @@ def test_an_interrupted_run_leaves_the_old_output_and_nothing_else(model, monkey
         ("train missing.npy -o out", "missing.npy"),
         ("train cut.npy -o out", "cut.npy is not a whole .npy file"),
         ("train objects.npy -o out", "objects.npy is not a whole .npy file"),
-        ("train both.npz -o out", "not np.savez"),
+        ("train both.npz -o out", "--key: 'arr_0' (float32[300, 4]), 'arr_1' (float32[300, 4])"),
+        ("train both.npz -o out --key x", "both.npz has no 'x'; it has 'arr_0'"),
+        ("train x.npy -o out --key x", "x.npy holds one array with no name"),
+        ("train x.npy -o out.npy", "cannot write a codebook as .npy, as out.npy asks; use .safetensors"),
+        ("encode model x.npy -o out.CSV", "cannot write indices as .csv"),
+        ("encode model x.npy -o out.npy.gz", "cannot write indices as .gz"),
+        ("encode model x.npy -o out.fvecs", "cannot write indices as .fvecs"),
+        ("decode model large.npy -o out.bvecs", "cannot write rows as .bvecs"),
+        ("encode model large.npy -o out", "cannot encode large.npy: it holds 300 numbers on one axis"),
+        ("encode model . -o x.npy", "is also an input"),
         ("train text.npy -o out", "text.npy: the array must hold real numbers"),
         ("train large.npy -o out", "large.npy: the array must have shape (rows, D), got (300,)"),
         ("train nan.npy -o out -k 2", "row 0 holds NaN"),

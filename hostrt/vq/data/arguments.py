@@ -3,6 +3,7 @@
 import math
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ import numpy as np
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import FLOAT_TYPES, Operand, check_floats, check_indices, operand
 from hostrt.runtime import Tensor
-from hostrt.runtime.spec import CONTIGUOUS, Shaped, short_name
+from hostrt.runtime.spec import CONTIGUOUS, Shaped, as_array, short_name
+from hostrt.vq.data.lazy import LazyRows, merge_axes
 
 MAX_CODES = 2**20
 MAX_CODE_DIM = 4096
@@ -41,8 +43,12 @@ def reals(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = 
     return checked
 
 
+def is_real(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biuf" or short_name(dtype) in FLOAT_TYPES
+
+
 def check_real_dtype(operator: str, name: str, dtype: np.dtype[Any]) -> None:
-    if dtype.kind not in "biuf" and short_name(dtype) not in FLOAT_TYPES:
+    if not is_real(dtype):
         raise ArgumentError(f"{operator}: {name} must hold real numbers, got dtype {dtype}")
 
 
@@ -54,10 +60,12 @@ def code_numbers(operator: str, name: str, value: Any, shape: tuple[int, ...] | 
     return checked
 
 
-def check_in_codebook(operator: str, indices: Operand, num_codes: int) -> None:
+def check_in_codebook(operator: str, indices: Operand | LazyRows, num_codes: int) -> None:
     """Refuse an array of indices that another codebook made. A Tensor is not read back to be checked."""
-    if not isinstance(indices, Tensor) and indices.size:
-        for index in (int(indices.min()), int(indices.max())):
+    if isinstance(indices, Tensor) or not indices.size:
+        return
+    for block in indices.blocks() if isinstance(indices, LazyRows) else [indices]:
+        for index in (int(block.min()), int(block.max())):
             if not -1 <= index < num_codes:
                 raise ArgumentError(f"{operator}: indices must be from -1 to {num_codes - 1}, got {index}")
 
@@ -83,9 +91,18 @@ def as_rows(operator: str, name: str, value: Any, width: int) -> Any:
 
 
 def reshaped(value: Any, shape: tuple[int, ...]) -> Any:
+    """The same values, never copied. Unless they are contiguous, `shape` may only merge their first axes into one."""
     if value.shape == shape:
         return value
-    return value.reshape(shape) if isinstance(value, np.ndarray) else value.view(shape)
+    if not isinstance(value, np.ndarray | LazyRows):
+        return value.view(shape)
+    if isinstance(value, np.ndarray) and value.flags.c_contiguous:
+        return value.reshape(shape)
+    return merge_axes(value, len(shape) - 1)
+
+
+def is_host_matrix(value: object) -> bool:
+    return isinstance(value, np.ndarray | LazyRows) and value.ndim == 2
 
 
 def is_dask_array(value: object) -> bool:
@@ -94,8 +111,15 @@ def is_dask_array(value: object) -> bool:
     return module is not None and isinstance(value, module.Array)
 
 
+def unmasked_chunks(operator: str, name: str, value: Any) -> Any:
+    """A Dask array whose chunks are refused, once they are computed, if they have masked values."""
+    return value.map_blocks(
+        partial(as_array, what=f"{operator}: {name}"), meta=np.empty((0,) * value.ndim, value.dtype)
+    )
+
+
 def _contiguous(operator: str, name: str, value: Any) -> Any:
-    checked = operand(operator, name, value)
+    checked = value if isinstance(value, LazyRows) else operand(operator, name, value)
     if isinstance(checked, Shaped) and checked.layout != CONTIGUOUS:
         raise ArgumentError(
             f"{operator}: {name} must be contiguous, got {checked.layout}; use dev.tensor(array, layout='contiguous')"

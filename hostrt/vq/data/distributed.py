@@ -7,11 +7,10 @@ loss of one changes a bit of the result.
 
 import importlib
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 import dask
@@ -21,7 +20,8 @@ import numpy as np
 from hostrt.errors import Error
 from hostrt.ops.arguments import Array
 from hostrt.ops.batches import spans
-from hostrt.vq.data.npy import open_rows
+from hostrt.runtime.spec import as_array
+from hostrt.vq.data.lazy import LazyRows
 from hostrt.vq.data.shards import FAN_IN, Label, LocalShards, Piece, Prepare
 
 T = TypeVar("T")
@@ -86,19 +86,13 @@ def map_elements(function: Callable[[Array], Array], x: Any, tail: tuple[int, ..
     return map_chunks(partial(_on_only_column, function), x[..., None], tail, dtype)
 
 
-def from_files(paths: list[Path], shapes: list[tuple[int, ...]]) -> Any:
-    """The rows of .npy files as one float32 array. Workers read the chunks themselves, by these paths."""
-    width = shapes[0][1]
-    chunks = [
-        (path.absolute(), span)
-        for path, (rows, _) in zip(paths, shapes, strict=True)
-        for span in spans(rows, max(1, CHUNK_BYTES // (4 * width)))
-    ]
-    if not chunks:
-        return _dask.array.empty((0, width), dtype=np.float32)
+def from_files(files: Sequence[LazyRows], whole: LazyRows) -> Any:
+    """The files that make up `whole`, as one array. Workers read the chunks themselves."""
+    width = whole.shape[1]
+    chunks = [(file, span) for file in files for span in spans(len(file), max(1, CHUNK_BYTES // (4 * width)))]
     name, sizes = f"hostrt-read-{uuid.uuid4().hex}", tuple(span.stop - span.start for _, span in chunks)
-    graph = {(name, number, 0): (partial(_read_chunk, *chunk),) for number, chunk in enumerate(chunks)}
-    return _dask.array.Array(graph, name, (sizes, (width,)), np.float32)
+    graph = {(name, number, 0): (partial(_read_chunk, *chunk, whole.dtype),) for number, chunk in enumerate(chunks)}
+    return _dask.array.Array(graph, name, (sizes, (width,)), whole.dtype)
 
 
 @contextmanager
@@ -116,9 +110,10 @@ def connected(address: str) -> Iterator[None]:
             raise Error(f"the cluster at {address} could not finish the work: {error}") from None
 
 
-def _read_chunk(path: Path, span: slice) -> Array:
-    with np.errstate(over="ignore"):
-        return np.array(open_rows(path)[span], np.float32, order="C")
+def _read_chunk(file: LazyRows, span: slice, dtype: np.dtype[Any]) -> Array:
+    chunk = np.array(file[span], dtype, order="C")
+    file.release()
+    return chunk
 
 
 def _with_whole_rows(x: Any) -> Any:
@@ -146,8 +141,9 @@ def _reduce_chunk(
     weights: Array | None,
     first_row: int,
 ) -> T:
-    return LocalShards([np.asarray(rows)], weights, prepare, first_row).reduce(task, merge)
+    return LocalShards([as_array(rows, "a chunk of X")], weights, prepare, first_row).reduce(task, merge)
 
 
 def _labels(label: Label, prepare: Prepare | None, rows: Array) -> Array:
-    return LocalShards([np.asarray(rows)], None, prepare).labels(label) if len(rows) else np.empty(0, np.int32)
+    rows = as_array(rows, "a chunk of X")
+    return LocalShards([rows], None, prepare).labels(label) if len(rows) else np.empty(0, np.int32)

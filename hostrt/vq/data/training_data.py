@@ -7,7 +7,14 @@ import numpy as np
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array
 from hostrt.ops.copy import host_array
-from hostrt.vq.data.arguments import MAX_CODE_DIM, check_real_dtype, is_dask_array, reals
+from hostrt.vq.data.arguments import (
+    MAX_CODE_DIM,
+    check_real_dtype,
+    is_dask_array,
+    is_host_matrix,
+    reals,
+    unmasked_chunks,
+)
 from hostrt.vq.data.shards import LocalShards, Prepare, Shards
 
 
@@ -21,7 +28,7 @@ class TrainingData:
             if np.isnan(x.size):
                 raise ArgumentError(f"{operator}: X must have known chunk sizes; call X.compute_chunk_sizes()")
             parts = [x]
-        elif isinstance(x, list | tuple) and x and all(isinstance(each, np.ndarray) and each.ndim == 2 for each in x):
+        elif isinstance(x, list | tuple) and x and all(is_host_matrix(each) for each in x):
             parts = [reals(operator, "X", each) for each in x]
         else:
             parts = [reals(operator, "X", x)]
@@ -53,7 +60,7 @@ def _scaled_weights(operator: str, sample_weight: Any, rows: int) -> tuple[Array
     if sample_weight is None:
         return None, 1.0
     if is_dask_array(sample_weight):
-        weights = sample_weight
+        weights = unmasked_chunks(operator, "sample_weight", sample_weight)
         check_real_dtype(operator, "sample_weight", weights.dtype)
     else:
         weights = host_array(reals(operator, "sample_weight", sample_weight))

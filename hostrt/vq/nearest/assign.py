@@ -13,7 +13,7 @@ from hostrt.ops.calls import on_one_device, run
 from hostrt.ops.copy import host_array, resident
 from hostrt.runtime import Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.arguments import check_codebook_shape, floats, is_dask_array
+from hostrt.vq.data.arguments import check_codebook_shape, floats, is_dask_array, reshaped
 from hostrt.vq.nearest.methods import BLOCK_ROWS, Configuration, Sizes, cut_up
 from hostrt.vq.nearest.passes import METRICS, Passes
 
@@ -26,8 +26,8 @@ def assign(x: Any, codebook: Any, *, metric: str = "l2", return_distances: bool 
 
     `x` is [..., D] and `codebook` [codes, D], each float32, float16 or bfloat16, with D up to 4,096
     and up to 2**20 codes. Gives int32 indices of shape `x.shape[:-1]`, or with `return_distances`
-    (indices, float32 distances). They are Tensors if `x` is one. An array or memory map of any size
-    streams through the device. A Dask array gives lazy Dask arrays.
+    (indices, float32 distances). They are Tensors if `x` is one. An array, memory map or `vq.open`
+    of any size streams through the device. A Dask array gives lazy Dask arrays.
 
     `metric` is "l2" (squared distance), "cosine" (1 - cos, where a zero vector has cos 0) or "dot"
     (-x.c). Ties go to the lowest index. A code with NaN or inf is never picked, and a row with one
@@ -53,7 +53,9 @@ def assign_by(method: Configuration | None, x: Any, codebook: Any, metric: str, 
     results: list[Any] = [empty(x.shape[:-1], dtype) for dtype in dtypes]
 
     def piece(first: int) -> Tensor:
-        return codebook if isinstance(codebook, Tensor) else resident(device, codebook[first:][: blocks.piece_codes])
+        if isinstance(codebook, Tensor):
+            return codebook
+        return resident(device, codebook[first : first + blocks.piece_codes])
 
     if stays_resident(device.info, codebook.nbytes):
         piece = cache(piece)
@@ -62,7 +64,7 @@ def assign_by(method: Configuration | None, x: Any, codebook: Any, metric: str, 
         count = rows.stop - rows.start
         block, own_rows, parts = x, rows, results
         if not isinstance(x, Tensor):
-            block, own_rows = device.tensor(_take_rows(x, rows)), slice(0, count)
+            block, own_rows = device.tensor(reshaped(x, (sizes.rows, sizes.code_dim))[rows]), slice(0, count)
             parts = [device.empty(count, dtype) for dtype in dtypes]
         for codes in spans(sizes.num_codes, blocks.piece_codes):
             own_codes = codes if isinstance(codebook, Tensor) else slice(0, codes.stop - codes.start)
@@ -107,13 +109,6 @@ def _assign_lazily(x: Any, codebook: Array, metric: str, with_distances: bool) -
 def _assign_as_pairs(rows: Array, codebook: Array, metric: str) -> Array:
     indices, distances = assign(rows, codebook, metric=metric, return_distances=True)
     return np.stack([indices, distances.view(np.int32)], axis=-1)
-
-
-def _take_rows(x: Array, rows: slice) -> Array:
-    """Some rows of `x`, copying no others whatever its strides."""
-    if x.ndim == 2 or x.flags.c_contiguous:
-        return x.reshape(-1, x.shape[-1])[rows]
-    return x[np.unravel_index(np.arange(rows.start, rows.stop), x.shape[:-1])]
 
 
 def _check(x: Any, codebook: Any, metric: Any) -> Sizes:

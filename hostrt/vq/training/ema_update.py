@@ -128,7 +128,8 @@ def _apply_operands(
 
 def _apply(device: Device, operands: list[Operand], latent: Operand | None, options: Options) -> Any:
     # The rows of an array may not fit on the device, so only the one for each code is sent.
-    if picked := isinstance(latent, np.ndarray):
+    picked = not isinstance(latent, Tensor | None)
+    if not isinstance(latent, Tensor | None):
         latent = latent[_revival_rows(len(operands[0]), int(options[3]), len(latent))]
     tensors = [resident(device, each) for each in (*operands, latent) if each is not None]
     return run(_plan_apply, tensors, (picked, options))

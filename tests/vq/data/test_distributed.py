@@ -15,6 +15,7 @@ from hostrt import vq
 from hostrt.cli import main
 from hostrt.testing.compare import assert_matches
 from hostrt.vq.data import distributed as vq_cluster
+from tests.vq.data.files import WRITERS
 from tests.vq.samples import blobs, noise
 
 MEMORY_LIMIT = 500 * 2**20
@@ -174,9 +175,9 @@ def test_the_command_trains_on_a_folder_of_shards_and_one_worker_gives_the_same_
     monkeypatch.setenv("HOSTRT_DEVICE", "no such device")
     monkeypatch.chdir(tmp_path)
     os.mkdir("shards")
-    np.save("shards/0.npy", X[:1200].astype(">f8"))
-    np.save("shards/1.npy", np.asfortranarray(X[1200:]))
-    line = f"vq train shards -o model -k 16 --iterations 8 --scheduler {cluster.scheduler_address}"
+    np.save("shards/0.npy", np.asfortranarray(X[:1200], ">f8"))
+    WRITERS["x.parquet"](tmp_path / "shards/1.parquet", X[1200:])
+    line = f"vq train shards --key x -o model -k 16 --iterations 8 --scheduler {cluster.scheduler_address}"
     assert main(line.split()) == 0
     assert_same_fit(vq.load("model"), in_one_thread)
 

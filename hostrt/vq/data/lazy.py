@@ -1,0 +1,215 @@
+"""Read-only arrays whose rows are fetched when they are asked for."""
+
+import math
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hostrt.errors import ArgumentError
+from hostrt.integers import ceil_div
+from hostrt.ops.arguments import Array
+from hostrt.ops.batches import spans
+
+# One or more rows that exist: a slice with a start, a stop and no step, or ascending positions.
+Selection = slice | Array
+
+BLOCK_BYTES = 2**22
+
+
+class LazyRows(ABC):
+    """Indexing gives arrays, and reads only the rows that it selects. `np.asarray` reads them all."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        self.shape, self.ndim, self.size = shape, len(shape), math.prod(shape)
+        self.dtype: np.dtype[Any] = np.dtype(dtype).newbyteorder("=")
+        self.nbytes = self.size * self.dtype.itemsize
+
+    @abstractmethod
+    def _read(self, selection: Selection) -> Array:
+        """The rows, in any dtype. They may be a view."""
+
+    def release(self) -> None:  # noqa: B027 - most hold nothing
+        """Let go of the open file and the buffers that make reading on from the last row fast."""
+
+    def astype(self, dtype: DTypeLike) -> "LazyRows":
+        """The same rows, converted as they are read."""
+        return Concatenated([self], dtype)
+
+    def blocks(self) -> Iterator[Array]:
+        """All the rows, a few megabytes at a time."""
+        return (self[span] for span in spans(len(self), block_rows(self.shape[1:], self.dtype)))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (row for block in self.blocks() for row in block)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, tuple):
+            first, *others = index or (slice(None),)
+            if first is Ellipsis or first is None:
+                return self[:][index]
+            if isinstance(first, slice):
+                return self[first][:, *others]
+            positions = self._positions(first)
+            return self._gather(positions.ravel())[np.arange(positions.size).reshape(positions.shape), *others]
+        if index is Ellipsis:
+            return self[:]
+        if isinstance(index, slice):
+            start, stop, step = index.indices(len(self))
+            if step == 1 and start < stop:
+                rows = self._fetch(slice(start, stop))
+                # A view keeps its file open, and a caller may keep thousands of small slices.
+                return rows if rows.nbytes >= BLOCK_BYTES or rows.flags.owndata else rows.copy()
+            return self._gather(np.arange(start, stop, step))
+        positions = self._positions(index)
+        return self._gather(positions.ravel()).reshape(positions.shape + self.shape[1:])
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ArgumentError("lazy rows are not in memory, so reading them as an array needs a copy")
+        rows = self[:]
+        return np.asarray(rows, dtype) if rows.flags.owndata else np.array(rows, dtype)
+
+    def __repr__(self) -> str:
+        return f"<lazy rows {self.dtype}{list(self.shape)}>"
+
+    def _positions(self, index: Any) -> Array:
+        positions = np.asarray(index)
+        if positions.dtype == bool and positions.shape == (len(self),):
+            return np.flatnonzero(positions)
+        if not positions.size:
+            return positions.astype(np.intp)
+        if positions.dtype.kind not in "iu":
+            raise IndexError(
+                f"rows are picked by a slice, integers or {len(self):,} booleans, "
+                f"got {positions.dtype} of shape {positions.shape}"
+            )
+        for position in (int(positions.min()), int(positions.max())):
+            if not -len(self) <= position < len(self):
+                raise IndexError(f"there is no row {position} in {len(self):,} rows")
+        return np.asarray(positions.astype(np.intp) % len(self))
+
+    def _gather(self, positions: Array) -> Array:
+        result, order = np.empty((len(positions), *self.shape[1:]), self.dtype), np.argsort(positions, kind="stable")
+        if len(positions):
+            result[order] = self._fetch(positions[order])
+        return result
+
+    def _fetch(self, selection: Selection) -> Array:
+        with np.errstate(over="ignore"):  # too large for a narrower float becomes inf, which callers handle
+            return np.asarray(self._read(selection), self.dtype)
+
+
+class Piecewise(LazyRows):
+    """Rows that lie in consecutive pieces."""
+
+    @abstractmethod
+    def _piece_with(self, row: int) -> tuple[int, Array | LazyRows]:
+        """The number of the first row of the piece that holds this row, and that piece."""
+
+    def _read(self, selection: Selection) -> Array:
+        count = selection.stop - selection.start if isinstance(selection, slice) else len(selection)
+        result, done = np.empty((count, *self.shape[1:]), self.dtype), 0
+        while done < count:
+            if isinstance(selection, slice):
+                first, piece = self._piece_with(selection.start + done)
+                rows: Array = piece[selection.start + done - first : selection.stop - first]
+            else:
+                first, piece = self._piece_with(int(selection[done]))
+                rows = piece[selection[done : np.searchsorted(selection, first + len(piece))] - first]
+            if len(rows) == count:
+                return rows
+            result[done : done + len(rows)] = rows
+            done += len(rows)
+        return result
+
+
+class Concatenated(Piecewise):
+    """Parts of one row shape, one after the other."""
+
+    def __init__(self, parts: Sequence[LazyRows], dtype: DTypeLike) -> None:
+        self._parts, self._current = parts, 0
+        self._starts = list(accumulate(map(len, parts), initial=0))
+        super().__init__((self._starts[-1], *parts[0].shape[1:]), dtype)
+
+    def release(self) -> None:
+        self._parts[self._current].release()
+
+    def _piece_with(self, row: int) -> tuple[int, LazyRows]:
+        number = bisect_right(self._starts, row) - 1
+        if number != self._current:
+            self.release()
+            self._current = number
+        return self._starts[number], self._parts[number]
+
+
+class _Merged(LazyRows):
+    """An array with its first axes as one."""
+
+    def __init__(self, array: Array, axes: int) -> None:
+        super().__init__((math.prod(array.shape[:axes]), *array.shape[axes:]), array.dtype)
+        self._array, self._axes = array, axes
+
+    def _read(self, selection: Selection) -> Array:
+        if not isinstance(selection, slice):
+            return self._array[np.unravel_index(selection, self._array.shape[: self._axes])]
+        result = np.empty((selection.stop - selection.start, *self.shape[1:]), self.dtype)
+        _copy_rows(self._array, self._axes, selection.start, result)
+        return result
+
+
+class _Values(LazyRows):
+    """The values of a lazy matrix, in row order."""
+
+    def __init__(self, matrix: LazyRows) -> None:
+        super().__init__((matrix.size,), matrix.dtype)
+        self._matrix = matrix
+
+    def _read(self, selection: Selection) -> Array:
+        width = self._matrix.shape[1]
+        if isinstance(selection, slice):
+            first, skipped = divmod(selection.start, width)
+            rows: Array = self._matrix[first : ceil_div(selection.stop, width)]
+            return rows.reshape(-1)[skipped : selection.stop - first * width]
+        return np.asarray(self._matrix[selection // width, selection % width])
+
+
+def merge_axes(array: Array | LazyRows, kept: int) -> Array | LazyRows:
+    """All but the last `kept` axes as one: a view if the strides allow it, where `reshape` would copy if not."""
+    axes = array.ndim - kept
+    if axes == 1:
+        return array
+    if isinstance(array, LazyRows):
+        return _Values(array)
+    moving = [axis for axis in range(axes) if array.shape[axis] > 1]
+    is_view = all(
+        array.strides[outer] == array.strides[inner] * array.shape[inner] for outer, inner in pairwise(moving)
+    )
+    if is_view or not array.size:
+        return array.reshape((math.prod(array.shape[:axes]), *array.shape[axes:]))
+    return _Merged(array, axes)
+
+
+def block_rows(row_shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+    return max(1, BLOCK_BYTES // max(1, math.prod(row_shape) * dtype.itemsize))
+
+
+def _copy_rows(array: Array, axes: int, start: int, result: Array) -> None:
+    """Fill `result` from row `start` of the first `axes` axes on, in a few strided copies."""
+    inner = math.prod(array.shape[1:axes])
+    while len(result):
+        index, offset = divmod(start, inner)
+        if whole := 0 if offset else len(result) // inner:
+            count = whole * inner
+            result[:count].reshape(whole, *array.shape[1:])[...] = array[index : index + whole]
+        else:
+            count = min(len(result), inner - offset)
+            _copy_rows(array[index], axes - 1, offset, result[:count])
+        start, result = start + count, result[count:]
