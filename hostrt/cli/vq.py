@@ -206,8 +206,8 @@ def _source(options: Namespace, action: str, model: Any) -> tuple[Any, tuple[int
     row_axes = int(action == "encode" or isinstance(model, vq.ResidualQuantizer | vq.ProductQuantizer))
     with _warnings_shown():
         paths = reading.data_paths(options.data, options.key)
-    check_output(options.output, paths)
-    files = reading.open_files(paths, Request(options.key, row_axes, integers=action == "decode"))
+        check_output(options.output, paths)
+        files = reading.open_files(paths, Request(options.key, row_axes, integers=action == "decode"))
     for path, file in zip(paths, files, strict=True):
         if len(file.stored_shape) <= row_axes:
             held = f"{file.stored_shape[0]:,} numbers on one axis" if file.stored_shape else "one number"

@@ -15,6 +15,7 @@ from numpy.testing import assert_array_equal
 import hostrt
 from hostrt import vq
 from hostrt.vq.data import lazy
+from hostrt.vq.data.formats import stored
 from tests.vq.data.files import WRITERS, peak_bytes, write_column, write_vecs
 from tests.vq.samples import noise, on_one_backend
 
@@ -29,6 +30,7 @@ INDEXES = [
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(lazy, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(stored, "MAPPED_BYTES", 5000)
 
 
 def written(name, x=X):
@@ -179,6 +181,12 @@ def test_a_column_that_is_no_matrix(cells, words):
     write_column("x.parquet", pa.array(cells), row_group_size=4)
     with pytest.raises(hostrt.ArgumentError, match=f"x.parquet.*{words}"):
         np.asarray(vq.open("x.parquet"))
+
+
+def test_what_follows_the_array_of_a_npy_file_is_a_warning():
+    Path("x.npy").write_bytes(2 * written("x.npy").read_bytes())
+    with pytest.warns(UserWarning, match=r"x\.npy has 7,328 bytes after its array"):
+        assert_array_equal(vq.open("x.npy"), X)
 
 
 def test_ragged_vecs_whose_size_adds_up():

@@ -1,6 +1,7 @@
 """NumPy's .npy."""
 
 import math
+import warnings
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -16,14 +17,17 @@ class Header(NamedTuple):
     dtype: np.dtype[Any]
     length: int  # its own, in bytes
 
+    @property
+    def end(self) -> int:
+        return self.length + math.prod(self.shape) * self.dtype.itemsize
+
     def check(self, file_bytes: int) -> None:
         if self.dtype.hasobject:
             raise ValueError("it holds Python objects, as rows of different lengths become")
         if min(self.shape, default=0) < 0:
             raise ValueError(f"its header gives the shape {self.shape}")
-        needed = self.length + math.prod(self.shape) * self.dtype.itemsize
-        if file_bytes < needed:
-            raise ValueError(f"it is cut short, at {file_bytes:,} of {needed:,} bytes")
+        if file_bytes < self.end:
+            raise ValueError(f"it is cut short, at {file_bytes:,} of {self.end:,} bytes")
 
 
 def read_header(file: IO[bytes]) -> Header:
@@ -43,7 +47,9 @@ def has_magic(path: Path) -> bool:
 def read(path: Path, request: Request) -> FileRows:
     with path.open("rb") as file, parsing(path, "a whole .npy file of numbers, as np.save writes one (not np.savez)"):
         header = read_header(file)
-        header.check(path.stat().st_size)
+        header.check(size := path.stat().st_size)
+    if size > header.end:  # as when np.save is called several times on one open file
+        warnings.warn(f"{path} has {size - header.end:,} bytes after its array, which are not read", stacklevel=2)
     return MappedRows(path, header.shape, header.dtype, request, header.length, header.fortran_order)
 
 

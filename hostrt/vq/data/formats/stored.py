@@ -11,10 +11,12 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array
+from hostrt.ops.batches import spans
 from hostrt.vq.data.arguments import check_real_dtype, is_real
 from hostrt.vq.data.lazy import LazyRows, Piecewise, Selection, merge_axes
 
 MAX_LISTED = 20
+MAPPED_BYTES = 2**25
 
 
 class Request(NamedTuple):
@@ -114,11 +116,19 @@ class MappedRows(FileRows):
 
     def _read(self, selection: Selection) -> Array:
         self.check_unchanged()
-        array = np.memmap(
-            self.path, self._stored_dtype, "r", self._offset, self.stored_shape, "F" if self._fortran_order else "C"
+        if not (self._fortran_order and self.ndim == 2):
+            return np.asarray(merge_axes(self._map(), self.ndim - 1)[selection])
+        # A few rows may touch every page of the file, so only some columns are mapped in at a time.
+        step = max(1, MAPPED_BYTES // (len(self) * self.dtype.itemsize))
+        return np.hstack(
+            [np.array(merge_axes(self._map()[..., span], 1)[selection]) for span in spans(self.shape[1], step)]
         )
-        rows: Array = merge_axes(np.asarray(array), self.ndim - 1)[selection]
-        return rows
+
+    def _map(self) -> Array:
+        shape, offset = self.stored_shape, self._offset
+        return np.asarray(
+            np.memmap(self.path, self._stored_dtype, "r", offset, shape, "F" if self._fortran_order else "C")
+        )
 
 
 class StreamedRows(FileRows, Piecewise):
