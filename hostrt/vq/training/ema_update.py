@@ -126,7 +126,8 @@ def _apply_operands(counts: Any, sums: Any, embed_sum: Any, sizes: Any, *latent:
 
 def _apply(device: Device, operands: list[Operand], latent: Operand | None, rule: dict[str, Any]) -> Any:
     # The rows of an array may not fit on the device, so only the one for each code is sent.
-    if picked := isinstance(latent, np.ndarray):
+    picked = not isinstance(latent, Tensor | None)
+    if not isinstance(latent, Tensor | None):
         latent = latent[_revival_rows(len(operands[0]), rule["seed"], len(latent))]
     tensors = [resident(device, each) for each in (*operands, latent) if each is not None]
     return run(_plan_apply, tensors, (), rule | {"picked": picked})
