@@ -26,7 +26,7 @@ def is_ours(value):
     return (getattr(getattr(value, "fget", value), "__module__", None) or "").startswith("hostrt")
 
 
-def names():
+def names(is_member=is_ours):
     """The parameters of each public name, or None if it is not called."""
     found = {}
     for module in (importlib.import_module(f"hostrt{suffix}") for suffix in MODULES):
@@ -36,7 +36,7 @@ def names():
             found[path] = (
                 parameters(value) if module is not hostrt or name not in ("Graph", "Profile", "Tensor") else None
             )
-            for member, inner in inspect.getmembers(value, is_ours) if inspect.isclass(value) else ():
+            for member, inner in inspect.getmembers(value, is_member) if inspect.isclass(value) else ():
                 if member[0] != "_":
                     found[f"{path}.{member}"] = parameters(inner)
     return found

@@ -15,7 +15,7 @@ RELEASES = [pytest.param(json.loads(path.read_text()), id=path.stem) for path in
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_signatures_only_gain_optional_parameters(release):
-    current = surface.names()
+    current = surface.names(is_member=None)  # which may now be inherited from a library
     assert len(release["names"]) > 150
     assert release["names"].keys() - current.keys() == set()
     for name, old in release["names"].items():

@@ -122,7 +122,10 @@ class VectorQuantize(nn.Module):
             self._update(codebook, summary)
             codes, indices = (codes, found) if is_started else (self.codes, None)
         if indices is None:
-            indices = vq.assign(batch.reshape(-1, self.code_dim), to_array(codes)).reshape(batch.shape[:-1])
+            metric = self.options.get("metric", "l2")
+            indices = vq.assign(batch.reshape(-1, self.code_dim), to_array(codes), metric=metric).reshape(
+                batch.shape[:-1]
+            )
             indices = indices if kept is None else np.where(kept, indices, -1)
         chosen = to_tensor(np.asarray(indices, np.int64), rows.device)
         return chosen, torch.where(chosen[..., None] >= 0, codes.to(rows.device)[chosen], 0)

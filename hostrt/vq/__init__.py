@@ -1,20 +1,21 @@
 """Vector quantization: exact assignment, and training codebooks."""
 
+import importlib
 import sys
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from hostrt.vq.models.codebook import BatchSummary, Codebook
-from hostrt.vq.models.kmeans import KMeans
 from hostrt.vq.models.load import load
 from hostrt.vq.models.model import NotFittedError
-from hostrt.vq.models.quantizers import ProductQuantizer, ResidualQuantizer
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.lookup import lookup
 from hostrt.vq.training.ema_update import apply_statistics, ema_update
 from hostrt.vq.training.statistics import Statistics, gather_statistics
 
-# Pickles of the first release name their classes' modules as they were then.
-for _class in (Codebook, KMeans, ProductQuantizer, Statistics):
-    sys.modules[f"{__name__}.{_class.__module__.rpartition('.')[2]}"] = sys.modules[_class.__module__]
+if TYPE_CHECKING:
+    from hostrt.vq.models.kmeans import KMeans
+    from hostrt.vq.models.quantizers import ProductQuantizer, ResidualQuantizer
 
 __all__ = [
     "BatchSummary",
@@ -31,3 +32,23 @@ __all__ = [
     "load",
     "lookup",
 ]
+# These are built on scikit-learn, which takes a second to import.
+_ESTIMATORS = {"KMeans": "kmeans", "ProductQuantizer": "quantizers", "ResidualQuantizer": "quantizers"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _ESTIMATORS:
+        globals()[name] = getattr(importlib.import_module(f"hostrt.vq.models.{_ESTIMATORS[name]}"), name)
+    if name not in __all__:
+        raise AttributeError(f"module 'hostrt.vq' has no attribute {name!r}")
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+# Pickles of the first release look for their classes in the modules that held them then.
+for _name in ("codebook", "kmeans", "quantizers", "statistics"):
+    sys.modules[f"{__name__}.{_name}"] = ModuleType(f"{__name__}.{_name}")
+    vars(sys.modules[f"{__name__}.{_name}"])["__getattr__"] = __getattr__

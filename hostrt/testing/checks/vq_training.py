@@ -13,7 +13,7 @@ from hostrt.runtime.spec import DTYPES
 from hostrt.testing.checks.check import Check
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_training as reference
-from hostrt.vq.data.matrices import copy_columns
+from hostrt.vq.data.matrices import copy_columns, unit_rows
 from hostrt.vq.data.shards import Piece
 from hostrt.vq.models import kmeans
 from hostrt.vq.training import seeding
@@ -37,6 +37,7 @@ def checks() -> Iterator[Check]:
         yield Check(f"vq seeding {rows}x{code_dim}", partial(_seeding, shape=(rows, code_dim), weighted=weighted))
     for code_dim in (1, 7, 132):
         yield Check(f"vq_distances {code_dim}", partial(_distances, code_dim=code_dim))
+        yield Check(f"vq_unit_rows {code_dim}", partial(_unit_rows, code_dim=code_dim))
     yield Check("vq_copy_columns", _copy_columns)
 
 
@@ -120,6 +121,16 @@ def _seeding(device: Device, shape: tuple[int, int], weighted: bool) -> None:
 def _distances(device: Device, code_dim: int) -> None:
     x, codebook = np.split(100 + np.random.default_rng(0).standard_normal((320, code_dim), np.float32), [301])
     assert_matches(kmeans.distances_to(device.tensor(x), codebook), reference.distances(x, codebook))
+
+
+def _unit_rows(device: Device, code_dim: int) -> None:
+    random = np.random.default_rng(0)
+    x = (random.standard_normal((301, code_dim)) * 10.0 ** random.integers(-42, 38, (301, 1))).astype(np.float32)
+    x[1], x[2, -1], x[3, 0] = 0, np.nan, -np.inf
+    assert_matches(unit_rows(device.tensor(x)), reference.unit_rows(x))
+    codes = random.standard_normal((9, code_dim), np.float32)
+    expected = 1 - reference.unit_rows(x) @ reference.unit_rows(codes).T
+    assert_matches(kmeans.distances_to(device.tensor(x), codes, cosine=True), expected, name="cosine", atol=1e-5)
 
 
 def _copy_columns(device: Device) -> None:

@@ -73,3 +73,8 @@ def greedy_seeds(x: Array, weights: Array, first: int, uniforms: Array) -> list[
         costs = outcomes[winner]
         trials = np.searchsorted(np.cumsum(costs), shares * costs.sum(), side="right")
     return seeds
+
+
+def unit_rows(x: Array) -> Array:
+    lengths = np.linalg.norm(x.astype(np.float64), axis=1, keepdims=True)
+    return np.where(np.isfinite(lengths), x / np.where((lengths > 0) & (lengths < np.inf), lengths, 1), np.nan)

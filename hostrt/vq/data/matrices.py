@@ -2,8 +2,16 @@
 
 import math
 
+from hostrt.integers import ceil_div
+from hostrt.ops.arguments import Operand
+from hostrt.ops.calls import run
+from hostrt.ops.copy import narrowed, resident
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
+from hostrt.runtime.plan import Builder, Slot
+from hostrt.runtime.spec import short_name
+
+MAX_THREADS_PER_ROW = 64
 
 
 def add_scaled(base: Tensor, term: Tensor, factor: float = 1.0) -> Tensor:
@@ -24,3 +32,31 @@ def take_columns(matrix: Tensor, first: int, columns: int) -> Tensor:
     result: Tensor = matrix.device.empty((len(matrix), columns), matrix.dtype)
     copy_columns(matrix, result, columns, source_first=first)
     return result
+
+
+def look_up_rows(matrix: Tensor, indices: Operand) -> Tensor:
+    """The rows of a matrix of any height."""
+    rows: Tensor = run(add_lookup, (matrix, resident(matrix.device, indices)))
+    return rows
+
+
+def add_lookup(plan: Builder, matrix: Slot, indices: Slot) -> Slot:
+    kernel, (num_codes, code_dim) = builtin("vq_lookup", short_name(matrix.dtype)), matrix.shape
+    result = plan.empty((*indices.shape, code_dim), matrix.dtype)
+    sizes = {"rows": indices.size, "code_dim": code_dim, "num_codes": num_codes}
+    plan.dispatch(kernel, codebook=matrix, indices=narrowed(plan, indices), result=result, **sizes)
+    return result
+
+
+def unit_rows(matrix: Tensor) -> Tensor:
+    """Each row of a float32 matrix at length 1, unless it is all zeros."""
+    rows, code_dim = matrix.shape
+    result: Tensor = matrix.device.empty(matrix.shape)
+    sizes = {"rows": rows, "code_dim": code_dim, "lanes": threads_per_row(code_dim)}
+    matrix.device.dispatch(builtin("vq_unit_rows"), source=matrix, result=result, **sizes)
+    return result
+
+
+def threads_per_row(code_dim: int) -> int:
+    """For a kernel whose threads each take four columns at a time."""
+    return min(MAX_THREADS_PER_ROW, 1 << (ceil_div(code_dim, 4) - 1).bit_length())

@@ -13,6 +13,7 @@ from hostrt.ops.arguments import Array, Operand
 from hostrt.ops.batches import batch_rows, spans, stays_resident
 from hostrt.ops.copy import as_float32
 from hostrt.runtime import Device, Tensor, default_device
+from hostrt.vq.data.offsets import centred
 
 T = TypeVar("T")
 # Turns a piece's float32 rows into the rows to train on, such as some of their columns.
@@ -50,9 +51,15 @@ class LocalShards:
     """Matrices that this process can read, one after the other. `weights` has a value for each row of them all."""
 
     def __init__(
-        self, parts: Sequence[Operand], weights: Array | None = None, prepare: Prepare | None = None, first_row: int = 0
+        self,
+        parts: Sequence[Operand],
+        weights: Array | None = None,
+        prepare: Prepare | None = None,
+        first_row: int = 0,
+        offset: Array | None = None,
     ) -> None:
         self._parts, self._weights, self._prepare, self._first_row = parts, weights, prepare, first_row
+        self._offset = offset
         self._device: Device = parts[0].device if isinstance(parts[0], Tensor) else default_device()
         self._fits = stays_resident(self._device.info, 4 * sum(part.size for part in parts))
         self._resident: list[Piece] = []
@@ -88,7 +95,7 @@ class LocalShards:
         for part in self._parts:
             step = batch_rows(device.info, part.shape[1])
             for cut in [part] if isinstance(part, Tensor) else (part[span] for span in spans(len(part), step)):
-                rows = as_float32(device, cut)
+                rows = centred(device, cut, self._offset)
                 weights = None if self._weights is None else as_float32(device, self._weights[first:][: len(cut)])
                 yield Piece(self._prepare(rows) if self._prepare else rows, weights, self._first_row + first)
                 first += len(cut)

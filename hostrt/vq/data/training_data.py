@@ -8,6 +8,7 @@ from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array
 from hostrt.ops.copy import host_array
 from hostrt.vq.data.arguments import MAX_CODE_DIM, check_real_dtype, is_dask_array, reals
+from hostrt.vq.data.offsets import Centring, find_centring
 from hostrt.vq.data.shards import LocalShards, Prepare, Shards
 
 
@@ -40,13 +41,17 @@ class TrainingData:
         # Weights are scaled to at most 1, which keeps their products within float32.
         self._weights, self.weight_scale = _scaled_weights(operator, sample_weight, self.rows)
 
-    def shards(self, prepare: Prepare | None = None) -> Shards:
+    def centring(self) -> Centring:
+        return find_centring(self._parts)
+
+    def shards(self, prepare: Prepare | None = None, offset: Array | None = None) -> Shards:
+        """The rows less `offset`, as float32, and then as `prepare` makes them."""
         if self._is_distributed:
             from hostrt.vq.data.distributed import DaskShards
 
-            return DaskShards(self._parts[0], self._weights, prepare)
+            return DaskShards(self._parts[0] if offset is None else self._parts[0] - offset, self._weights, prepare)
         weights = self._weights
-        return LocalShards(self._parts, None if weights is None else np.asarray(weights), prepare)
+        return LocalShards(self._parts, None if weights is None else np.asarray(weights), prepare, offset=offset)
 
 
 def _scaled_weights(operator: str, sample_weight: Any, rows: int) -> tuple[Array | None, float]:

@@ -12,12 +12,14 @@ from hostrt.ops.batches import in_batches
 from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Tensor
 from hostrt.vq.data.arguments import MAX_CODE_DIM, MAX_CODES, as_rows, reals
+from hostrt.vq.data.matrices import unit_rows
 from hostrt.vq.data.shards import LocalShards
 from hostrt.vq.models.model import Model, NotFittedError, apply_to_rows, decode_with, parameters_of, stored_array
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.training.candidates import Candidates, distinct, fetch_rows, find_candidates, lottery, merge_candidates
 from hostrt.vq.training.ema_update import apply_statistics
-from hostrt.vq.training.fitting import fit_centers
+from hostrt.vq.training.fitting import checked_metric, fit_centers
+from hostrt.vq.training.lloyd import unit_codes
 from hostrt.vq.training.statistics import Statistics, gather
 
 # The first batch is clustered from a sample of this many rows for each code, in this many iterations.
@@ -29,6 +31,8 @@ MAX_GREEDY_CODES = 2048
 UNBORN = -1
 # Only codes that had rows are moved, so their counts need no floor but against dividing by zero.
 EPSILON = 1e-30
+# A row within this cosine distance of its code is that code but for rounding.
+SAME_DIRECTION = 1e-6
 
 
 class BatchSummary(NamedTuple):
@@ -46,10 +50,12 @@ class Codebook(Model):
     The first batch starts the codes by k-means. A code that gets no rows stays where it is. It is
     dead once it is `grace_steps` old and its running count is under `dead_threshold` times the mean
     count, and then restarts from a row that the codebook serves badly. With `normalize`, every code
-    has a root mean square of 1. The same batches and `seed` give the same bits on the same device.
+    has a root mean square of 1. With `metric="cosine"` only the rows' directions count, and every code
+    has length 1. The same batches and `seed` give the same bits on the same device.
     """
 
     _KIND = "Codebook"
+    metric = "l2"  # for a pickle that has none
 
     def __init__(
         self,
@@ -61,6 +67,7 @@ class Codebook(Model):
         dead_threshold: float = 0.02,
         grace_steps: int = 50,
         normalize: bool = False,
+        metric: str = "l2",
     ) -> None:
         self.num_codes = integer("Codebook", "num_codes", num_codes, 1, MAX_CODES)
         self.code_dim = integer("Codebook", "code_dim", code_dim, 1, MAX_CODE_DIM)
@@ -71,6 +78,9 @@ class Codebook(Model):
         self.dead_threshold = real("Codebook", "dead_threshold", dead_threshold, 0, 1)
         self.grace_steps = integer("Codebook", "grace_steps", grace_steps, 0)
         self.normalize = flag("Codebook", "normalize", normalize)
+        self.metric = checked_metric("Codebook", metric)
+        if self.normalize and self.metric == "cosine":
+            raise ArgumentError("Codebook: normalize must be False with metric 'cosine', whose codes have length 1")
         self._state: dict[str, Array] = {
             "codes": np.zeros((self.num_codes, self.code_dim), np.float32),
             "embed_sum": np.zeros((self.num_codes, self.code_dim), np.float32),
@@ -123,7 +133,9 @@ class Codebook(Model):
     def encode(self, x: Any, mask: Any = None) -> Any:
         """The nearest code of each row of `x` (..., code_dim), or -1 where `update` would leave it out."""
         codes = self._started_codes()
-        indices = apply_to_rows("Codebook", partial(assign, codebook=codes), x, self.code_dim, (), np.int32)
+        indices = apply_to_rows(
+            "Codebook", partial(assign, codebook=codes, metric=self.metric), x, self.code_dim, (), np.int32
+        )
         if mask is None:
             return indices
         return _placed_like(indices, np.where(_checked_mask(mask, indices.shape), np.asarray(indices), np.int32(-1)))
@@ -185,8 +197,9 @@ class Codebook(Model):
         indices, distances, total = [], [], None
         for piece, flags in in_batches(device, self.code_dim, rows, kept):
             values = as_float32(device, piece)
-            found = assign(values, codes, return_distances=with_distances)
+            found = assign(values, codes, metric=self.metric, return_distances=with_distances)
             nearest = found[0] if with_distances else found
+            values = unit_rows(values) if self.metric == "cosine" else values
             statistics = gather(device, self.num_codes, values, nearest, flags if masked else None)
             total = statistics if total is None else total + statistics
             indices.append(np.where(flags, nearest.numpy(), np.int32(-1)))
@@ -201,21 +214,29 @@ class Codebook(Model):
 
     def _candidates(self, rows: Operand, distances: Array, count: int, random: np.random.Generator) -> Candidates:
         """Rows to revive from, drawn as k-means++ would draw them."""
+        if self.metric == "cosine":
+            distances = np.where(distances > SAME_DIRECTION, distances, 0)
+            return self._as_codes(
+                find_candidates(rows, lottery(distances, random), count + (count > 0))
+            )  # one may be 0
         return self._as_codes(find_candidates(rows, lottery(distances, random), count, distances))
 
     def _as_codes(self, found: Candidates) -> Candidates:
-        if not self.normalize:
+        if not self.normalize and self.metric == "l2":
             return found
         has_direction = found.rows.any(axis=1)
-        return Candidates(_normalized(found.rows[has_direction]), found.priorities[has_direction])
+        return Candidates(self._scaled(found.rows[has_direction]), found.priorities[has_direction])
+
+    def _scaled(self, codes: Array) -> Array:
+        return unit_codes(codes) if self.metric == "cosine" else _normalized(codes) if self.normalize else codes
 
     def _start(self, sample: Array) -> None:
         shards, codes = LocalShards([sample]), sample[distinct(sample)]
         if len(codes) > self.num_codes:
             init = "k-means++" if self.num_codes <= MAX_GREEDY_CODES else "random"
             shape = self.num_codes, self.code_dim
-            codes = fit_centers("Codebook", shards, shape, [self.seed], init=init, max_iter=START_ITERATIONS, tol=0)[0]
-            codes = _normalized(codes) if self.normalize else codes
+            options: dict[str, Any] = {"max_iter": START_ITERATIONS, "tol": 0, "spherical": self.metric == "cosine"}
+            codes = self._scaled(fit_centers("Codebook", shards, shape, [self.seed], init=init, **options).centers)
         born = np.arange(self.num_codes) < len(codes)
         codes = codes[np.where(born, np.arange(self.num_codes), 0)]
         sizes = (
@@ -239,6 +260,8 @@ class Codebook(Model):
             epsilon=EPSILON,
             normalize=self.normalize,
         )
+        if self.metric == "cosine":
+            idle, codes = idle | ~codes.any(axis=1), unit_codes(codes)
         codes[idle] = old["codes"][idle]
         if not (np.isfinite(codes).all() and np.isfinite(embed_sum).all()):
             raise ArgumentError("Codebook: the batch's sums must fit in float32, got an overflow; scale it down")

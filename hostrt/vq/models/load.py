@@ -2,15 +2,15 @@
 
 import json
 import os
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import safetensors
 
 from hostrt.errors import ArgumentError
 from hostrt.vq.models.codebook import Codebook
-from hostrt.vq.models.kmeans import KMeans
-from hostrt.vq.models.model import HEADER_KEY, VERSION, restore
-from hostrt.vq.models.quantizers import ProductQuantizer, ResidualQuantizer
+from hostrt.vq.models.model import HEADER_KEY, VERSION, Model, restore
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -25,10 +25,21 @@ def load(path: str | os.PathLike[str]) -> Any:
         with safetensors.safe_open(name, "numpy") as file:
             header = _header(file.metadata() or {})
             arrays = {key: file.get_tensor(key) for key in list(file.keys())}
-        return restore((KMeans, Codebook, ResidualQuantizer, ProductQuantizer), header, arrays)
+        if header["version"] == 1 and arrays.get("codes", np.float32()).dtype == np.float64:
+            raise ValueError("codes must be float32 in version 1, got float64")
+        return restore(_classes(), header, arrays)
     except (safetensors.SafetensorError, ValueError, TypeError, KeyError, RecursionError) as error:
         cause = f"its header lacks {error}" if isinstance(error, KeyError) else error
         raise ArgumentError(f"load: cannot read {name} as a hostrt codebook: {cause}") from None
+
+
+def _classes() -> Iterator[type[Model]]:
+    yield Codebook
+    # Only these need scikit-learn.
+    from hostrt.vq.models.kmeans import KMeans
+    from hostrt.vq.models.quantizers import ProductQuantizer, ResidualQuantizer
+
+    yield from (KMeans, ResidualQuantizer, ProductQuantizer)
 
 
 def _header(metadata: dict[str, str]) -> Any:

@@ -17,7 +17,6 @@ from hostrt.errors import ArgumentError
 from hostrt.files import write_atomically
 from hostrt.ops.arguments import Array, check_indices, device_of
 from hostrt.ops.batches import map_rows
-from hostrt.ops.copy import as_float32
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import as_array
 from hostrt.vq.data.arguments import (
@@ -30,11 +29,12 @@ from hostrt.vq.data.arguments import (
     reals,
     reshaped,
 )
+from hostrt.vq.data.offsets import centred
 from hostrt.vq.nearest.lookup import lookup
 
 # One metadata entry holds the whole header: safetensors would write several in any order.
 HEADER_KEY = "hostrt.vq"
-VERSION = 1
+VERSION = 2
 
 
 class NotFittedError(ArgumentError, AttributeError):
@@ -63,7 +63,10 @@ class Model(ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file for `vq.load`. An interrupted save leaves the old file as it was."""
         parameters, arrays = self._export()
-        header = json.dumps({"version": VERSION, "kind": self._KIND, "parameters": parameters}, sort_keys=True)
+        fields = {"version": VERSION, "kind": self._KIND, "parameters": parameters}
+        if hasattr(self, "feature_names_in_"):
+            fields["feature_names"] = list(self.feature_names_in_)
+        header = json.dumps(fields, sort_keys=True)
         contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
         write_atomically(Path(path), safetensors.numpy.save(contiguous, {HEADER_KEY: header}))
 
@@ -84,15 +87,23 @@ def parameters_of(model: Model) -> dict[str, Any]:
 def restore(classes: Iterable[type[Model]], header: Any, arrays: Mapping[str, Any]) -> Model:
     """The model of a file, which is of one of these classes."""
     for each in classes:
-        if (header["kind"], header["version"]) == (each._KIND, VERSION):
+        if header["kind"] == each._KIND and header["version"] in range(1, VERSION + 1):
             model = each(**header["parameters"])
             model._restore(arrays)
+            if "feature_names" in header:
+                vars(model)["feature_names_in_"] = np.array(list(map(str, header["feature_names"])), object)
             return model
     raise ValueError(f"there is no {header['kind']!r} of version {header['version']}")
 
 
 def apply_to_rows(
-    operator: str, function: Callable[[Tensor], Tensor], x: Any, width: int, tail: tuple[int, ...], dtype: DTypeLike
+    operator: str,
+    function: Callable[[Tensor], Tensor],
+    x: Any,
+    width: int,
+    tail: tuple[int, ...],
+    dtype: DTypeLike,
+    offset: Array | None = None,
 ) -> Any:
     """Turn each row of `x` (..., width) into one of shape `tail`, keeping the kind of array that `x` is."""
     if is_dask_array(x):
@@ -101,11 +112,14 @@ def apply_to_rows(
         check_real_dtype(operator, "x", x.dtype)
         check_width(operator, "x", x.shape, width)
         return map_chunks(
-            partial(apply_to_rows, operator, function, width=width, tail=tail, dtype=dtype), x, tail, dtype
+            partial(apply_to_rows, operator, function, width=width, tail=tail, dtype=dtype, offset=offset),
+            x,
+            tail,
+            dtype,
         )
     x = reals(operator, "x", x)
     rows, device = as_rows(operator, "x", x, width), device_of(operator, x=x)
-    result = map_rows(device, lambda piece: function(as_float32(device, piece)), rows, tail, dtype)
+    result = map_rows(device, lambda piece: function(centred(device, piece, offset)), rows, tail, dtype)
     return reshaped(result, (*x.shape[:-1], *tail))
 
 
@@ -121,12 +135,13 @@ def decode_with(operator: str, codes: Array, indices: Any) -> Any:
     return lookup(codes, indices)
 
 
-def stored_array(arrays: Mapping[str, Any], name: str, dtype: DTypeLike, shape: tuple[int | None, ...]) -> Array:
-    """A checked copy of one array of a model's state. None in `shape` stands for any size."""
+def stored_array(arrays: Mapping[str, Any], name: str, dtype: Any, shape: tuple[int | None, ...]) -> Array:
+    """A checked copy of one array of a model's state. None stands for any size, or for float32 or float64."""
     if name not in arrays:
         raise ArgumentError(f"the state must hold {name!r}, got only {sorted(arrays)}")
     array = as_array(arrays[name], name)
     fits = array.ndim == len(shape) and all(size in (None, got) for size, got in zip(shape, array.shape, strict=True))
+    dtype = dtype or (np.float64 if array.dtype == np.float64 else np.float32)
     if array.dtype != dtype or not fits:
         raise ArgumentError(f"{name} must be {np.dtype(dtype)} of shape {shape}, got {array.dtype} of {array.shape}")
     if not np.isfinite(array).all():

@@ -3,15 +3,14 @@
 from functools import partial
 from typing import Any
 
-from hostrt.ops.arguments import Operand, device_of
+from hostrt.ops.arguments import device_of
 from hostrt.ops.batches import map_rows
 from hostrt.ops.calls import on_one_device, run
-from hostrt.ops.copy import narrowed, resident
-from hostrt.ops.kernels import builtin
+from hostrt.ops.copy import resident
 from hostrt.runtime import Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.runtime.spec import short_name
 from hostrt.vq.data.arguments import check_codebook_shape, code_numbers, floats, reshaped
+from hostrt.vq.data.matrices import add_lookup, look_up_rows
 
 
 def lookup(codebook: Any, indices: Any) -> Any:
@@ -32,12 +31,6 @@ def lookup(codebook: Any, indices: Any) -> Any:
     return reshaped(rows, (*indices.shape, codes.shape[1]))
 
 
-def look_up_rows(matrix: Tensor, indices: Operand) -> Tensor:
-    """The rows of a matrix of any height."""
-    rows: Tensor = run(_add_lookup, (matrix, resident(matrix.device, indices)))
-    return rows
-
-
 def _checked(codebook: Any, indices: Any) -> tuple[Any, Any]:
     codebook, indices = floats("lookup", "codebook", codebook), code_numbers("lookup", "indices", indices)
     check_codebook_shape("lookup", "codebook", codebook.shape)
@@ -45,12 +38,4 @@ def _checked(codebook: Any, indices: Any) -> tuple[Any, Any]:
 
 
 def _plan(plan: Builder, codebook: Slot, indices: Slot) -> Slot:
-    return _add_lookup(plan, *_checked(codebook, indices))
-
-
-def _add_lookup(plan: Builder, matrix: Slot, indices: Slot) -> Slot:
-    kernel, (num_codes, code_dim) = builtin("vq_lookup", short_name(matrix.dtype)), matrix.shape
-    result = plan.empty((*indices.shape, code_dim), matrix.dtype)
-    sizes = {"rows": indices.size, "code_dim": code_dim, "num_codes": num_codes}
-    plan.dispatch(kernel, codebook=matrix, indices=narrowed(plan, indices), result=result, **sizes)
-    return result
+    return add_lookup(plan, *_checked(codebook, indices))

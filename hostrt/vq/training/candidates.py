@@ -7,7 +7,7 @@ import numpy as np
 
 from hostrt.ops.arguments import Array, Operand
 from hostrt.runtime import Tensor
-from hostrt.vq.nearest.lookup import look_up_rows
+from hostrt.vq.data.matrices import look_up_rows
 
 # A row this near its code, in squared distance over its own squared length, is that code but for
 # rounding. A second code on it would only take the first one's rows.

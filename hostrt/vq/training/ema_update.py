@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.integers import ceil_div
 from hostrt.ops.arguments import Array, Operand, device_of, flag, integer, real
 from hostrt.ops.batches import batch_rows
 from hostrt.ops.calls import on_one_device, run
@@ -14,12 +13,12 @@ from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.data.arguments import MAX_SEED, as_rows, check_codebook_shape, code_numbers, floats, reshaped
+from hostrt.vq.data.matrices import threads_per_row
 from hostrt.vq.training.statistics import Statistics, add_statistics, gather
 
 # Up to here one dispatch beats five or more, though it reads every index for every code.
 MAX_ROWS_IN_ONE_PASS = 512
 MAX_CODES_IN_ONE_PASS = 1024
-MAX_LANES = 64
 
 _WORD = 2**32
 # decay, epsilon, dead_threshold, seed and normalize, as the caller gave them.
@@ -161,7 +160,7 @@ def _plan_apply(plan: Builder, *arguments: Any) -> tuple[Slot, ...]:
 def _add_apply(plan: Builder, picked: bool, rule: dict[str, Any], *operands: Slot) -> tuple[Slot, ...]:
     counts, sums, embed_sum, cluster_size, *latent = operands
     batch = {"counts": counts, "sums": sums, "latent": [*latent, sums][0], "rows": sum(x.shape[0] for x in latent)}
-    lanes = min(MAX_LANES, 1 << (ceil_div(sums.shape[1], 4) - 1).bit_length())
+    lanes = threads_per_row(sums.shape[1])
     return _add_step(plan, "vq_apply_statistics", embed_sum, cluster_size, **batch, **rule, picked=picked, lanes=lanes)
 
 

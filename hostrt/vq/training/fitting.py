@@ -12,6 +12,7 @@ from hostrt.vq.data.shards import Shards
 from hostrt.vq.training import lloyd, seeding
 
 INITS = ("k-means++", "random")
+METRICS = ("l2", "cosine")
 
 
 def draw_seeds(operator: str, random_state: Any, count: int) -> list[int]:
@@ -31,6 +32,12 @@ def storable(parameters: dict[str, Any]) -> dict[str, Any]:
     return plain
 
 
+def checked_metric(operator: str, metric: Any) -> str:
+    if not isinstance(metric, str) or metric not in METRICS:
+        raise ArgumentError(f"{operator}: metric must be 'l2' or 'cosine', got {metric!r}")
+    return metric
+
+
 def check_enough_rows(operator: str, name: str, clusters: int, rows: int) -> None:
     if rows < clusters:
         raise ArgumentError(f"{operator}: {name} must be at most the number of rows, n_samples={rows}, got {clusters}")
@@ -46,6 +53,7 @@ def fit_centers(
     max_iter: Any,
     tol: Any,
     title: str | None = None,
+    spherical: bool = False,
 ) -> lloyd.Clustering:
     """The best of one run from each seed. A `title` asks for progress bars."""
     max_iter, tol = integer(operator, "max_iter", max_iter, 1), real(operator, "tol", tol, 0)
@@ -60,7 +68,7 @@ def fit_centers(
             with tqdm(desc=f"{title}: seeding", total=shape[0], unit="code", disable=not title, leave=False) as bar:
                 centers = seeding.greedy_centers(shards, shape[0], seed, bar.update)
         with tqdm(desc=title, total=max_iter, disable=not title) as bar:
-            clustering = lloyd.iterate(shards, centers, max_iter, tolerance, bar.update)
+            clustering = lloyd.iterate(shards, centers, max_iter, tolerance, bar.update, spherical)
             bar.total = clustering.iterations
         return clustering
 

@@ -37,15 +37,24 @@ def mean_variance(operator: str, shards: Shards, code_dim: int) -> float:
 
 
 def iterate(
-    shards: Shards, centers: Array, max_iter: int, tolerance: float, advance: Callable[[int], object]
+    shards: Shards,
+    centers: Array,
+    max_iter: int,
+    tolerance: float,
+    advance: Callable[[int], object],
+    spherical: bool = False,
 ) -> Clustering:
-    """Move the centers until their squared shifts add up to `tolerance` or less."""
-    iterations, settled = 0, False
+    """Move the centers until their squared shifts add up to `tolerance` or less.
+
+    If `spherical`, the rows have length 1 or 0, and the centers are kept at length 1.
+    """
+    iterations, settled, centers = 0, False, unit_codes(centers) if spherical else centers
     while iterations < max_iter and not settled:
         counts, sums = shards.reduce(partial(cluster_sums, centers=centers), _add)
         moved = centers.copy()
-        np.divide(sums, counts[:, None], out=moved, where=counts[:, None] > 0, casting="same_kind")
-        refilled = _refill(shards, centers, moved, np.flatnonzero(counts == 0))
+        divisors = np.linalg.norm(sums, axis=1) if spherical else counts
+        np.divide(sums, divisors[:, None], out=moved, where=divisors[:, None] > 0, casting="same_kind")
+        refilled = _refill(shards, centers, moved, np.flatnonzero(divisors == 0), spherical)
         settled = not refilled and np.square(moved - centers, dtype=np.float64).sum() <= tolerance
         centers, iterations = moved, iterations + 1
         advance(1)
@@ -53,9 +62,16 @@ def iterate(
     return Clustering(centers, inertia, iterations, int(np.count_nonzero(sizes)))
 
 
-def measure(shards: Shards, centers: Array) -> tuple[float, Array]:
-    """The weighted sum of squared distances to the nearest center, and the rows that each center has."""
-    inertia, sizes = shards.reduce(partial(_measure_piece, centers=centers), _add)
+def unit_codes(codes: Array) -> Array:
+    """At length 1, as float32. One of zeros has no direction, and gets that of the first axis."""
+    scaled = np.array(codes, np.float64)
+    scaled[~scaled.any(axis=1), 0] = 1
+    return np.asarray(scaled / np.linalg.norm(scaled, axis=1, keepdims=True), np.float32)
+
+
+def measure(shards: Shards, centers: Array, metric: str = "l2") -> tuple[float, Array]:
+    """The weighted sum of distances to the nearest center, and the rows that each center has."""
+    inertia, sizes = shards.reduce(partial(_measure_piece, centers=centers, metric=metric), _add)
     return float(inertia), sizes
 
 
@@ -71,12 +87,13 @@ def check_finite(operator: str, labels: Array, first_row: int = 0) -> None:
         raise ArgumentError(f"{operator}: X must be finite in float32, but row {row} holds NaN or inf")
 
 
-def _refill(shards: Shards, centers: Array, moved: Array, empty: Array) -> bool:
+def _refill(shards: Shards, centers: Array, moved: Array, empty: Array, spherical: bool) -> bool:
     """Put empty clusters on the rows farthest from any center. Says whether there were any."""
     if not len(empty):
         return False
-    task = partial(_farthest, centers=centers, count=len(empty))
-    rows = shards.reduce(task, partial(merge_candidates, count=len(empty))).rows
+    count = len(empty) + spherical  # one may be all zeros, which is no direction
+    rows = shards.reduce(partial(_farthest, centers=centers, count=count), partial(merge_candidates, count=count)).rows
+    rows = rows[rows.any(axis=1)][: len(empty)] if spherical else rows
     moved[empty[: len(rows)]] = rows
     return len(rows) > 0
 
@@ -92,8 +109,8 @@ def _finite_sums(piece: Piece, operator: str, origin: Array) -> tuple[Array, Arr
     return _in_float64(gather(piece.rows.device, 1, piece.rows, labels, piece.weights))
 
 
-def _measure_piece(piece: Piece, centers: Array) -> tuple[Any, Array]:
-    labels, distances = (each.numpy() for each in assign(piece.rows, centers, return_distances=True))
+def _measure_piece(piece: Piece, centers: Array, metric: str) -> tuple[Any, Array]:
+    labels, distances = (each.numpy() for each in assign(piece.rows, centers, metric=metric, return_distances=True))
     check_finite("KMeans", labels, piece.first_row)
     if piece.weights is not None:
         weights = piece.host_weights()

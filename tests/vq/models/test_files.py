@@ -69,6 +69,15 @@ def test_files_of_version_1_keep_the_state_of_their_training():
     assert (codebook.steps, codebook.revivals, codebook.grace_steps) == (3, 0, 9)
 
 
+def test_files_of_version_2_keep_metric_columns_and_offsets():
+    cosine, offset = (
+        vq.load(VERSION_1.with_name("vq_version_2") / f"{name}.safetensors") for name in ("cosine", "offset")
+    )
+    assert (cosine.metric, cosine.feature_names_in_.tolist()) == ("cosine", ["a", "b"])
+    assert cosine.cluster_centers_.tolist() == [[1, 0], [0, 1]]
+    assert offset.decode(offset.encode([[1.7e9 + 7]])).tolist() == [[1.7e9 + 8.5]]
+
+
 def test_a_file_written_by_hand_to_the_format_loads(tmp_path):
     (tmp_path / "file").write_bytes(file_bytes())
     assert vq.load(tmp_path / "file").decode([[2, 0]]).tolist() == [[2, 3]]
@@ -81,7 +90,7 @@ def test_a_file_written_by_hand_to_the_format_loads(tmp_path):
         (pickle.dumps(CODES), "header"),
         (file_bytes()[:-4], "header"),
         (safetensors.numpy.save({"codes": CODES}), "lacks 'hostrt.vq'"),
-        (file_bytes(version=2), "version 2, newer than the version 1.*upgrade hostrt"),
+        (file_bytes(version=3), "version 3, newer than the version 2.*upgrade hostrt"),
         (file_bytes(kind="Tree"), "there is no 'Tree'"),
         (file_bytes(parameters={"num_subspaces": -1}), "num_subspaces must be"),
         (file_bytes(parameters={"colour": 1}), "colour"),

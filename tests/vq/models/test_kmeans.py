@@ -1,14 +1,8 @@
 """`vq.KMeans`."""
 
-import pickle
-
 import numpy as np
 import pytest
 import sklearn.cluster
-from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 import hostrt
 from hostrt import vq
@@ -19,7 +13,6 @@ from hostrt.vq.data import shards
 from hostrt.vq.data.shards import Piece
 from hostrt.vq.models import kmeans
 from hostrt.vq.training import seeding
-from tests.environments import run_script
 from tests.vq.samples import blobs, noise, on_one_backend, squared_distances
 
 
@@ -123,29 +116,6 @@ def test_sorted_data_in_many_pieces(dev, monkeypatch, resident_share):
     assert model.inertia_ == pytest.approx(
         squared_distances(x[250:], model.cluster_centers_).min(axis=1).sum(), rel=1e-5
     )
-
-
-def test_it_works_with_scikit_learn(dev):
-    x = blobs(120)[0]
-    model = vq.KMeans(2, random_state=0)
-    assert clone(model).get_params() == model.get_params()
-    assert repr(model) == "KMeans(n_clusters=2, random_state=0)"
-    pipeline = make_pipeline(StandardScaler(), model)
-    search = GridSearchCV(pipeline, {"kmeans__n_clusters": [2, 6]}, cv=2).fit(x)
-    assert search.best_params_ == {"kmeans__n_clusters": 6}
-    assert_matches(pickle.loads(pickle.dumps(search)).predict(x), search.best_estimator_[-1].labels_)
-    assert pipeline.fit_transform(x).shape == (120, 2)
-    assert list(pipeline.get_feature_names_out()) == ["kmeans0", "kmeans1"]
-    assert_matches(pipeline.fit_predict(x), model.labels_)
-
-
-def test_it_loads_neither_scikit_learn_nor_dask():
-    run_script("""
-        import sys
-        from hostrt import vq
-        assert vq.KMeans(1).fit([[1.0], [3.0]]).cluster_centers_ == 2
-        assert not {"sklearn", "dask"} & set(sys.modules)
-    """)
 
 
 def with_value(value):

@@ -6,6 +6,7 @@ import storage;
 import summation;
 
 [SpecializationConstant] const bool aligned = false;  // whether code_dim is a multiple of four
+[SpecializationConstant] const bool cosine = false;   // 1 - cos instead, of vectors of length 1 or 0
 
 struct PushConstants {
     [buffer("f32", "(first_row + rows) * code_dim")] uint x_index;
@@ -26,11 +27,12 @@ void main(uint3 id : SV_DispatchThreadID) {
     uint pair = folded_index(id);
     if (pair >= push.rows * push.num_codes) return;
     uint row = push.first_row + pair / push.num_codes, code = pair % push.num_codes;
-    var squares = CompensatedSum();
+    var sum = CompensatedSum();
     for (uint quad = 0; quad < quads_in(push.code_dim); quad++) {
-        float4 difference = load_quad(storage_buffers[push.x_index], row, quad, push.code_dim, aligned)
-            - load_quad(storage_buffers[push.codebook_index], code, quad, push.code_dim, aligned);
-        squares.add(dot(difference, difference));
+        float4 x = load_quad(storage_buffers[push.x_index], row, quad, push.code_dim, aligned);
+        float4 c = load_quad(storage_buffers[push.codebook_index], code, quad, push.code_dim, aligned);
+        sum.add(cosine ? dot(x, c) : dot(x - c, x - c));
     }
-    store_f32(storage_buffers[push.result_index], row * push.num_codes + code, sqrt(squares.total()));
+    float total = sum.total(), distance = cosine ? clamp(1 - total, 0, 2) : sqrt(total);
+    store_f32(storage_buffers[push.result_index], row * push.num_codes + code, is_finite(total) ? distance : total);
 }

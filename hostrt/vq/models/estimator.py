@@ -1,0 +1,64 @@
+"""What the classes that are scikit-learn estimators share. Nothing else makes hostrt import scikit-learn."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+import sklearn.exceptions
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import validate_data
+
+from hostrt.errors import ArgumentError, suggest
+from hostrt.vq.models.model import Model, NotFittedError
+
+
+class _NotFittedError(NotFittedError, sklearn.exceptions.NotFittedError):  # type: ignore[misc]
+    """Caught as either."""
+
+
+class _DataTypeError(ArgumentError, TypeError):
+    """Data holds something that is no number."""
+
+
+class Estimator(Model, BaseEstimator):  # type: ignore[misc]
+    def set_params(self, **parameters: Any) -> Self:
+        known = self.get_params()
+        for name in parameters.keys() - known.keys():
+            raise ArgumentError(
+                f"{type(self).__name__}: unknown parameter {name!r}; it has {', '.join(known)}.{suggest(name, known)}"
+            )
+        super().set_params(**parameters)
+        return self
+
+
+def fitted(estimator: Estimator, attribute: str) -> Any:
+    if not hasattr(estimator, attribute):
+        raise _NotFittedError(f"{type(estimator).__name__}: this estimator is not fitted yet; call fit first")
+    return getattr(estimator, attribute)
+
+
+def check_columns(estimator: Estimator, x: Any, *, reset: bool = False) -> None:
+    """Compare the names of a data frame's columns with those of the fit, or note them."""
+    try:
+        validate_data(estimator, x, reset=reset, skip_check_array=True, ensure_2d=False)
+    except (ValueError, TypeError) as error:
+        raise _restated(f"{type(estimator).__name__}: {error}", error) from None
+
+
+@contextmanager
+def in_both_words(estimator: Estimator, x: Any) -> Iterator[None]:
+    """Add what scikit-learn says of an array or data frame that the block refuses, since its users look for that."""
+    try:
+        yield
+    except ArgumentError as ours:
+        if isinstance(x, np.ndarray) or hasattr(x, "columns"):
+            try:
+                validate_data(estimator, x, reset=False, ensure_all_finite=False)
+            except (ValueError, TypeError) as theirs:
+                raise _restated(f"{ours}\nscikit-learn: {theirs}", theirs) from None
+        raise
+
+
+def _restated(message: str, error: Exception) -> ArgumentError:
+    return (_DataTypeError if isinstance(error, TypeError) else ArgumentError)(message)

@@ -1,0 +1,102 @@
+"""`KMeans` and the quantizers as scikit-learn estimators."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks
+
+import hostrt
+from hostrt import vq
+from hostrt.testing.compare import assert_matches
+from tests.environments import run_script
+from tests.vq.samples import blobs, noise
+
+FRAME = pd.DataFrame({"a": [0.0, 0, 9, 9], "b": [9.0, 9, 0, 0]})
+ESTIMATORS = [vq.KMeans(2, random_state=0), vq.ProductQuantizer(2, 2), vq.ResidualQuantizer(np.int64(2), 2)]
+# scikit-learn's own KMeans fails this too: a weight of two and a repeated row draw different seeds.
+EXPECTED_FAILURES = {"check_sample_weight_equivalence_on_dense_data": "the seeding is random"}
+
+
+@estimator_checks.parametrize_with_checks(
+    [vq.KMeans(2, n_init=2, max_iter=5)], expected_failed_checks=lambda _: EXPECTED_FAILURES
+)
+def test_the_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names", "ignore:X has feature names")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "dataframe_column_names_consistency",
+        "get_feature_names_out_error",
+        "global_output_transform_pandas",
+        "set_output_transform",
+        "set_output_transform_pandas",
+        "transformer_get_feature_names_out",
+        "transformer_get_feature_names_out_pandas",
+    ],
+)
+def test_the_checks_of_data_frames_and_outputs(name):
+    getattr(estimator_checks, f"check_{name}")("KMeans", vq.KMeans(2, max_iter=5))
+
+
+def test_pipelines_and_searches(dev):
+    x = blobs(120)[0]
+    model = vq.KMeans(2, random_state=0)
+    assert clone(model).get_params() == model.get_params()
+    assert repr(model) == "KMeans(n_clusters=2, random_state=0)"
+    pipeline = make_pipeline(StandardScaler(), model)
+    search = GridSearchCV(pipeline, {"kmeans__n_clusters": [2, 6]}, cv=2).fit(x)
+    assert search.best_params_ == {"kmeans__n_clusters": 6}
+    assert_matches(pickle.loads(pickle.dumps(search)).predict(x), search.best_estimator_[-1].labels_)
+    assert pipeline.fit_transform(x).shape == (120, 2)
+    assert list(pipeline.get_feature_names_out()) == ["kmeans0", "kmeans1"]
+    assert_matches(pipeline.fit_predict(x), model.labels_)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda each: type(each).__name__)
+def test_reordered_columns_are_refused_even_after_saving(estimator, tmp_path):
+    model = clone(estimator).fit(FRAME)
+    model.save(tmp_path / "model")
+    for each in (model, vq.load(tmp_path / "model")):
+        assert (each.feature_names_in_.tolist(), each.n_features_in_) == (["a", "b"], 2)
+        assert each.decode(each.encode(FRAME)).tolist() == FRAME.to_numpy().tolist()
+        with pytest.raises(hostrt.ArgumentError, match="same order"):
+            each.encode(FRAME[["b", "a"]])
+    assert not hasattr(model.fit(noise(9, 2)), "feature_names_in_")
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda each: type(each).__name__)
+@pytest.mark.parametrize("error", [NotFittedError, vq.NotFittedError])
+def test_not_fitted_is_the_error_of_both(estimator, error):
+    with pytest.raises(error, match="call fit first"):
+        estimator.encode([[1.0, 2.0]])
+
+
+def test_a_quantizer_follows_set_params_only_at_its_next_fit():
+    model = vq.ProductQuantizer(2, 3, max_iter=2).fit(x := noise(20, 4)).set_params(num_subspaces=4, num_codes=2)
+    assert model.decode(model.encode(x)).shape == (20, 4)
+    assert model.fit(x).codebooks_.shape == (4, 2, 1)
+    with pytest.raises(hostrt.ArgumentError, match="num_subspaces must be an integer"):
+        model.set_params(num_subspaces=0).fit(x)
+
+
+def test_only_the_estimators_load_scikit_learn_and_nothing_loads_dask(tmp_path):
+    run_script(f"""
+        import sys
+        from hostrt import vq
+
+        codebook = vq.Codebook(1, 1)
+        codebook.update([[1.0], [3.0]])
+        codebook.save({str(tmp_path / "codes")!r})
+        assert vq.load({str(tmp_path / "codes")!r}).codes == 2 and "sklearn" not in sys.modules
+        assert vq.KMeans(1).fit([[1.0], [3.0]]).cluster_centers_ == 2 and "dask" not in sys.modules
+    """)
