@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import safetensors.numpy
-from numpy.typing import DTypeLike
 
 from hostrt.errors import ArgumentError
 from hostrt.files import write_atomically
@@ -19,7 +18,7 @@ from hostrt.runtime.spec import as_array
 
 # One metadata entry holds the whole header: safetensors would write several in any order.
 HEADER_KEY = "hostrt.vq"
-VERSION = 1
+VERSION = 2
 
 
 class NotFittedError(ArgumentError, AttributeError):
@@ -48,7 +47,10 @@ class Model(ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file for `vq.load`. An interrupted save leaves the old file as it was."""
         parameters, arrays = self._export()
-        header = json.dumps({"version": VERSION, "kind": self._KIND, "parameters": parameters}, sort_keys=True)
+        fields = {"version": VERSION, "kind": self._KIND, "parameters": parameters}
+        if hasattr(self, "feature_names_in_"):
+            fields["feature_names"] = list(self.feature_names_in_)
+        header = json.dumps(fields, sort_keys=True)
         contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
         write_atomically(Path(path), safetensors.numpy.save(contiguous, {HEADER_KEY: header}))
 
@@ -69,19 +71,22 @@ def parameters_of(model: Model) -> dict[str, Any]:
 def restore(classes: Iterable[type[Model]], header: Any, arrays: Mapping[str, Any]) -> Model:
     """The model of a file, which is of one of these classes."""
     for each in classes:
-        if (header["kind"], header["version"]) == (each._KIND, VERSION):
+        if header["kind"] == each._KIND and header["version"] in range(1, VERSION + 1):
             model = each(**header["parameters"])
             model._restore(arrays)
+            if "feature_names" in header:
+                vars(model)["feature_names_in_"] = np.array(list(map(str, header["feature_names"])), object)
             return model
     raise ValueError(f"there is no {header['kind']!r} of version {header['version']}")
 
 
-def stored_array(arrays: Mapping[str, Any], name: str, dtype: DTypeLike, shape: tuple[int | None, ...]) -> Array:
-    """A checked copy of one array of a model's state. None in `shape` stands for any size."""
+def stored_array(arrays: Mapping[str, Any], name: str, dtype: Any, shape: tuple[int | None, ...]) -> Array:
+    """A checked copy of one array of a model's state. None stands for any size, or for float32 or float64."""
     if name not in arrays:
         raise ArgumentError(f"the state must hold {name!r}, got only {sorted(arrays)}")
     array = as_array(arrays[name], name)
     fits = array.ndim == len(shape) and all(size in (None, got) for size, got in zip(shape, array.shape, strict=True))
+    dtype = dtype or (np.float64 if array.dtype == np.float64 else np.float32)
     if array.dtype != dtype or not fits:
         raise ArgumentError(f"{name} must be {np.dtype(dtype)} of shape {shape}, got {array.dtype} of {array.shape}")
     if not np.isfinite(array).all():

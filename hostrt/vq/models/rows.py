@@ -8,7 +8,6 @@ from numpy.typing import DTypeLike
 
 from hostrt.ops.arguments import Array, check_indices, device_of
 from hostrt.ops.batches import map_rows
-from hostrt.ops.copy import as_float32
 from hostrt.runtime import Tensor
 from hostrt.vq.data.arguments import (
     as_rows,
@@ -20,11 +19,18 @@ from hostrt.vq.data.arguments import (
     reals,
     reshaped,
 )
+from hostrt.vq.data.offsets import centred
 from hostrt.vq.nearest.lookup import lookup
 
 
 def apply_to_rows(
-    operator: str, function: Callable[[Tensor], Tensor], x: Any, width: int, tail: tuple[int, ...], dtype: DTypeLike
+    operator: str,
+    function: Callable[[Tensor], Tensor],
+    x: Any,
+    width: int,
+    tail: tuple[int, ...],
+    dtype: DTypeLike,
+    offset: Array | None = None,
 ) -> Any:
     """Turn each row of `x` (..., width) into one of shape `tail`, keeping the kind of array that `x` is."""
     if is_dask_array(x):
@@ -32,12 +38,11 @@ def apply_to_rows(
 
         check_real_dtype(operator, "x", x.dtype)
         check_width(operator, "x", x.shape, width)
-        return map_chunks(
-            partial(apply_to_rows, operator, function, width=width, tail=tail, dtype=dtype), x, tail, dtype
-        )
+        on_chunk = partial(apply_to_rows, operator, function, width=width, tail=tail, dtype=dtype, offset=offset)
+        return map_chunks(on_chunk, x, tail, dtype)
     x = reals(operator, "x", x)
     rows, device = as_rows(operator, "x", x, width), device_of(operator, x=x)
-    result = map_rows(device, lambda piece: function(as_float32(device, piece)), rows, tail, dtype)
+    result = map_rows(device, lambda piece: function(centred(device, piece, offset)), rows, tail, dtype)
     return reshaped(result, (*x.shape[:-1], *tail))
 
 
