@@ -59,6 +59,14 @@ def cuda_torch() -> Any:
     return torch if torch.cuda.is_available() else None
 
 
+def optional_flashlib() -> Any:
+    """FlashLib, if it is installed; otherwise None. It needs PyTorch with a GPU."""
+    try:
+        return importlib.import_module("flashlib")
+    except ImportError:
+        return None
+
+
 def time_torch(torch: Any, call: Call, queued: int) -> Timing:
     """Time a PyTorch CUDA call, with CUDA events for its GPU time."""
     wall, rounds = _wall(call, torch.cuda.synchronize, queued)

@@ -27,12 +27,17 @@ PIECE_CODES, PIECE_VALUES, SOFTWARE_PIECE_VALUES = 2**14, 2**22, 2**21
 BLOCK_ROWS = 2**21
 
 RERANK_THREADS = 128
+# From this width on, a subgroup shares each distance.
+MIN_SUBGROUP_DIM = 192
 BUSY_THREADS, SOFTWARE_BUSY_THREADS = 2**17, 2**10
 # A scan with fewer threads than this splits the codes between workgroups, leaving each at least this many.
 BUSY_SCAN_THREADS, MIN_SPLIT_CODES = 2**15, 256
 # Rows and codes are padded to a multiple of this.
 PANEL = 128
+# f16 vectors are stored in squares of this many vectors and values.
+HALF_PANEL = 16
 PORTABLE_SLICE, PORTABLE_COLUMNS = 8, 16
+MATRIX_SIDES = {"cooperative_16": 16, "cooperative_8": 8}
 # Short vectors cost less to multiply than their scores do to keep, so if there are many they are kept in groups.
 CODES_PER_KEY, GROUPED_CODES_PER_VALUE = {8: 8, 32: 4}, 128  # by the most values of a vector
 
@@ -63,6 +68,7 @@ class Configuration(NamedTuple):
     method: str
     tiling: Tiling | None = None
     splits: int = 1
+    rerank: str = "thread"  # the variant of the last pass
 
 
 class Scan(NamedTuple):
@@ -76,6 +82,23 @@ class Scan(NamedTuple):
     padded_dim: int
     splits: int
 
+    def split_codes(self, num_codes: int) -> int:
+        """How many codes each part has."""
+        return round_up(ceil_div(num_codes, self.splits), PANEL)
+
+    def group_mask(self, num_codes: int) -> int:
+        groups = ceil_div(self.split_codes(num_codes), self.columns * self.constants["codes_per_key"])
+        return (1 << (groups - 1).bit_length()) - 1
+
+    def key_words(self, rows: int) -> int:
+        """What it writes, at most, if it is split."""
+        return 2 * self.columns * self.splits * round_up(rows, self.row_multiple)
+
+
+class Reranking(NamedTuple):
+    kernel: Kernel
+    arguments: Mapping[str, int]
+
 
 class Blocks(NamedTuple):
     """Each block of rows meets each piece of the codebook in turn."""
@@ -83,8 +106,7 @@ class Blocks(NamedTuple):
     scan: Scan | None
     block_rows: int
     piece_codes: int
-    threads_per_row: int
-    rows_per_workgroup: int
+    reranking: Reranking
     standing_words: int  # for each row's best so far, if there are several pieces
 
 
@@ -93,16 +115,18 @@ def configurations(info: DeviceInfo, sizes: Sizes) -> Iterator[Configuration]:
     yield Configuration(DIRECT)
     if any(unsupported_reason(builtin(name), info) for name in ("vq_assign_centre", "vq_assign_prepare")):
         return
+    reranks = _reranks(info, sizes.code_dim)
     for kernel in Registry.builtin().variants("vq_assign_scan"):
         if unsupported_reason(kernel, info):
             continue
         for tiling in [None] if kernel.variant == "portable" else _tilings(kernel, info, sizes.code_dim):
-            scan = _scan(info, sizes, Configuration(kernel.variant, tiling))
+            scan = scan_for(info, sizes, Configuration(kernel.variant, tiling))
             if not unsupported_reason(kernel, info, {**kernel.defaults, **scan.constants}):
                 threads = ceil_div(max(sizes.rows, 1), scan.row_multiple) * scan.constants["threads"]
                 best = min(BUSY_SCAN_THREADS // threads, min(sizes.num_codes, PIECE_CODES) // MIN_SPLIT_CODES)
-                for splits in dict.fromkeys([max(best, 1) if info.kind != "software" else 1, 1, 3]):
-                    yield Configuration(kernel.variant, tiling, splits)
+                best = max(best, 1) if info.kind != "software" else 1
+                for splits, rerank in dict.fromkeys([(best, reranks[0]), (1, reranks[0]), (3, reranks[-1])]):
+                    yield Configuration(kernel.variant, tiling, splits, rerank)
 
 
 def choose(info: DeviceInfo, sizes: Sizes) -> Configuration:
@@ -114,16 +138,20 @@ def choose(info: DeviceInfo, sizes: Sizes) -> Configuration:
 def cut_up(info: DeviceInfo, sizes: Sizes, chosen: Configuration | None = None, max_rows: int = BLOCK_ROWS) -> Blocks:
     """Blocks whose steps each fit a submission, even if every code ties."""
     (rows, code_dim, num_codes), is_software, chosen = sizes, info.kind == "software", chosen or choose(info, sizes)
-    scan = None if chosen.method == DIRECT else _scan(info, sizes, chosen)
+    scan = None if chosen.method == DIRECT else scan_for(info, sizes, chosen)
     padded_dim = scan.padded_dim if scan else code_dim
+    kernel = Registry.builtin().find("vq_assign_rerank", chosen.rerank)
+    lanes = required_subgroup_size(kernel, info) or 1
+    teams = RERANK_THREADS // lanes
 
-    # An offer estimates one distance and may resolve two, and a thread first reranks its own row.
-    offers = (SOFTWARE_THREAD_STEPS if is_software else THREAD_STEPS) // (code_dim * 9 // 16 + 16)
-    offers -= 3 * scan.constants["codes_per_key"] + 1 if scan else 0
+    # An offer estimates one distance and may resolve two. A short list has up to three groups.
+    offer_steps = code_dim * 9 // (16 * lanes) + 16 + 8 * (lanes.bit_length() - 1)
+    short_offers = 3 * scan.constants["codes_per_key"] + 1 if scan else 0
+    offers = (SOFTWARE_THREAD_STEPS if is_software else THREAD_STEPS) // offer_steps - short_offers
     most_codes = min(
         PIECE_CODES,
         (SOFTWARE_PIECE_VALUES if is_software else PIECE_VALUES) // padded_dim,
-        (offers - _round_offers(1, RERANK_THREADS)) * RERANK_THREADS,
+        (offers - _round_offers(1, teams)) * teams,
     )
     piece_codes = _share_in_tiles(num_codes, most_codes)
 
@@ -133,24 +161,30 @@ def cut_up(info: DeviceInfo, sizes: Sizes, chosen: Configuration | None = None, 
         max(rows, 1), min(max_rows, BLOCK_ROWS, fitting, max(batch_bytes(info) // row_bytes, 1))
     )
 
-    busy_threads = SOFTWARE_BUSY_THREADS if is_software else BUSY_THREADS
-    wanted = piece_codes // scan.columns if scan else min(busy_threads // block_rows, piece_codes // 2)
-    threads_per_row = min(power_of_two_below(wanted), RERANK_THREADS)
-    while _round_offers(piece_codes, threads_per_row) > offers:
-        threads_per_row *= 2
-    reduction_groups = RERANK_THREADS // threads_per_row
-    rounds = min(
-        offers // _round_offers(piece_codes, threads_per_row), ceil_div(block_rows * threads_per_row, busy_threads)
-    )
-    rows_per_workgroup, standing_words = min(rounds * reduction_groups, RERANK_THREADS), 3 * block_rows
-    return Blocks(
-        scan, block_rows, piece_codes, threads_per_row, rows_per_workgroup, standing_words * (piece_codes < num_codes)
-    )
+    busy_teams = (SOFTWARE_BUSY_THREADS if is_software else BUSY_THREADS) // lanes
+    wanted = piece_codes // scan.columns if scan else min(busy_teams // block_rows, piece_codes // 2)
+    teams_per_row = min(power_of_two_below(wanted), teams)
+    while _round_offers(piece_codes, teams_per_row) > offers:
+        teams_per_row *= 2
+    round_offers = max(_round_offers(piece_codes, teams_per_row), short_offers if lanes > 1 else 0)
+    rounds = max(min(offers // round_offers, ceil_div(block_rows * teams_per_row, busy_teams)), 1)
+    arguments = {"rows_per_workgroup": min(rounds * teams // teams_per_row, RERANK_THREADS), "threads": RERANK_THREADS}
+    reranking = Reranking(kernel, arguments | {"teams_per_row": teams_per_row})
+    return Blocks(scan, block_rows, piece_codes, reranking, 3 * block_rows * (piece_codes < num_codes))
 
 
-def _round_offers(num_codes: int, threads_per_row: int) -> int:
-    """The most offers that a thread makes to rerank one row: its share, a tree, and the last."""
-    return ceil_div(num_codes, threads_per_row) + threads_per_row.bit_length() + 1
+def _round_offers(num_codes: int, teams_per_row: int) -> int:
+    """The most offers that a team makes to rerank one row: its share, a tree, and the last."""
+    return ceil_div(num_codes, teams_per_row) + teams_per_row.bit_length() + 1
+
+
+def _reranks(info: DeviceInfo, code_dim: int) -> list[str]:
+    """The variants that the device can run, the fastest first."""
+    if unsupported_reason(Registry.builtin().find("vq_assign_rerank", "subgroup"), info):
+        return ["thread"]
+    return (
+        ["subgroup", "thread"] if code_dim >= MIN_SUBGROUP_DIM and info.kind != "software" else ["thread", "subgroup"]
+    )
 
 
 def _share_in_tiles(count: int, most: int) -> int:
@@ -161,15 +195,15 @@ def _share_in_tiles(count: int, most: int) -> int:
 
 def _tilings(kernel: Kernel, info: DeviceInfo, code_dim: int) -> Iterator[Tiling]:
     """The fastest first, each followed by forms of it for a device with less shared memory."""
-    depth_tiles = ceil_div(code_dim, int(kernel.defaults["slice_dim"]))  # the default slice is one matrix deep
+    depth_tiles = ceil_div(code_dim, MATRIX_SIDES[kernel.variant])
     tilings = [*(each for each in TILINGS if depth_tiles <= each.depth_tiles), SLICED_TILING]
     for tiling in [SOFTWARE_TILING] if info.kind == "software" else tilings:
         for halvings in range(tiling.stage_tiles.bit_length()):
             yield tiling._replace(stage_tiles=tiling.stage_tiles >> halvings)
 
 
-def _scan(info: DeviceInfo, sizes: Sizes, configuration: Configuration) -> Scan:
-    (_, code_dim, num_codes), (variant, tiling, splits) = sizes, configuration
+def scan_for(info: DeviceInfo, sizes: Sizes, configuration: Configuration) -> Scan:
+    (_, code_dim, num_codes), (variant, tiling, splits, _) = sizes, configuration
     kernel = Registry.builtin().find("vq_assign_scan", variant)
     grouped = (size for widest, size in CODES_PER_KEY.items() if code_dim <= widest)
     codes_per_key = next(grouped, 1) if num_codes >= GROUPED_CODES_PER_VALUE * code_dim else 1
@@ -177,8 +211,8 @@ def _scan(info: DeviceInfo, sizes: Sizes, configuration: Configuration) -> Scan:
         columns, slice_dim, row_multiple = PORTABLE_COLUMNS, PORTABLE_SLICE, PANEL
         constants = {"codes_per_key": codes_per_key, "threads": 128 if info.kind == "discrete" else 256}
     else:
-        columns = int(kernel.defaults["slice_dim"])
-        slice_dim = columns * min(ceil_div(code_dim, columns), tiling.depth_tiles)
+        columns = MATRIX_SIDES[variant]
+        slice_dim = round_up(min(code_dim, columns * tiling.depth_tiles), HALF_PANEL)
         row_multiple = max(tiling.subgroups * tiling.row_tiles * columns, PANEL)
         constants = {
             "codes_per_key": min(codes_per_key, tiling.stage_tiles),

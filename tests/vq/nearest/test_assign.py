@@ -19,7 +19,7 @@ from hostrt.testing.checks.vq_assign import assert_exact, assign_methods, check_
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references.vq_assign import assert_nearest
 from hostrt.vq.nearest.assign import assign_by
-from hostrt.vq.nearest.passes import METRICS
+from hostrt.vq.nearest.scanner import METRICS
 from tests.environments import ROOT, newer_lavapipe, run_python, validation, validation_messages
 from tests.vq.samples import noise, on_one_backend
 

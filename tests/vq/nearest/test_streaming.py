@@ -124,8 +124,8 @@ def test_plans_fit_other_devices(shared_device, kind, gigabytes, shared_bytes, s
     for rows, code_dim, num_codes in sizes:
         plan = methods.cut_up(info, methods.Sizes(rows, code_dim, num_codes))
         assert 1 <= plan.block_rows * plan.piece_codes * code_dim <= (2**33 if kind == "discrete" else 2**31)
-        assert 1 <= plan.rows_per_workgroup <= methods.RERANK_THREADS
-        assert plan.threads_per_row <= methods.RERANK_THREADS
+        assert 1 <= plan.reranking.arguments["rows_per_workgroup"] <= methods.RERANK_THREADS
+        assert plan.reranking.arguments["teams_per_row"] <= methods.RERANK_THREADS
         if plan.scan:
             assert shapes
             assert unsupported_reason(plan.scan.kernel, info, plan.scan.constants) is None

@@ -6,8 +6,10 @@ import vectors;
 import double_float;
 import storage;
 import summation;
+import team;
 
-// 32 roundings. An estimate makes at most 10 for l2 and dot, and 28 for cosine.
+// 32 roundings, or twice that for a team. An estimate makes at most 10 for l2 and dot, and 28 for cosine. A team's
+// tree adds at most 7 and 14.
 static const float ESTIMATE_ERROR = 1.0 / 524288;
 static const float UNDERFLOW_ERROR = 1e-30;
 // The error of an estimate that says nothing, as its vectors are huge, tiny or not finite.
@@ -28,17 +30,20 @@ public struct Candidate {
     public static Candidate none() { return of(NO_CODE, 0, UNKNOWN); }
 }
 
-public struct DistanceComparer {
+public struct DistanceComparer<Team : ITeam> {
     public Vectors rows;
     public Vectors codes;
     public uint metric;
 
     public Candidate estimate(uint row, uint code) {
+        static const uint LOADS = Team.IS_ALONE ? 4 : 2;
+        static const float ERROR = (Team.IS_ALONE ? 1 : 2) * ESTIMATE_ERROR;
         CompensatedSum total = {}, row_square = {}, code_square = {};
-        for (uint offset = 0; offset < rows.code_dim; offset += 16) {
+        for (uint first = 0; first < rows.code_dim; first += 4 * LOADS * Team.size()) {
             float4 terms = 0, row_terms = 0, code_terms = 0;
-            [ForceUnroll] for (uint part = 0; part < 16; part += 4) {
-                float4 x = rows.load(row, offset + part), c = codes.load(code, offset + part);
+            [ForceUnroll] for (uint load = 0; load < LOADS; load++) {
+                uint offset = first + 4 * (load * Team.size() + Team.lane());
+                float4 x = rows.load(row, offset), c = codes.load(code, offset);
                 terms += metric == METRIC_L2 ? (x - c) * (x - c) : x * c;
                 row_terms += x * x;
                 code_terms += c * c;
@@ -47,15 +52,30 @@ public struct DistanceComparer {
             row_square.add(sum_of(row_terms));
             code_square.add(sum_of(code_terms));
         }
-        float sum = total.total();
+        float4 sums = team_sum<Team>(float4(total.total(), row_square.total(), code_square.total(), 0));
+        float sum = sums.x;
         if (metric == METRIC_L2) {
             if (!is_finite(sum) || sum > 1e36) return Candidate.of(code, 0, UNKNOWN);
-            return Candidate.of(code, sum, ESTIMATE_ERROR * sum + UNDERFLOW_ERROR);
+            return Candidate.of(code, sum, ERROR * sum + UNDERFLOW_ERROR);
         }
-        if (!is_safe_square(row_square.sum) || !is_safe_square(code_square.sum)) return Candidate.of(code, 0, UNKNOWN);
-        float inverse_norms = strict_multiply(rsqrt(row_square.total()), rsqrt(code_square.total()));
-        if (metric == METRIC_DOT) return Candidate.of(code, -sum, ESTIMATE_ERROR / inverse_norms);
-        return Candidate.of(code, 1 - sum * inverse_norms, ESTIMATE_ERROR);
+        if (!is_safe_square(sums.y) || !is_safe_square(sums.z)) return Candidate.of(code, 0, UNKNOWN);
+        float inverse_norms = strict_multiply(rsqrt(sums.y), rsqrt(sums.z));
+        if (metric == METRIC_DOT) return Candidate.of(code, -sum, ERROR / inverse_norms);
+        return Candidate.of(code, 1 - sum * inverse_norms, ERROR);
+    }
+
+    // The sum of the team's parts. `largest` becomes the largest of theirs.
+    static DoubleFloat whole(DoubleFloat part, inout uint largest) {
+        if (Team.IS_ALONE) return part;
+        // The last round takes lane 0's, so that all have the same bits.
+        for (uint reach = 1; reach <= Team.size(); reach *= 2) {
+            uint4 own = uint4(asuint(part.high), asuint(part.low), asuint(part.exponent), largest);
+            uint4 words = Team.words_of(reach < Team.size() ? Team.lane() ^ reach : 0, own);
+            let other = DoubleFloat(asfloat(words.x), asfloat(words.y), asint(words.z));
+            part = reach < Team.size() ? part.plus(other) : other;
+            largest = max(largest, words.w);
+        }
+        return part;
     }
 
     // Computes the distance in double floats. If the row or the code is not finite, the code becomes NO_CODE.
@@ -63,7 +83,8 @@ public struct DistanceComparer {
         Pairs total = {}, row_square = {}, code_square = {};
         Range row_range = {}, code_range = {};
         uint largest = 0;
-        for (uint offset = 0; offset < rows.code_dim; offset += 4) {
+        for (uint first = 0; first < rows.code_dim; first += 4 * Team.size()) {
+            uint offset = first + 4 * Team.lane();
             float4 x = rows.load(row, offset), c = codes.load(candidate.code, offset);
             largest = max(largest, max(largest_bits(x), largest_bits(c)));
             if (metric == METRIC_L2) {
@@ -83,11 +104,11 @@ public struct DistanceComparer {
                 code_square = code_square.shifted(2 * code_shift).plus(Pairs.product(c, c));
             }
         }
-        DoubleFloat distance =
-            total.total(row_range.exponent + (metric == METRIC_L2 ? row_range : code_range).exponent);
+        int exponent = row_range.exponent + (metric == METRIC_L2 ? row_range : code_range).exponent;
+        DoubleFloat distance = whole(total.total(exponent), largest);
         if (metric == METRIC_COSINE && distance.high != 0) {
-            DoubleFloat squares =
-                row_square.total(2 * row_range.exponent).times(code_square.total(2 * code_range.exponent));
+            DoubleFloat squares = whole(row_square.total(2 * row_range.exponent), largest)
+                                      .times(whole(code_square.total(2 * code_range.exponent), largest));
             distance = distance.times(squares.inverse_root());
         }
         candidate.distance =

@@ -1,5 +1,5 @@
-// Writes each row's shortlist from the keys of a split scan. The two lowest keys of a column are the two lowest of
-// its parts', so the shortlist is the one that a whole scan gives.
+// Writes each row's shortlist from the keys of a split scan.
+#define HALF_VECTORS half_vectors
 #include "shortlisting.slangh"
 
 [SpecializationConstant] const uint columns = 16;  // or 8
@@ -13,18 +13,51 @@ struct PushConstants {
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
-void merge<let COLUMNS : int>(uint row) {
-    float lowest[COLUMNS], second[COLUMNS];
-    [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) lowest[column] = second[column] = OMITTED;
-    for (uint part = 0; part * push.split_codes < push.padded_codes; part++) {
+// Those of an even column and of the next.
+float4 load_keys(uint position, uint part, uint column) {
+    return load_f32x4(storage_buffers[push.keys_index], key_word(part * columns + column, position, push.padded_rows));
+}
+
+// Lists a column's cells that have keys up to `highest`, or the whole column if they are too many.
+void add_cells(inout Shortlist list, Bound bound, float highest, uint position, uint column) {
+    Shortlist longer = list;
+    bool fits = true;
+    for (uint part = 0; part < PARTS; part++) {
+        float4 pair = load_keys(position, part, column);
+        float2 keys = column % 2 == 0 ? pair.xy : pair.zw;
+        if (keys.x > highest) continue;
+        if (longer.is_full()) fits = false;
+        else bound.add_cell(longer, keys, highest, part * push.split_codes + column, columns);
+    }
+    if (fits) list = longer;
+    else list.add_column(column);
+}
+
+void merge<let COLUMNS : int>(uint position) {
+    BEGIN_ROW(position);
+    float2 keys[COLUMNS], overall = OMITTED;
+    uint best_parts[COLUMNS] = {};
+    [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) keys[column] = OMITTED;
+    for (uint part = 0; part < PARTS; part++) {
         [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) {
-            uint word = key_word(part * COLUMNS + column, row, push.padded_rows);
-            float4 keys = load_f32x4(storage_buffers[push.keys_index], word);
-            second[column] = min(min(second[column], keys[2 + column % 2]), max(lowest[column], keys[column % 2]));
-            lowest[column] = min(lowest[column], keys[column % 2]);
+            float4 pair = load_keys(position, part, column & ~1);
+            if (pair[column % 2 * 2] < keys[column].x) best_parts[column] = part;
+            keys[column] = two_lowest(keys[column], column % 2 == 0 ? pair.xy : pair.zw);
         }
     }
-    WRITE_SHORTLIST(row, lowest, second, half_vectors ? RoundingFormat.f16() : RoundingFormat.f32());
+    [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) overall = two_lowest(overall, keys[column]);
+    Shortlist list;
+    float highest;
+    uint crowded = 0;  // a bit for each column that has several keys up to `highest`
+    if (bound.start(list, highest, overall.x, facts)) {
+        [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) {
+            if (keys[column].x > highest) continue;
+            if (keys[column].y <= highest || list.is_full()) crowded |= 1 << column;
+            else bound.add_cell(list, keys[column], highest, best_parts[column] * push.split_codes + column, COLUMNS);
+        }
+    }
+    for (; crowded != 0; crowded &= crowded - 1) add_cells(list, bound, highest, position, firstbitlow(crowded));
+    END_ROW(list, overall);
 }
 
 [kernel_name("vq_assign_merge")] [domain("ml")] [status("internal")]

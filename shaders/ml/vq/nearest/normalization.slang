@@ -32,12 +32,20 @@ public struct RoundingFormat {
     public static RoundingFormat f32() { return RoundingFormat(1e-12, 1e9, 1.0 / 4194304); }
 }
 
-// A key is a score whose lowest bits are replaced by the number of its group within its column.
-// The lowest key and the second lowest are all that a scan keeps of a column.
+// Rounded vectors are stored in panels of this many.
+public uint panel_rows(bool half_vectors) { return half_vectors ? 16 : 128; }
+
+// A key is a score whose lowest bits are replaced by the number of its group within its cell.
+// The lowest key and the second lowest are all that a scan keeps of a cell.
 public void keep_two_lowest(inout float lowest, inout float second, float score, uint group, uint group_mask) {
     float key = asfloat(asuint(score) & ~group_mask | group);
     second = min(second, max(lowest, key));
     lowest = min(lowest, key);
+}
+
+// The two lowest of two such pairs.
+public float2 two_lowest(float2 left, float2 right) {
+    return float2(min(left.x, right.x), min(min(left.y, right.y), max(left.x, right.x)));
 }
 
 // From one row's keys to its shortlist.
@@ -49,10 +57,14 @@ public struct Bound {
     public uint codes_per_key;
     public uint group_mask;
 
-    // The highest key that a nearest code can have, or OMITTED if the scan may have missed that code.
-    float highest_key(float lowest, float row_norm, float row_error) {
+    float key_precision() { return float(group_mask + 4) / 4194304; }
+    float sum_precision() { return float(padded_dim + 8) / 4194304; }
+
+    // The highest key of a code that is no farther than the one with the key `lowest`, or OMITTED if the scan may
+    // have missed such a code.
+    public float highest_key(float lowest, float row_norm, float row_error) {
         static const float SLACK = 1.01;  // for the roundings of this function
-        float key_error = float(group_mask + 4) / 4194304, sum_error = float(padded_dim + 8) / 4194304;
+        float key_error = key_precision(), sum_error = sum_precision();
         float score = lowest + key_error * abs(lowest);
         float norm = load_f32(normalization, LARGEST_NORM), error = load_f32(normalization, LARGEST_ERROR);
         uint omissions = load_u32(normalization, OMISSIONS);
@@ -78,26 +90,35 @@ public struct Bound {
         return highest + key_error * abs(highest) + 1e-30;
     }
 
-    // `facts` are the row's, as `vq_assign_prepare` gives them: norm, error and kind.
-    public Shortlist shortlist<let COLUMNS : int>(float lowest[COLUMNS], float second[COLUMNS], uint4 facts) {
-        Shortlist list = Shortlist.empty();
-        if (facts.z == NOT_FINITE) return list;
-        if (facts.z == ZERO) {  // every code ties
-            list.add_group(~load_u32(normalization, FIRST_FINITE), 0);
-            return list;
-        }
-        float least = OMITTED;
-        [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) least = min(least, lowest[column]);
-        if (facts.z != ORDINARY || least > OMITTED / 2) return Shortlist.everything();
-        float highest = highest_key(least, asfloat(facts.x), asfloat(facts.y));
-        if (highest > OMITTED / 2) return Shortlist.everything();
-        [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) {
-            if (lowest[column] > highest) continue;
-            // A score of zero gives a subnormal key, whose group a device may have flushed away.
-            uint key = asuint(lowest[column]);
-            if (second[column] <= highest || (key & 0x7f800000) == 0) list.add_column(column);
-            else list.add_group((key & group_mask) * codes_per_key * COLUMNS + column, column);
-        }
-        return list;
+    // Starts the shortlist of a row from its lowest key and its `facts`: norm, error and kind. Says whether it still
+    // needs the cells that have keys up to `highest`.
+    public bool start(out Shortlist list, out float highest, float least, uint4 facts) {
+        list = Shortlist.empty();
+        highest = OMITTED;
+        // Every code ties for a row without a direction.
+        if (facts.z == ZERO) list.add_entry(~load_u32(normalization, FIRST_FINITE), false);
+        if (facts.z == ZERO || facts.z == NOT_FINITE) return false;
+        if (facts.z == ORDINARY && least <= OMITTED / 2)
+            highest = highest_key(least, asfloat(facts.x), asfloat(facts.y));
+        if (highest > OMITTED / 2) list = Shortlist.everything();
+        return highest <= OMITTED / 2;
+    }
+
+    // Adds what is needed of the cell that starts at `first_code`, whose lowest key is at most `highest`.
+    public void add_cell(inout Shortlist list, float2 keys, float highest, uint first_code, uint columns) {
+        // A score of zero gives a subnormal key, whose group a device may have flushed away.
+        bool is_whole = keys.y <= highest || (asuint(keys.x) & 0x7f800000) == 0;
+        list.add_entry(first_code + (is_whole ? 0 : (asuint(keys.x) & group_mask) * codes_per_key * columns), is_whole);
+    }
+
+    // For l2: how much nearer, at least, the group with the lowest key is than every other, in scaled distance.
+    public float lead(float2 keys, uint4 facts) {
+        static const float SPARE = 1e-4;  // for the roundings here, and to stay clear of a tie
+        if (facts.z != ORDINARY || load_u32(normalization, OMISSIONS) != 0) return 0;
+        float row_norm = asfloat(facts.x), both = row_norm + load_f32(normalization, LARGEST_NORM);
+        float2 doubts = 2 * (key_precision() * abs(keys) + sum_precision() * both * both);
+        float2 distances = sqrt(max(2 * keys + row_norm * row_norm + float2(doubts.x, -doubts.y), 0));
+        float errors = asfloat(facts.y) + load_f32(normalization, LARGEST_ERROR);
+        return (1 - SPARE) * distances.y - (1 + SPARE) * (distances.x + 2 * errors);
     }
 }

@@ -1,9 +1,10 @@
 // The second pass of a fast assignment: writes the rounded vectors of the codes, negated, and of the rows,
 // and measures how far each is from its exact value.
 //
-// With `half_vectors` they are f16 [count, padded_dim], for the cooperative scan. Otherwise they are
-// f32 [count / 128, padded_dim, 128], for the portable one. `biases` gets half of each code's squared
-// norm, and `row_facts` four words a row: its rounded vector's norm and error, and its kind.
+// With `half_vectors` they are f16, for the cooperative scan: rows as [count / 16, padded_dim / 16, 16, 16], which
+// is whole matrices, and codes as [count / 16, padded_dim / 8, 16, 8]. Otherwise they are f32
+// [count / 128, padded_dim, 128], for the portable scan. `biases` gets half of each code's squared norm, and
+// `row_facts` four words a row: its rounded vector's norm and error, its kind, and a lead of zero.
 #include "operands.slangh"
 #include "rounded.slangh"
 import normalization;
@@ -14,7 +15,6 @@ import summation;
 
 // Four threads share a vector, and each takes eight values at a time.
 static const uint THREADS = 256, LANES = 4, VECTORS = THREADS / LANES;
-static const uint PANEL = 128;
 static const float ROUNDING = 1.0 / 16777216;
 // A row's length does not change which code has the highest dot product, so all get this one.
 static const float DOT_ROW_NORM = 256;
@@ -65,16 +65,17 @@ float4 round_to_format(float4 value) {
     return asfloat(select(magnitude - smallest < largest - smallest, bits, uint4(0)));
 }
 
-void store_rounded(RWByteAddressBuffer target, uint place, uint offset, float4 values[2]) {
+void store_rounded(RWByteAddressBuffer target, uint place, uint offset, float4 values[2], bool is_code) {
+    uint panel = panel_rows(half_vectors), run = !half_vectors ? 1 : is_code ? 8 : 16;
+    uint first = (place / panel * push.padded_dim + offset / run * run) * panel + place % panel * run + offset % run;
     if (half_vectors) {
         uint4 words = uint4(
             pack_f16x2(values[0].xy), pack_f16x2(values[0].zw), pack_f16x2(values[1].xy), pack_f16x2(values[1].zw));
-        store_u32x4(target, (place * push.padded_dim + offset) / 2, words);
+        store_u32x4(target, first / 2, words);
         return;
     }
-    uint first = (place / PANEL * push.padded_dim + offset) * PANEL + place % PANEL;
     [ForceUnroll] for (uint part = 0; part < 8; part++)
-        store_f32(target, first + part * PANEL, values[part / 4][part % 4]);
+        store_f32(target, first + part * panel, values[part / 4][part % 4]);
 }
 
 Facts write_rounded(Vectors vectors, uint number, RWByteAddressBuffer target, uint place, bool is_code, uint thread) {
@@ -105,7 +106,7 @@ Facts write_rounded(Vectors vectors, uint number, RWByteAddressBuffer target, ui
             measures.squares += float2(dot(rounded[part], rounded[part]), dot(lost, lost));
             measures.largest = max(measures.largest, uint2(largest_bits(value), largest_bits(exact)));
         }
-        store_rounded(target, place, offset, rounded);
+        store_rounded(target, place, offset, rounded, is_code);
     }
     measures = combine_lanes(measures, thread);
 

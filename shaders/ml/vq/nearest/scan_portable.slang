@@ -1,6 +1,7 @@
 // The scan in plain f32. A workgroup takes 128 rows through panels of 128 codes, with the next
 // slice of both on its way to shared memory while the last is multiplied. A thread keeps the
 // scores of OWN_ROWS rows and eight codes in registers. Its codes are all of one column.
+#define HALF_VECTORS false
 #define VALUES_PER_WORD "1"
 #define COLUMNS_TEXT "16"
 #define SMALLEST_SLICE 8
@@ -73,7 +74,7 @@ struct Scores {
 }
 
 void finish_rows(
-    float lowest[MAX_ROWS], float second[MAX_ROWS], uint2 workgroup, uint row_thread, uint column, uint thread) {
+    float lowest[MAX_ROWS], float second[MAX_ROWS], uint2 share, uint row_thread, uint column, uint thread) {
     [ForceUnroll] for (uint row = 0; row < MAX_ROWS; row += 4) {
         if (row >= OWN_ROWS) continue;
         uint quad = column * LINE_QUADS + row / 4 * ROW_THREADS + row_thread;
@@ -82,12 +83,12 @@ void finish_rows(
     }
     GroupMemoryBarrierWithGroupSync();
     if (thread >= PANEL) return;
-    float row_lowest[COLUMNS], row_second[COLUMNS];
+    float2 keys[COLUMNS];
     [ForceUnroll] for (uint each = 0; each < COLUMNS; each++) {
-        row_lowest[each] = stages[each * LINE_QUADS + thread / 4][thread % 4];
-        row_second[each] = stages[(COLUMNS + each) * LINE_QUADS + thread / 4][thread % 4];
+        uint quad = each * LINE_QUADS + thread / 4;
+        keys[each] = float2(stages[quad][thread % 4], stages[COLUMNS * LINE_QUADS + quad][thread % 4]);
     }
-    finish_row<COLUMNS>(workgroup.x * PANEL + thread, workgroup.y, row_lowest, row_second, RoundingFormat.f32());
+    finish_row<COLUMNS>(share.x + thread, share.y, keys);
 }
 
 [kernel_name("vq_assign_scan")] [domain("ml")] [variant("portable")] [status("internal")]
@@ -98,12 +99,13 @@ void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
     // the time that shared memory takes to serve them.
     uint row_thread = (thread & 1) | (thread >> 3 & 2) | thread >> 6 << 2;
     uint column = (thread >> 1 & 7) | (thread >> 2 & 8);
-    uint2 panels = codes_of(workgroup.y) / PANEL;
-    uint stage = 0;
+    uint2 share = share_of(workgroup.xy, PANEL), panels = codes_of(share.y) / PANEL;
+    if (selective && !SELECTION.has(share.x)) return;
+    uint row_panel = stored_at(share.x) / PANEL, stage = 0;
     float lowest[MAX_ROWS], second[MAX_ROWS];
     [ForceUnroll] for (uint row = 0; row < MAX_ROWS; row++) lowest[row] = second[row] = OMITTED;
 
-    fetch(workgroup.x, panels.x, 0, thread);
+    fetch(row_panel, panels.x, 0, thread);
     deliver(stage, thread);
     GroupMemoryBarrierWithGroupSync();
     for (uint code_panel = panels.x; code_panel < panels.y; code_panel++) {
@@ -111,7 +113,7 @@ void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
         scores.start(stage, column);
         for (uint slice = 0; slice < slice_count(); slice++) {
             bool is_last = slice + 1 == slice_count();
-            fetch(workgroup.x, min(code_panel + uint(is_last), panels.y - 1), is_last ? 0 : slice + 1, thread);
+            fetch(row_panel, min(code_panel + uint(is_last), panels.y - 1), is_last ? 0 : slice + 1, thread);
             [unroll] for (uint line = 0; line < slice_dim; line++)
                 scores.add_products(stage + line * LINE_QUADS, row_thread, column);
             stage = STAGE_QUADS - stage;
@@ -122,11 +124,11 @@ void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
             float least = 0;
             [ForceUnroll] for (uint code = 0; code < THREAD_CODES; code++) {
                 least = code % codes_per_key == 0 ? scores.values[row][code] : min(least, scores.values[row][code]);
-                uint group = code_panel * (THREAD_CODES / codes_per_key) + code / codes_per_key;
+                uint group = (code_panel - panels.x) * (THREAD_CODES / codes_per_key) + code / codes_per_key;
                 if ((code + 1) % codes_per_key == 0)
                     keep_two_lowest(lowest[row], second[row], least, group, push.group_mask);
             }
         }
     }
-    finish_rows(lowest, second, workgroup.xy, row_thread, column, thread);
+    finish_rows(lowest, second, share, row_thread, column, thread);
 }

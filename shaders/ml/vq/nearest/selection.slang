@@ -1,0 +1,31 @@
+// The rows that a selective scan takes. It takes them in panels, as the rounded rows are stored, and a panel may be
+// a copy that holds rows from several.
+//
+// The buffer has the number of panels, then which stored panel each is, then the number of each of their rows.
+module selection;
+
+import storage;
+
+public static const uint NO_ROW = 0xffffffff;
+
+public struct Selection {
+    public RWByteAddressBuffer buffer;
+    public uint panel_rows;
+    public uint padded_rows;
+
+    public uint panel_word(uint panel) { return 1 + panel; }
+    public uint row_word(uint position) { return 1 + padded_rows / panel_rows + position; }
+
+    public bool has(uint position) { return position / panel_rows < load_u32(buffer, 0); }
+
+    // Where the rounded vector is that the scan takes at this position.
+    public uint stored_at(uint position) {
+        uint panel = load_u32(buffer, panel_word(position / panel_rows));
+        return (has(position) ? panel * panel_rows : 0) + position % panel_rows;
+    }
+
+    public uint row_at(uint position) {
+        uint row = load_u32(buffer, row_word(position));
+        return has(position) ? row : NO_ROW;
+    }
+}
