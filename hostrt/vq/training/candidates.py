@@ -5,8 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hostrt.integers import ceil_div, round_up
 from hostrt.ops.arguments import Array, Operand
+from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
+from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.data.matrices import look_up_rows
 
 # A row this near its code, in squared distance over its own squared length, is that code but for
@@ -14,6 +17,8 @@ from hostrt.vq.data.matrices import look_up_rows
 ROUNDING = 1e-12
 # Rows are looked at in blocks, since usually the first few will do.
 FIRST_BLOCK_ROWS, MAX_BLOCK_VALUES = 256, 2**22
+# The rows that a workgroup of `vq_pick_sort` takes, and the sorted runs that one pass merges.
+TILE_ROWS, FAN_IN = 1024, 32
 
 
 class Candidates(NamedTuple):
@@ -21,6 +26,35 @@ class Candidates(NamedTuple):
 
     rows: Array
     priorities: Array
+
+
+def add_picks(
+    plan: Builder, matrix: Slot, priorities: Slot, wanted: Slot, most: int, barred: Slot | None = None
+) -> Slot:
+    """The numbers of the best distinct rows of a float32 matrix: int32 (most,), best first, padded with -1.
+
+    Only rows with a positive float32 priority count, and ties go to the lower row. Equal rows, with -0 equal to 0,
+    count as the best of them. The first word of `wanted` says how many to pick, and at 0 no row is read.
+    A pick that equals a row of `barred` keeps its place, but as -1.
+    """
+    (rows, code_dim), picks = matrix.shape, plan.empty(most, np.int32)
+    barred_rows = 0 if barred is None else barred.shape[0]
+    entries = rows + barred_rows
+    slots = round_up(entries + entries // 2 + 1, 4)
+    shared = {"priorities": priorities, "wanted": wanted, "rows": rows, "most": most}
+    shared |= {"table": plan.empty(slots, np.uint32), "places": plan.empty(rows, np.uint32)}
+    entering = {"matrix": matrix, "barred": barred or matrix, "barred_rows": barred_rows, "code_dim": code_dim}
+    plan.dispatch(builtin("vq_pick_clear"), picks=picks, slots=slots, **entering, **shared)
+    if not (rows and most):
+        return picks
+    plan.dispatch(builtin("vq_pick_distinct"), slots=slots, **entering, **shared)
+    kernel, source, source_span, span = "vq_pick_sort", None, TILE_ROWS, TILE_ROWS
+    while source is not picks:
+        result = picks if rows <= span else plan.empty((ceil_div(rows, span), min(span, most), 2), np.uint32)
+        spans = {"source_span": source_span, "span": span}
+        plan.dispatch(builtin(kernel), source=source, result=result, entries=entries, **spans, **shared)
+        kernel, source, source_span, span = "vq_pick_merge", result, span, span * FAN_IN
+    return picks
 
 
 def distinct(rows: Array) -> Array:

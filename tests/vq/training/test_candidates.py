@@ -1,0 +1,47 @@
+"""Picking rows on the device."""
+
+import numpy as np
+import pytest
+
+from hostrt.testing.checks import vq_codebook
+from hostrt.testing.checks.vq_codebook import pick
+from hostrt.testing.compare import assert_matches
+from hostrt.testing.references import vq_codebook as reference
+from tests.vq.samples import noise, on_one_backend
+
+
+@pytest.mark.parametrize("check", [each for each in vq_codebook.checks() if "picks" in each.name], ids=lambda c: c.name)
+def test_picks_match_the_reference(dev, check):
+    check.run(dev)
+
+
+def test_equal_rows_count_once_and_ties_go_to_the_lower_row(dev):
+    matrix, priorities = (
+        np.float32([[0, 1], [-0.0, 1], [2, 2], [3, 3], [4, 4], [5, 5]]),
+        np.float32([1, 7, 7, 0, 2, -1]),
+    )
+    assert pick(dev, matrix, priorities, 5, 5).numpy().tolist() == [1, 2, 4, -1, -1]
+    assert pick(dev, matrix, priorities, 2, 3).numpy().tolist() == [1, 2, -1]
+    assert pick(dev, matrix, priorities, 3, 3, matrix[2:4]).numpy().tolist() == [1, -1, 4]
+    assert pick(dev, matrix[:0], priorities[:0], 2, 2).numpy().tolist() == [-1, -1]
+
+
+@on_one_backend
+def test_thousands_are_picked_from_millions(dev):
+    rows = 2**21 + 5
+    matrix, priorities = np.round(noise(rows, 1), 4), noise(rows, 1, seed=1)[:, 0]
+    assert_matches(pick(dev, matrix, priorities, 3000, 4096), reference.picks(matrix, priorities, 3000, 4096))
+
+
+@on_one_backend
+def test_one_row_repeated_with_rising_priorities(dev):
+    rows = 200_000
+    picks = pick(dev, np.ones((rows, 3), np.float32), np.arange(rows, dtype=np.float32), 2, 2)
+    assert picks.numpy().tolist() == [rows - 1, -1]
+
+
+@on_one_backend
+def test_the_widest_rows_may_differ_only_at_the_end(dev):
+    matrix = np.zeros((600, 4096), np.float32)
+    matrix[:, -1] = np.arange(600) // 2
+    assert_matches(pick(dev, matrix, np.ones(600, np.float32), 300, 300), np.arange(0, 600, 2))
