@@ -62,6 +62,9 @@ class DaskShards:
     def only_piece(self) -> None:
         return None
 
+    def resident_pieces(self) -> list[Piece]:
+        return []
+
 
 def map_chunks(function: Callable[[Array], Array], x: Any, tail: tuple[int, ...], dtype: Any) -> Any:
     """A lazy array in which `function` has turned each row of `x` (..., D) into one of shape `tail`."""

@@ -46,6 +46,9 @@ class Shards(Protocol):
     def only_piece(self) -> Piece | None:
         """All the data, if it is one piece in this process."""
 
+    def resident_pieces(self) -> list[Piece]:
+        """All the data, if it stays on a device of this process."""
+
 
 class LocalShards:
     """Matrices that this process can read, one after the other. `weights` has a value for each row of them all."""
@@ -85,10 +88,13 @@ class LocalShards:
         is_whole = isinstance(first, Tensor) or len(first) <= batch_rows(self._device.info, first.shape[1])
         return next(self._pieces()) if is_whole and not others else None
 
-    def _pieces(self) -> Iterator[Piece]:
+    def resident_pieces(self) -> list[Piece]:
         if self._fits and not self._resident:
             self._resident = list(self._load())
-        return iter(self._resident) if self._fits else self._load()
+        return self._resident
+
+    def _pieces(self) -> Iterator[Piece]:
+        return iter(self.resident_pieces()) if self._fits else self._load()
 
     def _load(self) -> Iterator[Piece]:
         device, first = self._device, 0

@@ -86,7 +86,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             "tol": self.tol,
             "title": "k-means" if self.verbose else None,
         }
-        centers, inertia, iterations, used = fit_centers(
+        centers, inertia, iterations, used, found = fit_centers(
             "KMeans", shards, shape, seeds, init=init, spherical=spherical, **options
         )
         if spherical or offset is not None:  # so that the results are those of `predict` and `score`
@@ -95,8 +95,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             )
             shards = data.shards(None, split_offset(centers)[1])
             inertia, sizes = lloyd.measure(shards, split_offset(centers)[0], self.metric)
-            used = int(np.count_nonzero(sizes))
-        labels = shards.labels(partial(assign, codebook=split_offset(centers)[0], metric=self.metric))
+            used, found = int(np.count_nonzero(sizes)), []
+        if found:
+            labels = found[0].numpy() if len(found) == 1 else np.concatenate([each.numpy() for each in found])
+        else:
+            labels = shards.labels(partial(assign, codebook=split_offset(centers)[0], metric=self.metric))
         check_columns(self, X, reset=True)
         self.labels_ = labels
         self._take(centers, inertia * data.weight_scale, iterations)

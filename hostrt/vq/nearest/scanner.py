@@ -11,7 +11,8 @@ from hostrt.vq.nearest.methods import PAIR_OVERHEAD, PANEL, Scan
 
 # In the order that the shaders number them.
 METRICS = ("l2", "cosine", "dot")
-_NORMALIZATION_HEADER_WORDS = 8
+# The `normalization` buffer starts with what sums up the codes, and has the centre after its header.
+SUMMARY_WORDS, _NORMALIZATION_HEADER_WORDS = 5, 8
 
 # The arguments of shaders/ml/vq/nearest/operands.slangh.
 Operands = dict[str, Any]

@@ -1,4 +1,4 @@
-"""Lloyd's iterations. Devices assign and sum the rows, and the host merges their totals in float64."""
+"""Lloyd's iterations. Where the data streams, devices assign and sum it, and the host merges the totals in float64."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,9 +8,13 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array, Operand
+from hostrt.ops.copy import as_float32
+from hostrt.runtime import Tensor
 from hostrt.vq.data.shards import Piece, Shards
 from hostrt.vq.nearest.assign import assign
-from hostrt.vq.training.candidates import Candidates, find_candidates, merge_candidates
+from hostrt.vq.training.candidates import Candidates, best_rows, merge_candidates
+from hostrt.vq.training.costs import inertia_of, not_finite, priorities_of
+from hostrt.vq.training.resident import ResidentLloyd
 from hostrt.vq.training.statistics import Statistics, gather
 
 # Seeding adds squared distances up in float32.
@@ -21,19 +25,19 @@ class Clustering(NamedTuple):
     centers: Array
     inertia: float
     iterations: int
-    used: int  # clusters that have rows
+    used: int  # clusters that have rows with any weight
+    labels: list[Tensor]  # each piece's, if they stay on the device
 
 
-def mean_variance(operator: str, shards: Shards, code_dim: int) -> float:
+def mean_variance(operator: str, shards: Shards) -> float:
     """The variance of the columns, on average. Refuses data that k-means cannot work on."""
-    origin = np.zeros((1, code_dim), np.float32)
-    counts, sums = shards.reduce(partial(_finite_sums, operator=operator, origin=origin), _add)
-    inertia = np.inf
-    if np.isfinite(sums).all():
-        inertia, _ = measure(shards, (sums / counts).astype(np.float32))
-    if not inertia < MAX_INERTIA:
+    counts, sums = shards.reduce(_total, _add)
+    is_finite = np.isfinite(sums).all()
+    mean = (sums / counts if is_finite else np.zeros_like(sums)).astype(np.float32)
+    inertia, _ = shards.reduce(partial(_spread, operator=operator, mean=mean), _add)
+    if not (is_finite and inertia < MAX_INERTIA):
         raise ArgumentError(f"{operator}: X is too large for its squared distances to fit in float32; scale it down")
-    return float(inertia / counts[0] / code_dim)
+    return float(inertia / counts[0] / mean.size)
 
 
 def iterate(
@@ -49,6 +53,12 @@ def iterate(
     If `spherical`, the rows have length 1 or 0, and the centers are kept at length 1.
     """
     iterations, settled, centers = 0, False, unit_codes(centers) if spherical else centers
+    if pieces := shards.resident_pieces():
+        lloyd = ResidentLloyd(pieces, centers, spherical)
+        iterations, labels = lloyd.iterate(max_iter, tolerance, advance), lloyd.labels()
+        parts = [inertia_of("KMeans", piece, lloyd.centers, own) for piece, own in zip(pieces, labels, strict=True)]
+        inertia, sizes = _add(parts)
+        return Clustering(lloyd.centers.numpy(), float(inertia), iterations, int(np.count_nonzero(sizes)), labels)
     while iterations < max_iter and not settled:
         counts, sums = shards.reduce(partial(cluster_sums, centers=centers), _add)
         moved = centers.copy()
@@ -59,7 +69,7 @@ def iterate(
         centers, iterations = moved, iterations + 1
         advance(1)
     inertia, sizes = measure(shards, centers)
-    return Clustering(centers, inertia, iterations, int(np.count_nonzero(sizes)))
+    return Clustering(centers, inertia, iterations, int(np.count_nonzero(sizes)), [])
 
 
 def unit_codes(codes: Array) -> Array:
@@ -70,8 +80,9 @@ def unit_codes(codes: Array) -> Array:
 
 
 def measure(shards: Shards, centers: Array, metric: str = "l2") -> tuple[float, Array]:
-    """The weighted sum of distances to the nearest center, and the rows that each center has."""
-    inertia, sizes = shards.reduce(partial(_measure_piece, centers=centers, metric=metric), _add)
+    """The weighted sum of distances to the nearest center, and the weight that each center has."""
+    task = _measure_by_cosine if metric == "cosine" else _measure_by_squares
+    inertia, sizes = shards.reduce(partial(task, centers=centers), _add)
     return float(inertia), sizes
 
 
@@ -83,39 +94,45 @@ def cluster_sums(piece: Piece, centers: Operand) -> tuple[Array, Array]:
 def check_finite(operator: str, labels: Array, first_row: int = 0) -> None:
     """`assign` marks the rows that hold NaN or inf."""
     if labels.size and labels.min() < 0:
-        row = first_row + int(np.argmin(labels))
-        raise ArgumentError(f"{operator}: X must be finite in float32, but row {row} holds NaN or inf")
+        raise not_finite(operator, first_row + int(np.argmin(labels)))
 
 
 def _refill(shards: Shards, centers: Array, moved: Array, empty: Array, spherical: bool) -> bool:
     """Put empty clusters on the rows farthest from any center. Says whether there were any."""
     if not len(empty):
         return False
-    count = len(empty) + spherical  # one may be all zeros, which is no direction
-    rows = shards.reduce(partial(_farthest, centers=centers, count=count), partial(merge_candidates, count=count)).rows
-    rows = rows[rows.any(axis=1)][: len(empty)] if spherical else rows
+    task = partial(_farthest, centers=centers, count=len(empty), spherical=spherical)
+    rows = shards.reduce(task, partial(merge_candidates, count=len(empty))).rows
     moved[empty[: len(rows)]] = rows
     return len(rows) > 0
 
 
-def _farthest(piece: Piece, centers: Array, count: int) -> Candidates:
-    distances = assign(piece.rows, centers, return_distances=True)[1].numpy()
-    return find_candidates(piece.rows, np.where(piece.host_weights() > 0, distances, 0), count, distances)
+def _farthest(piece: Piece, centers: Array, count: int, spherical: bool) -> Candidates:
+    codes = as_float32(piece.rows.device, centers)
+    return best_rows(piece.rows, priorities_of(piece, codes, assign(piece.rows, codes), spherical), count)
 
 
-def _finite_sums(piece: Piece, operator: str, origin: Array) -> tuple[Array, Array]:
-    labels = assign(piece.rows, origin)
-    check_finite(operator, labels.numpy(), piece.first_row)
-    return _in_float64(gather(piece.rows.device, 1, piece.rows, labels, piece.weights))
+def _total(piece: Piece) -> tuple[Array, Array]:
+    device = piece.rows.device
+    return _in_float64(gather(device, 1, piece.rows, device.zeros(len(piece.rows), np.int32), piece.weights))
 
 
-def _measure_piece(piece: Piece, centers: Array, metric: str) -> tuple[Any, Array]:
-    labels, distances = (each.numpy() for each in assign(piece.rows, centers, metric=metric, return_distances=True))
-    check_finite("KMeans", labels, piece.first_row)
-    if piece.weights is not None:
-        weights = piece.host_weights()
-        distances = np.where(weights > 0, distances, 0) * weights
-    return distances.sum(dtype=np.float64), np.bincount(labels, minlength=len(centers))
+def _spread(piece: Piece, operator: str, mean: Array) -> tuple[Any, Array]:
+    device = piece.rows.device
+    return inertia_of(operator, piece, device.tensor(mean), device.zeros(len(piece.rows), np.int32))
+
+
+def _measure_by_squares(piece: Piece, centers: Array) -> tuple[Any, Array]:
+    codes = as_float32(piece.rows.device, centers)
+    return inertia_of("KMeans", piece, codes, assign(piece.rows, codes))
+
+
+def _measure_by_cosine(piece: Piece, centers: Array) -> tuple[Any, Array]:
+    labels, distances = assign(piece.rows, centers, metric="cosine", return_distances=True)
+    check_finite("KMeans", labels.numpy(), piece.first_row)
+    column = distances.view((distances.size, 1))
+    sizes, sums = _in_float64(gather(piece.rows.device, len(centers), column, labels, piece.weights))
+    return sums.sum(), sizes
 
 
 def _in_float64(statistics: Statistics) -> tuple[Array, Array]:

@@ -53,6 +53,7 @@ void main(uint3 id : SV_DispatchThreadID) {
     uint first = run * RUN_ROWS;
     if (first >= push.rows) return;
     uint code = code_at(first);
+    if (code >= push.num_codes) return;  // only padding is left
     if (quad == 0 && (run == 0 || code_at(first - 1) != code)) mark_first(run, code);
     var tally = Tally();
     for (uint position = first; position < first + RUN_ROWS; position += BATCH) {

@@ -1,0 +1,143 @@
+"""Lloyd's iterations on data that stays on one device. The host only queues them, and reads four words now and then."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hostrt.ops.arguments import Array
+from hostrt.ops.calls import run
+from hostrt.ops.kernels import builtin
+from hostrt.runtime import Tensor
+from hostrt.runtime.plan import Builder, Slot
+from hostrt.vq.data.matrices import copy_columns, look_up_rows, threads_per_row
+from hostrt.vq.data.shards import Piece
+from hostrt.vq.nearest.tracker import Tracker
+from hostrt.vq.training.candidates import add_picks
+from hostrt.vq.training.costs import priorities_of
+from hostrt.vq.training.statistics import Statistics, add_statistics
+
+# As shaders/ml/vq/kmeans/progress.slang numbers them.
+RUNNING, SETTLED, AWAITING_REFILL = range(3)
+# Iterations queued before each wait, where one that comes after the last costs little.
+QUEUED_ITERATIONS = 5
+
+
+class State(NamedTuple):
+    """Tensors, or their Slots, under the names that the kernels have for them."""
+
+    progress: Any
+    changed: Any
+    centers: Any
+    old_centers: Any
+    moves: Any
+    shifts: Any
+    empty_clusters: Any
+
+    def pick(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names} | {"num_codes": self.centers.shape[0]}
+
+
+class ResidentLloyd:
+    """If `spherical`, the rows have length 1 or 0, and the centers are kept at length 1."""
+
+    def __init__(self, pieces: Sequence[Piece], centers: Array, spherical: bool) -> None:
+        self._pieces, self._spherical, self._device = pieces, spherical, pieces[0].rows.device
+        device, count = self._device, len(centers)
+        self._trackers = [Tracker(piece.rows, count) for piece in pieces]
+        self._state = State(
+            progress=device.zeros(4, np.uint32),
+            changed=device.zeros(count, np.uint32),
+            centers=device.tensor(centers, np.float32),
+            old_centers=device.empty(centers.shape),
+            moves=device.zeros((count, 2)),
+            shifts=device.zeros(count + 1),
+            empty_clusters=device.empty(count, np.uint32),
+        )
+        self._old_labels = [run(_plan_unlabelled, [piece.rows]) for piece in pieces]
+
+    @property
+    def centers(self) -> Tensor:
+        return self._state.centers  # type: ignore[no-any-return]
+
+    def iterate(self, max_iter: int, tolerance: float, advance: Callable[[int], object]) -> int:
+        """Move the centers until their squared shifts add up to `tolerance` or less. Gives the iterations made."""
+        queued = QUEUED_ITERATIONS if all(tracker.skips_rows for tracker in self._trackers) else 1
+        state, done, tolerance = RUNNING, 0, min(tolerance, float(np.finfo(np.float32).max))
+        while state == RUNNING and done < max_iter:
+            for _ in range(min(queued, max_iter - done)):
+                self._queue_iteration(tolerance)
+            state, iterations, empty, _ = self._state.progress.numpy().tolist()
+            if state == AWAITING_REFILL:
+                self._refill(empty)
+                state = int(self._state.progress.numpy()[0])
+            advance(iterations - done)
+            done = iterations
+        return done
+
+    def labels(self) -> list[Tensor]:
+        """Each piece's nearest centers."""
+        return [tracker.assign(self._state.centers, self._state.shifts) for tracker in self._trackers]
+
+    def _queue_iteration(self, tolerance: float) -> None:
+        state, labels, parts = self._state, self.labels(), []
+        for new, old in zip(labels, self._old_labels, strict=True):
+            run(_plan_marks, (state.progress, state.changed, new, old))
+        for piece, new in zip(self._pieces, labels, strict=True):
+            weights = [] if piece.weights is None else [piece.weights]
+            parts.append(Statistics(*run(_plan_sums, (state.changed, new, piece.rows, *weights))))
+        run(_plan_move, (*reduce(Statistics.__add__, parts), *state), (self._spherical,), {"tolerance": tolerance})
+
+    def _refill(self, count: int) -> None:
+        """Put the empty clusters on the rows that were farthest from any center."""
+        wanted, offers = self._device.tensor([count], np.uint32), []
+        for piece, labels in zip(self._pieces, self._old_labels, strict=True):
+            priorities = priorities_of(piece, self._state.old_centers, labels, self._spherical)
+            picks = run(add_picks, (piece.rows, priorities, wanted), (count,))
+            offers.append((look_up_rows(piece.rows, picks), look_up_rows(priorities.view((priorities.size, 1)), picks)))
+        rows, priorities = map(_stacked, zip(*offers, strict=True))
+        run(_plan_refill, (rows, priorities, wanted, *self._state), (count,))
+
+
+def _stacked(matrices: Sequence[Tensor]) -> Tensor:
+    """Matrices of one shape, one below the other."""
+    (rows, columns), size = matrices[0].shape, matrices[0].size
+    line = matrices[0].device.empty((1, len(matrices) * size))
+    for number, matrix in enumerate(matrices):
+        copy_columns(matrix.view((1, size)), line, size, result_first=number * size)
+    return line.view((len(matrices) * rows, columns))
+
+
+def _plan_unlabelled(plan: Builder, x: Slot) -> Slot:
+    labels = plan.empty(x.shape[0], np.int32)
+    plan.dispatch(builtin("fill_words"), result=labels.view(labels.size, np.uint32), count=labels.size, value=2**32 - 1)
+    return labels
+
+
+def _plan_marks(plan: Builder, progress: Slot, changed: Slot, labels: Slot, old_labels: Slot) -> None:
+    own = {"progress": progress, "changed": changed, "labels": labels, "result": old_labels}
+    plan.dispatch(builtin("vq_mark_changes"), **own, rows=labels.size, num_codes=changed.size)
+
+
+def _plan_sums(plan: Builder, changed: Slot, labels: Slot, x: Slot, *weights: Slot) -> tuple[Slot, Slot]:
+    kept = plan.empty(labels.size, np.int32)
+    own = {"changed": changed, "labels": labels, "result": kept}
+    plan.dispatch(builtin("vq_keep_changed"), **own, rows=labels.size, num_codes=changed.size)
+    return add_statistics(plan, changed.size, x, kept, *weights)
+
+
+def _plan_move(plan: Builder, counts: Slot, sums: Slot, *arguments: Any) -> None:
+    state, code_dim = State(*arguments[:-1]), sums.shape[1]
+    own = state.pick("progress", "changed", "centers", "old_centers", "moves", "shifts")
+    own |= {"code_dim": code_dim, "lanes": threads_per_row(code_dim), "spherical": arguments[-1]}
+    plan.dispatch(builtin("vq_move_centers"), counts=counts, sums=sums, **own)
+    ending = state.pick("progress", "moves", "shifts", "empty_clusters")
+    plan.dispatch(builtin("vq_end_iteration"), **ending, tolerance=0.0)
+
+
+def _plan_refill(plan: Builder, rows: Slot, priorities: Slot, wanted: Slot, *arguments: Any) -> None:
+    state, count = State(*arguments[:-1]), arguments[-1]
+    own = state.pick("progress", "empty_clusters", "centers", "shifts")
+    own |= {"matrix": rows, "rows": rows.shape[0], "code_dim": rows.shape[1], "count": count}
+    plan.dispatch(builtin("vq_refill_centers"), picks=add_picks(plan, rows, priorities, wanted, count), **own)
