@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from hostrt.backends.protocol import Recording, Step
 from hostrt.errors import Error
 from hostrt.runtime.plan import Plan, renumbered
-from hostrt.runtime.queue import Observer, Run
+from hostrt.runtime.queue import Observer, Queue, Run
 from hostrt.runtime.storage import Storage
 
 
@@ -26,6 +26,13 @@ class Capture(Observer):
     def accessing(self, action: str) -> None:
         if threading.get_ident() == self._thread:
             raise Error(f"{action} is not allowed during capture, since a replay could not repeat it")
+
+
+def refuse_capture(queue: Queue, action: str) -> None:
+    """Raise if this thread is capturing, for work that waits for nothing but that a replay could not repeat."""
+    for observer in queue.observers:
+        if isinstance(observer, Capture):
+            observer.accessing(action)
 
 
 class Graph:

@@ -10,10 +10,10 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from hostrt.backends.protocol import Backend
-from hostrt.errors import DeviceError
+from hostrt.errors import DeviceError, Error
 
 T = TypeVar("T")
 
@@ -27,6 +27,11 @@ _guards: "weakref.WeakSet[BackendGuard]" = weakref.WeakSet()
 _opened_in_process: int | None = None
 
 
+class Dependent(Protocol):
+    def rescue(self, backend: Backend) -> None:
+        """Read what must outlive the backend, which is about to be freed."""
+
+
 class BackendGuard:
     """Gives one call at a time the use of a backend, or raises if that is gone."""
 
@@ -37,6 +42,7 @@ class BackendGuard:
         self.backend = open_backend()
         self.refusal: str | None = None
         self.lock = threading.RLock()
+        self.dependents: weakref.WeakSet[Dependent] = weakref.WeakSet()  # added to within a call
         self._depth = 0  # of calls under way, in the thread that has the lock
         self._must_free, self._must_recover, self.flusher_sleeps = True, False, True
         self._alarm: SimpleQueue[None] = SimpleQueue()
@@ -78,6 +84,7 @@ class BackendGuard:
             # A signal handler or a finalizer can get here from inside the backend, which must not be freed
             # under that call. The flusher then frees it, or a later `close`.
             if self._must_free and not self._depth:
+                self._rescue_dependents()
                 try:
                     self.backend.close()
                 finally:
@@ -87,6 +94,17 @@ class BackendGuard:
         """In a forked child: the driver's threads are gone, so never touch it, even to free."""
         self.refusal, self._must_free = _FORKED, False
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+    def _rescue_dependents(self) -> None:
+        """If Ctrl-C ends this, the flusher or a later `close` does it again."""
+        self._depth += 1
+        try:
+            for dependent in list(self.dependents):
+                with suppress(Error, MemoryError):  # as from a lost device, which must still be freed
+                    self.backend.recover()
+                    dependent.rescue(self.backend)
+        finally:
+            self._depth -= 1
 
     def _flush_stragglers(self) -> None:
         while not self.refusal:
@@ -117,6 +135,7 @@ class _AfterExitHandlers:
 
     def __del__(self, guards: "weakref.WeakSet[BackendGuard]" = _guards) -> None:
         for guard in list(guards):
+            guard.dependents.clear()  # nothing is left to read them
             guard.close()
 
 
