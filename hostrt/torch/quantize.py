@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from hostrt import vq
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import real
+from hostrt.ops.arguments import Array, real
 from hostrt.torch import replicas
 from hostrt.torch.crossing import to_array, to_tensor
 from hostrt.vq.models.rows import decode_with
@@ -118,8 +118,7 @@ class VectorQuantize(nn.Module):
         if self.training:
             codebook = self.codebook()
             is_started = codebook.steps > 0
-            found, summary = codebook.gather(batch, kept)
-            self._update(codebook, summary)
+            found = self._update(codebook, batch, kept)
             codes, indices = (codes, found) if is_started else (self.codes, None)
         if indices is None:
             metric = self.options.get("metric", "l2")
@@ -130,14 +129,19 @@ class VectorQuantize(nn.Module):
         chosen = to_tensor(np.asarray(indices, np.int64), rows.device)
         return chosen, torch.where(chosen[..., None] >= 0, codes.to(rows.device)[chosen], 0)
 
-    def _update(self, codebook: vq.Codebook, summary: vq.BatchSummary) -> None:
+    def _update(self, codebook: vq.Codebook, batch: Array, kept: Array | None) -> Any:
         group = self.process_group
         is_shared = self.synchronize and replicas.has_peers(group)
-        codebook.apply(*replicas.all_summaries(summary, group, self.codes.device) if is_shared else [summary])
+        if is_shared:
+            indices, summary = codebook.gather(batch, kept)
+            codebook.apply(*replicas.all_summaries(summary, group, self.codes.device))
+        else:
+            indices = codebook.update(batch, kept)
         for name, array in codebook.state_dict().items():
             self.get_buffer(name).copy_(torch.from_numpy(array))
         if is_shared:
             replicas.adopt_first([self.get_buffer(name) for name in self._state_names], group)
+        return indices
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Let the state move between devices but keep its dtypes, since half precision would stall the averages."""

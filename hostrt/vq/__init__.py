@@ -6,7 +6,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from hostrt.vq.data.reading import open as open  # not in __all__, where `import *` would hide Python's
-from hostrt.vq.models.codebook import BatchSummary, Codebook
+from hostrt.vq.models.codebook import Codebook
+from hostrt.vq.models.codebook_summary import BatchSummary
 from hostrt.vq.models.load import load
 from hostrt.vq.models.model import NotFittedError
 from hostrt.vq.nearest.assign import assign

@@ -44,7 +44,7 @@ def assign(x: Any, codebook: Any, *, metric: str = "l2", return_distances: bool 
 def assign_by(method: Configuration | None, x: Any, codebook: Any, metric: str, with_distances: bool) -> Any:
     """`assign` by one of the `configurations`, or by the fastest."""
     if on_one_device((x, codebook)):
-        return run(_plan, (x, codebook), (method, metric, with_distances))
+        return run(add_assignment, (x, codebook), (method, metric, with_distances))
     x, codebook = floats("assign", "x", x), floats("assign", "codebook", codebook)
     device, sizes = device_of("assign", x=x, codebook=codebook), _check(x, codebook, metric)
     max_rows = BLOCK_ROWS if isinstance(x, Tensor) else UPLOAD_BYTES // (sizes.code_dim * x.dtype.itemsize)
@@ -76,7 +76,7 @@ def assign_by(method: Configuration | None, x: Any, codebook: Any, metric: str, 
     return tuple(results) if with_distances else results[0]
 
 
-def _plan(
+def add_assignment(
     plan: Builder, x: Slot, codebook: Slot, method: Configuration | None, metric: str, with_distances: bool
 ) -> Any:
     sizes = _check(floats("assign", "x", x), floats("assign", "codebook", codebook), metric)

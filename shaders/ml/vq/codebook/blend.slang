@@ -1,0 +1,73 @@
+// Blends a batch's `counts` and `sums` into a Codebook's moving averages, and ages its codes.
+// A code with no rows stays where it is, and so does one that must have a length but has no direction.
+import attributes;
+import "../common/direction";
+import ledger;
+import "../common/quads";
+import storage;
+import "../common/workgroup";
+
+struct PushConstants {
+    [buffer("f32", "num_codes")] uint counts_index;
+    [buffer("f32", "num_codes * code_dim")] uint sums_index;
+    [buffer("f32", "num_codes * code_dim")] uint codes_index;
+    [buffer("f32", "num_codes * code_dim")] uint embed_sum_index;
+    [buffer("u32", "8 + 4 * num_codes")] uint ledger_index;
+    [buffer("f32", "num_codes * code_dim")] uint new_codes_index;
+    [buffer("f32", "num_codes * code_dim")] uint new_embed_sum_index;
+    [buffer("u32", "8 + 4 * num_codes")] uint new_ledger_index;
+    uint num_codes;
+    uint code_dim;
+    [bounds("1", "256")] uint lanes;  // threads to a code, a power of two
+    float decay;
+    float code_length;  // or 0 if it is free
+};
+[[vk::push_constant]] PushConstants push;
+[[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
+
+// Only codes that had rows are moved, so their counts need no floor but against dividing by zero.
+static const float EPSILON = 1e-30;
+
+float4 load(RWByteAddressBuffer matrix, uint code, uint quad) {
+    return load_quad(matrix, code, quad, push.code_dim, push.code_dim % 4 == 0);
+}
+
+// Says whether the values are finite.
+bool store(RWByteAddressBuffer matrix, uint code, uint quad, float4 values) {
+    store_quad(matrix, code, quad, push.code_dim, push.code_dim % 4 == 0, values);
+    return is_finite(values.x) && is_finite(values.y) && is_finite(values.z) && is_finite(values.w);
+}
+
+[kernel_name("vq_codebook_blend")] [domain("ml")] [dtype("f32")] [status("internal")]
+[grid("fold(num_codes * lanes)")]
+[shader("compute")] [numthreads(GROUP_SIZE, 1, 1)]
+void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
+    let new_sums = storage_buffers[push.new_embed_sum_index];
+    let new_ledger = storage_buffers[push.new_ledger_index];
+    uint code = folded_index(id) / push.lanes, lane = thread % push.lanes;
+    uint quads = code < push.num_codes ? quads_in(push.code_dim) : 0;
+    bool fits = true;
+    for (uint quad = lane; quad < quads; quad += push.lanes) {
+        float4 past = load(storage_buffers[push.embed_sum_index], code, quad);
+        float4 sum = push.decay * past + (1 - push.decay) * load(storage_buffers[push.sums_index], code, quad);
+        if (!store(new_sums, code, quad, sum)) fits = false;
+    }
+    // Each thread reads back only the columns that it wrote.
+    var direction = Direction();
+    if (push.code_length > 0) direction = direction_of(new_sums, code, quads, push.code_dim, thread, push.lanes);
+    if (code >= push.num_codes) return;
+
+    let record = load_record(storage_buffers[push.ledger_index], code);
+    float count = load_f32(storage_buffers[push.counts_index], code);
+    float size = push.decay * record.size + (1 - push.decay) * count;
+    for (uint quad = lane; quad < quads; quad += push.lanes) {
+        float4 values;
+        if (count == 0 || direction.is_zero) values = load(storage_buffers[push.codes_index], code, quad);
+        else if (push.code_length > 0) values = direction.unit(load(new_sums, code, quad)) * push.code_length;
+        else values = load(new_sums, code, quad) / max(size, EPSILON);
+        if (!store(storage_buffers[push.new_codes_index], code, quad, values)) fits = false;
+    }
+    uint2 age = record.is_unborn() ? record.age : incremented(record.age);
+    if (lane == 0) store_size_and_age(new_ledger, code, size, age);
+    if (!(fits && is_finite(size))) new_ledger.InterlockedMax(OUTCOME * 4, OVERFLOWED);
+}

@@ -1,0 +1,75 @@
+// Gives each row a priority to restart a code from, unless no code waits for one. The highest are a draw without
+// replacement, in proportion to the squared distance from the row's code, as k-means++ would make it.
+import attributes;
+import "../common/direction";
+import "../common/hashing";
+import ledger;
+import "../common/quads";
+import storage;
+import "../common/workgroup";
+
+struct PushConstants {
+    [buffer("f32", "rows * code_dim")] uint batch_index;
+    [buffer("i32", "rows")] uint indices_index;
+    [buffer("f32", "num_codes * code_dim")] uint codes_index;
+    [buffer("u32", "8")] uint new_ledger_index;
+    [buffer("f32", "rows")] uint priorities_index;
+    [buffer("f32", "rescaled ? rows * code_dim : 0")] uint scaled_index;
+    uint rows;
+    uint code_dim;
+    uint num_codes;
+    [bounds("1", "256")] uint lanes;  // threads to a row, a power of two
+    uint first_row;                   // of this piece, in the whole batch
+    uint seed_low;
+    uint seed_high;
+    float code_length;  // or 0 if it is free
+    uint rescaled;      // whether rows must be brought to that length, and written to `scaled`
+    float rounding;     // a row within this share of its length from its code is passed over
+};
+[[vk::push_constant]] PushConstants push;
+[[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
+
+static const uint LARGEST_BITS = 0x7f7fffff;
+
+float at_most_largest(float value) { return asfloat(min(asuint(value), LARGEST_BITS)); }
+
+float exponential(uint row, uint2 steps) {
+    uint stream = scrambled(scrambled(push.seed_low + steps.x) + steps.y);
+    uint word = scrambled(scrambled(row + stream) ^ scrambled(push.seed_high + stream));
+    float share = min((float(word) + 0.5) / 4294967296.0, 0.9999999);
+    // The smallest values win, and there a device's logarithm has no precision.
+    return share < 1.0 / 256 ? share * (1 + share / 2) : -log(1 - share);
+}
+
+[kernel_name("vq_codebook_lottery")] [domain("ml")] [dtype("f32")] [status("internal")]
+[grid("fold(rows * lanes)")]
+[shader("compute")] [numthreads(GROUP_SIZE, 1, 1)]
+void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
+    let batch = storage_buffers[push.batch_index];
+    let new_ledger = storage_buffers[push.new_ledger_index];
+    if (load_u32(new_ledger, WANTED) == 0) return;
+    uint row = folded_index(id) / push.lanes, code = push.num_codes;
+    if (row < push.rows) code = load_u32(storage_buffers[push.indices_index], row);
+    uint quads = code < push.num_codes ? quads_in(push.code_dim) : 0;
+    bool aligned = push.code_dim % 4 == 0;
+    var direction = Direction();
+    if (push.rescaled != 0) direction = direction_of(batch, row, quads, push.code_dim, thread, push.lanes);
+
+    float4 squares = 0;  // of the row's distance, of its distance once scaled, and of what rounding explains
+    for (uint quad = thread % push.lanes; quad < quads; quad += push.lanes) {
+        float4 values = load_quad(batch, row, quad, push.code_dim, aligned), scaled = values;
+        float4 nearest = load_quad(storage_buffers[push.codes_index], code, quad, push.code_dim, aligned);
+        if (push.rescaled != 0) {
+            scaled = direction.unit(values) * push.code_length;
+            store_quad(storage_buffers[push.scaled_index], row, quad, push.code_dim, aligned, scaled);
+        }
+        float4 error = values - nearest, scaled_error = scaled - nearest, slack = scaled * push.rounding;
+        squares.xyz += float3(dot(error, error), dot(scaled_error, scaled_error), dot(slack, slack));
+    }
+    squares = sum_over_lanes(squares, thread, push.lanes);
+    if (row >= push.rows || thread % push.lanes != 0) return;
+    bool is_apart = asuint(squares.y) > asuint(at_most_largest(squares.z));
+    bool is_eligible = is_apart && (push.code_length == 0 || squares.z > 0);
+    float priority = squares.x / exponential(push.first_row + row, load_u32x2(new_ledger, STEPS));
+    store_f32(storage_buffers[push.priorities_index], row, is_eligible ? at_most_largest(priority) : 0);
+}
