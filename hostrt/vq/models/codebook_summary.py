@@ -12,9 +12,8 @@ from hostrt.ops.calls import run
 from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Device, Tensor
 from hostrt.vq.data.arguments import reals
-from hostrt.vq.data.matrices import look_up_rows
 from hostrt.vq.models.codebook_step import Rule, plan_gather
-from hostrt.vq.training.candidates import Candidates, merge_candidates
+from hostrt.vq.training.candidates import Candidates, merge_candidates, read_picks
 from hostrt.vq.training.statistics import Statistics
 
 
@@ -43,8 +42,7 @@ def summarize(state: Sequence[Tensor], rule: Rule, rows: Operand, mask: Operand 
     for piece in in_batches(device, code_dim, rows, mask):
         indices, counts, sums, *offers = run(plan_gather, [*state, *uploaded(device, *piece)], (rule, first_row))
         total = Statistics(counts, sums) if total is None else total + Statistics(counts, sums)
-        if (found := _picked(*offers)) is not None:
-            best = merge_candidates([best, found], num_codes)
+        best = merge_candidates([best, read_picks(*offers)], num_codes)
         parts.append(indices if isinstance(rows, Tensor) else indices.numpy())
         first_row += indices.size
     assert total is not None  # even an empty batch is one piece
@@ -81,9 +79,3 @@ def merged(device: Device, summaries: Sequence[BatchSummary]) -> list[Tensor]:
     padding = min(num_codes, 1 << (len(rows) - 1).bit_length()) - len(rows) if len(rows) else 0
     offers = np.pad(rows, ((0, padding), (0, 0))), np.pad(priorities, (0, padding))
     return [as_float32(device, each) for each in (*total, *offers)]
-
-
-def _picked(rows: Tensor, priorities: Tensor, picks: Tensor) -> Candidates | None:
-    numbers = picks.numpy()
-    numbers = numbers[numbers >= 0]
-    return Candidates(look_up_rows(rows, numbers).numpy(), priorities.numpy()[numbers]) if len(numbers) else None

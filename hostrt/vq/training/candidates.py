@@ -7,6 +7,7 @@ import numpy as np
 
 from hostrt.integers import ceil_div, round_up
 from hostrt.ops.arguments import Array, Operand
+from hostrt.ops.calls import run
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.plan import Builder, Slot
@@ -55,6 +56,20 @@ def add_picks(
         plan.dispatch(builtin(kernel), source=source, result=result, entries=entries, **spans, **shared)
         kernel, source, source_span, span = "vq_pick_merge", result, span, span * FAN_IN
     return picks
+
+
+def read_picks(matrix: Tensor, priorities: Tensor, picks: Tensor) -> Candidates:
+    """The rows that `add_picks` chose, on the host."""
+    numbers = picks.numpy()
+    if not len(numbers := numbers[numbers >= 0]):
+        return Candidates(np.empty((0, matrix.shape[1]), np.float32), np.empty(0, np.float32))
+    return Candidates(fetch_rows(matrix, numbers), fetch_rows(priorities.view((priorities.size, 1)), numbers)[:, 0])
+
+
+def best_rows(matrix: Tensor, priorities: Tensor, count: int) -> Candidates:
+    """The best `count` distinct rows of those with a positive priority, on the host."""
+    wanted = matrix.device.tensor([count], np.uint32)
+    return read_picks(matrix, priorities, run(add_picks, (matrix, priorities, wanted), (min(count, len(matrix)),)))
 
 
 def distinct(rows: Array) -> Array:

@@ -16,7 +16,7 @@ from hostrt.runtime import Tensor, default_device
 from hostrt.runtime.plan import Builder
 from hostrt.vq.data.matrices import look_up_rows
 from hostrt.vq.data.shards import Piece, Shards
-from hostrt.vq.training.candidates import Candidates, find_candidates, lottery, merge_candidates
+from hostrt.vq.training.candidates import Candidates, best_rows, lottery, merge_candidates
 from hostrt.vq.training.lloyd import cluster_sums
 
 # These mirror the shader, whose `buffer` attributes refuse a size that is too small.
@@ -127,4 +127,6 @@ def _as_piece(sketch: Sketch) -> Piece:
 
 def _draw_rows(piece: Piece, count: int, seed: int) -> Candidates:
     priorities = lottery(piece.host_weights(), np.random.default_rng([seed, piece.first_row]))
-    return find_candidates(piece.rows, priorities, count)
+    limits = np.finfo(np.float32)
+    in_range = np.where(priorities > 0, np.clip(priorities, limits.smallest_subnormal, limits.max), 0)
+    return best_rows(piece.rows, as_float32(piece.rows.device, in_range), count)

@@ -7,6 +7,7 @@ from hostrt.testing.checks import vq_codebook
 from hostrt.testing.checks.vq_codebook import pick
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_codebook as reference
+from hostrt.vq.training.candidates import best_rows
 from tests.vq.samples import noise, on_one_backend
 
 
@@ -24,6 +25,12 @@ def test_equal_rows_count_once_and_ties_go_to_the_lower_row(dev):
     assert pick(dev, matrix, priorities, 2, 3).numpy().tolist() == [1, 2, -1]
     assert pick(dev, matrix, priorities, 3, 3, matrix[2:4]).numpy().tolist() == [1, -1, 4]
     assert pick(dev, matrix[:0], priorities[:0], 2, 2).numpy().tolist() == [-1, -1]
+
+
+def test_the_best_rows_come_back_with_their_priorities(dev):
+    matrix, priorities = dev.tensor(np.float32([[1], [2], [2], [3]])), dev.tensor(np.float32([0.5, 4, 5, 0]))
+    assert [each.tolist() for each in best_rows(matrix, priorities, 9)] == [[[2], [1]], [5, 0.5]]
+    assert best_rows(matrix, priorities, 0).rows.shape == (0, 1)
 
 
 @on_one_backend
