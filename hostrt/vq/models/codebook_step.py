@@ -20,6 +20,8 @@ from hostrt.vq.training.statistics import add_statistics
 
 # A row within this cosine distance of its code is that code but for rounding.
 SAME_DIRECTION = 1e-6
+# Threads to a row. The lottery usually returns at once, and then costs only its threads.
+MAX_LOTTERY_LANES = 8
 _WORD, _OLDEST = 2**32, 2**63 - 1
 
 
@@ -125,7 +127,7 @@ def _add_lottery(
         rows=rows,
         code_dim=code_dim,
         num_codes=codes.shape[0],
-        lanes=threads_per_row(code_dim),
+        lanes=min(threads_per_row(code_dim), MAX_LOTTERY_LANES),
         first_row=first_row % _WORD,
         seed_low=seed_low,
         seed_high=seed_high,
