@@ -1,12 +1,11 @@
-"""A whole `vq.KMeans` fit beside a plain PyTorch CUDA loop.
+"""Whole `vq.KMeans` fits, from rows on the device to labels on the host.
 
-Both start from rows on the device, seed by greedy k-means++ with eight trials, run the same number
-of Lloyd iterations, and end with labels and inertia on the host. hostrt's GPU time is the sum over
-its kernels, while PyTorch's runs from its first kernel to its last, so compare the wall times.
+hostrt's GPU time is the sum over its kernels, while a peer's runs from its first kernel to its last, so compare the
+wall times.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,67 +13,100 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt import vq
-from hostrt.bench.timing import Record, race
-from hostrt.bench.vq_data import MIN_CODES, MIN_ROWS, Shape, make_data
+from hostrt.bench.timing import Record, optional_flashlib, race
+from hostrt.bench.vq_data import FITS, KINDS, make_data, shrunk
 from hostrt.runtime import Device
 from hostrt.testing.compare import assert_matches
 from hostrt.vq.training.seeding import TRIALS
 
-SHAPE = Shape(1_048_576, 64, 256)
-ITERATIONS = 25
-# Rows whose labels are checked by brute force.
-CHECKED_ROWS = 512
+Rows = NDArray[np.float32]
+# Gives the labels on the host, and the centers.
+Peer = Callable[[], tuple[Any, Any]]
+
+ITERATIONS, SEEDED_ITERATIONS = 20, 25
+# Rows x codes x values of the labels that are checked by brute force.
+CHECKED_WORK = 2**24
+
+
+def measure_from_start(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
+    """Lloyd's iterations from the first rows, beside a PyTorch loop and FlashLib, whose time includes its casts."""
+    flashlib = torch and optional_flashlib()
+    for shape in shrunk(FITS, shrink):
+        for kind in KINDS:
+            (x, _), peers = make_data(shape, kind), dict[str, Peer]()
+            if torch:
+                rows = torch.from_numpy(x).cuda()
+                peers["torch"] = partial(_torch_lloyd, torch, rows, rows[: shape.num_codes], ITERATIONS)
+            if flashlib:
+                peers["flashlib"] = partial(_flashlib_lloyd, flashlib, rows, rows[: shape.num_codes])
+            model = partial(vq.KMeans, shape.num_codes, init=x[: shape.num_codes], max_iter=ITERATIONS, tol=0)
+            yield {**shape._asdict(), "data": kind, **_race(devices, torch, model, x, peers)}
 
 
 def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
-    """One record. "inertia" has each contender's."""
-    num_codes = max(SHAPE.num_codes // math.isqrt(shrink), MIN_CODES)
-    shape = Shape(max(SHAPE.rows // shrink, MIN_ROWS), SHAPE.code_dim, num_codes)
-    # Normal data is far from settling in this many iterations, so neither side stops early.
-    x, _ = make_data(shape, "normal")
-    ours, peers, inertia = {}, {}, {}
-    for device in devices:
-        model = vq.KMeans(num_codes, max_iter=ITERATIONS, tol=0, random_state=0)
-        ours[device] = partial(model.fit, device.tensor(x))
-        _check(ours[device](), x)
-        inertia[device.backend] = model.inertia_
+    """One fit that begins with greedy k-means++, beside the same in PyTorch."""
+    shape = shrunk(FITS, shrink)[0]
+    (x, _), peers = make_data(shape, "normal"), dict[str, Peer]()
     if torch:
-        peers["torch"] = partial(_torch_fit, torch, torch.from_numpy(x).cuda(), num_codes, model.n_iter_)
-        inertia["torch"] = peers["torch"]()[1]
-    yield {**shape._asdict(), "data": "normal", "times": race(ours, torch, peers, queued=1), "inertia": inertia}
+        rows = torch.from_numpy(x).cuda()
+        peers["torch"] = lambda: _torch_lloyd(torch, rows, _torch_seeds(torch, rows, shape[2]), SEEDED_ITERATIONS)
+    model = partial(vq.KMeans, shape.num_codes, max_iter=SEEDED_ITERATIONS, tol=0, random_state=0)
+    yield {**shape._asdict(), "data": "normal", **_race(devices, torch, model, x, peers)}
 
 
-def _check(model: vq.KMeans, x: NDArray[np.float32]) -> None:
+def _race(devices: Sequence[Device], torch: Any, make: Callable[[], Any], x: Rows, peers: dict[str, Peer]) -> Record:
+    """Besides the times: the inertia of each contender's centers, and our iterations, which end if nothing moves."""
+    ours, inertia, iterations = {}, {}, {}
+    for device in devices:
+        rows, model = device.tensor(x), make()
+        ours[device] = partial(model.fit, rows)
+        _check(ours[device](), x)
+        inertia[device.backend], iterations[device.backend] = model.inertia_, model.n_iter_
+    for name, peer in peers.items():
+        centers = peer()[1].float().cpu().numpy().reshape(model.cluster_centers_.shape)
+        inertia[name] = float(vq.assign(rows, centers, return_distances=True)[1].numpy().sum(dtype=np.float64))
+    return {"times": race(ours, torch, peers, queued=1), "inertia": inertia, "iterations": iterations}
+
+
+def _check(model: Any, x: Rows) -> None:
     centers = model.cluster_centers_
-    assert_matches(
-        model.inertia_, np.square(x - centers[model.labels_]).sum(dtype=np.float64), name="inertia", rtol=1e-5
-    )
-    rows, labels = x[:CHECKED_ROWS].astype(np.float64), model.labels_[:CHECKED_ROWS]
-    distances = np.square(rows[:, None] - centers).sum(axis=2)
-    assert_matches(distances[np.arange(len(rows)), labels], distances.min(axis=1), name="labels' distances", rtol=1e-5)
+    inertia = np.square(x - centers[model.labels_]).sum(dtype=np.float64)
+    assert_matches(model.inertia_, inertia, name="inertia", rtol=1e-5)
+    sample = slice(None, None, max(len(x) * centers.size // CHECKED_WORK, 1))
+    distances = np.square(x[sample, None].astype(np.float64) - centers).sum(axis=2)
+    chosen = np.take_along_axis(distances, model.labels_[sample, None], axis=1)[:, 0]
+    assert_matches(chosen, distances.min(axis=1), name="labels' distances", rtol=1e-9)
 
 
-def _torch_fit(torch: Any, x: Any, num_codes: int, iterations: int) -> tuple[Any, float]:
+def _flashlib_lloyd(flashlib: Any, x: Any, start: Any) -> tuple[Any, Any]:
+    options = {"max_iters": ITERATIONS, "tol": 0.0, "init_centroids": start.half(), "backend": "triton"}
+    labels, centers, *_ = flashlib.flash_kmeans(x.half(), len(start), **options)
+    return labels.cpu(), centers
+
+
+def _torch_scores(torch: Any, x: Any, centers: Any) -> Any:
+    """Squared distances, less each row's own squared length."""
+    return torch.addmm(centers.square().sum(1), x, centers.T, alpha=-2)
+
+
+def _torch_seeds(torch: Any, x: Any, num_codes: int) -> Any:
     torch.manual_seed(0)
     lengths = x.square().sum(1)
-
-    def scores(centers: Any) -> Any:
-        """Squared distances, less each row's own squared length."""
-        return torch.addmm(centers.square().sum(1), x, centers.T, alpha=-2)
-
     closest = torch.full_like(lengths, math.inf)
     trials, seeds = torch.randint(len(x), (1,), device=x.device), []
     for _ in range(num_codes):
-        costs = torch.minimum(closest[:, None], (scores(x[trials]) + lengths[:, None]).clamp_(min=0))
+        costs = torch.minimum(closest[:, None], (_torch_scores(torch, x, x[trials]) + lengths[:, None]).clamp_(min=0))
         winner = costs.sum(0).argmin(0, keepdim=True)
         seeds.append(trials[winner])
         closest = costs[:, winner].squeeze(1)
         running = closest.cumsum(0)
         trials = torch.searchsorted(running, running[-1] * torch.rand(TRIALS, device=x.device)).clamp_(max=len(x) - 1)
-    centers = x[torch.cat(seeds)]
+    return x[torch.cat(seeds)]
+
+
+def _torch_lloyd(torch: Any, x: Any, centers: Any, iterations: int) -> tuple[Any, Any]:
     for _ in range(iterations):
-        labels = scores(centers).argmin(1)
-        counts = torch.bincount(labels, minlength=num_codes)[:, None]
+        labels = _torch_scores(torch, x, centers).argmin(1)
+        counts = torch.bincount(labels, minlength=len(centers))[:, None]
         centers = torch.where(counts > 0, torch.zeros_like(centers).index_add_(0, labels, x) / counts, centers)
-    nearest, labels = scores(centers).min(1)
-    return labels.cpu(), float((nearest + lengths).sum())
+    return _torch_scores(torch, x, centers).argmin(1).cpu(), centers

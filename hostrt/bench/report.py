@@ -10,7 +10,7 @@ from hostrt.tables import table
 
 _CASE_COLUMNS = {"form": "form", "row": "row", "shape": "shape", "direction": "direction"}
 _CASE_COLUMNS |= {"rows": "rows", "code_dim": "D", "num_codes": "codes", "data": "data"}
-_EXTRAS = {"wrong": ".2%", "inertia": ".5g"}
+_EXTRAS = {"wrong": ".2%", "inertia": ".5g", "iterations": "d"}
 
 
 def details(records: Sequence[Record]) -> str:

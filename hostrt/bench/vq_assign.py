@@ -1,8 +1,10 @@
-"""`vq.assign` beside PyTorch's `addmm` plus `argmin`, in float32 and in float16.
+"""`vq.assign` beside PyTorch's `addmm` plus `argmin`, in float32 and in float16, and beside FlashLib.
 
-hostrt's time covers every pass from float32 input. PyTorch is given its casts and the codes' norms for free.
+hostrt's time covers every pass from float32 input, and FlashLib's its casts to float16. PyTorch is given its casts and
+the codes' norms for free.
 """
 
+import importlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -11,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt import vq
-from hostrt.bench.timing import Record, race
-from hostrt.bench.vq_data import KINDS, SUITE, WIDE, make_data, shrunk
+from hostrt.bench.timing import Record, optional_flashlib, race
+from hostrt.bench.vq_data import KINDS, SUITE, WIDE, WIDTHS, Shape, make_data, shrunk
 from hostrt.runtime import Device
 from hostrt.testing.references.vq_assign import assert_nearest
 
@@ -27,20 +29,28 @@ MAX_PEER_ERRORS = 0.05
 
 def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
     """A record for each shape and kind of data. "wrong" has the share of rows for which a peer picks another code."""
-    for shape in shrunk(SUITE + WIDE, shrink):
-        for kind in KINDS:
-            x, codebook = make_data(shape, kind)
-            ours = {device: partial(vq.assign, device.tensor(x), device.tensor(codebook)) for device in devices}
-            for call in ours.values():
-                exact = call().numpy()
-                check_assignment(torch, x, codebook, exact)
-            peers = {name: _peer(torch, dtype, x, codebook) for name, dtype in PEERS.items() if torch}
-            wrong = {name: float(np.mean(call().cpu().numpy() != exact)) for name, call in peers.items()}
-            if max(wrong.values(), default=0) > MAX_PEER_ERRORS:
-                raise AssertionError(f"PyTorch's assignment is wrong for too many rows: {wrong}")
-            yield {**shape._asdict(), "data": kind, "times": race(ours, torch, peers), "wrong": wrong}
-            if torch:
-                torch.cuda.empty_cache()  # its matrix of scores takes gigabytes that Vulkan may need
+    return (_measure(devices, torch, shape, kind) for shape in shrunk(SUITE + WIDE, shrink) for kind in KINDS)
+
+
+def measure_widths(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
+    """The same for one size at many widths, on normal data."""
+    return (_measure(devices, torch, shape, "normal") for shape in shrunk(WIDTHS, shrink))
+
+
+def _measure(devices: Sequence[Device], torch: Any, shape: Shape, kind: str) -> Record:
+    x, codebook = make_data(shape, kind)
+    ours = {device: partial(vq.assign, device.tensor(x), device.tensor(codebook)) for device in devices}
+    for call in ours.values():
+        exact = call().numpy()
+        check_assignment(torch, x, codebook, exact)
+    peers = _peers(torch, x, codebook) if torch else {}
+    wrong = {name: float(np.mean(call().cpu().numpy() != exact)) for name, call in peers.items()}
+    if max(wrong.values(), default=0) > MAX_PEER_ERRORS:
+        raise AssertionError(f"a peer's assignment is wrong for too many rows: {wrong}")
+    times = race(ours, torch, peers)
+    if torch:
+        torch.cuda.empty_cache()  # its matrix of scores takes gigabytes that Vulkan may need
+    return {**shape._asdict(), "data": kind, "times": times, "wrong": wrong}
 
 
 def check_assignment(torch: Any, x: Array, codebook: Array, indices: Array) -> None:
@@ -61,6 +71,12 @@ def _addmm_argmin(torch: Any, rows: Any, codes: Any, norms: Any) -> Any:
     return torch.addmm(norms, rows, codes.T, alpha=-2).argmin(1)
 
 
-def _peer(torch: Any, dtype: str, x: Array, codebook: Array) -> "partial[Any]":
-    rows, codes = (torch.from_numpy(each).cuda().to(getattr(torch, dtype)) for each in (x, codebook))
-    return partial(_addmm_argmin, torch, rows, codes, codes.square().sum(1))
+def _peers(torch: Any, x: Array, codebook: Array) -> dict[str, Any]:
+    peers, (rows, codes) = dict[str, Any](), (torch.from_numpy(each).cuda() for each in (x, codebook))
+    for name, dtype in PEERS.items():
+        cast_rows, cast_codes = (each.to(getattr(torch, dtype)) for each in (rows, codes))
+        peers[name] = partial(_addmm_argmin, torch, cast_rows, cast_codes, cast_codes.square().sum(1))
+    if optional_flashlib():
+        assign = importlib.import_module("flashlib.primitives.kmeans").euclid_assign_triton
+        peers["flashlib"] = lambda: assign(rows.half()[None], codes.half()[None])[0]
+    return peers

@@ -18,7 +18,8 @@ from hostrt.runtime import Device
 from hostrt.tables import printable
 
 # The memory that each suite needs at full size. PyTorch's assignment stores a score for every row and code.
-_GIGABYTES = {"call": 1, "layers": 1, "pooling": 3, "step": 3, "assign": 20, "update": 3, "kmeans": 3}
+_GIGABYTES = {"call": 1, "layers": 1, "pooling": 3, "step": 3, "assign": 20, "widths": 5, "update": 3}
+_GIGABYTES |= {"fit": 6, "kmeans": 3}
 SUITES = {name: gigabytes * 2**30 for name, gigabytes in _GIGABYTES.items()}
 LARGEST_TENSOR_BYTES = 2**29
 SOFTWARE_SHRINK = 256
@@ -34,7 +35,7 @@ def register(commands: Commands) -> None:
 
 
 def run(options: Namespace) -> None:
-    """Measure the wall time of pooling and VQ calls on this device, beside PyTorch if that has a GPU.
+    """Measure the wall time of pooling and VQ calls on this device, beside PyTorch and FlashLib on CUDA.
 
     Every installed backend takes part, unless one is chosen. Each result is checked before it is timed.
     """
@@ -72,7 +73,9 @@ def _measure(devices: list[Device], options: Namespace) -> None:
         "pooling": partial(pooling.measure, compiled=not options.no_compile),
         "step": vq_step.measure,
         "assign": vq_assign.measure,
+        "widths": vq_assign.measure_widths,
         "update": vq_update.measure,
+        "fit": kmeans.measure_from_start,
         "kmeans": kmeans.measure,
     }
     results: dict[str, Any] = {"device": info.name, "peer": peer, "bandwidth": bandwidth}

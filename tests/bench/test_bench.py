@@ -13,6 +13,7 @@ def quick(monkeypatch):
     monkeypatch.setattr(bandwidth, "COPY_BYTES", 2**20)
     monkeypatch.setattr("hostrt.bench.timing.BUDGET_S", 0)
     monkeypatch.setattr("hostrt.bench.kmeans.ITERATIONS", 2)
+    monkeypatch.setattr("hostrt.bench.kmeans.SEEDED_ITERATIONS", 2)
     monkeypatch.setattr(pooling, "SUITE", [row for row in pooling.SUITE if row.label in ("max 3/2/1", "avg 3/1/1")])
 
 
@@ -21,6 +22,7 @@ def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch):
     assert main(["bench", "--shrink", "16384", "--json", str(tmp_path / "figures.json")]) == 0
     figures, output = json.loads((tmp_path / "figures.json").read_text()), capsys.readouterr().out
     counts = {"call": 1, "layers": 4, "pooling": 12, "step": 3, "assign": 14, "update": 10, "kmeans": 1}
+    counts |= {"widths": 14, "fit": 4}
     assert {suite: len(figures[suite]) for suite in counts} == counts
     for record in (each for suite in counts for each in figures[suite]):
         assert all(min(record["times"][backend].values()) > 0 for backend in ("kompute", "vulkan"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hostrt.testing.checks import pooling, runtime, vq_assign, vq_codebook, vq_training
+from hostrt.testing.checks import pooling, runtime, vq_assign, vq_codebook, vq_fit, vq_training
 from hostrt.testing.checks.check import Check
 
 __all__ = ["Check", "builtin_checks"]
@@ -13,4 +13,5 @@ def builtin_checks() -> Iterator[Check]:
     yield from pooling.checks()
     yield from vq_assign.checks()
     yield from vq_training.checks()
+    yield from vq_fit.checks()
     yield from vq_codebook.checks()

@@ -78,3 +78,15 @@ def greedy_seeds(x: Array, weights: Array, first: int, uniforms: Array) -> list[
 def unit_rows(x: Array) -> Array:
     lengths = np.linalg.norm(x.astype(np.float64), axis=1, keepdims=True)
     return np.where(np.isfinite(lengths), x / np.where((lengths > 0) & (lengths < np.inf), lengths, 1), np.nan)
+
+
+def lloyd(x: Array, weights: Array, centers: Array, iterations: int, spherical: bool = False) -> tuple[Array, float]:
+    """The centers and their inertia. Empty clusters go to the rows with any weight that were farthest from a center."""
+    centers = centers.astype(np.float64)
+    for _ in range(iterations):
+        lengths = distances(x, centers)
+        counts, sums = gather_statistics(x, lengths.argmin(axis=1), len(centers), weights)
+        divisors = np.linalg.norm(sums, axis=1) if spherical else counts
+        centers, empty = sums / np.where(divisors > 0, divisors, 1)[:, None], np.flatnonzero(divisors == 0)
+        centers[empty] = x[np.argsort(-lengths.min(axis=1) * (weights > 0), kind="stable")[: len(empty)]]
+    return centers, float(weights @ distances(x, centers).min(axis=1) ** 2)

@@ -16,8 +16,6 @@ from hostrt.vq.data.matrices import look_up_rows
 # A row this near its code, in squared distance over its own squared length, is that code but for
 # rounding. A second code on it would only take the first one's rows.
 ROUNDING = 1e-12
-# Rows are looked at in blocks, since usually the first few will do.
-FIRST_BLOCK_ROWS, MAX_BLOCK_VALUES = 256, 2**22
 # The rows that a workgroup of `vq_pick_sort` takes, and the sorted runs that one pass merges.
 TILE_ROWS, FAN_IN = 1024, 32
 
@@ -86,26 +84,6 @@ def merge_candidates(parts: Sequence[Candidates], count: int) -> Candidates:
     order = np.argsort(-priorities, kind="stable")
     best = order[distinct(rows[order])[:count]]
     return Candidates(rows[best], priorities[best])
-
-
-def find_candidates(matrix: Operand, priorities: Array, count: int, distances: Array | None = None) -> Candidates:
-    """The best `count` distinct rows of those with a positive priority.
-
-    Given each row's squared distance to its code, those that lie on their code are passed over.
-    """
-    eligible = np.flatnonzero(priorities > 0)
-    order = eligible[np.argsort(-priorities[eligible], kind="stable")]
-    found = Candidates(np.empty((0, matrix.shape[1]), np.float32), np.empty(0))
-    size = max(FIRST_BLOCK_ROWS, count)
-    while len(order) and len(found.rows) < count:
-        block, order = order[:size], order[size:]
-        rows = fetch_rows(matrix, block)
-        if distances is not None:
-            apart = distances[block] > ROUNDING * np.square(rows, dtype=np.float64).sum(axis=1)
-            block, rows = block[apart], rows[apart]
-        found = merge_candidates([found, Candidates(rows, priorities[block])], count)
-        size = max(size, min(2 * size, MAX_BLOCK_VALUES // matrix.shape[1]))
-    return found
 
 
 def lottery(weights: Array, random: np.random.Generator) -> Array:

@@ -103,7 +103,7 @@ class ResidentLloyd:
 def _stacked(matrices: Sequence[Tensor]) -> Tensor:
     """Matrices of one shape, one below the other."""
     (rows, columns), size = matrices[0].shape, matrices[0].size
-    line = matrices[0].device.empty((1, len(matrices) * size))
+    line: Tensor = matrices[0].device.empty((1, len(matrices) * size))
     for number, matrix in enumerate(matrices):
         copy_columns(matrix.view((1, size)), line, size, result_first=number * size)
     return line.view((len(matrices) * rows, columns))

@@ -5,6 +5,7 @@ Those of TestByEveryMethod run again on the newer lavapipe, which has cooperativ
 
 import json
 import os
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -183,9 +184,11 @@ class TestByEveryMethod:
 
 @pytest.mark.parametrize("checked", ["0", "1"])
 def test_cooperative_matrices(tmp_path, checked):
-    chosen = "TestByEveryMethod and vulkan" + " and builtin_check and f32" * int(checked)
+    chosen = "TestByEveryMethod and vulkan" + " and (builtin_check and f32 or rows_in_blocks)" * int(checked)
     env = newer_lavapipe() | validation(tmp_path) | {"HOSTRT_CHECKED": checked, "EXPECTED_METHOD": "cooperative_8"}
-    result = run_python("-m", "pytest", __file__, "-qxs", "-k", f"({chosen}) or (expected_method and vulkan)", env=env)
+    result = run_python(
+        "-m", "pytest", Path(__file__).parent, "-qxs", "-k", f"({chosen}) or (expected_method and vulkan)", env=env
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     assert not validation_messages(result.stdout)
 

@@ -1,0 +1,56 @@
+"""Checks of the kernels that keep a k-means fit on the device."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from hostrt.runtime import Device
+from hostrt.testing.checks.check import Check
+from hostrt.testing.checks.vq_assign import assign_methods
+from hostrt.testing.compare import assert_matches
+from hostrt.testing.references import vq_training as reference
+from hostrt.testing.references.vq_assign import assert_nearest
+from hostrt.vq.data.shards import LocalShards
+from hostrt.vq.nearest.tracker import Tracker
+from hostrt.vq.training import lloyd
+
+
+def checks() -> Iterator[Check]:
+    for shape in ((701, 52, 45), (523, 261, 140)):
+        yield Check("vq moving codes {} x {} x {}".format(*shape), partial(check_tracking, shape=shape))
+    for code_dim, weighted, spherical in ((7, False, False), (132, True, False), (12, True, True)):
+        name = f"vq Lloyd's iterations {code_dim}{', weighted' * weighted}{', spherical' * spherical}"
+        yield Check(name, partial(_iterations, code_dim=code_dim, weighted=weighted, spherical=spherical))
+
+
+def check_tracking(device: Device, shape: tuple[int, int, int], scale: float = 1.0) -> None:
+    """Rows between two codes, so that steps of every size take the lead from some of them and not from others."""
+    (rows, code_dim, num_codes), random = shape, np.random.default_rng(shape)
+    start = random.standard_normal((num_codes, code_dim))
+    shares, (first, second) = random.random((rows, 1)), start[random.integers(num_codes, size=(2, rows))]
+    x = (scale * (shares * first + (1 - shares) * second)).astype(np.float32)
+    for method in assign_methods(device, code_dim)[1:]:
+        tracker, codes = Tracker(device.tensor(x), num_codes, method), (scale * start).astype(np.float32)
+        for step in (0, 0.01, 0.05, 0, 0.2, 1):
+            moved = (codes + scale * step * (start[random.permutation(num_codes)] - start)).astype(np.float32)
+            shifts, codes = 1.001 * np.linalg.norm(moved.astype(np.float64) - codes, axis=1), moved
+            indices = tracker.assign(device.tensor(codes), device.tensor([*shifts, shifts.max()], np.float32))
+            try:
+                assert_nearest(x, codes, "l2", indices)
+            except AssertionError as error:
+                raise AssertionError(f"{method}, after a step of {step}: {error}") from None
+
+
+def _iterations(device: Device, code_dim: int, weighted: bool, spherical: bool) -> None:
+    """In two pieces, from a start in which two clusters are empty."""
+    random = np.random.default_rng(code_dim)
+    x = random.standard_normal((9, code_dim))[random.integers(9, size=600)] + random.standard_normal((600, code_dim))
+    x = (reference.unit_rows(x) if spherical else x).astype(np.float32)
+    weights = random.integers(3, size=len(x)).astype(np.float32) if weighted else None
+    start = x[[0, 1, 2, 0, 3, 4, 1]]
+    with device.as_default():
+        found = lloyd.iterate(LocalShards([x[:259], x[259:]], weights), start, 4, 0, lambda _: None, spherical)
+    centers, inertia = reference.lloyd(x, np.ones(len(x)) if weights is None else weights, start, 4, spherical)
+    assert_matches(found.centers, centers, name="centers", atol=1e-5)
+    assert_matches(found.inertia, inertia, name="inertia", rtol=1e-5)

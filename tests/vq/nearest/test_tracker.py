@@ -1,0 +1,60 @@
+"""Assigning to codes that move. tests/vq/nearest/test_assign.py runs these again with cooperative matrices."""
+
+import numpy as np
+import pytest
+
+import hostrt
+from hostrt.testing.checks.vq_assign import assign_methods
+from hostrt.testing.checks.vq_fit import check_tracking
+from hostrt.testing.references.vq_assign import assert_nearest
+from hostrt.vq.nearest import methods
+from hostrt.vq.nearest.tracker import Tracker
+from tests.vq.samples import blobs, noise, on_one_backend
+
+
+def scanned_rows(dev, tracker, codes, shifts):
+    """How many rows the next call selects."""
+    tensors = dev.tensor(codes), dev.tensor([*shifts, max(shifts)], np.float32)
+    with dev.capture() as graph:  # which keeps the scratch
+        tracker.assign(*tensors)
+    (step,) = (each for each in graph.plan.steps if each.origin.kernel.name == "vq_select_rows")
+    binding = [each.name for each in step.origin.kernel.bound_buffers].index("selection")
+    panels, *words = hostrt.Tensor(dev, graph.storages[step.slots[binding]], step.origin.specs[binding]).numpy()
+    return panels * (128 if len(words) % 129 == 0 else 16)
+
+
+@on_one_backend
+class TestByEveryMethod:
+    @pytest.mark.parametrize("scale", [1, 1e-20, 1e15])
+    def test_any_scale(self, dev, scale):
+        check_tracking(dev, (701, 48, 45), scale)
+
+    def test_codes_in_groups_and_rows_in_blocks(self, dev, replanned, monkeypatch):
+        monkeypatch.setattr(methods, "submission_work", lambda _: 256 * 300 * 18)
+        check_tracking(dev, (701, 2, 300))
+
+    def test_rows_are_passed_over_until_the_codes_have_moved_far(self, dev):
+        x, _, centers = blobs(1024, 12, 48)
+        codes = centers.astype(np.float32)
+        for method in assign_methods(dev)[1:]:
+            tracker = Tracker(dev.tensor(x), 12, method)
+            shifts = [np.zeros(12), np.full(12, 1.0), np.full(12, 1.0), np.full(12, 100.0), np.zeros(12)]
+            assert [scanned_rows(dev, tracker, codes, each) for each in shifts] == [1024, 0, 0, 1024, 0]
+
+    def test_small_steps_add_up(self, dev):
+        x, codes = np.zeros((300, 48), np.float32), 50 + noise(20, 48)
+        x[:, 0], codes[:2] = np.linspace(0, 10, 300), 0
+        codes[1, 0] = 30
+        shifts = dev.tensor([0, 2, *[0] * 18, 2], np.float32)
+        for tracker in [Tracker(dev.tensor(x), 20, method) for method in assign_methods(dev)[1:]]:
+            for position in range(30, 0, -2):
+                codes[1, 0] = position
+                assert_nearest(x, codes, "l2", tracker.assign(dev.tensor(codes), shifts))
+
+    def test_a_code_that_the_scan_left_out_is_found_when_it_comes_near(self, dev):
+        x, codes = noise(300, 48), 3 * noise(20, 48, seed=1)
+        for method in assign_methods(dev)[1:]:
+            tracker, codes[7] = Tracker(dev.tensor(x), 20, method), 1e12
+            assert 7 not in tracker.assign(dev.tensor(codes), dev.zeros(21)).numpy()
+            codes[7] = 0
+            assert (tracker.assign(dev.tensor(codes), dev.tensor(np.full(21, 1e13), np.float32)).numpy() == 7).all()
