@@ -19,13 +19,21 @@ class Capture(Observer):
         self.slots: dict[Storage, int] = {}
 
     def started(self, run: Run) -> None:
-        if threading.get_ident() == self._thread:
+        if self.is_of_this_thread():
             numbers = [self.slots.setdefault(storage, len(self.slots)) for storage in run.storages]
             self.steps += renumbered(run.plan.steps, numbers)
 
     def accessing(self, action: str) -> None:
-        if threading.get_ident() == self._thread:
+        if self.is_of_this_thread():
             raise Error(f"{action} is not allowed during capture, since a replay could not repeat it")
+
+    def is_of_this_thread(self) -> bool:
+        return threading.get_ident() == self._thread
+
+
+def is_capturing(device: Any) -> bool:
+    """Whether this thread's work on a device goes into a graph."""
+    return any(isinstance(each, Capture) and each.is_of_this_thread() for each in device.queue.observers)
 
 
 class Graph:

@@ -1,4 +1,4 @@
-"""Vector quantization: exact assignment, and training codebooks."""
+"""Vector quantization: exact assignment and search, and training codebooks."""
 
 import importlib
 import sys
@@ -11,6 +11,7 @@ from hostrt.vq.models.load import load
 from hostrt.vq.models.model import NotFittedError
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.lookup import lookup
+from hostrt.vq.nearest.search import search
 from hostrt.vq.training.ema_update import apply_statistics, ema_update
 from hostrt.vq.training.statistics import Statistics, gather_statistics
 
@@ -32,6 +33,7 @@ __all__ = [
     "gather_statistics",
     "load",
     "lookup",
+    "search",
 ]
 # These are built on scikit-learn, which takes a second to import.
 _ESTIMATORS = {"KMeans": "kmeans", "ProductQuantizer": "quantizers", "ResidualQuantizer": "quantizers"}

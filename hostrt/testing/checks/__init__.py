@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hostrt.testing.checks import pooling, runtime, vq_assign, vq_training
+from hostrt.testing.checks import pooling, runtime, vq_assign, vq_search, vq_training
 from hostrt.testing.checks.check import Check
 
 __all__ = ["Check", "builtin_checks"]
@@ -12,4 +12,5 @@ def builtin_checks() -> Iterator[Check]:
     yield from runtime.checks()
     yield from pooling.checks()
     yield from vq_assign.checks()
+    yield from vq_search.checks()
     yield from vq_training.checks()

@@ -60,6 +60,18 @@ def code_numbers(operator: str, name: str, value: Any, shape: tuple[int, ...] | 
     return checked
 
 
+def integers(operator: str, name: str, value: Any) -> Any:
+    """Indices for kernels that read every integer dtype."""
+    checked = _contiguous(operator, name, value)
+    check_integers(operator, name, checked)
+    return checked
+
+
+def check_integers(operator: str, name: str, value: Any) -> None:
+    if value.dtype.kind not in "iu":
+        raise ArgumentError(f"{operator}: {name} must have dtype int32 or another integer type, got {value.dtype}")
+
+
 def check_in_codebook(operator: str, indices: Operand | LazyRows, num_codes: int) -> None:
     """Refuse an array of indices that another codebook made. A Tensor is not read back to be checked."""
     if isinstance(indices, Tensor) or not indices.size:

@@ -1,4 +1,4 @@
-"""Dask arrays as training data. The only module that imports Dask.
+"""Dask arrays as data to train on or to search. The only module that imports Dask.
 
 A task takes one chunk to its worker's own device and returns a summary the size of a codebook.
 Summaries merge along a tree that the chunks alone decide, so neither the number of workers nor the
@@ -46,10 +46,7 @@ class DaskShards:
     def reduce(self, task: Callable[[Piece], T], merge: Callable[[list[T]], T]) -> T:
         work = _shared(partial(_reduce_chunk, task, merge, self._prepare))
         level = [_dask.delayed(_call)(work, *chunk) for chunk in self._chunks]
-        while len(level) > 1:
-            groups = [level[first : first + FAN_IN] for first in range(0, len(level), FAN_IN)]
-            level = [_dask.delayed(_call)(_shared(merge), group) for group in groups]
-        result: T = level[0].compute()
+        result: T = _merged(level, merge).compute()
         return result
 
     def call(self, function: Callable[[], T]) -> T:
@@ -86,6 +83,30 @@ def map_elements(function: Callable[[Array], Array], x: Any, tail: tuple[int, ..
     return map_chunks(partial(_on_only_column, function), x[..., None], tail, dtype)
 
 
+def reduce_pairs(
+    x: Any, others: Any, most_rows: int, functions: tuple[Callable[..., Array], ...], tail: tuple[int, ...]
+) -> Any:
+    """A lazy int32 array with a row of shape `tail` for each of matrix `x`, made from all the chunks of `others`.
+
+    `functions` are `task(rows, chunk, chunk's first row)`, `merge(summaries)` and `finish(summary)`.
+    """
+    task, merge, finish = functions
+    if not x.shape[0]:
+        return _dask.array.empty((0, *tail), dtype=np.int32)
+    if isinstance(x, _dask.array.Array):
+        x = x.rechunk((min(most_rows, max(x.chunks[0])), -1))
+        blocks = list(zip(x.to_delayed().ravel(), x.chunks[0], strict=True))
+    else:
+        blocks = [(_shared(x[span]), span.stop - span.start) for span in spans(len(x), most_rows)]
+    others, work, results = _with_whole_rows(others), _shared(task), []
+    chunks = list(zip(others.to_delayed().ravel(), np.cumsum([0, *others.chunks[0]]).tolist(), strict=False))
+    for block, rows in blocks:
+        summary = _merged([_dask.delayed(_call)(work, block, *chunk) for chunk in chunks], merge)
+        result = _dask.delayed(_call)(_shared(finish), summary)
+        results.append(_dask.array.from_delayed(result, (rows, *tail), np.int32))
+    return _dask.array.concatenate(results)
+
+
 def from_files(files: Sequence[LazyRows], whole: LazyRows) -> Any:
     """The files that make up `whole`, as one array. Workers read the chunks themselves."""
     width = whole.shape[1]
@@ -110,6 +131,13 @@ def connected(address: str) -> Iterator[None]:
             raise Error(f"the cluster at {address} could not finish the work: {error}") from None
 
 
+def _merged(level: list[Any], merge: Callable[[list[T]], T]) -> Any:
+    while len(level) > 1:
+        groups = [level[first : first + FAN_IN] for first in range(0, len(level), FAN_IN)]
+        level = [_dask.delayed(_call)(_shared(merge), group) for group in groups]
+    return level[0]
+
+
 def _read_chunk(file: LazyRows, span: slice, dtype: np.dtype[Any]) -> Array:
     chunk = np.array(file[span], dtype, order="C")
     file.release()
@@ -120,9 +148,9 @@ def _with_whole_rows(x: Any) -> Any:
     return x if x.numblocks[-1] == 1 else x.rechunk({x.ndim - 1: -1})
 
 
-def _shared(function: Callable[..., Any]) -> Any:
-    """A function and the arrays that it holds as one node of the graph, sent once to each worker."""
-    return _dask.delayed(function, name=f"hostrt-{uuid.uuid4().hex}", traverse=False)
+def _shared(value: Callable[..., Any] | Array) -> Any:
+    """An array, or a function and the arrays that it holds, as one node of the graph, sent once to each worker."""
+    return _dask.delayed(value, name=f"hostrt-{uuid.uuid4().hex}", traverse=False)
 
 
 def _call(function: Callable[..., T], *arguments: Any) -> T:

@@ -59,10 +59,20 @@ def centred(device: Device, rows: Operand, offset: Array | None) -> Tensor:
     if not isinstance(rows, Tensor):
         with np.errstate(over="ignore"):
             return as_float32(device, np.subtract(rows, offset, out=np.empty(rows.shape, np.float32)))
-    result, high, on_every_row = as_float32(device, rows), offset.astype(np.float32), device.zeros(len(rows), np.int32)
-    for term in (high, offset - high):
-        if term.any():
-            result = add_scaled(result, look_up_rows(as_float32(device, term[None]), on_every_row), -1.0)
+    return less_terms(rows, [as_float32(device, term) for term in offset_terms(offset)])
+
+
+def offset_terms(offset: Array) -> list[Array]:
+    """One or two matrices of one row that add up to the offset, even once they are float32."""
+    high = offset.astype(np.float32)
+    return [term[None] for term in (high, offset - high) if term.any()]
+
+
+def less_terms(rows: Tensor, terms: Sequence[Tensor]) -> Tensor:
+    """Each row (..., D) less each of those terms in turn, as float32."""
+    result, on_every_row = as_float32(rows.device, rows), rows.device.zeros(rows.shape[:-1], np.int32)
+    for term in terms:
+        result = add_scaled(result, look_up_rows(term, on_every_row), -1.0)
     return result
 
 

@@ -58,8 +58,9 @@ class Scanner:
         own = {"normalization": self.rounded.normalization, "padded_dim": self.scan.padded_dim}
         self._plan.dispatch(builtin("vq_assign_centre"), **vectors, **own)
 
-    def add_rounding(self, vectors: Operands, with_rows: bool = True) -> None:
+    def add_rounding(self, vectors: Operands, with_rows: bool = True, with_codes: bool = True) -> None:
         own = self._padded(vectors) | ({} if with_rows else {"padded_rows": 0})
+        own |= {} if with_codes else {"padded_codes": 0}
         self._plan.dispatch(builtin("vq_assign_prepare"), **vectors, **own, half_vectors=self.scan.half_vectors)
 
     def add_keys(self, vectors: Operands, keys: Slot) -> None:

@@ -1,0 +1,80 @@
+"""The k nearest rows by float64 brute force, and decoding a quantizer's indices."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hostrt.testing.compare import assert_matches
+from hostrt.testing.references.vq_assign import distance_matrix
+
+
+def search(queries: Any, base: Any, k: int, metric: str = "l2") -> tuple[NDArray[np.float64], NDArray[np.int32]]:
+    """Each query's distances and indices, nearest first, filled up with NaN and -1."""
+    return _nearest(_matrix(queries, base, k, metric), k)
+
+
+def decode(codebooks: Any, indices: Any, side_by_side: bool) -> NDArray[np.float32]:
+    """Each row's codes next to each other, or summed in their order. An index out of range gives zeros."""
+    codebooks, indices = np.asarray(codebooks, np.float32), np.asarray(indices)
+    is_known = (indices >= 0) & (indices < codebooks.shape[1])
+    codes = codebooks[np.arange(len(codebooks)), np.where(is_known, indices, 0)] * is_known[..., None]
+    rows: NDArray[np.float32] = codes.reshape(len(indices), -1) if side_by_side else codes.cumsum(axis=1)[:, -1]
+    return rows
+
+
+def assert_neighbours(queries: Any, base: Any, k: int, metric: str, distances: Any, indices: Any) -> None:
+    """Raise AssertionError unless each place has float64's row, or one as near to 1e-8 that is not a later tie.
+
+    Both that and the distances' tolerance of 1e-5 are on the scales of `assert_nearest`.
+    """
+    matrix, distances, indices = _matrix(queries, base, k, metric), np.asarray(distances), np.asarray(indices)
+    least, expected = _nearest(matrix, k)
+    is_found = expected >= 0
+    assert_matches(indices == -1, ~is_found, name="places without a row")
+    assert_matches(np.isnan(distances), ~is_found, name="places without a distance")
+    if not ((indices >= -1) & (indices < len(base))).all():
+        raise AssertionError(f"indices: expected -1 to {len(base) - 1}, got {indices.min()} to {indices.max()}")
+    found, scale = np.take_along_axis(matrix, indices, axis=1), least if metric == "l2" else np.ones(least.shape)
+    if metric == "dot" and len(base):
+        query_norms, norms = (np.linalg.norm(np.asarray(each, np.float64), axis=1) for each in (queries, base))
+        scale = query_norms[:, None] * np.fmax(norms[indices], norms[expected])
+    with np.errstate(over="ignore", invalid="ignore"):
+        is_wrong = is_found & ~(np.abs(found - least) <= 1e-8 * scale)
+        errors = np.maximum(np.abs(distances - found) - np.finfo(np.float32).smallest_normal, 0)
+        is_close = (distances == found.astype(np.float32)) | (errors <= 1e-5 * scale)
+    for query in np.flatnonzero((indices != expected).any(axis=1)):
+        is_wrong[query] |= is_found[query] & _skips_a_tie(matrix[query], indices[query])
+    if is_wrong.any():
+        query, place = np.argwhere(is_wrong)[0]
+        raise AssertionError(
+            f"indices: {is_wrong.any(axis=1).sum()} of {len(indices)} queries are wrong; "
+            f"place {place} of query {query} got row {indices[query, place]} at {found[query, place]!r}, "
+            f"expected row {expected[query, place]} at {least[query, place]!r}"
+        )
+    assert_matches(is_close | ~is_found, np.ones(least.shape, bool), name="distances are right")
+    assert_matches(distances[:, 1:] < distances[:, :-1], np.zeros((len(least), k - 1), bool), name="distances fall")
+
+
+def _matrix(queries: Any, base: Any, k: int, metric: str) -> NDArray[np.float64]:
+    """With infinite distances to fill up k places."""
+    matrix = distance_matrix(queries, base, metric) if len(base) else np.empty((len(queries), 0))
+    return np.pad(matrix, ((0, 0), (0, max(k - len(base), 0))), constant_values=np.inf)
+
+
+def _nearest(matrix: NDArray[np.float64], k: int) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
+    order = np.argsort(matrix, axis=1, kind="stable")[:, :k]
+    least = np.take_along_axis(matrix, order, axis=1)
+    return np.where(np.isfinite(least), least, np.nan), np.where(np.isfinite(least), order, -1).astype(np.int32)
+
+
+def _skips_a_tie(distances: NDArray[np.float64], indices: NDArray[Any]) -> NDArray[np.bool_]:
+    """For each place, whether it has any but the first of the equally far rows that no earlier place has."""
+    order = np.argsort(distances, kind="stable")
+    firsts, taken = np.searchsorted(distances[order], distances[indices]), dict[int, int]()
+    due = np.empty_like(indices)
+    for place, first in enumerate(firsts.tolist()):
+        taken[first] = taken.get(first, -1) + 1
+        due[place] = order[min(first + taken[first], len(order) - 1)]
+    skips: NDArray[np.bool_] = due != indices
+    return skips

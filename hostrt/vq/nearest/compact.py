@@ -1,0 +1,89 @@
+"""Indices in any integer dtype: checking them, and converting int32 to them."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hostrt.errors import ArgumentError
+from hostrt.ops.arguments import Array
+from hostrt.ops.calls import run
+from hostrt.ops.kernels import builtin
+from hostrt.runtime import Tensor
+from hostrt.runtime.graph import is_capturing
+from hostrt.runtime.plan import Builder, Slot
+from hostrt.vq.data.arguments import check_integers
+from hostrt.vq.data.lazy import LazyRows
+
+
+def index_dtype(operator: str, dtype: DTypeLike, num_codes: int) -> np.dtype[Any]:
+    """A dtype that holds every index into a codebook of this size."""
+    try:
+        checked: Any = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        checked = None
+    if checked is None or checked.kind not in "iu":
+        raise ArgumentError(f"{operator}: dtype must be an integer type, such as 'uint8' or 'int32', got {dtype!r}")
+    if num_codes - 1 > np.iinfo(checked).max:
+        raise ArgumentError(
+            f"{operator}: dtype must hold the indices of {num_codes:,} codes, but {checked.name} ends at "
+            f"{np.iinfo(checked).max:,}; use {np.min_scalar_type(num_codes - 1)}"
+        )
+    return np.dtype(checked.name)
+
+
+def check_codes(operator: str, name: str, indices: Any, num_codes: int) -> None:
+    """Refuse an array that another codebook made. An unsigned -1, the largest value, passes. A Tensor is not read."""
+    check_integers(operator, name, indices)
+    if not isinstance(indices, np.ndarray | LazyRows) or not indices.size:
+        return
+    is_unsigned, largest = indices.dtype.kind == "u", np.iinfo(indices.dtype).max
+    if is_unsigned and largest < num_codes:
+        return
+    for block in indices.blocks() if isinstance(indices, LazyRows) else _blocks(indices):
+        for index in (int(block.min()), int(block.max(where=block != largest if is_unsigned else True, initial=0))):
+            if not (-1 <= index < num_codes or (is_unsigned and index == largest)):
+                raise ArgumentError(f"{operator}: {name} must be from -1 to {num_codes - 1}, got {index}")
+
+
+def compact_array(operator: str, indices: Array, dtype: np.dtype[Any]) -> Array:
+    """int32 indices that are on the host already."""
+    if dtype.kind == "u" and (indices < 0).any():
+        raise _no_room(operator, dtype)
+    return indices.astype(dtype, copy=False)
+
+
+def compact_tensor(operator: str, indices: Tensor, dtype: np.dtype[Any], refuses_absent: bool) -> Tensor:
+    """int32 indices as `dtype`, in which -1 has every bit set. To refuse a -1, it waits for the device."""
+    if dtype == np.int32:
+        return indices
+    outputs: tuple[Tensor, Tensor] = run(_plan, [indices], (dtype.name,))
+    result, lacking = outputs
+    if refuses_absent and is_capturing(indices.device):
+        warnings.warn(
+            f"{operator}: a graph cannot refuse rows that hold NaN or inf, and in {dtype} they get the code "
+            f"{np.iinfo(dtype).max}; pass check_finite=False if there are none, or use a wider dtype",
+            stacklevel=2,
+        )
+    elif refuses_absent and lacking.numpy()[0]:
+        raise _no_room(operator, dtype)
+    return result
+
+
+def _no_room(operator: str, dtype: np.dtype[Any]) -> ArgumentError:
+    return ArgumentError(
+        f"{operator}: x has rows that hold NaN or inf in float32, and {dtype} cannot hold their index of -1; "
+        "remove them, or use a signed dtype"
+    )
+
+
+def _blocks(indices: Array) -> Any:
+    return np.nditer(indices, ["external_loop", "buffered"], buffersize=2**20)
+
+
+def _plan(plan: Builder, indices: Slot, dtype: str) -> tuple[Slot, Slot]:
+    result, lacking = plan.empty(indices.shape, dtype), plan.clear(plan.empty(1, np.uint32))
+    sizes = {"count": indices.size, "index_bytes": result.dtype.itemsize}
+    plan.dispatch(builtin("vq_pack_indices"), source=indices, result=result, lacking=lacking, **sizes)
+    return result, lacking

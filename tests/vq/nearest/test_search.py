@@ -1,0 +1,171 @@
+"""`vq.search` against float64 brute force, by every method that the device can run.
+
+Those of TestByEveryMethod run again on the newer lavapipe, which has cooperative matrices.
+"""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import hostrt
+from hostrt import vq
+from hostrt.testing.checks import vq_search as checks
+from hostrt.testing.checks.vq_search import assert_exact, search_methods
+from hostrt.testing.compare import assert_matches
+from hostrt.testing.references.vq_search import assert_neighbours
+from hostrt.vq.nearest.methods import DIRECT
+from hostrt.vq.nearest.scanner import METRICS
+from hostrt.vq.nearest.search import Request, search_by
+from tests.environments import newer_lavapipe, run_python, validation, validation_messages
+from tests.vq.samples import noise, on_one_backend
+
+
+def by_every_method(dev, queries, base, k, metric="l2"):
+    for method in search_methods(dev, base.shape[1], len(base), k):
+        yield search_by(Request("search", k, metric, method), queries, base)
+
+
+@on_one_backend
+class TestByEveryMethod:
+    @pytest.mark.parametrize("case", checks.CASES, ids=str)
+    def test_builtin_check(self, dev, case):
+        checks.check_case(dev, case)
+
+    @pytest.mark.parametrize("metric", METRICS)
+    @settings(max_examples=25)
+    @given(
+        seed=st.integers(0, 2**32),
+        base_rows=st.integers(1, 700),
+        k=st.sampled_from([1, 2, 5, 20, 128]),
+        offset=st.sampled_from([0, 1, 100, 1e4, -1e6]),
+        scale=st.sampled_from([1, 1e-3, 1e6, 1e-18, 1e19, 1e-30, 1e30, 1e-41]),
+        query_scale=st.sampled_from([1, 1, 1e-5, 1e3, 1e7]),
+        nudge=st.sampled_from([0, 1e-7, 1e-5, 1e-3, 1]),
+        trouble=st.sets(st.sampled_from(["duplicates", "twins", "outliers", "zeros", "non-finite", "lattice"])),
+    )
+    def test_any_data(self, dev, metric, seed, base_rows, k, offset, scale, query_scale, nudge, trouble):
+        rng = np.random.default_rng(seed)
+        base, some = rng.standard_normal((base_rows, 52)), rng.integers(base_rows, size=(6, base_rows // 4 + 1))
+        if "lattice" in trouble:
+            base = base.round()
+        if "duplicates" in trouble:
+            base[some[0]] = base[some[1]]
+        if "twins" in trouble:
+            base[some[2]] = base[some[3]] + 1e-4 * rng.standard_normal(52)
+        if "outliers" in trouble:
+            base[some[4, :3]] *= 10 ** rng.uniform(-12, 12, (len(some[4, :3]), 1))
+        queries = base[rng.integers(base_rows, size=(2, 8))].mean(axis=0) + nudge * rng.standard_normal((8, 52))
+        with np.errstate(over="ignore"):
+            queries, base = (((each + offset) * scale).astype(np.float32) for each in (queries * query_scale, base))
+        if "zeros" in trouble:
+            queries[0], base[some[5, :2]] = 0, 0
+        if "non-finite" in trouble:
+            queries[1, 0], queries[2, -1], base[some[0, 0], -1], base[some[1, 0], 0] = np.nan, np.inf, np.nan, -np.inf
+        assert_exact(dev, queries, base, k, metric)
+
+    def test_roundings_that_all_favour_the_wrong_rows(self, dev):
+        # f16 rounds every value of rows 20 to 22 away from the queries, and most of rows 23 to 25 towards them.
+        step, base = 2.0**-10, np.zeros((256, 52), np.float32)
+        base[20:23] = 1 + 0.49 * step
+        base[23:26] = 1 + np.tile([0.51, 0.51, 0.51, -0.24], 13) * step
+        queries = np.full((2, 52), 1.5, np.float32)
+        for _, indices in by_every_method(dev, queries, base, 3):
+            assert indices.tolist() == [[20, 21, 22]] * 2
+        assert vq.search(queries, base.astype(np.float16).astype(np.float32), 3)[1].tolist() == [[23, 24, 25]] * 2
+
+    @pytest.mark.parametrize("metric", METRICS)
+    def test_ties_between_different_rows(self, dev, metric):
+        # Float32 sums of these permutations differ in their last bits.
+        rng = np.random.default_rng(1)
+        values = rng.integers(1, 2**20, 52).astype(np.float32)
+        base = np.stack([rng.permutation(values) for _ in range(600)])
+        queries = np.repeat(np.float32([[1], [-77], [4099], [0]]), 52, axis=1)
+        for _, indices in by_every_method(dev, queries, base, 9, metric):
+            assert indices.tolist() == [list(range(9))] * 4
+
+    def test_neighbours_that_share_a_cell(self, dev):
+        base = noise(2048, 52)
+        base[3 : 16 * 12 : 16] = 1e-2 * noise(12, 52, seed=1)
+        assert_exact(dev, 1e-2 * noise(3, 52, seed=2), base, 10, "l2")
+
+    def test_the_ends_of_float32(self, dev):
+        huge, tiny = np.finfo(np.float32).max, np.finfo(np.float32).smallest_subnormal
+        base, queries = np.zeros((900, 52), np.float32), np.zeros((1, 52), np.float32)
+        base[:, 0], base[:, 1], queries[0, :2] = huge, np.arange(900, 0, -1) * tiny, (huge, 3 * tiny)
+        for distances, indices in by_every_method(dev, queries, base, 3):
+            assert (indices.tolist(), distances.tolist()) == ([[897, 896, 898]], [[0, 0, 0]])
+        base[:, 0] = np.linspace(huge / 2, huge, 900)
+        for distances, indices in by_every_method(dev, queries, base, 2, "dot"):
+            assert (indices.tolist(), distances.tolist()) == ([[899, 898]], [[-np.inf] * 2])
+
+    @pytest.mark.parametrize("metric", METRICS)
+    def test_scans_leave_few_candidates(self, dev, metric):
+        queries, base = dev.tensor(noise(16, 52, seed=1) + 2), dev.tensor(noise(8192, 52) + 2)
+        for method in (each for each in search_methods(dev, 52, 8192, 20)[::2] if each.method != DIRECT):
+            with dev.capture() as graph:  # which keeps the scratch
+                search_by(Request("search", 20, metric, method), queries, base)
+            (step,) = (each for each in graph.plan.steps if each.origin.kernel.name == "vq_search_candidates")
+            binding = [each.name for each in step.origin.kernel.bound_buffers].index("candidates")
+            words = hostrt.Tensor(dev, graph.storages[step.slots[binding]], step.origin.specs[binding]).numpy()
+            groups, cells = words.reshape(16, -1)[:, :2].T
+            assert (groups + cells >= 20).all()
+            assert groups.mean() < 25, method
+            assert cells.mean() < 2, method
+
+
+@pytest.mark.parametrize("backend", ["kompute"], indirect=True, scope="session")
+def test_on_kompute(dev):
+    checks.check_case(dev, checks.CASES[0])
+
+
+@pytest.mark.parametrize("checked", ["0", "1"])
+def test_cooperative_matrices(tmp_path, checked):
+    chosen = "builtin_check and 1301" if int(checked) else "TestByEveryMethod and not (cosine or dot or 6011)"
+    env = newer_lavapipe() | validation(tmp_path) | {"HOSTRT_CHECKED": checked}
+    result = run_python("-m", "pytest", __file__, "-qxs", "-k", chosen, env=env)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert not validation_messages(result.stdout)
+
+
+@on_one_backend
+@pytest.mark.parametrize("metric", METRICS)
+def test_the_nearest_is_what_assign_gives(dev, metric):
+    queries, base = noise(200, 52, seed=1).round(), noise(600, 52).round()
+    queries[3], queries[4, 0], base[0, 0], base[300:] = 0, np.nan, np.inf, base[:300]
+    distances, indices = vq.search(queries, base, 1, metric=metric)
+    expected = vq.assign(queries, base, metric=metric, return_distances=True)
+    assert_matches(indices[:, 0], expected[0])
+    assert_matches(distances[:, 0], expected[1])
+    assert "vq_assign_scan" in {kernel.name for kernel in dev.reached}
+
+
+@on_one_backend
+@pytest.mark.parametrize(("code_dim", "base_rows", "k"), [(52, 30_000, 1024), (4096, 2100, 2)])
+def test_long_selections_reach_the_last_row(dev, code_dim, base_rows, k):
+    # Each row is nearer than all before it, by 2^-28 of its distance, which no estimate can tell.
+    base = np.ones((base_rows, code_dim), np.float32)
+    base[:, -1] = np.sqrt(np.arange(base_rows, 0, -1) * code_dim * 2.0**-28)
+    for _, indices in by_every_method(dev, np.zeros((1, code_dim), np.float32), base, k):
+        assert indices.tolist() == [list(range(base_rows - 1, base_rows - 1 - k, -1))]
+
+
+class TestTheJudge:
+    QUERIES, BASE = np.float32([[0, 0], [np.nan, 0]]), np.float32([[1, 1e-3], [1, 0], [0, 1], [np.inf, 0], [-1, 0]])
+
+    def judge(self, distances, indices):
+        k = len(indices)
+        assert_neighbours(self.QUERIES, self.BASE, k, "l2", [distances, [np.nan] * k], [indices, [-1] * k])
+
+    def test_accepts_the_right_answer(self):
+        self.judge([1, 1, 1, 1.000001, np.nan, np.nan], [1, 2, 4, 0, -1, -1])
+
+    @pytest.mark.parametrize("indices", [[2, 1], [1, 4], [1, 1], [1, 0], [1, 3], [1, -1], [1, 5]])
+    def test_refuses_wrong_indices(self, indices):
+        with pytest.raises(AssertionError):
+            self.judge([1, 1], indices)
+
+    @pytest.mark.parametrize("distances", [[1, 1.001], [1, np.nan], [1.000001, 1]])
+    def test_refuses_wrong_distances(self, distances):
+        with pytest.raises(AssertionError):
+            self.judge(distances, [1, 2])
