@@ -1,41 +1,47 @@
 """Quantizers that give each row several indices, one from each of several k-means codebooks."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial, reduce
-from itertools import chain
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array, check_indices, device_of, integer
+from hostrt.ops.arguments import Array, device_of, flag, integer
 from hostrt.ops.batches import map_rows
-from hostrt.ops.calls import run
-from hostrt.ops.copy import as_float32, narrowed, resident
+from hostrt.ops.copy import as_float32
 from hostrt.runtime import Tensor
 from hostrt.vq.data.arguments import (
     MAX_CODE_DIM,
     MAX_CODES,
     as_rows,
     check_codebook_shape,
-    check_in_codebook,
+    check_integers,
     check_width,
-    code_numbers,
+    integers,
     is_dask_array,
+    reals,
     reshaped,
 )
 from hostrt.vq.data.matrices import add_scaled, copy_columns, look_up_rows, take_columns
-from hostrt.vq.data.offsets import split_offset, with_offset
+from hostrt.vq.data.offsets import with_offset
 from hostrt.vq.data.shards import Prepare
 from hostrt.vq.data.training_data import TrainingData
 from hostrt.vq.models.estimator import Estimator, check_columns, fitted, in_both_words
 from hostrt.vq.models.model import parameters_of, stored_array
 from hostrt.vq.models.rows import apply_to_rows
 from hostrt.vq.nearest.assign import assign
+from hostrt.vq.nearest.compact import check_codes, compact_tensor, index_dtype
+from hostrt.vq.nearest.decoding import Decoder, Decoders
+from hostrt.vq.nearest.search import checked_request, search_by
 from hostrt.vq.training.fitting import check_enough_rows, draw_seeds, fit_centers, storable
 
 MAX_STAGES = 256
+# Beside the quantizers and not in them, so that no pickle, copy or clone takes a device's memory along.
+_KEPT: WeakKeyDictionary[Estimator, Decoders] = WeakKeyDictionary()
 
 
 class _Quantizer(Estimator):
@@ -73,39 +79,40 @@ class _Quantizer(Estimator):
     def n_features_in_(self) -> int:
         return self._row_width()
 
-    def encode(self, x: Any) -> Any:
-        """Indices (..., parts) for rows (..., D). One is -1 where the columns that it covers hold NaN or inf."""
-        codebooks, offset = self._centred()
+    def encode(self, x: Any, dtype: DTypeLike = "int32", *, check_finite: bool = True) -> Any:
+        """Indices (..., parts) for rows (..., D). One is -1 where the columns that it covers hold NaN or inf.
+
+        `dtype` is any integer type that holds the indices, such as "uint8" for 256 codes. An unsigned one has no -1, so
+        such rows are refused. In a Tensor they get the dtype's largest value instead, if that is not a code. If it is,
+        the call waits for the device to tell. `check_finite=False` never refuses or waits, and gives that value.
+        """
+        decoder = self._decoders().centred
+        dtype = index_dtype(self._KIND, dtype, decoder.num_codes)
+        refuses = flag(self._KIND, "check_finite", check_finite) and dtype.kind == "u"
         check_columns(self, x)
-        function = partial(self._encode, codebooks)
-        return apply_to_rows(self._KIND, function, x, self._row_width(), (len(codebooks),), np.int32, offset)
+        function = partial(
+            _encode,
+            self._KIND,
+            partial(self._indices, decoder),
+            decoder.parts,
+            dtype,
+            refuses and not (isinstance(x, Tensor) and np.iinfo(dtype).max >= decoder.num_codes),
+        )
+        if isinstance(x, Tensor):
+            rows = decoder.centred(x.device, as_rows(self._KIND, "x", reals(self._KIND, "x", x), decoder.row_width))
+            return function(rows).view((*x.shape[:-1], decoder.parts))
+        return apply_to_rows(self._KIND, function, x, decoder.row_width, (decoder.parts,), dtype, decoder.offset)
 
     def decode(self, indices: Any) -> Any:
-        """The rows (..., D) that indices (..., parts) stand for. An index of -1 contributes zeros."""
-        width, (codebooks, offset) = self._row_width(), self._centred()
-        if isinstance(indices, Tensor):
-            codebooks, offset = np.asarray(self.codebooks_, np.float32), None
-        if is_dask_array(indices):
-            from hostrt.vq.data.distributed import map_chunks
+        """The rows (..., D) that indices (..., parts) of any integer dtype stand for. A -1 contributes zeros."""
+        decoders = self._decoders()
+        return _decode(self._KIND, decoders.plain if isinstance(indices, Tensor) else decoders.centred, indices)
 
-            check_indices(self._KIND, "indices", indices)
-            check_width(self._KIND, "indices", indices.shape, len(codebooks))
-            return map_chunks(self.decode, indices, (width,), np.float32 if offset is None else np.float64)
-        indices = code_numbers(self._KIND, "indices", indices)
-        rows = as_rows(self._KIND, "indices", indices, len(codebooks))
-        check_in_codebook(self._KIND, rows, codebooks.shape[1])
-        device = device_of(self._KIND, indices=rows)
-
-        def decode_piece(piece: Any) -> Tensor:
-            columns = run(narrowed, [resident(device, piece)])
-            parts = (
-                look_up_rows(as_float32(device, codes), take_columns(columns, part, 1).view(len(columns)))
-                for part, codes in enumerate(codebooks)
-            )
-            return self._combine(parts)
-
-        decoded = reshaped(map_rows(device, decode_piece, rows, (width,), np.float32), (*indices.shape[:-1], width))
-        return decoded if offset is None else with_offset(decoded, offset, indices[..., : width // codebooks.shape[2]])
+    def search(self, queries: Any, codes: Any, k: int, *, metric: str = "l2") -> tuple[Any, Any]:
+        """`vq.search` over the rows that `codes` (rows, parts) decode to, which are never all decoded at once."""
+        request, decoders = checked_request(self._KIND, k, metric), self._decoders()
+        check_columns(self, queries)
+        return search_by(request, queries, codes, decoders.centred if metric == "l2" else decoders.plain)
 
     @abstractmethod
     def _num_parts(self) -> int:
@@ -121,30 +128,19 @@ class _Quantizer(Estimator):
     def _next_input(self, trained: Sequence[Array], width: int) -> Prepare:
         """What makes, from the data, the rows that the next codebook is trained on."""
 
+    @staticmethod
     @abstractmethod
-    def _indices(self, codebooks: Array, rows: Tensor) -> Iterator[Tensor]:
+    def _indices(decoder: Decoder, rows: Tensor) -> Iterator[Tensor]:
         """The rows' indices into each codebook."""
-
-    @abstractmethod
-    def _combine(self, parts: Iterator[Tensor]) -> Tensor:
-        """Rows, from their codes in each codebook."""
 
     def _counts(self) -> tuple[int, int]:
         return self._num_parts(), integer(self._KIND, "num_codes", self.num_codes, 1, MAX_CODES)
 
-    def _centred(self) -> tuple[Array, Array | None]:
-        """The codebooks as float32, and the offset that was taken off those that together span a row."""
-        codebooks = np.array(self._fitted())
-        spanning = self._row_width() // codebooks.shape[2]
-        side_by_side, offset = split_offset(np.hstack(list(codebooks[:spanning])))
-        codebooks[:spanning] = np.hsplit(side_by_side, spanning)
-        return np.asarray(codebooks, np.float32), offset
-
-    def _encode(self, codebooks: Array, rows: Tensor) -> Tensor:
-        result: Tensor = rows.device.empty((len(rows), len(codebooks)), np.int32)
-        for part, indices in enumerate(self._indices(codebooks, rows)):
-            copy_columns(indices, result, 1, result_first=part)
-        return result
+    def _decoders(self) -> Decoders:
+        codebooks, kept = self._fitted(), _KEPT.get(self)
+        if kept is None or not kept.are_of(codebooks):
+            kept = _KEPT[self] = Decoders(codebooks, self._row_width())
+        return kept
 
     def _fitted(self) -> Array:
         return np.asarray(fitted(self, "codebooks_"))
@@ -187,13 +183,11 @@ class ResidualQuantizer(_Quantizer):
     def _next_input(self, trained: Sequence[Array], width: int) -> Prepare:
         return partial(_residual, trained)
 
-    def _indices(self, codebooks: Array, rows: Tensor) -> Iterator[Tensor]:
-        for codes in codebooks:
-            indices, rows = _subtract_nearest(rows, codes)
+    @staticmethod
+    def _indices(decoder: Decoder, rows: Tensor) -> Iterator[Tensor]:
+        for part in range(decoder.parts):
+            indices, rows = _subtract_nearest(rows, decoder.codebook(rows.device, part))
             yield indices
-
-    def _combine(self, parts: Iterator[Tensor]) -> Tensor:
-        return reduce(add_scaled, parts)
 
 
 class ProductQuantizer(_Quantizer):
@@ -228,27 +222,54 @@ class ProductQuantizer(_Quantizer):
     def _next_input(self, trained: Sequence[Array], width: int) -> Prepare:
         return partial(take_columns, first=len(trained) * width, columns=width)
 
-    def _indices(self, codebooks: Array, rows: Tensor) -> Iterator[Tensor]:
-        width = codebooks.shape[2]
-        for part, codes in enumerate(codebooks):
-            yield assign(take_columns(rows, part * width, width), codes)
-
-    def _combine(self, parts: Iterator[Tensor]) -> Tensor:
-        first = next(parts)
-        rows, width = first.shape
-        result: Tensor = first.device.empty((rows, self._row_width()))
-        for part, codes in enumerate(chain([first], parts)):
-            copy_columns(codes, result, width, result_first=part * width)
-        return result
+    @staticmethod
+    def _indices(decoder: Decoder, rows: Tensor) -> Iterator[Tensor]:
+        for part in range(decoder.parts):
+            columns = take_columns(rows, part * decoder.code_dim, decoder.code_dim)
+            yield assign(columns, decoder.codebook(rows.device, part))
 
 
-def _subtract_nearest(rows: Tensor, codes: Array) -> tuple[Tensor, Tensor]:
-    codebook = as_float32(rows.device, codes)
+def _encode(
+    operator: str,
+    indices_of: Callable[[Tensor], Iterator[Tensor]],
+    parts: int,
+    dtype: np.dtype[Any],
+    refuses_absent: bool,
+    rows: Tensor,
+) -> Tensor:
+    result: Tensor = rows.device.empty((len(rows), parts), np.int32)
+    for part, indices in enumerate(indices_of(rows)):
+        copy_columns(indices, result, 1, result_first=part)
+    return compact_tensor(operator, result, dtype, refuses_absent)
+
+
+def _decode(operator: str, decoder: Decoder, indices: Any) -> Any:
+    width, offset = decoder.row_width, decoder.offset
+    if is_dask_array(indices):
+        from hostrt.vq.data.distributed import map_chunks
+
+        check_integers(operator, "indices", indices)
+        check_width(operator, "indices", indices.shape, decoder.parts)
+        dtype = np.float32 if offset is None else np.float64
+        return map_chunks(partial(_decode, operator, decoder), indices, (width,), dtype)
+    indices = integers(operator, "indices", indices)
+    rows = as_rows(operator, "indices", indices, decoder.parts)
+    check_codes(operator, "indices", rows, decoder.num_codes)
+    device = device_of(operator, indices=rows)
+    decoded = map_rows(device, partial(decoder.decode, device), rows, (width,), np.float32)
+    decoded = reshaped(decoded, (*indices.shape[:-1], width))
+    if offset is None:
+        return decoded
+    spanning = indices[..., : width // decoder.code_dim].astype(np.int64)
+    return with_offset(decoded, offset, np.where(spanning < decoder.num_codes, spanning, -1))
+
+
+def _subtract_nearest(rows: Tensor, codebook: Tensor) -> tuple[Tensor, Tensor]:
     indices = assign(rows, codebook)
     return indices, add_scaled(rows, look_up_rows(codebook, indices), -1.0)
 
 
 def _residual(codebooks: Sequence[Array], rows: Tensor) -> Tensor:
     for codes in codebooks:
-        _, rows = _subtract_nearest(rows, codes)
+        _, rows = _subtract_nearest(rows, as_float32(rows.device, codes))
     return rows
