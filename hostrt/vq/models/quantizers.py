@@ -108,7 +108,7 @@ class _Quantizer(Estimator):
         decoders = self._decoders()
         return _decode(self._KIND, decoders.plain if isinstance(indices, Tensor) else decoders.centred, indices)
 
-    def search(self, queries: Any, codes: Any, k: int, *, metric: str = "l2") -> tuple[Any, Any]:
+    def search(self, queries: Any, codes: Any, k: int, *, metric: str = "l2") -> Any:
         """`vq.search` over the rows that `codes` (rows, parts) decode to, which are never all decoded at once."""
         request, decoders = checked_request(self._KIND, k, metric), self._decoders()
         check_columns(self, queries)

@@ -30,7 +30,7 @@ def index_dtype(operator: str, dtype: DTypeLike, num_codes: int) -> np.dtype[Any
             f"{operator}: dtype must hold the indices of {num_codes:,} codes, but {checked.name} ends at "
             f"{np.iinfo(checked).max:,}; use {np.min_scalar_type(num_codes - 1)}"
         )
-    return np.dtype(checked.name)
+    return np.dtype(str(checked.name))
 
 
 def check_codes(operator: str, name: str, indices: Any, num_codes: int) -> None:

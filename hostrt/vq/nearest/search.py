@@ -46,7 +46,7 @@ class Request(NamedTuple):
     method: Configuration | None = None  # one of the `configurations`, or the fastest
 
 
-def search(queries: Any, base: Any, k: int, *, metric: str = "l2") -> tuple[Any, Any]:
+def search(queries: Any, base: Any, k: int, *, metric: str = "l2") -> Any:
     """(distances, indices) of each query's k nearest rows of `base`, nearest first, as float64 would find them.
 
     `queries` is [..., D] and `base` [rows, D], each float32, float16 or bfloat16, with D up to 4,096
@@ -69,12 +69,10 @@ def checked_request(operator: str, k: Any, metric: Any) -> Request:
     return Request(operator, integer(operator, "k", k, 1, MAX_K), str(metric))
 
 
-def search_by(request: Request, queries: Any, base: Any, decoder: Decoder | None = None) -> tuple[Any, Any]:
+def search_by(request: Request, queries: Any, base: Any, decoder: Decoder | None = None) -> Any:
     """`search`, or with a decoder that over the rows which the indices in `base` stand for."""
-    results: tuple[Any, Any]
     if decoder is None and on_one_device((queries, base)):
-        results = run(_plan, (queries, base), (request,))
-        return results
+        return run(_plan, (queries, base), (request,))
     queries, base = _checked(request.operator, queries, base, decoder)
     if is_dask_array(queries) or is_dask_array(base):
         return _search_chunks(request, queries, base, decoder)
@@ -82,11 +80,10 @@ def search_by(request: Request, queries: Any, base: Any, decoder: Decoder | None
     if decoder and isinstance(queries, Tensor):
         queries = decoder.centred(device, queries)
     if decoder and on_one_device((queries, base)):
-        results = run(_plan, (queries, base, *decoder.tables(device, keeps_zeros=False)), (request,))
-        return results
+        return run(_plan, (queries, base, *decoder.tables(device, keeps_zeros=False)), (request,))
 
     shape, empty = (*queries.shape[:-1], request.k), device.empty if isinstance(queries, Tensor) else np.empty
-    results = empty(shape, np.float32), empty(shape, np.int32)
+    results: tuple[Any, Any] = empty(shape, np.float32), empty(shape, np.int32)
     for rows, neighbours in _streamed(device, request, queries, base, decoder, None):
         if isinstance(queries, Tensor):
             run(add_finishing, (neighbours, *results), (rows.start, request.metric))
