@@ -181,6 +181,17 @@ class _Values(LazyRows):
         return np.asarray(self._matrix[selection // width, selection % width])
 
 
+class Column(LazyRows):
+    """Lazy values as a matrix of one column."""
+
+    def __init__(self, values: LazyRows) -> None:
+        super().__init__((len(values), 1), values.dtype)
+        self._values = values
+
+    def _read(self, selection: Selection) -> Array:
+        return np.asarray(self._values[selection])[:, None]
+
+
 def merge_axes(array: Array | LazyRows, kept: int) -> Array | LazyRows:
     """All but the last `kept` axes as one: a view if the strides allow it, where `reshape` would copy if not."""
     axes = array.ndim - kept

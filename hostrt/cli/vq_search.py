@@ -1,0 +1,133 @@
+"""`hostrt vq search`."""
+
+import tempfile
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from hostrt.cli.options import Commands, add_command, check_output
+from hostrt.cli.vq_shared import (
+    FILES,
+    INDEX_FILES,
+    add_shared_options,
+    codes_of,
+    interruptible,
+    on_device,
+    open_rows,
+    warn,
+    warnings_shown,
+)
+from hostrt.errors import ArgumentError
+from hostrt.tables import printable
+
+METRICS = ("l2", "cosine", "dot")
+# The values of a block of queries, or of its results. The base is read once for each block.
+BLOCK_VALUES = 2**24
+
+Search = Callable[[Any], tuple[Any, Any]]
+
+
+def register(actions: Commands) -> None:
+    parser = add_command(actions, "search", search)
+    parser.add_argument("queries", type=Path, metavar="QUERIES", help=f"rows (..., D): {FILES}")
+    parser.add_argument("base", type=Path, metavar="BASE", help="the rows to search, or with --model their indices")
+    parser.add_argument("-k", "--neighbours", type=int, default=10, metavar="N", help="from 1 to 1024 (default: 10)")
+    parser.add_argument("--metric", choices=METRICS, help="default: the model's, or else l2")
+    parser.add_argument("--model", type=Path, metavar="CODEBOOK", help="what `encode` made BASE with")
+    parser.add_argument("--distances", type=Path, metavar="FILE", help="also write the float32 distances")
+    parser.add_argument("--query-key", metavar="NAME", help="as --key, which is for BASE, but for QUERIES")
+    add_shared_options(parser, f"the file of int32 indices to write: {INDEX_FILES}")
+
+
+def search(options: Namespace) -> None:
+    """Write the indices of each query's nearest rows, exactly and nearest first: -1 where no row is left."""
+    from hostrt.vq.data import writing
+    from hostrt.vq.data.formats.stored import Output
+
+    k, outputs = options.neighbours, _outputs(options)
+    queries, stored_shape = open_rows(options.queries, options.query_key, outputs, "search for")
+    shape, function = (*stored_shape[:-1], k), _searcher(options, outputs)
+    # A file takes one array at a time, so the distances wait in another.
+    with interruptible(), warnings_shown(), on_device(options), _spool(options) as spool:
+        try:
+            blocks = _indices(options, function, queries, spool)
+            stored = writing.write(options.output, Output("indices", shape, (k,), np.dtype(np.int32), blocks))
+        except ArgumentError as error:
+            raise ArgumentError(f"cannot search {options.base} for {options.queries}: {error}") from None
+        print(printable(f"{options.output}: int32 of shape {stored}"))
+        if options.distances:
+            spool.seek(0)
+            parts = iter(partial(spool.read, 4 * k * (BLOCK_VALUES // k + 1)), b"")
+            blocks = (np.frombuffer(part, np.float32).reshape(-1, k) for part in parts)
+            stored = writing.write(options.distances, Output("distances", shape, (k,), np.dtype(np.float32), blocks))
+            print(printable(f"{options.distances}: float32 of shape {stored}"))
+
+
+def _outputs(options: Namespace) -> list[Path]:
+    from hostrt.vq.data import writing
+    from hostrt.vq.nearest.search_methods import MAX_K
+
+    if not 1 <= options.neighbours <= MAX_K:
+        raise ArgumentError(f"-k must be from 1 to {MAX_K:,}, got {options.neighbours}")
+    named = {name: path for name, path in (("indices", options.output), ("distances", options.distances)) if path}
+    for name, path in named.items():
+        check_output(path, [each for each in (options.queries, options.base, options.model) if each])
+        writing.check_suffix(path, name, writing.INDEX_SUFFIXES)
+    if options.distances and options.distances.resolve() == options.output.resolve():
+        raise ArgumentError(f"--distances and --output must be different files, but both are {options.output}")
+    return list(named.values())
+
+
+def _searcher(options: Namespace, outputs: list[Path]) -> Search:
+    from hostrt import vq
+    from hostrt.vq.data.lazy import Column
+
+    k = options.neighbours
+    if not options.model:
+        base = _as_floats(open_rows(options.base, options.key, outputs, "search")[0])
+        return lambda queries: vq.search(_as_floats(queries), base, k, metric=options.metric or "l2")
+    model = vq.load(options.model)
+    metric, codes = options.metric or getattr(model, "metric", "l2"), codes_of(model)
+    base = open_rows(options.base, options.key, outputs, "search", codes.ndim - 2, integers=True)[0]
+    if codes.ndim == 2:  # a single codebook is a quantizer of one stage
+        model, base = vq.ResidualQuantizer(1, len(codes)), Column(base)
+        model.codebooks_ = codes[None]
+    return partial(model.search, codes=base, k=k, metric=metric)
+
+
+def _as_floats(rows: Any) -> Any:
+    from hostrt.ops.arguments import FLOAT_TYPES
+    from hostrt.registry.kernel import SHORT_TYPES
+
+    with np.errstate(over="ignore"):
+        return rows if SHORT_TYPES.get(rows.dtype.name) in FLOAT_TYPES else rows.astype(np.float32)
+
+
+def _spool(options: Namespace) -> IO[bytes]:
+    return tempfile.TemporaryFile(dir=(options.distances or options.output).parent)
+
+
+def _indices(options: Namespace, function: Search, queries: Any, spool: IO[bytes]) -> Iterator[Any]:
+    from tqdm import tqdm
+
+    from hostrt.ops.batches import spans
+
+    unanswered, step = 0, max(BLOCK_VALUES // max(queries.shape[1], options.neighbours), 1)
+    with tqdm(desc="search", total=len(queries), unit="query", disable=options.quiet) as bar:
+        # With no queries, an empty block still checks the files against each other.
+        for span in [*spans(len(queries), step)] or [slice(0, 0)]:
+            distances, indices = function(queries[span])
+            unanswered += int(np.count_nonzero(indices[:, -1] < 0))
+            if options.distances:
+                spool.write(distances.tobytes())
+            yield indices
+            bar.update(len(indices))
+    if unanswered:
+        warn(
+            f"{unanswered:,} of the queries got an index of -1: they hold NaN or inf in float32, "
+            f"or {options.base} has fewer than {options.neighbours:,} rows that do not"
+        )

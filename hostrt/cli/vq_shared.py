@@ -1,0 +1,85 @@
+"""What the actions of `hostrt vq` share."""
+
+import signal
+import sys
+import threading
+import warnings
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hostrt.cli.options import add_device_options, check_output
+from hostrt.errors import ArgumentError
+from hostrt.runtime import Device
+from hostrt.tables import printable
+
+FILES = "a .npy, .npz, .safetensors, .fvecs, .bvecs or .parquet file, or a folder of them"
+INDEX_FILES = ".npy, .npz, .safetensors or .parquet"
+
+
+def add_shared_options(parser: ArgumentParser, output: str) -> None:
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help=output)
+    parser.add_argument("--key", metavar="NAME", help="the array or column to read, where a file has several")
+    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress bar")
+    add_device_options(parser)
+
+
+def open_rows(
+    path: Path, key: str | None, outputs: list[Path], action: str, row_axes: int = 1, integers: bool = False
+) -> tuple[Any, tuple[int, ...]]:
+    """The rows of a file, and the shape that they are stored in. Those of a folder have one leading axis."""
+    from hostrt.vq.data import reading
+    from hostrt.vq.data.formats.stored import Request
+
+    with warnings_shown():
+        paths = reading.data_paths(path, key)
+        for output in outputs:
+            check_output(output, paths)
+        files = reading.open_files(paths, Request(key, row_axes, integers))
+    for each, file in zip(paths, files, strict=True):
+        if len(file.stored_shape) <= row_axes:
+            held = f"{file.stored_shape[0]:,} numbers on one axis" if file.stored_shape else "one number"
+            raise ArgumentError(f"cannot {action} {each}: it holds {held}, and no axis of rows")
+    rows = reading.joined(files)
+    return rows, rows.shape if path.is_dir() else files[0].stored_shape
+
+
+def codes_of(model: Any) -> Any:
+    """(codes, D), or a quantizer's (codebooks, codes, width)."""
+    return next(getattr(model, name) for name in ("codebooks_", "cluster_centers_", "codes") if hasattr(model, name))
+
+
+@contextmanager
+def warnings_shown() -> Iterator[None]:
+    """Print warnings at the end, where they do not break a progress bar."""
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            yield
+        finally:
+            for warning in caught:
+                warn(warning.message)
+
+
+def warn(message: object) -> None:
+    print(printable(f"hostrt: warning: {message}"), file=sys.stderr)
+
+
+@contextmanager
+def on_device(options: Namespace) -> Iterator[None]:
+    with Device(options.backend, options.device) as device, device.as_default():
+        yield
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Have `kill` unwind as Ctrl-C does, which removes a half-written file."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,130 @@
+"""`hostrt vq train`."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hostrt.cli.options import Commands, add_command, check_output
+from hostrt.cli.vq_shared import FILES, add_shared_options, interruptible, on_device, warn, warnings_shown
+from hostrt.errors import ArgumentError, Error
+from hostrt.tables import printable
+
+METHODS = ("kmeans", "ema", "residual", "product")
+METRICS = ("l2", "cosine")
+DEFAULT_PARTS, DEFAULT_BATCH_SIZE, DEFAULT_EMA_STEPS = 4, 1024, 300
+# Values that `ema` draws at once, for several steps, since a draw may have to decode the whole file.
+DRAWN_VALUES = 2**24
+
+
+def register(actions: Commands) -> None:
+    training = add_command(actions, "train", train)
+    training.add_argument("data", type=Path, metavar="DATA", help=f"rows (..., D): {FILES}")
+    training.add_argument("-k", "--codes", type=int, default=256, metavar="N", help="in each codebook (default: 256)")
+    training.add_argument("--method", choices=METHODS, help="default: kmeans, unless another's option is given")
+    training.add_argument("--metric", choices=METRICS, default="l2", help="cosine is for kmeans and ema; default: l2")
+    training.add_argument("--stages", type=int, metavar="N", help=f"residual: codebooks (default: {DEFAULT_PARTS})")
+    training.add_argument("--subspaces", type=int, metavar="N", help=f"product: codebooks (default: {DEFAULT_PARTS})")
+    training.add_argument(
+        "--batch-size", type=int, metavar="N", help=f"ema: rows a step (default: {DEFAULT_BATCH_SIZE})"
+    )
+    training.add_argument("--iterations", type=int, metavar="N", help="at most, for each codebook; for ema, its steps")
+    training.add_argument("--seed", type=int, default=0, help="default: 0")
+    training.add_argument("--scheduler", metavar="ADDRESS", help="train on this Dask cluster, whose workers read DATA")
+    add_shared_options(training, "the .safetensors file to write")
+
+
+def train(options: Namespace) -> None:
+    """Train a codebook, and save it as a safetensors file."""
+    from hostrt.vq.data import reading, writing
+
+    method = _method(options)
+    with interruptible(), warnings_shown():
+        paths = reading.data_paths(options.data, options.key)
+        check_output(options.output, paths)
+        writing.check_suffix(options.output, "a codebook", writing.MODEL_SUFFIXES)
+        files = reading.open_matrices(paths, options.key)
+        rows = reading.joined(files)
+        if len(rows) < (options.batch_size or 1):
+            raise ArgumentError(f"{options.data} has {len(rows):,} rows" + ", fewer than --batch-size" * bool(rows))
+        if options.scheduler is not None:
+            with _cluster().connected(options.scheduler):
+                model = _fit(method, options, _cluster().from_files(files, rows))
+        else:
+            with on_device(options):
+                model = _stream(options, rows) if method == "ema" else _fit(method, options, rows)
+        model.save(options.output)
+    print(printable(f"{options.output}: {model!r}, trained on {len(rows):,} rows of {rows.shape[1]}"))
+
+
+def _method(options: Namespace) -> str:
+    own_options = {"residual": "stages", "product": "subspaces", "ema": "batch_size"}
+    given = [method for method, name in own_options.items() if getattr(options, name) is not None]
+    method: str = options.method or (given[0] if given else "kmeans")
+    for other in set(given) - {method}:
+        raise ArgumentError(f"--{own_options[other].replace('_', '-')} is for --method {other}, not {method}")
+    if options.metric != "l2" and method not in ("kmeans", "ema"):
+        raise ArgumentError(f"--metric {options.metric} is for --method kmeans or ema, not {method}")
+    for name in ("codes", "iterations", *own_options.values()):
+        if (value := getattr(options, name)) is not None and value < 1:
+            raise ArgumentError(f"--{name.replace('_', '-')} must be at least 1, got {value}")
+    if options.seed < 0:
+        raise ArgumentError(f"--seed must not be negative, got {options.seed}")
+    if options.scheduler is not None and not options.scheduler.strip():
+        raise ArgumentError("--scheduler must be an address, such as tcp://HOST:8786, but is empty")
+    if options.scheduler is not None and (method == "ema" or options.backend or options.device):
+        raise ArgumentError(
+            "--scheduler takes no --method ema, which is sequential, and no --backend or --device: "
+            "set HOSTRT_BACKEND and HOSTRT_DEVICE where the workers run"
+        )
+    return method
+
+
+def _fit(method: str, options: Namespace, data: Any) -> Any:
+    from hostrt import vq
+
+    settings: dict[str, Any] = {"random_state": options.seed, "verbose": not options.quiet}
+    if options.iterations:
+        settings["max_iter"] = options.iterations
+    model: Any
+    if method == "residual":
+        model = vq.ResidualQuantizer(options.stages or DEFAULT_PARTS, options.codes, **settings)
+    elif method == "product":
+        model = vq.ProductQuantizer(options.subspaces or DEFAULT_PARTS, options.codes, **settings)
+    else:
+        model = vq.KMeans(options.codes, metric=options.metric, **settings)
+    model.fit(data).verbose = False
+    return model
+
+
+def _stream(options: Namespace, rows: Any) -> Any:
+    """A Codebook, trained on batches drawn at random from all the rows."""
+    from tqdm import tqdm
+
+    from hostrt import vq
+    from hostrt.ops.batches import NARROWEST_ROW, spans
+
+    codebook = vq.Codebook(options.codes, rows.shape[1], metric=options.metric, seed=options.seed)
+    random = np.random.default_rng(options.seed)
+    steps, size = options.iterations or DEFAULT_EMA_STEPS, options.batch_size or DEFAULT_BATCH_SIZE
+    batches = (
+        batch
+        for span in spans(steps, max(1, DRAWN_VALUES // (size * max(rows.shape[1], NARROWEST_ROW))))
+        for batch in rows[random.integers(len(rows), size=(span.stop - span.start, size))]
+    )
+    for batch in tqdm(batches, desc="ema", total=steps, disable=options.quiet):
+        codebook.update(batch)
+    if not codebook.steps:
+        raise ArgumentError(f"{options.data} must hold rows without NaN or inf, and no batch had one")
+    if codebook.usage < 1:
+        warn(f"only {round(codebook.usage * options.codes):,} of the {options.codes:,} codes are in use")
+    return codebook
+
+
+def _cluster() -> Any:
+    try:
+        from hostrt.vq.data import distributed
+    except ImportError as error:
+        raise Error(f"--scheduler needs Dask ({error}): pip install 'dask[array,distributed]'") from None
+    return distributed
