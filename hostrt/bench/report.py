@@ -9,7 +9,7 @@ from hostrt.bench.timing import Record
 from hostrt.tables import table
 
 _CASE_COLUMNS = {"form": "form", "row": "row", "shape": "shape", "direction": "direction"}
-_CASE_COLUMNS |= {"rows": "rows", "code_dim": "D", "num_codes": "codes", "data": "data"}
+_CASE_COLUMNS |= {"queries": "queries", "rows": "rows", "code_dim": "D", "num_codes": "codes", "k": "k", "data": "data"}
 _EXTRAS = {"wrong": ".2%", "inertia": ".5g"}
 
 

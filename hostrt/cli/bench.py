@@ -18,7 +18,7 @@ from hostrt.runtime import Device
 from hostrt.tables import printable
 
 # The memory that each suite needs at full size. PyTorch's assignment stores a score for every row and code.
-_GIGABYTES = {"call": 1, "layers": 1, "pooling": 3, "step": 3, "assign": 20, "update": 3, "kmeans": 3}
+_GIGABYTES = {"call": 1, "layers": 1, "pooling": 3, "step": 3, "assign": 20, "update": 3, "kmeans": 3, "search": 6}
 SUITES = {name: gigabytes * 2**30 for name, gigabytes in _GIGABYTES.items()}
 LARGEST_TENSOR_BYTES = 2**29
 SOFTWARE_SHRINK = 256
@@ -57,7 +57,7 @@ def run(options: Namespace) -> None:
 def _measure(devices: list[Device], options: Namespace) -> None:
     from tqdm import tqdm
 
-    from hostrt.bench import kmeans, pooling, report, vq_assign, vq_step, vq_update
+    from hostrt.bench import kmeans, pooling, report, vq_assign, vq_search, vq_step, vq_update
     from hostrt.bench.timing import Record, cuda_torch
     from hostrt.runtime.bandwidth import copy_bandwidth
 
@@ -74,6 +74,7 @@ def _measure(devices: list[Device], options: Namespace) -> None:
         "assign": vq_assign.measure,
         "update": vq_update.measure,
         "kmeans": kmeans.measure,
+        "search": vq_search.measure,
     }
     results: dict[str, Any] = {"device": info.name, "peer": peer, "bandwidth": bandwidth}
     for name in dict.fromkeys(options.suites or SUITES):

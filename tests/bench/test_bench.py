@@ -20,7 +20,7 @@ def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch):
     monkeypatch.delenv("HOSTRT_BACKEND", raising=False)
     assert main(["bench", "--shrink", "16384", "--json", str(tmp_path / "figures.json")]) == 0
     figures, output = json.loads((tmp_path / "figures.json").read_text()), capsys.readouterr().out
-    counts = {"call": 1, "layers": 4, "pooling": 12, "step": 3, "assign": 14, "update": 10, "kmeans": 1}
+    counts = {"call": 1, "layers": 4, "pooling": 12, "step": 3, "assign": 14, "update": 10, "kmeans": 1, "search": 2}
     assert {suite: len(figures[suite]) for suite in counts} == counts
     for record in (each for suite in counts for each in figures[suite]):
         assert all(min(record["times"][backend].values()) > 0 for backend in ("kompute", "vulkan"))

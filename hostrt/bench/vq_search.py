@@ -1,0 +1,82 @@
+"""`vq.search` beside PyTorch's `addmm` plus `topk` in blocks of queries, and beside FlashLib's `flash_knn`.
+
+hostrt's time covers every pass from float32 input, and FlashLib's its casts to float16. PyTorch is given the rows'
+norms for free.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hostrt import vq
+from hostrt.bench.timing import Record, optional_flashlib, race
+from hostrt.bench.vq_data import Shape, make_data
+from hostrt.runtime import Device
+from hostrt.testing.references.vq_search import assert_neighbours
+
+Array = NDArray[Any]
+# Queries x values x rows of the base, and k.
+SUITE = ((Shape(8192, 96, 1_048_576), 10), (Shape(8192, 384, 262_144), 64))
+MIN_QUERIES, MIN_BASE_ROWS = 16, 2048
+# NumPy checks this many queries of each result. PyTorch, if it is there, checks them all.
+SAMPLED_QUERIES = 2
+# The scores that PyTorch holds at once.
+BLOCK_SCORES = 2**28
+# A peer that finds fewer of the right rows than this is not doing the same job.
+MIN_PEER_RECALL = 0.9
+
+
+def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
+    """A record for each shape. "wrong" has the share of queries for which a peer finds another set of rows."""
+    for (rows, code_dim, base_rows), k in SUITE:
+        shape = Shape(max(rows // shrink, MIN_QUERIES), code_dim, max(base_rows // shrink, MIN_BASE_ROWS))
+        queries, base = make_data(shape, "normal")
+        ours = {device: partial(vq.search, device.tensor(queries), device.tensor(base), k) for device in devices}
+        for call in ours.values():
+            distances, exact = (each.numpy() for each in call())
+            _check(torch, queries, base, distances, exact)
+        peers, wrong = _peers(torch, queries, base, k) if torch else {}, {}
+        for name, peer in peers.items():
+            is_right = (peer().cpu().numpy().reshape(-1, k, 1) == exact[:, None]).any(axis=1)
+            if is_right.mean() < MIN_PEER_RECALL:
+                raise AssertionError(f"{name} finds only {is_right.mean():.1%} of the nearest rows")
+            wrong[name] = float(1 - is_right.all(axis=1).mean())
+        case = {"queries": shape.rows, "rows": shape.num_codes, "code_dim": code_dim, "k": k}
+        yield {**case, "times": race(ours, torch, peers), "wrong": wrong}
+        if torch:
+            torch.cuda.empty_cache()  # its scores take gigabytes that Vulkan may need
+
+
+def _check(torch: Any, queries: Array, base: Array, distances: Array, indices: Array) -> None:
+    k, sample = indices.shape[1], np.linspace(0, len(queries) - 1, SAMPLED_QUERIES, dtype=int)
+    if torch:
+        nearest = _addmm_topk(torch, *_with_norms(torch, queries, base, torch.float64), k).cpu().numpy()
+        sample = np.append(sample, np.flatnonzero((nearest != indices).any(axis=1))[:8])
+    assert_neighbours(queries[sample], base, k, "l2", distances[sample], indices[sample])
+
+
+def _peers(torch: Any, queries: Array, base: Array, k: int) -> dict[str, "partial[Any]"]:
+    """Each gives the indices."""
+    on_gpu = _with_norms(torch, queries, base, torch.float32)
+    peers = {"torch f32": partial(_addmm_topk, torch, *on_gpu, k)}
+    if flashlib := optional_flashlib():
+        peers["FlashLib"] = partial(_flash_knn, flashlib, *on_gpu[:2], k)
+    return peers
+
+
+def _with_norms(torch: Any, queries: Array, base: Array, dtype: Any) -> tuple[Any, Any, Any]:
+    rows, others = (torch.from_numpy(each).cuda().to(dtype) for each in (queries, base))
+    return rows, others, others.square().sum(1)
+
+
+def _addmm_topk(torch: Any, queries: Any, base: Any, norms: Any, k: int) -> Any:
+    blocks = queries.split(max(BLOCK_SCORES // len(base), 1))
+    return torch.cat([torch.addmm(norms, block, base.T, alpha=-2).topk(k, largest=False).indices for block in blocks])
+
+
+def _flash_knn(flashlib: Any, queries: Any, base: Any, k: int) -> Any:
+    results = flashlib.flash_knn(queries.half(), base.half(), k, backend="triton")
+    return next(each for each in results if not each.is_floating_point())

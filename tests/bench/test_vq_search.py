@@ -1,0 +1,44 @@
+"""The search suite, with PyTorch on the CPU as its peer."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from hostrt import vq
+from hostrt.bench import report, vq_search
+from tests.vq.samples import on_one_backend
+
+pytestmark = on_one_backend
+
+
+@pytest.fixture(autouse=True)
+def on_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor: tensor)
+    monkeypatch.setattr(vq_search, "SUITE", vq_search.SUITE[:1])
+    monkeypatch.setattr(vq_search, "BLOCK_SCORES", 10_000)
+    monkeypatch.setattr(vq_search, "race", lambda ours, _, peers: {name: {"wall": 1, "gpu": 1} for name in peers})
+
+
+def test_a_peers_wrong_queries_are_counted(dev, monkeypatch):
+    def flash_knn(queries, base, k, backend):
+        distances, indices = torch.cdist(queries.double(), base.double()).topk(k + 1, largest=False)
+        indices[:4, 0] = indices[:4, k]
+        return distances[:, :k], indices[:, :k]
+
+    monkeypatch.setattr(vq_search, "optional_flashlib", lambda: SimpleNamespace(flash_knn=flash_knn))
+    (record,) = vq_search.measure([dev], torch, 16384)
+    assert record["wrong"] == {"torch f32": 0, "FlashLib": 4 / 16}
+    assert report.details([record]).split()[:4] == ["queries", "rows", "D", "k"]
+
+
+def test_one_wrong_query_is_not_timed(dev, monkeypatch):
+    def search(*arguments, search=vq.search):
+        distances, indices = search(*arguments)
+        spoiled = indices.numpy()
+        spoiled[5, :2] = spoiled[5, 1::-1]
+        return distances, dev.tensor(spoiled)
+
+    monkeypatch.setattr(vq, "search", search)
+    with pytest.raises(AssertionError, match="1 of 3 queries are wrong"):
+        next(vq_search.measure([dev], torch, 16384))
