@@ -51,9 +51,10 @@ class Tiling(NamedTuple):
     stage_tiles: int
 
 
-# The fastest on an H100, by the width of the vectors.
-TILINGS = (Tiling(2, 4, 4, 8), Tiling(4, 4, 4, 4), Tiling(8, 8, 2, 4), Tiling(16, 8, 2, 2))
-SLICED_TILING, SOFTWARE_TILING = Tiling(4, 8, 2, 8), Tiling(2, 4, 2, 4)
+# By the width of the vectors; the last takes any, in slices. These are the fastest on an H100.
+NVIDIA_TILINGS = (Tiling(2, 4, 4, 8), Tiling(4, 4, 4, 4), Tiling(8, 8, 2, 4), Tiling(16, 8, 2, 2), Tiling(4, 8, 2, 8))
+# On RDNA3 a matrix of f16 takes twice the registers. These are the largest that its compiler does not spill.
+OTHER_TILINGS = (Tiling(2, 4, 2, 8), Tiling(4, 4, 2, 4), Tiling(2, 4, 2, 4))
 
 
 class Sizes(NamedTuple):
@@ -196,8 +197,8 @@ def _share_in_tiles(count: int, most: int) -> int:
 def _tilings(kernel: Kernel, info: DeviceInfo, code_dim: int) -> Iterator[Tiling]:
     """The fastest first, each followed by forms of it for a device with less shared memory."""
     depth_tiles = ceil_div(code_dim, MATRIX_SIDES[kernel.variant])
-    tilings = [*(each for each in TILINGS if depth_tiles <= each.depth_tiles), SLICED_TILING]
-    for tiling in [SOFTWARE_TILING] if info.kind == "software" else tilings:
+    *whole, sliced = NVIDIA_TILINGS if info.driver.startswith("NVIDIA") else OTHER_TILINGS
+    for tiling in [*(each for each in whole if depth_tiles <= each.depth_tiles and info.kind != "software"), sliced]:
         for halvings in range(tiling.stage_tiles.bit_length()):
             yield tiling._replace(stage_tiles=tiling.stage_tiles >> halvings)
 
