@@ -86,23 +86,18 @@ def map_elements(function: Callable[[Array], Array], x: Any, tail: tuple[int, ..
     return map_chunks(partial(_on_only_column, function), x[..., None], tail, dtype)
 
 
-def reduce_pairs(
-    x: Any, others: Any, most_rows: int, functions: tuple[Callable[..., Array], ...], tail: tuple[int, ...]
-) -> Any:
+def reduce_pairs(x: Any, others: Any, functions: Sequence[Callable[..., Array]], tail: tuple[int, ...]) -> Any:
     """A lazy int32 array with a row of shape `tail` for each of matrix `x`, made from all the chunks of `others`.
 
-    `functions` are `task(rows, chunk, chunk's first row)`, `merge(summaries)` and `finish(summary)`.
+    `functions` are `task(chunk of x, other chunk, its first row)`, `merge(summaries)` and `finish(summary)`.
     """
-    task, merge, finish = functions
-    if not x.shape[0]:
-        return _dask.array.empty((0, *tail), dtype=np.int32)
-    if isinstance(x, _dask.array.Array):
-        x = x.rechunk((min(most_rows, max(x.chunks[0])), -1))
-        blocks = list(zip(x.to_delayed().ravel(), x.chunks[0], strict=True))
+    (task, merge, finish), others, results = functions, _with_whole_rows(others), []
+    if isinstance(x, np.ndarray):
+        blocks = [(_shared(x), len(x))]
     else:
-        blocks = [(_shared(x[span]), span.stop - span.start) for span in spans(len(x), most_rows)]
-    others, work, results = _with_whole_rows(others), _shared(task), []
+        blocks = list(zip(_with_whole_rows(x).to_delayed().ravel(), x.chunks[0], strict=True))
     chunks = list(zip(others.to_delayed().ravel(), np.cumsum([0, *others.chunks[0]]).tolist(), strict=False))
+    work = _shared(task)
     for block, rows in blocks:
         summary = _merged([_dask.delayed(_call)(work, block, *chunk) for chunk in chunks], merge)
         result = _dask.delayed(_call)(_shared(finish), summary)

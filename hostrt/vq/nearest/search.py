@@ -9,7 +9,7 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array, check_floats, device_of, integer
-from hostrt.ops.batches import spans, stays_resident
+from hostrt.ops.batches import batch_rows, spans, stays_resident
 from hostrt.ops.calls import on_one_device, run
 from hostrt.ops.copy import host_array
 from hostrt.runtime import Device, Tensor, default_device
@@ -21,6 +21,7 @@ from hostrt.vq.data.arguments import (
     floats,
     integers,
     is_dask_array,
+    is_host_matrix,
     reals,
     reshaped,
 )
@@ -35,7 +36,7 @@ MAX_BASE_ROWS = 2**31 - 1
 # An array's rows go to the device this much at a time.
 UPLOAD_BYTES = 2**26
 # The most that one chunk of a Dask array sends on for one block of queries.
-TRAVELLING_BYTES = 2**23
+TRAVELLING_BYTES = 2**25
 _RESULT_TYPES = (np.float32, np.int32)
 
 
@@ -160,26 +161,29 @@ def _search_chunks(request: Request, queries: Any, base: Any, decoder: Decoder |
     """Workers send lists on, whose distances are precise enough to merge. Only the last step rounds them."""
     from hostrt.vq.data.distributed import map_chunks, reduce_pairs
 
-    if not is_dask_array(base):
-        base = host_array(base) if isinstance(base, Tensor) else base
-        function = partial(_search_as_pairs, request, base=base, decoder=decoder)
-        both = map_chunks(function, queries, (2, request.k), np.int32)
+    tail, shape = (2, request.k), (math.prod(queries.shape[:-1]), queries.shape[-1])
+    functions = partial(_search_chunk, request, decoder), _merge_chunks, partial(_finish_chunks, request.metric)
+    most_rows = max(TRAVELLING_BYTES // (4 * max(NEIGHBOUR_WORDS * request.k, shape[1])), 1)
+    if not is_dask_array(queries):
+        rows = reshaped(host_array(queries) if isinstance(queries, Tensor) else queries, shape)
+        distances, indices = (np.empty((*queries.shape[:-1], request.k), dtype) for dtype in _RESULT_TYPES)
+        # One graph for all the queries would hold each chunk of the base in memory until its last use.
+        for span in spans(shape[0], most_rows):
+            both = reduce_pairs(np.asarray(rows[span]), base, functions, tail).compute()
+            distances.reshape(-1, request.k)[span] = both[:, 0].view(np.float32)
+            indices.reshape(-1, request.k)[span] = both[:, 1]
+        if isinstance(queries, Tensor):
+            return uploaded(queries.device, distances), uploaded(queries.device, indices)
+        return distances, indices
+    if is_dask_array(base) and shape[0]:
+        rows = queries.reshape(shape)
+        rows = rows.rechunk({0: most_rows}) if max(rows.chunks[0]) > most_rows else rows
+        both = reduce_pairs(rows, base, functions, tail).reshape(*queries.shape[:-1], *tail)
     else:
-        rows = queries.numpy() if isinstance(queries, Tensor) else queries
-        shape = math.prod(rows.shape[:-1]), rows.shape[-1]
-        both = reduce_pairs(
-            rows.reshape(shape) if is_dask_array(rows) else reshaped(rows, shape),
-            base,
-            max(TRAVELLING_BYTES // (4 * max(NEIGHBOUR_WORDS * request.k, shape[1])), 1),
-            (partial(_search_chunk, request, decoder), _merge_chunks, partial(_finish_chunks, request.metric)),
-            (2, request.k),
-        )
-        both = (both if is_dask_array(queries) else both.compute()).reshape(*rows.shape[:-1], 2, request.k)
-    distances, indices = both[..., 0, :], both[..., 1, :]
-    if is_dask_array(queries):
-        return distances.map_blocks(np.ndarray.view, np.float32, dtype=np.float32), indices
-    keep = partial(uploaded, queries.device) if isinstance(queries, Tensor) else np.ascontiguousarray
-    return keep(distances.view(np.float32)), keep(indices)
+        if not is_host_matrix(base):  # a Tensor, or a Dask array that no query needs
+            base = host_array(base if isinstance(base, Tensor) else base[:0])
+        both = map_chunks(partial(_search_as_pairs, request, base=base, decoder=decoder), queries, tail, np.int32)
+    return both[..., 0, :].map_blocks(np.ndarray.view, np.float32, dtype=np.float32), both[..., 1, :]
 
 
 def _search_as_pairs(request: Request, queries: Array, base: Any, decoder: Decoder | None) -> Array:
@@ -195,7 +199,9 @@ def _search_chunk(request: Request, decoder: Decoder | None, queries: Array, chu
 
 
 def _merge_chunks(lists: list[Array]) -> Array:
-    merged: Array = run(add_merging, [uploaded(default_device(), np.stack(lists))]).numpy()[0]
+    device, merged = default_device(), np.empty_like(lists[0])
+    for span in spans(len(merged), batch_rows(device.info, len(lists) * math.prod(merged.shape[1:]))):
+        merged[span] = run(add_merging, [uploaded(device, np.stack([each[span] for each in lists]))]).numpy()[0]
     return merged
 
 

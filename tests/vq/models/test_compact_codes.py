@@ -120,6 +120,8 @@ def test_search_at_a_large_offset(dev, kind):
     expected = reference.search(queries, rows, 301)
     assert_matches(distances, expected[0], rtol=1e-4)
     assert_matches(indices[:, [0, 1, 2, -1]], expected[1][:, [0, 1, 2, -1]])
+    one = queries[0].astype(np.float32)
+    assert_matches(model.search(dev.tensor(one), dev.tensor(codes), 3)[1], reference.search([one], rows, 3)[1][0])
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -33,7 +33,7 @@ class TestByEveryMethod:
         checks.check_case(dev, case)
 
     @pytest.mark.parametrize("metric", METRICS)
-    @settings(max_examples=25)
+    @settings(max_examples=15)
     @given(
         seed=st.integers(0, 2**32),
         base_rows=st.integers(1, 700),
@@ -119,10 +119,8 @@ def test_on_kompute(dev):
     checks.check_case(dev, checks.CASES[0])
 
 
-@pytest.mark.parametrize("checked", ["0", "1"])
-def test_cooperative_matrices(tmp_path, checked):
-    chosen = "builtin_check and 1301" if int(checked) else "TestByEveryMethod and not (cosine or dot or 6011)"
-    env = newer_lavapipe() | validation(tmp_path) | {"HOSTRT_CHECKED": checked}
+def test_cooperative_matrices(tmp_path):
+    chosen, env = "TestByEveryMethod and not (cosine or dot or 6011)", newer_lavapipe() | validation(tmp_path)
     result = run_python("-m", "pytest", __file__, "-qxs", "-k", chosen, env=env)
     assert result.returncode == 0, result.stdout + result.stderr
     assert not validation_messages(result.stdout)

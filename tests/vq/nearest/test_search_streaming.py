@@ -137,13 +137,16 @@ class TestDask:
         assert_right(vq.search(dev.tensor(QUERIES[3]), self.CHUNKED, K), hostrt.Tensor, 3)
         assert_right(vq.search(QUERIES[:0], self.CHUNKED, K), rows=slice(0))
 
-    def test_queries_in_chunks_give_lazy_results(self, dev, in_this_thread):
+    def test_queries_in_chunks_give_lazy_results(self, dev, in_this_thread, monkeypatch):
+        monkeypatch.setattr(launcher, "TRAVELLING_BYTES", 4 * 52 * 25)
         queries = da.from_array(QUERIES.reshape(6, 10, 52), (4, 10, 30))
         for base in (BASE, dev.tensor(BASE), da.from_array(BASE, 400)):
             dev.reached.clear()
             results = vq.search(queries, base, K)
             assert not [kernel for kernel in dev.reached if kernel.domain == "ml"]
             assert_right(results, da.Array, np.arange(60).reshape(6, 10))
+            assert_right(vq.search(queries[0, 3], base, K), da.Array, 3)
+            assert_right(vq.search(queries[0, :0], base, K), da.Array, slice(0))
 
     def test_chunks_merge_by_more_than_float32(self, dev, in_this_thread):
         base = np.ones((4, 52), np.float32)
