@@ -1,0 +1,49 @@
+"""examples/sentence_search.py, with the real model."""
+
+import os
+import runpy
+
+import numpy as np
+import pytest
+
+from tests.environments import ROOT, run_python
+
+EXAMPLE = ROOT / "examples" / "sentence_search.py"
+
+
+@pytest.fixture(scope="module")
+def example():
+    return runpy.run_path(str(EXAMPLE))
+
+
+@pytest.fixture(scope="module")
+def embedder(example):
+    try:
+        return example["Embedder"](example["MODEL"])
+    except OSError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {example['MODEL']} from the hub: {error}")
+
+
+def test_embeddings_are_the_models_whatever_the_padding(embedder):
+    embeddings = embedder(
+        ["The quick brown fox jumps over the lazy dog, again and again.", "This is an example sentence"]
+    )
+    # As `transformers` gives them.
+    np.testing.assert_allclose(embeddings[1, :4], [0.067657, 0.063496, 0.048713, 0.079305], atol=1e-5)
+
+
+def test_recall_grows_with_size(embedder):
+    options = "--sentences", 400, "--bytes", 2, 8, "--iterations", 2, "--query", "The assert statement is for debugging"
+    result = run_python(EXAMPLE, *options, env={"HOSTRT_BACKEND": "vulkan"})
+    assert result.returncode == 0, result.stderr
+    rows = [line.split()[-4:] for line in result.stdout.splitlines() if line.endswith("%")]
+    assert [row[0] for row in rows] == ["1,536", "768", "8", "2"]
+    recalls = [float(row[2].rstrip("%")) for row in rows]
+    assert recalls[0] == 100 >= recalls[1] > recalls[2] > recalls[3] > 40
+    assert "assert" in result.stdout.partition("bytes:\n")[2].lower()
+
+
+def test_a_text_file_gives_its_sentences(example, tmp_path):
+    for text in ("One. Two goes\non!\n\nThree\n\nOne.", "One. Two goes on!\nThree\n"):
+        (tmp_path / "text").write_text(text)
+        assert example["read_sentences"](tmp_path / "text", 9) == ["One.", "Two goes on!", "Three"]
