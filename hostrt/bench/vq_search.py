@@ -63,7 +63,7 @@ def _peers(torch: Any, queries: Array, base: Array, k: int) -> dict[str, "partia
     on_gpu = _with_norms(torch, queries, base, torch.float32)
     peers = {"torch f32": partial(_addmm_topk, torch, *on_gpu, k)}
     if flashlib := optional_flashlib():
-        peers["FlashLib"] = partial(_flash_knn, flashlib, *on_gpu[:2], k)
+        peers["flashlib"] = partial(_flash_knn, flashlib, *on_gpu[:2], k)
     return peers
 
 

@@ -28,7 +28,7 @@ def test_a_peers_wrong_queries_are_counted(dev, monkeypatch):
 
     monkeypatch.setattr(vq_search, "optional_flashlib", lambda: SimpleNamespace(flash_knn=flash_knn))
     (record,) = vq_search.measure([dev], torch, 16384)
-    assert record["wrong"] == {"torch f32": 0, "FlashLib": 4 / 16}
+    assert record["wrong"] == {"torch f32": 0, "flashlib": 4 / 16}
     assert report.details([record]).split()[:4] == ["queries", "rows", "D", "k"]
 
 
