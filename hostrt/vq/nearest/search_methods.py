@@ -31,12 +31,14 @@ DIRECT_WORK, SOFTWARE_DIRECT_WORK = 2**26, 2**22
 DIRECT_QUERIES, SOFTWARE_DIRECT_QUERIES, DIRECT_K = 3, 8, 64
 DIRECT_ROWS_PER_NEIGHBOUR = 16
 # Too few queries would leave a GPU idle, so each has several lists, or its scan more parts, of at least these rows.
-BUSY_WORKGROUPS, SOFTWARE_BUSY_WORKGROUPS = 1024, 4
+BUSY_WORKGROUPS, SOFTWARE_BUSY_WORKGROUPS, SCAN_WAVES = 1024, 4, 2
 MIN_LIST_ROWS, MIN_LIST_ROWS_PER_NEIGHBOUR, MIN_PART_ROWS = 1024, 16, 1024
-MIN_CELLS_PER_NEIGHBOUR = 4
+MIN_CELLS_PER_NEIGHBOUR, MIN_CELL_ROWS = 4, 32
 MAX_CODES_PER_KEY = 8
 # From this width on, a subgroup shares each distance.
 MIN_SUBGROUP_DIM = 192
+# Of a workgroup that selects. It takes more subgroups to get through a scan's candidates in time.
+THREADS, SUBGROUP_THREADS = 128, 256
 
 
 class Configuration(NamedTuple):
@@ -47,7 +49,7 @@ class Configuration(NamedTuple):
     splits: int = 1  # of a piece: the scan's parts, or else each query's lists
     codes_per_key: int = 1
     team: str = "thread"  # the variant of vq_search_select
-    threads: int = 128
+    threads: int = THREADS
 
 
 class Blocks(NamedTuple):
@@ -72,17 +74,18 @@ def configurations(info: DeviceInfo, sizes: Sizes, k: int) -> Iterator[Configura
     yield Configuration(DIRECT, splits=max(lists, 1), team=teams[0])
     yield Configuration(DIRECT, splits=3, team=teams[-1])
 
-    # A cell with two of the keys is estimated whole. This many cells balance that against the bytes of their keys.
-    cells = max(round(((k + 4) ** 2 * piece * code_dim / 8) ** (1 / 3)), MIN_CELLS_PER_NEIGHBOUR * k)
+    # A cell with two of the keys is estimated whole. On an H100, this many cells balance that against their keys.
+    cells = min(round(((k + 4) ** 2 * piece * code_dim) ** (1 / 3)), piece // MIN_CELL_ROWS)
+    cells = max(cells, MIN_CELLS_PER_NEIGHBOUR * k)
     # A larger group has fewer keys to keep, and more rows to estimate for each key inside the bound.
     codes_per_key = min(power_of_two_below(int((piece / (4 * k * code_dim)) ** 0.5)), MAX_CODES_PER_KEY)
     scans = dict.fromkeys((each.method, each.tiling) for each in methods.configurations(info, piece_sizes))
     for method, tiling in (each for each in scans if each[0] != DIRECT):
         scan = methods.scan_for(info, piece_sizes, methods.Configuration(method, tiling))
-        filling = min(busy // ceil_div(block_rows, scan.row_multiple), piece // MIN_PART_ROWS)
+        filling = min(SCAN_WAVES * busy // ceil_div(block_rows, scan.row_multiple), piece // MIN_PART_ROWS)
         parts = max(ceil_div(cells, scan.columns), filling)
-        yield Configuration(method, tiling, parts, codes_per_key, teams[0])
-        yield Configuration(method, tiling, 3, 2, teams[-1])
+        yield Configuration(method, tiling, parts, codes_per_key, teams[0], _threads(info, teams[0], k))
+        yield Configuration(method, tiling, 3, 2, teams[-1], _threads(info, teams[-1], k))
 
 
 def choose(info: DeviceInfo, sizes: Sizes, k: int) -> Configuration:
@@ -133,6 +136,12 @@ def _teams(info: DeviceInfo, code_dim: int) -> list[str]:
         return ["thread"]
     is_shared = code_dim >= MIN_SUBGROUP_DIM and info.kind != "software"
     return ["subgroup", "thread"] if is_shared else ["thread", "subgroup"]
+
+
+def _threads(info: DeviceInfo, team: str, k: int) -> int:
+    kernel = _selection(team)
+    constants = {**kernel.defaults, "threads": SUBGROUP_THREADS, "capacity": capacity(k)}
+    return THREADS if team == "thread" or unsupported_reason(kernel, info, constants) else SUBGROUP_THREADS
 
 
 def _fitting_rows(info: DeviceInfo, piece_rows: int, code_dim: int) -> int:
