@@ -32,7 +32,7 @@ def check_tracking(device: Device, shape: tuple[int, int, int], scale: float = 1
     x = (scale * (shares * first + (1 - shares) * second)).astype(np.float32)
     for method in assign_methods(device, code_dim)[1:]:
         tracker, codes = Tracker(device.tensor(x), num_codes, method), (scale * start).astype(np.float32)
-        for step in (0, 0.01, 0.05, 0, 0.2, 1):
+        for step in (0, 0, 0.01, 0.05, 0, 0.2, 1):
             moved = (codes + scale * step * (start[random.permutation(num_codes)] - start)).astype(np.float32)
             shifts, codes = 1.001 * np.linalg.norm(moved.astype(np.float64) - codes, axis=1), moved
             indices = tracker.assign(device.tensor(codes), device.tensor([*shifts, shifts.max()], np.float32))

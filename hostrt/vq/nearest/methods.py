@@ -21,17 +21,21 @@ DIRECT_CODES = 8
 
 # Loop iterations of one thread. lavapipe ends a thread's loops after 65,535.
 THREAD_STEPS, SOFTWARE_THREAD_STEPS = 2**19, 60_000
-# A piece of the codebook. More codes would take more bits from each key.
+# A piece of the codebook. More codes would take more bits from each key, and would not fit a shortlist.
 PIECE_CODES, PIECE_VALUES, SOFTWARE_PIECE_VALUES = 2**14, 2**22, 2**21
 # A block of rows, which keeps every grid within 65,535 workgroups.
 BLOCK_ROWS = 2**21
 
-RERANK_THREADS = 128
+RERANK_THREADS, MAX_RERANK_ROWS = 128, 1024  # of a workgroup
+# Few rows need reranking, so a workgroup takes as many as leave a GPU this many workgroups.
+BUSY_RERANK_WORKGROUPS = 1024
 # From this width on, a subgroup shares each distance.
 MIN_SUBGROUP_DIM = 192
 BUSY_THREADS, SOFTWARE_BUSY_THREADS = 2**17, 2**10
 # A scan with fewer threads than this splits the codes between workgroups, leaving each at least this many.
 BUSY_SCAN_THREADS, MIN_SPLIT_CODES = 2**15, 256
+# From this width on, a whole column would take long to rerank, so the codes are split into parts of about this many.
+MIN_SPLIT_DIM, SPLIT_CODES = 192, 1024
 # Rows and codes are padded to a multiple of this.
 PANEL = 128
 # f16 vectors are stored in squares of this many vectors and values.
@@ -52,7 +56,7 @@ class Tiling(NamedTuple):
 
 
 # By the width of the vectors; the last takes any, in slices. These are the fastest on an H100.
-NVIDIA_TILINGS = (Tiling(2, 4, 4, 8), Tiling(4, 4, 4, 4), Tiling(8, 8, 2, 4), Tiling(16, 8, 2, 2), Tiling(4, 8, 2, 8))
+NVIDIA_TILINGS = (Tiling(2, 4, 4, 8), Tiling(4, 4, 2, 4), Tiling(8, 4, 2, 2), Tiling(16, 8, 2, 2), Tiling(4, 4, 2, 8))
 # On RDNA3 a matrix of f16 takes twice the registers. These are the largest that its compiler does not spill.
 OTHER_TILINGS = (Tiling(2, 4, 2, 8), Tiling(4, 4, 2, 4), Tiling(2, 4, 2, 4))
 
@@ -123,9 +127,7 @@ def configurations(info: DeviceInfo, sizes: Sizes) -> Iterator[Configuration]:
         for tiling in [None] if kernel.variant == "portable" else _tilings(kernel, info, sizes.code_dim):
             scan = scan_for(info, sizes, Configuration(kernel.variant, tiling))
             if not unsupported_reason(kernel, info, {**kernel.defaults, **scan.constants}):
-                threads = ceil_div(max(sizes.rows, 1), scan.row_multiple) * scan.constants["threads"]
-                best = min(BUSY_SCAN_THREADS // threads, min(sizes.num_codes, PIECE_CODES) // MIN_SPLIT_CODES)
-                best = max(best, 1) if info.kind != "software" else 1
+                best = _splits(sizes, scan) if info.kind != "software" else 1
                 for splits, rerank in dict.fromkeys([(best, reranks[0]), (1, reranks[0]), (3, reranks[-1])]):
                     yield Configuration(kernel.variant, tiling, splits, rerank)
 
@@ -145,9 +147,9 @@ def cut_up(info: DeviceInfo, sizes: Sizes, chosen: Configuration | None = None, 
     lanes = required_subgroup_size(kernel, info) or 1
     teams = RERANK_THREADS // lanes
 
-    # An offer estimates one distance and may resolve two. A short list has up to three groups.
+    # An offer estimates one distance and may resolve two. A short list has up to seven groups.
     offer_steps = code_dim * 9 // (16 * lanes) + 16 + 8 * (lanes.bit_length() - 1)
-    short_offers = 3 * scan.constants["codes_per_key"] + 1 if scan else 0
+    short_offers = 7 * scan.constants["codes_per_key"] + 1 if scan else 0
     offers = (SOFTWARE_THREAD_STEPS if is_software else THREAD_STEPS) // offer_steps - short_offers
     most_codes = min(
         PIECE_CODES,
@@ -169,14 +171,26 @@ def cut_up(info: DeviceInfo, sizes: Sizes, chosen: Configuration | None = None, 
         teams_per_row *= 2
     round_offers = max(_round_offers(piece_codes, teams_per_row), short_offers if lanes > 1 else 0)
     rounds = max(min(offers // round_offers, ceil_div(block_rows * teams_per_row, busy_teams)), 1)
-    arguments = {"rows_per_workgroup": min(rounds * teams // teams_per_row, RERANK_THREADS), "threads": RERANK_THREADS}
-    reranking = Reranking(kernel, arguments | {"teams_per_row": teams_per_row})
+    own_rows = min(rounds * teams // teams_per_row, RERANK_THREADS)
+    if scan and not is_software:
+        own_rows = max(own_rows, min(block_rows // (BUSY_RERANK_WORKGROUPS * lanes.bit_length()), MAX_RERANK_ROWS))
+    reranking = Reranking(
+        kernel, {"rows_per_workgroup": own_rows, "teams_per_row": teams_per_row, "threads": RERANK_THREADS}
+    )
     return Blocks(scan, block_rows, piece_codes, reranking, 3 * block_rows * (piece_codes < num_codes))
 
 
 def _round_offers(num_codes: int, teams_per_row: int) -> int:
     """The most offers that a team makes to rerank one row: its share, a tree, and the last."""
     return ceil_div(num_codes, teams_per_row) + teams_per_row.bit_length() + 1
+
+
+def _splits(sizes: Sizes, scan: Scan) -> int:
+    codes = min(sizes.num_codes, PIECE_CODES, PIECE_VALUES // scan.padded_dim)
+    filling = BUSY_SCAN_THREADS // (ceil_div(max(sizes.rows, 1), scan.row_multiple) * scan.constants["threads"])
+    # Rows that are loaded a slice at a time stay in the cache only if several workgroups share them.
+    shortening = max(codes // SPLIT_CODES, 1 + scan.constants["sliced"]) if sizes.code_dim >= MIN_SPLIT_DIM else 1
+    return max(min(max(filling, shortening), codes // MIN_SPLIT_CODES), 1)
 
 
 def _reranks(info: DeviceInfo, code_dim: int) -> list[str]:

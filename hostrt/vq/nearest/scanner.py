@@ -12,7 +12,7 @@ from hostrt.vq.nearest.methods import PAIR_OVERHEAD, PANEL, Scan
 # In the order that the shaders number them.
 METRICS = ("l2", "cosine", "dot")
 # The `normalization` buffer starts with what sums up the codes, and has the centre after its header.
-SUMMARY_WORDS, _NORMALIZATION_HEADER_WORDS = 5, 8
+SUMMARY_WORDS, _NORMALIZATION_HEADER_WORDS = 64, 68
 
 # The arguments of shaders/ml/vq/nearest/operands.slangh.
 Operands = dict[str, Any]
@@ -45,8 +45,13 @@ class Rounded(NamedTuple):
         """From a Builder or a Device, with room for `copies` of the rounded rows."""
         rows, codes = round_up(rows, scan.row_multiple), round_up(codes, PANEL)
         words = scan.padded_dim // (1 + scan.half_vectors)
-        sizes = _NORMALIZATION_HEADER_WORDS + scan.padded_dim, copies * rows * words, codes * words, 4 * rows
-        return cls._make([*(owner.empty(size, np.uint32) for size in sizes), owner.empty(codes)])
+        return cls(
+            normalization=owner.empty(_NORMALIZATION_HEADER_WORDS + scan.padded_dim, np.uint32),
+            rounded_rows=owner.empty(copies * rows * words, np.uint32),
+            rounded_codes=owner.empty(codes * words, np.uint32),
+            row_facts=owner.empty(4 * rows, np.uint32),
+            biases=owner.empty(3 * codes),
+        )
 
 
 class Scanner:
@@ -63,6 +68,13 @@ class Scanner:
         own = self._padded(vectors) | ({} if with_rows else {"padded_rows": 0})
         own |= {} if with_codes else {"padded_codes": 0}
         self._plan.dispatch(builtin("vq_assign_prepare"), **vectors, **own, half_vectors=self.scan.half_vectors)
+
+    def add_selecting(self, vectors: Operands, selection: Slot, shifts: Slot, indices: Slot) -> None:
+        """Select the rows whose lead the codes' shifts have used up."""
+        known = vectors | self._padded(vectors) | {"half_vectors": self.scan.half_vectors}
+        names = "normalization row_facts rounded_rows first_row rows num_codes padded_rows padded_dim half_vectors"
+        own = {name: known[name] for name in names.split()}
+        self._plan.dispatch(builtin("vq_select_rows"), shifts=shifts, indices=indices, selection=selection, **own)
 
     def add_keys(self, vectors: Operands, keys: Slot) -> None:
         """Scan into [rows, parts, columns, 2]: the two lowest keys of each cell."""

@@ -28,6 +28,8 @@ SORT_THREADS = 256
 RUN_ROWS = 64
 # Every tile reads the counts of all the others, so more tiles soon cost more than they save.
 MAX_TILES = 128
+# The partial sums that a workgroup of `vq_sum_partials` should have, on average.
+SLOTS_PER_WORKGROUP = 64
 
 
 class Statistics(NamedTuple):
@@ -100,7 +102,8 @@ def add_statistics(plan: Builder, num_codes: int, latent: Slot, indices: Slot, *
     counts, sums = plan.empty(num_codes), plan.empty((num_codes, code_dim))
     runs = {"pairs": _sort_rows(plan, narrowed(plan, indices), num_codes), "rows": rows, "weighted": bool(weights)}
     plan.dispatch(builtin("vq_sum_runs"), latent=latent, weights=scales, **runs, **shared)
-    plan.dispatch(builtin("vq_sum_partials"), counts=counts, sums=sums, slots=slots, **shared)
+    own = {"slots": slots, "codes_per_workgroup": min(max(SLOTS_PER_WORKGROUP * num_codes // slots, 1), 32)}
+    plan.dispatch(builtin("vq_sum_partials"), counts=counts, sums=sums, **own, **shared)
     return counts, sums
 
 

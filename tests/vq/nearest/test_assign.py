@@ -33,6 +33,18 @@ def inputs_of(case):
     return x, codebook if codebook.size else codebook.reshape(0, x.shape[1])
 
 
+def shortlists(dev, method, x, codes, metric):
+    """How many groups each row's shortlist has, and whether it has a cell or a column."""
+    with dev.capture() as graph:  # which keeps the scratch
+        assign_by(method, x, codes, metric, False)
+    rerank = graph.plan.steps[-1]
+    binding = [each.name for each in rerank.origin.kernel.bound_buffers].index("shortlists")
+    storage, spec = graph.storages[rerank.slots[binding]], rerank.origin.specs[binding]
+    halves = hostrt.Tensor(dev, storage, spec).numpy().view(np.uint16).reshape(-1, 8)[: len(x)]
+    kinds = halves[:, :7] >> 14
+    return (kinds == 0).sum(axis=1), (kinds == 1).any(axis=1) | (halves[:, 7] != 0)
+
+
 class TestByEveryMethod:
     @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
     def test_case(self, dev, case):
@@ -171,15 +183,27 @@ class TestByEveryMethod:
     def test_scans_leave_little_to_rerank(self, dev, metric, change):
         x, codes = map(dev.tensor, change(noise(256, 48, seed=1), noise(256, 48, seed=2)))
         for method in assign_methods(dev)[1:]:
-            with dev.capture() as graph:  # which keeps the scratch
-                assign_by(method, x, codes, metric, False)
-            rerank = graph.plan.steps[-1]
-            binding = [each.name for each in rerank.origin.kernel.bound_buffers].index("shortlists")
-            storage, spec = graph.storages[rerank.slots[binding]], rerank.origin.specs[binding]
-            shortlists = hostrt.Tensor(dev, storage, spec).numpy().reshape(-1, 4)
-            is_single = (shortlists[:, 1] == 2**32 - 1) & (shortlists[:, 3] == 0)
-            assert is_single.mean() > 0.8, method
-            assert (shortlists[:, 3] != 0).mean() < 0.03, method
+            groups, is_long = shortlists(dev, method, x, codes, metric)
+            assert np.mean((groups == 1) & ~is_long) > 0.8, method
+            assert is_long.mean() < 0.03, method
+
+    @on_one_backend
+    def test_a_tight_cluster_of_codes_leaves_little_to_rerank(self, dev):
+        codes = noise(300, 256)
+        codes[1::3] = codes[1] + 0.01 * noise(100, 256, seed=1)
+        x = codes[1] + 0.1 * noise(256, 256, seed=2)
+        assert_exact(dev, x[:32], codes, "l2")
+        for method in assign_methods(dev, 256)[1:]:
+            groups, is_long = shortlists(dev, method, dev.tensor(x), dev.tensor(codes), "l2")
+            assert np.mean((groups == 1) & ~is_long) > 0.8, method
+
+    @on_one_backend
+    def test_one_long_code_leaves_little_to_rerank_after_a_split_scan(self, dev):
+        x, codes = noise(256, 512), 0.05 * noise(300, 512, seed=1)
+        codes[7] *= 20
+        for method in assign_methods(dev, 512)[1:]:
+            groups, is_long = shortlists(dev, method, dev.tensor(x), dev.tensor(codes), "l2")
+            assert method.splits == 1 or np.mean((groups == 1) & ~is_long) > 0.8, method
 
 
 @pytest.mark.parametrize("checked", ["0", "1"])

@@ -124,7 +124,7 @@ def test_plans_fit_other_devices(shared_device, kind, gigabytes, shared_bytes, s
     for rows, code_dim, num_codes in sizes:
         plan = methods.cut_up(info, methods.Sizes(rows, code_dim, num_codes))
         assert 1 <= plan.block_rows * plan.piece_codes * code_dim <= (2**33 if kind == "discrete" else 2**31)
-        assert 1 <= plan.reranking.arguments["rows_per_workgroup"] <= methods.RERANK_THREADS
+        assert 1 <= plan.reranking.arguments["rows_per_workgroup"] <= methods.MAX_RERANK_ROWS
         assert plan.reranking.arguments["teams_per_row"] <= methods.RERANK_THREADS
         if plan.scan:
             assert shapes

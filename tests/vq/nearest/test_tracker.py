@@ -38,8 +38,8 @@ class TestByEveryMethod:
         codes = centers.astype(np.float32)
         for method in assign_methods(dev)[1:]:
             tracker = Tracker(dev.tensor(x), 12, method)
-            shifts = [np.zeros(12), np.full(12, 1.0), np.full(12, 1.0), np.full(12, 100.0), np.zeros(12)]
-            assert [scanned_rows(dev, tracker, codes, each) for each in shifts] == [1024, 0, 0, 1024, 0]
+            scanned = [scanned_rows(dev, tracker, codes, [shift] * 12) for shift in (0, 0, 1, 1, 100, 0)]
+            assert scanned == [1024, 1024, 0, 0, 1024, 0]
 
     def test_small_steps_add_up(self, dev):
         x, codes = np.zeros((300, 48), np.float32), 50 + noise(20, 48)
@@ -55,6 +55,7 @@ class TestByEveryMethod:
         x, codes = noise(300, 48), 3 * noise(20, 48, seed=1)
         for method in assign_methods(dev)[1:]:
             tracker, codes[7] = Tracker(dev.tensor(x), 20, method), 1e12
-            assert 7 not in tracker.assign(dev.tensor(codes), dev.zeros(21)).numpy()
+            for _ in range(3):
+                assert 7 not in tracker.assign(dev.tensor(codes), dev.zeros(21)).numpy()
             codes[7] = 0
             assert (tracker.assign(dev.tensor(codes), dev.tensor(np.full(21, 1e13), np.float32)).numpy() == 7).all()

@@ -1,6 +1,7 @@
 // The first pass of a fast assignment: chooses the normalization's centre and scale, and clears its summary.
 // Within their limits they affect only speed, so they come from a small sample, by medians that an
-// outlier cannot move.
+// outlier cannot move. If many codes form one tight cluster, the centre goes there, since f16 tells them apart only
+// when it is near.
 #include "operands.slangh"
 import normalization;
 import double_float;
@@ -14,10 +15,14 @@ static const int CEILING_EXPONENT = 11;
 // Scaled further up, the subnormals that a device flushes would count. Scaled further down, a value
 // whose centring overflows might not be far away.
 static const int SMALLEST_EXPONENT = -96, LARGEST_EXPONENT = 80;
+// Clusters are looked for on this many values of each code, and only if the codes have at least half as many.
+static const uint PROBES = 32, MIN_CLUSTER_SAMPLES = 4;
+// Two samples are in one cluster if a third of the others are this many times farther, in squared distance.
+static const float APART = 16;
 
 struct PushConstants {
     OPERAND_FIELDS;
-    [buffer("u32", "8 + padded_dim")] uint normalization_index;
+    [buffer("u32", "68 + padded_dim")] uint normalization_index;
     uint padded_dim;
 };
 [[vk::push_constant]] PushConstants push;
@@ -27,6 +32,9 @@ groupshared float squares[SAMPLES * LANES];
 groupshared float factors[SAMPLES];
 // As bits: the farthest value from the centre in each of three samples, then the codes' typical one.
 groupshared uint spreads[4];
+groupshared float probes[SAMPLES][PROBES + 1];
+groupshared float gaps[SAMPLES][SAMPLES];
+groupshared uint neighbours[SAMPLES];  // a bit for each sample
 
 uint sample(uint number, uint samples, uint count) { return (2 * number + 1) * count / (2 * samples); }
 
@@ -61,6 +69,50 @@ void measure(Vectors codes, uint thread) {
     }
 }
 
+float sampled_value(Vectors codes, uint number, uint offset) {
+    float value = codes.load_one(sample(number, SAMPLES, push.num_codes), offset);
+    return finite_or_zero(metric == METRIC_COSINE ? value * factors[number] : value);
+}
+
+// A bit for each sample in the largest cluster, or none.
+uint find_cluster(Vectors codes, uint thread) {
+    if (push.code_dim < PROBES / 2 || push.num_codes < SAMPLES) return 0;
+    [ForceUnroll] for (uint first = 0; first < SAMPLES; first += THREADS / PROBES) {
+        uint number = min(first + thread / PROBES, SAMPLES - 1), probe = thread % PROBES;
+        float value = sampled_value(codes, number, probe * push.code_dim / PROBES);
+        if (first + thread / PROBES < SAMPLES) probes[number][probe] = value;
+    }
+    if (thread < SAMPLES) neighbours[thread] = 0;
+    GroupMemoryBarrierWithGroupSync();
+    for (uint pair = thread; pair < SAMPLES * SAMPLES; pair += THREADS) {
+        float gap = 0;
+        [ForceUnroll] for (uint probe = 0; probe < PROBES; probe++) {
+            float difference = probes[pair / SAMPLES][probe] - probes[pair % SAMPLES][probe];
+            gap += difference * difference;
+        }
+        gaps[pair / SAMPLES][pair % SAMPLES] = gap;
+    }
+    GroupMemoryBarrierWithGroupSync();
+    for (uint pair = thread; pair < SAMPLES * SAMPLES; pair += THREADS) {
+        uint own = pair / SAMPLES, farther = 0;
+        [ForceUnroll] for (uint other = 0; other < SAMPLES; other++)
+            farther += uint(gaps[own][other] > APART * gaps[own][pair % SAMPLES]);
+        if (farther >= SAMPLES / 3) InterlockedOr(neighbours[own], 1u << (pair % SAMPLES));
+    }
+    GroupMemoryBarrierWithGroupSync();
+    uint best = 0;
+    [ForceUnroll] for (uint own = 0; own < SAMPLES; own++)
+        best = max(best, (countbits(neighbours[own]) << SAMPLES) | neighbours[own]);
+    return (best >> SAMPLES) >= MIN_CLUSTER_SAMPLES ? best % (1u << SAMPLES) : 0;
+}
+
+float mean_of(float values[SAMPLES], uint members) {
+    float mean = 0, share = 1.0 / countbits(members);
+    [ForceUnroll] for (uint number = 0; number < SAMPLES; number++)
+        mean += ((members >> number) & 1) != 0 ? share * values[number] : 0;
+    return finite_or_zero(mean);
+}
+
 [kernel_name("vq_assign_centre")] [domain("ml")] [status("internal")]
 [grid("256")]
 [shader("compute")] [numthreads(THREADS, 1, 1)]
@@ -73,14 +125,13 @@ void main(uint thread : SV_GroupIndex) {
     if (metric == METRIC_COSINE) measure(codes, thread);
     GroupMemoryBarrierWithGroupSync();
 
+    uint cluster = find_cluster(codes, thread);
     float4 spread = 0;
     for (uint offset = thread; offset < push.code_dim; offset += THREADS) {
         float values[SAMPLES];
-        [ForceUnroll] for (uint number = 0; number < SAMPLES; number++) {
-            float value = codes.load_one(sample(number, SAMPLES, push.num_codes), offset);
-            values[number] = finite_or_zero(metric == METRIC_COSINE ? value * factors[number] : value);
-        }
-        float centre = middle(values);
+        [ForceUnroll] for (uint number = 0; number < SAMPLES; number++)
+            values[number] = sampled_value(codes, number, offset);
+        float centre = cluster != 0 ? mean_of(values, cluster) : middle(values);
         store_f32(normalization, CENTRE + offset, centre);
         [ForceUnroll] for (uint number = 0; number < 9; number++) {
             float far = metric == METRIC_L2 ? rows.load_one(sample(number, 9, push.rows), offset) : values[3 * number];

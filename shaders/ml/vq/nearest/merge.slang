@@ -1,4 +1,5 @@
-// Writes each row's shortlist from the keys of a split scan.
+// Writes each row's shortlist from the keys of a split scan. It has time to look up the errors of the codes
+// themselves, where a scan takes the largest.
 #define HALF_VECTORS half_vectors
 #include "shortlisting.slangh"
 
@@ -19,45 +20,65 @@ float4 load_keys(uint position, uint part, uint column) {
 }
 
 // Lists a column's cells that have keys up to `highest`, or the whole column if they are too many.
-void add_cells(inout Shortlist list, Bound bound, float highest, uint position, uint column) {
-    Shortlist longer = list;
+void take_cells(inout Sieve sieve, uint position, uint column) {
+    Sieve longer = sieve;
     bool fits = true;
     for (uint part = 0; part < PARTS; part++) {
         float4 pair = load_keys(position, part, column);
         float2 keys = column % 2 == 0 ? pair.xy : pair.zw;
-        if (keys.x > highest) continue;
-        if (longer.is_full()) fits = false;
-        else bound.add_cell(longer, keys, highest, part * push.split_codes + column, columns);
+        if (keys.x > sieve.highest) longer.leave_out(keys.x);
+        else if (longer.list.is_full()) fits = false;
+        else longer.take_cell(keys, part * push.split_codes + column, columns);
     }
-    if (fits) list = longer;
-    else list.add_column(column);
+    if (fits) sieve = longer;
+    else sieve.list.add_column(column);
+}
+
+// How far a key's sum may be from its exact score, or OMITTED if the key does not name one code.
+float error_of(Sieve sieve, float key, uint first_code) {
+    if (codes_per_key > 1 || key > OMITTED / 2 || !names_its_group(key)) return OMITTED;
+    uint word = push.padded_codes + 2 * sieve.code_of(key, first_code, columns);
+    float2 code = asfloat(load_u32x2(storage_buffers[push.biases_index], word));
+    return sieve.bound.score_error(asfloat(sieve.facts.x), asfloat(sieve.facts.y), code);
 }
 
 void merge<let COLUMNS : int>(uint position) {
     BEGIN_ROW(position);
-    float2 keys[COLUMNS], overall = OMITTED;
-    uint best_parts[COLUMNS] = {};
-    [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) keys[column] = OMITTED;
+    float2 keys[COLUMNS];
+    uint first_codes[COLUMNS];  // of the cell that has the column's lowest key
+    [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) {
+        keys[column] = OMITTED;
+        first_codes[column] = column;
+    }
     for (uint part = 0; part < PARTS; part++) {
         [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) {
             float4 pair = load_keys(position, part, column & ~1);
-            if (pair[column % 2 * 2] < keys[column].x) best_parts[column] = part;
+            if (pair[column % 2 * 2] < keys[column].x) first_codes[column] = part * push.split_codes + column;
             keys[column] = two_lowest(keys[column], column % 2 == 0 ? pair.xy : pair.zw);
         }
     }
-    [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) overall = two_lowest(overall, keys[column]);
-    Shortlist list;
-    float highest;
+    float least = OMITTED;
+    uint least_cell = 0;
+    [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) {
+        if (keys[column].x < least) least_cell = first_codes[column];
+        least = min(least, keys[column].x);
+    }
+
+    float own_error = error_of(sieve, least, least_cell);
     uint crowded = 0;  // a bit for each column that has several keys up to `highest`
-    if (bound.start(list, highest, overall.x, facts)) {
+    if (sieve.start(least, own_error)) {
         [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) {
-            if (keys[column].x > highest) continue;
-            if (keys[column].y <= highest || list.is_full()) crowded |= 1 << column;
-            else bound.add_cell(list, keys[column], highest, best_parts[column] * push.split_codes + column, COLUMNS);
+            float key = keys[column].x, doubt = own_error + bound.key_precision() * (abs(key) + abs(least)) + 1e-30;
+            bool is_needed = key <= sieve.highest, is_crowded = keys[column].y <= sieve.highest;
+            if (is_needed && !is_crowded && key > least + doubt)
+                is_needed = key <= least + doubt + error_of(sieve, key, first_codes[column]);
+            if (!is_needed) sieve.leave_out(key);
+            else if (is_crowded || sieve.list.is_full()) crowded |= 1 << column;
+            else sieve.take_cell(keys[column], first_codes[column], COLUMNS);
         }
     }
-    for (; crowded != 0; crowded &= crowded - 1) add_cells(list, bound, highest, position, firstbitlow(crowded));
-    END_ROW(list, overall);
+    for (; crowded != 0; crowded &= crowded - 1) take_cells(sieve, position, firstbitlow(crowded));
+    END_ROW(least);
 }
 
 [kernel_name("vq_assign_merge")] [domain("ml")] [status("internal")]

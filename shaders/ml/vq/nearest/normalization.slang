@@ -2,19 +2,22 @@
 // rounded: its rounded vector. docs/exact-assignment.md derives the bound that `Bound` evaluates.
 module normalization;
 
-import shortlist;
+import double_float;
 import vectors;
 import storage;
 
-// The words of the `normalization` buffer. The first five sum up the codes, and are gathered by atomic max.
-public static const uint LARGEST_NORM = 0;    // of a code's rounded vector
-public static const uint LARGEST_ERROR = 1;   // distance between a code's rounded vector and its exact value
-public static const uint LARGEST_EXCESS = 2;  // of that error over `relative_error` times the norm
-public static const uint OMISSIONS = 3;       // by atomic or: kinds of finite code that the scan leaves out
-public static const uint FIRST_FINITE = 4;    // the complement of the lowest finite code
-public static const uint SUMMARY_WORDS = 5;
-public static const uint SCALE = 5;
-public static const uint CENTRE = 8;
+// The words of the `normalization` buffer. The first 64 sum up the codes, and are gathered by atomic max.
+public static const uint LARGEST_EXCESS = 0;  // of a rounded vector's error over `relative_error` times its norm
+public static const uint OMISSIONS = 1;       // by atomic or: kinds of finite code that the scan leaves out
+public static const uint FIRST_FINITE = 2;    // the complement of the lowest finite code
+// For each class of norm: the largest norm of a rounded vector in it or below, and their largest error.
+public static const uint LARGEST = 4, NORM_CLASSES = 30;
+public static const uint SUMMARY_WORDS = 64;
+public static const uint SCALE = 64;
+public static const uint CENTRE = 68;
+
+// Each class is a power of two.
+public uint norm_class(float norm) { return uint(clamp(exponent_of(norm) + 15, 0, int(NORM_CLASSES) - 1)); }
 
 // What a vector is to the scan. Only an ordinary one has a rounded vector.
 public static const uint ORDINARY = 0, TOO_FAR = 1, ZERO = 2, UNMEASURED = 4, NOT_FINITE = 8;
@@ -48,7 +51,9 @@ public float2 two_lowest(float2 left, float2 right) {
     return float2(min(left.x, right.x), min(min(left.y, right.y), max(left.x, right.x)));
 }
 
-// From one row's keys to its shortlist.
+static const float SLACK = 1.01;  // for the roundings in evaluating a bound
+
+// How far keys may be from the exact scores.
 public struct Bound {
     public RWByteAddressBuffer normalization;
     public RoundingFormat format;
@@ -57,68 +62,43 @@ public struct Bound {
     public uint codes_per_key;
     public uint group_mask;
 
-    float key_precision() { return float(group_mask + 4) / 4194304; }
-    float sum_precision() { return float(padded_dim + 8) / 4194304; }
+    public float key_precision() { return float(group_mask + 4) / 4194304; }
+    public float sum_precision() { return float(padded_dim + 8) / 4194304; }
+
+    // Bounds on the norm and the error of a rounded code whose norm is at most `norm`.
+    public float2 largest_up_to(float norm) {
+        return asfloat(load_u32x2(normalization, LARGEST + 2 * norm_class(norm)));
+    }
+
+    // How far a code's sum may be from its exact score. `code` has the norm and the error of its rounded vector.
+    public float score_error(float row_norm, float row_error, float2 code) {
+        float own = metric == METRIC_DOT ? 0 : 1;  // the weight of its squared norm in a score
+        float rounding = row_error * code.x + (row_norm + row_error + own * (code.x + code.y)) * code.y;
+        return SLACK * (rounding + sum_precision() * code.x * (own * code.x / 2 + row_norm));
+    }
 
     // The highest key of a code that is no farther than the one with the key `lowest`, or OMITTED if the scan may
-    // have missed such a code.
-    public float highest_key(float lowest, float row_norm, float row_error) {
-        static const float SLACK = 1.01;  // for the roundings of this function
-        float key_error = key_precision(), sum_error = sum_precision();
-        float score = lowest + key_error * abs(lowest);
-        float norm = load_f32(normalization, LARGEST_NORM), error = load_f32(normalization, LARGEST_ERROR);
+    // have missed such a code. `own_error` is the `score_error` of that one, if it is known.
+    public float highest_key(float lowest, float row_norm, float row_error, float own_error = OMITTED) {
+        float score = lowest + key_precision() * abs(lowest), by_distance = OMITTED;
         uint omissions = load_u32(normalization, OMISSIONS);
-        float margin;
+        float2 code;
         if (metric == METRIC_DOT) {
             if (omissions != 0) return OMITTED;
-            margin = 2 * (sum_error * row_norm * norm + row_error * norm + (row_norm + row_error) * error);
+            code = largest_up_to(OMITTED);
         } else {
-            float distance = SLACK * sqrt(max(2 * score + (1 + 8 * sum_error) * row_norm * row_norm, 0));
+            float distance = SLACK * sqrt(max(2 * score + (1 + 8 * sum_precision()) * row_norm * row_norm, 0));
             float excess = load_f32(normalization, LARGEST_EXCESS);
             float reach = SLACK * (row_norm + distance + 2 * (row_error + excess));
-            norm = min(norm, reach);
-            error = min(error, format.relative_error * norm + excess);
-            float shift = 2 * (row_error + error);
+            code = min(largest_up_to(reach), float2(reach, format.relative_error * reach + excess));
+            float shift = 2 * (row_error + code.y);
             if ((omissions & UNMEASURED) != 0 || ((omissions & TOO_FAR) != 0 && SLACK * reach >= format.largest) ||
                 ((omissions & ZERO) != 0 && distance + shift >= 1.41 * load_f32(normalization, SCALE)))
                 return OMITTED;
-            float by_distance = shift * (distance + shift / 2);
-            float by_product = 2 * (row_error * norm + (row_norm + row_error + norm + error) * error);
-            margin = min(by_distance, by_product) + sum_error * norm * (norm + 2 * row_norm);
+            by_distance = SLACK * (shift * (distance + shift / 2) + sum_precision() * code.x * (code.x + 2 * row_norm));
         }
-        float highest = score + SLACK * margin;
-        return highest + key_error * abs(highest) + 1e-30;
-    }
-
-    // Starts the shortlist of a row from its lowest key and its `facts`: norm, error and kind. Says whether it still
-    // needs the cells that have keys up to `highest`.
-    public bool start(out Shortlist list, out float highest, float least, uint4 facts) {
-        list = Shortlist.empty();
-        highest = OMITTED;
-        // Every code ties for a row without a direction.
-        if (facts.z == ZERO) list.add_entry(~load_u32(normalization, FIRST_FINITE), false);
-        if (facts.z == ZERO || facts.z == NOT_FINITE) return false;
-        if (facts.z == ORDINARY && least <= OMITTED / 2)
-            highest = highest_key(least, asfloat(facts.x), asfloat(facts.y));
-        if (highest > OMITTED / 2) list = Shortlist.everything();
-        return highest <= OMITTED / 2;
-    }
-
-    // Adds what is needed of the cell that starts at `first_code`, whose lowest key is at most `highest`.
-    public void add_cell(inout Shortlist list, float2 keys, float highest, uint first_code, uint columns) {
-        // A score of zero gives a subnormal key, whose group a device may have flushed away.
-        bool is_whole = keys.y <= highest || (asuint(keys.x) & 0x7f800000) == 0;
-        list.add_entry(first_code + (is_whole ? 0 : (asuint(keys.x) & group_mask) * codes_per_key * columns), is_whole);
-    }
-
-    // For l2: how much nearer, at least, the group with the lowest key is than every other, in scaled distance.
-    public float lead(float2 keys, uint4 facts) {
-        static const float SPARE = 1e-4;  // for the roundings here, and to stay clear of a tie
-        if (facts.z != ORDINARY || load_u32(normalization, OMISSIONS) != 0) return 0;
-        float row_norm = asfloat(facts.x), both = row_norm + load_f32(normalization, LARGEST_NORM);
-        float2 doubts = 2 * (key_precision() * abs(keys) + sum_precision() * both * both);
-        float2 distances = sqrt(max(2 * keys + row_norm * row_norm + float2(doubts.x, -doubts.y), 0));
-        float errors = asfloat(facts.y) + load_f32(normalization, LARGEST_ERROR);
-        return (1 - SPARE) * distances.y - (1 + SPARE) * (distances.x + 2 * errors);
+        float error = score_error(row_norm, row_error, code);
+        float highest = score + min(by_distance, min(own_error, error) + error);
+        return highest + key_precision() * abs(highest) + 1e-30;
     }
 }

@@ -3,8 +3,8 @@
 //
 // With `half_vectors` they are f16, for the cooperative scan: rows as [count / 16, padded_dim / 16, 16, 16], which
 // is whole matrices, and codes as [count / 16, padded_dim / 8, 16, 8]. Otherwise they are f32
-// [count / 128, padded_dim, 128], for the portable scan. `biases` gets half of each code's squared norm, and
-// `row_facts` four words a row: its rounded vector's norm and error, its kind, and a lead of zero.
+// [count / 128, padded_dim, 128], for the portable scan. `biases` gets half of each code's squared norm, and after
+// those each one's norm and error. `row_facts` gets four words a row: its norm, error and kind, and a lead of zero.
 #include "operands.slangh"
 #include "rounded.slangh"
 import normalization;
@@ -125,6 +125,16 @@ uint place_of_code(uint code) {
     return half_vectors ? code : code / 64 * 64 + code % 16 * 4 + code / 16 % 4;
 }
 
+// Adds one word of this workgroup's summary to that of all the codes.
+void publish(uint word) {
+    let normalization = storage_buffers[push.normalization_index];
+    uint value = summary[word], seen = load_u32(normalization, word);
+    for (uint lower = LARGEST + word % 2; lower < word; lower += 2) value = max(value, summary[lower]);
+    // A word only grows, so an old value of it is enough to spare most of the atomics.
+    if (word == OMISSIONS) normalization.InterlockedOr(word * 4, value);
+    else if (value > seen) normalization.InterlockedMax(word * 4, value);
+}
+
 void prepare_code(uint code, uint thread) {
     let codes = CODE_VECTORS;
     if (thread < SUMMARY_WORDS) summary[thread] = 0;
@@ -134,11 +144,13 @@ void prepare_code(uint code, uint thread) {
     if (thread % LANES == 0) {
         uint kind = code < push.num_codes ? facts.kind : NOT_FINITE;
         float bias = metric == METRIC_DOT ? 0 : facts.square / 2, norm = sqrt(facts.square);
-        store_f32(storage_buffers[push.biases_index], place, kind == ORDINARY ? bias : OMITTED);
+        let biases = storage_buffers[push.biases_index];
+        store_f32(biases, place, kind == ORDINARY ? bias : OMITTED);
+        store_u32x2(biases, push.padded_codes + 2 * code, asuint(float2(norm, facts.error)));
         if (kind != NOT_FINITE) InterlockedMax(summary[FIRST_FINITE], ~code);
         if (kind == ORDINARY) {
-            InterlockedMax(summary[LARGEST_NORM], asuint(norm));
-            InterlockedMax(summary[LARGEST_ERROR], asuint(facts.error));
+            InterlockedMax(summary[LARGEST + 2 * norm_class(norm)], asuint(norm));
+            InterlockedMax(summary[LARGEST + 2 * norm_class(norm) + 1], asuint(facts.error));
             float excess = facts.error - rounding_format().relative_error * norm;
             if (excess > 0) InterlockedMax(summary[LARGEST_EXCESS], asuint(excess));
         } else if (kind != NOT_FINITE) {
@@ -146,9 +158,7 @@ void prepare_code(uint code, uint thread) {
         }
     }
     GroupMemoryBarrierWithGroupSync();
-    let normalization = storage_buffers[push.normalization_index];
-    if (thread == OMISSIONS) normalization.InterlockedOr(thread * 4, summary[thread]);
-    else if (thread < SUMMARY_WORDS) normalization.InterlockedMax(thread * 4, summary[thread]);
+    if (thread < SUMMARY_WORDS) publish(thread);
 }
 
 void prepare_row(uint row, uint thread) {

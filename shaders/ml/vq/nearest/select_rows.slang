@@ -11,7 +11,7 @@ import storage;
 [SpecializationConstant] const bool half_vectors = false;
 
 struct PushConstants {
-    [buffer("u32", "8")] uint normalization_index;
+    [buffer("u32", "68")] uint normalization_index;
     [buffer("f32", "num_codes + 1")] uint shifts_index;
     [buffer("i32", "first_row + rows")] uint indices_index;
     [buffer("u32", "4 * padded_rows")] uint row_facts_index;

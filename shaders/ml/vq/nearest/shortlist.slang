@@ -1,15 +1,13 @@
 // The codes that a scan could not rule out for one row, in four words.
 //
-// A scan deals the codes into columns: code k is in column k % columns. A cell is a column of one part of the
-// codes, and a group is `codes_per_key` successive codes of a cell. A shortlist has up to three entries, each a group
-// or a cell, and up to seven whole columns. If that is not enough, it names everything.
+// A scan deals up to 2^14 codes into columns: code k is in column k % columns. A cell is a column of one part of the
+// codes, and a group is `codes_per_key` successive codes of a cell. A shortlist has up to seven entries, each a group
+// or a cell, and any whole columns.
 module shortlist;
 
-import vectors;
-
-static const uint MAX_COLUMNS = 7;
-static const uint EVERYTHING = 0xffffffff;
-static const uint CELL = 1 << 30;  // added to an entry's first code
+static const uint ENTRIES = 7, NO_ENTRY = 0xffff;
+static const uint CELL = 1 << 14;  // added to an entry's first code
+static const uint EVERY_COLUMN = 0xffff;
 
 // How a scan dealt the codes.
 public struct Deal {
@@ -19,50 +17,60 @@ public struct Deal {
     public uint codes_per_key;
 
     internal uint entry_length(uint entry) {
-        return entry == NO_CODE ? 0 : entry >= CELL ? split_codes / columns : codes_per_key;
+        return entry == NO_ENTRY ? 0 : entry >= CELL ? split_codes / columns : codes_per_key;
     }
 }
 
+// The place of the set bit that has `rank` others below it, among 16.
+uint nth_bit(uint bits, uint rank) {
+    uint place = 0;
+    [ForceUnroll] for (uint step = 8; step > 0; step /= 2) {
+        if (countbits(bits & ((1u << (place + step)) - 1)) <= rank) place += step;
+    }
+    return place;
+}
+
 public struct Shortlist {
-    // xyz: the entries, then NO_CODE. w: the number of columns in the top four bits, then four bits for each.
+    // In halves: the entries, then NO_ENTRY, and last a bit for each whole column.
     public uint4 words;
 
-    public static Shortlist empty() { return Shortlist(uint4(NO_CODE, NO_CODE, NO_CODE, 0)); }
-    public static Shortlist everything() { return Shortlist(uint4(NO_CODE, NO_CODE, NO_CODE, EVERYTHING)); }
+    public static Shortlist empty() { return Shortlist(uint4(uint3(0xffffffff), NO_ENTRY)); }
+    public static Shortlist everything() { return Shortlist(uint4(0xffffffff)); }
 
-    uint column_count() { return words.w >> 28; }
+    public uint entry(uint number) { return (words[number / 2] >> (number % 2 * 16)) & 0xffff; }
+    uint whole_columns() { return words.w >> 16; }
 
-    public bool is_full() { return words.z != NO_CODE; }
-    public bool is_one_group() { return words.x < CELL && words.y == NO_CODE && words.w == 0; }
+    public bool is_full() { return entry(ENTRIES - 1) != NO_ENTRY; }
+    public bool is_one_group() { return entry(0) < CELL && entry(1) == NO_ENTRY && whole_columns() == 0; }
 
     // Whether it is too long for one team.
-    public bool is_long() { return words.w != 0 || any(words.xyz / CELL == 1); }
+    public bool is_long() { return whole_columns() != 0 || any((words & ~(words >> 1) & (CELL * 0x10001)) != 0); }
 
     // It must not be full.
     [mutating]
     public void add_entry(uint first_code, bool is_cell) {
-        words.xyz = uint3(first_code + (is_cell ? CELL : 0), words.xy);
+        uint added = (first_code + (is_cell ? CELL : 0)) & 0xffff;
+        words = uint4(words.xyz << 16, words.w & 0xffff0000) | uint4(added, words.xyz >> 16);
     }
 
     [mutating]
-    public void add_column(uint column) {
-        uint count = column_count();
-        words.w = count >= MAX_COLUMNS ? EVERYTHING : (words.w + (1 << 28)) | (column << (4 * count));
-    }
+    public void add_column(uint column) { words.w |= 0x10000 << column; }
 
     public uint length(Deal deal) {
-        if (words.w == EVERYTHING) return deal.num_codes;
-        uint listed = deal.entry_length(words.x) + deal.entry_length(words.y) + deal.entry_length(words.z);
-        return listed + column_count() * ((deal.num_codes + deal.columns - 1) / deal.columns);
+        if (whole_columns() == EVERY_COLUMN) return deal.num_codes;
+        uint total = countbits(whole_columns()) * ((deal.num_codes + deal.columns - 1) / deal.columns);
+        [ForceUnroll] for (uint number = 0; number < ENTRIES; number++) total += deal.entry_length(entry(number));
+        return total;
     }
 
     // The end of a group, a cell or a column may give a code past the codebook's end.
     public uint code_at(uint position, Deal deal) {
-        if (words.w == EVERYTHING) return position;
-        [ForceUnroll] for (uint entry = 0; entry < 3; entry++) {
-            if (position < deal.entry_length(words[entry])) return words[entry] % CELL + position * deal.columns;
-            position -= deal.entry_length(words[entry]);
+        if (whole_columns() == EVERY_COLUMN) return position;
+        [ForceUnroll] for (uint number = 0; number < ENTRIES; number++) {
+            if (position < deal.entry_length(entry(number))) return entry(number) % CELL + position * deal.columns;
+            position -= deal.entry_length(entry(number));
         }
-        return ((words.w >> (position % column_count() * 4)) & 15) + position / column_count() * deal.columns;
+        uint count = countbits(whole_columns());
+        return nth_bit(whole_columns(), position % count) + position / count * deal.columns;
     }
 }

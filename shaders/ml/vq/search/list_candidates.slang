@@ -14,7 +14,7 @@ static const uint DIGITS = 4, SPAN = 16;
 [SpecializationConstant] const uint thread_buckets = 4;
 
 struct PushConstants {
-    [buffer("u32", "8 + padded_dim")] uint normalization_index;
+    [buffer("u32", "68 + padded_dim")] uint normalization_index;
     [buffer("u32", "4 * rows")] uint row_facts_index;
     [buffer("u32", "2 * rows * cells")] uint keys_index;
     [buffer("u32", "rows * (cells + 2)")] uint candidates_index;

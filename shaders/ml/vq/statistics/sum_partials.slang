@@ -1,6 +1,6 @@
 // Adds up each code's partial sums from `vq_sum_runs` into `sums` [num_codes, code_dim] and `counts`.
 //
-// A workgroup takes 32 columns of 32 codes. A code with few partial sums is left to its own threads,
+// A workgroup takes 32 columns of up to 32 codes. A code with few partial sums is left to its own threads,
 // and the whole workgroup shares each of the others.
 import attributes;
 import "../common/quads";
@@ -16,13 +16,15 @@ struct PushConstants {
     uint slots;
     uint code_dim;
     uint num_codes;
+    [bounds("1", "32")] uint codes_per_workgroup;
 };
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 [SpecializationConstant] const bool aligned = false;  // whether code_dim is a multiple of four
 
 static const uint LANES = 8, REDUCTION_GROUPS = 32;
-static const uint MAX_SLOTS_ALONE = 64;
+// The more codes a workgroup has, the longer they would wait for each other if they were shared.
+static const uint MAX_SLOTS_ALONE_PER_CODE = 2, MAX_SLOTS_ALONE = 16;
 // Slots loaded before any is added, so that their latencies overlap.
 static const uint BATCH = 4;
 
@@ -60,17 +62,19 @@ void store_tally(Tally tally, uint code, uint quad) {
 }
 
 [kernel_name("vq_sum_partials")] [domain("ml")] [dtype("f32")] [status("internal")]
-[grid("fold(ceil_div(num_codes, 32) * ceil_div(code_dim, 32) * 256)")]
+[grid("fold(ceil_div(num_codes, codes_per_workgroup) * ceil_div(code_dim, 32) * 256)")]
 [shader("compute")] [numthreads(LANES * REDUCTION_GROUPS, 1, 1)]
 void main(uint3 id : SV_GroupID, uint thread : SV_GroupIndex) {
     uint group = folded_group(id, LANES * REDUCTION_GROUPS);
     uint groups_across = (quads_in(push.code_dim) + LANES - 1) / LANES;
     uint reduction_group = thread / LANES, lane = thread % LANES;
-    uint first_code = group / groups_across * REDUCTION_GROUPS, quad = group % groups_across * LANES + lane;
-    uint2 own = span_of(first_code + reduction_group);
+    uint first_code = group / groups_across * push.codes_per_workgroup, quad = group % groups_across * LANES + lane;
+    uint own_code = reduction_group < push.codes_per_workgroup ? first_code + reduction_group : push.num_codes;
+    uint2 own = span_of(own_code);
+    bool is_crowded = own.y - own.x > max(MAX_SLOTS_ALONE_PER_CODE * push.codes_per_workgroup, MAX_SLOTS_ALONE);
     if (thread == 0) crowded_codes = 0;
     GroupMemoryBarrierWithGroupSync();
-    if (own.y - own.x > MAX_SLOTS_ALONE) InterlockedOr(crowded_codes, 1u << reduction_group);
+    if (is_crowded) InterlockedOr(crowded_codes, 1u << reduction_group);
     GroupMemoryBarrierWithGroupSync();
     for (uint waiting = crowded_codes; waiting != 0; waiting &= waiting - 1) {
         uint code = first_code + firstbitlow(waiting);
@@ -87,6 +91,5 @@ void main(uint3 id : SV_GroupID, uint thread : SV_GroupIndex) {
         }
         GroupMemoryBarrierWithGroupSync();
     }
-    if (own.y - own.x <= MAX_SLOTS_ALONE)
-        store_tally(add_slots(own.x, own.y, 1, quad), first_code + reduction_group, quad);
+    if (!is_crowded) store_tally(add_slots(own.x, own.y, 1, quad), own_code, quad);
 }
