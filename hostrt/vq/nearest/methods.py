@@ -34,8 +34,10 @@ MIN_SUBGROUP_DIM = 192
 BUSY_THREADS, SOFTWARE_BUSY_THREADS = 2**17, 2**10
 # A scan with fewer threads than this splits the codes between workgroups, leaving each at least this many.
 BUSY_SCAN_THREADS, MIN_SPLIT_CODES = 2**15, 256
-# From this width on, a whole column would take long to rerank, so the codes are split into parts of about this many.
-MIN_SPLIT_DIM, SPLIT_CODES = 192, 1024
+# A cell is quick to rerank if its part has about this many values.
+PART_VALUES = 2**19
+# From this width on, the scan has at least this many parts. Its rows stay in the cache if workgroups share them.
+MIN_SPLIT_DIM, MIN_WIDE_PARTS = 192, 4
 # Rows and codes are padded to a multiple of this.
 PANEL = 128
 # f16 vectors are stored in squares of this many vectors and values.
@@ -188,8 +190,7 @@ def _round_offers(num_codes: int, teams_per_row: int) -> int:
 def _splits(sizes: Sizes, scan: Scan) -> int:
     codes = min(sizes.num_codes, PIECE_CODES, PIECE_VALUES // scan.padded_dim)
     filling = BUSY_SCAN_THREADS // (ceil_div(max(sizes.rows, 1), scan.row_multiple) * scan.constants["threads"])
-    # Rows that are loaded a slice at a time stay in the cache only if several workgroups share them.
-    shortening = max(codes // SPLIT_CODES, 1 + scan.constants["sliced"]) if sizes.code_dim >= MIN_SPLIT_DIM else 1
+    shortening = max(codes * sizes.code_dim // PART_VALUES, MIN_WIDE_PARTS * (sizes.code_dim >= MIN_SPLIT_DIM))
     return max(min(max(filling, shortening), codes // MIN_SPLIT_CODES), 1)
 
 

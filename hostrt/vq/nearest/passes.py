@@ -15,7 +15,7 @@ class Passes:
         self._plan, self._blocks, self._written, scan = plan, blocks, written, blocks.scan
         self._metric, self._x, self._codebook = metric, x, codebook
         self._shortlists = plan.empty(shortlist_words(blocks), np.uint32)
-        self._scanner, self._keys = None, None
+        self._scanner, self._keys, self._rounded_codes = None, None, slice(0)
         if scan:
             self._scanner = Scanner(plan, scan, Rounded.allocate(plan, scan, blocks.block_rows, blocks.piece_codes))
             self._keys = plan.empty(scan.key_words(blocks.block_rows), np.uint32) if scan.splits > 1 else None
@@ -24,8 +24,10 @@ class Passes:
         """Assign a block to the piece that starts at code `first_index`. Pieces must come in order."""
         vectors = operands(self._metric, self._x, rows, self._codebook, codes)
         if self._scanner:
-            self._scanner.add_centring(vectors)
-            self._scanner.add_rounding(vectors)
+            is_new, self._rounded_codes = codes != self._rounded_codes, codes
+            if is_new:
+                self._scanner.add_centring(vectors)
+            self._scanner.add_rounding(vectors, with_codes=is_new)
             self._scanner.add_shortlists(vectors, self._shortlists, self._keys)
         add_reranking(self._plan, self._blocks, vectors, self._shortlists, *self._written, first_index=first_index)
 

@@ -14,7 +14,7 @@ from hostrt.vq.data.shards import Piece, Shards
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.training.candidates import Candidates, best_rows, merge_candidates
 from hostrt.vq.training.costs import inertia_of, not_finite, priorities_of
-from hostrt.vq.training.resident import ResidentLloyd
+from hostrt.vq.training.resident import ResidentLloyd, has_room
 from hostrt.vq.training.statistics import Statistics, gather
 
 # Seeding adds squared distances up in float32.
@@ -53,7 +53,7 @@ def iterate(
     If `spherical`, the rows have length 1 or 0, and the centers are kept at length 1.
     """
     iterations, settled, centers = 0, False, unit_codes(centers) if spherical else centers
-    if pieces := shards.resident_pieces():
+    if has_room(pieces := shards.resident_pieces(), centers.shape):
         lloyd = ResidentLloyd(pieces, centers, spherical)
         iterations, labels = lloyd.iterate(max_iter, tolerance, advance), lloyd.labels()
         parts = [inertia_of("KMeans", piece, lloyd.centers, own) for piece, own in zip(pieces, labels, strict=True)]

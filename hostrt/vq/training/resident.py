@@ -1,12 +1,13 @@
 """Lloyd's iterations on data that stays on one device. The host only queues them, and reads four words now and then."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hostrt.integers import round_up
 from hostrt.ops.arguments import Array
+from hostrt.ops.batches import batch_bytes
 from hostrt.ops.calls import run
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
@@ -16,19 +17,22 @@ from hostrt.vq.data.shards import Piece
 from hostrt.vq.nearest.tracker import Tracker
 from hostrt.vq.training.candidates import add_picks
 from hostrt.vq.training.costs import priorities_of
-from hostrt.vq.training.statistics import Statistics, add_statistics
 
 # As shaders/ml/vq/kmeans/progress.slang numbers them.
 RUNNING, SETTLED, AWAITING_REFILL = range(3)
 # Iterations queued before each wait, where one that comes after the last costs little.
-QUEUED_ITERATIONS = 5
+QUEUED_ITERATIONS = 10
+# The words of each sum in shaders/ml/vq/kmeans/exact_sums.slang.
+SUM_WORDS = 11
+# The work of moving one value between two sums.
+ATOMIC_WORK = 32
 
 
 class State(NamedTuple):
     """Tensors, or their Slots, under the names that the kernels have for them."""
 
     progress: Any
-    changed: Any
+    sums: Any
     centers: Any
     old_centers: Any
     moves: Any
@@ -48,7 +52,7 @@ class ResidentLloyd:
         self._trackers = [Tracker(piece.rows, count) for piece in pieces]
         self._state = State(
             progress=device.zeros(4, np.uint32),
-            changed=device.zeros(count, np.uint32),
+            sums=device.zeros(_sum_words(centers.shape), np.int32),
             centers=device.tensor(centers, np.float32),
             old_centers=device.empty(centers.shape),
             moves=device.zeros((count, 2)),
@@ -81,13 +85,11 @@ class ResidentLloyd:
         return [tracker.assign(self._state.centers, self._state.shifts) for tracker in self._trackers]
 
     def _queue_iteration(self, tolerance: float) -> None:
-        state, labels, parts = self._state, self.labels(), []
-        for new, old in zip(labels, self._old_labels, strict=True):
-            run(_plan_marks, (state.progress, state.changed, new, old))
-        for piece, new in zip(self._pieces, labels, strict=True):
+        state = self._state
+        for piece, new, old in zip(self._pieces, self.labels(), self._old_labels, strict=True):
             weights = [] if piece.weights is None else [piece.weights]
-            parts.append(Statistics(*run(_plan_sums, (state.changed, new, piece.rows, *weights))))
-        run(_plan_move, (*reduce(Statistics.__add__, parts), *state), (self._spherical,), {"tolerance": tolerance})
+            run(_plan_transfer, (state.progress, state.sums, state.centers, new, old, piece.rows, *weights))
+        run(_plan_move, state, (self._spherical,), {"tolerance": tolerance})
 
     def _refill(self, count: int) -> None:
         """Put the empty clusters on the rows that were farthest from any center."""
@@ -98,6 +100,15 @@ class ResidentLloyd:
             offers.append((look_up_rows(piece.rows, picks), look_up_rows(priorities.view((priorities.size, 1)), picks)))
         rows, priorities = map(_stacked, zip(*offers, strict=True))
         run(_plan_refill, (rows, priorities, wanted, *self._state), (count,))
+
+
+def has_room(pieces: Sequence[Piece], shape: tuple[int, ...]) -> bool:
+    """Whether the pieces are on a device that can also hold the sums for centers of this shape."""
+    return bool(pieces) and 4 * _sum_words(shape) <= batch_bytes(pieces[0].rows.device.info)
+
+
+def _sum_words(shape: tuple[int, ...]) -> int:
+    return shape[0] * SUM_WORDS * round_up(shape[1] + 1, 8)
 
 
 def _stacked(matrices: Sequence[Tensor]) -> Tensor:
@@ -115,23 +126,18 @@ def _plan_unlabelled(plan: Builder, x: Slot) -> Slot:
     return labels
 
 
-def _plan_marks(plan: Builder, progress: Slot, changed: Slot, labels: Slot, old_labels: Slot) -> None:
-    own = {"progress": progress, "changed": changed, "labels": labels, "result": old_labels}
-    plan.dispatch(builtin("vq_mark_changes"), **own, rows=labels.size, num_codes=changed.size)
+def _plan_transfer(plan: Builder, progress: Slot, sums: Slot, centers: Slot, *per_row: Slot) -> None:
+    labels, old_labels, x, *weights = per_row
+    own = {"labels": labels, "old_labels": old_labels, "x": x, "weights": [*weights, x][0], "weighted": bool(weights)}
+    sizes = {"rows": x.shape[0], "code_dim": x.shape[1], "num_codes": centers.shape[0]}
+    plan.dispatch(builtin("vq_transfer_rows"), ATOMIC_WORK * x.size, progress=progress, sums=sums, **own, **sizes)
 
 
-def _plan_sums(plan: Builder, changed: Slot, labels: Slot, x: Slot, *weights: Slot) -> tuple[Slot, Slot]:
-    kept = plan.empty(labels.size, np.int32)
-    own = {"changed": changed, "labels": labels, "result": kept}
-    plan.dispatch(builtin("vq_keep_changed"), **own, rows=labels.size, num_codes=changed.size)
-    return add_statistics(plan, changed.size, x, kept, *weights)
-
-
-def _plan_move(plan: Builder, counts: Slot, sums: Slot, *arguments: Any) -> None:
-    state, code_dim = State(*arguments[:-1]), sums.shape[1]
-    own = state.pick("progress", "changed", "centers", "old_centers", "moves", "shifts")
+def _plan_move(plan: Builder, *arguments: Any) -> None:
+    state = State(*arguments[:-1])
+    own, code_dim = state.pick("progress", "sums", "centers", "old_centers", "moves", "shifts"), state.centers.shape[1]
     own |= {"code_dim": code_dim, "lanes": threads_per_row(code_dim), "spherical": arguments[-1]}
-    plan.dispatch(builtin("vq_move_centers"), counts=counts, sums=sums, **own)
+    plan.dispatch(builtin("vq_move_centers"), **own)
     ending = state.pick("progress", "moves", "shifts", "empty_clusters")
     plan.dispatch(builtin("vq_end_iteration"), **ending, tolerance=0.0)
 

@@ -1,19 +1,17 @@
-// Moves the center of each changed cluster to the mean of its rows, or with `spherical` to their sum at length 1.
+// Moves the center of each cluster to the mean of its rows, or with `spherical` to that at length 1.
 //
 // `old_centers` keeps where they were. `moves` gets each one's squared shift and whether its cluster has rows, and
-// `shifts` a bound on its shift. `changed` is cleared.
+// `shifts` a bound on its shift.
 import attributes;
+import exact_sums;
 import progress;
 import "../common/quads";
-import "../nearest/double_float";
 import storage;
 import "../common/workgroup";
 
 struct PushConstants {
     [buffer("u32", "4")] uint progress_index;
-    [buffer("u32", "num_codes")] uint changed_index;
-    [buffer("f32", "num_codes")] uint counts_index;
-    [buffer("f32", "num_codes * code_dim")] uint sums_index;
+    [buffer("i32", "num_codes * 11 * 8 * ceil_div(code_dim + 1, 8)")] uint sums_index;
     [buffer("f32", "num_codes * code_dim")] uint centers_index;
     [buffer("f32", "num_codes * code_dim")] uint old_centers_index;
     [buffer("f32", "2 * num_codes")] uint moves_index;
@@ -37,38 +35,33 @@ void store(RWByteAddressBuffer matrix, uint code, uint quad, float4 value) {
     store_quad(matrix, code, quad, push.code_dim, push.code_dim % 4 == 0, value);
 }
 
-// A device may be 2.5 units off in a division. One step of Newton's method makes the mean of equal rows that row.
-float4 divide(float4 sum, float divisor) {
-    float4 guess = sum / divisor;
-    let product = Pairs.product(guess, float4(divisor));
-    return guess + Pairs(sum, float4(0)).plus(Pairs(flip_sign(product.high), flip_sign(product.low))).high / divisor;
-}
-
 [kernel_name("vq_move_centers")] [domain("ml")] [dtype("f32")] [status("internal")]
 [grid("fold(num_codes * lanes)")]
 [shader("compute")] [numthreads(GROUP_SIZE, 1, 1)]
 void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
-    let sums = storage_buffers[push.sums_index];
+    let sums = ExactSums(storage_buffers[push.sums_index], push.code_dim);
     let centers = storage_buffers[push.centers_index];
     uint code = min(folded_index(id) / push.lanes, push.num_codes - 1), lane = thread % push.lanes;
     bool is_own = folded_index(id) / push.lanes < push.num_codes;
     uint quads = is_own && is_running(storage_buffers[push.progress_index]) ? quads_in(push.code_dim) : 0;
-    bool is_changed = quads > 0;
-    if (is_changed) is_changed = load_u32(storage_buffers[push.changed_index], code) != 0;
-    float divisor = load_f32(storage_buffers[push.counts_index], code);
+    let weight = sums.weight(code);
+    bool has_rows = weight.value.high.x > 0;
+    float length = 1;
     if (push.spherical != 0) {
         float4 squares = 0;
-        for (uint quad = lane; quad < quads && divisor > 0; quad += push.lanes) {
-            float4 mean = load(sums, code, quad) / divisor;
+        for (uint quad = lane; quad < quads && has_rows; quad += push.lanes) {
+            float4 mean = sums.mean(code, 4 * quad, weight);
             squares += mean * mean;
         }
-        divisor *= sqrt(dot(sum_over_lanes(squares, thread, push.lanes), float4(1)));
+        length = sqrt(dot(sum_over_lanes(squares, thread, push.lanes), float4(1)));
+        has_rows = length > 0;
     }
 
     float2 movement = 0;  // the squared shift, and how many quads differ
     for (uint quad = lane; quad < quads; quad += push.lanes) {
         float4 before = load(centers, code, quad), after = before;
-        if (is_changed && divisor > 0) after = divide(load(sums, code, quad), divisor);
+        if (has_rows) after = sums.mean(code, 4 * quad, weight);
+        if (has_rows && push.spherical != 0) after /= length;
         store(storage_buffers[push.old_centers_index], code, quad, before);
         store(centers, code, quad, after);
         movement += float2(dot(after - before, after - before), float(any(asuint(after) != asuint(before))));
@@ -78,6 +71,5 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
     float shift = movement.y > 0 ? min(SHIFT_SLACK * sqrt(movement.x) + UNDERFLOW_SHIFT, FAR) : 0;
     store_f32(storage_buffers[push.shifts_index], code, shift);
     store_f32(storage_buffers[push.moves_index], 2 * code, movement.x);
-    if (is_changed) store_f32(storage_buffers[push.moves_index], 2 * code + 1, float(divisor > 0));
-    store_u32(storage_buffers[push.changed_index], code, 0);
+    if (quads > 0) store_f32(storage_buffers[push.moves_index], 2 * code + 1, float(has_rows));
 }
