@@ -19,27 +19,35 @@ float4 load_keys(uint position, uint part, uint column) {
     return load_f32x4(storage_buffers[push.keys_index], key_word(part * columns + column, position, push.padded_rows));
 }
 
-// Lists a column's cells that have keys up to `highest`, or the whole column if they are too many.
-void take_cells(inout Sieve sieve, uint position, uint column) {
-    Sieve longer = sieve;
-    bool fits = true;
-    for (uint part = 0; part < PARTS; part++) {
-        float4 pair = load_keys(position, part, column);
-        float2 keys = column % 2 == 0 ? pair.xy : pair.zw;
-        if (keys.x > sieve.highest) longer.leave_out(keys.x);
-        else if (longer.list.is_full()) fits = false;
-        else longer.take_cell(keys, part * push.split_codes + column, columns);
-    }
-    if (fits) sieve = longer;
-    else sieve.list.add_column(column);
-}
-
 // How far a key's sum may be from its exact score, or OMITTED if the key does not name one code.
 float error_of(Sieve sieve, float key, uint first_code) {
     if (codes_per_key > 1 || key > OMITTED / 2 || !names_its_group(key)) return OMITTED;
     uint word = push.padded_codes + 2 * sieve.code_of(key, first_code, columns);
     float2 code = asfloat(load_u32x2(storage_buffers[push.biases_index], word));
     return sieve.bound.score_error(asfloat(sieve.facts.x), asfloat(sieve.facts.y), code);
+}
+
+// Whether a cell may hold a nearest code. `least` has the row's lowest key, and that one's error.
+bool is_needed(Sieve sieve, float2 keys, uint first_code, float2 least) {
+    float ceiling = least.x + least.y + sieve.bound.key_precision() * (abs(keys.x) + abs(least.x)) + 1e-30;
+    if (keys.x > sieve.highest) return false;
+    if (keys.y <= sieve.highest || keys.x <= ceiling) return true;
+    return keys.x <= ceiling + error_of(sieve, keys.x, first_code);
+}
+
+// Lists a column's cells that have keys up to `highest`, or the whole column if they are too many.
+void take_cells(inout Sieve sieve, uint position, uint column, float2 least) {
+    Sieve longer = sieve;
+    bool fits = true;
+    for (uint part = 0; part < PARTS; part++) {
+        float4 pair = load_keys(position, part, column);
+        float2 keys = column % 2 == 0 ? pair.xy : pair.zw;
+        if (!is_needed(sieve, keys, part * push.split_codes + column, least)) longer.leave_out(keys.x);
+        else if (longer.list.is_full()) fits = false;
+        else longer.take_cell(keys, part * push.split_codes + column, columns);
+    }
+    if (fits) sieve = longer;
+    else sieve.list.add_column(column);
 }
 
 void merge<let COLUMNS : int>(uint position) {
@@ -64,20 +72,16 @@ void merge<let COLUMNS : int>(uint position) {
         least = min(least, keys[column].x);
     }
 
-    float own_error = error_of(sieve, least, least_cell);
+    float2 best = float2(least, error_of(sieve, least, least_cell));
     uint crowded = 0;  // a bit for each column that has several keys up to `highest`
-    if (sieve.start(least, own_error)) {
+    if (sieve.start(least, best.y)) {
         [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) {
-            float key = keys[column].x, doubt = own_error + bound.key_precision() * (abs(key) + abs(least)) + 1e-30;
-            bool is_needed = key <= sieve.highest, is_crowded = keys[column].y <= sieve.highest;
-            if (is_needed && !is_crowded && key > least + doubt)
-                is_needed = key <= least + doubt + error_of(sieve, key, first_codes[column]);
-            if (!is_needed) sieve.leave_out(key);
-            else if (is_crowded || sieve.list.is_full()) crowded |= 1 << column;
+            if (!is_needed(sieve, keys[column], first_codes[column], best)) sieve.leave_out(keys[column].x);
+            else if (keys[column].y <= sieve.highest || sieve.list.is_full()) crowded |= 1 << column;
             else sieve.take_cell(keys[column], first_codes[column], COLUMNS);
         }
     }
-    for (; crowded != 0; crowded &= crowded - 1) take_cells(sieve, position, firstbitlow(crowded));
+    for (; crowded != 0; crowded &= crowded - 1) take_cells(sieve, position, firstbitlow(crowded), best);
     END_ROW(least);
 }
 
