@@ -178,9 +178,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         if isinstance(self.init, str) or callable(self.init):
             raise ArgumentError(f"KMeans: init must be 'k-means++', 'random' or an array of centers, got {self.init!r}")
         centers = host_array(reals("KMeans", "init", self.init, shape))
-        if not (np.abs(centers) <= np.finfo(np.float32).max).all():
+        if not max(abs(float(centers.min())), abs(float(centers.max()))) <= float(np.finfo(np.float32).max):
             raise ArgumentError("KMeans: init must be finite in float32, got NaN or inf")
-        return np.array(centers if offset is None else centers - offset, np.float32, order="C")
+        return np.asarray(centers if offset is None else centers - offset, np.float32, order="C")
 
     def _centers(self) -> tuple[Array, Array | None]:
         return split_offset(np.asarray(fitted(self, "cluster_centers_")))

@@ -32,25 +32,25 @@ def pair_work(vectors: Operands) -> int:
 
 
 class Rounded(NamedTuple):
-    """What `vq_assign_prepare` writes and a scan reads: Slots, or Tensors to keep it between plans."""
+    """What `vq_assign_prepare` writes and a scan reads."""
 
-    normalization: Any
-    rounded_rows: Any
-    rounded_codes: Any
-    row_facts: Any
-    biases: Any
+    normalization: Slot
+    rounded_rows: Slot
+    rounded_codes: Slot
+    row_facts: Slot
+    biases: Slot
 
     @classmethod
-    def allocate(cls, owner: Any, scan: Scan, rows: int, codes: int, copies: int = 1) -> "Rounded":
-        """From a Builder or a Device, with room for `copies` of the rounded rows."""
+    def allocate(cls, plan: Builder, scan: Scan, rows: int, codes: int, copies: int = 1) -> "Rounded":
+        """With room for `copies` of the rounded rows."""
         rows, codes = round_up(rows, scan.row_multiple), round_up(codes, PANEL)
         words = scan.padded_dim // (1 + scan.half_vectors)
         return cls(
-            normalization=owner.empty(_NORMALIZATION_HEADER_WORDS + scan.padded_dim, np.uint32),
-            rounded_rows=owner.empty(copies * rows * words, np.uint32),
-            rounded_codes=owner.empty(codes * words, np.uint32),
-            row_facts=owner.empty(4 * rows, np.uint32),
-            biases=owner.empty(3 * codes),
+            normalization=plan.empty(_NORMALIZATION_HEADER_WORDS + scan.padded_dim, np.uint32),
+            rounded_rows=plan.empty(copies * rows * words, np.uint32),
+            rounded_codes=plan.empty(codes * words, np.uint32),
+            row_facts=plan.empty(4 * rows, np.uint32),
+            biases=plan.empty(3 * codes),
         )
 
 
@@ -69,11 +69,11 @@ class Scanner:
         own |= {} if with_codes else {"padded_codes": 0}
         self._plan.dispatch(builtin("vq_assign_prepare"), **vectors, **own, half_vectors=self.scan.half_vectors)
 
-    def add_selecting(self, vectors: Operands, selection: Slot, shifts: Slot, indices: Slot) -> None:
-        """Select the rows whose lead the codes' shifts have used up."""
+    def add_selecting(self, vectors: Operands, selection: Slot, shifts: Slot, indices: Slot, is_fresh: bool) -> None:
+        """Select the rows whose lead the codes' shifts have used up, or all if they are freshly rounded."""
         known = vectors | self._padded(vectors) | {"half_vectors": self.scan.half_vectors}
         names = "normalization row_facts rounded_rows first_row rows num_codes padded_rows padded_dim half_vectors"
-        own = {name: known[name] for name in names.split()}
+        own = {name: known[name] for name in names.split()} | {"is_fresh": is_fresh}
         self._plan.dispatch(builtin("vq_select_rows"), shifts=shifts, indices=indices, selection=selection, **own)
 
     def add_keys(self, vectors: Operands, keys: Slot) -> None:

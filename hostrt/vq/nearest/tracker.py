@@ -26,16 +26,9 @@ class Tracker:
     """The nearest codes of a float32 matrix, by squared distance."""
 
     def __init__(self, x: Tensor, num_codes: int, method: Configuration | None = None) -> None:
-        self._x, self._method, self._calls, device = x, method, 0, x.device
-        self._sizes = Sizes(len(x), x.shape[1], num_codes)
-        blocks, self._kept = cut_up(device.info, self._sizes, method), list[Tensor]()
-        # A problem too small for a scan, or a codebook in several pieces, is simply assigned each time.
-        self.skips_rows = blocks.scan is not None and blocks.piece_codes == num_codes
-        if blocks.scan and self.skips_rows:
-            self._indices: Tensor = device.zeros(len(x), np.int32)
-            for _ in spans(len(x), blocks.block_rows):
-                self._kept += Rounded.allocate(device, blocks.scan, blocks.block_rows, num_codes, copies=2)
-                self._kept.append(device.empty(shortlist_words(blocks), np.uint32))
+        self._x, self._options, self._calls = x, (Sizes(len(x), x.shape[1], num_codes), method), 0
+        self._kept: tuple[Tensor, ...] = run(_plan_kept, [x], self._options)
+        self.skips_rows = bool(self._kept)
 
     def assign(self, codes: Tensor, shifts: Tensor) -> Tensor:
         """The indices, which the next call may overwrite.
@@ -43,11 +36,23 @@ class Tracker:
         `shifts` bounds how far each code has moved since the last call, and then has the largest of those.
         """
         if not self.skips_rows:
-            return assign_by(self._method, self._x, codes, "l2", False)  # type: ignore[no-any-return]
-        options = self._sizes, self._method, self._calls < ROUNDING_CALLS
-        run(_plan, (self._x, codes, shifts, self._indices, *self._kept), options)
+            return assign_by(self._options[1], self._x, codes, "l2", False)  # type: ignore[no-any-return]
+        run(_plan, (self._x, codes, shifts, *self._kept), (*self._options, self._calls < ROUNDING_CALLS))
         self._calls += 1
-        return self._indices
+        return self._kept[0]
+
+
+def _plan_kept(plan: Builder, x: Slot, sizes: Sizes, method: Configuration | None) -> tuple[Slot, ...]:
+    """The indices, and then each block's `Rounded` and shortlists."""
+    blocks = cut_up(plan.info, sizes, method)
+    # A problem too small for a scan, or a codebook in several pieces, is simply assigned each time.
+    if not blocks.scan or blocks.piece_codes < sizes.num_codes:
+        return ()
+    kept = [plan.clear(plan.empty(sizes.rows, np.int32))]
+    for _ in spans(sizes.rows, blocks.block_rows):
+        kept += Rounded.allocate(plan, blocks.scan, blocks.block_rows, sizes.num_codes, copies=2)
+        kept.append(plan.empty(shortlist_words(blocks), np.uint32))
+    return tuple(kept)
 
 
 def _plan(plan: Builder, x: Slot, codes: Slot, shifts: Slot, indices: Slot, *arguments: Any) -> None:
@@ -65,7 +70,7 @@ def _plan(plan: Builder, x: Slot, codes: Slot, shifts: Slot, indices: Slot, *arg
         else:
             plan.clear(scanner.rounded.normalization.view(SUMMARY_WORDS))
         scanner.add_rounding(vectors, with_rows)
-        scanner.add_selecting(vectors, selection, shifts, indices)
+        scanner.add_selecting(vectors, selection, shifts, indices, with_rows)
         keys = plan.empty(blocks.scan.key_words(vectors["rows"]), np.uint32) if blocks.scan.splits > 1 else None
         scanner.add_shortlists(vectors, shortlists, keys, selection)
         add_reranking(plan, blocks, vectors, shortlists, plan.empty(0, np.uint32), indices)

@@ -26,6 +26,11 @@ def inertia_of(operator: str, piece: Piece, centers: Tensor, labels: Tensor) -> 
     return sums.sum(dtype=np.float64), weights.astype(np.float64)
 
 
+def is_within(piece: Piece, limit: float) -> bool:
+    """Whether no value is NaN, or has a magnitude above `limit`."""
+    return not run(_plan_bounds, [piece.rows], (), {"limit": limit}).numpy()[0]
+
+
 def priorities_of(piece: Piece, centers: Tensor, labels: Tensor, spherical: bool) -> Tensor:
     """Squared distances, or zero for a row that would be no use as a center."""
     priorities: Tensor = run(_plan_priorities, _given(piece, centers, labels), (spherical,))
@@ -45,6 +50,12 @@ def _plan_inertia(plan: Builder, x: Slot, centers: Slot, labels: Slot, *weights:
     return *add_statistics(plan, centers.shape[0], costs.view((costs.size, 1)), labels, *weights), first_bad
 
 
+def _plan_bounds(plan: Builder, x: Slot) -> Slot:
+    # The first row is the one center, so it does not matter what the labels are.
+    stand_ins = x.view((1, x.shape[1])), x.view(x.shape[0], np.int32)
+    return _add_costs(plan, x, *stand_ins, as_priorities=False, spherical=False)[1]
+
+
 def _plan_priorities(plan: Builder, *arguments: Any) -> Slot:
     return _add_costs(plan, *arguments[:-1], as_priorities=True, spherical=arguments[-1])[0]
 
@@ -54,5 +65,6 @@ def _add_costs(plan: Builder, x: Slot, centers: Slot, labels: Slot, *weights: Sl
     costs, lanes = plan.empty(rows), max(threads_per_row(code_dim) // LOADS_PER_THREAD, min(code_dim // 4, 2), 1)
     own: dict[str, Any] = {"rows": rows, "code_dim": code_dim, "num_codes": centers.shape[0], "lanes": lanes}
     own |= {"weights": [*weights, x][0], "weighted": bool(weights), "aligned": code_dim % 4 == 0, **mode}
+    own["limit"] = float(np.finfo(np.float32).max)
     plan.dispatch(builtin("vq_row_costs"), x=x, centers=centers, labels=labels, costs=costs, first_bad=first_bad, **own)
     return costs, first_bad

@@ -57,7 +57,7 @@ def fit_centers(
 ) -> lloyd.Clustering:
     """The best of one run from each seed. A `title` asks for progress bars."""
     max_iter, tol = integer(operator, "max_iter", max_iter, 1), real(operator, "tol", tol, 0)
-    tolerance = tol * lloyd.mean_variance(operator, shards)
+    tolerance = lloyd.tolerance_for(operator, shards, tol)
 
     def run(seed: int) -> lloyd.Clustering:
         if not isinstance(init, str):

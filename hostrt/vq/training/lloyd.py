@@ -13,12 +13,14 @@ from hostrt.runtime import Tensor
 from hostrt.vq.data.shards import Piece, Shards
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.training.candidates import Candidates, best_rows, merge_candidates
-from hostrt.vq.training.costs import inertia_of, not_finite, priorities_of
+from hostrt.vq.training.costs import inertia_of, is_within, not_finite, priorities_of
 from hostrt.vq.training.resident import ResidentLloyd, has_room
 from hostrt.vq.training.statistics import Statistics, gather
 
 # Seeding adds squared distances up in float32.
 MAX_INERTIA = 1e36
+# No data set has so many values that ones this small could reach that.
+SAFE_MAGNITUDE = 1e10
 
 
 class Clustering(NamedTuple):
@@ -29,15 +31,17 @@ class Clustering(NamedTuple):
     labels: list[Tensor]  # each piece's, if they stay on the device
 
 
-def mean_variance(operator: str, shards: Shards) -> float:
-    """The variance of the columns, on average. Refuses data that k-means cannot work on."""
+def tolerance_for(operator: str, shards: Shards, tol: float) -> float:
+    """`tol` times the variance of the columns, on average. Refuses data that k-means cannot work on."""
+    if not tol and shards.reduce(partial(is_within, limit=SAFE_MAGNITUDE), all):
+        return 0.0
     counts, sums = shards.reduce(_total, _add)
     is_finite = np.isfinite(sums).all()
     mean = (sums / counts if is_finite else np.zeros_like(sums)).astype(np.float32)
     inertia, _ = shards.reduce(partial(_spread, operator=operator, mean=mean), _add)
     if not (is_finite and inertia < MAX_INERTIA):
         raise ArgumentError(f"{operator}: X is too large for its squared distances to fit in float32; scale it down")
-    return float(inertia / counts[0] / mean.size)
+    return tol * float(inertia / counts[0] / mean.size)
 
 
 def iterate(

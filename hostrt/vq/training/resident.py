@@ -20,8 +20,9 @@ from hostrt.vq.training.costs import priorities_of
 
 # As shaders/ml/vq/kmeans/progress.slang numbers them.
 RUNNING, SETTLED, AWAITING_REFILL = range(3)
-# Iterations queued before each wait, where one that comes after the last costs little.
-QUEUED_ITERATIONS = 10
+# Iterations queued before the first wait, and before each later one, where one that comes after a stop costs little.
+# Clusters mostly fall empty at the start.
+QUEUED_ITERATIONS = 2, 10
 # The words of each sum in shaders/ml/vq/kmeans/exact_sums.slang.
 SUM_WORDS = 11
 # The work of moving one value between two sums.
@@ -48,17 +49,8 @@ class ResidentLloyd:
 
     def __init__(self, pieces: Sequence[Piece], centers: Array, spherical: bool) -> None:
         self._pieces, self._spherical, self._device = pieces, spherical, pieces[0].rows.device
-        device, count = self._device, len(centers)
-        self._trackers = [Tracker(piece.rows, count) for piece in pieces]
-        self._state = State(
-            progress=device.zeros(4, np.uint32),
-            sums=device.zeros(_sum_words(centers.shape), np.int32),
-            centers=device.tensor(centers, np.float32),
-            old_centers=device.empty(centers.shape),
-            moves=device.zeros((count, 2)),
-            shifts=device.zeros(count + 1),
-            empty_clusters=device.empty(count, np.uint32),
-        )
+        self._trackers = [Tracker(piece.rows, len(centers)) for piece in pieces]
+        self._state = State(*run(_plan_start, [self._device.tensor(centers, np.float32)]))
         self._old_labels = [run(_plan_unlabelled, [piece.rows]) for piece in pieces]
 
     @property
@@ -67,10 +59,10 @@ class ResidentLloyd:
 
     def iterate(self, max_iter: int, tolerance: float, advance: Callable[[int], object]) -> int:
         """Move the centers until their squared shifts add up to `tolerance` or less. Gives the iterations made."""
-        queued = QUEUED_ITERATIONS if all(tracker.skips_rows for tracker in self._trackers) else 1
+        first, later = QUEUED_ITERATIONS if all(tracker.skips_rows for tracker in self._trackers) else (1, 1)
         state, done, tolerance = RUNNING, 0, min(tolerance, float(np.finfo(np.float32).max))
         while state == RUNNING and done < max_iter:
-            for _ in range(min(queued, max_iter - done)):
+            for _ in range(min(later if done >= first else first, max_iter - done)):
                 self._queue_iteration(tolerance)
             state, iterations, empty, _ = self._state.progress.numpy().tolist()
             if state == AWAITING_REFILL:
@@ -118,6 +110,19 @@ def _stacked(matrices: Sequence[Tensor]) -> Tensor:
     for number, matrix in enumerate(matrices):
         copy_columns(matrix.view((1, size)), line, size, result_first=number * size)
     return line.view((len(matrices) * rows, columns))
+
+
+def _plan_start(plan: Builder, centers: Slot) -> State:
+    count = centers.shape[0]
+    return State(
+        progress=plan.clear(plan.empty(4, np.uint32)),
+        sums=plan.clear(plan.empty(_sum_words(centers.shape), np.int32)),
+        centers=centers,
+        old_centers=plan.empty(centers.shape),
+        moves=plan.clear(plan.empty((count, 2))),
+        shifts=plan.clear(plan.empty(count + 1)),
+        empty_clusters=plan.empty(count, np.uint32),
+    )
 
 
 def _plan_unlabelled(plan: Builder, x: Slot) -> Slot:

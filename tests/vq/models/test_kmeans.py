@@ -130,6 +130,8 @@ def with_value(value):
         ({}, with_value(np.nan), None, "row 7 holds NaN or inf"),
         ({}, with_value(1e300), None, "row 7 holds NaN or inf"),
         ({}, with_value(1e30), None, "scale it down"),
+        ({"tol": 0}, with_value(np.nan), None, "row 7 holds NaN or inf"),
+        ({"tol": 0}, with_value(-1e30), None, "scale it down"),
         ({}, np.zeros(20), None, r"X must have shape \(rows, D\)"),
         ({}, np.zeros((0, 2)), None, "one or more rows"),
         ({}, np.zeros((20, 4097)), None, "D from 1 to 4,096"),

@@ -1,6 +1,7 @@
 // Each row's squared distance from the center that its label names.
 //
-// The first word of `first_bad` gets the complement of the lowest row that holds NaN or inf; the caller zeroes it.
+// The first word of `first_bad` gets the complement of the lowest row that holds NaN or a magnitude above `limit`.
+// The caller zeroes it.
 // With `as_priorities`, a row that could not start a cluster costs nothing: one with no weight, one that is its center
 // but for rounding, and with `spherical` one of zeros.
 import attributes;
@@ -24,6 +25,7 @@ struct PushConstants {
     uint weighted;
     uint as_priorities;
     uint spherical;
+    float limit;
 };
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
@@ -46,7 +48,7 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
         squares += value * value;
         largest = max(largest, asuint(value) & 0x7fffffff);
     }
-    if (any(largest >= 0x7f800000)) storage_buffers[push.first_bad_index].InterlockedMax(0, ~row);
+    if (any(largest > asuint(push.limit))) storage_buffers[push.first_bad_index].InterlockedMax(0, ~row);
     float2 sums = sum_over_lanes(float4(dot(differences, 1), dot(squares, 1), 0, 0), thread, push.lanes).xy;
     if (own_row >= push.rows || thread % push.lanes != 0) return;
     bool is_unfit = sums.x <= ROUNDING * sums.y || (push.spherical != 0 && sums.y == 0);

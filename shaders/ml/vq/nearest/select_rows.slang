@@ -22,6 +22,7 @@ struct PushConstants {
     uint padded_rows;
     uint padded_dim;
     uint num_codes;
+    uint is_fresh;  // whether the rows have not been scanned since they were rounded
 };
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
@@ -45,7 +46,7 @@ bool has_lost_its_lead(uint row) {
     float loss = shift * load_f32(storage_buffers[push.normalization_index], SCALE);
     float lead = max(ROUND_DOWN * load_f32(storage_buffers[push.row_facts_index], 4 * row + 3) - loss, 0);
     store_f32(storage_buffers[push.row_facts_index], 4 * row + 3, lead);
-    return lead == 0;
+    return lead == 0 && (shift > 0 || push.is_fresh != 0);
 }
 
 // Copies the chosen rows to the panels from `first_copy`. It moves four words of f16 at a time, or one of f32.
