@@ -203,7 +203,7 @@ class TestByEveryMethod:
         codes[7] *= 20
         for method in assign_methods(dev, 512)[1:]:
             groups, is_long = shortlists(dev, method, dev.tensor(x), dev.tensor(codes), "l2")
-            assert method.splits == 1 or np.mean((groups == 1) & ~is_long) > 0.7, method
+            assert method.splits == 1 or np.mean((groups == 1) & ~is_long) > 0.8, method
 
 
 @pytest.mark.parametrize("checked", ["0", "1"])
