@@ -21,8 +21,10 @@ SUITES = {
     "step": ("VQ training step", "torch"),
     "assign": ("Nearest code", "torch f32"),
     "update": ("Codebook update", "torch"),
-    "kmeans": ("k-means fit", "torch"),
+    "fit": ("k-means fit", "torch"),
+    "search": ("Search", "torch f32"),
 }
+WIDE = 128
 
 
 def bars(axes: Any, title: str, groups: dict[str, tuple[list[Record], str]], style: str) -> None:
@@ -36,24 +38,33 @@ def bars(axes: Any, title: str, groups: dict[str, tuple[list[Record], str]], sty
     axes.set_yticks(places + 0.4 - height / 2, list(groups))
     axes.invert_yaxis()
     axes.set_xticks([])
+    axes.margins(x=0.15)
     axes.set_title(title, loc="left", fontsize=11)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("figures", type=Path, help="with every suite, on both backends and beside PyTorch")
+    parser.add_argument("figures", type=Path, nargs="+", help="with every suite, on both backends and beside the peers")
     parser.add_argument("picture", type=Path)
     options = parser.parse_args()
-    results = json.loads(options.figures.read_text())
-    figure, (left, right) = plt.subplots(1, 2, figsize=(11, 5), layout="constrained")
+    results = {key: value for path in options.figures for key, value in json.loads(path.read_text()).items()}
+    figure, (left, middle, right) = plt.subplots(1, 3, figsize=(13, 5), layout="constrained")
     suites = {title: (results[name], peer) for name, (title, peer) in SUITES.items()}
-    bars(left, "Times PyTorch's speed (the line)", suites, "{:.2f}x")
+    bars(left, "Times PyTorch's speed", suites, "{:.2f}x")
+    shared = {
+        title: (records, "flashlib") for title, (records, _) in suites.items() if "flashlib" in records[0]["times"]
+    }
+    widest = [each for each in results["widths"] if each["code_dim"] >= WIDE]
+    shared[f"Nearest code,\nD from {WIDE} up"] = widest, "flashlib"
+    bars(middle, "Times FlashLib's, which is inexact", shared, "{:.2f}x")
     pooling = results["pooling"]
     rows = {each["row"]: ([other for other in pooling if other["row"] == each["row"]], "copy") for each in pooling}
-    bars(right, "Large pooling, as a share of a plain copy's speed (the line)", rows, "{:.0%}")
+    bars(right, "Large pooling, of a plain copy's speed", rows, "{:.0%}")
     left.legend(loc="upper right", frameon=False)
-    figure.suptitle(f"Wall time on an {results['device']}. Longer is faster.", x=0.01, ha="left")
+    figure.suptitle(
+        f"Wall time on an {results['device']}. Longer is faster, and the line is the peer.", x=0.01, ha="left"
+    )
     figure.savefig(options.picture, dpi=110)
 
 
