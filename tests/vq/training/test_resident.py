@@ -9,6 +9,7 @@ from hostrt import vq
 from hostrt.ops import batches
 from hostrt.runtime.queue import Observer
 from hostrt.testing.compare import assert_matches
+from hostrt.testing.references.vq_assign import assert_nearest
 from hostrt.vq.nearest import methods
 from tests.vq.samples import blobs, noise, on_one_backend
 
@@ -96,3 +97,12 @@ def test_centers_whose_sums_do_not_fit_are_merged_on_the_host(dev, monkeypatch):
     dev.reached.clear()
     assert_matches(fit(x, x[:30]).cluster_centers_, expected.cluster_centers_, atol=1e-5)
     assert "vq_transfer_rows" not in {kernel.name for kernel in dev.reached}
+
+
+@on_one_backend
+@pytest.mark.parametrize("far", [1e31, 1e37])
+def test_every_row_is_scanned_after_a_refill_however_far_the_centers_were(dev, far):
+    x, start = noise(6000, 24), np.float32(far) * (1 + noise(32, 24) / 10)
+    start[0] = 0
+    model = fit(x, start, max_iter=2)
+    assert_nearest(x, model.cluster_centers_, "l2", model.labels_)

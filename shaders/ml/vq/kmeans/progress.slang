@@ -9,7 +9,7 @@ public static const uint IS_CALM = 3;  // whether the last shifts were within th
 // Iterations that were queued beyond the last one that was needed, or before a refill, change nothing.
 public static const uint RUNNING = 0, SETTLED = 1, AWAITING_REFILL = 2;
 
-// No lead survives this shift.
+// No lead survives this shift: it is UNBOUNDED_SHIFT of `vq_select_rows`.
 public static const float FAR = 1e30;
 
 public bool is_running(RWByteAddressBuffer progress) { return load_u32(progress, STATE) == RUNNING; }

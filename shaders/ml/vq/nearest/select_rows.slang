@@ -32,6 +32,8 @@ static const uint THREADS = 256;
 static const float MAX_PACKED_SHARE = 0.625;
 // Makes up for the rounding of a subtraction.
 static const float ROUND_DOWN = 1 - 1.0 / 1048576;
+// A shift of this or more may stand for any larger one.
+static const float UNBOUNDED_SHIFT = 1e30;
 // Loaded before any is stored, so that their latencies overlap.
 static const uint BATCH = 4;
 
@@ -45,6 +47,7 @@ bool has_lost_its_lead(uint row) {
     float shift = load_f32(shifts, code) + load_f32(shifts, push.num_codes);
     float loss = shift * load_f32(storage_buffers[push.normalization_index], SCALE);
     float lead = max(ROUND_DOWN * load_f32(storage_buffers[push.row_facts_index], 4 * row + 3) - loss, 0);
+    if (shift >= UNBOUNDED_SHIFT) lead = 0;
     store_f32(storage_buffers[push.row_facts_index], 4 * row + 3, lead);
     return lead == 0 && (shift > 0 || push.is_fresh != 0);
 }
