@@ -63,3 +63,14 @@ def test_far_rows_at_the_start_do_not_coarsen_the_others(dev):
     x, _, centers = blobs()
     model = vq.KMeans(7, init=[*centers, [1e9] * 5]).fit(np.concatenate([np.full((128, 5), 1e9), x]))
     assert_matches(model.cluster_centers_[:6], centers, atol=0.1)
+
+
+@on_one_backend
+@pytest.mark.parametrize("constant", [1.7e9, -3.3e12])
+def test_a_large_constant_column_changes_nothing_for_a_codebook(dev, constant):
+    plain, far = vq.Codebook(6, 6), vq.Codebook(6, 6)
+    for batch in np.split(blobs(3000)[0], 10):
+        expected = plain.update(np.column_stack([batch, np.zeros(300)]))
+        assert_matches(far.update(np.column_stack([batch, np.full(300, constant)])), expected)
+    assert (far.codes[:, 5] == np.float32(constant)).all()
+    assert_matches(far.codes[:, :5], plain.codes[:, :5], atol=1e-4)

@@ -27,6 +27,8 @@ struct PushConstants {
 
 // Only codes that had rows are moved, so their counts need no floor but against dividing by zero.
 static const float EPSILON = 1e-30;
+// What the roundings of a batch's sum may add up to, as a part of it.
+static const float SUM_ROUNDING = 1.0 / 2097152;
 
 float4 load(RWByteAddressBuffer matrix, uint code, uint quad) {
     return load_quad(matrix, code, quad, push.code_dim, push.code_dim % 4 == 0);
@@ -36,6 +38,15 @@ float4 load(RWByteAddressBuffer matrix, uint code, uint quad) {
 bool store(RWByteAddressBuffer matrix, uint code, uint quad, float4 values) {
     store_quad(matrix, code, quad, push.code_dim, push.code_dim % 4 == 0, values);
     return is_finite(values.x) && is_finite(values.y) && is_finite(values.z) && is_finite(values.w);
+}
+
+// A value that is the mean of the batch's rows but for rounding stays. In a large constant column, the roundings of the
+// moving average would otherwise outweigh all the other columns.
+float4 average(uint code, uint quad, float count, float size) {
+    float4 before = load(storage_buffers[push.codes_index], code, quad);
+    float4 sum = load(storage_buffers[push.sums_index], code, quad);
+    float4 after = load(storage_buffers[push.new_embed_sum_index], code, quad) / max(size, EPSILON);
+    return select(abs(sum - count * before) < SUM_ROUNDING * abs(sum), before, after);
 }
 
 [kernel_name("vq_codebook_blend")] [domain("ml")] [dtype("f32")] [status("internal")]
@@ -64,7 +75,7 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
         float4 values;
         if (count == 0 || direction.is_zero) values = load(storage_buffers[push.codes_index], code, quad);
         else if (push.code_length > 0) values = direction.unit(load(new_sums, code, quad)) * push.code_length;
-        else values = load(new_sums, code, quad) / max(size, EPSILON);
+        else values = average(code, quad, count, size);
         if (!store(storage_buffers[push.new_codes_index], code, quad, values)) fits = false;
     }
     uint2 age = record.is_unborn() ? record.age : incremented(record.age);
