@@ -45,3 +45,9 @@ def test_pickled_models_of_the_first_release_load(dev):
     assert [type(each).__name__ for each in models] == ["KMeans", "Codebook", "ProductQuantizer", "ResidualQuantizer"]
     assert [model.encode(np.float32(x)).tolist() for model in models] == encoded
     assert (statistics + statistics).counts.sum() == 2 * len(x)
+
+
+def test_lazy_labels_in_a_pickle_of_the_first_release_load(dev):
+    """The functions that their Dask graph names. A stored graph would depend on Dask's version."""
+    call, labels = (pickle.loads(f"chostrt.vq.cluster\n{name}\n.".encode()) for name in ("_call", "_labels"))
+    assert call(labels, np.float32([[0], [4]]), None, np.float64([[3], [1]])).tolist() == [1, 0]

@@ -1,8 +1,6 @@
 """Vector quantization: exact assignment and search, and training codebooks."""
 
 import importlib
-import sys
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from hostrt.vq.data.reading import open as open  # not in __all__, where `import *` would hide Python's
@@ -10,6 +8,7 @@ from hostrt.vq.models.codebook import Codebook
 from hostrt.vq.models.codebook_summary import BatchSummary
 from hostrt.vq.models.load import load
 from hostrt.vq.models.model import NotFittedError
+from hostrt.vq.models.old_pickles import add_old_modules
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.lookup import lookup
 from hostrt.vq.nearest.search import search
@@ -52,7 +51,4 @@ def __dir__() -> list[str]:
     return __all__
 
 
-# Pickles of the first release look for their classes in the modules that held them then.
-for _name in ("codebook", "kmeans", "quantizers", "statistics"):
-    sys.modules[f"{__name__}.{_name}"] = ModuleType(f"{__name__}.{_name}")
-    vars(sys.modules[f"{__name__}.{_name}"])["__getattr__"] = __getattr__
+add_old_modules(__getattr__)
