@@ -2,7 +2,6 @@
 
 import math
 import sys
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -36,8 +35,10 @@ def reals(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = 
         check_floats(operator, name, checked)
     else:
         if checked.dtype == object and checked.ndim:  # as from a data frame with columns of several types
-            with suppress(TypeError, ValueError, OverflowError):
+            try:
                 checked = checked.astype(np.float64)
+            except (TypeError, ValueError, OverflowError) as error:
+                raise ArgumentError(f"{operator}: {name} must hold real numbers, got dtype object: {error}") from None
         check_real_dtype(operator, name, checked.dtype)
     _check_shape(operator, name, checked, shape)
     return checked

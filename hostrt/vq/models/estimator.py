@@ -1,5 +1,6 @@
 """What the classes that are scikit-learn estimators share. Nothing else makes hostrt import scikit-learn."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -7,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import sklearn.exceptions
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_array, validate_data
 
 from hostrt.errors import ArgumentError, suggest
 from hostrt.vq.models.model import Model, NotFittedError
@@ -43,18 +44,26 @@ def check_columns(estimator: Estimator, x: Any, *, reset: bool = False) -> None:
     try:
         validate_data(estimator, x, reset=reset, skip_check_array=True, ensure_2d=False)
     except (ValueError, TypeError) as error:
-        raise _restated(f"{type(estimator).__name__}: {error}", error) from None
+        name = type(estimator).__name__
+        if not reset and hasattr(estimator, "feature_names_in_"):
+            raise _restated(f"{name}: {error}", error) from None
+        if reset:
+            estimator.__dict__.pop("feature_names_in_", None)
+            warnings.warn(f"{name}: the columns go by position, as their names are not distinct strings", stacklevel=3)
 
 
 @contextmanager
-def in_both_words(estimator: Estimator, x: Any) -> Iterator[None]:
+def in_both_words(estimator: Estimator, x: Any, *, fitting: bool = False) -> Iterator[None]:
     """Add what scikit-learn says of an array or data frame that the block refuses, since its users look for that."""
     try:
         yield
     except ArgumentError as ours:
         if isinstance(x, np.ndarray) or hasattr(x, "columns"):
             try:
-                validate_data(estimator, x, reset=False, ensure_all_finite=False)
+                if fitting:  # an earlier fit's columns do not count
+                    check_array(x, ensure_all_finite=False, estimator=estimator, input_name="X")
+                else:
+                    validate_data(estimator, x, reset=False, ensure_all_finite=False)
             except (ValueError, TypeError) as theirs:
                 raise _restated(f"{ours}\nscikit-learn: {theirs}", theirs) from None
         raise

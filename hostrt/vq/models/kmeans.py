@@ -74,7 +74,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Set `cluster_centers_`, `labels_`, `inertia_`, `n_iter_` and `n_features_in_`. `y` is ignored."""
         clusters = integer("KMeans", "n_clusters", self.n_clusters, 1, MAX_CODES)
-        with in_both_words(self, X):
+        with in_both_words(self, X, fitting=True):
             data = TrainingData("KMeans", X, sample_weight)
         check_enough_rows("KMeans", "n_clusters", clusters, data.rows)
         spherical, shape = checked_metric("KMeans", self.metric) == "cosine", (clusters, data.code_dim)

@@ -58,7 +58,7 @@ class _Quantizer(Estimator):
     def fit(self, x: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Train each codebook with k-means, on anything that `KMeans.fit` takes. `y` is ignored."""
         parts, num_codes = self._counts()
-        with in_both_words(self, x):
+        with in_both_words(self, x, fitting=True):
             data = TrainingData(self._KIND, x, sample_weight)
         check_enough_rows(self._KIND, "num_codes", num_codes, data.rows)
         shape, (offset, needs_float64) = (num_codes, self._code_width(data.code_dim, parts)), data.centring()

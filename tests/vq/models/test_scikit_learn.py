@@ -100,3 +100,26 @@ def test_only_the_estimators_load_scikit_learn_and_nothing_loads_dask(tmp_path):
         assert vq.load({str(tmp_path / "codes")!r}).codes == 2 and "sklearn" not in sys.modules
         assert vq.KMeans(1).fit([[1.0], [3.0]]).cluster_centers_ == 2 and "dask" not in sys.modules
     """)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("model", [vq.KMeans(2), vq.ProductQuantizer(1, 2)], ids=["kmeans", "product"])
+def test_a_refused_fit_names_its_own_cause(model):
+    with pytest.raises(hostrt.ArgumentError, match=r"must hold real numbers.*NAType"):
+        model.fit(pd.DataFrame({"a": [1, None, 3], "b": [1, 2, 3]}, dtype="Float64"))
+
+
+def test_a_refused_fit_does_not_blame_the_columns_of_the_last(dev):
+    with pytest.raises(hostrt.ArgumentError, match=r"sample_weight must have shape \(20,\), got \(1,\)$"):
+        vq.KMeans(2).fit(noise(20, 3)).fit(noise(20, 4), sample_weight=[1])
+
+
+@pytest.mark.parametrize("names", [[0, "a", 1], ["a", "a", "b"]], ids=["mixed", "repeated"])
+def test_columns_without_distinct_names_go_by_position(dev, names):
+    frame = pd.DataFrame(noise(20, 3), columns=names)
+    model = vq.KMeans(2, random_state=0).fit(frame.set_axis(list("xyz"), axis=1))
+    with pytest.raises(hostrt.ArgumentError, match="names"):
+        model.predict(frame)
+    with pytest.warns(UserWarning, match="go by position"):
+        model.fit(frame)
+    assert_matches(model.predict(frame), model.labels_)
