@@ -36,7 +36,9 @@ def data_paths(path: Path, key: str | None) -> list[Path]:
     paths = sorted(each for each in path.iterdir() if each.suffix.lower() in SUFFIXES and not each.name.startswith("."))
     paths = [each for each in paths if not (each.suffix.lower() == ".safetensors" and safetensors.is_model(each))]
     if not paths:
-        raise ArgumentError(f"the folder {path} has no .npy file, and no data in {', '.join(SUFFIXES[1:])}")
+        inner = sorted(each.name for each in path.iterdir() if each.is_dir() and not each.name.startswith("."))
+        hint = f"; the folders in it, such as {inner[0]}, are not read" if inner else ""
+        raise ArgumentError(f"the folder {path} has no .npy file, and no data in {', '.join(SUFFIXES[1:])}{hint}")
     # Beside .npy shards, other files are as often their metadata or a copy as more rows.
     others = [each for each in paths if each.suffix.lower() != ".npy"]
     if key is not None or len(others) in (0, len(paths)):

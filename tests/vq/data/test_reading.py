@@ -204,3 +204,9 @@ def test_an_unknown_format_and_a_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "hostrt.vq.data.formats.parquet", None)
     with pytest.raises(hostrt.Error, match="needs hostrt's parquet extra"):
         vq.open(written("x.parquet"))
+
+
+def test_a_folder_of_folders_says_that_they_are_not_read(tmp_path):
+    (tmp_path / "year=2024").mkdir()
+    with pytest.raises(hostrt.ArgumentError, match="folders in it, such as year=2024, are not read"):
+        vq.open(tmp_path)
