@@ -84,12 +84,20 @@ def _outputs(options: Namespace) -> list[Path]:
 
 def _searcher(options: Namespace, outputs: list[Path]) -> Search:
     from hostrt import vq
-    from hostrt.vq.data.lazy import Column
+    from hostrt.vq.data.lazy import Centred, Column
+    from hostrt.vq.data.offsets import find_centring
 
     k = options.neighbours
     if not options.model:
-        base = _as_floats(open_rows(options.base, options.key, outputs, "search")[0])
-        return lambda queries: vq.search(_as_floats(queries), base, k, metric=options.metric or "l2")
+        base, metric = open_rows(options.base, options.key, outputs, "search")[0], options.metric or "l2"
+        may_lose = metric == "l2" and base.size and not np.can_cast(base.dtype, np.float32)
+        offset = find_centring([base]).offset if may_lose else None
+
+        def rounded(rows: Any) -> Any:
+            # Queries of another width are left for the search to refuse.
+            return _as_floats(rows) if offset is None or rows.shape[1] != len(offset) else Centred(rows, offset)
+
+        return lambda queries: vq.search(rounded(queries), rounded(base), k, metric=metric)
     model = vq.load(options.model)
     metric, codes = options.metric or getattr(model, "metric", "l2"), codes_of(model)
     base = open_rows(options.base, options.key, outputs, "search", codes.ndim - 2, integers=True)[0]

@@ -101,3 +101,18 @@ def test_bad_input_is_an_error_that_writes_nothing(capsys, line, words):
     assert hostrt_vq(line) == 1
     assert words in capsys.readouterr().err
     assert sorted(os.listdir()) == before
+
+
+def test_a_large_offset_is_taken_off_before_rounding():
+    np.save("base.npy", BASE.astype(np.float64) + 1.7e9)
+    np.save("queries.npy", QUERIES.astype(np.float64) + 1.7e9)
+    assert hostrt_vq("search queries.npy base.npy -o i.npy") == 0
+    assert_matches(np.load("i.npy"), vq.search(QUERIES, BASE, 10)[1])
+
+
+def test_rows_that_need_float64_are_not_decoded_to_fvecs(capsys):
+    vq.KMeans(2, random_state=0).fit(BASE.astype(np.float64) + 1.7e9).save("model")
+    np.save("i.npy", [0, 1])
+    assert hostrt_vq("decode model i.npy -o rows.fvecs") == 1
+    assert ".fvecs holds float32, but these rows need float64" in capsys.readouterr().err
+    assert not os.path.exists("rows.fvecs")

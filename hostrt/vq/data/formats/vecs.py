@@ -49,6 +49,8 @@ def read(path: Path, request: Request, value_type: str) -> FileRows:
 
 
 def write(file: IO[bytes], output: Output) -> None:
+    if not np.can_cast(output.dtype, np.float32):
+        raise ArgumentError(f".fvecs holds float32, but these rows need {output.dtype}; write another format")
     for block in output.blocks:
         records = np.empty(len(block), _record("<", "f4", block.shape[1]))
         records["length"], records["values"] = block.shape[1], block
