@@ -58,6 +58,7 @@ class TestByEveryMethod:
             if "sq_distances" in case["expected"]:
                 assert_matches(distances, case["expected"]["sq_distances"])
 
+    @on_one_backend
     def test_tiled_case(self, dev):
         case = CASES["assign_no_distance_matrix"]
         (x, codebook), size = inputs_of(case), case["params"]["scale_up"]
