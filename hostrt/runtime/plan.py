@@ -64,9 +64,9 @@ class Builder:
         storage_bytes(self.allocated[-1], self.info)  # refused here, or a kernel would refuse its size less clearly
         return Slot(self._inputs + len(self.allocated) - 1, self.allocated[-1])
 
-    def clear(self, slot: Slot) -> Slot:
+    def clear(self, slot: Slot, word: int = 0) -> Slot:
         words = slot.view(ceil_div(slot.nbytes, 4), np.uint32)
-        self.dispatch(Registry.builtin().variants("fill_words")[0], result=words, count=words.size, value=0)
+        self.dispatch(Registry.builtin().variants("fill_words")[0], result=words, count=words.size, value=word)
         return slot
 
     def dispatch(self, kernel: Kernel, work: int = 0, /, **arguments: Any) -> None:

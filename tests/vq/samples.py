@@ -19,6 +19,30 @@ def noise(rows=500, dim=8, seed=0):
     return np.random.default_rng(seed).standard_normal((rows, dim), np.float32)
 
 
+def awkward(seed, sizes, offset, scale, row_scale, nudge, trouble):
+    """Rows almost midway between two codes, and the codes. `trouble` names what else is wrong with them."""
+    rows, code_dim, num_codes = sizes
+    rng = np.random.default_rng(seed)
+    codebook = rng.standard_normal((num_codes, code_dim))
+    some = rng.integers(num_codes, size=(6, num_codes // 4 + 1))
+    if "lattice" in trouble:
+        codebook = codebook.round()
+    if "duplicates" in trouble:
+        codebook[some[0]] = codebook[some[1]]
+    if "twins" in trouble:
+        codebook[some[2]] = codebook[some[3]] + 1e-4 * rng.standard_normal(code_dim)
+    if "outliers" in trouble:
+        codebook[some[4, :3]] *= 10 ** rng.uniform(-12, 12, (len(some[4, :3]), 1))
+    x = codebook[rng.integers(num_codes, size=(2, rows))].mean(axis=0) + nudge * rng.standard_normal((rows, code_dim))
+    with np.errstate(over="ignore"):
+        x, codebook = (((each + offset) * scale).astype(np.float32) for each in (x * row_scale, codebook))
+    if "zeros" in trouble:
+        x[0], codebook[some[5, :2]] = 0, 0
+    if "non-finite" in trouble:
+        x[1, 0], x[2, -1], codebook[some[0, 0], -1], codebook[some[1, 0], 0] = np.nan, np.inf, np.nan, -np.inf
+    return x, codebook
+
+
 def squared_distances(x, codes):
     return np.square(np.asarray(x, np.float64)[:, None] - codes).sum(axis=2)
 

@@ -50,10 +50,14 @@ def add_lookup(plan: Builder, matrix: Slot, indices: Slot) -> Slot:
 
 def unit_rows(matrix: Tensor) -> Tensor:
     """Each row of a float32 matrix at length 1, unless it is all zeros."""
-    rows, code_dim = matrix.shape
-    result: Tensor = matrix.device.empty(matrix.shape)
+    result: Tensor = run(add_unit_rows, [matrix])
+    return result
+
+
+def add_unit_rows(plan: Builder, matrix: Slot) -> Slot:
+    (rows, code_dim), result = matrix.shape, plan.empty(matrix.shape)
     sizes = {"rows": rows, "code_dim": code_dim, "lanes": threads_per_row(code_dim)}
-    matrix.device.dispatch(builtin("vq_unit_rows"), source=matrix, result=result, **sizes)
+    plan.dispatch(builtin("vq_unit_rows"), source=matrix, result=result, **sizes)
     return result
 
 

@@ -13,7 +13,7 @@ from hostrt.ops.kernels import builtin
 from hostrt.runtime.plan import Builder, Slot
 from hostrt.runtime.spec import CHANNELS_LAST
 from hostrt.vq.data.arguments import as_rows
-from hostrt.vq.data.matrices import threads_per_row
+from hostrt.vq.data.matrices import add_unit_rows, threads_per_row
 from hostrt.vq.nearest.assign import add_assignment
 from hostrt.vq.training.candidates import ROUNDING, add_picks
 from hostrt.vq.training.statistics import add_statistics
@@ -94,9 +94,7 @@ def _add_batch(plan: Builder, rule: Rule, codes: Slot, x: Slot, masks: list[Slot
     (num_codes, code_dim), indices = codes.shape, plan_encode(plan, codes, x, *masks, rule.metric)
     rows = widened(plan, as_rows("Codebook", "batch", x, code_dim))
     if rule.metric == "cosine":
-        source, rows = rows, plan.empty(rows.shape)
-        sizes = {"rows": indices.size, "code_dim": code_dim, "lanes": threads_per_row(code_dim)}
-        plan.dispatch(builtin("vq_unit_rows"), source=source, result=rows, **sizes)
+        rows = add_unit_rows(plan, rows)
     return _Batch(indices, rows, *add_statistics(plan, num_codes, rows, indices.view(indices.size, np.int32)))
 
 

@@ -16,7 +16,7 @@ from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.data.arguments import check_codebook_shape, floats, is_dask_array, reshaped
 from hostrt.vq.nearest.methods import BLOCK_ROWS, Configuration, Sizes, cut_up
 from hostrt.vq.nearest.passes import Passes
-from hostrt.vq.nearest.scanner import METRICS
+from hostrt.vq.nearest.scanner import check_metric
 
 # An array's rows go to the device this much at a time.
 UPLOAD_BYTES = 2**26
@@ -113,8 +113,7 @@ def _assign_as_pairs(rows: Array, codebook: Array, metric: str) -> Array:
 
 
 def _check(x: Any, codebook: Any, metric: Any) -> Sizes:
-    if not isinstance(metric, str) or metric not in METRICS:
-        raise ArgumentError(f"assign: metric must be 'l2', 'cosine' or 'dot', got {metric!r}")
+    check_metric("assign", metric)
     num_codes, code_dim = check_codebook_shape("assign", "codebook", codebook.shape)
     if x.ndim < 2 or x.shape[-1] != code_dim:
         raise ArgumentError(

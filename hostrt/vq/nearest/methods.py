@@ -122,7 +122,7 @@ def configurations(info: DeviceInfo, sizes: Sizes) -> Iterator[Configuration]:
     yield Configuration(DIRECT)
     if any(unsupported_reason(builtin(name), info) for name in ("vq_assign_centre", "vq_assign_prepare")):
         return
-    reranks = _reranks(info, sizes.code_dim)
+    reranks = team_variants("vq_assign_rerank", info, sizes.code_dim)
     for kernel in Registry.builtin().variants("vq_assign_scan"):
         if unsupported_reason(kernel, info):
             continue
@@ -135,9 +135,22 @@ def configurations(info: DeviceInfo, sizes: Sizes) -> Iterator[Configuration]:
 
 
 def choose(info: DeviceInfo, sizes: Sizes) -> Configuration:
+    is_direct = is_small(info, sizes) or sizes.num_codes <= DIRECT_CODES
+    return [*islice(configurations(info, sizes), 1 if is_direct else 2)][-1]
+
+
+def is_small(info: DeviceInfo, sizes: Sizes) -> bool:
+    """Whether there is too little work to repay a scan."""
     work = sizes.rows * sizes.num_codes * (sizes.code_dim + PAIR_OVERHEAD)
-    is_small = work <= (SOFTWARE_DIRECT_WORK if info.kind == "software" else DIRECT_WORK)
-    return [*islice(configurations(info, sizes), 1 if is_small or sizes.num_codes <= DIRECT_CODES else 2)][-1]
+    return work <= (SOFTWARE_DIRECT_WORK if info.kind == "software" else DIRECT_WORK)
+
+
+def team_variants(name: str, info: DeviceInfo, code_dim: int) -> list[str]:
+    """Of a kernel that works out distances, the variants that the device can run, the fastest first."""
+    if unsupported_reason(Registry.builtin().find(name, "subgroup"), info):
+        return ["thread"]
+    is_shared = code_dim >= MIN_SUBGROUP_DIM and info.kind != "software"
+    return ["subgroup", "thread"] if is_shared else ["thread", "subgroup"]
 
 
 def cut_up(info: DeviceInfo, sizes: Sizes, chosen: Configuration | None = None, max_rows: int = BLOCK_ROWS) -> Blocks:
@@ -192,15 +205,6 @@ def _splits(sizes: Sizes, scan: Scan) -> int:
     filling = BUSY_SCAN_THREADS // (ceil_div(max(sizes.rows, 1), scan.row_multiple) * scan.constants["threads"])
     shortening = max(codes * sizes.code_dim // PART_VALUES, MIN_WIDE_PARTS * (sizes.code_dim >= MIN_SPLIT_DIM))
     return max(min(max(filling, shortening), codes // MIN_SPLIT_CODES), 1)
-
-
-def _reranks(info: DeviceInfo, code_dim: int) -> list[str]:
-    """The variants that the device can run, the fastest first."""
-    if unsupported_reason(Registry.builtin().find("vq_assign_rerank", "subgroup"), info):
-        return ["thread"]
-    return (
-        ["subgroup", "thread"] if code_dim >= MIN_SUBGROUP_DIM and info.kind != "software" else ["thread", "subgroup"]
-    )
 
 
 def _share_in_tiles(count: int, most: int) -> int:

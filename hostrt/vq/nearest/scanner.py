@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hostrt.errors import ArgumentError
 from hostrt.integers import round_up
 from hostrt.ops.kernels import builtin, format_of
 from hostrt.runtime.plan import Builder, Slot
@@ -16,6 +17,11 @@ SUMMARY_WORDS, _NORMALIZATION_HEADER_WORDS = 64, 68
 
 # The arguments of shaders/ml/vq/nearest/operands.slangh.
 Operands = dict[str, Any]
+
+
+def check_metric(operator: str, metric: Any) -> None:
+    if not isinstance(metric, str) or metric not in METRICS:
+        raise ArgumentError(f"{operator}: metric must be 'l2', 'cosine' or 'dot', got {metric!r}")
 
 
 def operands(metric: str, x: Slot, rows: slice, codebook: Slot, codes: slice) -> Operands:

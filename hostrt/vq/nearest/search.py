@@ -25,16 +25,15 @@ from hostrt.vq.data.arguments import (
     reals,
     reshaped,
 )
+from hostrt.vq.nearest.assign import UPLOAD_BYTES
 from hostrt.vq.nearest.compact import check_codes
 from hostrt.vq.nearest.decoding import Decoder, uploaded
 from hostrt.vq.nearest.methods import Sizes
-from hostrt.vq.nearest.scanner import METRICS
+from hostrt.vq.nearest.scanner import check_metric
 from hostrt.vq.nearest.search_methods import MAX_K, NEIGHBOUR_WORDS, PIECE_ROWS, Configuration, cut_up
 from hostrt.vq.nearest.search_passes import Piece, SearchPasses, add_emptying, add_finishing, add_merging
 
 MAX_BASE_ROWS = 2**31 - 1
-# An array's rows go to the device this much at a time.
-UPLOAD_BYTES = 2**26
 # The most that one chunk of a Dask array sends on for one block of queries.
 TRAVELLING_BYTES = 2**25
 _RESULT_TYPES = (np.float32, np.int32)
@@ -65,8 +64,7 @@ def search(queries: Any, base: Any, k: int, *, metric: str = "l2") -> Any:
 
 
 def checked_request(operator: str, k: Any, metric: Any) -> Request:
-    if not isinstance(metric, str) or metric not in METRICS:
-        raise ArgumentError(f"{operator}: metric must be 'l2', 'cosine' or 'dot', got {metric!r}")
+    check_metric(operator, metric)
     return Request(operator, integer(operator, "k", k, 1, MAX_K), str(metric))
 
 

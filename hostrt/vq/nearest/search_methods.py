@@ -22,12 +22,9 @@ BUCKETS_PER_NEIGHBOUR, CANDIDATE_THREADS = 16, 256
 # each query. Between these limits, it leaves room in a submission for a block of this many queries.
 MIN_PIECE_WORK, MAX_PIECE_WORK, EFFICIENT_BLOCK_ROWS = 2**23, 2**27, 1024
 PIECE_ROWS = BATCH_ROWS = 2**21
-# Loop iterations of one thread. lavapipe ends a thread's loops after 65,535.
-SOFTWARE_THREAD_STEPS = 60_000
 
-# A scan rounds the whole base, and pads the queries to a tile. It does not repay that for this little work, for this
+# A scan rounds the whole base, and pads the queries to a tile. It does not repay that for a small problem, for this
 # few queries with a short list, or for a base with this few rows for each neighbour.
-DIRECT_WORK, SOFTWARE_DIRECT_WORK = 2**26, 2**22
 DIRECT_QUERIES, SOFTWARE_DIRECT_QUERIES, DIRECT_K = 3, 8, 64
 DIRECT_ROWS_PER_NEIGHBOUR = 16
 # Too few queries would leave a GPU idle, so each has several lists, or its scan more parts, of at least these rows.
@@ -35,8 +32,6 @@ BUSY_WORKGROUPS, SOFTWARE_BUSY_WORKGROUPS, SCAN_WAVES = 1024, 4, 2
 MIN_LIST_ROWS, MIN_LIST_ROWS_PER_NEIGHBOUR, MIN_PART_ROWS = 1024, 16, 1024
 MIN_CELLS_PER_NEIGHBOUR, MIN_CELL_ROWS = 4, 32
 MAX_CODES_PER_KEY = 8
-# From this width on, a subgroup shares each distance.
-MIN_SUBGROUP_DIM = 192
 # Of a workgroup that selects. It takes more subgroups to get through a scan's candidates in time.
 THREADS, SUBGROUP_THREADS = 128, 256
 
@@ -66,7 +61,7 @@ class Blocks(NamedTuple):
 
 def configurations(info: DeviceInfo, sizes: Sizes, k: int) -> Iterator[Configuration]:
     """DIRECT, then each scan that the device can run, the fastest first. Each is followed by other forms of it."""
-    teams, (rows, code_dim, _) = _teams(info, sizes.code_dim), sizes
+    teams, (rows, code_dim, _) = methods.team_variants("vq_search_select", info, sizes.code_dim), sizes
     busy = SOFTWARE_BUSY_WORKGROUPS if info.kind == "software" else BUSY_WORKGROUPS
     piece = _piece_rows(info, sizes, Configuration(DIRECT, team=teams[0]))
     piece_sizes, block_rows = Sizes(rows, code_dim, piece), max(min(rows, _fitting_rows(info, piece, code_dim)), 1)
@@ -89,12 +84,10 @@ def configurations(info: DeviceInfo, sizes: Sizes, k: int) -> Iterator[Configura
 
 
 def choose(info: DeviceInfo, sizes: Sizes, k: int) -> Configuration:
-    (rows, code_dim, base_rows), is_software = sizes, info.kind == "software"
-    is_small = rows * base_rows * (code_dim + PAIR_OVERHEAD) <= (SOFTWARE_DIRECT_WORK if is_software else DIRECT_WORK)
-    is_few = rows <= (SOFTWARE_DIRECT_QUERIES if is_software else DIRECT_QUERIES) and k <= DIRECT_K
+    is_few = sizes.rows <= (SOFTWARE_DIRECT_QUERIES if info.kind == "software" else DIRECT_QUERIES) and k <= DIRECT_K
     found = configurations(info, sizes, k)
     direct = next(found)
-    if is_small or is_few or _piece_rows(info, sizes, direct) < DIRECT_ROWS_PER_NEIGHBOUR * k:
+    if methods.is_small(info, sizes) or is_few or _piece_rows(info, sizes, direct) < DIRECT_ROWS_PER_NEIGHBOUR * k:
         return direct
     return next((each for each in found if each.method != DIRECT), direct)
 
@@ -130,14 +123,6 @@ def _selection(team: str) -> Kernel:
     return Registry.builtin().find("vq_search_select", team)
 
 
-def _teams(info: DeviceInfo, code_dim: int) -> list[str]:
-    """The variants of selection that the device can run, the fastest first."""
-    if unsupported_reason(_selection("subgroup"), info):
-        return ["thread"]
-    is_shared = code_dim >= MIN_SUBGROUP_DIM and info.kind != "software"
-    return ["subgroup", "thread"] if is_shared else ["thread", "subgroup"]
-
-
 def _threads(info: DeviceInfo, team: str, k: int) -> int:
     kernel = _selection(team)
     constants = {**kernel.defaults, "threads": SUBGROUP_THREADS, "capacity": capacity(k)}
@@ -161,7 +146,7 @@ def _piece_rows(info: DeviceInfo, sizes: Sizes, chosen: Configuration) -> int:
         lanes, queue = required_subgroup_size(_selection(chosen.team), info) or 1, 2 * chosen.threads
         team_steps = sizes.code_dim * 3 // (8 * lanes) + 6 + 4 * lanes.bit_length()
         queue_steps = 2 * lanes * team_steps + 2 * queue + 12 * (MAX_K // chosen.threads + 4)
-        most = min(most, (SOFTWARE_THREAD_STEPS // queue_steps - 1) * queue)
+        most = min(most, (methods.SOFTWARE_THREAD_STEPS // queue_steps - 1) * queue)
     return _share(sizes.num_codes, most, PANEL)
 
 

@@ -87,7 +87,7 @@ class SearchPasses:
 
 
 def add_emptying(plan: Builder, neighbours: Slot) -> None:
-    plan.dispatch(builtin("fill_words"), result=neighbours, count=neighbours.size, value=2**32 - 1)
+    plan.clear(neighbours, 2**32 - 1)
 
 
 def add_merging(plan: Builder, neighbours: Slot) -> Slot:

@@ -126,9 +126,7 @@ def _plan_start(plan: Builder, centers: Slot) -> State:
 
 
 def _plan_unlabelled(plan: Builder, x: Slot) -> Slot:
-    labels = plan.empty(x.shape[0], np.int32)
-    plan.dispatch(builtin("fill_words"), result=labels.view(labels.size, np.uint32), count=labels.size, value=2**32 - 1)
-    return labels
+    return plan.clear(plan.empty(x.shape[0], np.int32), 2**32 - 1)
 
 
 def _plan_transfer(plan: Builder, progress: Slot, sums: Slot, centers: Slot, *per_row: Slot) -> None:

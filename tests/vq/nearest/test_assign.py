@@ -22,7 +22,7 @@ from hostrt.testing.references.vq_assign import assert_nearest
 from hostrt.vq.nearest.assign import assign_by
 from hostrt.vq.nearest.scanner import METRICS
 from tests.environments import ROOT, newer_lavapipe, run_python, validation, validation_messages
-from tests.vq.samples import noise, on_one_backend
+from tests.vq.samples import awkward, noise, on_one_backend
 
 CASES = {case["id"]: case for case in json.loads((ROOT / "tests" / "cases" / "vq_assign.json").read_text())}
 
@@ -97,24 +97,7 @@ class TestByEveryMethod:
         trouble=st.sets(st.sampled_from(["duplicates", "twins", "outliers", "zeros", "non-finite", "lattice"])),
     )
     def test_any_data(self, dev, metric, seed, code_dim, num_codes, offset, scale, row_scale, nudge, trouble):
-        rng = np.random.default_rng(seed)
-        codebook = rng.standard_normal((num_codes, code_dim))
-        some = rng.integers(num_codes, size=(6, num_codes // 4 + 1))
-        if "lattice" in trouble:
-            codebook = codebook.round()
-        if "duplicates" in trouble:
-            codebook[some[0]] = codebook[some[1]]
-        if "twins" in trouble:
-            codebook[some[2]] = codebook[some[3]] + 1e-4 * rng.standard_normal(code_dim)
-        if "outliers" in trouble:
-            codebook[some[4, :3]] *= 10 ** rng.uniform(-12, 12, (len(some[4, :3]), 1))
-        x = codebook[rng.integers(num_codes, size=(2, 40))].mean(axis=0) + nudge * rng.standard_normal((40, code_dim))
-        with np.errstate(over="ignore"):
-            x, codebook = (((each + offset) * scale).astype(np.float32) for each in (x * row_scale, codebook))
-        if "zeros" in trouble:
-            x[0], codebook[some[5, :2]] = 0, 0
-        if "non-finite" in trouble:
-            x[1, 0], x[2, -1], codebook[some[0, 0], -1], codebook[some[1, 0], 0] = np.nan, np.inf, np.nan, -np.inf
+        x, codebook = awkward(seed, (40, code_dim, num_codes), offset, scale, row_scale, nudge, trouble)
         assert_exact(dev, x, codebook, metric)
 
     @pytest.mark.parametrize("metric", ["l2", "dot"])

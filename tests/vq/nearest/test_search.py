@@ -18,7 +18,7 @@ from hostrt.vq.nearest.methods import DIRECT
 from hostrt.vq.nearest.scanner import METRICS
 from hostrt.vq.nearest.search import Request, search_by
 from tests.environments import newer_lavapipe, run_python, validation, validation_messages
-from tests.vq.samples import noise, on_one_backend
+from tests.vq.samples import awkward, noise, on_one_backend
 
 
 def by_every_method(dev, queries, base, k, metric="l2"):
@@ -45,23 +45,7 @@ class TestByEveryMethod:
         trouble=st.sets(st.sampled_from(["duplicates", "twins", "outliers", "zeros", "non-finite", "lattice"])),
     )
     def test_any_data(self, dev, metric, seed, base_rows, k, offset, scale, query_scale, nudge, trouble):
-        rng = np.random.default_rng(seed)
-        base, some = rng.standard_normal((base_rows, 52)), rng.integers(base_rows, size=(6, base_rows // 4 + 1))
-        if "lattice" in trouble:
-            base = base.round()
-        if "duplicates" in trouble:
-            base[some[0]] = base[some[1]]
-        if "twins" in trouble:
-            base[some[2]] = base[some[3]] + 1e-4 * rng.standard_normal(52)
-        if "outliers" in trouble:
-            base[some[4, :3]] *= 10 ** rng.uniform(-12, 12, (len(some[4, :3]), 1))
-        queries = base[rng.integers(base_rows, size=(2, 8))].mean(axis=0) + nudge * rng.standard_normal((8, 52))
-        with np.errstate(over="ignore"):
-            queries, base = (((each + offset) * scale).astype(np.float32) for each in (queries * query_scale, base))
-        if "zeros" in trouble:
-            queries[0], base[some[5, :2]] = 0, 0
-        if "non-finite" in trouble:
-            queries[1, 0], queries[2, -1], base[some[0, 0], -1], base[some[1, 0], 0] = np.nan, np.inf, np.nan, -np.inf
+        queries, base = awkward(seed, (8, 52, base_rows), offset, scale, query_scale, nudge, trouble)
         assert_exact(dev, queries, base, k, metric)
 
     def test_roundings_that_all_favour_the_wrong_rows(self, dev):
