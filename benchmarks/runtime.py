@@ -1,4 +1,4 @@
-"""The host's costs: replaying a graph, one round trip, and large transfers.
+"""The host's costs: replaying a graph, changing its variables, one round trip, and large transfers.
 
 Run `python benchmarks/runtime.py` on a machine with a GPU. PyTorch with CUDA adds its figures.
 """
@@ -15,7 +15,7 @@ from hostrt import backends
 from hostrt.bench.timing import Call, cuda_torch
 from hostrt.tables import table
 
-GRAPH_LENGTH, ROUND_TRIPS = 1000, 300
+GRAPH_LENGTH, VARIED_GRAPH_LENGTH, ROUND_TRIPS = 1000, 200, 300
 TRANSFER_BYTES = 256 * 10**6
 WORDS = 256
 
@@ -41,6 +41,30 @@ def replay(device: hostrt.Device) -> list[float]:
     graph.replay()
     np.testing.assert_array_equal(chain[-1], values)
     return [medians([lambda: (graph.replay(), device.wait())], 15)[0] / GRAPH_LENGTH]  # type: ignore[func-returns-value]
+
+
+def variables(device: hostrt.Device) -> dict[str, list[float]]:
+    """The host's time to run a graph with another value of a scalar that every tenth dispatch takes."""
+    results, values = [device.empty(WORDS, np.uint32) for _ in range(VARIED_GRAPH_LENGTH)], itertools.count()
+
+    def capture(value: Any) -> hostrt.Graph:
+        with device.capture() as graph:
+            for at, result in enumerate(results):
+                device.dispatch("fill_words", result=result, count=WORDS, value=0 if at % 10 else value)
+        return graph
+
+    graph = capture(hostrt.Variable("value", 0))
+    graph.replay(value=7)
+    np.testing.assert_array_equal(results[10], np.full(WORDS, 7))
+    calls: dict[str, Call] = {
+        "replay as it is": graph.replay,
+        "replay with a new value": lambda: graph.replay(value=next(values)),
+        "capture again": lambda: capture(next(values)),
+    }
+    return {
+        f"{VARIED_GRAPH_LENGTH} dispatches: {name}": medians([call, device.wait], 31)[:1]
+        for name, call in calls.items()
+    }
 
 
 def round_trip(device: hostrt.Device, torch: Any) -> list[float]:
@@ -73,6 +97,7 @@ def main() -> None:
     for backend in backends.installed():
         with hostrt.Device(backend) as device:
             seconds = {"replayed dependent dispatch": replay(device), "dispatch and wait": round_trip(device, torch)}
+            seconds |= variables(device)
             seconds |= dict(zip(("upload of 256 MB", "download of 256 MB"), transfers(device, torch), strict=True))
         for what, values in seconds.items():
             names = zip((backend, "PyTorch"), values, strict=False)

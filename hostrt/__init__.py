@@ -18,7 +18,7 @@ from hostrt.errors import (
     RegistryError,
 )
 from hostrt.registry import Kernel, Registry
-from hostrt.runtime import Device, Graph, Profile, Tensor, default_device
+from hostrt.runtime import Device, Graph, Profile, Sampler, Tensor, Texture, Variable, default_device
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,9 +36,13 @@ __all__ = [
     "Profile",
     "Registry",
     "RegistryError",
+    "Sampler",
     "Tensor",
+    "Texture",
+    "Variable",
     "compile",
     "default_device",
+    "kernel",
 ]
 
 
@@ -48,7 +52,7 @@ def compile(
     include: Sequence[str | os.PathLike[str]] = (),
     defines: Mapping[str, object] | None = None,
 ) -> Registry:
-    """Compile a Slang file, or a folder of them. The result is cached on disk, by content.
+    """Compile a Slang, HLSL, GLSL or SPIR-V file, or a folder of Slang files. The result is cached on disk, by content.
 
     `include` lists folders to search for imports, and `defines` gives preprocessor macros.
     """
@@ -61,6 +65,33 @@ def compile(
     for warning in build.warnings:
         warnings.warn(warning, stacklevel=2)
     return build.registry
+
+
+def kernel(
+    text: str | bytes,
+    name: str | None = None,
+    *,
+    language: str = "slang",
+    types: Sequence[str] = (),
+    include: Sequence[str | os.PathLike[str]] = (),
+    defines: Mapping[str, object] | None = None,
+) -> Kernel:
+    """Compile one kernel from source text, or from the bytes of a SPIR-V module.
+
+    `name` picks among several entry points. `language` is "slang", "hlsl" or "glsl". `types` specializes a generic
+    entry point, as in `("half",)`. Imports are looked for in the current folder, then in `include`.
+    """
+    from hostrt.compiler import compile_text
+
+    try:
+        unit = compile_text(
+            text, name, language, types, [include] if isinstance(include, str | os.PathLike) else include, defines
+        )
+    except CompileError as error:
+        raise error.with_traceback(None) from None
+    for warning in unit.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return unit.kernels[0]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -2,18 +2,17 @@
 
 import math
 import time
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageDraw, ImageFont
 
 from hostrt import nn, vq
-from hostrt.errors import ArgumentError
 from hostrt.files import replacing
+from hostrt.pictures import open_picture
 
 Array = NDArray[Any]
 
@@ -36,16 +35,7 @@ def read_photo(path: Path | None) -> Array:
         from skimage.data import astronaut
 
         return np.asarray(astronaut())
-    with path.open("rb") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # a large photo; a huge one is an error
-        try:
-            opened = Image.open(file)
-            opened.draft(None, (2 * LONGEST_SIDE, 2 * LONGEST_SIDE))  # a JPEG can be decoded at a smaller size
-            image = _as_rgb(ImageOps.exif_transpose(opened))
-        except UnidentifiedImageError:
-            raise ArgumentError(f"{path} is not an image in a format that Pillow reads, such as JPEG or PNG") from None
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise ArgumentError(f"cannot read the image {path}: {error}") from None
+    image = _as_rgb(open_picture(path, at_least=2 * LONGEST_SIDE))
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE), Image.Resampling.LANCZOS)
     return np.asarray(image)
 

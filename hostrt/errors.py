@@ -16,6 +16,10 @@ class KernelNotFoundError(ArgumentError, LookupError):
     """No kernel has the requested name, variant and dtype."""
 
 
+class IndexOutOfRangeError(ArgumentError, IndexError):
+    """An index of a Tensor is past the end of its axis."""
+
+
 class CompileError(Error):
     """A Slang source could not be turned into a kernel."""
 

@@ -8,7 +8,7 @@ import pytest
 from tests.environments import ROOT
 
 PACKAGE = ROOT / "hostrt"
-SHARED = {"errors", "files", "integers", "tables"}
+SHARED = {"errors", "files", "integers", "pictures", "tables", "texture_formats"}
 # What each part may import besides itself and SHARED. "hostrt" is the package's own public names.
 ALLOWED = {
     **{name: set() for name in SHARED},
@@ -20,7 +20,7 @@ ALLOWED = {
     "ops": {"registry", "runtime", "backends.protocol"},
     "nn": {"ops", "registry", "runtime", "backends.protocol"},
     "vq": {"ops", "registry", "runtime", "backends.protocol"},
-    "torch": {"ops", "runtime", "nn", "vq"},
+    "torch": {"ops", "registry", "runtime", "nn", "vq"},
     "demo": {"runtime", "nn", "vq"},
     "testing": {"ops", "registry", "backends", "runtime", "nn", "vq"},
     "bench": {"ops", "hostrt", "registry", "backends", "runtime", "nn", "vq", "testing"},

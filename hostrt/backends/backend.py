@@ -3,13 +3,15 @@
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
+from hostrt.backends.allocator import Allocator
 from hostrt.backends.api import NULL, lib
 from hostrt.backends.hazards import COMPUTE
 from hostrt.backends.host import Host
-from hostrt.backends.memory import Buffer, Heap
-from hostrt.backends.pool import BufferPool
+from hostrt.backends.images import Image, Images
+from hostrt.backends.memory import DEVICE, Buffer, VulkanBlock
 from hostrt.backends.protocol import Bytes, Segment, Timings
 from hostrt.backends.recording import Recording
 from hostrt.backends.stream import Stream
@@ -21,16 +23,28 @@ class HostedBackend:
     """Records work into batches, with barriers only where reads and writes conflict."""
 
     def __init__(self, host: Host) -> None:
-        self.name, self.info, self._host = host.name, host.adapter.info, host
+        adapter, self.name, self._host = host.adapter, host.name, host
+        self.info = replace(adapter.info, addresses_tensors=host.word_copy is None)
         self._stream = Stream(host)
-        self._heap = Heap(host.adapter, host.block)
-        self._pool = BufferPool(self.info.memory_bytes, self._retire_buffer)
+        self._tensors = self._natives = Allocator(adapter, host.block, self._stream, self._make_room)
+        if host.word_copy:
+            options = {"mapped": False, "addressed": adapter.has_addresses}
+            block = partial(VulkanBlock, host.device, memory_types=adapter.memory_types(DEVICE), **options)
+            self._natives = Allocator(adapter, block, self._stream, self._make_room)
+        self._allocators = {self._tensors, self._natives}
+        self._images = Images(host, self._stream)
         self._transfers = Transfers(host, self._stream)
         self._recordings: set[Recording] = set()
         self._discarded: deque[Recording] = deque()
-        self.release: Callable[[Buffer], None] = self._pool.release
+        self.allocate, self.allocate_native, self.copy_image = (
+            self._tensors.allocate,
+            self._natives.allocate,
+            self._images.copy,
+        )
+        self.release: Callable[[Buffer], None] = self._tensors.release
+        self.release_native: Callable[[Buffer], None] = self._natives.release
+        self.release_image: Callable[[Image], None] = self._images.release
         self.discard: Callable[[Recording], None] = self._discarded.append
-        self._buffers_created = self._buffers_freed = 0
 
     @property
     def lost(self) -> bool:
@@ -41,19 +55,12 @@ class HostedBackend:
         batch = self._stream.open
         return math.inf if batch is None else batch.opened
 
-    def allocate(self, nbytes: int) -> Buffer:
-        # A pooled buffer keeps the ticks of its last use, so its next is ordered after that.
-        buffer = self._pool.take(nbytes)
-        if buffer is None:
-            self._stream.poll()
-            try:
-                buffer = self._heap.allocate(nbytes)
-            except OutOfMemoryError:
-                self._pool.clear()
-                self.wait()
-                buffer = self._heap.allocate(nbytes)
-            self._buffers_created += 1
-        return buffer
+    def allocate_image(self, format_name: str, sizes: Sequence[int]) -> Image:
+        try:
+            return self._images.allocate(format_name, sizes, self._buffer_bytes)
+        except OutOfMemoryError:
+            self._make_room()
+            return self._images.allocate(format_name, sizes, self._buffer_bytes)
 
     def upload(self, buffer: Buffer, data: Bytes) -> None:
         self._transfers.upload(buffer, data)
@@ -110,13 +117,14 @@ class HostedBackend:
     def statistics(self) -> dict[str, int]:
         self._collect()
         return {
-            "buffers_created": self._buffers_created,
-            "buffers": self._buffers_created - self._buffers_freed,
+            "buffers_created": sum(each.created for each in self._allocators),
+            "buffers": sum(each.created - each.freed for each in self._allocators),
+            "textures": len(self._images),
             "pipelines_created": self._stream.pipelines.created,
             "pipelines": len(self._stream.pipelines),
             "sequences": len(self._recordings),
-            "allocations": len(self._heap),
-            "reserved_bytes": self._heap.reserved_bytes,
+            "allocations": sum(len(each.heap) for each in self._allocators),
+            "reserved_bytes": self._buffer_bytes + self._images.reserved_bytes,
             "submissions": self._stream.submissions,
             "barriers": self._stream.barriers,
         }
@@ -125,23 +133,30 @@ class HostedBackend:
         lib.vkDeviceWaitIdle(self._host.device)  # returns at once from a lost device
         for recording in self._recordings:
             recording.destroy()
-        for part in (self._stream, self._transfers, self._heap, self._host):
+        for part in (self._stream, self._transfers, self._images):
             part.destroy()
+        for allocator in self._allocators:
+            allocator.heap.destroy()
+        self._host.destroy()
         lib.vkDestroyDevice(self._host.device, NULL)
         self._host.adapter.instance.close()
 
+    @property
+    def _buffer_bytes(self) -> int:
+        return sum(each.heap.reserved_bytes for each in self._allocators)
+
+    def _make_room(self) -> None:
+        for allocator in self._allocators:
+            allocator.clear()
+        self.wait()
+
     def _collect(self) -> None:
-        self._pool.collect()
+        for allocator in self._allocators:
+            allocator.collect()
+        self._images.collect()
         while self._discarded:
             recording = self._discarded.popleft()
             self._stream.after(partial(self._free_recording, recording), recording.tick)
-
-    def _retire_buffer(self, buffer: Buffer) -> None:
-        self._stream.after(partial(self._free_buffer, buffer), buffer.used)
-
-    def _free_buffer(self, buffer: Buffer) -> None:
-        self._heap.free(buffer)
-        self._buffers_freed += 1
 
     def _free_recording(self, recording: Recording) -> None:
         self._recordings.remove(recording)

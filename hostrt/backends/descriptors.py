@@ -1,16 +1,29 @@
 """Descriptor sets, kept for as long as their pool has room, since a loop binds the same buffers on every turn."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
 from hostrt.backends.api import NULL, Handle, check, create, ffi, lib, struct, vk
 from hostrt.backends.memory import Buffer
+from hostrt.backends.protocol import ImageBinding, Step
 
 SETS_PER_POOL = 1024
 DESCRIPTORS_PER_SET = 8  # on average
 
 _STORAGE = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
+# By whether a binding is sampled, whether it is writable, and whether it has a sampler.
+_IMAGE_TYPES = {
+    (False, False, True): vk.VK_DESCRIPTOR_TYPE_SAMPLER,
+    (True, False, True): vk.VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER,
+    (True, False, False): vk.VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE,
+    (False, True, False): vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE,
+}
+
+
+def descriptor_types(bindings: int, images: tuple[ImageBinding, ...]) -> list[int]:
+    types = {each.binding: _IMAGE_TYPES[each.is_sampled, each.is_writable, bool(each.sampler)] for each in images}
+    return [types.get(binding, _STORAGE) for binding in range(bindings)]
 
 
 class Descriptors:
@@ -18,7 +31,8 @@ class Descriptors:
 
     def __init__(self, device: Handle, retire: Callable[[Callable[[], None]], None], sets: int = SETS_PER_POOL) -> None:
         self._device, self._retire, self._capacity = device, retire, min(sets, SETS_PER_POOL)
-        self.sets: dict[tuple[Buffer, ...], Any] = {}
+        self.sets: dict[Hashable, Any] = {}
+        self._types = [_STORAGE]  # that its pools have
         self._sets_left = self._descriptors_left = 0
         self._layout = ffi.new("VkDescriptorSetLayout[1]")
         self._request = struct("VkDescriptorSetAllocateInfo", descriptorSetCount=1, pSetLayouts=self._layout)
@@ -26,19 +40,36 @@ class Descriptors:
 
     def add(self, layout: Handle, buffers: tuple[Buffer, ...]) -> Any:
         """A new set. It suits every pipeline with this many bindings."""
-        if not self._sets_left or self._descriptors_left < len(buffers):
-            self._start_pool(max(self._capacity * DESCRIPTORS_PER_SET, len(buffers)))
-        descriptor_set = ffi.new("VkDescriptorSet[1]")
-        self._layout[0] = layout
-        self._descriptors_left -= len(buffers)
-        self._sets_left -= 1
-        check(lib.vkAllocateDescriptorSets(self._device, self._request, descriptor_set), "allocating descriptors")
+        descriptor_set = self._allocate(layout, len(buffers))
         # One write runs on through the consecutive bindings, as they are all of one type.
         ranges = ffi.new("VkDescriptorBufferInfo[]", [buffer.descriptor for buffer in buffers])
         write = self._write
         write.dstSet, write.descriptorCount, write.pBufferInfo = descriptor_set[0], len(buffers), ranges
         lib.vkUpdateDescriptorSets(self._device, 1, write, 0, NULL)
         self.sets[buffers] = descriptor_set
+        return descriptor_set
+
+    def of_parts(self, layout: Handle, step: Step, resources: tuple[Any, ...]) -> Any:
+        """The set of a step that binds images, or ranges of buffers."""
+        assert step.extras is not None
+        program, key = step.program, (resources, step.extras.ranges, step.program.images)
+        if key in self.sets:
+            return self.sets[key]
+        if program.images and len(self._types) == 1:
+            self._sets_left = 0
+            self._types = [_STORAGE, *_IMAGE_TYPES.values()]
+        descriptor_set = self._allocate(layout, program.bindings)
+        ranges = {place: (offset, length) for place, offset, length in step.extras.ranges}
+        types = enumerate(descriptor_types(program.bindings, program.images))
+        for place, (binding, kind) in enumerate(each for each in types if each[1] != vk.VK_DESCRIPTOR_TYPE_SAMPLER):
+            fields = {"dstSet": descriptor_set[0], "dstBinding": binding, "descriptorCount": 1, "descriptorType": kind}
+            write, descriptor = struct("VkWriteDescriptorSet", **fields), resources[place].descriptor
+            if place in ranges:
+                descriptor = (descriptor[0], descriptor[1] + ranges[place][0], ranges[place][1])
+            info = ffi.new("VkDescriptorBufferInfo*" if kind == _STORAGE else "VkDescriptorImageInfo*", descriptor)
+            setattr(write, "pBufferInfo" if kind == _STORAGE else "pImageInfo", info)
+            lib.vkUpdateDescriptorSets(self._device, 1, write, 0, NULL)
+        self.sets[key] = descriptor_set
         return descriptor_set
 
     def retire(self) -> None:
@@ -48,8 +79,20 @@ class Descriptors:
         if pool:
             self._retire(partial(lib.vkDestroyDescriptorPool, self._device, pool, NULL))
 
+    def _allocate(self, layout: Handle, descriptors: int) -> Any:
+        if not self._sets_left or self._descriptors_left < descriptors:
+            self._start_pool(max(self._capacity * DESCRIPTORS_PER_SET, descriptors))
+        descriptor_set = ffi.new("VkDescriptorSet[1]")
+        self._layout[0] = layout
+        self._descriptors_left -= descriptors
+        self._sets_left -= 1
+        check(lib.vkAllocateDescriptorSets(self._device, self._request, descriptor_set), "allocating descriptors")
+        return descriptor_set
+
     def _start_pool(self, descriptors: int) -> None:
         self.retire()
-        sizes = ffi.new("VkDescriptorPoolSize*", (_STORAGE, descriptors))
-        pool = create("DescriptorPool", self._device, maxSets=self._capacity, poolSizeCount=1, pPoolSizes=sizes)
+        sizes = ffi.new("VkDescriptorPoolSize[]", [(kind, descriptors) for kind in self._types])
+        pool = create(
+            "DescriptorPool", self._device, maxSets=self._capacity, poolSizeCount=len(sizes), pPoolSizes=sizes
+        )
         self._request.descriptorPool, self._sets_left, self._descriptors_left = pool, self._capacity, descriptors

@@ -13,7 +13,13 @@ class _Group(NamedTuple):
     members: dict[str, str]
 
 
-_CORE = {"shaderFloat64": "Float64", "shaderInt64": "Int64", "shaderInt16": "Int16"}
+_CORE = {
+    "shaderFloat64": "Float64",
+    "shaderInt64": "Int64",
+    "shaderInt16": "Int16",
+    "shaderImageGatherExtended": "ImageGatherExtended",
+    "shaderStorageImageExtendedFormats": "",
+}
 _GROUPS = (
     _Group(
         "16BitStorageFeatures",
@@ -62,6 +68,10 @@ _GROUPS = (
         "VK_EXT_subgroup_size_control",
         (1, 3),
         {"subgroupSizeControl": "", "computeFullSubgroups": ""},
+    ),
+    _Group("BufferDeviceAddressFeatures", None, (1, 2), {"bufferDeviceAddress": "PhysicalStorageBufferAddresses"}),
+    _Group(
+        "ScalarBlockLayoutFeatures", "VK_EXT_scalar_block_layout", (1, 2), {"scalarBlockLayout": "ScalarBlockLayout"}
     ),
     _Group("Synchronization2Features", None, (1, 3), {"synchronization2": ""}),
     _Group(

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from hostrt.backends.memory import Buffer
-from hostrt.backends.protocol import Segment
+from hostrt.backends.protocol import Buffer, Segment
 
 # VkPipelineStageFlagBits.
-COMPUTE, TRANSFER, HOST = 0x800, 0x1000, 0x4000
+INDIRECT, COMPUTE, TRANSFER, HOST = 0x2, 0x800, 0x1000, 0x4000
 
 
 class _Stage:

@@ -36,7 +36,7 @@ class Host(Protocol):
     maps_blocks: bool
     # Whether a reusable command buffer may be submitted again while it is still running.
     overlaps_replays: bool
-    # Set if transfer commands cannot reach its blocks, so that a kernel must copy in and out.
+    # Set if its blocks are for bindings alone. A kernel must then copy in and out, and native buffers lie in others.
     word_copy: WordCopy | None
 
     def block(self, size: int) -> Block:

@@ -7,10 +7,14 @@ from hostrt.backends.api import INSTALL_A_DRIVER, NULL, Handle, check, create, f
 from hostrt.backends.features import Features
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.errors import DeviceError
+from hostrt.texture_formats import FORMATS
 
 OLDEST_VERSION, NEWEST_VERSION = (1, 1), (1, 3)
 # Kernels index with 32-bit words, and kp crashes on a tensor of 4 GiB.
 LARGEST_BUFFER = 2**32 - 2**20
+
+# That of the widest load, which a cooperative matrix needs of its address.
+MIN_OFFSET_ALIGNMENT = 16
 
 _PORTABILITY = b"VK_KHR_portability_enumeration"
 _PORTABILITY_SUBSET = "VK_KHR_portability_subset"  # must be enabled wherever it is offered
@@ -106,6 +110,10 @@ class Adapter:
         self.info = self._describe(index)
 
     @property
+    def has_addresses(self) -> bool:
+        return "bufferDeviceAddress" in self.features.enabled
+
+    @property
     def featureless_info(self) -> DeviceInfo:
         """The device as it is on Vulkan 1.1 with no feature enabled."""
         return replace(
@@ -114,6 +122,7 @@ class Adapter:
             capabilities=self.info.capabilities - self.features.capabilities,
             subgroup_sizes=(self.info.subgroup_size,),
             matrix_shapes=(),
+            max_textures=(0, 0, 0),
         )
 
     def open(self) -> tuple[Handle, Handle]:
@@ -175,7 +184,7 @@ class Adapter:
             driver=f"{_text(driver.driverName)} {_text(driver.driverInfo)}" if driver else "unknown",
             vulkan_version=self.version,
             spirv_version=_SPIRV_VERSIONS[self.version],
-            capabilities=frozenset(operations | self.features.capabilities),
+            capabilities=frozenset(operations | self.features.capabilities | {"ImageQuery"}),
             subgroup_size=subgroup.subgroupSize,
             subgroup_sizes=self._controllable_sizes() or (subgroup.subgroupSize,),
             matrix_shapes=self._matrix_shapes(),
@@ -188,7 +197,26 @@ class Adapter:
             max_workgroup=tuple(limits.maxComputeWorkGroupSize),
             max_workgroup_threads=limits.maxComputeWorkGroupInvocations,
             timestamp_ns=limits.timestampPeriod if self._timestamp_bits and limits.timestampComputeAndGraphics else 0.0,
+            offset_alignment=max(limits.minStorageBufferOffsetAlignment, MIN_OFFSET_ALIGNMENT),
+            addresses_tensors=True,
+            max_textures=(
+                min(limits.maxPerStageDescriptorSampledImages, limits.maxDescriptorSetSampledImages),
+                min(limits.maxPerStageDescriptorStorageImages, limits.maxDescriptorSetStorageImages),
+                min(limits.maxPerStageDescriptorSamplers, limits.maxDescriptorSetSamplers),
+            ),
+            max_texture_sizes=(limits.maxImageDimension2D, limits.maxImageDimension3D),
+            sampled_formats=self._formats(vk.VK_FORMAT_FEATURE_SAMPLED_IMAGE_BIT),
+            filtered_formats=self._formats(vk.VK_FORMAT_FEATURE_SAMPLED_IMAGE_FILTER_LINEAR_BIT),
+            writable_formats=self._formats(vk.VK_FORMAT_FEATURE_STORAGE_IMAGE_BIT) - {"rgba8_srgb"},  # SPIR-V has none
         )
+
+    def _formats(self, feature: int) -> frozenset[str]:
+        def features(name: str) -> int:
+            properties = ffi.new("VkFormatProperties*")
+            lib.vkGetPhysicalDeviceFormatProperties(self.physical, getattr(vk, name), properties)
+            return int(properties.optimalTilingFeatures)
+
+        return frozenset(name for name, each in FORMATS.items() if features(each.vulkan) & feature)
 
     def _controllable_sizes(self) -> tuple[int, ...]:
         if "subgroupSizeControl" not in self.features.enabled:

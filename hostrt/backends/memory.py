@@ -23,8 +23,20 @@ HOST = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHER
 CACHED_HOST = HOST | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 DEVICE = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
 _USAGE = (
-    vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+    vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
+    | vk.VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT
+    | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
+    | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 )
+
+
+def allocate_memory(device: Handle, needs: Handle, memory_types: list[int], flags: Handle = NULL) -> Handle:
+    """For a VkMemoryRequirements, of the first of `memory_types` that suits it."""
+    memory_type = next(index for index in memory_types if needs.memoryTypeBits >> index & 1)
+    request = struct("VkMemoryAllocateInfo", pNext=flags, allocationSize=needs.size, memoryTypeIndex=memory_type)
+    memory = ffi.new("VkDeviceMemory*")
+    check(lib.vkAllocateMemory(device, request, NULL, memory), f"allocating {size_text(needs.size)}")
+    return memory[0]
 
 
 class Block(Protocol):
@@ -32,6 +44,7 @@ class Block(Protocol):
 
     handle: Handle
     size: int
+    address: int  # on the device; zero if it has none
     host: Bytes | None  # its memory, if that is mapped
 
     def destroy(self) -> None: ...
@@ -40,23 +53,27 @@ class Block(Protocol):
 class VulkanBlock:
     """A block of the first of `memory_types` that suits it."""
 
-    def __init__(self, device: Handle, size: int, memory_types: list[int], *, mapped: bool) -> None:
-        self.device, self.size = device, size
-        self.handle = create("Buffer", device, size=size, usage=_USAGE)
-        self._memory = ffi.new("VkDeviceMemory*")
+    def __init__(
+        self, device: Handle, size: int, memory_types: list[int], *, mapped: bool, addressed: bool = False
+    ) -> None:
+        self.device, self.size, self.address = device, size, 0
+        usage = _USAGE | lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT * addressed
+        self.handle = create("Buffer", device, size=size, usage=usage)
+        self._memory = NULL
         self.host: Bytes | None = None
         try:
             needs = ffi.new("VkMemoryRequirements*")
             lib.vkGetBufferMemoryRequirements(device, self.handle, needs)
-            memory_type = next(index for index in memory_types if needs.memoryTypeBits >> index & 1)
-            request = struct("VkMemoryAllocateInfo", allocationSize=needs.size, memoryTypeIndex=memory_type)
-            memory = ffi.new("VkDeviceMemory*")
-            check(lib.vkAllocateMemory(device, request, NULL, memory), f"allocating {size_text(size)}")
-            self._memory = memory
-            check(lib.vkBindBufferMemory(device, self.handle, memory[0], 0), "binding memory")
+            flags = struct("VkMemoryAllocateFlagsInfo", flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
+            self._memory = allocate_memory(device, needs, memory_types, flags if addressed else NULL)
+            check(lib.vkBindBufferMemory(device, self.handle, self._memory, 0), "binding memory")
+            if addressed:
+                self.address = lib.vkGetBufferDeviceAddress(
+                    device, struct("VkBufferDeviceAddressInfo", buffer=self.handle)
+                )
             if mapped:
                 address = ffi.new("void**")
-                check(lib.vkMapMemory(device, memory[0], 0, size, 0, address), "mapping memory")
+                check(lib.vkMapMemory(device, self._memory, 0, size, 0, address), "mapping memory")
                 self.host = np.frombuffer(ffi.buffer(address[0], size), np.uint8)
         except BaseException:
             self.destroy()
@@ -65,7 +82,7 @@ class VulkanBlock:
     def destroy(self) -> None:
         self.host = None
         lib.vkDestroyBuffer(self.device, self.handle, NULL)
-        lib.vkFreeMemory(self.device, self._memory[0], NULL)
+        lib.vkFreeMemory(self.device, self._memory, NULL)
 
 
 class Buffer:
@@ -78,6 +95,10 @@ class Buffer:
         # A range cannot be empty, but one byte holds no element.
         self.descriptor = (block.handle, offset, nbytes or 1)
         self.used = self.written = 0  # ticks of the stream's clock
+
+    @property
+    def address(self) -> int:
+        return self.block.address + self.offset
 
 
 class Heap:

@@ -4,10 +4,18 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from hostrt.backends.api import NULL, Handle, create, ffi, lib, vk
+from hostrt.backends.descriptors import descriptor_types
 from hostrt.backends.host import Compiled, Host
-from hostrt.backends.protocol import Program
+from hostrt.backends.protocol import ImageBinding, Program, Sampler
 
 MAX_PIPELINES = 1024
+_FILTERS = {"nearest": vk.VK_FILTER_NEAREST, "linear": vk.VK_FILTER_LINEAR}
+_ADDRESS_MODES = {
+    "clamp": vk.VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_EDGE,
+    "repeat": vk.VK_SAMPLER_ADDRESS_MODE_REPEAT,
+    "mirror": vk.VK_SAMPLER_ADDRESS_MODE_MIRRORED_REPEAT,
+    "border": vk.VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_BORDER,
+}
 
 
 class Pipeline:
@@ -29,7 +37,8 @@ class Pipelines:
     def __init__(self, host: Host, retire: Callable[[Callable[[], None]], None]) -> None:
         self._host, self._device, self._retire = host, host.device, retire
         self._pipelines: OrderedDict[Program, Pipeline] = OrderedDict()
-        self._layouts: dict[tuple[int, int], tuple[Handle, Handle]] = {}
+        self._layouts: dict[tuple[object, ...], tuple[Handle, Handle]] = {}
+        self._samplers: dict[Sampler, Handle] = {}  # each as an array of one
         self.created = 0
 
     def __len__(self) -> int:
@@ -40,7 +49,7 @@ class Pipelines:
         if pipeline is None:
             if len(self._pipelines) >= MAX_PIPELINES:
                 self._evict()
-            set_layout, layout = self._layout(program.bindings, program.push_size)
+            set_layout, layout = self._layout(program.bindings, program.push_size, program.images)
             pipeline = self._pipelines[program] = Pipeline(self._host.compile(program, layout), set_layout, layout)
             self.created += 1
         else:
@@ -53,23 +62,34 @@ class Pipelines:
         for set_layout, layout in self._layouts.values():
             lib.vkDestroyPipelineLayout(self._device, layout, NULL)
             lib.vkDestroyDescriptorSetLayout(self._device, set_layout, NULL)
+        for (sampler,) in self._samplers.values():
+            lib.vkDestroySampler(self._device, sampler, NULL)
 
     def _evict(self) -> None:
         unpinned = [program for program, pipeline in self._pipelines.items() if not pipeline.recordings]
         for program in unpinned[: MAX_PIPELINES // 4]:
             self._retire(self._pipelines.pop(program).destroy)
 
-    def _layout(self, bindings: int, push_size: int) -> tuple[Handle, Handle]:
-        if (bindings, push_size) not in self._layouts:
+    def _sampler(self, sampler: Sampler) -> Handle:
+        if sampler not in self._samplers:
+            filters = dict.fromkeys(("magFilter", "minFilter"), _FILTERS[sampler.filter])
+            modes = {f"addressMode{axis}": _ADDRESS_MODES[sampler.address] for axis in "UVW"}
+            self._samplers[sampler] = ffi.new("VkSampler[]", [create("Sampler", self._device, **filters, **modes)])
+        return self._samplers[sampler]
+
+    def _layout(self, bindings: int, push_size: int, images: tuple[ImageBinding, ...]) -> tuple[Handle, Handle]:
+        if (bindings, push_size, images) not in self._layouts:
             stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
-            entries = [(binding, vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, stage) for binding in range(bindings)]
+            samplers = {each.binding: self._sampler(each.sampler) for each in images if each.sampler}
+            types = descriptor_types(bindings, images)
+            entries = [(binding, kind, 1, stage, samplers.get(binding, NULL)) for binding, kind in enumerate(types)]
             set_layout = create(
                 "DescriptorSetLayout",
                 self._device,
                 bindingCount=bindings,
                 pBindings=ffi.new("VkDescriptorSetLayoutBinding[]", entries),
             )
-            self._layouts[bindings, push_size] = (
+            self._layouts[bindings, push_size, images] = (
                 set_layout,
                 create(
                     "PipelineLayout",
@@ -80,4 +100,4 @@ class Pipelines:
                     pPushConstantRanges=ffi.new("VkPushConstantRange*", (stage, 0, push_size)),
                 ),
             )
-        return self._layouts[bindings, push_size]
+        return self._layouts[bindings, push_size, images]

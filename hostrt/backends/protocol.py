@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
 # Each backend has its own types for these. The runtime only hands them back.
-Buffer = Any
+Buffer = Any  # or an image
 Recording = Any
 
 # Drivers reset a device whose submission runs long, AMD's after two seconds, so each is bounded in steps and in
@@ -42,11 +42,35 @@ class DeviceInfo:
     max_workgroup: tuple[int, ...]
     max_workgroup_threads: int
     timestamp_ns: float  # the length of a timestamp tick; 0 if there are no timestamps
+    offset_alignment: int  # where in an allocation a binding may start
+    addresses_tensors: bool  # whether a pointer can reach any tensor, and not only native buffers
+    max_textures: tuple[int, int, int]  # in one kernel: sampled textures, writable textures and samplers
+    max_texture_sizes: tuple[int, int]  # of a side, in 2D and in 3D
+    sampled_formats: frozenset[str]
+    filtered_formats: frozenset[str]  # those that a linear sampler takes
+    writable_formats: frozenset[str]
 
 
 def submission_work(info: DeviceInfo) -> int:
     """The most work that one submission may hold, unless a single step is larger."""
     return max(WORK_PER_CARD_BYTE * info.memory_bytes if info.kind == "discrete" else 0, SMALL_DEVICE_WORK)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Made by `Device.sampler`. It holds no memory, so any Device takes it."""
+
+    filter: str
+    address: str
+
+
+class ImageBinding(NamedTuple):
+    """A binding that is not a storage buffer: a texture, a sampler, or both. The sampler is part of the pipeline."""
+
+    binding: int
+    is_sampled: bool
+    is_writable: bool
+    sampler: Sampler | None
 
 
 class Program(NamedTuple):
@@ -57,6 +81,25 @@ class Program(NamedTuple):
     push_size: int
     constants: bytes  # four for each specialization constant, in the order of their ids
     subgroup_size: int | None
+    images: tuple[ImageBinding, ...] = ()
+
+
+class Pointer(NamedTuple):
+    """The address of byte `start` of a slot, which goes at `offset` in a block's slot, or else in the push bytes."""
+
+    slot: int
+    start: int
+    block: int | None
+    offset: int
+
+
+class Extras(NamedTuple):
+    """What most steps do without, so that they pay for one test. A step whose program has images has these."""
+
+    ranges: tuple[tuple[int, int, int], ...] = ()  # a place among its slots, and the offset and length to bind there
+    pointers: tuple[Pointer, ...] = ()
+    blocks: tuple[tuple[int, bytes], ...] = ()  # slots, with what the runtime uploads to them first
+    launch: int | None = None  # a native slot from which the device reads the groups
 
 
 class Step(NamedTuple):
@@ -65,10 +108,27 @@ class Step(NamedTuple):
     program: Program
     push: bytes
     groups: tuple[int, int, int]
-    slots: tuple[int, ...]  # by binding
-    written: tuple[int, ...]  # those of them that it writes
+    slots: tuple[int, ...]  # by binding, leaving out samplers
+    written: tuple[int, ...]  # the slots that it writes
     work: int
     origin: Any  # what the runtime knows of it
+    extras: Extras | None = None
+
+    @property
+    def native(self) -> tuple[int, ...]:
+        """The slots that it reaches by address or reads its groups from."""
+        if self.extras is None:
+            return ()
+        launch = () if self.extras.launch is None else (self.extras.launch,)
+        return (*(pointer.slot for pointer in self.extras.pointers), *launch)
+
+
+def with_addresses(data: bytes, block: int | None, pointers: Sequence[Pointer], buffers: Sequence[Buffer]) -> bytes:
+    """The bytes of a block, or the push bytes, with those of the pointers that belong in them."""
+    for slot, start, owner, offset in pointers:
+        if owner == block:
+            data = data[:offset] + (buffers[slot].address + start).to_bytes(8, "little") + data[offset + 8 :]
+    return data
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,9 +152,11 @@ class Backend(Protocol):
 
     name: str
     info: DeviceInfo
-    # Finalizers call these two, so they only leave a note, and are safe at any time and from any thread.
+    # Finalizers call these, so they only leave a note, and are safe at any time and from any thread.
     # Work that was already issued may still use what they give up.
     release: Callable[[Buffer], None]
+    release_native: Callable[[Buffer], None]
+    release_image: Callable[[Buffer], None]
     discard: Callable[[Recording], None]
 
     @property
@@ -107,6 +169,14 @@ class Backend(Protocol):
 
     def allocate(self, nbytes: int) -> Buffer:
         """A buffer that shaders see as `nbytes` long, a multiple of four. Its content is arbitrary."""
+
+    def allocate_native(self, nbytes: int) -> Buffer:
+        """A buffer that also has an address, and that indirect launches and copies of images can use."""
+
+    def allocate_image(self, format_name: str, sizes: Sequence[int]) -> Buffer:
+        """An image of zeros. `sizes` are its height and width, after its depth if it has one."""
+
+    def copy_image(self, image: Buffer, native: Buffer, *, to_image: bool) -> None: ...
 
     def upload(self, buffer: Buffer, data: Bytes) -> None:
         """Copy `data` to the start of the buffer. The caller may change `data` afterwards."""

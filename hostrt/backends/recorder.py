@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 from hostrt.backends.api import NULL, Handle, ffi, lib, struct, vk
 from hostrt.backends.descriptors import Descriptors
-from hostrt.backends.hazards import COMPUTE, HOST, TRANSFER
+from hostrt.backends.hazards import COMPUTE, HOST, INDIRECT, TRANSFER
 from hostrt.backends.host import CommandBuffer, Host
 from hostrt.backends.memory import Buffer
 from hostrt.backends.pipelines import Pipeline
-from hostrt.backends.protocol import Program, Step
+from hostrt.backends.protocol import Extras, Program, Step, with_addresses
 
 _BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
 _STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT
@@ -16,6 +16,7 @@ _WRITES = {COMPUTE: vk.VK_ACCESS_SHADER_WRITE_BIT, TRANSFER: vk.VK_ACCESS_TRANSF
 _ACCESSES = {
     COMPUTE: vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_SHADER_WRITE_BIT,
     TRANSFER: vk.VK_ACCESS_TRANSFER_READ_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT,
+    INDIRECT: vk.VK_ACCESS_INDIRECT_COMMAND_READ_BIT,
     HOST: vk.VK_ACCESS_HOST_READ_BIT,
 }
 
@@ -62,6 +63,9 @@ class Recorder:
 
     def dispatch(self, step: Step, slots: Sequence[Buffer]) -> None:
         if step is not self._step or slots != self._slots:
+            if step.extras is not None:
+                self._dispatch_with_extras(step, step.extras, slots)
+                return
             self._bind(step, slots)
         x, y, z = step.groups
         lib.vkCmdDispatch(self.handle, x, y, z)
@@ -69,6 +73,23 @@ class Recorder:
     def copy(self, source: Buffer, target: Buffer) -> None:
         region: Handle = ffi.new("VkBufferCopy*", (source.offset, target.offset, source.nbytes))
         lib.vkCmdCopyBuffer(self.handle, source.block.handle, target.block.handle, 1, region)
+
+    def _dispatch_with_extras(self, step: Step, extras: Extras, slots: Sequence[Buffer]) -> None:
+        self._step = None
+        handle, pipeline = self.handle, self._pipelines(step.program)
+        pipeline.bind(handle)
+        if step.program.bindings:
+            descriptor_set = self._descriptors.of_parts(
+                pipeline.set_layout, step, tuple(slots[at] for at in step.slots)
+            )
+            lib.vkCmdBindDescriptorSets(handle, _BIND_POINT, pipeline.layout, 0, 1, descriptor_set, 0, NULL)
+        if push := with_addresses(step.push, None, extras.pointers, slots):
+            lib.vkCmdPushConstants(handle, pipeline.layout, _STAGE, 0, len(push), push)
+        if extras.launch is None:
+            lib.vkCmdDispatch(handle, *step.groups)
+        else:
+            self.barrier(COMPUTE, INDIRECT)
+            lib.vkCmdDispatchIndirect(handle, slots[extras.launch].block.handle, slots[extras.launch].offset)
 
     def _bind(self, step: Step, slots: Sequence[Buffer]) -> None:
         handle, last, push = self.handle, self._step, step.push

@@ -10,9 +10,8 @@ from hostrt.backends.batch import Batch
 from hostrt.backends.descriptors import Descriptors
 from hostrt.backends.hazards import COMPUTE, HOST, TRANSFER, Hazards
 from hostrt.backends.host import Host
-from hostrt.backends.memory import Buffer
 from hostrt.backends.pipelines import Pipelines
-from hostrt.backends.protocol import STEPS_PER_SUBMISSION, Segment, submission_work
+from hostrt.backends.protocol import STEPS_PER_SUBMISSION, Buffer, Segment, submission_work
 from hostrt.backends.recorder import Recorder
 from hostrt.errors import DeviceLostError
 

@@ -11,8 +11,9 @@ import numpy as np
 from hostrt import nn
 from hostrt.bench.timing import SMALL_CALLS, Call, Record, race
 from hostrt.ops.kernels import builtin
+from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, DTYPES, empty_array, make_spec, stored_order
+from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, empty_array, make_spec, stored_order
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import pooling as reference
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def register(commands: Commands) -> None:
     parser = add_command(commands, "compile", run)
     parser.add_argument(
-        "source", type=Path, metavar="SRC", nargs="?", help="a .slang file or a folder; default: the built-in shaders"
+        "source", type=Path, metavar="SRC", nargs="?", help="a source file or a folder; default: the built-in shaders"
     )
     parser.add_argument(
         "-o",
@@ -42,12 +42,13 @@ def register(commands: Commands) -> None:
 def run(options: Namespace) -> None:
     """Compile Slang kernels to SPIR-V and a registry.json."""
     from hostrt.compiler import SHADER_DIRECTORY
+    from hostrt.compiler.sources import LANGUAGES
     from hostrt.compiler.watch import watch
 
     source = options.source or SHADER_DIRECTORY
     output = options.output or (Path("build") if options.source else BUILTIN_DIRECTORY)
     written = [path.resolve() for path in (output / INDEX_NAME, options.header, options.depfile) if path]
-    if len(set(written)) < len(written) or any(path.suffix == ".slang" for path in written):
+    if len(set(written)) < len(written) or any(path.suffix.lower() in (".slang", *LANGUAGES) for path in written):
         raise ArgumentError("compile: --header and --depfile must be files of their own, and not Slang sources")
     compile_once = partial(_compile, source, output, options)
     if not options.watch:

@@ -3,10 +3,14 @@
 import json
 import textwrap
 from argparse import Namespace
+from collections.abc import Iterator
 
 from hostrt.cli.options import Commands, add_command, add_registry_option, chosen_registry, narrowed
 from hostrt.registry import Buffer, Constant, Kernel, Scalar, store
 from hostrt.registry.expression import evaluate
+from hostrt.registry.kernel import POINTER
+from hostrt.registry.layout import STRUCT, Layout
+from hostrt.runtime.names import field_name
 from hostrt.tables import printable, table
 
 
@@ -58,18 +62,26 @@ def _describe(kernel: Kernel) -> str:
         "shared memory": f"{evaluate(kernel.shared_bytes, kernel.defaults)} bytes",
         "needs": ", ".join((*kernel.capabilities, *kernel.requires)) or "Vulkan 1.1",
     }
-    rows = [(each.name, _access(each), "|".join(each.types) or "any", each.count or "") for each in kernel.buffers]
+    rows = [(each.name, _access(each), _type(each), _size(each)) for each in kernel.buffers]
+    rows += [(each.name, "sampler" + ", optional" * (not each.required), "", "") for each in kernel.samplers]
+    for each in kernel.scalars:
+        kind, count = "scalar" + ", optional" * (not each.required), len(each.offsets)
+        size = [f"{count // each.columns} x {each.columns}"] if each.columns else [f"{count} values"] * (count > 1)
+        bits = [
+            (field_name(each.name, bit), kind, "i" if bit.signed else "u", f"{bit.width} bits") for bit in each.bits
+        ]
+        rows += bits or [(each.name, kind, each.type, _with_bounds(size, each))]
     rows += [
-        (each.name, "scalar", each.type, _with_bounds([f"{len(each.offsets)} values"] * (len(each.offsets) > 1), each))
-        for each in kernel.scalars
-    ]
-    rows += [
-        (each.name, "constant", each.type, _with_bounds([f"default {each.default}"], each))
+        (each.name, "constant", each.type, _with_bounds([f"default {each.default}", *_tuned(each)], each))
         for each in kernel.constants
         if each.id is not None
     ]
     lines = [printable(f"{name + ':':15}{value}") for name, value in facts.items() if value is not None]
     lines += ["", table(("argument", "kind", "type", "size"), rows)]
+    for buffer in kernel.buffers:
+        if buffer.elements and (buffer.elements.type == STRUCT or buffer.elements.shape[1:]):
+            lines += ["", printable(f"each element of {buffer.name} has {buffer.elements.strides[0]} bytes:")]
+            lines.append(table(("offset", "member", "type", "strides"), list(_members(buffer.elements.item()))))
     return printable(kernel.label) + "\n" + textwrap.indent("\n".join(lines), "  ")
 
 
@@ -77,6 +89,38 @@ def _with_bounds(facts: list[str], argument: Scalar | Constant) -> str:
     return ", ".join([*facts, "from {} to {}".format(*argument.bounds)] if argument.bounds else facts)
 
 
+def _tuned(constant: Constant) -> list[str]:
+    return [f"tuned among {' '.join(map(str, constant.tune))}"] * bool(constant.tune)
+
+
 def _access(buffer: Buffer) -> str:
     uses = ", ".join(["read"] * buffer.reads + ["written"] * buffer.writes)
-    return "buffer, unused" if buffer.binding is None else f"buffer, {uses or 'length only'}"
+    kind = "texture" if buffer.is_texture else "pointer" if buffer.kind == POINTER else "buffer"
+    return f"{kind}, {uses or 'length only'}" if buffer.required else f"{kind}, unused"
+
+
+def _type(buffer: Buffer) -> str:
+    if buffer.texture:
+        return f"{buffer.texture.dimensions}D, seen as {buffer.texture.seen_as}"
+    if buffer.elements and (buffer.elements.shape[1:] or not buffer.types):
+        return _with_axes(buffer.elements.item())
+    return "|".join(buffer.types) or "any"
+
+
+def _size(buffer: Buffer) -> str:
+    return ", at least ".join(filter(None, [f"({buffer.shape})" * (buffer.shape is not None), buffer.count]))
+
+
+def _with_axes(layout: Layout) -> str:
+    return layout.type + "".join(f"[{length or ''}]" for length in layout.shape)
+
+
+def _members(layout: Layout, name: str = "", start: int = 0) -> Iterator[tuple[int, str, str, str]]:
+    """Those of an array of structs are shown for its first item."""
+    offset = start + layout.offset
+    for bit in layout.bits:
+        yield offset, name.rpartition("$")[0] + bit.name, f"bits {bit.shift} to {bit.shift + bit.width - 1}", ""
+    if not layout.bits and (layout.type != STRUCT or layout.shape):
+        yield offset, name, _with_axes(layout), ", ".join(map(str, layout.strides))
+    for member in layout.members:
+        yield from _members(member, f"{name}{'[0]' * len(layout.shape)}.{member.name}".lstrip("."), offset)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import hostrt
+from hostrt import pictures
 from hostrt.cli import run_values
 from hostrt.cli.options import (
     Commands,
@@ -22,12 +23,16 @@ from hostrt.cli.options import (
     narrowed,
 )
 from hostrt.errors import ArgumentError, KernelNotFoundError, suggest
-from hostrt.registry import Kernel, Registry
-from hostrt.runtime import Device, Tensor
-from hostrt.runtime.launch import choose_kernel
+from hostrt.registry import Buffer, Kernel, Registry
+from hostrt.registry.kernel import STORAGE
+from hostrt.runtime import Device, Tensor, Texture
+from hostrt.runtime.calling import uploaded
+from hostrt.runtime.dispatch import choose_kernel
+from hostrt.runtime.elements import output_dtype
 from hostrt.runtime.spec import CONTIGUOUS
 from hostrt.spirv.accesses import loaded_bindings
 from hostrt.tables import printable
+from hostrt.texture_formats import FORMATS
 
 
 def register(commands: Commands) -> None:
@@ -38,9 +43,9 @@ def register(commands: Commands) -> None:
         nargs="*",
         default=[],
         metavar="name=value",
-        help="a number, numbers with commas, or a .npy file: an input's values, or where to save an output",
+        help="a number, numbers with commas, a .npy file or a picture: an input's values, or where to save an output",
     )
-    parser.add_argument("--source", type=Path, metavar="PATH", help="a .slang file or a folder to compile first")
+    parser.add_argument("--source", type=Path, metavar="PATH", help="a source file or a folder to compile first")
     add_source_options(parser)
     add_registry_option(parser)
     parser.add_argument("--variant", help="default: the highest priority that the device can run")
@@ -50,8 +55,8 @@ def register(commands: Commands) -> None:
         "--shape",
         action="append",
         default=[],
-        metavar="NAME=SIZES[:DTYPE]",
-        help="an output's shape, such as result=4,8; default: flat, and sized by its buffer attribute",
+        metavar="NAME=SIZES[:DTYPE|FORMAT]",
+        help="an output's shape, such as result=4,8; default: by its shape or buffer attribute",
     )
     parser.add_argument(
         "--save", action="append", default=[], metavar="NAME=FILE", help="save a buffer that is also an input"
@@ -64,7 +69,7 @@ def register(commands: Commands) -> None:
 def run(options: Namespace) -> None:
     """Compile and run one kernel. Outputs that are given no file are printed."""
     candidates = _candidates(options)
-    texts, saves, shapes = (run_values.pairs(each) for each in (options.assignments, options.save, options.shape))
+    texts, saves, shapes = (_named(candidates, words) for words in (options.assignments, options.save, options.shape))
     checked = not options.profile if options.checked is None else options.checked
     with Device(options.backend, options.device, checked=checked) as device:
         inputs = _inputs(candidates, texts, saves)
@@ -74,23 +79,25 @@ def run(options: Namespace) -> None:
             if tensors
             else candidates.find(options.name, target=device.info)
         )
-        written = [buffer for buffer in kernel.bound_buffers if buffer.writes]
+        written = [buffer for buffer in kernel.buffers if buffer.writes]
         _check_outputs(kernel, [*saves, *shapes], [buffer.name for buffer in written])
         scalars = run_values.scalars(kernel, texts)
-        for buffer in written:
-            if buffer.name not in tensors:
-                make = device.empty if checked and not buffer.reads else device.zeros
-                tensors[buffer.name] = make(*run_values.output_form(kernel, buffer, scalars, shapes.get(buffer.name)))
         files = {each.name: texts[each.name] for each in written if each.name in texts and each.name not in inputs}
         _check_destinations(kernel, files, saves, inputs)
         threads = options.threads and run_values.sizes("--threads", options.threads)
         if not (threads or kernel.grid):
             raise ArgumentError(f"{kernel.name}: it has no grid attribute, so pass --threads")
+        for buffer in written:
+            if buffer.name not in tensors and (made := _sized_output(device, kernel, buffer, shapes, tensors)):
+                tensors[buffer.name] = made
+        plan, _ = device.plans.for_dispatch(kernel, threads, tensors | scalars, allocates=True)
+        for buffer, slot in zip([each for each in written if each.name not in tensors], plan.made, strict=True):
+            tensors[buffer.name] = _blank(device, buffer, slot.shape, slot.layout if buffer.is_texture else slot.dtype)
         with device.profile() if options.profile else nullcontext() as profile:
             device.dispatch(kernel, threads, **tensors, **scalars)
         device.wait()
         for buffer in written:
-            _deliver(buffer.name, tensors[buffer.name].numpy(), (files | saves).get(buffer.name))
+            _deliver(buffer.name, tensors[buffer.name], (files | saves).get(buffer.name))
     if profile:
         print(profile)
 
@@ -111,6 +118,12 @@ def _candidates(options: Namespace) -> Registry:
     return narrowed(registry, options)
 
 
+def _named(candidates: Registry, words: list[str]) -> dict[str, str]:
+    """`name=value` words, with each buffer under the name of its record."""
+    buffers = {name: each.name for kernel in candidates for each in kernel.buffers for name in each.aliases}
+    return run_values.pairs(f"{buffers.get(name, name)}={text}" for name, text in run_values.pairs(words).items())
+
+
 def _source_hint(word: str) -> str:
     name = Path(word).name.removesuffix(".slang")
     path = Path(word).parent / f"{name}.slang"
@@ -122,18 +135,50 @@ def _inputs(candidates: Iterable[Kernel], texts: dict[str, str], saves: dict[str
     names = set()
     for kernel in candidates:
         loaded = loaded_bindings(kernel.spirv)
-        names |= {each.name for each in kernel.bound_buffers if each.binding in loaded or not each.writes}
+        for each in kernel.buffers:
+            if each.required and (not each.writes or (each.binding in loaded if each.kind == STORAGE else each.reads)):
+                names.add(each.name)
     return {name: text for name, text in texts.items() if name in names or name in saves}
 
 
-def _upload(device: Device, candidates: Iterable[Kernel], name: str, path: str) -> Tensor:
+def _upload(device: Device, candidates: Iterable[Kernel], name: str, path: str) -> Any:
     buffers = [buffer for kernel in candidates for buffer in kernel.buffers if buffer.name == name]
     if any(buffer.writes for buffer in buffers) and not Path(path).exists():
         raise ArgumentError(
             f"run: the kernel reads {name} as well as writing it, so {path} must exist; "
             f"to start from zeros and save it, pass --save {name}={path} instead"
         )
-    return device.tensor(run_values.load_array(name, path), layout=CONTIGUOUS)
+    kernel = next(iter(candidates))
+    is_picture = buffers and buffers[0].is_texture and not run_values.is_array_file(path)
+    array = pictures.read_texels(Path(path)) if is_picture else run_values.load_array(name, path)
+    if buffers and (buffers[0].is_texture or array.dtype.names):
+        return uploaded(device, kernel, buffers[0], array)
+    return device.tensor(array, layout=CONTIGUOUS)
+
+
+def _sized_output(
+    device: Device, kernel: Kernel, buffer: Buffer, shapes: dict[str, str], inputs: dict[str, Any]
+) -> Any:
+    """An output that `--shape` describes, or a texture of an input's size. None if its attributes must size it."""
+    default = buffer.texture.format if buffer.texture else output_dtype(kernel, buffer)
+    if buffer.name in shapes:
+        counts, _, named = shapes[buffer.name].partition(":")
+        whole = default if buffer.texture or buffer.shape is not None else np.dtype(default).base
+        return _blank(device, buffer, run_values.sizes(f"the shape of {buffer.name}", counts), named or whole)
+    if buffer.shape is not None or (buffer.count is not None and not buffer.texture):
+        return None
+    for each in inputs.values():
+        if buffer.texture and isinstance(each, Texture) and len(each.spec.shape) == buffer.texture.dimensions + 1:
+            return device.empty_texture((*each.spec.shape[:-1], FORMATS[str(default)].channels), str(default))
+    raise ArgumentError(
+        f"{kernel.name}: {buffer.name} has no shape or buffer attribute to size it, so pass --shape {buffer.name}=SIZES"
+    )
+
+
+def _blank(device: Device, buffer: Buffer, shape: tuple[int, ...], kind: Any) -> Any:
+    if buffer.is_texture:
+        return device.empty_texture(shape, kind)
+    return (device.empty if device.checked and not buffer.reads else device.zeros)(shape, kind)
 
 
 def _check_outputs(kernel: Kernel, names: list[str], written: list[str]) -> None:
@@ -151,16 +196,24 @@ def _check_destinations(kernel: Kernel, files: dict[str, str], saves: dict[str, 
         path = Path(text).resolve()
         if other := taken.get(path) or (name in files and read.get(path)):
             raise ArgumentError(f"{kernel.name}: {name} would overwrite {text}, the file of {other}")
-        if path.is_dir() or not path.parent.is_dir() or (name in files and path.suffix != ".npy"):
-            raise ArgumentError(f"{kernel.name}: {name} must be a .npy file in a folder that exists, got {text!r}")
+        use = next(each.texture for each in kernel.buffers if each.name == name)
+        can_be_picture = use is not None and use.dimensions == 2
+        is_known = path.suffix == ".npy" or (pictures.can_write(path) if can_be_picture else name not in files)
+        if path.is_dir() or not path.parent.is_dir() or not is_known:
+            kind = "a picture or a .npy file" if can_be_picture else "a .npy file"
+            raise ArgumentError(f"{kernel.name}: {name} must be {kind} in a folder that exists, got {text!r}")
         taken[path] = name
 
 
-def _deliver(name: str, array: Any, path: str | None) -> None:
-    summary = printable(f"{name}: {array.dtype}{list(array.shape)}")
+def _deliver(name: str, result: Tensor | Texture, path: str | None) -> None:
+    array = result.numpy()
+    summary = printable(f"{name}: {'struct' if array.dtype.names else array.dtype}{list(array.shape)}")
     if path is None:
         shown = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
         print(f"{summary}\n{np.array2string(shown)}")
+        return
+    if isinstance(result, Texture) and not run_values.is_array_file(path):
+        pictures.write_texels(Path(path).resolve(), array)
     else:
         run_values.save_array(path, array)
-        print(f"{summary} saved to {path}")
+    print(f"{summary} saved to {path}")

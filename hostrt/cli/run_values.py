@@ -10,11 +10,9 @@ from numpy.typing import NDArray
 
 from hostrt.errors import ArgumentError
 from hostrt.files import replacing
-from hostrt.registry import Buffer, Kernel
-from hostrt.registry.expression import evaluate
-from hostrt.registry.kernel import ELEMENT_TYPES
-from hostrt.runtime.launch import check_names
-from hostrt.runtime.spec import DTYPES
+from hostrt.registry import Constant, Kernel, Scalar
+from hostrt.registry.kernel import DTYPES, Sampler
+from hostrt.runtime.texture import make_sampler
 
 _BOOLS = {"true": True, "1": True, "false": False, "0": False}
 # A .npy file has no name for bfloat16: NumPy stores it as two opaque bytes.
@@ -35,11 +33,21 @@ def pairs(words: Iterable[str]) -> dict[str, str]:
 
 
 def scalars(kernel: Kernel, texts: dict[str, str]) -> dict[str, Any]:
-    """The kernel's scalars and specialization constants, each parsed as its type."""
-    types = {each.name: (each.type, len(each.offsets)) for each in kernel.scalars}
-    types |= {each.name: (each.type, 1) for each in kernel.constants}
-    check_names(kernel, [*texts, *(buffer.name for buffer in kernel.buffers if buffer.writes)])
-    return {name: _scalar(kernel, name, text, *types[name]) for name, text in texts.items() if name in types}
+    """The kernel's scalars, constants and samplers, each parsed as its type. A sampler that is left out is linear."""
+    values: dict[str, Any] = {}
+    for name, text in texts.items():
+        argument = kernel.arguments.get(name)
+        if isinstance(argument, Sampler):
+            filter, _, address = text.lower().partition(",")
+            values[argument.name] = make_sampler(filter, address or "clamp")
+        elif isinstance(argument, Scalar):
+            parts = _scalar(kernel, name, text, argument.type, len(argument.offsets))
+            values[name] = np.reshape(parts, (-1, argument.columns)) if argument.columns else parts
+        elif isinstance(argument, Constant):
+            values[name] = _scalar(kernel, name, text, argument.type, 1)
+        elif argument is None:  # a bit field, or else for the dispatch to refuse
+            values[name] = int(text) if text.removeprefix("-").isdecimal() and len(text) < 30 else text
+    return {each.name: make_sampler("linear", "clamp") for each in kernel.samplers if each.required} | values
 
 
 def sizes(what: str, text: str) -> tuple[int, ...]:
@@ -49,20 +57,8 @@ def sizes(what: str, text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split(",")))
 
 
-def output_form(kernel: Kernel, buffer: Buffer, values: dict[str, Any], shape: str | None) -> tuple[Any, str]:
-    """The shape and dtype of an output: from `--shape`, or else from its `buffer` attribute."""
-    dtype = buffer.types[0] if buffer.types else kernel.dtype if kernel.dtype in ELEMENT_TYPES else "f32"
-    if shape is not None:
-        counts, _, named = shape.partition(":")
-        return sizes(f"the shape of {buffer.name}", counts), named or dtype
-    if buffer.count is None:
-        raise ArgumentError(
-            f"{kernel.name}: {buffer.name} has no buffer attribute to size it, so pass --shape {buffer.name}=SIZES"
-        )
-    try:
-        return max(evaluate(buffer.count, kernel.defaults | values), 0), dtype
-    except (ZeroDivisionError, ValueError) as error:
-        raise ArgumentError(f"{kernel.name}: the size of {buffer.name} is undefined ({error}) with {values}") from None
+def is_array_file(path: str) -> bool:
+    return Path(path).suffix.lower() == ".npy"
 
 
 def load_array(name: str, path: str) -> NDArray[Any]:

@@ -1,6 +1,7 @@
-"""Slang sources to SPIR-V and kernel records. Needs no Vulkan device."""
+"""Slang, HLSL and GLSL sources to SPIR-V and kernel records. Needs no Vulkan device."""
 
 from hostrt.compiler.build import Build, build, compile_cached
 from hostrt.compiler.sources import SHADER_DIRECTORY
+from hostrt.compiler.unit import compile_text
 
-__all__ = ["SHADER_DIRECTORY", "Build", "build", "compile_cached"]
+__all__ = ["SHADER_DIRECTORY", "Build", "build", "compile_cached", "compile_text"]

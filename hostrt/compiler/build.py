@@ -17,10 +17,12 @@ from filelock import FileLock
 from hostrt.compiler.problem import locate
 from hostrt.compiler.slang import Slang
 from hostrt.compiler.sources import SourceTree, StrPath
+from hostrt.compiler.text import SourceFiles
 from hostrt.compiler.unit import Unit, UnreadableFileError, compile_file
 from hostrt.errors import CompileError, RegistryError
 from hostrt.files import cache_directory
-from hostrt.registry import Kernel, Registry, store
+from hostrt.registry import Buffer, Kernel, Registry, Scalar, store
+from hostrt.registry.kernel import STORAGE
 
 MAX_WORKERS = 8
 _LOCK_NAME = ".lock"
@@ -71,11 +73,11 @@ def _update(tree: SourceTree, files: dict[str, Path], directory: Path) -> Build:
     notes = {
         name: note
         for name, note in previous.sources.items()
-        if name in files and note["fingerprint"] == tree.fingerprint(note["dependencies"])
+        if name in files and note["fingerprint"] == tree.fingerprint([*note["dependencies"], *note.get("absent", ())])
     }
     kernels = [kernel for kernel in previous.kernels if kernel.source in notes]
     stale = {name: path for name, path in files.items() if name not in notes}
-    outcomes = _compile_all(stale, tree.flags)
+    outcomes = _compile_all(stale, tree)
     units = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, Unit)}
     for name, unit in units.items():
         notes[name] = _note(tree, unit, started)
@@ -108,14 +110,15 @@ def _previous(directory: Path) -> store.Contents:
 
 
 def _note(tree: SourceTree, unit: Unit, started: int) -> dict[str, Any]:
-    dependencies = sorted({tree.portable_name(path) for path in unit.files})
-    fingerprint = tree.fingerprint(dependencies)
+    found, absent = (sorted(set(map(tree.portable_name, paths))) for paths in (unit.files.found, unit.files.absent))
+    fingerprint = tree.fingerprint([*found, *absent])
     # A file saved during the build may differ from what Slang read, so it must not count as built.
-    edited = any(not path.exists() or started < path.stat().st_mtime_ns <= time.time_ns() for path in unit.files)
-    return {"dependencies": dependencies, "fingerprint": "" if edited else fingerprint}
+    edited = any(not path.exists() or started < path.stat().st_mtime_ns <= time.time_ns() for path in unit.files.found)
+    edited |= any(path.is_file() for path in unit.files.absent)
+    return {"dependencies": found, "absent": absent, "fingerprint": "" if edited else fingerprint}
 
 
-def _compile_all(files: dict[str, Path], flags: list[str]) -> dict[str, Unit | CompileError]:
+def _compile_all(files: dict[str, Path], tree: SourceTree) -> dict[str, Unit | CompileError]:
     compilers = [Slang() for _ in range(max(1, min(len(files), os.cpu_count() or 1, MAX_WORKERS)))]
     idle: SimpleQueue[Slang] = SimpleQueue()
     for slang in compilers:
@@ -124,7 +127,7 @@ def _compile_all(files: dict[str, Path], flags: list[str]) -> dict[str, Unit | C
     def attempt(name: str) -> Unit | CompileError:
         slang = idle.get()
         try:
-            return compile_file(slang, files[name], name, flags)
+            return compile_file(slang, files[name], name, tree)
         except CompileError as error:
             return error
         finally:
@@ -143,10 +146,10 @@ def _check_namesakes(registry: Registry, files: dict[str, Path]) -> None:
     """Kernels of one name must differ in variant or dtype, and take the same arguments."""
 
     def place(kernel: Kernel) -> str:
-        return locate([files[kernel.source]], kernel.entry_point)
+        return locate({files[kernel.source]: SourceFiles().text(files[kernel.source]) or ""}, kernel.entry_point)
 
     def arguments(kernel: Kernel) -> set[str]:
-        return {each.name for group in (kernel.buffers, kernel.scalars) for each in group}
+        return {each.name for group in (kernel.buffers, kernel.scalars) for each in group if _is_shared(each)}
 
     seen: dict[tuple[str, str, str], Kernel] = {}
     for kernel in registry:
@@ -162,3 +165,8 @@ def _check_namesakes(registry: Registry, files: dict[str, Path]) -> None:
                 f"{place(kernel)}: error: {kernel.label} and {first.label} at {place(first)} must take the same "
                 f"buffers and scalars, but only one has {', '.join(sorted(differing))}"
             )
+
+
+def _is_shared(argument: Buffer | Scalar) -> bool:
+    """Whether every variant must take it. A texture or a block's member that one of them never uses is left out."""
+    return argument.required or (isinstance(argument, Buffer) and argument.kind == STORAGE and argument.block is None)

@@ -6,14 +6,17 @@ Text from a shader reaches the header only inside a string literal or as a clean
 import hashlib
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hostrt.compiler.record import SLOT_SUFFIX
-from hostrt.compiler.reflection import scalar_bytes
-from hostrt.registry import Kernel, Registry
+from hostrt.compiler.arguments import SLOT_SUFFIX
+from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.expression import evaluate
+from hostrt.registry.kernel import COMBINED, IMAGE, POINTER, STORAGE, TEXTURE
+from hostrt.registry.layout import STRUCT, Layout, scalar_bytes
 
+# VkDescriptorType.
+_SAMPLER_DESCRIPTOR, _DESCRIPTORS = 0, {COMBINED: 1, TEXTURE: 2, IMAGE: 3, STORAGE: 7}
 WORDS_PER_LINE = 8
 _C_TYPES = {"f32": "float", "f64": "double", "f16": "uint16_t", "bf16": "uint16_t", "bool": "uint32_t"} | {
     f"{short}{bits}": f"{long}{bits}_t" for short, long in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)
@@ -31,8 +34,10 @@ _RESERVED = re.compile(
 )
 _PROLOGUE = """\
 /* Written by `hostrt compile --header`. Do not edit. Needs C11 or C++11.
- * Each kernel's entry point is "main", and its buffers are storage buffers in descriptor set 0.
- * Set each push-constant field that ends in _index, and names a buffer, to that buffer's binding. */
+ * Each kernel's entry point is "main". Its bindings are in descriptor set 0, and _descriptor_types gives the
+ * VkDescriptorType of each. A constant buffer is bound as a storage buffer that holds its struct.
+ * Set each field that ends in _index, and names a resource, to that resource's binding, and each pointer
+ * to an address. */
 #ifndef {guard}
 #define {guard}
 
@@ -74,7 +79,7 @@ class _Names:
 
 
 def c_header(registry: Registry) -> str:
-    """The SPIR-V, push-constant struct, bindings and specialization ids of every kernel."""
+    """The SPIR-V, structs, bindings and specialization ids of every kernel."""
     prefixes, names, lines = _Names(), _Names(), list[str]()
     for kernel in registry:
         lines += _declarations(kernel, prefixes(f"hostrt_{kernel.name}_{kernel.variant}_{kernel.dtype}"), names)
@@ -88,8 +93,17 @@ def _declarations(kernel: Kernel, prefix: str, names: _Names) -> Iterator[str]:
     texts = {"name": kernel.name, "grid": kernel.grid or "", "needs": ",".join(kernel.capabilities + kernel.requires)}
     for key, text in texts.items():
         yield f"static const char {names(f'{prefix}_{key}')}[] = {_string_literal(text)};"
-    numbers: list[tuple[str, int | None]] = [("buffer_count", len(kernel.bound_buffers))]
-    numbers += [(f"binding_{buffer.name}", buffer.binding) for buffer in kernel.bound_buffers]
+    bound = [
+        each for group in (kernel.buffers, kernel.blocks, kernel.samplers) for each in group if each.binding is not None
+    ]
+    numbers: list[tuple[str, int | None]] = [
+        ("buffer_count", len(kernel.bound_buffers)),
+        ("binding_count", kernel.bindings),
+    ]
+    numbers += [(f"binding_{each.name}", each.binding) for each in bound]
+    numbers += [(f"stride_{each.name}", each.elements.strides[0]) for each in kernel.buffers if each.elements]
+    for field in (field for scalar in kernel.scalars for field in scalar.bits):
+        numbers += [(f"shift_{field.name}", field.shift), (f"width_{field.name}", field.width)]
     numbers += [(f"constant_{each.name}", each.id) for each in kernel.constants if each.id is not None]
     sizes = (evaluate(size, kernel.defaults) for size in kernel.workgroup)
     numbers += [
@@ -99,45 +113,72 @@ def _declarations(kernel: Kernel, prefix: str, names: _Names) -> Iterator[str]:
     yield "enum {"
     yield from (f"    {names(f'{prefix}_{key}')} = {value}," for key, value in numbers)
     yield "};"
+    if types := _descriptor_types(kernel):
+        yield f"static const uint32_t {names(f'{prefix}_descriptor_types')}[] = {{{', '.join(map(str, types))}}};"
     if kernel.push_size:
-        yield from _push_struct(kernel, names(f"{prefix}_push"))
+        yield from _struct(_block_fields(kernel, None), kernel.push_size, names(f"{prefix}_push"))
+    for number, block in enumerate(kernel.blocks):
+        if block.binding is not None:
+            yield from _struct(_block_fields(kernel, number), block.size, names(f"{prefix}_block_{block.name}"))
+    for buffer in kernel.buffers:
+        if buffer.elements and buffer.elements.type == STRUCT and buffer.elements.item().extent:
+            size, name = buffer.elements.strides[0], names(f"{prefix}_element_{buffer.name}")
+            yield from _struct(_element_fields(buffer.elements.item()), size, name)
     words = [f"0x{word:08x}," for (word,) in struct.iter_unpack("<I", kernel.spirv)]
     yield f"static const uint32_t {names(f'{prefix}_spirv')}[] = {{"
     yield from ("    " + " ".join(words[at : at + WORDS_PER_LINE]) for at in range(0, len(words), WORDS_PER_LINE))
     yield "};"
 
 
-def _push_struct(kernel: Kernel, struct_name: str) -> Iterator[str]:
+def _descriptor_types(kernel: Kernel) -> list[int]:
+    types = {sampler.binding: _SAMPLER_DESCRIPTOR for sampler in kernel.samplers}
+    types |= {buffer.binding: _DESCRIPTORS[buffer.kind] for buffer in kernel.bound_buffers}
+    return [types.get(binding, _DESCRIPTORS[STORAGE]) for binding in range(kernel.bindings)]
+
+
+def _struct(members: list[_Field], size: int, struct_name: str) -> Iterator[str]:
     names, end = _Names(), 0
-    fields = [field._replace(name=names(field.name)) for field in _fields(kernel)]
+    fields = [field._replace(name=names(field.name)) for field in sorted(members)]
     yield f"typedef struct {struct_name} {{"
     for offset, name, scalar_type, count in fields:
         if offset > end:
             yield f"    uint8_t {names('padding')}[{offset - end}];"
         yield f"    {_C_TYPES[scalar_type]} {name}{f'[{count}]' * (count > 1)};"
         end = offset + scalar_bytes(scalar_type) * count
-    if kernel.push_size > end:
-        yield f"    uint8_t {names('padding')}[{kernel.push_size - end}];"
+    if size > end:
+        yield f"    uint8_t {names('padding')}[{size - end}];"
     yield f"}} {struct_name};"
     yield from (f"HOSTRT_STATIC_ASSERT(offsetof({struct_name}, {each.name}) == {each.offset});" for each in fields)
-    yield f"HOSTRT_STATIC_ASSERT(sizeof({struct_name}) >= {kernel.push_size});"
+    yield f"HOSTRT_STATIC_ASSERT(sizeof({struct_name}) >= {size});"
 
 
-def _fields(kernel: Kernel) -> list[_Field]:
-    fields = []
-    for scalar in kernel.scalars:
-        first, size, count = scalar.offsets[0], scalar_bytes(scalar.type), len(scalar.offsets)
-        if scalar.offsets[-1] == first + size * (count - 1):
-            fields.append(_Field(first, scalar.name, scalar.type, count))
-        else:  # an array with gaps between its items
-            fields += [_Field(at, f"{scalar.name}_{index}", scalar.type) for index, at in enumerate(scalar.offsets)]
-    slots = {buffer.offset: buffer.name for buffer in kernel.buffers if buffer.offset is not None}
+def _values(name: str, scalar_type: str, offsets: Sequence[int]) -> list[_Field]:
+    """One field, or one for each number if there are gaps between them or they are not in order."""
+    if list(offsets) == [offsets[0] + scalar_bytes(scalar_type) * index for index in range(len(offsets))]:
+        return [_Field(offsets[0], name, scalar_type, len(offsets))]
+    return [_Field(at, f"{name}_{index}", scalar_type) for index, at in enumerate(offsets)]
+
+
+def _element_fields(element: Layout) -> list[_Field]:
+    leaves = ((path, leaf) for path, leaf in element.leaves() if leaf.extent)
+    return [field for path, leaf in leaves for field in _values("_".join(path), leaf.type, leaf.offsets())]
+
+
+def _block_fields(kernel: Kernel, block: int | None) -> list[_Field]:
+    scalars = (each for each in kernel.scalars if each.block == block)
+    fields = [field for each in scalars for field in _values(each.name, each.type, each.offsets)]
+    slots = {}
+    for each in (each for group in (kernel.buffers, kernel.samplers) for each in group if each.block == block):
+        if each.offset is not None and isinstance(each, Buffer) and each.kind == POINTER:
+            fields.append(_Field(each.offset, each.name, "u64"))
+        elif each.offset is not None:
+            slots[each.offset] = each.name
     starts = {*slots, *(field.offset for field in fields)}
     for offset, name in slots.items():
         # The record does not say how wide a slot is, so it gets the widest type that fits its place.
         size = next(n for n in (4, 2, 1) if offset % n == 0 and starts.isdisjoint(range(offset + 1, offset + n)))
         fields.append(_Field(offset, name + SLOT_SUFFIX, f"u{8 * size}"))
-    return sorted(fields)
+    return fields
 
 
 def _string_literal(text: str) -> str:

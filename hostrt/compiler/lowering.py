@@ -1,174 +1,222 @@
-"""Giving every buffer of a kernel a binding of its own, since Kompute binds no descriptor arrays."""
+"""Giving every buffer, texture and sampler of a kernel a binding of its own, since Kompute binds no arrays of them."""
 
 from dataclasses import dataclass, field
 
+from hostrt.compiler.block_flow import BlockFlow, Field
 from hostrt.compiler.problem import KernelError
-from hostrt.compiler.push_flow import PushFlow
-from hostrt.spirv.codes import ACCESS_CHAINS, ATOMIC_UPDATES, Decoration, Op, Storage
+from hostrt.compiler.reflection import ENTRY, SAMPLER, Path
+from hostrt.registry.kernel import COMBINED, IMAGE, STORAGE, TEXTURE
+from hostrt.spirv.codes import ACCESS_CHAINS, Decoration, Op, Storage
+from hostrt.spirv.entry_points import unused_variables
 from hostrt.spirv.module import Instruction, Module, decode_string
+from hostrt.spirv.rebinding import move_to_buffer
 
-# A slot is known by its push-constant offset, and an ordinary buffer by its name.
-Resource = int | str
-
-_READS = {Op.LOAD, Op.ATOMIC_LOAD, Op.COOPERATIVE_MATRIX_LOAD}
-_WRITES = {Op.STORE, Op.ATOMIC_STORE, Op.COOPERATIVE_MATRIX_STORE}
-_FIRST_EXTENSION_OP = 4096
+BLOCK = "block"
+_ARRAYS = (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY)
+_PASSING = (Op.FUNCTION_CALL, Op.PHI, Op.SELECT)
+_RESOURCES = (Storage.UNIFORM, Storage.UNIFORM_CONSTANT, Storage.STORAGE_BUFFER)
+_GLOBAL_SCOPES = ("globalParams", "$Globals")  # Slang's and DXC's blocks of global uniforms
+_SHAPES = {0: "a 1D texture", 3: "a cube texture", 4: "a rectangle texture", 5: "a texel buffer", 6: "a subpass input"}
 
 
 class DynamicSlotError(KernelError):
-    """The buffer array is indexed by something other than one push-constant field."""
+    """A resource is reached by something other than one name or one field of a block."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Usage:
-    """The variables, one per element type, through which a kernel reaches one buffer."""
+    """A resource, and the variables, one per element type, through which a kernel reaches it."""
 
+    kind: str
+    path: Path  # of the variable, or of the array that it came from
     variables: list[int] = field(default_factory=list)
+    aliases: list[str] = field(default_factory=list)
     reads: bool = False
     writes: bool = False
+    atomic: bool = False
+    samplers: list["Usage"] = field(default_factory=list)
 
 
-def split_buffers(module: Module, flow: PushFlow) -> dict[Resource, Usage]:
-    """Replace each buffer array by one variable per slot, and find how each buffer is used."""
-    _use_storage_buffer_class(module)
-    usages: dict[Resource, Usage] = {}
-    arrays: set[int] = set()
-    for variable in module.variables(Storage.STORAGE_BUFFER):
-        if module.pointee(variable).op == Op.TYPE_STRUCT:
-            usages.setdefault(module.name(variable), Usage()).variables.append(variable)
-        else:
-            arrays.add(variable)
+class Resources:
+    """A module's resources, once each array is split into a variable for each slot or constant that indexes it.
 
-    split: dict[tuple[int, int], int] = {}
-    for instruction in module.code:
-        if instruction.op in ACCESS_CHAINS and instruction.words[2] in arrays:
-            array, index = instruction.words[2:4]
-            slot = flow.origin(index)
-            if slot is None:
-                raise _dynamic_slot(module, array, index, _place(module, instruction))
-            if (array, slot) not in split:
-                split[array, slot] = _declare_element(module, array)
-                usages.setdefault(slot, Usage()).variables.append(split[array, slot])
-            instruction.words[2:4] = [split[array, slot]]
-    _find_accesses(module, usages)
-    _remove_arrays(module, arrays)
-    return usages
+    `unused` are those that no instruction names. They are taken out of the module.
+    """
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.named: dict[Path, Usage] = {}
+        self.slots: dict[Field, Usage] = {}
+        self.unused: dict[Path, str] = {}
+        self._arrays: dict[int, Usage] = {}
+        self._by_binding: dict[tuple[int, ...], Usage] = {}
+        self._sort_variables()
+        pushes = module.variables(Storage.PUSH_CONSTANT)
+        self.push = Usage(BLOCK, self._path(pushes[0]), pushes[:1]) if pushes else None
+        for variable in pushes[1:]:  # Vulkan allows a kernel one
+            move_to_buffer(module, variable)
+            self.named[self._path(variable)] = Usage(BLOCK, self._path(variable), [variable])
+        blocks = (usage.variables[0] for usage in self.named.values() if usage.kind == BLOCK)
+        self.flow = BlockFlow(module, {*blocks, *pushes})
+        self._split_arrays()
+
+    def bind(self, usage: Usage, binding: int) -> None:
+        """Put a resource's variables at `binding` of set 0, and tell the driver how they are used."""
+        module = self.module
+        replaced = (
+            Decoration.BINDING,
+            Decoration.DESCRIPTOR_SET,
+            Decoration.NON_WRITABLE,
+            Decoration.RESTRICT,
+            Decoration.ALIASED,
+        )
+        module.annotations[:] = [
+            each
+            for each in module.annotations
+            if not (each.op == Op.DECORATE and each.words[0] in usage.variables and each.words[1] in replaced)
+        ]
+        for variable in usage.variables:
+            module.decorate(variable, Decoration.DESCRIPTOR_SET, 0)
+            module.decorate(variable, Decoration.BINDING, binding)
+            if usage.writes:
+                # The runtime refuses written memory that is passed twice, so only its own variables can alias it.
+                module.decorate(variable, Decoration.ALIASED if len(usage.variables) > 1 else Decoration.RESTRICT)
+            elif usage.kind in (STORAGE, IMAGE, BLOCK):
+                module.decorate(variable, Decoration.NON_WRITABLE)
+
+    def _sort_variables(self) -> None:
+        module, unused = self.module, unused_variables(self.module)
+        variables = module.variables(*_RESOURCES)
+        # glslang declares them in the order of their first use.
+        for variable in variables if module.is_from_slang else sorted(variables, key=self._binding):
+            path, kind = self._path(variable), self._kind(variable, is_used=variable not in unused)
+            if variable in unused:
+                self.unused[path] = kind
+            elif module.pointee(variable).op in _ARRAYS:
+                self._arrays[variable] = Usage(kind, path)
+            else:
+                self._usage(variable, kind, path).variables.append(variable)
+        module.remove(unused)
+        # Constant buffers become storage buffers, whose rules of layout allow all that theirs do.
+        for each in module.declarations:
+            at = {Op.TYPE_POINTER.value: 1, Op.VARIABLE.value: 2}.get(each.op)
+            if at and each.words[at] == Storage.UNIFORM:
+                each.words[at] = Storage.STORAGE_BUFFER
+        for each in module.annotations:
+            if each.op == Op.DECORATE and each.words[1] == Decoration.BUFFER_BLOCK:
+                each.words[1] = Decoration.BLOCK
+
+    def _usage(self, variable: int, kind: str, path: Path) -> Usage:
+        """Slang's variables for one buffer share its name. GLSL's blocks can share a binding instead."""
+        if path not in self.named:
+            usage = Usage(kind, path)
+            if kind == STORAGE and not self.module.is_from_slang:
+                usage = self._by_binding.setdefault(self._binding(variable), usage)
+            if usage.variables:
+                usage.aliases.append("_".join(path))
+                return usage
+            self.named[path] = usage
+        return self.named[path]
+
+    def _binding(self, variable: int) -> tuple[int, ...]:
+        decorations = self.module.decorations(variable)
+        return tuple(decorations.get(each, [-1])[0] for each in (Decoration.DESCRIPTOR_SET, Decoration.BINDING))
+
+    def _path(self, variable: int) -> Path:
+        module, (group, binding) = self.module, self._binding(variable)
+        unnamed = "push" if binding < 0 else f"set_{group}_" * (group > 0) + f"binding_{binding}"
+        first, *rest = (module.name(variable) or module.name(self._item(variable).words[0]) or unnamed).split(".")
+        return tuple(rest) if first in _GLOBAL_SCOPES else (first, *rest)
+
+    def _item(self, variable: int) -> Instruction:
+        kind = self.module.pointee(variable)
+        return self.module.definitions[kind.words[1]] if kind.op in _ARRAYS else kind
+
+    def _kind(self, variable: int, *, is_used: bool) -> str:
+        module, item, what = self.module, self._item(variable), "an acceleration structure, or an array of arrays"
+        if item.op == Op.TYPE_STRUCT:
+            is_legacy = Decoration.BUFFER_BLOCK in module.decorations(item.words[0])
+            if is_legacy or module.definitions[variable].words[2] == Storage.STORAGE_BUFFER:
+                return STORAGE
+            if item is module.pointee(variable):
+                return BLOCK
+            what = "an array of constant buffers"
+        elif item.op == Op.TYPE_SAMPLER:
+            return SAMPLER
+        elif item.op in (Op.TYPE_IMAGE, Op.TYPE_SAMPLED_IMAGE):
+            _, texel, shape, _, arrayed, multisampled, sampled, *_ = image_type(module, item).words
+            is_wide = module.definitions[texel].words[1] != 32
+            flaws = {"an array texture": arrayed, "a multisampled texture": multisampled, "a 64-bit texture": is_wide}
+            what = _SHAPES.get(shape) or next((name for name, has in flaws.items() if has), "")
+            if not what:
+                return COMBINED if item.op == Op.TYPE_SAMPLED_IMAGE else IMAGE if sampled == 2 else TEXTURE
+        if is_used:
+            raise unbindable(self._path(variable), f"it is {what}; use buffers, and 2D or 3D textures")
+        return ""
+
+    def _split_arrays(self) -> None:
+        module, split = self.module, dict[tuple[int, Usage], int]()
+        handles: dict[int, int] = {}  # a chain to a texture is left with no index, which crashes Mesa 26
+        for instruction in module.code:
+            if instruction.op in (Op.LOAD, Op.COPY_OBJECT, Op.IMAGE_TEXEL_POINTER):
+                instruction.words[2] = handles.get(instruction.words[2], instruction.words[2])
+            if instruction.op in (*ACCESS_CHAINS, Op.LOAD) and instruction.words[2] in self._arrays:
+                array = instruction.words[2]
+                usage = self._indexed(array, instruction)
+                if (array, usage) not in split:
+                    split[array, usage] = self._declare_element(array)
+                    usage.variables.append(split[array, usage])
+                instruction.words[2:4] = [split[array, usage]]
+                if usage.kind != STORAGE:
+                    handles[instruction.words[1]] = split[array, usage]
+        passed = {word for each in module.code if each.op in _PASSING for word in each.words[2:]}
+        types = {module.pointee(array).words[0] for array in self._arrays}
+        pointers = {
+            each.words[0] for each in module.declarations if each.op == Op.TYPE_POINTER and each.words[2] in types
+        }
+        module.remove(self._arrays.keys() | types | pointers | handles.keys() - passed)
+
+    def _indexed(self, array: int, chain: Instruction) -> Usage:
+        module, whole = self.module, self._arrays[array]
+        index = chain.words[3] if chain.op != Op.LOAD and len(chain.words) > 3 else 0
+        constant, slot = module.constant(index), self.flow.origin(index)
+        if slot is not None:
+            return self.slots.setdefault(slot, Usage(whole.kind, whole.path))
+        if constant is not None and module.pointee(array).op == Op.TYPE_ARRAY:
+            return self.named.setdefault((*whole.path, str(constant)), Usage(whole.kind, whole.path))
+        how = "a slot picked at run time" if constant is None else f"the constant {constant}"
+        raise DynamicSlotError(
+            f"{whole.path[-1]!r} is indexed by {how}; each index must be one push-constant field, unchanged. "
+            "To choose between buffers, branch and name one field in each arm",
+            near=whole.path[-1],
+            place=place_of(module, chain),
+        )
+
+    def _declare_element(self, array: int) -> int:
+        module, storage = self.module, self.module.definitions[array].words[2]
+        variable = module.declare(
+            Op.VARIABLE, module.intern(Op.TYPE_POINTER, storage, self._item(array).words[0]), storage
+        )
+        for decoration, operands in module.decorations(array).items():
+            module.decorate(variable, decoration, *operands)
+        module.expose(variable, storage)
+        return variable
 
 
-def bind(module: Module, usage: Usage, binding: int) -> None:
-    """Put a buffer's variables at `binding` of set 0, and tell the driver how they are used."""
-    replaced = (
-        Decoration.BINDING,
-        Decoration.DESCRIPTOR_SET,
-        Decoration.NON_WRITABLE,
-        Decoration.RESTRICT,
-        Decoration.ALIASED,
-    )
-    module.annotations[:] = [
-        each
-        for each in module.annotations
-        if not (each.op == Op.DECORATE and each.words[0] in usage.variables and each.words[1] in replaced)
-    ]
-    for variable in usage.variables:
-        module.decorate(variable, Decoration.DESCRIPTOR_SET, 0)
-        module.decorate(variable, Decoration.BINDING, binding)
-        if not usage.writes:
-            module.decorate(variable, Decoration.NON_WRITABLE)
-        else:
-            # The runtime refuses a written tensor passed twice, so only its own views can alias it.
-            module.decorate(variable, Decoration.ALIASED if len(usage.variables) > 1 else Decoration.RESTRICT)
+def image_type(module: Module, kind: Instruction) -> Instruction:
+    return module.definitions[kind.words[1]] if kind.op == Op.TYPE_SAMPLED_IMAGE else kind
 
 
-def _use_storage_buffer_class(module: Module) -> None:
-    """Refuse what is not a storage buffer, and move the rest out of the legacy Uniform class."""
-    for variable in module.variables(Storage.UNIFORM, Storage.UNIFORM_CONSTANT):
-        kind = module.pointee(variable)
-        while kind.op in (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY):
-            kind = module.definitions[kind.words[1]]
-        if Decoration.BUFFER_BLOCK not in module.decorations(kind.words[0]):
-            name = module.name(variable).rpartition(".")[2]
-            if kind.op != Op.TYPE_STRUCT:
-                raise KernelError(
-                    f"cannot bind {name!r}: it is a texture, sampler or texel buffer; use a storage buffer", near=name
-                )
-            if name == "globalParams":
-                name = module.member_name(kind.words[0], 0)
-                raise KernelError(
-                    f"cannot bind {name!r}: a global variable is a uniform; make it a push constant, or `static`",
-                    near=name,
-                )
-            raise KernelError(f"cannot bind {name!r}: it is a constant buffer; use push constants", near=name)
-    for each in module.declarations:
-        at = {Op.TYPE_POINTER.value: 1, Op.VARIABLE.value: 2}.get(each.op)
-        if at and each.words[at] == Storage.UNIFORM:
-            each.words[at] = Storage.STORAGE_BUFFER
-    for each in module.annotations:
-        if each.op == Op.DECORATE and each.words[1] == Decoration.BUFFER_BLOCK:
-            each.words[1] = Decoration.BLOCK
+def unbindable(path: Path, why: str) -> KernelError:
+    name = ".".join(part for part in path if part != ENTRY)
+    return KernelError(f"cannot bind {name!r}: {why}", near=name.partition(".")[0])
 
 
-def _declare_element(module: Module, array: int) -> int:
-    pointer = module.intern(Op.TYPE_POINTER, Storage.STORAGE_BUFFER, module.pointee(array).words[1])
-    variable = module.declare(Op.VARIABLE, pointer, Storage.STORAGE_BUFFER)
-    for decoration, operands in module.decorations(array).items():
-        module.decorate(variable, decoration, *operands)
-    module.expose(variable, Storage.STORAGE_BUFFER)
-    return variable
-
-
-def _remove_arrays(module: Module, arrays: set[int]) -> None:
-    types = {module.pointee(array).words[0] for array in arrays}
-    pointers = {each.words[0] for each in module.declarations if each.op == Op.TYPE_POINTER and each.words[2] in types}
-    module.remove(arrays | types | pointers)
-
-
-def _find_accesses(module: Module, usages: dict[Resource, Usage]) -> None:
-    owners = {variable: usage for usage in usages.values() for variable in usage.variables}
-    for each in module.code:
-        op, words = each.op, each.words
-        reads: list[int] = []
-        writes: list[int] = []
-        if op in (*ACCESS_CHAINS, Op.COPY_OBJECT) and words[2] in owners:
-            owners[words[1]] = owners[words[2]]
-        elif op in _READS:
-            reads = words[2:3]
-        elif op in _WRITES:
-            writes = words[:1]
-        elif op == Op.COPY_MEMORY:
-            writes, reads = words[:1], words[1:2]
-        elif op in ATOMIC_UPDATES:
-            reads = writes = words[2:3]
-        elif op in (Op.PHI, Op.SELECT) and not owners.keys().isdisjoint(words[2:]):
-            raise DynamicSlotError(
-                "a buffer is picked at run time; branch on the condition and name one buffer in each arm",
-                place=_place(module, each),
-            )
-        elif op in (Op.FUNCTION_CALL, Op.EXT_INST):
-            reads = writes = words[3 if op == Op.FUNCTION_CALL else 4 :]
-        elif op >= _FIRST_EXTENSION_OP:
-            reads = writes = words  # it may do anything with a pointer that it is given
-        for pointer in owners.keys() & reads if reads else ():
-            owners[pointer].reads = True
-        for pointer in owners.keys() & writes if writes else ():
-            owners[pointer].writes = True
-
-
-def _dynamic_slot(module: Module, array: int, index: int, place: str) -> DynamicSlotError:
-    name, constant = module.name(array), module.constant(index)
-    how = "a slot picked at run time" if constant is None else f"the constant {constant}"
-    return DynamicSlotError(
-        f"{name!r} is indexed by {how}; each index must be one push-constant field, unchanged. "
-        "To choose between buffers, branch and name one field in each arm",
-        near=name,
-        place=place,
-    )
-
-
-def _place(module: Module, instruction: Instruction) -> str:
-    """`file:line` of an instruction, if the module has line numbers."""
+def place_of(module: Module, instruction: Instruction) -> tuple[str, int] | None:
+    """The file and line of an instruction, if the module has line numbers."""
     earlier = module.code[: module.code.index(instruction)]
     line = next((each for each in reversed(earlier) if each.op == Op.LINE), None)
     if line is None:
-        return ""
+        return None
     file = next(each for each in module.debug if each.op == Op.STRING and each.words[0] == line.words[0])
-    return f"{decode_string(file.words[1:])}:{line.words[1]}"
+    return decode_string(file.words[1:]), line.words[1]

@@ -1,21 +1,22 @@
 """Rewrites that let Slang's output run on plain Vulkan 1.1, and be the same from any folder."""
 
-from hostrt.spirv.codes import CAPABILITIES, Decoration, Op
-from hostrt.spirv.module import Instruction, Module, decode_string
+from hostrt.spirv.codes import CAPABILITIES, CAPABILITY_NUMBERS, Decoration, Op
+from hostrt.spirv.module import Module
 from hostrt.spirv.narrow import mark_narrow_accesses
 
 _SOURCE_INFO = (Op.SOURCE, Op.SOURCE_CONTINUED, Op.SOURCE_EXTENSION, Op.MODULE_PROCESSED)
 _LOCAL_SIZE, _LOCAL_SIZE_ID = 17, 38
 _WORKGROUP_SIZE_BUILT_IN = 25
-_NUMBERS = {name: number for number, name in CAPABILITIES.items()}
-_ARRAY_CAPABILITIES = {
-    number
-    for name, number in _NUMBERS.items()
-    if "Indexing" in name or name in ("ShaderNonUniform", "RuntimeDescriptorArray")
-}
+_SAMPLED = 1  # as against a storage image
+_DERIVATIVE_GROUP_MODES = (5289, 5290)
+_BIAS, _LOD, _CONSTANT_OFFSET, _OFFSET = 1, 2, 8, 16  # image operands
+_ARRAY_CAPABILITIES = [
+    name for name in CAPABILITY_NUMBERS if "Indexing" in name or name in ("ShaderNonUniform", "RuntimeDescriptorArray")
+]
 # With no uniform buffers left, the narrower capability is enough, and more devices have it.
 _NARROWER = {
-    _NUMBERS[f"UniformAndStorageBuffer{bits}BitAccess"]: _NUMBERS[f"StorageBuffer{bits}BitAccess"] for bits in (8, 16)
+    CAPABILITY_NUMBERS[f"UniformAndStorageBuffer{bits}BitAccess"]: CAPABILITY_NUMBERS[f"StorageBuffer{bits}BitAccess"]
+    for bits in (8, 16)
 }
 
 
@@ -23,6 +24,8 @@ def make_portable(module: Module) -> None:
     """Apply every rewrite, after the buffers have been split."""
     module.debug[:] = [each for each in module.debug if each.op not in _SOURCE_INFO]
     _drop_descriptor_indexing(module)
+    _sample_the_only_level(module)
+    _sample_any_format(module)
     _index_by_element(module)
     _mark_specialized_composites(module)
     mark_narrow_accesses(module)
@@ -36,26 +39,67 @@ def capabilities(module: Module) -> tuple[str, ...]:
 
 
 def workgroup_ids(module: Module) -> list[int]:
-    """The constants that give the workgroup's size on each axis, before `make_portable`."""
-    for each in module.preamble:
-        if each.op == Op.EXECUTION_MODE_ID and each.words[1] == _LOCAL_SIZE_ID:
-            return each.words[2:]
-    return []
+    """The constants that give the workgroup's size on each axis, if it has any, before `make_portable`."""
+    for each in module.annotations:
+        if each.op == Op.DECORATE and each.words[1:] == [Decoration.BUILT_IN, _WORKGROUP_SIZE_BUILT_IN]:
+            return module.definitions[each.words[0]].words[2:]
+    return _mode(module, _LOCAL_SIZE_ID)
+
+
+def fixed_workgroup(module: Module) -> list[int]:
+    return _mode(module, _LOCAL_SIZE)
+
+
+def _mode(module: Module, mode: int) -> list[int]:
+    modes = (each.words for each in module.preamble if each.op in (Op.EXECUTION_MODE, Op.EXECUTION_MODE_ID))
+    return next((words[2:] for words in modes if words[1] == mode), [])
 
 
 def _drop_descriptor_indexing(module: Module) -> None:
-    def is_needed(each: Instruction) -> bool:
-        if each.op == Op.EXTENSION:
-            return decode_string(each.words) != "SPV_EXT_descriptor_indexing"
-        return each.op != Op.CAPABILITY or each.words[0] not in _ARRAY_CAPABILITIES
-
-    module.preamble[:] = filter(is_needed, module.preamble)
+    module.change_capabilities(removed=_ARRAY_CAPABILITIES)
+    module.remove_extensions("SPV_EXT_descriptor_indexing")
     for each in module.preamble:
         if each.op == Op.CAPABILITY:
             each.words[0] = _NARROWER.get(each.words[0], each.words[0])
     module.annotations[:] = [
         each for each in module.annotations if each.op != Op.DECORATE or each.words[1] != Decoration.NON_UNIFORM
     ]
+
+
+def _sample_the_only_level(module: Module) -> None:
+    """A texture has one level, so `Sample` can do without derivatives, which few devices have in compute shaders."""
+    for each in module.code:
+        if each.op == Op.IMAGE_SAMPLE_IMPLICIT_LOD:
+            mask, *operands = each.words[4:] or [0]
+            offset = operands[mask & _BIAS :][: bool(mask & (_CONSTANT_OFFSET | _OFFSET))]
+            level = module.intern(Op.CONSTANT, module.intern(Op.TYPE_FLOAT, 32), 0)
+            each.op = Op.IMAGE_SAMPLE_EXPLICIT_LOD
+            each.words[4:] = [mask & (_CONSTANT_OFFSET | _OFFSET) | _LOD, level, *offset]
+    if not any(each.op == Op.IMAGE_QUERY_LOD or Op.DPDX <= each.op <= Op.FWIDTH_COARSE for each in module.code):
+        module.change_capabilities(removed=["ComputeDerivativeGroupQuadsKHR", "ComputeDerivativeGroupLinearKHR"])
+        module.remove_extensions("SPV_KHR_compute_shader_derivatives", "SPV_NV_compute_shader_derivatives")
+        module.preamble[:] = [
+            each
+            for each in module.preamble
+            if each.op != Op.EXECUTION_MODE or each.words[1] not in _DERIVATIVE_GROUP_MODES
+        ]
+
+
+def _sample_any_format(module: Module) -> None:
+    """Slang gives a sampled texture of integers a format, which would make loads from any other undefined."""
+    firsts, merged = dict[tuple[int, ...], int](), dict[int, int]()
+    for each in module.declarations:
+        if each.op == Op.TYPE_IMAGE and each.words[6] == _SAMPLED:
+            each.words[7] = 0
+        elif each.op in (Op.TYPE_SAMPLED_IMAGE, Op.TYPE_POINTER):
+            each.words[-1] = merged.get(each.words[-1], each.words[-1])
+        if each.op in (Op.TYPE_IMAGE, Op.TYPE_SAMPLED_IMAGE):  # which may not be declared twice
+            first = firsts.setdefault((each.op, *each.words[1:]), each.words[0])
+            merged |= {each.words[0]: first} if first != each.words[0] else {}
+    for each in module.code:
+        if each.op in (Op.LOAD, Op.COPY_OBJECT, Op.IMAGE, Op.SAMPLED_IMAGE):
+            each.words[0] = merged.get(each.words[0], each.words[0])
+    module.remove(merged)
 
 
 def _index_by_element(module: Module) -> None:
@@ -94,9 +138,13 @@ def _mark_specialized_composites(module: Module) -> None:
 
 def _specialize_workgroup_by_built_in(module: Module) -> None:
     """LocalSizeId needs Vulkan 1.3 and a feature; the WorkgroupSize built-in needs neither."""
-    axes = workgroup_ids(module)
+    axes = _mode(module, _LOCAL_SIZE_ID)
     if not axes:
         return
+    built_in = [Decoration.BUILT_IN, _WORKGROUP_SIZE_BUILT_IN]
+    module.annotations[:] = [
+        each for each in module.annotations if each.op != Op.DECORATE or each.words[1:] != built_in
+    ]
     uint = module.intern(Op.TYPE_INT, 32, 0)
     zero = module.intern(Op.CONSTANT, uint, 0)
     sizes = []
@@ -108,7 +156,7 @@ def _specialize_workgroup_by_built_in(module: Module) -> None:
         else:
             sizes.append(module.declare(Op.SPEC_CONSTANT_OP, uint, Op.I_ADD, axis, zero))
     size = module.declare(Op.SPEC_CONSTANT_COMPOSITE, module.intern(Op.TYPE_VECTOR, uint, 3), *sizes)
-    module.decorate(size, Decoration.BUILT_IN, _WORKGROUP_SIZE_BUILT_IN)
+    module.decorate(size, *built_in)
     for each in module.preamble:
         if each.op == Op.EXECUTION_MODE_ID and each.words[1] == _LOCAL_SIZE_ID:
             each.op, each.words = Op.EXECUTION_MODE, [each.words[0], _LOCAL_SIZE, 1, 1, 1]

@@ -1,34 +1,43 @@
 """Faults that hostrt finds in a kernel after Slang has accepted it, and where they lie."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from hostrt.errors import CompileError
 
 
 class KernelError(Exception):
-    """A fault, with a piece of source text that points at it or its exact `place`."""
+    """A fault, with a piece of source text that points at it, or its `place`: Slang's name of a file, and a line."""
 
-    def __init__(self, cause: str, *, near: str = "", place: str = "") -> None:
+    def __init__(self, cause: str, *, near: str = "", place: tuple[str, int] | None = None) -> None:
         super().__init__(cause)
         self.near, self.place = near, place
 
-    def located(self, files: Sequence[Path], entry_point: str) -> CompileError:
+    def located(self, sources: Mapping[Path, str], entry_point: str) -> CompileError:
         """The error to show the user."""
-        return CompileError(f"{self.place or locate(files, entry_point, self.near)}: error: {self}")
+        if self.place:
+            return CompileError(f"{file_named(sources, self.place[0])}:{self.place[1]}: error: {self}")
+        return CompileError(f"{locate(sources, entry_point, self.near)}: error: {self}")
 
 
-def locate(files: Sequence[Path], entry_point: str, near: str = "") -> str:
+def file_named(paths: Iterable[Path], identity: str) -> Path:
+    """Slang's line numbers know a file by its name in lower case and a hash. Two that share a name are left at that."""
+    name = re.sub(r":[0-9A-F]+$", "", identity)
+    matches = [path for path in paths if path.name.lower() == name]
+    return matches[0] if len(matches) == 1 else Path(name)
+
+
+def locate(sources: Mapping[Path, str], entry_point: str, near: str = "") -> str:
     """`file:line` of the text `near` that belongs to an entry point, or else of the entry point.
 
-    Reflection carries no positions, so messages, and nothing else, get them from the text.
+    Reflection carries no positions, so messages get them from the text.
     """
-    texts = {path: _without_comments(path.read_text(errors="replace")) for path in files if path.is_file()}
-    fallback = f"{files[0]}:1"
+    texts = {path: without_comments(text) for path, text in sources.items()}
+    fallback = f"{next(iter(texts))}:1"
     starts: dict[Path, int] = {}
     for path, text in texts.items():
-        if entry := re.search(rf"\bvoid\s+{re.escape(entry_point)}\s*\(", text):
+        if entry := re.search(rf"\bvoid\s+{re.escape(entry_point)}\s*[(<]", text):
             starts[path], fallback = entry.start(), _place(path, text, entry.start())
             break
     for path, text in texts.items() if near else ():
@@ -40,13 +49,13 @@ def locate(files: Sequence[Path], entry_point: str, near: str = "") -> str:
     return fallback
 
 
-def _without_comments(text: str) -> str:
+def without_comments(text: str) -> str:
     def blank(match: re.Match[str]) -> str:
-        return match[0] if match[0].startswith('"') else re.sub(r"[^\n]", " ", match[0])
+        return match[0] if match[0].startswith('"') else re.sub(r"[^\r\n]", " ", match[0])
 
-    return re.sub(r'"(?:\\.|[^"\\\n])*"|//[^\n]*|/\*.*?\*/', blank, text, flags=re.DOTALL)
+    return re.sub(r'"(?:\\.|[^"\\\n])*"|//[^\r\n]*|/\*.*?\*/', blank, text, flags=re.DOTALL)
 
 
 def _place(path: Path, text: str, position: int) -> str:
-    line = text.count("\n", 0, position) + 1
+    line = len(re.findall(r"\r\n?|\n", text[:position])) + 1
     return f"{path}:{line}"

@@ -1,46 +1,38 @@
 """Joining reflection and the lowered SPIR-V into a kernel record."""
 
-import math
-from collections import Counter
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Collection
 from dataclasses import replace
-from itertools import islice
 from pathlib import PurePosixPath
 
-from hostrt.compiler import lowering, portability
+from hostrt.compiler import marks, portability
+from hostrt.compiler.arguments import Arguments
 from hostrt.compiler.problem import KernelError
-from hostrt.compiler.push_flow import PushFlow
-from hostrt.compiler.reflection import Interface, Parameter, read_interface, scalar_bytes
-from hostrt.compiler.slang import Output
-from hostrt.compiler.specialization import Specialization
+from hostrt.compiler.reflection import Interface
+from hostrt.compiler.sources import LANGUAGES
+from hostrt.compiler.specialization import Specialization, constants_of
 from hostrt.errors import suggest
-from hostrt.integers import ceil_div
 from hostrt.registry import expression
-from hostrt.registry.kernel import ANY_DTYPE, ELEMENT_TYPES, SHORT_TYPES, STATUSES, Buffer, Kernel, Scalar
+from hostrt.registry.kernel import ANY_DTYPE, STATUSES, Constant, Kernel, Scalar
+from hostrt.registry.needs import SCALAR_LAYOUT
 from hostrt.spirv.module import Module
 
-SLOT_SUFFIX = "_index"
+MAX_SHAPE_AXES = 16
 
 
-def make_kernel(output: Output, source: str, entry_point: str) -> Kernel:
-    """Lower one compiled entry point and describe it. Raises KernelError."""
-    module = Module(output.spirv)
-    flow = PushFlow(module)
-    interface = read_interface(output.reflection, module.name(flow.block) if flow.block else None)
-    if flow.block:
-        interface.fields = _placed(interface.fields, flow.offsets())
+def make_kernel(module: Module, interface: Interface | None, source: str, entry_point: str) -> Kernel:
+    """Lower a module with one entry point, and describe it. Raises KernelError."""
+    axes = portability.workgroup_ids(module)
+    interface = interface or Interface(constants=constants_of(module, axes))
     attributes = interface.attributes
-    dtype = _short(str(attributes.get("dtype", ANY_DTYPE)))
-    buffers, scalars = _lower_arguments(module, flow, interface, dtype)
-    specialization = Specialization(module, interface.constants, _passable_constants(interface))
-    bounds = {each.name: _bounds(each) for each in interface.constants}
-    workgroup = [*map(specialization.expression, portability.workgroup_ids(module))] or map(str, interface.workgroup)
+    dtype = marks.short_type(str(attributes.get("dtype", ANY_DTYPE)))
+    passable = _passable_constants(interface)
+    arguments = Arguments(module, interface, passable, dtype)
+    specialization = Specialization(module, interface.constants, passable)
+    workgroup = [*map(specialization.expression, axes)] or map(str, portability.fixed_workgroup(module))
     shared_bytes = specialization.shared_bytes()
     portability.make_portable(module)
-    push_end = max((field.offsets[-1] + scalar_bytes(field.type) for field in interface.fields), default=0)
     kernel = Kernel(
-        name=str(attributes.get("kernel_name", PurePosixPath(source).stem if entry_point == "main" else entry_point)),
+        name=str(attributes.get("kernel_name", _stem(source) if entry_point == "main" else entry_point)),
         domain=str(attributes.get("domain", "user")),
         variant=str(attributes.get("variant", "generic")),
         dtype=dtype,
@@ -50,27 +42,38 @@ def make_kernel(output: Output, source: str, entry_point: str) -> Kernel:
         tune_family=attributes.get("tune_family"),
         source=source,
         entry_point=entry_point,
-        buffers=tuple(buffers),
-        scalars=tuple(scalars),
-        constants=tuple(replace(each, bounds=bounds[each.name]) for each in specialization.constants),
-        push_size=4 * ceil_div(push_end, 4),
+        buffers=arguments.buffers,
+        scalars=arguments.scalars,
+        constants=tuple(_with_attributes(each, interface) for each in specialization.constants),
+        push_size=arguments.push_size,
         grid=attributes.get("grid"),
         workgroup=tuple(workgroup),
         shared_bytes=shared_bytes,
         requires=_terms(attributes.get("requires", "")),
-        capabilities=portability.capabilities(module),
+        capabilities=(*portability.capabilities(module), *[SCALAR_LAYOUT] * arguments.needs_scalar_layout),
         spirv=bytes(module),
+        blocks=arguments.blocks,
+        samplers=arguments.samplers,
     )
     _check(kernel)
-    return kernel
+    sizing = _check_expressions(kernel)
+    return replace(kernel, scalars=tuple(replace(s, required=s.required or s in sizing) for s in kernel.scalars))
+
+
+def _stem(source: str) -> str:
+    """That of `blur.comp.spv` is `blur`."""
+    stem = PurePosixPath(PurePosixPath(source).stem)
+    is_foreign = PurePosixPath(source).suffix.lower() in LANGUAGES
+    return stem.stem if is_foreign and stem.suffix.lower() in LANGUAGES else stem.name
+
+
+def _with_attributes(constant: Constant, interface: Interface) -> Constant:
+    name, own = constant.name, interface.marks.get((constant.name,), {})
+    return replace(constant, bounds=marks.bounds(name, own), tune=marks.tune(name, constant.type, own))
 
 
 def _terms(attribute: object) -> tuple[str, ...]:
     return tuple(filter(None, str(attribute).replace(" ", "").split(",")))
-
-
-def _short(element_type: str) -> str:
-    return SHORT_TYPES.get(element_type, element_type)
 
 
 def _passable_constants(interface: Interface) -> Collection[str]:
@@ -83,85 +86,6 @@ def _passable_constants(interface: Interface) -> Collection[str]:
         if name not in declared:
             raise KernelError(f"{name!r} is not a specialization constant.{suggest(name, declared)}", near="constants")
     return names
-
-
-def _placed(fields: list[Parameter], offsets: list[int]) -> list[Parameter]:
-    """The fields at the offsets that the SPIR-V gives them, since reflection overlooks `vk::offset`."""
-    if len(offsets) != sum(len(field.offsets) for field in fields):
-        raise KernelError("cannot lay out the push constants; use scalars, vectors, arrays and structs")
-    remaining = iter(offsets)
-    return [replace(field, offsets=tuple(islice(remaining, len(field.offsets)))) for field in fields]
-
-
-def _lower_arguments(
-    module: Module, flow: PushFlow, interface: Interface, dtype: str
-) -> tuple[list[Buffer], list[Scalar]]:
-    usages = lowering.split_buffers(module, flow)
-    read_offsets = flow.read_offsets()
-    buffers: list[Buffer] = []
-    scalars: list[Scalar] = []
-
-    def add_buffer(parameter: Parameter, resource: lowering.Resource, implied_types: str) -> None:
-        usage, binding = usages.pop(resource, lowering.Usage()), None
-        if usage.variables:
-            binding = sum(buffer.binding is not None for buffer in buffers)
-            lowering.bind(module, usage, binding)
-        types, count = parameter.buffer or (implied_types, "")
-        offset = resource if isinstance(resource, int) else None
-        name = parameter.name if offset is None else parameter.name.removesuffix(SLOT_SUFFIX) or parameter.name
-        if offset is None and binding is None:
-            count = ""  # it may belong to another entry point, with other scalars
-        accepted = _element_types(types, dtype)
-        buffers.append(Buffer(name, binding, offset, usage.reads, usage.writes, accepted, count or None))
-
-    for field in _with_slots_apart(interface.fields, set(usages), read_offsets):
-        offset = field.offsets[0]
-        looks_like_slot = field.buffer or (field.type == "u32" and field.name.endswith(SLOT_SUFFIX))
-        if offset in usages or (looks_like_slot and len(field.offsets) == 1 and offset not in read_offsets):
-            add_buffer(field, offset, "")
-        else:
-            scalars.append(Scalar(field.name, field.type, field.offsets, _bounds(field)))
-    for variable_name, parameter in interface.buffers.items():
-        add_buffer(parameter, variable_name, parameter.type)
-    for resource in usages:
-        name = str(resource).removesuffix(".counter")
-        raise KernelError(f"cannot bind {name!r}: only structured and byte-address buffers can be bound", near=name)
-    return buffers, scalars
-
-
-def _with_slots_apart(fields: list[Parameter], slots: set[lowering.Resource], read: set[int]) -> Iterator[Parameter]:
-    """Turn a vector or array that holds slots into one field per component: `name_0`, `name_1`."""
-    for field in fields:
-        if len(field.offsets) == 1 or slots.isdisjoint(field.offsets):
-            yield field
-        else:
-            for index, offset in enumerate(field.offsets):
-                suffix = SLOT_SUFFIX if offset in slots or offset not in read else ""
-                yield replace(field, name=f"{field.name.removesuffix(SLOT_SUFFIX)}_{index}{suffix}", offsets=(offset,))
-
-
-def _element_types(text: str, dtype: str) -> tuple[str, ...]:
-    types = [dtype if name == "dtype" else _short(name) for name in text.replace(" ", "").split("|") if name]
-    for name in types:
-        if name not in (*ELEMENT_TYPES, ANY_DTYPE):
-            known = ", ".join([*ELEMENT_TYPES, ANY_DTYPE, "dtype"])
-            raise KernelError(
-                f"unknown element type {name!r} in a buffer attribute; there are {known}", near=f'"{text}"'
-            )
-    return () if ANY_DTYPE in types else tuple(types)
-
-
-def _bounds(field: Parameter) -> tuple[float, float] | None:
-    if field.bounds is None:
-        return None
-    with suppress(ValueError, OverflowError):
-        lowest, highest = (int(text) if text.lstrip("-").isdecimal() else float(text) for text in field.bounds)
-        if math.isfinite(lowest) and math.isfinite(highest) and lowest <= highest:
-            return lowest, highest
-    raise KernelError(
-        f"the bounds of {field.name!r} must be two finite numbers, the lowest first, not {field.bounds}",
-        near=f'"{field.bounds[0]}"',
-    )
 
 
 def _priority(value: object) -> int:
@@ -177,27 +101,36 @@ def _check(kernel: Kernel) -> None:
         )
     if not (kernel.name and kernel.variant and kernel.dtype):
         raise KernelError("kernel_name, variant and dtype cannot be empty", near='""')
-    names = [each.name for group in (kernel.buffers, kernel.scalars, kernel.constants) for each in group]
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise KernelError(f"two arguments are both passed as {name!r}; rename one", near=name)
     try:
         for size in (*kernel.workgroup, kernel.shared_bytes):
             expression.evaluate(size, kernel.defaults)
     except (ZeroDivisionError, ValueError) as error:
         raise KernelError(f"cannot work out the workgroup's size and shared memory: {error}") from None
-    if kernel.grid is not None:
-        _check_expression(kernel, "grid", kernel.grid, most_terms=3)
+
+
+def _check_expressions(kernel: Kernel) -> set[object]:
+    """Gives the arguments that they read."""
+    texts = [("grid", kernel.grid, 3)]
     for buffer in kernel.buffers:
-        if buffer.count is not None:
-            _check_expression(kernel, "buffer", buffer.count, most_terms=1)
+        texts += [("buffer", buffer.count, 1), ("shape", buffer.shape, MAX_SHAPE_AXES)]
+    found = (
+        _check_expression(kernel, attribute, str(text), most) for attribute, text, most in texts if text is not None
+    )
+    return {kernel.arguments[name] for parsed in found for name, _ in parsed.names}
 
 
-def _check_expression(kernel: Kernel, attribute: str, text: str, most_terms: int) -> None:
-    lengths = {scalar.name: len(scalar.offsets) for scalar in kernel.scalars if scalar.type[0] != "f"}
-    lengths |= {each.name: 1 for each in kernel.constants if each.id is not None and each.type != "f32"}
+def _check_expression(kernel: Kernel, attribute: str, text: str, most_terms: int) -> expression.Expression:
+    lengths = {
+        name: len(each.offsets) if isinstance(each, Scalar) else 1
+        for name, each in kernel.arguments.items()
+        if (isinstance(each, Scalar) or (isinstance(each, Constant) and each.id is not None)) and each.type[0] != "f"
+    }
     try:
-        parsed = expression.parse(str(text))
+        parsed = expression.parse(text)
+        if attribute != "shape" and not parsed.terms:
+            raise expression.ExpressionError("it is empty")
+        if attribute == "shape" and parsed.folded:
+            raise expression.ExpressionError("fold is only for a grid")
         if len(parsed.terms) + parsed.folded > most_terms:
             raise expression.ExpressionError(f"it may have at most {most_terms} comma-separated terms")
         for name, component in sorted(parsed.names, key=str):
@@ -213,3 +146,4 @@ def _check_expression(kernel: Kernel, attribute: str, text: str, most_terms: int
             expression.check_foldable([expression.evaluate(axis, kernel.defaults) for axis in kernel.workgroup])
     except expression.ExpressionError as error:
         raise KernelError(f"bad {attribute} expression {text!r}: {error}", near=f'"{text}"') from None
+    return parsed

@@ -1,95 +1,176 @@
-"""The parts of Slang's reflection JSON that describe a kernel."""
+"""The parts of Slang's reflection JSON that describe a kernel: all that its source declares, used or not."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from hostrt.compiler.bit_fields import BACKING_WORD, bit_fields
+from hostrt.compiler.layouts import alignment
 from hostrt.compiler.problem import KernelError
-from hostrt.registry.kernel import SHORT_TYPES
+from hostrt.integers import round_up
+from hostrt.registry.kernel import COMBINED, IMAGE, SHORT_TYPES, STORAGE, TEXTURE
+from hostrt.registry.layout import BASE_STRUCT, MATRIX, POINTER, STRUCT, VECTOR, Layout
 
 Json = dict[str, Any]
+# The names that lead to a parameter or a member. Those of the entry point's parameters start with ENTRY.
+Path = tuple[str, ...]
+Attributes = dict[str, list[Any]]
 
-_BUFFER_SHAPES = ("structuredBuffer", "byteAddressBuffer")
-_BASE_STRUCT = "$base"
+ENTRY, SAMPLER = "entryPointParams", "sampler"
+_BLOCKS = ("constantBuffer", "parameterBlock")
+_OPAQUE = ("resource", "samplerState", "textureBuffer", "shaderStorageBuffer", "feedback", *_BLOCKS)
 # Ours, as against any that a kernel's author declares. Repeats of a list are joined.
 _LIST_ATTRIBUTES = ("requires", "constants")
 _SINGLE_ATTRIBUTES = (
-    "kernel_name",
-    "domain",
-    "variant",
-    "dtype",
-    "status",
-    "priority",
-    "layout",
-    "tune_family",
-    "grid",
-    "buffer",
-    "bounds",
+    *("kernel_name", "domain", "variant", "dtype", "status", "priority", "layout", "tune_family", "grid"),
+    *("buffer", "bounds", "shape", "tune"),
 )
-# What a typed buffer accepts without a `buffer` attribute. Unsigned words often hold packed data.
-_IMPLIED_TYPES = {"f16": "f16", "f32": "f32", "f64": "f64", "i32": "i32|u32"}
 
 
 @dataclass(frozen=True)
-class Parameter:
-    """A push-constant field, an ordinary buffer or a specialization constant."""
-
+class DeclaredConstant:
     name: str
     type: str
-    offsets: tuple[int, ...] = ()  # of a field's components; a specialization constant's id
-    buffer: tuple[str, str] | None = None  # the arguments of its `buffer` attribute
-    bounds: tuple[str, str] | None = None  # and of its `bounds` attribute
+    id: int
+
+
+@dataclass(frozen=True)
+class DeclaredResource:
+    """A buffer, texture or sampler, or an array of them."""
+
+    kind: str
+    elements: Layout | None = None  # those of a structured buffer, or a texture's texels
+    length: int | None = None  # of an array; zero if it is unbounded
+    is_typed: bool = True  # as a byte-address buffer is not
 
 
 @dataclass
 class Interface:
-    """An entry point's attributes and parameters."""
+    """An entry point's attributes and parameters. That of a module with no reflection is empty."""
 
-    attributes: dict[str, Any]
-    workgroup: list[int]
-    fields: list[Parameter] = field(default_factory=list)
-    buffers: dict[str, Parameter] = field(default_factory=dict)  # by the SPIR-V variable's name
-    constants: list[Parameter] = field(default_factory=list)
-
-
-def entry_points(reflection: Json) -> list[str]:
-    """The compute entry points of a file."""
-    return [entry["name"] for entry in reflection.get("entryPoints", ()) if entry.get("stage") == "compute"]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    marks: dict[Path, Attributes] = field(default_factory=dict)  # the attributes of parameters and members
+    resources: dict[Path, DeclaredResource] = field(default_factory=dict)
+    blocks: dict[Path, Layout | KernelError] = field(default_factory=dict)  # an error counts only if it is used
+    push_blocks: list[Path] = field(default_factory=list)
+    constants: list[DeclaredConstant] = field(default_factory=list)
 
 
-def read_interface(reflection: Json, push_block: str | None) -> Interface:
-    """Describe the one entry point in `reflection`, whose SPIR-V uses the block named `push_block`."""
+def entry_points(reflection: Json) -> dict[int, tuple[str, str | None]]:
+    """The compute entry points of a file, by their places: each function's name, and its `kernel_name`."""
+    return {
+        number: (entry["name"], _named(entry))
+        for number, entry in enumerate(reflection.get("entryPoints", ()))
+        if entry.get("stage") == "compute"
+    }
+
+
+def read_interface(reflection: Json, texts: Collection[str]) -> Interface:
+    """Describe the one entry point in `reflection`, which was compiled from `texts`."""
     entry = reflection["entryPoints"][0]
-    attributes = {name: arguments[0] for name, arguments in _attributes(entry).items() if arguments}
-    interface = Interface(attributes, entry["threadGroupSize"])
-    blocks: dict[str, Json] = {}
-    for parameter in reflection.get("parameters", ()):
-        kind = _binding(parameter).get("kind")
-        if kind == "pushConstantBuffer":
-            blocks[parameter["name"]] = parameter["type"]["elementType"]
-        elif kind == "specializationConstant":
-            scalar = SHORT_TYPES.get(parameter["type"].get("scalarType"), parameter["type"]["kind"])
-            number = _binding(parameter)["index"]
-            interface.constants.append(
-                Parameter(parameter["name"], scalar, (number,), bounds=_pair(parameter, "bounds"))
+    reader = _Reader(Interface({name: values[0] for name, values in _attributes(entry).items() if values}), texts)
+    reader.add_scope((), reflection.get("parameters", []))
+    reader.add_scope((ENTRY,), entry.get("parameters", []))
+    return reader.interface
+
+
+class _Reader:
+    def __init__(self, interface: Interface, texts: Collection[str]) -> None:
+        self.interface, self.texts = interface, texts
+
+    def add_scope(self, path: Path, parameters: list[Json]) -> None:
+        for each in parameters:
+            if _binding(each).get("kind") == "specializationConstant":
+                scalar = SHORT_TYPES.get(each["type"].get("scalarType"), each["type"]["kind"])
+                self.interface.constants.append(DeclaredConstant(each["name"], scalar, _binding(each)["index"]))
+            self.add_member(path, each)
+        self.add_block(path, {"kind": "struct", "fields": [each for each in parameters if "offset" in _binding(each)]})
+        if path in self.interface.blocks and path:
+            self.interface.push_blocks.append(path)
+
+    def add_member(self, parent: Path, node: Json) -> None:
+        name, kind, length = node.get("name", ""), node["type"], None
+        path = parent if name == BASE_STRUCT else (*parent, name)
+        if marks := _attributes(node):
+            self.interface.marks[path] = marks
+        while kind["kind"] == "array":
+            kind, length = kind["elementType"], kind["elementCount"]
+        if kind["kind"] in _BLOCKS:
+            kind = kind["elementType"]
+            self.add_block(path, kind)
+            if _binding(node).get("kind") == "pushConstantBuffer":
+                self.interface.push_blocks.append(path)
+        if resource := self.resource(kind):
+            self.interface.resources[path] = replace(resource, length=length)
+        for member in kind.get("fields", ()):
+            self.add_member(path, member)
+
+    def add_block(self, path: Path, kind: Json) -> None:
+        try:
+            if layout := self.layout(kind, path[-1] if path else ""):
+                self.interface.blocks[path] = layout
+        except KernelError as error:
+            self.interface.blocks[path] = error
+
+    def resource(self, kind: Json) -> DeclaredResource | None:
+        shape, elements = kind.get("baseShape"), None
+        with suppress(KernelError):
+            if "resultType" in kind and (item := self.layout(kind["resultType"], "")):
+                elements = item.repeated(0, round_up(max(item.extent, 1), alignment(item)))
+        if shape in ("structuredBuffer", "byteAddressBuffer"):
+            return DeclaredResource(STORAGE, elements, is_typed=shape == "structuredBuffer")
+        if shape in ("texture2D", "texture3D"):
+            return DeclaredResource(
+                COMBINED if kind.get("combined") else IMAGE if "access" in kind else TEXTURE, elements
             )
-        else:
-            interface.buffers.update(_buffers(parameter, ""))
-    for parameter in entry.get("parameters", ()):
-        interface.buffers.update(_buffers(parameter, "entryPointParams."))
-        if "offset" in _binding(parameter):
-            interface.fields += _fields(parameter, parameter["name"], 0)
-    if push_block is None and len(blocks) == 1 and not interface.fields:
-        (push_block,) = blocks
-    if push_block in blocks:
-        block = blocks[push_block]
-        name = "" if block["kind"] == "struct" else push_block
-        interface.fields = list(_fields({"type": block, "binding": {"offset": 0}}, name, 0))
-    return interface
+        return DeclaredResource(SAMPLER) if kind["kind"] == "samplerState" else None
+
+    def layout(self, kind: Json, name: str, size: int = 0) -> Layout | None:
+        """Of the plain data in a type, if it has any."""
+        what = kind["kind"]
+        if what == "struct":
+            return self.struct(kind, name)
+        if what == "pointer":
+            return Layout(name, POINTER)
+        if what == "scalar" and kind["scalarType"] in SHORT_TYPES:
+            return Layout(name, SHORT_TYPES[kind["scalarType"]])
+        if what in _OPAQUE:
+            return None
+        if what not in ("array", "vector", "matrix"):
+            raise KernelError(
+                f"cannot bind {name!r}: its type is of the kind {kind.get('scalarType', what)}", near=name
+            )
+        if (item := self.layout(kind["elementType"], name)) is None:
+            return None
+        if what == "array":
+            return item.repeated(kind["elementCount"], kind.get("uniformStride") or item.extent)
+        vector = replace(item.repeated(kind.get("columnCount") or kind["elementCount"], item.item_bytes), rank=VECTOR)
+        if what == "vector":
+            return vector
+        return replace(vector.repeated(kind["rowCount"], size // kind["rowCount"] or alignment(vector)), rank=MATRIX)
+
+    def struct(self, kind: Json, name: str) -> Layout | None:
+        members = []
+        for index, node in enumerate(kind.get("fields", ())):
+            binding = _binding(node)
+            own = node.get("name", str(index))  # a tuple's members have none
+            if member := self.layout(node["type"], own, binding.get("size", 0)):
+                members.append(replace(member, offset=binding.get("offset", 0)))
+        if words := [at for at, member in enumerate(members) if member.name.startswith(BACKING_WORD)]:
+            widths = [8 * members[at].item_bytes for at in words]
+            for at, fields in zip(words, bit_fields(kind.get("name", ""), widths, self.texts), strict=True):
+                members[at] = replace(members[at], bits=fields)
+        return Layout(name, STRUCT, members=tuple(members)) if members else None
 
 
-def _attributes(node: Json) -> dict[str, list[Any]]:
-    attributes: dict[str, list[Any]] = {}
+def _named(entry: Json) -> str | None:
+    names = (each.get("arguments", ()) for each in entry.get("userAttribs", ()) if each["name"] == "kernel_name")
+    return next((str(name) for arguments in names for name in arguments), None)
+
+
+def _attributes(node: Json) -> Attributes:
+    attributes: Attributes = {}
     for each in node.get("userAttribs", ()):
         name, arguments = each["name"], each.get("arguments", [])
         if name in attributes and name in _LIST_ATTRIBUTES:
@@ -103,51 +184,3 @@ def _attributes(node: Json) -> dict[str, list[Any]]:
 def _binding(node: Json) -> Json:
     bindings: list[Json] = [node["binding"]] if "binding" in node else node.get("bindings", [{}])
     return next((each for each in bindings if each.get("kind") in ("uniform", "pushConstantBuffer")), bindings[0])
-
-
-def _pair(node: Json, attribute: str) -> tuple[str, str] | None:
-    arguments = _attributes(node).get(attribute, ())
-    return (str(arguments[0]), str(arguments[1])) if len(arguments) == 2 else None
-
-
-def _buffers(node: Json, prefix: str) -> Iterator[tuple[str, Parameter]]:
-    kind = node["type"]
-    if kind.get("baseShape") in _BUFFER_SHAPES:
-        element = kind.get("resultType", {})
-        scalar = (element["elementType"] if element.get("kind") == "vector" else element).get("scalarType")
-        implied = _IMPLIED_TYPES.get(SHORT_TYPES.get(scalar, ""), "")
-        yield prefix + node["name"], Parameter(node["name"], implied, buffer=_pair(node, "buffer"))
-    elif kind["kind"] in ("struct", "parameterBlock"):
-        for member in kind.get("elementType", kind).get("fields", ()):
-            yield from _buffers(member, f"{prefix}{node['name']}.")
-
-
-def _fields(node: Json, name: str, base: int) -> Iterator[Parameter]:
-    """Flatten a push-constant member. The members of a struct `a` become `a_first`, `a_second`."""
-    kind, offset = node["type"], base + _binding(node).get("offset", 0)
-    element = kind.get("elementType", {})
-    if kind["kind"] == "struct":
-        for index, member in enumerate(kind.get("fields", ())):
-            own = member.get("name", str(index))  # a tuple's members have none
-            parts = (name, "" if own == _BASE_STRUCT else own)
-            yield from _fields(member, "_".join(filter(None, parts)), offset)
-    elif kind["kind"] == "scalar" and kind["scalarType"] in SHORT_TYPES:
-        yield Parameter(name, SHORT_TYPES[kind["scalarType"]], (offset,), _pair(node, "buffer"), _pair(node, "bounds"))
-    elif kind["kind"] in ("vector", "array") and element["kind"] == "scalar":
-        scalar = SHORT_TYPES[element["scalarType"]]
-        stride = kind.get("uniformStride") or scalar_bytes(scalar)
-        offsets = tuple(offset + index * stride for index in range(kind["elementCount"]))
-        yield Parameter(name, scalar, offsets, _pair(node, "buffer"), _pair(node, "bounds"))
-    elif kind["kind"] == "array":
-        for index in range(kind["elementCount"]):
-            yield from _fields({"type": element}, f"{name}_{index}", offset + index * kind["uniformStride"])
-    elif kind["kind"] != "resource":
-        raise KernelError(
-            f"push constant {name!r} is a {kind['kind']}; use scalars, vectors, arrays and structs",
-            near=node.get("name", ""),
-        )
-
-
-def scalar_bytes(scalar_type: str) -> int:
-    """The size of a scalar in a push-constant block."""
-    return 4 if scalar_type == "bool" else int(scalar_type[1:]) // 8

@@ -11,22 +11,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hostrt.compiler.text import SourceFiles
 from hostrt.errors import CompileError
 
 # 41012 says that a kernel needs more than the base profile; the record's capabilities say which.
 # The others are about which binding a buffer gets, and lowering replaces those.
-_TARGET = ("-target", "spirv", "-profile", "spirv_1_3", "-warnings-disable", "41012,31106,31107,39001")
+_TARGET = ("-target", "spirv", "-profile", "spirv_1_3", "-O2", "-warnings-disable", "41012,31106,31107,39001,39029")
 _DIAGNOSTIC = re.compile(r"^((?:fatal |internal )?error|warning)(\[\w+\])?: (.*)\n *--> (.*:\d+:\d+)$", re.MULTILINE)
+_GLSL_DIAGNOSTIC = re.compile(r"^(ERROR|WARNING): (.*?:\d+): ", re.MULTILINE)
+# The oldest with subgroups, and the newest that Vulkan 1.1 takes.
+_GLSL_SPIRV_VERSION = (1, 3)
+
+
+class GenericError(CompileError):
+    """An entry point was not given one type or value for each of its generic parameters."""
 
 
 @dataclass(frozen=True)
 class Output:
-    """What one run of Slang gave."""
+    """What one run of a compiler gave. Only Slang has reflection."""
 
-    reflection: dict[str, Any]
     spirv: bytes
-    files: list[Path]
-    warnings: str
+    reflection: dict[str, Any] | None = None
+    warnings: str = ""
 
 
 def library_path() -> Path:
@@ -44,19 +51,37 @@ class Slang:
 
     def __init__(self) -> None:
         self._worker: subprocess.Popen[str] | None = None
+        self._source, self._files = Path(), SourceFiles()
 
-    def reflect(self, source: Path, flags: Sequence[str]) -> Output:
+    def open(self, source: Path, files: SourceFiles, language: str, flags: Sequence[str]) -> Output:
         """Check a file and list its entry points, generating no code."""
-        return self._compile(source, [*flags, "-no-codegen"])
+        self._source, self._files = source, files
+        return self._output(
+            self._ask(source, "open", ["-lang", language, str(source), *_TARGET, *flags, "-no-codegen"])
+        )
 
-    def generate(self, source: Path, entry_point: str, flags: Sequence[str]) -> Output:
-        """Compile one entry point."""
-        # The library writes no file, but generates nothing unless an output is named.
-        return self._compile(source, [*flags, "-O2", "-entry", entry_point, "-stage", "compute", "-o", "unused.spv"])
+    def generate(self, number: int, types: Sequence[str] = ()) -> Output:
+        """Compile the entry point at this place in the open file's reflection."""
+        reply = self._ask(self._source, "generate", number, list(types))
+        if (count := reply["generics"]) != len(types):
+            raise GenericError(f"has {count} generic parameter{'s' * (count != 1)}, and {len(types)} types were given")
+        return self._output(reply)
+
+    def compile_glsl(self, source: Path, text: str) -> Output:
+        """With the glslang that ships with Slang."""
+        reply = self._ask(source, "glsl", str(source), text, _GLSL_SPIRV_VERSION)
+        diagnostics = _GLSL_DIAGNOSTIC.sub(lambda match: f"{match[2]}: {match[1].lower()}: ", reply["diagnostics"])
+        self._source = source
+        return self._output(reply | {"diagnostics": diagnostics})
+
+    def optimize(self, source: Path, spirv: bytes) -> Output:
+        """Inline every function, among other things."""
+        self._source = source
+        return self._output(self._ask(source, "optimize", spirv.hex()))
 
     def validate(self, source: Path, spirv: bytes) -> str | None:
         """The validator's complaint about `spirv`, if it has one."""
-        reply = self._ask(source, {"validate": spirv.hex()})
+        reply = self._ask(source, "validate", spirv.hex())
         return None if reply["ok"] else str(reply["diagnostics"]).strip()
 
     def close(self) -> None:
@@ -66,18 +91,14 @@ class Slang:
             with suppress(OSError, ValueError):
                 worker.communicate()
 
-    def _compile(self, source: Path, flags: list[str]) -> Output:
-        reply = self._ask(source, {"compile": ["-lang", "slang", str(source), *_TARGET, *flags]})
+    def _output(self, reply: dict[str, Any]) -> Output:
         # Lead with the place, as editors and build tools expect.
-        diagnostics = _DIAGNOSTIC.sub(r"\4: \1\2: \3", reply["diagnostics"]).strip()
+        diagnostics, source = _DIAGNOSTIC.sub(r"\4: \1\2: \3", reply["diagnostics"]).strip(), str(self._source)
         if not reply["ok"]:
-            raise CompileError(
-                diagnostics if str(source) in diagnostics else f"{diagnostics}\nwhile compiling {source}"
-            )
-        files = [Path(name) for name in reply["files"]]
-        return Output(reply["reflection"], bytes.fromhex(reply["spirv"]), files, diagnostics)
+            raise CompileError(diagnostics if source in diagnostics else f"{diagnostics}\nwhile compiling {source}")
+        return Output(bytes.fromhex(reply.get("spirv", "")), reply.get("reflection"), diagnostics)
 
-    def _ask(self, source: Path, job: dict[str, Any]) -> Any:
+    def _ask(self, source: Path, job: str, *arguments: object) -> Any:
         if self._worker is None:
             script = Path(__file__).with_name("slang_worker.py")
             self._worker = subprocess.Popen(
@@ -90,9 +111,12 @@ class Slang:
         worker = self._worker
         assert worker.stdout
         with suppress(OSError):
-            print(json.dumps(job), file=worker.stdin, flush=True)
-            if line := worker.stdout.readline():
-                return json.loads(line)
+            print(json.dumps([job, arguments]), file=worker.stdin, flush=True)
+            while line := worker.stdout.readline():
+                if "load" not in (reply := json.loads(line)):
+                    return reply
+                data = self._files.for_slang(reply["load"])
+                print(json.dumps(None if data is None else data.hex()), file=worker.stdin, flush=True)
         status = worker.wait()
         self.close()
         raise CompileError(f"{source}:1: error: the Slang compiler crashed on this file (exit status {status})")

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from hostrt.compiler.slang import library_path
-from hostrt.compiler.text import referenced_names
+from hostrt.compiler.text import SourceFiles
 from hostrt.errors import ArgumentError, CompileError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -17,14 +17,19 @@ SHADER_DIRECTORY = _PACKAGE / "shaders" if (_PACKAGE / "shaders").is_dir() else 
 
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
+SPIRV = "spirv"
+# By suffix. Any other file is Slang.
+LANGUAGES = {".hlsl": "hlsl", ".comp": "glsl", ".glsl": "glsl", ".spv": SPIRV}
+
 StrPath = str | os.PathLike[str]
 
 
 class SourceTree:
     """A file or folder of kernels, with the include paths and defines that it is compiled with."""
 
-    def __init__(self, source: StrPath, include: Sequence[StrPath], defines: Mapping[str, object]) -> None:
+    def __init__(self, source: StrPath, include: Sequence[StrPath], defines: object) -> None:
         _check_arguments(source, include, defines)
+        assert isinstance(defines, Mapping)
         self.source = Path(source).resolve()
         self.name = Path(source).name  # which differs if it is a link
         if not self.source.exists():
@@ -35,12 +40,13 @@ class SourceTree:
             if not folder.is_dir():
                 raise CompileError(f"include path {folder} is not a folder")
         self.search_paths = [self.root, *includes, SHADER_DIRECTORY / "core"]
-        self.defines = [f"-D{name}={_macro_text(value)}" for name, value in sorted(defines.items())]
+        self.macros = {name: _macro_text(value) for name, value in sorted(defines.items())}
 
     @property
     def flags(self) -> list[str]:
         """Slang's flags for the include paths and defines."""
-        return [*(part for folder in self.search_paths for part in ("-I", str(folder))), *self.defines]
+        defines = (f"-D{name}={text}" for name, text in self.macros.items())
+        return [*(part for folder in self.search_paths for part in ("-I", str(folder))), *defines]
 
     def files(self) -> dict[str, Path]:
         """The Slang files, by their path from the root."""
@@ -64,20 +70,11 @@ class SourceTree:
         return Path(os.path.normpath(self.search_paths[min(int(index), len(self.search_paths) - 1)] / relative))
 
     def fingerprint(self, dependencies: Iterable[str]) -> str:
-        """A hash of everything that decides what a file with these dependencies compiles to."""
-        digest = hashlib.sha256(repr((_compiler_version(), self.defines, len(self.search_paths))).encode())
-        paths = {name: self.path(name) for name in sorted(dependencies)}
-        spellings: set[str] = set()
-        for name, path in paths.items():
-            data = path.read_bytes() if path.is_file() else None
+        """A hash of everything that decides what a file compiles to, given the paths that were tried for it."""
+        digest = hashlib.sha256(repr((_compiler_version(), self.macros, len(self.search_paths))).encode())
+        for name in sorted(dependencies):
+            data = SourceFiles().data(self.path(name))
             digest.update(b"missing" if data is None else hashlib.sha256(data).digest())
-            spellings.update((path.name, name.partition(":")[2], *referenced_names(data or b"")))
-        # An import can come to mean another file: a new one earlier on the search path, or a link's new target.
-        folders = dict.fromkeys([*self.search_paths, *(path.parent for path in paths.values())])
-        for spelling in sorted(spellings):
-            found = (os.path.join(folder, spelling) for folder in folders)
-            targets = [os.path.isfile(each) and self.portable_name(Path(os.path.realpath(each))) for each in found]
-            digest.update(repr(targets).encode())
         return digest.hexdigest()
 
 
@@ -112,7 +109,7 @@ def _macro_text(value: object) -> str:
 def _compiler_version() -> str:
     """Slang's version and a hash of hostrt's own passes."""
     digest = hashlib.sha256(library_path().name.encode())
-    for part in ("compiler", "spirv"):
+    for part in ("compiler", "spirv", "registry"):
         for path in sorted((_PACKAGE / part).glob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()

@@ -3,8 +3,9 @@
 import struct
 from collections.abc import Collection, Sequence
 
+from hostrt.compiler.layouts import scalar_type
 from hostrt.compiler.problem import KernelError
-from hostrt.compiler.reflection import Parameter
+from hostrt.compiler.reflection import DeclaredConstant
 from hostrt.registry.kernel import Constant
 from hostrt.spirv.codes import Decoration, Op, Storage
 from hostrt.spirv.module import Module
@@ -42,13 +43,25 @@ _PLAIN: dict[int, int] = {
 _PREFIXES: dict[int, str] = {Op.U_CONVERT: "", Op.S_CONVERT: "", Op.LOGICAL_NOT: "!", Op.S_NEGATE: "-", Op.NOT: "~"}
 
 
+def constants_of(module: Module, workgroup: Sequence[int]) -> list[DeclaredConstant]:
+    """Those of a module with no reflection. One with no name goes by its axis of the workgroup, or by its id."""
+    axes = dict(zip(workgroup, ("local_size_x", "local_size_y", "local_size_z"), strict=False))
+    constants = []
+    for each in module.annotations:
+        if each.op == Op.DECORATE and each.words[1] == Decoration.SPEC_ID:
+            value, _, number = each.words
+            name = module.name(value) or axes.get(value, f"constant_{number}")
+            constants.append(DeclaredConstant(name, scalar_type(module, module.definitions[value].words[0]), number))
+    return sorted(constants, key=lambda each: (each.id, each.name.startswith(("local_size_", "constant_"))))
+
+
 class Specialization:
     """Renumbers a module's constants from zero, as Kompute needs, and describes them.
 
     Those that are not `passable` become plain constants.
     """
 
-    def __init__(self, module: Module, declared: Sequence[Parameter], passable: Collection[str]) -> None:
+    def __init__(self, module: Module, declared: Sequence[DeclaredConstant], passable: Collection[str]) -> None:
         self.module = module
         self.constants: list[Constant] = []
         self._names: dict[int, str] = {}
@@ -59,9 +72,9 @@ class Specialization:
         }
         owners: dict[int, str] = {}
         for parameter in declared:
-            if (owner := owners.setdefault(parameter.offsets[0], parameter.name)) != parameter.name:
+            if (owner := owners.setdefault(parameter.id, parameter.name)) != parameter.name:
                 raise KernelError(
-                    f"specialization constants {owner!r} and {parameter.name!r} share the id {parameter.offsets[0]}",
+                    f"specialization constants {owner!r} and {parameter.name!r} share the id {parameter.id}",
                     near=parameter.name,
                 )
             if parameter.type not in ("bool", *_FORMATS):
@@ -69,7 +82,7 @@ class Specialization:
                     f"specialization constant {parameter.name!r} is {parameter.type}; use bool, int, uint or float",
                     near=parameter.name,
                 )
-            decoration = decorations.pop(parameter.offsets[0], None)
+            decoration = decorations.pop(parameter.id, None)
             if parameter.name not in passable:
                 if decoration:
                     module.annotations.remove(decoration)

@@ -1,84 +1,198 @@
-"""Compiling one source file into its kernels."""
+"""Compiling one source into its kernels."""
 
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
 
+from hostrt.compiler.foreign import GlslText, little_endian
 from hostrt.compiler.lowering import DynamicSlotError
 from hostrt.compiler.problem import KernelError, locate
 from hostrt.compiler.record import make_kernel
-from hostrt.compiler.reflection import entry_points
-from hostrt.compiler.slang import Slang
-from hostrt.compiler.text import check_encoding
-from hostrt.errors import CompileError
+from hostrt.compiler.reflection import entry_points, read_interface
+from hostrt.compiler.slang import GenericError, Output, Slang
+from hostrt.compiler.sources import LANGUAGES, SPIRV, SourceTree, StrPath
+from hostrt.compiler.text import SourceFiles
+from hostrt.errors import ArgumentError, CompileError, KernelNotFoundError, suggest
 from hostrt.registry.kernel import Kernel
 from hostrt.registry.needs import REQUIREMENT
 from hostrt.spirv.codes import CAPABILITIES
+from hostrt.spirv.entry_points import compute_entry_points, keep_entry_point, remove_instruction_sets
+from hostrt.spirv.module import Module
 
 # Each call of a function, or turn of a loop, may name another slot. Slang leaves these two hints to the driver.
 _INLINE_EVERYTHING = "-Dnoinline=ForceInline"
 _UNROLL_EVERYTHING = "-Dunroll=ForceUnroll"
 _WITH_LINE_NUMBERS = "-g1"
+_TEXT = Path("<text>")
 
 
 class UnreadableFileError(CompileError):
-    """Slang rejects the file as a whole, as it may one that is only made to be included."""
+    """The compiler rejects the file as a whole, as it may one that is only made to be included."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Unit:
-    """The kernels of one file, every file that they were made from, and any warnings."""
+    """The kernels of one file, the files that they were made from, and any warnings."""
 
-    kernels: list[Kernel]
-    files: list[Path]
-    warnings: list[str]
+    files: SourceFiles
+    kernels: list[Kernel] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
-def compile_file(slang: Slang, path: Path, name: str, flags: list[str]) -> Unit:
+def compile_file(slang: Slang, path: Path, name: str, tree: SourceTree) -> Unit:
     """Compile every compute entry point of `path`, which the records will call `name`."""
-    check_encoding(path)
-    try:
-        overview = slang.reflect(path, flags)
-    except CompileError as error:
-        raise UnreadableFileError(str(error)) from None
-    files = list(dict.fromkeys([path, *overview.files]))
-    for dependency in files[1:]:
-        check_encoding(dependency)
-    kernels, warnings = [], [overview.warnings]
-    for entry_point in entry_points(overview.reflection):
+    language = LANGUAGES.get(PurePosixPath(name).suffix.lower(), "slang")
+    source = _Source(slang, path, name, language, tree, SourceFiles())
+    generics = []
+    for number, (function, _) in source.entry_points.items():
         try:
-            kernel, warning = _compile_entry_point(slang, path, name, entry_point, flags)
+            source.add_kernel(number)
+        except GenericError:
+            remedy = f"{function!r} is generic; compile it with hostrt.kernel(text, types=...)"
+            generics.append(f"{locate(source.unit.files.texts, function)}: warning: {remedy}")
+    if generics and not source.unit.kernels and not tree.source.is_dir():
+        raise CompileError("\n".join(generics).replace(": warning: ", ": error: "))
+    source.unit.warnings += generics
+    return source.unit
+
+
+def compile_text(
+    text: object, name: object, language: object, types: object, include: Sequence[StrPath], defines: object
+) -> Unit:
+    """Compile one entry point of a text, or of SPIR-V. The arguments are those of `hostrt.kernel`."""
+    _check_text_arguments(text, name, language, types)
+    assert isinstance(types, Sequence)
+    tree = SourceTree(".", include, {} if defines is None else defines)
+    files = SourceFiles({_TEXT: text} if isinstance(text, str) else None)
+    with closing(Slang()) as slang:
+        if isinstance(text, bytes | bytearray | memoryview):
+            source = _Source(slang, _TEXT, "kernel", SPIRV, tree, files, bytes(text))
+        else:
+            source = _Source(slang, _TEXT, "kernel", str(language), tree, files)
+        number = source.pick(name if isinstance(name, str) else None)
+        try:
+            source.add_kernel(number, types)
+        except GenericError as error:
+            raise ArgumentError(f"kernel: {source.entry_points[number][0]!r} {error}") from None
+    return source.unit
+
+
+class _Source:
+    """A source that has been checked as a whole, and whose entry points can be compiled."""
+
+    def __init__(
+        self,
+        slang: Slang,
+        path: Path,
+        name: str,
+        language: str,
+        tree: SourceTree,
+        files: SourceFiles,
+        spirv: bytes = b"",
+    ) -> None:
+        self._slang, self._path, self._name, self._language, self._flags = slang, path, name, language, tree.flags
+        self.unit, self._spirv, self._more_flags = Unit(files), b"", list[str]()
+        try:
+            if language == SPIRV:
+                files.texts[path] = ""
+                self._spirv = little_endian(path, spirv or files.data(path) or b"")
+                if complaint := slang.validate(path, self._spirv):
+                    raise CompileError(f"{path}:1: error: the SPIR-V is not valid: {complaint}")
+            elif language == "glsl":
+                output = slang.compile_glsl(path, GlslText(path, files, tree.search_paths, tree.macros).text)
+                self._spirv = self._noted(output).spirv
+            else:
+                self.entry_points = entry_points(
+                    self._noted(slang.open(path, files, language, tree.flags)).reflection or {}
+                )
+        except CompileError as error:
+            raise UnreadableFileError(str(error)) from None
+        if self._spirv:
+            self.entry_points = {at: (each, None) for at, each in enumerate(compute_entry_points(Module(self._spirv)))}
+
+    def pick(self, name: str | None) -> int:
+        """The entry point with this function's name or `kernel_name`, or the only one."""
+        if not self.entry_points:
+            raise CompileError(f'{self._path}:1: error: no compute entry point; mark one with [shader("compute")]')
+        known = [function for function, _ in self.entry_points.values()]
+        bare = name and name.replace("::", ".").rpartition(".")[2]
+        matches = [
+            at for at, (function, label) in self.entry_points.items() if name in (None, label) or bare == function
+        ]
+        if not matches:
+            raise KernelNotFoundError(
+                f"kernel: no entry point is named {name!r}; there are {', '.join(known)}.{suggest(str(name), known)}"
+            )
+        if len(matches) > 1:
+            raise ArgumentError(f"kernel: name must pick one of the entry points {', '.join(known)}, got {name!r}")
+        return matches[0]
+
+    def add_kernel(self, number: int, types: Sequence[str] = ()) -> None:
+        function, texts = self.entry_points[number][0], self.unit.files.texts
+        try:
+            kernel = self._from_spirv(number, types) if self._spirv else self._from_slang(number, types)
+            if complaint := self._slang.validate(self._path, kernel.spirv):
+                raise KernelError(f"the SPIR-V of {function!r} is not valid: {complaint}")
         except KernelError as error:
-            raise error.located(files, entry_point) from None
-        kernels.append(kernel)
-        warnings.append(warning)
-        warnings += [
-            f"{locate(files, entry_point, 'requires')}: warning: no device meets the unknown requirement {term!r}"
+            raise error.located(texts, function) from None
+        self.unit.kernels.append(kernel)
+        self.unit.warnings += [
+            f"{locate(texts, function, 'requires')}: warning: no device meets the unknown requirement {term!r}"
             for term in kernel.requires
             if not REQUIREMENT.fullmatch(term) and term not in CAPABILITIES.values()
         ]
-    return Unit(kernels, files, [warning for warning in dict.fromkeys(warnings) if warning])
+
+    def _noted(self, output: Output) -> Output:
+        # Generating code repeats the warnings about the file as a whole.
+        if output.warnings and not any(output.warnings in known for known in self.unit.warnings):
+            self.unit.warnings.append(output.warnings)
+        return output
+
+    def _from_spirv(self, number: int, types: Sequence[str]) -> Kernel:
+        if types:
+            raise GenericError(f"has no generic parameters, and {len(types)} types were given")
+        module, function = Module(self._spirv), self.entry_points[number][0]
+        remove_instruction_sets(module, "NonSemantic.Shader.DebugInfo")
+        keep_entry_point(module, number)
+        try:
+            return make_kernel(Module(bytes(module)), None, self._name, function)
+        except DynamicSlotError:
+            return make_kernel(
+                Module(self._slang.optimize(self._path, bytes(module)).spirv), None, self._name, function
+            )
+
+    def _from_slang(self, number: int, types: Sequence[str]) -> Kernel:
+        def attempt(*flags: str) -> Kernel:
+            if list(flags) != self._more_flags:
+                self._more_flags = list(flags)
+                self._slang.open(self._path, self.unit.files, self._language, [*self._flags, *flags])
+            output = self._slang.generate(number, types)
+            interface = read_interface(output.reflection or {}, self.unit.files.texts.values())
+            kernel = make_kernel(Module(output.spirv), interface, self._name, self.entry_points[number][0])
+            if not flags:
+                self._noted(output)
+            return kernel
+
+        with suppress(DynamicSlotError):
+            return attempt()
+        try:
+            return attempt(_INLINE_EVERYTHING)
+        except DynamicSlotError:
+            with suppress(DynamicSlotError, CompileError):  # a loop may have no constant bound
+                return attempt(_INLINE_EVERYTHING, _UNROLL_EVERYTHING)
+            attempt(_INLINE_EVERYTHING, _WITH_LINE_NUMBERS)  # raises the same fault, with its line
+            raise
 
 
-def _compile_entry_point(slang: Slang, path: Path, name: str, entry_point: str, flags: list[str]) -> tuple[Kernel, str]:
-    output = slang.generate(path, entry_point, flags)
-    try:
-        kernel = make_kernel(output, name, entry_point)
-    except DynamicSlotError:
-        kernel = _compile_flattened(slang, path, name, entry_point, [*flags, _INLINE_EVERYTHING])
-    if complaint := slang.validate(path, kernel.spirv):
-        raise KernelError(f"the SPIR-V of {entry_point!r} is not valid: {complaint}")
-    return kernel, output.warnings
-
-
-def _compile_flattened(slang: Slang, path: Path, name: str, entry_point: str, flags: list[str]) -> Kernel:
-    def attempt(*more_flags: str) -> Kernel:
-        return make_kernel(slang.generate(path, entry_point, [*flags, *more_flags]), name, entry_point)
-
-    try:
-        return attempt()
-    except DynamicSlotError:
-        with suppress(DynamicSlotError, CompileError):  # a loop may have no constant bound
-            return attempt(_UNROLL_EVERYTHING)
-        attempt(_WITH_LINE_NUMBERS)  # raises the same fault, with its line
-        raise
+def _check_text_arguments(text: object, name: object, language: object, types: object) -> None:
+    if not isinstance(text, str | bytes | bytearray | memoryview):
+        raise ArgumentError(
+            f"kernel: text must be source text or SPIR-V bytes, got {type(text).__name__}; hostrt.compile takes a path"
+        )
+    if not isinstance(name, str | None):
+        raise ArgumentError(f"kernel: name must be an entry point's name, got {name!r}")
+    if language not in ("slang", "hlsl", "glsl"):
+        raise ArgumentError(f"kernel: language must be 'slang', 'hlsl' or 'glsl', got {language!r}")
+    if not (isinstance(types, tuple | list) and all(isinstance(each, str) for each in types)):
+        raise ArgumentError(f"kernel: types must be a tuple of Slang types or values, as in ('half',), got {types!r}")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt.errors import ArgumentError
-from hostrt.runtime import Device, Tensor, default_device
+from hostrt.runtime import Device, Tensor, Texture, default_device
 from hostrt.runtime.spec import Shaped, as_array, short_name
 
 Array = NDArray[Any]
@@ -41,6 +41,8 @@ def flag(operator: str, name: str, value: Any) -> bool:
 
 def operand(operator: str, name: str, value: Any) -> Any:
     """A Tensor or a slot as it is, and anything else as an array."""
+    if isinstance(value, Texture):
+        raise ArgumentError(f"{operator}: {name} must be a Tensor or an array, got a Texture; pass texture.numpy()")
     return value if isinstance(value, Shaped) else as_array(value, f"{operator}: {name}")
 
 

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from hostrt.runtime import Tensor
-from hostrt.runtime.plan import Planner, Slot
+from hostrt.runtime.plan import Plan, Planner, Slot
+from hostrt.runtime.storage import Storage
+from hostrt.runtime.views import on_views
 
 
 def on_one_device(values: Sequence[Any]) -> bool:
@@ -20,11 +22,17 @@ def run(planner: Planner, tensors: Sequence[Tensor], options: tuple[Any, ...] = 
 
     `scalars` are arguments of the last step that change too often to be planned for.
     """
-    device, storages = tensors[0].device, []
+    device, storages, has_views = tensors[0].device, [], False
     for tensor in tensors:  # here and below, comprehensions would slow every call
         storages.append(tensor.storage)
+        if tensor.offset is not None:
+            has_views = True
     plan = device.plans.for_call(planner, tensors, options)
-    device.queue.run(plan.with_scalars(scalars) if scalars else plan, storages)
+    if scalars:
+        plan = plan.with_scalars(scalars)
+    if has_views:
+        return _run_on_views(plan, tensors, storages)
+    device.queue.run(plan, storages)
     outputs = plan.outputs
     if type(outputs) is Slot:
         return Tensor(device, storages[outputs.number], outputs.spec)
@@ -32,3 +40,14 @@ def run(planner: Planner, tensors: Sequence[Tensor], options: tuple[Any, ...] = 
     for slot in outputs or ():
         results.append(Tensor(device, storages[slot.number], slot.spec))
     return tuple(results)
+
+
+def _run_on_views(plan: Plan, tensors: Sequence[Tensor], storages: list[Storage]) -> Any:
+    device = tensors[0].device
+    device.queue.run(on_views(device.plans, plan, tensors), storages)
+
+    def result(slot: Slot) -> Tensor:
+        offset = tensors[slot.number].offset if slot.number < len(tensors) else None
+        return Tensor(device, storages[slot.number], slot.spec, offset)
+
+    return result(plan.outputs) if isinstance(plan.outputs, Slot) else tuple(map(result, plan.outputs or ()))

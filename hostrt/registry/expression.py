@@ -1,4 +1,4 @@
-"""The integer expressions of `grid` and `buffer` attributes.
+"""The integer expressions of `grid`, `shape` and `buffer` attributes.
 
 They have C's operators and precedence, over unbounded integers whose division rounds down.
 """
@@ -14,6 +14,7 @@ from hostrt.integers import ceil_div
 
 Values = Mapping[str, Any]
 Evaluate = Callable[[Values], int]
+Name = tuple[str, int | None]  # an argument, with the component if it is a vector
 
 # Threads in one row of a `fold` grid. `folded_index` in the storage module must agree.
 FOLD_WIDTH = 65536
@@ -72,7 +73,8 @@ class Expression:
     """One or more comma-separated terms, and the arguments that they read."""
 
     terms: tuple[Evaluate, ...]
-    names: frozenset[tuple[str, int | None]]  # with the component, for a vector
+    names: frozenset[Name]
+    bare: tuple[Name | None, ...]  # for each term, the argument that it is, if it is nothing more
     folded: bool
 
     def __call__(self, values: Values) -> tuple[int, ...]:
@@ -110,12 +112,14 @@ def _combine(sign: str, left: Evaluate, right: Evaluate) -> Evaluate:
 class _Parser:
     def __init__(self, text: str) -> None:
         self.tokens = _TOKEN.findall(text)[::-1]
-        self.names: set[tuple[str, int | None]] = set()
+        self.names: dict[Evaluate, Name] = {}
         self.nesting = 0
         if sum(token in _PRECEDENCE or token == "?" for token in self.tokens) > MAX_OPERATORS:
             raise ExpressionError(f"it has more than {MAX_OPERATORS} operators")
 
     def whole(self) -> Expression:
+        if not self.tokens:
+            return Expression((), frozenset(), (), folded=False)
         folded = self.tokens[-2:] == ["(", "fold"]
         if folded:
             self.take()
@@ -124,7 +128,7 @@ class _Parser:
             terms.append(self.conditional())
         if self.tokens:
             raise ExpressionError(f"unexpected {self.take()!r}")
-        return Expression(tuple(terms), frozenset(self.names), folded)
+        return Expression(tuple(terms), frozenset(self.names.values()), tuple(map(self.names.get, terms)), folded)
 
     def conditional(self) -> Evaluate:
         condition = self.binary(0)
@@ -175,20 +179,22 @@ class _Parser:
         return _apply(_FUNCTIONS[name], left, right)
 
     def argument(self, name: str) -> Evaluate:
-        if self.accept("."):
+        """`params.size.x` is a component of `params_size`."""
+        component: int | None = None
+        while component is None and self.accept("."):
             token = self.take()
+            if not token.isidentifier():
+                raise ExpressionError(f"{name!r} has no component {token!r}")
             component = _COMPONENTS.get(token)
-        elif self.accept("["):
-            token = self.take()
-            component = int(token) if token.isdecimal() else None
+            name = f"{name}_{token}" if component is None else name
+        if component is None and self.accept("["):
+            if not (token := self.take()).isdecimal():
+                raise ExpressionError(f"{name!r} has no component {token!r}")
+            component = int(token)
             self.expect("]")
-        else:
-            self.names.add((name, None))
-            return operator.itemgetter(name)
-        if component is None:
-            raise ExpressionError(f"{name!r} has no component {token!r}")
-        self.names.add((name, component))
-        return lambda values: values[name][component]
+        read: Evaluate = operator.itemgetter(name) if component is None else lambda values: values[name][component]
+        self.names[read] = name, component
+        return read
 
     def take(self) -> str:
         if not self.tokens:

@@ -1,6 +1,14 @@
 """What the compiler learned about one kernel."""
 
+import importlib
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hostrt.errors import ArgumentError, suggest
+from hostrt.registry.layout import BitField, Layout
 
 STATUSES = ("experimental", "stable", "deprecated", "internal")
 ANY_DTYPE = "any"
@@ -24,27 +32,95 @@ ELEMENT_TYPES = {
 SHORT_TYPES = {long: short for short, long in ELEMENT_TYPES.items()}
 
 
+class _Dtypes(dict[str, np.dtype[Any]]):
+    """By the shaders' names. bfloat16 is slow to import, so it comes on first use."""
+
+    def __missing__(self, name: str) -> np.dtype[Any]:
+        self[name] = np.dtype(importlib.import_module("ml_dtypes").bfloat16 if name == "bf16" else ELEMENT_TYPES[name])
+        return self[name]
+
+
+DTYPES = _Dtypes()
+
+# The kinds of Buffer. A kernel samples or loads a TEXTURE, and may write an IMAGE. COMBINED has a sampler of its own.
+STORAGE, POINTER, TEXTURE, IMAGE, COMBINED = "storage", "pointer", "texture", "image", "combined"
+
+
+@dataclass(frozen=True)
+class TextureUse:
+    """What a kernel asks of a texture."""
+
+    dimensions: int
+    seen_as: str  # f32, u32 or i32
+    format: str  # for one that hostrt makes
+    samplers: tuple[str, ...] = ()  # those that it is sampled with
+    atomic: bool = False
+
+
 @dataclass(frozen=True)
 class Buffer:
-    """A tensor argument."""
+    """A tensor or texture argument."""
 
     name: str
-    binding: int | None  # None: the kernel never touches it, so it is optional
-    offset: int | None  # of its slot in the push constants; None for an ordinary binding
+    binding: int | None  # None for a pointer, and for what the kernel never touches
+    offset: int | None  # of its slot or pointer in `block`; None for an ordinary binding
     reads: bool
     writes: bool
     types: tuple[str, ...]  # accepted element types; empty accepts all
     count: str | None  # expression for the fewest elements it may have
+    kind: str = STORAGE
+    block: int | None = None  # a place among the kernel's blocks, or None for the push constants
+    aliases: tuple[str, ...] = ()
+    shape: str | None = None  # an expression for each axis
+    elements: Layout | None = None  # an array of unknown length; None if the kernel addresses bytes
+    texture: TextureUse | None = None
+
+    @property
+    def required(self) -> bool:
+        return self.binding is not None or self.reads or self.writes
+
+    @property
+    def is_texture(self) -> bool:
+        return self.kind in (TEXTURE, IMAGE, COMBINED)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """A sampler argument. That of a combined texture has the texture's binding, and is optional."""
+
+    name: str
+    binding: int | None
+    offset: int | None  # as for a Buffer
+    block: int | None
+    required: bool
+    aliases: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Block:
+    """A constant buffer. The host packs scalars into it, and binds it as a storage buffer that is only read."""
+
+    name: str
+    binding: int | None
+    size: int
 
 
 @dataclass(frozen=True)
 class Scalar:
-    """A push-constant argument: one number, or a vector or array of them."""
+    """A value argument: one number, or a vector, matrix or array of them."""
 
     name: str
     type: str
-    offsets: tuple[int, ...]  # one per component
+    offsets: tuple[int, ...]  # one per component, rows first
     bounds: tuple[float, float] | None = None  # the lowest and highest value allowed
+    block: int | None = None  # as for a Buffer
+    aliases: tuple[str, ...] = ()
+    columns: int | None = None  # of a matrix
+    bits: tuple[BitField, ...] = ()  # the arguments that it can be put together from
+    required: bool = True
 
 
 @dataclass(frozen=True)
@@ -56,6 +132,7 @@ class Constant:
     id: int | None
     default: bool | int | float | None
     bounds: tuple[float, float] | None = None
+    tune: tuple[float, ...] = ()  # the values that a tuner may try
 
 
 @dataclass(frozen=True)
@@ -82,6 +159,8 @@ class Kernel:
     requires: tuple[str, ...]
     capabilities: tuple[str, ...]
     spirv: bytes = field(repr=False)
+    blocks: tuple[Block, ...] = ()
+    samplers: tuple[Sampler, ...] = ()
 
     def __hash__(self) -> int:
         return hash(self.spirv)
@@ -96,10 +175,43 @@ class Kernel:
 
     @property
     def bound_buffers(self) -> list[Buffer]:
-        """The buffers that the SPIR-V uses. They are declared in the order of their bindings."""
+        """The buffers and textures that the SPIR-V binds, in order of binding. Blocks and samplers follow."""
         return [buffer for buffer in self.buffers if buffer.binding is not None]
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether it reaches any memory of the caller's."""
+        return any(buffer.required for buffer in self.buffers)
+
+    @cached_property
+    def bindings(self) -> int:
+        return len({each.binding for group in (self.buffers, self.blocks, self.samplers) for each in group} - {None})
+
+    @cached_property
+    def arguments(self) -> dict[str, Buffer | Sampler | Scalar | Constant]:
+        """Each argument, under every name that it goes by."""
+        groups = (self.buffers, self.samplers, self.scalars, self.constants)
+        return {name: each for group in groups for each in group for name in (each.name, *getattr(each, "aliases", ()))}
 
     @property
     def defaults(self) -> dict[str, bool | int | float]:
         """The default of each specialization constant that the kernel reads."""
         return {each.name: each.default for each in self.constants if each.default is not None}
+
+    def dtype_of(self, name: str) -> np.dtype[Any]:
+        """The NumPy dtype of one element of a buffer, padding included."""
+        buffer = self.arguments.get(name) if isinstance(name, str) else None
+        if not isinstance(buffer, Buffer) or buffer.is_texture:
+            known = [each.name for each in self.buffers if not each.is_texture]
+            raise ArgumentError(
+                f"{self.name}: dtype_of takes one of its buffers ({', '.join(known)}), got {name!r}."
+                + suggest(str(name), known)
+            )
+        if buffer.elements:
+            return buffer.elements.item().dtype(buffer.elements.strides[0])
+        if buffer.types:
+            return DTYPES[buffer.types[0]]
+        raise ArgumentError(
+            f"{self.name}: {name} has no element type: it is addressed by bytes and has no buffer attribute, "
+            "or its registry was compiled by an earlier hostrt"
+        )

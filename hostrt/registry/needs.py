@@ -6,10 +6,14 @@ from collections.abc import Collection
 from typing import Protocol
 
 from hostrt.registry.expression import Values, evaluate
-from hostrt.registry.kernel import Kernel
+from hostrt.registry.kernel import COMBINED, IMAGE, STORAGE, TEXTURE, Kernel
 
 # The terms of a `requires` attribute.
 REQUIREMENT = re.compile(r"subgroup_size(>=|=)([0-9]{1,4})|matrix=([0-9]+x[0-9]+x[0-9]+)|(gpu)")
+# Listed among a kernel's capabilities, though SPIR-V has none for this feature.
+SCALAR_LAYOUT = "ScalarBlockLayout"
+# A dispatch writes each texture's format into the SPIR-V, which then needs none of these.
+FORMAT_CAPABILITIES = ("StorageImageReadWithoutFormat", "StorageImageWriteWithoutFormat", "StorageImageExtendedFormats")
 
 
 class Target(Protocol):
@@ -30,6 +34,8 @@ class Target(Protocol):
     @property
     def max_bindings(self) -> int: ...
     @property
+    def max_textures(self) -> tuple[int, int, int]: ...
+    @property
     def max_shared_bytes(self) -> int: ...
     @property
     def max_workgroup(self) -> tuple[int, ...]: ...
@@ -39,7 +45,8 @@ class Target(Protocol):
 
 def unsupported_reason(kernel: Kernel, target: Target, constants: Values | None = None) -> str | None:
     """Why `target` cannot run `kernel` with these specialization constants, or None if it can."""
-    if missing := [name for name in kernel.capabilities if name not in target.capabilities]:
+    needed = (name for name in kernel.capabilities if name not in FORMAT_CAPABILITIES)
+    if missing := [name for name in needed if name not in target.capabilities]:
         return f"it needs the SPIR-V capability {', '.join(missing)}"
     if (version := (kernel.spirv[6], kernel.spirv[5])) > target.spirv_version:
         return f"it needs SPIR-V {version[0]}.{version[1]}"
@@ -55,16 +62,24 @@ def unsupported_reason(kernel: Kernel, target: Target, constants: Values | None 
         return f"its shared memory would be {shared_bytes} bytes"
     if min(workgroup) < 1:
         return f"its workgroup size {tuple(workgroup)} has an empty axis"
-    for what, needed, limit in (
-        ("bytes of push constants", kernel.push_size, target.max_push_bytes),
-        ("buffers", len(kernel.bound_buffers), target.max_bindings),
+    for what, count, limit in (
+        ("buffers", storage_buffers(kernel, target), target.max_bindings),
+        *zip(
+            ("sampled textures", "writable textures", "samplers"), _textures(kernel), target.max_textures, strict=True
+        ),
         ("bytes of shared memory", shared_bytes, target.max_shared_bytes),
         ("threads in a workgroup", math.prod(workgroup), target.max_workgroup_threads),
         *zip(("workgroup threads on " + axis for axis in "xyz"), workgroup, target.max_workgroup, strict=True),
     ):
-        if needed > limit:
-            return f"it needs {needed:,} {what}, and the device's limit is {limit:,}"
+        if count > limit:
+            return f"it needs {count:,} {what}, and the device's limit is {limit:,}"
     return None
+
+
+def storage_buffers(kernel: Kernel, target: Target) -> int:
+    """How many the kernel binds. Push constants that are too large for the device go in one."""
+    blocks = sum(block.binding is not None for block in kernel.blocks) + (kernel.push_size > target.max_push_bytes)
+    return blocks + sum(buffer.kind == STORAGE for buffer in kernel.bound_buffers)
 
 
 def required_subgroup_size(kernel: Kernel, target: Target) -> int | None:
@@ -73,6 +88,12 @@ def required_subgroup_size(kernel: Kernel, target: Target) -> int | None:
         if (match := REQUIREMENT.fullmatch(term)) and match[1]:
             return min(size for size in target.subgroup_sizes if size >= int(match[2]))
     return None
+
+
+def _textures(kernel: Kernel) -> tuple[int, int, int]:
+    kinds = [buffer.kind for buffer in kernel.bound_buffers]
+    samplers = sum(sampler.binding is not None for sampler in kernel.samplers)
+    return kinds.count(TEXTURE) + kinds.count(COMBINED), kinds.count(IMAGE), samplers
 
 
 def _is_met(term: str, target: Target) -> bool:

@@ -11,15 +11,28 @@ from typing import Any
 
 from hostrt.errors import RegistryError
 from hostrt.files import write_atomically
-from hostrt.registry.kernel import Buffer, Constant, Kernel, Scalar
+from hostrt.registry.kernel import Block, Buffer, Constant, Kernel, Sampler, Scalar, TextureUse
+from hostrt.registry.layout import BitField, Layout
 
 INDEX_NAME = "registry.json"
 FORMAT = "hostrt-registry"
-VERSION = 1
+VERSION = 2
 _SPIRV_NAME = re.compile(r"[A-Za-z0-9_]+\.[0-9a-f]{16}\.spv")
 _PARTIAL_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
 _SPIRV_MAGIC = b"\x03\x02\x23\x07"
 _READ_ATTEMPTS = 20
+# The class of the records under each key. What version 1 lacks has a default.
+_PARTS: dict[str, Any] = {
+    "buffers": Buffer,
+    "scalars": Scalar,
+    "constants": Constant,
+    "blocks": Block,
+    "samplers": Sampler,
+    "texture": TextureUse,
+    "elements": Layout,
+    "members": Layout,
+    "bits": BitField,
+}
 
 
 class ForeignRegistryError(RegistryError):
@@ -101,7 +114,7 @@ def _decode(directory: Path, text: bytes) -> Contents:
                 "that this hostrt reads: upgrade hostrt"
             )
         body = {"kernels": index["kernels"], "sources": index["sources"]}
-        if index["version"] != VERSION or index["checksum"] != _checksum(body):
+        if index["version"] not in range(1, VERSION + 1) or index["checksum"] != _checksum(body):
             raise ValueError("its checksum does not match its content")
         return Contents([_kernel(directory, record) for record in body["kernels"]], body["sources"])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -110,7 +123,7 @@ def _decode(directory: Path, text: bytes) -> Contents:
 
 
 def _kernel(directory: Path, record: dict[str, Any]) -> Kernel:
-    fields = _with_tuples(record)
+    fields = dict(record)
     name, digest = fields.pop("file"), fields.pop("sha256")
     if not _SPIRV_NAME.fullmatch(name):
         raise ValueError(f"{name!r} is not the name of a SPIR-V file")
@@ -124,13 +137,15 @@ def _kernel(directory: Path, record: dict[str, Any]) -> Kernel:
         each | {"default": float(each["default"])} if isinstance(each["default"], str) else each
         for each in fields["constants"]
     ]
-    for key, kind in (("buffers", Buffer), ("scalars", Scalar), ("constants", Constant)):
-        fields[key] = tuple(kind(**_with_tuples(item)) for item in fields[key])
-    return Kernel(**fields, spirv=spirv)
+    return Kernel(**{key: _restored(key, value) for key, value in fields.items()}, spirv=spirv)
 
 
-def _with_tuples(record: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in record.items()}
+def _restored(key: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(_restored(key, item) for item in value)
+    if isinstance(value, dict):
+        return _PARTS[key](**{name: _restored(name, item) for name, item in value.items()})
+    return value
 
 
 def _checksum(body: dict[str, Any]) -> str:

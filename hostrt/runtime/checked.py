@@ -70,15 +70,17 @@ class Checker(Poisoner):
         self, backend: Backend, segments: Sequence[Segment], buffers: Sequence[Buffer], timings: Timings | None
     ) -> None:
         for step, _ in (each for segment in segments for each in segment.steps):
-            (kernel, specs, _), module = step.origin, _guarded(step, backend.info.max_bindings)
-            program, slot = step.program._replace(spirv=module.spirv, bindings=len(specs) + 1), len(buffers)
+            (kernel, specs, *_), module = step.origin, _guarded(step, backend.info.max_bindings)
+            lengths = [specs[each.name].nbytes for each in kernel.bound_buffers]
+            lengths += [2**32 - 4] * (step.program.bindings - len(lengths))  # of the blocks that the runtime makes
+            program, slot = step.program._replace(spirv=module.spirv, bindings=len(lengths) + 1), len(buffers)
             step = step._replace(program=program, slots=(*step.slots, slot), written=(*step.written, slot))
-            blank, report = module.blank_report([spec.nbytes for spec in specs]), np.empty(REPORT_BYTES, np.uint8)
+            blank, report = module.blank_report(lengths), np.empty(REPORT_BYTES, np.uint8)
             backend.upload(self._report, np.frombuffer(blank, np.uint8))
             backend.run(schedule([step], step.work), [*buffers, self._report], timings)
             backend.download(self._report, report)
             if self._error is None and (fault := module.fault(report.tobytes())):
-                self._error = _explain(fault, kernel, specs[fault.binding])
+                self._error = _explain(fault, kernel, specs[kernel.bound_buffers[fault.binding].name])
 
 
 def _guarded(step: Step, max_bindings: int) -> Instrumented:
@@ -89,7 +91,7 @@ def _guarded(step: Step, max_bindings: int) -> Instrumented:
             f"{refusal}, which needs a buffer of its own: it uses all {max_bindings} that the device allows"
         )
     try:
-        return _instrumented(step.program.spirv, len(step.slots))
+        return _instrumented(step.program.spirv, step.program.bindings)
     except UntraceableAccessError as error:
         raise DeviceError(f"{refusal}: {error}") from None
 

@@ -11,19 +11,31 @@ from typing import Any, NoReturn, Self
 
 from numpy.typing import DTypeLike
 
-from hostrt.backends.protocol import DeviceInfo
+from hostrt.backends.protocol import DeviceInfo, Sampler
 from hostrt.errors import ArgumentError, DeviceError, Error
 from hostrt.registry import Kernel, Registry
-from hostrt.runtime import bandwidth
+from hostrt.runtime import bandwidth, calling, texture
 from hostrt.runtime.checked import Checker, checked_by_default
 from hostrt.runtime.graph import Capture, Graph
 from hostrt.runtime.guard import refuse_if_forked
-from hostrt.runtime.launch import check_aliases
-from hostrt.runtime.plan import Builder, Plan, PlanCache
+from hostrt.runtime.names import flattened
+from hostrt.runtime.plan import Builder
+from hostrt.runtime.plan_cache import PlanCache
 from hostrt.runtime.profile import Profile, Profiler
 from hostrt.runtime.queue import Queue
-from hostrt.runtime.spec import CONTIGUOUS, as_array, castable, layout_of, make_spec, stored_bytes
+from hostrt.runtime.spec import (
+    CONTIGUOUS,
+    Shaped,
+    as_array,
+    as_dtype,
+    castable,
+    laid_out,
+    layout_of,
+    make_spec,
+    stored_bytes,
+)
 from hostrt.runtime.tensor import Tensor
+from hostrt.runtime.texture import Texture
 
 
 class Device:
@@ -45,10 +57,7 @@ class Device:
         registry: Registry | None = None,
         checked: bool | None = None,
     ) -> None:
-        if not isinstance(registry, Registry | None):
-            raise ArgumentError(
-                f"Device: registry must be a Registry, as hostrt.compile returns, got {type(registry).__name__}"
-            )
+        _check_registry(registry)
         if checked not in (None, True, False):
             raise ArgumentError(f"Device: checked must be True or False, got {checked!r}")
         self.checked: bool = checked_by_default() if checked is None else bool(checked)
@@ -70,6 +79,16 @@ class Device:
     def info(self, info: DeviceInfo) -> None:
         self.plans, self.queue.info = PlanCache(info, self.plans.registry), info
 
+    @property
+    def registry(self) -> Registry | None:
+        """Your kernels. Setting it keeps every tensor, and graphs keep the kernels that they captured."""
+        return self.plans.registry
+
+    @registry.setter
+    def registry(self, registry: Registry | None) -> None:
+        _check_registry(registry)
+        self.plans = PlanCache(self.info, registry)
+
     def __enter__(self) -> Self:
         return self
 
@@ -87,8 +106,12 @@ class Device:
     def tensor(self, data: Any, dtype: DTypeLike | None = None, *, layout: str | None = None) -> Tensor:
         """Upload an array, or anything with the buffer protocol or CPU DLPack.
 
-        An array with channels-last strides keeps them, unless `layout` says otherwise.
+        An array with channels-last strides keeps them, unless `layout` says otherwise. A `dtype` from
+        `Kernel.dtype_of` lays the data out as that kernel's buffer is: a struct's fields by name, and vectors padded.
         """
+        whole = None if dtype is None else as_dtype(dtype)
+        if whole is not None and (whole.shape or whole.names):
+            data, dtype = laid_out(data, whole), None
         array = as_array(data)
         order = layout_of(array) if layout is None else layout
         spec = make_spec(array.shape, array.dtype if dtype is None else dtype, order, layout_inferred=layout is None)
@@ -113,16 +136,58 @@ class Device:
         self.queue.run(self.plans.for_call(Builder.clear, [tensor], ()), [tensor.storage])
         return tensor
 
+    def texture(self, array: Any, format: str | None = None) -> Texture:
+        """Upload a picture of shape (H, W) or (H, W, C), or a volume of shape (D, H, W, C).
+
+        `format` is a name such as "rgba8", "r32f" or "rgba16f". It defaults to what holds the array's dtype.
+        """
+        array = as_array(array, "texture: data")
+        spec = texture.spec_of_array(array, format, self.info)
+        made = Texture(self, self.queue.allocate(spec), spec, array.ndim > 2)
+        self.queue.upload_image(
+            made.storage, spec, texture.texels(array if array.ndim > 2 else array[..., None], spec.layout)
+        )
+        return made
+
+    def empty_texture(self, shape: Any, format: str) -> Texture:
+        """A texture of zeros."""
+        spec, has_channel_axis = texture.spec_of_shape(shape, format, self.info)
+        return Texture(self, self.queue.allocate(spec), spec, has_channel_axis)
+
+    def sampler(self, filter: str = "linear", address: str = "clamp") -> Sampler:
+        """`filter` is "linear" or "nearest". `address` is "clamp", "repeat", "mirror", or "border" for zeros."""
+        return texture.make_sampler(filter, address)
+
     def dispatch(self, kernel: str | Kernel, threads: Any = None, /, **arguments: Any) -> None:
         """Queue a kernel, given by name or as a record, with its buffers and scalars by name.
 
-        `threads` is up to three thread counts. It is needed if the kernel has no `grid`.
+        `threads` is up to three thread counts, or a uint32 Tensor of them. It is needed if the kernel has no `grid`.
         """
         plan, tensors = self.plans.for_dispatch(kernel, threads, arguments)
-        storages = [tensor.storage for tensor in tensors if tensor.device is self]
-        if len(set(storages)) < len(tensors):
-            self._check_tensors(kernel, plan, arguments)
-        self.queue.run(plan, storages)
+        storages = [tensor.storage for tensor in tensors if tensor.device is self and tensor.offset is None]
+        if len(set(storages)) < len(tensors) or plan.warnings:
+            calling.run_with_care(self, plan, tensors)
+        else:
+            self.queue.run(plan, storages)
+
+    def call(self, kernel: str | Kernel, threads: Any = None, /, **arguments: Any) -> Any:
+        """As `dispatch`, but allocate the written buffers that were left out, and return them: one, or a tuple.
+
+        They start as zeros, unless the kernel only stores to them. Buffers may be host arrays, which are converted
+        to the kernel's types, and changed in place if it writes them. If all are, so are the results.
+        """
+        arrays: dict[str, Any] = {}
+        if not all(isinstance(value, Shaped | int | float) for value in arguments.values()):
+            arguments = flattened(arguments)
+            kernel, arrays = calling.upload_arrays(self, kernel, arguments)
+        plan, tensors = self.plans.for_dispatch(kernel, threads, arguments | arrays, allocates=True)
+        storages = calling.run_with_care(self, plan, tensors)
+        made = [
+            (Texture if each.spec.is_texture else Tensor)(self, storages[each.number], each.spec) for each in plan.made
+        ]
+        calling.download_arrays(plan.kernel, arguments, arrays)
+        results = [each.numpy() for each in made] if arrays and len(arrays) == len(tensors) else made
+        return results[0] if len(results) == 1 else tuple(results)
 
     def wait(self) -> None:
         """Block until all work issued so far is done."""
@@ -138,7 +203,7 @@ class Device:
             yield graph
         finally:
             capture.active, slots, capture.slots = False, capture.slots, {}
-        graph.storages, graph.plan = list(slots), Plan(capture.steps, self.info)
+        graph.finish(list(slots))
 
     @contextmanager
     def profile(self) -> Iterator[Profile]:
@@ -178,17 +243,12 @@ class Device:
             raise Error("profile: the device is already being profiled")
         self.queue.watch(profiler)
 
-    def _check_tensors(self, kernel: str | Kernel, plan: Plan, arguments: dict[str, Any]) -> None:
-        tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
-        for name, tensor in tensors.items():
-            if tensor.device is not self:
-                raise ArgumentError(
-                    f"{getattr(kernel, 'name', kernel)}: {name} must be on this Device, "
-                    f"got a tensor of another device, {tensor.device!r}"
-                )
-        storages = [tensor.storage for tensor in tensors.values()]
-        for step in plan.steps:
-            check_aliases(step.origin.kernel, [storages[slot] for slot in step.slots])
+
+def _check_registry(registry: object) -> None:
+    if not isinstance(registry, Registry | None):
+        raise ArgumentError(
+            f"Device: registry must be a Registry, as hostrt.compile returns, got {type(registry).__name__}"
+        )
 
 
 _chosen: ContextVar[Device | None] = ContextVar("hostrt_device", default=None)

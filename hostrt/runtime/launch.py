@@ -1,25 +1,28 @@
-"""Checking a dispatch's arguments, and packing them into a step."""
+"""Packing a dispatch's checked arguments into a step, and packing them again when its variables change."""
 
 import math
-import numbers
 import operator
 import struct
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from hostrt.backends.protocol import DeviceInfo, Program, Step
-from hostrt.errors import ArgumentError, DeviceError, suggest
+from hostrt.backends.protocol import DeviceInfo, Extras, Pointer, Program, Step
+from hostrt.errors import ArgumentError, DeviceError
 from hostrt.integers import ceil_div
-from hostrt.registry import Buffer, Constant, Kernel, Registry, Scalar
+from hostrt.registry import Buffer, Kernel, Scalar
 from hostrt.registry.expression import Values, check_foldable, evaluate, parse
-from hostrt.registry.kernel import ELEMENT_TYPES
-from hostrt.registry.needs import required_subgroup_size, unsupported_reason
-from hostrt.runtime.spec import CHANNELS_LAST, DTYPES, Shaped, TensorSpec, short_name
+from hostrt.registry.kernel import IMAGE, POINTER
+from hostrt.registry.needs import required_subgroup_size, storage_buffers, unsupported_reason
+from hostrt.runtime import scalars
+from hostrt.runtime.plan import Slot
+from hostrt.runtime.resources import image_bindings, used_bytes
+from hostrt.runtime.spec import Shaped, TensorSpec
+from hostrt.runtime.variable import substituted, variable_names
+from hostrt.spirv.module import Module
+from hostrt.spirv.rebinding import set_image_formats, without_push_constants
 
-_SCALAR_TYPES = ("bool", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "f32", "f64")
-_PACKING = {name: f"<{code}" for name, code in zip(_SCALAR_TYPES, "IbBhHiIqQefd", strict=True)}
 _LARGEST_THREAD_ID = 2**32
 # A step's work is the bytes that it declares, or this much for each workgroup if that is more.
 _WORK_PER_GROUP = 1024
@@ -29,219 +32,192 @@ class Origin(NamedTuple):
     """What a step was made from."""
 
     kernel: Kernel
-    specs: tuple[TensorSpec, ...]  # by binding
+    specs: Mapping[str, TensorSpec]  # of what it binds or points to, by argument
     nbytes: int  # read plus written
+    launch: "Launch | None"  # if it has variables
 
 
-def choose_kernel(registry: Registry, name: str, info: DeviceInfo, arguments: Mapping[str, Any]) -> Kernel:
-    """The variant of `name` for the tensors' dtype that has the highest priority and can run."""
-    kernels = registry.variants(name)
-    given = {key: short_name(value.dtype) for key, value in arguments.items() if isinstance(value, Shaped)}
-    offered = sorted({kernel.dtype for kernel in kernels})
-    if len(offered) == 1:
-        return registry.find(name, target=info)
-    fitting = {
-        kernel.dtype
-        for kernel in kernels
-        if all(given[each.name] in each.types for each in kernel.buffers if each.types and each.name in given)
-    }
-    in_order = [given[buffer.name] for buffer in kernels[0].buffers if buffer.name in given]
-    for dtype in (*in_order, "any", *(fitting if len(fitting) == 1 else ())):
-        if dtype in fitting:
-            return registry.find(name, dtype=dtype, target=info)
-    got = ", ".join(f"{key} of dtype {ELEMENT_TYPES[dtype]}" for key, dtype in given.items()) or "no tensor"
-    raise ArgumentError(f"{name}: it exists for dtype {', '.join(offered)}, got {got}")
+class Launch:
+    """A kernel's scalars and constants, checked and packed. `threads` is a Slot if the device holds the counts."""
 
-
-def make_step(kernel: Kernel, threads: Any, arguments: Mapping[str, Any], info: DeviceInfo) -> Step | None:
-    """Check all that does not depend on which tensors they are. Their slots follow their order in `arguments`.
-
-    Gives None if there is nothing to run.
-    """
-    check_names(kernel, arguments)
-    values: dict[str, Any] = dict(kernel.defaults)
-    constants = b""
-    for constant in kernel.constants:
-        if constant.name in arguments:
-            values[constant.name] = _convert(kernel, constant.name, constant.type, arguments[constant.name])
-            _check_bounds(kernel, constant, values[constant.name])
-        if constant.id is not None:
-            constants += struct.pack(_PACKING[constant.type], values[constant.name])
-    if reason := unsupported_reason(kernel, info, values):
-        specialized = unsupported_reason(kernel, info) is None
-        raise (ArgumentError if specialized else DeviceError)(
-            f"{kernel.label} cannot run on this device and backend: {reason}"
-        )
-    push = _pack_push_constants(kernel, arguments, values)
-    try:
-        sizes = {
-            each.name: _check_tensor(kernel, each, arguments[each.name], values)
-            for each in kernel.buffers
-            if _is_given(each, arguments)
+    def __init__(self, kernel: Kernel, threads: Any, given: Mapping[str, Any], info: DeviceInfo) -> None:
+        self.kernel, self._threads, self._given, self._info = kernel, threads, given, info
+        self.values, self._constants = scalars.constant_values(kernel, given)
+        if reason := unsupported_reason(kernel, info, self.values):
+            specialized = unsupported_reason(kernel, info) is None
+            raise (ArgumentError if specialized else DeviceError)(
+                f"{kernel.label} cannot run on this device and backend: {reason}"
+            )
+        self.workgroup = [evaluate(axis, self.values) for axis in kernel.workgroup]
+        self._blocks = {None: bytearray(kernel.push_size)} | {
+            at: bytearray(each.size) for at, each in enumerate(kernel.blocks)
         }
-        groups = _groups(kernel, threads, values, info)
-    except (ZeroDivisionError, ValueError) as error:
-        if isinstance(error, ArgumentError):
-            raise
-        raise ArgumentError(f"{kernel.name}: its grid or buffer sizes are undefined ({error}) with {values}") from None
-    bound, order = kernel.bound_buffers, [name for name, value in arguments.items() if isinstance(value, Shaped)]
-    if not (bound and all(groups)):
-        return None
-    program = Program(kernel.spirv, len(bound), len(push), constants, required_subgroup_size(kernel, info))
-    slots = tuple(order.index(buffer.name) for buffer in bound)
-    written = tuple(slot for slot, buffer in zip(slots, bound, strict=True) if buffer.writes)
-    nbytes = sum(sizes[buffer.name] * (buffer.reads + buffer.writes) for buffer in bound)
-    origin = Origin(kernel, tuple(arguments[buffer.name].spec for buffer in bound), nbytes)
-    return Step(program, push, groups, slots, written, max(nbytes, _WORK_PER_GROUP * math.prod(groups)), origin)
+        _pack_slots(kernel, self._blocks)
+        self._settings: dict[str, Any] = {}
+        self._varying: list[Scalar] = []
+        self.variables = set(variable_names(threads))
+        for scalar in kernel.scalars:
+            if scalar.name in given:
+                scalars.pack(
+                    kernel, scalar, substituted(given[scalar.name], {}), self._blocks[scalar.block], self.values
+                )
+                if names := set(variable_names(given[scalar.name])):
+                    self.variables |= names
+                    self._varying.append(scalar)
+        self._uploaded = [at for at, block in enumerate(kernel.blocks) if block.binding is not None]
+        # Commands hold their push constants, so a variable among those would have a graph recorded anew at each change.
+        has_room = storage_buffers(kernel, info) + 1 < info.max_bindings  # checked mode takes one too
+        is_varied = has_room and any(scalar.block is None for scalar in self._varying)
+        self._is_pushed = kernel.push_size <= info.max_push_bytes and not is_varied
 
+    @property
+    def max_groups(self) -> list[int]:
+        limits = zip(self._info.max_groups, self.workgroup, strict=True)
+        return [min(limit, _LARGEST_THREAD_ID // size, _LARGEST_THREAD_ID - 1) for limit, size in limits]
 
-def with_scalars(step: Step, values: Mapping[str, float]) -> Step:
-    push = bytearray(step.push)
-    for scalar in step.origin.kernel.scalars:
-        if scalar.name in values:
-            struct.pack_into(_PACKING[scalar.type], push, scalar.offsets[0], values[scalar.name])
-    return step._replace(push=bytes(push))
-
-
-def check_aliases(kernel: Kernel, storages: Sequence[object]) -> None:
-    """Refuse one storage at two bindings if either is written, since threads would race."""
-    seen: dict[object, Buffer] = {}
-    for buffer, storage in zip(kernel.bound_buffers, storages, strict=True):
-        other = seen.setdefault(storage, buffer)
-        if other is not buffer and (other.writes or buffer.writes):
+    @contextmanager
+    def sizing(self) -> Iterator[None]:
+        """For a block that evaluates the kernel's expressions."""
+        try:
+            yield
+        except (ZeroDivisionError, ValueError) as error:
+            if isinstance(error, ArgumentError):
+                raise
+            values = {name: value for name, value in self.values.items() if self.kernel.arguments[name].name == name}
             raise ArgumentError(
-                f"{kernel.name}: {other.name} and {buffer.name} are the same tensor, and one is written; "
-                "pass separate tensors"
+                f"{self.kernel.name}: its grid or buffer sizes are undefined ({error}) with {values}"
+            ) from None
+
+    def step(
+        self, specs: Mapping[Buffer, TensorSpec], slots: Mapping[str, Slot], new_block: Callable[[int], int]
+    ) -> Step | None:
+        """The step, or None if there is nothing to run.
+
+        `specs` are of the caller's tensors, and `slots` what the kernel is given for them. `new_block` makes a slot of
+        this many bytes.
+        """
+        kernel, self._specs = self.kernel, specs
+        self._measure()
+        images = image_bindings(kernel, {**self._given, **slots}, self._info)
+        if not (kernel.has_effect and (all(self._groups) or self.variables)):
+            return None
+        keys = [*self._uploaded, *[None] * (not self._is_pushed)]
+        numbers = {key: new_block(len(self._blocks[key])) for key in keys}
+        used = [buffer for buffer in kernel.buffers if buffer.required]
+        formats = tuple((each.binding, slots[each.name].layout) for each in used if each.kind == IMAGE)
+        spirv = kernel.spirv if self._is_pushed and not formats else _fitted(kernel, formats, self._is_pushed)
+        bindings, size = kernel.bindings + (not self._is_pushed), required_subgroup_size(kernel, self._info)
+        program = Program(spirv, bindings, kernel.push_size * self._is_pushed, self._constants, size, images)
+        pointers = tuple(
+            Pointer(slots[each.name].number, 0, numbers.get(each.block), each.offset or 0)
+            for each in used
+            if each.kind == POINTER
+        )
+        launch = self._threads.number if isinstance(self._threads, Slot) else None
+        extras = Extras((), pointers, tuple((slot, b"") for slot in numbers.values()), launch)
+        bound = (*(slots[each.name].number for each in kernel.bound_buffers), *numbers.values())
+        written = tuple(slots[each.name].number for each in used if each.writes)
+        self._origin = Origin(kernel, {each.name: slots[each.name].spec for each in used}, 0, None)
+        return self.fill(
+            Step(program, b"", (0, 0, 0), bound, written, 0, None, extras if images or extras != Extras() else None)
+        )
+
+    def varied(self, settings: Mapping[str, Any]) -> "Launch":
+        """A copy whose variables have these values. Only what depends on them is checked again."""
+        other: Launch = object.__new__(Launch)
+        other.__dict__.update(self.__dict__)
+        other._settings, other.values, other._blocks = (
+            {**self._settings, **settings},
+            dict(self.values),
+            dict(self._blocks),
+        )
+        for scalar in self._varying:
+            block = other._blocks[scalar.block] = bytearray(other._blocks[scalar.block])
+            scalars.pack(
+                self.kernel, scalar, substituted(self._given[scalar.name], other._settings), block, other.values
             )
+        if self._threads is not None or not _sizing_scalars(self.kernel).isdisjoint(
+            each.name for each in self._varying
+        ):
+            other._measure()
+        return other
+
+    def fill(self, step: Step) -> Step:
+        """A step of this dispatch, with what the scalars decide."""
+        program, _, _, slots, written, _, _, extras = step
+        push = bytes(self._blocks[None])
+        if extras and extras.blocks:
+            data = [*(bytes(self._blocks[key]) for key in self._uploaded), push]
+            extras = extras._replace(blocks=tuple((slot, data[at]) for at, (slot, _) in enumerate(extras.blocks)))
+        origin = Origin(self.kernel, self._origin.specs, self._nbytes, self if self.variables else None)
+        work = max(self._nbytes, _WORK_PER_GROUP * math.prod(self._groups))
+        return Step(program, push if self._is_pushed else b"", self._groups, slots, written, work, origin, extras)
+
+    def _measure(self) -> None:
+        with self.sizing():
+            sizes = ((each, used_bytes(self.kernel, each, spec, self.values)) for each, spec in self._specs.items())
+            self._nbytes = sum(nbytes * (each.reads + each.writes) for each, nbytes in sizes)
+            self._groups = (1, 1, 1) if isinstance(self._threads, Shaped) else self._count_groups()
+
+    def _count_groups(self) -> tuple[int, int, int]:
+        kernel, threads = self.kernel, self._threads
+        if threads is not None:
+            threads = substituted(threads, self._settings) if self.variables else threads
+            try:
+                counts = tuple(map(operator.index, threads if isinstance(threads, tuple | list) else [threads]))
+            except TypeError:
+                counts = ()
+        else:
+            threads = counts = _grid(kernel, self.workgroup, self.values)
+        if not 1 <= len(counts) <= 3 or min(counts) < 0:
+            raise ArgumentError(f"{kernel.name}: threads must be one to three integers, none negative, got {threads!r}")
+        x, y, z = map(ceil_div, (*counts, 1, 1), self.workgroup)
+        if not x * y * z:
+            return 0, 0, 0
+        for axis, count, limit in zip("xyz", (x, y, z), self.max_groups, strict=True):
+            if count > limit:
+                raise ArgumentError(
+                    f"{kernel.name}: threads {threads} need {count} groups on axis {axis}, "
+                    f"and the device's limit is {limit}; "
+                    'spread them over more axes, as grid("fold(count)") does'
+                )
+        return x, y, z
 
 
-def _is_given(buffer: Buffer, arguments: Mapping[str, Any]) -> bool:
-    return buffer.binding is not None or arguments.get(buffer.name) is not None
-
-
-def check_names(kernel: Kernel, arguments: Collection[str]) -> None:
-    """Refuse an unknown argument, or a missing one."""
-    known = [each.name for group in (kernel.buffers, kernel.scalars, kernel.constants) for each in group]
-    for name in arguments:
-        if name not in known:
-            hint = (
-                " Pass threads by position: dispatch(kernel, threads, ...)."
-                if name == "threads"
-                else suggest(name, known)
-            )
-            raise ArgumentError(f"{kernel.name}: unknown argument {name!r}; it takes {', '.join(known)}.{hint}")
-    required = [each.name for group in (kernel.bound_buffers, kernel.scalars) for each in group]
-    if missing := [name for name in required if name not in arguments]:
-        raise ArgumentError(f"{kernel.name}: missing argument {', '.join(missing)}")
-
-
-def _pack_push_constants(kernel: Kernel, arguments: Mapping[str, Any], values: dict[str, Any]) -> bytes:
-    push = bytearray(kernel.push_size)
-    for buffer in kernel.bound_buffers:
-        if buffer.offset is not None:
-            starts = [each.offset for each in kernel.buffers] + [each.offsets[0] for each in kernel.scalars]
-            room = (
-                min(start for start in (*starts, kernel.push_size) if start and start > buffer.offset) - buffer.offset
-            )
-            struct.pack_into("<H" if room > 1 else "<B", push, buffer.offset, buffer.binding)
-    for scalar in kernel.scalars:
-        value, length = arguments[scalar.name], len(scalar.offsets)
-        is_sequence = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim == 1)
-        if length > 1 and not (is_sequence and len(value) == length):
-            raise ArgumentError(f"{kernel.name}: {scalar.name} must be {length} numbers, got {value!r}")
-        parts = [_convert(kernel, scalar.name, scalar.type, part) for part in (value if length > 1 else [value])]
-        for offset, part in zip(scalar.offsets, parts, strict=True):
-            _check_bounds(kernel, scalar, part)
-            struct.pack_into(_PACKING[scalar.type], push, offset, part)
-        values[scalar.name] = parts if length > 1 else parts[0]
-    return bytes(push)
-
-
-def _check_bounds(kernel: Kernel, argument: Scalar | Constant, value: float) -> None:
-    if argument.bounds is None or argument.bounds[0] <= value <= argument.bounds[1]:
-        return
-    if argument.type[0] == "f":
-        with np.errstate(over="ignore"):
-            rounded = np.array([value, *argument.bounds], DTYPES[argument.type])
-        if rounded[0] in rounded[1:]:  # the kernel sees a bound itself
-            return
-    lowest, highest = argument.bounds
-    raise ArgumentError(f"{kernel.name}: {argument.name} must be from {lowest} to {highest}, got {value!r}")
-
-
-def _convert(kernel: Kernel, name: str, scalar_type: str, value: Any) -> int | float:
-    """`value` as a Python number that fits `scalar_type`."""
-    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
-        value = value.item()
-    if scalar_type[0] == "f":
-        expected = f"a number in the range of {scalar_type}"
-        try:
-            if isinstance(value, numbers.Real) and struct.pack(_PACKING[scalar_type], float(value)):
-                return float(value)
-        except OverflowError:
-            pass
-    else:
-        bits = 1 if scalar_type == "bool" else int(scalar_type[1:])
-        lowest = -(2 ** (bits - 1)) if scalar_type[0] == "i" else 0
-        highest = lowest + 2**bits - 1
-        expected = (
-            "a bool" if scalar_type == "bool" else f"an integer in the range of {scalar_type}, {lowest} to {highest}"
-        )
-        if isinstance(value, int) and lowest <= value <= highest:
-            return int(value)
-    raise ArgumentError(f"{kernel.name}: {name} must be {expected}, got {value!r}")
-
-
-def _check_tensor(kernel: Kernel, buffer: Buffer, tensor: Any, values: Values) -> int:
-    """Check a buffer argument, and give the bytes of it that the kernel declares it uses."""
-    prefix = f"{kernel.name}: {buffer.name} must"
-    if not isinstance(tensor, Shaped):
-        raise ArgumentError(f"{prefix} be a Tensor, got {type(tensor).__name__}; dev.tensor(array) makes one")
-    if buffer.types and short_name(tensor.dtype) not in buffer.types:
-        expected = " or ".join(f"{ELEMENT_TYPES[name]} ({name})" for name in buffer.types)
-        raise ArgumentError(f"{prefix} have dtype {expected}, got {tensor.dtype}")
-    if tensor.layout == CHANNELS_LAST and (kernel.layout or "").lower() == "nchw":
-        raise ArgumentError(
-            f"{prefix} be contiguous NCHW, got channels_last; use dev.tensor(array, layout='contiguous')"
-        )
-    if tensor.spec.layout_inferred and kernel.layout is None and kernel.status != "internal":
-        raise ArgumentError(
-            f"{prefix} be contiguous, but it kept the channels_last order of a transposed array; "
-            "give dev.tensor layout='contiguous', or layout='channels_last' if the kernel expects that"
-        )
-    needed = tensor.size if buffer.count is None else max(evaluate(buffer.count, values), 0)
-    if tensor.size < needed:
-        raise ArgumentError(
-            f"{prefix} have at least {needed} elements ({buffer.count}), got {tensor.size}: it is too short"
-        )
-    return needed * tensor.dtype.itemsize
-
-
-def _groups(kernel: Kernel, threads: Any, values: Values, info: DeviceInfo) -> tuple[int, int, int]:
-    workgroup = [evaluate(axis, values) for axis in kernel.workgroup]
-    if threads is not None:
-        try:
-            counts = tuple(map(operator.index, threads if isinstance(threads, tuple | list) else [threads]))
-        except TypeError:
-            counts = ()
-    elif kernel.grid is not None:
-        grid = parse(kernel.grid)
-        if grid.folded:
-            check_foldable(workgroup)
-        threads = counts = grid(values)
-    else:
+def _grid(kernel: Kernel, workgroup: Sequence[int], values: Values) -> tuple[int, ...]:
+    if kernel.grid is None:
         raise ArgumentError(
             f"{kernel.name}: it has no grid attribute, so pass the threads: dispatch(kernel, threads, ...)"
         )
-    if not 1 <= len(counts) <= 3 or min(counts) < 0:
-        raise ArgumentError(f"{kernel.name}: threads must be one to three integers, none negative, got {threads!r}")
-    x, y, z = map(ceil_div, (*counts, 1, 1), workgroup)
-    for axis, count, size, limit in zip("xyz", (x, y, z), workgroup, info.max_groups, strict=True):
-        limit = min(limit, _LARGEST_THREAD_ID // size)
-        if count > limit and x * y * z:
-            raise ArgumentError(
-                f"{kernel.name}: threads {threads} need {count} groups on axis {axis}, "
-                f"and the device's limit is {limit}; "
-                'spread them over more axes, as grid("fold(count)") does'
-            )
-    return x, y, z
+    grid = parse(kernel.grid)
+    if grid.folded:
+        check_foldable(workgroup)
+    return grid(values)
+
+
+def _pack_slots(kernel: Kernel, blocks: Mapping[int | None, bytearray]) -> None:
+    """Each slot holds its binding's number. The record does not say how wide it is."""
+    fields = [(each.block, each.offset, each.binding) for group in (kernel.buffers, kernel.samplers) for each in group]
+    starts = {(block, offset) for block, offset, _ in fields} | {
+        (each.block, each.offsets[0]) for each in kernel.scalars
+    }
+    for block, offset, binding in fields:
+        if offset is not None and binding is not None:
+            is_byte = (block, offset + 1) in starts or offset + 1 == len(blocks[block])
+            struct.pack_into("<B" if is_byte else "<H", blocks[block], offset, binding)
+
+
+@lru_cache(maxsize=256)
+def _sizing_scalars(kernel: Kernel) -> set[str]:
+    texts = [kernel.grid, *(text for buffer in kernel.buffers for text in (buffer.count, buffer.shape))]
+    return {kernel.arguments[name].name for text in texts for name, _ in parse(text or "").names}
+
+
+@lru_cache(maxsize=256)
+def _fitted(kernel: Kernel, formats: tuple[tuple[int, str], ...], is_pushed: bool) -> bytes:
+    module = Module(kernel.spirv)
+    if formats:
+        set_image_formats(module, dict(formats))
+    if not is_pushed:
+        without_push_constants(module, kernel.bindings)
+    return bytes(module)

@@ -1,20 +1,18 @@
 """Work that is checked and laid out once, and then run on any tensors of the same specs."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from typing import Any
+from functools import cache
+from typing import Any, Protocol
 
 import numpy as np
 
-from hostrt.backends.protocol import STEPS_PER_SUBMISSION, DeviceInfo, Segment, Step, submission_work
-from hostrt.errors import ArgumentError
+from hostrt.backends.protocol import STEPS_PER_SUBMISSION, DeviceInfo, Extras, Segment, Step, submission_work
 from hostrt.integers import ceil_div
 from hostrt.registry import Kernel, Registry
-from hostrt.runtime.launch import choose_kernel, make_step, with_scalars
+from hostrt.runtime.scalars import with_scalars
 from hostrt.runtime.spec import CONTIGUOUS, Shaped, TensorSpec, make_spec
 from hostrt.runtime.storage import storage_bytes
-
-MAX_PLANS = 4096
 
 # Called with a Builder, a Slot for each tensor, and the options. Gives the outputs: a Slot, a tuple of them, or None.
 Planner = Callable[..., Any]
@@ -36,10 +34,12 @@ class Plan:
     """Steps, with the barriers between them, and the tensors that each run allocates and returns."""
 
     def __init__(
-        self, steps: Sequence[Step], info: DeviceInfo, allocated: Sequence[TensorSpec] = (), outputs: Any = None
+        self, steps: Sequence[Step], info: DeviceInfo, allocated: Sequence[Slot] = (), outputs: Any = None
     ) -> None:
-        self.steps, self.segments = steps, schedule(steps, submission_work(info))
-        self.allocations = [(storage_bytes(spec, info), spec) for spec in allocated]
+        self.steps, self.segments, self.allocated = steps, schedule(steps, submission_work(info)), allocated
+        native = {slot for step in steps for slot in step.native}
+        self.allocations = [(storage_bytes(each.spec, info), each.spec, each.number in native) for each in allocated]
+        self.uploading = [step.extras for step in steps if step.extras and step.extras.blocks]
         self.outputs: Slot | tuple[Slot, ...] | None = outputs
 
     def with_scalars(self, scalars: Mapping[str, float]) -> "Plan":
@@ -50,97 +50,58 @@ class Plan:
         return plan
 
 
+class Plans(Protocol):
+    """A device's PlanCache."""
+
+    info: DeviceInfo
+
+    def for_dispatch(self, kernel: Any, threads: Any, arguments: Mapping[str, Any]) -> tuple[Plan, list[Any]]: ...
+
+
 class Builder:
     """What a planner adds its tensors and steps to. It has the same methods for that as a Device."""
 
-    def __init__(self, plans: "PlanCache", inputs: int) -> None:
-        self._plans, self.info, self._inputs = plans, plans.info, inputs
+    def __init__(self, plans: Plans, inputs: int, allocated: Sequence[Slot] = ()) -> None:
+        self._plans, self.info, self.inputs = plans, plans.info, inputs
         self.steps: list[Step] = []
-        self.allocated: list[TensorSpec] = []
+        self.allocated = list(allocated)
+
+    def add(self, spec: TensorSpec) -> Slot:
+        """A tensor for one run, unless the planner returns it."""
+        storage_bytes(spec, self.info)  # refused here, or a kernel would refuse its size less clearly
+        self.allocated.append(Slot(self.inputs + len(self.allocated), spec))
+        return self.allocated[-1]
 
     def empty(self, shape: Any, dtype: Any = np.float32, *, layout: str = CONTIGUOUS, inferred: bool = False) -> Slot:
-        """A tensor for one run, unless the planner returns it."""
-        self.allocated.append(make_spec(shape, dtype, layout, layout_inferred=inferred))
-        storage_bytes(self.allocated[-1], self.info)  # refused here, or a kernel would refuse its size less clearly
-        return Slot(self._inputs + len(self.allocated) - 1, self.allocated[-1])
+        return self.add(make_spec(shape, dtype, layout, layout_inferred=inferred))
 
     def clear(self, slot: Slot, word: int = 0) -> Slot:
         words = slot.view(ceil_div(slot.nbytes, 4), np.uint32)
-        self.dispatch(Registry.builtin().variants("fill_words")[0], result=words, count=words.size, value=word)
+        self.dispatch(runtime_kernel("fill_words"), result=words, count=words.size, value=word)
         return slot
 
     def dispatch(self, kernel: Kernel, work: int = 0, /, **arguments: Any) -> None:
         """`work` is for a kernel that computes more than its bytes suggest."""
         plan, slots = self._plans.for_dispatch(kernel, None, arguments)
+        slots += [self.add(each.spec) for each in plan.allocated]
         for step in renumbered(plan.steps, [slot.number for slot in slots]):
             self.steps.append(step._replace(work=max(step.work, work)))
 
 
-class PlanCache:
-    """The plans of one device. Options are told apart by their repr, since 2, 2.0 and True are equal as keys."""
-
-    def __init__(self, info: DeviceInfo, registry: Registry | None) -> None:
-        self.info, self.registry = info, registry
-        self._plans: dict[Hashable, Plan] = {}
-
-    def __len__(self) -> int:
-        return len(self._plans)
-
-    def for_call(self, planner: Planner, tensors: Sequence[Shaped], options: tuple[Any, ...]) -> Plan:
-        key: Hashable = planner, repr(options)
-        for tensor in tensors:
-            key = key, tensor.spec
-        plan = self._plans.get(key)
-        if plan is None:
-            builder = Builder(self, len(tensors))
-            outputs = planner(builder, *(Slot(number, each.spec) for number, each in enumerate(tensors)), *options)
-            plan = self._keep(key, options, Plan(builder.steps, self.info, builder.allocated, outputs))
-        return plan
-
-    def for_dispatch(self, kernel: Any, threads: Any, arguments: Mapping[str, Any]) -> tuple[Plan, list[Any]]:
-        """The plan of at most one step, and the tensors among the arguments, which are its inputs."""
-        if not isinstance(kernel, str | Kernel):
-            raise ArgumentError(f"dispatch: kernel must be a name or a Kernel, got {type(kernel).__name__}")
-        tensors, scalars, kinds = [], [threads], list[object]()
-        for value in arguments.values():
-            if isinstance(value, Shaped):
-                tensors.append(value)
-                kinds.append(value.spec)
-            else:
-                scalars.append(value)
-                kinds.append(type(value))
-        key = (kernel, repr(scalars), *arguments, *kinds)
-        plan = self._plans.get(key)
-        if plan is None:
-            if isinstance(kernel, str):
-                kernel = choose_kernel(self.registry_with(kernel), kernel, self.info, arguments)
-            step = make_step(kernel, threads, arguments, self.info)
-            plan = self._keep(key, scalars, Plan([step] if step else [], self.info))
-        return plan, tensors
-
-    def registry_with(self, name: str) -> Registry:
-        """Where a kernel's name is looked up."""
-        own = self.registry
-        if own is not None and name in own:
-            return own
-        if own is None or name in Registry.builtin():
-            return Registry.builtin()
-        return Registry([*own, *Registry.builtin()])  # for its suggestions
-
-    def _keep(self, key: Hashable, options: Any, plan: Plan) -> Plan:
-        if len(self._plans) >= MAX_PLANS:
-            self._plans.clear()
-        if _is_plain(options):
-            self._plans[key] = plan
-        return plan
+@cache
+def runtime_kernel(name: str) -> Kernel:
+    return Registry.builtin().variants(name)[0]
 
 
 def schedule(steps: Iterable[Step], max_work: int) -> list[Segment]:
     """Cut steps into what one submission may hold, with a barrier before each that conflicts with earlier ones."""
     parts: list[list[Step]] = []
+    work = 0
     for step in steps:
-        if not parts or len(parts[-1]) == STEPS_PER_SUBMISSION or sum(s.work for s in (*parts[-1], step)) > max_work:
+        work += step.work
+        if not parts or len(parts[-1]) == STEPS_PER_SUBMISSION or work > max_work:
             parts.append([])
+            work = step.work
         parts[-1].append(step)
     return [_segment(part) for part in parts]
 
@@ -148,34 +109,43 @@ def schedule(steps: Iterable[Step], max_work: int) -> list[Segment]:
 def renumbered(steps: Iterable[Step], numbers: Sequence[int]) -> list[Step]:
     """The steps, with slot i become `numbers[i]`."""
     new = numbers.__getitem__
-    return [step._replace(slots=tuple(map(new, step.slots)), written=tuple(map(new, step.written))) for step in steps]
+
+    def of_extras(extras: Extras) -> Extras:
+        pointers = (each._replace(slot=new(each.slot), block=_or_none(new, each.block)) for each in extras.pointers)
+        blocks = ((new(slot), data) for slot, data in extras.blocks)
+        return Extras(extras.ranges, tuple(pointers), tuple(blocks), _or_none(new, extras.launch))
+
+    return [
+        Step(
+            program,
+            push,
+            groups,
+            tuple(map(new, slots)),
+            tuple(map(new, written)),
+            work,
+            origin,
+            extras and of_extras(extras),
+        )
+        for program, push, groups, slots, written, work, origin, extras in steps
+    ]
 
 
-def word_copy(info: DeviceInfo, count: int) -> Step:
-    words = Slot(0, make_spec(count, np.uint32))
-    kernel = Registry.builtin().variants("copy_words")[0]
-    step = make_step(kernel, None, {"source": words, "result": words, "count": count}, info)
-    assert step is not None
-    return step
+def with_ranges(step: Step, ranges: Sequence[tuple[int, int, int]]) -> Step:
+    """The step, binding only parts of some slots."""
+    return step._replace(extras=(step.extras or Extras())._replace(ranges=tuple(ranges))) if ranges else step
+
+
+def _or_none(function: Callable[[int], int], slot: int | None) -> int | None:
+    return None if slot is None else function(slot)
 
 
 def _segment(steps: list[Step]) -> Segment:
     used, written, ordered = set[int](), set[int](), []  # the sets hold what came since the last barrier
     for step in steps:
-        waits = not (written.isdisjoint(step.slots) and used.isdisjoint(step.written))
-        used, written = {*step.slots, *(() if waits else used)}, {*step.written, *(() if waits else written)}
+        own = (*step.slots, *step.native)
+        waits = not (written.isdisjoint(own) and used.isdisjoint(step.written))
+        used, written = {*own, *(() if waits else used)}, {*step.written, *(() if waits else written)}
         ordered.append((step, waits))
     written = {slot for step in steps for slot in step.written}
-    read = {slot for step in steps for slot in step.slots} - written
+    read = {slot for step in steps for slot in (*step.slots, *step.native)} - written
     return Segment(tuple(ordered), tuple(read), tuple(written), sum(step.work for step in steps))
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether its repr says all that there is to it."""
-    if isinstance(value, slice | dict):
-        value = [*value.values()] if isinstance(value, dict) else [value.start, value.stop]
-    if isinstance(value, tuple | list):
-        return all(map(_is_plain, value))
-    if isinstance(value, np.generic):  # before NumPy 2, a float16 printed like the float that it is not
-        return value.dtype.kind in "biu" or repr(value).startswith("np.")
-    return value is None or type(value) in (int, float, bool, str)

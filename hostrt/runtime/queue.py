@@ -1,17 +1,21 @@
 """The one way to a device's backend, and what may watch it."""
 
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from hostrt.backends import open_backend
-from hostrt.backends.protocol import Backend, Buffer, Bytes, Segment, Timings
+from hostrt.backends.protocol import Backend, Buffer, Bytes, Extras, Segment, Timings, with_addresses
 from hostrt.errors import OutOfMemoryError, size_text
 from hostrt.runtime.guard import BackendGuard
-from hostrt.runtime.plan import Plan, word_copy
-from hostrt.runtime.spec import TensorSpec
+from hostrt.runtime.plan import Plan
+from hostrt.runtime.plan_cache import word_copy
+from hostrt.runtime.spec import CONTIGUOUS, TensorSpec
 from hostrt.runtime.storage import Storage, storage_bytes
+from hostrt.texture_formats import FORMATS
 
 READING, WAITING = "reading a tensor on the host", "wait"
 
@@ -70,6 +74,24 @@ class Queue:
         self.announce(READING)
         self.guard.use(self._backend.download, storage.buffer, out)
 
+    def upload_image(self, image: Storage, spec: TensorSpec, data: Bytes) -> None:
+        staging = self._staging(spec)
+        self.upload(staging, data)
+        self.guard.call(partial(self._backend.copy_image, image.buffer, staging.buffer, to_image=True))
+
+    def download_image(self, image: Storage, spec: TensorSpec, out: Bytes) -> None:
+        self.announce(READING)
+        staging = self._staging(spec)
+        self.guard.call(partial(self._backend.copy_image, image.buffer, staging.buffer, to_image=False))
+        self.download(staging, out)
+
+    def fill_blocks(self, steps: Iterable[Extras], buffers: Sequence[Buffer]) -> None:
+        """Upload the constant buffers of steps. Only within a call of the guard."""
+        for extras in steps:
+            for slot, data in extras.blocks:
+                filled = with_addresses(data, slot, extras.pointers, buffers)
+                self._backend.upload(buffers[slot], np.frombuffer(filled, np.uint8))
+
     def wait(self) -> None:
         self.announce(WAITING)
         self.guard.call(self._backend.wait)
@@ -80,10 +102,12 @@ class Queue:
 
     def _run(self, plan: Plan, storages: list[Storage]) -> None:
         buffers = []
-        for nbytes, spec in plan.allocations:
-            storages.append(self._allocate(nbytes, spec))
+        for nbytes, spec, is_native in plan.allocations:
+            storages.append(self._allocate(nbytes, spec, is_native))
         for storage in storages:
             buffers.append(storage.buffer)
+        if plan.uploading:
+            self.fill_blocks(plan.uploading, buffers)
         if not self._observers:
             self._backend.run(plan.segments, buffers)
             return
@@ -94,14 +118,29 @@ class Queue:
         for observer in self._observers:
             observer.started(run)
 
-    def _allocate(self, nbytes: int, spec: TensorSpec) -> Storage:
+    def _staging(self, spec: TensorSpec) -> Storage:
+        nbytes = storage_bytes(spec, self.info)
+        return self.guard.call(partial(self._allocate, nbytes, spec._replace(layout=CONTIGUOUS), True))
+
+    def _new_storage(self, nbytes: int, spec: TensorSpec, is_native: bool) -> Storage:
+        backend = self._backend
+        if spec.is_texture:
+            return Storage(backend.allocate_image(spec.layout, spec.shape[:-1]), backend.release_image)
+        if is_native:
+            return Storage(backend.allocate_native(nbytes), backend.release_native)
+        return Storage(backend.allocate(nbytes), backend.release)
+
+    def _allocate(self, nbytes: int, spec: TensorSpec, is_native: bool = False) -> Storage:
         backend = self._backend
         try:
-            storage = Storage(backend.allocate(nbytes), backend.release)
+            if is_native or spec.layout in FORMATS:
+                storage = self._new_storage(nbytes, spec, is_native)
+            else:  # one call less, on the path of every operator
+                storage = Storage(backend.allocate(nbytes), backend.release)
         except OutOfMemoryError:
             gc.collect()  # tensors in reference cycles may hold the memory
             try:
-                storage = Storage(backend.allocate(nbytes), backend.release)
+                storage = self._new_storage(nbytes, spec, is_native)
             except OutOfMemoryError as error:
                 held = size_text(backend.statistics()["reserved_bytes"])
                 raise OutOfMemoryError(
@@ -110,5 +149,6 @@ class Queue:
                     f"of its {size_text(self.info.memory_bytes)}; {error}"
                 ) from None
         for observer in self._observers:
-            observer.allocated(backend, storage.buffer, nbytes)
+            if not spec.is_texture:
+                observer.allocated(backend, storage.buffer, nbytes)
         return storage

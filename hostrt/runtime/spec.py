@@ -1,6 +1,5 @@
 """The shape, dtype and memory order of a tensor, and reading them off host data."""
 
-import importlib
 import math
 import operator
 import sys
@@ -10,24 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hostrt.errors import ArgumentError
-from hostrt.registry.kernel import ELEMENT_TYPES, SHORT_TYPES
+from hostrt.backends.protocol import DeviceInfo
+from hostrt.errors import ArgumentError, DeviceError
+from hostrt.registry.kernel import DTYPES, ELEMENT_TYPES, SHORT_TYPES
 from hostrt.runtime.dlpack import from_dlpack
+from hostrt.texture_formats import FORMATS
 
 CONTIGUOUS, CHANNELS_LAST = "contiguous", "channels_last"
 _LAYOUTS = {CONTIGUOUS: CONTIGUOUS, "nchw": CONTIGUOUS, CHANNELS_LAST: CHANNELS_LAST}
 MAX_AXES = 32
-
-
-class _Dtypes(dict[str, np.dtype[Any]]):
-    """By the shaders' names. bfloat16 is slow to import, so it comes on first use."""
-
-    def __missing__(self, name: str) -> np.dtype[Any]:
-        self[name] = np.dtype(importlib.import_module("ml_dtypes").bfloat16 if name == "bf16" else ELEMENT_TYPES[name])
-        return self[name]
-
-
-DTYPES = _Dtypes()
 
 
 @lru_cache(maxsize=64)
@@ -36,16 +26,24 @@ def short_name(dtype: np.dtype[Any]) -> str:
     return SHORT_TYPES.get(dtype.name, "")
 
 
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return short_name(dtype) in ("f16", "bf16", "f32", "f64")
+
+
 class TensorSpec(NamedTuple):
     """All that is known of a tensor but its values."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    layout: str
+    layout: str  # of a texture, its format
     size: int
     nbytes: int
     # Whether it is channels-last only because an array was, which a kernel that names no layout would misread.
     layout_inferred: bool
+
+    @property
+    def is_texture(self) -> bool:
+        return self.layout in FORMATS
 
 
 class Shaped:
@@ -82,31 +80,61 @@ class Shaped:
 
 def make_spec(shape: Any, dtype: Any, layout: Any = CONTIGUOUS, *, layout_inferred: bool = False) -> TensorSpec:
     """Check and normalize what a caller gave."""
-    try:
-        sizes = tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
-    except TypeError:
-        sizes = (-1,)
-    if min(sizes, default=0) < 0 or len(sizes) > MAX_AXES:
-        raise ArgumentError(f"tensor: shape must be up to {MAX_AXES} integers, none negative, got {shape!r}")
+    sizes = as_shape(shape, "tensor")
     if not isinstance(layout, str) or layout not in _LAYOUTS:
         raise ArgumentError(f"tensor: layout must be {CONTIGUOUS!r} or {CHANNELS_LAST!r}, got {layout!r}")
     if layout == CHANNELS_LAST and len(sizes) < 3:
         raise ArgumentError(f"tensor: layout {CHANNELS_LAST!r} needs a shape of N, C and a spatial axis, got {sizes}")
-    element, size = as_dtype(dtype), math.prod(sizes)
+    whole = as_dtype(dtype)
+    element, sizes = whole.base, sizes + whole.shape
+    size = math.prod(sizes)
     return TensorSpec(
         sizes, element, _LAYOUTS[layout], size, size * element.itemsize, layout_inferred and layout == CHANNELS_LAST
     )
 
 
+def texture_spec(shape: tuple[int, ...], format: str, info: DeviceInfo) -> TensorSpec:
+    """`shape` ends in the format's channels."""
+    sizes = shape[:-1]
+    if len(sizes) not in (2, 3):
+        raise ArgumentError(f"texture: it must have two or three axes, got {sizes}")
+    limit = info.max_texture_sizes[len(sizes) - 2]
+    if not 1 <= min(sizes) <= max(sizes) <= limit:
+        raise ArgumentError(f"texture: each side of a {len(sizes)}D texture must be from 1 to {limit:,}, got {sizes}")
+    if format not in info.sampled_formats:
+        raise DeviceError(f"texture: {info.name} has no {format} textures")
+    return make_spec(shape, FORMATS[format].dtype)._replace(layout=format)
+
+
+def as_shape(shape: Any, what: str) -> tuple[int, ...]:
+    try:
+        sizes = tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+    except TypeError:
+        sizes = (-1,)
+    if min(sizes, default=0) < 0 or len(sizes) > MAX_AXES:
+        raise ArgumentError(f"{what}: shape must be up to {MAX_AXES} integers, none negative, got {shape!r}")
+    return sizes
+
+
 def as_dtype(dtype: Any) -> np.dtype[Any]:
-    """A supported dtype in native byte order. The shaders' names win, so "u8" is uint8."""
+    """A supported dtype, or a struct or subarray of them, in native order. The shaders' names win: "u8" is uint8."""
     try:
         name = SHORT_TYPES.get(dtype, dtype) if isinstance(dtype, str) else ""
+        if name in ELEMENT_TYPES:
+            return DTYPES[name]
         if dtype is not None:
-            return DTYPES[name if name in ELEMENT_TYPES else short_name(np.dtype(dtype))]
+            given = np.dtype(dtype)
+            for part, *_ in (given.base.fields or {}).values():
+                as_dtype(part)
+            is_struct = given.base.names and given.itemsize
+            native: np.dtype[Any] = (
+                given.newbyteorder("=") if is_struct else np.dtype((DTYPES[short_name(given.base)], given.shape))
+            )
+            return native
     except (TypeError, ValueError, KeyError):
         pass
-    raise ArgumentError(f"tensor: dtype must be one of {', '.join(ELEMENT_TYPES.values())}, got {dtype!r}")
+    known = ", ".join(ELEMENT_TYPES.values())
+    raise ArgumentError(f"tensor: dtype must be one of {known}, or a struct of those, got {dtype!r}")
 
 
 def as_array(data: Any, what: str = "tensor: data") -> NDArray[Any]:
@@ -149,7 +177,44 @@ def castable(data: Any, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[An
     """`data`, or the `array` made from it, to be cast. As in NumPy, arrays wrap but Python's integers must fit."""
     if array.dtype.kind not in "biufV":
         raise TypeError("it must hold real numbers")
-    return np.asarray(data, dtype) if isinstance(data, list | tuple | int) and array.dtype != dtype else array
+    return (
+        np.asarray(data, dtype)
+        if isinstance(data, list | tuple | int) and array.dtype != dtype and not dtype.names
+        else array
+    )
+
+
+def laid_out(data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Host data in a struct or subarray dtype. A list has a tuple for each struct, as in NumPy."""
+    try:
+        is_listed = isinstance(data, list | tuple) and dtype.base.names not in (None, ("columns",))
+        return np.array(data, dtype.base) if is_listed else cast_to(castable(data, as_array(data), dtype.base), dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        if isinstance(error, ArgumentError):
+            raise
+        raise ArgumentError(f"tensor: cannot convert the data to {dtype}: {error}") from None
+
+
+def cast_to(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """As `astype`, but a struct's fields go by name, and last axes that are short of a subarray's are padded."""
+    if dtype.base.names == ("columns",) and not array.dtype.names:  # column-major matrices
+        array = np.ascontiguousarray(cast_to(np.swapaxes(array, -1, -2), dtype.base["columns"]))
+        return array.reshape(*array.shape[:-2], math.prod(array.shape[-2:])).view(dtype.base)[..., 0]
+    if set(dtype.base.names or ()) != set(array.dtype.names or ()):
+        names = (", ".join(each.names or ["none"]) for each in (dtype.base, array.dtype))
+        raise ArgumentError("tensor: data must have the fields {}, got {}".format(*names))
+    outer = array.shape[: array.ndim - dtype.ndim]
+    tail = array.shape[len(outer) :]
+    if array.ndim < dtype.ndim or any(map(operator.gt, tail, dtype.shape)):
+        raise ArgumentError(f"tensor: data must end in axes of at most {dtype.shape}, got shape {array.shape}")
+    result = np.zeros(outer, dtype)
+    corner: Any = (..., *map(slice, tail))
+    filled = result[corner]
+    for name in dtype.base.names or ():
+        filled[name] = cast_to(array[name], dtype.base[name])
+    if not dtype.base.names:
+        filled[...] = array
+    return result
 
 
 def layout_of(array: NDArray[Any]) -> str:
@@ -166,6 +231,8 @@ def stored_order(array: NDArray[Any], layout: str) -> NDArray[Any]:
 
 def stored_bytes(array: NDArray[Any], spec: TensorSpec) -> NDArray[np.uint8]:
     """The bytes that a tensor with these values holds. They are a view, if the array is laid out like it."""
+    if array.dtype != spec.dtype and (array.dtype.names or spec.dtype.names):
+        array = cast_to(array, spec.dtype)
     return np.ascontiguousarray(stored_order(array, spec.layout), spec.dtype).reshape(-1).view(np.uint8)
 
 

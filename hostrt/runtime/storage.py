@@ -9,7 +9,7 @@ from hostrt.runtime.spec import TensorSpec
 
 
 class Storage:
-    """An allocation and its owner. Tensors alias if they have the same one.
+    """An allocation and its owner. Tensors alias if they have ranges of the same one that overlap.
 
     Its last use is marked on the buffer, so that the next Storage of a pooled one is ordered after it.
     """

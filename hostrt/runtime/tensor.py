@@ -6,33 +6,57 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hostrt.errors import ArgumentError
+from hostrt.runtime.queue import READING
 from hostrt.runtime.spec import CONTIGUOUS, Shaped, TensorSpec, as_array, as_dtype, empty_array, make_spec, stored_bytes
 from hostrt.runtime.storage import Storage
+from hostrt.runtime.views import copy_plan, part
 
 
 class Tensor(Shaped):
     """Made by `Device.tensor`, `empty` and `zeros`. Its memory is reused once nothing refers to it."""
 
-    __slots__ = ("__weakref__", "device", "storage")
+    __slots__ = ("__weakref__", "device", "offset", "storage")
 
-    def __init__(self, device: Any, storage: Storage, spec: TensorSpec) -> None:
+    def __init__(self, device: Any, storage: Storage, spec: TensorSpec, offset: int | None = None) -> None:
+        """`offset` is the byte at which a view starts. It is None if the tensor is all of its storage."""
         self.device, self.storage, self.spec = device, storage, spec
+        self.offset = offset
 
     def numpy(self) -> NDArray[Any]:
         """A new array with the tensor's values, once the work that writes them is done."""
-        array = empty_array(self.spec)
-        self.device.queue.download(self.storage, stored_bytes(array, self.spec))
+        array, whole = empty_array(self.spec), self
+        if self.offset is not None:
+            self.device.queue.announce(READING)
+            whole = self._new(self.spec)
+            whole.copy_from(self)
+        self.device.queue.download(whole.storage, stored_bytes(array, self.spec))
         return array
 
+    def item(self) -> Any:
+        """The value of a tensor that has one element."""
+        if self.size != 1:
+            raise ArgumentError(f"item: the tensor must have one element, got shape {self.shape}")
+        return self.numpy().item()
+
     def copy_from(self, data: Any) -> None:
-        """Overwrite the tensor with host data of its shape and dtype, in order with other work."""
-        self.device.queue.announce("copy_from")
-        array = as_array(data, "copy_from: data")
-        if array.shape != self.shape or as_dtype(array.dtype) != self.dtype:
+        """Overwrite the tensor with data of its shape and dtype, in order with other work.
+
+        A Tensor of the same Device and layout is copied on the device. Anything else crosses the host.
+        """
+        is_on_device = isinstance(data, Tensor) and data.device is self.device and data.layout == self.layout
+        if not is_on_device:
+            self.device.queue.announce("copy_from" + " of another layout or Device" * isinstance(data, Tensor))
+            data = as_array(data, "copy_from: data")
+        if data.shape != self.shape or as_dtype(data.dtype) != self.dtype:
             raise ArgumentError(
-                f"copy_from: data must be {self.dtype} of shape {self.shape}, got {array.dtype} of shape {array.shape}"
+                f"copy_from: data must be {self.dtype} of shape {self.shape}, got {data.dtype} of shape {data.shape}"
             )
-        self.device.queue.upload(self.storage, stored_bytes(array, self.spec))
+        if is_on_device:
+            self.device.queue.run(copy_plan(self.device.plans, data, self), [data.storage, self.storage])
+        elif self.offset is None:
+            self.device.queue.upload(self.storage, stored_bytes(data, self.spec))
+        else:
+            self.copy_from(self.device.tensor(data, layout=self.layout))
 
     def view(self, shape: Any, dtype: DTypeLike | None = None, *, layout: str = CONTIGUOUS) -> "Tensor":
         """The same bytes, in their stored order, under another shape, dtype or layout."""
@@ -41,7 +65,19 @@ class Tensor(Shaped):
             raise ArgumentError(
                 f"view: {spec.dtype} of shape {spec.shape} is {spec.nbytes} bytes, but the tensor has {self.nbytes}"
             )
-        return Tensor(self.device, self.storage, spec)
+        return Tensor(self.device, self.storage, spec, self.offset)
+
+    def __getitem__(self, index: Any) -> "Tensor":
+        """A view of the elements that integers and slices pick, which must be one run of memory."""
+        start, spec = part(self.spec, index)
+        if not spec.size:
+            return self._new(spec)
+        return Tensor(
+            self.device, self.storage, spec, self.offset if spec.size == self.size else (self.offset or 0) + start
+        )
+
+    def _new(self, spec: TensorSpec) -> "Tensor":
+        return Tensor(self.device, self.device.queue.allocate(spec), spec)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -61,4 +97,6 @@ class Tensor(Shaped):
 
     def __repr__(self) -> str:
         layout = "" if self.layout == CONTIGUOUS else f" {self.layout}"
-        return f"<Tensor {self.dtype}{list(self.shape)}{layout} on {self.device.name}>"
+        return (
+            f"<Tensor {'struct' if self.dtype.names else self.dtype}{list(self.shape)}{layout} on {self.device.name}>"
+        )

@@ -24,6 +24,9 @@ class Op(IntEnum):
     TYPE_FLOAT = 22
     TYPE_VECTOR = 23
     TYPE_MATRIX = 24
+    TYPE_IMAGE = 25
+    TYPE_SAMPLER = 26
+    TYPE_SAMPLED_IMAGE = 27
     TYPE_ARRAY = 28
     TYPE_RUNTIME_ARRAY = 29
     TYPE_STRUCT = 30
@@ -45,11 +48,13 @@ class Op(IntEnum):
     FUNCTION_END = 56
     FUNCTION_CALL = 57
     VARIABLE = 59
+    IMAGE_TEXEL_POINTER = 60
     LOAD = 61
     STORE = 62
     COPY_MEMORY = 63
     ACCESS_CHAIN = 65
     IN_BOUNDS_ACCESS_CHAIN = 66
+    PTR_ACCESS_CHAIN = 67
     ARRAY_LENGTH = 68
     DECORATE = 71
     MEMBER_DECORATE = 72
@@ -59,6 +64,14 @@ class Op(IntEnum):
     COMPOSITE_EXTRACT = 81
     COMPOSITE_INSERT = 82
     COPY_OBJECT = 83
+    SAMPLED_IMAGE = 86
+    IMAGE_SAMPLE_IMPLICIT_LOD = 87
+    IMAGE_SAMPLE_EXPLICIT_LOD = 88
+    IMAGE_FETCH = 95
+    IMAGE_READ = 98
+    IMAGE_WRITE = 99
+    IMAGE = 100
+    IMAGE_QUERY_LOD = 105
     U_CONVERT = 113
     S_CONVERT = 114
     BITCAST = 124
@@ -93,6 +106,8 @@ class Op(IntEnum):
     BITWISE_AND = 199
     NOT = 200
     BIT_FIELD_U_EXTRACT = 203
+    DPDX = 207
+    FWIDTH_COARSE = 215
     ATOMIC_LOAD = 227
     ATOMIC_STORE = 228
     ATOMIC_EXCHANGE = 229
@@ -115,6 +130,8 @@ class Op(IntEnum):
     TYPE_COOPERATIVE_MATRIX = 4456
     COOPERATIVE_MATRIX_LOAD = 4457
     COOPERATIVE_MATRIX_STORE = 4458
+    TYPE_RAY_QUERY = 4472
+    TYPE_ACCELERATION_STRUCTURE = 5341
     ATOMIC_F_MIN = 5614
     ATOMIC_F_MAX = 5615
     DECORATE_STRING = 5632
@@ -148,6 +165,7 @@ class Storage(IntEnum):
     FUNCTION = 7
     PUSH_CONSTANT = 9
     STORAGE_BUFFER = 12
+    PHYSICAL_STORAGE_BUFFER = 5349
 
 
 ACCESS_CHAINS = (Op.ACCESS_CHAIN, Op.IN_BOUNDS_ACCESS_CHAIN)
@@ -163,9 +181,16 @@ CAPABILITIES = {
     11: "Int64",
     12: "Int64Atomics",
     22: "Int16",
+    25: "ImageGatherExtended",
     28: "UniformBufferArrayDynamicIndexing",
+    29: "SampledImageArrayDynamicIndexing",
     30: "StorageBufferArrayDynamicIndexing",
+    31: "StorageImageArrayDynamicIndexing",
     39: "Int8",
+    49: "StorageImageExtendedFormats",
+    50: "ImageQuery",
+    55: "StorageImageReadWithoutFormat",
+    56: "StorageImageWriteWithoutFormat",
     61: "GroupNonUniform",
     62: "GroupNonUniformVote",
     63: "GroupNonUniformArithmetic",
@@ -182,13 +207,17 @@ CAPABILITIES = {
     4448: "StorageBuffer8BitAccess",
     4449: "UniformAndStorageBuffer8BitAccess",
     4450: "StoragePushConstant8",
+    5288: "ComputeDerivativeGroupQuadsKHR",
     5301: "ShaderNonUniform",
     5302: "RuntimeDescriptorArray",
     5306: "UniformBufferArrayNonUniformIndexing",
+    5307: "SampledImageArrayNonUniformIndexing",
     5308: "StorageBufferArrayNonUniformIndexing",
+    5309: "StorageImageArrayNonUniformIndexing",
     5345: "VulkanMemoryModel",
     5346: "VulkanMemoryModelDeviceScope",
     5347: "PhysicalStorageBufferAddresses",
+    5350: "ComputeDerivativeGroupLinearKHR",
     5612: "AtomicFloat32MinMaxEXT",
     5613: "AtomicFloat64MinMaxEXT",
     6016: "DotProductInputAll",
@@ -200,3 +229,4 @@ CAPABILITIES = {
     6034: "AtomicFloat64AddEXT",
     6095: "AtomicFloat16AddEXT",
 }
+CAPABILITY_NUMBERS = {name: number for number, name in CAPABILITIES.items()}

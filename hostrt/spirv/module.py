@@ -4,9 +4,9 @@ import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from hostrt.spirv.codes import Decoration, Op
+from hostrt.spirv.codes import CAPABILITY_NUMBERS, Decoration, Op
 
-_HEADER_WORDS = 5
+_HEADER_WORDS, _SLANG_GENERATOR = 5, 40
 _PREAMBLE = {
     Op.CAPABILITY,
     Op.EXTENSION,
@@ -18,7 +18,12 @@ _PREAMBLE = {
 }
 _DEBUG = {Op.SOURCE, Op.SOURCE_CONTINUED, Op.SOURCE_EXTENSION, Op.STRING, Op.NAME, Op.MEMBER_NAME, Op.MODULE_PROCESSED}
 _ANNOTATIONS = {Op.DECORATE, Op.MEMBER_DECORATE, Op.DECORATE_ID, Op.DECORATE_STRING, Op.MEMBER_DECORATE_STRING}
-_TYPES = {*range(Op.TYPE_VOID, Op.TYPE_FORWARD_POINTER), Op.TYPE_COOPERATIVE_MATRIX}
+_TYPES = {
+    *range(Op.TYPE_VOID, Op.TYPE_FORWARD_POINTER),
+    Op.TYPE_COOPERATIVE_MATRIX,
+    Op.TYPE_RAY_QUERY,
+    Op.TYPE_ACCELERATION_STRUCTURE,
+}
 # Telling a result from an operand takes the full grammar, so only what the passes follow is indexed.
 _VALUES = {
     *range(Op.CONSTANT_TRUE, Op.SPEC_CONSTANT_OP + 1),
@@ -31,6 +36,7 @@ _VALUES = {
     Op.LOAD,
     Op.ACCESS_CHAIN,
     Op.IN_BOUNDS_ACCESS_CHAIN,
+    Op.PTR_ACCESS_CHAIN,
     Op.PHI,
     Op.COPY_LOGICAL,
 }
@@ -94,6 +100,10 @@ class Module:
     def entry_point(self) -> Instruction:
         return next(each for each in self.preamble if each.op == Op.ENTRY_POINT)
 
+    @property
+    def is_from_slang(self) -> bool:
+        return self.header[2] >> 16 == _SLANG_GENERATOR
+
     def new_id(self) -> int:
         self.header[3] += 1
         return self.header[3] - 1
@@ -132,6 +142,23 @@ class Module:
         start = 2 + len(encode_string(decode_string(entry[2:])))
         entry[start:] = [each for each in entry[start:] if each not in doomed]
 
+    def change_capabilities(self, added: Iterable[str] = (), removed: Iterable[str] = ()) -> None:
+        new, old = ({CAPABILITY_NUMBERS[name] for name in names} for names in (added, removed))
+        kept = [each for each in self.preamble if each.op != Op.CAPABILITY or each.words[0] not in new | old]
+        self.preamble[:] = [*(Instruction(Op.CAPABILITY, [number]) for number in sorted(new)), *kept]
+
+    def remove_extensions(self, *names: str) -> None:
+        self.preamble[:] = [
+            each for each in self.preamble if each.op != Op.EXTENSION or decode_string(each.words) not in names
+        ]
+
+    def retype(self, variable: int, pointer_type: int) -> None:
+        """Give a global another type, which may have been declared after it."""
+        definition = self.definitions[variable]
+        definition.words[0], definition.words[2] = pointer_type, self.definitions[pointer_type].words[1]
+        self.declarations.remove(definition)
+        self.declarations.append(definition)
+
     def decorate(self, target: int, decoration: int, *operands: int) -> None:
         self.annotations.append(Instruction(Op.DECORATE, [target, decoration, *operands]))
 
@@ -152,6 +179,13 @@ class Module:
             each.words[1]: each.words[3]
             for each in self.annotations
             if each.op == Op.MEMBER_DECORATE and each.words[0] == struct_type and each.words[2] == Decoration.OFFSET
+        }
+
+    def member_decorations(self, struct_type: int, member: int) -> dict[int, list[int]]:
+        return {
+            each.words[2]: each.words[3:]
+            for each in self.annotations
+            if each.op == Op.MEMBER_DECORATE and each.words[:2] == [struct_type, member]
         }
 
     def value_types(self) -> dict[int, int]:

@@ -14,11 +14,19 @@ def assert_matches(
 ) -> None:
     """Raise AssertionError, showing the worst element, unless `actual` is close to `expected`.
 
-    NaN matches NaN. Tolerances default to those of `actual`'s dtype.
+    NaN matches NaN, and structs are compared by the fields of `expected`. Tolerances default by `actual`'s dtype.
     """
     got, wanted = np.asarray(actual), np.asarray(expected)
     if got.shape != wanted.shape:
         raise AssertionError(f"{name}: expected shape {wanted.shape}, got {got.shape}")
+    if got.dtype.names:
+        if missing := set(wanted.dtype.names or ["any field"]) - set(got.dtype.names):
+            raise AssertionError(
+                f"{name}: expected {', '.join(sorted(missing))}, got structs of {', '.join(got.dtype.names)}"
+            )
+        for field in wanted.dtype.names or ():
+            assert_matches(got[field], wanted[field], name=f"{name}.{field}", rtol=rtol, atol=atol)
+        return
     default_rtol, default_atol = TOLERANCES.get(got.dtype.name, (0.0, 0.0))
     rtol, atol = default_rtol if rtol is None else rtol, default_atol if atol is None else atol
     excess = _excess(got, wanted, rtol, atol)

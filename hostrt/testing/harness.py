@@ -10,12 +10,17 @@ from numpy.typing import NDArray
 
 from hostrt.errors import ArgumentError, OutOfBoundsError
 from hostrt.registry import Buffer, Kernel, Registry
+from hostrt.registry.expression import parse
+from hostrt.registry.kernel import DTYPES
 from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime import Device
+from hostrt.runtime.calling import converted, uploaded
 from hostrt.runtime.checked import poison
-from hostrt.runtime.launch import check_names
-from hostrt.runtime.spec import CONTIGUOUS, DTYPES, as_array, short_name
-from hostrt.testing.compare import TOLERANCES, assert_matches
+from hostrt.runtime.elements import dtype_for, output_dtype
+from hostrt.runtime.names import check_missing, flattened, resolved
+from hostrt.runtime.resources import inferred_sizes
+from hostrt.runtime.spec import as_array, is_float, make_spec
+from hostrt.testing.compare import assert_matches
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -55,8 +60,8 @@ def check_kernel(
     for kernel in offered:
         # Variants share their buffers and scalars, but each may have constants of its own.
         foreign = constants - {constant.name for constant in kernel.constants}
-        own = {key: value for key, value in arguments.items() if key not in foreign}
-        check_names(kernel, [*own, *(buffer.name for buffer in kernel.buffers if buffer.writes)])
+        own = resolved(kernel, flattened({key: value for key, value in arguments.items() if key not in foreign}))
+        sizes = _inferred(kernel, own)
         try:
             if variant not in (None, kernel.variant) or dtype not in (None, kernel.dtype):
                 raise _UnfitError("another variant or dtype was asked for")
@@ -66,7 +71,7 @@ def check_kernel(
         except _UnfitError as error:
             passed_over.append(f"{kernel.label}: {error}")
             continue
-        expected = _expected(kernel, reference, {**kernel.defaults, **arguments, **given})
+        expected = _expected(kernel, reference, {**kernel.defaults, **sizes, **arguments, **given})
         failures += _Trial(_checked(device), kernel, threads, given).failures(expected, rtol, atol)
         ran.append(kernel)
     if not ran:
@@ -84,7 +89,9 @@ class _Trial:
         self.buffers = {buffer.name: buffer for buffer in kernel.buffers}
 
     def failures(self, expected: Arrays, rtol: float | None, atol: float | None) -> list[str]:
-        blanks = {name: _blank(self.buffers[name], like) for name, like in expected.items() if name not in self.given}
+        blanks = {
+            name: self.blank(self.buffers[name], like) for name, like in expected.items() if name not in self.given
+        }
         try:
             results = self.run(blanks)
             unwritten = self.unwritten(blanks, results)
@@ -94,22 +101,44 @@ class _Trial:
         for name, wanted in expected.items():
             got = results[name].reshape(wanted.shape) if results[name].size == wanted.size else results[name]
             if name in unwritten:  # so that the worst element is one that the kernel computed
-                wanted = np.where(unwritten[name], got, wanted) if unwritten[name].any() else wanted
+                wanted = (
+                    np.where(unwritten[name], got, wanted) if unwritten[name].any() and not got.dtype.names else wanted
+                )
             try:
                 assert_matches(got, wanted, name=name, rtol=rtol, atol=atol)
             except AssertionError as error:
                 failures.append(str(error))
         return [f"{self.kernel.label}: {failure}" for failure in failures]
 
+    def blank(self, buffer: Buffer, like: NDArray[Any]) -> NDArray[Any]:
+        if buffer.texture:
+            dtype = DTYPES[buffer.texture.seen_as]
+        elif buffer.elements and not buffer.types:
+            dtype = output_dtype(self.kernel, buffer).base
+            dtype = (
+                dtype
+                if bool(dtype.names) == bool(like.dtype.names) and like.itemsize >= 4
+                else dtype_for(self.kernel, buffer, like)
+            )
+        else:
+            dtype = dtype_for(self.kernel, buffer, like)
+        return poison(like.size * dtype.itemsize).view(dtype).reshape(like.shape)
+
     def run(self, outputs: Arrays) -> Arrays:
-        values = self.given | outputs
-        tensors = {name: self.device.tensor(values[name], layout=CONTIGUOUS) for name in values if name in self.buffers}
-        self.device.dispatch(self.kernel, self.threads, **values | tensors)
+        values, device, kernel = self.given | outputs, self.device, self.kernel
+        tensors = {
+            name: uploaded(device, kernel, self.buffers[name], values[name]) for name in values if name in self.buffers
+        }
+        device.dispatch(kernel, self.threads, **values | tensors)
         return {name: tensor.numpy() for name, tensor in tensors.items() if self.buffers[name].writes}
 
     def unwritten(self, blanks: Arrays, results: Arrays) -> dict[str, NDArray[np.bool_]]:
         """An element that still holds poison may have been given that value, so try zeros as well."""
-        suspects = {name: _bits(results[name]) == _bits(blank) for name, blank in blanks.items()}
+        suspects = {
+            name: _bits(results[name]) == _bits(blank)
+            for name, blank in blanks.items()
+            if results[name].shape == blank.shape
+        }
         if not any(where.any() for where in suspects.values()):
             return {}
         again = self.run({name: np.zeros_like(blank) for name, blank in blanks.items()})
@@ -122,16 +151,30 @@ def _checked(device: Device) -> Device:
     return _checked_twins.get(device, device)
 
 
+def _inferred(kernel: Kernel, own: Mapping[str, Any]) -> dict[str, Any]:
+    """The sizes that `shape` attributes give, for the reference. Refuses a missing argument before that is called."""
+    arrays = {each: as_array(own[each.name]) for each in kernel.buffers if each.name in own and each.shape is not None}
+    specs = {
+        each: make_spec(array.shape + (1,) * (each.is_texture and array.ndim == 2), dtype_for(kernel, each, array))
+        for each, array in arrays.items()
+    }
+    sizes = inferred_sizes(kernel, specs)
+    outputs = [each for each in kernel.buffers if each.writes]
+    shaped = (kernel.arguments[name].name for each in outputs for name, _ in parse(each.shape or "").names)
+    check_missing(kernel, [*own, *sizes, *shaped, *(each.name for each in outputs)])
+    return sizes
+
+
 def _converted(kernel: Kernel, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments, with each array in a dtype that the kernel takes. Only floats may be rounded."""
+    """The arguments, with each array in a dtype that the kernel takes."""
     given = dict(arguments)
     for buffer in kernel.buffers:
         if buffer.name in given:
             array = as_array(given[buffer.name], f"{kernel.name}: {buffer.name}")
-            with np.errstate(invalid="ignore", over="ignore"):
-                given[buffer.name] = cast = array.astype(_dtype_for(buffer, array))
-            if not (_is_float(array) and _is_float(cast)) and not np.array_equal(cast, array):
-                raise _UnfitError(f"the {array.dtype} values of {buffer.name} do not fit {cast.dtype}")
+            try:
+                given[buffer.name] = array if buffer.is_texture else converted(kernel, buffer, array)
+            except ArgumentError as error:
+                raise _UnfitError(str(error).removeprefix(f"{kernel.name}: ")) from None
     return given
 
 
@@ -139,7 +182,7 @@ def _expected(kernel: Kernel, reference: Callable[..., Any], given: dict[str, An
     parameters = inspect.signature(reference).parameters
     takes_all = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
     returned = reference(**{name: _widened(value) for name, value in given.items() if takes_all or name in parameters})
-    written = [buffer.name for buffer in kernel.bound_buffers if buffer.writes]
+    written = [buffer.name for buffer in kernel.buffers if buffer.writes]
     needed = [name for name in written if name not in given]
     if not isinstance(returned, Mapping) and returned is not None and len(needed or written) == 1:
         returned = {(needed or written)[0]: returned}
@@ -160,28 +203,14 @@ def _widened(value: Any) -> Any:
     """A copy, so that a reference that works in place does not change what the kernel is given."""
     if not isinstance(value, np.ndarray):
         return value
-    return value.astype(np.float64 if _is_float(value) else value.dtype)
-
-
-def _dtype_for(buffer: Buffer, array: NDArray[Any]) -> np.dtype[Any]:
-    """The array's dtype if the buffer takes it. A buffer that takes any gets NumPy's defaults in 32 bits."""
-    short = short_name(array.dtype) if array.dtype.isnative else ""
-    if buffer.types:
-        alike = [name for name in buffer.types if (DTYPES[name].name in TOLERANCES) == _is_float(array)]
-        return array.dtype if short in buffer.types else DTYPES[(alike or buffer.types)[0]]
-    return DTYPES[{"f64": "f32", "i64": "i32"}[short]] if short in ("f64", "i64") else array.dtype
-
-
-def _blank(buffer: Buffer, like: NDArray[Any]) -> NDArray[Any]:
-    dtype = _dtype_for(buffer, like)
-    return poison(like.size * dtype.itemsize).view(dtype).reshape(like.shape)
-
-
-def _is_float(array: NDArray[Any]) -> bool:
-    return array.dtype.name in TOLERANCES
+    return value.astype(np.float64 if is_float(value.dtype) else value.dtype)
 
 
 def _bits(array: NDArray[Any]) -> Any:
+    """Of a struct, only its first field's first number counts, since its padding is never written."""
+    while array.dtype.names:
+        first: Any = (..., *[0] * array.dtype[0].ndim)
+        array = array[array.dtype.names[0]][first]
     return array.view(f"u{array.dtype.itemsize}")
 
 

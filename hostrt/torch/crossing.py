@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hostrt.runtime.spec import DTYPES
+from hostrt.registry.kernel import DTYPES
 
 
 def to_array(tensor: torch.Tensor) -> NDArray[Any]:

@@ -47,9 +47,18 @@ public struct constantsAttribute { string value; }
 
 // On a slot or a buffer: its element type ("f32", "i32|u32", "any", or "dtype" for the kernel's
 // own) and an expression for the fewest elements it may have.
-[__AttributeUsage(_AttributeTargets.Var)]
+[__AttributeUsage(_AttributeTargets.Var)] [__AttributeUsage(_AttributeTargets.Param)]
 public struct bufferAttribute { string element_type; string count; }
 
-// On a scalar or a constant: the lowest and highest value that a dispatch may pass, as in ("0", "1").
+// On a slot, a buffer, a pointer or a texture: an expression for each axis, in its own elements: "rows, columns".
+// An axis that is only a scalar's name gives that scalar its value.
+[__AttributeUsage(_AttributeTargets.Var)] [__AttributeUsage(_AttributeTargets.Param)]
+public struct shapeAttribute { string value; }
+
+// On a specialization constant: the values that a tuner may try, comma-separated: "64, 128, 256".
 [__AttributeUsage(_AttributeTargets.Var)]
+public struct tuneAttribute { string value; }
+
+// On a scalar or a constant: the lowest and highest value that a dispatch may pass, as in ("0", "1").
+[__AttributeUsage(_AttributeTargets.Var)] [__AttributeUsage(_AttributeTargets.Param)]
 public struct boundsAttribute { string lowest; string highest; }

@@ -11,7 +11,7 @@ import hostrt
 from hostrt import nn
 from hostrt.backends import memory, pool
 from hostrt.backends.api import vk
-from hostrt.runtime.plan import MAX_PLANS
+from hostrt.runtime.plan_cache import MAX_PLANS
 from tests.environments import run_script
 from tests.runtime.support import Driver, add, counting, inner, mix, stalled, words
 
@@ -93,7 +93,7 @@ def test_50000_small_tensors_share_one_allocation(vulkan):
 def test_the_heap_never_overlaps_ranges_and_gives_everything_back(vulkan, monkeypatch):
     monkeypatch.setattr(memory, "BLOCK_BYTES", 2**16)
     monkeypatch.setattr(memory, "LARGEST_SHARED", 2**14)
-    heap, choices, live = inner(vulkan)._heap, random.Random(0), []
+    heap, choices, live = inner(vulkan)._tensors.heap, random.Random(0), []
     for _ in range(2000):
         if len(live) > choices.randrange(80):
             heap.free(live.pop(choices.randrange(len(live))))

@@ -206,3 +206,11 @@ def test_check_refuses_an_unwritable_report_before_it_starts(command, tmp_path):
     assert command("check", "--junit", tmp_path, status=1).startswith(
         "hostrt: error: the output must be a regular file"
     )
+
+
+def test_show_prints_each_layout(command, tmp_path):
+    command("compile", str(ROOT / "tests" / "kernels" / "binding"), "-o", str(tmp_path))
+    output = " ".join(command("show", "move", "--registry", str(tmp_path)).split())
+    assert "each element of particles has 32 bytes" in output
+    assert "16 speed f32[2] 4 24 flags.low bits 0 to 2 24 flags.high bits 3 to 31" in output
+    assert "params_turn scalar f32 2 x 2" in output

@@ -2,6 +2,7 @@ import shlex
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from hostrt.cli import main
 from tests.environments import ROOT, run_python
@@ -104,7 +105,7 @@ def test_profiling(run):
         ("accumulate source=x.npy count=3 result=y.npy", "--save result=y.npy"),
         ("flawed --variant unguarded source=x.npy count=3 result=y.npy", "source[3], out of bounds"),
         ("split source=x.npy line=2 flip=0", "2 f32 values"),
-        ("split source=x.npy line=2,1 flip=0", "pass --shape scaled="),
+        ("split source=x.npy line=2,1 flip=0 --threads 3", "pass --shape scaled="),
         ("split source=x.npy line=2,1 flip=0 --shape scaled=3 --shape signs=3", "pass --threads"),
     ],
 )
@@ -124,7 +125,7 @@ def test_a_new_kernel_passes_its_test_until_it_is_broken(tmp_path):
     assert main(["new", "lambda", "-o", "my kernels"]) == 0
     assert "6 passed" in outcome()
     kernel = tmp_path / "my kernels" / "lambda.slang"
-    kernel.write_text(kernel.read_text().replace(">= push.count", "> push.count"))
+    kernel.write_text(kernel.read_text().replace("< count", "<= count"))
     assert "source[1000], out of bounds" in outcome()
 
 
@@ -135,3 +136,30 @@ def test_new_refuses_a_bad_name_and_overwrites_nothing(tmp_path, capsys, name):
     assert "new: " in capsys.readouterr().err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["test_taken.py", "x.npy"]
     assert (tmp_path / "test_taken.py").read_text() == "mine"
+
+
+@pytest.fixture
+def scene(capsys, backend):
+    def run(words, status=0):
+        source = str(ROOT / "tests" / "kernels" / "binding")
+        assert main(["run", *words.split(), "--source", source, "--backend", backend]) == status
+        return capsys.readouterr()[status]
+
+    return run
+
+
+@pytest.mark.parametrize(("name", "mode"), [("in.png", "RGB"), ("IN.BMP", "P"), ("in.tiff", "L")])
+def test_textures_are_read_and_written_as_pictures(scene, name, mode):
+    photo = Image.fromarray(np.random.default_rng(0).integers(256, size=(3, 5, 3), dtype="u1")).convert(mode)
+    photo.save(name)
+    scene(f"dim photo={name} picture=out.PNG width=5 height=3 gain=0.5 sampling=nearest")
+    np.testing.assert_allclose(Image.open("out.PNG").convert("RGB"), np.asarray(photo.convert("RGB")) / 2, atol=0.51)
+    assert "a picture or a .npy file" in scene(f"dim photo={name} picture=out.txt width=5 height=3 gain=1", status=1)
+    assert "is not an image" in scene(f"dim photo={__file__} width=5 height=3 gain=1", status=1)
+
+
+def test_structs_and_matrices(scene):
+    fields = [("speed", "f8", 2), ("position", "f8", 3), ("flags", [("low_high", "u4")])]
+    np.save("in.npy", np.array([((1, 2), (0, 0, 5), (0,))], fields))
+    scene("move particles=in.npy moved=out.npy gain=10 turn=0,1,-1,0")
+    assert np.load("out.npy")["position"].tolist() == [[20, -10, 5]]

@@ -174,10 +174,10 @@ def test_files_saved_on_windows_give_the_same_kernels(original, tmp_path, encodi
         ("lib/inner.slang", "// 初期値", "euc-jp"),
     ],
 )
-def test_a_byte_that_would_hide_code_from_slang_is_refused(project, name, comment, encoding):
+def test_a_comment_in_another_encoding_hides_no_code(project, name, comment, encoding):
     path = project / name
-    path.write_bytes(f"\n{comment}\nstatic const uint hidden = 1; /* */\n".encode(encoding) + path.read_bytes())
-    with pytest.raises(hostrt.CompileError, match=rf"{name}:2: error: the byte 0x.. is not UTF-8.*save the file as"):
+    path.write_bytes(f"\n{comment}\nstatic const uint seen = oops; /* */\n".encode(encoding) + path.read_bytes())
+    with pytest.raises(hostrt.CompileError, match=rf"{name}:3:.*undefined identifier"):
         run(project)
 
 

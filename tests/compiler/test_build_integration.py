@@ -11,6 +11,7 @@ import pytest
 
 import hostrt
 from hostrt.cli import main
+from tests.environments import ROOT
 
 HOSTRT = f"{sys.executable} -m hostrt"
 KERNEL = """
@@ -201,3 +202,19 @@ def test_watching_survives_errors_and_follows_imports(tmp_path):
         finally:
             watchdog.cancel()
             process.kill()
+
+
+def test_the_header_covers_every_kind_of_binding(tmp_path):
+    source = ROOT / "tests" / "kernels" / "binding"
+    assert main(["compile", str(source), "-o", str(tmp_path / "build"), "--header", str(tmp_path / "kernels.h")]) == 0
+    (tmp_path / "main.c").write_text("""#include <stdio.h>
+        #include "kernels.h"
+        #define OF(kernel, part) hostrt_##kernel##_generic_any_##part
+        int main(void) {
+            const uint32_t *types = OF(dim, descriptor_types);
+            printf("%u %u ", types[OF(dim, binding_photo)], types[OF(dim, binding_picture)]);
+            printf("%u %u|", types[OF(dim, binding_sampling)], types[OF(dim, binding_params)]);
+            printf("%zu %zu|", sizeof(OF(move, element_moved)), offsetof(OF(move, element_moved), speed));
+            printf("%zu %zu", offsetof(OF(move, block_params), params_gain), offsetof(OF(follow, push), result));
+        }""")
+    assert shell("gcc -Wall -Werror main.c -o main && ./main", tmp_path) == b"2 3 0 7|32 16|0 8"

@@ -7,6 +7,7 @@ import pytest
 import hostrt
 from hostrt.cli import main
 from hostrt.compiler.slang import Slang
+from hostrt.compiler.text import SourceFiles
 from tests.environments import run_python
 
 TEMPLATE = """import attributes;
@@ -60,11 +61,21 @@ FAULTS = {
     "buffer_count": (source(field='[buffer("f32", "rows")] uint x_index;'), FIELD, "bad buffer expression 'rows'"),
     "buffer_type": (source(field='[buffer("float", "1")] uint x_index;'), FIELD, "unknown element type 'float'"),
     "namesakes": (source(field="uint first;"), FIELD, "two arguments are both passed as 'first'"),
-    "matrix": (source(field="float2x2 turn;"), FIELD, "push constant 'turn' is a matrix"),
-    "pointer": (source(field="float* address;"), FIELD, "push constant 'address' is a pointer"),
-    "texture": (reading("Texture2D<uint> photo;", "photo[id.xy]"), DECLARATION, "cannot bind 'photo': it is a texture"),
-    "uniform": (reading("uint total;", "total"), DECLARATION, "cannot bind 'total': a global variable is a uniform"),
-    "constants": (reading("ConstantBuffer<Push> more;", "more.count"), DECLARATION, "'more': it is a constant buffer"),
+    "cube": (
+        reading("TextureCube<float> sky; SamplerState how;", "sky.SampleLevel(how, 1, 0)"),
+        DECLARATION,
+        "cannot bind 'sky': it is a cube texture",
+    ),
+    "layers": (reading("Texture2DArray<uint> photo;", "photo[id]"), DECLARATION, "'photo': it is an array texture"),
+    "texels": (reading("Buffer<uint> table;", "table[0]"), DECLARATION, "cannot bind 'table': it is a texel buffer"),
+    "blocks": (reading("ConstantBuffer<Push> more[2];", "more[1].count"), DECLARATION, "an array of constant buffers"),
+    "links": (
+        reading("struct Link { uint* next; }; StructuredBuffer<Link> links;", "*links[0].next"),
+        DECLARATION,
+        "cannot bind 'links': its elements hold pointers",
+    ),
+    "shape_name": (source(field='[shape("rows")] uint x_index;'), FIELD, "bad shape expression 'rows'"),
+    "tune": (reading('[tune("1, x")] [SpecializationConstant] const uint n = 1;', "n"), DECLARATION, "tune"),
     "append": (
         source(declaration="AppendStructuredBuffer<uint> queue;", statement="queue.Append(1);"),
         DECLARATION,
@@ -175,10 +186,11 @@ def test_a_compiler_that_dies_is_an_error_and_the_next_file_compiles(tmp_path):
     path, slang = tmp_path / "a.slang", Slang()
     path.write_text('[shader("compute")] [numthreads(1, 1, 1)] void main() {}')
     try:
-        slang.reflect(path, [])
+        slang.open(path, SourceFiles(), "slang", [])
         slang._worker.kill()
         with pytest.raises(hostrt.CompileError, match=r"a.slang:1: error: the Slang compiler crashed"):
-            slang.reflect(path, [])
-        assert slang.generate(path, "main", []).spirv
+            slang.open(path, SourceFiles(), "slang", [])
+        slang.open(path, SourceFiles(), "slang", [])
+        assert slang.generate(0).spirv
     finally:
         slang.close()

@@ -51,7 +51,7 @@ def test_axes_and_folding():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "it ends too early"),
+        ("1,", "it ends too early"),
         ("(rows", "it ends too early"),
         ("rows rows", "unexpected 'rows'"),
         ("rows ** 2", "unexpected '*'"),
@@ -59,7 +59,7 @@ def test_axes_and_folding():
         ("min(rows)", "expected ',', found ')'"),
         ("2 * fold(rows)", "unknown function 'fold'"),
         ("fold(rows), 2", "unexpected ','"),
-        ("rows.__class__", "has no component '__class__'"),
+        ("rows[count]", "has no component 'count'"),
         ("(" * 500 + "1" + ")" * 500, "nests deeper than 64"),
         ("1?1:" * 400 + "1", "more than 250 operators"),
         ("1" * 2001, "longer than 2000"),
@@ -74,7 +74,7 @@ def test_refusals(text, message):
 @given(st.lists(st.sampled_from([*"()[],.?:+-*/%~!<x0²", "<<", "&&", "min", "fold", "0x", "9u", " "]), max_size=9))
 def test_any_text_is_parsed_or_refused(tokens):
     with contextlib.suppress(ExpressionError):
-        assert parse("".join(tokens)).terms
+        assert parse("".join(tokens)).terms or not "".join(tokens).strip()
 
 
 def test_a_dispatch_is_sized_and_checked_by_them(dev):

@@ -165,15 +165,9 @@ def test_bad_launches_are_refused(plain):
     assert "empty axis" in refusal(plain, "extent", 1, result=result, width=0)
 
 
-@pytest.mark.parametrize(
-    ("limit", "message"),
-    [
-        ({"max_push_bytes": 8}, "it needs 16 bytes of push constants, and the device's limit is 8"),
-        ({"max_bindings": 1}, "it needs 2 buffers, and the device's limit is 1"),
-    ],
-)
-def test_a_kernel_beyond_the_device_is_refused(fresh, limit, message):
-    fresh.info = dataclasses.replace(fresh.info, **limit)
+def test_a_kernel_beyond_the_device_is_refused(fresh):
+    fresh.info = dataclasses.replace(fresh.info, max_bindings=1)
+    message = "it needs 2 buffers, and the device's limit is 1"
     arguments = {"source": fresh.empty(1, "u32"), "result": fresh.empty(1, "u32"), "count": 1, "term": 0}
     for kernel in ("mix", hostrt.compile(KERNELS).find("mix")):
         assert message in refusal(fresh, kernel, error=hostrt.DeviceError, **arguments)

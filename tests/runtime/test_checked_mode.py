@@ -110,6 +110,7 @@ def test_atomics(checked):
     assert result.numpy().tolist() == [0, 0, 0, 8]
 
 
+@pytest.mark.filterwarnings("ignore:.*does not fill")
 def test_structs_with_an_inner_index(checked):
     def fault(size, item, field):
         return fault_of(

@@ -9,9 +9,9 @@ from numpy.testing import assert_array_equal
 import hostrt
 from hostrt import nn, vq
 from hostrt.backends import protocol, stream
+from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import plan
 from hostrt.runtime.queue import Observer
-from hostrt.runtime.spec import DTYPES
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_training as reference
 from tests.environments import run_script
@@ -115,7 +115,7 @@ def test_no_submission_holds_more_than_the_limit_even_in_a_graph(backend, monkey
         assert_array_equal(indices, np.square(X[:, None] - CODES, dtype=float).sum(2).argmin(1))
         with counting(device) as replayed:
             graph.replay()
-        heavy = sum(step.work == limit for step in graph.plan.steps)
+        heavy = sum(step.work == limit for step in graph._steps)
     assert heavy == 2 * 2 * blocks
     assert min(growth["submissions"] + 1, replayed["submissions"]) >= heavy
 

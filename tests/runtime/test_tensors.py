@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import hostrt
-from hostrt.runtime.spec import DTYPES
+from hostrt.registry.kernel import DTYPES
 from tests.runtime.support import add, words
 
 

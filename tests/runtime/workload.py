@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
+import hostrt
 from hostrt import nn, vq
 from hostrt.backends import descriptors, instance, pipelines, pool, transfers
 from hostrt.testing.checks.vq_assign import assign_methods
 from hostrt.vq.nearest.assign import assign_by
-from tests.runtime.support import add, held_back, mix, open_device, words
+from tests.runtime.support import KERNELS, add, held_back, mix, open_device, words
 
 
 def random_program(device, seed, steps):
@@ -70,6 +71,22 @@ def operators(device):
     assert_allclose(sizes, np.bincount(labels, minlength=40) / 2)
 
 
+def bindings(device):
+    """Constant buffers, textures, pointers, views and a launch that is sized on the device, in a graph."""
+    kernels = hostrt.compile(KERNELS.with_name("binding"))
+    photo, picture = device.texture(np.full((3, 5, 3), 200, "u1")), device.empty_texture((3, 5), "rgba8")
+    values, scalars = device.tensor(np.arange(200), "u32"), {"width": 5, "height": 3, "sampling": device.sampler()}
+    with held_back(device), device.capture() as graph:
+        device.dispatch(kernels.find("dim"), photo=photo, picture=picture, gain=hostrt.Variable("gain", 1), **scalars)
+        device.dispatch(kernels.find("dim"), photo=picture, picture=photo, gain=0.5, **scalars)
+        device.dispatch(kernels.find("follow"), values[2], source=values[64:], result=values[5:7])
+        values[2:3].copy_from(values[1:2])
+    graph.replay(gain=0.2)
+    graph.replay()
+    assert_array_equal(photo.numpy()[2, 4], [1, 1, 1, 255])
+    assert values[:7].numpy().tolist() == [0, 1, 1, 3, 4, 65, 66]
+
+
 def evictions(device):
     """Go past the bounds on buffers and pipelines while their work is queued, and drop a running graph."""
     tensor = device.tensor(words(8))
@@ -97,6 +114,7 @@ def everything(backend):
         with open_device(backend, staged) as device:
             require_layer()
             operators(device)
+            bindings(device)
             random_program(device, 0, steps=150)
     shrink_limits()
     instance.NEWEST_VERSION = (1, 2)  # which has only the older form of barrier
@@ -107,6 +125,7 @@ def everything(backend):
         add(device.tensor(words(8)), 1)  # still queued at the close
     with open_device(backend, checked=True) as device:
         random_program(device, 2, steps=20)
+        bindings(device)
 
 
 def profiling(backend):

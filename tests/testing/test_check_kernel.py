@@ -135,3 +135,25 @@ def test_innocent(device):
     )
     assert summary in result.stdout
     assert "ERROR test_user.py::test_careless[vulkan]" in result.stdout
+
+
+def test_structs_and_textures(dev):
+    registry = hostrt.compile(ROOT / "tests" / "kernels" / "binding")
+    particles = np.zeros(3, registry.find("move").dtype_of("particles"))
+    particles["speed"] = [[1, 2], [3, 4], [5, 6]]
+
+    def move(particles, count):
+        particles["position"][:count, :2] += 2 * particles["speed"]
+        return particles
+
+    def dim(photo):
+        return photo * [0.5, 0.5, 0.5, 1]
+
+    arguments = {"particles": particles, "params": {"gain": 2, "turn": np.eye(2)}}
+    check_kernel(dev, "move", move, arguments, registry=registry)
+    with pytest.raises(AssertionError, match=r"moved.position: 6 of 9 elements differ"):
+        check_kernel(dev, "move", lambda particles: particles, arguments, registry=registry)
+    arguments = {"photo": np.ones((2, 3, 4)), "sampling": dev.sampler(), "gain": 0.5, "width": 3, "height": 2}
+    check_kernel(dev, "dim", dim, arguments, registry=registry)
+    with pytest.raises(AssertionError, match=r"picture: 8 of 24 elements were never written"):
+        check_kernel(dev, "dim", dim, arguments | {"width": 2}, registry=registry)

@@ -39,7 +39,7 @@ class KomputeHost:
         return _Block(tensor, ffi.cast("VkBuffer", self._extension.buffer_of(tensor)), size)
 
     def compile(self, program: Program, layout: Handle) -> Compiled:
-        if self._compiler.fixes_subgroups(program):  # which an Algorithm cannot
+        if self._compiler.fixes_subgroups(program) or program.images or not program.bindings:  # an Algorithm cannot
             return self._compiler.compile(program, layout)
         # An Algorithm fixes its tensors, but each dispatch binds a descriptor set of its own over them.
         self._placeholder = self._placeholder or self.block(4)
@@ -60,6 +60,7 @@ class KomputeHost:
 
 
 class _Block:
+    address = 0
     host: Bytes | None = None
 
     def __init__(self, tensor: Any, handle: Handle, size: int) -> None:

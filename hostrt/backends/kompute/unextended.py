@@ -7,7 +7,7 @@ import math
 import mmap
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -44,6 +44,8 @@ class UnextendedBackend:
         self._pool = BufferPool(self.info.memory_bytes, self._destroy)
         self.release: Callable[[Any], None] = self._pool.release
         self.discard: Callable[[Any], None] = lambda _: None
+        self.release_native: Callable[[Any], None] = self.discard
+        self.release_image: Callable[[Any], None] = self.discard
         self._algorithm = lru_cache(MAX_ALGORITHMS)(self._make_algorithm)
         names = ("buffers_created", "buffers", "pipelines_created", "sequences", "reserved_bytes", "submissions")
         self._counts = dict.fromkeys(names, 0)
@@ -60,6 +62,11 @@ class UnextendedBackend:
         self._count(buffers_created=1, buffers=1, reserved_bytes=nbytes)
         return _Buffer(tensor, nbytes)
 
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise DeviceError(f"without its extension, Kompute has no textures, views or launches from a Tensor. {REMEDY}")
+
+    allocate_native = allocate_image = copy_image = _refuse
+
     def upload(self, buffer: _Buffer, data: Bytes) -> None:
         buffer.tensor.data().view(np.uint8)[: data.size] = data
         self._evaluate(self._kp.OpTensorSyncDevice([buffer.tensor]))
@@ -69,7 +76,10 @@ class UnextendedBackend:
         out[:] = buffer.tensor.data().view(np.uint8)[: out.size]
 
     def run(self, segments: Sequence[Segment], buffers: Sequence[_Buffer], timings: Timings | None = None) -> None:
-        for step, _ in (each for segment in segments for each in segment.steps):
+        steps = [step for segment in segments for step, _ in segment.steps if all(step.groups)]
+        if any(step.extras and step.extras.ranges for step in steps):
+            self._refuse()
+        for step in steps:
             algorithm = self._algorithm(step.program, step.groups, *(buffers[slot] for slot in step.slots))
             sequence = self._evaluate(self._kp.OpAlgoDispatch(algorithm, _words(step.push)), timings is not None)
             if timings is not None:

@@ -23,7 +23,9 @@ class VulkanHost:
         self._compiler = PipelineCompiler(adapter, self.device)
 
     def block(self, size: int) -> VulkanBlock:
-        return VulkanBlock(self.device, size, self._memory_types, mapped=self.maps_blocks)
+        return VulkanBlock(
+            self.device, size, self._memory_types, mapped=self.maps_blocks, addressed=self.adapter.has_addresses
+        )
 
     def compile(self, program: Program, layout: Handle) -> Compiled:
         return self._compiler.compile(program, layout)

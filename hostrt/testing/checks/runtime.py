@@ -1,5 +1,6 @@
 """Checks of the kernels that the runtime itself uses."""
 
+import itertools
 from collections.abc import Iterator
 from functools import partial
 
@@ -17,6 +18,9 @@ def checks() -> Iterator[Check]:
     for count in _COUNTS:
         yield Check(f"fill_words {count}", partial(_fill_words, count=count))
         yield Check(f"copy_words {count}", partial(_copy_words, count=count))
+    yield Check("copy_bytes", _copy_bytes)
+    yield Check("copy_strided", _copy_strided)
+    yield Check("size_launch", _size_launch)
     yield Check("narrow_indices", _narrow_indices)
     yield Check("count_iterations", _count_iterations)
 
@@ -34,6 +38,36 @@ def _copy_words(device: Device, count: int) -> None:
     )
     device.dispatch("copy_words", source=device.tensor(source), result=result, count=count)
     assert_matches(result, source)
+
+
+def _copy_bytes(device: Device) -> None:
+    source, blank = np.random.default_rng(0).integers(256, size=(2, 2000), dtype=np.uint8)
+    for start, place, count in itertools.product(range(4), range(4), (1, 2, 5, 1500)):
+        expected, result = blank.copy(), device.tensor(blank)
+        expected[place : place + count] = source[start : start + count]
+        words = {"source": device.tensor(source).view(500, np.uint32), "result": result.view(500, np.uint32)}
+        device.dispatch("copy_bytes", **words, source_start=start, result_start=place, count=count)
+        assert_matches(result, expected)
+
+
+def _copy_strided(device: Device) -> None:
+    for dtype in (np.uint8, np.uint16, np.uint32, np.uint64):
+        source = np.random.default_rng(0).integers(np.iinfo(dtype).max, size=(70, 2, 3), dtype=dtype)
+        expected, result = np.zeros((70, 3, 4), dtype), device.zeros((70, 3, 4), dtype)
+        (columns := expected.swapaxes(1, 2)[:, :2])[:] = source
+        strides = {"source_strides": source.strides, "result_strides": columns.strides, "number_bytes": source.itemsize}
+        device.dispatch("copy_strided", source=device.tensor(source), result=result, sizes=source.shape, **strides)
+        assert_matches(result, expected)
+
+
+def _size_launch(device: Device) -> None:
+    limits = {"workgroup": (64, 2, 1), "max_groups": (2**26, 4, 5)}
+    for threads, expected in (([65], [2, 1, 1]), ([2**32 - 1, 8, 5], [2**26, 4, 5]), ([0, 3], [0, 2, 1])):
+        groups = device.empty(3, np.uint32)
+        device.dispatch(
+            "size_launch", threads=device.tensor(threads, "u32"), groups=groups, axes=len(threads), **limits
+        )
+        assert_matches(groups, expected)
 
 
 def _narrow_indices(device: Device) -> None:

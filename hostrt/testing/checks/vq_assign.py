@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device
-from hostrt.runtime.spec import DTYPES
 from hostrt.testing.checks.check import Check
 from hostrt.testing.references.vq_assign import assert_nearest
 from hostrt.vq.nearest.assign import assign_by

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device
-from hostrt.runtime.spec import DTYPES
 from hostrt.testing.checks.check import Check
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_search as reference

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt import vq
+from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device
-from hostrt.runtime.spec import DTYPES
 from hostrt.testing.checks.check import Check
 from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_training as reference

@@ -18,7 +18,8 @@ from hostrt import vq
 from hostrt.backends.protocol import submission_work
 from hostrt.ops import batches
 from hostrt.registry.needs import unsupported_reason
-from hostrt.runtime.plan import PlanCache, Slot
+from hostrt.runtime.plan import Slot
+from hostrt.runtime.plan_cache import PlanCache
 from hostrt.runtime.spec import make_spec
 from hostrt.testing.checks.vq_search import search_methods
 from hostrt.testing.compare import assert_matches

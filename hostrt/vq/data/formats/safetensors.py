@@ -9,7 +9,7 @@ import numpy as np
 from safetensors import safe_open
 
 from hostrt.errors import ArgumentError
-from hostrt.runtime.spec import DTYPES
+from hostrt.registry.kernel import DTYPES
 from hostrt.vq.data.formats.stored import Entry, FileRows, MappedRows, Output, Request, choose, parsing
 
 TYPES = {

@@ -5,7 +5,7 @@ import "../common/direction";
 import ledger;
 import "../common/quads";
 import storage;
-import "../common/workgroup";
+import "../common/group_size";
 
 struct PushConstants {
     [buffer("f32", "num_codes")] uint counts_index;

@@ -3,7 +3,8 @@
 import attributes;
 import ledger;
 import storage;
-import "../common/workgroup";
+import workgroup;
+import "../common/group_size";
 
 struct PushConstants {
     [buffer("u32", "8 + 4 * num_codes")] uint ledger_index;
@@ -51,7 +52,7 @@ uint rank_waiting(uint thread, float threshold) {
     for (uint first = thread * share; first < end; first += BATCH) {
         own += countbits(waiting_among(first, end, threshold));
     }
-    uint rank = sum_before(own, thread, total);
+    uint rank = sum_before<GROUP_SIZE>(own, thread, total);
     for (uint first = thread * share; first < end; first += BATCH) {
         uint bits = waiting_among(first, end, threshold);
         [ForceUnroll] for (uint step = 0; step < BATCH; step++) {
@@ -80,10 +81,10 @@ void main(uint thread : SV_GroupIndex) {
             lowest = min(lowest, standing(record, is_busy));
         }
     }
-    float4 totals = sum_over_lanes(float4(sizes, busy, 0, 0), thread, GROUP_SIZE);
+    float4 totals = sum_over_lanes<GROUP_SIZE>(float4(sizes, busy, 0, 0), thread, GROUP_SIZE);
     float threshold = push.dead_threshold * (totals.x / push.num_codes);
     bool is_empty = push.counted != 0 && totals.y == 0;
-    bool any_waits = sum_over_lanes(float4(float(lowest < threshold)), thread, GROUP_SIZE).x > 0;
+    bool any_waits = sum_over_lanes<GROUP_SIZE>(float4(float(lowest < threshold)), thread, GROUP_SIZE).x > 0;
     uint wanted = 0;
     if (any_waits && !is_empty) wanted = rank_waiting(thread, threshold);
     if (thread >= HEADER_WORDS) return;

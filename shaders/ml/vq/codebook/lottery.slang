@@ -6,7 +6,8 @@ import "../common/hashing";
 import ledger;
 import "../common/quads";
 import storage;
-import "../common/workgroup";
+import workgroup;
+import "../common/group_size";
 
 struct PushConstants {
     [buffer("f32", "rows * code_dim")] uint batch_index;
@@ -66,7 +67,7 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
         float4 error = values - nearest, scaled_error = scaled - nearest, slack = scaled * push.rounding;
         squares.xyz += float3(dot(error, error), dot(scaled_error, scaled_error), dot(slack, slack));
     }
-    squares = sum_over_lanes(squares, thread, push.lanes);
+    squares = sum_over_lanes<GROUP_SIZE>(squares, thread, push.lanes);
     if (row >= push.rows || thread % push.lanes != 0) return;
     bool is_apart = asuint(squares.y) > asuint(at_most_largest(squares.z));
     bool is_eligible = is_apart && (push.code_length == 0 || squares.z > 0);

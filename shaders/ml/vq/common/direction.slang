@@ -3,6 +3,7 @@
 module direction;
 
 import quads;
+import group_size;
 import workgroup;
 
 static const uint FRACTION_BITS = 23, MAGNITUDE = 0x7fffffff, NOT_FINITE = 255, NAN_BITS = 0x7fc00000;
@@ -49,6 +50,6 @@ public Direction direction_of(RWByteAddressBuffer matrix, uint row, uint quads, 
         squares += units * units;
     }
     // Any row but one of zeros is at least one unit long.
-    float total = dot(sum_over_lanes(squares, thread, lanes), float4(1));
+    float total = dot(sum_over_lanes<GROUP_SIZE>(squares, thread, lanes), float4(1));
     return Direction(exponent, sqrt(max(total, 1)), total == 0);
 }

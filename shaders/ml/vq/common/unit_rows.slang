@@ -4,7 +4,7 @@ import attributes;
 import direction;
 import quads;
 import storage;
-import workgroup;
+import group_size;
 
 struct PushConstants {
     [buffer("f32", "rows * code_dim")] uint source_index;

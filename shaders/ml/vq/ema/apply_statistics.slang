@@ -3,7 +3,7 @@
 import attributes;
 import ema;
 import storage;
-import "../common/workgroup";
+import "../common/group_size";
 
 struct PushConstants {
     [buffer("f32", "(picked ? num_codes : rows) * code_dim")] uint latent_index;

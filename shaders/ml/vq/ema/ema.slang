@@ -3,7 +3,8 @@ module ema;
 
 import "../common/quads";
 import storage;
-import "../common/workgroup";
+import workgroup;
+import "../common/group_size";
 
 public static const uint NO_ROW = 0xffffffff;
 
@@ -57,7 +58,8 @@ public struct EmaStep {
                 float4 mean = blended_sum(code, quad) / divisor;
                 squares += mean * mean;
             }
-            float root_mean_square = sqrt(dot(sum_over_lanes(squares, thread, lanes), float4(1)) / code_dim);
+            float4 totals = sum_over_lanes<GROUP_SIZE>(squares, thread, lanes);
+            float root_mean_square = sqrt(dot(totals, float4(1)) / code_dim);
             if (root_mean_square > epsilon) scale = root_mean_square;
         }
         bool is_dead = size < dead_threshold && spare_row != NO_ROW;

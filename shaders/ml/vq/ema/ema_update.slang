@@ -8,7 +8,7 @@ import ema;
 import "../common/quads";
 import storage;
 import "../statistics/tally";
-import "../common/workgroup";
+import "../common/group_size";
 
 struct PushConstants {
     [buffer("f32", "rows * code_dim")] uint latent_index;

@@ -3,7 +3,8 @@
 import attributes;
 import progress;
 import storage;
-import "../common/workgroup";
+import workgroup;
+import "../common/group_size";
 
 struct PushConstants {
     [buffer("u32", "4")] uint progress_index;
@@ -35,12 +36,12 @@ void main(uint thread : SV_GroupIndex) {
         largest = max(largest, load_u32(shifts, code));
     }
     if (thread == 0) largest_shift = 0;
-    uint place = sum_before(empty, thread, all_empty);
+    uint place = sum_before<GROUP_SIZE>(empty, thread, all_empty);
     for (uint code = first; code < end && empty > 0; code++) {
         if (is_empty(code)) store_u32(storage_buffers[push.empty_clusters_index], place++, code);
     }
     InterlockedMax(largest_shift, largest);
-    square = sum_over_lanes(float4(square), thread, GROUP_SIZE).x;
+    square = sum_over_lanes<GROUP_SIZE>(float4(square), thread, GROUP_SIZE).x;
 
     if (thread != 0) return;
     store_u32(shifts, push.num_codes, largest_shift);

@@ -7,7 +7,8 @@ import exact_sums;
 import progress;
 import "../common/quads";
 import storage;
-import "../common/workgroup";
+import workgroup;
+import "../common/group_size";
 
 struct PushConstants {
     [buffer("u32", "4")] uint progress_index;
@@ -53,7 +54,7 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
             float4 mean = sums.mean(code, 4 * quad, weight);
             squares += mean * mean;
         }
-        length = sqrt(dot(sum_over_lanes(squares, thread, push.lanes), float4(1)));
+        length = sqrt(dot(sum_over_lanes<GROUP_SIZE>(squares, thread, push.lanes), float4(1)));
         has_rows = length > 0;
     }
 
@@ -66,7 +67,7 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
         store(centers, code, quad, after);
         movement += float2(dot(after - before, after - before), float(any(asuint(after) != asuint(before))));
     }
-    movement = sum_over_lanes(float4(movement, 0, 0), thread, push.lanes).xy;
+    movement = sum_over_lanes<GROUP_SIZE>(float4(movement, 0, 0), thread, push.lanes).xy;
     if (!is_own || lane != 0) return;
     float shift = movement.y > 0 ? min(SHIFT_SLACK * sqrt(movement.x) + UNDERFLOW_SHIFT, FAR) : 0;
     store_f32(storage_buffers[push.shifts_index], code, shift);

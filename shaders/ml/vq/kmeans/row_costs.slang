@@ -7,7 +7,8 @@
 import attributes;
 import "../common/quads";
 import storage;
-import "../common/workgroup";
+import workgroup;
+import "../common/group_size";
 
 [SpecializationConstant] const bool aligned = false;  // whether code_dim is a multiple of four
 
@@ -49,7 +50,7 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
         largest = max(largest, asuint(value) & 0x7fffffff);
     }
     if (any(largest > asuint(push.limit))) storage_buffers[push.first_bad_index].InterlockedMax(0, ~row);
-    float2 sums = sum_over_lanes(float4(dot(differences, 1), dot(squares, 1), 0, 0), thread, push.lanes).xy;
+    float2 sums = sum_over_lanes<GROUP_SIZE>(float4(dot(differences, 1), dot(squares, 1), 0, 0), thread, push.lanes).xy;
     if (own_row >= push.rows || thread % push.lanes != 0) return;
     bool is_unfit = sums.x <= ROUNDING * sums.y || (push.spherical != 0 && sums.y == 0);
     if (push.weighted != 0) is_unfit = is_unfit || load_f32(storage_buffers[push.weights_index], row) == 0;

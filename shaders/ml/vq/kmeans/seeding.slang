@@ -10,7 +10,8 @@
 import attributes;
 import "../common/quads";
 import storage;
-import "../common/workgroup";
+import workgroup;
+import "../common/group_size";
 
 [SpecializationConstant] const bool aligned = false;  // whether code_dim is a multiple of four
 [SpecializationConstant] const uint block_threads = 256;  // or 64
@@ -157,7 +158,9 @@ void pick_seed(uint thread : SV_GroupIndex) {
         own[0] += load_f32x4(storage_buffers[push.block_costs_index], block * TRIALS);
         own[1] += load_f32x4(storage_buffers[push.block_costs_index], block * TRIALS + 4);
     }
-    float4 totals[2] = { sum_over_lanes(own[0], thread, GROUP_SIZE), sum_over_lanes(own[1], thread, GROUP_SIZE) };
+    float4 totals[2] = {
+        sum_over_lanes<GROUP_SIZE>(own[0], thread, GROUP_SIZE), sum_over_lanes<GROUP_SIZE>(own[1], thread, GROUP_SIZE)
+    };
     uint winner = 0;
     float least = totals[0].x, span_cost = own[0].x;
     [ForceUnroll] for (uint trial = 1; trial < TRIALS; trial++) {

@@ -5,7 +5,8 @@
 // code is out of range are dropped, and `pairs` is padded with -1 to a multiple of 256.
 import attributes;
 import storage;
-import "../common/workgroup";
+import workgroup;
+import "../common/group_size";
 
 struct PushConstants {
     [buffer("i32", "paired ? 2 * rows : rows")] uint source_index;
@@ -68,7 +69,7 @@ uint first_place(uint tile, uint digit, out uint kept) {
             if (first + step < tile) in_earlier_tiles += counts[step];
         }
     }
-    return sum_before(in_all, digit, kept) + in_earlier_tiles;
+    return sum_before<GROUP_SIZE>(in_all, digit, kept) + in_earlier_tiles;
 }
 
 // How many threads before this one hold a row with the digit.

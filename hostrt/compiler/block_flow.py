@@ -1,45 +1,39 @@
-"""Following values in a SPIR-V function back to the push-constant bytes they came from."""
+"""Following a function's values back to the bytes of push constants, or of a constant buffer, that they came from."""
 
-from hostrt.compiler.problem import KernelError
+from collections.abc import Collection
+
 from hostrt.spirv.codes import ACCESS_CHAINS, Decoration, Op, Storage
 from hostrt.spirv.module import Instruction, Module
 
+Field = tuple[int, int]  # a block's variable, and an offset in it
+_Path = tuple[int | None, ...]  # a block's variable, then indices; None for one that varies
+
 _COPIES = (Op.COPY_OBJECT, Op.COPY_LOGICAL, Op.BITCAST, Op.U_CONVERT, Op.S_CONVERT)
-_CYCLE = -1  # a loop-carried value that leads back to itself says nothing about its origin
+_CYCLE = (0, -1)  # a loop-carried value that leads back to itself says nothing about its origin
 
 
-class PushFlow:
-    """Which push-constant field a value is, and which fields are read at all."""
+class BlockFlow:
+    """Which field of a block a value is, and which fields are read at all."""
 
-    def __init__(self, module: Module) -> None:
-        self.module = module
-        blocks = module.variables(Storage.PUSH_CONSTANT)
-        if len(blocks) > 1:
-            raise KernelError(
-                "a kernel can have one push-constant block, and `uniform` parameters count as one",
-                near=module.name(blocks[0]),
-            )
-        self.block = blocks[0] if blocks else None
+    def __init__(self, module: Module, blocks: Collection[int]) -> None:
+        self.module, self.blocks = module, blocks
 
-    def origin(self, value: int) -> int | None:
-        """The offset of the field that `value` always equals, if there is one."""
-        offset = self._trace(value, (), frozenset())
-        return None if offset == _CYCLE else offset
+    def origin(self, value: int) -> Field | None:
+        """The field that `value` always equals, if there is one."""
+        field = self._trace(value, (), frozenset())
+        return None if field == _CYCLE else field
 
-    def offsets(self) -> list[int]:
-        """The offset of every scalar in the block, in the order of their declaration."""
-        return self._leaves(())
+    def read_fields(self) -> set[Field]:
+        """Every scalar that the kernel may read. A matrix counts as its first."""
+        paths: set[_Path] = set()
+        for each in self.module.code:
+            if each.op == Op.LOAD and (path := self._pointer_path(each.words[2])) is not None:
+                paths.update((*path, *part) for part in self._used_parts(each.words[1]))
+            elif each.op == Op.COPY_MEMORY and (path := self._pointer_path(each.words[1])) is not None:
+                paths.add(path)
+        return {field for path in paths for field in self._leaves(path)}
 
-    def read_offsets(self) -> set[int]:
-        """The offset of every scalar in the block that the kernel may read."""
-        offsets: set[int] = set()
-        for load in self.module.code:
-            if load.op == Op.LOAD and (path := self._pointer_path(load.words[2])) is not None:
-                for part in self._used_parts(load.words[1]):
-                    offsets.update(self._leaves((*path, *part)))
-        return offsets
-
-    def _trace(self, value: int, path: tuple[int, ...], seen: frozenset[int]) -> int | None:
+    def _trace(self, value: int, path: tuple[int, ...], seen: frozenset[int]) -> Field | None:
         """The origin of the component of `value` that `path` selects."""
         definition = self.module.definitions.get(value)
         if value in seen:
@@ -80,12 +74,11 @@ class PushFlow:
         )
         return writers[0].words[1] if private and len(writers) == 1 and writers[0].op == Op.STORE else None
 
-    def _pointer_path(self, pointer: int) -> tuple[int | None, ...] | None:
-        """The indices from the block to what `pointer` addresses; None for one that varies."""
-        if pointer == self.block:
-            return ()
+    def _pointer_path(self, pointer: int) -> _Path | None:
+        if pointer in self.blocks:
+            return (pointer,)
         chain = self.module.definitions.get(pointer)
-        if chain is None or chain.op not in ACCESS_CHAINS:
+        if chain is None or chain.op not in (*ACCESS_CHAINS, Op.COPY_OBJECT):
             return None
         base = self._pointer_path(chain.words[2])
         return None if base is None else (*base, *map(self.module.constant, chain.words[3:]))
@@ -103,11 +96,12 @@ class PushFlow:
                 parts.append(())
         return parts
 
-    def _leaves(self, path: tuple[int | None, ...]) -> list[int]:
-        """The offsets of the scalars at or below `path`."""
-        assert self.block is not None
+    def _leaves(self, path: _Path) -> list[Field]:
+        """The scalars at or below `path`."""
+        block = path[0]
+        assert block is not None
 
-        def walk(type_id: int, offset: int, rest: tuple[int | None, ...]) -> list[int]:
+        def walk(type_id: int, offset: int, rest: _Path) -> list[int]:
             members = self._members(type_id)
             if not members:
                 return [offset]
@@ -115,7 +109,7 @@ class PushFlow:
                 members = members[rest[0] : rest[0] + 1]
             return [leaf for member, start in members for leaf in walk(member, offset + start, rest[1:])]
 
-        return walk(self.module.pointee(self.block).words[0], 0, path)
+        return [(block, offset) for offset in walk(self.module.pointee(block).words[0], 0, path[1:])]
 
     def _members(self, type_id: int) -> list[tuple[int, int]]:
         """The type and relative offset of each member of a composite type."""

@@ -1,0 +1,213 @@
+"""A kernel's arguments: what its source declares, joined with what its SPIR-V uses."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from hostrt.compiler import marks
+from hostrt.compiler.block_flow import Field
+from hostrt.compiler.layouts import Layouts, annotated, needs_scalar_layout, scalar_type
+from hostrt.compiler.lowering import BLOCK, Resources, Usage, image_type, unbindable
+from hostrt.compiler.naming import Candidate, choose_names, joined, qualified
+from hostrt.compiler.problem import KernelError
+from hostrt.compiler.reflection import ENTRY, SAMPLER, Attributes, DeclaredResource, Interface, Path
+from hostrt.compiler.usage import find_pointer_accesses, find_resource_accesses
+from hostrt.integers import round_up
+from hostrt.registry.kernel import COMBINED, POINTER, STORAGE, Block, Buffer, Sampler, Scalar, TextureUse
+from hostrt.registry.layout import MATRIX, Layout
+from hostrt.spirv.module import Module
+from hostrt.texture_formats import FORMATS, SPIRV_FORMATS, default_format
+
+SLOT_SUFFIX = "_index"
+
+
+@dataclass
+class _Argument:
+    """A resource or pointer, which has a usage, or else a value."""
+
+    candidate: Candidate
+    marks: Attributes
+    usage: Usage | None = None
+    field: Layout | None = None  # in a block
+    block: int | None = None
+    names: tuple[str, ...] = ()
+
+
+class Arguments:
+    """Lowers a module's resources, and describes each argument. `taken` are the names of its constants."""
+
+    def __init__(self, module: Module, interface: Interface, taken: Collection[str], dtype: str) -> None:
+        self._module, self._interface, self._dtype = module, interface, dtype
+        self._resources, self._layouts = Resources(module), Layouts(module)
+        self._read = self._resources.flow.read_fields()
+        self._found: list[_Argument] = []
+        self._pointers: dict[Field, Usage] = {}
+        self._bindings: dict[Usage, int] = {}
+        self._used_layouts: list[Layout] = []
+        self.push_size = 0
+        blocks = self._add_blocks()
+        self._add_resources()
+        find_resource_accesses(module, [*self._resources.named.values(), *self._resources.slots.values()])
+        for each, names in zip(self._found, choose_names([each.candidate for each in self._found], taken), strict=True):
+            each.names = names
+        found = [each for each in self._found if each.names]
+        buffers = [(each, each.usage) for each in found if each.usage and each.usage.kind != SAMPLER]
+        for usage in (usage for _, usage in buffers if usage.kind == STORAGE):
+            if any(_holds_pointer(self._layouts.elements(each)) for each in usage.variables):
+                raise unbindable(usage.path, "its elements hold pointers; store indices instead")
+        find_pointer_accesses(module, self._resources.flow, self._pointers)
+        self.scalars = tuple(self._scalar(each, each.field) for each in found if each.field and not each.usage)
+        self.buffers = tuple(self._buffer(each, usage, taken) for each, usage in buffers)
+        self.blocks = tuple(Block(joined(usage.path), self._bind(usage), size) for usage, size in blocks)
+        self.samplers = tuple(self._samplers(found))
+        self.needs_scalar_layout = any(map(needs_scalar_layout, self._used_layouts))
+
+    def _add_blocks(self) -> list[tuple[Usage, int]]:
+        """The members of the push constants, then those of each other block."""
+        interface, resources = self._interface, self._resources
+        push, declared = resources.push, interface.push_blocks
+        if push is None and ((ENTRY,) in declared or len(declared) == 1):
+            push = Usage(BLOCK, declared[-1])
+        if push:
+            self.push_size = self._add_members(push, None)
+        used = {path: usage for path, usage in resources.named.items() if usage.kind == BLOCK}
+        unused = (path for path, layout in interface.blocks.items() if isinstance(layout, Layout))
+        usages = {path: Usage(BLOCK, path) for path in unused if path not in declared} | used
+        return [(usage, self._add_members(usage, number)) for number, usage in enumerate(usages.values())]
+
+    def _add_members(self, block: Usage, number: int | None) -> int:
+        layout, variable = self._interface.blocks.get(block.path), next(iter(block.variables), 0)
+        if isinstance(layout, KernelError):
+            raise layout
+        if variable:
+            layout = annotated(self._layouts.of_block(variable), layout)
+            self._used_layouts.append(layout)
+        assert layout is not None
+        for path, member in layout.leaves(block.path):
+            if not member.extent:
+                raise unbindable(path, "it is an array whose length is not fixed")
+            own = self._interface.marks.get(tuple(part for part in path if not part.isdecimal()), {})
+            for place, field in self._with_slots_apart(variable, path, member):
+                self._add_field(block, number, place, field, own)
+        return round_up(layout.extent, 4)
+
+    def _with_slots_apart(self, variable: int, path: Path, field: Layout) -> Iterator[tuple[Path, Layout]]:
+        """Turn a vector or array that holds slots into one field per component: `name_0`, `name_1`."""
+        fields = [(variable, offset) for offset in field.offsets()]
+        if len(fields) == 1 or self._resources.slots.keys().isdisjoint(fields):
+            yield path, field
+            return
+        for index, each in enumerate(fields):
+            suffix = SLOT_SUFFIX if each in self._resources.slots or each not in self._read else ""
+            yield (*path[:-1], f"{path[-1].removesuffix(SLOT_SUFFIX)}_{index}{suffix}"), Layout("", field.type, each[1])
+
+    def _add_field(self, block: Usage, number: int | None, path: Path, field: Layout, own: Attributes) -> None:
+        variable, is_push = next(iter(block.variables), 0), number is None
+        is_read = not self._read.isdisjoint((variable, offset) for offset in field.offsets())
+        usage = self._resources.slots.get((variable, field.offset))
+        is_named_as_slot = is_push and field.type == "u32" and path[-1].endswith(SLOT_SUFFIX)
+        if field.type == POINTER:
+            usage = self._pointers[variable, field.offset] = Usage(POINTER, path)
+        elif (is_named_as_slot or "buffer" in own or "shape" in own) and len(field.offsets()) == 1 and not is_read:
+            usage = Usage(STORAGE, ())
+        if usage and usage.kind != POINTER:
+            path = (*path[:-1], path[-1].removesuffix(SLOT_SUFFIX) or path[-1])
+        short = joined(path[len(block.path) :] or path)
+        is_pushed = is_push or block.path in self._interface.push_blocks
+        self._found.append(_Argument(Candidate(path, short, is_pushed, is_read or is_push), own, usage, field, number))
+
+    def _add_resources(self) -> None:
+        resources, declared = self._resources, self._interface.resources
+        used = {path: usage for path, usage in resources.named.items() if usage.kind != BLOCK}
+        usages = {path: Usage(each.kind, path) for path, each in declared.items() if each.length is None}
+        for usage in used.values():
+            if declared and usage.path not in declared:
+                raise unbindable(usage.path[: -1 if usage.path[-1] == "counter" else None], "it has a counter")
+            for index in range(usage.path in declared and (declared[usage.path].length or 0)):
+                usages[*usage.path, str(index)] = Usage(usage.kind, usage.path)
+        usages |= used
+        usages |= {
+            path: Usage(kind, path)
+            for path, kind in resources.unused.items()
+            if kind not in ("", BLOCK) and not declared
+            if path not in usages
+        }
+        order = {path: at for at, path in enumerate(declared)}
+        for path, usage in sorted(usages.items(), key=lambda pair: order.get(pair[1].path, 0)):
+            short, own = joined(path[len(usage.path) - 1 :]), self._interface.marks.get(usage.path, {})
+            self._found.append(
+                _Argument(Candidate(path, short, usage.kind == STORAGE, bool(usage.variables)), own, usage)
+            )
+
+    def _bind(self, usage: Usage) -> int | None:
+        if usage.variables:
+            self._resources.bind(usage, self._bindings.setdefault(usage, len(self._bindings)))
+        return self._bindings.get(usage)
+
+    def _scalar(self, argument: _Argument, field: Layout) -> Scalar:
+        (name, *aliases), columns = argument.names, field.shape[-1] if field.rank == MATRIX else None
+        bounds, required = marks.bounds(name, argument.marks), argument.candidate.required
+        offsets = tuple(field.offsets())
+        return Scalar(name, field.type, offsets, bounds, argument.block, tuple(aliases), columns, field.bits, required)
+
+    def _buffer(self, argument: _Argument, usage: Usage, constants: Collection[str]) -> Buffer:
+        (name, *aliases), field, path = argument.names, argument.field, argument.candidate.path
+        declared = self._interface.resources.get(usage.path, DeclaredResource(usage.kind))
+        has_elements = usage.kind in (STORAGE, POINTER)
+        elements = self._elements(usage, field, declared) if has_elements else None
+        is_slot = field is not None and usage.kind != POINTER
+        types, count = marks.buffer(argument.marks, None if is_slot else elements, self._dtype)
+        texts = [count, *argument.marks.get("shape", [None])]
+        if field is None and not usage.variables:
+            texts = [None, None]  # it may belong to another entry point, with other scalars
+        names = {*constants, *(each.name for each in self.scalars)}
+        known = {alias for each in self.scalars for alias in (each.name, *each.aliases)}
+        count, shape = (text and qualified(str(text), path[:-1], names, known) for text in texts)
+        return Buffer(
+            name,
+            self._bind(usage),
+            field.offset if field else None,
+            usage.reads,
+            usage.writes,
+            types,
+            count or None,
+            usage.kind,
+            argument.block,
+            (*aliases, *usage.aliases),
+            shape,
+            elements,
+            self._texture(usage, declared) if usage.variables and not has_elements else None,
+        )
+
+    def _elements(self, usage: Usage, field: Layout | None, declared: DeclaredResource) -> Layout | None:
+        if field and field.type == POINTER:
+            layouts = list(field.members)
+        elif usage.variables:
+            layouts = [annotated(self._layouts.elements(each), declared.elements) for each in usage.variables]
+            self._used_layouts += layouts
+        else:
+            return declared.elements if declared.is_typed else None
+        if any(map(_holds_pointer, layouts)):
+            raise unbindable(usage.path, "its elements hold pointers; store indices instead")
+        return layouts[0] if len(layouts) == 1 and declared.is_typed else None
+
+    def _texture(self, usage: Usage, declared: DeclaredResource) -> TextureUse:
+        _, texel, shape, *_, number = image_type(self._module, self._module.pointee(usage.variables[0])).words[:8]
+        seen_as, stated = scalar_type(self._module, texel), SPIRV_FORMATS[number] if number < len(SPIRV_FORMATS) else ""
+        channels = len(declared.elements.item().offsets()) if declared.elements else 4
+        samplers = dict.fromkeys(each.names[0] for each in self._found if each.usage in usage.samplers)
+        name = stated if stated in FORMATS else default_format(seen_as, channels)
+        return TextureUse(shape + 1, seen_as, str(name), tuple(samplers), usage.atomic)
+
+    def _samplers(self, found: list[_Argument]) -> Iterator[Sampler]:
+        for each in found:
+            (name, *aliases), offset = each.names, each.field.offset if each.field else None
+            if each.usage and each.usage.kind == SAMPLER:
+                binding = self._bind(each.usage)
+                yield Sampler(name, binding, offset, each.block, binding is not None, tuple(aliases))
+            elif each.usage and each.usage.kind == COMBINED:
+                name, *aliases = (f"{alias}_{SAMPLER}" for alias in each.names)
+                yield Sampler(name, self._bindings.get(each.usage), None, None, False, tuple(aliases))
+
+
+def _holds_pointer(layout: Layout) -> bool:
+    return layout.type == POINTER or any(map(_holds_pointer, layout.members))

@@ -1,0 +1,90 @@
+"""Finding which resources and pointers a kernel reads, and which it writes."""
+
+from collections.abc import Collection, Mapping
+
+from hostrt.compiler.block_flow import BlockFlow, Field
+from hostrt.compiler.lowering import DynamicSlotError, Usage, place_of, unbindable
+from hostrt.compiler.problem import KernelError
+from hostrt.spirv.codes import ACCESS_CHAINS, ATOMIC_UPDATES, Op, Storage
+from hostrt.spirv.module import Instruction, Module
+
+_READS = {Op.LOAD, Op.ATOMIC_LOAD, Op.COOPERATIVE_MATRIX_LOAD, *range(Op.IMAGE_SAMPLE_IMPLICIT_LOD, Op.IMAGE_READ + 1)}
+_WRITES = {Op.STORE, Op.ATOMIC_STORE, Op.COOPERATIVE_MATRIX_STORE, Op.IMAGE_WRITE}
+_DERIVED = (*ACCESS_CHAINS, Op.COPY_OBJECT, Op.SAMPLED_IMAGE, Op.IMAGE, Op.IMAGE_TEXEL_POINTER)
+_DEPTH_COMPARISONS = (89, 90, 93, 94, 97)
+_FIRST_EXTENSION_OP = 4096
+
+
+def find_resource_accesses(module: Module, usages: Collection[Usage]) -> None:
+    owners = {variable: usage for usage in usages for variable in usage.variables}
+    handles = set(module.variables(Storage.UNIFORM_CONSTANT))  # textures and samplers, and what is made from them
+    for each in module.code:
+        op, words = each.op, each.words
+        if (op in _DERIVED and words[2] in owners) or (op == Op.LOAD and words[2] in handles):
+            usage = owners[words[1]] = owners[words[2]]
+            usage.atomic |= op == Op.IMAGE_TEXEL_POINTER
+            if words[2] in handles and op != Op.IMAGE_TEXEL_POINTER:
+                handles.add(words[1])
+            if op == Op.SAMPLED_IMAGE:
+                usage.samplers.append(owners[words[3]])
+            continue
+        if op in _DEPTH_COMPARISONS:
+            raise unbindable(owners[words[2]].path, "it is sampled with a depth comparison")
+        is_picked = op in (Op.PHI, Op.SELECT) and not owners.keys().isdisjoint(words[2:])
+        passed = words[3:] if op == Op.FUNCTION_CALL else words[1:2] if op == Op.STORE else ()
+        if is_picked or not handles.isdisjoint(passed):
+            raise DynamicSlotError(
+                "a buffer is picked at run time; branch on the condition and name one buffer in each arm",
+                place=place_of(module, each),
+            )
+        reads, writes = _accessed(each)
+        for pointer in owners.keys() & reads if reads else ():
+            owners[pointer].reads = True
+        for pointer in owners.keys() & writes if writes else ():
+            owners[pointer].writes = True
+
+
+def find_pointer_accesses(module: Module, flow: BlockFlow, pointers: Mapping[Field, Usage]) -> None:
+    """An access that cannot be followed back to some of the arguments counts for all of them."""
+    kinds = {each.words[0] for each in module.declarations if each.op == Op.TYPE_POINTER}
+    kinds = {kind for kind in kinds if module.definitions[kind].words[1] == Storage.PHYSICAL_STORAGE_BUFFER}
+    physical = {value for value, kind in module.value_types().items() if kind in kinds} if kinds else set()
+
+    def origins(value: int, seen: set[int]) -> set[Field]:
+        definition = module.definitions.get(value)
+        if value in seen:
+            return set()
+        seen.add(value)
+        if (origin := flow.origin(value)) and origin in pointers:
+            return {origin}
+        if definition and definition.op in (*ACCESS_CHAINS, Op.PTR_ACCESS_CHAIN, Op.BITCAST, Op.COPY_OBJECT):
+            return origins(definition.words[2], seen)
+        if definition and definition.op in (Op.PHI, Op.SELECT):
+            sources = definition.words[2::2] if definition.op == Op.PHI else definition.words[3:]
+            return set().union(*(origins(source, seen) for source in sources))
+        return set(pointers)
+
+    for each in module.code if physical else ():
+        reads, writes = (physical.intersection(operands) for operands in _accessed(each))
+        if (reads or writes) and not pointers:
+            raise KernelError("cannot bind an address that is passed as a number; declare the parameter as a pointer")
+        for value in reads | writes:
+            for origin in origins(value, set()):
+                pointers[origin].reads |= value in reads
+                pointers[origin].writes |= value in writes
+
+
+def _accessed(instruction: Instruction) -> tuple[list[int], list[int]]:
+    """The operands that it may read through, and those that it may write through."""
+    op, words = instruction.op, instruction.words
+    if op in _READS:
+        return words[2:3], []
+    if op in _WRITES:
+        return [], words[:1]
+    if op == Op.COPY_MEMORY:
+        return words[1:2], words[:1]
+    if op in ATOMIC_UPDATES:
+        return words[2:3], words[2:3]
+    if op in (Op.FUNCTION_CALL, Op.EXT_INST):
+        return (words[3:], words[3:]) if op == Op.FUNCTION_CALL else (words[4:], words[4:])
+    return (words, words) if op >= _FIRST_EXTENSION_OP else ([], [])  # it may do anything with a pointer

@@ -1,0 +1,133 @@
+"""The plan of one dispatch: its kernel's step, with any steps that must come before and after it."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hostrt.backends.protocol import DeviceInfo
+from hostrt.errors import ArgumentError
+from hostrt.registry import Buffer, Kernel, Registry
+from hostrt.registry.kernel import POINTER
+from hostrt.runtime.copies import Place, add_copy, add_strided_copy
+from hostrt.runtime.elements import needs_repacking
+from hostrt.runtime.launch import Launch
+from hostrt.runtime.names import check_missing, resolved
+from hostrt.runtime.plan import Builder, Plan, Slot, runtime_kernel
+from hostrt.runtime.resources import check_resource, inferred_sizes, output_spec
+from hostrt.runtime.spec import Shaped, short_name
+
+
+class Use(NamedTuple):
+    """An input of a dispatch, and the argument that it is."""
+
+    slot: int
+    name: str
+    writes: bool
+
+
+class Dispatch(Plan):
+    def __init__(
+        self, builder: Builder, outputs: tuple[Slot, ...], kernel: Kernel, uses: list[Use], warnings: list[str]
+    ) -> None:
+        super().__init__(builder.steps, builder.info, builder.allocated, outputs)
+        self.kernel, self.made, self.uses, self.warnings = kernel, outputs, uses, warnings
+
+
+def choose_kernel(registry: Registry, name: str, info: DeviceInfo, arguments: Mapping[str, Any]) -> Kernel:
+    """The variant of `name` for the tensors' dtype that has the highest priority and can run."""
+    kernels = registry.variants(name)
+    offered = sorted({kernel.dtype for kernel in kernels})
+    if len(offered) == 1:
+        return registry.find(name, target=info)
+    tensors = {key: value for key, value in arguments.items() if isinstance(value, Shaped)}
+    given = {
+        getattr(kernels[0].arguments.get(key), "name", key): short_name(each.dtype) for key, each in tensors.items()
+    }
+    fitting = {
+        kernel.dtype
+        for kernel in kernels
+        if all(given[each.name] in each.types for each in kernel.buffers if each.types and each.name in given)
+    }
+    in_order = [given[buffer.name] for buffer in kernels[0].buffers if buffer.name in given]
+    for dtype in (*in_order, "any", *(fitting if len(fitting) == 1 else ())):
+        if dtype in fitting:
+            return registry.find(name, dtype=dtype, target=info)
+    got = ", ".join(f"{key} of dtype {value.dtype}" for key, value in tensors.items()) or "no tensor"
+    raise ArgumentError(f"{name}: it exists for dtype {', '.join(offered)}, got {got}")
+
+
+def plan_dispatch(
+    plan: Builder, kernel: Kernel, threads: Any, arguments: Mapping[str, Any], *, allocates: bool
+) -> Dispatch:
+    """Check all that does not depend on which tensors they are, for which `arguments` and `threads` hold Slots.
+
+    If it `allocates`, the written buffers that are not among the arguments are its outputs.
+    """
+    given = resolved(kernel, arguments)
+    given = {
+        name: value for name, value in given.items() if value is not None or _needs_a_value(kernel, name, allocates)
+    }
+    inputs = {buffer: given[buffer.name] for buffer in kernel.buffers if buffer.name in given}
+    warnings = [check_resource(kernel, buffer, value, plan.info) for buffer, value in inputs.items()]
+    given = inferred_sizes(kernel, {buffer: slot.spec for buffer, slot in inputs.items()}) | given
+    left_out = [buffer for buffer in kernel.buffers if allocates and buffer.writes and buffer not in inputs]
+    check_missing(kernel, [*given, *(buffer.name for buffer in left_out)])
+    groups = plan.empty(3, np.uint32) if isinstance(threads, Shaped) else None
+    launch = Launch(kernel, groups or threads, given, plan.info)
+    if groups:
+        _size_launch(plan, launch, threads, groups)
+    with launch.sizing():
+        outputs = {buffer: plan.add(output_spec(kernel, buffer, launch.values, plan.info)) for buffer in left_out}
+    for buffer, slot in outputs.items():
+        check_resource(kernel, buffer, slot, plan.info)
+        if buffer.reads:
+            plan.clear(slot)
+    tensors: dict[Buffer, Slot] = inputs | outputs
+    slots = {buffer.name: _stand_in(plan, buffer, slot) for buffer, slot in tensors.items() if buffer.required}
+    staged = {buffer: slot for buffer, slot in tensors.items() if slots.get(buffer.name, slot) is not slot}
+    specs = {buffer: slot.spec for buffer, slot in tensors.items()}
+    if step := launch.step(specs, slots, lambda nbytes: plan.empty(nbytes, np.uint8).number):
+        for buffer, slot in staged.items():
+            _stage(plan, buffer, slot, slots[buffer.name], inward=True)
+        plan.steps.append(step)
+        for buffer, slot in staged.items():
+            if buffer.writes:
+                _stage(plan, buffer, slot, slots[buffer.name], inward=False)
+    uses = [Use(slot.number, buffer.name, buffer.writes) for buffer, slot in inputs.items() if buffer.required]
+    return Dispatch(plan, tuple(outputs.values()), kernel, uses, list(filter(None, warnings)))
+
+
+def _needs_a_value(kernel: Kernel, name: str, allocates: bool) -> bool:
+    """Whether None is a wrong value for an argument, and not a way to leave it out."""
+    argument = kernel.arguments[name]
+    return not isinstance(argument, Buffer) or (argument.required and not (allocates and argument.writes))
+
+
+def _size_launch(plan: Builder, launch: Launch, threads: Slot, groups: Slot) -> None:
+    if threads.dtype != np.uint32 or not 1 <= threads.size <= 3 or threads.spec.is_texture:
+        raise ArgumentError(
+            f"{launch.kernel.name}: threads on the device must be a Tensor of one to three uint32 counts, "
+            f"got {threads.dtype} of shape {threads.shape}"
+        )
+    limits = {"axes": threads.size, "workgroup": launch.workgroup, "max_groups": launch.max_groups}
+    plan.dispatch(runtime_kernel("size_launch"), threads=threads, groups=groups, **limits)
+
+
+def _stand_in(plan: Builder, buffer: Buffer, slot: Slot) -> Slot:
+    """The slot itself, or scratch that has the layout or the address that it lacks."""
+    if buffer.elements and needs_repacking(buffer, slot.spec):
+        count = slot.size // math.prod(buffer.elements.shape[1:])
+        return plan.empty(count * buffer.elements.strides[0] // slot.dtype.itemsize, slot.dtype)
+    if buffer.kind == POINTER and not plan.info.addresses_tensors and slot.number < plan.inputs:
+        return plan.add(slot.spec)
+    return slot
+
+
+def _stage(plan: Builder, buffer: Buffer, slot: Slot, stand_in: Slot, *, inward: bool) -> None:
+    if buffer.elements and needs_repacking(buffer, slot.spec):
+        add_strided_copy(plan, slot, stand_in, buffer.elements, inward=inward)
+    else:
+        source, result = (slot, stand_in) if inward else (stand_in, slot)
+        add_copy(plan, Place(source.number), Place(result.number), slot.nbytes)

@@ -1,0 +1,47 @@
+"""A scalar argument that a graph can change."""
+
+import numbers
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hostrt.errors import ArgumentError
+
+
+@dataclass(frozen=True)
+class Variable:
+    """Stands for a scalar argument or a thread count, and acts as `value`. `graph.replay(name=...)` changes it."""
+
+    name: str
+    value: Any
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and self.name):
+            raise ArgumentError(f"Variable: name must be a string, got {self.name!r}")
+        object.__setattr__(self, "value", _frozen(self.name, self.value))
+
+
+def variable_names(value: Any) -> Iterator[str]:
+    if isinstance(value, Variable):
+        yield value.name
+    elif isinstance(value, tuple | list):
+        for part in value:
+            yield from variable_names(part)
+
+
+def substituted(value: Any, settings: Mapping[str, Any]) -> Any:
+    """`value`, with each variable in it replaced by its setting, or else by its own value."""
+    if isinstance(value, Variable):
+        return settings.get(value.name, value.value)
+    return [substituted(part, settings) for part in value] if any(variable_names(value)) else value
+
+
+def _frozen(name: str, value: Any) -> Any:
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, tuple | list):
+        return tuple(_frozen(name, part) for part in value)
+    if not isinstance(value, numbers.Real):
+        raise ArgumentError(f"Variable: the value of {name!r} must be a number, or a vector or matrix, got {value!r}")
+    return value

@@ -1,0 +1,52 @@
+"""Rewrites that fit a kernel's bindings to a device, or to the textures of one dispatch."""
+
+from collections.abc import Mapping
+
+from hostrt.spirv.codes import ACCESS_CHAINS, CAPABILITY_NUMBERS, Decoration, Op, Storage
+from hostrt.spirv.module import Module
+from hostrt.texture_formats import SPIRV_FORMATS
+
+
+def move_to_buffer(module: Module, block: int) -> None:
+    """Make a push-constant block a storage buffer, whose rules of layout are the same."""
+
+    def moved(pointer: int) -> int:
+        return module.intern(Op.TYPE_POINTER, Storage.STORAGE_BUFFER, module.pointee(pointer).words[0])
+
+    module.retype(block, moved(block))
+    derived = {block}
+    for each in module.code:
+        if each.op in (*ACCESS_CHAINS, Op.COPY_OBJECT) and each.words[2] in derived:
+            each.words[0] = moved(each.words[1])
+            derived.add(each.words[1])
+    declared = {each.words[0] for each in module.preamble if each.op == Op.CAPABILITY}
+    narrow = [bits for bits in (8, 16) if CAPABILITY_NUMBERS[f"StoragePushConstant{bits}"] in declared]
+    module.change_capabilities(added=[f"StorageBuffer{bits}BitAccess" for bits in narrow])
+
+
+def without_push_constants(module: Module, binding: int) -> None:
+    """Have the kernel read its push constants from a buffer at `binding`."""
+    for block in module.variables(Storage.PUSH_CONSTANT):
+        move_to_buffer(module, block)
+        module.decorate(block, Decoration.DESCRIPTOR_SET, 0)
+        module.decorate(block, Decoration.BINDING, binding)
+        module.decorate(block, Decoration.NON_WRITABLE)
+
+
+def set_image_formats(module: Module, formats: Mapping[int, str]) -> None:
+    """Give the storage image at each binding a format. Not all devices can read or write one that has none."""
+    for variable in module.variables(Storage.UNIFORM_CONSTANT):
+        if (name := formats.get(module.decorations(variable)[Decoration.BINDING][0])) is None:
+            continue
+        _, *operands = module.pointee(variable).words
+        image = module.intern(Op.TYPE_IMAGE, *operands[:6], SPIRV_FORMATS.index(name))
+        pointer = module.intern(Op.TYPE_POINTER, Storage.UNIFORM_CONSTANT, image)
+        module.retype(variable, pointer)
+        types = {variable: pointer}
+        for each in module.code:
+            if each.op in (*ACCESS_CHAINS, Op.COPY_OBJECT, Op.LOAD) and each.words[2] in types:
+                each.words[0] = types[each.words[1]] = image if each.op == Op.LOAD else types[each.words[2]]
+    module.change_capabilities(
+        added=["StorageImageExtendedFormats"],
+        removed=["StorageImageReadWithoutFormat", "StorageImageWriteWithoutFormat"],
+    )

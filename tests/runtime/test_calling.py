@@ -1,0 +1,110 @@
+"""The `shape` attribute, `dev.call`, and giving a device another registry."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import hostrt
+from tests.snippets import snippet
+
+MATRIX = np.arange(6, dtype="f4").reshape(2, 3)
+
+
+def row_sums():
+    return snippet(
+        '[shape("rows, columns")] StructuredBuffer<float> source; [shape("rows")] RWStructuredBuffer<float> totals;',
+        "for (uint column = 0; column < columns; column++) totals[id.x] += gain * source[id.x * columns + column];",
+        "uniform uint rows, uniform uint columns, uniform float gain",
+        '[grid("rows")]',
+    )
+
+
+def test_sizes_are_inferred_and_outputs_start_as_zeros(dev):
+    totals = dev.call(row_sums(), source=dev.tensor(MATRIX), gain=2)
+    assert isinstance(totals, hostrt.Tensor)
+    assert totals.numpy().tolist() == [6, 24]
+    dev.dispatch(row_sums(), source=dev.tensor(MATRIX), totals=totals, gain=1)
+    assert totals.numpy().tolist() == [9, 36]
+
+
+@pytest.mark.parametrize("source", [MATRIX, MATRIX.astype(">f8"), np.asfortranarray(MATRIX), [[0, 1, 2], [3, 4, 5]]])
+def test_arrays_give_arrays(dev, source):
+    assert_array_equal(dev.call(row_sums(), source=source, gain=1), np.float32([3, 12]), strict=True)
+
+
+def test_an_array_that_is_written_changes_in_place(dev):
+    totals = np.ones(2)
+    assert dev.call(row_sums(), source=MATRIX, totals=totals, gain=1) == ()
+    assert totals.tolist() == [4, 13]
+    with pytest.raises(hostrt.ArgumentError, match=r"totals is written.*got list"):
+        dev.call(row_sums(), source=MATRIX, totals=[1, 1], gain=1)
+
+
+def test_empty_input(dev):
+    assert dev.call(row_sums(), source=np.zeros((0, 3)), gain=1).shape == (0,)
+    assert dev.call(row_sums(), source=np.zeros((2, 0)), gain=1).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rows": 3}, r"source must have shape \(rows, columns\), which is \(3, 3\) by the other arguments"),
+        ({"totals": np.zeros(3)}, r"totals must have shape \(rows\), which is \(2,\) by the other arguments, got \(3,"),
+        ({"source": np.zeros(6)}, r"source must have shape \(rows, columns\), got float32 of shape \(6,\)"),
+        ({"source": None}, "source must be a Tensor"),
+    ],
+)
+def test_sizes_must_agree(dev, change, message):
+    with pytest.raises(hostrt.ArgumentError, match=message):
+        dev.call(row_sums(), **{"source": MATRIX, "gain": 1} | change)
+
+
+def test_outputs_come_in_the_order_of_their_declarations(dev):
+    kernel = snippet(
+        '[shape("2 * n + 1")] RWStructuredBuffer<int> second; [shape("")] RWStructuredBuffer<uint2> first;',
+        "first[0] = uint2(n, 1); for (uint at = 0; at <= 2 * n; at++) second[at] = -at;",
+        "uniform uint n",
+        '[grid("1")]',
+    )
+    assert [each.numpy().tolist() for each in dev.call(kernel, n=1)] == [[0, -1, -2], [1, 1]]
+
+
+def test_slots_have_shapes_too(dev):
+    kernel = snippet(
+        'import storage; struct Push { [buffer("i32", "n")] [shape("n")] uint source_index;'
+        '[buffer("f32", "n")] uint result_index; uint n; };'
+        "[[vk::push_constant]] Push push; RWByteAddressBuffer buffers[];",
+        "store_f32(buffers[push.result_index], id.x, load_i32(buffers[push.source_index], id.x) / 2.0);",
+        attributes='[grid("n")]',
+    )
+    assert dev.call(kernel, source=[1, 2, 3]).tolist() == [0.5, 1, 1.5]
+    with pytest.raises(hostrt.ArgumentError, match="the float64 values of source do not fit int32"):
+        dev.call(kernel, source=[1.5])
+
+
+def test_an_output_with_no_shape_must_be_passed(dev):
+    with pytest.raises(hostrt.ArgumentError, match="missing argument result, which has no shape attribute"):
+        dev.call(snippet("RWStructuredBuffer<float> result;", "result[0] = 1;"), 1)
+
+
+def test_a_built_in_kernel_by_name(dev):
+    assert dev.call("copy_words", source=np.uint32([1, 2, 3]), count=2).tolist() == [1, 2]
+
+
+def test_a_running_device_takes_a_recompiled_registry(fresh, tmp_path):
+    def compile_adding(term):
+        (tmp_path / "bump.slang").write_text(
+            f"RWStructuredBuffer<int> total;"
+            f'[shader("compute")] [numthreads(1, 1, 1)] void main() {{ total[0] += {term}; }}'
+        )
+        return hostrt.compile(tmp_path)
+
+    total, fresh.registry = fresh.zeros(1, "i32"), compile_adding(1)
+    with fresh.capture() as graph:
+        fresh.dispatch("bump", 1, total=total)
+    fresh.registry = compile_adding(10)
+    fresh.dispatch("bump", 1, total=total)
+    graph.replay()
+    assert total.item() == 12
+    with pytest.raises(hostrt.ArgumentError, match="registry must be a Registry"):
+        fresh.registry = str(tmp_path)

@@ -1,0 +1,129 @@
+"""A tensor is read as its buffer's elements are laid out, or else refused."""
+
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import hostrt
+from tests.snippets import outputs, snippet
+
+RESULT = "RWStructuredBuffer<float> result;"
+PARTICLE = "struct Particle { float3 position; uint8_t tag; float2 speed; bool alive; };"
+POINTS = np.arange(1, 13, dtype="float32").reshape(4, 3)
+
+
+def first_of(element, value="source[0]", declarations=""):
+    return snippet(f"{declarations} StructuredBuffer<{element}> source; {RESULT}", f"result[0] = float({value});")
+
+
+def summing(buffer):
+    return snippet(f"{buffer} points; {RESULT}", "result[id.x] = dot(points[id.x], float3(1));")
+
+
+def test_rows_of_three_are_refused_with_the_way_to_lay_them_out(dev):
+    kernel = summing("StructuredBuffer<float3>")
+    with pytest.raises(hostrt.ArgumentError, match=r"points has elements of 16 bytes.*dtype_of\('points'\)"):
+        outputs(dev, kernel, 4, "f32", 4, points=dev.tensor(POINTS))
+    assert outputs(dev, kernel, 4, "f32", 4, points=dev.tensor(POINTS, kernel.dtype_of("points"))) == [6, 15, 24, 33]
+
+
+def test_scalar_layout_takes_rows_of_three(dev):
+    kernel = summing("StructuredBuffer<float3, ScalarDataLayout>")
+    assert outputs(dev, kernel, 4, "f32", 4, points=dev.tensor(POINTS)) == [6, 15, 24, 33]
+    assert "ScalarBlockLayout" in kernel.capabilities
+
+
+@pytest.mark.parametrize("element", ["float3", "half3", "float3x3", "float2x3"])
+def test_with_a_shape_padded_elements_are_repacked(dev, element):
+    kernel = snippet(
+        f'[shape("n")] StructuredBuffer<{element}> source; [shape("n")] RWStructuredBuffer<{element}> result;',
+        "result[id.x] = source[n - 1 - id.x] * 2;",
+        "uniform uint n",
+        '[grid("n")]',
+    )
+    shape = (5, *(int(letter) for letter in element if letter.isdecimal()))
+    source = np.arange(np.prod(shape), dtype="f2" if "half" in element else "f4").reshape(shape)
+    assert_array_equal(dev.call(kernel, source=dev.tensor(source)).numpy(), source[::-1] * 2, strict=True)
+
+
+def test_a_struct_has_a_dtype(dev):
+    kernel = snippet(
+        PARTICLE + "RWStructuredBuffer<Particle> particles;",
+        "if (particles[id.x].alive) particles[id.x].position.xy += particles[id.x].speed * particles[id.x].tag;",
+    )
+    dtype = kernel.dtype_of("particles")
+    offsets = {name: field[1] for name, field in dtype.fields.items()}
+    assert (offsets, dtype.itemsize) == ({"position": 0, "tag": 12, "speed": 16, "alive": 24}, 32)
+    particles = dev.tensor([((1, 2, 3), 2, (10, 20), 1), ((4, 5, 6), 2, (10, 20), 0)], dtype)
+    dev.dispatch(kernel, 2, particles=particles)
+    assert particles.numpy()["position"].tolist() == [[21, 42, 3], [4, 5, 6]]
+
+    packed = np.ones(2, [("alive", "?"), ("speed", ">f8", 2), ("tag", "u1"), ("position", "f4", 3)])
+    with pytest.raises(hostrt.ArgumentError, match="elements of 32 bytes, but its dtype has 30"):
+        dev.dispatch(kernel, 2, particles=dev.tensor(packed))
+    dev.call(kernel, 2, particles=packed)  # which converts arrays, by the names of their fields
+    assert packed["position"].tolist() == [[2, 2, 1]] * 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "flaw"),
+    [
+        ([("b", "f4"), ("a", "i4")], "a is at byte 4 of its dtype, and not at 0"),
+        ([("a", "i4"), ("b", "i4")], "b is f32 at byte 4, where its dtype has int32"),
+    ],
+)
+def test_a_struct_of_the_right_size_and_the_wrong_fields(dev, fields, flaw):
+    kernel = first_of("Pair", "source[0].b", "struct Pair { int a; float b; };")
+    with pytest.raises(hostrt.ArgumentError, match=flaw):
+        outputs(dev, kernel, 1, source=dev.zeros(1, fields))
+
+
+def test_bools_of_one_byte_are_refused(dev):
+    kernel, flags = first_of("bool", "source[1]"), np.array([False, True, False, False])
+    with pytest.raises(hostrt.ArgumentError, match="bools of 4 bytes, got bools of 1 byte"):
+        outputs(dev, kernel, 1, source=dev.tensor(flags))
+    assert outputs(dev, kernel, 1, source=dev.tensor(flags, kernel.dtype_of("source"))) == [1]
+
+
+@pytest.mark.parametrize(
+    ("element", "value", "dtype"), [("uint", "source[0]", "int64"), ("Pair", "source[0].b", "float64")]
+)
+def test_64_bit_data_in_32_bit_elements_is_warned_of_at_each_call(dev, element, value, dtype):
+    kernel = first_of(element, value, "struct Pair { int a; float b; };")
+    for _ in range(2):
+        with pytest.warns(UserWarning, match=f"reads each {dtype} as several") as caught:
+            outputs(dev, kernel, 1, source=dev.zeros(4, dtype))
+        assert caught[0].filename.endswith("snippets.py")
+
+
+@pytest.mark.parametrize(
+    ("element", "value", "data"),
+    [
+        ("uint", "source[0] >> 8", np.uint8([0, 7, 0, 0, 0])),
+        ("uint", "source[0] >> 16", np.uint16([0, 7])),
+        ("float4", "source[1].x", np.float32([0, 0, 0, 0, 7, 0, 0, 0])),
+        ("float3", "source[1].x", np.float32([[0, 0, 0, 0], [7, 0, 0, 0]])),
+        ("Pair", "source[0].b", np.float32([[0, 7]]).view(np.uint8)),
+    ],
+)
+def test_packing_by_hand_keeps_working(dev, element, value, data):
+    kernel = first_of(element, value, "struct Pair { int a; float b; };")
+    with warnings.catch_warnings(action="error"):
+        assert outputs(dev, kernel, 1, source=dev.tensor(data)) == [7]
+
+
+def test_column_major_matrices_in_a_struct(dev):
+    kernel = first_of("Body", "source[1].turn[0][2]", "struct Body { column_major float2x3 turn; };")
+    bodies = np.zeros(2, [("turn", "f4", (2, 3))])
+    bodies["turn"][1] = [[1, 2, 3], [4, 5, 6]]
+    assert outputs(dev, kernel, 1, source=dev.tensor(bodies, kernel.dtype_of("source"))) == [3]
+
+
+def test_dtype_of_names_what_it_cannot_describe():
+    kernel = snippet(f"ByteAddressBuffer source; {RESULT}", "result[0] = source.Load(0);")
+    with pytest.raises(hostrt.ArgumentError, match="source has no element type: it is addressed by bytes"):
+        kernel.dtype_of("source")
+    with pytest.raises(hostrt.ArgumentError, match="Did you mean 'result'"):
+        kernel.dtype_of("results")
