@@ -1,0 +1,51 @@
+"""The examples of writing kernels."""
+
+import runpy
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+from skimage.data import astronaut
+
+from tests.environments import ROOT, run_python
+
+EXAMPLES = ROOT / "examples"
+
+
+def run(name, backend, *arguments, checked="1"):
+    result = run_python(EXAMPLES / name, *arguments, env={"HOSTRT_BACKEND": backend, "HOSTRT_CHECKED": checked})
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def test_n_body_writes_an_animation(backend, tmp_path):
+    run("n_body.py", backend, "--bodies", 200, "--frames", 4, "-o", tmp_path / "out.gif")
+    with Image.open(tmp_path / "out.gif") as animation:
+        assert animation.n_frames == 4
+        assert 150 < np.count_nonzero(animation.convert("L")) <= 200
+
+
+def test_an_n_body_step_is_newtons(dev):
+    example = runpy.run_path(str(EXAMPLES / "n_body.py"))
+    bodies, physics = example["galaxies"](70), example["PHYSICS"]
+    moved = dev.call(example["KERNELS"].find("step"), bodies=bodies, physics=physics)
+    apart = bodies["position"] - bodies["position"][:, None].astype(float)
+    weights = bodies["mass"] * (np.square(apart).sum(2) + physics["softening"] ** 2) ** -1.5
+    velocity = bodies["velocity"] + physics["seconds"] * (weights[..., None] * apart).sum(1)
+    assert_allclose(moved["velocity"], velocity, atol=1e-5)
+    assert_allclose(moved["position"], bodies["position"] + physics["seconds"] * velocity, atol=1e-5)
+
+
+def test_the_swirl_turns_only_the_middle_of_a_photo(backend, tmp_path):
+    run("swirl.py", backend, "-o", tmp_path / "out.png")
+    photo, swirled = astronaut().astype(int), np.asarray(Image.open(tmp_path / "out.png"))
+    assert_array_equal(swirled[:70, :70], photo[:70, :70])
+    middle = np.s_[255:257, 255:257]  # which has made half a turn
+    assert_allclose(swirled[middle], photo[middle][::-1, ::-1], atol=2)
+    assert np.abs(swirled - photo).mean() > 10
+
+
+def test_compaction(backend):
+    values = np.random.default_rng(0).random(100_000, np.float32)
+    counts = [line.split()[0] for line in run("compaction.py", backend).splitlines()]
+    assert counts == [f"{(values > level).sum():,}" for level in (0.5, 0.75, 1)]
