@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class Error(Exception):
@@ -28,14 +29,31 @@ class RegistryError(Error):
     """A stored registry is missing, corrupt or too new."""
 
 
-class OutOfBoundsError(Error):
-    """In checked mode, a kernel tried to reach outside a tensor. The device stays usable."""
+class KernelFaultError(Error):
+    """Checked mode found a fault in a kernel. The device stays usable."""
 
     kernel: str
-    argument: str
-    index: int  # in elements of the tensor's dtype, in their stored order
-    length: int
     thread: tuple[int, ...]  # its SV_DispatchThreadID
+    place: str  # the file and line, or "" if the registry has none
+
+
+class OutOfBoundsError(KernelFaultError):
+    """A kernel tried to reach outside a tensor, a texture or an array."""
+
+    argument: str  # or the array's name
+    index: Any  # in elements of the tensor's dtype, in their stored order; of a texture, x, y and z
+    length: Any
+
+
+class KernelAssertionError(KernelFaultError, AssertionError):
+    """A kernel's `assert` failed."""
+
+
+class RaceError(KernelFaultError):
+    """Strict mode found a race on `groupshared` memory, a read of it before any write, or a barrier that some miss."""
+
+    variable: str  # "" for a barrier
+    threads: tuple[tuple[int, ...], ...]  # `thread`, and any other that takes part
 
 
 class DeviceError(Error):

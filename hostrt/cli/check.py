@@ -7,20 +7,21 @@ from pathlib import Path
 from hostrt.cli.options import Commands, add_command, add_device_options, check_output
 from hostrt.files import write_atomically
 from hostrt.registry import Registry
+from hostrt.runtime.checked import STRICT, Mode
 from hostrt.tables import printable, table
 
-_MODES = ("plain", "checked")
+_MODES: dict[str, Mode] = {"plain": False, "checked": True, "strict": STRICT}
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "check", run)
     add_device_options(parser)
-    parser.add_argument("--only", choices=_MODES, help="default: run the kernels both plain and in checked mode")
+    parser.add_argument("--only", choices=_MODES, help="default: run the kernels both plain and in strict mode")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="also write the results as JUnit XML")
 
 
 def run(options: Namespace) -> int:
-    """Run every built-in kernel against its NumPy reference, plain and in checked mode."""
+    """Run every built-in kernel against its NumPy reference, plain and in strict checked mode."""
     from hostrt.testing.checks import builtin_checks
     from hostrt.testing.junit import junit_xml
     from hostrt.testing.suite import CheckDevice, combine, run_checks
@@ -29,8 +30,8 @@ def run(options: Namespace) -> int:
         options.junit.parent.mkdir(parents=True, exist_ok=True)
         check_output(options.junit, [])
     runs = []
-    for mode in [options.only] if options.only else _MODES:
-        with CheckDevice(options.backend, options.device, checked=mode == "checked") as device:
+    for mode in [options.only] if options.only else ["plain", "strict"]:
+        with CheckDevice(options.backend, options.device, checked=_MODES[mode]) as device:
             title = f"{device.name} on {device.backend}"
             print(f"{title}, {mode}", flush=True)
             runs.append(run_checks(device, builtin_checks(), Registry.builtin()))

@@ -79,7 +79,9 @@ def _describe(kernel: Kernel) -> str:
     lines = [printable(f"{name + ':':15}{value}") for name, value in facts.items() if value is not None]
     lines += ["", table(("argument", "kind", "type", "size"), rows)]
     for buffer in kernel.buffers:
-        if buffer.elements and (buffer.elements.type == STRUCT or buffer.elements.shape[1:]):
+        if buffer.elements and (
+            buffer.elements.type == STRUCT or buffer.elements.strides[0] > buffer.elements.item_bytes
+        ):
             lines += ["", printable(f"each element of {buffer.name} has {buffer.elements.strides[0]} bytes:")]
             lines.append(table(("offset", "member", "type", "strides"), list(_members(buffer.elements.item()))))
     return printable(kernel.label) + "\n" + textwrap.indent("\n".join(lines), "  ")

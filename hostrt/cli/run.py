@@ -27,6 +27,7 @@ from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.kernel import STORAGE
 from hostrt.runtime import Device, Tensor, Texture
 from hostrt.runtime.calling import uploaded
+from hostrt.runtime.checked import STRICT
 from hostrt.runtime.dispatch import choose_kernel
 from hostrt.runtime.elements import output_dtype
 from hostrt.runtime.spec import CONTIGUOUS
@@ -61,7 +62,9 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--save", action="append", default=[], metavar="NAME=FILE", help="save a buffer that is also an input"
     )
-    parser.add_argument("--checked", action=BooleanOptionalAction, help="default: checked, unless profiling")
+    parser.add_argument(
+        "--checked", action=BooleanOptionalAction, help="default: strict checked mode, unless profiling"
+    )
     parser.add_argument("--profile", action="store_true", help="print the kernel's time on the device")
     add_device_options(parser)
 
@@ -71,7 +74,7 @@ def run(options: Namespace) -> None:
     candidates = _candidates(options)
     texts, saves, shapes = (_named(candidates, words) for words in (options.assignments, options.save, options.shape))
     checked = not options.profile if options.checked is None else options.checked
-    with Device(options.backend, options.device, checked=checked) as device:
+    with Device(options.backend, options.device, checked=checked and STRICT) as device:
         inputs = _inputs(candidates, texts, saves)
         tensors = {name: _upload(device, candidates, name, path) for name, path in inputs.items()}
         kernel = (

@@ -26,6 +26,7 @@ class _Argument:
 
     candidate: Candidate
     marks: Attributes
+    position: int  # among the declarations
     usage: Usage | None = None
     field: Layout | None = None  # in a block
     block: int | None = None
@@ -51,6 +52,7 @@ class Arguments:
             each.names = names
         found = [each for each in self._found if each.names]
         buffers = [(each, each.usage) for each in found if each.usage and each.usage.kind != SAMPLER]
+        buffers.sort(key=lambda pair: pair[0].position)
         for usage in (usage for _, usage in buffers if usage.kind == STORAGE):
             if any(_holds_pointer(self._layouts.elements(each)) for each in usage.variables):
                 raise unbindable(usage.path, "its elements hold pointers; store indices instead")
@@ -101,7 +103,7 @@ class Arguments:
             yield (*path[:-1], f"{path[-1].removesuffix(SLOT_SUFFIX)}_{index}{suffix}"), Layout("", field.type, each[1])
 
     def _add_field(self, block: Usage, number: int | None, path: Path, field: Layout, own: Attributes) -> None:
-        variable, is_push = next(iter(block.variables), 0), number is None
+        variable, is_push, position = next(iter(block.variables), 0), number is None, self._interface.position(path)
         is_read = not self._read.isdisjoint((variable, offset) for offset in field.offsets())
         usage = self._resources.slots.get((variable, field.offset))
         is_named_as_slot = is_push and field.type == "u32" and path[-1].endswith(SLOT_SUFFIX)
@@ -113,7 +115,9 @@ class Arguments:
             path = (*path[:-1], path[-1].removesuffix(SLOT_SUFFIX) or path[-1])
         short = joined(path[len(block.path) :] or path)
         is_pushed = is_push or block.path in self._interface.push_blocks
-        self._found.append(_Argument(Candidate(path, short, is_pushed, is_read or is_push), own, usage, field, number))
+        self._found.append(
+            _Argument(Candidate(path, short, is_pushed, is_read or is_push), own, position, usage, field, number)
+        )
 
     def _add_resources(self) -> None:
         resources, declared = self._resources, self._interface.resources
@@ -135,7 +139,12 @@ class Arguments:
         for path, usage in sorted(usages.items(), key=lambda pair: order.get(pair[1].path, 0)):
             short, own = joined(path[len(usage.path) - 1 :]), self._interface.marks.get(usage.path, {})
             self._found.append(
-                _Argument(Candidate(path, short, usage.kind == STORAGE, bool(usage.variables)), own, usage)
+                _Argument(
+                    Candidate(path, short, usage.kind == STORAGE, bool(usage.variables)),
+                    own,
+                    self._interface.position(path),
+                    usage,
+                )
             )
 
     def _bind(self, usage: Usage) -> int | None:

@@ -80,7 +80,11 @@ def annotated(found: Layout, declared: Layout | None) -> Layout:
         return found
     members = found.members
     if found.type == declared.type == STRUCT and len(members) == len(declared.members):
-        members = tuple(map(annotated, members, declared.members))
+        by_name = {each.name: each for each in declared.members}  # `packoffset` can reorder them
+        is_named = by_name.keys() == {each.name for each in members}
+        members = tuple(
+            map(annotated, members, [by_name[each.name] for each in members] if is_named else declared.members)
+        )
     is_bool = declared.type == "bool" and found.type in ("i32", "u32")
     rank = declared.rank if found.shape == declared.shape else found.rank
     return replace(

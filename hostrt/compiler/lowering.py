@@ -8,7 +8,7 @@ from hostrt.compiler.reflection import ENTRY, SAMPLER, Path
 from hostrt.registry.kernel import COMBINED, IMAGE, STORAGE, TEXTURE
 from hostrt.spirv.codes import ACCESS_CHAINS, Decoration, Op, Storage
 from hostrt.spirv.entry_points import unused_variables
-from hostrt.spirv.module import Instruction, Module, decode_string
+from hostrt.spirv.module import Instruction, Module
 from hostrt.spirv.rebinding import move_to_buffer
 
 BLOCK = "block"
@@ -184,6 +184,13 @@ class Resources:
             return self.slots.setdefault(slot, Usage(whole.kind, whole.path))
         if constant is not None and module.pointee(array).op == Op.TYPE_ARRAY:
             return self.named.setdefault((*whole.path, str(constant)), Usage(whole.kind, whole.path))
+        if module.pointee(array).op == Op.TYPE_ARRAY:
+            raise DynamicSlotError(
+                f"{whole.path[-1]!r} is indexed by a slot picked at run time; each index must be a constant, or one "
+                "push-constant field, unchanged. Mark a loop over them [unroll], or write it out",
+                near=whole.path[-1],
+                place=place_of(module, chain),
+            )
         how = "a slot picked at run time" if constant is None else f"the constant {constant}"
         raise DynamicSlotError(
             f"{whole.path[-1]!r} is indexed by {how}; each index must be one push-constant field, unchanged. "
@@ -214,9 +221,4 @@ def unbindable(path: Path, why: str) -> KernelError:
 
 def place_of(module: Module, instruction: Instruction) -> tuple[str, int] | None:
     """The file and line of an instruction, if the module has line numbers."""
-    earlier = module.code[: module.code.index(instruction)]
-    line = next((each for each in reversed(earlier) if each.op == Op.LINE), None)
-    if line is None:
-        return None
-    file = next(each for each in module.debug if each.op == Op.STRING and each.words[0] == line.words[0])
-    return decode_string(file.words[1:]), line.words[1]
+    return (module.strings()[instruction.line[0]], instruction.line[1]) if instruction.line else None

@@ -1,12 +1,11 @@
 """Rewrites that let Slang's output run on plain Vulkan 1.1, and be the same from any folder."""
 
-from hostrt.spirv.codes import CAPABILITIES, CAPABILITY_NUMBERS, Decoration, Op
+from hostrt.spirv.codes import CAPABILITIES, CAPABILITY_NUMBERS, BuiltIn, Decoration, Op
 from hostrt.spirv.module import Module
 from hostrt.spirv.narrow import mark_narrow_accesses
 
 _SOURCE_INFO = (Op.SOURCE, Op.SOURCE_CONTINUED, Op.SOURCE_EXTENSION, Op.MODULE_PROCESSED)
 _LOCAL_SIZE, _LOCAL_SIZE_ID = 17, 38
-_WORKGROUP_SIZE_BUILT_IN = 25
 _SAMPLED = 1  # as against a storage image
 _DERIVATIVE_GROUP_MODES = (5289, 5290)
 _BIAS, _LOD, _CONSTANT_OFFSET, _OFFSET = 1, 2, 8, 16  # image operands
@@ -41,7 +40,7 @@ def capabilities(module: Module) -> tuple[str, ...]:
 def workgroup_ids(module: Module) -> list[int]:
     """The constants that give the workgroup's size on each axis, if it has any, before `make_portable`."""
     for each in module.annotations:
-        if each.op == Op.DECORATE and each.words[1:] == [Decoration.BUILT_IN, _WORKGROUP_SIZE_BUILT_IN]:
+        if each.op == Op.DECORATE and each.words[1:] == [Decoration.BUILT_IN, BuiltIn.WORKGROUP_SIZE]:
             return module.definitions[each.words[0]].words[2:]
     return _mode(module, _LOCAL_SIZE_ID)
 
@@ -141,7 +140,7 @@ def _specialize_workgroup_by_built_in(module: Module) -> None:
     axes = _mode(module, _LOCAL_SIZE_ID)
     if not axes:
         return
-    built_in = [Decoration.BUILT_IN, _WORKGROUP_SIZE_BUILT_IN]
+    built_in = [Decoration.BUILT_IN, BuiltIn.WORKGROUP_SIZE]
     module.annotations[:] = [
         each for each in module.annotations if each.op != Op.DECORATE or each.words[1:] != built_in
     ]

@@ -24,7 +24,7 @@ class KernelError(Exception):
 def file_named(paths: Iterable[Path], identity: str) -> Path:
     """Slang's line numbers know a file by its name in lower case and a hash. Two that share a name are left at that."""
     name = re.sub(r":[0-9A-F]+$", "", identity)
-    matches = [path for path in paths if path.name.lower() == name]
+    matches = [path for path in paths if name in (path.name.lower(), str(path))]
     return matches[0] if len(matches) == 1 else Path(name)
 
 

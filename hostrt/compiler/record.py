@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from hostrt.compiler import marks, portability
 from hostrt.compiler.arguments import Arguments
+from hostrt.compiler.debug_info import FileNamer, take_debug_info
 from hostrt.compiler.problem import KernelError
 from hostrt.compiler.reflection import Interface
 from hostrt.compiler.sources import LANGUAGES
@@ -19,7 +20,7 @@ from hostrt.spirv.module import Module
 MAX_SHAPE_AXES = 16
 
 
-def make_kernel(module: Module, interface: Interface | None, source: str, entry_point: str) -> Kernel:
+def make_kernel(module: Module, interface: Interface | None, source: str, entry_point: str, namer: FileNamer) -> Kernel:
     """Lower a module with one entry point, and describe it. Raises KernelError."""
     axes = portability.workgroup_ids(module)
     interface = interface or Interface(constants=constants_of(module, axes))
@@ -31,6 +32,7 @@ def make_kernel(module: Module, interface: Interface | None, source: str, entry_
     workgroup = [*map(specialization.expression, axes)] or map(str, portability.fixed_workgroup(module))
     shared_bytes = specialization.shared_bytes()
     portability.make_portable(module)
+    lines, debug_calls = take_debug_info(module, namer)
     kernel = Kernel(
         name=str(attributes.get("kernel_name", _stem(source) if entry_point == "main" else entry_point)),
         domain=str(attributes.get("domain", "user")),
@@ -54,6 +56,8 @@ def make_kernel(module: Module, interface: Interface | None, source: str, entry_
         spirv=bytes(module),
         blocks=arguments.blocks,
         samplers=arguments.samplers,
+        lines=lines,
+        debug_calls=debug_calls,
     )
     _check(kernel)
     sizing = _check_expressions(kernel)

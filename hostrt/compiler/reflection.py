@@ -55,6 +55,11 @@ class Interface:
     blocks: dict[Path, Layout | KernelError] = field(default_factory=dict)  # an error counts only if it is used
     push_blocks: list[Path] = field(default_factory=list)
     constants: list[DeclaredConstant] = field(default_factory=list)
+    order: dict[Path, int] = field(default_factory=dict)  # of the declarations
+
+    def position(self, path: Path) -> int:
+        """Of the declaration of a member, or else of the nearest that holds it."""
+        return next((self.order[path[:end]] for end in range(len(path), 0, -1) if path[:end] in self.order), 0)
 
 
 def entry_points(reflection: Json) -> dict[int, tuple[str, str | None]]:
@@ -92,6 +97,7 @@ class _Reader:
     def add_member(self, parent: Path, node: Json) -> None:
         name, kind, length = node.get("name", ""), node["type"], None
         path = parent if name == BASE_STRUCT else (*parent, name)
+        self.interface.order.setdefault(path, len(self.interface.order))
         if marks := _attributes(node):
             self.interface.marks[path] = marks
         while kind["kind"] == "array":

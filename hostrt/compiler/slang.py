@@ -16,7 +16,16 @@ from hostrt.errors import CompileError
 
 # 41012 says that a kernel needs more than the base profile; the record's capabilities say which.
 # The others are about which binding a buffer gets, and lowering replaces those.
-_TARGET = ("-target", "spirv", "-profile", "spirv_1_3", "-O2", "-warnings-disable", "41012,31106,31107,39001,39029")
+_TARGET = (
+    "-target",
+    "spirv",
+    "-profile",
+    "spirv_1_3",
+    "-O2",
+    "-g1",
+    "-warnings-disable",
+    "41012,31106,31107,39001,39029",
+)
 _DIAGNOSTIC = re.compile(r"^((?:fatal |internal )?error|warning)(\[\w+\])?: (.*)\n *--> (.*:\d+:\d+)$", re.MULTILINE)
 _GLSL_DIAGNOSTIC = re.compile(r"^(ERROR|WARNING): (.*?:\d+): ", re.MULTILINE)
 # The oldest with subgroups, and the newest that Vulkan 1.1 takes.

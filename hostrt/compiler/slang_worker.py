@@ -38,7 +38,7 @@ _GET_SESSION, _GET_LAYOUT, _COUNT_GENERICS, _GET_CODE, _SPECIALIZE, _LINK = 3, 4
 _FILE_SYSTEM = uuid.UUID("003a09fc-3a4d-4ba0-ad60-1fd863a915ab").bytes_le
 _NO_INTERFACE, _NOT_FOUND = 0x80004002 - 2**32, 0x82000005 - 2**32
 _LANGUAGE_VERSION, _EXPRESSION_ARGUMENT, _COMPUTE_STAGE = 2025, 2, 6
-_GLSLANG_COMPILE, _GLSLANG_OPTIMIZE, _HIGH_OPTIMIZATION = 0, 2, 2
+_GLSLANG_COMPILE, _GLSLANG_OPTIMIZE, _HIGH_OPTIMIZATION, _LINE_NUMBERS = 0, 2, 2, 1
 _C_ESCAPES = {b"a": b"\a", b"v": b"\v", b"'": b"'", b"?": b"?"}
 _Sink = CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
 
@@ -173,7 +173,7 @@ class Library:
         return reply | {"diagnostics": b"".join(messages).decode(errors="replace")}
 
     def glsl(self, path: str, text: str, spirv_version: list[int]) -> Json:
-        return self._run_glslang(path, text.encode(), spirv_version, action=_GLSLANG_COMPILE)
+        return self._run_glslang(path, text.encode(), spirv_version, action=_GLSLANG_COMPILE, debug_info=_LINE_NUMBERS)
 
     def optimize(self, spirv: str) -> Json:
         code = bytes.fromhex(spirv)

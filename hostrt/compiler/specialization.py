@@ -8,7 +8,7 @@ from hostrt.compiler.problem import KernelError
 from hostrt.compiler.reflection import DeclaredConstant
 from hostrt.registry.kernel import Constant
 from hostrt.spirv.codes import Decoration, Op, Storage
-from hostrt.spirv.module import Module
+from hostrt.spirv.module import Instruction, Module
 
 _FORMATS = {"u32": "<I", "i32": "<i", "f32": "<f"}
 _OPERATORS: dict[int, str] = {
@@ -52,7 +52,9 @@ def constants_of(module: Module, workgroup: Sequence[int]) -> list[DeclaredConst
             value, _, number = each.words
             name = module.name(value) or axes.get(value, f"constant_{number}")
             constants.append(DeclaredConstant(name, scalar_type(module, module.definitions[value].words[0]), number))
-    return sorted(constants, key=lambda each: (each.id, each.name.startswith(("local_size_", "constant_"))))
+    # GLSL can give a constant and an axis of the workgroup one id, which makes them one argument.
+    ordered = sorted(constants, key=lambda each: (each.id, not each.name.startswith(("local_size_", "constant_"))))
+    return list({each.id: each for each in ordered}.values())
 
 
 class Specialization:
@@ -65,11 +67,10 @@ class Specialization:
         self.module = module
         self.constants: list[Constant] = []
         self._names: dict[int, str] = {}
-        decorations = {
-            each.words[2]: each
-            for each in module.annotations
-            if each.op == Op.DECORATE and each.words[1] == Decoration.SPEC_ID
-        }
+        decorations: dict[int, list[Instruction]] = {}
+        for each in module.annotations:
+            if each.op == Op.DECORATE and each.words[1] == Decoration.SPEC_ID:
+                decorations.setdefault(each.words[2], []).append(each)
         owners: dict[int, str] = {}
         for parameter in declared:
             if (owner := owners.setdefault(parameter.id, parameter.name)) != parameter.name:
@@ -82,17 +83,19 @@ class Specialization:
                     f"specialization constant {parameter.name!r} is {parameter.type}; use bool, int, uint or float",
                     near=parameter.name,
                 )
-            decoration = decorations.pop(parameter.id, None)
+            own = decorations.pop(parameter.id, [])
             if parameter.name not in passable:
-                if decoration:
+                for decoration in own:
                     module.annotations.remove(decoration)
                     definition = module.definitions[decoration.words[0]]
                     definition.op = _PLAIN[definition.op]
-            elif decoration:
-                decoration.words[2] = len(self._names)
-                self._names[decoration.words[0]] = parameter.name
-                default = self._default(decoration.words[0], parameter.type)
-                self.constants.append(Constant(parameter.name, parameter.type, decoration.words[2], default))
+            elif own:
+                number = len(set(self._names.values()))
+                for decoration in own:
+                    decoration.words[2], self._names[decoration.words[0]] = number, parameter.name
+                named = max(own, key=lambda decoration: module.name(decoration.words[0]) == parameter.name)
+                default = self._default(named.words[0], parameter.type)
+                self.constants.append(Constant(parameter.name, parameter.type, number, default))
             else:
                 self.constants.append(Constant(parameter.name, parameter.type, None, None))
 
@@ -116,6 +119,8 @@ class Specialization:
             if op in _OPERATORS:
                 left, right = map(self.expression, operands)
                 return left if (op, right) == (Op.I_ADD, "0") else f"({left} {_OPERATORS[op]} {right})"
+            if op == Op.COMPOSITE_EXTRACT and self.module.definitions[operands[0]].op == Op.SPEC_CONSTANT_COMPOSITE:
+                return self.expression(self.module.definitions[operands[0]].words[2 + operands[1]])
             if op == Op.SELECT:
                 return "({} ? {} : {})".format(*map(self.expression, operands))
             if op in _PREFIXES:

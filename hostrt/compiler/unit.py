@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from hostrt.compiler.foreign import GlslText, little_endian
 from hostrt.compiler.lowering import DynamicSlotError
-from hostrt.compiler.problem import KernelError, locate
+from hostrt.compiler.problem import KernelError, file_named, locate
 from hostrt.compiler.record import make_kernel
 from hostrt.compiler.reflection import entry_points, read_interface
 from hostrt.compiler.slang import GenericError, Output, Slang
@@ -19,11 +19,11 @@ from hostrt.registry.needs import REQUIREMENT
 from hostrt.spirv.codes import CAPABILITIES
 from hostrt.spirv.entry_points import compute_entry_points, keep_entry_point, remove_instruction_sets
 from hostrt.spirv.module import Module
+from hostrt.tables import printable
 
 # Each call of a function, or turn of a loop, may name another slot. Slang leaves these two hints to the driver.
 _INLINE_EVERYTHING = "-Dnoinline=ForceInline"
 _UNROLL_EVERYTHING = "-Dunroll=ForceUnroll"
-_WITH_LINE_NUMBERS = "-g1"
 _TEXT = Path("<text>")
 
 
@@ -91,7 +91,7 @@ class _Source:
         files: SourceFiles,
         spirv: bytes = b"",
     ) -> None:
-        self._slang, self._path, self._name, self._language, self._flags = slang, path, name, language, tree.flags
+        self._slang, self._path, self._name, self._language, self._tree = slang, path, name, language, tree
         self.unit, self._spirv, self._more_flags = Unit(files), b"", list[str]()
         try:
             if language == SPIRV:
@@ -143,6 +143,12 @@ class _Source:
             if not REQUIREMENT.fullmatch(term) and term not in CAPABILITIES.values()
         ]
 
+    def _file_name(self, identity: str) -> tuple[str, bool]:
+        """A name that is the same wherever the tree lies."""
+        path = file_named(self.unit.files.texts, identity)
+        name = self._tree.portable_name(path).partition(":")[2] if path in self.unit.files.found else path.name
+        return printable(name), path.parent == self._tree.search_paths[-1]
+
     def _noted(self, output: Output) -> Output:
         # Generating code repeats the warnings about the file as a whole.
         if output.warnings and not any(output.warnings in known for known in self.unit.warnings):
@@ -156,20 +162,26 @@ class _Source:
         remove_instruction_sets(module, "NonSemantic.Shader.DebugInfo")
         keep_entry_point(module, number)
         try:
-            return make_kernel(Module(bytes(module)), None, self._name, function)
+            return make_kernel(Module(bytes(module)), None, self._name, function, self._file_name)
         except DynamicSlotError:
             return make_kernel(
-                Module(self._slang.optimize(self._path, bytes(module)).spirv), None, self._name, function
+                Module(self._slang.optimize(self._path, bytes(module)).spirv),
+                None,
+                self._name,
+                function,
+                self._file_name,
             )
 
     def _from_slang(self, number: int, types: Sequence[str]) -> Kernel:
         def attempt(*flags: str) -> Kernel:
             if list(flags) != self._more_flags:
                 self._more_flags = list(flags)
-                self._slang.open(self._path, self.unit.files, self._language, [*self._flags, *flags])
+                self._slang.open(self._path, self.unit.files, self._language, [*self._tree.flags, *flags])
             output = self._slang.generate(number, types)
             interface = read_interface(output.reflection or {}, self.unit.files.texts.values())
-            kernel = make_kernel(Module(output.spirv), interface, self._name, self.entry_points[number][0])
+            kernel = make_kernel(
+                Module(output.spirv), interface, self._name, self.entry_points[number][0], self._file_name
+            )
             if not flags:
                 self._noted(output)
             return kernel
@@ -181,7 +193,6 @@ class _Source:
         except DynamicSlotError:
             with suppress(DynamicSlotError, CompileError):  # a loop may have no constant bound
                 return attempt(_INLINE_EVERYTHING, _UNROLL_EVERYTHING)
-            attempt(_INLINE_EVERYTHING, _WITH_LINE_NUMBERS)  # raises the same fault, with its line
             raise
 
 

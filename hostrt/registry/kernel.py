@@ -136,6 +136,16 @@ class Constant:
 
 
 @dataclass(frozen=True)
+class DebugCall:
+    """A `printf` or an `assert`. The SPIR-V is without it, and checked mode puts it back."""
+
+    position: int  # of the instruction that it came before, among those of the functions
+    place: str  # its file and line
+    format: str | None  # None for an assert
+    arguments: tuple[int, ...]  # SPIR-V ids
+
+
+@dataclass(frozen=True)
 class Kernel:
     """One compiled entry point: its attributes, arguments, needs and SPIR-V."""
 
@@ -161,6 +171,8 @@ class Kernel:
     spirv: bytes = field(repr=False)
     blocks: tuple[Block, ...] = ()
     samplers: tuple[Sampler, ...] = ()
+    lines: str = field(default="", repr=False)  # a line of text, "position file:line", wherever the source line changes
+    debug_calls: tuple[DebugCall, ...] = ()
 
     def __hash__(self) -> int:
         return hash(self.spirv)
@@ -180,8 +192,8 @@ class Kernel:
 
     @property
     def has_effect(self) -> bool:
-        """Whether it reaches any memory of the caller's."""
-        return any(buffer.required for buffer in self.buffers)
+        """Whether it reaches any memory of the caller's, or prints or asserts."""
+        return bool(self.debug_calls) or any(buffer.required for buffer in self.buffers)
 
     @cached_property
     def bindings(self) -> int:
@@ -198,8 +210,13 @@ class Kernel:
         """The default of each specialization constant that the kernel reads."""
         return {each.name: each.default for each in self.constants if each.default is not None}
 
-    def dtype_of(self, name: str) -> np.dtype[Any]:
-        """The NumPy dtype of one element of a buffer, padding included."""
+    def dtype_of(self, name: str, length: int = 0) -> np.dtype[Any]:
+        """The NumPy dtype of one element of a buffer, padding included.
+
+        A GLSL block that has members before an array of any length is one element, whose array gets `length`.
+        """
+        if not isinstance(length, int | np.integer) or not 0 <= length < 2**26:
+            raise ArgumentError(f"{self.name}: dtype_of takes a length from 0 to {2**26 - 1:,}, got {length!r}")
         buffer = self.arguments.get(name) if isinstance(name, str) else None
         if not isinstance(buffer, Buffer) or buffer.is_texture:
             known = [each.name for each in self.buffers if not each.is_texture]
@@ -208,7 +225,8 @@ class Kernel:
                 + suggest(str(name), known)
             )
         if buffer.elements:
-            return buffer.elements.item().dtype(buffer.elements.strides[0])
+            element = buffer.elements.item().sized(int(length))
+            return element.dtype(max(buffer.elements.strides[0], element.extent))
         if buffer.types:
             return DTYPES[buffer.types[0]]
         raise ArgumentError(

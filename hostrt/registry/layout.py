@@ -64,6 +64,12 @@ class Layout:
             self, offset=self.offset + index * self.strides[0], shape=self.shape[1:], strides=self.strides[1:]
         )
 
+    def sized(self, length: int) -> "Layout":
+        """With this length for an array at its end that only the tensor gives one."""
+        if self.shape[:1] == (0,):
+            return replace(self, shape=(length, *self.shape[1:]))
+        return replace(self, members=tuple(member.sized(length) for member in self.members))
+
     def offsets(self) -> list[int]:
         """Of each item, in C's order."""
         places = itertools.product(*map(range, self.shape))
@@ -84,8 +90,8 @@ class Layout:
     def dtype(self, room: int | None = None) -> np.dtype[Any]:
         """A NumPy dtype with its bytes, and `room` in all if that is given.
 
-        NumPy's subarrays have no gaps, so padding lengthens their axes. They cannot be transposed either, so a
-        column-major matrix is a struct whose one field is `columns`.
+        NumPy's subarrays have no gaps, so padding lengthens their axes, and a number that is padded is a struct whose
+        one field is `value`. They cannot be transposed either, so a column-major matrix is a struct of `columns`.
         """
         shape, strides = list(self.shape), list(self.strides)
         if self.is_column_major:
@@ -96,7 +102,7 @@ class Layout:
         else:
             base = np.dtype("u4" if self.type == "bool" else f"{self.type[0]}{self.item_bytes}")
         if (outer[-1] or 0) > base.itemsize:
-            shape, strides = [*shape, 1], [*strides, base.itemsize]
+            base = np.dtype({"names": ["value"], "formats": [base], "itemsize": outer[-1] or 0})
         lengths = [
             span // stride if span else length for length, stride, span in zip(shape, strides, outer, strict=False)
         ]

@@ -11,7 +11,7 @@ from typing import Any
 
 from hostrt.errors import RegistryError
 from hostrt.files import write_atomically
-from hostrt.registry.kernel import Block, Buffer, Constant, Kernel, Sampler, Scalar, TextureUse
+from hostrt.registry.kernel import Block, Buffer, Constant, DebugCall, Kernel, Sampler, Scalar, TextureUse
 from hostrt.registry.layout import BitField, Layout
 
 INDEX_NAME = "registry.json"
@@ -32,6 +32,7 @@ _PARTS: dict[str, Any] = {
     "elements": Layout,
     "members": Layout,
     "bits": BitField,
+    "debug_calls": DebugCall,
 }
 
 

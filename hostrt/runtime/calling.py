@@ -10,10 +10,21 @@ from numpy.typing import NDArray
 
 from hostrt.errors import ArgumentError
 from hostrt.registry import Buffer, Kernel
+from hostrt.registry.layout import STRUCT
 from hostrt.runtime.dispatch import Dispatch, choose_kernel
 from hostrt.runtime.elements import dtype_for
 from hostrt.runtime.plan import Slot
-from hostrt.runtime.spec import CONTIGUOUS, Shaped, as_array, cast_to, is_float, make_spec, short_name
+from hostrt.runtime.spec import (
+    CONTIGUOUS,
+    Shaped,
+    as_array,
+    cast_to,
+    is_float,
+    laid_out,
+    make_spec,
+    short_name,
+    unpadded,
+)
 from hostrt.runtime.storage import Storage
 from hostrt.runtime.views import on_views, overlap
 from hostrt.texture_formats import default_format
@@ -50,7 +61,7 @@ def upload_arrays(device: Any, kernel: Any, arguments: Mapping[str, Any]) -> tup
     if not isinstance(first, Kernel):
         return kernel, {}
     arrays = {
-        name: as_array(value, f"{first.name}: {name}")
+        name: _host_array(first, name, value)
         for name, value in arguments.items()
         if isinstance(first.arguments.get(name), Buffer) and not isinstance(value, Shaped | None)
     }
@@ -70,19 +81,45 @@ def upload_arrays(device: Any, kernel: Any, arguments: Mapping[str, Any]) -> tup
                 f"{first.name}: {name} is written, so it must be a Tensor, or a NumPy array that can be changed in "
                 f"place, got {'a read-only array' if array is arguments[name] else type(arguments[name]).__name__}"
             )
+        if buffer.writes and (
+            other := next((key for key in arrays if key != name and np.shares_memory(arrays[key], array)), None)
+        ):
+            raise ArgumentError(f"{first.name}: {name} and {other} overlap, and one is written; pass separate arrays")
         tensors[name] = uploaded(device, kernel, buffer, array)
     return kernel, tensors
 
 
 def download_arrays(kernel: Kernel, arguments: Mapping[str, Any], tensors: Mapping[str, Any]) -> None:
     """Bring the arrays that the kernel wrote up to date."""
+    updates = []
     for name, tensor in tensors.items():
-        buffer, array = kernel.arguments[name], arguments[name]
+        buffer = kernel.arguments[name]
         if isinstance(buffer, Buffer) and buffer.writes:
-            result = tensor.numpy()
-            if result.size > array.size:  # a picture that was given a fourth channel
-                result = result[..., :3]
-            array[...] = cast_to(result, array.dtype).reshape(array.shape)
+            updates += _updates(f"{kernel.name}: the values that it wrote to {name}", arguments[name], tensor.numpy())
+    for array, values in updates:
+        array[...] = values
+
+
+def _updates(what: str, array: NDArray[Any], result: NDArray[Any]) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+    if array.dtype.names:
+        return [each for name in array.dtype.names for each in _updates(what, array[name], result[name])]
+    result = unpadded(result, array)
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = result.astype(array.dtype)
+    if not is_float(array.dtype) and not np.array_equal(cast, result):
+        raise ArgumentError(f"{what} do not fit its {array.dtype}, so it is left as it was; pass {result.dtype}")
+    return [(array, cast)]
+
+
+def _host_array(kernel: Kernel, name: str, value: Any) -> NDArray[Any]:
+    """A list has a tuple for each struct."""
+    buffer = kernel.arguments[name]
+    if isinstance(buffer, Buffer) and buffer.elements and buffer.elements.type == STRUCT and isinstance(value, list):
+        if all(isinstance(each, tuple) for each in value):
+            return laid_out(value, kernel.dtype_of(name))
+        if len({leaf.type for _, leaf in buffer.elements.item().leaves()}) > 1:
+            raise ArgumentError(f"{kernel.name}: {name} holds structs, so a list for it must have a tuple for each")
+    return as_array(value, f"{kernel.name}: {name}")
 
 
 def uploaded(device: Any, kernel: Kernel, buffer: Buffer, array: NDArray[Any]) -> Any:
@@ -97,8 +134,8 @@ def uploaded(device: Any, kernel: Kernel, buffer: Buffer, array: NDArray[Any]) -
     return device.tensor(converted(kernel, buffer, array), layout=CONTIGUOUS)
 
 
-def converted(kernel: Kernel, buffer: Buffer, array: NDArray[Any]) -> NDArray[Any]:
-    dtype = dtype_for(kernel, buffer, array)
+def converted(kernel: Kernel, buffer: Buffer, array: NDArray[Any], *, floats_as_bits: bool = False) -> NDArray[Any]:
+    dtype = dtype_for(kernel, buffer, array, floats_as_bits=floats_as_bits)
     if dtype == array.dtype or not (array.dtype.names or short_name(array.dtype)):
         return array
     with np.errstate(invalid="ignore", over="ignore"):

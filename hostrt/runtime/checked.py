@@ -1,33 +1,51 @@
 """Checked mode, as observers of the queue, so that an unchecked device runs none of it."""
 
+import itertools
+import math
 import os
-import traceback
-from collections.abc import Sequence
+import sys
+import warnings
+from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache, partial
-from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
-from hostrt.backends.protocol import Backend, Buffer, Bytes, Segment, Step, Timings
-from hostrt.errors import DeviceError, OutOfBoundsError
+from hostrt.backends.protocol import Backend, Buffer, Bytes, Extras, Segment, Step, Timings, with_addresses
+from hostrt.errors import ArgumentError, DeviceError, Error
 from hostrt.integers import ceil_div
 from hostrt.registry import Kernel
+from hostrt.registry.expression import evaluate
+from hostrt.registry.kernel import POINTER
+from hostrt.runtime.faults import explain
 from hostrt.runtime.plan import schedule
+from hostrt.runtime.printing import printed
 from hostrt.runtime.queue import READING, WAITING, Observer, Run
-from hostrt.runtime.spec import TensorSpec
 from hostrt.spirv.accesses import UntraceableAccessError
-from hostrt.spirv.bounds import REPORT_BYTES, Fault, Instrumented, instrument
+from hostrt.spirv.guards import instrument
+from hostrt.spirv.guards.report import COUNTERS, OUT_OF_EPOCHS, POINTER_SPACING, PRINT_CALLS, Fault, Instrumented
 
+Mode = bool | Literal["strict"]
+Triple = tuple[int, int, int]
+
+STRICT: Literal["strict"] = "strict"
 # NaN in every float type, and far out of range as an index.
 POISON = 0xFFFDFFFD
-_PACKAGE = Path(__file__).parent.parent
+# A dispatch whose workgroups need more shadow than this runs in parts.
+MAX_SHADOW_WORDS = 2**21
+# Of the printf calls between two waits.
+MAX_PRINTS = 10_000
 _OFF = ("", "0", "false", "no", "off")
-_instrumented = lru_cache(maxsize=256)(instrument)
 
 
-def checked_by_default() -> bool:
-    """Whether `HOSTRT_CHECKED` is on."""
-    return os.environ.get("HOSTRT_CHECKED", "").strip().lower() not in _OFF
+def checked_mode(given: object) -> Mode:
+    """That of `HOSTRT_CHECKED`, if none is given."""
+    if given is None:
+        setting = os.environ.get("HOSTRT_CHECKED", "").strip().lower()
+        return STRICT if setting == STRICT else setting not in _OFF
+    if given not in (True, False, STRICT):
+        raise ArgumentError(f"Device: checked must be True or False, or 'strict', got {given!r}")
+    return STRICT if given == STRICT else bool(given)
 
 
 def poison(nbytes: int) -> Bytes:
@@ -44,22 +62,38 @@ class Poisoner(Observer):
 
 
 class Checker(Poisoner):
-    """Also runs each step with its accesses guarded, and raises the first fault at the next wait or read."""
+    """Also runs each step guarded. At the next wait or read it shows their output, and raises the first fault."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_strict: bool) -> None:
+        self._is_strict = is_strict
         self._report: Buffer = None
-        self._error: OutOfBoundsError | None = None
+        self._report_bytes = 0
+        self._error: Error | None = None
+        self._output: list[str] = []
+        self._prints_cut = 0
+        self._warnings: dict[str, None] = {}
 
     def starting(self, backend: Backend, run: Run) -> None:
-        self._report = self._report or backend.allocate(REPORT_BYTES)
         run.execute = partial(self._execute, backend)
 
     def accessing(self, action: str) -> None:
         if action in (READING, WAITING):
             self.raise_fault()
 
+    def print_output(self) -> None:
+        text, cut, self._output, self._prints_cut = "".join(self._output), self._prints_cut, [], 0
+        if cut:
+            text += (
+                "\n" * (text[-1:] not in "\n") + f"hostrt: the output was cut, and {cut:,} printf calls are not shown\n"
+            )
+        if text:
+            print(text, end="", file=sys.stdout, flush=True)
+
     def raise_fault(self) -> None:
         """Raise the fault that is waiting, if there is one, once."""
+        self.print_output()
+        while self._warnings:
+            warnings.warn(self._warnings.popitem()[0], stacklevel=1)
         try:
             if self._error:
                 raise self._error
@@ -70,50 +104,118 @@ class Checker(Poisoner):
         self, backend: Backend, segments: Sequence[Segment], buffers: Sequence[Buffer], timings: Timings | None
     ) -> None:
         for step, _ in (each for segment in segments for each in segment.steps):
-            (kernel, specs, *_), module = step.origin, _guarded(step, backend.info.max_bindings)
-            lengths = [specs[each.name].nbytes for each in kernel.bound_buffers]
-            lengths += [2**32 - 4] * (step.program.bindings - len(lengths))  # of the blocks that the runtime makes
-            program, slot = step.program._replace(spirv=module.spirv, bindings=len(lengths) + 1), len(buffers)
-            step = step._replace(program=program, slots=(*step.slots, slot), written=(*step.written, slot))
-            blank, report = module.blank_report(lengths), np.empty(REPORT_BYTES, np.uint8)
-            backend.upload(self._report, np.frombuffer(blank, np.uint8))
-            backend.run(schedule([step], step.work), [*buffers, self._report], timings)
-            backend.download(self._report, report)
-            if self._error is None and (fault := module.fault(report.tobytes())):
-                self._error = _explain(fault, kernel, specs[kernel.bound_buffers[fault.binding].name])
+            parts: Timings = []
+            self._run_guarded(backend, step, buffers, None if timings is None else parts)
+            if timings is not None and parts:
+                timings.append((step, parts[0][1], parts[0][1] + sum(last - first for _, first, last in parts)))
+
+    def _run_guarded(self, backend: Backend, step: Step, buffers: Sequence[Buffer], timings: Timings | None) -> None:
+        kernel, constants = step.origin.kernel, step.origin.constants
+        *workgroup, shared_bytes = (evaluate(size, constants) for size in (*kernel.workgroup, kernel.shared_bytes))
+        thread_bits = max((math.prod(workgroup) - 1).bit_length(), 10) if self._is_strict else None
+        module = _guarded(step, thread_bits, backend.info.max_bindings)
+        shadow_words, inputs = module.shadow.words(shared_bytes), _inputs(step, buffers)
+        inputs |= {("shadow start",): module.shadow_start, ("shadow words",): shadow_words, ("two",): 2}
+        step = _with_report(backend, step, buffers, module)
+        inputs |= {("groups", axis): count for axis, count in enumerate(step.groups)}
+        faults, prints, calls = list[Fault](), list[tuple[tuple[int, ...], str]](), 0
+        for first, groups in _parts(step.groups, max(MAX_SHADOW_WORDS // shadow_words, 1) if shadow_words else None):
+            for axis, (group, size) in enumerate(zip(first, workgroup, strict=True)):
+                inputs |= {("first group", axis): group, ("first thread", axis): group * size}
+            report = module.blank_report(inputs, shadow_words * math.prod(groups))
+            self._reserve(backend, report.nbytes)
+            backend.upload(self._report, report.view(np.uint8))
+            backend.run(schedule([step._replace(groups=groups)], step.work), [*buffers, self._report], timings)
+            backend.download(self._report, report[:COUNTERS].view(np.uint8))
+            if report[:COUNTERS].any():
+                backend.download(self._report, report[: module.inputs_start].view(np.uint8))
+                faults += filter(None, [module.fault(report)])
+                prints += printed(report, module.sites) if report[PRINT_CALLS] and len(prints) < MAX_PRINTS else ()
+                calls += int(report[PRINT_CALLS])
+            if report[OUT_OF_EPOCHS]:
+                limit = module.shadow.max_epoch - 1
+                self._warnings[f"{kernel.label}: races were looked for only up to a thread's barrier {limit:,}"] = None
+        kept = sorted(prints, key=lambda each: each[0])[: MAX_PRINTS - len(self._output)]
+        self._output += [text for _, text in kept]
+        self._prints_cut += calls - len(kept)
+        if faults and self._error is None:
+            worst = min(faults, key=lambda fault: (-fault.rank, fault.thread[::-1]))
+            worst = worst._replace(threads=sum(fault.threads for fault in faults if fault.rank == worst.rank))
+            self._error = explain(worst, kernel, step.origin.specs, workgroup, module.shadow)
+
+    def _reserve(self, backend: Backend, nbytes: int) -> None:
+        if nbytes > self._report_bytes:
+            size = 2 ** (nbytes - 1).bit_length()
+            old, self._report, self._report_bytes = self._report, backend.allocate(size), size
+            if old is not None:
+                backend.release(old)
 
 
-def _guarded(step: Step, max_bindings: int) -> Instrumented:
-    """The step's module, with one more binding for the report."""
-    refusal = f"{step.origin.kernel.label} cannot run in checked mode"
-    if len(step.slots) >= max_bindings:
+def _guarded(step: Step, thread_bits: int | None, max_bindings: int) -> Instrumented:
+    kernel, program = step.origin.kernel, step.program
+    refusal = f"{kernel.label} cannot run in checked mode"
+    if program.bindings - len(program.images) >= max_bindings:
         raise DeviceError(
             f"{refusal}, which needs a buffer of its own: it uses all {max_bindings} that the device allows"
         )
     try:
-        return _instrumented(step.program.spirv, step.program.bindings)
+        return instrumented(kernel, program.spirv, program.bindings, thread_bits)
     except UntraceableAccessError as error:
         raise DeviceError(f"{refusal}: {error}") from None
 
 
-def _explain(fault: Fault, kernel: Kernel, spec: TensorSpec) -> OutOfBoundsError:
-    argument, itemsize = kernel.bound_buffers[fault.binding].name, spec.dtype.itemsize
-    first, last = fault.start // itemsize, (fault.end - 1) // itemsize
-    index = last if fault.is_matrix else max(first, spec.size)
-    what = "a matrix" if fault.is_matrix else "one access"
-    remarks = [f"{what} spans elements {first} to {last}"] * (first < last)
-    if 2**31 <= index < 2**32:
-        remarks.append(f"as a signed index that is {index - 2**32}")
-    if fault.threads > 1:
-        remarks.append(f"{fault.threads} threads went out of bounds")
-    error = OutOfBoundsError(
-        f"{kernel.label}: thread {fault.thread} {fault.action} {argument}[{index}], out of bounds: "
-        + "; ".join([f"{argument} has {spec.size} {spec.dtype} element{'s' * (spec.size != 1)}", *remarks])
+@lru_cache(maxsize=256)
+def instrumented(kernel: Kernel, spirv: bytes, bindings: int, thread_bits: int | None) -> Instrumented:
+    """`spirv` is the kernel's, as a dispatch fitted it."""
+    calls = tuple((each.position, each.place, each.format, each.arguments) for each in kernel.debug_calls)
+    return instrument(spirv, bindings, len(_pointers(kernel)), kernel.lines, calls, thread_bits)
+
+
+def _pointers(kernel: Kernel) -> list[str]:
+    return [each.name for each in kernel.buffers if each.kind == POINTER and each.required]
+
+
+def _inputs(step: Step, buffers: Sequence[Buffer]) -> dict[Hashable, int]:
+    """The size of all that a step binds or points to."""
+    kernel, specs = step.origin.kernel, step.origin.specs
+    inputs: dict[Hashable, int] = {("length", step.program.bindings - 1): kernel.push_size}  # if that is in a buffer
+    inputs |= {("length", block.binding): block.size for block in kernel.blocks}
+    for buffer in kernel.bound_buffers:
+        spec = specs[buffer.name]
+        inputs["length", buffer.binding] = min(spec.nbytes, 2**32 - 4)
+        if buffer.is_texture:
+            inputs |= {("size", buffer.binding, axis): size for axis, size in enumerate((*spec.shape[-2::-1], 1))}
+    for number, (name, pointer) in enumerate(zip(_pointers(kernel), (step.extras or Extras()).pointers, strict=True)):
+        high, low = divmod(buffers[pointer.slot].address + pointer.start, 2**32)
+        inputs |= {("pointer", number, part): value for part, value in enumerate((specs[name].nbytes, low, high))}
+    return inputs
+
+
+def _with_report(backend: Backend, step: Step, buffers: Sequence[Buffer], module: Instrumented) -> Step:
+    """The step with its guards, a slot after `buffers`, the addresses that guards expect, and groups that are known."""
+    program, slot = step.program._replace(spirv=module.spirv, bindings=step.program.bindings + 1), len(buffers)
+    step = step._replace(program=program, slots=(*step.slots, slot), written=(*step.written, slot))
+    if (extras := step.extras) is None:
+        return step
+    pointers = tuple(
+        each._replace(start=number * POINTER_SPACING - buffers[each.slot].address)
+        for number, each in enumerate(extras.pointers, 1)
     )
-    error.kernel, error.argument, error.index = kernel.name, argument, index
-    error.length, error.thread = spec.size, fault.thread
-    for frame in reversed(traceback.extract_stack()):
-        if not Path(frame.filename).is_relative_to(_PACKAGE):
-            error.add_note(f"dispatched from {frame.filename}:{frame.lineno}")
-            break
-    return error
+    for block, data in extras.blocks if pointers else ():
+        backend.upload(buffers[block], np.frombuffer(with_addresses(data, block, pointers, buffers), np.uint8))
+    if extras.launch is not None:
+        backend.download(buffers[extras.launch], (groups := np.empty(3, np.uint32)).view(np.uint8))
+        step = step._replace(groups=tuple(groups.tolist()))
+    return step._replace(extras=extras._replace(pointers=pointers, launch=None))
+
+
+def _parts(groups: Triple, most: int | None) -> Iterator[tuple[Triple, Triple]]:
+    """Boxes of at most so many workgroups: the first group of each, and its size."""
+    sizes = []
+    for count in groups:
+        sizes.append(max(count if most is None else min(count, most // math.prod(sizes)), 1))
+    for z, y, x in itertools.product(
+        *(range(0, count, size) for count, size in zip(groups[::-1], sizes[::-1], strict=True))
+    ):
+        width, height, depth = (min(size, count - at) for size, count, at in zip(sizes, groups, (x, y, z), strict=True))
+        yield (x, y, z), (width, height, depth)

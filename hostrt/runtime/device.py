@@ -15,7 +15,7 @@ from hostrt.backends.protocol import DeviceInfo, Sampler
 from hostrt.errors import ArgumentError, DeviceError, Error
 from hostrt.registry import Kernel, Registry
 from hostrt.runtime import bandwidth, calling, texture
-from hostrt.runtime.checked import Checker, checked_by_default
+from hostrt.runtime.checked import STRICT, Checker, Mode, checked_mode
 from hostrt.runtime.graph import Capture, Graph
 from hostrt.runtime.guard import refuse_if_forked
 from hostrt.runtime.names import flattened
@@ -45,8 +45,8 @@ class Device:
     `HOSTRT_BACKEND` and `HOSTRT_DEVICE`, then to Kompute if it is installed and the best device.
     Kernel names are looked up in `registry`, then among the built-in kernels.
 
-    With `checked`, which defaults to `HOSTRT_CHECKED`, an access outside a tensor is stopped and
-    raises OutOfBoundsError at the next wait or read, and `empty` tensors hold a poison value.
+    With `checked`, which defaults to `HOSTRT_CHECKED`, an access out of bounds is stopped and raises at the next wait
+    or read, `printf` and `assert` work, and `empty` tensors hold a poison value. "strict" also finds races.
     """
 
     def __init__(
@@ -55,18 +55,16 @@ class Device:
         device: int | str | None = None,
         *,
         registry: Registry | None = None,
-        checked: bool | None = None,
+        checked: Mode | None = None,
     ) -> None:
         _check_registry(registry)
-        if checked not in (None, True, False):
-            raise ArgumentError(f"Device: checked must be True or False, got {checked!r}")
-        self.checked: bool = checked_by_default() if checked is None else bool(checked)
+        self.checked: Mode = checked_mode(checked)
         self.queue = Queue(backend, device)
         weakref.finalize(self, self.queue.close).atexit = False  # since exit handlers may still use it
         self.plans = PlanCache(self.queue.info, registry)
         self.backend: str = self.queue.guard.backend.name
         self.name: str = self.info.name
-        self._checker = Checker()
+        self._checker = Checker(is_strict=self.checked == STRICT)
         if self.checked:
             self.queue.watch(self._checker)
 
@@ -98,7 +96,7 @@ class Device:
             self._checker.raise_fault()
 
     def __repr__(self) -> str:
-        return f"<Device {self.name} on {self.backend}{', checked' * self.checked}>"
+        return f"<Device {self.name} on {self.backend}{', checked' * bool(self.checked)}>"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Device cannot be pickled or copied: open one in each process")
@@ -210,7 +208,7 @@ class Device:
         """Time each dispatch of the block on the device. Dispatches do not overlap meanwhile."""
         if not self.info.timestamp_ns:
             raise DeviceError(f"profile: {self.name} has no timestamps")
-        title = f"{self.name} on {self.backend}{', slowed by checked mode' * self.checked}"
+        title = f"{self.name} on {self.backend}{', slowed by checked mode' * bool(self.checked)}"
         profile, profiler = Profile(title, partial(bandwidth.copy_bandwidth, self.info.index)), Profiler()
         guard = self.queue.guard
         try:
@@ -237,6 +235,7 @@ class Device:
     def close(self) -> None:
         """Free everything. Any later use of the device or its tensors is an error."""
         self.queue.close()
+        self._checker.print_output()
 
     def _start_profile(self, profiler: Profiler) -> None:
         if any(isinstance(observer, Profiler) for observer in self.queue.observers):

@@ -33,6 +33,7 @@ class Origin(NamedTuple):
 
     kernel: Kernel
     specs: Mapping[str, TensorSpec]  # of what it binds or points to, by argument
+    constants: Mapping[str, Any]  # the value of each that it reads
     nbytes: int  # read plus written
     launch: "Launch | None"  # if it has variables
 
@@ -117,7 +118,8 @@ class Launch:
         extras = Extras((), pointers, tuple((slot, b"") for slot in numbers.values()), launch)
         bound = (*(slots[each.name].number for each in kernel.bound_buffers), *numbers.values())
         written = tuple(slots[each.name].number for each in used if each.writes)
-        self._origin = Origin(kernel, {each.name: slots[each.name].spec for each in used}, 0, None)
+        constants = {name: self.values[name] for name in kernel.defaults}
+        self._origin = Origin(kernel, {each.name: slots[each.name].spec for each in used}, constants, 0, None)
         return self.fill(
             Step(program, b"", (0, 0, 0), bound, written, 0, None, extras if images or extras != Extras() else None)
         )
@@ -149,7 +151,7 @@ class Launch:
         if extras and extras.blocks:
             data = [*(bytes(self._blocks[key]) for key in self._uploaded), push]
             extras = extras._replace(blocks=tuple((slot, data[at]) for at, (slot, _) in enumerate(extras.blocks)))
-        origin = Origin(self.kernel, self._origin.specs, self._nbytes, self if self.variables else None)
+        origin = Origin(*self._origin[:3], self._nbytes, self if self.variables else None)
         work = max(self._nbytes, _WORK_PER_GROUP * math.prod(self._groups))
         return Step(program, push if self._is_pushed else b"", self._groups, slots, written, work, origin, extras)
 

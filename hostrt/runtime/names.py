@@ -18,7 +18,7 @@ MAX_LISTED_NAMES, MAX_NESTING = 40, 32
 def holds_arguments(value: Any) -> bool:
     """Whether it is a dict, or a list that is not of numbers. Any kernel takes such a value apart."""
     if isinstance(value, tuple | list):
-        return bool(value) and isinstance(value[0], Shaped | Sampler | Mapping)
+        return bool(value) and (isinstance(value[0], Shaped | Mapping) or isinstance(value[-1], Sampler))
     return isinstance(value, Mapping)
 
 

@@ -26,6 +26,9 @@ class Slot(Shaped):
     def __init__(self, number: int, spec: TensorSpec) -> None:
         self.number, self.spec = number, spec
 
+    def __repr__(self) -> str:
+        return "a Texture" if self.spec.is_texture else "a Tensor"
+
     def view(self, shape: Any, dtype: Any = None, *, layout: str = CONTIGUOUS) -> "Slot":
         return Slot(self.number, make_spec(shape, self.dtype if dtype is None else dtype, layout))
 

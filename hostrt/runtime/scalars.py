@@ -51,7 +51,7 @@ def _components(kernel: Kernel, scalar: Scalar, value: Any) -> Any:
         if _has_length(value, length // columns) and all(_has_length(row, columns) for row in value):
             return [part for row in value for part in row]
         expected = f"a matrix of {length // columns} rows and {columns} columns"
-    elif length > 1 and _has_length(value, length):
+    elif _has_length(value, length):
         return value
     elif length == 1:
         return [value]

@@ -18,6 +18,8 @@ from hostrt.texture_formats import FORMATS
 CONTIGUOUS, CHANNELS_LAST = "contiguous", "channels_last"
 _LAYOUTS = {CONTIGUOUS: CONTIGUOUS, "nchw": CONTIGUOUS, CHANNELS_LAST: CHANNELS_LAST}
 MAX_AXES = 32
+# The fields of the structs that stand for a column-major matrix, and for a number with padding.
+_COLUMNS, _PADDED = ("columns",), ("value",)
 
 
 @lru_cache(maxsize=64)
@@ -187,8 +189,13 @@ def castable(data: Any, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[An
 def laid_out(data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Host data in a struct or subarray dtype. A list has a tuple for each struct, as in NumPy."""
     try:
-        is_listed = isinstance(data, list | tuple) and dtype.base.names not in (None, ("columns",))
-        return np.array(data, dtype.base) if is_listed else cast_to(castable(data, as_array(data), dtype.base), dtype)
+        if not (isinstance(data, list | tuple) and dtype.base.names) or dtype.base.names in (_COLUMNS, _PADDED):
+            return cast_to(castable(data, as_array(data), dtype.base), dtype)
+        rows = np.array(data, [(name, object) for name in dtype.base.names])
+        result = np.zeros(rows.shape, dtype.base)
+        for name in dtype.base.names if rows.size else ():
+            result[name] = laid_out(rows[name].tolist(), dtype.base[name])
+        return result
     except (TypeError, ValueError, OverflowError) as error:
         if isinstance(error, ArgumentError):
             raise
@@ -197,7 +204,9 @@ def laid_out(data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def cast_to(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """As `astype`, but a struct's fields go by name, and last axes that are short of a subarray's are padded."""
-    if dtype.base.names == ("columns",) and not array.dtype.names:  # column-major matrices
+    if dtype.base.names == _PADDED and not array.dtype.names:
+        array = np.ascontiguousarray(array).view([(*_PADDED, array.dtype)])
+    if dtype.base.names == _COLUMNS and not array.dtype.names:
         array = np.ascontiguousarray(cast_to(np.swapaxes(array, -1, -2), dtype.base["columns"]))
         return array.reshape(*array.shape[:-2], math.prod(array.shape[-2:])).view(dtype.base)[..., 0]
     if set(dtype.base.names or ()) != set(array.dtype.names or ()):
@@ -215,6 +224,14 @@ def cast_to(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     if not dtype.base.names:
         filled[...] = array
     return result
+
+
+def unpadded(array: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
+    """The reverse of `cast_to`, for one field or for plain numbers."""
+    if array.dtype.names in (_COLUMNS, _PADDED) and not like.dtype.names:
+        array = array["value"] if array.dtype.names == _PADDED else np.swapaxes(array["columns"], -1, -2)
+    corner: Any = (..., *map(slice, like.shape))
+    return array[corner] if array.ndim == like.ndim else array.reshape(like.shape)
 
 
 def layout_of(array: NDArray[Any]) -> str:

@@ -18,8 +18,10 @@ class Variable:
     value: Any
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.name, str) and self.name):
-            raise ArgumentError(f"Variable: name must be a string, got {self.name!r}")
+        if not (isinstance(self.name, str) and self.name) or self.name == "self":
+            raise ArgumentError(
+                f"Variable: name must be a string that `replay` can take as a keyword, got {self.name!r}"
+            )
         object.__setattr__(self, "value", _frozen(self.name, self.value))
 
 

@@ -1,7 +1,8 @@
 """Writing new functions into a module."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial, reduce
 
 from hostrt.spirv.codes import Op
 from hostrt.spirv.module import Instruction, Module
@@ -40,6 +41,50 @@ class Function:
         """An operation that gives a bool."""
         return self.value(op, self.bool, *operands)
 
+    def load(self, pointer: int) -> int:
+        return self.compute(Op.LOAD, pointer)
+
+    def add(self, *terms: int) -> int:
+        return reduce(partial(self.compute, Op.I_ADD), terms)
+
+    def scaled(self, value: int, factor: int) -> int:
+        """`factor` is a number, and not a value. So are `shift` and `width` of `bits`."""
+        return self.compute(Op.I_MUL, value, self.number(factor))
+
+    def bits(self, value: int, shift: int, width: int) -> int:
+        shifted = self.compute(Op.SHIFT_RIGHT_LOGICAL, value, self.number(shift))
+        return self.compute(Op.BITWISE_AND, shifted, self.number(2**width - 1))
+
+    def select(self, condition: int, chosen: int, otherwise: int) -> int:
+        return self.compute(Op.SELECT, condition, chosen, otherwise)
+
+    def all(self, *conditions: int) -> int:
+        return reduce(
+            partial(self.test, Op.LOGICAL_AND), conditions or [self.module.intern(Op.CONSTANT_TRUE, self.bool)]
+        )
+
+    def any(self, *conditions: int) -> int:
+        return reduce(partial(self.test, Op.LOGICAL_OR), conditions)
+
+    def words_of(self, value: int, type_id: int) -> list[int]:
+        """The bits of its numbers, with narrow ones widened to a word."""
+        module, kind = self.module, self.module.definitions[type_id]
+        if kind.op == Op.TYPE_BOOL:
+            return [self.select(value, self.number(1), self.number(0))]
+        if kind.op not in (Op.TYPE_INT, Op.TYPE_FLOAT, Op.TYPE_POINTER):
+            parts = [
+                (self.value(Op.COMPOSITE_EXTRACT, part, value, at), part) for at, part in enumerate(module.parts(kind))
+            ]
+            return [word for part in parts for word in self.words_of(*part)]
+        if kind.op == Op.TYPE_POINTER or kind.words[1] == 64:
+            pair = module.intern(Op.TYPE_VECTOR, self.uint, 2)
+            return self.words_of(self.value(Op.BITCAST, pair, value), pair)
+        if kind.words[1] < 32 and kind.op == Op.TYPE_INT:
+            return [self.compute(Op.S_CONVERT if kind.words[2] else Op.U_CONVERT, value)]
+        if kind.words[1] < 32:
+            value = self.value(Op.F_CONVERT, module.intern(Op.TYPE_FLOAT, 32), value)
+        return [value if type_id == self.uint else self.compute(Op.BITCAST, value)]
+
     def as_word(self, value: int, integer_type: int) -> int:
         """An integer of any type as an unsigned word. One that does not fit becomes the largest."""
         bits = self.module.definitions[integer_type].words[1]
@@ -72,6 +117,37 @@ class Function:
         self.do(Op.BRANCH, after)
         self._start_block(after)
 
+    def only_if(
+        self, condition: int, op: int, result_type: int | None, operands: Callable[[], list[int]]
+    ) -> int | None:
+        """An instruction, with the code for its operands, that is skipped and gives zero unless `condition` holds."""
+        before, zero = self.block, self._zero(result_type) if result_type else 0
+        with self.when(condition):
+            words, done = operands(), self.block
+            if result_type:
+                result = self.value(op, result_type, *words)
+            else:
+                self.do(op, *words)
+        return self.value(Op.PHI, result_type, result, done, zero, before) if result_type else None
+
+    @contextmanager
+    def repeat(self, start: int, end: int, step: int) -> Iterator[int]:
+        """The instructions of the block run for each value of a range."""
+        before, (header, inside, again, after, following) = self.block, (self.module.new_id() for _ in range(5))
+        self.do(Op.BRANCH, header)
+        self._start_block(header)
+        at = self.compute(Op.PHI, start, before, following, again)
+        goes_on = self.test(Op.U_LESS_THAN, at, end)
+        self.do(Op.LOOP_MERGE, after, again, 0)
+        self.do(Op.BRANCH_CONDITIONAL, goes_on, inside, after)
+        self._start_block(inside)
+        yield at
+        self.do(Op.BRANCH, again)
+        self._start_block(again)
+        self.do(Op.I_ADD, self.uint, following, at, step)
+        self.do(Op.BRANCH, header)
+        self._start_block(after)
+
     def finish(self, result: int | None = None) -> int:
         """End the function, and give its id."""
         if result is None:
@@ -80,6 +156,16 @@ class Function:
             self.do(Op.RETURN_VALUE, result)
         self.do(Op.FUNCTION_END)
         return self.id
+
+    def _zero(self, type_id: int) -> int:
+        kind = self.module.definitions[type_id]
+        if kind.op == Op.TYPE_COOPERATIVE_MATRIX:
+            return self.value(Op.COMPOSITE_CONSTRUCT, type_id, self._zero(kind.words[1]))
+        return self.module.intern(Op.CONSTANT_NULL, type_id) if self._has_null(kind) else self.value(Op.UNDEF, type_id)
+
+    def _has_null(self, kind: Instruction) -> bool:
+        parts = (self.module.definitions[part] for part in set(self.module.parts(kind)))
+        return kind.op != Op.TYPE_POINTER and all(map(self._has_null, parts))
 
     def _start_block(self, label: int) -> None:
         self.block = label

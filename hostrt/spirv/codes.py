@@ -4,6 +4,7 @@ from enum import IntEnum
 
 
 class Op(IntEnum):
+    UNDEF = 1
     SOURCE_CONTINUED = 2
     SOURCE = 3
     SOURCE_EXTENSION = 4
@@ -74,6 +75,7 @@ class Op(IntEnum):
     IMAGE_QUERY_LOD = 105
     U_CONVERT = 113
     S_CONVERT = 114
+    F_CONVERT = 115
     BITCAST = 124
     S_NEGATE = 126
     I_ADD = 128
@@ -108,10 +110,13 @@ class Op(IntEnum):
     BIT_FIELD_U_EXTRACT = 203
     DPDX = 207
     FWIDTH_COARSE = 215
+    CONTROL_BARRIER = 224
+    MEMORY_BARRIER = 225
     ATOMIC_LOAD = 227
     ATOMIC_STORE = 228
     ATOMIC_EXCHANGE = 229
     ATOMIC_I_ADD = 234
+    ATOMIC_U_MAX = 239
     ATOMIC_XOR = 242
     PHI = 245
     LOOP_MERGE = 246
@@ -164,8 +169,25 @@ class Storage(IntEnum):
     PRIVATE = 6
     FUNCTION = 7
     PUSH_CONSTANT = 9
+    IMAGE = 11
     STORAGE_BUFFER = 12
     PHYSICAL_STORAGE_BUFFER = 5349
+
+
+class Scope(IntEnum):
+    DEVICE = 1
+    WORKGROUP = 2
+    QUEUE_FAMILY = 5
+
+
+class BuiltIn(IntEnum):
+    WORKGROUPS = 24
+    WORKGROUP_SIZE = 25
+    WORKGROUP_ID = 26
+    GLOBAL_INVOCATION_ID = 28
+    LOCAL_INDEX = 29
+    SUBGROUP_SIZE = 36
+    LANE = 41
 
 
 ACCESS_CHAINS = (Op.ACCESS_CHAIN, Op.IN_BOUNDS_ACCESS_CHAIN)

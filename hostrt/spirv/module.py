@@ -1,7 +1,7 @@
 """A SPIR-V module as editable lists of instructions."""
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from hostrt.spirv.codes import CAPABILITY_NUMBERS, Decoration, Op
@@ -18,6 +18,9 @@ _PREAMBLE = {
 }
 _DEBUG = {Op.SOURCE, Op.SOURCE_CONTINUED, Op.SOURCE_EXTENSION, Op.STRING, Op.NAME, Op.MEMBER_NAME, Op.MODULE_PROCESSED}
 _ANNOTATIONS = {Op.DECORATE, Op.MEMBER_DECORATE, Op.DECORATE_ID, Op.DECORATE_STRING, Op.MEMBER_DECORATE_STRING}
+# No line number may stand after the first of these, or before the second.
+_MERGES, _STARTS = (Op.LOOP_MERGE, Op.SELECTION_MERGE), (Op.FUNCTION, Op.FUNCTION_END, Op.LABEL)
+_MAX_PARTS = 64
 _TYPES = {
     *range(Op.TYPE_VOID, Op.TYPE_FORWARD_POINTER),
     Op.TYPE_COOPERATIVE_MATRIX,
@@ -48,6 +51,7 @@ class Instruction:
 
     op: int
     words: list[int]
+    line: tuple[int, int] | None = None  # the id of its file's name, and its line
 
     @property
     def result(self) -> int | None:
@@ -68,21 +72,30 @@ def encode_string(text: str) -> list[int]:
     return [word for (word,) in struct.iter_unpack("<I", data + bytes(4 - len(data) % 4))]
 
 
+def is_from_slang(spirv: bytes) -> bool:
+    return int.from_bytes(spirv[10:12], "little") == _SLANG_GENERATOR
+
+
 class Module:
     """The sections of a module, in the order that the specification demands."""
 
     def __init__(self, binary: bytes) -> None:
         words = [word for (word,) in struct.iter_unpack("<I", binary)]
         self.header: list[int] = words[:_HEADER_WORDS]
+        self.is_from_slang = is_from_slang(binary)
         self.preamble: list[Instruction] = []
         self.debug: list[Instruction] = []
         self.annotations: list[Instruction] = []
         self.declarations: list[Instruction] = []
         self.code: list[Instruction] = []
-        position = _HEADER_WORDS
+        self._interned: dict[tuple[int, ...], int] = {}
+        position, line = _HEADER_WORDS, None
         while position < len(words):
             length, op = divmod(words[position], 65536)
-            self._section_for(op).append(Instruction(op, words[position + 1 : position + length]))
+            if op in (Op.LINE, Op.NO_LINE):
+                line = (words[position + 1], words[position + 2]) if op == Op.LINE else None
+            else:
+                self._section_for(op).append(Instruction(op, words[position + 1 : position + length], line))
             position += max(length, 1)
         self.definitions = {each.result: each for each in self if each.result is not None}
 
@@ -91,18 +104,17 @@ class Module:
             yield from section
 
     def __bytes__(self) -> bytes:
-        words = list(self.header)
+        words, last = list(self.header), None
         for instruction in self:
+            if instruction.line and last and last.op not in _MERGES and instruction.op not in _STARTS:
+                words += [4 << 16 | Op.LINE, *instruction.line, 0]
+            last = instruction
             words += [(len(instruction.words) + 1) << 16 | instruction.op, *instruction.words]
         return struct.pack(f"<{len(words)}I", *words)
 
     @property
     def entry_point(self) -> Instruction:
         return next(each for each in self.preamble if each.op == Op.ENTRY_POINT)
-
-    @property
-    def is_from_slang(self) -> bool:
-        return self.header[2] >> 16 == _SLANG_GENERATOR
 
     def new_id(self) -> int:
         self.header[3] += 1
@@ -118,11 +130,15 @@ class Module:
 
     def intern(self, op: int, *operands: int) -> int:
         """Like `declare`, but reuse an equal type or constant."""
-        at = 0 if op in _TYPES else 1
-        for each in self.declarations:
-            if each.op == op and (*each.words[:at], *each.words[at + 1 :]) == operands:
-                return each.words[at]
-        return self.declare(op, *operands)
+        at, key = 0 if op in _TYPES else 1, (op, *operands)
+
+        def matches(each: Instruction) -> bool:
+            return each.op == op and (*each.words[:at], *each.words[at + 1 :]) == operands
+
+        if key not in self._interned or not matches(self.definitions[self._interned[key]]):  # a pass may edit it
+            found = next(filter(matches, self.declarations), None)
+            self._interned[key] = found.words[at] if found else self.declare(op, *operands)
+        return self._interned[key]
 
     def expose(self, variable: int, storage: int) -> None:
         """List a new global in the entry point's interface, if this SPIR-V version wants it."""
@@ -134,6 +150,11 @@ class Module:
         doomed = set(ids)
         for section in (self.declarations, self.code):
             section[:] = [each for each in section if each.result not in doomed]
+        self._interned.clear()
+        self.forget(doomed)
+
+    def forget(self, doomed: Collection[int]) -> None:
+        """Delete only those."""
         self.annotations[:] = [each for each in self.annotations if each.words[0] not in doomed]
         self.debug[:] = [
             each for each in self.debug if each.op not in (Op.NAME, Op.MEMBER_NAME) or each.words[0] not in doomed
@@ -146,6 +167,11 @@ class Module:
         new, old = ({CAPABILITY_NUMBERS[name] for name in names} for names in (added, removed))
         kept = [each for each in self.preamble if each.op != Op.CAPABILITY or each.words[0] not in new | old]
         self.preamble[:] = [*(Instruction(Op.CAPABILITY, [number]) for number in sorted(new)), *kept]
+
+    def add_extension(self, name: str) -> None:
+        self.remove_extensions(name)
+        at = sum(each.op == Op.CAPABILITY for each in self.preamble)
+        self.preamble.insert(at, Instruction(Op.EXTENSION, encode_string(name)))
 
     def remove_extensions(self, *names: str) -> None:
         self.preamble[:] = [
@@ -196,6 +222,17 @@ class Module:
             for each in (*self.declarations, *self.code)
             if each.op not in _TYPES and len(each.words) > 1 and each.words[0] in types
         }
+
+    def strings(self) -> dict[int, str]:
+        return {each.words[0]: decode_string(each.words[1:]) for each in self.debug if each.op == Op.STRING}
+
+    def parts(self, kind: Instruction) -> list[int]:
+        """The types of a composite's members: of an array, only the first few, and none unless its length is fixed."""
+        if kind.op == Op.TYPE_ARRAY:
+            return kind.words[1:2] * min(self.constant(kind.words[2]) or 0, _MAX_PARTS)
+        if kind.op in (Op.TYPE_VECTOR, Op.TYPE_MATRIX):
+            return kind.words[1:2] * kind.words[2]
+        return kind.words[1:] if kind.op == Op.TYPE_STRUCT else []
 
     def name(self, target: int) -> str:
         for each in self.debug:

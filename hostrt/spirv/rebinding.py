@@ -7,18 +7,23 @@ from hostrt.spirv.module import Module
 from hostrt.texture_formats import SPIRV_FORMATS
 
 
-def move_to_buffer(module: Module, block: int) -> None:
-    """Make a push-constant block a storage buffer, whose rules of layout are the same."""
+def move_variable(module: Module, variable: int, storage: int) -> None:
+    """Put a global in another storage class."""
 
     def moved(pointer: int) -> int:
-        return module.intern(Op.TYPE_POINTER, Storage.STORAGE_BUFFER, module.pointee(pointer).words[0])
+        return module.intern(Op.TYPE_POINTER, storage, module.pointee(pointer).words[0])
 
-    module.retype(block, moved(block))
-    derived = {block}
+    module.retype(variable, moved(variable))
+    derived = {variable}
     for each in module.code:
         if each.op in (*ACCESS_CHAINS, Op.COPY_OBJECT) and each.words[2] in derived:
             each.words[0] = moved(each.words[1])
             derived.add(each.words[1])
+
+
+def move_to_buffer(module: Module, block: int) -> None:
+    """Make a push-constant block a storage buffer, whose rules of layout are the same."""
+    move_variable(module, block, Storage.STORAGE_BUFFER)
     declared = {each.words[0] for each in module.preamble if each.op == Op.CAPABILITY}
     narrow = [bits for bits in (8, 16) if CAPABILITY_NUMBERS[f"StoragePushConstant{bits}"] in declared]
     module.change_capabilities(added=[f"StorageBuffer{bits}BitAccess" for bits in narrow])

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from hostrt.errors import ArgumentError, OutOfBoundsError
+from hostrt.errors import ArgumentError, KernelFaultError
 from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.expression import parse
 from hostrt.registry.kernel import DTYPES
@@ -34,7 +34,7 @@ class _UnfitError(Exception):
 
 def check_kernel(
     device: Device,
-    name: str,
+    name: str | Kernel,
     reference: Callable[..., Any],
     arguments: Mapping[str, Any],
     *,
@@ -45,7 +45,7 @@ def check_kernel(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> list[Kernel]:
-    """Run every variant and dtype of a kernel in checked mode, and compare each with `reference`.
+    """Run each variant and dtype of a kernel checked, strictly if `device` is, and compare it with `reference`.
 
     `arguments` holds the scalars, and a NumPy array for each buffer that is not purely an output.
     `reference` is called with those that it names, its float arrays rounded to the variant's dtype
@@ -54,6 +54,8 @@ def check_kernel(
     Returns the kernels that ran. Raises AssertionError if any failed, or if none could run.
     """
     __tracebackhide__ = True
+    if isinstance(name, Kernel):
+        name, registry = name.name, Registry([name])
     offered = (device.plans.registry_with(name) if registry is None else registry).variants(name)
     constants = {constant.name for kernel in offered for constant in kernel.constants}
     ran, failures, passed_over = [], [], []
@@ -95,7 +97,7 @@ class _Trial:
         try:
             results = self.run(blanks)
             unwritten = self.unwritten(blanks, results)
-        except OutOfBoundsError as error:
+        except KernelFaultError as error:
             return [str(error)]
         failures = [_describe_unwritten(name, where) for name, where in unwritten.items() if where.any()]
         for name, wanted in expected.items():
@@ -111,17 +113,13 @@ class _Trial:
         return [f"{self.kernel.label}: {failure}" for failure in failures]
 
     def blank(self, buffer: Buffer, like: NDArray[Any]) -> NDArray[Any]:
+        dtype = dtype_for(self.kernel, buffer, like, floats_as_bits=True)
         if buffer.texture:
             dtype = DTYPES[buffer.texture.seen_as]
         elif buffer.elements and not buffer.types:
-            dtype = output_dtype(self.kernel, buffer).base
-            dtype = (
-                dtype
-                if bool(dtype.names) == bool(like.dtype.names) and like.itemsize >= 4
-                else dtype_for(self.kernel, buffer, like)
-            )
-        else:
-            dtype = dtype_for(self.kernel, buffer, like)
+            own = output_dtype(self.kernel, buffer).base
+            is_packed = own == np.uint32 and (like.itemsize < 4 or is_float(like.dtype))
+            dtype = own if bool(own.names) == bool(like.dtype.names) and not is_packed else dtype
         return poison(like.size * dtype.itemsize).view(dtype).reshape(like.shape)
 
     def run(self, outputs: Arrays) -> Arrays:
@@ -172,7 +170,9 @@ def _converted(kernel: Kernel, arguments: Mapping[str, Any]) -> dict[str, Any]:
         if buffer.name in given:
             array = as_array(given[buffer.name], f"{kernel.name}: {buffer.name}")
             try:
-                given[buffer.name] = array if buffer.is_texture else converted(kernel, buffer, array)
+                given[buffer.name] = (
+                    array if buffer.is_texture else converted(kernel, buffer, array, floats_as_bits=True)
+                )
             except ArgumentError as error:
                 raise _UnfitError(str(error).removeprefix(f"{kernel.name}: ")) from None
     return given

@@ -1,12 +1,15 @@
 """The pytest plugin. pytest loads it in every project, so it opens nothing until a test asks."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
 
 from hostrt import backends
 from hostrt.runtime import Device
+from hostrt.runtime.checked import STRICT, Mode, checked_mode
 
 
 def _backend_names() -> list[str]:
@@ -14,18 +17,23 @@ def _backend_names() -> list[str]:
     return [chosen] if chosen else backends.installed()
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "hostrt_strict: give the test a `device` in strict mode, which also finds races")
+
+
 @pytest.fixture(scope="session", params=_backend_names())
-def _hostrt_device(request: pytest.FixtureRequest) -> Iterator[Device]:
-    with Device(request.param, checked=True) as opened:
-        yield opened
+def _hostrt_devices(request: pytest.FixtureRequest) -> Iterator[Callable[[Mode], Device]]:
+    with ExitStack() as stack:
+        yield cache(lambda mode: stack.enter_context(Device(request.param, checked=mode)))
 
 
 @pytest.fixture
-def device(_hostrt_device: Device) -> Iterator[Device]:
+def device(_hostrt_devices: Callable[[Mode], Device], request: pytest.FixtureRequest) -> Iterator[Device]:
     """A hostrt Device in checked mode, once for each installed backend, or only for HOSTRT_BACKEND.
 
-    Operators that are given NumPy arrays run on it too.
+    It is strict for a test marked `hostrt_strict`, or with HOSTRT_CHECKED=strict. Operators on arrays run on it too.
     """
-    with _hostrt_device.as_default():
-        yield _hostrt_device
-    _hostrt_device.wait()  # a fault that the test never read belongs to it, not to the next
+    opened = _hostrt_devices(STRICT if request.node.get_closest_marker("hostrt_strict") else checked_mode(None) or True)
+    with opened.as_default():
+        yield opened
+    opened.wait()  # a fault that the test never read belongs to it, not to the next

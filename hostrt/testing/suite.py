@@ -68,7 +68,7 @@ def run_checks(device: CheckDevice, checks: Iterable[Check], kernels: Iterable[K
                 check.run(device)
             device.wait()
         except (AssertionError, Error) as error:
-            failures.append(f"{check.name}{' (checked)' * device.checked}: {error}")
+            failures.append(f"{check.name}{' (checked)' * bool(device.checked)}: {error}")
         reached = [verdicts[kernel] for kernel in device.reached if kernel in verdicts]
         if failures and not reached:
             strays.append(Verdict(check.name))

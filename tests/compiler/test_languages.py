@@ -157,3 +157,17 @@ def test_a_source_beside_its_importer_wins_over_a_binary_module_elsewhere(dev, t
 def test_a_bad_text(arguments, error, message):
     with pytest.raises(error, match=message):
         hostrt.kernel(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("declarations", "name"),
+    [("", "local_size_x"), ("layout(constant_id = 0) const uint BLOCK = 2; shared float spare[BLOCK];", "BLOCK")],
+)
+def test_a_glsl_workgroup_that_a_constant_sizes(dev, declarations, name):
+    text = f"""#version 450
+        {declarations} layout(local_size_x_id = 0) in; shared float tile[gl_WorkGroupSize.x];
+        layout(binding = 0) buffer result {{ float values[]; }};
+        void main() {{
+            uint at = gl_LocalInvocationIndex; tile[at] = at; barrier(); values[at] = tile[gl_WorkGroupSize.x - 1 - at];
+        }}"""
+    assert outputs(dev, hostrt.kernel(text, language="glsl"), 3, **{name: 3}) == [2, 1, 0]

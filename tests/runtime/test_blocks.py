@@ -130,3 +130,8 @@ def test_a_graph_keeps_its_constant_buffers(dev):
     dev.dispatch(kernel, 1, result=result, gain=10)
     graph.replay()
     assert result.item() == 12
+
+
+def test_members_that_packoffset_reorders(dev):
+    kernel = snippet(RESULT + "cbuffer More { float a; float b : packoffset(c1.x); }", "result[0] = 10 * a + b;")
+    assert outputs(dev, kernel, 1, a=1, b=2) == [12]

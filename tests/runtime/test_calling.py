@@ -108,3 +108,43 @@ def test_a_running_device_takes_a_recompiled_registry(fresh, tmp_path):
     assert total.item() == 12
     with pytest.raises(hostrt.ArgumentError, match="registry must be a Registry"):
         fresh.registry = str(tmp_path)
+
+
+def copying(element, declarations=""):
+    buffers = f'[shape("n")] StructuredBuffer<{element}> source; [shape("n")] RWStructuredBuffer<{element}> result;'
+    return snippet(declarations + buffers, "result[id.x] = source[id.x];", "uniform uint n", '[grid("n")]')
+
+
+@pytest.mark.parametrize(
+    ("element", "source"),
+    [
+        ("uint8_t", [1, 2, 3]),
+        ("int16_t", [-1, 2]),
+        ("uint", [1.0, 2.0]),
+        ("int64_t", np.int32([1, 2])),
+        ("Pair", [(1, 2)]),
+    ],
+)
+def test_host_data_keeps_its_values(dev, element, source):
+    assert dev.call(copying(element, "struct Pair { float x; int y; };"), source=source).tolist() == list(source)
+
+
+def test_an_array_is_changed_in_place_only_if_nothing_is_lost(dev):
+    result = np.zeros(2, "u1")
+    with pytest.raises(hostrt.ArgumentError, match="wrote to result do not fit its uint8, so it is left as it was"):
+        dev.call(copying("int"), source=[1, 300], result=result)
+    assert not result.any()
+    with pytest.raises(hostrt.ArgumentError, match="result and source overlap"):
+        dev.call(copying("int"), source=result[::-1], result=result)
+    source, bodies = np.zeros((2, 1), [("turn", "f8", (3, 3))])
+    source["turn"] = np.arange(9).reshape(3, 3)
+    dev.call(copying("Body", "struct Body { column_major float3x3 turn; };"), source=source, result=bodies)
+    assert_array_equal(bodies, source)
+
+
+def test_pointers_and_buffers_come_back_in_the_order_of_their_declarations(dev):
+    parameters = '[shape("")] uniform int* second, [shape("")] RWStructuredBuffer<int> third'
+    kernel = snippet(
+        '[shape("")] RWStructuredBuffer<int> first;', "first[0] = 1; *second = 2; third[0] = 3;", parameters
+    )
+    assert [each.item() for each in dev.call(kernel, 1)] == [1, 2, 3]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hostrt
-from hostrt.spirv.bounds import instrument
+from hostrt.runtime.checked import instrumented
 from tests.environments import ROOT, newer_lavapipe, run_script, validation, validation_messages
 from tests.spirv_tools import assert_valid
 
@@ -74,7 +74,7 @@ def test_the_message_names_everything(checked):
     error = fault_of(checked, "copy_unguarded", 70, source=source, result=result)
     assert str(error) == (
         "copy_unguarded (generic, any): thread (70, 0, 0) writes result[70], out of bounds: "
-        "result has 70 float32 elements; 58 threads went out of bounds"
+        "result has 70 float32 elements; 58 threads went out of bounds (storage.slang:20, near bindings.slang:12)"
     )
     assert __file__ in error.__notes__[0]
     assert pickle.loads(pickle.dumps(error)).thread == (70, 0, 0)
@@ -197,9 +197,10 @@ def test_an_unchecked_device_runs_the_kernel_as_compiled(faulty):
         assert device.queue.observers == []
 
 
-def test_instrumented_modules_are_valid(faulty):
+@pytest.mark.parametrize("thread_bits", [None, 10], ids=["checked", "strict"])
+def test_instrumented_modules_are_valid(faulty, thread_bits):
     for kernel in (*faulty, *hostrt.Registry.builtin()):
-        assert_valid(kernel, instrument(kernel.spirv, len(kernel.bound_buffers)).spirv)
+        assert_valid(kernel, instrumented(kernel, kernel.spirv, kernel.bindings, thread_bits).spirv)
 
 
 def test_a_matrix_is_checked_over_its_whole_footprint(faulty, tmp_path):

@@ -127,3 +127,41 @@ def test_dtype_of_names_what_it_cannot_describe():
         kernel.dtype_of("source")
     with pytest.raises(hostrt.ArgumentError, match="Did you mean 'result'"):
         kernel.dtype_of("results")
+
+
+def glsl_first(block, value):
+    text = f"""#version 450
+        layout({block} source; layout(binding = 1) buffer result {{ float first; }};
+        void main() {{ first = {value}; }}"""
+    return hostrt.kernel(text, language="glsl")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "data", "message"),
+    [
+        (lambda: first_of("Two", "source[0].y", "struct Two { float x, y; };"), np.int32([[1, 2]]), "misread int32"),
+        (lambda: first_of("Four", "source[0].p.x", "struct Four { float4 p; };"), POINTS, "with rows of 3"),
+        (lambda: first_of("float3, ScalarDataLayout", "source[0].x"), POINTS.reshape(3, 4), "with rows of 4"),
+        (lambda: glsl_first("binding = 0) buffer A { bool m[]; }", "float(source.m[0])"), np.ones(4, "?"), "1 byte"),
+        (
+            lambda: glsl_first("binding = 0) buffer A { mat2 m[]; }", "source.m[0][0].y"),
+            np.eye(2, dtype="f4"),
+            "transposed",
+        ),
+    ],
+)
+def test_more_that_is_warned_of(dev, kernel, data, message):
+    with pytest.warns(UserWarning, match=message):
+        outputs(dev, kernel(), 1, source=dev.tensor(data))
+
+
+def test_numbers_that_std140_pads(dev):
+    kernel = glsl_first("std140, binding = 0) buffer A { float values[]; }", "source.values[1]")
+    assert outputs(dev, kernel, 1, source=dev.tensor([1, 2, 3, 4], kernel.dtype_of("source"))) == [2]
+    with pytest.warns(UserWarning, match="has 16 bytes between its numbers"):
+        outputs(dev, kernel, 1, source=dev.zeros(8))
+
+
+def test_a_header_before_an_array(dev):
+    kernel = glsl_first("binding = 0) buffer A { uint last; vec3 points[]; }", "source.points[source.last].z")
+    assert outputs(dev, kernel, 1, source=dev.tensor((3, POINTS), kernel.dtype_of("source", 4))) == [12]

@@ -59,7 +59,7 @@ def test_a_failure_shows_each_variants_fault(device, samples):
         "flawed (lazy, f32): result: 2 of 10 elements differ (rtol 1e-05, atol 1e-06); "
         "the worst is result[0, 3] = 11.0, expected 6.0",
         "flawed (unguarded, f32): thread (10, 0, 0) reads source[10], out of bounds: "
-        "source has 10 float32 elements; 6 threads went out of bounds",
+        "source has 10 float32 elements; 6 threads went out of bounds (storage.slang:16, near samples.slang:18)",
     ]
 
 

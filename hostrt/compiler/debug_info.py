@@ -1,0 +1,56 @@
+"""Moving a kernel's line numbers, `printf` and `assert` out of its SPIR-V, to where only checked mode looks."""
+
+from collections.abc import Callable
+
+from hostrt.compiler.problem import KernelError
+from hostrt.registry.kernel import DebugCall
+from hostrt.spirv.codes import ATOMIC_UPDATES, Op
+from hostrt.spirv.entry_points import remove_instruction_sets
+from hostrt.spirv.module import Instruction, Module, decode_string
+
+# Gives a file's name for a report, from the compiler's, and whether it is one of hostrt's own modules.
+FileNamer = Callable[[str], tuple[str, bool]]
+
+_PRINTF = "NonSemantic.DebugPrintf"
+_REPORTED = {
+    *(Op.LOAD, Op.STORE, Op.ATOMIC_LOAD, Op.ATOMIC_STORE, *ATOMIC_UPDATES),
+    *(Op.COOPERATIVE_MATRIX_LOAD, Op.COOPERATIVE_MATRIX_STORE, Op.IMAGE_FETCH, Op.IMAGE_READ, Op.IMAGE_WRITE),
+    *(Op.CONTROL_BARRIER, Op.LOOP_MERGE),
+}
+
+
+def take_debug_info(module: Module, namer: FileNamer) -> tuple[str, tuple[DebugCall, ...]]:
+    """A Kernel's `lines` and `debug_calls`. No later pass may add or remove code."""
+    strings = module.strings()
+    imports = (each.words for each in module.preamble if each.op == Op.EXT_INST_IMPORT)
+    sets = {words[0]: decode_string(words[1:]) for words in imports}
+    places, lines, calls = _places(module, strings, namer), list[tuple[int, str]](), []
+    position = 0
+    for each in module.code:
+        each.line, name = None, sets[each.words[2]] if each.op == Op.EXT_INST else ""
+        if name == _PRINTF:
+            first, *rest = each.words[4:]
+            if not strings.keys().isdisjoint(rest):
+                raise KernelError("printf takes only numbers and vectors after its format", near="printf")
+            calls.append(
+                DebugCall(position, places[each], strings.get(first), tuple(rest or [first][first in strings :]))
+            )
+        elif each.op in _REPORTED and places[each] != (lines[-1][1] if lines else ""):
+            lines.append((position, places[each]))
+        position += not name.startswith("NonSemantic.")
+    remove_instruction_sets(module, "NonSemantic.")
+    module.debug[:] = [each for each in module.debug if each.op != Op.STRING]
+    return "\n".join(f"{position} {place}" for position, place in lines), tuple(calls)
+
+
+def _places(module: Module, strings: dict[int, str], namer: FileNamer) -> dict[Instruction, str]:
+    """Inlining leaves no caller's line, so one in hostrt's modules gets the user's last line before it."""
+    files = {file: namer(strings[file]) for file in {each.line[0] for each in module.code if each.line}}
+    places, place, users = {}, "", ""
+    for each in module.code:
+        if each.line:
+            name, is_ours = files[each.line[0]]
+            place = f"{name}:{each.line[1]}"
+            place, users = (f"{place}, near {users}" if users else place, users) if is_ours else (place, place)
+        places[each] = place
+    return places

@@ -1,0 +1,120 @@
+"""Numbering a workgroup's shared memory in cells: numbers, or vectors that are only ever used whole."""
+
+from collections.abc import Iterator, Sequence
+
+from hostrt.spirv.accesses import Access
+from hostrt.spirv.builder import Function
+from hostrt.spirv.codes import Op, Storage
+from hostrt.spirv.guards.matrices import Footprint
+from hostrt.spirv.module import Instruction, Module
+
+
+class Cells:
+    """Lengths may be specialization constants, so counts are values, which the driver folds."""
+
+    def __init__(self, module: Module, accesses: Sequence[Access]) -> None:
+        self._module, self._variables = module, module.variables(Storage.WORKGROUP)
+        shared = (each for each in accesses if each.root in self._variables)
+        self._split = {each.root for each in shared if any(kind.op == Op.TYPE_VECTOR for kind in self._kinds(each))}
+
+    @property
+    def fewest_bytes(self) -> int:
+        """That any cell stands for. Zero if there is none."""
+        leaves = (leaf for each in self._variables for leaf in self._leaves(each, self._module.pointee(each)))
+        return min(map(self._bytes, leaves), default=0)
+
+    def length(self, code: Function, kind: Instruction) -> int:
+        """Of an array, a vector or a matrix."""
+        if kind.op != Op.TYPE_ARRAY:
+            return code.number(kind.words[2])
+        return code.as_word(kind.words[2], self._module.definitions[kind.words[2]].words[0])
+
+    def fixed_count(self, access: Access) -> int | None:
+        """The cells that its pointer covers, unless those include an array."""
+
+        def count(kind: Instruction) -> int | None:
+            if self._is_leaf(access.root, kind) or kind.op == Op.TYPE_ARRAY:
+                return None if kind.op == Op.TYPE_ARRAY else 1
+            parts = kind.words[1:] if kind.op == Op.TYPE_STRUCT else kind.words[1:2] * kind.words[2]
+            counts = [count(self._module.definitions[part]) for part in parts]
+            return None if None in counts else sum(filter(None, counts))
+
+        return count(self._target(access))
+
+    def count(self, code: Function, access: Access) -> int:
+        return self._count(code, access.root, self._target(access))
+
+    def first(self, code: Function, access: Access, chain: Sequence[int]) -> int:
+        """The first cell that it covers, among those of all variables."""
+        cell = self._offset(code, access, chain)
+        for variable in self._variables[: self._variables.index(access.root)]:
+            cell = code.add(cell, self._count(code, variable, self._module.pointee(variable)))
+        return cell
+
+    def item_bytes(self, access: Access) -> int:
+        """Of the number or vector that a cooperative matrix's pointer points to."""
+        return self._bytes(self._target(access))
+
+    def cell_bytes(self, access: Access) -> int:
+        return self.item_bytes(access) // (self.fixed_count(access) or 1)
+
+    def last_item(self, code: Function, access: Access, chain: Sequence[int], area: Footprint) -> tuple[int, int]:
+        """The last that a cooperative matrix covers, and how many its variable has, as if that were flat."""
+        each, whole = self.count(code, access), self._count(code, access.root, self._module.pointee(access.root))
+        first = code.compute(Op.U_DIV, self._offset(code, access, chain), each)
+        last_byte = code.compute(Op.I_SUB, area.reach(code), code.number(1))
+        further = code.compute(Op.U_DIV, last_byte, code.number(self.item_bytes(access)))
+        return code.saturating_add(first, further), code.compute(Op.U_DIV, whole, each)
+
+    def _offset(self, code: Function, access: Access, chain: Sequence[int]) -> int:
+        cell, definitions = code.number(0), self._module.definitions
+        for kind, index in zip(self._kinds(access), chain, strict=True):
+            if kind.op == Op.TYPE_STRUCT:
+                for member in kind.words[1:][: self._module.constant(index)]:
+                    cell = code.add(cell, self._count(code, access.root, definitions[member]))
+            else:
+                each = self._count(code, access.root, definitions[kind.words[1]])
+                cell = code.add(cell, code.compute(Op.I_MUL, index, each))
+        return cell
+
+    def _count(self, code: Function, variable: int, kind: Instruction) -> int:
+        definitions = self._module.definitions
+        if self._is_leaf(variable, kind):
+            return code.number(1)
+        if kind.op != Op.TYPE_STRUCT:
+            return code.compute(
+                Op.I_MUL, self.length(code, kind), self._count(code, variable, definitions[kind.words[1]])
+            )
+        total = code.number(0)
+        for member in kind.words[1:]:
+            total = code.add(total, self._count(code, variable, definitions[member]))
+        return total
+
+    def _kinds(self, access: Access) -> Iterator[Instruction]:
+        """The type that each index of its chain goes into."""
+        kind = self._module.pointee(access.root)
+        for index in access.chain:
+            yield kind
+            member = (self._module.constant(index) or 0) if kind.op == Op.TYPE_STRUCT else 0
+            kind = self._module.definitions[kind.words[1 + member]]
+
+    def _target(self, access: Access) -> Instruction:
+        return self._module.definitions[self._module.definitions[access.pointer_type].words[2]]
+
+    def _is_leaf(self, variable: int, kind: Instruction) -> bool:
+        if kind.op == Op.TYPE_VECTOR:
+            return variable not in self._split
+        return kind.op not in (Op.TYPE_STRUCT, Op.TYPE_ARRAY, Op.TYPE_MATRIX)
+
+    def _leaves(self, variable: int, kind: Instruction) -> Iterator[Instruction]:
+        if self._is_leaf(variable, kind):
+            yield kind
+            return
+        for part in kind.words[1:] if kind.op == Op.TYPE_STRUCT else kind.words[1:2]:
+            yield from self._leaves(variable, self._module.definitions[part])
+
+    def _bytes(self, kind: Instruction) -> int:
+        """As the compiler counts them for a kernel's shared memory."""
+        if kind.op == Op.TYPE_VECTOR:
+            return kind.words[2] * self._bytes(self._module.definitions[kind.words[1]])
+        return kind.words[1] // 8 if kind.op in (Op.TYPE_INT, Op.TYPE_FLOAT) else 4

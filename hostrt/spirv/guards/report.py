@@ -1,0 +1,106 @@
+"""The buffer through which a guarded kernel and its host talk. It is bound after the kernel's own.
+
+It holds counters, then the faults of each rank, then what was printed, then the host's inputs. In strict mode the
+shadows of the workgroups' shared memory follow. All but the inputs starts as zeros.
+"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Words = NDArray[np.uint32]
+
+
+class Rank(IntEnum):
+    """A fault of a higher rank may be the cause of the lower ones, so it is the one to report."""
+
+    UNWRITTEN = 1
+    RACE = 2
+    BARRIER = 3
+    ACCESS = 4  # or a failed assert
+    LOOP = 5
+
+
+# The words at the start. Those from 1 count the threads with a fault of each rank.
+PRINTED_WORDS, PRINT_CALLS, OUT_OF_EPOCHS, COUNTERS = 0, 6, 7, 8
+# A fault is its site, four details, and the thread's x, y and z.
+DETAILS, FAULT_WORDS, MAX_FAULTS = 4, 8, 256
+LOG_START, LOG_WORDS = COUNTERS + len(Rank) * MAX_FAULTS * FAULT_WORDS, 2**16
+# A pointer argument is given as its number, from 1, times this.
+POINTER_SPACING = 2**40
+# The kinds of Site.
+BUFFER, MATRIX, POINTER, TEXTURE, ARRAY, SHARED = "buffer", "matrix", "pointer", "texture", "array", "shared"
+ASSERT, PRINT, BARRIER, LOOP = "assert", "print", "barrier", "loop"
+
+
+class Site(NamedTuple):
+    """An instruction that is watched."""
+
+    kind: str
+    place: str  # its file and line, if those are known
+    action: str = ""
+    # What it reaches: a binding, or a variable's name with {} for each index. Of a printf, the format.
+    subject: int | str = ""
+    # Of a buffer, the bytes that its first index moves, and those that it touches.
+    # Of a printf, the NumPy type and the components of each argument.
+    shape: tuple[int | str, ...] = ()
+
+
+class Fault(NamedTuple):
+    rank: Rank
+    site: Site
+    details: tuple[int, ...]
+    thread: tuple[int, ...]
+    threads: int  # how many have one of this rank
+
+
+class Shadow(NamedTuple):
+    """What the search for races needs for each workgroup, and how to read its marks."""
+
+    barriers: int = 0
+    cell_bytes: int = 0  # the fewest that a cell stands for; zero if there is no shared memory
+    site_bits: int = 0
+    thread_bits: int = 0
+    max_epoch: int = 0
+    sites: tuple[Site, ...] = ()
+
+    def words(self, shared_bytes: int) -> int:
+        return self.barriers + (3 * (shared_bytes // self.cell_bytes) if self.cell_bytes else 0)
+
+    def marker(self, mark: int) -> tuple[int, Site | None]:
+        """The thread of the workgroup that left a mark, and the access that did."""
+        thread, number = divmod(mark % 2 ** (self.site_bits + self.thread_bits), 2**self.site_bits)
+        return thread, self.sites[number - 1] if number else None
+
+
+@dataclass(frozen=True)
+class Instrumented:
+    """A guarded module, and the means to write and read its report."""
+
+    spirv: bytes
+    sites: tuple[Site, ...]
+    inputs: tuple[Hashable, ...]
+    inputs_start: int
+    shadow: Shadow
+
+    @property
+    def shadow_start(self) -> int:
+        return self.inputs_start + len(self.inputs)
+
+    def blank_report(self, inputs: Mapping[Hashable, int], shadow_words: int) -> Words:
+        report = np.zeros(self.shadow_start + shadow_words, np.uint32)
+        report[self.inputs_start : self.shadow_start] = [inputs[key] for key in self.inputs]
+        return report
+
+    def fault(self, report: Words) -> Fault | None:
+        """Of the faults of the highest rank, that of the lowest thread."""
+        rank = max((rank for rank in Rank if report[rank]), default=None)
+        if rank is None:
+            return None
+        records = report[COUNTERS:LOG_START].reshape(len(Rank), MAX_FAULTS, FAULT_WORDS)[rank - 1, : report[rank]]
+        site, *rest = min(records.tolist(), key=lambda record: record[:DETAILS:-1])
+        return Fault(rank, self.sites[site], tuple(rest[:DETAILS]), tuple(rest[DETAILS:]), int(report[rank]))

@@ -1,0 +1,198 @@
+"""What every kind of guard needs: the report, each thread's fault, and turning instructions into calls."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+from hostrt.spirv.accesses import Access
+from hostrt.spirv.builder import Function
+from hostrt.spirv.codes import BuiltIn, Decoration, Op, Scope, Storage
+from hostrt.spirv.guards.report import COUNTERS, DETAILS, FAULT_WORDS, MAX_FAULTS, Rank, Site
+from hostrt.spirv.module import Instruction, Module
+
+# Writes the body of a function, given its values, and gives its result.
+Body = Callable[[Function, list[int]], int | None]
+
+_VULKAN_MEMORY_MODEL, _RANK_SHIFT = 3, 24
+
+
+class Rewriter:
+    """Each guard is a call, so the kernel's own blocks, loops and barriers stay as they were.
+
+    A thread remembers its first fault of the highest rank, carries on, and files that when it ends.
+    """
+
+    def __init__(self, module: Module, binding: int, places: Mapping[Instruction, str], inputs_start: int) -> None:
+        self.module, self.places, self._inputs_start = module, places, inputs_start
+        self.uint, self.types = module.intern(Op.TYPE_INT, 32, 0), module.value_types()
+        self.sites: dict[Site, int] = {}
+        self.inputs: dict[Hashable, int] = {}
+        # These write what runs before the kernel, and after it.
+        self.starts: list[Callable[[Function], None]] = []
+        self.ends: list[Callable[[Function], None]] = []
+        self._functions: dict[Hashable, Function] = {}
+        self._inserted: dict[Instruction, list[Instruction]] = {}
+        self._fault = [self.private() for _ in range(1 + DETAILS)]
+        self._report = self._declare_report(binding)
+        # Under the Vulkan memory model, device scope needs a feature of its own.
+        model = next(each.words[1] for each in module.preamble if each.op == Op.MEMORY_MODEL)
+        self._scope = Scope.QUEUE_FAMILY if model == _VULKAN_MEMORY_MODEL else Scope.DEVICE
+
+    def number(self, value: int) -> int:
+        return self.module.intern(Op.CONSTANT, self.uint, value)
+
+    def private(self, initial: int = 0) -> int:
+        """A new word of each thread's."""
+        pointer = self.module.intern(Op.TYPE_POINTER, Storage.PRIVATE, self.uint)
+        variable = self.module.declare(Op.VARIABLE, pointer, Storage.PRIVATE, self.number(initial))
+        self.module.expose(variable, Storage.PRIVATE)
+        return variable
+
+    def input(self, code: Function, *key: Hashable) -> int:
+        """A word that the host provides under this key."""
+        if key not in self.inputs:
+            self.inputs[key] = self.private()
+        return code.load(self.inputs[key])
+
+    def site(self, site: Site) -> int:
+        """A constant that stands for a site."""
+        return self.number(self.sites.setdefault(site, len(self.sites)))
+
+    def word(self, code: Function, index: int) -> int:
+        """A pointer into the report."""
+        pointer = self.module.intern(Op.TYPE_POINTER, Storage.STORAGE_BUFFER, self.uint)
+        return code.value(Op.ACCESS_CHAIN, pointer, self._report, code.number(0), index)
+
+    def atomic(self, code: Function, op: int, index: int, *values: int) -> int:
+        return code.compute(op, self.word(code, index), code.number(self._scope), code.number(0), *values)
+
+    def built_in(self, code: Function, number: int, components: int = 3) -> list[int]:
+        """The components of a built-in input, which a module may declare only once."""
+        module = self.module
+        variable = self.built_in_variable(number)
+        if variable is None:
+            kind = module.intern(Op.TYPE_VECTOR, self.uint, components) if components > 1 else self.uint
+            variable = module.declare(Op.VARIABLE, module.intern(Op.TYPE_POINTER, Storage.INPUT, kind), Storage.INPUT)
+            module.decorate(variable, Decoration.BUILT_IN, number)
+            module.expose(variable, Storage.INPUT)
+        kind = module.pointee(variable).words[0]
+        return code.words_of(code.value(Op.LOAD, kind, variable), kind)
+
+    def built_in_variable(self, number: int) -> int | None:
+        inputs = self.module.variables(Storage.INPUT)
+        return next(
+            (each for each in inputs if self.module.decorations(each).get(Decoration.BUILT_IN) == [number]), None
+        )
+
+    def replace(
+        self, instruction: Instruction, result_type: int | None, key: Hashable, values: Sequence[int], body: Body
+    ) -> None:
+        """Make an instruction a call. Those with one key, whose values have the same types, share a function."""
+        call = self._call(result_type, key, values, body)
+        instruction.op, instruction.words = (
+            call.op,
+            [call.words[0], instruction.words[1] if result_type else call.words[1], *call.words[2:]],
+        )
+
+    def insert(self, before: Instruction, key: Hashable, values: Sequence[int], body: Body) -> None:
+        self._inserted.setdefault(before, []).append(self._call(None, key, values, body))
+
+    def compute_before(self, instruction: Instruction, op: int, result_type: int, *operands: int) -> int:
+        result = self.module.new_id()
+        self._inserted.setdefault(instruction, []).append(Instruction(op, [result_type, result, *operands]))
+        self.types[result] = result_type
+        return result
+
+    def guard(
+        self,
+        access: Access,
+        key: Hashable,
+        values: Sequence[int],
+        body: Callable[[Function, list[int], list[int]], int | None],
+    ) -> None:
+        """As `replace`. `body` also gets the access's operands, of which scopes and layouts must stay constants."""
+        fixed = tuple(each if self.is_constant(each) else None for each in access.operands)
+        passed = [each for each, constant in zip(access.operands, fixed, strict=True) if constant is None]
+
+        def with_operands(code: Function, parameters: list[int]) -> int | None:
+            rest = iter(parameters[len(values) :])
+            return body(code, parameters[: len(values)], [each or next(rest) for each in fixed])
+
+        whole = (key, access.instruction.op, access.pointer_type, fixed, access.literals)
+        self.replace(access.instruction, access.result_type, whole, [*values, *passed], with_operands)
+
+    def is_constant(self, value: int) -> bool:
+        definition = self.module.definitions.get(value)
+        return definition is not None and Op.CONSTANT_TRUE <= definition.op <= Op.SPEC_CONSTANT_OP
+
+    def remember(self, code: Function, is_fine: int, rank: int, site: int, details: Sequence[int] = ()) -> None:
+        """All are values. Selecting compiles much faster than branching."""
+        lowest, known = code.compute(Op.SHIFT_LEFT_LOGICAL, rank, code.number(_RANK_SHIFT)), code.load(self._fault[0])
+        keep = code.test(Op.LOGICAL_OR, is_fine, code.test(Op.U_GREATER_THAN_EQUAL, known, lowest))
+        for variable, new in zip(self._fault, [code.compute(Op.BITWISE_OR, lowest, site), *details], strict=False):
+            code.do(Op.STORE, variable, code.select(keep, code.load(variable), new))
+
+    def check(self, code: Function, is_fine: int, site: int, *details: int) -> None:
+        """Remember a bad access, or a failed assert."""
+        self.remember(code, is_fine, code.number(Rank.ACCESS), site, details)
+
+    def thread(self, code: Function) -> list[int]:
+        """SV_DispatchThreadID, in the whole of a dispatch that may be run in parts."""
+        own = self.built_in(code, BuiltIn.GLOBAL_INVOCATION_ID)
+        return [code.add(each, self.input(code, "first thread", axis)) for axis, each in enumerate(own)]
+
+    def finish(self) -> None:
+        """Start at a new function, which reads the inputs, calls the kernel and files any fault."""
+        module, code = self.module, Function(self.module)
+        start = len(module.code)
+        for write in self.starts:
+            write(code)
+        code.value(Op.FUNCTION_CALL, code.result_type, module.entry_point.words[1])
+        for write in self.ends:
+            write(code)
+        self._file_fault(code)
+        code.finish()
+        end = len(module.code)
+        for at, variable in enumerate(self.inputs.values(), self._inputs_start):  # which are only now all known
+            code.do(Op.STORE, variable, code.load(self.word(code, code.number(at))))
+        module.code[start:] = module.code[end:] + module.code[start:end]
+        module.code[:] = [each for own in module.code for each in (*self._inserted.get(own, ()), own)]
+        module.entry_point.words[1] = code.id
+        for each in module.preamble:
+            if each.op in (Op.EXECUTION_MODE, Op.EXECUTION_MODE_ID):
+                each.words[0] = code.id
+
+    def _call(self, result_type: int | None, key: Hashable, values: Sequence[int], body: Body) -> Instruction:
+        types = tuple(self.types.get(each) or self.module.definitions[each].words[0] for each in values)
+        if (key, result_type, types) not in self._functions:
+            code = self._functions[key, result_type, types] = Function(self.module, result_type, types)
+            self.types |= zip(code.parameters, types, strict=True)
+            code.finish(body(code, code.parameters))
+        code = self._functions[key, result_type, types]
+        return Instruction(Op.FUNCTION_CALL, [code.result_type, self.module.new_id(), code.id, *values])
+
+    def _file_fault(self, code: Function) -> None:
+        first, *details = map(code.load, self._fault)
+        with code.when(code.test(Op.I_NOT_EQUAL, first, code.number(0))):
+            rank, site = code.bits(first, _RANK_SHIFT, 8), code.bits(first, 0, _RANK_SHIFT)
+            slot = self.atomic(code, Op.ATOMIC_I_ADD, rank, code.number(1))
+            with code.when(code.test(Op.U_LESS_THAN, slot, code.number(MAX_FAULTS))):
+                record = code.add(code.scaled(code.compute(Op.I_SUB, rank, code.number(1)), MAX_FAULTS), slot)
+                for field, value in enumerate([site, *details, *self.thread(code)], COUNTERS):
+                    code.do(
+                        Op.STORE, self.word(code, code.add(code.scaled(record, FAULT_WORDS), code.number(field))), value
+                    )
+
+    def _declare_report(self, binding: int) -> int:
+        module = self.module
+        words = module.declare(Op.TYPE_RUNTIME_ARRAY, self.uint)
+        block = module.declare(Op.TYPE_STRUCT, words)
+        pointer = module.declare(Op.TYPE_POINTER, Storage.STORAGE_BUFFER, block)
+        report = module.declare(Op.VARIABLE, pointer, Storage.STORAGE_BUFFER)
+        module.decorate(words, Decoration.ARRAY_STRIDE, 4)
+        module.decorate(block, Decoration.BLOCK)
+        module.decorate_member(block, 0, Decoration.OFFSET, 0)
+        module.decorate(report, Decoration.DESCRIPTOR_SET, 0)
+        module.decorate(report, Decoration.BINDING, binding)
+        module.expose(report, Storage.STORAGE_BUFFER)
+        if module.header[1] < 0x10300:
+            module.add_extension("SPV_KHR_storage_buffer_storage_class")
+        return report
