@@ -8,7 +8,7 @@ import pytest
 from tests.environments import ROOT
 
 PACKAGE = ROOT / "hostrt"
-SHARED = {"errors", "files", "integers", "pictures", "tables", "texture_formats"}
+SHARED = {"compare", "errors", "files", "integers", "pictures", "tables", "texture_formats"}
 # What each part may import besides itself and SHARED. "hostrt" is the package's own public names.
 ALLOWED = {
     **{name: set() for name in SHARED},

@@ -5,10 +5,10 @@ from tests.walkthrough import follow
 
 
 def test_the_tutorial(tmp_path):
-    assert follow(ROOT / "docs" / "tutorial.md", tmp_path) == 10
+    assert follow(ROOT / "docs" / "tutorial.md", tmp_path) == 14
     trace = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [each["args"]["variant"] for each in trace if each["ph"] == "X"] == ["tiled", "simple"] * 3
 
 
 def test_the_workbench_page(tmp_path):
-    assert follow(ROOT / "docs" / "workbench.md", tmp_path) == 8
+    assert follow(ROOT / "docs" / "workbench.md", tmp_path) == 7

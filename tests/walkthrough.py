@@ -45,7 +45,8 @@ def _type(session, varies, folder, env):
     command, *expected = session.splitlines()
     result = subprocess.run(command, shell=True, cwd=folder, env=env, capture_output=True, text=True, check=False)
     output = result.stdout + result.stderr
-    assert (result.returncode != 0) == any(line.startswith("E ") for line in expected), f"{command}\n{output}"
+    fails = any(line.startswith(("E ", "hostrt: error")) for line in expected)
+    assert (result.returncode != 0) == fails, f"{command}\n{output}"
     for line in expected:
         line = re.sub(r"\d[\d,.]*", "...", line) if varies else line
         pattern = r"\s+".join(re.escape(word).replace(r"\.\.\.", ".*") for word in line.split())

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from hostrt import vq
 from hostrt.bench.timing import Record, optional_flashlib, race
 from hostrt.bench.vq_data import FITS, KINDS, make_data, shrunk
+from hostrt.compare import assert_matches
 from hostrt.runtime import Device
-from hostrt.testing.compare import assert_matches
 from hostrt.vq.training.seeding import TRIALS
 
 Rows = NDArray[np.float32]

@@ -11,8 +11,8 @@ from hostrt.bench.timing import Record, race
 from hostrt.bench.vq_assign import check_assignment
 from hostrt.bench.vq_data import STEPS, make_data, shrunk
 from hostrt.bench.vq_update import DECAY, check_update, exact_statistics
+from hostrt.compare import assert_matches
 from hostrt.runtime import Device
-from hostrt.testing.compare import assert_matches
 
 EPSILON = 1e-5
 

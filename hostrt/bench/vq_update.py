@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from hostrt import vq
 from hostrt.bench.timing import Call, Record, race
 from hostrt.bench.vq_data import KINDS, SUITE, make_data, shrunk
+from hostrt.compare import assert_matches
 from hostrt.runtime import Device
-from hostrt.testing.compare import assert_matches
 
 DECAY = 0.99
 Array = NDArray[Any]

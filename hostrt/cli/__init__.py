@@ -7,12 +7,13 @@ import sys
 from collections.abc import Sequence
 
 import hostrt
-from hostrt.cli import bench, check, compile, demo, doctor, kernels, new, run, setup, vq
+from hostrt.cli import bench, check, compile, demo, doctor, kernels, new, run, setup, tune, vq
 
 _COMMANDS = (
     new,
     compile,
     run,
+    tune,
     kernels,
     check,
     bench,

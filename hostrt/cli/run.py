@@ -1,11 +1,11 @@
 """`hostrt run`."""
 
 import os
-from argparse import BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Iterable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,14 @@ from hostrt.tables import printable
 from hostrt.texture_formats import FORMATS
 
 
+class Job(NamedTuple):
+    candidates: Registry  # the variants that the flags leave
+    kernel: Kernel
+    threads: Any
+    arguments: dict[str, Any]
+    destinations: dict[str, str]  # the file of each output that has one
+
+
 def register(commands: Commands) -> None:
     parser = add_command(commands, "run", run)
     parser.add_argument("name", metavar="KERNEL")
@@ -46,6 +54,18 @@ def register(commands: Commands) -> None:
         metavar="name=value",
         help="a number, numbers with commas, a .npy file or a picture: an input's values, or where to save an output",
     )
+    add_kernel_options(parser)
+    parser.add_argument(
+        "--save", action="append", default=[], metavar="NAME=FILE", help="save a buffer that is also an input"
+    )
+    parser.add_argument(
+        "--checked", action=BooleanOptionalAction, help="default: strict checked mode, unless profiling"
+    )
+    parser.add_argument("--profile", action="store_true", help="print the kernel's time on the device")
+    add_device_options(parser)
+
+
+def add_kernel_options(parser: ArgumentParser) -> None:
     parser.add_argument("--source", type=Path, metavar="PATH", help="a source file or a folder to compile first")
     add_source_options(parser)
     add_registry_option(parser)
@@ -59,50 +79,48 @@ def register(commands: Commands) -> None:
         metavar="NAME=SIZES[:DTYPE|FORMAT]",
         help="an output's shape, such as result=4,8; default: by its shape or buffer attribute",
     )
-    parser.add_argument(
-        "--save", action="append", default=[], metavar="NAME=FILE", help="save a buffer that is also an input"
-    )
-    parser.add_argument(
-        "--checked", action=BooleanOptionalAction, help="default: strict checked mode, unless profiling"
-    )
-    parser.add_argument("--profile", action="store_true", help="print the kernel's time on the device")
-    add_device_options(parser)
 
 
 def run(options: Namespace) -> None:
     """Compile and run one kernel. Outputs that are given no file are printed."""
-    candidates = _candidates(options)
-    texts, saves, shapes = (_named(candidates, words) for words in (options.assignments, options.save, options.shape))
     checked = not options.profile if options.checked is None else options.checked
     with Device(options.backend, options.device, checked=checked and STRICT) as device:
-        inputs = _inputs(candidates, texts, saves)
-        tensors = {name: _upload(device, candidates, name, path) for name, path in inputs.items()}
-        kernel = (
-            choose_kernel(candidates, options.name, device.info, tensors)
-            if tensors
-            else candidates.find(options.name, target=device.info)
-        )
-        written = [buffer for buffer in kernel.buffers if buffer.writes]
-        _check_outputs(kernel, [*saves, *shapes], [buffer.name for buffer in written])
-        scalars = run_values.scalars(kernel, texts)
-        files = {each.name: texts[each.name] for each in written if each.name in texts and each.name not in inputs}
-        _check_destinations(kernel, files, saves, inputs)
-        threads = options.threads and run_values.sizes("--threads", options.threads)
-        if not (threads or kernel.grid):
-            raise ArgumentError(f"{kernel.name}: it has no grid attribute, so pass --threads")
-        for buffer in written:
-            if buffer.name not in tensors and (made := _sized_output(device, kernel, buffer, shapes, tensors)):
-                tensors[buffer.name] = made
-        plan, _ = device.plans.for_dispatch(kernel, threads, tensors | scalars, allocates=True)
-        for buffer, slot in zip([each for each in written if each.name not in tensors], plan.made, strict=True):
-            tensors[buffer.name] = _blank(device, buffer, slot.shape, slot.layout if buffer.is_texture else slot.dtype)
+        job = prepare(device, options, options.save)
         with device.profile() if options.profile else nullcontext() as profile:
-            device.dispatch(kernel, threads, **tensors, **scalars)
+            device.dispatch(job.kernel, job.threads, **job.arguments)
         device.wait()
-        for buffer in written:
-            _deliver(buffer.name, tensors[buffer.name], (files | saves).get(buffer.name))
+        for name in (buffer.name for buffer in job.kernel.buffers if buffer.writes):
+            _deliver(name, job.arguments[name], job.destinations.get(name))
     if profile:
         print(profile)
+
+
+def prepare(device: Device, options: Namespace, saves: list[str]) -> Job:
+    """Compile the kernel, read its inputs and make its outputs."""
+    candidates = _candidates(options)
+    texts, saved, shapes = (_named(candidates, words) for words in (options.assignments, saves, options.shape))
+    inputs = _inputs(candidates, texts, saved)
+    tensors = {name: _upload(device, candidates, name, path) for name, path in inputs.items()}
+    kernel = (
+        choose_kernel(candidates, options.name, device.info, tensors)
+        if tensors
+        else candidates.find(options.name, target=device.info)
+    )
+    written = [buffer for buffer in kernel.buffers if buffer.writes]
+    _check_outputs(kernel, [*saved, *shapes], [buffer.name for buffer in written])
+    scalars = run_values.scalars(kernel, texts)
+    files = {each.name: texts[each.name] for each in written if each.name in texts and each.name not in inputs}
+    _check_destinations(kernel, files, saved, inputs)
+    threads = options.threads and run_values.sizes("--threads", options.threads)
+    if not (threads or kernel.grid):
+        raise ArgumentError(f"{kernel.name}: it has no grid attribute, so pass --threads")
+    for buffer in written:
+        if buffer.name not in tensors and (made := _sized_output(device, kernel, buffer, shapes, tensors)):
+            tensors[buffer.name] = made
+    plan, _ = device.plans.for_dispatch(kernel, threads, tensors | scalars, allocates=True)
+    for buffer, slot in zip([each for each in written if each.name not in tensors], plan.made, strict=True):
+        tensors[buffer.name] = _blank(device, buffer, slot.shape, slot.layout if buffer.is_texture else slot.dtype)
+    return Job(candidates, kernel, threads, tensors | scalars, files | saved)
 
 
 def _candidates(options: Namespace) -> Registry:

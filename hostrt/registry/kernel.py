@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hostrt.errors import ArgumentError, suggest
+from hostrt.registry.expression import parse
 from hostrt.registry.layout import BitField, Layout
 
 STATUSES = ("experimental", "stable", "deprecated", "internal")
@@ -204,6 +205,12 @@ class Kernel:
         """Each argument, under every name that it goes by."""
         groups = (self.buffers, self.samplers, self.scalars, self.constants)
         return {name: each for group in groups for each in group for name in (each.name, *getattr(each, "aliases", ()))}
+
+    @cached_property
+    def sizing_names(self) -> frozenset[str]:
+        """Of the scalars and constants that its grid and its buffers' sizes depend on."""
+        texts = [self.grid, *(text for buffer in self.buffers for text in (buffer.count, buffer.shape))]
+        return frozenset(self.arguments[name].name for text in texts for name, _ in parse(text or "").names)
 
     @property
     def defaults(self) -> dict[str, bool | int | float]:

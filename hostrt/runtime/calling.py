@@ -30,8 +30,18 @@ from hostrt.runtime.views import on_views, overlap
 from hostrt.texture_formats import default_format
 
 
-def run_with_care(device: Any, plan: Dispatch, tensors: Sequence[Any]) -> list[Storage]:
+def run_with_care(device: Any, plan: Dispatch, tensors: Sequence[Any], *, warns: bool = True) -> list[Storage]:
     """Run a dispatch that has warnings, or whose tensors are not plainly apart. Gives the storages of its slots."""
+    check_tensors(device, plan, tensors)
+    for warning in plan.warnings if warns else ():
+        warnings.warn(warning, stacklevel=3)
+    storages = [tensor.storage for tensor in tensors]
+    has_views = any(tensor.offset is not None for tensor in tensors)
+    device.queue.run(on_views(device.plans, plan, tensors) if has_views else plan, storages)
+    return storages
+
+
+def check_tensors(device: Any, plan: Dispatch, tensors: Sequence[Any]) -> None:
     kernel, names = plan.kernel.name, {use.slot: use.name for use in plan.uses}
     for slot, tensor in enumerate(tensors):
         if tensor.device is not device:
@@ -46,20 +56,14 @@ def run_with_care(device: Any, plan: Dispatch, tensors: Sequence[Any]) -> list[S
             raise ArgumentError(
                 f"{kernel}: {first.name} and {second.name} {how}, and one is written; pass separate tensors"
             )
-    for warning in plan.warnings:
-        warnings.warn(warning, stacklevel=3)
-    storages = [tensor.storage for tensor in tensors]
-    has_views = any(tensor.offset is not None for tensor in tensors)
-    device.queue.run(on_views(device.plans, plan, tensors) if has_views else plan, storages)
-    return storages
 
 
-def upload_arrays(device: Any, kernel: Any, arguments: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The kernel that suits the arguments, and a Tensor or Texture for each of its buffers that is on the host."""
+def upload_arrays(device: Any, kernel: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A Tensor or Texture for each buffer that is on the host, in the types of the variant that suits them."""
     registry = device.plans.registry_with(kernel) if isinstance(kernel, str) else None
     first = registry.variants(kernel)[0] if registry else kernel
     if not isinstance(first, Kernel):
-        return kernel, {}
+        return {}
     arrays = {
         name: _host_array(first, name, value)
         for name, value in arguments.items()
@@ -86,7 +90,7 @@ def upload_arrays(device: Any, kernel: Any, arguments: Mapping[str, Any]) -> tup
         ):
             raise ArgumentError(f"{first.name}: {name} and {other} overlap, and one is written; pass separate arrays")
         tensors[name] = uploaded(device, kernel, buffer, array)
-    return kernel, tensors
+    return tensors
 
 
 def download_arrays(kernel: Kernel, arguments: Mapping[str, Any], tensors: Mapping[str, Any]) -> None:

@@ -6,6 +6,8 @@ import os
 import sys
 import warnings
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache, partial
 from typing import Literal
 
@@ -20,7 +22,7 @@ from hostrt.registry.kernel import POINTER
 from hostrt.runtime.faults import explain
 from hostrt.runtime.plan import schedule
 from hostrt.runtime.printing import printed
-from hostrt.runtime.queue import READING, WAITING, Observer, Run
+from hostrt.runtime.queue import READING, WAITING, Observer, Queue, Run
 from hostrt.spirv.accesses import UntraceableAccessError
 from hostrt.spirv.guards import instrument
 from hostrt.spirv.guards.report import COUNTERS, OUT_OF_EPOCHS, POINTER_SPACING, PRINT_CALLS, Fault, Instrumented
@@ -36,6 +38,23 @@ MAX_SHADOW_WORDS = 2**21
 # Of the printf calls between two waits.
 MAX_PRINTS = 10_000
 _OFF = ("", "0", "false", "no", "off")
+
+
+_in_charge: ContextVar["Checker | Literal['default'] | None"] = ContextVar("hostrt_checker", default="default")
+
+
+class UncheckableError(DeviceError):
+    """A kernel cannot be guarded."""
+
+
+@contextmanager
+def checked_by(checker: "Checker | None") -> Iterator[None]:
+    """Have this thread's work checked by another checker than its Device's own, or by none."""
+    token = _in_charge.set(checker)
+    try:
+        yield
+    finally:
+        _in_charge.reset(token)
 
 
 def checked_mode(given: object) -> Mode:
@@ -64,8 +83,8 @@ class Poisoner(Observer):
 class Checker(Poisoner):
     """Also runs each step guarded. At the next wait or read it shows their output, and raises the first fault."""
 
-    def __init__(self, *, is_strict: bool) -> None:
-        self._is_strict = is_strict
+    def __init__(self, *, is_strict: bool, is_default: bool = True) -> None:
+        self._is_strict, self._is_default = is_strict, is_default
         self._report: Buffer = None
         self._report_bytes = 0
         self._error: Error | None = None
@@ -74,11 +93,17 @@ class Checker(Poisoner):
         self._warnings: dict[str, None] = {}
 
     def starting(self, backend: Backend, run: Run) -> None:
-        run.execute = partial(self._execute, backend)
+        if self._is_in_charge():
+            run.execute = partial(self._execute, backend)
 
     def accessing(self, action: str) -> None:
-        if action in (READING, WAITING):
+        if action in (READING, WAITING) and self._is_in_charge():
             self.raise_fault()
+
+    def close(self, queue: Queue) -> None:
+        self.active = False
+        if self._report is not None:
+            queue.guard.backend.release(self._report)
 
     def print_output(self) -> None:
         text, cut, self._output, self._prints_cut = "".join(self._output), self._prints_cut, [], 0
@@ -91,7 +116,8 @@ class Checker(Poisoner):
 
     def raise_fault(self) -> None:
         """Raise the fault that is waiting, if there is one, once."""
-        self.print_output()
+        if self._is_default:
+            self.print_output()
         while self._warnings:
             warnings.warn(self._warnings.popitem()[0], stacklevel=1)
         try:
@@ -99,6 +125,9 @@ class Checker(Poisoner):
                 raise self._error
         finally:
             self._error = None
+
+    def _is_in_charge(self) -> bool:
+        return _in_charge.get() is self or (self._is_default and _in_charge.get() == "default")
 
     def _execute(
         self, backend: Backend, segments: Sequence[Segment], buffers: Sequence[Buffer], timings: Timings | None
@@ -155,13 +184,13 @@ def _guarded(step: Step, thread_bits: int | None, max_bindings: int) -> Instrume
     kernel, program = step.origin.kernel, step.program
     refusal = f"{kernel.label} cannot run in checked mode"
     if program.bindings - len(program.images) >= max_bindings:
-        raise DeviceError(
+        raise UncheckableError(
             f"{refusal}, which needs a buffer of its own: it uses all {max_bindings} that the device allows"
         )
     try:
         return instrumented(kernel, program.spirv, program.bindings, thread_bits)
     except UntraceableAccessError as error:
-        raise DeviceError(f"{refusal}: {error}") from None
+        raise UncheckableError(f"{refusal}: {error}") from None
 
 
 @lru_cache(maxsize=256)
@@ -205,13 +234,14 @@ def _with_report(backend: Backend, step: Step, buffers: Sequence[Buffer], module
         backend.upload(buffers[block], np.frombuffer(with_addresses(data, block, pointers, buffers), np.uint8))
     if extras.launch is not None:
         backend.download(buffers[extras.launch], (groups := np.empty(3, np.uint32)).view(np.uint8))
-        step = step._replace(groups=tuple(groups.tolist()))
+        x, y, z = groups.tolist()
+        step = step._replace(groups=(x, y, z))
     return step._replace(extras=extras._replace(pointers=pointers, launch=None))
 
 
 def _parts(groups: Triple, most: int | None) -> Iterator[tuple[Triple, Triple]]:
     """Boxes of at most so many workgroups: the first group of each, and its size."""
-    sizes = []
+    sizes: list[int] = []
     for count in groups:
         sizes.append(max(count if most is None else min(count, most // math.prod(sizes)), 1))
     for z, y, x in itertools.product(

@@ -36,6 +36,7 @@ from hostrt.runtime.spec import (
 )
 from hostrt.runtime.tensor import Tensor
 from hostrt.runtime.texture import Texture
+from hostrt.runtime.tuning.kernels import Tuned, autotune
 
 
 class Device:
@@ -177,7 +178,7 @@ class Device:
         arrays: dict[str, Any] = {}
         if not all(isinstance(value, Shaped | int | float) for value in arguments.values()):
             arguments = flattened(arguments)
-            kernel, arrays = calling.upload_arrays(self, kernel, arguments)
+            arrays = calling.upload_arrays(self, kernel, arguments)
         plan, tensors = self.plans.for_dispatch(kernel, threads, arguments | arrays, allocates=True)
         storages = calling.run_with_care(self, plan, tensors)
         made = [
@@ -186,6 +187,14 @@ class Device:
         calling.download_arrays(plan.kernel, arguments, arrays)
         results = [each.numpy() for each in made] if arrays and len(arrays) == len(tensors) else made
         return results[0] if len(results) == 1 else tuple(results)
+
+    def autotune(self, kernel: str | Kernel, threads: Any = None, /, **arguments: Any) -> Tuned:
+        """Time a kernel's `tune` values and variants on these arguments, and give the best constants as a dict.
+
+        Later dispatches of about this size use the winner, in other processes too. The arguments are those of `call`,
+        and are not changed. Also takes `reference`, `rtol`, `atol`, and a `budget` in seconds.
+        """
+        return autotune(self, kernel, threads, arguments)
 
     def wait(self) -> None:
         """Block until all work issued so far is done."""

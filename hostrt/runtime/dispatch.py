@@ -29,10 +29,11 @@ class Use(NamedTuple):
 
 class Dispatch(Plan):
     def __init__(
-        self, builder: Builder, outputs: tuple[Slot, ...], kernel: Kernel, uses: list[Use], warnings: list[str]
+        self, builder: Builder, outputs: tuple[Slot, ...], launch: Launch, uses: list[Use], warnings: list[str]
     ) -> None:
         super().__init__(builder.steps, builder.info, builder.allocated, outputs)
-        self.kernel, self.made, self.uses, self.warnings = kernel, outputs, uses, warnings
+        self.kernel, self.made, self.uses, self.warnings = launch.kernel, outputs, uses, warnings
+        self.values = launch.values  # of its scalars and constants
 
 
 def choose_kernel(registry: Registry, name: str, info: DeviceInfo, arguments: Mapping[str, Any]) -> Kernel:
@@ -96,7 +97,7 @@ def plan_dispatch(
             if buffer.writes:
                 _stage(plan, buffer, slot, slots[buffer.name], inward=False)
     uses = [Use(slot.number, buffer.name, buffer.writes) for buffer, slot in inputs.items() if buffer.required]
-    return Dispatch(plan, tuple(outputs.values()), kernel, uses, list(filter(None, warnings)))
+    return Dispatch(plan, tuple(outputs.values()), launch, uses, list(filter(None, warnings)))
 
 
 def _needs_a_value(kernel: Kernel, name: str, allocates: bool) -> bool:

@@ -52,7 +52,10 @@ def _at(site: Site | None) -> str:
 
 def _race(fault: Fault, kernel: Kernel, workgroup: Sequence[int], shadow: Shadow) -> RaceError:
     site, thread, name = fault.site, fault.thread, str(fault.site.subject)
-    if fault.rank == Rank.BARRIER:
+    threads: list[tuple[int, ...]] = []
+    if fault.rank == Rank.BARRIER and not thread:
+        text = f"not all threads of a workgroup reach the barrier{_at(site)}: {fault.threads} never got past it"
+    elif fault.rank == Rank.BARRIER:
         count, other, theirs, _ = fault.details
         threads = [thread, _neighbour(thread, other, workgroup)]
         text = (

@@ -138,9 +138,7 @@ class Launch:
             scalars.pack(
                 self.kernel, scalar, substituted(self._given[scalar.name], other._settings), block, other.values
             )
-        if self._threads is not None or not _sizing_scalars(self.kernel).isdisjoint(
-            each.name for each in self._varying
-        ):
+        if self._threads is not None or not self.kernel.sizing_names.isdisjoint(each.name for each in self._varying):
             other._measure()
         return other
 
@@ -207,12 +205,6 @@ def _pack_slots(kernel: Kernel, blocks: Mapping[int | None, bytearray]) -> None:
         if offset is not None and binding is not None:
             is_byte = (block, offset + 1) in starts or offset + 1 == len(blocks[block])
             struct.pack_into("<B" if is_byte else "<H", blocks[block], offset, binding)
-
-
-@lru_cache(maxsize=256)
-def _sizing_scalars(kernel: Kernel) -> set[str]:
-    texts = [kernel.grid, *(text for buffer in kernel.buffers for text in (buffer.count, buffer.shape))]
-    return {kernel.arguments[name].name for text in texts for name, _ in parse(text or "").names}
 
 
 @lru_cache(maxsize=256)

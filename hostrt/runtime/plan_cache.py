@@ -1,18 +1,20 @@
 """A device's plans, found by what they were made from."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from hostrt.backends.protocol import DeviceInfo, Sampler, Step
-from hostrt.errors import ArgumentError
+from hostrt.errors import ArgumentError, DeviceError
 from hostrt.registry import Kernel, Registry
 from hostrt.runtime.copies import Place, add_copy
 from hostrt.runtime.dispatch import Dispatch, choose_kernel, plan_dispatch
 from hostrt.runtime.names import flattened, holds_arguments
 from hostrt.runtime.plan import Builder, Plan, Planner, Slot
 from hostrt.runtime.spec import Shaped
+from hostrt.runtime.tuning.lookup import rivals_of, stored_winner
 from hostrt.runtime.variable import Variable
 
 MAX_PLANS = 4096
@@ -23,12 +25,19 @@ _NUMBERS = frozenset({int, float, bool})
 class PlanCache:
     """Options are told apart by their repr, since 2, 2.0 and True are equal as keys."""
 
-    def __init__(self, info: DeviceInfo, registry: Registry | None) -> None:
-        self.info, self.registry = info, registry
+    def __init__(self, info: DeviceInfo, registry: Registry | None, *, uses_winners: bool = True) -> None:
+        self.info, self.registry, self._uses_winners = info, registry, uses_winners
         self._plans: dict[Hashable, Any] = {}
 
     def __len__(self) -> int:
         return len(self._plans)
+
+    def clear(self) -> None:
+        self._plans.clear()
+
+    def untuned(self) -> "PlanCache":
+        """An empty one, whose dispatches take no notice of the tuner's winners."""
+        return PlanCache(self.info, self.registry, uses_winners=False)
 
     def for_call(self, planner: Planner, tensors: Sequence[Shaped], options: tuple[Any, ...]) -> Plan:
         key: Hashable = planner, repr(options)
@@ -73,10 +82,7 @@ class PlanCache:
             *values, threads = (
                 next(slots) if isinstance(each, Shaped) else each for each in (*arguments.values(), threads)
             )
-            arguments = dict(zip(arguments, values, strict=True))
-            if isinstance(kernel, str):
-                kernel = choose_kernel(self.registry_with(kernel), kernel, self.info, arguments)
-            plan = plan_dispatch(Builder(self, len(tensors)), kernel, threads, arguments, allocates=allocates)
+            plan = self._plan(kernel, threads, dict(zip(arguments, values, strict=True)), len(tensors), allocates)
             self._keep(key, scalars, plan)
         return plan, tensors
 
@@ -88,6 +94,17 @@ class PlanCache:
         if own is None or name in Registry.builtin():
             return Registry.builtin()
         return Registry([*own, *Registry.builtin()])  # for its suggestions
+
+    def _plan(
+        self, kernel: str | Kernel, threads: Any, arguments: Mapping[str, Any], inputs: int, allocates: bool
+    ) -> Dispatch:
+        registry = None
+        if isinstance(kernel, str):
+            kernel = choose_kernel(registry := self.registry_with(kernel), kernel, self.info, arguments)
+        if self._uses_winners and (winner := stored_winner(self.info, rivals_of(kernel, registry), threads, arguments)):
+            with suppress(ArgumentError, DeviceError):  # it may not suit every size of its class
+                return plan_dispatch(Builder(self, inputs), winner[0], threads, winner[1], allocates=allocates)
+        return plan_dispatch(Builder(self, inputs), kernel, threads, arguments, allocates=allocates)
 
     def _keep(self, key: Hashable, options: Any, plan: Plan) -> None:
         if len(self._plans) >= MAX_PLANS:

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,16 +23,18 @@ class Event:
     start: float
     duration: float
     nbytes: int  # read plus written, by the kernel's `buffer` attributes
+    constants: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
 class Total:
-    """All dispatches of one kernel."""
+    """All dispatches of one kernel with the same specialization constants."""
 
     kernel: Kernel
     calls: int
     seconds: float
     nbytes: int
+    constants: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     @property
     def bandwidth(self) -> float:
@@ -53,7 +55,13 @@ class Profiler(Observer):
         """Those of the steps that have finished."""
         timings, tick = self._timings, tick_ns * 1e-9
         return [
-            Event(step.origin.kernel, (first - timings[0][1]) * tick, (last - first) * tick, step.origin.nbytes)
+            Event(
+                step.origin.kernel,
+                (first - timings[0][1]) * tick,
+                (last - first) * tick,
+                step.origin.nbytes,
+                step.origin.constants,
+            )
             for step, first, last in timings
         ]
 
@@ -72,13 +80,20 @@ class Profile:
 
     @property
     def totals(self) -> list[Total]:
-        """One entry for each kernel, the one that took longest first."""
-        by_kernel: dict[Kernel, list[Event]] = {}
+        """One entry for each configuration of each kernel, the one that took longest first."""
+        groups: dict[object, list[Event]] = {}
         for event in self.events:
-            by_kernel.setdefault(event.kernel, []).append(event)
+            groups.setdefault((event.kernel, repr(event.constants)), []).append(event)
         totals = [
-            Total(kernel, len(events), sum(each.duration for each in events), sum(each.nbytes for each in events))
-            for kernel, events in by_kernel.items()
+            Total(
+                first.kernel,
+                1 + len(rest),
+                sum(each.duration for each in events),
+                sum(each.nbytes for each in events),
+                first.constants,
+            )
+            for events in groups.values()
+            for first, *rest in [events]
         ]
         return sorted(totals, key=lambda total: -total.seconds)
 
@@ -98,10 +113,10 @@ class Profile:
             remark = f"a copy moves {ceiling / 1e9:,.2f} GB/s"
         except DeviceError as error:
             ceiling, remark = 0.0, f"the copy bandwidth could not be measured: {error}"
-        seconds = self.seconds
+        seconds, totals = self.seconds, self.totals
         rows = [
             (
-                total.kernel.label,
+                _label(total, totals),
                 total.calls,
                 f"{total.seconds * 1e3:,.3f}",
                 f"{total.seconds / total.calls * 1e6:,.1f}",
@@ -110,7 +125,7 @@ class Profile:
                 f"{total.bandwidth / 1e9:,.2f}",
                 _share(total.bandwidth, ceiling),
             )
-            for total in self.totals
+            for total in totals
         ]
         header = ("kernel", "calls", "total ms", "mean us", "of time", "bytes moved", "GB/s", "of copy bandwidth")
         return f"{table(header, rows)}\n{printable(f'{seconds * 1e3:,.3f} ms on {self._title}; {remark}')}"
@@ -124,10 +139,23 @@ class Profile:
         ]
         for event in self.events:
             kernel = event.kernel
-            details = {"variant": kernel.variant, "dtype": kernel.dtype, "bytes": event.nbytes}
+            details: dict[str, Any] = {"variant": kernel.variant, "dtype": kernel.dtype, "bytes": event.nbytes}
+            details |= (
+                {"constants": {name: str(value) for name, value in event.constants.items()}} if event.constants else {}
+            )
             times = {"ts": round(event.start * 1e6, 3), "dur": round(event.duration * 1e6, 3)}
             events.append({"ph": "X", "name": kernel.name, "cat": kernel.domain, **times, **track, "args": details})
         write_atomically(Path(path), json.dumps({"displayTimeUnit": "ns", "traceEvents": events}).encode())
+
+
+def _label(total: Total, totals: list[Total]) -> str:
+    """With the constants that are tuned, and those that tell it from the kernel's other configurations."""
+    others = [each.constants for each in totals if each.kernel == total.kernel]
+    tuned = {each.name for each in total.kernel.constants if each.tune}
+    shown = (
+        name for name, value in total.constants.items() if name in tuned or any(each[name] != value for each in others)
+    )
+    return " ".join([total.kernel.label, *(f"{name}={total.constants[name]}" for name in shown)])
 
 
 def _share(part: float, whole: float) -> str:

@@ -1,6 +1,6 @@
 """NumPy references for the built-in kernels, and tools for testing kernels against references."""
 
-from hostrt.testing.compare import assert_matches
+from hostrt.compare import assert_matches
 from hostrt.testing.harness import check_kernel
 
 __all__ = ["assert_matches", "check_kernel"]

@@ -1,6 +1,5 @@
 """Testing every variant of a kernel against one NumPy reference."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -8,6 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from hostrt.compare import assert_matches
 from hostrt.errors import ArgumentError, KernelFaultError
 from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.expression import parse
@@ -18,9 +18,9 @@ from hostrt.runtime.calling import converted, uploaded
 from hostrt.runtime.checked import poison
 from hostrt.runtime.elements import dtype_for, output_dtype
 from hostrt.runtime.names import check_missing, flattened, resolved
+from hostrt.runtime.reference import expected_outputs
 from hostrt.runtime.resources import inferred_sizes
 from hostrt.runtime.spec import as_array, is_float, make_spec
-from hostrt.testing.compare import assert_matches
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -55,7 +55,8 @@ def check_kernel(
     """
     __tracebackhide__ = True
     if isinstance(name, Kernel):
-        name, registry = name.name, Registry([name])
+        registry = Registry([name])
+        name = name.name
     offered = (device.plans.registry_with(name) if registry is None else registry).variants(name)
     constants = {constant.name for kernel in offered for constant in kernel.constants}
     ran, failures, passed_over = [], [], []
@@ -73,7 +74,9 @@ def check_kernel(
         except _UnfitError as error:
             passed_over.append(f"{kernel.label}: {error}")
             continue
-        expected = _expected(kernel, reference, {**kernel.defaults, **sizes, **arguments, **given})
+        expected = expected_outputs(
+            "check_kernel", kernel, reference, {**kernel.defaults, **sizes, **arguments, **given}
+        )
         failures += _Trial(_checked(device), kernel, threads, given).failures(expected, rtol, atol)
         ran.append(kernel)
     if not ran:
@@ -176,34 +179,6 @@ def _converted(kernel: Kernel, arguments: Mapping[str, Any]) -> dict[str, Any]:
             except ArgumentError as error:
                 raise _UnfitError(str(error).removeprefix(f"{kernel.name}: ")) from None
     return given
-
-
-def _expected(kernel: Kernel, reference: Callable[..., Any], given: dict[str, Any]) -> Arrays:
-    parameters = inspect.signature(reference).parameters
-    takes_all = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
-    returned = reference(**{name: _widened(value) for name, value in given.items() if takes_all or name in parameters})
-    written = [buffer.name for buffer in kernel.buffers if buffer.writes]
-    needed = [name for name in written if name not in given]
-    if not isinstance(returned, Mapping) and returned is not None and len(needed or written) == 1:
-        returned = {(needed or written)[0]: returned}
-    if not (isinstance(returned, Mapping) and returned and set(needed) <= set(returned) <= set(written)):
-        got = (
-            f"a dict of {', '.join(returned) or 'nothing'}"
-            if isinstance(returned, Mapping)
-            else type(returned).__name__
-        )
-        raise ArgumentError(
-            f"check_kernel: reference must return a dict of what {kernel.label} writes "
-            f"({', '.join(written) or 'nothing'}), got {got}"
-        )
-    return {name: np.asarray(value) for name, value in returned.items()}
-
-
-def _widened(value: Any) -> Any:
-    """A copy, so that a reference that works in place does not change what the kernel is given."""
-    if not isinstance(value, np.ndarray):
-        return value
-    return value.astype(np.float64 if is_float(value.dtype) else value.dtype)
 
 
 def _bits(array: NDArray[Any]) -> Any:

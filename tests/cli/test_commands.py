@@ -149,10 +149,11 @@ def check(command, monkeypatch, tmp_path):
     return run
 
 
-def test_the_built_in_kernels_pass_their_checks(command, backend):
-    """Plain, and then in checked mode."""
-    output = command("check", "--backend", backend)
-    assert f"on {backend}, checked" in output
+@pytest.mark.parametrize(("name", "mode"), [("vulkan", "strict"), ("kompute", "plain"), ("vulkan", "plain")])
+def test_the_built_in_kernels_pass_their_checks(command, name, mode):
+    """Strict mode takes minutes to compile, and rewrites a kernel alike for both backends."""
+    output = command("check", "--backend", name, "--only", mode)
+    assert f"on {name}, {mode}" in output
     assert re.search(r"\d\d passed, 0 failed, [12] skipped\n$", output)
 
 

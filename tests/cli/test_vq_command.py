@@ -13,7 +13,7 @@ import safetensors.numpy
 from hostrt import vq
 from hostrt.cli import main
 from hostrt.cli import vq as command
-from hostrt.testing.compare import assert_matches
+from hostrt.compare import assert_matches
 from tests.vq.data.files import WRITERS, peak_bytes, write_vecs
 from tests.vq.samples import blobs
 

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 from hostrt import vq
 from hostrt.cli import main, vq_search
-from hostrt.testing.compare import assert_matches
+from hostrt.compare import assert_matches
 from hostrt.testing.references.vq_search import assert_neighbours
 from tests.vq.samples import noise
 

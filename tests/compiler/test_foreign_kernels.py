@@ -8,7 +8,7 @@ import pytest
 import hostrt
 from hostrt.compiler import compile_cached
 from hostrt.registry import store
-from hostrt.spirv.bounds import instrument
+from hostrt.runtime.checked import instrumented
 from tests.environments import ROOT
 from tests.spirv_tools import assert_valid
 
@@ -34,7 +34,7 @@ def test_all_output_is_valid(foreign):
     for kernel in (*foreign, *hostrt.Registry.builtin()):
         assert_valid(kernel, kernel.spirv)
     for kernel in foreign:
-        assert_valid(kernel, instrument(kernel.spirv, len(kernel.bound_buffers)).spirv)
+        assert_valid(kernel, instrumented(kernel, kernel.spirv, kernel.bindings, None).spirv)
         assert kernel.capabilities == ()
 
 

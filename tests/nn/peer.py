@@ -5,7 +5,7 @@ import numpy as np
 import torch
 
 from hostrt import nn
-from hostrt.testing.compare import TOLERANCES, assert_matches
+from hostrt.compare import TOLERANCES, assert_matches
 
 DTYPES = [np.dtype(each) for each in (np.float32, np.float16, ml_dtypes.bfloat16)]
 

@@ -7,7 +7,7 @@ import pytest
 
 import hostrt
 from hostrt import nn
-from hostrt.testing.compare import assert_matches
+from hostrt.compare import assert_matches
 from tests.environments import ROOT
 from tests.nn.peer import arranged, assert_equals_torch, backward, noise
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import hostrt
 from hostrt import nn
-from hostrt.testing.compare import assert_matches
+from hostrt.compare import assert_matches
 from hostrt.testing.references import pooling as reference
 from tests.nn.peer import DTYPES, arranged, noise
 

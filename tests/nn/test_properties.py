@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import hostrt
 from hostrt import nn
-from hostrt.testing.compare import assert_matches
+from hostrt.compare import assert_matches
 from tests.nn.peer import DTYPES, arranged, assert_equals_torch, noise, torch_forward, values
 
 seeds, dtypes = st.integers(0, 2**16), st.sampled_from(DTYPES)

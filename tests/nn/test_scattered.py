@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hostrt import nn
-from hostrt.testing.compare import assert_matches
+from hostrt.compare import assert_matches
 from hostrt.testing.references import pooling as reference
 from tests.nn.peer import noise
 

@@ -7,8 +7,8 @@ import pytest
 
 import hostrt
 from hostrt import nn
+from hostrt.compare import assert_matches
 from hostrt.runtime.queue import Observer
-from hostrt.testing.compare import assert_matches
 from tests.nn.peer import assert_equals_torch, noise
 
 

@@ -16,6 +16,7 @@ from tests.made_up import kernel_like, save
 from tests.spirv_tools import assemble
 
 VERSION_1 = ROOT / "tests" / "stored" / "registry_version_1"
+VERSION_2 = ROOT / "tests" / "stored" / "registry_version_2"
 
 
 def target(**changes):
@@ -165,10 +166,20 @@ def test_format_version_1_loads_and_runs(dev, version_1):
     assert result.numpy() == 8
 
 
-def test_what_is_written_changes_only_with_the_version(version_1):
-    store.write(version_1, store.read(version_1))
-    written, stored = (json.loads((each / "registry.json").read_text()) for each in (version_1, VERSION_1))
-    assert written == stored or written["version"] > 1
+def test_format_version_2_loads_and_runs(backend, capsys):
+    kernel = Registry.load(VERSION_2).find("shade")
+    spots = np.array([([0, 0], 2.0), ([1, 0], 3.0)], kernel.dtype_of("spots"))
+    with hostrt.Device(backend, checked=True) as device:
+        picture, total = device.texture(np.float32([[5, 7]])), device.zeros(1)
+        result = device.call(kernel, spots=spots, picture=picture, total=total, params={"gain": 10})
+        assert (np.asarray(result).tolist(), total.item()) == ([100, 210], 2)
+    assert capsys.readouterr().out == "2 spots\n"
+
+
+def test_what_is_written_changes_only_with_the_version(tmp_path):
+    store.write(tmp_path, store.read(VERSION_2))
+    written, stored = (json.loads((each / "registry.json").read_text()) for each in (tmp_path, VERSION_2))
+    assert written == stored or written["version"] > 2
 
 
 @pytest.mark.parametrize(

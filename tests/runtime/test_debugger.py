@@ -48,7 +48,7 @@ def test_a_groupshared_overrun(checked):
         ("static float2 kept[4];", "kept[at][at] = 1; result[0] = kept[0].x;", "writes kept[...][3]"),
         (
             "struct Row { int tag; float cells[2]; }; groupshared Row rows[4];",
-            "result[0] = rows[at].cells[at - 4];",
+            "rows[at].cells[0] = 1; result[0] = rows[at].cells[at - 4];",
             "rows[...].cells has 2 elements; as a signed index that is -1",
         ),
         (

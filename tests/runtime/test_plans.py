@@ -9,10 +9,10 @@ from numpy.testing import assert_array_equal
 import hostrt
 from hostrt import nn, vq
 from hostrt.backends import protocol, stream
+from hostrt.compare import assert_matches
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import plan
 from hostrt.runtime.queue import Observer
-from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_training as reference
 from tests.environments import run_script
 from tests.runtime.support import add, counting, held_back, inner, open_device, stalled

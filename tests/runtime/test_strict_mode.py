@@ -1,7 +1,5 @@
 """Races, barriers that some threads miss, and loops that the driver cuts short."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -13,6 +11,8 @@ from hostrt.spirv.codes import Op
 from hostrt.spirv.guards import races
 from hostrt.spirv.module import Module
 from hostrt.testing import check_kernel
+from hostrt.testing.checks import builtin_checks
+from tests.environments import newer_lavapipe, run_script, validation, validation_messages
 from tests.snippets import snippet
 
 SHARED = """RWStructuredBuffer<float> result; groupshared float tile[64]; groupshared uint count;
@@ -128,6 +128,20 @@ def test_a_barrier_that_some_threads_miss(strict, body):
     assert "not all threads of a workgroup reach the barrier at <text>:5" in str(error)
 
 
+def test_the_same_on_a_driver_that_abandons_the_threads_at_a_barrier(tmp_path):
+    code = f"""
+        import hostrt
+        from tests.runtime.test_strict_mode import error_of
+        with hostrt.Device("vulkan", checked="strict") as device:
+            print(error_of(device, "result[lane] = 1; for (uint at = lane; at < 100; at += 64) {SYNC}"))
+            print(error_of(device, "tile[lane] = 1; result[lane] = tile[0];"))
+    """
+    output = run_script(code, newer_lavapipe() | validation(tmp_path))
+    assert validation_messages(output) == []
+    assert "not all threads of a workgroup reach the barrier at <text>:4" in output
+    assert "a race" in output
+
+
 def test_a_loop_is_whole_or_reported(strict):
     body = "uint x = 1; for (uint at = 0; at < 3; at++)\nfor (uint turn = 0; turn < turns; turn++) x += x % 2 + 2;\n"
     kernel, result = snippet(SHARED, body + "result[0] = x;", "uniform uint turns"), strict.zeros(1)
@@ -183,9 +197,29 @@ def test_the_fixture_can_be_strict(device):
     assert device.checked == "strict"
 
 
-def without_barrier(kernel, number):
-    """The barrier is replaced by a fence, so that the positions of the kernel's lines still hold."""
-    module = Module(kernel.spirv)
-    barrier = [each for each in module.code if each.op == Op.CONTROL_BARRIER][number]
-    barrier.op, barrier.words = Op.MEMORY_BARRIER, barrier.words[1:]
-    return replace(kernel, spirv=bytes(module))
+@pytest.mark.parametrize(
+    ("name", "check", "barriers"),
+    [
+        ("vq_count_digits", "vq ema_update in halves (301, 7, 5)", 2),
+        ("vq_pick_sort", "vq picks (5003, 8, 1500)", 2),
+        ("vq_transfer_rows", "vq Lloyd's iterations 7", 2),
+        ("vq_try_seeds", "vq seeding 37x5", 2),
+    ],
+)
+def test_each_barrier_of_a_built_in_kernel_is_missed(monkeypatch, name, check, barriers):
+    def instrumented(kernel, spirv, *rest, real=checking.instrumented):
+        """The barrier becomes a fence, so that the positions of the kernel's lines still hold."""
+        if kernel.name == name:
+            module = Module(spirv)
+            found = [each for each in module.code if each.op == Op.CONTROL_BARRIER]
+            assert len(found) == barriers
+            found[number].op, found[number].words = Op.MEMORY_BARRIER, found[number].words[1:]
+            spirv = bytes(module)
+        return real(kernel, spirv, *rest)
+
+    monkeypatch.setattr(checking, "instrumented", instrumented)
+    (run,) = (each.run for each in builtin_checks() if each.name == check)
+    with hostrt.Device("vulkan", checked="strict") as device, device.as_default():
+        for number in range(barriers):  # noqa: B007 - `instrumented` reads it
+            with pytest.raises(hostrt.RaceError, match=name):
+                run(device)

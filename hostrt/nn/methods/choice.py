@@ -1,5 +1,8 @@
 """Choosing the method for a pooling problem."""
 
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo
@@ -16,9 +19,21 @@ from hostrt.nn.methods.shared_tile import SHARED_TILE
 from hostrt.nn.methods.sparse import SPARSE
 from hostrt.nn.methods.spread import SPREAD
 from hostrt.nn.problem import Launch, Problem
+from hostrt.ops.tuning import Answer, Question, tuned
+from hostrt.runtime.tuning.winners import size_class
 
 # Where several suit a problem, the first is the fastest, unless `_favours_registers`.
-METHODS = SEPARABLE, GLOBAL_AVERAGE, SPREAD, SPARSE, SCATTERED, RING, REGISTER_TILE, SHARED_TILE, GENERAL
+METHODS = {
+    "separable": SEPARABLE,
+    "global_average": GLOBAL_AVERAGE,
+    "spread": SPREAD,
+    "sparse": SPARSE,
+    "scattered": SCATTERED,
+    "ring": RING,
+    "register_tile": REGISTER_TILE,
+    "shared_tile": SHARED_TILE,
+    "general": GENERAL,
+}
 # Below this many taps in all, a launch takes about as long whatever its kernel, and compiling a
 # specialized one would cost far more than it saves.
 SMALLEST_TUNED_WORK = 2**18
@@ -44,13 +59,45 @@ def choose(problem: Problem, info: DeviceInfo) -> Choice:
         problem = problem._replace(z=Axis.unpooled(1), y=Axis.adaptive(problem.z.inputs * problem.y.inputs, 1))
     if problem.result_count * problem.gathered < SMALLEST_TUNED_WORK:
         return Choice(problem, untuned(problem))
-    for method in (REGISTER_TILE, *METHODS) if _favours_registers(problem) else METHODS:
+    for name in ("register_tile", *METHODS) if _favours_registers(problem) else METHODS:
+        method = METHODS[name]
         halves = _halves(problem) if method is SHARED_TILE else None
         if halves and 4 * halves[0].result_count <= info.max_buffer_bytes:
             return Choice(problem, Split(choose(halves[0], info), choose(halves[1], info)))
         if launch := method.choose(problem, info):
-            return Choice(problem, launch)
+            question = partial(_question, problem, info, name)
+            return Choice(problem, tuned(info, question, partial(_launch_of, problem, info)) or launch)
     return Choice(problem, untuned(problem))
+
+
+def _question(problem: Problem, info: DeviceInfo, default: str) -> Question:
+    """A maximum is the same by any method. A sum keeps its order only within one, and with the same threads."""
+
+    def answers(name: str) -> Iterator[Answer]:
+        method = METHODS[name]
+        return (
+            {"method": name, **dict(zip(method.options, each, strict=True))}
+            for each in method.configurations(problem, info)
+        )
+
+    def alternatives() -> Iterator[Answer]:
+        if problem.backward or problem.operation == "avg":
+            return (
+                each for each in answers(default) if each.get("threads_per_output") == first.get("threads_per_output")
+            )
+        return filter(None, chain.from_iterable(zip_longest(*map(answers, METHODS))))
+
+    first = next(answers(default))
+    return Question((problem._replace(outer=size_class(problem.outer)), first), first, alternatives)
+
+
+def _launch_of(problem: Problem, info: DeviceInfo, answer: Answer) -> Launch | None:
+    method = METHODS[answer["method"]]
+    return (
+        method.runnable(problem, info, tuple(map(answer.__getitem__, method.options)))
+        if method.suits(problem)
+        else None
+    )
 
 
 def _favours_registers(problem: Problem) -> bool:

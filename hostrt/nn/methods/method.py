@@ -25,25 +25,24 @@ class Method(NamedTuple):
     launch: Callable[..., Launch | None]  # from a problem that it suits and a configuration, if that fits
 
     def configurations(self, problem: Problem, info: DeviceInfo) -> Iterator[Configuration]:
-        """All that fit the problem and the device."""
-        candidates = itertools.product(*self.options.values()) if self.suits(problem) else ()
-        return (each for each in candidates if self._runnable(problem, info, each))
+        """All that fit the problem and the device: the preferred one, and then the nearest to it."""
+        candidates = self._nearest_first(problem) if self.suits(problem) else ()
+        return (each for each in candidates if self.runnable(problem, info, each))
 
     def choose(self, problem: Problem, info: DeviceInfo) -> Launch | None:
-        """The launch of the preferred configuration, or else of the nearest legal one."""
-        if not self.suits(problem):
-            return None
-        return next(filter(None, (self._runnable(problem, info, each) for each in self._nearest_first(problem))), None)
+        first = next(self.configurations(problem, info), None)
+        return None if first is None else self.launch(problem, *first)
+
+    def runnable(self, problem: Problem, info: DeviceInfo, configuration: Configuration) -> Launch | None:
+        launch = self.launch(problem, *configuration)
+        reason = launch and unsupported_reason(launch.kernel, info, launch.kernel.defaults | launch.scalars)
+        return None if reason else launch
 
     def _nearest_first(self, problem: Problem) -> Iterator[Configuration]:
         yield (preferred := self.preferred(problem))
         target, candidates = list(map(math.log1p, preferred)), itertools.product(*self.options.values())
-        yield from sorted(candidates, key=lambda each: math.dist(map(math.log1p, each), target))
-
-    def _runnable(self, problem: Problem, info: DeviceInfo, configuration: Configuration) -> Launch | None:
-        launch = self.launch(problem, *configuration)
-        reason = launch and unsupported_reason(launch.kernel, info, launch.kernel.defaults | launch.scalars)
-        return None if reason else launch
+        others = (each for each in candidates if each != preferred)
+        yield from sorted(others, key=lambda each: math.dist(map(math.log1p, each), target))
 
 
 def vectors(elements: int, group_size: int, width: int = VECTOR) -> int:

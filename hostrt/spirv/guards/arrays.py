@@ -19,7 +19,7 @@ _WRAPPER_MEMBER = "data"  # of the struct that Slang puts around an array that h
 class _Axis(NamedTuple):
     """One index of a chain, and the type that it indexes."""
 
-    index: int
+    value: int
     kind: Instruction
 
 
@@ -44,7 +44,7 @@ class ArrayGuards:
             indices = [code.as_word(each, rewriter.types[each]) for each in values[len(sites) :][: len(indexed)]]
             inside = self._check(code, values[0], [(indices[at], indexed[at].kind, at) for at in doubtful])
             remaining = iter(indices)
-            chain = [axis.index if axis.kind.op == Op.TYPE_STRUCT else next(remaining) for axis in axes]
+            chain = [axis.value if axis.kind.op == Op.TYPE_STRUCT else next(remaining) for axis in axes]
             area = None
             if op in MATRIX_OPS and access.storage == Storage.WORKGROUP:
                 area = footprint(rewriter, code, access, operands, self._cells.item_bytes(access))
@@ -60,8 +60,8 @@ class ArrayGuards:
 
             return code.only_if(inside, op, access.result_type, words)
 
-        shape = tuple(axis.index if axis.kind.op == Op.TYPE_STRUCT else None for axis in axes)
-        values = [*sites, *(axis.index for axis in indexed), *[access.root] * (not is_global)]
+        shape = tuple(axis.value if axis.kind.op == Op.TYPE_STRUCT else None for axis in axes)
+        values = [*sites, *(axis.value for axis in indexed), *[access.root] * (not is_global)]
         rewriter.guard(access, (is_global and access.root, shape, tuple(doubtful)), values, body)
 
     def _check(self, code: Function, site: int, doubtful: Sequence[tuple[int, Instruction, int]]) -> int:
@@ -88,7 +88,7 @@ class ArrayGuards:
     def _is_surely_inside(self, axis: _Axis) -> bool:
         if axis.kind.op == Op.TYPE_COOPERATIVE_MATRIX:  # only the driver knows how many a thread holds
             return True
-        index, length = self._module.constant(axis.index), axis.kind.words[2]
+        index, length = self._module.constant(axis.value), axis.kind.words[2]
         return index is not None and index < (
             self._module.constant(length) or 0 if axis.kind.op == Op.TYPE_ARRAY else length
         )

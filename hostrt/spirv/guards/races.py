@@ -12,11 +12,11 @@ exclusive mark, which conflicts with any. A third word holds a hash of the last 
 from collections.abc import Sequence
 
 from hostrt.spirv.accesses import READS, WRITES, Access
-from hostrt.spirv.builder import Function
+from hostrt.spirv.builder import LARGEST_UINT, Function
 from hostrt.spirv.codes import ATOMIC_UPDATES, BuiltIn, Op, Scope, Storage
 from hostrt.spirv.guards.cells import Cells
 from hostrt.spirv.guards.matrices import Footprint
-from hostrt.spirv.guards.report import BARRIER, OUT_OF_EPOCHS, Rank, Shadow, Site
+from hostrt.spirv.guards.report import BARRIER, COUNTERS, OUT_OF_EPOCHS, WAITING, Rank, Shadow, Site
 from hostrt.spirv.guards.rewriter import Rewriter
 from hostrt.spirv.module import Instruction
 
@@ -39,7 +39,7 @@ class Races:
         self._kind_shift = self._site_bits + thread_bits
         self._epoch_bits = min(30 - self._kind_shift, MAX_EPOCH_BITS)
         self._sites: dict[Site, int] = {}
-        self._barriers: list[tuple[int, int]] = []  # each one's site, and a thread's count of it
+        self._barriers: list[tuple[Site, int]] = []  # each one's site, and a thread's count of it
         self._epoch, self._thread, self._shadow, self._first_cell = (
             rewriter.private(1),
             *(rewriter.private() for _ in "abc"),
@@ -54,7 +54,7 @@ class Races:
     @property
     def shadow(self) -> Shadow:
         sizes = (self._cells.fewest_bytes, self._site_bits, self._thread_bits, 2**self._epoch_bits - 1)
-        return Shadow(len(self._barriers), *sizes, tuple(self._sites))
+        return Shadow(tuple(site for site, _ in self._barriers), *sizes, tuple(self._sites))
 
     def sites(self, site: Site) -> list[int]:
         """Constants for a shared access: that of its faults, and that of its marks, which is zero past the limit."""
@@ -121,8 +121,11 @@ class Races:
                 return
             memory = words[1] if semantics else code.number(Scope.WORKGROUP)
             with_shadow = semantics & ~_ORDERINGS | _ACQUIRE_RELEASE | _BUFFER_MEMORY
+            waiting = code.number(WAITING + len(self._barriers) % (COUNTERS - WAITING))
+            rewriter.atomic(code, Op.ATOMIC_I_ADD, waiting, code.number(1))
             code.do(Op.CONTROL_BARRIER, words[0], memory, code.number(with_shadow))
-            self._barriers.append((rewriter.site(Site(BARRIER, rewriter.places[barrier])), count := rewriter.private()))
+            rewriter.atomic(code, Op.ATOMIC_I_ADD, waiting, code.number(LARGEST_UINT))
+            self._barriers.append((Site(BARRIER, rewriter.places[barrier]), count := rewriter.private()))
             for counter in (count, *[self._epoch] * orders):
                 code.do(Op.STORE, counter, code.add(code.load(counter), code.number(1)))
             if orders:
@@ -207,6 +210,8 @@ class Races:
             last = rewriter.atomic(code, Op.ATOMIC_EXCHANGE, code.add(code.load(self._shadow), code.number(at)), own)
             theirs = code.bits(last, bits, 31 - bits)
             is_fine = code.any(code.test(Op.I_EQUAL, last, code.number(0)), code.test(Op.I_EQUAL, theirs, count))
-            rewriter.remember(code, is_fine, code.number(Rank.BARRIER), site, [count, code.bits(last, 0, bits), theirs])
+            rewriter.remember(
+                code, is_fine, code.number(Rank.BARRIER), rewriter.site(site), [count, code.bits(last, 0, bits), theirs]
+            )
         with code.when(code.test(Op.U_GREATER_THAN_EQUAL, code.load(self._epoch), code.number(2**self._epoch_bits))):
             rewriter.atomic(code, Op.ATOMIC_EXCHANGE, code.number(OUT_OF_EPOCHS), code.number(1))

@@ -26,7 +26,8 @@ class Rank(IntEnum):
 
 
 # The words at the start. Those from 1 count the threads with a fault of each rank.
-PRINTED_WORDS, PRINT_CALLS, OUT_OF_EPOCHS, COUNTERS = 0, 6, 7, 8
+# Those from WAITING count the threads at each barrier, since a driver may abandon them there if others have ended.
+PRINTED_WORDS, PRINT_CALLS, OUT_OF_EPOCHS, WAITING, COUNTERS = 0, 6, 7, 8, 128
 # A fault is its site, four details, and the thread's x, y and z.
 DETAILS, FAULT_WORDS, MAX_FAULTS = 4, 8, 256
 LOG_START, LOG_WORDS = COUNTERS + len(Rank) * MAX_FAULTS * FAULT_WORDS, 2**16
@@ -61,7 +62,7 @@ class Fault(NamedTuple):
 class Shadow(NamedTuple):
     """What the search for races needs for each workgroup, and how to read its marks."""
 
-    barriers: int = 0
+    barriers: tuple[Site, ...] = ()
     cell_bytes: int = 0  # the fewest that a cell stands for; zero if there is no shared memory
     site_bits: int = 0
     thread_bits: int = 0
@@ -69,7 +70,7 @@ class Shadow(NamedTuple):
     sites: tuple[Site, ...] = ()
 
     def words(self, shared_bytes: int) -> int:
-        return self.barriers + (3 * (shared_bytes // self.cell_bytes) if self.cell_bytes else 0)
+        return len(self.barriers) + (3 * (shared_bytes // self.cell_bytes) if self.cell_bytes else 0)
 
     def marker(self, mark: int) -> tuple[int, Site | None]:
         """The thread of the workgroup that left a mark, and the access that did."""
@@ -99,6 +100,9 @@ class Instrumented:
     def fault(self, report: Words) -> Fault | None:
         """Of the faults of the highest rank, that of the lowest thread."""
         rank = max((rank for rank in Rank if report[rank]), default=None)
+        waiting = np.flatnonzero(report[WAITING:COUNTERS])
+        if waiting.size and (rank or 0) < Rank.BARRIER:
+            return Fault(Rank.BARRIER, self.shadow.barriers[waiting[0]], (), (), int(report[WAITING + waiting[0]]))
         if rank is None:
             return None
         records = report[COUNTERS:LOG_START].reshape(len(Rank), MAX_FAULTS, FAULT_WORDS)[rank - 1, : report[rank]]

@@ -67,7 +67,7 @@ class TextureGuards:
 
     def _source(self, handle: int) -> tuple[int, tuple[tuple[int, int], ...]]:
         """The variable behind a handle, and the ops and types that make such a handle from it."""
-        steps = []
+        steps: list[tuple[int, int]] = []
         while maker := self._makers.get(handle):
             handle = maker.words[2]
             if maker.op == Op.SAMPLED_IMAGE:  # which the last step took apart again

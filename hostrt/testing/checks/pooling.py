@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt import nn
+from hostrt.compare import assert_matches
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS
 from hostrt.testing.checks.check import Check
-from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import pooling as reference
 
 # Sums of a few unit-sized terms can cancel, so the error is judged against their size.

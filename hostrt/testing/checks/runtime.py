@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from hostrt.compare import assert_matches
 from hostrt.runtime import Device
 from hostrt.testing.checks.check import Check
-from hostrt.testing.compare import assert_matches
 
 # Below, at and past a vector, and past one row of a folded grid.
 _COUNTS = (1, 4, 1023, 300_001)

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt import vq
+from hostrt.compare import assert_matches
 from hostrt.ops.calls import run
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.plan import Builder, Slot
 from hostrt.testing.checks.check import Check
-from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_codebook as reference
 from hostrt.testing.references.vq_training import gather_statistics, unit_rows
 from hostrt.vq.training.candidates import add_picks

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from hostrt.compare import assert_matches
 from hostrt.runtime import Device
 from hostrt.testing.checks.check import Check
 from hostrt.testing.checks.vq_assign import assign_methods
-from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_training as reference
 from hostrt.testing.references.vq_assign import assert_nearest
 from hostrt.vq.data.shards import LocalShards

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hostrt.compare import assert_matches
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device
 from hostrt.testing.checks.check import Check
-from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_search as reference
 from hostrt.vq.nearest.compact import compact_tensor
 from hostrt.vq.nearest.decoding import Decoder

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt import vq
+from hostrt.compare import assert_matches
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device
 from hostrt.testing.checks.check import Check
-from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_training as reference
 from hostrt.vq.data.matrices import copy_columns, unit_rows
 from hostrt.vq.data.shards import Piece

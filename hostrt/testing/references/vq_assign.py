@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hostrt.testing.compare import assert_matches
+from hostrt.compare import assert_matches
 
 # Differences held at once.
 _BLOCK_ELEMENTS = 2**22

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hostrt.testing.compare import assert_matches
+from hostrt.compare import assert_matches
 from hostrt.testing.references.vq_assign import distance_matrix
 
 

@@ -14,7 +14,7 @@ from hostrt.ops.copy import host_array, resident
 from hostrt.runtime import Tensor
 from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.data.arguments import check_codebook_shape, floats, is_dask_array, reshaped
-from hostrt.vq.nearest.methods import BLOCK_ROWS, Configuration, Sizes, cut_up
+from hostrt.vq.nearest.methods import BLOCK_ROWS, Configuration, Sizes, cut_up, fastest
 from hostrt.vq.nearest.passes import Passes
 from hostrt.vq.nearest.scanner import check_metric
 
@@ -49,6 +49,7 @@ def assign_by(method: Configuration | None, x: Any, codebook: Any, metric: str, 
     x, codebook = floats("assign", "x", x), floats("assign", "codebook", codebook)
     device, sizes = device_of("assign", x=x, codebook=codebook), _check(x, codebook, metric)
     max_rows = BLOCK_ROWS if isinstance(x, Tensor) else UPLOAD_BYTES // (sizes.code_dim * x.dtype.itemsize)
+    method = method or fastest(device.info, sizes, (metric, x.dtype.itemsize))
     blocks = cut_up(device.info, sizes, method, max_rows)
     empty, dtypes = device.empty if isinstance(x, Tensor) else np.empty, (np.int32, np.float32)[: 1 + with_distances]
     results: list[Any] = [empty(x.shape[:-1], dtype) for dtype in dtypes]
@@ -82,7 +83,7 @@ def add_assignment(
 ) -> Any:
     sizes = _check(floats("assign", "x", x), floats("assign", "codebook", codebook), metric)
     results = [plan.empty(x.shape[:-1], dtype) for dtype in (np.int32, np.float32)[: 1 + with_distances]]
-    blocks = cut_up(plan.info, sizes, method)
+    blocks = cut_up(plan.info, sizes, method or fastest(plan.info, sizes, (metric, x.dtype.itemsize)))
     passes = Passes(plan, blocks, metric, x, codebook, plan.empty(blocks.standing_words, np.uint32), *results)
     for rows in spans(sizes.rows, blocks.block_rows):
         for codes in spans(sizes.num_codes, blocks.piece_codes):

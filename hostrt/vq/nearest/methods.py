@@ -8,8 +8,10 @@ from hostrt.backends.protocol import DeviceInfo, submission_work
 from hostrt.integers import ceil_div, even_share, power_of_two_below, round_up
 from hostrt.ops.batches import batch_bytes
 from hostrt.ops.kernels import builtin
+from hostrt.ops.tuning import Answer, Question, tuned
 from hostrt.registry import Kernel, Registry
 from hostrt.registry.needs import required_subgroup_size, unsupported_reason
+from hostrt.runtime.tuning.winners import size_class
 
 # The method to assign that has no scan, and so takes a single pass.
 DIRECT = "direct"
@@ -18,6 +20,8 @@ PAIR_OVERHEAD = 16
 # Up to this much, a scan would not repay its three passes.
 DIRECT_WORK, SOFTWARE_DIRECT_WORK = 2**26, 2**22
 DIRECT_CODES = 8
+# The tuner tries DIRECT on up to this many times that work, and the scans with these numbers of parts.
+DIRECT_LEEWAY, SPLITS = 16, (1, 2, 4, 8, 16)
 
 # Loop iterations of one thread. lavapipe ends a thread's loops after 65,535.
 THREAD_STEPS, SOFTWARE_THREAD_STEPS = 2**19, 60_000
@@ -137,6 +141,32 @@ def configurations(info: DeviceInfo, sizes: Sizes) -> Iterator[Configuration]:
 def choose(info: DeviceInfo, sizes: Sizes) -> Configuration:
     is_direct = is_small(info, sizes) or sizes.num_codes <= DIRECT_CODES
     return [*islice(configurations(info, sizes), 1 if is_direct else 2)][-1]
+
+
+def fastest(info: DeviceInfo, sizes: Sizes, kind: object) -> Configuration:
+    """The tuner's winner, or else the default. `kind` stands for all else that bears on the speed."""
+    default = choose(info, sizes)
+
+    def answer(each: Configuration) -> Answer:
+        return {"method": each.method, **(each.tiling._asdict() if each.tiling else {}), "splits": each.splits}
+
+    def alternatives() -> Iterator[Configuration]:
+        """Only the last pass decides the result, and it stays."""
+        scans = list(dict.fromkeys(each[:2] for each in configurations(info, sizes)))
+        if is_small(info, sizes._replace(rows=sizes.rows // DIRECT_LEEWAY)):
+            yield default._replace(method=DIRECT, tiling=None, splits=1)
+        for splits in dict.fromkeys((default.splits, *SPLITS)):
+            if splits == 1 or splits * MIN_SPLIT_CODES <= sizes.num_codes:
+                yield from (Configuration(*scan, splits, default.rerank) for scan in scans[1:])
+
+    def question() -> Question:
+        key = kind, size_class(sizes.rows), sizes.code_dim, size_class(sizes.num_codes), default.rerank
+        return Question(key, answer(default), lambda: map(answer, alternatives()))
+
+    return (
+        tuned(info, question, lambda won: next((each for each in alternatives() if answer(each) == won), None))
+        or default
+    )
 
 
 def is_small(info: DeviceInfo, sizes: Sizes) -> bool:

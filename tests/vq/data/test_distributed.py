@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster, get_worker
 import hostrt
 from hostrt import vq
 from hostrt.cli import main
-from hostrt.testing.compare import assert_matches
+from hostrt.compare import assert_matches
 from hostrt.vq.data import distributed as vq_cluster
 from tests.vq.data.files import WRITERS
 from tests.vq.samples import blobs, noise

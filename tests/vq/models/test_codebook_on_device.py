@@ -13,10 +13,10 @@ import pytest
 
 import hostrt
 from hostrt import vq
+from hostrt.compare import assert_matches
 from hostrt.ops import batches
 from hostrt.runtime.queue import Observer
 from hostrt.testing.checks import vq_codebook
-from hostrt.testing.compare import assert_matches
 from tests.vq.models.test_codebook import HASTY, bits
 from tests.vq.samples import noise, on_one_backend
 

@@ -14,9 +14,9 @@ from sklearn.base import clone
 
 import hostrt
 from hostrt import vq
+from hostrt.compare import assert_matches
 from hostrt.ops import batches
 from hostrt.testing.checks.vq_search import DECODINGS, check_decoding
-from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_search as reference
 from hostrt.vq.nearest import search_methods
 from tests.vq.samples import noise, on_one_backend

@@ -5,7 +5,7 @@ import pytest
 
 import hostrt
 from hostrt import vq
-from hostrt.testing.compare import assert_matches
+from hostrt.compare import assert_matches
 from hostrt.testing.references.vq_training import unit_rows
 from tests.vq.samples import noise, on_one_backend
 

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 import hostrt
 from hostrt import vq
-from hostrt.testing.compare import assert_matches
+from hostrt.compare import assert_matches
 from tests.environments import ROOT
 from tests.vq.samples import noise
 

@@ -6,8 +6,8 @@ import sklearn.cluster
 
 import hostrt
 from hostrt import vq
+from hostrt.compare import assert_matches
 from hostrt.ops import batches
-from hostrt.testing.compare import assert_matches
 from hostrt.testing.references.vq_training import greedy_seeds
 from hostrt.vq.data import shards
 from hostrt.vq.data.shards import Piece

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hostrt import vq
-from hostrt.testing.compare import assert_matches
+from hostrt.compare import assert_matches
 from tests.vq.samples import blobs, noise, on_one_backend
 
 GROUPS = np.repeat([0.0, 10.0, 20.0], (100, 50, 30)) + np.resize([-0.5, 0.5], 180)

@@ -14,7 +14,7 @@ from sklearn.utils import estimator_checks
 
 import hostrt
 from hostrt import vq
-from hostrt.testing.compare import assert_matches
+from hostrt.compare import assert_matches
 from tests.environments import run_script
 from tests.vq.samples import blobs, noise
 

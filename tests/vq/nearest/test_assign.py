@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 import hostrt
 from hostrt import vq
+from hostrt.compare import assert_matches
 from hostrt.testing.checks.vq_assign import CASES as CHECK_CASES
 from hostrt.testing.checks.vq_assign import assert_exact, assign_methods, check_case
-from hostrt.testing.compare import assert_matches
 from hostrt.testing.references.vq_assign import assert_nearest
 from hostrt.vq.nearest.assign import assign_by
 from hostrt.vq.nearest.scanner import METRICS

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import hostrt
 from hostrt import vq
+from hostrt.compare import assert_matches
 from hostrt.testing.checks import vq_search as checks
 from hostrt.testing.checks.vq_search import assert_exact, search_methods
-from hostrt.testing.compare import assert_matches
 from hostrt.testing.references.vq_search import assert_neighbours
 from hostrt.vq.nearest.methods import DIRECT
 from hostrt.vq.nearest.scanner import METRICS

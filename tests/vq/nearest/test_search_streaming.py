@@ -16,13 +16,13 @@ import pytest
 import hostrt
 from hostrt import vq
 from hostrt.backends.protocol import submission_work
+from hostrt.compare import assert_matches
 from hostrt.ops import batches
 from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime.plan import Slot
 from hostrt.runtime.plan_cache import PlanCache
 from hostrt.runtime.spec import make_spec
 from hostrt.testing.checks.vq_search import search_methods
-from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_search as reference
 from hostrt.vq.nearest import search_methods as methods
 from hostrt.vq.nearest.methods import DIRECT

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from hostrt.compare import assert_matches
 from hostrt.testing.checks import vq_codebook
 from hostrt.testing.checks.vq_codebook import pick
-from hostrt.testing.compare import assert_matches
 from hostrt.testing.references import vq_codebook as reference
 from hostrt.vq.training.candidates import best_rows
 from tests.vq.samples import noise, on_one_backend

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from hostrt import vq
+from hostrt.compare import assert_matches
 from hostrt.ops import batches
 from hostrt.runtime.queue import Observer
-from hostrt.testing.compare import assert_matches
 from hostrt.testing.references.vq_assign import assert_nearest
 from hostrt.vq.nearest import methods
 from tests.vq.samples import blobs, noise, on_one_backend

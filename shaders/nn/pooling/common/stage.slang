@@ -44,6 +44,14 @@ public void store_four_staged(Elements result, uint cell, uint element, uint sta
     if (element < end) result.store_four(element, get_four(cell), start, end);
 }
 
+// The same at either end of a range, where the other cells may never have been written.
+void store_edge(Elements result, uint cell, uint element, uint start, uint end) {
+    if (max(element, start) >= end) return;
+    uint4 at = clamp(element + uint4(0, 1, 2, 3), start, end - 1) - element + cell;
+    uint4 bits = uint4(staged_bits(at.x), staged_bits(at.y), staged_bits(at.z), staged_bits(at.w));
+    result.store_four(element, asfloat(bits), start, end);
+}
+
 // Writes the elements from `start` up to `end`.
 public void store_stage(Elements result, uint start, uint end, uint thread) {
     uint origin = start & ~3, last = (end & ~3) - origin;
@@ -52,6 +60,6 @@ public void store_stage(Elements result, uint start, uint end, uint thread) {
         if (cell >= last) break;
         if (store > 0 || origin + cell >= start) result.store(origin + cell, 4, get_four(cell));
     }
-    if (thread == 0 && origin < start && last > 0) store_four_staged(result, 0, origin, start, end);
-    if (thread == last / 4 % group_size) store_four_staged(result, last, origin + last, start, end);
+    if (thread == 0 && origin < start && last > 0) store_edge(result, 0, origin, start, end);
+    if (thread == last / 4 % group_size) store_edge(result, last, origin + last, start, end);
 }

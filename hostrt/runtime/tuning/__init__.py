@@ -1,0 +1,1 @@
+"""Trying a kernel's configurations on a device, and keeping the fastest."""
