@@ -54,7 +54,7 @@ def _race(fault: Fault, kernel: Kernel, workgroup: Sequence[int], shadow: Shadow
     site, thread, name = fault.site, fault.thread, str(fault.site.subject)
     threads: list[tuple[int, ...]] = []
     if fault.rank == Rank.BARRIER and not thread:
-        text = f"not all threads of a workgroup reach the barrier{_at(site)}: {fault.threads} never got past it"
+        text = f"not all threads of a workgroup reach the barrier{_at(site)}: {fault.threads} were left waiting"
     elif fault.rank == Rank.BARRIER:
         count, other, theirs, _ = fault.details
         threads = [thread, _neighbour(thread, other, workgroup)]

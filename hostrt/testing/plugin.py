@@ -28,12 +28,16 @@ def _hostrt_devices(request: pytest.FixtureRequest) -> Iterator[Callable[[Mode],
 
 
 @pytest.fixture
-def device(_hostrt_devices: Callable[[Mode], Device], request: pytest.FixtureRequest) -> Iterator[Device]:
+def _hostrt_device(_hostrt_devices: Callable[[Mode], Device], request: pytest.FixtureRequest) -> Device:
+    return _hostrt_devices(STRICT if request.node.get_closest_marker("hostrt_strict") else checked_mode(None) or True)
+
+
+@pytest.fixture
+def device(_hostrt_device: Device) -> Iterator[Device]:
     """A hostrt Device in checked mode, once for each installed backend, or only for HOSTRT_BACKEND.
 
     It is strict for a test marked `hostrt_strict`, or with HOSTRT_CHECKED=strict. Operators on arrays run on it too.
     """
-    opened = _hostrt_devices(STRICT if request.node.get_closest_marker("hostrt_strict") else checked_mode(None) or True)
-    with opened.as_default():
-        yield opened
-    opened.wait()  # a fault that the test never read belongs to it, not to the next
+    with _hostrt_device.as_default():
+        yield _hostrt_device
+    _hostrt_device.wait()  # a fault that the test never read belongs to it, not to the next

@@ -70,7 +70,7 @@ def test_no_such_device_lists_those_present(backend, wanted):
         ({"backend": "metal"}, "backend must be 'kompute' or 'vulkan', got 'metal'"),
         ({"device": 0.5}, "device must be an index or part of a name, got 0.5"),
         ({"registry": "build/"}, "registry must be a Registry, as hostrt.compile returns, got str"),
-        ({"checked": "no"}, "checked must be True or False, got 'no'"),
+        ({"checked": "no"}, "checked must be True or False, or 'strict', got 'no'"),
     ],
 )
 def test_bad_options(options, message):

@@ -48,6 +48,7 @@ class Races:
         self._peers = rewriter.private(1)
         # The cells of a thread's last store in this epoch. It may read those even if others store the same.
         self._stored, self._stored_count = rewriter.private(), rewriter.private()
+        self._latest_counter = rewriter.private()  # the word that counts this thread, from its first barrier
         rewriter.starts.append(self._start)
         rewriter.ends.append(self._end)
 
@@ -121,10 +122,11 @@ class Races:
                 return
             memory = words[1] if semantics else code.number(Scope.WORKGROUP)
             with_shadow = semantics & ~_ORDERINGS | _ACQUIRE_RELEASE | _BUFFER_MEMORY
-            waiting = code.number(WAITING + len(self._barriers) % (COUNTERS - WAITING))
-            rewriter.atomic(code, Op.ATOMIC_I_ADD, waiting, code.number(1))
+            counter = code.number(WAITING + len(self._barriers) % (COUNTERS - WAITING))
+            self._leave_barrier(code)
+            code.do(Op.STORE, self._latest_counter, counter)
+            rewriter.atomic(code, Op.ATOMIC_I_ADD, counter, code.number(1))
             code.do(Op.CONTROL_BARRIER, words[0], memory, code.number(with_shadow))
-            rewriter.atomic(code, Op.ATOMIC_I_ADD, waiting, code.number(LARGEST_UINT))
             self._barriers.append((Site(BARRIER, rewriter.places[barrier]), count := rewriter.private()))
             for counter in (count, *[self._epoch] * orders):
                 code.do(Op.STORE, counter, code.add(code.load(counter), code.number(1)))
@@ -133,6 +135,12 @@ class Races:
                 code.do(Op.STORE, self._stored_count, code.number(0))
 
         rewriter.replace(barrier, None, barrier, [], body)
+
+    def _leave_barrier(self, code: Function) -> None:
+        counter = code.load(self._latest_counter)
+        is_counted = code.test(Op.I_NOT_EQUAL, counter, code.number(0))
+        change = code.select(is_counted, code.number(LARGEST_UINT), code.number(0))
+        self._rewriter.atomic(code, Op.ATOMIC_I_ADD, counter, change)
 
     def _mark(self, code: Function, access: Access, cell: int, stored: int, values: Sequence[int]) -> None:
         rewriter, op, (site, short_site, *indices) = self._rewriter, access.instruction.op, values
@@ -204,6 +212,7 @@ class Races:
     def _end(self, code: Function) -> None:
         """Each thread swaps its count of each barrier for that of the thread that ended before it."""
         rewriter, bits = self._rewriter, self._thread_bits
+        self._leave_barrier(code)
         for at, (site, counter) in enumerate(self._barriers):
             count = code.bits(code.load(counter), 0, 31 - bits)
             own = code.add(code.number(2**31), code.scaled(count, 2**bits), code.load(self._thread))

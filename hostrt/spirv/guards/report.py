@@ -26,7 +26,7 @@ class Rank(IntEnum):
 
 
 # The words at the start. Those from 1 count the threads with a fault of each rank.
-# Those from WAITING count the threads at each barrier, since a driver may abandon them there if others have ended.
+# Those from WAITING count running threads by their latest barrier, since a driver may abandon them once others end.
 PRINTED_WORDS, PRINT_CALLS, OUT_OF_EPOCHS, WAITING, COUNTERS = 0, 6, 7, 8, 128
 # A fault is its site, four details, and the thread's x, y and z.
 DETAILS, FAULT_WORDS, MAX_FAULTS = 4, 8, 256

@@ -19,6 +19,7 @@ from hostrt.ops import batches
 from hostrt.testing.checks.vq_search import DECODINGS, check_decoding
 from hostrt.testing.references import vq_search as reference
 from hostrt.vq.nearest import search_methods
+from tests.scratch import watched
 from tests.vq.samples import noise, on_one_backend
 
 pytestmark = on_one_backend
@@ -105,9 +106,9 @@ def test_search_decodes_a_piece_at_a_time_from_anywhere(dev, kind, monkeypatch, 
             results = model.search(queries, stored, 4)
             assert {type(each) for each in results} == {type(queries)}
             reference.assert_neighbours(QUERIES, rows, 4, "l2", *results)
-    with dev.capture() as graph:
+    with watched(dev) as capture:
         model.search(dev.tensor(QUERIES), dev.tensor(codes), 4)
-    assert max(nbytes for step in graph.plan.steps for nbytes in (s.nbytes for s in step.origin.specs)) < rows.nbytes
+    assert max(spec.nbytes for step in capture.steps for spec in step.origin.specs.values()) < rows.nbytes
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -13,7 +13,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import hostrt
 from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.testing.checks.vq_assign import CASES as CHECK_CASES
@@ -22,6 +21,7 @@ from hostrt.testing.references.vq_assign import assert_nearest
 from hostrt.vq.nearest.assign import assign_by
 from hostrt.vq.nearest.scanner import METRICS
 from tests.environments import ROOT, newer_lavapipe, run_python, validation, validation_messages
+from tests.scratch import buffer_of, watched
 from tests.vq.samples import awkward, noise, on_one_backend
 
 CASES = {case["id"]: case for case in json.loads((ROOT / "tests" / "cases" / "vq_assign.json").read_text())}
@@ -35,12 +35,9 @@ def inputs_of(case):
 
 def shortlists(dev, method, x, codes, metric):
     """How many groups each row's shortlist has, and whether it has a cell or a column."""
-    with dev.capture() as graph:  # which keeps the scratch
+    with watched(dev) as capture:
         assign_by(method, x, codes, metric, False)
-    rerank = graph.plan.steps[-1]
-    binding = [each.name for each in rerank.origin.kernel.bound_buffers].index("shortlists")
-    storage, spec = graph.storages[rerank.slots[binding]], rerank.origin.specs[binding]
-    halves = hostrt.Tensor(dev, storage, spec).numpy().view(np.uint16).reshape(-1, 8)[: len(x)]
+    halves = buffer_of(dev, capture, "vq_assign", "shortlists").view(np.uint16).reshape(-1, 8)[: len(x)]
     kinds = halves[:, :7] >> 14
     return (kinds == 0).sum(axis=1), (kinds == 1).any(axis=1) | (halves[:, 7] != 0)
 

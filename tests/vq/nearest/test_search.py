@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import hostrt
 from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.testing.checks import vq_search as checks
@@ -18,6 +17,7 @@ from hostrt.vq.nearest.methods import DIRECT
 from hostrt.vq.nearest.scanner import METRICS
 from hostrt.vq.nearest.search import Request, search_by
 from tests.environments import newer_lavapipe, run_python, validation, validation_messages
+from tests.scratch import buffer_of, watched
 from tests.vq.samples import awkward, noise, on_one_backend
 
 
@@ -87,11 +87,9 @@ class TestByEveryMethod:
     def test_scans_leave_few_candidates(self, dev, metric):
         queries, base = dev.tensor(noise(16, 52, seed=1) + 2), dev.tensor(noise(8192, 52) + 2)
         for method in (each for each in search_methods(dev, 52, 8192, 20)[::2] if each.method != DIRECT):
-            with dev.capture() as graph:  # which keeps the scratch
+            with watched(dev) as capture:
                 search_by(Request("search", 20, metric, method), queries, base)
-            (step,) = (each for each in graph.plan.steps if each.origin.kernel.name == "vq_search_candidates")
-            binding = [each.name for each in step.origin.kernel.bound_buffers].index("candidates")
-            words = hostrt.Tensor(dev, graph.storages[step.slots[binding]], step.origin.specs[binding]).numpy()
+            words = buffer_of(dev, capture, "vq_search_candidates", "candidates")
             groups, cells = words.reshape(16, -1)[:, :2].T
             assert (groups + cells >= 20).all()
             assert groups.mean() < 25, method

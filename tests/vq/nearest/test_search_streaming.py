@@ -178,7 +178,7 @@ def test_plans_fit_other_devices(shared_device, kind, gigabytes, shared_bytes, s
         # Planning checks each step against the limits.
         slots = (Slot(0, make_spec((count, dim), np.float32)) for count in (blocks.block_rows, blocks.piece_rows))
         plan = PlanCache(info, None).for_call(launcher._plan, [*slots], (Request("search", k, "l2"),))
-        assert max(nbytes for nbytes, _ in plan.allocations) <= 2 * batches.batch_bytes(info)
+        assert max(nbytes for nbytes, *_ in plan.allocations) <= 2 * batches.batch_bytes(info)
 
 
 @pytest.mark.parametrize(

@@ -3,23 +3,21 @@
 import numpy as np
 import pytest
 
-import hostrt
 from hostrt.testing.checks.vq_assign import assign_methods
 from hostrt.testing.checks.vq_fit import check_tracking
 from hostrt.testing.references.vq_assign import assert_nearest
 from hostrt.vq.nearest import methods
 from hostrt.vq.nearest.tracker import Tracker
+from tests.scratch import buffer_of, watched
 from tests.vq.samples import blobs, noise, on_one_backend
 
 
 def scanned_rows(dev, tracker, codes, shifts):
     """How many rows the next call selects."""
     tensors = dev.tensor(codes), dev.tensor([*shifts, max(shifts)], np.float32)
-    with dev.capture() as graph:  # which keeps the scratch
+    with watched(dev) as capture:
         tracker.assign(*tensors)
-    (step,) = (each for each in graph.plan.steps if each.origin.kernel.name == "vq_select_rows")
-    binding = [each.name for each in step.origin.kernel.bound_buffers].index("selection")
-    panels, *words = hostrt.Tensor(dev, graph.storages[step.slots[binding]], step.origin.specs[binding]).numpy()
+    panels, *words = buffer_of(dev, capture, "vq_select_rows", "selection")
     return panels * (128 if len(words) % 129 == 0 else 16)
 
 
