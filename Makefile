@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: setup shaders demo test lint clean
+.PHONY: setup shaders demo test lint oldest-torch clean
 
 setup:
 	@sh tools/setup.sh
@@ -20,6 +20,9 @@ lint: setup
 
 test: lint shaders
 	$(BIN)/python -m pytest -n 2 --dist worksteal -q
+
+oldest-torch: shaders
+	sh tools/oldest_torch.sh
 
 clean:
 	rm -rf build dist demo.png hostrt/_builtin

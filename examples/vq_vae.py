@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 import hostrt.torch
 
-NUM_CODES, CODE_DIM, WIDTH = 128, 8, 48
+NUM_CODES, LATENT_DIM, WIDTH = 128, 32, 48
 BATCH, CROP, SHRINK = 16, 32, 4
 MARGIN, CHART_HEIGHT = 20, 100
 
@@ -23,16 +23,18 @@ MARGIN, CHART_HEIGHT = 20, 100
 class Autoencoder(nn.Module):
     """Gives each 4x4 block of pixels one code."""
 
-    def __init__(self) -> None:
+    def __init__(self, code_dim: int, metric: str) -> None:
         super().__init__()
         self.encoder = nn.Sequential(
             *(nn.Conv2d(3, WIDTH // 2, 3, padding=1), nn.GELU(), hostrt.torch.AvgPool2d(2)),
             *(nn.Conv2d(WIDTH // 2, WIDTH, 3, padding=1), nn.GELU(), hostrt.torch.MaxPool2d(2)),
-            nn.Conv2d(WIDTH, CODE_DIM, 3, padding=1),
+            nn.Conv2d(WIDTH, LATENT_DIM, 3, padding=1),
         )
-        self.quantize = hostrt.torch.VectorQuantize(NUM_CODES, CODE_DIM, layout="image", decay=0.9, grace_steps=20)
+        self.quantize = hostrt.torch.VectorQuantize(
+            NUM_CODES, code_dim, dim=LATENT_DIM, metric=metric, layout="image", decay=0.9, grace_steps=20
+        )
         self.decoder = nn.Sequential(
-            *(nn.Conv2d(CODE_DIM, WIDTH, 3, padding=1), nn.GELU()),
+            *(nn.Conv2d(LATENT_DIM, WIDTH, 3, padding=1), nn.GELU()),
             *(nn.Conv2d(WIDTH, WIDTH, 3, padding=1), nn.GELU()),
             *(nn.Conv2d(WIDTH, 3 * SHRINK**2, 3, padding=1), nn.PixelShuffle(SHRINK)),
         )
@@ -110,17 +112,24 @@ def draw(photo: Tensor, restored: Tensor, indices: Tensor, decibels: float, path
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--code-dim", type=int, default=8, help=f"behind projections, unless it is {LATENT_DIM}")
+    parser.add_argument("--metric", choices=("l2", "cosine"), default="l2")
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--output", type=Path, default=Path("vq_vae.png"))
     options = parser.parse_args()
-    if options.steps < 1 or not options.output.parent.is_dir():
-        parser.error("--steps must be positive, and --output must be in a folder that exists")
-    torch.manual_seed(0)
+    if min(options.steps, options.code_dim) < 1 or not options.output.parent.is_dir():
+        parser.error("--steps and --code-dim must be positive, and --output must be in a folder that exists")
+    torch.manual_seed(options.seed)
     torch.set_num_threads(1)  # idle PyTorch threads spin, which starves a software Vulkan device
-    model, unseen = Autoencoder(), load("chelsea")
+    model, unseen = Autoencoder(options.code_dim, options.metric), load("chelsea")
     print(f"on {hostrt.default_device().name}\nheld-out photo before training: {evaluate(model, unseen)[2]:.1f} dB")
     train(model, [load(name) for name in ("astronaut", "coffee", "rocket")], options.steps)
     restored, indices, decibels = evaluate(model, unseen)
     draw(unseen, restored, indices, decibels, options.output)
+    codebook = model.quantize.codebook()
+    print(
+        f"{codebook.usage:.0%} of the codes in use, perplexity {codebook.perplexity:.0f}, {codebook.revivals} revivals"
+    )
     print(f"held-out photo after training: {decibels:.1f} dB\nwrote {options.output}")
 
 

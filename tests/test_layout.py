@@ -43,6 +43,8 @@ ALLOWED = {
 }
 # Names of named tuples, argparse and PyTorch that only look private, or have no public form.
 OF_LIBRARIES = {"_asdict", "_fields", "_replace", "_SubParsersAction", "_functorch", "_sleep"}
+OF_LIBRARIES |= {"_C", "_schema", "_AutoDispatchBelowAutograd", "_after_autograd_keyset", "_current_graph_task_id"}
+OF_LIBRARIES |= {"_SingleLevelFunction", "_set_fwd_grad_enabled", "_resolve_process_group"}
 MODULES = {path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_bytes()) for path in PACKAGE.rglob("*.py")}
 
 

@@ -17,7 +17,7 @@ OutputSize = int | Sequence[int | None] | None
 
 # Kernels do their window arithmetic, and give indices, in 32 bits.
 LARGEST_SIZE = 2**31 - 1
-_PADDING_MODES = ("same", "same_lower", "valid")
+PADDING_MODES = ("same", "same_lower", "valid")
 
 
 class Axis(NamedTuple):
@@ -142,7 +142,8 @@ def divisor(name: str, divisor_override: Any) -> int:
 
 
 def _sequence(value: Any) -> list[Any] | None:
-    return list(value) if isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim) else None
+    is_sequence = isinstance(value, (tuple, list))  # PyTorch 2.6 cannot compile a union here
+    return list(value) if is_sequence or (isinstance(value, np.ndarray) and value.ndim) else None
 
 
 def _spread(name: str, argument: str, value: Any, rank: int) -> list[Any]:
@@ -164,9 +165,9 @@ def _integer(name: str, argument: str, value: Any, whole: Any, lowest: int, high
 
 def _paddings(name: str, padding: Any, rank: int) -> list[Any]:
     if isinstance(padding, str):
-        if padding not in _PADDING_MODES:
+        if padding not in PADDING_MODES:
             raise ArgumentError(
-                f"{name}: padding must be integers, (before, after) pairs or one of {_PADDING_MODES}, got {padding!r}"
+                f"{name}: padding must be integers, (before, after) pairs or one of {PADDING_MODES}, got {padding!r}"
             )
         return [padding] * rank
     if rank == 1 and len(_sequence(padding) or ()) == 2:

@@ -40,6 +40,8 @@ def from_dlpack(data: Any) -> NDArray[Any]:
     """An array over the memory of `data`."""
     if hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] not in _HOST_DEVICES:
         raise ValueError("move it to the CPU first")
+    if hasattr(data, "resolve_neg"):  # PyTorch exports a lazily negated tensor without its sign
+        data = data.resolve_neg().resolve_conj()
     try:
         return np.from_dlpack(data)
     except (BufferError, RuntimeError):

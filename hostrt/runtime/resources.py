@@ -1,6 +1,6 @@
 """Checking the tensors, textures and samplers of a dispatch, and working out the sizes that they imply."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hostrt.backends.protocol import DeviceInfo, ImageBinding, Sampler
@@ -45,12 +45,16 @@ def check_resource(kernel: Kernel, buffer: Buffer, value: Any, info: DeviceInfo)
 
 def inferred_sizes(kernel: Kernel, specs: Mapping[Buffer, TensorSpec]) -> dict[str, Any]:
     """The arguments that stand alone on an axis of a `shape` attribute. The first tensor to have one gives it."""
+    shaped = {buffer: axes_of(kernel, buffer, spec) for buffer, spec in specs.items() if buffer.shape is not None}
+    return sizes_on_axes(kernel, shaped)
+
+
+def sizes_on_axes(kernel: Kernel, axes: Mapping[Buffer, Sequence[int]]) -> dict[str, Any]:
     found: dict[str, dict[int | None, int]] = {}
-    for buffer, spec in specs.items():
-        if buffer.shape is not None:
-            for bare, size in zip(parse(buffer.shape).bare, axes_of(kernel, buffer, spec), strict=True):
-                if bare:
-                    found.setdefault(kernel.arguments[bare[0]].name, {}).setdefault(bare[1], size)
+    for buffer, own in axes.items():
+        for bare, size in zip(parse(buffer.shape or "").bare, own, strict=True):
+            if bare:
+                found.setdefault(kernel.arguments[bare[0]].name, {}).setdefault(bare[1], size)
     sizes: dict[str, Any] = {}
     for name, parts in found.items():
         argument = kernel.arguments[name]

@@ -6,6 +6,7 @@ if importlib.util.find_spec("torch") is None:
     raise ModuleNotFoundError("hostrt.torch needs PyTorch: run `pip install torch`", name="torch")
 
 from hostrt.torch import functional
+from hostrt.torch.conversion import convert, revert
 from hostrt.torch.functional import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -26,6 +27,7 @@ from hostrt.torch.functional import (
     max_unpool2d,
     max_unpool3d,
 )
+from hostrt.torch.kernels import operator
 from hostrt.torch.modules import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -45,9 +47,9 @@ from hostrt.torch.modules import (
     MaxUnpool1d,
     MaxUnpool2d,
     MaxUnpool3d,
-    convert,
 )
-from hostrt.torch.quantize import Quantized, VectorQuantize
+from hostrt.torch.plain import Quantized
+from hostrt.torch.quantize import ResidualVQ, VectorQuantize
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -69,6 +71,7 @@ __all__ = [
     "MaxUnpool2d",
     "MaxUnpool3d",
     "Quantized",
+    "ResidualVQ",
     "VectorQuantize",
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
@@ -90,4 +93,6 @@ __all__ = [
     "max_unpool1d",
     "max_unpool2d",
     "max_unpool3d",
+    "operator",
+    "revert",
 ]

@@ -9,12 +9,21 @@ from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from hostrt.errors import ArgumentError
 from hostrt.nn.calls import Operator, bind, named_by_rank
-from hostrt.nn.geometry import OutputSize, Padding, Sizes, per_axis
-from hostrt.torch.operators import ops
+from hostrt.nn.geometry import PADDING_MODES, OutputSize, Padding, Sizes, per_axis
+from hostrt.torch import operators
+from hostrt.torch.errors import (
+    CallError,
+    CallIndexError,
+    CallTypeError,
+    CallZeroDivisionError,
+    UnsupportedError,
+    as_call_error,
+)
+from hostrt.torch.library import ops
 
 P = ParamSpec("P")
 
@@ -34,6 +43,7 @@ def _max_pool(
 ) -> Any:
     """The maximum of each window, and with `return_indices` its int64 position in its plane."""
     window = _window(operator, input, kernel_size, stride, padding, dilation, ceil_mode)
+    input = _autocast(input, cpu=operator.rank == 3 and not return_indices)
     return _maximum(ops.max_pool, input, return_indices, *window)
 
 
@@ -52,18 +62,21 @@ def _avg_pool(
     """The mean of each window."""
     window = _window(operator, input, kernel_size, stride, padding, dilation, ceil_mode)
     if not (divisor_override is None or isinstance(divisor_override, _INTEGERS)):
-        raise ArgumentError(f"{operator.name}: divisor_override must be an integer or None, got {divisor_override!r}")
-    return ops.avg_pool(input, count_include_pad, divisor_override, *window)
+        raise CallTypeError(f"{operator.name}: divisor_override must be an integer or None, got {divisor_override!r}")
+    _check_flag(operator, "count_include_pad", count_include_pad)
+    return ops.avg_pool(_autocast(input, cpu=operator.rank == 3), count_include_pad, divisor_override, *window)
 
 
 def _adaptive_max_pool(operator: Operator, input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """The maximum of each bin, and with `return_indices` its int64 position in its plane."""
-    return _maximum(ops.adaptive_max_pool, input, return_indices, _bins(operator, input, output_size))
+    bins = _bins(operator, input, output_size)
+    return _maximum(ops.adaptive_max_pool, _autocast(input, cpu=operator.rank == 3), return_indices, bins)
 
 
 def _adaptive_avg_pool(operator: Operator, input: Tensor, output_size: OutputSize) -> Any:
     """The mean of each bin."""
-    return ops.adaptive_avg_pool(input, _bins(operator, input, output_size))
+    bins = _bins(operator, input, output_size)
+    return ops.adaptive_avg_pool(_autocast(input, cpu=operator.rank == 3), bins)
 
 
 def _lp_pool(
@@ -77,7 +90,10 @@ def _lp_pool(
     """(sum of x ** p) ** (1 / p) over each window, for p = `norm_type`."""
     kernels, strides = _window(operator, input, kernel_size, stride, 0, 1, ceil_mode)[:2]
     if not isinstance(norm_type, (int, float, np.number)):
-        raise ArgumentError(f"{operator.name}: norm_type must be a number, got {norm_type!r}")
+        raise CallTypeError(f"{operator.name}: norm_type must be a number, got {norm_type!r}")
+    if norm_type == 0:
+        raise CallZeroDivisionError(f"{operator.name}: norm_type must be a number other than 0, got {norm_type!r}")
+    input = _autocast(input, cpu=operator.rank == 3, cuda=abs(norm_type) != np.inf)
     return ops.lp_pool(input, norm_type, kernels, strides, ceil_mode)
 
 
@@ -94,11 +110,36 @@ def _max_unpool(
     name, rank = operator
     kernels, strides = _window(operator, input, kernel_size, stride, 0, 1, False)[:2]
     if not isinstance(indices, Tensor):
-        raise ArgumentError(f"{name}: indices must be a torch.Tensor, got {type(indices).__name__}")
+        raise CallTypeError(f"{name}: indices must be a torch.Tensor, got {type(indices).__name__}")
     if output_size is not None and len(output_size) not in (rank, input.dim(), rank + 2):
-        raise ArgumentError(f"{name}: output_size must have {rank} or {input.dim()} integers, got {output_size}")
-    size = None if output_size is None else list(output_size[-rank:])
-    return ops.max_unpool(input, indices, kernels, strides, per_axis(name, "padding", padding, rank, 0), size)
+        raise CallError(f"{name}: output_size must have {rank} or {input.dim()} integers, got {output_size}")
+    size = None if output_size is None else [_untraced(each) for each in output_size[-rank:]]
+    sides = _sizes(name, "padding", padding, rank, 0)
+    return ops.max_unpool(_autocast(input, cpu=True), indices, kernels, strides, sides, size)
+
+
+def _untraced(size: Any) -> Any:
+    """While tracing, another tensor's size is a tensor. An operator can take only its value, as PyTorch warns."""
+    return int(size) if isinstance(size, Tensor) and not size.is_floating_point() else size
+
+
+def _autocast(input: Tensor, *, cpu: bool, cuda: bool = False) -> Tensor:
+    """As float32, on the kinds of device where autocast has PyTorch's own function compute in that."""
+    kind = input.device.type
+    is_widened = (kind == "cpu" and cpu) or (kind == "cuda" and cuda)
+    return input.float() if is_widened and torch.is_autocast_enabled(kind) else input
+
+
+def _sizes(name: str, argument: str, value: Any, rank: int, lowest: int) -> list[int]:
+    for each in value if isinstance(value, (tuple, list)) else [value]:
+        if isinstance(each, (float, str, bool)) or each is None:
+            raise CallTypeError(f"{name}: {argument} must hold integers, got {value!r}")
+    return per_axis(name, argument, value, rank, lowest)
+
+
+def _check_flag(operator: Operator, argument: str, value: Any) -> None:
+    if isinstance(value, (str, tuple, list)):
+        raise CallTypeError(f"{operator.name}: {argument} must be True or False, got {value!r}")
 
 
 def _maximum(operator: Any, input: Tensor, return_indices: bool, *arguments: Any) -> Any:
@@ -110,11 +151,13 @@ def _maximum(operator: Any, input: Tensor, return_indices: bool, *arguments: Any
 def _check_input(operator: Operator, input: Any) -> None:
     name, rank = operator
     if not isinstance(input, Tensor):
-        raise ArgumentError(f"{name}: input must be a torch.Tensor, got {type(input).__name__}; hostrt.nn takes arrays")
+        raise CallTypeError(f"{name}: input must be a torch.Tensor, got {type(input).__name__}; hostrt.nn takes arrays")
     if input.dtype not in _FLOATS:
-        raise ArgumentError(f"{name}: input must have dtype float32, float16 or bfloat16, got {input.dtype}")
+        raise UnsupportedError(f"{name}: input must have dtype float32, float16 or bfloat16, got {input.dtype}")
+    if input.layout != torch.strided or input.is_nested:
+        raise UnsupportedError(f"{name}: input must be a dense tensor, not a sparse or nested one")
     if input.dim() not in (rank + 1, rank + 2):
-        raise ArgumentError(
+        raise CallIndexError(
             f"{name}: input must have {rank + 1} or {rank + 2} axes, got the shape {tuple(input.shape)}"
         )
 
@@ -124,11 +167,14 @@ def _window(
 ) -> tuple[Any, ...]:
     name, rank = operator
     _check_input(operator, input)
-    kernels = per_axis(name, "kernel_size", kernel_size, rank, 1)
+    _check_flag(operator, "ceil_mode", ceil_mode)
+    if isinstance(padding, str) and padding not in PADDING_MODES:
+        raise CallTypeError(f"{name}: padding must be integers, pairs or one of {PADDING_MODES}, got {padding!r}")
+    kernels = _sizes(name, "kernel_size", kernel_size, rank, 1)
     is_default = stride is None or (isinstance(stride, (tuple, list)) and not stride)
-    strides = kernels if is_default else per_axis(name, "stride", stride, rank, 1)
-    sides, mode = ([0] * rank, padding) if isinstance(padding, str) and padding else (_sides(operator, padding), "")
-    return kernels, strides, sides, mode, per_axis(name, "dilation", dilation, rank, 1), ceil_mode
+    strides = kernels if is_default else _sizes(name, "stride", stride, rank, 1)
+    sides, mode = ([0] * rank, padding) if isinstance(padding, str) else (_sides(operator, padding), "")
+    return kernels, strides, sides, mode, _sizes(name, "dilation", dilation, rank, 1), ceil_mode
 
 
 def _sides(operator: Operator, padding: Any) -> list[int]:
@@ -137,19 +183,23 @@ def _sides(operator: Operator, padding: Any) -> list[int]:
     axes = list(padding) if isinstance(padding, (tuple, list)) else [padding]
     axes = [axes] if rank == 1 and len(axes) == 2 else axes
     if not any(isinstance(each, (tuple, list)) for each in axes):
-        return per_axis(name, "padding", padding, rank, 0)
+        return _sizes(name, "padding", padding, rank, 0)
     if len(axes) not in (1, rank):
         raise ArgumentError(f"{name}: padding must have an integer or a pair for each of {rank} axes, got {padding!r}")
-    return [side for each in axes * (rank // len(axes)) for side in per_axis(name, "padding", each, 2, 0)]
+    return [side for each in axes * (rank // len(axes)) for side in _sizes(name, "padding", each, 2, 0)]
 
 
 def _bins(operator: Operator, input: Tensor, output_size: Any) -> list[int]:
     name, rank = operator
     _check_input(operator, input)
-    sizes = list(output_size) if isinstance(output_size, (tuple, list)) else [output_size] * rank
-    if len(sizes) != rank or any(size is not None and not isinstance(size, _INTEGERS) for size in sizes):
-        raise ArgumentError(f"{name}: output_size must be an integer or {rank} of them, got {output_size!r}")
-    return [input.shape[axis - rank] if size is None else size for axis, size in enumerate(sizes)]
+    sizes = [*map(_untraced, output_size if isinstance(output_size, (tuple, list)) else [output_size] * rank)]
+    is_typed = all(size is None or isinstance(size, _INTEGERS) for size in sizes)
+    if len(sizes) != rank or not is_typed:
+        kind = CallError if is_typed else CallTypeError
+        raise kind(f"{name}: output_size must be an integer or {rank} of them, got {output_size!r}")
+    if any(size is not None and size < 0 for size in sizes):
+        raise CallError(f"{name}: output_size must not be negative, got {output_size!r}")
+    return [operators.SAME_SIZE if size is None else size for size in sizes]
 
 
 def _for_each_rank(pattern: str, function: Callable[Concatenate[Operator, P], Any]) -> Sequence[Callable[P, Any]]:
@@ -158,8 +208,14 @@ def _for_each_rank(pattern: str, function: Callable[Concatenate[Operator, P], An
 
 def _with_operator(operator: Operator, function: Callable[..., Any], public: Signature) -> Callable[..., Any]:
     def call(*arguments: Any, **options: Any) -> Any:
+        for each in (*arguments, *options.values()):
+            if isinstance(each, fx.Proxy):
+                return each.tracer.create_proxy("call_function", call, arguments, options)
         try:
-            return function(operator, *arguments, **options)
+            # PyTorch 2.6 would compile the rank as a dynamic size, which it cannot do to text.
+            return function(Operator(operator.name, int(operator.name[-2])), *arguments, **options)
+        except ArgumentError as error:
+            raise as_call_error(error) from None
         except TypeError:
             bind(operator, public, arguments, options)
             raise

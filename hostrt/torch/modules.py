@@ -1,16 +1,15 @@
-"""The pooling layers of `torch.nn`, computed on a Vulkan device, and converting a model to them."""
+"""The pooling layers of `torch.nn`, computed on a Vulkan device."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NoReturn
 
 from torch import Tensor, nn
 
-from hostrt.errors import ArgumentError
 from hostrt.torch import functional
+from hostrt.torch.errors import UnsupportedError
 
-Model = TypeVar("Model", bound=nn.Module)
-
-_REPLACEMENTS: dict[type, type[nn.Module]] = {}
+# hostrt's layer for each of PyTorch's.
+REPLACEMENTS: dict[type, type[nn.Module]] = {}
 _MAX = ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices")
 _AVERAGE = ("kernel_size", "stride", "padding", "ceil_mode", "count_include_pad", "divisor_override")
 _ADAPTIVE_MAX, _ADAPTIVE_AVERAGE = ("output_size", "return_indices"), ("output_size",)
@@ -26,7 +25,10 @@ class _Layer(nn.Module):
     def __init_subclass__(cls, function: Callable[..., Any] | None = None, attributes: Sequence[str] = ()) -> None:
         if function:
             cls._function, cls._attributes = staticmethod(function), attributes
-            _REPLACEMENTS[cls.__bases__[1]] = cls
+            REPLACEMENTS[cls.__bases__[1]] = cls
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise UnsupportedError(f"{type(self).__name__}: it cannot be scripted; trace or export the model instead")
 
 
 class _Pool(_Layer):
@@ -103,17 +105,3 @@ class MaxUnpool2d(_Unpool, nn.MaxUnpool2d, function=functional.max_unpool2d): ..
 
 
 class MaxUnpool3d(_Unpool, nn.MaxUnpool3d, function=functional.max_unpool3d): ...
-
-
-def convert(model: Model) -> Model:
-    """Make the model's pooling layers hostrt's, in place, and return it.
-
-    The layers keep their settings and hooks. A subclass of one of them is left alone, and so is a
-    call of `torch.nn.functional`.
-    """
-    if not isinstance(model, nn.Module):
-        raise ArgumentError(f"convert: model must be a torch.nn.Module, got {type(model).__name__}")
-    for layer in model.modules():
-        if type(layer) in _REPLACEMENTS:
-            layer.__class__ = _REPLACEMENTS[type(layer)]
-    return model

@@ -1,43 +1,37 @@
-"""A vector-quantization layer whose codes follow the moving average of their inputs."""
+"""Vector-quantization layers, whose codes are searched and trained on a Vulkan device."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+import json
+from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from hostrt import vq
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array, real
-from hostrt.torch import replicas
-from hostrt.torch.crossing import to_array, to_tensor
-from hostrt.vq.models.rows import decode_with
-
-_LAYOUTS = {"sequence": "(..., {})", "image": "(N, {}, ...)"}
-
-
-class Quantized(NamedTuple):
-    quantized: Tensor
-    indices: Tensor
-    loss: Tensor
+from hostrt.ops.arguments import flag, integer, real
+from hostrt.runtime.spec import as_array
+from hostrt.torch import learning, replicas, vq_operators  # noqa: F401 - which registers them
+from hostrt.torch.crossing import to_tensor
+from hostrt.torch.library import ops
+from hostrt.torch.plain import LAYOUTS, STATE, PlainQuantizer
+from hostrt.torch.stages import unit
+from hostrt.vq.data.arguments import reals
+from hostrt.vq.models.model import parameters_of
+from hostrt.vq.models.quantizers import MAX_STAGES
 
 
-class VectorQuantize(nn.Module):
-    """Replaces each vector by its nearest code, and in training mode updates the codes.
-
-    `layout` is "sequence" for (..., code_dim) or "image" for (N, code_dim, ...). Other options, such
-    as `decay` and `seed`, are those of `vq.Codebook`. Under `torch.distributed`, every process of
-    `process_group` must make the same training calls, unless `synchronize` is off.
-    """
-
-    codes: Tensor
-
+class _Quantizer(PlainQuantizer):
     def __init__(
         self,
         num_codes: int,
         code_dim: int,
         *,
+        dim: int | None = None,
+        metric: str = "l2",
+        heads: int = 1,
+        rotation_trick: bool = False,
+        learnable: bool = False,
+        freeze: bool = False,
         layout: str = "sequence",
         commitment_weight: float = 0.25,
         synchronize: bool = True,
@@ -45,110 +39,153 @@ class VectorQuantize(nn.Module):
         **options: Any,
     ) -> None:
         super().__init__()
-        if not isinstance(layout, str) or layout not in _LAYOUTS:
-            raise ArgumentError(f"VectorQuantize: layout must be 'sequence' or 'image', got {layout!r}")
-        blank = vq.Codebook(num_codes, code_dim, **options)
-        self.num_codes, self.code_dim, self.layout, self.options = blank.num_codes, blank.code_dim, layout, options
-        self.commitment_weight = real("VectorQuantize", "commitment_weight", commitment_weight, 0)
-        self.synchronize, self.process_group = synchronize, process_group
-        state = blank.state_dict()
-        for name, array in state.items():
-            self.register_buffer(name, torch.tensor(array))
-        self._state_names = tuple(state)
+        name = self.layer_name()
+        if not isinstance(layout, str) or layout not in LAYOUTS:
+            raise ArgumentError(f"{name}: layout must be 'sequence' or 'image', got {layout!r}")
+        blank = vq.Codebook(num_codes, code_dim, metric=metric, **options)
+        self.num_codes, self.code_dim, self.metric = blank.num_codes, blank.code_dim, blank.metric
+        self.layout, self.options, self._rule = layout, options, _rule_of(blank)
+        self.heads, self.rotation_trick = integer(name, "heads", heads, 1), flag(name, "rotation_trick", rotation_trick)
+        self.learnable, self.freeze = flag(name, "learnable", learnable), flag(name, "freeze", freeze)
+        self.commitment_weight = real(name, "commitment_weight", commitment_weight, 0)
+        self.synchronize, self.process_group, self.model_dtype = synchronize, process_group, torch.get_default_dtype()
+        for key, array in blank.state_dict().items():
+            tensor = torch.tensor(array).expand(self._stack_shape() + array.shape).clone()
+            if key == "codes" and self.learnable:
+                self.codes = nn.Parameter(tensor, requires_grad=not self.freeze)
+            else:
+                self.register_buffer(key, tensor)
+        width = self.heads * self.code_dim
+        self.dim = width if dim is None else integer(name, "dim", dim, 1)
+        self.is_projected = self.dim != width
+        if self.is_projected:
+            self.project_in, self.project_out = nn.Linear(self.dim, width), nn.Linear(width, self.dim)
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Quantized:
-        """The codes in the shape of `x`, their int64 indices, and the commitment loss.
+    def __setstate__(self, members: dict[str, Any]) -> None:
+        super().__setstate__(members)  # type: ignore[no-untyped-call]
+        if "_rule" not in members:  # pickled by the first release
+            self.dim, self._rule = self.code_dim, _rule_of(vq.Codebook(self.num_codes, self.code_dim, **self.options))
 
-        The gradient passes straight through to `x`. Where `mask`, which has the shape of the indices,
-        is false, the result is zero, the index is -1, and neither the loss nor the codes are affected.
-        """
-        rows = self._rows(x)
-        if mask is not None:
-            if not isinstance(mask, Tensor) or mask.shape != rows.shape[:-1]:
-                got = tuple(mask.shape) if isinstance(mask, Tensor) else type(mask).__name__
-                raise ArgumentError(
-                    f"VectorQuantize: mask must be a tensor of shape {tuple(rows.shape[:-1])}, got {got}"
-                )
-            mask = mask.to(x.device, torch.bool)
-            rows = torch.where(mask[..., None], rows, 0)
-        indices, nearest = self._search(rows.detach(), mask)
-        count = max(rows.numel(), 1) if mask is None else (mask.sum() * self.code_dim).clamp(min=1)
-        loss = self.commitment_weight * (rows.float() - nearest).square().sum() / count
-        # Unlike rows + (nearest - rows), this gives the codes without rounding.
-        return Quantized(self._laid_out(nearest.to(x.dtype) + (rows - rows.detach())), indices, loss)
+    def _stack_shape(self) -> tuple[int, ...]:
+        return ()
 
-    def decode(self, indices: Tensor) -> Tensor:
-        """The codes that `indices` name, in the layer's layout, and zeros for -1."""
-        if not isinstance(indices, Tensor):
-            raise ArgumentError(f"VectorQuantize: indices must be a torch.Tensor, got {type(indices).__name__}")
-        if self.layout == "image" and not indices.dim():
-            raise ArgumentError("VectorQuantize: with layout 'image', indices must have the shape (N, ...), got ()")
-        rows = decode_with("VectorQuantize", to_array(self.codes), to_array(indices))
-        return self._laid_out(to_tensor(rows, indices.device))
+    def _codebook(self, number: int) -> vq.Codebook:
+        state = [self.codebooks(), *(getattr(self, name) for name in STATE[1:])]
+        state[1:] = [each[None] if self.num_stages is None else each for each in state[1:]]
+        return learning.codebook_of(state, json.loads(self._rule), number)
+
+    def _take(self, codes: Tensor) -> Self:
+        """The first training batch then gives them averages to match."""
+        with torch.no_grad():
+            self.to(codes.device).codes.copy_(codes)
+            if length := self.code_length():
+                first = self.codes if self.num_stages is None else self.codes[0]
+                first.copy_(length * unit(first))
+        return self
+
+    def search_rows(self, rows: Tensor, depths: Tensor | None, stages: int) -> tuple[Tensor, Tensor]:
+        if self.freeze or not self.training:
+            codebooks = self.codebooks()
+            return ops.vq_search(rows, depths, codebooks.detach(), stages, self.metric), codebooks.to(rows.device)
+        state = [getattr(self, name) for name in STATE]
+        codes = self.codebooks().detach().view_as(self.codes)
+        group = replicas.name_of(self.process_group) if self.synchronize else None
+        indices, used, codes, *others = ops.vq_step(rows, depths, codes, *state[1:], stages, self._rule, group)
+        with torch.no_grad():
+            if self.learnable:  # the step only starts and revives codes
+                codes = torch.where(others[STATE.index("ages") - 1][..., None] <= 0, codes, self.codes)
+            for old, each in zip(state, [codes, *others], strict=True):
+                old.copy_(each)
+        if self.learnable:
+            current = self.codebooks()
+            used = used + (current - current.detach())
+        return indices, used.to(rows.device)
+
+    def checked_indices(self, indices: Tensor) -> Tensor:
+        checked: Tensor = ops.vq_checked_indices(indices, self.num_codes, self.layer_name())
+        return checked
+
+
+class VectorQuantize(_Quantizer):
+    """Replaces each vector by its nearest code, and in training mode updates the codes.
+
+    `layout` is "sequence" for (..., dim) or "image" for (N, dim, ...). A vector is cut into `heads` rows of
+    `code_dim`, behind learned projections if `dim` is not their total. Other options, such
+    as `decay` and `seed`, are those of `vq.Codebook`. Under `torch.distributed`, every process of
+    `process_group` must make the same training calls, unless `synchronize` is off.
+    """
+
+    @classmethod
+    def from_codes(cls, codes: Any, *, freeze: bool = False, **options: Any) -> Self:
+        """A layer that starts from a copy of these (K, D) codes. With `freeze` they never change."""
+        codes = _checked_codes("VectorQuantize", codes, ("K", "D"))
+        return cls(*codes.shape, freeze=freeze, **options)._take(codes)
 
     def codebook(self) -> vq.Codebook:
         """A copy of the layer's state, for `usage`, `perplexity` and `save`."""
-        codebook = vq.Codebook(self.num_codes, self.code_dim, **self.options)
-        codebook.load_state_dict({name: to_array(self.get_buffer(name)) for name in self._state_names})
-        return codebook
+        return self._codebook(0)
 
-    def extra_repr(self) -> str:
-        return f"{self.num_codes}, {self.code_dim}, layout={self.layout!r}"
 
-    def _rows(self, x: Tensor) -> Tensor:
-        if not isinstance(x, Tensor) or not x.is_floating_point():
-            got = x.dtype if isinstance(x, Tensor) else type(x).__name__
-            raise ArgumentError(f"VectorQuantize: x must be a floating-point tensor, got {got}")
-        is_image = self.layout == "image"
-        if x.dim() <= is_image or x.shape[1 if is_image else -1] != self.code_dim:
+class ResidualVQ(_Quantizer):
+    """Stages that each quantize what the ones before left over. The indices are (..., num_stages).
+
+    In training, `dropout` is the chance that an example takes only its first few stages. With `shared` all stages
+    have one codebook. The other options are those of `VectorQuantize`.
+    """
+
+    def __init__(
+        self,
+        num_stages: int,
+        num_codes: int,
+        code_dim: int,
+        *,
+        dropout: float = 0.0,
+        shared: bool = False,
+        **options: Any,
+    ) -> None:
+        self.num_stages = integer("ResidualVQ", "num_stages", num_stages, 1, MAX_STAGES)
+        self.dropout, self.shared = real("ResidualVQ", "dropout", dropout, 0, 1), flag("ResidualVQ", "shared", shared)
+        super().__init__(num_codes, code_dim, **options)
+        if self.shared and self.num_stages > 1 and self.code_length():
             raise ArgumentError(
-                f"VectorQuantize: with layout {self.layout!r}, x must have the shape "
-                f"{_LAYOUTS[self.layout].format(self.code_dim)}, got {tuple(x.shape)}"
+                "ResidualVQ: shared codes cannot have metric 'cosine' or normalize, as later stages need short ones"
             )
-        return x.movedim(1, -1) if is_image else x
 
-    def _laid_out(self, rows: Tensor) -> Tensor:
-        return rows.movedim(-1, 1).contiguous() if self.layout == "image" else rows
+    @classmethod
+    def from_codes(cls, codes: Any, *, freeze: bool = False, **options: Any) -> Self:
+        """A layer that starts from a copy of these (stages, K, D) codes. With `freeze` they never change."""
+        codes = _checked_codes("ResidualVQ", codes, ("stages", "K", "D"))
+        layer = cls(*codes.shape, freeze=freeze, **options)
+        if layer.shared and not (codes == codes[0]).all():
+            raise ArgumentError("ResidualVQ: with shared=True, every stage must have the same codes")
+        return layer._take(codes[: len(layer.codes)])
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def _search(self, rows: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Each row's index and code, from before this batch's update. The first batch has to start the codes."""
-        batch, kept = to_array(rows.float()), None if mask is None else to_array(mask)
-        codes, indices = self.codes.clone(), None
-        if self.training:
-            codebook = self.codebook()
-            is_started = codebook.steps > 0
-            found = self._update(codebook, batch, kept)
-            codes, indices = (codes, found) if is_started else (self.codes, None)
-        if indices is None:
-            metric = self.options.get("metric", "l2")
-            indices = vq.assign(batch.reshape(-1, self.code_dim), to_array(codes), metric=metric).reshape(
-                batch.shape[:-1]
-            )
-            indices = indices if kept is None else np.where(kept, indices, -1)
-        chosen = to_tensor(np.asarray(indices, np.int64), rows.device)
-        return chosen, torch.where(chosen[..., None] >= 0, codes.to(rows.device)[chosen], 0)
+    def codebook(self, stage: int = 0) -> vq.Codebook:
+        """A copy of one stage's state, for `usage`, `perplexity` and `save`."""
+        stage = integer("ResidualVQ", "stage", stage, 0, (self.num_stages or 1) - 1)
+        return self._codebook(stage % len(self.codes))
 
-    def _update(self, codebook: vq.Codebook, batch: Array, kept: Array | None) -> Any:
-        group = self.process_group
-        is_shared = self.synchronize and replicas.has_peers(group)
-        if is_shared:
-            indices, summary = codebook.gather(batch, kept)
-            codebook.apply(*replicas.all_summaries(summary, group, self.codes.device))
-        else:
-            indices = codebook.update(batch, kept)
-        for name, array in codebook.state_dict().items():
-            self.get_buffer(name).copy_(torch.from_numpy(array))
-        if is_shared:
-            replicas.adopt_first([self.get_buffer(name) for name in self._state_names], group)
-        return indices
+    def _stack_shape(self) -> tuple[int, ...]:
+        return (1 if self.shared else self.num_stages or 1,)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Let the state move between devices but keep its dtypes, since half precision would stall the averages."""
 
-        def move(tensor: Tensor) -> Tensor:
-            changed = fn(tensor)
-            return changed if changed.dtype == tensor.dtype else tensor.to(changed.device)
+def _rule_of(codebook: vq.Codebook) -> str:
+    """Its options as text, which an operator can take and a compiler leaves alone."""
+    options = parameters_of(codebook)
+    return json.dumps({name: value for name, value in options.items() if name not in ("num_codes", "code_dim")})
 
-        super()._apply(move, recurse)  # type: ignore[no-untyped-call]
-        return self
+
+def _checked_codes(layer: str, codes: Any, axes: tuple[str, ...]) -> Tensor:
+    if isinstance(codes, list | tuple) and codes and all(isinstance(each, Tensor) for each in codes):
+        if len({each.shape for each in codes}) > 1:
+            raise ArgumentError(f"{layer}: codes must all have one shape, got {[tuple(each.shape) for each in codes]}")
+        codes = torch.stack(list(codes))
+    if not isinstance(codes, Tensor):
+        array = reals(layer, "codes", as_array(codes, f"{layer}: codes"))
+        codes = to_tensor(array.astype("float32"), torch.get_default_device())
+    if codes.dim() != len(axes) or codes.is_complex():
+        raise ArgumentError(f"{layer}: codes must be real, of shape ({', '.join(axes)}), got {tuple(codes.shape)}")
+    checked: Tensor = codes.detach().float()
+    if not checked.isfinite().all():
+        raise ArgumentError(f"{layer}: codes must be finite in float32, got NaN or inf")
+    return checked

@@ -1,7 +1,7 @@
 """Keeping a codebook the same in every process of a `torch.distributed` group."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,17 +12,31 @@ from hostrt.torch.crossing import to_array
 from hostrt.vq import BatchSummary
 
 
-def has_peers(group: Any) -> bool:
-    return dist.is_available() and dist.is_initialized() and dist.get_world_size(group) > 1
+class Group(NamedTuple):
+    processes: Any  # a ProcessGroup, or None for all
+    device: torch.device  # of the layer, which the group's backend can reach
 
 
-def all_summaries(own: BatchSummary, group: Any, device: torch.device) -> list[BatchSummary]:
+def name_of(process_group: Any) -> str | None:
+    """As an operator takes it: "" for the default group, and None for one that this process is not in."""
+    return "" if process_group is None else getattr(process_group, "group_name", None)
+
+
+def group_of(name: str | None, device: torch.device) -> Group | None:
+    """None unless this process has peers."""
+    if name is None or not (dist.is_available() and dist.is_initialized()):
+        return None
+    processes = dist.distributed_c10d._resolve_process_group(name) if name else None  # type: ignore[attr-defined, arg-type]
+    return Group(processes, device) if dist.get_world_size(processes) > 1 else None
+
+
+def all_summaries(own: BatchSummary, group: Group) -> list[BatchSummary]:
     """The summary of every process, in the order of their ranks."""
 
     def exchange(array: NDArray[Any]) -> list[NDArray[Any]]:
-        sent = torch.tensor(array, device=device)
-        received = [torch.empty_like(sent) for _ in range(dist.get_world_size(group))]
-        dist.all_gather(received, sent, group)
+        sent = torch.tensor(array, device=group.device)
+        received = [torch.empty_like(sent) for _ in range(dist.get_world_size(group.processes))]
+        dist.all_gather(received, sent, group.processes)
         return [to_array(each) for each in received]
 
     statistics = exchange(np.column_stack([own.counts, own.sums]))
@@ -37,9 +51,9 @@ def all_summaries(own: BatchSummary, group: Any, device: torch.device) -> list[B
     ]
 
 
-def adopt_first(state: Sequence[torch.Tensor], group: Any) -> None:
-    """Overwrite `state` with the first process's, since unlike GPUs may round the same update differently."""
-    packed = torch.cat([each.reshape(-1).view(torch.uint8) for each in state])
-    dist.broadcast(packed, 0 if group is None else dist.get_global_rank(group, 0), group)
-    for tensor, part in zip(state, torch.split(packed, [each.nbytes for each in state]), strict=True):
-        tensor.copy_(part.clone().view(tensor.dtype).view(tensor.shape))
+def first_of(state: Sequence[torch.Tensor], group: Group) -> list[torch.Tensor]:
+    """The first process's `state`, since unlike GPUs may round the same update differently."""
+    packed = torch.cat([each.reshape(-1).view(torch.uint8) for each in state]).to(group.device)
+    dist.broadcast(packed, dist.get_global_rank(group.processes, 0) if group.processes else 0, group.processes)
+    parts = torch.split(packed, [each.nbytes for each in state])
+    return [part.clone().view(each.dtype).view(each.shape) for each, part in zip(state, parts, strict=True)]

@@ -116,7 +116,7 @@ def test_half_precision_keeps_the_state_in_float32(dev):
 def test_it_trains_inside_a_compiled_model():
     layer = trained()
     twin, x = copy.deepcopy(layer), random(9, 4, seed=4).requires_grad_()
-    assert_close(tuple(torch.compile(layer, backend="aot_eager")(x)), tuple(twin(x)))
+    assert_close(tuple(torch.compile(layer, backend="aot_eager", fullgraph=True)(x)), tuple(twin(x)))
     assert_same_state(layer.state_dict(), twin.state_dict())
 
 

@@ -1,0 +1,250 @@
+"""A kernel of your own as a PyTorch operator."""
+
+import hashlib
+import keyword
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hostrt.errors import ArgumentError
+from hostrt.registry import Buffer, Constant, Kernel, Scalar
+from hostrt.registry.expression import parse
+from hostrt.registry.kernel import ELEMENT_TYPES
+from hostrt.runtime import default_device
+from hostrt.runtime.calling import uploaded
+from hostrt.runtime.elements import output_dtype
+from hostrt.runtime.resources import sizes_on_axes
+from hostrt.torch.crossing import to_array, to_tensor
+from hostrt.torch.errors import UnsupportedError
+from hostrt.torch.library import Rules, Saved, define, ops
+
+GRADIENT = "_gradient"
+
+Parameter = Buffer | Scalar | Constant
+_defining = threading.Lock()
+
+
+def operator(kernel: Kernel, /, backward: Kernel | None = None) -> Any:
+    """An operator of `torch.ops.hostrt` that takes the kernel's arguments by name, and returns what it writes.
+
+    The kernel needs a `grid`, and a `shape` on each buffer that it writes. `backward` takes any of its arguments, reads
+    `<output>_gradient` and writes `<input>_gradient`.
+    """
+    for each in (kernel,) if backward is None else (kernel, backward):
+        _check_kernel(each)
+    with _defining:
+        return _registered(kernel, backward)
+
+
+def _registered(kernel: Kernel, backward: Kernel | None) -> Any:
+    """Its name depends on the kernels alone, so that another process can load a program that was exported with it."""
+    forward = _Forward(kernel)
+    described = [
+        (each.spirv, each.buffers, each.scalars, each.constants, each.grid) for each in (kernel, backward) if each
+    ]
+    stem = "".join(each if each.isascii() and each.isalnum() else "_" for each in kernel.name)
+    name = f"kernel_{stem}_{hashlib.sha256(repr(described).encode()).hexdigest()[:8]}"
+    if hasattr(ops, name):
+        return getattr(ops, name).default
+    rules = Rules(autocast=forward.cast, why_no_gradient="it has no backward kernel")
+    if backward:
+        gradients = _Backward(forward, backward, name)
+        rules = rules._replace(keep=gradients.keep, gradient=gradients.of_arguments)
+    schema = f"{name}({', '.join(map(forward.declared, forward.parameters))}) -> {_tensors(len(forward.outputs))}"
+    return define(schema, forward.run, forward.fake, rules)
+
+
+class _Forward:
+    """The operator's parameters are the buffers that the kernel only reads, its scalars and its constants."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.outputs = kernel, [each for each in kernel.buffers if each.writes]
+        self.inputs = [each for each in kernel.buffers if not each.writes]
+        self._inferred = _inferred(kernel, self.inputs)
+        every: list[Parameter] = [*self.inputs, *kernel.scalars, *kernel.constants]
+        self.parameters = sorted(every, key=self._is_optional)
+        if not any(each.required for each in self.inputs) or not self.outputs:
+            raise ArgumentError(
+                f"operator: {kernel.name} must have a buffer that it only reads, and one that it writes"
+            )
+        for each in self.outputs:
+            if each.shape is None and each.count is None:
+                raise ArgumentError(f"operator: {kernel.name} writes {each.name}, which needs a shape attribute")
+            if output_dtype(kernel, each).base.names:
+                raise ArgumentError(f"operator: {kernel.name} writes structs to {each.name}, which no tensor can hold")
+        for name in (each.name for each in self.parameters):
+            if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name) or name == "self":
+                raise ArgumentError(f"operator: {name} of {kernel.name} cannot be the name of an operator's argument")
+
+    def declared(self, parameter: Parameter) -> str:
+        kind = "Tensor"
+        if not isinstance(parameter, Buffer):
+            kind = "bool" if parameter.type == "bool" else "float" if parameter.type[0] in "fb" else "SymInt"
+            kind += "[]" * (isinstance(parameter, Scalar) and len(parameter.offsets) > 1)
+        return f"{kind}? {parameter.name}=None" if self._is_optional(parameter) else f"{kind} {parameter.name}"
+
+    def named(self, arguments: Sequence[Any]) -> dict[str, Any]:
+        """Those that were given, and the sizes that their shapes imply."""
+        given = {each.name: value for each, value in zip(self.parameters, arguments, strict=True) if value is not None}
+        axes = {each: _axes(self.kernel, each, given[each.name]) for each in self.inputs if each.name in given}
+        return sizes_on_axes(self.kernel, {each: sizes for each, sizes in axes.items() if each.shape}) | given
+
+    def run(self, *arguments: Any) -> Any:
+        given = {each.name: value for each, value in zip(self.parameters, arguments, strict=True) if value is not None}
+        results = _call(self.kernel, given, {})
+        return results[self.outputs[0].name] if len(results) == 1 else tuple(results.values())
+
+    def fake(self, *arguments: Any) -> Any:
+        values = self.kernel.defaults | self.named(arguments)
+        values = {name: values[each.name] for name, each in self.kernel.arguments.items() if each.name in values}
+        results = []
+        for buffer in self.outputs:
+            dtype, terms = output_dtype(self.kernel, buffer), parse(buffer.shape or buffer.count or "").terms
+            shape = (*(term(values) + 0 for term in terms), *dtype.shape)
+            results.append(arguments[0].new_empty(shape, dtype=getattr(torch, dtype.base.name)))
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def cast(self, *arguments: Any) -> list[Any]:
+        """Under autocast, floats become those that the kernel takes."""
+        return [
+            value.to(kinds[0]) if (kinds := _wrong_floats(each, value)) else value
+            for each, value in zip(self.parameters, arguments, strict=True)
+        ]
+
+    def _is_optional(self, parameter: Parameter) -> bool:
+        return isinstance(parameter, Constant) or not parameter.required or parameter.name in self._inferred
+
+
+class _Backward:
+    """An operator of its own: from the forward's arguments and results, and their gradients, to those of its inputs."""
+
+    def __init__(self, forward: _Forward, kernel: Kernel, name: str) -> None:
+        self._forward, self._kernel = forward, kernel
+        written = {each.name for each in kernel.buffers if each.writes}
+        self._sources: list[Parameter] = [
+            each for each in forward.inputs if each.required and each.name + GRADIENT in written
+        ]
+        self._check(written)
+        self._carried = [*forward.inputs, *forward.outputs]
+        scalars = [each for each in forward.parameters if not isinstance(each, Buffer)]
+        self._names = [each.name for each in self._carried] + [each.name + GRADIENT for each in forward.outputs]
+        declared = [f"Tensor? tensor_{at}" for at in range(len(self._names))]
+        declared += [forward.declared(each) for each in scalars]
+        self._names += [each.name for each in scalars]
+        schema = f"{name}_backward({', '.join(declared)}) -> {_tensors(len(self._sources))}"
+        rules = Rules(why_no_gradient="a backward kernel has no derivative, so there is no second one")
+        self._operator = define(schema, self._run, self._fake, rules)
+
+    def keep(self, arguments: Sequence[Any], results: Sequence[Tensor]) -> list[Tensor | None]:
+        """Every input, since its shape may size the backward kernel, and the outputs that that takes."""
+        given = dict(zip(self._forward.parameters, arguments, strict=True))
+        outputs = zip(self._forward.outputs, results, strict=True)
+        taken = [value if each.name in self._kernel.arguments else None for each, value in outputs]
+        return [*map(given.get, self._forward.inputs), *taken]
+
+    def of_arguments(self, saved: Saved, *gradients: Tensor) -> list[Tensor | None]:
+        parameters = self._forward.parameters
+        for each, is_wanted in zip(parameters, saved.is_wanted, strict=True):
+            if is_wanted and each not in self._sources:
+                raise UnsupportedError(
+                    f"{self._forward.kernel.name}: {each.name} requires a gradient, but {self._kernel.name} writes no "
+                    f"{each.name}{GRADIENT}; pass {each.name}.detach()"
+                )
+        scalars = [
+            value for each, value in zip(parameters, saved.arguments, strict=True) if not isinstance(each, Buffer)
+        ]
+        results = self._operator(*saved.kept, *gradients, *scalars)
+        found = dict(zip(self._sources, [results] if isinstance(results, Tensor) else results, strict=True))
+        return [
+            found.get(each) if is_wanted else None for each, is_wanted in zip(parameters, saved.is_wanted, strict=True)
+        ]
+
+    def _run(self, *arguments: Any) -> Any:
+        given = dict(zip(self._names, arguments, strict=True))
+        known = given | self._forward.named([given[each.name] for each in self._forward.parameters])
+        taken = {name: value for name, value in known.items() if name in self._kernel.arguments and value is not None}
+        blanks = {each.name + GRADIENT: given[each.name] for each in self._sources}
+        results = _call(self._kernel, taken, blanks)
+        return results[next(iter(blanks))] if len(blanks) == 1 else tuple(results[name] for name in blanks)
+
+    def _fake(self, *arguments: Any) -> Any:
+        given = dict(zip(self._names, arguments, strict=True))
+        results = [given[each.name].new_empty(given[each.name].shape) for each in self._sources]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _check(self, written: set[str]) -> None:
+        forward, kernel = self._forward, self._kernel
+        prefix, wanted = (
+            f"operator: the backward kernel {kernel.name}",
+            [each.name + GRADIENT for each in forward.inputs],
+        )
+        offered = [*forward.kernel.arguments, *(each.name + GRADIENT for each in forward.outputs)]
+        if not self._sources:
+            raise ArgumentError(f"{prefix} must write the gradient of an input that is used: {' or '.join(wanted)}")
+        if changed := sorted(written & set(offered)):
+            raise ArgumentError(f"{prefix} must not write {changed[0]}")
+        known = {*offered, *written, *_inferred(kernel, kernel.buffers)}
+        taken: list[Buffer | Scalar] = [*kernel.buffers, *kernel.scalars]
+        for each in taken:
+            if each.required and each.name not in known:
+                raise ArgumentError(f"{prefix} takes {each.name}, which is none of {', '.join(offered)}")
+
+
+def _call(kernel: Kernel, arguments: Mapping[str, Any], zeros_like: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """What the kernel writes, on the first tensor's device."""
+    device, given = default_device(), dict(arguments)
+    home = next(each.device for each in (*arguments.values(), *zeros_like.values()) if isinstance(each, Tensor))
+    for name, value in arguments.items():
+        parameter = kernel.arguments[name]
+        if isinstance(parameter, Buffer):
+            if kinds := _wrong_floats(parameter, value):
+                raise UnsupportedError(f"{kernel.name}: {name} must have dtype {kinds[0]}, got {value.dtype}")
+            given[name] = uploaded(device, kernel, parameter, to_array(value))
+        elif isinstance(parameter, Scalar) and parameter.columns:
+            given[name] = [value[at : at + parameter.columns] for at in range(0, len(value), parameter.columns)]
+    zeros = {
+        name: device.zeros(each.shape, str(each.dtype).removeprefix("torch.")) for name, each in zeros_like.items()
+    }
+    made = device.call(kernel, **given, **zeros)
+    names = [each.name for each in kernel.buffers if each.writes and each.name not in zeros]
+    results = zeros | dict(zip(names, made if isinstance(made, tuple) else [made], strict=True))
+    return {name: to_tensor(np.asarray(each), home) for name, each in results.items()}
+
+
+def _check_kernel(kernel: Kernel) -> None:
+    if not isinstance(kernel, Kernel):
+        raise ArgumentError(f"operator: it takes a Kernel, as hostrt.kernel and Registry.find give, got {kernel!r}")
+    if kernel.grid is None:
+        raise ArgumentError(f"operator: {kernel.name} needs a grid attribute")
+    for each in kernel.buffers:
+        if each.is_texture:
+            raise ArgumentError(f"operator: {each.name} of {kernel.name} is a texture, and an operator takes tensors")
+
+
+def _inferred(kernel: Kernel, buffers: Sequence[Buffer]) -> set[str]:
+    return {kernel.arguments[name].name for each in buffers for name, _ in filter(None, parse(each.shape or "").bare)}
+
+
+def _axes(kernel: Kernel, buffer: Buffer, tensor: Tensor) -> Sequence[int]:
+    rank = len(parse(buffer.shape or "").terms)
+    if tensor.dim() < rank:
+        raise ArgumentError(f"{kernel.name}: {buffer.name} must have shape ({buffer.shape}), got {tuple(tensor.shape)}")
+    return tensor.shape[:rank]
+
+
+def _wrong_floats(parameter: Parameter, value: Any) -> list[torch.dtype]:
+    """If a float tensor has a dtype that its buffer does not take, those that it does."""
+    if not (isinstance(parameter, Buffer) and isinstance(value, Tensor) and value.is_floating_point()):
+        return []
+    leaves = parameter.elements.item().leaves() if parameter.elements else ()
+    names = parameter.types or sorted({leaf.type for _, leaf in leaves})
+    kinds = [kind for name in names if (kind := getattr(torch, ELEMENT_TYPES[name])).is_floating_point]
+    return [] if value.dtype in kinds else kinds
+
+
+def _tensors(count: int) -> str:
+    return f"({', '.join(['Tensor'] * count)})"

@@ -1,0 +1,253 @@
+"""All of a quantizing layer that plain PyTorch can do: its projections, losses and gradients, and a simple search."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn, Self
+
+import torch
+from torch import Tensor, fx, nn
+
+from hostrt.torch.errors import CallError, CallTypeError, UnsupportedError
+from hostrt.torch.stages import by_stage, codes_of, look_up, metric_of, unit
+
+LAYOUTS = {"sequence": "(..., {})", "image": "(N, {}, ...)"}
+# The buffers of a `vq.Codebook`. With stages, each has a first axis for the codebooks.
+STATE = ("codes", "embed_sum", "cluster_size", "ages", "steps", "revivals")
+
+
+class Quantized(NamedTuple):
+    quantized: Tensor
+    indices: Tensor
+    loss: Tensor
+
+
+class PlainQuantizer(nn.Module):
+    """What `revert` leaves of a `VectorQuantize` or a `ResidualVQ`, which set its attributes."""
+
+    codes: Tensor
+    num_codes: int
+    code_dim: int
+    dim: int
+    layout: str
+    commitment_weight: float
+    options: dict[str, Any]
+    project_in: nn.Module
+    project_out: nn.Module
+    # These defaults also serve a layer that was pickled without them.
+    num_stages: int | None = None
+    metric = "l2"
+    heads = 1
+    dropout = 0.0
+    rotation_trick = learnable = freeze = is_projected = False
+    model_dtype = torch.float32  # of the model, which the state does not follow
+
+    def forward(self, x: Tensor, mask: Tensor | None = None, *, stages: int | None = None) -> Quantized:
+        """The codes in the shape of `x`, their int64 indices, and the loss.
+
+        The gradient passes straight through to `x`. Where `mask`, which has a flag for each vector of `x`,
+        is false, the result is zero, the index is -1, and neither the loss nor the codes are affected.
+        `stages` uses only the first so many.
+        """
+        if isinstance(x, fx.Proxy):
+            called = x.tracer.create_proxy("call_module", self._path_in(x), (x, mask), {"stages": stages})
+            return Quantized(called[0], called[1], called[2])
+        vectors, stages = self._vectors(x), self._checked_stages(self.num_stages if stages is None else stages)
+        if mask is not None:
+            mask = self._checked_mask(mask, vectors)
+            vectors = torch.where(mask[..., None], vectors, 0)
+        vectors = self.project_in(vectors) if self.is_projected else vectors
+        rows = vectors.unflatten(-1, (self.heads, self.code_dim))
+        rows = rows if rows.dtype == torch.float64 else rows.float()
+        depths = self._depths(rows, mask, stages)
+        indices, codebooks = self.search_rows(rows.detach().float(), depths, stages)
+        rows = unit(rows) if self.metric == "cosine" else rows
+        nearest, loss = self._codes_and_loss(rows.float(), indices, depths, codebooks)
+        change = rows - rows.detach()  # unlike rows + (nearest - rows), this gives the codes without rounding
+        change = _rotated(change, rows.detach(), nearest) if self.rotation_trick else change
+        quantized = self._output((nearest + change).to(vectors.dtype), mask)
+        indices = indices[..., 0, :] if self.heads == 1 else indices
+        return Quantized(quantized, indices[..., 0] if self.num_stages is None else indices, loss)
+
+    def decode(self, indices: Tensor) -> Tensor:
+        """What `indices` stand for, in the layer's layout and dtype. A -1 adds nothing, nor do stages left out."""
+        if isinstance(indices, fx.Proxy):
+            self._path_in(indices)
+            return indices.tracer.create_proxy("call_method", "decode", (self, indices), {})
+        indices, codebooks = self._with_all_axes(indices), self.codebooks()
+        parts = [look_up(codes_of(stage, codebooks), each) for stage, each in enumerate(indices.unbind(-1))]
+        rows = sum(parts[1:], parts[0]).to(self.model_dtype)
+        return self._output(rows, (indices >= 0).flatten(-2).any(-1) if self.is_projected else None)
+
+    def extra_repr(self) -> str:
+        sizes = [self.num_stages] * (self.num_stages is not None) + [self.num_codes, self.code_dim]
+        names = ("metric", "heads", "dropout", "rotation_trick", "learnable", "freeze")
+        changed = [name for name in names if getattr(self, name) != getattr(PlainQuantizer, name)]
+        return ", ".join([*map(str, sizes), *(f"{name}={getattr(self, name)!r}" for name in ("layout", *changed))])
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise UnsupportedError(f"{self.layer_name()}: it cannot be scripted; trace or export the model instead")
+
+    def search_rows(self, rows: Tensor, depths: Tensor | None, stages: int) -> tuple[Tensor, Tensor]:
+        """The indices (..., heads, stages) of float32 rows (..., heads, code_dim), and the codebooks they are of."""
+        if self.training and not (self.freeze or self.learnable or torch.compiler.is_compiling()):
+            warnings.warn("a reverted quantizer does not learn: call eval(), or hostrt.torch.convert", stacklevel=2)
+        codebooks = self.codebooks()
+
+        def nearest(stage: int, rows: Tensor, _: Any) -> Any:  # PyTorch 2.6 cannot compile a union here
+            codes = codes_of(stage, codebooks.detach())
+            return _nearest(rows, codes, metric_of(stage, self.metric)), codes
+
+        return by_stage(rows, depths, stages, self.metric, nearest), codebooks
+
+    def checked_indices(self, indices: Tensor) -> Tensor:
+        return indices.long()
+
+    def codebooks(self) -> Tensor:
+        """(codebooks, K, D). An optimizer does not keep learnable codes at their length, so they are scaled here."""
+        codebooks = self.codes[None] if self.num_stages is None else self.codes
+        length = self.code_length()
+        if self.learnable and length:  # the clone is what autograd keeps, while the next call may revive codes
+            return torch.cat([length * unit(codebooks[:1].clone()), codebooks[1:]])
+        return codebooks
+
+    def code_length(self) -> float:
+        """That of the first stage's codes, or 0 if it is free."""
+        return 1.0 if self.metric == "cosine" else math.sqrt(self.code_dim) * bool(self.options.get("normalize"))
+
+    def _codes_and_loss(
+        self, rows: Tensor, indices: Tensor, depths: Tensor | None, codebooks: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The sum of each row's codes. The loss is a mean over all the stages that rows took part in."""
+        total, commitment, attraction = torch.zeros_like(rows), rows.new_zeros(()), rows.new_zeros(())
+        for stage, own in enumerate(indices.unbind(-1)):
+            codes = look_up(codes_of(stage, codebooks), own)
+            left = rows - total if stage else rows
+            left = left if depths is None else torch.where(depths[..., None] > stage, left, 0)
+            total, commitment = total + codes.detach(), commitment + (left - codes.detach()).square().sum()
+            if self.learnable:
+                attraction = attraction + (left.detach() - codes).square().sum()
+        count = ((torch.ones_like(indices) if depths is None else depths).sum() * self.code_dim).clamp(min=1)
+        return total, attraction.add(commitment, alpha=self.commitment_weight) / count
+
+    def _depths(self, rows: Tensor, mask: Tensor | None, stages: int) -> Tensor | None:
+        """How many stages each row takes, if not all. Dropout is drawn for each example of the batch."""
+        depths = None if mask is None else mask[..., None] * stages
+        if self.training and self.dropout:
+            shape = [rows.shape[0] if rows.dim() > 2 else 1] + [1] * (rows.dim() - 2)
+            is_cut = torch.rand(shape, device=rows.device) < self.dropout
+            drawn = torch.where(is_cut, torch.randint(1, stages + 1, shape, device=rows.device), stages)
+            depths = drawn if depths is None else torch.minimum(depths, drawn)
+        return None if depths is None else depths.expand(rows.shape[:-1])
+
+    def _output(self, rows: Tensor, mask: Tensor | None) -> Tensor:
+        vectors = rows.flatten(-2)
+        if self.is_projected:
+            vectors = self.project_out(vectors)
+            vectors = vectors if mask is None else torch.where(mask[..., None], vectors, 0)
+        return vectors.movedim(-1, 1).contiguous() if self.layout == "image" else vectors
+
+    def layer_name(self) -> str:
+        return "VectorQuantize" if self.num_stages is None else "ResidualVQ"
+
+    def _vectors(self, x: Tensor) -> Tensor:
+        if not isinstance(x, Tensor) or not x.is_floating_point():
+            got = x.dtype if isinstance(x, Tensor) else type(x).__name__
+            raise CallTypeError(f"{self.layer_name()}: x must be a floating-point tensor, got {got}")
+        if x.layout != torch.strided or x.is_nested:
+            raise UnsupportedError(f"{self.layer_name()}: x must be a dense tensor; pad it, and pass a mask")
+        is_image = self.layout == "image"
+        if x.dim() <= is_image or _differ(x.shape[1 if is_image else -1], self.dim):
+            raise CallError(
+                f"{self.layer_name()}: with layout {self.layout!r}, x must have the shape "
+                f"{LAYOUTS[self.layout].format(self.dim)}, got {tuple(x.shape)}"
+            )
+        return x.movedim(1, -1) if is_image else x
+
+    def _checked_mask(self, mask: Tensor, vectors: Tensor) -> Tensor:
+        if not isinstance(mask, Tensor) or _differ(mask.shape, vectors.shape[:-1]):
+            got = tuple(mask.shape) if isinstance(mask, Tensor) else type(mask).__name__
+            raise CallError(
+                f"{self.layer_name()}: mask must be a tensor of shape {tuple(vectors.shape[:-1])}, got {got}"
+            )
+        return mask.to(vectors.device, torch.bool)
+
+    def _checked_stages(self, stages: Any) -> int:
+        most = self.num_stages or 1
+        if stages is not None and not (isinstance(stages, (int, torch.SymInt)) and 1 <= stages <= most):
+            raise CallError(f"{self.layer_name()}: there must be from 1 to {most} stages, got {stages!r}")
+        return 1 if stages is None else int(stages)
+
+    def _with_all_axes(self, indices: Tensor) -> Tensor:
+        """As int64 (..., heads, stages)."""
+        if not isinstance(indices, Tensor):
+            raise CallTypeError(f"{self.layer_name()}: indices must be a torch.Tensor, got {type(indices).__name__}")
+        if indices.is_floating_point() or indices.is_complex() or indices.dtype == torch.bool:
+            raise CallError(f"{self.layer_name()}: indices must be integers, got {indices.dtype}")
+        has_stages, has_heads, is_image = self.num_stages is not None, self.heads > 1, self.layout == "image"
+        axes = ["N"] * is_image + ["..."] + [str(self.heads)] * has_heads + ["stages"] * has_stages
+        if indices.dim() < len(axes) - 1 or (has_heads and _differ(indices.shape[-1 - has_stages], self.heads)):
+            raise CallError(
+                f"{self.layer_name()}: with layout {self.layout!r}, indices must have the shape ({', '.join(axes)}), "
+                f"got {tuple(indices.shape)}"
+            )
+        indices = self.checked_indices(indices).to(self.codes.device)
+        indices = indices if has_stages else indices[..., None]
+        self._checked_stages(len(indices.unbind(-1)))
+        return indices if has_heads else indices[..., None, :]
+
+    def _path_in(self, proxy: fx.Proxy) -> str:
+        """`torch.fx` takes the layer whole, as it does PyTorch's own."""
+        tracer: Any = proxy.tracer
+        if tracer.root is self:
+            raise UnsupportedError(f"{self.layer_name()}: torch.fx takes it as a leaf, so trace a module that holds it")
+        return str(tracer.path_of_module(self))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Let the state move between devices but keep its dtypes, since half precision would stall the averages."""
+        own = [getattr(self, name) for name in STATE]
+
+        def move(tensor: Tensor) -> Tensor:
+            changed = fn(tensor)
+            is_state = tensor is self.codes.grad or any(tensor is each for each in own)
+            return tensor.to(changed.device) if is_state and changed.dtype != tensor.dtype else changed
+
+        self.model_dtype = fn(torch.zeros((), dtype=self.model_dtype, device=self.codes.device)).dtype
+        super()._apply(move, recurse)  # type: ignore[no-untyped-call]
+        return self
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
+        """A checkpoint in half precision gets the state's own dtypes, and counts that overflowed the largest value."""
+        for name in STATE:
+            if isinstance(loaded := state_dict.get(prefix + name), Tensor):
+                loaded = loaded.nan_to_num(math.nan) if name in STATE[2:] and loaded.is_floating_point() else loaded
+                state_dict[prefix + name] = loaded.to(getattr(self, name).dtype)
+        super()._load_from_state_dict(state_dict, prefix, *others)
+
+
+def _differ(first: Any, second: Any) -> bool:
+    """While tracing, sizes are tensors, and comparing them would only warn."""
+    return not torch.jit.is_tracing() and bool(first != second)  # type: ignore[attr-defined, no-untyped-call]
+
+
+def _nearest(rows: Tensor, codes: Tensor, metric: str) -> Tensor:
+    """In float32, about the codes' mean so that an offset costs no precision."""
+    is_finite, centre = rows.isfinite().all(-1), codes.mean(0)
+    rows, codes = (unit(rows), unit(codes)) if metric == "cosine" else (rows - centre, codes - centre)
+    with torch.autocast(rows.device.type, enabled=False):
+        products = rows @ codes.T
+    costs = -products if metric == "cosine" else codes.square().sum(-1) - 2 * products
+    return torch.where(is_finite, costs.argmin(-1), -1)
+
+
+def _rotated(change: Tensor, rows: Tensor, codes: Tensor) -> Tensor:
+    """A change of the rows, turned and scaled as each row must be to become its code: the rotation trick."""
+
+    def dot(first: Tensor, second: Tensor) -> Tensor:
+        return (first * second).sum(-1, keepdim=True)
+
+    start, end = unit(rows), unit(codes)
+    middle, length = unit(start + end), dot(rows, start)
+    turned = change - 2 * middle * dot(middle, change) + 2 * end * dot(start, change)
+    gain = dot(codes, end) / torch.where(length > 0, length, 1)
+    return torch.where(length > 0, gain * turned, change)

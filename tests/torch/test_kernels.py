@@ -1,0 +1,123 @@
+"""`hostrt.torch.operator`."""
+
+import re
+
+import pytest
+import torch
+from torch import func, nn
+from torch.testing import assert_close
+
+import hostrt
+from hostrt.torch import operator
+from tests.environments import ROOT, run_python
+from tests.torch.test_quantize import random
+from tests.torch.test_transforms import CAPTURES
+
+pytestmark = pytest.mark.usefixtures("one_dev")
+
+
+@pytest.fixture(scope="module")
+def find():
+    return hostrt.compile(ROOT / "tests" / "kernels" / "operators").find
+
+
+@pytest.fixture
+def square(find):
+    return operator(find("square"), backward=find("square_backward"))
+
+
+@pytest.fixture
+def place(find):
+    return operator(find("place"), backward=find("place_backward"))
+
+
+def test_a_kernel_with_its_gradient(dev, square):
+    x = random(70, 3).T.requires_grad_()
+    y = square(source=x, gain=2.0)
+    assert_close((y, *torch.autograd.grad(y.sum(), x)), (2 * x**2, 4 * x))
+    assert dev.reached
+
+
+def test_several_buffers_vectors_matrices_and_constants(place):
+    points, weights, order = random(5, 3).requires_grad_(), random(5, seed=1).requires_grad_(), torch.arange(5).flip(0)
+    moved, powers = place(points, weights, order, shift=(1, 2, 3), mixing=[0, 1, 2, 3], base=3.0)
+    expected = points[order] + torch.tensor([1, 2, 3]) + 2, 3**weights
+    assert_close((moved, powers[:5]), expected)
+    assert powers.shape == (6,)
+    gradients = [torch.autograd.grad(each.sum(), weights, retain_graph=True) for each in (powers, expected[1])]
+    assert_close(*gradients)
+    assert_close(torch.autograd.grad(moved[0].sum(), points)[0], (order == 0)[:, None].expand(5, 3).float())
+
+
+def test_opcheck(square, place):
+    arguments = random(5, 3).requires_grad_(), random(5).requires_grad_(), torch.arange(5), [1, 2, 3], [0, 1, 2, 3]
+    assert set(torch.library.opcheck(place, arguments).values()) == {"SUCCESS"}
+    named = {"source": random(4, 3).requires_grad_(), "gain": 2.0}
+    assert set(torch.library.opcheck(square, (), named).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("capture", CAPTURES)
+def test_capturing(square, capture):
+    class Model(nn.Module):
+        def forward(self, x):
+            return square(source=x, gain=2.0)
+
+    x = random(4, 3, seed=1).requires_grad_()
+    y = CAPTURES[capture](Model(), random(4, 3))(x)
+    assert_close((y, *torch.autograd.grad(y.sum(), x)), (2 * x**2, 4 * x))
+
+
+def test_shapes_stay_dynamic(square):
+    compiled = torch.compile(lambda x: square(x, 2.0), fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled(random(4, 3))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_close(compiled(x := random(7, 5)), 2 * x**2)
+
+
+def test_transforms_and_autocast(square):
+    x = random(2, 4, 3)
+    assert_close(func.vmap(func.grad(lambda x: square(x, 1.0).sum()))(x), 2 * x)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_close(square(x[0].bfloat16(), 1.0), x[0].bfloat16().float() ** 2)
+
+
+def test_a_missing_derivative_is_never_zero(find, square):
+    x = random(4, 3).requires_grad_()
+    with pytest.raises(NotImplementedError, match="no backward kernel"):
+        operator(find("square"))(x, 1.0).sum().backward()
+    with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+        func.jvp(lambda x: square(x, 1.0), (x,), (x,))
+    with pytest.raises(NotImplementedError, match="no second one"):
+        torch.autograd.grad(square(x, 1.0).sum(), x, create_graph=True)[0].sum().backward()
+    partly = operator(find("place"), backward=find("place_weights_backward"))
+    with pytest.raises(NotImplementedError, match="writes no points_gradient"):
+        partly(x, x[:, 0], torch.arange(4), [0] * 3, [0] * 4)[0].sum().backward()
+
+
+def test_the_same_kernels_are_the_same_operator(find, square):
+    assert operator(find("square"), find("square_backward")) is square
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda find, square: operator("square"), "it takes a Kernel"),
+        (lambda find, square: operator(find("gridless")), "needs a grid"),
+        (lambda find, square: operator(find("square"), find("place")), "must write the gradient .* source_gradient"),
+        (lambda find, square: operator(find("square"), find("needy_backward")), "takes bias, which is none of"),
+        (lambda find, square: square(torch.ones(2, 2).double(), 1.0), "source must have dtype torch.float32"),
+        (lambda find, square: square(torch.ones(2), 1.0), r"source must have shape \(rows, columns\)"),
+        (lambda find, square: square(torch.ones(2, 2), 1.0, rows=3), "source must have shape"),
+    ],
+)
+def test_bad_arguments(find, square, call, message):
+    with pytest.raises(hostrt.ArgumentError, match=message):
+        call(find, square)
+
+
+def test_the_picture_example_learns(tmp_path):
+    result = run_python(ROOT / "examples" / "fit_picture.py", "--steps", 25, "--output", tmp_path / "fit.png")
+    assert result.returncode == 0, result.stderr
+    first, last = map(float, re.findall(r"([\d.]+) dB", result.stdout))
+    assert last > first + 5
+    assert (tmp_path / "fit.png").exists()
