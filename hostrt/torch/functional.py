@@ -23,7 +23,7 @@ from hostrt.torch.errors import (
     UnsupportedError,
     as_call_error,
 )
-from hostrt.torch.library import ops
+from hostrt.torch.library import is_tracing, ops
 
 P = ParamSpec("P")
 
@@ -120,7 +120,7 @@ def _max_unpool(
 
 def _untraced(size: Any) -> Any:
     """While tracing, another tensor's size is a tensor. An operator can take only its value, as PyTorch warns."""
-    return int(size) if isinstance(size, Tensor) and not size.is_floating_point() else size
+    return int(size) if isinstance(size, Tensor) and not (size.dim() or size.is_floating_point()) else size
 
 
 def _autocast(input: Tensor, *, cpu: bool, cuda: bool = False) -> Tensor:
@@ -134,7 +134,8 @@ def _sizes(name: str, argument: str, value: Any, rank: int, lowest: int) -> list
     for each in value if isinstance(value, (tuple, list)) else [value]:
         if isinstance(each, (float, str, bool)) or each is None:
             raise CallTypeError(f"{name}: {argument} must hold integers, got {value!r}")
-    return per_axis(name, argument, value, rank, lowest)
+    known = [*map(_untraced, value)] if is_tracing() and isinstance(value, (tuple, list)) else value
+    return per_axis(name, argument, _untraced(known), rank, lowest)
 
 
 def _check_flag(operator: Operator, argument: str, value: Any) -> None:

@@ -1,14 +1,18 @@
 """The codes of a layer's latest training calls, since activation checkpointing repeats a call after its update."""
 
+import math
 from collections import deque
 from dataclasses import dataclass
+from typing import NoReturn
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from hostrt.torch.errors import UnsupportedError
-from hostrt.torch.library import backward_pass
+from hostrt.torch.library import backward_position, is_under_no_grad
 
 # A layer keeps the codes of as many calls as fit in this many bytes, within these bounds.
 MAX_BYTES, MIN_CALLS, MAX_CALLS = 2**25, 2, 64
@@ -21,7 +25,9 @@ class _Call:
     shape: torch.Size
     sample: Tensor
     codebooks: Tensor
+    without_gradients: bool
     repeated_in: int = -1  # the last backward pass to ask for it
+    repeated_for: int = -1  # and its node
 
 
 _calls = WeakIdKeyDictionary()
@@ -31,28 +37,40 @@ def remember(owner: Tensor, rows: Tensor, codebooks: Tensor) -> None:
     """`owner` is a buffer of the layer."""
     most = min(max(MAX_BYTES // codebooks.nbytes, MIN_CALLS), MAX_CALLS)
     calls = _calls.setdefault(owner, deque(maxlen=most))
-    calls.append(_Call(rows.shape, _sample(rows), codebooks.clone()))
+    calls.append(_Call(rows.shape, _sample(rows), codebooks.clone(), is_under_no_grad()))
 
 
-def recall(owner: Tensor, rows: Tensor) -> Tensor:
-    """Those of the call with the nearest input. A backward pass meets equal ones from the latest back."""
-    sample, this_pass = _sample(rows), backward_pass()
+def recall(owner: Tensor, rows: Tensor) -> Tensor | None:
+    """Those of the call with the nearest input, or None for a new call, which a gradient's hook makes.
+
+    A backward pass meets checkpoints from the latest back, and so takes calls with equal inputs in that order.
+    """
+    sample, (this_pass, node), without_gradients = _sample(rows), backward_position(), is_under_no_grad()
     calls: list[_Call] = list(reversed(_calls.get(owner, ())))
     gaps = [(float((each.sample - sample).norm()), each) for each in calls if each.shape == rows.shape]
-    near = [(gap, each) for gap, each in gaps if gap <= TOLERANCE * sample.norm()]
-    if not near:
-        raise UnsupportedError(
-            "a quantizer in training mode was called during a backward pass, on rows that none of its last "
-            f"{len(calls)} calls had, so it cannot repeat that call; keep it outside activation checkpointing"
-        )
-    _, call = min(near, key=lambda pair: (pair[0], pair[1].repeated_in == this_pass))
-    call.repeated_in = this_pass
+    least = min((gap for gap, _ in gaps), default=math.inf)
+    if least > TOLERANCE * sample.norm():
+        if without_gradients:
+            return None
+        _refuse(f"on rows that none of its last {len(calls)} calls had")
+    equal = [each for gap, each in gaps if gap == least]
+    call = min(equal, key=lambda each: (each.repeated_in == this_pass, each.without_gradients != without_gradients))
+    if any(each is not call and (each.repeated_in, each.repeated_for) == (this_pass, node) for each in equal):
+        _refuse("twice on the same rows")
+    call.repeated_in, call.repeated_for = this_pass, node
     return call.codebooks.clone()
 
 
+def _refuse(how: str) -> NoReturn:
+    raise UnsupportedError(
+        f"a quantizer in training mode was called during a backward pass, {how}, so it cannot tell which call to "
+        "repeat; keep it outside activation checkpointing"
+    )
+
+
 def _sample(rows: Tensor) -> Tensor:
-    """Sums of runs of the values, so that every value counts."""
-    flat = rows.reshape(-1)
-    width = max(len(flat) // SAMPLE_SIZE, 1)
-    whole = len(flat) // width * width
-    return torch.cat([flat[:whole].view(-1, width).sum(1), flat[whole:].sum()[None]]).nan_to_num(0, 0, 0).double()
+    """A fixed random projection, so that every value and its place count."""
+    flat = rows.reshape(-1).nan_to_num(0, 0, 0)
+    width = len(flat) // SAMPLE_SIZE + 1
+    weights = torch.from_numpy(np.random.default_rng(0).standard_normal(width, np.float32))
+    return (F.pad(flat, (0, -len(flat) % width)).view(-1, width) * weights).sum(1).nan_to_num(0, 0, 0).double()

@@ -4,6 +4,7 @@ import hashlib
 import keyword
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from hostrt.runtime.calling import uploaded
 from hostrt.runtime.elements import output_dtype
 from hostrt.runtime.resources import sizes_on_axes
 from hostrt.torch.crossing import to_array, to_tensor
-from hostrt.torch.errors import UnsupportedError
+from hostrt.torch.errors import CallTypeError, UnsupportedError
 from hostrt.torch.library import Rules, Saved, define, ops
 
 GRADIENT = "_gradient"
@@ -55,7 +56,27 @@ def _registered(kernel: Kernel, backward: Kernel | None) -> Any:
         gradients = _Backward(forward, backward, name)
         rules = rules._replace(keep=gradients.keep, gradient=gradients.of_arguments)
     schema = f"{name}({', '.join(map(forward.declared, forward.parameters))}) -> {_tensors(len(forward.outputs))}"
-    return define(schema, forward.run, forward.fake, rules)
+    defined = define(schema, forward.run, forward.fake, rules)
+    defined.__class__, defined.kernels = _Operator, (kernel, backward)
+    return defined
+
+
+class _Operator(torch._ops.OpOverload):
+    """PyTorch would take a tensor for a number, and so drop its gradient and freeze it in a trace."""
+
+    kernels: tuple[Kernel, Kernel | None]
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        kernel, names = self.kernels[0], (each.name for each in self._schema.arguments)
+        for name, value in (*zip(names, arguments, strict=False), *named.items()):
+            if isinstance(kernel.arguments.get(name), Scalar | Constant) and any(
+                isinstance(each, Tensor) for each in (value if isinstance(value, tuple | list) else [value])
+            ):
+                raise CallTypeError(f"{kernel.name}: {name} takes numbers; for a tensor, make it a buffer")
+        return super().__call__(*arguments, **named)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator, self.kernels
 
 
 class _Forward:
@@ -123,11 +144,9 @@ class _Backward:
     """An operator of its own: from the forward's arguments and results, and their gradients, to those of its inputs."""
 
     def __init__(self, forward: _Forward, kernel: Kernel, name: str) -> None:
-        self._forward, self._kernel = forward, kernel
+        self._forward, self._kernel = forward, _shaped_like(kernel, forward.kernel)
         written = {each.name for each in kernel.buffers if each.writes}
-        self._sources: list[Parameter] = [
-            each for each in forward.inputs if each.required and each.name + GRADIENT in written
-        ]
+        self._sources = [each for each in forward.inputs if each.required and each.name + GRADIENT in written]
         self._check(written)
         self._carried = [*forward.inputs, *forward.outputs]
         scalars = [each for each in forward.parameters if not isinstance(each, Buffer)]
@@ -149,7 +168,7 @@ class _Backward:
     def of_arguments(self, saved: Saved, *gradients: Tensor) -> list[Tensor | None]:
         parameters = self._forward.parameters
         for each, is_wanted in zip(parameters, saved.is_wanted, strict=True):
-            if is_wanted and each not in self._sources:
+            if is_wanted and isinstance(each, Buffer) and each.required and each not in self._sources:
                 raise UnsupportedError(
                     f"{self._forward.kernel.name}: {each.name} requires a gradient, but {self._kernel.name} writes no "
                     f"{each.name}{GRADIENT}; pass {each.name}.detach()"
@@ -158,7 +177,9 @@ class _Backward:
             value for each, value in zip(parameters, saved.arguments, strict=True) if not isinstance(each, Buffer)
         ]
         results = self._operator(*saved.kept, *gradients, *scalars)
-        found = dict(zip(self._sources, [results] if isinstance(results, Tensor) else results, strict=True))
+        found = dict[Parameter, Tensor](
+            zip(self._sources, [results] if isinstance(results, Tensor) else results, strict=True)
+        )
         return [
             found.get(each) if is_wanted else None for each, is_wanted in zip(parameters, saved.is_wanted, strict=True)
         ]
@@ -167,14 +188,22 @@ class _Backward:
         given = dict(zip(self._names, arguments, strict=True))
         known = given | self._forward.named([given[each.name] for each in self._forward.parameters])
         taken = {name: value for name, value in known.items() if name in self._kernel.arguments and value is not None}
-        blanks = {each.name + GRADIENT: given[each.name] for each in self._sources}
+        blanks = self._blanks(given)
         results = _call(self._kernel, taken, blanks)
         return results[next(iter(blanks))] if len(blanks) == 1 else tuple(results[name] for name in blanks)
 
     def _fake(self, *arguments: Any) -> Any:
-        given = dict(zip(self._names, arguments, strict=True))
-        results = [given[each.name].new_empty(given[each.name].shape) for each in self._sources]
-        return results[0] if len(results) == 1 else tuple(results)
+        results = self._blanks(dict(zip(self._names, arguments, strict=True))).values()
+        return next(iter(results)) if len(results) == 1 else tuple(results)
+
+    def _blanks(self, given: Mapping[str, Any]) -> dict[str, Tensor]:
+        """A tensor like each gradient. An input may have been of integers, though its buffer is not."""
+        blanks = {}
+        for each in self._sources:
+            source = given[each.name]
+            dtype = source.dtype if source.is_floating_point() else next(iter(_floats(each)), source.dtype)
+            blanks[each.name + GRADIENT] = source.new_empty(source.shape, dtype=dtype)
+        return blanks
 
     def _check(self, written: set[str]) -> None:
         forward, kernel = self._forward, self._kernel
@@ -225,6 +254,21 @@ def _check_kernel(kernel: Kernel) -> None:
             raise ArgumentError(f"operator: {each.name} of {kernel.name} is a texture, and an operator takes tensors")
 
 
+def _shaped_like(backward: Kernel, forward: Kernel) -> Kernel:
+    """Vectors are padded only for a buffer with a `shape`, so the backward kernel's take the forward's."""
+    shaped = {each.name: each for each in forward.buffers if each.shape and each.elements and each.elements.shape[1:]}
+
+    def completed(buffer: Buffer) -> Buffer:
+        model = shaped.get(buffer.name.removesuffix(GRADIENT))
+        if model is None or buffer.shape or buffer.count or not buffer.elements:
+            return buffer
+        is_alike = buffer.elements.shape == (model.elements and model.elements.shape)
+        is_known = all(name in backward.arguments for name, _ in parse(model.shape or "").names)
+        return replace(buffer, shape=model.shape) if is_alike and is_known else buffer
+
+    return replace(backward, buffers=tuple(map(completed, backward.buffers)))
+
+
 def _inferred(kernel: Kernel, buffers: Sequence[Buffer]) -> set[str]:
     return {kernel.arguments[name].name for each in buffers for name, _ in filter(None, parse(each.shape or "").bare)}
 
@@ -240,10 +284,13 @@ def _wrong_floats(parameter: Parameter, value: Any) -> list[torch.dtype]:
     """If a float tensor has a dtype that its buffer does not take, those that it does."""
     if not (isinstance(parameter, Buffer) and isinstance(value, Tensor) and value.is_floating_point()):
         return []
-    leaves = parameter.elements.item().leaves() if parameter.elements else ()
-    names = parameter.types or sorted({leaf.type for _, leaf in leaves})
-    kinds = [kind for name in names if (kind := getattr(torch, ELEMENT_TYPES[name])).is_floating_point]
-    return [] if value.dtype in kinds else kinds
+    return [] if value.dtype in (kinds := _floats(parameter)) else kinds
+
+
+def _floats(buffer: Buffer) -> list[torch.dtype]:
+    leaves = buffer.elements.item().leaves() if buffer.elements else ()
+    names = buffer.types or sorted({leaf.type for _, leaf in leaves})
+    return [kind for name in names if (kind := getattr(torch, ELEMENT_TYPES[name])).is_floating_point]
 
 
 def _tensors(count: int) -> str:

@@ -65,9 +65,20 @@ def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any], rules
     return operator
 
 
-def backward_pass() -> int:
-    """A number for the backward pass that this thread is in, or -1."""
-    return int(torch._C._current_graph_task_id())
+def backward_position() -> tuple[int, int]:
+    """Numbers for the backward pass that this thread is in, and for the node that it is at. Each is -1 for none."""
+    node: Any = torch._C._current_autograd_node()
+    return int(torch._C._current_graph_task_id()), -1 if node is None else int(node._sequence_nr())
+
+
+def is_under_no_grad() -> bool:
+    """Not so in the forward of an autograd Function, such as a checkpoint's, which turns forward mode off too."""
+    return not torch.is_grad_enabled() and torch._C._is_fwd_grad_enabled()
+
+
+def is_tracing() -> bool:
+    """Whether `torch.jit.trace` is at work, under which sizes are tensors."""
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
 
 
 def each_in_turn(operator: Any, info: Any, axes: Sequence[Any], *arguments: Any) -> Any:

@@ -5,15 +5,19 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn, Self
 
+import numpy as np
 import torch
 from torch import Tensor, fx, nn
 
 from hostrt.torch.errors import CallError, CallTypeError, UnsupportedError
+from hostrt.torch.library import is_tracing
 from hostrt.torch.stages import by_stage, codes_of, look_up, metric_of, unit
 
 LAYOUTS = {"sequence": "(..., {})", "image": "(N, {}, ...)"}
 # The buffers of a `vq.Codebook`. With stages, each has a first axis for the codebooks.
 STATE = ("codes", "embed_sum", "cluster_size", "ages", "steps", "revivals")
+# How far a value of a unit vector may move when it is scaled to length 1 again.
+ROUNDING = 1e-6
 
 
 class Quantized(NamedTuple):
@@ -26,23 +30,24 @@ class PlainQuantizer(nn.Module):
     """What `revert` leaves of a `VectorQuantize` or a `ResidualVQ`, which set its attributes."""
 
     codes: Tensor
+    ages: Tensor
     num_codes: int
     code_dim: int
     dim: int
     layout: str
     commitment_weight: float
     options: dict[str, Any]
-    project_in: nn.Module
-    project_out: nn.Module
+    project_in: nn.Linear
+    project_out: nn.Linear
     # These defaults also serve a layer that was pickled without them.
     num_stages: int | None = None
     metric = "l2"
     heads = 1
-    dropout = 0.0
-    rotation_trick = learnable = freeze = is_projected = False
+    stage_dropout = 0.0
+    rotation_trick = learnable = is_frozen = is_projected = False
     model_dtype = torch.float32  # of the model, which the state does not follow
 
-    def forward(self, x: Tensor, mask: Tensor | None = None, *, stages: int | None = None) -> Quantized:
+    def forward(self, x: Tensor, mask: Tensor | None = None, stages: int | None = None) -> Quantized:
         """The codes in the shape of `x`, their int64 indices, and the loss.
 
         The gradient passes straight through to `x`. Where `mask`, which has a flag for each vector of `x`,
@@ -55,9 +60,9 @@ class PlainQuantizer(nn.Module):
         vectors, stages = self._vectors(x), self._checked_stages(self.num_stages if stages is None else stages)
         if mask is not None:
             mask = self._checked_mask(mask, vectors)
-            vectors = torch.where(mask[..., None], vectors, 0)
+            vectors = torch.where(mask.unsqueeze(-1), vectors, 0)
         vectors = self.project_in(vectors) if self.is_projected else vectors
-        rows = vectors.unflatten(-1, (self.heads, self.code_dim))
+        rows = torch.stack(vectors.chunk(self.heads, -1), -2) if self.heads > 1 else vectors.unsqueeze(-2)
         rows = rows if rows.dtype == torch.float64 else rows.float()
         depths = self._depths(rows, mask, stages)
         indices, codebooks = self.search_rows(rows.detach().float(), depths, stages)
@@ -66,8 +71,8 @@ class PlainQuantizer(nn.Module):
         change = rows - rows.detach()  # unlike rows + (nearest - rows), this gives the codes without rounding
         change = _rotated(change, rows.detach(), nearest) if self.rotation_trick else change
         quantized = self._output((nearest + change).to(vectors.dtype), mask)
-        indices = indices[..., 0, :] if self.heads == 1 else indices
-        return Quantized(quantized, indices[..., 0] if self.num_stages is None else indices, loss)
+        indices = indices.select(-2, 0) if self.heads == 1 else indices
+        return Quantized(quantized, indices.select(-1, 0) if self.num_stages is None else indices, loss)
 
     def decode(self, indices: Tensor) -> Tensor:
         """What `indices` stand for, in the layer's layout and dtype. A -1 adds nothing, nor do stages left out."""
@@ -76,12 +81,12 @@ class PlainQuantizer(nn.Module):
             return indices.tracer.create_proxy("call_method", "decode", (self, indices), {})
         indices, codebooks = self._with_all_axes(indices), self.codebooks()
         parts = [look_up(codes_of(stage, codebooks), each) for stage, each in enumerate(indices.unbind(-1))]
-        rows = sum(parts[1:], parts[0]).to(self.model_dtype)
+        rows = sum(parts[1:], parts[0]).to(self.project_out.weight.dtype if self.is_projected else self.model_dtype)
         return self._output(rows, (indices >= 0).flatten(-2).any(-1) if self.is_projected else None)
 
     def extra_repr(self) -> str:
         sizes = [self.num_stages] * (self.num_stages is not None) + [self.num_codes, self.code_dim]
-        names = ("metric", "heads", "dropout", "rotation_trick", "learnable", "freeze")
+        names = ("metric", "heads", "stage_dropout", "rotation_trick", "learnable", "is_frozen")
         changed = [name for name in names if getattr(self, name) != getattr(PlainQuantizer, name)]
         return ", ".join([*map(str, sizes), *(f"{name}={getattr(self, name)!r}" for name in ("layout", *changed))])
 
@@ -90,7 +95,7 @@ class PlainQuantizer(nn.Module):
 
     def search_rows(self, rows: Tensor, depths: Tensor | None, stages: int) -> tuple[Tensor, Tensor]:
         """The indices (..., heads, stages) of float32 rows (..., heads, code_dim), and the codebooks they are of."""
-        if self.training and not (self.freeze or self.learnable or torch.compiler.is_compiling()):
+        if self.training and not (self.is_frozen or self.learnable or torch.compiler.is_compiling()):
             warnings.warn("a reverted quantizer does not learn: call eval(), or hostrt.torch.convert", stacklevel=2)
         codebooks = self.codebooks()
 
@@ -104,12 +109,19 @@ class PlainQuantizer(nn.Module):
         return indices.long()
 
     def codebooks(self) -> Tensor:
-        """(codebooks, K, D). An optimizer does not keep learnable codes at their length, so they are scaled here."""
+        """(codebooks, K, D). Neither an optimizer nor an assignment keeps codes at their length, so this does."""
+        shape = (*self.ages.shape, self.code_dim)
+        if _differ(self.codes.shape, shape):
+            raise CallError(f"{self.layer_name()}: codes must have the shape {shape}, got {tuple(self.codes.shape)}")
         codebooks = self.codes[None] if self.num_stages is None else self.codes
         length = self.code_length()
-        if self.learnable and length:  # the clone is what autograd keeps, while the next call may revive codes
-            return torch.cat([length * unit(codebooks[:1].clone()), codebooks[1:]])
-        return codebooks
+        if not (self.metric == "cosine" or (self.learnable and length)):
+            return codebooks
+        first = codebooks[:1].clone()  # which autograd keeps, while the next call may revive codes
+        scaled = length * unit(first)
+        if not self.learnable:  # those that training left keep their bits
+            scaled = torch.where((scaled - first).abs().amax(-1, keepdim=True) > ROUNDING, scaled, first)
+        return torch.cat([scaled, codebooks[1:]])
 
     def code_length(self) -> float:
         """That of the first stage's codes, or 0 if it is free."""
@@ -123,7 +135,7 @@ class PlainQuantizer(nn.Module):
         for stage, own in enumerate(indices.unbind(-1)):
             codes = look_up(codes_of(stage, codebooks), own)
             left = rows - total if stage else rows
-            left = left if depths is None else torch.where(depths[..., None] > stage, left, 0)
+            left = left if depths is None else torch.where(depths.unsqueeze(-1) > stage, left, 0)
             total, commitment = total + codes.detach(), commitment + (left - codes.detach()).square().sum()
             if self.learnable:
                 attraction = attraction + (left.detach() - codes).square().sum()
@@ -132,10 +144,10 @@ class PlainQuantizer(nn.Module):
 
     def _depths(self, rows: Tensor, mask: Tensor | None, stages: int) -> Tensor | None:
         """How many stages each row takes, if not all. Dropout is drawn for each example of the batch."""
-        depths = None if mask is None else mask[..., None] * stages
-        if self.training and self.dropout:
+        depths = None if mask is None else mask.unsqueeze(-1) * stages
+        if self.training and self.stage_dropout:
             shape = [rows.shape[0] if rows.dim() > 2 else 1] + [1] * (rows.dim() - 2)
-            is_cut = torch.rand(shape, device=rows.device) < self.dropout
+            is_cut = torch.rand(shape, device=rows.device) < self.stage_dropout
             drawn = torch.where(is_cut, torch.randint(1, stages + 1, shape, device=rows.device), stages)
             depths = drawn if depths is None else torch.minimum(depths, drawn)
         return None if depths is None else depths.expand(rows.shape[:-1])
@@ -144,8 +156,8 @@ class PlainQuantizer(nn.Module):
         vectors = rows.flatten(-2)
         if self.is_projected:
             vectors = self.project_out(vectors)
-            vectors = vectors if mask is None else torch.where(mask[..., None], vectors, 0)
-        return vectors.movedim(-1, 1).contiguous() if self.layout == "image" else vectors
+            vectors = vectors if mask is None else torch.where(mask.unsqueeze(-1), vectors, 0)
+        return vectors.movedim(vectors.dim() - 1, 1).contiguous() if self.layout == "image" else vectors
 
     def layer_name(self) -> str:
         return "VectorQuantize" if self.num_stages is None else "ResidualVQ"
@@ -162,7 +174,7 @@ class PlainQuantizer(nn.Module):
                 f"{self.layer_name()}: with layout {self.layout!r}, x must have the shape "
                 f"{LAYOUTS[self.layout].format(self.dim)}, got {tuple(x.shape)}"
             )
-        return x.movedim(1, -1) if is_image else x
+        return x.movedim(1, x.dim() - 1) if is_image else x
 
     def _checked_mask(self, mask: Tensor, vectors: Tensor) -> Tensor:
         if not isinstance(mask, Tensor) or _differ(mask.shape, vectors.shape[:-1]):
@@ -174,7 +186,7 @@ class PlainQuantizer(nn.Module):
 
     def _checked_stages(self, stages: Any) -> int:
         most = self.num_stages or 1
-        if stages is not None and not (isinstance(stages, (int, torch.SymInt)) and 1 <= stages <= most):
+        if stages is not None and not (isinstance(stages, (int, np.integer, torch.SymInt)) and 1 <= stages <= most):
             raise CallError(f"{self.layer_name()}: there must be from 1 to {most} stages, got {stages!r}")
         return 1 if stages is None else int(stages)
 
@@ -185,16 +197,17 @@ class PlainQuantizer(nn.Module):
         if indices.is_floating_point() or indices.is_complex() or indices.dtype == torch.bool:
             raise CallError(f"{self.layer_name()}: indices must be integers, got {indices.dtype}")
         has_stages, has_heads, is_image = self.num_stages is not None, self.heads > 1, self.layout == "image"
-        axes = ["N"] * is_image + ["..."] + [str(self.heads)] * has_heads + ["stages"] * has_stages
-        if indices.dim() < len(axes) - 1 or (has_heads and _differ(indices.shape[-1 - has_stages], self.heads)):
+        least = int(is_image) + (1 if has_heads else 0) + int(has_stages)
+        if indices.dim() < least or (has_heads and _differ(indices.shape[-1 - has_stages], self.heads)):
+            axes = ["N"] * is_image + ["..."] + [str(self.heads)] * has_heads + ["stages"] * has_stages
             raise CallError(
                 f"{self.layer_name()}: with layout {self.layout!r}, indices must have the shape ({', '.join(axes)}), "
                 f"got {tuple(indices.shape)}"
             )
         indices = self.checked_indices(indices).to(self.codes.device)
-        indices = indices if has_stages else indices[..., None]
+        indices = indices if has_stages else indices.unsqueeze(-1)
         self._checked_stages(len(indices.unbind(-1)))
-        return indices if has_heads else indices[..., None, :]
+        return indices if has_heads else indices.unsqueeze(-2)
 
     def _path_in(self, proxy: fx.Proxy) -> str:
         """`torch.fx` takes the layer whole, as it does PyTorch's own."""
@@ -225,9 +238,9 @@ class PlainQuantizer(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *others)
 
 
-def _differ(first: Any, second: Any) -> bool:
+def _differ(first: Any, second: Any) -> Any:
     """While tracing, sizes are tensors, and comparing them would only warn."""
-    return not torch.jit.is_tracing() and bool(first != second)  # type: ignore[attr-defined, no-untyped-call]
+    return not is_tracing() and first != second
 
 
 def _nearest(rows: Tensor, codes: Tensor, metric: str) -> Tensor:

@@ -12,12 +12,14 @@ from hostrt.ops.arguments import flag, integer, real
 from hostrt.runtime.spec import as_array
 from hostrt.torch import learning, replicas, vq_operators  # noqa: F401 - which registers them
 from hostrt.torch.crossing import to_tensor
-from hostrt.torch.library import ops
-from hostrt.torch.plain import LAYOUTS, STATE, PlainQuantizer
+from hostrt.torch.library import is_tracing, ops
+from hostrt.torch.plain import LAYOUTS, STATE, PlainQuantizer, Quantized
 from hostrt.torch.stages import unit
 from hostrt.vq.data.arguments import reals
 from hostrt.vq.models.model import parameters_of
 from hostrt.vq.models.quantizers import MAX_STAGES
+
+__all__ = ["Quantized", "ResidualVQ", "VectorQuantize"]
 
 
 class _Quantizer(PlainQuantizer):
@@ -44,15 +46,16 @@ class _Quantizer(PlainQuantizer):
             raise ArgumentError(f"{name}: layout must be 'sequence' or 'image', got {layout!r}")
         blank = vq.Codebook(num_codes, code_dim, metric=metric, **options)
         self.num_codes, self.code_dim, self.metric = blank.num_codes, blank.code_dim, blank.metric
-        self.layout, self.options, self._rule = layout, options, _rule_of(blank)
+        self.layout, self.options = layout, options
+        self._read_options()
         self.heads, self.rotation_trick = integer(name, "heads", heads, 1), flag(name, "rotation_trick", rotation_trick)
-        self.learnable, self.freeze = flag(name, "learnable", learnable), flag(name, "freeze", freeze)
+        self.learnable, self.is_frozen = flag(name, "learnable", learnable), flag(name, "freeze", freeze)
         self.commitment_weight = real(name, "commitment_weight", commitment_weight, 0)
         self.synchronize, self.process_group, self.model_dtype = synchronize, process_group, torch.get_default_dtype()
         for key, array in blank.state_dict().items():
             tensor = torch.tensor(array).expand(self._stack_shape() + array.shape).clone()
             if key == "codes" and self.learnable:
-                self.codes = nn.Parameter(tensor, requires_grad=not self.freeze)
+                self.codes = nn.Parameter(tensor, requires_grad=not self.is_frozen)
             else:
                 self.register_buffer(key, tensor)
         width = self.heads * self.code_dim
@@ -64,7 +67,21 @@ class _Quantizer(PlainQuantizer):
     def __setstate__(self, members: dict[str, Any]) -> None:
         super().__setstate__(members)  # type: ignore[no-untyped-call]
         if "_rule" not in members:  # pickled by the first release
-            self.dim, self._rule = self.code_dim, _rule_of(vq.Codebook(self.num_codes, self.code_dim, **self.options))
+            self.dim = self.code_dim
+            self._read_options()
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _read_options(self) -> None:
+        """As text, which an operator can take and a compiler leaves alone."""
+        known = parameters_of(vq.Codebook(self.num_codes, self.code_dim, metric=self.metric, **self.options))
+        self._rule = json.dumps({name: value for name, value in known.items() if name not in ("num_codes", "code_dim")})
+        self._options_read = dict(self.options)
+
+    def _current_rule(self) -> str:
+        """`options` may be changed between calls, as by a schedule of the decay."""
+        if list(self.options.items()) != list(self._options_read.items()):
+            self._read_options()
+        return self._rule
 
     def _stack_shape(self) -> tuple[int, ...]:
         return ()
@@ -72,7 +89,7 @@ class _Quantizer(PlainQuantizer):
     def _codebook(self, number: int) -> vq.Codebook:
         state = [self.codebooks(), *(getattr(self, name) for name in STATE[1:])]
         state[1:] = [each[None] if self.num_stages is None else each for each in state[1:]]
-        return learning.codebook_of(state, json.loads(self._rule), number)
+        return learning.codebook_of(state, json.loads(self._current_rule()), number)
 
     def _take(self, codes: Tensor) -> Self:
         """The first training batch then gives them averages to match."""
@@ -84,17 +101,22 @@ class _Quantizer(PlainQuantizer):
         return self
 
     def search_rows(self, rows: Tensor, depths: Tensor | None, stages: int) -> tuple[Tensor, Tensor]:
-        if self.freeze or not self.training:
+        if self.is_frozen or not self.training:
             codebooks = self.codebooks()
             return ops.vq_search(rows, depths, codebooks.detach(), stages, self.metric), codebooks.to(rows.device)
         state = [getattr(self, name) for name in STATE]
         codes = self.codebooks().detach().view_as(self.codes)
         group = replicas.name_of(self.process_group) if self.synchronize else None
-        indices, used, codes, *others = ops.vq_step(rows, depths, codes, *state[1:], stages, self._rule, group)
+        indices, used, codes, *others = ops.vq_step(
+            rows, depths, codes, *state[1:], stages, self._current_rule(), group
+        )
         with torch.no_grad():
             if self.learnable:  # the step only starts and revives codes
                 codes = torch.where(others[STATE.index("ages") - 1][..., None] <= 0, codes, self.codes)
-            for old, each in zip(state, [codes, *others], strict=True):
+            # Writing a parameter spoils any graph that has used it already.
+            if not self.learnable or torch.compiler.is_compiling() or is_tracing() or not codes.equal(self.codes):
+                self.codes.copy_(codes)
+            for old, each in zip(state[1:], others, strict=True):
                 old.copy_(each)
         if self.learnable:
             current = self.codebooks()
@@ -144,7 +166,8 @@ class ResidualVQ(_Quantizer):
         **options: Any,
     ) -> None:
         self.num_stages = integer("ResidualVQ", "num_stages", num_stages, 1, MAX_STAGES)
-        self.dropout, self.shared = real("ResidualVQ", "dropout", dropout, 0, 1), flag("ResidualVQ", "shared", shared)
+        self.stage_dropout = real("ResidualVQ", "dropout", dropout, 0, 1)
+        self.shared = flag("ResidualVQ", "shared", shared)
         super().__init__(num_codes, code_dim, **options)
         if self.shared and self.num_stages > 1 and self.code_length():
             raise ArgumentError(
@@ -169,12 +192,6 @@ class ResidualVQ(_Quantizer):
         return (1 if self.shared else self.num_stages or 1,)
 
 
-def _rule_of(codebook: vq.Codebook) -> str:
-    """Its options as text, which an operator can take and a compiler leaves alone."""
-    options = parameters_of(codebook)
-    return json.dumps({name: value for name, value in options.items() if name not in ("num_codes", "code_dim")})
-
-
 def _checked_codes(layer: str, codes: Any, axes: tuple[str, ...]) -> Tensor:
     if isinstance(codes, list | tuple) and codes and all(isinstance(each, Tensor) for each in codes):
         if len({each.shape for each in codes}) > 1:
@@ -182,7 +199,7 @@ def _checked_codes(layer: str, codes: Any, axes: tuple[str, ...]) -> Tensor:
         codes = torch.stack(list(codes))
     if not isinstance(codes, Tensor):
         array = reals(layer, "codes", as_array(codes, f"{layer}: codes"))
-        codes = to_tensor(array.astype("float32"), torch.get_default_device())
+        codes = to_tensor(array.astype("float64"), torch.get_default_device())
     if codes.dim() != len(axes) or codes.is_complex():
         raise ArgumentError(f"{layer}: codes must be real, of shape ({', '.join(axes)}), got {tuple(codes.shape)}")
     checked: Tensor = codes.detach().float()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hostrt.torch import history, learning, replicas
 from hostrt.torch.errors import CallIndexError, UnsupportedError
-from hostrt.torch.library import Rules, backward_pass, define, each_in_turn
+from hostrt.torch.library import Rules, backward_position, define, each_in_turn
 from hostrt.torch.plain import STATE
 from hostrt.torch.stages import by_stage, codes_of, metric_of
 
@@ -44,14 +44,16 @@ def _step(rows: Tensor, depths: Tensor | None, *arguments: Any) -> tuple[Tensor,
     *state, stages, text, group_name = arguments
     options, steps, device = json.loads(text), state[STATE.index("steps")], rows.device
     rows, depths = rows.cpu(), None if depths is None else depths.cpu()
-    if backward_pass() >= 0:
-        codebooks, new = history.recall(steps, rows), [each.clone() for each in state]
+    is_backward = backward_position()[0] >= 0
+    if is_backward and (codebooks := history.recall(steps, rows)) is not None:
+        new = [each.clone() for each in state]
         indices = _search(rows, depths, codebooks, stages, options["metric"])
     else:
         stacked = [each.cpu() if steps.dim() else each.cpu()[None] for each in state]
         group = replicas.group_of(group_name, steps.device)
         indices, codebooks, new = learning.step(rows, depths, stacked, stages, options, group)
-        history.remember(steps, rows, codebooks)
+        if not is_backward:
+            history.remember(steps, rows, codebooks)
     new = [each.reshape(old.shape).to(old.device).contiguous() for each, old in zip(new, state, strict=True)]
     return indices.to(device), codebooks.to(state[0].device), *new
 

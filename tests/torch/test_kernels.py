@@ -1,5 +1,6 @@
 """`hostrt.torch.operator`."""
 
+import pickle
 import re
 
 import pytest
@@ -96,6 +97,13 @@ def test_a_missing_derivative_is_never_zero(find, square):
 
 def test_the_same_kernels_are_the_same_operator(find, square):
     assert operator(find("square"), find("square_backward")) is square
+    assert pickle.loads(pickle.dumps(square)) is square
+
+
+def test_integers_for_a_buffer_of_floats(place):
+    points = random(5, 3).requires_grad_()
+    place(points, torch.arange(5), torch.arange(5), [0, 0, 0], [0, 0, 0, 0])[0].sum().backward()
+    assert_close(points.grad, torch.ones(5, 3))
 
 
 @pytest.mark.parametrize(
@@ -106,6 +114,7 @@ def test_the_same_kernels_are_the_same_operator(find, square):
         (lambda find, square: operator(find("square"), find("place")), "must write the gradient .* source_gradient"),
         (lambda find, square: operator(find("square"), find("needy_backward")), "takes bias, which is none of"),
         (lambda find, square: square(torch.ones(2, 2).double(), 1.0), "source must have dtype torch.float32"),
+        (lambda find, square: square(torch.ones(2, 2), torch.tensor(1.0)), "gain takes numbers"),
         (lambda find, square: square(torch.ones(2), 1.0), r"source must have shape \(rows, columns\)"),
         (lambda find, square: square(torch.ones(2, 2), 1.0, rows=3), "source must have shape"),
     ],

@@ -229,6 +229,10 @@ def test_other_sizes_than_the_examples():
         CAPTURES["trace"](model, example),
     ):
         assert_close(captured(x), model(x))
+    torch.compiler.reset()
+    assert_close(torch.compile(model, fullgraph=True, dynamic=True, backend="eager")(x), model(x))
+    layer = started("plain").eval()
+    assert_close(torch.jit.trace(layer, example)(x[0]), layer(x[0]))
 
 
 def trains_as(call, kind, calls=2):
@@ -260,6 +264,71 @@ def test_a_checkpoint_of_a_compiled_layer():
 
     torch.compiler.reset()
     trains_as(call, "plain")
+
+
+def test_a_checkpoint_is_told_from_calls_like_it():
+    def gradient(call):
+        layer, rows = started("plain"), F.one_hot(torch.arange(4096) % 4).float()
+        x, other = rows.clone().requires_grad_(), rows.roll(1, 0).requires_grad_()
+        losses = [call(lambda each: layer(each).loss, each) for each in (x, other)]
+        with torch.no_grad():
+            layer(x)
+        return torch.autograd.grad(losses[0], x)
+
+    expected = gradient(lambda function, x: function(x))
+    assert_close(gradient(lambda *call: checkpoint(*call, use_reentrant=False)), expected, rtol=0, atol=0)
+
+
+def test_equal_calls_in_one_checkpoint_are_refused():
+    layer, x = started("plain"), random(9, 4).requires_grad_()
+    with pytest.raises(NotImplementedError, match="twice on the same rows"):
+        checkpoint(lambda x: layer(x).loss + layer(x).loss, x, use_reentrant=False).backward()
+
+
+def test_a_hook_may_quantize_a_gradient():
+    layer, x, gradient = started("plain"), random(9, 4).requires_grad_(), random(9, 4, seed=5)
+    x.register_hook(lambda each: layer(each).quantized)
+    x.backward(gradient)
+    assert_close((x.grad, int(layer.steps)), (started("plain")(gradient).quantized, 2))
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_options_may_change_between_calls(is_compiled):
+    torch.compiler.reset()
+    layer, expected, x = VectorQuantize(8, 4, decay=0.9), VectorQuantize(8, 4, decay=0.5), random(40, 4)
+    call = torch.compile(layer, backend="eager") if is_compiled else layer
+    call(x)
+    expected.load_state_dict(layer.state_dict())
+    layer.options["decay"] = 0.5
+    assert_close(call(2 * x), expected(2 * x))
+    assert_same_state(layer.state_dict(), expected.state_dict())
+
+
+def test_assigned_codes_are_checked_and_scaled():
+    layer, codes, x = VectorQuantize(8, 4, metric="cosine").eval(), 5 * random(8, 4), random(9, 4, seed=1)
+    layer.codes = codes
+    assert_close(layer(x), VectorQuantize.from_codes(codes, metric="cosine").eval()(x))
+    layer.codes = codes[:5]
+    with pytest.raises(hostrt.ArgumentError, match=r"codes must have the shape \(8, 4\)"):
+        layer(x)
+
+
+def test_learnable_codes_may_be_in_a_loss_before_the_call():
+    layer = VectorQuantize.from_codes(random(8, 4), learnable=True)
+    penalty = layer.codes.square().sum()
+    layer(random(90, 4))
+    assert_close(torch.autograd.grad(penalty, layer.codes)[0], 2 * random(8, 4))
+
+
+def test_a_subclass_may_use_the_names_of_options():
+    class Own(VectorQuantize):
+        def freeze(self):
+            return self.eval()
+
+    layer = Own(8, 4)
+    layer.dropout = nn.Dropout()
+    assert (layer(random(90, 4)).indices >= 0).all()
+    assert (int(layer.freeze().steps), type(layer.dropout)) == (1, nn.Dropout)
 
 
 def test_a_call_that_cannot_be_repeated_is_refused():
@@ -321,6 +390,18 @@ def test_a_reverted_model_runs_in_onnx(tmp_path):
     torch.onnx.export(ht.revert(model), (x,), tmp_path / "model.onnx", dynamo=True, dynamic_shapes=axes, verbose=False)
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert_close(tuple(map(torch.tensor, session.run(None, {session.get_inputs()[0].name: x[1:].numpy()}))), expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_reverted_layer_runs_in_onnx_by_tracing(tmp_path):
+    import onnxruntime
+
+    layer, x = VectorQuantize(8, 2, heads=2, layout="image"), random(3, 4, 5, 5)
+    layer(x)
+    torch.onnx.export(ht.revert(layer).eval(), (x,), tmp_path / "model.onnx", dynamo=False)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    results = session.run(None, {session.get_inputs()[0].name: 2 * x.numpy()})
+    assert_close(tuple(map(torch.tensor, results)), tuple(layer(2 * x)))
 
 
 def test_what_cannot_be_reverted_changes_nothing():

@@ -115,6 +115,11 @@ def test_a_captured_model_reads_its_input(capture):
         assert_close(*(func.jvp(each, (x,), (example,)) for each in (captured, EveryLayer())))
 
 
+def test_a_trace_warns_of_a_window_that_it_fixes():
+    with pytest.warns(torch.jit.TracerWarning, match="Python integer"):
+        torch.jit.trace(lambda x: ht.avg_pool2d(x, x.shape[2:]), torch.ones(1, 1, 4, 4), check_trace=False)
+
+
 def test_a_trace_follows_an_axis_that_is_kept():
     x = random(2, 3, 5, 6)
     assert_close(traced(ht.AdaptiveAvgPool2d((None, 1)), random(1, 3, 4, 4))(x), x.mean(3, keepdim=True))

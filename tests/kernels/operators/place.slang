@@ -15,8 +15,8 @@ void place(uint3 id : SV_DispatchThreadID, [shape("count")] StructuredBuffer<flo
 
 [grid("count")] [shader("compute")] [numthreads(64, 1, 1)]
 void place_backward(uint3 id : SV_DispatchThreadID, StructuredBuffer<uint> order, StructuredBuffer<float> powers,
-                    [shape("count")] StructuredBuffer<float3> moved_gradient, StructuredBuffer<float> powers_gradient,
-                    [shape("count")] RWStructuredBuffer<float3> points_gradient,
+                    StructuredBuffer<float3> moved_gradient, StructuredBuffer<float> powers_gradient,
+                    RWStructuredBuffer<float3> points_gradient,
                     RWStructuredBuffer<float> weights_gradient, uniform uint count) {
     if (id.x >= count) return;
     points_gradient[order[id.x]] = moved_gradient[id.x];
