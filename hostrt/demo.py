@@ -91,8 +91,8 @@ def write_picture(path: Path, photo: Array, panels: Sequence[Panel]) -> None:
         left = MARGIN + column * pitch
         ImageDraw.Draw(picture).text((left, (CAPTION_HEIGHT - FONT_SIZE) // 2), caption, "black", font)
         picture.paste(Image.fromarray(pixels), (left, CAPTION_HEIGHT))
-    with replacing(path) as partial:
-        picture.save(partial, "PNG")
+    with replacing(path) as file:
+        picture.save(file, "PNG")
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

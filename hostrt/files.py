@@ -1,12 +1,29 @@
 """The cache folder, and writing a file so that no reader sees it half done."""
 
+import errno
 import os
+import re
+import stat
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import platformdirs
+
+from hostrt.errors import ArgumentError
+
+if sys.platform != "win32":
+    import fcntl
+
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_PARTIAL_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
+
+
+class SpecialFileError(ArgumentError, OSError):
+    """The path to write is a pipe, a device or a socket."""
 
 
 def cache_directory() -> Path:
@@ -15,16 +32,21 @@ def cache_directory() -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary name that replaces `path` if the block succeeds, and is removed if not."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place and mode of `path`, or of what it links to, if the block succeeds."""
+    mode, target = _mode_of(path), Path(os.path.realpath(path))
+    _sweep(target.parent)
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        yield partial
-        with partial.open("rb+") as file:
+        with _created(partial, mode) as file:
+            yield file
+            file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+            if sys.platform == "win32":  # which cannot rename an open file
+                file.close()
+            partial.replace(target)
     except OSError as error:
-        if error.filename == str(partial):  # a name that the caller's user has never seen
+        if error.filename == str(partial) or error.errno in _FULL:  # neither has a name that the user has seen
             raise type(error)(error.errno, error.strerror, str(path)) from None
         raise
     finally:
@@ -34,5 +56,46 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_atomically(path: Path, data: bytes) -> None:
     """Make `data` the content of `path` in one step."""
-    with replacing(path) as partial:
-        partial.write_bytes(data)
+    with replacing(path) as file:
+        file.write(data)
+
+
+def _mode_of(path: Path) -> int | None:
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        return None
+    if stat.S_ISDIR(mode):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
+    if not stat.S_ISREG(mode):
+        raise SpecialFileError(errno.EINVAL, "Not a regular file", str(path))
+    return stat.S_IMODE(mode)
+
+
+@contextmanager
+def _created(partial: Path, mode: int | None) -> Iterator[BinaryIO]:
+    """A new file, never more open than `mode`. Its lock tells `_sweep` that its writer is alive."""
+    permissions = 0o666 if mode is None else mode
+    while True:
+        with open(partial, "xb+", opener=lambda name, flags: os.open(name, flags, permissions)) as file:
+            if sys.platform != "win32":
+                with suppress(OSError):  # a file system may lack locks
+                    fcntl.flock(file, fcntl.LOCK_EX)
+            if partial.exists():  # or it was swept before it was locked
+                if mode is not None:
+                    with suppress(OSError):  # or modes
+                        partial.chmod(mode)
+                yield file
+                return
+
+
+def _sweep(folder: Path) -> None:
+    """Remove the partial files of writers that were killed."""
+    if sys.platform == "win32":
+        return
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if _PARTIAL_NAME.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
+                with suppress(OSError), open(entry, "rb") as file:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    os.unlink(entry)

@@ -49,8 +49,8 @@ def write_texels(path: Path, texels: NDArray[Any]) -> None:
         values = np.pad(values, [(0, 0), (0, 0), (0, 1)])
     picture = _pillow().fromarray(values[..., 0] if values.shape[2] == 1 else values)
     kind = _pillow().registered_extensions()[path.suffix.lower()]
-    with replacing(path) as partial:
-        (picture.convert("RGB") if kind == "JPEG" else picture).save(partial, kind)
+    with replacing(path) as file:
+        (picture.convert("RGB") if kind == "JPEG" else picture).save(file, kind)
 
 
 def _pillow() -> Any:

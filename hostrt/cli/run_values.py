@@ -72,7 +72,7 @@ def load_array(name: str, path: str) -> NDArray[Any]:
 
 
 def save_array(path: str, array: NDArray[Any]) -> None:
-    with replacing(Path(path).resolve()) as partial, partial.open("wb") as file:
+    with replacing(Path(path)) as file:
         np.save(file, array, allow_pickle=False)
 
 

@@ -5,11 +5,10 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from filelock import FileLock
@@ -41,16 +40,29 @@ class Build:
 def compile_cached(
     source: StrPath, include: Sequence[StrPath] = (), defines: Mapping[str, object] | None = None
 ) -> Build:
-    """Build into a folder of the user's cache that belongs to this source and these options, if it can be written."""
+    """Build into a folder of the user's cache that belongs to this source and these options.
+
+    The cache only saves time, so one that is damaged, full or read-only fails nothing.
+    """
     tree = SourceTree(source, include, defines or {})
     key = hashlib.sha256(repr((store.VERSION, str(tree.source), tree.name, tree.flags)).encode()).hexdigest()
     folder = cache_directory() / "registries" / key[:24]
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    if os.access(folder, os.W_OK):
-        return build(source, folder, include, defines)
-    with TemporaryDirectory() as scratch:
-        return build(source, scratch, include, defines)
+    try:
+        files = tree.files()
+        with ExitStack() as held:
+            previous, is_kept = store.Contents([], {}), False
+            with suppress(OSError, RegistryError):
+                folder.mkdir(parents=True, exist_ok=True)
+                held.enter_context(FileLock(folder / _LOCK_NAME))
+                is_kept = True
+                previous = store.read(folder)
+            done, contents = _update(tree, files, previous)
+            if is_kept:
+                with suppress(OSError):
+                    store.write(folder, contents)
+            return done
+    except OSError as error:
+        raise CompileError(f"cannot compile {tree.source}: {error}") from None
 
 
 def build(
@@ -62,14 +74,15 @@ def build(
         files = tree.files()
         directory.mkdir(parents=True, exist_ok=True)
         with FileLock(directory / _LOCK_NAME):
-            return _update(tree, files, directory)
+            done, contents = _update(tree, files, _previous(directory))
+            store.write(directory, contents)
+            return done
     except OSError as error:
         raise CompileError(f"cannot build in {directory}: {error}") from None
 
 
-def _update(tree: SourceTree, files: dict[str, Path], directory: Path) -> Build:
+def _update(tree: SourceTree, files: dict[str, Path], previous: store.Contents) -> tuple[Build, store.Contents]:
     started = time.time_ns()
-    previous = _previous(directory)
     notes = {
         name: note
         for name, note in previous.sources.items()
@@ -95,9 +108,9 @@ def _update(tree: SourceTree, files: dict[str, Path], directory: Path) -> Build:
         raise CompileError(f'{tree.source}:1: error: no compute entry point; mark one with [shader("compute")]')
     registry = Registry(kernels)
     _check_namesakes(registry, files)
-    store.write(directory, store.Contents(list(registry), dict(sorted(notes.items()))))
+    contents = store.Contents(list(registry), dict(sorted(notes.items())))
     warnings = dict.fromkeys(warning for unit in units.values() for warning in unit.warnings)
-    return Build(registry, list(units), sorted(dependencies), list(warnings))
+    return Build(registry, list(units), sorted(dependencies), list(warnings)), contents
 
 
 def _previous(directory: Path) -> store.Contents:

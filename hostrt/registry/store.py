@@ -18,7 +18,6 @@ INDEX_NAME = "registry.json"
 FORMAT = "hostrt-registry"
 VERSION = 2
 _SPIRV_NAME = re.compile(r"[A-Za-z0-9_]+\.[0-9a-f]{16}\.spv")
-_PARTIAL_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
 _SPIRV_MAGIC = b"\x03\x02\x23\x07"
 _READ_ATTEMPTS = 20
 # The class of the records under each key. What version 1 lacks has a default.
@@ -75,8 +74,7 @@ def write(directory: Path, contents: Contents) -> None:
         if not path.is_file() or path.read_bytes() != data:
             write_atomically(path, data)
     for path in directory.iterdir():
-        ours = _SPIRV_NAME.fullmatch(path.name) or _PARTIAL_NAME.fullmatch(path.name)
-        if ours and path.name not in files:
+        if _SPIRV_NAME.fullmatch(path.name) and path.name not in files:
             path.unlink(missing_ok=True)
 
 

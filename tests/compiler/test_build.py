@@ -1,5 +1,6 @@
 """Builds are incremental and reproducible, and never leave a broken registry."""
 
+import errno
 import os
 import shutil
 import subprocess
@@ -244,3 +245,25 @@ def test_the_cache_is_used_and_is_not_needed(project, monkeypatch):
     assert [compile_cached(source).compiled for _ in range(2)] == [["plain.slang"], []]
     monkeypatch.setenv("HOSTRT_CACHE", str(source / "no folder can be made here"))
     assert answer(hostrt.compile(source), "plain") == 1
+
+
+@pytest.mark.parametrize("damage", ["foreign", "newer", "folder", "lock", "full"])
+def test_no_state_of_the_cache_fails_a_compile(project, monkeypatch, damage):
+    def refuse(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    source = project / "src" / "plain.slang"
+    monkeypatch.setenv("HOSTRT_CACHE", str(project / "cache"))
+    compile_cached(source)
+    (index,) = (project / "cache").rglob("registry.json")
+    index.unlink()
+    if damage in ("foreign", "newer"):
+        index.write_text('{"format": "hostrt-registry", "version": 99}' if damage == "newer" else "{}")
+    elif damage == "full":
+        monkeypatch.setattr(os, "fsync", refuse)
+    else:
+        blocked = index if damage == "folder" else index.with_name(".lock")
+        blocked.unlink(missing_ok=True)
+        blocked.mkdir()
+    assert answer(hostrt.compile(source), "plain") == 1
+    assert (compile_cached(source).compiled == []) == (damage in ("foreign", "newer"))

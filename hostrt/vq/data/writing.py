@@ -31,6 +31,6 @@ def check_suffix(path: Path, contents: str, honoured: tuple[str, ...]) -> None:
 def write(path: Path, output: Output) -> tuple[int, ...]:
     """Give the shape that the file holds. `path` appears only once it is whole."""
     chosen, leading = format_named(path), output.shape[: len(output.shape) - len(output.row_shape)]
-    with replacing(path) as partial, partial.open("wb") as file:
+    with replacing(path) as file:
         chosen.write(file, output)
     return (math.prod(leading), *output.row_shape) if chosen.is_table else output.shape

@@ -1,5 +1,6 @@
 """What the trained classes share: their parameters, applying them to rows, and their file."""
 
+import hashlib
 import inspect
 import json
 import os
@@ -50,8 +51,8 @@ class Model(ABC):
         fields = {"version": VERSION, "kind": self._KIND, "parameters": parameters}
         if hasattr(self, "feature_names_in_"):
             fields["feature_names"] = list(self.feature_names_in_)
-        header = json.dumps(fields, sort_keys=True)
         contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        header = json.dumps(fields | {"checksum": _checksum(fields, contiguous)}, sort_keys=True)
         write_atomically(Path(path), safetensors.numpy.save(contiguous, {HEADER_KEY: header}))
 
     def __repr__(self) -> str:
@@ -74,10 +75,27 @@ def restore(classes: Iterable[type[Model]], header: Any, arrays: Mapping[str, An
         if header["kind"] == each._KIND and header["version"] in range(1, VERSION + 1):
             model = each(**header["parameters"])
             model._restore(arrays)
+            _check_whole(header, arrays)
             if "feature_names" in header:
                 vars(model)["feature_names_in_"] = np.array(list(map(str, header["feature_names"])), object)
             return model
     raise ValueError(f"there is no {header['kind']!r} of version {header['version']}")
+
+
+def _check_whole(header: dict[str, Any], arrays: Mapping[str, Array]) -> None:
+    """A file need not have a checksum, so an unknown key may be one whose name was damaged."""
+    fields = {key: value for key, value in header.items() if key != "checksum"}
+    if unknown := fields.keys() - {"version", "kind", "parameters", "feature_names"}:
+        raise ValueError(f"it is damaged: its header has the unknown key {min(unknown)!r}")
+    if "checksum" in header and header["checksum"] != _checksum(fields, arrays):
+        raise ValueError("it is damaged: its checksum does not match its content")
+
+
+def _checksum(fields: Mapping[str, Any], arrays: Mapping[str, Array]) -> str:
+    digest = hashlib.sha256(json.dumps(fields, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode() + array.tobytes())
+    return digest.hexdigest()
 
 
 def stored_array(arrays: Mapping[str, Any], name: str, dtype: Any, shape: tuple[int | None, ...]) -> Array:

@@ -106,6 +106,15 @@ def test_a_bad_file_is_refused_by_name(tmp_path, content, words):
         vq.load(tmp_path / "bad")
 
 
+def test_no_changed_bit_goes_unnoticed(tmp_path):
+    vq.KMeans(2, random_state=0).fit([[1.0], [10.0]]).save(path := tmp_path / "model")
+    data = path.read_bytes()
+    for at in range(len(data)):
+        path.write_bytes(data[:at] + bytes([data[at] ^ 1 << at % 5]) + data[at + 1 :])
+        with pytest.raises(hostrt.ArgumentError, match="cannot read"):
+            vq.load(path)
+
+
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     def full_disk(_):
         raise OSError("no space left")
