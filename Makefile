@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: setup shaders demo test lint oldest-torch clean
+.PHONY: setup shaders demo test lint oldest-torch portability clean
 
 setup:
 	@sh tools/setup.sh
@@ -23,6 +23,9 @@ test: lint shaders
 
 oldest-torch: shaders
 	sh tools/oldest_torch.sh
+
+portability: shaders
+	sh tools/portability.sh
 
 clean:
 	rm -rf build dist demo.png hostrt/_builtin

@@ -14,7 +14,7 @@ ALLOWED = {
     **{name: set() for name in SHARED},
     "registry": set(),
     "spirv": set(),
-    "backends": set(),
+    "backends": {"spirv.detours"},
     "compiler": {"registry", "spirv"},
     "runtime": {"registry", "spirv", "backends"},
     "ops": {"registry", "runtime", "backends.protocol"},
@@ -44,7 +44,8 @@ ALLOWED = {
 # Names of named tuples, argparse and PyTorch that only look private, or have no public form.
 OF_LIBRARIES = {"_asdict", "_fields", "_replace", "_SubParsersAction", "_functorch", "_sleep"}
 OF_LIBRARIES |= {"_C", "_schema", "_AutoDispatchBelowAutograd", "_after_autograd_keyset", "_current_graph_task_id"}
-OF_LIBRARIES |= {"_SingleLevelFunction", "_set_fwd_grad_enabled", "_resolve_process_group"}
+OF_LIBRARIES |= {"_SingleLevelFunction", "_set_fwd_grad_enabled", "_resolve_process_group", "_is_fwd_grad_enabled"}
+OF_LIBRARIES |= {"_current_autograd_node", "_sequence_nr", "_ops"}
 MODULES = {path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_bytes()) for path in PACKAGE.rglob("*.py")}
 
 

@@ -2,9 +2,11 @@
 
 import operator
 import os
+import re
 import warnings
 from contextlib import closing
 
+from hostrt.backends.address_space import room_to_open
 from hostrt.backends.kompute import extension
 from hostrt.backends.protocol import Backend, DeviceInfo, WordCopy
 from hostrt.errors import ArgumentError, DeviceError
@@ -18,6 +20,7 @@ def installed() -> list[str]:
     return [name for name in NAMES if name == "vulkan" or extension.is_current()]
 
 
+@room_to_open()
 def list_devices() -> list[DeviceInfo]:
     """Every Vulkan device that can compute."""
     from hostrt.backends.instance import Instance
@@ -48,6 +51,7 @@ def open_backend(name: str | None, device: int | str | None, word_copy: WordCopy
     instance = Instance(portable=not is_unextended)
     try:
         chosen = choose([adapter.info for adapter in instance.adapters], device)
+        check_driver(chosen)
         adapter = next(each for each in instance.adapters if each.info is chosen)
         if is_unextended:
             return UnextendedBackend(adapter)
@@ -76,6 +80,13 @@ def choose(devices: list[DeviceInfo], wanted: int | str | None) -> DeviceInfo:
             "If a GPU is missing, install its vendor's Vulkan driver."
         )
     return min(matches, key=lambda info: _KINDS_BEST_FIRST.index(info.kind))
+
+
+def check_driver(info: DeviceInfo) -> None:
+    """Refuse one that is known to give wrong results."""
+    version = re.match(r"MoltenVK (\d+)\.(\d+)", info.driver)
+    if version and (int(version[1]), int(version[2])) < (1, 3):
+        raise DeviceError(f"{info.driver} ignores constants that size arrays; upgrade to MoltenVK 1.3.0 or newer")
 
 
 def _alias(info: DeviceInfo) -> str:

@@ -7,17 +7,19 @@ import re
 from functools import cache
 from typing import Any
 
+from hostrt.backends.address_space import NoDriverError
 from hostrt.errors import DeviceError, DeviceLostError, OutOfMemoryError
 
 INSTALL_A_DRIVER = (
     "Install your GPU's Vulkan driver, or a software one: `apt install libvulkan1 mesa-vulkan-drivers` "
-    "on Debian and Ubuntu, or MoltenVK on macOS."
+    "on Debian and Ubuntu. On macOS, `brew install vulkan-loader molten-vk`, and then "
+    "`export DYLD_FALLBACK_LIBRARY_PATH=$(brew --prefix)/lib`, since the loader is opened by its bare name."
 )
 
 try:
     import vulkan as vk
 except OSError:
-    raise DeviceError(f"the Vulkan loader is not installed. {INSTALL_A_DRIVER}") from None
+    raise NoDriverError(f"the Vulkan loader is not installed. {INSTALL_A_DRIVER}") from None
 
 __all__ = ["NULL", "Handle", "check", "create", "ffi", "lib", "listed", "struct", "vk"]
 

@@ -12,6 +12,7 @@ from hostrt.files import cache_directory, write_atomically
 
 MAX_CACHE_FILE_BYTES = 128 * 2**20
 _DIGEST_BYTES = 32
+_REQUIRE_FULL_SUBGROUPS = 2  # a VkPipelineShaderStageCreateFlagBits that the binding lacks
 
 
 class PipelineCompiler:
@@ -26,8 +27,8 @@ class PipelineCompiler:
         )
 
     def fixes_subgroups(self, program: Program) -> bool:
-        """Whether the pipeline must ask for a subgroup size."""
-        return bool(program.subgroup_size) and len(self._adapter.info.subgroup_sizes) > 1
+        """Whether the pipeline must ask for a subgroup size, or for full subgroups."""
+        return program.has_full_subgroups or self._chooses_size(program)
 
     def compile(self, program: Program, layout: Handle) -> Compiled:
         count = len(program.constants) // 4
@@ -36,6 +37,7 @@ class PipelineCompiler:
         specialization = ffi.new("VkSpecializationInfo*", (count, entries, len(program.constants), data))
         stage = struct(
             "VkPipelineShaderStageCreateInfo",
+            flags=_REQUIRE_FULL_SUBGROUPS * program.has_full_subgroups,
             stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
             pName=name,
             pSpecializationInfo=specialization,
@@ -43,7 +45,7 @@ class PipelineCompiler:
         size = struct(
             "VkPipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=program.subgroup_size or 0
         )
-        if self.fixes_subgroups(program):
+        if self._chooses_size(program):
             stage.pNext = size
         stage.module = create(
             "ShaderModule",
@@ -66,6 +68,9 @@ class PipelineCompiler:
         if self._has_compiled:
             self._write_cache()
         lib.vkDestroyPipelineCache(self._device, self._cache, NULL)
+
+    def _chooses_size(self, program: Program) -> bool:
+        return bool(program.subgroup_size) and len(self._adapter.info.subgroup_sizes) > 1
 
     def _read_cache(self) -> bytes:
         """The stored cache, if it is intact: drivers trust what they are given."""

@@ -123,6 +123,8 @@ class Features:
         self._enable(_CORE, offered[0].features, self._structs[0].features)
         for group, source, target in zip(groups, offered[1:], self._structs[1:], strict=True):
             self._enable(group.members, source, target)
+        if "computeFullSubgroups" not in self.enabled:  # which its pipelines must ask for
+            self.capabilities.discard("CooperativeMatrixKHR")
         self.chain = self._structs[0]
 
     def _enable(self, members: dict[str, str], offered: Any, enabled: Any) -> None:

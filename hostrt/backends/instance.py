@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+from hostrt.backends.address_space import NoDriverError
 from hostrt.backends.api import INSTALL_A_DRIVER, NULL, Handle, check, create, ffi, lib, listed, struct, vk
 from hostrt.backends.features import Features
 from hostrt.backends.protocol import DeviceInfo
-from hostrt.errors import DeviceError
+from hostrt.errors import DeviceError, OutOfMemoryError
 from hostrt.texture_formats import FORMATS
 
 OLDEST_VERSION, NEWEST_VERSION = (1, 1), (1, 3)
@@ -65,7 +66,9 @@ class Instance:
                 raise DeviceError("none supports Vulkan 1.1 compute")
         except DeviceError as error:
             self.close()
-            raise DeviceError(f"no Vulkan driver was found ({error}). {INSTALL_A_DRIVER}") from None
+            if isinstance(error, OutOfMemoryError):
+                raise
+            raise NoDriverError(f"no Vulkan driver was found ({error}). {INSTALL_A_DRIVER}") from None
 
     def close(self) -> None:
         handle, self.handle = self.handle, None
@@ -107,6 +110,8 @@ class Adapter:
         self.memory = ffi.new("VkPhysicalDeviceMemoryProperties*")
         lib.vkGetPhysicalDeviceMemoryProperties(physical, self.memory)
         self.device_heap = self.heap_of(vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
+        has_control = self._has((1, 3), "VK_EXT_subgroup_size_control")
+        self._control = self._query("SubgroupSizeControlProperties") if has_control else None
         self.info = self._describe(index)
 
     @property
@@ -120,7 +125,7 @@ class Adapter:
             self.info,
             spirv_version=_SPIRV_VERSIONS[OLDEST_VERSION],
             capabilities=self.info.capabilities - self.features.capabilities,
-            subgroup_sizes=(self.info.subgroup_size,),
+            subgroup_sizes=self.info.subgroup_sizes if len(self.info.subgroup_sizes) == 1 else (),
             matrix_shapes=(),
             max_textures=(0, 0, 0),
         )
@@ -164,6 +169,9 @@ class Adapter:
             free = min(free, budget.heapBudget[heap] - budget.heapUsage[heap])
         return max(int(free), 0)
 
+    def _has(self, core_since: tuple[int, int], extension: str) -> bool:
+        return self.version >= core_since or extension in self.extensions
+
     def _query(self, name: str) -> Any:
         result = struct(f"VkPhysicalDevice{name}")
         lib.vkGetPhysicalDeviceProperties2(self.physical, struct("VkPhysicalDeviceProperties2", pNext=result))
@@ -173,7 +181,7 @@ class Adapter:
         limits, subgroup = self.properties.limits, self._query("SubgroupProperties")
         in_compute = subgroup.supportedOperations if subgroup.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT else 0
         operations = {name for bit, name in enumerate(_SUBGROUP_CAPABILITIES) if in_compute >> bit & 1}
-        driver = self._query("DriverProperties") if self.version >= (1, 2) else None
+        driver = self._query("DriverProperties") if self._has((1, 2), "VK_KHR_driver_properties") else None
         largest = min(
             limits.maxStorageBufferRange, self._query("Maintenance3Properties").maxMemoryAllocationSize, LARGEST_BUFFER
         )
@@ -186,7 +194,7 @@ class Adapter:
             spirv_version=_SPIRV_VERSIONS[self.version],
             capabilities=frozenset(operations | self.features.capabilities | {"ImageQuery"}),
             subgroup_size=subgroup.subgroupSize,
-            subgroup_sizes=self._controllable_sizes() or (subgroup.subgroupSize,),
+            subgroup_sizes=self._subgroup_sizes(subgroup.subgroupSize),
             matrix_shapes=self._matrix_shapes(),
             memory_bytes=self.memory.memoryHeaps[self.device_heap].size,
             max_buffer_bytes=largest // 4 * 4,
@@ -198,6 +206,8 @@ class Adapter:
             max_workgroup_threads=limits.maxComputeWorkGroupInvocations,
             timestamp_ns=limits.timestampPeriod if self._timestamp_bits and limits.timestampComputeAndGraphics else 0.0,
             offset_alignment=max(limits.minStorageBufferOffsetAlignment, MIN_OFFSET_ALIGNMENT),
+            timestamp_bits=self._timestamp_bits,
+            max_subgroups=self._control.maxComputeWorkgroupSubgroups if self._control else 0,
             addresses_tensors=True,
             max_textures=(
                 min(limits.maxPerStageDescriptorSampledImages, limits.maxDescriptorSetSampledImages),
@@ -218,11 +228,13 @@ class Adapter:
 
         return frozenset(name for name, each in FORMATS.items() if features(each.vulkan) & feature)
 
-    def _controllable_sizes(self) -> tuple[int, ...]:
-        if "subgroupSizeControl" not in self.features.enabled:
-            return ()
-        control = self._query("SubgroupSizeControlProperties")
-        if not control.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT:
+    def _subgroup_sizes(self, usual: int) -> tuple[int, ...]:
+        """A size that varies, and that a pipeline cannot ask for, is promised to no kernel."""
+        control = self._control
+        if control is None or control.minSubgroupSize == control.maxSubgroupSize:
+            return (usual,)
+        in_compute = control.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT
+        if not (in_compute and "subgroupSizeControl" in self.features.enabled):
             return ()
         return tuple(2**power for power in range(8) if control.minSubgroupSize <= 2**power <= control.maxSubgroupSize)
 

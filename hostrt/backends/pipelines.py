@@ -7,6 +7,7 @@ from hostrt.backends.api import NULL, Handle, create, ffi, lib, vk
 from hostrt.backends.descriptors import descriptor_types
 from hostrt.backends.host import Compiled, Host
 from hostrt.backends.protocol import ImageBinding, Program, Sampler
+from hostrt.spirv.detours import add_detours
 
 MAX_PIPELINES = 1024
 _FILTERS = {"nearest": vk.VK_FILTER_NEAREST, "linear": vk.VK_FILTER_LINEAR}
@@ -39,6 +40,7 @@ class Pipelines:
         self._pipelines: OrderedDict[Program, Pipeline] = OrderedDict()
         self._layouts: dict[tuple[object, ...], tuple[Handle, Handle]] = {}
         self._samplers: dict[Sampler, Handle] = {}  # each as an array of one
+        self._needs_detours = host.adapter.info.name.startswith("SwiftShader")
         self.created = 0
 
     def __len__(self) -> int:
@@ -50,7 +52,8 @@ class Pipelines:
             if len(self._pipelines) >= MAX_PIPELINES:
                 self._evict()
             set_layout, layout = self._layout(program.bindings, program.push_size, program.images)
-            pipeline = self._pipelines[program] = Pipeline(self._host.compile(program, layout), set_layout, layout)
+            fitted = program._replace(spirv=add_detours(program.spirv)) if self._needs_detours else program
+            pipeline = self._pipelines[program] = Pipeline(self._host.compile(fitted, layout), set_layout, layout)
             self.created += 1
         else:
             self._pipelines.move_to_end(program)

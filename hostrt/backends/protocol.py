@@ -42,6 +42,8 @@ class DeviceInfo:
     max_workgroup: tuple[int, ...]
     max_workgroup_threads: int
     timestamp_ns: float  # the length of a timestamp tick; 0 if there are no timestamps
+    timestamp_bits: int  # after which they wrap
+    max_subgroups: int  # in a workgroup that chooses among `subgroup_sizes`
     offset_alignment: int  # where in an allocation a binding may start
     addresses_tensors: bool  # whether a pointer can reach any tensor, and not only native buffers
     max_textures: tuple[int, int, int]  # in one kernel: sampled textures, writable textures and samplers
@@ -82,6 +84,7 @@ class Program(NamedTuple):
     constants: bytes  # four for each specialization constant, in the order of their ids
     subgroup_size: int | None
     images: tuple[ImageBinding, ...] = ()
+    has_full_subgroups: bool = False
 
 
 class Pointer(NamedTuple):

@@ -146,12 +146,16 @@ def _specialize_workgroup_by_built_in(module: Module) -> None:
     ]
     uint = module.intern(Op.TYPE_INT, 32, 0)
     zero = module.intern(Op.CONSTANT, uint, 0)
+    signed = [each for each in dict.fromkeys(axes) if module.definitions[each].words[0] != uint]
+    unsigned = {each: _as_unsigned(module, each) for each in signed if module.definitions[each].op == Op.SPEC_CONSTANT}
     sizes = []
     for axis in axes:
         if (fixed := module.constant(axis)) is not None:
             sizes.append(module.intern(Op.CONSTANT, uint, fixed))
         elif module.definitions[axis].words[0] == uint:
             sizes.append(axis)
+        elif axis in unsigned:
+            sizes.append(unsigned[axis])
         else:
             sizes.append(module.declare(Op.SPEC_CONSTANT_OP, uint, Op.I_ADD, axis, zero))
     size = module.declare(Op.SPEC_CONSTANT_COMPOSITE, module.intern(Op.TYPE_VECTOR, uint, 3), *sizes)
@@ -159,3 +163,20 @@ def _specialize_workgroup_by_built_in(module: Module) -> None:
     for each in module.preamble:
         if each.op == Op.EXECUTION_MODE_ID and each.words[1] == _LOCAL_SIZE_ID:
             each.op, each.words = Op.EXECUTION_MODE, [each.words[0], _LOCAL_SIZE, 1, 1, 1]
+
+
+def _as_unsigned(module: Module, constant: int) -> int:
+    """Move a signed constant's id to a new unsigned one, from which it is then computed.
+
+    MoltenVK takes each axis of the workgroup's size from the id on that very value.
+    """
+    old, uint = module.definitions[constant], module.intern(Op.TYPE_INT, 32, 0)
+    zero = module.intern(Op.CONSTANT, uint, 0)
+    new = module.declare(Op.SPEC_CONSTANT, uint, old.words[2])
+    first = [module.definitions[each] for each in (uint, zero, new)]
+    module.declarations[:] = [*first, *(each for each in module.declarations if each not in first)]
+    old.op, old.words[2:] = Op.SPEC_CONSTANT_OP, [Op.I_ADD, new, zero]
+    for each in module.annotations:
+        if each.op == Op.DECORATE and each.words[:2] == [constant, Decoration.SPEC_ID]:
+            each.words[0] = new
+    return new

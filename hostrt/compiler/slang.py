@@ -52,7 +52,10 @@ def library_path() -> Path:
         for path in sorted(Path(folder).glob("*slang-compiler*")):
             if path.suffix not in (".lib", ".pdb"):
                 return path
-    raise CompileError("the Slang compiler is missing: run `pip install 'slangpy>=0.43.1,<0.44'`")
+    raise CompileError(
+        "the Slang compiler is missing: run `pip install 'slangpy>=0.43.1,<0.44'`. If that has no wheel for this "
+        "system, run `hostrt compile` on another, and load its registry here"
+    )
 
 
 class Slang:

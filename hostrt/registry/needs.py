@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
 from hostrt.registry.expression import Values, evaluate
@@ -27,6 +27,10 @@ class Target(Protocol):
     def spirv_version(self) -> tuple[int, int]: ...
     @property
     def subgroup_sizes(self) -> Collection[int]: ...
+    @property
+    def subgroup_size(self) -> int: ...
+    @property
+    def max_subgroups(self) -> int: ...
     @property
     def matrix_shapes(self) -> Collection[str]: ...
     @property
@@ -73,7 +77,7 @@ def unsupported_reason(kernel: Kernel, target: Target, constants: Values | None 
     ):
         if count > limit:
             return f"it needs {count:,} {what}, and the device's limit is {limit:,}"
-    return None
+    return _subgroups_reason(kernel, target, workgroup)
 
 
 def storage_buffers(kernel: Kernel, target: Target) -> int:
@@ -87,6 +91,19 @@ def required_subgroup_size(kernel: Kernel, target: Target) -> int | None:
     for term in kernel.requires:
         if (match := REQUIREMENT.fullmatch(term)) and match[1]:
             return min(size for size in target.subgroup_sizes if size >= int(match[2]))
+    return None
+
+
+def needs_full_subgroups(kernel: Kernel) -> bool:
+    return "CooperativeMatrixKHR" in kernel.capabilities
+
+
+def _subgroups_reason(kernel: Kernel, target: Target, workgroup: Sequence[int]) -> str | None:
+    required = required_subgroup_size(kernel, target)
+    if needs_full_subgroups(kernel) and workgroup[0] % (size := required or target.subgroup_size):
+        return f"its cooperative matrices need whole subgroups of {size} on x, which has {workgroup[0]} threads"
+    if required and len(target.subgroup_sizes) > 1 and math.prod(workgroup) > required * target.max_subgroups:
+        return f"a workgroup may have only {target.max_subgroups} subgroups of the size {required} that it requires"
     return None
 
 

@@ -48,4 +48,4 @@ def copy_bandwidth(index: int) -> float:
         for _ in range(SOFTWARE_COPIES if info.kind == "software" else GPU_COPIES):
             copy()
         queue.wait()
-    return 8 * count / statistics.median(event.duration for event in profiler.events(info.timestamp_ns))
+    return 8 * count / statistics.median(event.duration for event in profiler.events(info))

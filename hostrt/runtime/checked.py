@@ -25,7 +25,16 @@ from hostrt.runtime.printing import printed
 from hostrt.runtime.queue import READING, WAITING, Observer, Queue, Run
 from hostrt.spirv.accesses import UntraceableAccessError
 from hostrt.spirv.guards import instrument
-from hostrt.spirv.guards.report import COUNTERS, OUT_OF_EPOCHS, POINTER_SPACING, PRINT_CALLS, Fault, Instrumented
+from hostrt.spirv.guards.report import (
+    COUNTERS,
+    OUT_OF_EPOCHS,
+    POINTER_SPACING,
+    PRINT_CALLS,
+    Fault,
+    Instrumented,
+    Seat,
+    Words,
+)
 
 Mode = bool | Literal["strict"]
 Triple = tuple[int, int, int]
@@ -35,6 +44,8 @@ STRICT: Literal["strict"] = "strict"
 POISON = 0xFFFDFFFD
 # A dispatch whose workgroups need more shadow than this runs in parts.
 MAX_SHADOW_WORDS = 2**21
+# A shared binding is guarded anew for each size, so small ones are all given this one.
+MIN_FRONT_WORDS = 2**12
 # Of the printf calls between two waits.
 MAX_PRINTS = 10_000
 _OFF = ("", "0", "false", "no", "off")
@@ -142,22 +153,24 @@ class Checker(Poisoner):
         kernel, constants = step.origin.kernel, step.origin.constants
         *workgroup, shared_bytes = (evaluate(size, constants) for size in (*kernel.workgroup, kernel.shared_bytes))
         thread_bits = max((math.prod(workgroup) - 1).bit_length(), 10) if self._is_strict else None
-        module = _guarded(step, thread_bits, backend.info.max_bindings)
+        seat, front = _seat(backend, step, buffers)
+        module = _guarded(step, seat, thread_bits)
         shadow_words, inputs = module.shadow.words(shared_bytes), _inputs(step, buffers)
         inputs |= {("shadow start",): module.shadow_start, ("shadow words",): shadow_words, ("two",): 2}
-        step = _with_report(backend, step, buffers, module)
+        step = _with_report(backend, step, buffers, module, seat)
         inputs |= {("groups", axis): count for axis, count in enumerate(step.groups)}
         faults, prints, calls = list[Fault](), list[tuple[tuple[int, ...], str]](), 0
         for first, groups in _parts(step.groups, max(MAX_SHADOW_WORDS // shadow_words, 1) if shadow_words else None):
             for axis, (group, size) in enumerate(zip(first, workgroup, strict=True)):
                 inputs |= {("first group", axis): group, ("first thread", axis): group * size}
-            report = module.blank_report(inputs, shadow_words * math.prod(groups))
-            self._reserve(backend, report.nbytes)
-            backend.upload(self._report, report.view(np.uint8))
+            whole = np.concatenate([front, module.blank_report(inputs, shadow_words * math.prod(groups))])
+            report = whole[seat.start :]
+            self._reserve(backend, whole.nbytes)
+            backend.upload(self._report, whole.view(np.uint8))
             backend.run(schedule([step._replace(groups=groups)], step.work), [*buffers, self._report], timings)
-            backend.download(self._report, report[:COUNTERS].view(np.uint8))
+            backend.download(self._report, whole[: seat.start + COUNTERS].view(np.uint8))
             if report[:COUNTERS].any():
-                backend.download(self._report, report[: module.inputs_start].view(np.uint8))
+                backend.download(self._report, whole[: seat.start + module.inputs_start].view(np.uint8))
                 faults += filter(None, [module.fault(report)])
                 prints += printed(report, module.sites) if report[PRINT_CALLS] and len(prints) < MAX_PRINTS else ()
                 calls += int(report[PRINT_CALLS])
@@ -180,24 +193,42 @@ class Checker(Poisoner):
                 backend.release(old)
 
 
-def _guarded(step: Step, thread_bits: int | None, max_bindings: int) -> Instrumented:
-    kernel, program = step.origin.kernel, step.program
-    refusal = f"{kernel.label} cannot run in checked mode"
-    if program.bindings - len(program.images) >= max_bindings:
+def _seat(backend: Backend, step: Step, buffers: Sequence[Buffer]) -> tuple[Seat, Words]:
+    """A place for the report, and the words in front of it."""
+    kernel, specs, program = step.origin.kernel, step.origin.specs, step.program
+    if program.bindings - len(program.images) < backend.info.max_bindings:
+        return Seat(program.bindings), np.empty(0, np.uint32)
+    views = {place for place, _, _ in (step.extras or Extras()).ranges}
+    offers = [
+        (specs[each.name].nbytes, place, each.binding)
+        for place, each in enumerate(kernel.bound_buffers)
+        if not (each.writes or each.is_texture or place in views)
+        and 4 * specs[each.name].nbytes <= backend.info.max_buffer_bytes
+    ]
+    if not offers:
         raise UncheckableError(
-            f"{refusal}, which needs a buffer of its own: it uses all {max_bindings} that the device allows"
+            f"{kernel.label} cannot run in checked mode: it uses all {backend.info.max_bindings} buffers that the "
+            "device allows, and none is a whole tensor that it only reads, whose binding could be shared"
         )
+    nbytes, place, binding = min(offers)
+    front = np.zeros(max(2 ** nbytes.bit_length() // 4, MIN_FRONT_WORDS), np.uint32)
+    if nbytes:
+        backend.download(buffers[step.slots[place]], front.view(np.uint8)[:nbytes])
+    return Seat(binding, len(front)), front
+
+
+def _guarded(step: Step, seat: Seat, thread_bits: int | None) -> Instrumented:
     try:
-        return instrumented(kernel, program.spirv, program.bindings, thread_bits)
+        return instrumented(step.origin.kernel, step.program.spirv, seat, thread_bits)
     except UntraceableAccessError as error:
-        raise UncheckableError(f"{refusal}: {error}") from None
+        raise UncheckableError(f"{step.origin.kernel.label} cannot run in checked mode: {error}") from None
 
 
 @lru_cache(maxsize=256)
-def instrumented(kernel: Kernel, spirv: bytes, bindings: int, thread_bits: int | None) -> Instrumented:
+def instrumented(kernel: Kernel, spirv: bytes, seat: Seat, thread_bits: int | None) -> Instrumented:
     """`spirv` is the kernel's, as a dispatch fitted it."""
     calls = tuple((each.position, each.place, each.format, each.arguments) for each in kernel.debug_calls)
-    return instrument(spirv, bindings, len(_pointers(kernel)), kernel.lines, calls, thread_bits)
+    return instrument(spirv, seat, len(_pointers(kernel)), kernel.lines, calls, thread_bits)
 
 
 def _pointers(kernel: Kernel) -> list[str]:
@@ -220,10 +251,15 @@ def _inputs(step: Step, buffers: Sequence[Buffer]) -> dict[Hashable, int]:
     return inputs
 
 
-def _with_report(backend: Backend, step: Step, buffers: Sequence[Buffer], module: Instrumented) -> Step:
+def _with_report(backend: Backend, step: Step, buffers: Sequence[Buffer], module: Instrumented, seat: Seat) -> Step:
     """The step with its guards, a slot after `buffers`, the addresses that guards expect, and groups that are known."""
-    program, slot = step.program._replace(spirv=module.spirv, bindings=step.program.bindings + 1), len(buffers)
-    step = step._replace(program=program, slots=(*step.slots, slot), written=(*step.written, slot))
+    slot, slots = len(buffers), list(step.slots)
+    if seat.start:
+        slots[[each.binding for each in step.origin.kernel.bound_buffers].index(seat.binding)] = slot
+    else:
+        slots.append(slot)
+    program = step.program._replace(spirv=module.spirv, bindings=step.program.bindings + (not seat.start))
+    step = step._replace(program=program, slots=tuple(slots), written=(*step.written, slot))
     if (extras := step.extras) is None:
         return step
     pointers = tuple(

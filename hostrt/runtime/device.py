@@ -226,7 +226,7 @@ class Device:
         finally:
             profiler.active = False
         guard.call(guard.backend.wait)
-        profile.events = profiler.events(self.info.timestamp_ns)
+        profile.events = profiler.events(self.info)
 
     @contextmanager
     def as_default(self) -> Iterator[Self]:

@@ -14,7 +14,7 @@ from hostrt.integers import ceil_div
 from hostrt.registry import Buffer, Kernel, Scalar
 from hostrt.registry.expression import Values, check_foldable, evaluate, parse
 from hostrt.registry.kernel import IMAGE, POINTER
-from hostrt.registry.needs import required_subgroup_size, storage_buffers, unsupported_reason
+from hostrt.registry.needs import needs_full_subgroups, required_subgroup_size, storage_buffers, unsupported_reason
 from hostrt.runtime import scalars
 from hostrt.runtime.plan import Slot
 from hostrt.runtime.resources import image_bindings, used_bytes
@@ -108,7 +108,8 @@ class Launch:
         formats = tuple((each.binding, slots[each.name].layout) for each in used if each.kind == IMAGE)
         spirv = kernel.spirv if self._is_pushed and not formats else _fitted(kernel, formats, self._is_pushed)
         bindings, size = kernel.bindings + (not self._is_pushed), required_subgroup_size(kernel, self._info)
-        program = Program(spirv, bindings, kernel.push_size * self._is_pushed, self._constants, size, images)
+        push_size = kernel.push_size * self._is_pushed
+        program = Program(spirv, bindings, push_size, self._constants, size, images, needs_full_subgroups(kernel))
         pointers = tuple(
             Pointer(slots[each.name].number, 0, numbers.get(each.block), each.offset or 0)
             for each in used

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hostrt.backends.protocol import Backend, Timings
+from hostrt.backends.protocol import Backend, DeviceInfo, Timings
 from hostrt.errors import DeviceError
 from hostrt.files import write_atomically
 from hostrt.registry import Kernel
@@ -51,19 +51,15 @@ class Profiler(Observer):
     def starting(self, backend: Backend, run: Run) -> None:
         run.timings = self._timings
 
-    def events(self, tick_ns: float) -> list[Event]:
-        """Those of the steps that have finished."""
-        timings, tick = self._timings, tick_ns * 1e-9
-        return [
-            Event(
-                step.origin.kernel,
-                (first - timings[0][1]) * tick,
-                (last - first) * tick,
-                step.origin.nbytes,
-                step.origin.constants,
-            )
-            for step, first, last in timings
-        ]
+    def events(self, info: DeviceInfo) -> list[Event]:
+        """Those of the steps that have finished. The clock may wrap, but not twice from one start to the next."""
+        tick, wrap = info.timestamp_ns * 1e-9, 2**info.timestamp_bits
+        events, start, previous = list[Event](), 0, None
+        for step, first, last in self._timings:
+            start, previous = start + (0 if previous is None else (first - previous) % wrap), first
+            kernel, nbytes, constants = step.origin.kernel, step.origin.nbytes, step.origin.constants
+            events.append(Event(kernel, start * tick, (last - first) % wrap * tick, nbytes, constants))
+        return events
 
 
 class Profile:

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from hostrt.backends import open_backend
+from hostrt.backends.address_space import room_to_open
 from hostrt.backends.protocol import Backend, Buffer, Bytes, Extras, Segment, Timings, with_addresses
 from hostrt.errors import OutOfMemoryError, size_text
 from hostrt.runtime.guard import BackendGuard
@@ -49,7 +50,8 @@ class Queue:
     """Work takes effect in the order of the calls, from whichever threads they come."""
 
     def __init__(self, backend: str | None, device: int | str | None) -> None:
-        self.guard = BackendGuard(partial(open_backend, backend, device, word_copy))
+        with room_to_open():
+            self.guard = BackendGuard(partial(open_backend, backend, device, word_copy))
         self._backend, self.info, self.close = self.guard.backend, self.guard.backend.info, self.guard.close
         self._observers: list[Observer] = []
 

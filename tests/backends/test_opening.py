@@ -4,6 +4,7 @@ import dataclasses
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -135,9 +136,9 @@ def test_a_portability_driver_opens_on_both_backends_and_never_aborts_kp(tmp_pat
         try:
             hostrt.Device("kompute")
         except hostrt.DeviceError as error:
-            print(type(error).__name__)
+            print(str(error)[:16])
     """
-    assert run_script(code, {"VK_DRIVER_FILES": str(tmp_path / "icd.json")}) == "[0.0, 0.0]\nDeviceError\n"
+    assert run_script(code, {"VK_DRIVER_FILES": str(tmp_path / "icd.json")}) == "[0.0, 0.0]\nno Vulkan driver\n"
 
 
 def test_kp_leaves_logging_alone_and_prints_nothing():
@@ -169,3 +170,29 @@ def test_the_default_device_is_shared_until_it_is_closed(monkeypatch):
     assert hostrt.default_device().zeros(1).numpy() == 0
     monkeypatch.setenv("HOSTRT_BACKEND", "vulkan")
     assert hostrt.default_device().backend == "vulkan"
+
+
+@pytest.mark.parametrize(("version", "is_refused"), [("1.2.11", True), ("1.3.0", False), ("1.10.0", False)])
+def test_an_old_moltenvk_is_refused_by_name(monkeypatch, version, is_refused):
+    def describe(*arguments, real=instance.Adapter._describe):
+        return dataclasses.replace(real(*arguments), driver=f"MoltenVK {version}")
+
+    monkeypatch.setattr(instance.Adapter, "_describe", describe)
+    with pytest.raises(hostrt.DeviceError, match=f"MoltenVK {version} .* 1.3.0") if is_refused else nullcontext():
+        assert hostrt.Device("vulkan").info.driver.endswith(version)
+
+
+@pytest.mark.parametrize("spare", [8, 150, 300])
+def test_too_little_address_space(backend, spare):
+    output = run_script(f"""
+        import pathlib, resource, hostrt
+        used = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + {spare} * 2**20, -1))
+        try:
+            hostrt.Device({backend!r})
+        except hostrt.OutOfMemoryError as error:
+            print(error)
+        resource.setrlimit(resource.RLIMIT_AS, (used + 2**33, -1))
+        print(hostrt.Device({backend!r}).zeros(1).numpy())
+    """)
+    assert output.endswith("(ulimit -v)\n[0.]\n")

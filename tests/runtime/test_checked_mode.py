@@ -5,6 +5,7 @@ import pytest
 
 import hostrt
 from hostrt.runtime.checked import instrumented
+from hostrt.spirv.guards.report import Seat
 from tests.environments import ROOT, newer_lavapipe, run_script, validation, validation_messages
 from tests.spirv_tools import assert_valid
 
@@ -200,7 +201,7 @@ def test_an_unchecked_device_runs_the_kernel_as_compiled(faulty):
 @pytest.mark.parametrize("thread_bits", [None, 10], ids=["checked", "strict"])
 def test_instrumented_modules_are_valid(faulty, thread_bits):
     for kernel in (*faulty, *hostrt.Registry.builtin()):
-        assert_valid(kernel, instrumented(kernel, kernel.spirv, kernel.bindings, thread_bits).spirv)
+        assert_valid(kernel, instrumented(kernel, kernel.spirv, Seat(kernel.bindings), thread_bits).spirv)
 
 
 def test_a_matrix_is_checked_over_its_whole_footprint(faulty, tmp_path):

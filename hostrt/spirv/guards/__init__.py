@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from hostrt.spirv.accesses import UntraceableAccessError, escaping_storages, find_accesses
-from hostrt.spirv.codes import Op, Storage
+from hostrt.spirv.codes import Decoration, Op, Storage
 from hostrt.spirv.guards.arrays import ArrayGuards
 from hostrt.spirv.guards.buffers import BufferGuards
 from hostrt.spirv.guards.calls import add_assert, add_printf
@@ -11,7 +11,7 @@ from hostrt.spirv.guards.cells import Cells
 from hostrt.spirv.guards.loops import watch_loops
 from hostrt.spirv.guards.parts import hide_parts
 from hostrt.spirv.guards.races import Races
-from hostrt.spirv.guards.report import LOG_START, LOG_WORDS, Instrumented, Shadow
+from hostrt.spirv.guards.report import LOG_START, LOG_WORDS, Instrumented, Seat, Shadow
 from hostrt.spirv.guards.rewriter import Rewriter
 from hostrt.spirv.guards.textures import TextureGuards
 from hostrt.spirv.module import Instruction, Module
@@ -21,17 +21,20 @@ Call = tuple[int, str, str | None, tuple[int, ...]]
 
 
 def instrument(
-    spirv: bytes, bindings: int, pointers: int, lines: str, calls: tuple[Call, ...], thread_bits: int | None
+    spirv: bytes, seat: Seat, pointers: int, lines: str, calls: tuple[Call, ...], thread_bits: int | None
 ) -> Instrumented:
-    """Guard a module that has so many bindings and pointer arguments. Raises UntraceableAccessError.
+    """Guard a module that has so many pointer arguments. Raises UntraceableAccessError.
 
     `lines` and `calls` are from its record. `thread_bits` is for strict mode, and must hold any SV_GroupIndex.
     """
     module = Module(spirv)
     code, is_strict = list(module.code), thread_bits is not None
     _refuse_escapes(module, is_strict)
+    measured = (module.decorations(each.words[2]) for each in code if each.op == Op.ARRAY_LENGTH)
+    if seat.start and any(each.get(Decoration.BINDING) == [seat.binding] for each in measured):
+        raise UntraceableAccessError("it uses every binding, and asks for the length of the one that could be shared")
     log_words = LOG_WORDS * any(text is not None for _, _, text, _ in calls)
-    rewriter = Rewriter(module, bindings, _places(code, lines), LOG_START + log_words)
+    rewriter = Rewriter(module, seat, _places(code, lines), LOG_START + log_words)
     watches_groups = is_strict and (
         module.variables(Storage.WORKGROUP) or any(each.op == Op.CONTROL_BARRIER for each in code)
     )

@@ -1,4 +1,4 @@
-"""The buffer through which a guarded kernel and its host talk. It is bound after the kernel's own.
+"""The buffer through which a guarded kernel and its host talk.
 
 It holds counters, then the faults of each rank, then what was printed, then the host's inputs. In strict mode the
 shadows of the workgroups' shared memory follow. All but the inputs starts as zeros.
@@ -36,6 +36,13 @@ POINTER_SPACING = 2**40
 # The kinds of Site.
 BUFFER, MATRIX, POINTER, TEXTURE, ARRAY, SHARED = "buffer", "matrix", "pointer", "texture", "array", "shared"
 ASSERT, PRINT, BARRIER, LOOP = "assert", "print", "barrier", "loop"
+
+
+class Seat(NamedTuple):
+    """Where the report is: in a binding of its own, or if none is free, behind a copy of a buffer that is only read."""
+
+    binding: int
+    start: int = 0  # in words
 
 
 class Site(NamedTuple):

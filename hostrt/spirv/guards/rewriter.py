@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from hostrt.spirv.accesses import Access
 from hostrt.spirv.builder import Function
 from hostrt.spirv.codes import BuiltIn, Decoration, Op, Scope, Storage
-from hostrt.spirv.guards.report import COUNTERS, DETAILS, FAULT_WORDS, MAX_FAULTS, Rank, Site
+from hostrt.spirv.guards.report import COUNTERS, DETAILS, FAULT_WORDS, MAX_FAULTS, Rank, Seat, Site
 from hostrt.spirv.module import Instruction, Module
 
 # Writes the body of a function, given its values, and gives its result.
@@ -20,7 +20,7 @@ class Rewriter:
     A thread remembers its first fault of the highest rank, carries on, and files that when it ends.
     """
 
-    def __init__(self, module: Module, binding: int, places: Mapping[Instruction, str], inputs_start: int) -> None:
+    def __init__(self, module: Module, seat: Seat, places: Mapping[Instruction, str], inputs_start: int) -> None:
         self.module, self.places, self._inputs_start = module, places, inputs_start
         self.uint, self.types = module.intern(Op.TYPE_INT, 32, 0), module.value_types()
         self.sites: dict[Site, int] = {}
@@ -31,7 +31,7 @@ class Rewriter:
         self._functions: dict[Hashable, Function] = {}
         self._inserted: dict[Instruction, list[Instruction]] = {}
         self._fault = [self.private() for _ in range(1 + DETAILS)]
-        self._report = self._declare_report(binding)
+        self._report, self._report_start = self._declare_report(seat.binding), seat.start
         # Under the Vulkan memory model, device scope needs a feature of its own.
         model = next(each.words[1] for each in module.preamble if each.op == Op.MEMORY_MODEL)
         self._scope = Scope.QUEUE_FAMILY if model == _VULKAN_MEMORY_MODEL else Scope.DEVICE
@@ -59,6 +59,7 @@ class Rewriter:
     def word(self, code: Function, index: int) -> int:
         """A pointer into the report."""
         pointer = self.module.intern(Op.TYPE_POINTER, Storage.STORAGE_BUFFER, self.uint)
+        index = code.add(index, code.number(self._report_start)) if self._report_start else index
         return code.value(Op.ACCESS_CHAIN, pointer, self._report, code.number(0), index)
 
     def atomic(self, code: Function, op: int, index: int, *values: int) -> int:

@@ -77,6 +77,8 @@ def checks() -> Iterator[Check]:
         label = f"{case.dtype}{list(case.shape)} {case.layout} {case.window or f'to {case.bins}'}"
         yield Check(f"max_pool {label}", partial(_max_pool, case=case))
         yield Check(f"avg_pool {label}", partial(_avg_pool, case=case))
+    for repeats in (1, 999):
+        yield Check(f"max_pool of f16's extremes, {repeats} rows", partial(_extreme_maxima, repeats=repeats))
     for dtype, layout in (("f32", CHANNELS_LAST), ("f16", CONTIGUOUS)):
         yield Check(f"lp_pool {dtype}", partial(_lp_pool, dtype=dtype, layout=layout))
         yield Check(f"max_unpool {dtype}", partial(_max_unpool, dtype=dtype, layout=layout))
@@ -92,7 +94,8 @@ def _random(
     if awkward:  # ties, both zeros, a denormal and the non-finite
         values = np.round(2 * values - 2) / 2
         rare = generator.random(shape) < 0.01
-        values[rare] = generator.choice([np.nan, -np.nan, np.inf, -np.inf, 1e-40, -1e-40], np.count_nonzero(rare))
+        tiny = 3 * 2.0**-24 if dtype == "f16" else 1e-40
+        values[rare] = generator.choice([np.nan, -np.nan, np.inf, -np.inf, tiny, -tiny], np.count_nonzero(rare))
     values = values.astype(DTYPES[dtype])
     return values, device.tensor(values, layout=layout)
 
@@ -110,6 +113,14 @@ def _max_pool(device: Device, case: Case) -> None:
     assert_matches(
         case.call("max_pool", resident, case.shape, indices, backward=True), expected, name="gradient", atol=_SUM_ATOL
     )
+
+
+def _extreme_maxima(device: Device, repeats: int) -> None:
+    """Vulkan lets a conversion to f16 lose infinities and subnormals, so a maximum must not go through one."""
+    tiny = 2.0**-24
+    pairs = np.tile(np.array([np.inf, 1, -np.inf, -np.inf, tiny, 2 * tiny, -tiny, -1], np.float16), (1, repeats, 32))
+    result = nn.max_pool1d(device.tensor(pairs), 2)
+    assert_matches(result, np.maximum(pairs[..., ::2], pairs[..., 1::2]), name="maximum", rtol=0, atol=0)
 
 
 def _avg_pool(device: Device, case: Case) -> None:

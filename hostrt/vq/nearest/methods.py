@@ -260,6 +260,8 @@ def scan_for(info: DeviceInfo, sizes: Sizes, configuration: Configuration) -> Sc
     if tiling is None:
         columns, slice_dim, row_multiple = PORTABLE_COLUMNS, PORTABLE_SLICE, PANEL
         constants = {"codes_per_key": codes_per_key, "threads": 128 if info.kind == "discrete" else 256}
+        # Each of its two stages holds a slice of a panel of rows and of one of codes, and if they fit, the biases.
+        constants["bias_quads"] = PANEL // 4 * (info.max_shared_bytes >= 2 * 4 * PANEL * (2 * slice_dim + 1))
     else:
         columns = MATRIX_SIDES[variant]
         slice_dim = round_up(min(code_dim, columns * tiling.depth_tiles), HALF_PANEL)

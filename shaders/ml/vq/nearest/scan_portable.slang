@@ -9,6 +9,8 @@
 
 // 128 or 256. Fewer threads have more rows each, which reads less shared memory but needs twice the registers.
 [SpecializationConstant] const uint threads = 256;
+// 32 if the biases go through shared memory too. With 0 they are read in place, so that 16 KiB is enough.
+[SpecializationConstant] const uint bias_quads = 0;
 
 static const uint PANEL = 128, COLUMNS = 16;
 static const uint ROW_THREADS = threads / COLUMNS, THREAD_CODES = PANEL / COLUMNS;
@@ -17,7 +19,7 @@ static const uint OWN_ROWS = PANEL / ROW_THREADS, MAX_ROWS = 16;
 // Shared memory is counted in quads of four values. A stage is a slice of rows, one of codes, and the biases.
 static const uint LINE_QUADS = PANEL / 4;
 static const uint SLICE_QUADS = slice_dim * LINE_QUADS;
-static const uint STAGE_QUADS = 2 * SLICE_QUADS + LINE_QUADS;
+static const uint STAGE_QUADS = 2 * SLICE_QUADS + bias_quads;
 static const uint COPIES = SLICE_QUADS / threads;
 
 // Two stages. At the end it holds the keys instead: 1,024 quads, so slice_dim must be at least 8.
@@ -38,7 +40,7 @@ void fetch(uint row_panel, uint code_panel, uint slice, uint thread) {
         fetched_rows[copy] = load_f32x4(rounded_rows, 4 * (first_row_quad + copy * threads));
         fetched_codes[copy] = load_f32x4(rounded_codes, 4 * (first_code_quad + copy * threads));
     }
-    if (thread < LINE_QUADS) fetched_biases = load_f32x4(biases, code_panel * PANEL + 4 * thread);
+    if (thread < bias_quads) fetched_biases = load_f32x4(biases, code_panel * PANEL + 4 * thread);
 }
 
 void deliver(uint stage, uint thread) {
@@ -46,16 +48,19 @@ void deliver(uint stage, uint thread) {
         stages[stage + copy * threads + thread] = fetched_rows[copy];
         stages[stage + SLICE_QUADS + copy * threads + thread] = fetched_codes[copy];
     }
-    if (thread < LINE_QUADS) stages[stage + 2 * SLICE_QUADS + thread] = fetched_biases;
+    if (thread < bias_quads) stages[stage + 2 * SLICE_QUADS + thread] = fetched_biases;
 }
 
 struct Scores {
     float values[MAX_ROWS][THREAD_CODES];
 
     [mutating]
-    void start(uint stage, uint column) {
+    void start(uint stage, uint code_panel, uint column) {
         [ForceUnroll] for (uint code = 0; code < THREAD_CODES; code++) {
-            float4 biases = stages[stage + 2 * SLICE_QUADS + code / 4 * COLUMNS + column];
+            uint quad = code / 4 * COLUMNS + column;
+            float4 biases;
+            if (bias_quads != 0) biases = stages[stage + 2 * SLICE_QUADS + quad];
+            else biases = load_f32x4(storage_buffers[push.biases_index], code_panel * PANEL + 4 * quad);
             [ForceUnroll] for (uint row = 0; row < MAX_ROWS; row++) values[row][code] = biases[code % 4];
         }
     }
@@ -110,7 +115,7 @@ void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
     GroupMemoryBarrierWithGroupSync();
     for (uint code_panel = panels.x; code_panel < panels.y; code_panel++) {
         Scores scores;
-        scores.start(stage, column);
+        scores.start(stage, code_panel, column);
         for (uint slice = 0; slice < slice_count(); slice++) {
             bool is_last = slice + 1 == slice_count();
             fetch(row_panel, min(code_panel + uint(is_last), panels.y - 1), is_last ? 0 : slice + 1, thread);

@@ -1,0 +1,122 @@
+"""What Vulkan lets a driver do, and lavapipe does not. `make portability` tries real ones."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import hostrt
+from hostrt import Registry, nn, vq
+from hostrt.backends import instance
+from hostrt.backends.api import lib
+from hostrt.registry.needs import unsupported_reason
+from hostrt.runtime.profile import Profiler
+from hostrt.spirv.codes import Decoration, Op
+from hostrt.spirv.detours import add_detours
+from hostrt.spirv.module import Module
+from hostrt.testing.suite import CheckDevice
+from tests.environments import newer_lavapipe, run_script
+from tests.runtime.support import Driver
+from tests.spirv_tools import assert_valid
+from tools.portability import FLOOR
+
+
+@pytest.fixture
+def least(backend):
+    with CheckDevice(backend, checked="strict") as device, device.as_default():
+        device.info = device.queue.guard.backend.info = replace(device.info, **FLOOR)
+        yield device
+
+
+def test_pooling_and_the_scan_fit_the_floor(least):
+    assert nn.avg_pool2d_backward(np.zeros((32, 64, 4, 4), "f"), (32, 64, 7, 7), 5, 2, 2).max() == 0
+    codes = np.random.default_rng(0).standard_normal((600, 24), np.float32)
+    assert vq.assign(codes, codes).tolist() == list(range(600))
+    assert "vq_assign_scan" in {kernel.name for kernel in least.reached}
+
+
+def test_checked_mode_with_every_binding_taken(least):
+    names = "abcdefg"
+    kernel = hostrt.kernel(f"""
+        StructuredBuffer<float> {", ".join(names)};
+        RWStructuredBuffer<float> total;
+        [shader("compute")] [numthreads(1, 1, 1)]
+        void add(uint3 id : SV_DispatchThreadID) {{ total[id.x] = {" + ".join(f"{each}[id.x]" for each in names)}; }}
+    """)
+    sources = {name: least.tensor(np.full(3 + at, 2.0**at, "f")) for at, name in enumerate(names)}
+    least.dispatch(kernel, 3, total=(total := least.zeros(4)), **sources)
+    assert total.numpy().tolist() == [127, 127, 127, 0]
+    least.dispatch(kernel, 4, total=total, **sources)
+    with pytest.raises(hostrt.OutOfBoundsError) as caught:
+        least.wait()
+    assert (caught.value.argument, caught.value.index) == ("a", 3)
+
+
+def test_a_subgroup_size_that_cannot_be_enforced_is_refused(monkeypatch):
+    def properties(physical, out):
+        lib.vkGetPhysicalDeviceProperties2(physical, out)
+        control = instance.ffi.cast("VkPhysicalDeviceSubgroupSizeControlProperties*", out.pNext)
+        if control.sType == instance.struct("VkPhysicalDeviceSubgroupSizeControlProperties").sType:
+            control.minSubgroupSize, control.maxSubgroupSize, control.requiredSubgroupSizeStages = 4, 64, 0
+
+    kernel = replace(Registry.builtin().find("fill_words"), requires=("subgroup_size>=4",))
+    info = hostrt.backends.list_devices()[0]
+    assert unsupported_reason(kernel, info) is None
+    assert "only 2 subgroups" in unsupported_reason(kernel, replace(info, subgroup_sizes=(4, 8), max_subgroups=2))
+    monkeypatch.setattr(instance, "lib", Driver(vkGetPhysicalDeviceProperties2=properties))
+    assert unsupported_reason(kernel, hostrt.backends.list_devices()[0]) == "it requires subgroup_size>=4"
+
+
+def test_cooperative_pipelines_ask_for_full_subgroups(backend):
+    code = f"""
+        import numpy as np, hostrt
+        from hostrt.backends import compiler
+        from tests.runtime.support import Driver
+
+        def create(device, cache, count, request, *rest, real=compiler.lib.vkCreateComputePipelines):
+            flags.append(request.stage.flags)
+            return real(device, cache, count, request, *rest)
+
+        flags, compiler.lib = [], Driver(vkCreateComputePipelines=create)
+        codes = np.random.default_rng(0).standard_normal((600, 24), np.float32)
+        with hostrt.Device({backend!r}).as_default():
+            print(hostrt.vq.assign(codes, codes).tolist() == list(range(600)), [each for each in flags if each])
+    """
+    assert run_script(code, newer_lavapipe()) == "True [2]\n"
+
+
+def test_a_clock_that_wraps():
+    step = SimpleNamespace(origin=SimpleNamespace(kernel=None, nbytes=0, constants={}))
+    (profiler := Profiler()).starting(None, run := SimpleNamespace())
+    run.timings += [(step, 2**36 - 5, 3), (step, 4, 6)]
+    events = profiler.events(SimpleNamespace(timestamp_ns=1e9, timestamp_bits=36))
+    assert [(each.start, each.duration) for each in events] == [(0, 8), (9, 2)]
+
+
+def test_a_signed_workgroup_size_keeps_its_id_in_sight(dev):
+    kernel = hostrt.kernel("""
+        [SpecializationConstant] const int first = 7;
+        [SpecializationConstant] const int width = 2;
+        RWStructuredBuffer<int> result;
+        [shader("compute")] [numthreads(width, width, 1)]
+        void mark(uint thread : SV_GroupIndex) { result[thread] = first - width; }
+    """)
+    module = Module(kernel.spirv)
+    size = next(each for each in module.declarations if each.op == Op.SPEC_CONSTANT_COMPOSITE)
+    assert [module.decorations(axis).get(Decoration.SPEC_ID) for axis in size.words[2:4]] == [[1], [1]]
+    assert_valid(kernel, kernel.spirv)
+    dev.dispatch(kernel, 1, result=(result := dev.zeros(10, "i32")), width=3)
+    assert result.numpy().tolist() == [4] * 9 + [0]
+
+
+def test_detours_keep_a_kernel_valid_and_right(dev):
+    kernel = Registry.builtin().find("max_pool_2d")
+    for each in (kernel, *Registry.builtin().variants("vq_assign_scan")):
+        assert_valid(each, add_detours(each.spirv))
+    sizes = {"input_height": 4, "input_width": 4, "output_height": 2, "output_width": 2, "batch_size": 1, "channels": 1}
+    source, output, indices = dev.tensor(np.arange(16, dtype="f")), dev.empty(4), dev.empty(4, "u32")
+    longer = replace(kernel, spirv=add_detours(kernel.spirv), lines="")
+    assert len(longer.spirv) > len(kernel.spirv)
+    dev.dispatch(longer, input=source, output=output, indices=indices, kernel_size=3, stride=2, padding=1, **sizes)
+    assert output.numpy().tolist() == [5, 7, 13, 15]
