@@ -1,5 +1,7 @@
 """What Vulkan lets a driver do, and lavapipe does not. `make portability` tries real ones."""
 
+import subprocess
+from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -13,7 +15,7 @@ from hostrt.backends.api import lib
 from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime.profile import Profiler
 from hostrt.spirv.codes import Decoration, Op
-from hostrt.spirv.detours import add_detours
+from hostrt.spirv.detours import add_detours, successors_of
 from hostrt.spirv.module import Module
 from hostrt.testing.suite import CheckDevice
 from tests.environments import newer_lavapipe, run_script
@@ -120,3 +122,29 @@ def test_detours_keep_a_kernel_valid_and_right(dev):
     assert len(longer.spirv) > len(kernel.spirv)
     dev.dispatch(longer, input=source, output=output, indices=indices, kernel_size=3, stride=2, padding=1, **sizes)
     assert output.numpy().tolist() == [5, 7, 13, 15]
+
+
+def longest_search(spirv):
+    """The blocks that SwiftShader visits in a loop, after the optimizer that it runs first."""
+    module = Module(
+        subprocess.run(["spirv-opt", "-O", "-", "-o", "-"], input=spirv, capture_output=True, check=True).stdout
+    )
+    successors, visits = successors_of(module), Counter()
+    for each in module.code:
+        if each.op == Op.LABEL:
+            header = each.words[0]
+        elif each.op == Op.LOOP_MERGE:
+            seen, level = {each.words[0]}, Counter([header])
+            while level:
+                visits[header] += level.total()
+                following = Counter()
+                for block, paths in level.items():
+                    following.update(dict.fromkeys(set(successors.get(block, ())) - seen, paths))
+                seen, level = seen | set(level), following
+    return max(visits.values())
+
+
+@pytest.mark.parametrize("name", ["vq_assign_centre", "vq_pick_seed", "avg_pool_separable"])
+def test_detours_shorten_the_search(name):
+    spirv = Registry.builtin().find(name).spirv
+    assert longest_search(add_detours(spirv)) < 10**4 < 10**9 < longest_search(spirv)
