@@ -84,7 +84,8 @@ def test_nothing_heavy_is_loaded_before_it_is_needed():
     )
 
 
-def test_git_holds_no_spirv():
+def test_git_holds_no_spirv_but_that_of_stored_formats():
     if not (ROOT / ".git").exists():
         pytest.skip("not a git checkout")
-    assert subprocess.run(["git", "ls-files", "*.spv"], cwd=ROOT, capture_output=True, check=True).stdout == b""
+    command = ["git", "ls-files", "*.spv", ":!tests/stored"]
+    assert subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout == b""

@@ -25,6 +25,7 @@ def target(**changes):
         "capabilities": {"Int64"},
         "spirv_version": (1, 3),
         "subgroup_sizes": (8, 16),
+        "max_subgroups": 32,
         "matrix_shapes": ("8x8x8",),
         "max_push_bytes": 128,
         "max_bindings": 1,

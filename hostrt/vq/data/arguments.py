@@ -73,16 +73,6 @@ def check_integers(operator: str, name: str, value: Any) -> None:
         raise ArgumentError(f"{operator}: {name} must have dtype int32 or another integer type, got {value.dtype}")
 
 
-def check_in_codebook(operator: str, indices: Operand | LazyRows, num_codes: int) -> None:
-    """Refuse an array of indices that another codebook made. A Tensor is not read back to be checked."""
-    if isinstance(indices, Tensor) or not indices.size:
-        return
-    for block in indices.blocks() if isinstance(indices, LazyRows) else [indices]:
-        for index in (int(block.min()), int(block.max())):
-            if not -1 <= index < num_codes:
-                raise ArgumentError(f"{operator}: indices must be from -1 to {num_codes - 1}, got {index}")
-
-
 def check_codebook_shape(operator: str, name: str, shape: tuple[int, ...]) -> tuple[int, int]:
     if len(shape) != 2 or not (1 <= shape[0] <= MAX_CODES and 1 <= shape[1] <= MAX_CODE_DIM):
         raise ArgumentError(

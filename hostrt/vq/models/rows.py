@@ -11,7 +11,6 @@ from hostrt.ops.batches import map_rows
 from hostrt.runtime import Tensor
 from hostrt.vq.data.arguments import (
     as_rows,
-    check_in_codebook,
     check_real_dtype,
     check_width,
     code_numbers,
@@ -20,6 +19,7 @@ from hostrt.vq.data.arguments import (
     reshaped,
 )
 from hostrt.vq.data.offsets import centred
+from hostrt.vq.nearest.compact import check_codes
 from hostrt.vq.nearest.lookup import lookup
 
 
@@ -54,5 +54,5 @@ def decode_with(operator: str, codes: Array, indices: Any) -> Any:
         check_indices(operator, "indices", indices)
         return map_elements(partial(decode_with, operator, codes), indices, codes.shape[1:], codes.dtype)
     indices = code_numbers(operator, "indices", indices)
-    check_in_codebook(operator, indices, len(codes))
+    check_codes(operator, "indices", indices, len(codes))
     return lookup(codes, indices)
