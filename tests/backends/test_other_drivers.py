@@ -148,3 +148,17 @@ def longest_search(spirv):
 def test_detours_shorten_the_search(name):
     spirv = Registry.builtin().find(name).spirv
     assert longest_search(add_detours(spirv)) < 10**4 < 10**9 < longest_search(spirv)
+
+
+def test_a_subnormal_is_no_zero_to_a_newer_llvm():
+    script = """
+        import numpy as np
+        from hostrt import nn
+
+        for channels, size in ((1, 2), (76, 9)):  # the general method, then the separable one
+            for zero in (0.0, -0.0):
+                x = np.tile(np.array([-1e-40, zero, 0], "f"), (2, channels, 11, 12))
+                result = nn.max_pool2d(x, (size, 9), (1, 3))
+                print({hex(bits) for bits in result.view("u4").flat})
+    """
+    assert run_script(script, newer_lavapipe()).split() == ["{'0x0'}", "{'0x80000000'}"] * 2

@@ -33,7 +33,7 @@ uint4 bits_of(uint entry, uint quad) {
     float4 values;
     if (entry < push.rows) values = load_quad(storage_buffers[push.matrix_index], entry, quad, push.code_dim, aligned);
     else values = load_quad(storage_buffers[push.barred_index], entry - push.rows, quad, push.code_dim, aligned);
-    return select((asuint(values) << 1) == 0, uint4(0), asuint(values));
+    return select(asuint(values) == 0x80000000, uint4(0), asuint(values));
 }
 
 uint hash_of(uint entry) {

@@ -131,7 +131,7 @@ public float maximum_of(uint operation, Partial partial, Elements source, Geomet
     if (asuint(value) != 0) return value;
     for (Walk walk = taps_of(geometry, place, 0, 1); walk.more(); walk.advance()) {
         value = source.load(origin + tap_position(geometry, walk) * geometry.inner);
-        if (asuint(value) << 1 == 0) break;
+        if (ties_with_zero(value)) break;
     }
     return value;
 }

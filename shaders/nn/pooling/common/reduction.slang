@@ -110,11 +110,15 @@ public struct Partial {
     }
 }
 
-// The first zero of a window, with its sign. `size` and the `steps` between taps are down, then across.
+// For a tap of a window whose maximum is +0. LLVM turns a test of all bits but the sign into a float comparison,
+// which takes a denormal for a zero.
+public bool ties_with_zero(float tap) { return asuint(tap) <= uint(NEGATIVE_ZERO); }
+
+// The first zero of such a window, with its sign. `size` and the `steps` between taps are down, then across.
 public float first_zero(Elements source, uint corner, uint2 size, uint2 steps) {
     [loop] for (uint tap = 0; tap < size.x * size.y; tap++) {
         float value = source.load(corner + tap / size.y * steps.x + tap % size.y * steps.y);
-        if (asuint(value) << 1 == 0) return value;
+        if (ties_with_zero(value)) return value;
     }
     return 0;
 }
