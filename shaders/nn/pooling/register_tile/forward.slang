@@ -11,12 +11,12 @@ void settle_zeros(inout Results results, Elements source, Tile tile) {
         uint2 bit = select(bool2(index < 32, index >= 32), 1u << index % 32, 0u);
         int3 output = tile.corner + int3(index / lanes % COLUMNS, index / lanes / COLUMNS, 0);
         int3 start = output * int3(stride_x, stride_y, stride_z) - int3(padding_x, padding_y, padding_z);
-        uint bits = 1;
-        [loop] for (uint tap = 0; tap < kernel_z * kernel_y * kernel_x && bits << 1 != 0; tap++) {
+        float value = -1;
+        [loop] for (uint tap = 0; tap < kernel_z * kernel_y * kernel_x && !ties_with_zero(value); tap++) {
             int3 at = start + int3(tap % kernel_x, tap / kernel_x % kernel_y, tap / kernel_x / kernel_y);
-            if (tile.has_source(at)) bits = asuint(source.load(tile.source_element(at) + index % lanes));
+            if (tile.has_source(at)) value = source.load(tile.source_element(at) + index % lanes);
         }
-        if (bits != 0) negative |= bit;
+        if (asuint(value) != 0) negative |= bit;
         zeros ^= bit;
     }
     [unroll] for (uint index = 0; index < tile_rows * COLUMNS * lanes; index++)
