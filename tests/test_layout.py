@@ -23,7 +23,7 @@ ALLOWED = {
     "torch": {"ops", "registry", "runtime", "nn", "vq"},
     "demo": {"runtime", "nn", "vq"},
     "testing": {"ops", "registry", "backends", "runtime", "nn", "vq"},
-    "bench": {"ops", "hostrt", "registry", "backends", "runtime", "nn", "vq", "testing"},
+    "bench": {"ops", "hostrt", "registry", "backends", "runtime", "nn", "vq", "testing", "torch"},
     "cli": {
         "hostrt",
         "registry",
@@ -45,7 +45,7 @@ ALLOWED = {
 OF_LIBRARIES = {"_asdict", "_fields", "_replace", "_SubParsersAction", "_functorch", "_sleep"}
 OF_LIBRARIES |= {"_C", "_schema", "_AutoDispatchBelowAutograd", "_after_autograd_keyset", "_current_graph_task_id"}
 OF_LIBRARIES |= {"_SingleLevelFunction", "_set_fwd_grad_enabled", "_resolve_process_group", "_is_fwd_grad_enabled"}
-OF_LIBRARIES |= {"_current_autograd_node", "_sequence_nr", "_ops"}
+OF_LIBRARIES |= {"_current_autograd_node", "_sequence_nr", "_ops", "_version"}
 MODULES = {path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_bytes()) for path in PACKAGE.rglob("*.py")}
 
 
@@ -120,8 +120,9 @@ def test_a_native_library_has_one_importer(library, owners):
     assert users == owners
 
 
-def test_one_module_calls_the_slang_library():
-    def calls_slang(tree):
+def test_one_module_each_calls_the_slang_and_cuda_libraries():
+    def calls_one(tree):
         return any(isinstance(node, ast.Attribute) and node.attr in ("CDLL", "spCompile") for node in ast.walk(tree))
 
-    assert [module for module, tree in MODULES.items() if calls_slang(tree)] == ["compiler/slang_worker.py"]
+    callers = {module for module, tree in MODULES.items() if calls_one(tree)}
+    assert callers == {"backends/cuda/driver.py", "compiler/slang_worker.py"}

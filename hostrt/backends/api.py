@@ -46,7 +46,7 @@ def check(result: int, doing: str) -> None:
 
 @cache
 def _structure_type(name: str) -> int:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[0-9])(?=[A-Z](?!it))", "_", name[2:]).upper()
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=ID)|(?<=[0-9])(?=[A-Z](?!it))", "_", name[2:]).upper()
     spellings = (words, re.sub(r"(?<=[A-Z])(?=[0-9])", "_", words))
     return next(int(getattr(vk, key)) for each in spellings if hasattr(vk, key := f"VK_STRUCTURE_TYPE_{each}"))
 

@@ -8,6 +8,8 @@ from functools import partial
 
 from hostrt.backends.allocator import Allocator
 from hostrt.backends.api import NULL, lib
+from hostrt.backends.cuda.driver import card_uuids
+from hostrt.backends.cuda.link import CudaLink
 from hostrt.backends.hazards import COMPUTE
 from hostrt.backends.host import Host
 from hostrt.backends.images import Image, Images
@@ -34,6 +36,7 @@ class HostedBackend:
         self._allocators = {self._tensors, self._natives}
         self._images = Images(host, self._stream)
         self._transfers = Transfers(host, self._stream)
+        self._cuda: CudaLink | None = None
         self._recordings: set[Recording] = set()
         self._discarded: deque[Recording] = deque()
         self.allocate, self.allocate_native, self.copy_image = (
@@ -104,6 +107,11 @@ class HostedBackend:
             recording.tick = stream.clock + 1  # first, so that Ctrl-C cannot leave running work unmarked
             stream.submit_recorded(commands, segment, recording.buffers)
 
+    def cuda_link(self) -> CudaLink | None:
+        if self._cuda is None and self._host.exports_blocks and self.info.uuid in card_uuids():
+            self._cuda = CudaLink(self._host, self._stream, card_uuids().index(self.info.uuid))
+        return self._cuda
+
     def flush(self) -> None:
         self._stream.submit()
 
@@ -130,7 +138,11 @@ class HostedBackend:
         }
 
     def close(self) -> None:
+        if self._cuda:
+            self._cuda.finish()
         lib.vkDeviceWaitIdle(self._host.device)  # returns at once from a lost device
+        if self._cuda:
+            self._cuda.destroy()
         for recording in self._recordings:
             recording.destroy()
         for part in (self._stream, self._transfers, self._images):

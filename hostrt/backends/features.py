@@ -73,6 +73,7 @@ _GROUPS = (
     _Group(
         "ScalarBlockLayoutFeatures", "VK_EXT_scalar_block_layout", (1, 2), {"scalarBlockLayout": "ScalarBlockLayout"}
     ),
+    _Group("TimelineSemaphoreFeatures", None, (1, 2), {"timelineSemaphore": ""}),
     _Group("Synchronization2Features", None, (1, 3), {"synchronization2": ""}),
     _Group(
         "ShaderIntegerDotProductFeatures",

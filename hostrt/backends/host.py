@@ -34,6 +34,7 @@ class Host(Protocol):
     device: Handle
     queue: Handle
     maps_blocks: bool
+    exports_blocks: bool
     # Whether a reusable command buffer may be submitted again while it is still running.
     overlaps_replays: bool
     # Set if its blocks are for bindings alone. A kernel must then copy in and out, and native buffers lie in others.

@@ -19,6 +19,7 @@ MIN_OFFSET_ALIGNMENT = 16
 
 _PORTABILITY = b"VK_KHR_portability_enumeration"
 _PORTABILITY_SUBSET = "VK_KHR_portability_subset"  # must be enabled wherever it is offered
+_CUDA_EXTENSIONS, _NVIDIA = ("VK_KHR_external_memory_fd", "VK_KHR_external_semaphore_fd"), 0x10DE
 _KINDS = ("other", "integrated", "discrete", "virtual", "software")
 _SPIRV_VERSIONS = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}
 # In the order of VkSubgroupFeatureFlagBits. They need no feature.
@@ -119,6 +120,12 @@ class Adapter:
         return "bufferDeviceAddress" in self.features.enabled
 
     @property
+    def may_meet_cuda(self) -> bool:
+        """Whether it is a card that CUDA could run on, with what sharing needs."""
+        is_offered = self.extensions.issuperset(_CUDA_EXTENSIONS) and "timelineSemaphore" in self.features.enabled
+        return is_offered and self.properties.vendorID == _NVIDIA and self.info.kind == "discrete"
+
+    @property
     def featureless_info(self) -> DeviceInfo:
         """The device as it is on Vulkan 1.1 with no feature enabled."""
         return replace(
@@ -133,6 +140,7 @@ class Adapter:
     def open(self) -> tuple[Handle, Handle]:
         """A logical device with every feature that kernels can use, and its queue."""
         names = [*self.features.extensions, *self.extensions & {_PORTABILITY_SUBSET}]
+        names += _CUDA_EXTENSIONS * self.may_meet_cuda
         extensions = [ffi.new("char[]", name.encode()) for name in names]
         priority, queue = ffi.new("float[]", [1.0]), ffi.new("VkQueue*")
         device = create(
@@ -182,12 +190,14 @@ class Adapter:
         in_compute = subgroup.supportedOperations if subgroup.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT else 0
         operations = {name for bit, name in enumerate(_SUBGROUP_CAPABILITIES) if in_compute >> bit & 1}
         driver = self._query("DriverProperties") if self._has((1, 2), "VK_KHR_driver_properties") else None
+        identity = self._query("IDProperties")
         largest = min(
             limits.maxStorageBufferRange, self._query("Maintenance3Properties").maxMemoryAllocationSize, LARGEST_BUFFER
         )
         return DeviceInfo(
             index=index,
             name=_text(self.properties.deviceName),
+            uuid=bytes(ffi.buffer(identity.deviceUUID)),
             kind=_KINDS[self.properties.deviceType],
             driver=f"{_text(driver.driverName)} {_text(driver.driverInfo)}" if driver else "unknown",
             vulkan_version=self.version,

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -28,6 +28,20 @@ _USAGE = (
     | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
     | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 )
+_AS_FILE = vk.VK_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD_BIT
+
+
+def _usage(addressed: bool) -> int:
+    return int(_USAGE | lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT * addressed)
+
+
+def can_export_blocks(adapter: Adapter) -> bool:
+    request = struct("VkPhysicalDeviceExternalBufferInfo", usage=_usage(adapter.has_addresses), handleType=_AS_FILE)
+    lib.vkGetPhysicalDeviceExternalBufferProperties(
+        adapter.physical, request, answer := struct("VkExternalBufferProperties")
+    )
+    wanted, unwanted = vk.VK_EXTERNAL_MEMORY_FEATURE_EXPORTABLE_BIT, vk.VK_EXTERNAL_MEMORY_FEATURE_DEDICATED_ONLY_BIT
+    return bool(answer.externalMemoryProperties.externalMemoryFeatures & (wanted | unwanted) == wanted)
 
 
 def allocate_memory(device: Handle, needs: Handle, memory_types: list[int], flags: Handle = NULL) -> Handle:
@@ -51,38 +65,48 @@ class Block(Protocol):
 
 
 class VulkanBlock:
-    """A block of the first of `memory_types` that suits it."""
+    """A block of the first of `memory_types` that suits it. If it is `exported`, CUDA can import it."""
 
     def __init__(
-        self, device: Handle, size: int, memory_types: list[int], *, mapped: bool, addressed: bool = False
+        self,
+        device: Handle,
+        size: int,
+        memory_types: list[int],
+        *,
+        mapped: bool,
+        addressed: bool = False,
+        exported: bool = False,
     ) -> None:
         self.device, self.size, self.address = device, size, 0
-        usage = _USAGE | lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT * addressed
-        self.handle = create("Buffer", device, size=size, usage=usage)
-        self._memory = NULL
+        external = struct("VkExternalMemoryBufferCreateInfo", handleTypes=_AS_FILE) if exported else NULL
+        self.handle = create("Buffer", device, pNext=external, size=size, usage=_usage(addressed))
+        self.memory = NULL
         self.host: Bytes | None = None
+        self.in_cuda: Any = None
         try:
             needs = ffi.new("VkMemoryRequirements*")
             lib.vkGetBufferMemoryRequirements(device, self.handle, needs)
-            flags = struct("VkMemoryAllocateFlagsInfo", flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
-            self._memory = allocate_memory(device, needs, memory_types, flags if addressed else NULL)
-            check(lib.vkBindBufferMemory(device, self.handle, self._memory, 0), "binding memory")
+            export = struct("VkExportMemoryAllocateInfo", handleTypes=_AS_FILE) if exported else NULL
+            flags = struct("VkMemoryAllocateFlagsInfo", pNext=export, flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
+            self.memory = allocate_memory(device, needs, memory_types, flags if addressed else export)
+            self.allocated: int = needs.size
+            check(lib.vkBindBufferMemory(device, self.handle, self.memory, 0), "binding memory")
             if addressed:
                 self.address = lib.vkGetBufferDeviceAddress(
                     device, struct("VkBufferDeviceAddressInfo", buffer=self.handle)
                 )
             if mapped:
                 address = ffi.new("void**")
-                check(lib.vkMapMemory(device, self._memory, 0, size, 0, address), "mapping memory")
+                check(lib.vkMapMemory(device, self.memory, 0, size, 0, address), "mapping memory")
                 self.host = np.frombuffer(ffi.buffer(address[0], size), np.uint8)
         except BaseException:
             self.destroy()
             raise
 
     def destroy(self) -> None:
-        self.host = None
+        self.host = self.in_cuda = None
         lib.vkDestroyBuffer(self.device, self.handle, NULL)
-        lib.vkFreeMemory(self.device, self._memory, NULL)
+        lib.vkFreeMemory(self.device, self.memory, NULL)
 
 
 class Buffer:

@@ -51,6 +51,7 @@ class DeviceInfo:
     sampled_formats: frozenset[str]
     filtered_formats: frozenset[str]  # those that a linear sampler takes
     writable_formats: frozenset[str]
+    uuid: bytes = b""  # the same in every API
 
 
 def submission_work(info: DeviceInfo) -> int:
@@ -194,6 +195,9 @@ class Backend(Protocol):
         """Prepare steps to be run many times. Their buffers must outlive the recording."""
 
     def replay(self, recording: Recording) -> None: ...
+
+    def cuda_link(self) -> Any:
+        """Its `CudaLink`, or None if it shares no memory with CUDA."""
 
     def flush(self) -> None:
         """Start the queued work."""

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import islice
 from time import perf_counter
+from typing import Protocol
 
 from hostrt.backends.api import Handle, check, lib, vk
 from hostrt.backends.batch import Batch
@@ -29,6 +30,15 @@ POLLING_S = 0.005
 WAIT_SLICE_NS = 50_000_000
 
 
+class Partner(Protocol):
+    """Another API, whose work the queue's may have to follow."""
+
+    def before_submission(self) -> None: ...
+
+    def failure(self) -> str | None:
+        """Why its work will never end, if so. Asked during a long wait."""
+
+
 class Stream:
     """Opens, submits and retires batches. Each piece of work takes a tick of its clock."""
 
@@ -45,6 +55,7 @@ class Stream:
         self._deferred: deque[tuple[int, Callable[[], None]]] = deque()
         self._due = 0.0
         self.open: Batch | None = None
+        self.partner: Partner | None = None
         self.submitted = self.completed = 0
         self.host_reads = False  # whether the host will read what the open batch writes
         self.lost: str | None = None  # how
@@ -94,7 +105,7 @@ class Stream:
 
     def wait(self, tick: int) -> None:
         """Block until the work up to `tick` has finished."""
-        self._raise_if_lost()
+        self.raise_if_lost()
         if tick > self.submitted:
             self.submit()
         self._enough_work = int(self._max_work * WORTH_STARTING)
@@ -118,6 +129,10 @@ class Stream:
             action()
         else:
             self._deferred.append((tick, action))
+
+    def raise_if_lost(self) -> None:
+        if self.lost:
+            raise DeviceLostError(self.lost)
 
     def recover(self) -> None:
         self._hazards.doubt()
@@ -144,7 +159,7 @@ class Stream:
         return batch
 
     def _take_batch(self) -> Batch:
-        self._raise_if_lost()
+        self.raise_if_lost()
         if not self._spare:
             self.poll()
         if not self._spare and len(self._in_flight) >= MAX_BATCHES_IN_FLIGHT:
@@ -157,6 +172,8 @@ class Stream:
         return batch
 
     def _submit(self, batch: Batch, commands: Handle) -> None:
+        if self.partner:
+            self.partner.before_submission()
         batch.handles[0], result = commands, 0
         # Ctrl-C can surface as either call returns, and must not drop the batch.
         try:
@@ -184,6 +201,9 @@ class Stream:
             result = lib.vkGetFenceStatus(self._device, batch.fence)
         if result:
             self._check(result, "waiting for work")
+            if sleeping and self.partner:
+                self.lost = self.partner.failure()
+                self.raise_if_lost()
             return False
         if batch.timed:
             batch.deliver_timings()
@@ -200,7 +220,3 @@ class Stream:
         except DeviceLostError as error:
             self.lost = str(error)
             raise
-
-    def _raise_if_lost(self) -> None:
-        if self.lost:
-            raise DeviceLostError(self.lost)

@@ -19,7 +19,7 @@ from hostrt.tables import printable
 
 # The memory that each suite needs at full size. PyTorch's assignment stores a score for every row and code.
 _GIGABYTES = {"call": 1, "layers": 1, "pooling": 3, "step": 3, "assign": 20, "widths": 5, "update": 3}
-_GIGABYTES |= {"fit": 6, "kmeans": 3, "search": 6}
+_GIGABYTES |= {"fit": 6, "kmeans": 3, "search": 6, "cuda": 8}
 SUITES = {name: gigabytes * 2**30 for name, gigabytes in _GIGABYTES.items()}
 LARGEST_TENSOR_BYTES = 2**29
 SOFTWARE_SHRINK = 256
@@ -58,7 +58,7 @@ def run(options: Namespace) -> None:
 def _measure(devices: list[Device], options: Namespace) -> None:
     from tqdm import tqdm
 
-    from hostrt.bench import kmeans, pooling, report, vq_assign, vq_search, vq_step, vq_update
+    from hostrt.bench import kmeans, pooling, report, vq_assign, vq_cuda, vq_search, vq_step, vq_update
     from hostrt.bench.timing import Record, cuda_torch
     from hostrt.runtime.bandwidth import copy_bandwidth
 
@@ -78,11 +78,15 @@ def _measure(devices: list[Device], options: Namespace) -> None:
         "fit": kmeans.measure_from_start,
         "kmeans": kmeans.measure,
         "search": vq_search.measure,
+        "cuda": vq_cuda.measure,
     }
     results: dict[str, Any] = {"device": info.name, "peer": peer, "bandwidth": bandwidth}
     for name in dict.fromkeys(options.suites or SUITES):
         shrink = options.shrink or _fitting_shrink(info, SUITES[name])
         results[name] = list(tqdm(suites[name](devices, torch, shrink), name, unit=" cases", leave=False, disable=None))
+        if not results[name]:
+            print(f"\n{name}: left out, as it needs PyTorch with a GPU")
+            continue
         title = name if shrink == 1 else f"{name}, at 1/{shrink} of its size"
         print(
             f"\n{title}: microseconds a call, by wall time and then GPU time\n{report.details(results[name])}",
@@ -90,7 +94,7 @@ def _measure(devices: list[Device], options: Namespace) -> None:
         )
         if options.json:  # after each suite, so that an interruption keeps what is finished
             write_atomically(options.json, json.dumps(results, indent=1).encode())
-    if summary := report.summary({name: results[name] for name in SUITES if name in results}):
+    if summary := report.summary({name: results[name] for name in SUITES if results.get(name)}):
         print(f"\nSpeed as a multiple of the peer's: geometric mean (and the least)\n{summary}")
 
 

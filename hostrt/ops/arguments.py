@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from hostrt.errors import ArgumentError
 from hostrt.runtime import Device, Tensor, Texture, default_device
-from hostrt.runtime.spec import Shaped, as_array, short_name
+from hostrt.runtime.device import device_beside
+from hostrt.runtime.dlpack import is_cuda_tensor
+from hostrt.runtime.spec import CONTIGUOUS, Shaped, as_array, short_name
 
 Array = NDArray[Any]
 Operand = Tensor | Array
@@ -40,7 +42,9 @@ def flag(operator: str, name: str, value: Any) -> bool:
 
 
 def operand(operator: str, name: str, value: Any) -> Any:
-    """A Tensor or a slot as it is, and anything else as an array."""
+    """A Tensor or a slot as it is, a CUDA tensor as a Tensor, and anything else as an array."""
+    if is_cuda_tensor(value):
+        return device_beside(value.device).tensor(value, layout=CONTIGUOUS)
     if isinstance(value, Texture):
         raise ArgumentError(f"{operator}: {name} must be a Tensor or an array, got a Texture; pass texture.numpy()")
     return value if isinstance(value, Shaped) else as_array(value, f"{operator}: {name}")

@@ -14,8 +14,9 @@ from numpy.typing import DTypeLike
 from hostrt.backends.protocol import DeviceInfo, Sampler
 from hostrt.errors import ArgumentError, DeviceError, Error
 from hostrt.registry import Kernel, Registry
-from hostrt.runtime import bandwidth, calling, texture
+from hostrt.runtime import bandwidth, calling, cuda, texture
 from hostrt.runtime.checked import STRICT, Checker, Mode, checked_mode
+from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.graph import Capture, Graph
 from hostrt.runtime.guard import refuse_if_forked
 from hostrt.runtime.names import flattened
@@ -88,6 +89,12 @@ class Device:
         _check_registry(registry)
         self.plans = PlanCache(self.info, registry)
 
+    @property
+    def cuda_ordinal(self) -> int | None:
+        """The number of the CUDA device that shares its memory, or None if CUDA tensors must cross the host."""
+        link = self.queue.guard.call(self.queue.guard.backend.cuda_link)
+        return None if link is None else int(link.ordinal)
+
     def __enter__(self) -> Self:
         return self
 
@@ -103,13 +110,18 @@ class Device:
         raise TypeError("a Device cannot be pickled or copied: open one in each process")
 
     def tensor(self, data: Any, dtype: DTypeLike | None = None, *, layout: str | None = None) -> Tensor:
-        """Upload an array, or anything with the buffer protocol or CPU DLPack.
+        """Upload an array, or anything with the buffer protocol or CPU DLPack, or copy a CUDA tensor of PyTorch's.
 
         An array with channels-last strides keeps them, unless `layout` says otherwise. A `dtype` from
         `Kernel.dtype_of` lays the data out as that kernel's buffer is: a struct's fields by name, and vectors padded.
         """
         whole = None if dtype is None else as_dtype(dtype)
-        if whole is not None and (whole.shape or whole.names):
+        is_plain = whole is None or not (whole.shape or whole.names)
+        if is_cuda_tensor(data):
+            if is_plain and cuda.shares(self, data.device):
+                return cuda.receive(self, [cuda.cast(data, whole)], layout)[0]
+            data = data.detach().cpu()
+        if whole is not None and not is_plain:
             data, dtype = laid_out(data, whole), None
         array = as_array(data)
         order = layout_of(array) if layout is None else layout
@@ -266,12 +278,23 @@ _defaults_lock = threading.Lock()
 
 def default_device() -> Device:
     """The device that operators use for NumPy arrays: that of `as_default`, or a shared `Device()`."""
-    if (chosen := _chosen.get()) is not None:
-        return chosen
-    settings = tuple(os.environ.get(name) for name in ("HOSTRT_BACKEND", "HOSTRT_DEVICE", "HOSTRT_CHECKED"))
+    return _chosen.get() or _shared_device(None, None)
+
+
+def device_beside(place: Any) -> Device:
+    """The default device for tensors on one of PyTorch's. That for CUDA is the same card, on `vulkan`, unless told."""
+    if _chosen.get() is None and (index := cuda.vulkan_index(place)) is not None:
+        return _shared_device("vulkan", str(index))
+    return default_device()
+
+
+def _shared_device(backend: str | None, index: str | None) -> Device:
+    """The environment's choices come before those given."""
+    backend, index = os.environ.get("HOSTRT_BACKEND") or backend, os.environ.get("HOSTRT_DEVICE") or index
+    settings = backend, index, os.environ.get("HOSTRT_CHECKED")
     refuse_if_forked()  # before the lock, which another thread may have held at the fork
     with _defaults_lock:
         device = _defaults.get(settings)
         if device is None or device.queue.guard.refusal or device.queue.guard.backend.lost:
-            device = _defaults[settings] = Device()
+            device = _defaults[settings] = Device(backend, index)
         return device

@@ -1,12 +1,14 @@
-"""Viewing a DLPack producer's host memory as an array, bfloat16 included."""
+"""Between arrays and DLPack's capsules, bfloat16 included."""
 
 import ctypes
+import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-_HOST_DEVICES = (1, 3, 11)  # the CPU, and memory pinned for CUDA and ROCm
+CPU, CUDA = 1, 2
+_HOST_DEVICES = (CPU, 3, 11)  # with memory pinned for CUDA and ROCm
 _UNSIGNED, _BFLOAT = 1, 4
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -36,10 +38,25 @@ class _Exported:
         return self._capsule
 
 
+def is_cuda_tensor(value: object) -> bool:
+    """Whether it is one of PyTorch's, which this does not import."""
+    kind = getattr(sys.modules.get("torch"), "Tensor", None)
+    return kind is not None and isinstance(value, kind) and bool(value.is_cuda)
+
+
+def capsule_of(array: NDArray[Any], device: tuple[int, ...]) -> Any:
+    """NumPy makes it, without reading the memory. Its deleter is safe in any thread, and while Python exits."""
+    is_bfloat = array.dtype.name == "bfloat16"
+    capsule = (array.view(np.uint16) if is_bfloat else array).__dlpack__()
+    header = _Header.from_address(_capsule_pointer(capsule, b"dltensor"))
+    header.device[:], header.code = device, _BFLOAT if is_bfloat else header.code
+    return capsule
+
+
 def from_dlpack(data: Any) -> NDArray[Any]:
     """An array over the memory of `data`."""
     if hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] not in _HOST_DEVICES:
-        raise ValueError("move it to the CPU first")
+        raise ValueError("move it to the CPU first, or give a CUDA tensor of PyTorch's to Device.tensor")
     if hasattr(data, "resolve_neg"):  # PyTorch exports a lazily negated tensor without its sign
         data = data.resolve_neg().resolve_conj()
     try:

@@ -42,6 +42,11 @@ class Observer:
 
     def started(self, run: Run) -> None: ...
 
+    def touching(self, storages: Sequence[Storage]) -> None:
+        """The host is about to copy to or from these, or with none, to look for memory to free."""
+
+    def touched(self) -> None: ...
+
     def accessing(self, action: str) -> None:
         """The host is about to do what a plan could not. Raising prevents it."""
 
@@ -70,11 +75,11 @@ class Queue:
         return self.guard.use(self._allocate, storage_bytes(spec, self.info), spec)
 
     def upload(self, storage: Storage, data: Bytes) -> None:
-        self.guard.use(self._backend.upload, storage.buffer, data)
+        self.guard.call(partial(self._transfer, self._backend.upload, storage, data))
 
     def download(self, storage: Storage, out: Bytes) -> None:
         self.announce(READING)
-        self.guard.use(self._backend.download, storage.buffer, out)
+        self.guard.call(partial(self._transfer, self._backend.download, storage, out))
 
     def upload_image(self, image: Storage, spec: TensorSpec, data: Bytes) -> None:
         staging = self._staging(spec)
@@ -120,6 +125,13 @@ class Queue:
         for observer in self._observers:
             observer.started(run)
 
+    def _transfer(self, move: Callable[[Buffer, Bytes], None], storage: Storage, data: Bytes) -> None:
+        for observer in self._observers:
+            observer.touching([storage])
+        move(storage.buffer, data)
+        for observer in self._observers:
+            observer.touched()
+
     def _staging(self, spec: TensorSpec) -> Storage:
         nbytes = storage_bytes(spec, self.info)
         return self.guard.call(partial(self._allocate, nbytes, spec._replace(layout=CONTIGUOUS), True))
@@ -141,6 +153,8 @@ class Queue:
                 storage = Storage(backend.allocate(nbytes), backend.release)
         except OutOfMemoryError:
             gc.collect()  # tensors in reference cycles may hold the memory
+            for observer in self._observers:
+                observer.touching(())
             try:
                 storage = self._new_storage(nbytes, spec, is_native)
             except OutOfMemoryError as error:

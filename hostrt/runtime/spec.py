@@ -147,7 +147,7 @@ def as_array(data: Any, what: str = "tensor: data") -> NDArray[Any]:
         data = data.compute()
     _refuse_masked(data, what)
     try:
-        if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
+        if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | Shaped):
             return from_dlpack(data)
         array = np.asanyarray(memoryview(data) if isinstance(data, bytes) else data)
     except ArgumentError:

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hostrt.errors import ArgumentError
+from hostrt.runtime.dlpack import CPU, CUDA, capsule_of, is_cuda_tensor
+from hostrt.runtime.loans import lend
 from hostrt.runtime.queue import READING
 from hostrt.runtime.spec import CONTIGUOUS, Shaped, TensorSpec, as_array, as_dtype, empty_array, make_spec, stored_bytes
 from hostrt.runtime.storage import Storage
@@ -43,6 +45,9 @@ class Tensor(Shaped):
 
         A Tensor of the same Device and layout is copied on the device. Anything else crosses the host.
         """
+        if is_cuda_tensor(data):
+            self.device.queue.announce("copy_from of a CUDA tensor")
+            data = self.device.tensor(data, layout=self.layout)
         is_on_device = isinstance(data, Tensor) and data.device is self.device and data.layout == self.layout
         if not is_on_device:
             self.device.queue.announce("copy_from" + " of another layout or Device" * isinstance(data, Tensor))
@@ -83,6 +88,26 @@ class Tensor(Shaped):
         if copy is False:
             raise ArgumentError("a Tensor is on the device, so reading it as an array needs a copy")
         return np.asarray(self.numpy(), dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        ordinal = self.device.cuda_ordinal
+        return (CPU, 0) if ordinal is None else (CUDA, ordinal)
+
+    def __dlpack__(self, *, stream: Any = None, dl_device: Any = None, copy: bool | None = None, **_: Any) -> Any:
+        """A view in CUDA, if the Device shares its memory with that, and otherwise a copy on the host."""
+        own = self.__dlpack_device__()
+        wanted = own if dl_device is None else tuple(dl_device)
+        if self.dtype.names or wanted not in (own, (CPU, 0)):
+            raise BufferError(f"{self!r} cannot go through DLPack to device {wanted}; use tensor.numpy()")
+        if wanted[0] == CPU:
+            if copy is False:
+                raise BufferError("a Tensor is on the device, so reading it on the host needs a copy")
+            return capsule_of(self.numpy(), wanted)
+        source = self
+        if copy:
+            (source := self._new(self.spec)).copy_from(self)
+        view = lend(self.device.queue, source.storage, source.offset or 0, source.spec, stream)
+        return capsule_of(view, wanted)
 
     def __len__(self) -> int:
         if not self.shape:

@@ -1,4 +1,4 @@
-"""hostrt's pooling and vector quantization for PyTorch. Tensors cross through host memory."""
+"""hostrt's pooling and vector quantization for PyTorch."""
 
 import importlib.util
 

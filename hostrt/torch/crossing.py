@@ -1,4 +1,4 @@
-"""Between PyTorch's tensors and the arrays that hostrt's operators take. On the CPU neither way copies."""
+"""Between PyTorch's tensors and the arrays that hostrt's operators stream. On the CPU neither way copies."""
 
 from typing import Any
 

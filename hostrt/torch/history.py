@@ -3,14 +3,15 @@
 import math
 from collections import deque
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NoReturn
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from hostrt.integers import ceil_div
 from hostrt.torch.errors import UnsupportedError
 from hostrt.torch.library import backward_position, is_under_no_grad
 
@@ -47,7 +48,9 @@ def recall(owner: Tensor, rows: Tensor) -> Tensor | None:
     """
     sample, (this_pass, node), without_gradients = _sample(rows), backward_position(), is_under_no_grad()
     calls: list[_Call] = list(reversed(_calls.get(owner, ())))
-    gaps = [(float((each.sample - sample).norm()), each) for each in calls if each.shape == rows.shape]
+    gaps = [
+        (float((each.sample.to(sample.device) - sample).norm()), each) for each in calls if each.shape == rows.shape
+    ]
     least = min((gap for gap, _ in gaps), default=math.inf)
     if least > TOLERANCE * sample.norm():
         if without_gradients:
@@ -70,7 +73,13 @@ def _refuse(how: str) -> NoReturn:
 
 def _sample(rows: Tensor) -> Tensor:
     """A fixed random projection, so that every value and its place count."""
-    flat = rows.reshape(-1).nan_to_num(0, 0, 0)
-    width = len(flat) // SAMPLE_SIZE + 1
-    weights = torch.from_numpy(np.random.default_rng(0).standard_normal(width, np.float32))
-    return (F.pad(flat, (0, -len(flat) % width)).view(-1, width) * weights).sum(1).nan_to_num(0, 0, 0).double()
+    flat = (rows if rows.is_cuda else rows.cpu()).reshape(-1)
+    width = max(ceil_div(len(flat), SAMPLE_SIZE), 1)
+    flat = F.pad(flat, (0, -len(flat) % width)) if len(flat) % width else flat
+    return (flat.view(-1, width) * _weights(width, flat.device)).nansum(1).nan_to_num(0, 0, 0).double()
+
+
+@lru_cache(maxsize=16)
+def _weights(width: int, device: torch.device) -> Tensor:
+    """Made on the device, as an upload would wait for it."""
+    return torch.randn(width, dtype=torch.float32, device=device, generator=torch.Generator(device).manual_seed(0))

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,11 +14,12 @@ from hostrt.errors import ArgumentError
 from hostrt.registry import Buffer, Constant, Kernel, Scalar
 from hostrt.registry.expression import parse
 from hostrt.registry.kernel import ELEMENT_TYPES
-from hostrt.runtime import default_device
 from hostrt.runtime.calling import uploaded
-from hostrt.runtime.elements import output_dtype
+from hostrt.runtime.cuda import deliver, receive, shares
+from hostrt.runtime.device import device_beside
+from hostrt.runtime.elements import dtype_for, output_dtype
 from hostrt.runtime.resources import sizes_on_axes
-from hostrt.torch.crossing import to_array, to_tensor
+from hostrt.torch.crossing import to_array
 from hostrt.torch.errors import CallTypeError, UnsupportedError
 from hostrt.torch.library import Rules, Saved, define, ops
 
@@ -225,23 +225,33 @@ class _Backward:
 
 def _call(kernel: Kernel, arguments: Mapping[str, Any], zeros_like: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """What the kernel writes, on the first tensor's device."""
-    device, given = default_device(), dict(arguments)
     home = next(each.device for each in (*arguments.values(), *zeros_like.values()) if isinstance(each, Tensor))
+    device, given, unconverted = device_beside(home), dict(arguments), {}
     for name, value in arguments.items():
         parameter = kernel.arguments[name]
         if isinstance(parameter, Buffer):
             if kinds := _wrong_floats(parameter, value):
                 raise UnsupportedError(f"{kernel.name}: {name} must have dtype {kinds[0]}, got {value.dtype}")
-            given[name] = uploaded(device, kernel, parameter, to_array(value))
+            if shares(device, value.device) and _is_taken_as_it_is(kernel, parameter, value):
+                unconverted[name] = value
+            else:
+                given[name] = uploaded(device, kernel, parameter, to_array(value))
         elif isinstance(parameter, Scalar) and parameter.columns:
             given[name] = [value[at : at + parameter.columns] for at in range(0, len(value), parameter.columns)]
     zeros = {
         name: device.zeros(each.shape, str(each.dtype).removeprefix("torch.")) for name, each in zeros_like.items()
     }
+    given |= zip(unconverted, receive(device, [*unconverted.values()]) if unconverted else (), strict=True)
     made = device.call(kernel, **given, **zeros)
     names = [each.name for each in kernel.buffers if each.writes and each.name not in zeros]
     results = zeros | dict(zip(names, made if isinstance(made, tuple) else [made], strict=True))
-    return {name: to_tensor(np.asarray(each), home) for name, each in results.items()}
+    return dict(zip(results, deliver([*results.values()], home), strict=True))
+
+
+def _is_taken_as_it_is(kernel: Kernel, buffer: Buffer, tensor: Tensor) -> bool:
+    """The host narrows any other, since it must check that the values fit."""
+    sample = to_array(torch.zeros(1, dtype=tensor.dtype))
+    return bool(dtype_for(kernel, buffer, sample) == sample.dtype)
 
 
 def _check_kernel(kernel: Kernel) -> None:

@@ -1,5 +1,6 @@
 """A quantizing layer's buffers as `vq.Codebook`s, and their step on a batch."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,11 +9,13 @@ import torch
 from torch import Tensor
 
 from hostrt import vq
-from hostrt.ops.arguments import Array
-from hostrt.torch import replicas
+from hostrt.runtime.device import device_beside
+from hostrt.torch import replicas, resident
 from hostrt.torch.crossing import to_array
 from hostrt.torch.plain import STATE
 from hostrt.torch.stages import by_stage, metric_of
+from hostrt.torch.watch import Watch
+from hostrt.vq.models.codebook_step import Rule
 
 # A code's running sum implies the code but for rounding. If it is further off than this part, someone set the code.
 ROUNDING, SUBNORMAL = 1e-4, 1e-25
@@ -21,19 +24,35 @@ REPLACED = 0.25
 
 
 def blank_codebook(num_codes: int, code_dim: int, options: Mapping[str, Any], stage: int) -> vq.Codebook:
-    own = {"seed": options["seed"] + stage, "metric": metric_of(stage, options["metric"]), "normalize": False}
-    return vq.Codebook(num_codes, code_dim, **({**options, **own} if stage else options))
+    return vq.Codebook(num_codes, code_dim, **_rule_of(options, stage)._asdict())
 
 
-def codebook_of(state: Sequence[Tensor], options: Mapping[str, Any], stage: int, rows: int = 0) -> vq.Codebook:
-    """From buffers that have an axis for the codebooks. Codes that were set weigh as their share of `rows` would."""
-    arrays = {name: np.array(to_array(each[stage])) for name, each in zip(STATE, state, strict=True)}
-    num_codes, code_dim = arrays["codes"].shape
-    codebook = blank_codebook(num_codes, code_dim, options, stage)
-    with np.errstate(all="ignore"):  # `load_state_dict` refuses what is not finite
-        _follow_codes(arrays, codebook.normalize or codebook.metric == "cosine", max(rows / num_codes, 1))
-    codebook.load_state_dict(arrays)
+def codebook_of(state: Sequence[Tensor], options: Mapping[str, Any], stage: int) -> vq.Codebook:
+    """From buffers that have an axis for the codebooks, and that have `followed` their codes."""
+    codebook = blank_codebook(state[0].shape[1], state[0].shape[2], options, stage)
+    codebook.load_state_dict({name: to_array(each[stage]) for name, each in zip(STATE, state, strict=True)})
     return codebook
+
+
+def followed(state: Sequence[Tensor], options: Mapping[str, Any], rows: int = 0) -> list[Tensor]:
+    """The state with its averages fitted to codes that were loaded or assigned, which a step would otherwise undo.
+
+    Such codes weigh as their share of `rows` would. No branch here depends on a value, so a card is not waited for.
+    """
+    codes, sums, sizes, ages, steps, revivals = (
+        each.detach() if each.is_cuda else each.detach().cpu() for each in state
+    )
+    weight, scales = max(rows / codes.shape[1], 1), sizes
+    if options["normalize"] or options["metric"] == "cosine":
+        scales = torch.cat([(_lengths(sums[:1]) / _lengths(codes[:1]).clamp(min=SUBNORMAL)).float(), sizes[1:]])
+    implied = codes * scales.unsqueeze(-1)
+    gaps, is_blank = sums - implied, (steps == 0).unsqueeze(-1)
+    is_first = is_blank & codes.flatten(1).any(1, keepdim=True)
+    is_kept = (gaps.abs().sub_(implied.abs(), alpha=ROUNDING) <= SUBNORMAL).all(-1) | is_blank
+    is_new = (~is_kept & (_lengths(gaps) > REPLACED * _lengths(implied))) | is_first
+    sizes = torch.where(is_new, sizes.masked_fill(is_first, 0).clamp_(min=weight), sizes)
+    sums = torch.where((is_kept ^ is_first).unsqueeze(-1), sums, codes * sizes.unsqueeze(-1))
+    return [codes, sums, sizes, ages.masked_fill(is_new, 0), steps + is_first.squeeze(-1), revivals]
 
 
 def nearest(rows: Tensor, codes: Tensor, metric: str) -> Tensor:
@@ -42,14 +61,42 @@ def nearest(rows: Tensor, codes: Tensor, metric: str) -> Tensor:
 
 
 def step(
-    rows: Tensor, depths: Tensor | None, state: Sequence[Tensor], stages: int, options: Mapping[str, Any], group: Any
+    rows: Tensor,
+    depths: Tensor | None,
+    buffers: Sequence[Tensor],
+    stages: int,
+    options: Mapping[str, Any],
+    group: replicas.Group | None,
+    watch: Watch,
 ) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """The rows' indices, the codebooks that those are of, and the new state. `group` is a `replicas.Group` or None.
+    """The rows' indices, the codebooks that those are of, and the new state.
 
     The codes are those from before the step, unless it has to start them.
     """
-    count, is_shared = rows[..., 0].numel(), len(state[0]) == 1 and stages > 1
-    books = [codebook_of(state, options, at, count * (stages if is_shared else 1)) for at in range(len(state[0]))]
+    copies = stages if len(buffers[0]) == 1 else 1
+    state, numbers = followed(buffers, options, copies * math.prod(rows.shape[:-1])), range(len(buffers[0]))
+    is_resident = group is None and resident.fits(rows, state[0], copies)
+    if not (watch.is_sound(buffers[2:]) and is_resident):
+        books = [codebook_of(state, options, at) for at in numbers]
+        if not (is_resident and all(each.steps for each in books)):
+            with device_beside(rows.device).as_default():
+                return _step_by_host(rows, depths, books, stages, options, group)
+    rules = [_rule_of(options, at) for at in numbers]
+    indices, new, overflowed = resident.step(rows, depths, [each.to(rows.device) for each in state], stages, rules)
+    watch.note_step(buffers[2:], overflowed)
+    return indices, state[0].clone(), new
+
+
+def _rule_of(options: Mapping[str, Any], stage: int) -> Rule:
+    own = {"seed": options["seed"] + stage, "metric": metric_of(stage, options["metric"]), "normalize": False}
+    return Rule(**({**options, **own} if stage else options))
+
+
+def _step_by_host(
+    rows: Tensor, depths: Tensor | None, books: list[vq.Codebook], stages: int, options: Mapping[str, Any], group: Any
+) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """A step that starts a codebook, that has replicas, or whose rows must be streamed."""
+    rows, depths, is_shared = rows.cpu(), None if depths is None else depths.cpu(), len(books) == 1 and stages > 1
     used = [torch.tensor(each.codes) for each in books]
 
     def update(stage: int, rows: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -97,21 +144,6 @@ def _update_shared(
     return indices, codes
 
 
-def _follow_codes(state: dict[str, Array], has_fixed_length: bool, weight: float) -> None:
-    """Fit the averages to codes that were loaded or assigned, which the next step would otherwise undo."""
-    codes, sums, sizes, ages = (state[name] for name in STATE[:4])
-    if not state["steps"]:
-        if codes.any():
-            sums[:], sizes[:], ages[:], state["steps"][...] = codes * weight, weight, 0, 1
-        return
-    scales = _lengths(sums) / np.maximum(_lengths(codes), SUBNORMAL) if has_fixed_length else sizes
-    gaps = np.abs(sums - (implied := codes * scales[:, None].astype(np.float32)))
-    is_set = ~(gaps <= ROUNDING * np.abs(implied) + SUBNORMAL).all(axis=1)
-    is_new = np.flatnonzero(is_set)[_lengths(gaps[is_set]) > REPLACED * _lengths(implied[is_set])]
-    sizes[is_new], ages[is_new] = np.maximum(sizes[is_new], weight), 0
-    sums[is_set] = codes[is_set] * sizes[is_set, None]
-
-
-def _lengths(rows: Array) -> Array:
-    lengths: Array = np.sqrt(np.square(rows, dtype=np.float64).sum(axis=1))
+def _lengths(rows: Tensor) -> Tensor:
+    lengths: Tensor = torch.linalg.vector_norm(rows, dim=-1, dtype=torch.float64)
     return lengths

@@ -4,7 +4,8 @@ One operator serves all ranks: the length of its size arguments says which. Indi
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,10 @@ import torch
 from torch import Tensor
 
 from hostrt import nn
+from hostrt.errors import BufferTooLargeError
 from hostrt.nn.geometry import fixed_axes
+from hostrt.runtime.cuda import deliver, receive, shares
+from hostrt.runtime.device import device_beside
 from hostrt.torch.crossing import to_array, to_tensor
 from hostrt.torch.errors import CallError
 from hostrt.torch.library import Rules, Saved, define, ops
@@ -85,11 +89,20 @@ def _memory_format(like: Tensor, rank: int) -> torch.memory_format:
 
 
 def _call(pattern: str, rank: int, first: Tensor, /, *arguments: Any, **options: Any) -> Any:
-    arrays = [to_array(each) if isinstance(each, Tensor) else each for each in (first, *arguments)]
-    results, order = getattr(nn, pattern.format(rank))(*arrays, **options), _memory_format(first, rank)
-    if isinstance(results, tuple):
-        return tuple(to_tensor(each, first.device).contiguous(memory_format=order) for each in results)
-    return to_tensor(results, first.device).contiguous(memory_format=order)
+    given, place, order = (first, *arguments), first.device, _memory_format(first, rank)
+    tensors, device, results = [each for each in given if isinstance(each, Tensor)], device_beside(place), None
+
+    def call(operands: Iterator[Any]) -> tuple[Any, ...]:
+        values = (next(operands) if isinstance(each, Tensor) else each for each in given)
+        made = getattr(nn, pattern.format(rank))(*values, **options)
+        return made if isinstance(made, tuple) else (made,)
+
+    if shares(device, place):
+        with suppress(BufferTooLargeError):  # arrays are streamed
+            results = deliver(call(iter(receive(device, tensors, layout=None))), place)
+    results = results or [to_tensor(each, place) for each in call(map(to_array, tensors))]
+    results = [each.contiguous(memory_format=order) for each in results]
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def _blank(like: Tensor, spatial: Sizes, dtype: torch.dtype | None = None) -> Tensor:

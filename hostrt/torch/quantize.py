@@ -89,7 +89,8 @@ class _Quantizer(PlainQuantizer):
     def _codebook(self, number: int) -> vq.Codebook:
         state = [self.codebooks(), *(getattr(self, name) for name in STATE[1:])]
         state[1:] = [each[None] if self.num_stages is None else each for each in state[1:]]
-        return learning.codebook_of(state, json.loads(self._current_rule()), number)
+        options = json.loads(self._current_rule())
+        return learning.codebook_of(learning.followed(state, options), options, number)
 
     def _take(self, codes: Tensor) -> Self:
         """The first training batch then gives them averages to match."""

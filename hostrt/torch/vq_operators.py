@@ -7,14 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hostrt.torch import history, learning, replicas
+from hostrt.torch import history, learning, replicas, resident
 from hostrt.torch.errors import CallIndexError, UnsupportedError
 from hostrt.torch.library import Rules, backward_position, define, each_in_turn
 from hostrt.torch.plain import STATE
 from hostrt.torch.stages import by_stage, codes_of, metric_of
+from hostrt.torch.watch import watch_of
 
 
 def _search(rows: Tensor, depths: Tensor | None, codebooks: Tensor, stages: int, metric: str) -> Tensor:
+    if resident.fits(rows, codebooks):
+        return resident.search(rows, depths, codebooks.to(rows.device), stages, metric)
     codebooks = codebooks.cpu()
 
     def nearest(stage: int, rows: Tensor, _: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -43,15 +46,14 @@ def _step(rows: Tensor, depths: Tensor | None, *arguments: Any) -> tuple[Tensor,
     """Gives the indices, the codebooks that they are of, and the new state. `options` are a Codebook's, in JSON."""
     *state, stages, text, group_name = arguments
     options, steps, device = json.loads(text), state[STATE.index("steps")], rows.device
-    rows, depths = rows.cpu(), None if depths is None else depths.cpu()
     is_backward = backward_position()[0] >= 0
     if is_backward and (codebooks := history.recall(steps, rows)) is not None:
         new = [each.clone() for each in state]
         indices = _search(rows, depths, codebooks, stages, options["metric"])
     else:
-        stacked = [each.cpu() if steps.dim() else each.cpu()[None] for each in state]
+        stacked = [each if steps.dim() else each[None] for each in state]
         group = replicas.group_of(group_name, steps.device)
-        indices, codebooks, new = learning.step(rows, depths, stacked, stages, options, group)
+        indices, codebooks, new = learning.step(rows, depths, stacked, stages, options, group, watch_of(steps))
         if not is_backward:
             history.remember(steps, rows, codebooks)
     new = [each.reshape(old.shape).to(old.device).contiguous() for each, old in zip(new, state, strict=True)]

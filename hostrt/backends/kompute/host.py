@@ -21,7 +21,7 @@ _ADDRESS, _COMMAND_BUFFER = ffi.typeof("uintptr_t"), ffi.typeof("VkCommandBuffer
 class KomputeHost:
     name = "kompute"
     # A storage Tensor hides its memory and is made for shaders alone, and a Sequence runs once at a time.
-    maps_blocks = overlaps_replays = False
+    maps_blocks = exports_blocks = overlaps_replays = False
 
     def __init__(self, adapter: Adapter, word_copy: WordCopy) -> None:
         self._extension = import_extension()

@@ -67,6 +67,9 @@ class UnextendedBackend:
 
     allocate_native = allocate_image = copy_image = _refuse
 
+    def cuda_link(self) -> None:
+        return None
+
     def upload(self, buffer: _Buffer, data: Bytes) -> None:
         buffer.tensor.data().view(np.uint8)[: data.size] = data
         self._evaluate(self._kp.OpTensorSyncDevice([buffer.tensor]))

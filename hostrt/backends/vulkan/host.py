@@ -7,7 +7,7 @@ from hostrt.backends.api import NULL, Handle, check, create, ffi, lib, struct, v
 from hostrt.backends.compiler import PipelineCompiler
 from hostrt.backends.host import Compiled
 from hostrt.backends.instance import Adapter
-from hostrt.backends.memory import CACHED_HOST, DEVICE, VulkanBlock
+from hostrt.backends.memory import CACHED_HOST, DEVICE, VulkanBlock, can_export_blocks
 from hostrt.backends.protocol import Program, WordCopy
 
 
@@ -20,12 +20,12 @@ class VulkanHost:
         self.adapter, (self.device, self.queue) = adapter, adapter.open()
         unified = adapter.memory_types(DEVICE | CACHED_HOST) if adapter.info.kind != "discrete" else []
         self.maps_blocks, self._memory_types = bool(unified), unified or adapter.memory_types(DEVICE)
+        self.exports_blocks = adapter.may_meet_cuda and can_export_blocks(adapter)
         self._compiler = PipelineCompiler(adapter, self.device)
 
     def block(self, size: int) -> VulkanBlock:
-        return VulkanBlock(
-            self.device, size, self._memory_types, mapped=self.maps_blocks, addressed=self.adapter.has_addresses
-        )
+        uses = {"mapped": self.maps_blocks, "addressed": self.adapter.has_addresses, "exported": self.exports_blocks}
+        return VulkanBlock(self.device, size, self._memory_types, **uses)
 
     def compile(self, program: Program, layout: Handle) -> Compiled:
         return self._compiler.compile(program, layout)

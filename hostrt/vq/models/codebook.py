@@ -12,6 +12,7 @@ from hostrt.ops.arguments import Array, Operand, device_of, flag, integer, opera
 from hostrt.ops.batches import batch_rows
 from hostrt.ops.calls import run
 from hostrt.ops.copy import host_array
+from hostrt.ops.cuda import takes_cuda
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.graph import refuse_capture
 from hostrt.vq.data.arguments import (
@@ -113,6 +114,7 @@ class Codebook(Model):
         shares = sizes[sizes > 0] / sizes.sum()
         return float(np.exp(-np.sum(shares * np.log(shares)))) if len(shares) else 0.0
 
+    @takes_cuda
     def update(self, batch: Any, mask: Any = None) -> Any:
         """Learn from rows (..., code_dim), and give the indices (...) that they were assigned.
 
@@ -141,6 +143,7 @@ class Codebook(Model):
             self._adopt(parts)
             return indices
 
+    @takes_cuda
     def encode(self, x: Any, mask: Any = None) -> Any:
         """The nearest code of each row of `x` (..., code_dim), or -1 where `update` would leave it out."""
         state = self._started()
@@ -154,6 +157,7 @@ class Codebook(Model):
             return indices
         return np.where(_checked_mask(mask, indices.shape), np.asarray(indices), np.int32(-1))
 
+    @takes_cuda
     def decode(self, indices: Any) -> Any:
         """The codes that `indices` name, and zeros for -1."""
         state = self._started()

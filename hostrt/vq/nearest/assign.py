@@ -11,6 +11,7 @@ from hostrt.ops.arguments import Array, check_floats, device_of
 from hostrt.ops.batches import spans, stays_resident
 from hostrt.ops.calls import on_one_device, run
 from hostrt.ops.copy import host_array, resident
+from hostrt.ops.cuda import takes_cuda
 from hostrt.runtime import Tensor
 from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.data.arguments import check_codebook_shape, floats, is_dask_array, reshaped
@@ -22,6 +23,7 @@ from hostrt.vq.nearest.scanner import check_metric
 UPLOAD_BYTES = 2**26
 
 
+@takes_cuda
 def assign(x: Any, codebook: Any, *, metric: str = "l2", return_distances: bool = False) -> Any:
     """The index of the nearest code for each row, as float64 brute force would pick it.
 

@@ -7,12 +7,14 @@ from hostrt.ops.arguments import device_of
 from hostrt.ops.batches import map_rows
 from hostrt.ops.calls import on_one_device, run
 from hostrt.ops.copy import resident
+from hostrt.ops.cuda import takes_cuda
 from hostrt.runtime import Tensor
 from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.data.arguments import check_codebook_shape, code_numbers, floats, reshaped
 from hostrt.vq.data.matrices import add_lookup, look_up_rows
 
 
+@takes_cuda
 def lookup(codebook: Any, indices: Any) -> Any:
     """`codebook[indices]`, in the codebook's dtype and of shape `(*indices.shape, D)`.
 

@@ -12,6 +12,7 @@ from hostrt.ops.arguments import Array, check_floats, device_of, integer
 from hostrt.ops.batches import batch_rows, spans, stays_resident
 from hostrt.ops.calls import on_one_device, run
 from hostrt.ops.copy import host_array
+from hostrt.ops.cuda import takes_cuda
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.data.arguments import (
@@ -46,6 +47,7 @@ class Request(NamedTuple):
     method: Configuration | None = None  # one of the `configurations`, or the fastest
 
 
+@takes_cuda
 def search(queries: Any, base: Any, k: int, *, metric: str = "l2") -> Any:
     """(distances, indices) of each query's k nearest rows of `base`, nearest first, as float64 would find them.
 

@@ -9,6 +9,7 @@ from hostrt.ops.arguments import Array, Operand, device_of, flag, integer, real
 from hostrt.ops.batches import batch_rows
 from hostrt.ops.calls import on_one_device, run
 from hostrt.ops.copy import narrowed, resident, widened
+from hostrt.ops.cuda import takes_cuda
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.plan import Builder, Slot
@@ -25,6 +26,7 @@ _WORD = 2**32
 _ANY_RULE = dict.fromkeys(("decay", "epsilon", "dead_threshold", "seed", "normalize"), 0)
 
 
+@takes_cuda
 def ema_update(
     latent: Any,
     indices: Any,
@@ -54,6 +56,7 @@ def ema_update(
     return _like(operands, _apply(device, [*gather(device, len(state[0]), rows, indices), *state], rows, rule))
 
 
+@takes_cuda
 def apply_statistics(
     statistics: Statistics,
     embed_sum: Any,

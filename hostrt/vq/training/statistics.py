@@ -16,6 +16,7 @@ from hostrt.ops.arguments import Operand, device_of, integer
 from hostrt.ops.batches import in_batches
 from hostrt.ops.calls import on_one_device, run
 from hostrt.ops.copy import as_float32, host_array, narrowed, resident, widened
+from hostrt.ops.cuda import takes_cuda
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.plan import Builder, Slot
@@ -54,6 +55,7 @@ class Statistics(NamedTuple):
         return self if other == 0 else NotImplemented
 
 
+@takes_cuda
 def gather_statistics(latent: Any, indices: Any, num_codes: int, *, weights: Any = None) -> Statistics:
     """Count and sum the rows of `latent` (..., D) by their `indices` (...), in float32.
 

@@ -1,0 +1,1 @@
+"""Sharing memory and ordering work with CUDA on the same card."""

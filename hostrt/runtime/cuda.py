@@ -1,0 +1,99 @@
+"""Copying PyTorch's tensors to and from Tensors. On a shared card, that is in the order of the current CUDA stream."""
+
+import sys
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from hostrt.backends import list_devices
+from hostrt.backends.cuda.driver import DEFAULT_STREAM, card_uuids
+from hostrt.errors import ArgumentError
+from hostrt.runtime.dlpack import CPU, capsule_of
+from hostrt.runtime.queue import READING
+from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, TensorSpec, make_spec
+from hostrt.runtime.tensor import Tensor
+
+Foreign = Any  # a torch.Tensor
+Place = Any  # a torch.device
+
+
+@cache
+def vulkan_index(place: Place) -> int | None:
+    """That of the same card, if `place` is a CUDA device."""
+    if not _is_nvidia(place):
+        return None
+    uuids = card_uuids()[place.index :][:1]
+    return next((info.index for info in list_devices() if info.uuid in uuids), None)
+
+
+def shares(device: Any, place: Place) -> bool:
+    return _is_nvidia(place) and device.cuda_ordinal == place.index
+
+
+def cast(source: Foreign, dtype: np.dtype[Any] | None) -> Foreign:
+    if source.is_complex() or dtype is None:  # the first is refused with its own dtype
+        return source
+    return source.detach().to(getattr(sys.modules["torch"], dtype.name))
+
+
+def receive(device: Any, sources: Sequence[Foreign], layout: str | None = CONTIGUOUS) -> list[Tensor]:
+    """Copies, which cross the host unless the card is shared. With no `layout`, channels-last ones stay so."""
+    if not all(shares(device, place) for place in {each.device for each in sources}):
+        return [device.tensor(each.detach().cpu(), layout=layout) for each in sources]
+    specs = [_spec_of(each, layout) for each in sources]
+    stored = [
+        _stored(each.detach().resolve_neg(), spec).contiguous() for each, spec in zip(sources, specs, strict=True)
+    ]
+    tensors = [Tensor(device, device.queue.allocate(spec), spec) for spec in specs]
+    device.queue.guard.call(partial(_copy, tensors, stored, inward=True))
+    return tensors
+
+
+def deliver(results: Sequence[Tensor], place: Place) -> list[Foreign]:
+    """Copies, which cross the host unless the card is shared. The Tensors must not be read again."""
+    torch, queue = sys.modules["torch"], results[0].device.queue
+    if not shares(results[0].device, place):
+        return [torch.from_dlpack(capsule_of(each.numpy(), (CPU, 0))).to(place) for each in results]
+    queue.announce(READING)
+    copies = []
+    for each in results:
+        shape = (each.shape[0], *each.shape[2:], each.shape[1]) if each.layout == CHANNELS_LAST else each.shape
+        copy = torch.empty(shape, dtype=getattr(torch, each.dtype.name), device=place)
+        copies.append(copy.movedim(-1, 1) if each.layout == CHANNELS_LAST else copy)
+    queue.guard.call(partial(_copy, results, copies, inward=False))
+    return copies
+
+
+def _is_nvidia(place: Place) -> bool:
+    """A build for ROCm calls its devices "cuda" too."""
+    return place.type == "cuda" and sys.modules["torch"].version.hip is None
+
+
+def _spec_of(source: Foreign, layout: str | None) -> TensorSpec:
+    if source.layout != sys.modules["torch"].strided or source.is_nested:
+        raise ArgumentError("tensor: data must be dense, got a sparse or nested tensor")
+    is_last = layout is None and source.dim() > 2 and not source.is_contiguous()
+    order = CHANNELS_LAST if is_last and source.movedim(1, -1).is_contiguous() else layout or CONTIGUOUS
+    return make_spec(source.shape, str(source.dtype).removeprefix("torch."), order, layout_inferred=layout is None)
+
+
+def _stored(source: Foreign, spec: TensorSpec) -> Foreign:
+    return source.movedim(1, -1) if spec.layout == CHANNELS_LAST else source
+
+
+def _copy(ours: Sequence[Tensor], theirs: Sequence[Foreign], *, inward: bool) -> None:
+    link, buffers = ours[0].device.queue.guard.backend.cuda_link(), [*{each.storage.buffer for each in ours}]
+    stream = sys.modules["torch"].cuda.current_stream(link.ordinal).cuda_stream or DEFAULT_STREAM
+    addresses = [link.address(each.storage.buffer) + (each.offset or 0) for each in ours]
+    link.hand_over(buffers, stream, with_contents=not inward)
+    try:
+        for own, address, other in zip(ours, addresses, theirs, strict=True):
+            if own.nbytes:
+                ends = (address, other.data_ptr()) if inward else (other.data_ptr(), address)
+                link.context.copy(*ends, own.nbytes, stream)
+            if inward and own.nbytes % 4:  # kernels read whole words
+                link.context.clear(address + own.nbytes, -own.nbytes % 4, stream)
+    finally:
+        link.take_back(buffers, [stream], with_contents=inward)

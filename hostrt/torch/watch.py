@@ -1,0 +1,53 @@
+"""What the host knows of a layer's state on a card without reading it, so that a training step need not wait."""
+
+from collections import deque
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from hostrt.vq.models.codebook_state import overflow_error
+
+
+class Watch:
+    """`counts` are the buffers after the codes and their sums. A fault in those two shows as an overflow."""
+
+    def __init__(self) -> None:
+        self._expected: list[tuple[int, int]] | None = None
+        self._outcomes: deque[tuple[torch.cuda.Event, Tensor]] = deque()
+
+    def is_sound(self, counts: Sequence[Tensor]) -> bool:
+        """Whether they are as the last step left them. Raises, once, if a step is seen to have failed."""
+        expected, self._expected, failed = self._expected, None, 0
+        while self._outcomes and self._outcomes[0][0].query():
+            failed += bool(self._outcomes.popleft()[1].any())
+        if failed:
+            raise overflow_error(failed)
+        return expected is not None and expected == _versions(counts, 0)
+
+    def note_step(self, counts: Sequence[Tensor], overflowed: Tensor) -> None:
+        """The layer is about to write each of them once."""
+        if not overflowed.is_cuda:
+            if overflowed.any():
+                raise overflow_error()
+            return
+        event, flags = torch.cuda.Event(), overflowed.to("cpu", non_blocking=True)
+        event.record(torch.cuda.current_stream(overflowed.device))
+        self._outcomes.append((event, flags))
+        self._expected = _versions(counts, 1)
+
+
+_watches = WeakIdKeyDictionary()
+
+
+def watch_of(owner: Tensor) -> Watch:
+    """`owner` is a buffer of the layer."""
+    watch: Watch = _watches.get(owner) or _watches.setdefault(owner, Watch())
+    return watch
+
+
+def _versions(tensors: Sequence[Tensor], later: int) -> list[tuple[int, int]] | None:
+    if any(each.is_inference() for each in tensors):  # which count no writes
+        return None
+    return [(each.data_ptr(), each._version + later) for each in tensors]
