@@ -18,6 +18,7 @@ LAYOUTS = {"sequence": "(..., {})", "image": "(N, {}, ...)"}
 STATE = ("codes", "embed_sum", "cluster_size", "ages", "steps", "revivals")
 # How far a value of a unit vector may move when it is scaled to length 1 again.
 ROUNDING = 1e-6
+_SUM = 2  # as ATen numbers a loss's reductions
 
 
 class Quantized(NamedTuple):
@@ -131,14 +132,15 @@ class PlainQuantizer(nn.Module):
         self, rows: Tensor, indices: Tensor, depths: Tensor | None, codebooks: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The sum of each row's codes. The loss is a mean over all the stages that rows took part in."""
-        total, commitment, attraction = torch.zeros_like(rows), rows.new_zeros(()), rows.new_zeros(())
+        total, commitment, attraction = rows, rows.new_zeros(()), rows.new_zeros(())
         for stage, own in enumerate(indices.unbind(-1)):
             codes = look_up(codes_of(stage, codebooks), own)
             left = rows - total if stage else rows
             left = left if depths is None else torch.where(depths.unsqueeze(-1) > stage, left, 0)
-            total, commitment = total + codes.detach(), commitment + (left - codes.detach()).square().sum()
+            total = total + codes.detach() if stage else codes.detach()
+            commitment = commitment + _squared_distance(left, codes.detach())
             if self.learnable:
-                attraction = attraction + (left.detach() - codes).square().sum()
+                attraction = attraction + _squared_distance(codes, left.detach())
         count = ((torch.ones_like(indices) if depths is None else depths).sum() * self.code_dim).clamp(min=1)
         return total, attraction.add(commitment, alpha=self.commitment_weight) / count
 
@@ -241,6 +243,12 @@ class PlainQuantizer(nn.Module):
 def _differ(first: Any, second: Any) -> Any:
     """While tracing, sizes are tensors, and comparing them would only warn."""
     return not is_tracing() and first != second
+
+
+def _squared_distance(first: Tensor, second: Tensor) -> Tensor:
+    """In two passes over memory, and one backward. `F.mse_loss` would compare sizes, which a trace warns of."""
+    total: Tensor = torch.ops.aten.mse_loss(first, second, _SUM)
+    return total
 
 
 def _nearest(rows: Tensor, codes: Tensor, metric: str) -> Tensor:
