@@ -69,7 +69,10 @@ class HostedBackend:
         self._transfers.upload(buffer, data)
 
     def download(self, buffer: Buffer, out: Bytes) -> None:
-        self._transfers.download(buffer, out)
+        self.start_download(buffer, out)()
+
+    def start_download(self, buffer: Buffer, out: Bytes) -> Callable[[], None]:
+        return self._transfers.start_download(buffer, out)
 
     def run(self, segments: Sequence[Segment], buffers: Sequence[Buffer], timings: Timings | None = None) -> None:
         stream = self._stream

@@ -188,6 +188,9 @@ class Backend(Protocol):
     def download(self, buffer: Buffer, out: Bytes) -> None:
         """Fill `out` from the start of the buffer, waiting as needed."""
 
+    def start_download(self, buffer: Buffer, out: Bytes) -> Callable[[], None]:
+        """The same, in two halves with any other work between them. Gives the second."""
+
     def run(self, segments: Sequence[Segment], buffers: Sequence[Buffer], timings: Timings | None = None) -> None:
         """Queue steps. Given `timings`, they run one at a time, between timestamps."""
 

@@ -1,7 +1,10 @@
 """Uploads and downloads: directly on mapped memory, otherwise through a staging ring."""
 
+import mmap
 from collections import deque
+from collections.abc import Callable
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 from hostrt.backends.hazards import TRANSFER
 from hostrt.backends.host import Host
@@ -14,6 +17,17 @@ from hostrt.integers import round_up
 RING_BYTES = 64 * 2**20
 # While the host copies one chunk, the device copies the others.
 CHUNKS_IN_RING = 4
+# A download of this size starts at once. And how much of an array is touched between two looks at the device.
+SUBMITTED_BYTES, TOUCHED_BYTES = 2**20, 2**17
+
+
+class _Arrival(NamedTuple):
+    """A part of an array, which is in the ring from some tick on."""
+
+    position: int
+    tick: int
+    piece: Bytes
+    memory: Bytes
 
 
 class Transfers:
@@ -27,6 +41,7 @@ class Transfers:
         self._chunk = RING_BYTES // CHUNKS_IN_RING
         self._head = 0  # positions count up for ever, and wrap round the ring
         self._in_use: deque[tuple[int, int]] = deque()  # (position, tick), oldest first
+        self._arriving: deque[_Arrival] = deque()
 
     def upload(self, buffer: Buffer, data: Bytes) -> None:
         if buffer.block.host is not None:
@@ -43,33 +58,48 @@ class Transfers:
             if data.size >= self._chunk:
                 self._stream.submit()
 
-    def download(self, buffer: Buffer, out: Bytes) -> None:
+    def start_download(self, buffer: Buffer, out: Bytes) -> Callable[[], None]:
         if buffer.block.host is not None:
             self._stream.wait(buffer.written)
             self._copier.copy(out, buffer.block.host[buffer.offset :][: out.size])
-            return
-        arriving: deque[tuple[int, Bytes, Bytes]] = deque()
+            return lambda: None
         for start in range(0, out.size, self._chunk):
             piece = out[start : start + self._chunk]
             staged, memory = self._reserve(piece.size)
             self._record_copy(buffer, start, staged, to_device=False)
             self._stream.host_reads = True
-            self._stream.submit()
-            arriving.append((buffer.used, piece, memory))
-            # Skipping to the ring's start can waste up to a chunk, so one is kept spare.
-            if len(arriving) == CHUNKS_IN_RING - 1:
-                self._receive(*arriving.popleft())
-        for chunk in arriving:
-            self._receive(*chunk)
+            self._arriving.append(_Arrival(self._in_use[-1][0], buffer.used, piece, memory))
+            if out.size >= SUBMITTED_BYTES:
+                self._stream.submit()
+        return partial(self._receive, self._head)
 
     def destroy(self) -> None:
         self._copier.close()
         if self._ring:
             self._ring.destroy()
 
-    def _receive(self, tick: int, piece: Bytes, memory: Bytes) -> None:
-        self._stream.wait(tick)
-        self._copier.copy(piece, memory)
+    def _receive(self, end: int) -> None:
+        """Finish the downloads that start before a position in the ring."""
+        arriving = self._arriving
+        if arriving and arriving[0].position < end:
+            self._stream.submit()
+            self._touch_pages()
+        while arriving and arriving[0].position < end:
+            _, tick, piece, memory = first = arriving[0]
+            self._stream.wait(tick)
+            self._copier.copy(piece, memory)
+            if arriving and arriving[0] is first:  # unless a signal handler has read meanwhile
+                arriving.popleft()
+
+    def _touch_pages(self) -> None:
+        """A new array's page faults take longer than the copy, so take them while the device is still at work."""
+        tick = self._arriving[0].tick
+        for arrival in [each for each in self._arriving if each.piece.size >= TOUCHED_BYTES]:
+            for start in range(0, arrival.piece.size, TOUCHED_BYTES):
+                self._stream.poll()
+                if self._stream.completed >= tick:
+                    return
+                arrival.piece[start : start + TOUCHED_BYTES : mmap.PAGESIZE] = 0
 
     def _reserve(self, size: int) -> tuple[Buffer, Bytes]:
         """The next `size` bytes of the ring, once the device has finished with them, and their memory."""
@@ -78,6 +108,7 @@ class Transfers:
             self._ring = VulkanBlock(self._host.device, RING_BYTES, types(CACHED_HOST) + types(HOST), mapped=True)
         start = self._head if self._head % RING_BYTES + size <= RING_BYTES else round_up(self._head, RING_BYTES)
         end = start + round_up(size, MIN_ALIGNMENT)
+        self._receive(end - RING_BYTES)
         in_use = self._in_use
         while in_use and (in_use[0][0] < end - RING_BYTES or in_use[0][1] <= self._stream.completed):
             self._stream.wait(in_use[0][1])

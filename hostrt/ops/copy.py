@@ -1,6 +1,7 @@
 """Putting operands on a device, and converting them there to the type and layout that a kernel takes."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from hostrt.ops.calls import run
 from hostrt.ops.kernels import builtin, formats
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, short_name
+from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, empty_array, short_name, stored_bytes
 
 
 def resident(device: Device, value: Operand, layout: str | None = CONTIGUOUS) -> Tensor:
@@ -32,6 +33,18 @@ def as_float32(device: Device, value: Operand) -> Tensor:
 
 def host_array(value: Operand) -> Array:
     return value.numpy() if isinstance(value, Tensor) else np.asarray(value)
+
+
+def read_later(tensor: Tensor) -> Callable[[], Array]:
+    """A function that gives the present values of a tensor that is no view. Only that waits."""
+    array = empty_array(tensor.spec)
+    finish = tensor.device.queue.start_download(tensor.storage, stored_bytes(array, tensor.spec))
+
+    def read() -> Array:
+        finish()
+        return array
+
+    return read
 
 
 def widened(plan: Builder, source: Slot) -> Slot:

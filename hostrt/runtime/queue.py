@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -81,6 +82,13 @@ class Queue:
         self.announce(READING)
         self.guard.call(partial(self._transfer, self._backend.download, storage, out))
 
+    def start_download(self, storage: Storage, out: Bytes) -> Callable[[], None]:
+        """Gives a function that waits until `out` is filled."""
+        self.announce(READING)
+        return partial(
+            self.guard.call, self.guard.call(partial(self._transfer, self._backend.start_download, storage, out))
+        )
+
     def upload_image(self, image: Storage, spec: TensorSpec, data: Bytes) -> None:
         staging = self._staging(spec)
         self.upload(staging, data)
@@ -125,12 +133,13 @@ class Queue:
         for observer in self._observers:
             observer.started(run)
 
-    def _transfer(self, move: Callable[[Buffer, Bytes], None], storage: Storage, data: Bytes) -> None:
+    def _transfer(self, move: Callable[[Buffer, Bytes], Any], storage: Storage, data: Bytes) -> Any:
         for observer in self._observers:
             observer.touching([storage])
-        move(storage.buffer, data)
+        result = move(storage.buffer, data)
         for observer in self._observers:
             observer.touched()
+        return result
 
     def _staging(self, spec: TensorSpec) -> Storage:
         nbytes = storage_bytes(spec, self.info)

@@ -37,7 +37,7 @@ def no_transfers(monkeypatch):
     """Call it, and any later wait for the card, or copy through the host, fails."""
 
     def forbid():
-        for name in ("download", "wait"):
+        for name in ("start_download", "wait"):
             monkeypatch.setattr(HostedBackend, name, lambda *_, name=name: pytest.fail(f"the host did a {name}"))
         torch.cuda.set_sync_debug_mode("error")
 

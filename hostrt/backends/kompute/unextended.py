@@ -78,6 +78,10 @@ class UnextendedBackend:
         self._evaluate(self._kp.OpTensorSyncLocal([buffer.tensor]))
         out[:] = buffer.tensor.data().view(np.uint8)[: out.size]
 
+    def start_download(self, buffer: _Buffer, out: Bytes) -> Callable[[], None]:
+        self.download(buffer, out)
+        return lambda: None
+
     def run(self, segments: Sequence[Segment], buffers: Sequence[_Buffer], timings: Timings | None = None) -> None:
         steps = [step for segment in segments for step, _ in segment.steps if all(step.groups)]
         if any(step.extras and step.extras.ranges for step in steps):

@@ -32,8 +32,9 @@ def check_tracking(device: Device, shape: tuple[int, int, int], scale: float = 1
     x = (scale * (shares * first + (1 - shares) * second)).astype(np.float32)
     for method in assign_methods(device, code_dim)[1:]:
         tracker, codes = Tracker(device.tensor(x), num_codes, method), (scale * start).astype(np.float32)
-        for step in (0, 0, 0.01, 0.05, 0, 0.2, 1):
-            moved = (codes + scale * step * (start[random.permutation(num_codes)] - start)).astype(np.float32)
+        for step, share in ((0, 1), (0, 1), (0.01, 1), (0.05, 1), (0, 1), (0.01, 0.3), (1e-4, 0.3), (0.2, 1), (1, 1)):
+            steps = scale * step * (random.random((num_codes, 1)) < share)
+            moved = (codes + steps * (start[random.permutation(num_codes)] - start)).astype(np.float32)
             shifts, codes = 1.001 * np.linalg.norm(moved.astype(np.float64) - codes, axis=1), moved
             indices = tracker.assign(device.tensor(codes), device.tensor([*shifts, shifts.max()], np.float32))
             try:
@@ -50,7 +51,7 @@ def _iterations(device: Device, code_dim: int, weighted: bool, spherical: bool) 
     weights = random.integers(3, size=len(x)).astype(np.float32) if weighted else None
     start = x[[0, 1, 2, 0, 3, 4, 1]]
     with device.as_default():
-        found = lloyd.iterate(LocalShards([x[:259], x[259:]], weights), start, 4, 0, lambda _: None, spherical)
+        found = lloyd.iterate(LocalShards([x[:259], x[259:]], weights), start, lloyd.Schedule(4), spherical)
     centers, inertia = reference.lloyd(x, np.ones(len(x)) if weights is None else weights, start, 4, spherical)
     assert_matches(found.centers, centers, name="centers", atol=1e-5)
     assert_matches(found.inertia, inertia, name="inertia", rtol=1e-5)

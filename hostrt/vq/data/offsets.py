@@ -27,8 +27,11 @@ class Centring(NamedTuple):
 def find_centring(parts: Sequence[Any]) -> Centring:
     """That of the rows of some matrices."""
     first = next(part for part in parts if part.shape[0])
-    head = np.arange(min(FIRST_ROWS, first.shape[0]))
-    if offset_of(look_up_rows(first, head).numpy() if isinstance(first, Tensor) else first[: len(head)]) is None:
+    count = min(FIRST_ROWS, first.shape[0])
+    if (
+        offset_of(look_up_rows(first, np.arange(count, dtype=np.int32)) if isinstance(first, Tensor) else first[:count])
+        is None
+    ):
         return Centring(None)
     extremes = np.concatenate([_extremes(part) for part in parts if part.shape[0]])
     if (offset := offset_of(extremes)) is None:
@@ -39,10 +42,11 @@ def find_centring(parts: Sequence[Any]) -> Centring:
 
 def offset_of(rows: Any) -> Array | None:
     """The middle of each column that is far from zero, or None if none is."""
-    rows = np.asarray(rows, np.float64)
+    rows = np.asarray(rows)
     with np.errstate(all="ignore"):
-        middle = rows.min(axis=0) / 2 + rows.max(axis=0) / 2
-        is_far = np.abs(middle) > FAR * np.ptp(rows, axis=0)
+        lowest, highest = rows.min(axis=0).astype(np.float64), rows.max(axis=0).astype(np.float64)
+        middle = lowest / 2 + highest / 2
+        is_far = np.abs(middle) > FAR * (highest - lowest)
     return np.where(is_far, middle, 0) if is_far.any() else None
 
 

@@ -85,8 +85,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             "max_iter": self.max_iter,
             "tol": self.tol,
             "title": "k-means" if self.verbose else None,
+            "with_labels": not spherical and offset is None,
         }
-        centers, inertia, iterations, used, found = fit_centers(
+        centers, inertia, iterations, used, labels = fit_centers(
             "KMeans", shards, shape, seeds, init=init, spherical=spherical, **options
         )
         if spherical or offset is not None:  # so that the results are those of `predict` and `score`
@@ -95,10 +96,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             )
             shards = data.shards(None, split_offset(centers)[1])
             inertia, sizes = lloyd.measure(shards, split_offset(centers)[0], self.metric)
-            used, found = int(np.count_nonzero(sizes)), []
-        if found:
-            labels = found[0].numpy() if len(found) == 1 else np.concatenate([each.numpy() for each in found])
-        else:
+            used = int(np.count_nonzero(sizes))
+        if labels is None:
             labels = shards.labels(partial(assign, codebook=split_offset(centers)[0], metric=self.metric))
         check_columns(self, X, reset=True)
         self.labels_ = labels

@@ -37,7 +37,13 @@ def shortlist_words(blocks: Blocks) -> int:
 
 
 def add_reranking(
-    plan: Builder, blocks: Blocks, vectors: Operands, shortlists: Slot, *written: Slot, first_index: int = 0
+    plan: Builder,
+    blocks: Blocks,
+    vectors: Operands,
+    shortlists: Slot,
+    *written: Slot,
+    first_index: int = 0,
+    shifts: Slot | None = None,
 ) -> None:
     """`written` is the standing best, the indices and perhaps the distances."""
     (standing, indices, *distances), scan = written, blocks.scan
@@ -46,6 +52,8 @@ def add_reranking(
         "standing": standing,
         "indices": indices,
         "distances": distances[0] if distances else plan.empty(1),
+        "shifts": shifts or vectors["codebook"].view(0, np.float32),
+        "tracked": int(shifts is not None),
         "first_index": first_index,
         "columns": scan.columns if scan else 1,
         "split_codes": scan.split_codes(vectors["num_codes"]) if scan else 1,

@@ -75,12 +75,12 @@ class Scanner:
         own |= {} if with_codes else {"padded_codes": 0}
         self._plan.dispatch(builtin("vq_assign_prepare"), **vectors, **own, half_vectors=self.scan.half_vectors)
 
-    def add_selecting(self, vectors: Operands, selection: Slot, shifts: Slot, indices: Slot, is_fresh: bool) -> None:
+    def add_selecting(self, vectors: Operands, is_fresh: bool, **tensors: Slot) -> None:
         """Select the rows whose lead the codes' shifts have used up, or all if they are freshly rounded."""
         known = vectors | self._padded(vectors) | {"half_vectors": self.scan.half_vectors}
         names = "normalization row_facts rounded_rows first_row rows num_codes padded_rows padded_dim half_vectors"
         own = {name: known[name] for name in names.split()} | {"is_fresh": is_fresh}
-        self._plan.dispatch(builtin("vq_select_rows"), shifts=shifts, indices=indices, selection=selection, **own)
+        self._plan.dispatch(builtin("vq_select_rows"), **tensors, **own)
 
     def add_keys(self, vectors: Operands, keys: Slot) -> None:
         """Scan into [rows, parts, columns, 2]: the two lowest keys of each cell."""

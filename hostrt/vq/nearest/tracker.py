@@ -20,6 +20,7 @@ from hostrt.vq.nearest.scanner import SUMMARY_WORDS, Rounded, Scanner, operands
 
 # Rows are rounded about a centre among the codes. The first codes may lie anywhere, but the next are means of rows.
 ROUNDING_CALLS = 2
+SELECTING_ROWS = 256  # of a workgroup of `vq_select_rows`
 
 
 class Tracker:
@@ -43,7 +44,7 @@ class Tracker:
 
 
 def _plan_kept(plan: Builder, x: Slot, sizes: Sizes, method: Configuration | None) -> tuple[Slot, ...]:
-    """The indices, and then each block's `Rounded` and shortlists."""
+    """The indices, and then each block's `Rounded`, its shortlists, and which of its rows are packed."""
     blocks = cut_up(plan.info, sizes, method)
     # A problem too small for a scan, or a codebook in several pieces, is simply assigned each time.
     if not blocks.scan or blocks.piece_codes < sizes.num_codes:
@@ -51,16 +52,17 @@ def _plan_kept(plan: Builder, x: Slot, sizes: Sizes, method: Configuration | Non
     kept = [plan.clear(plan.empty(sizes.rows, np.int32))]
     for _ in spans(sizes.rows, blocks.block_rows):
         kept += Rounded.allocate(plan, blocks.scan, blocks.block_rows, sizes.num_codes, copies=2)
-        kept.append(plan.empty(shortlist_words(blocks), np.uint32))
+        sizes_in_words = shortlist_words(blocks), round_up(blocks.block_rows, SELECTING_ROWS) // 32
+        kept += [plan.empty(words, np.uint32) for words in sizes_in_words]
     return tuple(kept)
 
 
 def _plan(plan: Builder, x: Slot, codes: Slot, shifts: Slot, indices: Slot, *arguments: Any) -> None:
     *kept, sizes, method, with_rows = arguments
-    blocks, tensors_per_block = cut_up(plan.info, sizes, method), len(Rounded._fields) + 1
+    blocks, tensors_per_block = cut_up(plan.info, sizes, method), len(Rounded._fields) + 2
     assert blocks.scan
     for rows, own in zip(spans(sizes.rows, blocks.block_rows), spans(len(kept), tensors_per_block), strict=True):
-        *rounded, shortlists = kept[own]
+        *rounded, shortlists, packed = kept[own]
         scanner = Scanner(plan, blocks.scan, Rounded(*rounded))
         vectors = operands("l2", x, rows, codes, slice(0, sizes.num_codes))
         selection = plan.empty(_selection_words(blocks.scan, vectors["rows"]), np.uint32)
@@ -70,10 +72,11 @@ def _plan(plan: Builder, x: Slot, codes: Slot, shifts: Slot, indices: Slot, *arg
         else:
             plan.clear(scanner.rounded.normalization.view(SUMMARY_WORDS))
         scanner.add_rounding(vectors, with_rows)
-        scanner.add_selecting(vectors, selection, shifts, indices, with_rows)
+        scanner.add_selecting(vectors, with_rows, selection=selection, shifts=shifts, indices=indices, packed=packed)
         keys = plan.empty(blocks.scan.key_words(vectors["rows"]), np.uint32) if blocks.scan.splits > 1 else None
         scanner.add_shortlists(vectors, shortlists, keys, selection)
-        add_reranking(plan, blocks, vectors, shortlists, plan.empty(0, np.uint32), indices)
+        standing = plan.empty(0, np.uint32)
+        add_reranking(plan, blocks, vectors, shortlists, standing, indices, shifts=None if with_rows else shifts)
 
 
 def _selection_words(scan: Scan, rows: int) -> int:

@@ -1,5 +1,6 @@
 """How far rows are from their centers: in all, and as the priority with which each would refill an empty cluster."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array
 from hostrt.ops.calls import run
+from hostrt.ops.copy import read_later
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.plan import Builder, Slot
@@ -18,17 +20,23 @@ from hostrt.vq.training.statistics import add_statistics
 LOADS_PER_THREAD = 4
 
 
-def inertia_of(operator: str, piece: Piece, centers: Tensor, labels: Tensor) -> tuple[Any, Array]:
-    """The weighted sum of squared distances, and each cluster's weight. Refuses a row with NaN or inf."""
-    weights, sums, first_bad = (each.numpy() for each in run(_plan_inertia, _given(piece, centers, labels)))
-    if first_bad[0]:
-        raise not_finite(operator, piece.first_row + int(~first_bad[0]))
-    return sums.sum(dtype=np.float64), weights.astype(np.float64)
+def inertia_of(operator: str, piece: Piece, centers: Tensor, labels: Tensor) -> Callable[[], tuple[Any, Array]]:
+    """Gives, later, the weighted sum of squared distances and each cluster's weight. Refuses a row with NaN or inf."""
+    reads = [read_later(each) for each in run(_plan_inertia, _given(piece, centers, labels))]
+
+    def result() -> tuple[Any, Array]:
+        weights, sums, first_bad = (read() for read in reads)
+        if first_bad[0]:
+            raise not_finite(operator, piece.first_row + int(~first_bad[0]))
+        return sums.sum(dtype=np.float64), weights.astype(np.float64)
+
+    return result
 
 
-def is_within(piece: Piece, limit: float) -> bool:
-    """Whether no value is NaN, or has a magnitude above `limit`."""
-    return not run(_plan_bounds, [piece.rows], (), {"limit": limit}).numpy()[0]
+def is_within(piece: Piece, limit: float) -> Callable[[], bool]:
+    """Says, later, whether no value is NaN or has a magnitude above `limit`."""
+    read = read_later(run(_plan_bounds, [piece.rows], (), {"limit": limit}))
+    return lambda: not read()[0]
 
 
 def priorities_of(piece: Piece, centers: Tensor, labels: Tensor, spherical: bool) -> Tensor:

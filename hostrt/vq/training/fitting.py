@@ -54,10 +54,13 @@ def fit_centers(
     tol: Any,
     title: str | None = None,
     spherical: bool = False,
+    with_labels: bool = False,
 ) -> lloyd.Clustering:
     """The best of one run from each seed. A `title` asks for progress bars."""
     max_iter, tol = integer(operator, "max_iter", max_iter, 1), real(operator, "tol", tol, 0)
-    tolerance = lloyd.tolerance_for(operator, shards, tol)
+    schedule = lloyd.schedule_for(operator, shards, max_iter, tol)
+    if isinstance(init, str):
+        schedule.confirm()
 
     def run(seed: int) -> lloyd.Clustering:
         if not isinstance(init, str):
@@ -68,7 +71,7 @@ def fit_centers(
             with tqdm(desc=f"{title}: seeding", total=shape[0], unit="code", disable=not title, leave=False) as bar:
                 centers = seeding.greedy_centers(shards, shape[0], seed, bar.update)
         with tqdm(desc=title, total=max_iter, disable=not title) as bar:
-            clustering = lloyd.iterate(shards, centers, max_iter, tolerance, bar.update, spherical)
+            clustering = lloyd.iterate(shards, centers, schedule._replace(advance=bar.update), spherical, with_labels)
             bar.total = clustering.iterations
         return clustering
 

@@ -1,15 +1,14 @@
 """Lloyd's iterations. Where the data streams, devices assign and sum it, and the host merges the totals in float64."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array, Operand
-from hostrt.ops.copy import as_float32
-from hostrt.runtime import Tensor
+from hostrt.ops.copy import as_float32, read_later
 from hostrt.vq.data.shards import Piece, Shards
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.training.candidates import Candidates, best_rows, merge_candidates
@@ -28,41 +27,49 @@ class Clustering(NamedTuple):
     inertia: float
     iterations: int
     used: int  # clusters that have rows with any weight
-    labels: list[Tensor]  # each piece's, if they stay on the device
+    labels: Array | None  # if they were wanted, and the data stays on the device
 
 
-def tolerance_for(operator: str, shards: Shards, tol: float) -> float:
-    """`tol` times the variance of the columns, on average. Refuses data that k-means cannot work on."""
-    if not tol and shards.reduce(partial(is_within, limit=SAFE_MAGNITUDE), all):
-        return 0.0
+class Schedule(NamedTuple):
+    """When to stop, and whom to tell."""
+
+    max_iter: int
+    tolerance: float = 0.0  # for the sum of the centers' squared shifts
+    confirm: Callable[[], object] = lambda: None  # refuses bad data, which is harmless until a result is read
+    advance: Callable[[int], object] = lambda _: None
+
+
+def schedule_for(operator: str, shards: Shards, max_iter: int, tol: float) -> Schedule:
+    """Its tolerance is `tol` times the variance of the columns, on average."""
+    if tol or not (pieces := shards.resident_pieces()):
+        is_needless = not tol and shards.reduce(_is_safe, all)
+        return Schedule(max_iter, 0.0 if is_needless else tol * _variance(operator, shards))
+    verdicts = [is_within(piece, SAFE_MAGNITUDE) for piece in pieces]
+    return Schedule(max_iter, confirm=cache(lambda: all(each() for each in verdicts) or _variance(operator, shards)))
+
+
+def _variance(operator: str, shards: Shards) -> float:
+    """Refuses data that k-means cannot work on."""
     counts, sums = shards.reduce(_total, _add)
     is_finite = np.isfinite(sums).all()
     mean = (sums / counts if is_finite else np.zeros_like(sums)).astype(np.float32)
     inertia, _ = shards.reduce(partial(_spread, operator=operator, mean=mean), _add)
     if not (is_finite and inertia < MAX_INERTIA):
         raise ArgumentError(f"{operator}: X is too large for its squared distances to fit in float32; scale it down")
-    return tol * float(inertia / counts[0] / mean.size)
+    return float(inertia / counts[0] / mean.size)
 
 
 def iterate(
-    shards: Shards,
-    centers: Array,
-    max_iter: int,
-    tolerance: float,
-    advance: Callable[[int], object],
-    spherical: bool = False,
+    shards: Shards, centers: Array, schedule: Schedule, spherical: bool = False, with_labels: bool = False
 ) -> Clustering:
-    """Move the centers until their squared shifts add up to `tolerance` or less.
-
-    If `spherical`, the rows have length 1 or 0, and the centers are kept at length 1.
-    """
+    """If `spherical`, the rows have length 1 or 0, and the centers are kept at length 1."""
     iterations, settled, centers = 0, False, unit_codes(centers) if spherical else centers
     if has_room(pieces := shards.resident_pieces(), centers.shape):
         lloyd = ResidentLloyd(pieces, centers, spherical)
-        iterations, labels = lloyd.iterate(max_iter, tolerance, advance), lloyd.labels()
-        parts = [inertia_of("KMeans", piece, lloyd.centers, own) for piece, own in zip(pieces, labels, strict=True)]
-        inertia, sizes = _add(parts)
-        return Clustering(lloyd.centers.numpy(), float(inertia), iterations, int(np.count_nonzero(sizes)), labels)
+        iterations, result = lloyd.iterate(*schedule, partial(_start_reading, pieces, with_labels))
+        return result(iterations)
+    max_iter, tolerance, confirm, advance = schedule
+    confirm()
     while iterations < max_iter and not settled:
         counts, sums = shards.reduce(partial(cluster_sums, centers=centers), _add)
         moved = centers.copy()
@@ -73,7 +80,7 @@ def iterate(
         centers, iterations = moved, iterations + 1
         advance(1)
     inertia, sizes = measure(shards, centers)
-    return Clustering(centers, inertia, iterations, int(np.count_nonzero(sizes)), [])
+    return Clustering(centers, inertia, iterations, int(np.count_nonzero(sizes)), None)
 
 
 def unit_codes(codes: Array) -> Array:
@@ -101,6 +108,21 @@ def check_finite(operator: str, labels: Array, first_row: int = 0) -> None:
         raise not_finite(operator, first_row + int(np.argmin(labels)))
 
 
+def _start_reading(pieces: list[Piece], with_labels: bool, lloyd: ResidentLloyd) -> Callable[[int], Clustering]:
+    """The device makes each part while the host takes in the one before."""
+    centers, labels = read_later(lloyd.centers), lloyd.labels()
+    reads = [read_later(each) for each in labels if with_labels]
+    parts = [inertia_of("KMeans", piece, lloyd.centers, own) for piece, own in zip(pieces, labels, strict=True)]
+
+    def result(iterations: int) -> Clustering:
+        codes, found = centers(), [read() for read in reads]
+        inertia, sizes = _add([part() for part in parts])
+        whole = np.concatenate(found) if len(found) > 1 else next(iter(found), None)
+        return Clustering(codes, float(inertia), iterations, int(np.count_nonzero(sizes)), whole)
+
+    return result
+
+
 def _refill(shards: Shards, centers: Array, moved: Array, empty: Array, spherical: bool) -> bool:
     """Put empty clusters on the rows farthest from any center. Says whether there were any."""
     if not len(empty):
@@ -116,6 +138,10 @@ def _farthest(piece: Piece, centers: Array, count: int, spherical: bool) -> Cand
     return best_rows(piece.rows, priorities_of(piece, codes, assign(piece.rows, codes), spherical), count)
 
 
+def _is_safe(piece: Piece) -> bool:
+    return is_within(piece, SAFE_MAGNITUDE)()
+
+
 def _total(piece: Piece) -> tuple[Array, Array]:
     device = piece.rows.device
     return _in_float64(gather(device, 1, piece.rows, device.zeros(len(piece.rows), np.int32), piece.weights))
@@ -123,12 +149,12 @@ def _total(piece: Piece) -> tuple[Array, Array]:
 
 def _spread(piece: Piece, operator: str, mean: Array) -> tuple[Any, Array]:
     device = piece.rows.device
-    return inertia_of(operator, piece, device.tensor(mean), device.zeros(len(piece.rows), np.int32))
+    return inertia_of(operator, piece, device.tensor(mean), device.zeros(len(piece.rows), np.int32))()
 
 
 def _measure_by_squares(piece: Piece, centers: Array) -> tuple[Any, Array]:
     codes = as_float32(piece.rows.device, centers)
-    return inertia_of("KMeans", piece, codes, assign(piece.rows, codes))
+    return inertia_of("KMeans", piece, codes, assign(piece.rows, codes))()
 
 
 def _measure_by_cosine(piece: Piece, centers: Array) -> tuple[Any, Array]:

@@ -1,7 +1,7 @@
 """Lloyd's iterations on data that stays on one device. The host only queues them, and reads four words now and then."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from hostrt.integers import round_up
 from hostrt.ops.arguments import Array
 from hostrt.ops.batches import batch_bytes
 from hostrt.ops.calls import run
+from hostrt.ops.copy import read_later
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.plan import Builder, Slot
@@ -17,6 +18,8 @@ from hostrt.vq.data.shards import Piece
 from hostrt.vq.nearest.tracker import Tracker
 from hostrt.vq.training.candidates import add_picks
 from hostrt.vq.training.costs import priorities_of
+
+T = TypeVar("T")
 
 # As shaders/ml/vq/kmeans/progress.slang numbers them.
 RUNNING, SETTLED, AWAITING_REFILL = range(3)
@@ -57,20 +60,39 @@ class ResidentLloyd:
     def centers(self) -> Tensor:
         return self._state.centers  # type: ignore[no-any-return]
 
-    def iterate(self, max_iter: int, tolerance: float, advance: Callable[[int], object]) -> int:
-        """Move the centers until their squared shifts add up to `tolerance` or less. Gives the iterations made."""
-        first, later = QUEUED_ITERATIONS if all(tracker.skips_rows for tracker in self._trackers) else (1, 1)
+    def iterate(
+        self,
+        max_iter: int,
+        tolerance: float,
+        confirm: Callable[[], object],
+        advance: Callable[[int], object],
+        conclude: Callable[["ResidentLloyd"], T],
+    ) -> tuple[int, T]:
+        """Follow a `lloyd.Schedule`. Gives the iterations made, and what `conclude` makes of the final centers.
+
+        The device has work during each wait: the next iteration, which does nothing after a stop, or what `conclude`
+        queues, which is called again if it came too soon.
+        """
+        is_cheap = all(tracker.skips_rows for tracker in self._trackers)
+        first, later = QUEUED_ITERATIONS if is_cheap else (1, 1)
         state, done, tolerance = RUNNING, 0, min(tolerance, float(np.finfo(np.float32).max))
+        ahead, conclusions = False, list[T]()
         while state == RUNNING and done < max_iter:
-            for _ in range(min(later if done >= first else first, max_iter - done)):
+            count = min(later if done >= first else first, max_iter - done)
+            for _ in range(count - ahead):
                 self._queue_iteration(tolerance)
-            state, iterations, empty, _ = self._state.progress.numpy().tolist()
+            progress = read_later(self._state.progress)
+            if ahead := is_cheap and done + count < max_iter:
+                self._queue_iteration(tolerance)
+            conclusions = [conclude(self)] if done + count == max_iter else []
+            confirm()
+            state, iterations, empty, _ = progress().tolist()
             if state == AWAITING_REFILL:
                 self._refill(empty)
-                state = int(self._state.progress.numpy()[0])
+                state, ahead, conclusions = int(self._state.progress.numpy()[0]), False, []
             advance(iterations - done)
             done = iterations
-        return done
+        return done, conclusions[0] if conclusions else conclude(self)
 
     def labels(self) -> list[Tensor]:
         """Each piece's nearest centers."""

@@ -2,6 +2,7 @@
 //
 // A row's lead, in its facts, shrinks by its own code's shift and by the largest of any code, which `shifts` has last.
 // `rounded_rows` has room for a second copy. Where few of a workgroup's rows need a scan, they are packed there.
+// `packed` has a bit for each row that is, so that a copy which still holds them all is used again.
 // The caller zeroes the first word of `selection`.
 import attributes;
 import normalization;
@@ -17,6 +18,7 @@ struct PushConstants {
     [buffer("u32", "4 * padded_rows")] uint row_facts_index;
     [buffer("u32", "2 * padded_rows * padded_dim / (half_vectors ? 2 : 1)")] uint rounded_rows_index;
     [buffer("u32", "1 + padded_rows + padded_rows / (half_vectors ? 16 : 128)")] uint selection_index;
+    [buffer("u32", "8 * ceil_div(rows, 256)")] uint packed_index;
     uint first_row;
     uint rows;
     uint padded_rows;
@@ -27,7 +29,7 @@ struct PushConstants {
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
-static const uint THREADS = 256;
+static const uint THREADS = 256, MASK_WORDS = THREADS / 32;
 // Beyond this share, packing the rows takes longer than scanning the others too.
 static const float MAX_PACKED_SHARE = 0.625;
 // Makes up for the rounding of a subtraction.
@@ -38,7 +40,8 @@ static const float UNBOUNDED_SHIFT = 1e30;
 static const uint BATCH = 4;
 
 groupshared uint chosen_rows[THREADS];
-groupshared uint chosen_count;
+// A bit for each row: of those that need a scan, and of those in the copy.
+groupshared uint masks[2][MASK_WORDS];
 groupshared uint first_panel;
 
 bool has_lost_its_lead(uint row) {
@@ -53,7 +56,7 @@ bool has_lost_its_lead(uint row) {
 }
 
 // Copies the chosen rows to the panels from `first_copy`. It moves four words of f16 at a time, or one of f32.
-void pack(uint first_copy, uint panels, uint thread) {
+void pack(uint first_copy, uint panels, uint chosen_count, uint thread) {
     let rounded = storage_buffers[push.rounded_rows_index];
     uint panel = panel_rows(half_vectors), run = half_vectors ? 2 : 1;
     uint row_units = push.padded_dim / (half_vectors ? 8 : 1), units = panels * panel * row_units;
@@ -83,20 +86,34 @@ void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
     let selection = Selection(storage_buffers[push.selection_index], panel_rows(half_vectors), push.padded_rows);
     uint first = folded_group(workgroup, THREADS) * THREADS, row = first + thread, panel = selection.panel_rows;
     if (first >= push.rows) return;
-    if (thread == 0) chosen_count = 0;
-    GroupMemoryBarrierWithGroupSync();
-    if (row < push.rows) {
-        uint place;
-        if (has_lost_its_lead(row)) {
-            InterlockedAdd(chosen_count, 1, place);
-            chosen_rows[place] = row;
-        }
+    let packed = storage_buffers[push.packed_index];
+    if (thread < MASK_WORDS) {
+        masks[0][thread] = 0;
+        masks[1][thread] = push.is_fresh != 0 ? 0 : load_u32(packed, first / 32 + thread);
     }
     GroupMemoryBarrierWithGroupSync();
+    if (row < push.rows) {
+        if (has_lost_its_lead(row)) InterlockedOr(masks[0][thread / 32], 1u << (thread % 32));
+    }
+    GroupMemoryBarrierWithGroupSync();
+
+    uint2 counts = 0, places = 0;
+    uint missing = 0;
+    [ForceUnroll] for (uint word = 0; word < MASK_WORDS; word++) {
+        uint2 bits = uint2(masks[0][word], masks[1][word]);
+        uint earlier = word < thread / 32 ? 0xffffffff : word == thread / 32 ? (1u << (thread % 32)) - 1 : 0;
+        counts += countbits(bits);
+        places += countbits(bits & earlier);
+        missing |= bits.x & ~bits.y;
+    }
+    bool is_reused = missing == 0 && (counts.y + panel - 1) / panel == (counts.x + panel - 1) / panel;
+    uint chosen_count = is_reused ? counts.y : counts.x, chosen = masks[uint(is_reused)][thread / 32];
+    if ((chosen >> (thread % 32) & 1) != 0) chosen_rows[is_reused ? places.y : places.x] = row;
 
     uint own_rows = min(push.rows - first, THREADS), panels = (chosen_count + panel - 1) / panel;
     bool is_packed = panels * panel <= MAX_PACKED_SHARE * own_rows;
     if (!is_packed) panels = (own_rows + panel - 1) / panel;
+    if (thread % 32 == 0) store_u32(packed, row / 32, is_packed ? chosen : 0);
     if (thread == 0) selection.buffer.InterlockedAdd(0, panels, first_panel);
     GroupMemoryBarrierWithGroupSync();
     uint first_stored = first + (is_packed ? push.padded_rows : 0);
@@ -105,5 +122,5 @@ void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
     if (thread >= (is_packed ? chosen_count : own_rows)) row = NO_ROW;
     else if (is_packed) row = chosen_rows[thread];
     if (thread < panels * panel) store_u32(selection.buffer, selection.row_word(first_panel * panel + thread), row);
-    if (is_packed) pack(first_stored, panels, thread);
+    if (is_packed && !is_reused) pack(first_stored, panels, chosen_count, thread);
 }

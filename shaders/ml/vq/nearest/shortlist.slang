@@ -5,7 +5,7 @@
 // or a cell, and any whole columns.
 module shortlist;
 
-static const uint ENTRIES = 7, NO_ENTRY = 0xffff;
+public static const uint ENTRIES = 7, NO_ENTRY = 0xffff;
 static const uint CELL = 1 << 14;  // added to an entry's first code
 static const uint EVERY_COLUMN = 0xffff;
 
