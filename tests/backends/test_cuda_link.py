@@ -1,0 +1,151 @@
+"""The ordering of shared buffers, with slow threads in place of CUDA's streams. tests/torch/test_cuda.py has a card."""
+
+import ctypes
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import hostrt
+from hostrt.backends import backend as hosted
+from hostrt.backends.api import ffi, lib, struct
+from hostrt.backends.cuda import link
+from hostrt.runtime.loans import lend
+
+DELAY_S = 0.02
+
+
+class Streams:
+    """A `driver.Context` whose semaphores are the Vulkan device's own, and whose addresses are the host's."""
+
+    is_broken = is_recording = False
+
+    def __init__(self):
+        self._threads = {number: ThreadPoolExecutor(1) for number in (1, 2)}
+
+    def queue(self, stream, function, *arguments):
+        return self._threads[stream].submit(lambda: (time.sleep(DELAY_S), self.is_broken or function(*arguments))[1])
+
+    def copy(self, target, source, nbytes, stream):
+        self.queue(stream, ctypes.memmove, target, source, nbytes)
+
+    def is_capturing(self, stream):
+        return self.is_recording
+
+    def has_failed(self):
+        return self.is_broken
+
+    def finish(self):
+        for thread in self._threads.values():
+            thread.submit(id, 0).result()
+        return not self.is_broken
+
+
+class Timeline:
+    def __init__(self, streams, exported):
+        self._streams, (self._device, self._handle) = streams, exported
+
+    def wait(self, value, stream):
+        handles, values = ffi.new("VkSemaphore[]", [self._handle]), ffi.new("uint64_t[]", [value])
+        request = struct("VkSemaphoreWaitInfo", semaphoreCount=1, pSemaphores=handles, pValues=values)
+        self._streams.queue(stream, lambda *_: lib.vkWaitSemaphores(self._device, request, 10**10), handles, values)
+
+    def signal(self, value, stream):
+        request = struct("VkSemaphoreSignalInfo", semaphore=self._handle, value=value)
+        self._streams.queue(stream, lib.vkSignalSemaphore, self._device, request)
+
+    def destroy(self):
+        pass
+
+
+@pytest.fixture
+def streams():
+    return Streams()
+
+
+@pytest.fixture
+def linked(streams, monkeypatch):
+    create = link.create
+    monkeypatch.setattr(
+        link, "create", lambda *given, pNext: (setattr(pNext, "pNext", ffi.NULL), create(*given, pNext=pNext))[1]
+    )
+    monkeypatch.setattr(link, "_exported", lambda device, _, request: (device, request.semaphore))
+    monkeypatch.setattr(link, "Context", lambda _: streams)
+    monkeypatch.setattr(link, "Timeline", Timeline)
+    monkeypatch.setattr(
+        link.CudaLink, "mapping", lambda _, buffer: SimpleNamespace(address=buffer.block.host.ctypes.data)
+    )
+    with hostrt.Device("vulkan") as device:
+        if device.info.kind != "software":
+            pytest.skip("the stand-in needs memory that the host can reach")
+        monkeypatch.setattr(hosted, "card_uuids", lambda: (device.info.uuid,))
+        with monkeypatch.context() as patches:
+            patches.setattr(device.queue.guard.backend._host, "exports_blocks", True)
+            assert device.cuda_ordinal == 0
+        yield device
+
+
+def view_of(tensor, stream=1):
+    return lend(tensor.device.queue, tensor.storage, tensor.offset or 0, tensor.spec, stream)
+
+
+def test_both_sides_see_each_others_work_in_the_order_of_the_calls(linked, streams):
+    tensor, seen = linked.zeros((2, 1, 2, 2)), []
+    views = {1: view_of(tensor), 2: view_of(tensor[1], 2)}
+    for turn, stream in enumerate((1, 2, 2, 1), 1):
+        streams.queue(stream, views[stream].fill, turn)
+        pooled = hostrt.nn.max_pool2d(tensor, 2)
+        seen.append(streams.queue(stream, np.ndarray.max, views[stream]))
+        tensor.copy_from(np.full(tensor.shape, -turn, np.float32) if turn % 2 else linked.zeros(tensor.shape))
+        seen.append(streams.queue(3 - stream, np.ndarray.max, views[3 - stream]))
+        assert pooled.numpy()[1].item() == turn
+    assert [each.result() for each in seen] == [1, -1, 2, 0, 3, -3, 4, 0]
+
+
+def test_a_view_has_its_tensors_layout(linked, streams):
+    array = np.arange(24, dtype=np.float16).reshape(2, 3, 4)
+    view = view_of(linked.tensor(array, layout="channels_last"))
+    np.testing.assert_array_equal(streams.queue(1, view.copy).result(), array)
+
+
+def test_memory_is_reused_only_after_the_work_on_a_dropped_view(linked, streams):
+    view, copy = view_of(linked.tensor(np.ones(999, np.float32))), np.zeros(999, np.float32)
+    streams.copy(copy.ctypes.data, view.ctypes.data, copy.nbytes, 1)
+    del view
+    for _ in range(4):
+        linked.zeros(999).numpy()
+    streams.finish()
+    assert copy.sum() == 999
+    assert linked.statistics()["buffers_created"] == 2
+    assert not linked.queue.observers
+
+
+def test_nothing_is_queued_into_a_cuda_graph(linked, streams):
+    tensor = linked.zeros(3)
+    view, streams.is_recording = view_of(tensor), True
+    with pytest.raises(hostrt.Error, match="CUDA graph"):
+        tensor.numpy()
+    streams.is_recording = False
+    streams.queue(1, view.fill, 5)
+    assert tensor.numpy().tolist() == [5] * 3
+
+
+def test_a_failed_stream_is_a_lost_device_and_no_hang(linked, streams):
+    tensor = linked.zeros(3)
+    view, streams.is_broken = view_of(tensor), True
+    with pytest.raises(hostrt.errors.DeviceLostError, match="a CUDA kernel failed"):
+        tensor.numpy()
+    del view
+
+
+def test_without_sharing_dlpack_gives_a_copy_on_the_host(dev):
+    if dev.cuda_ordinal is not None:
+        pytest.skip("this device shares its memory")
+    tensor = dev.tensor(array := np.arange(6).reshape(2, 3))
+    np.testing.assert_array_equal(np.from_dlpack(tensor[1]), array[1])
+    with pytest.raises(BufferError, match="needs a copy"):
+        tensor.__dlpack__(copy=False)
+    with pytest.raises(BufferError, match=r"to device \(2, 0\)"):
+        tensor.__dlpack__(dl_device=(2, 0))
