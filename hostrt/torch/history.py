@@ -48,9 +48,9 @@ def recall(owner: Tensor, rows: Tensor) -> Tensor | None:
     """
     sample, (this_pass, node), without_gradients = _sample(rows), backward_position(), is_under_no_grad()
     calls: list[_Call] = list(reversed(_calls.get(owner, ())))
-    gaps = [
-        (float((each.sample.to(sample.device) - sample).norm()), each) for each in calls if each.shape == rows.shape
-    ]
+    alike = [each for each in calls if each.shape == rows.shape]
+    samples = torch.stack([sample, *(each.sample.to(sample.device) for each in alike)]).cpu()  # in one wait
+    sample, gaps = samples[0], list(zip((samples[1:] - samples[0]).norm(dim=1).tolist(), alike, strict=True))
     least = min((gap for gap, _ in gaps), default=math.inf)
     if least > TOLERANCE * sample.norm():
         if without_gradients:

@@ -18,7 +18,6 @@ LAYOUTS = {"sequence": "(..., {})", "image": "(N, {}, ...)"}
 STATE = ("codes", "embed_sum", "cluster_size", "ages", "steps", "revivals")
 # How far a value of a unit vector may move when it is scaled to length 1 again.
 ROUNDING = 1e-6
-_SUM = 2  # as ATen numbers a loss's reductions
 
 
 class Quantized(NamedTuple):
@@ -138,9 +137,9 @@ class PlainQuantizer(nn.Module):
             left = rows - total if stage else rows
             left = left if depths is None else torch.where(depths.unsqueeze(-1) > stage, left, 0)
             total = total + codes.detach() if stage else codes.detach()
-            commitment = commitment + _squared_distance(left, codes.detach())
+            commitment = commitment + (left - codes.detach()).square().sum()
             if self.learnable:
-                attraction = attraction + _squared_distance(codes, left.detach())
+                attraction = attraction + (left.detach() - codes).square().sum()
         count = ((torch.ones_like(indices) if depths is None else depths).sum() * self.code_dim).clamp(min=1)
         return total, attraction.add(commitment, alpha=self.commitment_weight) / count
 
@@ -243,12 +242,6 @@ class PlainQuantizer(nn.Module):
 def _differ(first: Any, second: Any) -> Any:
     """While tracing, sizes are tensors, and comparing them would only warn."""
     return not is_tracing() and first != second
-
-
-def _squared_distance(first: Tensor, second: Tensor) -> Tensor:
-    """In two passes over memory, and one backward. `F.mse_loss` would compare sizes, which a trace warns of."""
-    total: Tensor = torch.ops.aten.mse_loss(first, second, _SUM)
-    return total
 
 
 def _nearest(rows: Tensor, codes: Tensor, metric: str) -> Tensor:

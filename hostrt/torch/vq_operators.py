@@ -49,6 +49,7 @@ def _step(rows: Tensor, depths: Tensor | None, *arguments: Any) -> tuple[Tensor,
     is_backward = backward_position()[0] >= 0
     if is_backward and (codebooks := history.recall(steps, rows)) is not None:
         new = [each.clone() for each in state]
+        watch_of(steps).note_repeat()
         indices = _search(rows, depths, codebooks, stages, options["metric"])
     else:
         stacked = [each if steps.dim() else each[None] for each in state]

@@ -26,6 +26,10 @@ class Watch:
             raise overflow_error(failed)
         return expected is not None and expected == _versions(counts, 0)
 
+    def note_repeat(self) -> None:
+        """A checkpoint's repeated call is about to write each of them back as it is."""
+        self._expected = self._expected and [(address, version + 1) for address, version in self._expected]
+
     def note_step(self, counts: Sequence[Tensor], overflowed: Tensor) -> None:
         """The layer is about to write each of them once."""
         if not overflowed.is_cuda:

@@ -165,3 +165,12 @@ def test_the_vq_vae_example_learns_and_draws(tmp_path):
     before, after = (float(line.split()[-2]) for line in result.stdout.splitlines() if "held-out" in line)
     assert after > before + 2
     assert np.asarray(Image.open(picture)).std() > 20
+
+
+def test_the_input_may_be_changed_in_place_before_the_backward(one_dev):
+    x = random(20, 4).requires_grad_()
+    left = x.clone()
+    result = VectorQuantize.from_codes(torch.eye(4), freeze=True)(left)
+    left -= result.quantized.detach()
+    result.loss.backward()
+    assert_close(x.grad, 2 * 0.25 * left.detach() / x.numel())
