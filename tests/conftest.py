@@ -1,5 +1,8 @@
+import gc
 import os
 import tempfile
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,7 @@ from hostrt import backends
 from hostrt.compiler import SHADER_DIRECTORY, build
 from hostrt.registry.catalog import BUILTIN_DIRECTORY
 from hostrt.testing.suite import CheckDevice
+from tests.compilers import share_workers
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -17,12 +21,34 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    cache = tempfile.TemporaryDirectory(prefix="hostrt-cache-")
-    config.add_cleanup(cache.cleanup)
-    os.environ["HOSTRT_CACHE"] = cache.name
+    folder = tempfile.TemporaryDirectory(prefix="hostrt-cache-")
+    config.add_cleanup(folder.cleanup)
+    os.environ["HOSTRT_CACHE"] = folder.name
     # Subprocesses must import this checkout.
     os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)
     build(SHADER_DIRECTORY, BUILTIN_DIRECTORY)
+    share_workers(config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """PyTorch and the like leave a million lasting objects, which each collection of garbage would walk."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Keep each file's tests together, so that one worker compiles its kernels for both backends."""
+
+    def place(item):
+        return item.path, item.callspec.params.get("backend", "") if hasattr(item, "callspec") else ""
+
+    items.sort(key=place)
 
 
 @pytest.fixture(scope="session", params=backends.NAMES)
@@ -32,9 +58,15 @@ def backend(request):
 
 
 @pytest.fixture(scope="session")
-def shared_device(backend):
-    with CheckDevice(backend) as device:
-        yield device
+def shared_devices():
+    """Gives a backend's device. It stays open, with its pipelines, while the other backend's tests run."""
+    with ExitStack() as stack:
+        yield cache(lambda backend: stack.enter_context(CheckDevice(backend)))
+
+
+@pytest.fixture(scope="session")
+def shared_device(shared_devices, backend):
+    return shared_devices(backend)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+from functools import cache
 
 import pytest
 
@@ -49,8 +50,13 @@ OF_LIBRARIES |= {"_current_autograd_node", "_sequence_nr", "_ops"}
 MODULES = {path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_bytes()) for path in PACKAGE.rglob("*.py")}
 
 
+@cache
 def imports(tree):
     """The dotted name of everything imported, at any depth."""
+    return list(walk_imports(tree))
+
+
+def walk_imports(tree):
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

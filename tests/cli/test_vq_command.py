@@ -28,7 +28,7 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def model():
+def model(one_device):
     model = vq.KMeans(6, random_state=0).fit(X)
     model.save("model")
     return model
@@ -109,7 +109,7 @@ READERS = {
 
 @pytest.mark.parametrize("suffix", READERS)
 @pytest.mark.parametrize("kind", [lambda: vq.KMeans(6, random_state=0), lambda: vq.ProductQuantizer(2, 6, max_iter=1)])
-def test_an_output_suffix_is_honoured(suffix, kind, capsys):
+def test_an_output_suffix_is_honoured(one_device, suffix, kind, capsys):
     (model := kind().fit(X)).save("model")
     np.save("x.npy", x := X.reshape(3, 100, 4))
     assert hostrt_vq(f"encode model x.npy -o indices.{suffix}") == 0
@@ -138,7 +138,7 @@ def test_memory_stays_flat_for_one_long_axis(model, monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["kmeans", "ema"])
-def test_too_few_distinct_rows_are_a_warning(capsys, method):
+def test_too_few_distinct_rows_are_a_warning(one_device, capsys, method):
     np.save("x.npy", np.ones((9, 4)))
     assert hostrt_vq(f"train x.npy -o model -k 2 -q --method {method} --iterations 2") == 0
     assert re.match(r"hostrt: warning: .*only 1 of the 2 c", capsys.readouterr().err)

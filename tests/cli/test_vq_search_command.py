@@ -55,7 +55,7 @@ def test_keys_other_dtypes_leading_axes_and_formats():
     ("options", "metric"),
     [("--subspaces 3", "l2"), ("--metric cosine", "cosine"), ("--batch-size 64 --metric cosine", "cosine")],
 )
-def test_compact_codes_with_their_model(options, metric):
+def test_compact_codes_with_their_model(one_device, options, metric):
     assert hostrt_vq(f"train base.npy -o model -k 8 --iterations 2 {options}") == 0
     assert hostrt_vq("encode model base.npy -o codes.safetensors --dtype uint8") == 0
     assert hostrt_vq("decode model codes.safetensors -o rows.npy") == 0
@@ -91,7 +91,7 @@ def test_places_without_a_row_are_a_warning(capsys):
         ("train base.npy -o out --stages 2 --metric cosine", "--metric cosine is for --method kmeans or ema, not resi"),
     ],
 )
-def test_bad_input_is_an_error_that_writes_nothing(capsys, line, words):
+def test_bad_input_is_an_error_that_writes_nothing(one_device, capsys, line, words):
     model = vq.ProductQuantizer(3, 200)
     model.codebooks_ = noise(600, 4).reshape(3, 200, 4)
     model.save("model")
@@ -103,14 +103,14 @@ def test_bad_input_is_an_error_that_writes_nothing(capsys, line, words):
     assert sorted(os.listdir()) == before
 
 
-def test_a_large_offset_is_taken_off_before_rounding():
+def test_a_large_offset_is_taken_off_before_rounding(one_device):
     np.save("base.npy", BASE.astype(np.float64) + 1.7e9)
     np.save("queries.npy", QUERIES.astype(np.float64) + 1.7e9)
     assert hostrt_vq("search queries.npy base.npy -o i.npy") == 0
     assert_matches(np.load("i.npy"), vq.search(QUERIES, BASE, 10)[1])
 
 
-def test_rows_that_need_float64_are_not_decoded_to_fvecs(capsys):
+def test_rows_that_need_float64_are_not_decoded_to_fvecs(one_device, capsys):
     vq.KMeans(2, random_state=0).fit(BASE.astype(np.float64) + 1.7e9).save("model")
     np.save("i.npy", [0, 1])
     assert hostrt_vq("decode model i.npy -o rows.fvecs") == 1
