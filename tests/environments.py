@@ -1,17 +1,23 @@
-"""Running Python in another process, under the newer lavapipe or the validation layer."""
+"""Running examples, and Python in another process, under the newer lavapipe or the validation layer."""
 
+import io
 import json
 import os
+import runpy
 import subprocess
 import sys
 import textwrap
+from contextlib import redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
 # `make setup` installs conda-forge's lavapipe and validation layer here, if it finds a conda client.
 TOOLS = ROOT / ".tools" / "vulkan"
+# pytest takes seconds to load the plugins of other packages.
+NO_OTHER_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 
 
 def run_python(*arguments, env=None, cwd=ROOT, timeout=600):
@@ -26,6 +32,18 @@ def run_script(code, env=None, timeout=300):
     result = run_python("-c", textwrap.dedent(code), env=env, timeout=timeout)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def run_example(name, *arguments):
+    """Run an example in this process, which has imported PyTorch already, and give its standard output."""
+    command = [str(ROOT / "examples" / name), *map(str, arguments)]
+    with mock.patch.object(sys, "argv", command), redirect_stdout(io.StringIO()) as output:
+        try:
+            runpy.run_path(command[0], run_name="__main__")
+        except SystemExit as stop:
+            if stop.code:
+                pytest.fail(f"{name} exited with {stop.code}:\n{output.getvalue()}")
+    return output.getvalue()
 
 
 def newer_lavapipe():

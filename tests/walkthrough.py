@@ -10,6 +10,8 @@ import shlex
 import subprocess
 import sys
 
+from tests.environments import NO_OTHER_PLUGINS
+
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)"| (varies))?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 
 
@@ -21,6 +23,7 @@ def follow(page, folder):
         (folder / ".bin" / name).chmod(0o755)
     env = {name: value for name, value in os.environ.items() if name not in ("HOSTRT_BACKEND", "HOSTRT_CHECKED")}
     env |= {"PATH": f"{folder / '.bin'}{os.pathsep}{env['PATH']}", "PYTEST_ADDOPTS": "-p hostrt.testing.plugin"}
+    env |= NO_OTHER_PLUGINS
     commands = 0
     for language, title, varies, text in BLOCK.findall(page.read_text()):
         if language == "diff":
@@ -47,6 +50,8 @@ def _type(session, varies, folder, env):
     output = result.stdout + result.stderr
     fails = any(line.startswith(("E ", "hostrt: error")) for line in expected)
     assert (result.returncode != 0) == fails, f"{command}\n{output}"
+    if varies:  # on a busy machine, the tuner may keep the default
+        output = output.replace("stored, default", "default")
     for line in expected:
         line = re.sub(r"\d[\d,.]*", "...", line) if varies else line
         pattern = r"\s+".join(re.escape(word).replace(r"\.\.\.", ".*") for word in line.split())

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from hostrt.cli import main
-from tests.environments import ROOT, run_python
+from tests.environments import NO_OTHER_PLUGINS, ROOT, run_python
 
 SAMPLES = ROOT / "tests" / "kernels" / "workbench"
 VALUES = np.array([1, -2, 3], np.float32)
@@ -120,7 +120,8 @@ def test_a_mistake_is_explained_and_nothing_is_written(run, tmp_path, words, mes
 
 def test_a_new_kernel_passes_its_test_until_it_is_broken(tmp_path):
     def outcome():
-        return run_python("-m", "pytest", "-q", "-p", "hostrt.testing.plugin", "my kernels", cwd=tmp_path).stdout
+        options = "-q", "-p", "hostrt.testing.plugin"
+        return run_python("-m", "pytest", *options, "my kernels", cwd=tmp_path, env=NO_OTHER_PLUGINS).stdout
 
     assert main(["new", "lambda", "-o", "my kernels"]) == 0
     assert "6 passed" in outcome()

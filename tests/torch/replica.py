@@ -23,6 +23,13 @@ def main(rank, folder):
     dist.init_process_group(
         "gloo", f"file://{folder}/store", rank=int(rank), world_size=2, timeout=timedelta(seconds=120)
     )
+    try:
+        train(rank, folder)
+    finally:
+        dist.destroy_process_group()
+
+
+def train(rank, folder):
     layer, history = VectorQuantize(8, 4, **OPTIONS), []
     for step in range(STEPS):
         layer(*batch_of(int(rank), step))
@@ -31,7 +38,6 @@ def main(rank, folder):
         layer.eval()(torch.ones(3, 4))
         VectorQuantize(8, 4, synchronize=False)(torch.ones(3, 4))
     torch.save(history, f"{folder}/{rank}.pt")
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":

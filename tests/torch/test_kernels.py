@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import hostrt
 from hostrt.torch import operator
-from tests.environments import ROOT, run_python
+from tests.environments import ROOT, run_example
 from tests.torch.test_quantize import random
 from tests.torch.test_transforms import CAPTURES
 
@@ -125,8 +125,7 @@ def test_bad_arguments(find, square, call, message):
 
 
 def test_the_picture_example_learns(tmp_path):
-    result = run_python(ROOT / "examples" / "fit_picture.py", "--steps", 25, "--output", tmp_path / "fit.png")
-    assert result.returncode == 0, result.stderr
-    first, last = map(float, re.findall(r"([\d.]+) dB", result.stdout))
+    output = run_example("fit_picture.py", "--steps", 25, "--output", tmp_path / "fit.png")
+    first, last = map(float, re.findall(r"([\d.]+) dB", output))
     assert last > first + 5
     assert (tmp_path / "fit.png").exists()

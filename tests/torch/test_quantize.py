@@ -11,7 +11,8 @@ from torch.testing import assert_close
 import hostrt
 from hostrt import vq
 from hostrt.torch import VectorQuantize
-from tests.environments import ROOT, run_python
+from tests.environments import run_example, run_python
+from tests.torch import replica
 from tests.torch.replica import OPTIONS, STEPS, batch_of
 
 
@@ -140,14 +141,15 @@ def test_bad_arguments(call, message):
         call()
 
 
-def test_two_gloo_replicas_stay_bit_identical(tmp_path):
-    def replica(rank):
-        env = {"GLOO_SOCKET_IFNAME": "lo", "HOSTRT_BACKEND": ("vulkan", "kompute")[rank]}
-        return run_python("-m", "tests.torch.replica", rank, tmp_path, env=env, timeout=200)
-
-    with ThreadPoolExecutor(2) as pool:
-        for result in pool.map(replica, range(2)):
-            assert result.returncode == 0, result.stderr
+def test_two_gloo_replicas_stay_bit_identical(one_dev, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    with ThreadPoolExecutor(1) as pool:
+        env = {"HOSTRT_BACKEND": "kompute"}
+        other = pool.submit(run_python, "-m", "tests.torch.replica", 1, tmp_path, env=env, timeout=200)
+        try:
+            replica.main("0", tmp_path)
+        finally:
+            assert other.result().returncode == 0, other.result().stderr
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     codebook = vq.Codebook(8, 4, **OPTIONS)
     for step in range(STEPS):
@@ -158,10 +160,9 @@ def test_two_gloo_replicas_stay_bit_identical(tmp_path):
     assert (first[-1]["codes"].mean(1) > 20).any()  # rows that only the second process saw
 
 
-def test_the_vq_vae_example_learns_and_draws(tmp_path):
+def test_the_vq_vae_example_learns_and_draws(one_dev, tmp_path):
     picture = tmp_path / "vq vae.png"
-    result = run_python(ROOT / "examples" / "vq_vae.py", "--steps", 25, "--output", picture)
-    assert result.returncode == 0, result.stderr
-    before, after = (float(line.split()[-2]) for line in result.stdout.splitlines() if "held-out" in line)
+    output = run_example("vq_vae.py", "--steps", 25, "--output", picture)
+    before, after = (float(line.split()[-2]) for line in output.splitlines() if "held-out" in line)
     assert after > before + 2
     assert np.asarray(Image.open(picture)).std() > 20

@@ -16,7 +16,7 @@ import hostrt
 import hostrt.torch as ht
 from hostrt.torch import ResidualVQ, VectorQuantize
 from hostrt.torch.library import ops
-from tests.environments import ROOT, run_python
+from tests.environments import ROOT, run_example
 from tests.torch.test_quantize import assert_same_state, random
 from tests.torch.test_transforms import CAPTURES
 
@@ -443,7 +443,6 @@ def test_mimis_codebooks_give_the_tokens_of_float64():
         hf_hub_download("kyutai/mimi", "model.safetensors")
     except OSError as error:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"cannot download the weights: {error}")
-    result = run_python(ROOT / "examples" / "mimi_tokens.py", "--seconds", 2)
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert "25 frames of 32 tokens" in result.stdout
-    assert "differ from float64's: 0" in result.stdout
+    output = run_example("mimi_tokens.py", "--seconds", 2)
+    assert "25 frames of 32 tokens" in output
+    assert "differ from float64's: 0" in output

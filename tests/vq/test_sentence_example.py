@@ -6,7 +6,8 @@ import runpy
 import numpy as np
 import pytest
 
-from tests.environments import ROOT, run_python
+from tests.environments import ROOT, run_example
+from tests.vq.samples import on_one_backend
 
 EXAMPLE = ROOT / "examples" / "sentence_search.py"
 
@@ -32,15 +33,15 @@ def test_embeddings_are_the_models_whatever_the_padding(embedder):
     np.testing.assert_allclose(embeddings[1, :4], [0.067657, 0.063496, 0.048713, 0.079305], atol=1e-5)
 
 
-def test_recall_grows_with_size(embedder):
+@on_one_backend
+def test_recall_grows_with_size(dev, embedder):
     options = "--sentences", 400, "--bytes", 2, 8, "--iterations", 2, "--query", "The assert statement is for debugging"
-    result = run_python(EXAMPLE, *options, env={"HOSTRT_BACKEND": "vulkan"})
-    assert result.returncode == 0, result.stderr
-    rows = [line.split()[-4:] for line in result.stdout.splitlines() if line.endswith("%")]
+    output = run_example(EXAMPLE.name, *options)
+    rows = [line.split()[-4:] for line in output.splitlines() if line.endswith("%")]
     assert [row[0] for row in rows] == ["1,536", "768", "8", "2"]
     recalls = [float(row[2].rstrip("%")) for row in rows]
     assert recalls[0] == 100 >= recalls[1] > recalls[2] > recalls[3] > 40
-    assert "assert" in result.stdout.partition("bytes:\n")[2].lower()
+    assert "assert" in output.partition("bytes:\n")[2].lower()
 
 
 def test_a_text_file_gives_its_sentences(example, tmp_path):
