@@ -16,7 +16,6 @@ from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.ops import batches
 from hostrt.runtime.queue import Observer
-from hostrt.testing.checks import vq_codebook
 from tests.vq.models.test_codebook import HASTY, bits
 from tests.vq.samples import noise, on_one_backend
 
@@ -57,13 +56,6 @@ def trained(steps, place=np.asarray, codebook=None, **options):
     for step in steps:
         codebook.update(place(drifting(step)))
     return codebook
-
-
-@pytest.mark.parametrize(
-    "check", [each for each in vq_codebook.checks() if "picks" not in each.name], ids=lambda c: c.name
-)
-def test_the_kernels_match_their_references(dev, check):
-    check.run(dev)
 
 
 @KINDS

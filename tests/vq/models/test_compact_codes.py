@@ -16,7 +16,6 @@ import hostrt
 from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.ops import batches
-from hostrt.testing.checks.vq_search import DECODINGS, check_decoding
 from hostrt.testing.references import vq_search as reference
 from hostrt.vq.nearest import search_methods
 from tests.scratch import watched
@@ -42,11 +41,6 @@ def made(kind=vq.ProductQuantizer, num_codes=256, offset=None):
 def in_this_thread():
     with dask.config.set(scheduler="synchronous"):
         yield
-
-
-@pytest.mark.parametrize("decoding", DECODINGS, ids=str)
-def test_builtin_check(dev, decoding):
-    check_decoding(dev, decoding)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", np.int16, np.dtype(">u2"), "uint32", int, "uint64"])

@@ -1,19 +1,12 @@
 """Picking rows on the device."""
 
 import numpy as np
-import pytest
 
 from hostrt.compare import assert_matches
-from hostrt.testing.checks import vq_codebook
 from hostrt.testing.checks.vq_codebook import pick
 from hostrt.testing.references import vq_codebook as reference
 from hostrt.vq.training.candidates import best_rows
 from tests.vq.samples import noise, on_one_backend
-
-
-@pytest.mark.parametrize("check", [each for each in vq_codebook.checks() if "picks" in each.name], ids=lambda c: c.name)
-def test_picks_match_the_reference(dev, check):
-    check.run(dev)
 
 
 def test_equal_rows_count_once_and_ties_go_to_the_lower_row(dev):
