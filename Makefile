@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: setup shaders demo test lint oldest-torch portability clean
+.PHONY: setup shaders demo test exhaustive lint oldest-torch portability clean
 
 setup:
 	@sh tools/setup.sh
@@ -18,8 +18,17 @@ lint: setup
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-test: lint shaders
-	$(BIN)/python -m pytest -n 2 --dist worksteal -q
+# Two workers fill two cores, and the idle threads of NumPy and PyTorch would spin on them.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal -q
+
+# mypy keeps only one core busy. With PYTHONDONTWRITEBYTECODE set, each subprocess of a test would compile hostrt anew.
+test: setup
+	@$(MAKE) --no-print-directory -j 2 -o setup lint shaders
+	$(BIN)/python -m compileall -q hostrt
+	$(PYTEST)
+
+exhaustive: shaders
+	$(PYTEST) -m exhaustive
 
 oldest-torch: shaders
 	sh tools/oldest_torch.sh

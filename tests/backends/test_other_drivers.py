@@ -25,12 +25,13 @@ from tools.portability import FLOOR
 
 
 @pytest.fixture
-def least(backend):
-    with CheckDevice(backend, checked="strict") as device, device.as_default():
+def least(backend, mode):
+    with CheckDevice(backend, checked=mode) as device, device.as_default():
         device.info = device.queue.guard.backend.info = replace(device.info, **FLOOR)
         yield device
 
 
+@pytest.mark.parametrize("mode", [False, pytest.param("strict", marks=pytest.mark.exhaustive)])
 def test_pooling_and_the_scan_fit_the_floor(least):
     assert nn.avg_pool2d_backward(np.zeros((32, 64, 4, 4), "f"), (32, 64, 7, 7), 5, 2, 2).max() == 0
     codes = np.random.default_rng(0).standard_normal((600, 24), np.float32)
@@ -38,6 +39,7 @@ def test_pooling_and_the_scan_fit_the_floor(least):
     assert "vq_assign_scan" in {kernel.name for kernel in least.reached}
 
 
+@pytest.mark.parametrize("mode", ["strict"])
 def test_checked_mode_with_every_binding_taken(least):
     names = "abcdefg"
     kernel = hostrt.kernel(f"""

@@ -13,9 +13,17 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("driver", [dict, newer_lavapipe], ids=["default", "newer"])
-def test_the_layer_reports_nothing(backend, driver, tmp_path):
-    code = f"from tests.runtime.workload import everything; everything({backend!r})"
+@pytest.mark.parametrize(
+    ("backend_name", "driver"),
+    [
+        pytest.param("vulkan", dict, id="vulkan-default"),
+        pytest.param("kompute", newer_lavapipe, id="kompute-newer"),
+        pytest.param("kompute", dict, id="kompute-default", marks=pytest.mark.exhaustive),
+        pytest.param("vulkan", newer_lavapipe, id="vulkan-newer", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_the_layer_reports_nothing(backend_name, driver, tmp_path):
+    code = f"from tests.runtime.workload import everything; everything({backend_name!r})"
     output = run_script(code, env=driver() | validation(tmp_path))
     assert validation_messages(output) == []
     assert "scanned by portable" in output

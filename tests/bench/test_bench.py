@@ -3,7 +3,7 @@ import json
 import pytest
 
 from hostrt import vq
-from hostrt.bench import pooling, report, timing
+from hostrt.bench import kmeans, pooling, report, timing, vq_assign, vq_data, vq_step, vq_update
 from hostrt.cli import main
 from hostrt.runtime import bandwidth
 
@@ -17,12 +17,17 @@ def quick(monkeypatch):
     monkeypatch.setattr(pooling, "SUITE", [row for row in pooling.SUITE if row.label in ("max 3/2/1", "avg 3/1/1")])
 
 
-def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch):
+@pytest.mark.parametrize("every_shape", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch, every_shape):
+    counts = {"call": 1, "layers": 4, "pooling": 12, "step": 3, "assign": 14, "update": 10, "kmeans": 1}
+    counts |= {"widths": 14, "fit": 4, "search": 2}
+    if not every_shape:
+        for module in (kmeans, vq_assign, vq_step, vq_update):
+            monkeypatch.setattr(module, "shrunk", lambda *arguments: vq_data.shrunk(*arguments)[:1])
+        counts |= {"step": 1, "assign": 2, "update": 2, "widths": 1, "fit": 2}
     monkeypatch.delenv("HOSTRT_BACKEND", raising=False)
     assert main(["bench", "--shrink", "16384", "--json", str(tmp_path / "figures.json")]) == 0
     figures, output = json.loads((tmp_path / "figures.json").read_text()), capsys.readouterr().out
-    counts = {"call": 1, "layers": 4, "pooling": 12, "step": 3, "assign": 14, "update": 10, "kmeans": 1}
-    counts |= {"widths": 14, "fit": 4, "search": 2}
     assert {suite: len(figures[suite]) for suite in counts} == counts
     for record in (each for suite in counts for each in figures[suite]):
         assert all(min(record["times"][backend].values()) > 0 for backend in ("kompute", "vulkan"))

@@ -149,7 +149,10 @@ def check(command, monkeypatch, tmp_path):
     return run
 
 
-@pytest.mark.parametrize(("name", "mode"), [("vulkan", "strict"), ("kompute", "plain"), ("vulkan", "plain")])
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("kompute", "plain"), ("vulkan", "plain"), pytest.param("vulkan", "strict", marks=pytest.mark.exhaustive)],
+)
 def test_the_built_in_kernels_pass_their_checks(command, name, mode):
     """Strict mode takes minutes to compile, and rewrites a kernel alike for both backends."""
     output = command("check", "--backend", name, "--only", mode)

@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
-from hypothesis import example, given, seed, settings
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 import hostrt
 from hostrt import backends
 from hostrt.nn.methods import choice
 from tests.nn.peer import DTYPES, assert_equals_torch, values
+from tests.vq.samples import on_one_backend
 
 SMALL, LARGE = st.integers(1, 3), st.integers(6, 9)
 PLANE = st.tuples(st.integers(17, 30), st.integers(17, 30))
@@ -85,6 +86,12 @@ def calls(draw, family, method):
     return spatial, options
 
 
+def compare(family, call, channels, dtype, layout, data_seed):
+    spatial, options = call
+    name = f"{'adaptive_' * ('output_size' in options)}{family}{len(spatial)}d"
+    assert_equals_torch(name, values(family, (3, channels, *spatial), dtype, data_seed), options, layout)
+
+
 def kernel_names(family, method):
     forward, avg_backward, max_backward = method.kernels.split()
     if family == "avg_pool":
@@ -92,16 +99,43 @@ def kernel_names(family, method):
     return {f"max_pool_{forward}", f"argmax_pool_{forward}", f"max_pool_{max_backward}_backward"}
 
 
+@on_one_backend
 @pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 @pytest.mark.parametrize("family", ["max_pool", "avg_pool"])
 def test_equal_to_pytorch(dev, family, method):
     spatial, kernel, stride = method.example
     options = {"kernel_size": kernel, "stride": stride} if stride else {"output_size": kernel}
+    compare(family, (spatial, options), 3, np.float16, method.layout, 0)
+    assert kernel_names(family, method) <= {kernel.name for kernel in dev.reached}
 
+
+@on_one_backend
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("small 2d", {"count_include_pad": False}),
+        ("small 3d", {"divisor_override": 3}),
+        ("overlapping", {"count_include_pad": False}),
+        ("apart", {"count_include_pad": False}),
+        ("apart, channels last", {"divisor_override": 3}),
+    ],
+    ids=str,
+)
+def test_an_average_of_padded_windows_takes_other_divisors(dev, name, options):
+    method = METHODS[name]
+    spatial, kernel, stride = method.example
+    options = options | {"kernel_size": kernel, "stride": stride, "padding": kernel // 2, "ceil_mode": True}
+    compare("avg_pool", (spatial, options), 4, np.float32, method.layout, 0)
+    assert kernel_names("avg_pool", method) <= {kernel.name for kernel in dev.reached}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
+@pytest.mark.parametrize("family", ["max_pool", "avg_pool"])
+def test_any_call_is_equal_to_pytorch(dev, family, method):
     # Nearly every call compiles a pipeline, so the backends share the work: each has examples of its own.
     @seed(backends.NAMES.index(dev.backend))
     @settings(max_examples=5)
-    @example((spatial, options), 3, np.float16, method.layout, 0)
     @given(
         calls(family, method),
         st.sampled_from([3, 4, 6, 8, 16]),
@@ -109,22 +143,21 @@ def test_equal_to_pytorch(dev, family, method):
         st.sampled_from(["contiguous", "channels_last"]),
         st.integers(0, 99),
     )
-    def compare(call, channels, dtype, layout, data_seed):
-        name = f"{'' if stride else 'adaptive_'}{family}{len(spatial)}d"
-        assert_equals_torch(name, values(family, (3, channels, *call[0]), dtype, data_seed), call[1], layout)
+    def draw(call, channels, dtype, layout, data_seed):
+        compare(family, call, channels, dtype, layout, data_seed)
 
-    compare()
-    assert kernel_names(family, method) <= {kernel.name for kernel in dev.reached}
+    draw()
 
 
 # A workgroup's tiles cross planes, and windows hang over every edge. A line longer than 32 taps takes two passes.
+@on_one_backend
 @pytest.mark.parametrize(
     ("shape", "dtype", "layout", "kernel", "stride", "method"),
     [
         ((2, 5, 23, 24), DTYPES[0], "contiguous", (5, 5), 1, "separable"),
         ((2, 3, 13, 27), DTYPES[2], "contiguous", (6, 11), (1, 2), "separable"),
         ((2, 32, 11, 13), DTYPES[1], "channels_last", (8, 5), (2, 1), "separable"),
-        ((1, 2, 30, 31), DTYPES[0], "contiguous", (28, 29), 1, "separable"),
+        pytest.param((1, 2, 30, 31), DTYPES[0], "contiguous", (28, 29), 1, "separable", marks=pytest.mark.exhaustive),
         ((1, 2, 30, 31), DTYPES[0], "contiguous", (28, 30), 1, "register_tile"),
     ],
 )
@@ -135,6 +168,7 @@ def test_large_overlapping_windows(dev, family, shape, dtype, layout, kernel, st
     assert f"{family}_{method}" in {kernel.name for kernel in dev.reached}
 
 
+@on_one_backend
 def test_hundreds_of_workgroups_whose_size_is_no_power_of_two(dev):
     x = values("max_pool", (2, 531, 7, 96), DTYPES[0], 1)
     assert_equals_torch("max_pool2d", x, {"kernel_size": (5, 7), "stride": 1, "padding": (2, 3)})

@@ -198,7 +198,9 @@ def test_an_unchecked_device_runs_the_kernel_as_compiled(faulty):
         assert device.queue.observers == []
 
 
-@pytest.mark.parametrize("thread_bits", [None, 10], ids=["checked", "strict"])
+@pytest.mark.parametrize(
+    "thread_bits", [pytest.param(None, marks=pytest.mark.exhaustive), 10], ids=["checked", "strict"]
+)
 def test_instrumented_modules_are_valid(faulty, thread_bits):
     for kernel in (*faulty, *hostrt.Registry.builtin()):
         assert_valid(kernel, instrumented(kernel, kernel.spirv, Seat(kernel.bindings), thread_bits).spirv)

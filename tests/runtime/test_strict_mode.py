@@ -14,6 +14,7 @@ from hostrt.testing import check_kernel
 from hostrt.testing.checks import builtin_checks
 from tests.environments import newer_lavapipe, run_script, validation, validation_messages
 from tests.snippets import snippet
+from tests.vq.samples import on_one_backend
 
 SHARED = """RWStructuredBuffer<float> result; groupshared float tile[64]; groupshared uint count;
     groupshared float4 quads[4]; struct Pair { float first; uint2 second[2]; }; groupshared Pair pairs[2];"""
@@ -197,6 +198,34 @@ def test_the_fixture_can_be_strict(device):
     assert device.checked == "strict"
 
 
+def run_check(device, name):
+    (check,) = (each for each in builtin_checks() if each.name == name)
+    with device.as_default():
+        check.run(device)
+    device.wait()
+
+
+# Those that are quick to compile. `make exhaustive` runs every check.
+@on_one_backend
+@pytest.mark.parametrize(
+    "check",
+    [
+        "copy_strided",
+        "max_pool f32[7, 61, 21, 28] contiguous (3, 2, 1, 1)",
+        "max_pool f32[3, 132, 23, 30] channels_last to 4",
+        "avg_pool f32[1, 3, 301, 307] contiguous to 1",
+        "packing and decoding uint8 indices",
+        "vq ema_update in halves (301, 7, 5)",
+        "vq_ema_update (301, 7, 5)",
+        "vq seeding 37x5",
+        "vq Lloyd's iterations 7",
+        "vq picks (5003, 8, 1500)",
+    ],
+)
+def test_built_in_kernels_have_no_fault(strict, check):
+    run_check(strict, check)
+
+
 @pytest.mark.parametrize(
     ("name", "check", "barriers"),
     [
@@ -218,8 +247,7 @@ def test_each_barrier_of_a_built_in_kernel_is_missed(monkeypatch, name, check, b
         return real(kernel, spirv, *rest)
 
     monkeypatch.setattr(checking, "instrumented", instrumented)
-    (run,) = (each.run for each in builtin_checks() if each.name == check)
-    with hostrt.Device("vulkan", checked="strict") as device, device.as_default():
+    with hostrt.Device("vulkan", checked="strict") as device:
         for number in range(barriers):  # noqa: B007 - `instrumented` reads it
             with pytest.raises(hostrt.RaceError, match=name):
-                run(device)
+                run_check(device, check)

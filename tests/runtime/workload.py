@@ -59,7 +59,7 @@ def operators(device):
     mean = nn.adaptive_avg_pool2d(gradient, 1).numpy()
     assert_allclose(mean, pooled.numpy().mean((2, 3), keepdims=True) / 4, rtol=1e-5)
 
-    codes, labels = rng.standard_normal((40, 16), np.float32), rng.integers(40, size=150, dtype=np.int32)
+    codes, labels = rng.standard_normal((40, 48), np.float32), rng.integers(40, size=150, dtype=np.int32)
     codebook = device.tensor(codes)
     rows = vq.lookup(codebook, device.tensor(labels))
     for method in assign_methods(device):

@@ -3,8 +3,14 @@
 import numpy as np
 import pytest
 
-# For tests on many shapes. Both backends run the same SPIR-V, but Kompute compiles it for each shape.
+# For tests of what kernels compute. Both backends run the same SPIR-V, and `hostrt check` runs every kernel on each.
 on_one_backend = pytest.mark.parametrize("backend", ["vulkan"], indirect=True, scope="session")
+# For a sweep in which each backend draws cases of its own.
+on_one_backend_unless_exhaustive = pytest.mark.parametrize(
+    "backend", ["vulkan", pytest.param("kompute", marks=pytest.mark.exhaustive)], indirect=True, scope="session"
+)
+
+L2_UNLESS_EXHAUSTIVE = ["l2", *(pytest.param(metric, marks=pytest.mark.exhaustive) for metric in ("cosine", "dot"))]
 
 
 def blobs(rows=600, clusters=6, dim=5, seed=0, spread=0.05):

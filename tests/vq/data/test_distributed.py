@@ -105,15 +105,16 @@ def test_a_worker_killed_mid_fit_changes_nothing(client, in_one_thread, tmp_path
     assert len(before - set(client.run(os.getpid).values())) == 1
 
 
-def test_data_several_times_the_workers_memory(client):
+@pytest.mark.parametrize("times", [1, pytest.param(3, marks=pytest.mark.exhaustive)])
+def test_data_beyond_the_workers_memory(client, times):
     rows, width, centers = 4096, 1024, np.float32([[0], [10]])
 
     def make_chunk(block_id):
         return np.broadcast_to(centers[np.arange(rows) % 2] + block_id[0] % 2, (rows, width)).astype(np.float64)
 
-    count = 2 * (3 * MEMORY_LIMIT // (8 * rows * width) + 1)
+    count = 2 * (times * MEMORY_LIMIT // (8 * rows * width) + 1)
     x = da.map_blocks(make_chunk, chunks=((rows,) * count, (width,)), meta=np.empty((0, 0)))
-    assert x.nbytes > 3 * 2 * MEMORY_LIMIT
+    assert x.nbytes > times * 2 * MEMORY_LIMIT
     workers = client.run(os.getpid)
     model = vq.KMeans(2, max_iter=1, random_state=0).fit(x)
     assert_matches(np.sort(model.cluster_centers_, axis=0), np.broadcast_to(centers + 0.5, (2, width)))

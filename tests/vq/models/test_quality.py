@@ -7,7 +7,9 @@ from tests.vq.samples import on_one_backend
 
 
 @on_one_backend
-@pytest.mark.parametrize("method", ["Codebook, batches of 1,024", "Codebook, batches of 128"])
+@pytest.mark.parametrize(
+    "method", [pytest.param("Codebook, batches of 1,024", marks=pytest.mark.exhaustive), "Codebook, batches of 128"]
+)
 def test_the_error_meets_its_target_with_every_code_in_use(dev, method):
     x, (train, target) = vq_quality.photo_patches(), vq_quality.METHODS[method]
     error, used = vq_quality.quality(train(x, 0), x)

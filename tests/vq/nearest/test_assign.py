@@ -1,11 +1,10 @@
 """`vq.assign` against float64 brute force, by every method that the device can run.
 
-Those of TestByEveryMethod run again on the newer lavapipe, which has cooperative matrices.
+test_cooperative.py runs those of TestByEveryMethod again, with cooperative matrices.
 """
 
 import json
 import os
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -20,9 +19,9 @@ from hostrt.testing.checks.vq_assign import assert_exact, assign_methods, check_
 from hostrt.testing.references.vq_assign import assert_nearest
 from hostrt.vq.nearest.assign import assign_by
 from hostrt.vq.nearest.scanner import METRICS
-from tests.environments import ROOT, newer_lavapipe, run_python, validation, validation_messages
+from tests.environments import ROOT
 from tests.scratch import buffer_of, watched
-from tests.vq.samples import awkward, noise, on_one_backend
+from tests.vq.samples import L2_UNLESS_EXHAUSTIVE, awkward, noise, on_one_backend
 
 CASES = {case["id"]: case for case in json.loads((ROOT / "tests" / "cases" / "vq_assign.json").read_text())}
 
@@ -42,6 +41,7 @@ def shortlists(dev, method, x, codes, metric):
     return (kinds == 0).sum(axis=1), (kinds == 1).any(axis=1) | (halves[:, 7] != 0)
 
 
+@on_one_backend
 class TestByEveryMethod:
     @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
     def test_case(self, dev, case):
@@ -55,8 +55,8 @@ class TestByEveryMethod:
             if "sq_distances" in case["expected"]:
                 assert_matches(distances, case["expected"]["sq_distances"])
 
-    @on_one_backend
-    def test_tiled_case(self, dev):
+    @pytest.mark.parametrize("by_each", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+    def test_tiled_case(self, dev, by_each):
         case = CASES["assign_no_distance_matrix"]
         (x, codebook), size = inputs_of(case), case["params"]["scale_up"]
         # A CPU would take hours over both sizes at once, so it takes them one at a time.
@@ -66,7 +66,7 @@ class TestByEveryMethod:
         for rows, num_codes in sizes:
             tiled = np.tile(x, (rows // len(x), 1)), np.tile(codebook, (num_codes // len(codebook), 1))
             expected = np.tile(case["expected"]["indices"], rows // len(x))
-            for method in assign_methods(dev):
+            for method in assign_methods(dev) if by_each else [None]:
                 assert_matches(assign_by(method, *tiled, "l2", False), expected, name=str(method))
 
     def test_squares_beyond_float16(self, dev):
@@ -80,8 +80,7 @@ class TestByEveryMethod:
     def test_builtin_check(self, dev, case):
         check_case(dev, case)
 
-    @on_one_backend
-    @pytest.mark.parametrize("metric", METRICS)
+    @pytest.mark.parametrize("metric", L2_UNLESS_EXHAUSTIVE)
     @settings(max_examples=40)
     @given(
         seed=st.integers(0, 2**32),
@@ -147,7 +146,6 @@ class TestByEveryMethod:
     def test_subnormal_float16(self, dev):
         assert_exact(dev, *((noise(count, 2, seed=count) * 1e-6).astype(np.float16) for count in (50, 70)), "l2")
 
-    @on_one_backend
     @pytest.mark.parametrize(
         ("metric", "change"),
         [
@@ -168,7 +166,6 @@ class TestByEveryMethod:
             assert np.mean((groups == 1) & ~is_long) > 0.8, method
             assert is_long.mean() < 0.03, method
 
-    @on_one_backend
     def test_a_tight_cluster_of_codes_leaves_little_to_rerank(self, dev):
         codes = noise(300, 256)
         codes[1::3] = codes[1] + 0.01 * noise(100, 256, seed=1)
@@ -178,24 +175,12 @@ class TestByEveryMethod:
             groups, is_long = shortlists(dev, method, dev.tensor(x), dev.tensor(codes), "l2")
             assert np.mean((groups == 1) & ~is_long) > 0.8, method
 
-    @on_one_backend
     def test_one_long_code_leaves_little_to_rerank_after_a_split_scan(self, dev):
         x, codes = noise(256, 512), 0.05 * noise(300, 512, seed=1)
         codes[7] *= 20
         for method in assign_methods(dev, 512)[1:]:
             groups, is_long = shortlists(dev, method, dev.tensor(x), dev.tensor(codes), "l2")
             assert method.splits == 1 or np.mean((groups == 1) & ~is_long) > 0.8, method
-
-
-@pytest.mark.parametrize("checked", ["0", "1"])
-def test_cooperative_matrices(tmp_path, checked):
-    chosen = "TestByEveryMethod and vulkan" + " and (builtin_check and f32 or rows_in_blocks)" * int(checked)
-    env = newer_lavapipe() | validation(tmp_path) | {"HOSTRT_CHECKED": checked, "EXPECTED_METHOD": "cooperative_8"}
-    result = run_python(
-        "-m", "pytest", Path(__file__).parent, "-qxs", "-k", f"({chosen}) or (expected_method and vulkan)", env=env
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert not validation_messages(result.stdout)
 
 
 def test_a_large_problem_takes_the_expected_method(dev):
@@ -238,6 +223,7 @@ def test_long_settling_reaches_the_last_code(dev, rows, code_dim, num_codes):
         assert indices.tolist() == [num_codes - 1] * rows
 
 
+@on_one_backend
 def test_formats_may_differ(dev):
     assert_exact(dev, noise(50, 12).astype(ml_dtypes.bfloat16), noise(70, 12, seed=1), "l2")
 

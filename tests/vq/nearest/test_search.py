@@ -1,6 +1,6 @@
 """`vq.search` against float64 brute force, by every method that the device can run.
 
-Those of TestByEveryMethod run again on the newer lavapipe, which has cooperative matrices.
+test_cooperative.py runs those of TestByEveryMethod again, with cooperative matrices.
 """
 
 import numpy as np
@@ -16,9 +16,8 @@ from hostrt.testing.references.vq_search import assert_neighbours
 from hostrt.vq.nearest.methods import DIRECT
 from hostrt.vq.nearest.scanner import METRICS
 from hostrt.vq.nearest.search import Request, search_by
-from tests.environments import newer_lavapipe, run_python, validation, validation_messages
 from tests.scratch import buffer_of, watched
-from tests.vq.samples import awkward, noise, on_one_backend
+from tests.vq.samples import L2_UNLESS_EXHAUSTIVE, awkward, noise, on_one_backend
 
 
 def by_every_method(dev, queries, base, k, metric="l2"):
@@ -32,7 +31,7 @@ class TestByEveryMethod:
     def test_builtin_check(self, dev, case):
         checks.check_case(dev, case)
 
-    @pytest.mark.parametrize("metric", METRICS)
+    @pytest.mark.parametrize("metric", L2_UNLESS_EXHAUSTIVE)
     @settings(max_examples=15)
     @given(
         seed=st.integers(0, 2**32),
@@ -94,18 +93,6 @@ class TestByEveryMethod:
             assert (groups + cells >= 20).all()
             assert groups.mean() < 25, method
             assert cells.mean() < 2, method
-
-
-@pytest.mark.parametrize("backend", ["kompute"], indirect=True, scope="session")
-def test_on_kompute(dev):
-    checks.check_case(dev, checks.CASES[0])
-
-
-def test_cooperative_matrices(tmp_path):
-    chosen, env = "TestByEveryMethod and not (cosine or dot or 6011)", newer_lavapipe() | validation(tmp_path)
-    result = run_python("-m", "pytest", __file__, "-qxs", "-k", chosen, env=env)
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert not validation_messages(result.stdout)
 
 
 @on_one_backend

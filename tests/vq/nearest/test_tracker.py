@@ -1,4 +1,4 @@
-"""Assigning to codes that move. tests/vq/nearest/test_assign.py runs these again with cooperative matrices."""
+"""Assigning to codes that move. test_cooperative.py runs these again with cooperative matrices."""
 
 import numpy as np
 import pytest

@@ -12,9 +12,10 @@ import hostrt
 from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.ops import batches
-from hostrt.testing.checks.vq_training import checks, ema_inputs, in_halves, in_one_dispatch
+from hostrt.testing.checks.vq_training import ema_inputs, in_halves, in_one_dispatch
 from hostrt.testing.references import vq_training as reference
 from tests.environments import ROOT
+from tests.vq.samples import on_one_backend
 
 CASES = json.loads((ROOT / "tests" / "cases" / "vq_ema_update.json").read_text())
 RULE = {"decay": 0.75, "epsilon": 1e-5, "dead_threshold": 0.5, "seed": 3_000_000_000, "normalize": False}
@@ -48,11 +49,6 @@ def test_case(dev, case, run):
     assert_all_match(reference.ema_update(*inputs, **rule), expected)
 
 
-@pytest.mark.parametrize("check", list(checks()), ids=lambda check: check.name)
-def test_builtin_check(dev, check):
-    check.run(dev)
-
-
 @settings(max_examples=25)
 @given(rows=st.integers(1, 3000), code_dim=st.integers(1, 70), num_codes=st.integers(1, 600), normalize=st.booleans())
 def test_any_shape_matches_the_reference(dev, rows, code_dim, num_codes, normalize):
@@ -73,6 +69,7 @@ def test_the_kernel_refuses_rows_past_its_limit(dev):
         in_one_dispatch(dev, *ema_inputs(32_769, 1, 2), **RULE)
 
 
+@on_one_backend
 def test_a_million_rows_of_one_code_sum_accurately(dev):
     latent = np.random.default_rng(0).random((1_100_000, 2), np.float32) + 100
     counts, sums = vq.gather_statistics(latent, np.full(len(latent), 2), 3)
@@ -80,6 +77,7 @@ def test_a_million_rows_of_one_code_sum_accurately(dev):
     assert_matches(sums[2], latent.sum(axis=0, dtype=np.float64), rtol=2e-7)
 
 
+@on_one_backend
 def test_a_large_codebook_is_updated(dev):
     inputs = ema_inputs(9000, 256, 8192)
     assert_all_match(vq.ema_update(*inputs, **RULE), reference.ema_update(*inputs, **RULE))
