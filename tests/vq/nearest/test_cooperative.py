@@ -10,7 +10,7 @@ FILES = [Path(__file__).with_name(f"test_{name}.py") for name in ("assign", "sea
 EVERY = "TestByEveryMethod or expected_method"
 # Each of these compiles scans of its own, or runs long.
 COSTLY = "cosine or dot or 16411 or 6011 or test_case or tiled_case or any_data or rows_in_blocks or ends_of_float32"
-CHECKED = "builtin_check and f32 and not search or rows_in_blocks or expected_method"
+CHECKED = "builtin_check and f32 or rows_in_blocks or expected_method"
 
 
 @pytest.mark.parametrize(
