@@ -9,7 +9,7 @@ import numpy as np
 from hostrt.backends.protocol import Bytes
 
 # One core copies at a fraction of the bus's speed, and far less into pages not yet touched.
-BYTES_PER_THREAD = 2 * 2**20
+BYTES_PER_THREAD = 2**20
 MAX_THREADS = 8
 
 

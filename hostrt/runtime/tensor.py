@@ -27,7 +27,7 @@ class Tensor(Shaped):
     def numpy(self) -> NDArray[Any]:
         """A new array with the tensor's values, once the work that writes them is done."""
         array, whole = empty_array(self.spec), self
-        if self.offset is not None:
+        if self.offset:
             self.device.queue.announce(READING)
             whole = self._new(self.spec)
             whole.copy_from(self)

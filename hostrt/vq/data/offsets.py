@@ -27,11 +27,7 @@ class Centring(NamedTuple):
 def find_centring(parts: Sequence[Any]) -> Centring:
     """That of the rows of some matrices."""
     first = next(part for part in parts if part.shape[0])
-    count = min(FIRST_ROWS, first.shape[0])
-    if (
-        offset_of(look_up_rows(first, np.arange(count, dtype=np.int32)) if isinstance(first, Tensor) else first[:count])
-        is None
-    ):
+    if offset_of(first[:FIRST_ROWS]) is None:
         return Centring(None)
     extremes = np.concatenate([_extremes(part) for part in parts if part.shape[0]])
     if (offset := offset_of(extremes)) is None:

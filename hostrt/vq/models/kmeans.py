@@ -80,7 +80,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         spherical, shape = checked_metric("KMeans", self.metric) == "cosine", (clusters, data.code_dim)
         offset, needs_float64 = Centring(None) if spherical else data.centring()
         init, shards = self._checked_init(shape, offset), data.shards(unit_rows if spherical else None, offset)
-        seeds = draw_seeds("KMeans", self.random_state, self._runs(init))
+        runs, needs_seeds = self._runs(init), isinstance(init, str) or self.random_state is not None
+        seeds = draw_seeds("KMeans", self.random_state, runs) if needs_seeds else [0]
         options: dict[str, Any] = {
             "max_iter": self.max_iter,
             "tol": self.tol,

@@ -70,7 +70,9 @@ def fit_centers(
         else:
             with tqdm(desc=f"{title}: seeding", total=shape[0], unit="code", disable=not title, leave=False) as bar:
                 centers = seeding.greedy_centers(shards, shape[0], seed, bar.update)
-        with tqdm(desc=title, total=max_iter, disable=not title) as bar:
+        if not title:
+            return lloyd.iterate(shards, centers, schedule, spherical, with_labels)
+        with tqdm(desc=title, total=max_iter) as bar:
             clustering = lloyd.iterate(shards, centers, schedule._replace(advance=bar.update), spherical, with_labels)
             bar.total = clustering.iterations
         return clustering

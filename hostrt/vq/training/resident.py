@@ -89,7 +89,7 @@ class ResidentLloyd:
             state, iterations, empty, _ = progress().tolist()
             if state == AWAITING_REFILL:
                 self._refill(empty)
-                state, ahead, conclusions = int(self._state.progress.numpy()[0]), False, []
+                state, ahead, conclusions = RUNNING, False, []  # or else the next read will tell
             advance(iterations - done)
             done = iterations
         return done, conclusions[0] if conclusions else conclude(self)
@@ -107,7 +107,7 @@ class ResidentLloyd:
 
     def _refill(self, count: int) -> None:
         """Put the empty clusters on the rows that were farthest from any center."""
-        wanted, offers = self._device.tensor([count], np.uint32), []
+        wanted, offers = run(_plan_word, [self._state.progress], (count,)), []
         for piece, labels in zip(self._pieces, self._old_labels, strict=True):
             priorities = priorities_of(piece, self._state.old_centers, labels, self._spherical)
             picks = run(add_picks, (piece.rows, priorities, wanted), (count,))
@@ -127,6 +127,8 @@ def _sum_words(shape: tuple[int, ...]) -> int:
 
 def _stacked(matrices: Sequence[Tensor]) -> Tensor:
     """Matrices of one shape, one below the other."""
+    if len(matrices) == 1:
+        return matrices[0]
     (rows, columns), size = matrices[0].shape, matrices[0].size
     line: Tensor = matrices[0].device.empty((1, len(matrices) * size))
     for number, matrix in enumerate(matrices):
@@ -145,6 +147,10 @@ def _plan_start(plan: Builder, centers: Slot) -> State:
         shifts=plan.clear(plan.empty(count + 1)),
         empty_clusters=plan.empty(count, np.uint32),
     )
+
+
+def _plan_word(plan: Builder, _: Slot, value: int) -> Slot:
+    return plan.clear(plan.empty(1, np.uint32), value)
 
 
 def _plan_unlabelled(plan: Builder, x: Slot) -> Slot:

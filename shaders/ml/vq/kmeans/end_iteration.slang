@@ -44,7 +44,8 @@ void main(uint thread : SV_GroupIndex) {
     square = sum_over_lanes<GROUP_SIZE>(float4(square), thread, GROUP_SIZE).x;
 
     if (thread != 0) return;
-    store_u32(shifts, push.num_codes, largest_shift);
+    // A refill has every row scanned anyway, so until then none is.
+    store_u32(shifts, push.num_codes, all_empty > 0 && is_running(progress) ? 0 : largest_shift);
     if (!is_running(progress)) return;
     bool is_calm = push.tolerance > 0 ? square <= push.tolerance : largest_shift == 0;
     uint state = all_empty > 0 ? AWAITING_REFILL : is_calm ? SETTLED : RUNNING;

@@ -54,14 +54,16 @@ public struct ExactSums {
 
     // From `column`, a multiple of four.
     public Totals totals(uint cluster, uint column) {
-        int4 words[WORDS];
         Totals totals = { Pairs(float4(0), float4(0)), int4(0) };
+        uint used = 0;  // a bit for each word
         [ForceUnroll] for (uint word = 0; word < WORDS; word++) {
-            words[word] = load_i32x4(buffer, (cluster * WORDS + word) * pitch() + column);
-            totals.word = select(words[word] != 0, int4(word), totals.word);
+            bool4 is_used = load_i32x4(buffer, (cluster * WORDS + word) * pitch() + column) != 0;
+            totals.word = select(is_used, int4(word), totals.word);
+            used |= uint(any(is_used)) << word;
         }
-        [ForceUnroll] for (uint word = 0; word < WORDS; word++) {
-            let own = Pairs.sum(float4(words[word] & ~0xff), float4(words[word] & 0xff));
+        for (uint word = firstbitlow(used); word < WORDS && (used >> word) != 0; word++) {
+            int4 words = load_i32x4(buffer, (cluster * WORDS + word) * pitch() + column);
+            let own = Pairs.sum(float4(words & ~0xff), float4(words & 0xff));
             let next = totals.value.shifted(-32).plus(own);
             totals.value.high = select(int4(word) <= totals.word, next.high, totals.value.high);
             totals.value.low = select(int4(word) <= totals.word, next.low, totals.value.low);

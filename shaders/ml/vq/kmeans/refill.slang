@@ -29,10 +29,9 @@ void main(uint3 id : SV_DispatchThreadID) {
         uint code = load_u32(storage_buffers[push.empty_clusters_index], place);
         uint value = load_u32(storage_buffers[push.matrix_index], row * push.code_dim + column);
         store_u32(storage_buffers[push.centers_index], code * push.code_dim + column, value);
-        if (column == 0) store_f32(storage_buffers[push.shifts_index], code, FAR);
     }
     if (folded_index(id) != 0) return;
     let progress = storage_buffers[push.progress_index];
-    if (row < push.rows) store_f32(storage_buffers[push.shifts_index], push.num_codes, FAR);
+    store_f32(storage_buffers[push.shifts_index], push.num_codes, FAR);
     store_u32(progress, STATE, row >= push.rows && load_u32(progress, IS_CALM) != 0 ? SETTLED : RUNNING);
 }

@@ -32,10 +32,10 @@ struct PushConstants {
 static const uint THREADS = 256, MASK_WORDS = THREADS / 32;
 // Beyond this share, packing the rows takes longer than scanning the others too.
 static const float MAX_PACKED_SHARE = 0.625;
+// The rows of the last copy stay in the next if it grows by no more than this, since much the same ones tend to return.
+static const float MAX_JOINED_SHARE = 1.25;
 // Makes up for the rounding of a subtraction.
 static const float ROUND_DOWN = 1 - 1.0 / 1048576;
-// A shift of this or more may stand for any larger one.
-static const float UNBOUNDED_SHIFT = 1e30;
 // Loaded before any is stored, so that their latencies overlap.
 static const uint BATCH = 4;
 
@@ -47,7 +47,7 @@ groupshared uint first_panel;
 bool has_lost_its_lead(uint row) {
     let shifts = storage_buffers[push.shifts_index];
     uint code = min(load_u32(storage_buffers[push.indices_index], push.first_row + row), push.num_codes);
-    float shift = load_f32(shifts, code) + load_f32(shifts, push.num_codes);
+    float largest = load_f32(shifts, push.num_codes), shift = min(load_f32(shifts, code), largest) + largest;
     float loss = shift * load_f32(storage_buffers[push.normalization_index], SCALE);
     float lead = max(ROUND_DOWN * load_f32(storage_buffers[push.row_facts_index], 4 * row + 3) - loss, 0);
     if (shift >= UNBOUNDED_SHIFT) lead = 0;
@@ -97,18 +97,21 @@ void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
     }
     GroupMemoryBarrierWithGroupSync();
 
+    // Of the rows that need a scan, and of those together with the copy's.
     uint2 counts = 0, places = 0;
     uint missing = 0;
     [ForceUnroll] for (uint word = 0; word < MASK_WORDS; word++) {
-        uint2 bits = uint2(masks[0][word], masks[1][word]);
+        uint2 bits = uint2(masks[0][word], masks[0][word] | masks[1][word]);
         uint earlier = word < thread / 32 ? 0xffffffff : word == thread / 32 ? (1u << (thread % 32)) - 1 : 0;
         counts += countbits(bits);
         places += countbits(bits & earlier);
-        missing |= bits.x & ~bits.y;
+        missing |= bits.y & ~masks[1][word];
     }
-    bool is_reused = missing == 0 && (counts.y + panel - 1) / panel == (counts.x + panel - 1) / panel;
-    uint chosen_count = is_reused ? counts.y : counts.x, chosen = masks[uint(is_reused)][thread / 32];
-    if ((chosen >> (thread % 32) & 1) != 0) chosen_rows[is_reused ? places.y : places.x] = row;
+    uint2 panel_counts = (counts + panel - 1) / panel;
+    bool is_joined = panel_counts.y <= MAX_JOINED_SHARE * panel_counts.x, is_reused = is_joined && missing == 0;
+    uint chosen_count = is_joined ? counts.y : counts.x;
+    uint chosen = masks[0][thread / 32] | (is_joined ? masks[1][thread / 32] : 0);
+    if ((chosen >> (thread % 32) & 1) != 0) chosen_rows[is_joined ? places.y : places.x] = row;
 
     uint own_rows = min(push.rows - first, THREADS), panels = (chosen_count + panel - 1) / panel;
     bool is_packed = panels * panel <= MAX_PACKED_SHARE * own_rows;

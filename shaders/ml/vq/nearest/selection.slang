@@ -7,6 +7,8 @@ module selection;
 import storage;
 
 public static const uint NO_ROW = 0xffffffff;
+// As the largest shift, this or more says that any code may have moved any distance.
+public static const float UNBOUNDED_SHIFT = 1e30;
 
 public struct Selection {
     public RWByteAddressBuffer buffer;
