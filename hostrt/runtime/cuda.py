@@ -1,7 +1,8 @@
 """Copying PyTorch's tensors to and from Tensors. On a shared card, that is in the order of the current CUDA stream."""
 
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from hostrt.backends import list_devices
 from hostrt.backends.cuda.driver import DEFAULT_STREAM, card_uuids
 from hostrt.errors import ArgumentError
 from hostrt.runtime.dlpack import CPU, capsule_of
+from hostrt.runtime.graph import Graph
 from hostrt.runtime.queue import READING
 from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, TensorSpec, make_spec
 from hostrt.runtime.tensor import Tensor
@@ -35,7 +37,7 @@ def shares(device: Any, place: Place) -> bool:
 def cast(source: Foreign, dtype: np.dtype[Any] | None) -> Foreign:
     if source.is_complex() or dtype is None:  # the first is refused with its own dtype
         return source
-    return source.detach().to(getattr(sys.modules["torch"], dtype.name))
+    return source.detach().to(_dtype_of(dtype))
 
 
 def receive(device: Any, sources: Sequence[Foreign], layout: str | None = CONTIGUOUS) -> list[Tensor]:
@@ -43,16 +45,13 @@ def receive(device: Any, sources: Sequence[Foreign], layout: str | None = CONTIG
     if not all(shares(device, place) for place in {each.device for each in sources}):
         return [device.tensor(each.detach().cpu(), layout=layout) for each in sources]
     specs = [_spec_of(each, layout) for each in sources]
-    stored = [
-        _stored(each.detach().resolve_neg(), spec).contiguous() for each, spec in zip(sources, specs, strict=True)
-    ]
     tensors = [Tensor(device, device.queue.allocate(spec), spec) for spec in specs]
-    device.queue.guard.call(partial(_copy, tensors, stored, inward=True))
+    _fill(tensors, sources)
     return tensors
 
 
 def deliver(results: Sequence[Tensor], place: Place) -> list[Foreign]:
-    """Copies, which cross the host unless the card is shared. The Tensors must not be read again."""
+    """Copies, which cross the host unless the card is shared. That leaves the Tensors undefined."""
     torch, queue = sys.modules["torch"], results[0].device.queue
     if not shares(results[0].device, place):
         return [torch.from_dlpack(capsule_of(each.numpy(), (CPU, 0))).to(place) for each in results]
@@ -60,10 +59,49 @@ def deliver(results: Sequence[Tensor], place: Place) -> list[Foreign]:
     copies = []
     for each in results:
         shape = (each.shape[0], *each.shape[2:], each.shape[1]) if each.layout == CHANNELS_LAST else each.shape
-        copy = torch.empty(shape, dtype=getattr(torch, each.dtype.name), device=place)
+        copy = torch.empty(shape, dtype=_dtype_of(each.dtype), device=place)
         copies.append(copy.movedim(-1, 1) if each.layout == CHANNELS_LAST else copy)
     queue.guard.call(partial(_copy, results, copies, inward=False))
     return copies
+
+
+class Routine:
+    """Calls of a function of Tensors on PyTorch's. On a shared card, one that is like the last two replays a graph."""
+
+    def __init__(self) -> None:
+        self._lock, self._last = threading.Lock(), object()
+        self._recorded: tuple[list[Tensor], Graph, list[Tensor]] | None = None
+
+    def __call__(
+        self, device: Any, function: Callable[..., list[Tensor]], sources: list[Foreign], options: Any, may_replay: bool
+    ) -> list[Foreign]:
+        """What `function(tensors, *options)` gives. It may write its tensors, and must make its results anew."""
+        place = sources[0].device
+        key = device, device.plans, function, options, [(each.shape, each.dtype, each.device) for each in sources]
+        with self._lock:
+            if not (key == self._last and may_replay and shares(device, place)):
+                self._recorded, self._last = None, key
+                return deliver(function(receive(device, sources), *options), place)
+            if self._recorded:
+                tensors, graph, results = self._recorded
+                _fill(tensors, sources)
+                graph.replay()
+            else:
+                tensors = receive(device, sources)
+                with device.capture() as graph:
+                    results = function(tensors, *options)
+                self._recorded = tensors, graph, results
+            return deliver(results, place)
+
+
+def _fill(tensors: Sequence[Tensor], sources: Sequence[Foreign]) -> None:
+    stored = [_stored(source, each.spec) for source, each in zip(sources, tensors, strict=True)]
+    tensors[0].device.queue.guard.call(partial(_copy, tensors, stored, inward=True))
+
+
+@cache
+def _dtype_of(dtype: np.dtype[Any]) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
 
 
 def _is_nvidia(place: Place) -> bool:
@@ -80,7 +118,10 @@ def _spec_of(source: Foreign, layout: str | None) -> TensorSpec:
 
 
 def _stored(source: Foreign, spec: TensorSpec) -> Foreign:
-    return source.movedim(1, -1) if spec.layout == CHANNELS_LAST else source
+    if spec.layout == CONTIGUOUS and source.is_contiguous() and not source.is_neg():
+        return source
+    source = source.detach().resolve_neg()
+    return (source.movedim(1, -1) if spec.layout == CHANNELS_LAST else source).contiguous()
 
 
 def _copy(ours: Sequence[Tensor], theirs: Sequence[Foreign], *, inward: bool) -> None:

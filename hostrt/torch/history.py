@@ -50,6 +50,7 @@ def recall(owner: Tensor, rows: Tensor) -> Tensor | None:
     calls: list[_Call] = list(reversed(_calls.get(owner, ())))
     alike = [each for each in calls if each.shape == rows.shape]
     samples = torch.stack([sample, *(each.sample.to(sample.device) for each in alike)]).cpu()  # in one wait
+    samples = samples.nan_to_num(0, 0, 0).double()
     sample, gaps = samples[0], list(zip((samples[1:] - samples[0]).norm(dim=1).tolist(), alike, strict=True))
     least = min((gap for gap, _ in gaps), default=math.inf)
     if least > TOLERANCE * sample.norm():
@@ -76,7 +77,7 @@ def _sample(rows: Tensor) -> Tensor:
     flat = (rows if rows.is_cuda else rows.cpu()).reshape(-1)
     width = max(ceil_div(len(flat), SAMPLE_SIZE), 1)
     flat = F.pad(flat, (0, -len(flat) % width)) if len(flat) % width else flat
-    return (flat.view(-1, width) * _weights(width, flat.device)).nansum(1).nan_to_num(0, 0, 0).double()
+    return (flat.view(-1, width) * _weights(width, flat.device)).nansum(1)
 
 
 @lru_cache(maxsize=16)

@@ -28,21 +28,20 @@ def blank_codebook(num_codes: int, code_dim: int, options: Mapping[str, Any], st
 
 
 def codebook_of(state: Sequence[Tensor], options: Mapping[str, Any], stage: int) -> vq.Codebook:
-    """From buffers that have an axis for the codebooks, and that have `followed` their codes."""
+    """From what `followed` gives."""
     codebook = blank_codebook(state[0].shape[1], state[0].shape[2], options, stage)
     codebook.load_state_dict({name: to_array(each[stage]) for name, each in zip(STATE, state, strict=True)})
     return codebook
 
 
-def followed(state: Sequence[Tensor], options: Mapping[str, Any], rows: int = 0) -> list[Tensor]:
-    """The state with its averages fitted to codes that were loaded or assigned, which a step would otherwise undo.
+def followed(buffers: Sequence[Tensor], options: Mapping[str, Any], weight: float = 1.0) -> list[Tensor]:
+    """The state on the host, with an axis for the codebooks, and with its averages fitted to codes that were set.
 
-    Such codes weigh as their share of `rows` would. No branch here depends on a value, so a card is not waited for.
+    `vq_codebook_load` does the same on the device.
     """
-    codes, sums, sizes, ages, steps, revivals = (
-        each.detach() if each.is_cuda else each.detach().cpu() for each in state
-    )
-    weight, scales = max(rows / codes.shape[1], 1), sizes
+    state = [each.detach().cpu() if buffers[-1].dim() else each.detach().cpu()[None] for each in buffers]
+    codes, sums, sizes, ages, steps, revivals = state
+    scales = sizes
     if options["normalize"] or options["metric"] == "cosine":
         scales = torch.cat([(_lengths(sums[:1]) / _lengths(codes[:1]).clamp(min=SUBNORMAL)).float(), sizes[1:]])
     implied = codes * scales.unsqueeze(-1)
@@ -73,18 +72,21 @@ def step(
 
     The codes are those from before the step, unless it has to start them.
     """
-    copies = stages if len(buffers[0]) == 1 else 1
-    state, numbers = followed(buffers, options, copies * math.prod(rows.shape[:-1])), range(len(buffers[0]))
-    is_resident = group is None and resident.fits(rows, state[0], copies)
+    codebooks = buffers[0] if buffers[0].dim() == 3 else buffers[0].unsqueeze(0)
+    copies, numbers = stages if len(codebooks) == 1 else 1, range(len(codebooks))
+    weight = max(copies * math.prod(rows.shape[:-1]) / codebooks.shape[1], 1.0)
+    is_resident = group is None and resident.fits(rows, codebooks, copies)
     if not (watch.is_sound(buffers[2:]) and is_resident):
+        state = followed(buffers, options, weight)
         books = [codebook_of(state, options, at) for at in numbers]
         if not (is_resident and all(each.steps for each in books)):
             with device_beside(rows.device).as_default():
-                return _step_by_host(rows, depths, books, stages, options, group)
-    rules = [_rule_of(options, at) for at in numbers]
-    indices, new, overflowed = resident.step(rows, depths, [each.to(rows.device) for each in state], stages, rules)
+                indices, used, new = _step_by_host(rows, depths, books, stages, options, group)
+            return indices, used, [each.view(old.shape) for each, old in zip(new, buffers, strict=True)]
+    rules = tuple(_rule_of(options, at) for at in numbers)
+    indices, new, overflowed = resident.step(watch.routine, rows, depths, buffers, stages, rules, weight)
     watch.note_step(buffers[2:], overflowed)
-    return indices, state[0].clone(), new
+    return indices, codebooks.clone(memory_format=torch.contiguous_format), new
 
 
 def _rule_of(options: Mapping[str, Any], stage: int) -> Rule:

@@ -87,8 +87,7 @@ class _Quantizer(PlainQuantizer):
         return ()
 
     def _codebook(self, number: int) -> vq.Codebook:
-        state = [self.codebooks(), *(getattr(self, name) for name in STATE[1:])]
-        state[1:] = [each[None] if self.num_stages is None else each for each in state[1:]]
+        state = [self.codebooks().view_as(self.codes), *(getattr(self, name) for name in STATE[1:])]
         options = json.loads(self._current_rule())
         return learning.codebook_of(learning.followed(state, options), options, number)
 

@@ -52,12 +52,11 @@ def _step(rows: Tensor, depths: Tensor | None, *arguments: Any) -> tuple[Tensor,
         watch_of(steps).note_repeat()
         indices = _search(rows, depths, codebooks, stages, options["metric"])
     else:
-        stacked = [each if steps.dim() else each[None] for each in state]
         group = replicas.group_of(group_name, steps.device)
-        indices, codebooks, new = learning.step(rows, depths, stacked, stages, options, group, watch_of(steps))
+        indices, codebooks, new = learning.step(rows, depths, state, stages, options, group, watch_of(steps))
         if not is_backward:
             history.remember(steps, rows, codebooks)
-    new = [each.reshape(old.shape).to(old.device).contiguous() for each, old in zip(new, state, strict=True)]
+    new = [each.to(old.device).contiguous() for each, old in zip(new, state, strict=True)]
     return indices.to(device), codebooks.to(state[0].device), *new
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from hostrt.runtime.cuda import Routine
 from hostrt.vq.models.codebook_state import overflow_error
 
 
@@ -14,6 +15,7 @@ class Watch:
     """`counts` are the buffers after the codes and their sums. A fault in those two shows as an overflow."""
 
     def __init__(self) -> None:
+        self.routine = Routine()
         self._expected: list[tuple[int, int]] | None = None
         self._outcomes: deque[tuple[torch.cuda.Event, Tensor]] = deque()
 

@@ -1,5 +1,6 @@
 """The ordering of shared buffers, with slow threads in place of CUDA's streams. tests/torch/test_cuda.py has a card."""
 
+import copy
 import ctypes
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -7,29 +8,38 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 import hostrt
+import hostrt.torch
 from hostrt.backends import backend as hosted
 from hostrt.backends.api import ffi, lib, struct
 from hostrt.backends.cuda import link
+from hostrt.runtime import cuda
 from hostrt.runtime.loans import lend
-
-DELAY_S = 0.02
 
 
 class Streams:
     """A `driver.Context` whose semaphores are the Vulkan device's own, and whose addresses are the host's."""
 
     is_broken = is_recording = False
+    delay_s = 0.02
 
     def __init__(self):
         self._threads = {number: ThreadPoolExecutor(1) for number in (1, 2)}
 
     def queue(self, stream, function, *arguments):
-        return self._threads[stream].submit(lambda: (time.sleep(DELAY_S), self.is_broken or function(*arguments))[1])
+        def slowly():
+            time.sleep(self.delay_s)
+            return self.is_broken or function(*arguments)
+
+        return self._threads[stream].submit(slowly)
 
     def copy(self, target, source, nbytes, stream):
         self.queue(stream, ctypes.memmove, target, source, nbytes)
+
+    def clear(self, address, nbytes, stream):
+        self.queue(stream, ctypes.memset, address, 0, nbytes)
 
     def is_capturing(self, stream):
         return self.is_recording
@@ -111,15 +121,36 @@ def test_a_view_has_its_tensors_layout(linked, streams):
 
 
 def test_memory_is_reused_only_after_the_work_on_a_dropped_view(linked, streams):
-    view, copy = view_of(linked.tensor(np.ones(999, np.float32))), np.zeros(999, np.float32)
-    streams.copy(copy.ctypes.data, view.ctypes.data, copy.nbytes, 1)
+    view, seen = view_of(linked.tensor(np.ones(999, np.float32))), np.zeros(999, np.float32)
+    streams.copy(seen.ctypes.data, view.ctypes.data, seen.nbytes, 1)
     del view
     for _ in range(4):
         linked.zeros(999).numpy()
     streams.finish()
-    assert copy.sum() == 999
+    assert seen.sum() == 999
     assert linked.statistics()["buffers_created"] == 2
     assert not linked.queue.observers
+
+
+@pytest.mark.parametrize("options", [{}, {"shared": True}, {"metric": "cosine"}])
+def test_a_replayed_step_is_the_step_that_crosses_the_host(linked, streams, monkeypatch, options):
+    torch.manual_seed(0)
+    batches, streams.delay_s = torch.randn(7, 200, 8), 0
+    layer, replays, transfer = hostrt.torch.ResidualVQ(2, 16, 8, seed=0, **options), [], cuda._copy
+
+    def train(layer):
+        with linked.as_default():
+            for turn, x in enumerate(batches):
+                layer.codes.data[:, 0] *= -1 if turn == 5 else 1
+                yield layer(x, x[:, 0] < 1), copy.deepcopy(layer.state_dict())
+
+    expected, replay = list(train(copy.deepcopy(layer))), hostrt.Graph.replay
+    monkeypatch.setattr(cuda, "shares", lambda *_: True)
+    monkeypatch.setattr(cuda, "_copy", lambda *given, inward: (transfer(*given, inward=inward), streams.finish()))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=1))
+    monkeypatch.setattr(hostrt.Graph, "replay", lambda graph: replays.append(replay(graph)))
+    torch.testing.assert_close(list(train(layer)), expected, rtol=0, atol=0)
+    assert len(replays) >= 4
 
 
 def test_nothing_is_queued_into_a_cuda_graph(linked, streams):

@@ -184,12 +184,12 @@ LAYERS = {
 def test_a_layer_learns_as_it_does_on_the_cpu(device, name):
     layers = {"cpu": (layer := LAYERS[name]()), "cuda": copy.deepcopy(layer).cuda()}
     with device.as_default():
-        for turn in range(6):
+        for turn in range(8):
             x, results = random(4, 50, 8, seed=turn), []
             for place, layer in layers.items():
-                if turn == 3:
+                if turn == 5:
                     layer.codes.data[..., 0, :] = layer.codes[..., 1, :].flip(-1)
-                results.append(layer.train(turn < 5)(x.to(place), (x[..., 0] < 1).to(place) if turn % 2 else None))
+                results.append(layer.train(turn < 7)(x.to(place), (x[..., 0] < 1).to(place) if turn > 1 else None))
             torch.testing.assert_close(*results, check_device=False)
     torch.testing.assert_close(*(each.state_dict() for each in layers.values()), check_device=False)
 

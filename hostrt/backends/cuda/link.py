@@ -134,10 +134,9 @@ class CudaLink:
 
     def _change_owner(self, buffers: Sequence[Buffer], old: int, new: int) -> None:
         """Vulkan keeps a buffer's contents across another API's use only if it is released and acquired."""
-        shared = {"sType": vk.VK_STRUCTURE_TYPE_BUFFER_MEMORY_BARRIER, "srcQueueFamilyIndex": old}
-        shared |= {"dstQueueFamilyIndex": new, "dstAccessMask" if old == _EXTERNAL else "srcAccessMask": _EVERY_ACCESS}
-        ranges = [{"buffer": each.block.handle, "offset": each.offset, "size": each.nbytes or 1} for each in buffers]
-        barriers = ffi.new("VkBufferMemoryBarrier[]", [shared | each for each in ranges])
+        accesses = (0, _EVERY_ACCESS) if old == _EXTERNAL else (_EVERY_ACCESS, 0)
+        head = vk.VK_STRUCTURE_TYPE_BUFFER_MEMORY_BARRIER, NULL, *accesses, old, new
+        barriers = ffi.new("VkBufferMemoryBarrier[]", [head + each.descriptor for each in buffers])
         batch = self._queue.admit(Segment((), (), tuple(range(len(buffers))), 0), buffers)
         lib.vkCmdPipelineBarrier(
             batch.recorder.handle, _EVERY_STAGE, _EVERY_STAGE, 0, 0, NULL, len(buffers), barriers, 0, NULL

@@ -15,6 +15,7 @@ from hostrt.runtime.plan import Builder, Slot
 from hostrt.testing.checks.check import Check
 from hostrt.testing.references import vq_codebook as reference
 from hostrt.testing.references.vq_training import gather_statistics, unit_rows
+from hostrt.vq.models.codebook_buffers import load_ledger, store_ledgers
 from hostrt.vq.training.candidates import add_picks
 
 Array = NDArray[Any]
@@ -29,6 +30,8 @@ def checks() -> Iterator[Check]:
         for name, options in (("l2", {}), ("normalized", {"normalize": True}), ("cosine", {"metric": "cosine"})):
             yield Check(f"vq Codebook step {shape}, {name}", partial(_step, shape=shape, options=options))
     yield Check("vq_mask_indices", _masks)
+    for shape, has_fixed_length in (((2, 301, 7), False), ((1, 9, 1028), True)):
+        yield Check(f"vq layer's buffers {shape}", partial(_buffers, shape=shape, has_fixed_length=has_fixed_length))
 
 
 def pick(device: Device, matrix: Array, priorities: Array, wanted: int, most: int, *barred: Array) -> Tensor:
@@ -102,3 +105,25 @@ def _masks(device: Device) -> None:
         for layout in ("contiguous", "channels_last"):
             mask = device.tensor(np.where(kept, np.array(value, dtype), np.array(-0.0).astype(dtype)), layout=layout)
             assert_matches(codebook.encode(x, mask), np.where(kept, 0, -1), name=f"a {layout} mask of {dtype}")
+
+
+def _buffers(device: Device, shape: tuple[int, int, int], has_fixed_length: bool) -> None:
+    """Every third code is nudged and every third is replaced. A second codebook has had no step."""
+    random, weight, books = np.random.default_rng(shape), 5.0, shape[0]
+    codes, ages = random.standard_normal(shape, np.float32), random.integers(2**40, size=shape[:2])
+    sizes = (10 ** random.uniform(-21, 21, shape[:2])).astype(np.float32)
+    sums = codes * sizes[..., None] * np.float32(0.5 if has_fixed_length else 1)
+    steps, revivals = np.array([2**33, 0][:books]), np.array([7, 2**35][:books])
+    kinds = np.where(steps[:, None] == 0, 2, np.arange(shape[1]) % 3)
+    codes[kinds == 1, 0] += 0.01
+    codes[kinds == 2] *= -1
+    counts, own_sums = [device.tensor(each) for each in (sizes, ages, steps, revivals)], device.tensor(sums)
+    ledgers = [
+        load_ledger(device.tensor(codes[book]), own_sums[book], counts, book, has_fixed_length, weight)
+        for book in range(books)
+    ]
+    sizes = np.where(kinds == 2, np.maximum(sizes * (steps[:, None] > 0), weight), sizes).astype(np.float32)
+    expected = sizes, ages * (kinds < 2), np.maximum(steps, 1), revivals, np.zeros(books, np.int32)
+    for actual, wanted in zip(store_ledgers(ledgers, counts), expected, strict=True):
+        assert_matches(actual, wanted, name="counts", rtol=0, atol=0)
+    assert_matches(own_sums, np.where(kinds[..., None] > 0, codes * sizes[..., None], sums), name="sums", atol=0)

@@ -31,7 +31,7 @@ class State:
     @classmethod
     def of(cls, arrays: Mapping[str, Any]) -> "State":
         """From what `arrays` gives, which it takes over."""
-        ledger = np.zeros(_HEADER_WORDS + _RECORD_WORDS * len(arrays["codes"]), np.uint32)
+        ledger = np.zeros(ledger_words(len(arrays["codes"])), np.uint32)
         for name, field in _fields(ledger).items():
             field[...] = arrays[name]
         return cls([arrays["codes"], arrays["embed_sum"], ledger], bool(arrays["steps"]))
@@ -91,6 +91,10 @@ class State:
         dropped = int(self._snapshot.array(_LEDGER)[:_HEADER_WORDS].view(_HEADER)["dropped"][0])
         unreported, self._reported = dropped - self._reported, dropped
         return unreported
+
+
+def ledger_words(num_codes: int) -> int:
+    return _HEADER_WORDS + _RECORD_WORDS * num_codes
 
 
 def overflow_error(earlier: int = 0) -> ArgumentError:
