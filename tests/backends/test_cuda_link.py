@@ -111,6 +111,7 @@ def test_both_sides_see_each_others_work_in_the_order_of_the_calls(linked, strea
         tensor.copy_from(np.full(tensor.shape, -turn, np.float32) if turn % 2 else linked.zeros(tensor.shape))
         seen.append(streams.queue(3 - stream, np.ndarray.max, views[3 - stream]))
         assert pooled.numpy()[1].item() == turn
+        seen[-1].result()  # nothing else keeps the next turn's stream behind this one
     assert [each.result() for each in seen] == [1, -1, 2, 0, 3, -3, 4, 0]
 
 
