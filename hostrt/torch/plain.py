@@ -131,17 +131,19 @@ class PlainQuantizer(nn.Module):
         self, rows: Tensor, indices: Tensor, depths: Tensor | None, codebooks: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The sum of each row's codes. The loss is a mean over all the stages that rows took part in."""
-        total, commitment, attraction = rows, rows.new_zeros(()), rows.new_zeros(())
+        total, loss = rows, (zero := rows.new_zeros(()))
         for stage, own in enumerate(indices.unbind(-1)):
             codes = look_up(codes_of(stage, codebooks), own)
             left = rows - total if stage else rows
             left = left if depths is None else torch.where(depths.unsqueeze(-1) > stage, left, 0)
             total = total + codes.detach() if stage else codes.detach()
-            commitment = commitment + (left - codes.detach()).square().sum()
+            loss = loss.add(_sum_of_squares(left - codes.detach(), zero), alpha=self.commitment_weight)
             if self.learnable:
-                attraction = attraction + (left.detach() - codes).square().sum()
+                loss = loss + _sum_of_squares(left.detach() - codes, zero)
+        if depths is None and not (is_tracing() or torch.compiler.is_compiling()):  # one launch for four
+            return total, loss / zero.new_full((), max(indices.numel() * self.code_dim, 1))
         count = ((torch.ones_like(indices) if depths is None else depths).sum() * self.code_dim).clamp(min=1)
-        return total, attraction.add(commitment, alpha=self.commitment_weight) / count
+        return total, loss / count
 
     def _depths(self, rows: Tensor, mask: Tensor | None, stages: int) -> Tensor | None:
         """How many stages each row takes, if not all. Dropout is drawn for each example of the batch."""
@@ -242,6 +244,13 @@ class PlainQuantizer(nn.Module):
 def _differ(first: Any, second: Any) -> Any:
     """While tracing, sizes are tensors, and comparing them would only warn."""
     return not is_tracing() and first != second
+
+
+def _sum_of_squares(values: Tensor, zero: Tensor) -> Tensor:
+    """The backward of `mse_loss` is one pass, and that of `square` three. But its check of sizes cannot be traced."""
+    if is_tracing():
+        return values.square().sum()
+    return nn.functional.mse_loss(values, zero.expand_as(values), reduction="sum")
 
 
 def _nearest(rows: Tensor, codes: Tensor, metric: str) -> Tensor:
