@@ -183,14 +183,24 @@ def team_variants(name: str, info: DeviceInfo, code_dim: int) -> list[str]:
     return ["subgroup", "thread"] if is_shared else ["thread", "subgroup"]
 
 
-def cut_up(info: DeviceInfo, sizes: Sizes, chosen: Configuration | None = None, max_rows: int = BLOCK_ROWS) -> Blocks:
-    """Blocks whose steps each fit a submission, even if every code ties."""
+def cut_up(
+    info: DeviceInfo,
+    sizes: Sizes,
+    chosen: Configuration | None = None,
+    max_rows: int = BLOCK_ROWS,
+    crowded: bool = False,
+) -> Blocks:
+    """Blocks whose steps each fit a submission, even if every code ties.
+
+    `crowded` expects long shortlists, as k-means has while many centers share a cluster, and gives each more subgroups.
+    """
     (rows, code_dim, num_codes), is_software, chosen = sizes, info.kind == "software", chosen or choose(info, sizes)
     scan = None if chosen.method == DIRECT else scan_for(info, sizes, chosen)
     padded_dim = scan.padded_dim if scan else code_dim
     kernel = Registry.builtin().find("vq_assign_rerank", chosen.rerank)
     lanes = required_subgroup_size(kernel, info) or 1
-    teams = RERANK_THREADS // lanes
+    widening = 2 if crowded and lanes > 1 and not is_software else 1
+    teams = widening * RERANK_THREADS // lanes
 
     # An offer estimates one distance and may resolve two. A short list has up to seven groups.
     offer_steps = code_dim * 9 // (16 * lanes) + 16 + 8 * (lanes.bit_length() - 1)
@@ -218,9 +228,10 @@ def cut_up(info: DeviceInfo, sizes: Sizes, chosen: Configuration | None = None, 
     rounds = max(min(offers // round_offers, ceil_div(block_rows * teams_per_row, busy_teams)), 1)
     own_rows = min(rounds * teams // teams_per_row, RERANK_THREADS)
     if scan and not is_software:
-        own_rows = max(own_rows, min(block_rows // (BUSY_RERANK_WORKGROUPS * lanes.bit_length()), MAX_RERANK_ROWS))
+        workgroups = BUSY_RERANK_WORKGROUPS // widening * lanes.bit_length()
+        own_rows = max(own_rows, min(block_rows // workgroups, MAX_RERANK_ROWS))
     reranking = Reranking(
-        kernel, {"rows_per_workgroup": own_rows, "teams_per_row": teams_per_row, "threads": RERANK_THREADS}
+        kernel, {"rows_per_workgroup": own_rows, "teams_per_row": teams_per_row, "threads": teams * lanes}
     )
     return Blocks(scan, block_rows, piece_codes, reranking, 3 * block_rows * (piece_codes < num_codes))
 

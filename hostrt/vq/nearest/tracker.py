@@ -45,7 +45,7 @@ class Tracker:
 
 def _plan_kept(plan: Builder, x: Slot, sizes: Sizes, method: Configuration | None) -> tuple[Slot, ...]:
     """The indices, and then each block's `Rounded`, its shortlists, and which of its rows are packed."""
-    blocks = cut_up(plan.info, sizes, method)
+    blocks = cut_up(plan.info, sizes, method, crowded=True)
     # A problem too small for a scan, or a codebook in several pieces, is simply assigned each time.
     if not blocks.scan or blocks.piece_codes < sizes.num_codes:
         return ()
@@ -59,7 +59,7 @@ def _plan_kept(plan: Builder, x: Slot, sizes: Sizes, method: Configuration | Non
 
 def _plan(plan: Builder, x: Slot, codes: Slot, shifts: Slot, indices: Slot, *arguments: Any) -> None:
     *kept, sizes, method, with_rows = arguments
-    blocks, tensors_per_block = cut_up(plan.info, sizes, method), len(Rounded._fields) + 2
+    blocks, tensors_per_block = cut_up(plan.info, sizes, method, crowded=True), len(Rounded._fields) + 2
     assert blocks.scan
     for rows, own in zip(spans(sizes.rows, blocks.block_rows), spans(len(kept), tensors_per_block), strict=True):
         *rounded, shortlists, packed = kept[own]

@@ -121,11 +121,11 @@ def test_plans_fit_other_devices(shared_device, kind, gigabytes, shared_bytes, s
         capabilities=frozenset(needs),
     )
     sizes = itertools.product([1, 10**5, 10**10], [1, 8, 33, 128, 129, 256, 257, 4096], [1, 9, 5000, 2**20])
-    for rows, code_dim, num_codes in sizes:
-        plan = methods.cut_up(info, size := methods.Sizes(rows, code_dim, num_codes))
+    for (rows, code_dim, num_codes), crowded in itertools.product(sizes, [False, True]):
+        plan = methods.cut_up(info, size := methods.Sizes(rows, code_dim, num_codes), crowded=crowded)
         assert 1 <= plan.block_rows * plan.piece_codes * code_dim <= (2**33 if kind == "discrete" else 2**31)
         assert 1 <= plan.reranking.arguments["rows_per_workgroup"] <= methods.MAX_RERANK_ROWS
-        assert plan.reranking.arguments["teams_per_row"] <= methods.RERANK_THREADS
+        assert plan.reranking.arguments["teams_per_row"] <= plan.reranking.arguments["threads"] <= 256
         assert bool(plan.scan) == (num_codes > methods.DIRECT_CODES and not methods.is_small(info, size))
         if plan.scan:
             assert plan.scan.half_vectors == bool(shapes)
