@@ -23,6 +23,7 @@ SUITES = {
     "update": ("Codebook update", "torch"),
     "fit": ("k-means fit", "torch"),
     "search": ("Search", "torch f32"),
+    "cuda": ("Layer on CUDA tensors", "torch"),
 }
 WIDE = 128
 
