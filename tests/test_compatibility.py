@@ -1,4 +1,4 @@
-"""Programs written against a release keep working. `python tests/surface.py` made the stored files."""
+"""Programs written against a release keep working. `python -m tests.surface` made the stored files."""
 
 import json
 import pickle

@@ -168,6 +168,14 @@ def test_what_the_first_release_stored():
         assert_close((*each(x), each.codes), expected)
 
 
+def test_what_the_second_release_stored():
+    state, x, expected = torch.load(ROOT / "tests" / "stored" / "residual_8e87bc1.pt")
+    layer = ResidualVQ(2, 8, 4, dim=6, metric="cosine", seed=1)
+    layer.load_state_dict(state)
+    assert list(layer.state_dict()) == list(state)
+    assert_close((*layer(x), layer.codes), expected)
+
+
 def test_residual_stages(dev):
     codes = random(3, 16, 4) * torch.tensor([1, 0.5, 0.2])[:, None, None]
     layer, x = ResidualVQ.from_codes(codes, commitment_weight=1).eval(), random(2, 30, 4, seed=1).requires_grad_()

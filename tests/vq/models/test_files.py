@@ -78,6 +78,12 @@ def test_files_of_version_2_keep_metric_columns_and_offsets():
     assert offset.decode(offset.encode([[1.7e9 + 7]])).tolist() == [[1.7e9 + 8.5]]
 
 
+def test_a_stored_checksum_still_holds():
+    path = VERSION_1.with_name("vq_version_2") / "checksum.safetensors"
+    assert b"checksum" in path.read_bytes()
+    assert vq.load(path).cluster_centers_.tolist() == [[1], [11]]
+
+
 def test_a_file_written_by_hand_to_the_format_loads(tmp_path):
     (tmp_path / "file").write_bytes(file_bytes())
     assert vq.load(tmp_path / "file").decode([[2, 0]]).tolist() == [[2, 3]]
