@@ -55,10 +55,10 @@ done
 # shellcheck disable=SC2086
 {
     attempt "lavapipe, at the floor's limits" VK_ICD_FILENAMES="$lavapipe" $tool floor
-    attempt "lavapipe, listing pipelines" VK_ICD_FILENAMES="$lavapipe" $tool list "$scratch/pipelines"
+    attempt "lavapipe, listing pipelines" VK_ICD_FILENAMES="$lavapipe" $tool list "$scratch/listed.pickle"
     for family in navi21 navi31; do
         attempt "RADV for $family" VK_ICD_FILENAMES="$radv" LD_LIBRARY_PATH="$libraries" RADV_FORCE_FAMILY=$family \
-            $tool compile "$scratch/pipelines"
+            $tool compile "$scratch/listed.pickle"
     done
     attempt "Metal" $tool metal "$kit/usr/bin/spirv-cross"
 }
