@@ -1,0 +1,132 @@
+"""Quantizing layers under capture, compilation, checkpointing and `torch.func`."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import func
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+from hostrt.torch import VectorQuantize
+from hostrt.torch.library import ops
+from tests.torch.layers import LAYERS, Tokenizer, started
+from tests.torch.test_quantize import random
+from tests.torch.test_transforms import CAPTURES
+
+pytestmark = pytest.mark.usefixtures("one_dev")
+
+
+@pytest.mark.parametrize("kind", ["all options", "residual"])
+@pytest.mark.parametrize("capture", CAPTURES)
+def test_a_captured_tokenizer_reads_its_input(capture, kind):
+    model, x = Tokenizer(started(kind)).eval(), random(2, 9, 4, seed=2)
+    assert_close(CAPTURES[capture](model, random(2, 9, 4, seed=1))(x), model(x))
+
+
+def test_other_sizes_than_the_examples():
+    model, example, x = Tokenizer(started("shared")).eval(), random(2, 9, 4), random(3, 5, 4)
+    axes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length")}
+    for captured in (
+        torch.export.export(model, (example,), dynamic_shapes=(axes,)).module(),
+        CAPTURES["trace"](model, example),
+    ):
+        assert_close(captured(x), model(x))
+    torch.compiler.reset()
+    assert_close(torch.compile(model, fullgraph=True, dynamic=True, backend="eager")(x), model(x))
+    layer = started("plain").eval()
+    assert_close(torch.jit.trace(layer, example)(x[0]), layer(x[0]))
+
+
+def trains_as(call, kind, calls=2):
+    """The gradients and the state after a step through `call` equal those of plain calls."""
+    results = []
+    for run in (call, lambda layer: layer):
+        layer, x = started(kind), random(6, 5, 4, seed=3).requires_grad_()
+        outputs = [run(layer)(x * (1 + turn)) for turn in range(calls)]
+        sum(quantized.pow(3).sum() + loss for quantized, _, loss in outputs).backward()
+        results.append(([each.grad for each in (x, *layer.parameters())], dict(layer.state_dict())))
+    assert_close(*results)
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_activation_checkpointing_updates_once(kind, reentrant):
+    trains_as(lambda layer: lambda x: checkpoint(lambda x: tuple(layer(x)), x, use_reentrant=reentrant), kind)
+
+
+@pytest.mark.parametrize("kind", ["all options", "residual"])
+def test_compiled_training(kind):
+    torch.compiler.reset()
+    trains_as(lambda layer: torch.compile(layer, fullgraph=True, backend="aot_eager"), kind)
+
+
+def test_a_checkpoint_of_a_compiled_layer():
+    def call(layer):
+        return lambda x: checkpoint(torch.compile(layer, backend="aot_eager"), x, use_reentrant=False)
+
+    torch.compiler.reset()
+    trains_as(call, "plain")
+
+
+def test_a_checkpoint_is_told_from_calls_like_it():
+    def gradient(call):
+        layer, rows = started("plain"), F.one_hot(torch.arange(4096) % 4).float()
+        x, other = rows.clone().requires_grad_(), rows.roll(1, 0).requires_grad_()
+        losses = [call(lambda each: layer(each).loss, each) for each in (x, other)]
+        with torch.no_grad():
+            layer(x)
+        return torch.autograd.grad(losses[0], x)
+
+    expected = gradient(lambda function, x: function(x))
+    assert_close(gradient(lambda *call: checkpoint(*call, use_reentrant=False)), expected, rtol=0, atol=0)
+
+
+def test_equal_calls_in_one_checkpoint_are_refused():
+    layer, x = started("plain"), random(9, 4).requires_grad_()
+    with pytest.raises(NotImplementedError, match="twice on the same rows"):
+        checkpoint(lambda x: layer(x).loss + layer(x).loss, x, use_reentrant=False).backward()
+
+
+def test_a_hook_may_quantize_a_gradient():
+    layer, x, gradient = started("plain"), random(9, 4).requires_grad_(), random(9, 4, seed=5)
+    x.register_hook(lambda each: layer(each).quantized)
+    x.backward(gradient)
+    assert_close((x.grad, int(layer.steps)), (started("plain")(gradient).quantized, 2))
+
+
+def test_a_call_that_cannot_be_repeated_is_refused():
+    layer, x = started("plain"), random(9, 4).requires_grad_()
+    result = checkpoint(lambda x: layer(x + torch.rand(4)).loss, x, use_reentrant=False, preserve_rng_state=False)
+    with pytest.raises(NotImplementedError, match="outside activation checkpointing"):
+        result.backward()
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+def test_func_transforms(kind):
+    layer, x = started(kind).eval(), random(3, 5, 4)
+    assert_close(func.vmap(lambda x: layer(x)[:2])(x), layer(x)[:2])
+    assert_close(func.vmap(layer.decode)(layer(x).indices), layer(x).quantized)
+    expected = torch.autograd.functional.jacobian(lambda x: layer(x)[::2], x)
+    for transform in (func.jacrev, func.jacfwd):
+        assert_close(transform(lambda x: layer(x)[::2])(x), expected)
+    with pytest.raises(NotImplementedError, match="call eval"):
+        func.vmap(layer.train(), randomness="same")(x)
+
+
+def test_an_ensemble_under_vmap():
+    layers, x = [VectorQuantize.from_codes(random(8, 4, seed=seed)).eval() for seed in range(2)], random(9, 4)
+    found = func.vmap(lambda state: func.functional_call(layers[0], state, x).indices)(
+        func.stack_module_state(layers)[1]
+    )
+    assert_close(found, torch.stack([each(x).indices for each in layers]))
+
+
+def test_opcheck():
+    layer, rows, depths = started("residual"), random(6, 1, 4), torch.arange(6)[:, None] % 4
+    state = list(layer.state_dict().values())
+    for operator, arguments in (
+        (ops.vq_search, (rows, depths, layer.codes, 3, "l2")),
+        (ops.vq_step, (rows, depths, *state, 3, layer._rule, None)),
+        (ops.vq_checked_indices, (depths.int(), 8, "layer")),
+    ):
+        assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
