@@ -23,7 +23,7 @@ from hostrt.errors import (
 from hostrt.registry import Kernel, Registry
 from hostrt.runtime import Device, Graph, Profile, Sampler, Tensor, Texture, Variable, default_device
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ArgumentError",
     "CompileError",
