@@ -3,7 +3,6 @@
 import operator
 import os
 import re
-import warnings
 from contextlib import closing
 
 from hostrt.backends.address_space import room_to_open
@@ -16,7 +15,7 @@ _KINDS_BEST_FIRST = ("discrete", "integrated", "virtual", "other", "software")
 
 
 def installed() -> list[str]:
-    """The backends that this environment has in full, the default first."""
+    """The backends that this environment has, the default first."""
     return [name for name in NAMES if name == "vulkan" or extension.is_current()]
 
 
@@ -40,21 +39,15 @@ def open_backend(name: str | None, device: int | str | None, word_copy: WordCopy
     from hostrt.backends.backend import HostedBackend
     from hostrt.backends.instance import Instance
     from hostrt.backends.kompute.host import KomputeHost
-    from hostrt.backends.kompute.unextended import UnextendedBackend
     from hostrt.backends.vulkan.host import VulkanHost
 
-    is_unextended = name == "kompute" and not extension.is_current()
-    if is_unextended:
-        extension.import_kp()
-        warnings.warn(extension.MISSING, stacklevel=1)  # one place, so that Python shows it once
-    # kp's own instance does not see portability drivers, and aborts the process if it finds no other.
-    instance = Instance(portable=not is_unextended)
+    if name == "kompute":
+        extension.import_extension()  # before there is a device to close
+    instance = Instance()
     try:
         chosen = choose([adapter.info for adapter in instance.adapters], device)
         check_driver(chosen)
         adapter = next(each for each in instance.adapters if each.info is chosen)
-        if is_unextended:
-            return UnextendedBackend(adapter)
         return HostedBackend(KomputeHost(adapter, word_copy) if name == "kompute" else VulkanHost(adapter))
     except BaseException:
         instance.close()

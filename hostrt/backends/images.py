@@ -93,7 +93,7 @@ class Images:
         )
         needs = ffi.new("VkMemoryRequirements*")
         lib.vkGetImageMemoryRequirements(device, image.handle, needs)
-        if needs.size > (free := adapter.free_bytes(adapter.device_heap, buffer_bytes + self.reserved_bytes)):
+        if needs.size > (free := adapter.free_bytes(buffer_bytes + self.reserved_bytes)):
             raise OutOfMemoryError(f"only {size_text(free)} are free")
         if len(self._alive) > (most := adapter.properties.limits.maxMemoryAllocationCount // 2):
             raise OutOfMemoryError(f"the driver's limit on allocations leaves room for {most:,} textures")

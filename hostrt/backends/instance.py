@@ -1,6 +1,5 @@
 """The Vulkan instance, and what it says about each physical device."""
 
-from dataclasses import replace
 from typing import Any
 
 from hostrt.backends.address_space import NoDriverError
@@ -40,10 +39,10 @@ def _text(characters: Any) -> str:
 class Instance:
     """An open instance with at least one usable device."""
 
-    def __init__(self, *, portable: bool = True) -> None:
+    def __init__(self) -> None:
         offered = listed(lib.vkEnumerateInstanceExtensionProperties, "VkExtensionProperties", NULL)
         # MoltenVK is hidden from applications that do not ask for portability drivers.
-        portable = portable and any(ffi.string(each.extensionName) == _PORTABILITY for each in offered)
+        portable = any(ffi.string(each.extensionName) == _PORTABILITY for each in offered)
         name, extension = ffi.new("char[]", b"hostrt"), ffi.new("char[]", _PORTABILITY)
         extensions = ffi.new("char*[]", [extension])
         application = struct("VkApplicationInfo", pEngineName=name, apiVersion=vk.VK_MAKE_VERSION(*NEWEST_VERSION, 0))
@@ -125,18 +124,6 @@ class Adapter:
         is_offered = self.extensions.issuperset(_CUDA_EXTENSIONS) and "timelineSemaphore" in self.features.enabled
         return is_offered and self.properties.vendorID == _NVIDIA and self.info.kind == "discrete"
 
-    @property
-    def featureless_info(self) -> DeviceInfo:
-        """The device as it is on Vulkan 1.1 with no feature enabled."""
-        return replace(
-            self.info,
-            spirv_version=_SPIRV_VERSIONS[OLDEST_VERSION],
-            capabilities=self.info.capabilities - self.features.capabilities,
-            subgroup_sizes=self.info.subgroup_sizes if len(self.info.subgroup_sizes) == 1 else (),
-            matrix_shapes=(),
-            max_textures=(0, 0, 0),
-        )
-
     def open(self) -> tuple[Handle, Handle]:
         """A logical device with every feature that kernels can use, and its queue."""
         names = [*self.features.extensions, *self.extensions & {_PORTABILITY_SUBSET}]
@@ -165,8 +152,9 @@ class Adapter:
     def heap_of(self, flags: int) -> int:
         return int(self.memory.memoryTypes[self.memory_types(flags)[0]].heapIndex)
 
-    def free_bytes(self, heap: int, used: int) -> int:
-        """What is left of a heap of which the caller uses `used` bytes. Other programs count too."""
+    def free_bytes(self, used: int) -> int:
+        """What is left of the device's heap, of which the caller uses `used` bytes. Other programs count too."""
+        heap = self.device_heap
         free = self.memory.memoryHeaps[heap].size - used
         # A software device's budget follows the system's free pages, and ignores what can be reclaimed.
         if "VK_EXT_memory_budget" in self.extensions and self.info.kind != "software":

@@ -177,7 +177,7 @@ class Heap:
 
     def _add_block(self, span: int) -> tuple[int, int]:
         # Some drivers promise more than the heap holds and fail on first touch, so count first.
-        free = self._adapter.free_bytes(self._adapter.device_heap, self.reserved_bytes)
+        free = self._adapter.free_bytes(self.reserved_bytes)
         if span > free:
             raise OutOfMemoryError(f"only {size_text(free)} are free")
         size = BLOCK_BYTES if span <= LARGEST_SHARED and free >= BLOCK_BYTES else span

@@ -2,35 +2,29 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from typing import Generic, Protocol, TypeVar
 
-
-class Sized(Protocol):
-    nbytes: int
-
-
-T = TypeVar("T", bound=Sized)
+from hostrt.backends.memory import Buffer
 
 MAX_IDLE_BUFFERS = 256
 MAX_IDLE_BYTES = 8 * 2**30
 
 
-class BufferPool(Generic[T]):
+class BufferPool:
     """Holds up to a quarter of the device's memory, and destroys the longest idle first.
 
     Its tables change with no call in between, since Ctrl-C can surface at any call.
     """
 
-    def __init__(self, memory_bytes: int, destroy: Callable[[T], None]) -> None:
+    def __init__(self, memory_bytes: int, destroy: Callable[[Buffer], None]) -> None:
         self._limit = min(memory_bytes // 4, MAX_IDLE_BYTES)
         self._destroy = destroy
-        self._idle: OrderedDict[T, None] = OrderedDict()
-        self._by_size: dict[int, dict[T, None]] = {}
+        self._idle: OrderedDict[Buffer, None] = OrderedDict()
+        self._by_size: dict[int, dict[Buffer, None]] = {}
         self._idle_bytes = 0
-        self._released: deque[T] = deque()
+        self._released: deque[Buffer] = deque()
         self.release = self._released.append  # safe at any time
 
-    def take(self, nbytes: int) -> T | None:
+    def take(self, nbytes: int) -> Buffer | None:
         released = self._released
         if len(released) == 1 and released[0].nbytes == nbytes:  # as in a loop that drops each result
             return released.popleft()
@@ -57,7 +51,7 @@ class BufferPool(Generic[T]):
     def _evict(self) -> None:
         self._destroy(self._remove(next(iter(self._idle))))
 
-    def _remove(self, buffer: T) -> T:
+    def _remove(self, buffer: Buffer) -> Buffer:
         nbytes = buffer.nbytes
         same_size = self._by_size[nbytes]
         del self._idle[buffer], same_size[buffer]

@@ -1,5 +1,5 @@
 """The devices of the runtime's tests."""
 
-from tests.runtime.conftest import each_path, fresh, plain, unextended, vulkan
+from tests.runtime.conftest import each_path, fresh, plain, vulkan
 
-__all__ = ["each_path", "fresh", "plain", "unextended", "vulkan"]
+__all__ = ["each_path", "fresh", "plain", "vulkan"]

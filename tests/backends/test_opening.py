@@ -125,20 +125,15 @@ def test_portability_drivers_are_asked_for(monkeypatch):
     assert asked == [(vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR, [b"VK_KHR_portability_enumeration"])]
 
 
-def test_a_portability_driver_opens_on_both_backends_and_never_aborts_kp(tmp_path):
+def test_a_portability_driver_opens_on_both_backends(tmp_path):
     manifest = json.loads(next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json")).read_text())
     manifest["file_format_version"], manifest["ICD"]["is_portability_driver"] = "1.0.1", True
     (tmp_path / "icd.json").write_text(json.dumps(manifest))
     code = """
         import hostrt
         print([hostrt.Device(backend).zeros(1).numpy().item() for backend in ("kompute", "vulkan")])
-        hostrt.backends.kompute.extension.module_name = lambda: "hostrt_kp_stale"
-        try:
-            hostrt.Device("kompute")
-        except hostrt.DeviceError as error:
-            print(str(error)[:16])
     """
-    assert run_script(code, {"VK_DRIVER_FILES": str(tmp_path / "icd.json")}) == "[0.0, 0.0]\nno Vulkan driver\n"
+    assert run_script(code, {"VK_DRIVER_FILES": str(tmp_path / "icd.json")}) == "[0.0, 0.0]\n"
 
 
 def test_kp_leaves_logging_alone_and_prints_nothing():

@@ -3,7 +3,6 @@
 import pytest
 
 from hostrt.backends import transfers
-from hostrt.backends.kompute import extension
 from tests.runtime.support import open_device
 
 SMALL_RING_BYTES = 2**14
@@ -18,16 +17,6 @@ def plain(backend):
 @pytest.fixture
 def fresh(backend):
     with open_device(backend) as device:
-        yield device
-
-
-@pytest.fixture
-def unextended(monkeypatch):
-    """Kompute, as it is where kp lacks the extension."""
-    monkeypatch.setattr(extension, "module_name", lambda: "hostrt_kp_stale")
-    with pytest.warns(UserWarning, match="hostrt setup kompute"):
-        device = open_device("kompute")
-    with device:
         yield device
 
 

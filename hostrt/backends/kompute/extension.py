@@ -13,7 +13,6 @@ from hostrt.errors import DeviceError
 
 SOURCE = Path(__file__).with_name("extension.cpp")
 REMEDY = "Run `hostrt setup kompute`, or use the other backend with HOSTRT_BACKEND=vulkan."
-MISSING = f"kp lacks hostrt's current extension, so Kompute is slow and runs no kernel that needs a feature. {REMEDY}"
 
 
 @cache
@@ -29,7 +28,7 @@ def is_current() -> bool:
 
 def import_extension() -> Any:
     import_kp()  # which defines the classes that the extension returns
-    return _imported(partial(importlib.import_module, module_name()), "hostrt's extension")
+    return _imported(partial(importlib.import_module, module_name()), "this version of hostrt's extension")
 
 
 def import_kp() -> Any:
