@@ -96,7 +96,7 @@ def _tuned(constant: Constant) -> list[str]:
 
 
 def _access(buffer: Buffer) -> str:
-    uses = ", ".join(["read"] * buffer.reads + ["written"] * buffer.writes)
+    uses = ", ".join(["read"] * buffer.reads + ["overwritten" if buffer.overwrites else "written"] * buffer.writes)
     kind = "texture" if buffer.is_texture else "pointer" if buffer.kind == POINTER else "buffer"
     return f"{kind}, {uses or 'length only'}" if buffer.required else f"{kind}, unused"
 

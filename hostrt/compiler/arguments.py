@@ -12,6 +12,7 @@ from hostrt.compiler.problem import KernelError
 from hostrt.compiler.reflection import ENTRY, SAMPLER, Attributes, DeclaredResource, Interface, Path
 from hostrt.compiler.usage import find_pointer_accesses, find_resource_accesses
 from hostrt.integers import round_up
+from hostrt.registry.expression import ExpressionError, parse
 from hostrt.registry.kernel import COMBINED, POINTER, STORAGE, Block, Buffer, Sampler, Scalar, TextureUse
 from hostrt.registry.layout import MATRIX, Layout
 from hostrt.spirv.module import Module
@@ -109,7 +110,11 @@ class Arguments:
         is_named_as_slot = is_push and field.type == "u32" and path[-1].endswith(SLOT_SUFFIX)
         if field.type == POINTER:
             usage = self._pointers[variable, field.offset] = Usage(POINTER, path)
-        elif (is_named_as_slot or "buffer" in own or "shape" in own) and len(field.offsets()) == 1 and not is_read:
+        elif (
+            (is_named_as_slot or own.keys() & {"buffer", "shape", "overwrites"})
+            and len(field.offsets()) == 1
+            and not is_read
+        ):
             usage = Usage(STORAGE, ())
         if usage and usage.kind != POINTER:
             path = (*path[:-1], path[-1].removesuffix(SLOT_SUFFIX) or path[-1])
@@ -166,11 +171,11 @@ class Arguments:
         is_slot = field is not None and usage.kind != POINTER
         types, count = marks.buffer(argument.marks, None if is_slot else elements, self._dtype)
         texts = [count, *argument.marks.get("shape", [None])]
-        if field is None and not usage.variables:
-            texts = [None, None]  # it may belong to another entry point, with other scalars
         names = {*constants, *(each.name for each in self.scalars)}
         known = {alias for each in self.scalars for alias in (each.name, *each.aliases)}
         count, shape = (text and qualified(str(text), path[:-1], names, known) for text in texts)
+        if field is None and not usage.variables:  # it may belong to another entry point, with other scalars
+            count, shape = None, shape if shape is not None and self._can_evaluate(shape) else None
         return Buffer(
             name,
             self._bind(usage),
@@ -185,7 +190,15 @@ class Arguments:
             shape,
             elements,
             self._texture(usage, declared) if usage.variables and not has_elements else None,
+            usage.writes and "overwrites" in argument.marks,
         )
+
+    def _can_evaluate(self, text: str) -> bool:
+        integers = {name for each in self.scalars if each.type[0] != "f" for name in (each.name, *each.aliases)}
+        try:
+            return all(name in integers for name, _ in parse(text).names)
+        except ExpressionError:
+            return True  # so that it is reported
 
     def _elements(self, usage: Usage, field: Layout | None, declared: DeclaredResource) -> Layout | None:
         if field and field.type == POINTER:

@@ -8,8 +8,8 @@ from hostrt.compiler.reflection import Attributes
 from hostrt.registry.kernel import ANY_DTYPE, ELEMENT_TYPES, SHORT_TYPES
 from hostrt.registry.layout import MATRIX, Layout
 
-# What a buffer of numbers or vectors accepts without a `buffer` attribute. Unsigned words often hold packed data.
-_IMPLIED_TYPES = {"f16": "f16", "f32": "f32", "f64": "f64", "i32": "i32|u32"}
+# What a buffer of numbers or vectors accepts without a `buffer` attribute.
+_IMPLIED_TYPES = ("f16", "f32", "f64", "i32")
 
 
 def short_type(element_type: str) -> str:
@@ -19,7 +19,7 @@ def short_type(element_type: str) -> str:
 def buffer(marks: Attributes, elements: Layout | None, dtype: str) -> tuple[tuple[str, ...], str | None]:
     """The element types that a buffer accepts, and the expression for its least size. `dtype` is the kernel's."""
     is_plain = elements is not None and len(elements.shape) - 1 == elements.rank < MATRIX
-    implied = _IMPLIED_TYPES.get(elements.type, "") if elements and is_plain else ""
+    implied = elements.type if elements and is_plain and elements.type in _IMPLIED_TYPES else ""
     text, count = map(str, marks["buffer"]) if len(marks.get("buffer", ())) == 2 else (implied, "")
     types = [dtype if name == "dtype" else short_type(name) for name in text.replace(" ", "").split("|") if name]
     for name in types:

@@ -113,14 +113,17 @@ def _check(kernel: Kernel) -> None:
 
 
 def _check_expressions(kernel: Kernel) -> set[object]:
-    """Gives the arguments that they read."""
-    texts = [("grid", kernel.grid, 3)]
+    """Gives the arguments that they read, but for the shapes of unused buffers, which need not be passed."""
+    texts = [("grid", kernel.grid, 3, True)]
     for buffer in kernel.buffers:
-        texts += [("buffer", buffer.count, 1), ("shape", buffer.shape, MAX_SHAPE_AXES)]
-    found = (
-        _check_expression(kernel, attribute, str(text), most) for attribute, text, most in texts if text is not None
-    )
-    return {kernel.arguments[name] for parsed in found for name, _ in parsed.names}
+        is_needed = buffer.required or buffer.offset is not None
+        texts += [("buffer", buffer.count, 1, True), ("shape", buffer.shape, MAX_SHAPE_AXES, is_needed)]
+    found = [
+        (_check_expression(kernel, attribute, str(text), most), is_needed)
+        for attribute, text, most, is_needed in texts
+        if text is not None
+    ]
+    return {kernel.arguments[name] for parsed, is_needed in found for name, _ in parsed.names if is_needed}
 
 
 def _check_expression(kernel: Kernel, attribute: str, text: str, most_terms: int) -> expression.Expression:

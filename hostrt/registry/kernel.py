@@ -75,6 +75,7 @@ class Buffer:
     shape: str | None = None  # an expression for each axis
     elements: Layout | None = None  # an array of unknown length; None if the kernel addresses bytes
     texture: TextureUse | None = None
+    overwrites: bool = False  # a promise to write all of it, so that an output need not be cleared
 
     @property
     def required(self) -> bool:

@@ -16,11 +16,11 @@ from hostrt.registry.layout import BitField, Layout
 
 INDEX_NAME = "registry.json"
 FORMAT = "hostrt-registry"
-VERSION = 2
+VERSION = 3
 _SPIRV_NAME = re.compile(r"[A-Za-z0-9_]+\.[0-9a-f]{16}\.spv")
 _SPIRV_MAGIC = b"\x03\x02\x23\x07"
 _READ_ATTEMPTS = 20
-# The class of the records under each key. What version 1 lacks has a default.
+# The class of the records under each key. What an earlier version lacks has a default.
 _PARTS: dict[str, Any] = {
     "buffers": Buffer,
     "scalars": Scalar,
@@ -115,13 +115,13 @@ def _decode(directory: Path, text: bytes) -> Contents:
         body = {"kernels": index["kernels"], "sources": index["sources"]}
         if index["version"] not in range(1, VERSION + 1) or index["checksum"] != _checksum(body):
             raise ValueError("its checksum does not match its content")
-        return Contents([_kernel(directory, record) for record in body["kernels"]], body["sources"])
+        return Contents([_kernel(directory, record, index["version"]) for record in body["kernels"]], body["sources"])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise RegistryError(f"{path} is corrupt ({cause}): compile it again") from None
 
 
-def _kernel(directory: Path, record: dict[str, Any]) -> Kernel:
+def _kernel(directory: Path, record: dict[str, Any], version: int) -> Kernel:
     fields = dict(record)
     name, digest = fields.pop("file"), fields.pop("sha256")
     if not _SPIRV_NAME.fullmatch(name):
@@ -136,6 +136,11 @@ def _kernel(directory: Path, record: dict[str, Any]) -> Kernel:
         each | {"default": float(each["default"])} if isinstance(each["default"], str) else each
         for each in fields["constants"]
     ]
+    if version < 3:  # which let a buffer of `int` with no attribute take uint32
+        fields["buffers"] = [
+            each | {"types": ["i32"]} if (each["types"], each["count"]) == (["i32", "u32"], None) else each
+            for each in fields["buffers"]
+        ]
     return Kernel(**{key: _restored(key, value) for key, value in fields.items()}, spirv=spirv)
 
 

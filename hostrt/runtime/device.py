@@ -184,7 +184,7 @@ class Device:
     def call(self, kernel: str | Kernel, threads: Any = None, /, **arguments: Any) -> Any:
         """As `dispatch`, but allocate the written buffers that were left out, and return them: one, or a tuple.
 
-        They start as zeros, unless the kernel only stores to them. Buffers may be host arrays, which are converted
+        They start as zeros, unless they are marked `[overwrites]`. Buffers may be host arrays, which are converted
         to the kernel's types, and changed in place if it writes them. If all are, so are the results.
         """
         arrays: dict[str, Any] = {}

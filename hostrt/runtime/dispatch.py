@@ -81,9 +81,11 @@ def plan_dispatch(
         _size_launch(plan, launch, threads, groups)
     with launch.sizing():
         outputs = {buffer: plan.add(output_spec(kernel, buffer, launch.values, plan.info)) for buffer in left_out}
+    # `[overwrites]` speaks of the kernel's own grid.
+    is_whole = not launch.variables and not groups and (threads is None or (kernel.grid is None and np.all(threads)))
     for buffer, slot in outputs.items():
         check_resource(kernel, buffer, slot, plan.info)
-        if buffer.reads:
+        if not ((buffer.overwrites and is_whole) or buffer.is_texture):
             plan.clear(slot)
     tensors: dict[Buffer, Slot] = inputs | outputs
     slots = {buffer.name: _stand_in(plan, buffer, slot) for buffer, slot in tensors.items() if buffer.required}

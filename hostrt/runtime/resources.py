@@ -68,6 +68,8 @@ def sizes_on_axes(kernel: Kernel, axes: Mapping[Buffer, Sequence[int]]) -> dict[
 def used_bytes(kernel: Kernel, buffer: Buffer, spec: TensorSpec, values: Values) -> int:
     """Check a tensor's size, and give the bytes of it that the kernel declares it uses."""
     prefix = f"{kernel.name}: {buffer.name} must have"
+    if not all(name in values for name, _ in parse(buffer.shape or "").names):
+        return 0  # it is unused, and so is a scalar that was left out
     if buffer.shape is not None and (wanted := parse(buffer.shape)(values)) != (axes := axes_of(kernel, buffer, spec)):
         raise ArgumentError(
             f"{prefix} shape ({buffer.shape}), which is {wanted} by the other arguments, got {axes}"

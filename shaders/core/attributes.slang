@@ -55,6 +55,11 @@ public struct bufferAttribute { string element_type; string count; }
 [__AttributeUsage(_AttributeTargets.Var)] [__AttributeUsage(_AttributeTargets.Param)]
 public struct shapeAttribute { string value; }
 
+// On a written buffer, slot, pointer or texture: a promise that the kernel writes every element and reads none before
+// it has. An output that hostrt allocates for it is then not cleared first.
+[__AttributeUsage(_AttributeTargets.Var)] [__AttributeUsage(_AttributeTargets.Param)]
+public struct overwritesAttribute {}
+
 // On a specialization constant: the values that a tuner may try, comma-separated: "64, 128, 256".
 [__AttributeUsage(_AttributeTargets.Var)]
 public struct tuneAttribute { string value; }

@@ -17,6 +17,7 @@ from tests.spirv_tools import assemble
 
 VERSION_1 = ROOT / "tests" / "stored" / "registry_version_1"
 VERSION_2 = ROOT / "tests" / "stored" / "registry_version_2"
+VERSION_3 = ROOT / "tests" / "stored" / "registry_version_3"
 
 
 def target(**changes):
@@ -167,8 +168,10 @@ def test_format_version_1_loads_and_runs(dev, version_1):
     assert result.numpy() == 8
 
 
-def test_format_version_2_loads_and_runs(backend, capsys):
-    kernel = Registry.load(VERSION_2).find("shade")
+@pytest.mark.parametrize("folder", [VERSION_2, VERSION_3], ids=["2", "3"])
+def test_later_format_versions_load_and_run(backend, capsys, folder):
+    kernel = Registry.load(folder).find("shade")
+    assert kernel.arguments["result"].overwrites == (folder == VERSION_3)
     spots = np.array([([0, 0], 2.0), ([1, 0], 3.0)], kernel.dtype_of("spots"))
     with hostrt.Device(backend, checked=True) as device:
         picture, total = device.texture(np.float32([[5, 7]])), device.zeros(1)
@@ -178,9 +181,9 @@ def test_format_version_2_loads_and_runs(backend, capsys):
 
 
 def test_what_is_written_changes_only_with_the_version(tmp_path):
-    store.write(tmp_path, store.read(VERSION_2))
-    written, stored = (json.loads((each / "registry.json").read_text()) for each in (tmp_path, VERSION_2))
-    assert written == stored or written["version"] > 2
+    store.write(tmp_path, store.read(VERSION_3))
+    written, stored = (json.loads((each / "registry.json").read_text()) for each in (tmp_path, VERSION_3))
+    assert written == stored or written["version"] > 3
 
 
 @pytest.mark.parametrize(

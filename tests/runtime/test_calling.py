@@ -148,3 +148,40 @@ def test_pointers_and_buffers_come_back_in_the_order_of_their_declarations(dev):
         '[shape("")] RWStructuredBuffer<int> first;', "first[0] = 1; *second = 2; third[0] = 3;", parameters
     )
     assert [each.item() for each in dev.call(kernel, 1)] == [1, 2, 3]
+
+
+def relu(mark=""):
+    buffers = f'[shape("n")] StructuredBuffer<float> x; {mark} [shape("n")] RWStructuredBuffer<float> y;'
+    body = "y[id.x] = max(x[id.x], 0);" if mark else "if (x[id.x] > 0) y[id.x] = x[id.x];"
+    return snippet(buffers, body, "uniform uint n", '[grid("n")]')
+
+
+def test_an_output_holds_nothing_of_an_earlier_call(dev):
+    dev.call(relu(), x=[1, 2, 3, 4])
+    assert dev.call(relu(), x=[-1, -2, -3, 5]).tolist() == [0, 0, 0, 5]
+
+
+def test_overwrites_saves_the_clear_only_for_the_kernel_s_own_grid(dev):
+    x = dev.tensor(np.float32([1, -2, 3, 4]))
+    for kernel, threads, dispatches, expected in [
+        (relu(), None, 2, [1, 0, 3, 4]),
+        (relu("[overwrites]"), None, 1, [1, 0, 3, 4]),
+        (relu("[overwrites]"), 1, 2, [1, 0, 0, 0]),
+    ]:
+        with dev.capture() as graph:
+            y = dev.call(kernel, threads, x=x)
+        assert (len(graph), y.numpy().tolist()) == (dispatches, expected)
+
+
+def test_an_unused_input_still_gives_its_shape(dev):
+    kernel = snippet(
+        '[shape("n")] StructuredBuffer<float> x; [shape("n")] RWStructuredBuffer<float> y; uniform uint m;'
+        '[shape("m + 1")] StructuredBuffer<float> other; [shape("absent")] StructuredBuffer<float> foreign;',
+        "y[id.x] = 1;",
+        "uniform uint n",
+        '[grid("n")]',
+    )
+    assert dev.call(kernel, x=np.ones(2), other=np.ones(5), foreign=np.ones(7)).tolist() == [1, 1]
+    assert dev.call(kernel, n=3).numpy().tolist() == [1, 1, 1]
+    with pytest.raises(hostrt.ArgumentError, match=r"x must have shape \(n\), which is \(3,\)"):
+        dev.call(kernel, x=np.ones(2), n=3)
