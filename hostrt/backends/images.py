@@ -9,12 +9,12 @@ from hostrt.backends.hazards import TRANSFER
 from hostrt.backends.host import Host
 from hostrt.backends.memory import DEVICE, Buffer, allocate_memory
 from hostrt.backends.protocol import Segment
+from hostrt.backends.recorder import WHOLE_IMAGE
 from hostrt.backends.stream import Stream
 from hostrt.errors import OutOfMemoryError, size_text
 from hostrt.texture_formats import FORMATS
 
 _GENERAL, _COLOR = vk.VK_IMAGE_LAYOUT_GENERAL, vk.VK_IMAGE_ASPECT_COLOR_BIT
-_WHOLE = (_COLOR, 0, 1, 0, 1)  # a VkImageSubresourceRange
 _TRANSFERS = vk.VK_IMAGE_USAGE_TRANSFER_SRC_BIT | vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT
 
 
@@ -102,23 +102,22 @@ class Images:
         check(lib.vkBindImageMemory(device, image.handle, image.memory, 0), "binding memory")
         kind = vk.VK_IMAGE_VIEW_TYPE_3D if is_volume else vk.VK_IMAGE_VIEW_TYPE_2D
         image.view = create(
-            "ImageView", device, image=image.handle, viewType=kind, format=number, subresourceRange=_WHOLE
+            "ImageView", device, image=image.handle, viewType=kind, format=number, subresourceRange=WHOLE_IMAGE
         )
 
     def _clear(self, image: Image) -> None:
-        handle = self._stream.admit(Segment((), (), (0,), image.nbytes), [image], TRANSFER).recorder.handle
+        recorder = self._stream.admit(Segment((), (), (0,), image.nbytes), [image], TRANSFER).recorder
         transition = struct(
             "VkImageMemoryBarrier",
             dstAccessMask=vk.VK_ACCESS_TRANSFER_WRITE_BIT,
             newLayout=_GENERAL,
             image=image.handle,
-            subresourceRange=_WHOLE,
+            subresourceRange=WHOLE_IMAGE,
         )
         lib.vkCmdPipelineBarrier(
-            handle, vk.VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT, TRANSFER, 0, 0, NULL, 0, NULL, 1, transition
+            recorder.handle, vk.VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT, TRANSFER, 0, 0, NULL, 0, NULL, 1, transition
         )
-        zeros, whole = ffi.new("VkClearColorValue*"), ffi.new("VkImageSubresourceRange*", _WHOLE)
-        lib.vkCmdClearColorImage(handle, image.handle, _GENERAL, zeros, 1, whole)
+        recorder.clear(image.handle)
 
     def _free(self, image: Image) -> None:
         self._alive.remove(image)

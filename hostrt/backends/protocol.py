@@ -88,6 +88,10 @@ class Program(NamedTuple):
     has_full_subgroups: bool = False
 
 
+# In place of a pipeline: the step sets the image in its one slot to zeros. It must have Extras.
+CLEAR_IMAGE = Program(b"", 1, 0, b"", None)
+
+
 class Pointer(NamedTuple):
     """The address of byte `start` of a slot, which goes at `offset` in a block's slot, or else in the push bytes."""
 

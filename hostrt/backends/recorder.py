@@ -8,8 +8,9 @@ from hostrt.backends.hazards import COMPUTE, HOST, INDIRECT, TRANSFER
 from hostrt.backends.host import CommandBuffer, Host
 from hostrt.backends.memory import Buffer
 from hostrt.backends.pipelines import Pipeline
-from hostrt.backends.protocol import Extras, Program, Step, with_addresses
+from hostrt.backends.protocol import CLEAR_IMAGE, Extras, Program, Step, with_addresses
 
+WHOLE_IMAGE = (vk.VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1)  # a VkImageSubresourceRange
 _BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
 _STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 _WRITES = {COMPUTE: vk.VK_ACCESS_SHADER_WRITE_BIT, TRANSFER: vk.VK_ACCESS_TRANSFER_WRITE_BIT}
@@ -74,8 +75,18 @@ class Recorder:
         region: Handle = ffi.new("VkBufferCopy*", (source.offset, target.offset, source.nbytes))
         lib.vkCmdCopyBuffer(self.handle, source.block.handle, target.block.handle, 1, region)
 
+    def clear(self, image: Handle) -> None:
+        zeros, whole = ffi.new("VkClearColorValue*"), ffi.new("VkImageSubresourceRange*", WHOLE_IMAGE)
+        lib.vkCmdClearColorImage(self.handle, image, vk.VK_IMAGE_LAYOUT_GENERAL, zeros, 1, whole)
+
     def _dispatch_with_extras(self, step: Step, extras: Extras, slots: Sequence[Buffer]) -> None:
         self._step = None
+        if step.program is CLEAR_IMAGE:  # other work is ordered against it as if it were a dispatch
+            self.barrier(COMPUTE | TRANSFER, TRANSFER)
+            self.clear(slots[step.slots[0]].handle)
+            self.barrier(TRANSFER, COMPUTE)
+            self.barrier(TRANSFER, TRANSFER)
+            return
         handle, pipeline = self.handle, self._pipelines(step.program)
         pipeline.bind(handle)
         if step.program.bindings:

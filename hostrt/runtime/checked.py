@@ -13,7 +13,7 @@ from typing import Literal
 
 import numpy as np
 
-from hostrt.backends.protocol import Backend, Buffer, Bytes, Extras, Segment, Step, Timings, with_addresses
+from hostrt.backends.protocol import CLEAR_IMAGE, Backend, Buffer, Bytes, Extras, Segment, Step, Timings, with_addresses
 from hostrt.errors import ArgumentError, DeviceError, Error
 from hostrt.integers import ceil_div
 from hostrt.registry import Kernel
@@ -150,6 +150,9 @@ class Checker(Poisoner):
                 timings.append((step, parts[0][1], parts[0][1] + sum(last - first for _, first, last in parts)))
 
     def _run_guarded(self, backend: Backend, step: Step, buffers: Sequence[Buffer], timings: Timings | None) -> None:
+        if step.program is CLEAR_IMAGE:
+            backend.run(schedule([step], step.work), buffers, timings)
+            return
         kernel, constants = step.origin.kernel, step.origin.constants
         *workgroup, shared_bytes = (evaluate(size, constants) for size in (*kernel.workgroup, kernel.shared_bytes))
         thread_bits = max((math.prod(workgroup) - 1).bit_length(), 10) if self._is_strict else None

@@ -17,7 +17,7 @@ from hostrt.registry import Kernel, Registry
 from hostrt.runtime import bandwidth, calling, cuda, texture
 from hostrt.runtime.checked import STRICT, Checker, Mode, checked_mode
 from hostrt.runtime.dlpack import is_cuda_tensor
-from hostrt.runtime.graph import Capture, Graph
+from hostrt.runtime.graph import Capture, Graph, is_capturing
 from hostrt.runtime.guard import refuse_if_forked
 from hostrt.runtime.names import flattened
 from hostrt.runtime.plan import Builder
@@ -99,7 +99,11 @@ class Device:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        self.close()
+        try:
+            if failure is None and not (self.queue.guard.refusal or self.queue.guard.backend.lost):
+                self.queue.raise_reported()
+        finally:
+            self.close()
         if failure is None and self.checked:
             self._checker.raise_fault()
 
@@ -161,9 +165,12 @@ class Device:
         return made
 
     def empty_texture(self, shape: Any, format: str) -> Texture:
-        """A texture of zeros."""
+        """A texture of zeros. A graph that captures this call zeroes it again on each replay."""
         spec, has_channel_axis = texture.spec_of_shape(shape, format, self.info)
-        return Texture(self, self.queue.allocate(spec), spec, has_channel_axis)
+        made = Texture(self, self.queue.allocate(spec), spec, has_channel_axis)
+        if is_capturing(self):
+            self.queue.run(self.plans.for_call(Builder.clear, [made], ()), [made.storage])
+        return made
 
     def sampler(self, filter: str = "linear", address: str = "clamp") -> Sampler:
         """`filter` is "linear" or "nearest". `address` is "clamp", "repeat", "mirror", or "border" for zeros."""

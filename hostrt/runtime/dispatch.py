@@ -15,6 +15,7 @@ from hostrt.runtime.elements import needs_repacking
 from hostrt.runtime.launch import Launch
 from hostrt.runtime.names import check_missing, resolved
 from hostrt.runtime.plan import Builder, Plan, Slot, runtime_kernel
+from hostrt.runtime.reports import reporting
 from hostrt.runtime.resources import check_resource, inferred_sizes, output_spec
 from hostrt.runtime.spec import Shaped, short_name
 
@@ -85,7 +86,7 @@ def plan_dispatch(
     is_whole = not launch.variables and not groups and (threads is None or (kernel.grid is None and np.all(threads)))
     for buffer, slot in outputs.items():
         check_resource(kernel, buffer, slot, plan.info)
-        if not ((buffer.overwrites and is_whole) or buffer.is_texture):
+        if not (buffer.overwrites and is_whole):
             plan.clear(slot)
     tensors: dict[Buffer, Slot] = inputs | outputs
     slots = {buffer.name: _stand_in(plan, buffer, slot) for buffer, slot in tensors.items() if buffer.required}
@@ -115,7 +116,14 @@ def _size_launch(plan: Builder, launch: Launch, threads: Slot, groups: Slot) -> 
             f"got {threads.dtype} of shape {threads.shape}"
         )
     limits = {"axes": threads.size, "workgroup": launch.workgroup, "max_groups": launch.max_groups}
-    plan.dispatch(runtime_kernel("size_launch"), threads=threads, groups=groups, **limits)
+    most = tuple(count * size for count, size in zip(launch.max_groups, launch.workgroup, strict=True))
+    report = reporting(
+        plan,
+        ArgumentError,
+        f"{launch.kernel.name}: it did not run, because a Tensor asked for threads ({{0}}, {{1}}, {{2}}), and the "
+        f"device's limit is {tuple(launch.max_groups)} groups, or {most} threads; spread them over more axes",
+    )
+    plan.dispatch(runtime_kernel("size_launch"), threads=threads, groups=groups, **limits, **report)
 
 
 def _stand_in(plan: Builder, buffer: Buffer, slot: Slot) -> Slot:

@@ -78,6 +78,8 @@ class Graph:
     def finish(self, storages: list[Storage]) -> None:
         """End the capture, given the storages of its slots."""
         self._storages, self._buffers = storages, [storage.buffer for storage in storages]
+        report = self._device.queue.report
+        self._report = report if report and report.storage in storages else None
         self._arrange(self._steps)
 
     def replay(self, **variables: Any) -> None:
@@ -89,6 +91,8 @@ class Graph:
         if self._segments is None:
             raise Error("replay: the graph's capture is still open, or ended in an error")
         changed = self._change(self._segments, variables) if variables else ()
+        if self._report:
+            queue.unread[self._report] = None
         if queue.observers:
             plan, storages = Plan(self._current_steps(self._segments), queue.info), list(self._storages)
             for slot, data in dict(block for extras in plan.uploading for block in extras.blocks).items():

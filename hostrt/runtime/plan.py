@@ -7,7 +7,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from hostrt.backends.protocol import STEPS_PER_SUBMISSION, DeviceInfo, Extras, Segment, Step, submission_work
+from hostrt.backends.protocol import (
+    CLEAR_IMAGE,
+    STEPS_PER_SUBMISSION,
+    DeviceInfo,
+    Extras,
+    Segment,
+    Step,
+    submission_work,
+)
 from hostrt.integers import ceil_div
 from hostrt.registry import Kernel, Registry
 from hostrt.runtime.scalars import with_scalars
@@ -79,6 +87,13 @@ class Builder:
         return self.add(make_spec(shape, dtype, layout, layout_inferred=inferred))
 
     def clear(self, slot: Slot, word: int = 0) -> Slot:
+        """Fill a tensor with a word, or a texture with zeros."""
+        if slot.spec.is_texture:
+            self.clear(slot.view(1, np.uint32))  # for a step that profiles and graphs can tell the origin of
+            step = self.steps.pop()
+            origin = step.origin._replace(nbytes=slot.nbytes)
+            self.steps.append(step._replace(program=CLEAR_IMAGE, work=slot.nbytes, origin=origin, extras=Extras()))
+            return slot
         words = slot.view(ceil_div(slot.nbytes, 4), np.uint32)
         self.dispatch(runtime_kernel("fill_words"), result=words, count=words.size, value=word)
         return slot

@@ -11,15 +11,17 @@ import numpy as np
 from hostrt.backends import open_backend
 from hostrt.backends.address_space import room_to_open
 from hostrt.backends.protocol import Backend, Buffer, Bytes, Extras, Segment, Timings, with_addresses
-from hostrt.errors import OutOfMemoryError, size_text
+from hostrt.errors import Error, OutOfMemoryError, size_text
 from hostrt.runtime.guard import BackendGuard
 from hostrt.runtime.plan import Plan
 from hostrt.runtime.plan_cache import word_copy
+from hostrt.runtime.reports import REPORT, Report
 from hostrt.runtime.spec import CONTIGUOUS, TensorSpec
 from hostrt.runtime.storage import Storage, storage_bytes
 from hostrt.texture_formats import FORMATS
 
 READING, WAITING = "reading a tensor on the host", "wait"
+_SPECIAL_LAYOUTS = frozenset({*FORMATS, REPORT.layout})
 
 
 @dataclass
@@ -60,6 +62,9 @@ class Queue:
             self.guard = BackendGuard(partial(open_backend, backend, device, word_copy))
         self._backend, self.info, self.close = self.guard.backend, self.guard.backend.info, self.guard.close
         self._observers: list[Observer] = []
+        self.report: Report | None = None
+        # Each of these waits for work that may have reported an error, and gives that.
+        self.unread: dict[Callable[[], Error | None], None] = {}
 
     @property
     def observers(self) -> list[Observer]:
@@ -114,6 +119,18 @@ class Queue:
     def announce(self, action: str) -> None:
         for observer in self.observers:
             observer.accessing(action)
+        if self.unread and action in (READING, WAITING):
+            self.raise_reported()
+
+    def raise_reported(self) -> None:
+        """Raise the first error that kernels have reported since the last look, if there is one."""
+        if self.unread and (error := self.guard.call(self._read_reports)):
+            raise error
+
+    def _read_reports(self) -> Error | None:
+        errors = [read() for read in list(self.unread)]
+        self.unread.clear()
+        return next(filter(None, errors), None)
 
     def _run(self, plan: Plan, storages: list[Storage]) -> None:
         buffers = []
@@ -147,6 +164,10 @@ class Queue:
 
     def _new_storage(self, nbytes: int, spec: TensorSpec, is_native: bool) -> Storage:
         backend = self._backend
+        if spec.layout == REPORT.layout:
+            self.report = self.report or Report(backend)
+            self.unread[self.report] = None
+            return self.report.storage
         if spec.is_texture:
             return Storage(backend.allocate_image(spec.layout, spec.shape[:-1]), backend.release_image)
         if is_native:
@@ -156,7 +177,7 @@ class Queue:
     def _allocate(self, nbytes: int, spec: TensorSpec, is_native: bool = False) -> Storage:
         backend = self._backend
         try:
-            if is_native or spec.layout in FORMATS:
+            if is_native or spec.layout in _SPECIAL_LAYOUTS:
                 storage = self._new_storage(nbytes, spec, is_native)
             else:  # one call less, on the path of every operator
                 storage = Storage(backend.allocate(nbytes), backend.release)
@@ -174,6 +195,6 @@ class Queue:
                     f"of its {size_text(self.info.memory_bytes)}; {error}"
                 ) from None
         for observer in self._observers:
-            if not spec.is_texture:
+            if spec.layout not in _SPECIAL_LAYOUTS:
                 observer.allocated(backend, storage.buffer, nbytes)
         return storage

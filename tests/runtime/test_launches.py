@@ -25,13 +25,41 @@ def filling(place="parameters"):
     )
 
 
-@pytest.mark.parametrize(
-    ("threads", "expected"), [([0], 0), ([1], 4), ([9, 2], 24), ([8, 2, 3], 48), ([2**32 - 1], 0), ([1, 2**31, 1], 0)]
-)
+@pytest.mark.parametrize(("threads", "expected"), [([0], 0), ([1], 4), ([9, 2], 24), ([8, 2, 3], 48), ([0, 2**31], 0)])
 def test_a_launch_from_a_tensor(dev, threads, expected):
     total = dev.zeros(1, "u32")
     dev.dispatch(counting_threads(), dev.tensor(threads, "u32"), total=total)
     assert total.item() == expected
+
+
+@pytest.mark.parametrize("threads", [[2**32 - 1, 1, 1], [1, 2**31, 1]])
+def test_a_launch_past_the_limit_raises_once(dev, threads):
+    total = dev.zeros(1, "u32")
+    for counts in (threads, [4]):
+        dev.dispatch(counting_threads(), dev.tensor(counts, "u32"), total=total)
+    with pytest.raises(hostrt.ArgumentError, match="did not run") as caught:
+        total.item()
+    for part in (counting_threads().name, str(tuple(threads)), str(dev.info.max_groups[1])):
+        assert part in str(caught.value)
+    assert total.item() == 4
+
+
+def test_a_replay_past_the_limit_raises_though_a_later_one_fits(plain):
+    count, total = plain.tensor([4], "u32"), plain.zeros(1, "u32")
+    with plain.capture() as graph:
+        plain.dispatch(counting_threads(), count, total=total)
+    plain.wait()
+    for value in (2**32 - 1, 8):
+        count.copy_from(np.uint32([value]))
+        graph.replay()
+    with pytest.raises(hostrt.ArgumentError, match=r"threads \(4294967295, 1, 1\)"):
+        plain.wait()
+    assert total.item() == 12
+
+
+def test_the_end_of_a_devices_block_raises_a_launch_past_the_limit(backend):
+    with pytest.raises(hostrt.ArgumentError, match="did not run"), hostrt.Device(backend) as device:
+        device.dispatch(counting_threads(), device.tensor([1, 2**31], "u32"), total=device.zeros(1, "u32"))
 
 
 def test_each_replay_reads_the_count_that_earlier_work_wrote(plain):

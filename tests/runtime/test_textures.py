@@ -186,3 +186,18 @@ def test_a_wrong_argument(dev, change, message):
     arguments = {"photo": dev.texture(RAMP), "how": dev.sampler(), "at": (0, 0), "result": dev.zeros(1)}
     with pytest.raises(hostrt.ArgumentError, match=message):
         dev.dispatch(sampling(), 1, **arguments | change(dev))
+
+
+@pytest.mark.parametrize("checked", [False, True])
+def test_a_texture_made_in_a_capture_is_cleared_on_each_replay(backend, checked):
+    image = '[shape("2, 3, 1")] RWTexture2D<float> image;'
+    store, add = snippet(image, "image[id.xy] = 1;"), snippet(image, "image[id.xy] += 1;")
+    with hostrt.Device(backend, checked=checked) as device:
+        with device.capture() as graph:
+            made, returned = device.empty_texture((2, 3), "r32f"), device.call(store, (2, 2))
+            device.dispatch(add, (2, 2), image=made)
+        for texture in (made, returned):
+            texture.copy_from(np.full((2, 3), 7.0))
+        graph.replay()
+        graph.replay()
+        assert made.numpy().tolist() == returned.numpy().tolist() == [[1, 1, 0]] * 2

@@ -61,13 +61,17 @@ def _copy_strided(device: Device) -> None:
 
 
 def _size_launch(device: Device) -> None:
-    limits = {"workgroup": (64, 2, 1), "max_groups": (2**26, 4, 5)}
-    for threads, expected in (([65], [2, 1, 1]), ([2**32 - 1, 8, 5], [2**26, 4, 5]), ([0, 3], [0, 2, 1])):
-        groups = device.empty(3, np.uint32)
-        device.dispatch(
-            "size_launch", threads=device.tensor(threads, "u32"), groups=groups, axes=len(threads), **limits
-        )
-        assert_matches(groups, expected)
+    limits = {"workgroup": (64, 2, 1), "max_groups": (2**26, 4, 5), "message": 7}
+    for threads, expected in (
+        ([65], [2, 1, 1]),
+        ([2**32 - 1, 8, 5], [2**26, 4, 5]),
+        ([0, 3], [0, 2, 1]),
+        ([3, 9], [0, 0, 0]),
+    ):
+        outputs = {"groups": device.empty(3, np.uint32), "report": device.zeros(5, np.uint32)}
+        device.dispatch("size_launch", threads=device.tensor(threads, "u32"), axes=len(threads), **outputs, **limits)
+        assert_matches(outputs["groups"], expected)
+        assert_matches(outputs["report"], [0] * 5 if any(expected) else [7, 3, 9, 1, 0])
 
 
 def _narrow_indices(device: Device) -> None:
