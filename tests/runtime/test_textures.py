@@ -190,7 +190,7 @@ def test_a_wrong_argument(dev, change, message):
 
 @pytest.mark.parametrize("checked", [False, True])
 def test_a_texture_made_in_a_capture_is_cleared_on_each_replay(backend, checked):
-    image = '[shape("2, 3, 1")] RWTexture2D<float> image;'
+    image = '[shape("2, 3")] RWTexture2D<float> image;'
     store, add = snippet(image, "image[id.xy] = 1;"), snippet(image, "image[id.xy] += 1;")
     with hostrt.Device(backend, checked=checked) as device:
         with device.capture() as graph:
