@@ -1,6 +1,5 @@
 """Indices in any integer dtype: checking them, and converting int32 to them."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -58,15 +57,14 @@ def compact_tensor(operator: str, indices: Tensor, dtype: np.dtype[Any], refuses
     """int32 indices as `dtype`, in which -1 has every bit set. To refuse a -1, it waits for the device."""
     if dtype == np.int32:
         return indices
+    if refuses_absent and is_capturing(indices.device):
+        raise ArgumentError(
+            f"{operator}: a graph cannot refuse rows that hold NaN or inf, and {dtype} has no value to spare for "
+            "them; use a wider dtype, or pass check_finite=False if there are no such rows"
+        )
     outputs: tuple[Tensor, Tensor] = run(_plan, [indices], (dtype.name,))
     result, lacking = outputs
-    if refuses_absent and is_capturing(indices.device):
-        warnings.warn(
-            f"{operator}: a graph cannot refuse rows that hold NaN or inf, and in {dtype} they get the code "
-            f"{np.iinfo(dtype).max}; pass check_finite=False if there are none, or use a wider dtype",
-            stacklevel=2,
-        )
-    elif refuses_absent and lacking.numpy()[0]:
+    if refuses_absent and lacking.numpy()[0]:
         raise _no_room(operator, dtype)
     return result
 

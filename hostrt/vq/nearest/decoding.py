@@ -45,10 +45,10 @@ class Decoder:
         return less_terms(rows, [self._uploaded(device, ("offset", number), term.view) for number, term in terms])
 
     def tables(self, device: Device, keeps_zeros: bool = True) -> list[Tensor]:
-        """What `add_decoding` takes. An index of -1 stands for zeros, less the offset unless it `keeps_zeros`."""
+        """What `add_decoding` takes. An index of -1 stands for zeros, or else for NaN, which no search finds."""
 
         def absent() -> Array:
-            return np.zeros(self.row_width) if keeps_zeros or self.offset is None else -self.offset
+            return np.full(self.row_width, 0 if keeps_zeros else np.nan)
 
         groups = spans(self.parts, max(batch_bytes(device.info) // self._codebooks[0].nbytes, 1))
         tables = [self._uploaded(device, (each.start, each.stop), self._codebooks[each].view) for each in groups]

@@ -73,7 +73,7 @@ def test_rows_with_nan_never_silently_get_a_code(dev, kind):
             assert np.flatnonzero(~rows.any(axis=1)).tolist() == [5]
     assert not full.decode(dev.tensor(np.int8([[-1, -1, -1]]))).numpy().any()
     assert full.encode(SPOILED, dtype="uint8", check_finite=False)[5].tolist() == [255] * 3
-    with dev.capture(), pytest.warns(UserWarning, match="a graph cannot refuse rows that hold NaN"):
+    with dev.capture(), pytest.raises(hostrt.ArgumentError, match="a graph cannot refuse rows that hold NaN"):
         full.encode(spoiled, dtype="uint8")
 
 
@@ -83,7 +83,26 @@ def test_search_is_exact_over_the_decoded_rows(dev, kind, metric):
     model = made(kind, 5)
     codes = model.encode(SPOILED, dtype="int8")
     results = model.search(QUERIES.astype(np.float64), codes, 40, metric=metric)
-    reference.assert_neighbours(QUERIES, model.decode(codes), 40, metric, *results)
+    rows = np.where(np.isnan(SPOILED), np.nan, model.decode(codes))
+    reference.assert_neighbours(QUERIES, rows, 40, metric, *results)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_row_with_an_absent_index_is_never_found(dev, kind, dtype, tmp_path):
+    model = made(kind, 100)
+    codes = model.encode(X)
+    rows, absent = model.decode(codes), np.random.default_rng(0).random(codes.shape) < 0.5
+    queries = model.decode(np.where(absent, -1, codes))[:9]
+    rows[absent.any(axis=1)], codes = np.nan, np.where(absent, -1, codes).astype(dtype)
+    np.save(tmp_path / "codes.npy", codes)
+    for stored in (codes, dev.tensor(codes), vq.open(tmp_path / "codes.npy"), da.from_array(codes, (200, 3))):
+        reference.assert_neighbours(queries, rows, 40, "l2", *model.search(queries, stored, 40))
+    arguments = dev.tensor(queries), dev.tensor(codes)
+    with dev.capture() as graph:
+        results = model.search(*arguments, 40)
+    graph.replay()
+    reference.assert_neighbours(queries, rows, 40, "l2", *results)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -111,6 +130,7 @@ def test_search_at_a_large_offset(dev, kind):
     codes = model.encode(SPOILED.astype(np.float64) + 1.7e9, dtype="uint8", check_finite=False)
     rows = model.decode(codes)
     assert np.flatnonzero(~rows.any(axis=1)).tolist() == [5]
+    rows[5] = np.nan
     distances, indices = model.search(queries, codes, 301)
     expected = reference.search(queries, rows, 301)
     assert_matches(distances, expected[0], rtol=1e-4)

@@ -2,7 +2,7 @@
 //
 // `table` is [parts, num_codes, code_dim]: the codebooks from `first_part` on. If row_width is code_dim, a row is the
 // sum of its codes in their order, and otherwise they lie side by side. Later tables go on from what earlier ones
-// wrote. An index out of range gives zeros, or the values of `absent` if its part is among those that span a row.
+// wrote. An index out of range gives the values of `absent`.
 import attributes;
 import storage;
 import summation;
@@ -49,7 +49,7 @@ float4 values_of(uint row, uint part, uint column) {
     uint code = (part - push.first_part) * push.num_codes + index;
     if (index < push.num_codes)
         return load_values(storage_buffers[push.table_index], code * push.code_dim + column % push.code_dim);
-    return part == column / push.code_dim ? load_values(storage_buffers[push.absent_index], column) : float4(0);
+    return load_values(storage_buffers[push.absent_index], column);
 }
 
 [kernel_name("vq_decode")] [domain("ml")] [status("internal")]
