@@ -4,7 +4,7 @@ import importlib
 import os
 from contextlib import suppress
 
-from hostrt.compiler.slang import Slang
+from hostrt.compiler.frontend.slang import Slang
 
 _idle = []
 

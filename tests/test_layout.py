@@ -91,11 +91,19 @@ def test_no_import_circle_even_inside_functions_or_for_types():
     graphlib.TopologicalSorter(graph).prepare()
 
 
-def test_the_backends_do_not_import_each_other():
-    for own, other in (("kompute", "vulkan"), ("vulkan", "kompute")):
-        names = [name for module, tree in MODULES.items() if f"backends/{own}/" in module for name in imports(tree)]
-        assert names
-        assert not [name for name in names if name.startswith(f"hostrt.backends.{other}")]
+@pytest.mark.parametrize(
+    ("folder", "other"),
+    [
+        ("backends/vulkan/", "backends.kompute"),
+        ("backends/kompute/", "backends.vulkan.direct"),
+        ("compiler/lowering/", "compiler.frontend"),
+        ("compiler/frontend/", "compiler.lowering"),
+    ],
+)
+def test_folders_side_by_side_keep_apart(folder, other):
+    names = [name for module, tree in MODULES.items() if module.startswith(folder) for name in imports(tree)]
+    assert names
+    assert not [name for name in names if name.startswith(f"hostrt.{other}")]
 
 
 def foreign_private_names(tree):
@@ -119,7 +127,7 @@ def test_no_file_uses_the_private_members_of_another():
 
 @pytest.mark.parametrize(
     ("library", "owners"),
-    [("kp", ["backends/kompute/extension.py"]), ("vulkan", ["backends/api.py"]), ("slangpy", [])],
+    [("kp", ["backends/kompute/extension.py"]), ("vulkan", ["backends/vulkan/api.py"]), ("slangpy", [])],
 )
 def test_a_native_library_has_one_importer(library, owners):
     users = [module for module, tree in MODULES.items() if library in {name.split(".")[0] for name in imports(tree)}]
@@ -131,4 +139,4 @@ def test_one_module_each_calls_the_slang_and_cuda_libraries():
         return any(isinstance(node, ast.Attribute) and node.attr in ("CDLL", "spCompile") for node in ast.walk(tree))
 
     callers = {module for module, tree in MODULES.items() if calls_one(tree)}
-    assert callers == {"backends/cuda/driver.py", "compiler/slang_worker.py"}
+    assert callers == {"backends/cuda/driver.py", "compiler/frontend/slang_worker.py"}

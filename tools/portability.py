@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from hostrt.backends.instance import Adapter, Instance
-from hostrt.backends.pipelines import Pipelines
 from hostrt.backends.protocol import Backend, DeviceInfo, Program
-from hostrt.backends.vulkan.host import VulkanHost
+from hostrt.backends.vulkan.direct import VulkanHost
+from hostrt.backends.vulkan.instance import Adapter, Instance
+from hostrt.backends.vulkan.pipelines import Pipelines
 from hostrt.registry import Kernel, Registry
 from hostrt.registry.needs import needs_full_subgroups, required_subgroup_size, unsupported_reason
 from hostrt.runtime.checked import STRICT

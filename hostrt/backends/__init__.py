@@ -22,7 +22,7 @@ def installed() -> list[str]:
 @room_to_open()
 def list_devices() -> list[DeviceInfo]:
     """Every Vulkan device that can compute."""
-    from hostrt.backends.instance import Instance
+    from hostrt.backends.vulkan.instance import Instance
 
     with closing(Instance()) as instance:
         return [adapter.info for adapter in instance.adapters]
@@ -36,10 +36,10 @@ def open_backend(name: str | None, device: int | str | None, word_copy: WordCopy
     if name not in NAMES:
         raise ArgumentError(f"{source} must be 'kompute' or 'vulkan', got {name!r}")
     # Imported late, since that loads the Vulkan loader.
-    from hostrt.backends.backend import HostedBackend
-    from hostrt.backends.instance import Instance
-    from hostrt.backends.kompute.host import KomputeHost
-    from hostrt.backends.vulkan.host import VulkanHost
+    from hostrt.backends.kompute.provider import KomputeHost
+    from hostrt.backends.vulkan.backend import HostedBackend
+    from hostrt.backends.vulkan.direct import VulkanHost
+    from hostrt.backends.vulkan.instance import Instance
 
     if name == "kompute":
         extension.import_extension()  # before there is a device to close

@@ -13,10 +13,10 @@ from typing import Any
 
 from filelock import FileLock
 
+from hostrt.compiler.frontend.slang import Slang
+from hostrt.compiler.frontend.text import SourceFiles
 from hostrt.compiler.problem import locate
-from hostrt.compiler.slang import Slang
 from hostrt.compiler.sources import SourceTree, StrPath
-from hostrt.compiler.text import SourceFiles
 from hostrt.compiler.unit import Unit, UnreadableFileError, compile_file
 from hostrt.errors import CompileError, RegistryError
 from hostrt.files import cache_directory

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hostrt.compiler.arguments import SLOT_SUFFIX
+from hostrt.compiler.lowering.arguments import SLOT_SUFFIX
 from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.expression import evaluate
 from hostrt.registry.kernel import COMBINED, IMAGE, POINTER, STORAGE, TEXTURE

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from hostrt.compiler.slang import library_path
-from hostrt.compiler.text import SourceFiles
+from hostrt.compiler.frontend.slang import library_path
+from hostrt.compiler.frontend.text import SourceFiles
 from hostrt.errors import ArgumentError, CompileError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -110,6 +110,6 @@ def _compiler_version() -> str:
     """Slang's version and a hash of hostrt's own passes."""
     digest = hashlib.sha256(library_path().name.encode())
     for part in ("compiler", "spirv", "registry"):
-        for path in sorted((_PACKAGE / part).glob("*.py")):
+        for path in sorted((_PACKAGE / part).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()

@@ -5,14 +5,14 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from hostrt.compiler.foreign import GlslText, little_endian
-from hostrt.compiler.lowering import DynamicSlotError
+from hostrt.compiler.frontend.foreign import GlslText, little_endian
+from hostrt.compiler.frontend.slang import GenericError, Output, Slang
+from hostrt.compiler.frontend.text import SourceFiles
+from hostrt.compiler.lowering.record import make_kernel
+from hostrt.compiler.lowering.reflection import entry_points, read_interface
+from hostrt.compiler.lowering.resources import DynamicSlotError
 from hostrt.compiler.problem import KernelError, file_named, locate
-from hostrt.compiler.record import make_kernel
-from hostrt.compiler.reflection import entry_points, read_interface
-from hostrt.compiler.slang import GenericError, Output, Slang
 from hostrt.compiler.sources import LANGUAGES, SPIRV, SourceTree, StrPath
-from hostrt.compiler.text import SourceFiles
 from hostrt.errors import ArgumentError, CompileError, KernelNotFoundError, suggest
 from hostrt.registry.kernel import Kernel
 from hostrt.registry.needs import REQUIREMENT

@@ -12,9 +12,9 @@ import torch
 
 import hostrt
 import hostrt.torch
-from hostrt.backends import backend as hosted
-from hostrt.backends.api import ffi, lib, struct
 from hostrt.backends.cuda import link
+from hostrt.backends.vulkan import backend as hosted
+from hostrt.backends.vulkan.api import ffi, lib, struct
 from hostrt.runtime import cuda
 from hostrt.runtime.loans import lend
 

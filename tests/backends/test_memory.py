@@ -9,8 +9,8 @@ from numpy.testing import assert_array_equal
 
 import hostrt
 from hostrt import nn
-from hostrt.backends import memory, pool
-from hostrt.backends.api import vk
+from hostrt.backends.vulkan import memory, pool
+from hostrt.backends.vulkan.api import vk
 from hostrt.runtime.plan_cache import MAX_PLANS
 from tests.environments import run_script
 from tests.runtime.support import Driver, add, counting, inner, mix, stalled, words

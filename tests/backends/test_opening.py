@@ -12,8 +12,8 @@ import pytest
 
 import hostrt
 from hostrt import backends
-from hostrt.backends import instance
-from hostrt.backends.api import ffi, lib, vk
+from hostrt.backends.vulkan import instance
+from hostrt.backends.vulkan.api import ffi, lib, vk
 from hostrt.runtime import device as device_module
 from tests.environments import run_script
 from tests.runtime.support import Driver

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from hostrt.backends import host_copy, stream, transfers
+from hostrt.backends.vulkan import host_copy, stream, transfers
 from tests.runtime.support import PATIENCE_S, add, counting, inner, mix, open_device, stalled, words
 from tests.runtime.workload import random_program
 

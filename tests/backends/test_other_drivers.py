@@ -10,8 +10,8 @@ import pytest
 
 import hostrt
 from hostrt import Registry, nn, vq
-from hostrt.backends import instance
-from hostrt.backends.api import lib
+from hostrt.backends.vulkan import instance
+from hostrt.backends.vulkan.api import lib
 from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime.profile import Profiler
 from hostrt.spirv.codes import Decoration, Op
@@ -75,7 +75,7 @@ def test_a_subgroup_size_that_cannot_be_enforced_is_refused(monkeypatch):
 def test_cooperative_pipelines_ask_for_full_subgroups(backend):
     code = f"""
         import numpy as np, hostrt
-        from hostrt.backends import compiler
+        from hostrt.backends.vulkan import compiler
         from tests.runtime.support import Driver
 
         def create(device, cache, count, request, *rest, real=compiler.lib.vkCreateComputePipelines):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import hostrt
-from hostrt.backends import compiler
-from hostrt.backends.api import ffi, vk
+from hostrt.backends.vulkan import compiler
+from hostrt.backends.vulkan.api import ffi, vk
 from tests.environments import newer_lavapipe, run_script, validation, validation_messages
 from tests.runtime.support import Driver, add, counting, mix, words
 from tests.runtime.workload import features

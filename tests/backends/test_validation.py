@@ -39,7 +39,7 @@ def test_profiling_adds_no_message(backend, tmp_path):
 @pytest.mark.parametrize(("backend_name", "source", "target"), FAULTS.values(), ids=FAULTS)
 def test_the_layer_catches_a_removed_barrier(backend_name, source, target, tmp_path):
     code = f"""
-        from hostrt.backends import hazards
+        from hostrt.backends.vulkan import hazards
         from tests.runtime.support import held_back, mix, open_device, words
 
         def access(self, stage, *rest, real=hazards.Hazards.access):

@@ -6,8 +6,8 @@ import pytest
 
 import hostrt
 from hostrt.cli import main
-from hostrt.compiler.slang import Slang
-from hostrt.compiler.text import SourceFiles
+from hostrt.compiler.frontend.slang import Slang
+from hostrt.compiler.frontend.text import SourceFiles
 from tests.environments import run_python
 
 TEMPLATE = """import attributes;

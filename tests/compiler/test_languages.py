@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import hostrt
-from hostrt.compiler.slang import Slang
+from hostrt.compiler.frontend.slang import Slang
 from tests.snippets import outputs
 
 ENTRY = '[shader("compute")] [numthreads(1, 1, 1)]'

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hostrt.backends import transfers
+from hostrt.backends.vulkan import transfers
 from tests.runtime.support import open_device
 
 SMALL_RING_BYTES = 2**14

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import hostrt
-from hostrt.backends import api
-from hostrt.backends.api import NULL, create, ffi, lib, vk
+from hostrt.backends.vulkan import api
+from hostrt.backends.vulkan.api import NULL, create, ffi, lib, vk
 
 KERNELS = Path(__file__).parent.parent / "kernels" / "runtime"
 # Only a test that is failing waits this long.

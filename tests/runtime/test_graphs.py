@@ -9,8 +9,8 @@ from numpy.testing import assert_array_equal
 
 import hostrt
 from hostrt import nn, vq
-from hostrt.backends import pipelines, pool
 from hostrt.backends.protocol import STEPS_PER_SUBMISSION
+from hostrt.backends.vulkan import pipelines, pool
 from tests.runtime.support import add, counting, inner, mix, stalled, words
 
 

@@ -12,9 +12,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hostrt
-from hostrt.backends import stream
-from hostrt.backends.api import lib, vk
-from hostrt.backends.vulkan import host as vulkan_host
+from hostrt.backends.vulkan import direct as vulkan_host
+from hostrt.backends.vulkan import stream
+from hostrt.backends.vulkan.api import lib, vk
 from hostrt.runtime import device as device_module
 from tests.environments import run_script
 from tests.runtime.support import PATIENCE_S, Driver, add, held_back, inner, mix, open_device, stalled, words

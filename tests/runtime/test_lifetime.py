@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hostrt
-from hostrt.backends import stream
-from hostrt.backends.api import lib
+from hostrt.backends.vulkan import stream
+from hostrt.backends.vulkan.api import lib
 from tests.environments import run_python, run_script, validation
 from tests.runtime.support import PATIENCE_S, Driver, add, inner, mix, open_device, words
 from tests.runtime.workload import random_program

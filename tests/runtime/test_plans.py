@@ -8,7 +8,8 @@ from numpy.testing import assert_array_equal
 
 import hostrt
 from hostrt import nn, vq
-from hostrt.backends import protocol, stream
+from hostrt.backends import protocol
+from hostrt.backends.vulkan import stream
 from hostrt.compare import assert_matches
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import plan

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hostrt
 from hostrt import nn, vq
-from hostrt.backends import descriptors, instance, pipelines, pool, transfers
+from hostrt.backends.vulkan import descriptors, instance, pipelines, pool, transfers
 from hostrt.testing.checks.vq_assign import assign_methods
 from hostrt.vq.nearest.assign import assign_by
 from tests.runtime.support import KERNELS, add, held_back, mix, open_device, words

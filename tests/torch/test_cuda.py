@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 import hostrt
 import hostrt.torch as ht
 from hostrt import vq
-from hostrt.backends.backend import HostedBackend
+from hostrt.backends.vulkan.backend import HostedBackend
 from hostrt.runtime.device import device_beside
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs PyTorch with CUDA")]

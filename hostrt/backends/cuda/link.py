@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hostrt.backends.api import NULL, Handle, check, create, ffi, lib, struct, vk
 from hostrt.backends.cuda.driver import Context, Mapping, Timeline
-from hostrt.backends.host import Host
-from hostrt.backends.memory import Buffer, VulkanBlock
 from hostrt.backends.protocol import Segment
-from hostrt.backends.stream import Stream
+from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
+from hostrt.backends.vulkan.memory import Buffer, VulkanBlock
+from hostrt.backends.vulkan.provider import Host
+from hostrt.backends.vulkan.stream import Stream
 from hostrt.errors import Error
 
 _EXTERNAL = 2**32 - 2  # VK_QUEUE_FAMILY_EXTERNAL

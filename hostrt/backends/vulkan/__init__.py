@@ -1,1 +1,1 @@
-"""The direct Vulkan backend. Its `instance` module also tells the Kompute backend about devices."""
+"""The code that calls Vulkan. Both backends run on it, and `direct.py` provides the objects of the `vulkan` one."""

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from hostrt.compiler import marks
-from hostrt.compiler.block_flow import Field
-from hostrt.compiler.layouts import Layouts, annotated, needs_scalar_layout, scalar_type
-from hostrt.compiler.lowering import BLOCK, Resources, Usage, image_type, unbindable
-from hostrt.compiler.naming import Candidate, choose_names, joined, qualified
+from hostrt.compiler.lowering import marks
+from hostrt.compiler.lowering.block_flow import Field
+from hostrt.compiler.lowering.layouts import Layouts, annotated, needs_scalar_layout, scalar_type
+from hostrt.compiler.lowering.naming import Candidate, choose_names, joined, qualified
+from hostrt.compiler.lowering.reflection import ENTRY, SAMPLER, Attributes, DeclaredResource, Interface, Path
+from hostrt.compiler.lowering.resources import BLOCK, Resources, Usage, image_type, unbindable
+from hostrt.compiler.lowering.usage import find_pointer_accesses, find_resource_accesses
 from hostrt.compiler.problem import KernelError
-from hostrt.compiler.reflection import ENTRY, SAMPLER, Attributes, DeclaredResource, Interface, Path
-from hostrt.compiler.usage import find_pointer_accesses, find_resource_accesses
 from hostrt.integers import round_up
 from hostrt.registry.expression import ExpressionError, parse
 from hostrt.registry.kernel import COMBINED, POINTER, STORAGE, Block, Buffer, Sampler, Scalar, TextureUse

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from hostrt.compiler.bit_fields import BACKING_WORD, bit_fields
-from hostrt.compiler.layouts import alignment
+from hostrt.compiler.lowering.bit_fields import BACKING_WORD, bit_fields
+from hostrt.compiler.lowering.layouts import alignment
 from hostrt.compiler.problem import KernelError
 from hostrt.integers import round_up
 from hostrt.registry.kernel import COMBINED, IMAGE, SHORT_TYPES, STORAGE, TEXTURE

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
-from hostrt.backends.instance import Adapter
-from hostrt.backends.memory import Block, Buffer, Heap
-from hostrt.backends.pool import BufferPool
-from hostrt.backends.stream import Stream
+from hostrt.backends.vulkan.instance import Adapter
+from hostrt.backends.vulkan.memory import Block, Buffer, Heap
+from hostrt.backends.vulkan.pool import BufferPool
+from hostrt.backends.vulkan.stream import Stream
 from hostrt.errors import OutOfMemoryError
 
 

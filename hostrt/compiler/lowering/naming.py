@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from hostrt.compiler.lowering.reflection import ENTRY, Path
 from hostrt.compiler.problem import KernelError
-from hostrt.compiler.reflection import ENTRY, Path
 
 
 class Candidate(NamedTuple):

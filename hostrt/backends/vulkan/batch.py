@@ -1,9 +1,9 @@
 """The objects of one submission, which are used again once it has run."""
 
-from hostrt.backends.api import NULL, Handle, check, create, ffi, lib, struct, vk
-from hostrt.backends.host import Host
 from hostrt.backends.protocol import STEPS_PER_SUBMISSION, Step, Timings
-from hostrt.backends.recorder import Recorder
+from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
+from hostrt.backends.vulkan.provider import Host
+from hostrt.backends.vulkan.recorder import Recorder
 
 
 class Batch:

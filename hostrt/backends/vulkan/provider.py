@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from hostrt.backends.api import Handle
-from hostrt.backends.instance import Adapter
-from hostrt.backends.memory import Block
 from hostrt.backends.protocol import Program, WordCopy
+from hostrt.backends.vulkan.api import Handle
+from hostrt.backends.vulkan.instance import Adapter
+from hostrt.backends.vulkan.memory import Block
 
 
 class Compiled(NamedTuple):

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-from hostrt.backends.api import NULL, Handle, ffi, lib, struct, vk
-from hostrt.backends.descriptors import Descriptors
-from hostrt.backends.hazards import COMPUTE, HOST, INDIRECT, TRANSFER
-from hostrt.backends.host import CommandBuffer, Host
-from hostrt.backends.memory import Buffer
-from hostrt.backends.pipelines import Pipeline
 from hostrt.backends.protocol import CLEAR_IMAGE, Extras, Program, Step, with_addresses
+from hostrt.backends.vulkan.api import NULL, Handle, ffi, lib, struct, vk
+from hostrt.backends.vulkan.descriptors import Descriptors
+from hostrt.backends.vulkan.hazards import COMPUTE, HOST, INDIRECT, TRANSFER
+from hostrt.backends.vulkan.memory import Buffer
+from hostrt.backends.vulkan.pipelines import Pipeline
+from hostrt.backends.vulkan.provider import CommandBuffer, Host
 
 WHOLE_IMAGE = (vk.VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1)  # a VkImageSubresourceRange
 _BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE

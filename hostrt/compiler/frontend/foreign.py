@@ -6,8 +6,8 @@ from array import array
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from hostrt.compiler.frontend.text import SourceFiles
 from hostrt.compiler.problem import without_comments
-from hostrt.compiler.text import SourceFiles
 from hostrt.errors import CompileError
 
 MAX_INCLUDES = 1000

@@ -3,9 +3,9 @@
 import struct
 from collections.abc import Collection, Sequence
 
-from hostrt.compiler.layouts import scalar_type
+from hostrt.compiler.lowering.layouts import scalar_type
+from hostrt.compiler.lowering.reflection import DeclaredConstant
 from hostrt.compiler.problem import KernelError
-from hostrt.compiler.reflection import DeclaredConstant
 from hostrt.registry.kernel import Constant
 from hostrt.spirv.codes import Decoration, Op, Storage
 from hostrt.spirv.module import Instruction, Module

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
-from hostrt.compiler.block_flow import BlockFlow, Field
-from hostrt.compiler.lowering import DynamicSlotError, Usage, place_of, unbindable
+from hostrt.compiler.lowering.block_flow import BlockFlow, Field
+from hostrt.compiler.lowering.resources import DynamicSlotError, Usage, place_of, unbindable
 from hostrt.compiler.problem import KernelError
 from hostrt.spirv.codes import ACCESS_CHAINS, ATOMIC_UPDATES, Op, Storage
 from hostrt.spirv.module import Instruction, Module

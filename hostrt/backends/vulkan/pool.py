@@ -3,7 +3,7 @@
 from collections import OrderedDict, deque
 from collections.abc import Callable
 
-from hostrt.backends.memory import Buffer
+from hostrt.backends.vulkan.memory import Buffer
 
 MAX_IDLE_BUFFERS = 256
 MAX_IDLE_BYTES = 8 * 2**30

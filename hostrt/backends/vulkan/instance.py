@@ -3,9 +3,9 @@
 from typing import Any
 
 from hostrt.backends.address_space import NoDriverError
-from hostrt.backends.api import INSTALL_A_DRIVER, NULL, Handle, check, create, ffi, lib, listed, struct, vk
-from hostrt.backends.features import Features
 from hostrt.backends.protocol import DeviceInfo
+from hostrt.backends.vulkan.api import INSTALL_A_DRIVER, NULL, Handle, check, create, ffi, lib, listed, struct, vk
+from hostrt.backends.vulkan.features import Features
 from hostrt.errors import DeviceError, OutOfMemoryError
 from hostrt.texture_formats import FORMATS
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from hostrt.backends.api import Handle, check
-from hostrt.backends.descriptors import Descriptors
-from hostrt.backends.hazards import COMPUTE, HOST, TRANSFER
-from hostrt.backends.host import Host
-from hostrt.backends.memory import Buffer
-from hostrt.backends.pipelines import Pipeline, Pipelines
 from hostrt.backends.protocol import Program, Segment
-from hostrt.backends.recorder import Recorder
+from hostrt.backends.vulkan.api import Handle, check
+from hostrt.backends.vulkan.descriptors import Descriptors
+from hostrt.backends.vulkan.hazards import COMPUTE, HOST, TRANSFER
+from hostrt.backends.vulkan.memory import Buffer
+from hostrt.backends.vulkan.pipelines import Pipeline, Pipelines
+from hostrt.backends.vulkan.provider import Host
+from hostrt.backends.vulkan.recorder import Recorder
 
 
 class Recording:

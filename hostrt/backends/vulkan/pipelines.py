@@ -3,10 +3,10 @@
 from collections import OrderedDict
 from collections.abc import Callable
 
-from hostrt.backends.api import NULL, Handle, create, ffi, lib, vk
-from hostrt.backends.descriptors import descriptor_types
-from hostrt.backends.host import Compiled, Host
 from hostrt.backends.protocol import ImageBinding, Program, Sampler
+from hostrt.backends.vulkan.api import NULL, Handle, create, ffi, lib, vk
+from hostrt.backends.vulkan.descriptors import descriptor_types
+from hostrt.backends.vulkan.provider import Compiled, Host
 from hostrt.spirv.detours import add_detours
 
 MAX_PIPELINES = 1024

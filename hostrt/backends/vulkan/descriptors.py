@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
-from hostrt.backends.api import NULL, Handle, check, create, ffi, lib, struct, vk
-from hostrt.backends.memory import Buffer
 from hostrt.backends.protocol import ImageBinding, Step
+from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
+from hostrt.backends.vulkan.memory import Buffer
 
 SETS_PER_POOL = 1024
 DESCRIPTORS_PER_SET = 8  # on average

@@ -4,10 +4,10 @@ import hashlib
 from contextlib import suppress
 from functools import partial
 
-from hostrt.backends.api import NULL, Handle, check, create, ffi, lib, struct, vk
-from hostrt.backends.host import Compiled
-from hostrt.backends.instance import Adapter
 from hostrt.backends.protocol import Program
+from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
+from hostrt.backends.vulkan.instance import Adapter
+from hostrt.backends.vulkan.provider import Compiled
 from hostrt.files import cache_directory, write_atomically
 
 MAX_CACHE_FILE_BYTES = 128 * 2**20

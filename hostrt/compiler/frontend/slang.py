@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hostrt.compiler.text import SourceFiles
+from hostrt.compiler.frontend.text import SourceFiles
 from hostrt.errors import CompileError
 
 # 41012 says that a kernel needs more than the base profile; the record's capabilities say which.

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from hostrt.compiler.block_flow import BlockFlow, Field
+from hostrt.compiler.lowering.block_flow import BlockFlow, Field
+from hostrt.compiler.lowering.reflection import ENTRY, SAMPLER, Path
 from hostrt.compiler.problem import KernelError
-from hostrt.compiler.reflection import ENTRY, SAMPLER, Path
 from hostrt.registry.kernel import COMBINED, IMAGE, STORAGE, TEXTURE
 from hostrt.spirv.codes import ACCESS_CHAINS, Decoration, Op, Storage
 from hostrt.spirv.entry_points import unused_variables

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from hostrt.backends.api import NULL, Handle, lib, struct
+from hostrt.backends.vulkan.api import NULL, Handle, lib, struct
 
 
 class _Group(NamedTuple):

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from hostrt.backends.api import Handle, ffi
-from hostrt.backends.compiler import PipelineCompiler
-from hostrt.backends.host import Compiled
-from hostrt.backends.instance import Adapter
 from hostrt.backends.kompute.extension import import_extension
-from hostrt.backends.memory import DEVICE, VulkanBlock
 from hostrt.backends.protocol import Bytes, Program, WordCopy
+from hostrt.backends.vulkan.api import Handle, ffi
+from hostrt.backends.vulkan.compiler import PipelineCompiler
+from hostrt.backends.vulkan.instance import Adapter
+from hostrt.backends.vulkan.memory import DEVICE, VulkanBlock
+from hostrt.backends.vulkan.provider import Compiled
 from hostrt.errors import DeviceError
 
 _ADDRESS, _COMMAND_BUFFER = ffi.typeof("uintptr_t"), ffi.typeof("VkCommandBuffer")

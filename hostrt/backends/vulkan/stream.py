@@ -6,14 +6,14 @@ from itertools import islice
 from time import perf_counter
 from typing import Protocol
 
-from hostrt.backends.api import Handle, check, lib, vk
-from hostrt.backends.batch import Batch
-from hostrt.backends.descriptors import Descriptors
-from hostrt.backends.hazards import COMPUTE, HOST, TRANSFER, Hazards
-from hostrt.backends.host import Host
-from hostrt.backends.pipelines import Pipelines
 from hostrt.backends.protocol import STEPS_PER_SUBMISSION, Buffer, Segment, submission_work
-from hostrt.backends.recorder import Recorder
+from hostrt.backends.vulkan.api import Handle, check, lib, vk
+from hostrt.backends.vulkan.batch import Batch
+from hostrt.backends.vulkan.descriptors import Descriptors
+from hostrt.backends.vulkan.hazards import COMPUTE, HOST, TRANSFER, Hazards
+from hostrt.backends.vulkan.pipelines import Pipelines
+from hostrt.backends.vulkan.provider import Host
+from hostrt.backends.vulkan.recorder import Recorder
 from hostrt.errors import DeviceLostError
 
 # Work is weighed in shares of the most that a submission may hold, of which 2**-11 is 25 us on an H100.

@@ -4,13 +4,13 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from hostrt.compiler import marks, portability
-from hostrt.compiler.arguments import Arguments
-from hostrt.compiler.debug_info import FileNamer, take_debug_info
+from hostrt.compiler.lowering import marks, portability
+from hostrt.compiler.lowering.arguments import Arguments
+from hostrt.compiler.lowering.debug_info import FileNamer, take_debug_info
+from hostrt.compiler.lowering.reflection import Interface
+from hostrt.compiler.lowering.specialization import Specialization, constants_of
 from hostrt.compiler.problem import KernelError
-from hostrt.compiler.reflection import Interface
 from hostrt.compiler.sources import LANGUAGES
-from hostrt.compiler.specialization import Specialization, constants_of
 from hostrt.errors import suggest
 from hostrt.registry import expression
 from hostrt.registry.kernel import ANY_DTYPE, STATUSES, Constant, Kernel, Scalar

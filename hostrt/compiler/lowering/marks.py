@@ -3,8 +3,8 @@
 import math
 from contextlib import suppress
 
+from hostrt.compiler.lowering.reflection import Attributes
 from hostrt.compiler.problem import KernelError
-from hostrt.compiler.reflection import Attributes
 from hostrt.registry.kernel import ANY_DTYPE, ELEMENT_TYPES, SHORT_TYPES
 from hostrt.registry.layout import MATRIX, Layout
 

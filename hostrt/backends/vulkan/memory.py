@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from hostrt.backends.api import NULL, Handle, check, create, ffi, lib, struct, vk
-from hostrt.backends.instance import Adapter
 from hostrt.backends.protocol import Bytes
+from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
+from hostrt.backends.vulkan.instance import Adapter
 from hostrt.errors import OutOfMemoryError, size_text
 from hostrt.integers import round_up
 

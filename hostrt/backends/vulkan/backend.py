@@ -6,18 +6,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from hostrt.backends.allocator import Allocator
-from hostrt.backends.api import NULL, lib
 from hostrt.backends.cuda.driver import card_uuids
 from hostrt.backends.cuda.link import CudaLink
-from hostrt.backends.hazards import COMPUTE
-from hostrt.backends.host import Host
-from hostrt.backends.images import Image, Images
-from hostrt.backends.memory import DEVICE, Buffer, VulkanBlock
 from hostrt.backends.protocol import Bytes, Segment, Timings
-from hostrt.backends.recording import Recording
-from hostrt.backends.stream import Stream
-from hostrt.backends.transfers import Transfers
+from hostrt.backends.vulkan.allocator import Allocator
+from hostrt.backends.vulkan.api import NULL, lib
+from hostrt.backends.vulkan.hazards import COMPUTE
+from hostrt.backends.vulkan.images import Image, Images
+from hostrt.backends.vulkan.memory import DEVICE, Buffer, VulkanBlock
+from hostrt.backends.vulkan.provider import Host
+from hostrt.backends.vulkan.recording import Recording
+from hostrt.backends.vulkan.stream import Stream
+from hostrt.backends.vulkan.transfers import Transfers
 from hostrt.errors import OutOfMemoryError
 
 

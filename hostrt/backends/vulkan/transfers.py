@@ -6,12 +6,12 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from hostrt.backends.hazards import TRANSFER
-from hostrt.backends.host import Host
-from hostrt.backends.host_copy import HostCopier
-from hostrt.backends.memory import CACHED_HOST, HOST, MIN_ALIGNMENT, Buffer, VulkanBlock
 from hostrt.backends.protocol import Bytes, Segment
-from hostrt.backends.stream import Stream
+from hostrt.backends.vulkan.hazards import TRANSFER
+from hostrt.backends.vulkan.host_copy import HostCopier
+from hostrt.backends.vulkan.memory import CACHED_HOST, HOST, MIN_ALIGNMENT, Buffer, VulkanBlock
+from hostrt.backends.vulkan.provider import Host
+from hostrt.backends.vulkan.stream import Stream
 from hostrt.integers import round_up
 
 RING_BYTES = 64 * 2**20

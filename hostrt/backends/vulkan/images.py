@@ -4,13 +4,13 @@ from collections import deque
 from collections.abc import Sequence
 from functools import partial
 
-from hostrt.backends.api import NULL, Handle, check, create, ffi, lib, struct, vk
-from hostrt.backends.hazards import TRANSFER
-from hostrt.backends.host import Host
-from hostrt.backends.memory import DEVICE, Buffer, allocate_memory
 from hostrt.backends.protocol import Segment
-from hostrt.backends.recorder import WHOLE_IMAGE
-from hostrt.backends.stream import Stream
+from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
+from hostrt.backends.vulkan.hazards import TRANSFER
+from hostrt.backends.vulkan.memory import DEVICE, Buffer, allocate_memory
+from hostrt.backends.vulkan.provider import Host
+from hostrt.backends.vulkan.recorder import WHOLE_IMAGE
+from hostrt.backends.vulkan.stream import Stream
 from hostrt.errors import OutOfMemoryError, size_text
 from hostrt.texture_formats import FORMATS
 

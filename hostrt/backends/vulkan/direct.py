@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-from hostrt.backends.api import NULL, Handle, check, create, ffi, lib, struct, vk
-from hostrt.backends.compiler import PipelineCompiler
-from hostrt.backends.host import Compiled
-from hostrt.backends.instance import Adapter
-from hostrt.backends.memory import CACHED_HOST, DEVICE, VulkanBlock, can_export_blocks
 from hostrt.backends.protocol import Program, WordCopy
+from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
+from hostrt.backends.vulkan.compiler import PipelineCompiler
+from hostrt.backends.vulkan.instance import Adapter
+from hostrt.backends.vulkan.memory import CACHED_HOST, DEVICE, VulkanBlock, can_export_blocks
+from hostrt.backends.vulkan.provider import Compiled
 
 
 class VulkanHost:

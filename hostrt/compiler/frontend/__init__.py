@@ -1,0 +1,1 @@
+"""Slang, HLSL and GLSL sources to SPIR-V."""

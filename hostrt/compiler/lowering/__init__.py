@@ -1,0 +1,1 @@
+"""SPIR-V and its reflection to kernel records."""
