@@ -1,4 +1,4 @@
-"""The two hosts, Kompute and direct Vulkan, behind one protocol."""
+"""The two backends, Kompute and direct Vulkan, behind one protocol."""
 
 import operator
 import os
@@ -36,9 +36,9 @@ def open_backend(name: str | None, device: int | str | None, word_copy: WordCopy
     if name not in NAMES:
         raise ArgumentError(f"{source} must be 'kompute' or 'vulkan', got {name!r}")
     # Imported late, since that loads the Vulkan loader.
-    from hostrt.backends.kompute.provider import KomputeHost
-    from hostrt.backends.vulkan.backend import HostedBackend
-    from hostrt.backends.vulkan.direct import VulkanHost
+    from hostrt.backends.kompute.provider import KomputeProvider
+    from hostrt.backends.vulkan.backend import VulkanBackend
+    from hostrt.backends.vulkan.direct import DirectProvider
     from hostrt.backends.vulkan.instance import Instance
 
     if name == "kompute":
@@ -48,7 +48,7 @@ def open_backend(name: str | None, device: int | str | None, word_copy: WordCopy
         chosen = choose([adapter.info for adapter in instance.adapters], device)
         check_driver(chosen)
         adapter = next(each for each in instance.adapters if each.info is chosen)
-        return HostedBackend(KomputeHost(adapter, word_copy) if name == "kompute" else VulkanHost(adapter))
+        return VulkanBackend(KomputeProvider(adapter, word_copy) if name == "kompute" else DirectProvider(adapter))
     except BaseException:
         instance.close()
         raise

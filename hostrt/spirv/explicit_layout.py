@@ -8,7 +8,7 @@ from hostrt.spirv.codes import Decoration, Op
 from hostrt.spirv.module import Instruction, Module
 
 
-class Step(NamedTuple):
+class Index(NamedTuple):
     """One index of an access chain: a struct's member, or else an index into items `stride` bytes apart."""
 
     member: int | None
@@ -19,7 +19,7 @@ class Step(NamedTuple):
 class Place(NamedTuple):
     """Where a pointer leads, but for the values of its indices."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[Index, ...]
     offset: int  # the bytes that the struct members add
     size: int  # of what it points to
 
@@ -50,10 +50,10 @@ class ExplicitLayout:
             if kind.op == Op.TYPE_STRUCT:
                 member = module.constant(index) or 0
                 offset += self._members[kind.words[0], member, Decoration.OFFSET][0]
-                steps.append(Step(member))
+                steps.append(Index(member))
                 kind, matrix = module.definitions[kind.words[1 + member]], self._matrix(kind, member)
             else:
-                steps.append(Step(None, self._stride(kind, matrix)))
+                steps.append(Index(None, self._stride(kind, matrix)))
                 indices.append(index)
                 kind = module.definitions[kind.words[1]]
         return Place(tuple(steps), offset, self.size(kind, matrix)), indices

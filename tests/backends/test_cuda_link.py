@@ -13,7 +13,7 @@ import torch
 import hostrt
 import hostrt.torch
 from hostrt.backends.cuda import link
-from hostrt.backends.vulkan import backend as hosted
+from hostrt.backends.vulkan import backend as vulkan_backend
 from hostrt.backends.vulkan.api import ffi, lib, struct
 from hostrt.runtime import cuda
 from hostrt.runtime.loans import lend
@@ -85,14 +85,14 @@ def linked(streams, monkeypatch):
     monkeypatch.setattr(link, "Context", lambda _: streams)
     monkeypatch.setattr(link, "Timeline", Timeline)
     monkeypatch.setattr(
-        link.CudaLink, "mapping", lambda _, buffer: SimpleNamespace(address=buffer.block.host.ctypes.data)
+        link.CudaLink, "mapping", lambda _, buffer: SimpleNamespace(address=buffer.slab.host.ctypes.data)
     )
     with hostrt.Device("vulkan") as device:
         if device.info.kind != "software":
             pytest.skip("the stand-in needs memory that the host can reach")
-        monkeypatch.setattr(hosted, "card_uuids", lambda: (device.info.uuid,))
+        monkeypatch.setattr(vulkan_backend, "card_uuids", lambda: (device.info.uuid,))
         with monkeypatch.context() as patches:
-            patches.setattr(device.queue.guard.backend._host, "exports_blocks", True)
+            patches.setattr(device.queue.guard.backend._provider, "exports_slabs", True)
             assert device.cuda_ordinal == 0
         yield device
 

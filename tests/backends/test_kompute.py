@@ -15,7 +15,7 @@ def test_buffers_pipelines_and_commands_are_kp_objects():
     with open_device("kompute") as device, held_back(device):
         tensor = mix(device.tensor(words(8)))
         stream = inner(device)._stream
-        memory, sequence = tensor.storage.buffer.block.tensor, stream.open.commands._sequence
+        memory, sequence = tensor.storage.buffer.slab.tensor, stream.open.commands._sequence
         assert (type(memory), memory.tensor_type()) == (kp.Tensor, kp.TensorTypes.storage)
         assert (type(sequence), sequence.is_recording()) == (kp.Sequence, True)
         assert type(stream.open.recorder._pipeline.destroy.__self__) is kp.Algorithm

@@ -39,7 +39,7 @@ def test_live_objects_stay_bounded_over_calls_of_varying_shapes(fresh):
     assert live["buffers_created"] >= 10_000
     assert live["buffers"] <= pool.MAX_IDLE_BUFFERS
     assert live["pipelines"] <= 3
-    assert live["reserved_bytes"] <= 4 * memory.BLOCK_BYTES
+    assert live["reserved_bytes"] <= 4 * memory.SLAB_BYTES
     assert len(fresh.plans) <= MAX_PLANS
 
 
@@ -91,7 +91,7 @@ def test_50000_small_tensors_share_one_allocation(vulkan):
 
 
 def test_the_heap_never_overlaps_ranges_and_gives_everything_back(vulkan, monkeypatch):
-    monkeypatch.setattr(memory, "BLOCK_BYTES", 2**16)
+    monkeypatch.setattr(memory, "SLAB_BYTES", 2**16)
     monkeypatch.setattr(memory, "LARGEST_SHARED", 2**14)
     heap, choices, live = inner(vulkan)._tensors.heap, random.Random(0), []
     for _ in range(2000):
@@ -100,8 +100,8 @@ def test_the_heap_never_overlaps_ranges_and_gives_everything_back(vulkan, monkey
             continue
         new = heap.allocate(choices.randrange(2 ** choices.randrange(16)))
         assert new.offset % memory.MIN_ALIGNMENT == 0
-        assert new.offset + new.nbytes <= new.block.size
-        for old in (each for each in live if each.block is new.block):
+        assert new.offset + new.nbytes <= new.slab.size
+        for old in (each for each in live if each.slab is new.slab):
             assert old.offset + max(old.nbytes, 1) <= new.offset or new.offset + max(new.nbytes, 1) <= old.offset
         live.append(new)
     for buffer in live:
@@ -112,7 +112,7 @@ def test_the_heap_never_overlaps_ranges_and_gives_everything_back(vulkan, monkey
 @pytest.fixture
 def cramped(fresh):
     """A device that has room for a few tensors of 20 MiB."""
-    adapter = inner(fresh)._host.adapter
+    adapter = inner(fresh)._provider.adapter
     adapter.memory.memoryHeaps[adapter.device_heap].size = 200 * MIB
     return fresh
 

@@ -20,7 +20,7 @@ def open_device(backend, staged=False, **options):
     """An unchecked device with the tests' kernels. `staged` hides its memory from the host, as on a card."""
     device = hostrt.Device(backend, **{"registry": hostrt.compile(KERNELS), "checked": False} | options)
     if staged:
-        inner(device)._host.maps_blocks = False
+        inner(device)._provider.maps_slabs = False
     return device
 
 
@@ -80,11 +80,11 @@ def stalled(device):
     """Hold up all work that the block issues to a device. Fails if the block waits for it."""
     backend = inner(device)
     with device.queue.guard.lock:
-        event = create("Event", backend._host.device)
+        event = create("Event", backend._provider.device)
         commands = (backend._stream.open or backend._stream._begin()).recorder.handle
         stages = (vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT)
         lib.vkCmdWaitEvents(commands, 1, ffi.new("VkEvent[]", [event]), *stages, 0, NULL, 0, NULL, 0, NULL)
-    watchdog = threading.Timer(PATIENCE_S, lib.vkSetEvent, (backend._host.device, event))
+    watchdog = threading.Timer(PATIENCE_S, lib.vkSetEvent, (backend._provider.device, event))
     watchdog.start()
     try:
         yield
@@ -92,6 +92,6 @@ def stalled(device):
     finally:
         watchdog.cancel()
         watchdog.join()
-        lib.vkSetEvent(backend._host.device, event)
+        lib.vkSetEvent(backend._provider.device, event)
         device.wait()
-        lib.vkDestroyEvent(backend._host.device, event, NULL)
+        lib.vkDestroyEvent(backend._provider.device, event, NULL)

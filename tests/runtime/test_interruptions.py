@@ -12,8 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hostrt
-from hostrt.backends.vulkan import direct as vulkan_host
-from hostrt.backends.vulkan import stream
+from hostrt.backends.vulkan import direct, stream
 from hostrt.backends.vulkan.api import lib, vk
 from hostrt.runtime import device as device_module
 from tests.environments import run_script
@@ -153,11 +152,12 @@ def test_ctrl_c_while_objects_are_made_leaves_none_to_outlive_the_device(backend
 
         def interrupt_after(name):
             def hook(frame, event, _):
-                if event == "return" and frame.f_code.co_name == name and frame.f_globals["__name__"].endswith(".host"):
+                is_provider = frame.f_globals["__name__"].endswith((".provider", ".direct"))
+                if event == "return" and frame.f_code.co_name == name and is_provider:
                     raise KeyboardInterrupt
             sys.setprofile(hook)
 
-        for name in ("block", "compile", "begin"):
+        for name in ("slab", "compile", "begin"):
             try:
                 with hostrt.Device({backend!r}) as device:
                     interrupt_after(name)
@@ -184,7 +184,7 @@ def test_a_lost_device_is_reported_from_then_on(vulkan, monkeypatch, function, r
         add(tensor, 1)
     vulkan.wait()
     with monkeypatch.context() as patch:
-        for module in (stream, vulkan_host):
+        for module in (stream, direct):
             patch.setattr(module, "lib", Driver(**{function: lambda *_: result, "vkGetFenceStatus": lambda *_: 1}))
         with pytest.raises(hostrt.DeviceLostError, match=r"the device was lost while .* Open a new Device"):
             mix(tensor).numpy()

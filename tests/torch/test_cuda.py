@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 import hostrt
 import hostrt.torch as ht
 from hostrt import vq
-from hostrt.backends.vulkan.backend import HostedBackend
+from hostrt.backends.vulkan.backend import VulkanBackend
 from hostrt.runtime.device import device_beside
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs PyTorch with CUDA")]
@@ -38,7 +38,7 @@ def no_transfers(monkeypatch):
 
     def forbid():
         for name in ("start_download", "wait"):
-            monkeypatch.setattr(HostedBackend, name, lambda *_, name=name: pytest.fail(f"the host did a {name}"))
+            monkeypatch.setattr(VulkanBackend, name, lambda *_, name=name: pytest.fail(f"the host did a {name}"))
         torch.cuda.set_sync_debug_mode("error")
 
     yield forbid

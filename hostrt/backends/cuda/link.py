@@ -6,8 +6,8 @@ from typing import Any
 from hostrt.backends.cuda.driver import Context, Mapping, Timeline
 from hostrt.backends.protocol import Segment
 from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
-from hostrt.backends.vulkan.memory import Buffer, VulkanBlock
-from hostrt.backends.vulkan.provider import Host
+from hostrt.backends.vulkan.memory import Buffer, VulkanSlab
+from hostrt.backends.vulkan.provider import Provider
 from hostrt.backends.vulkan.stream import Stream
 from hostrt.errors import Error
 
@@ -41,24 +41,27 @@ class _Semaphore:
 class CudaLink:
     """Streams are CUDA's handles. A card takes about 0.15 ms to turn from one side's work to the other's."""
 
-    def __init__(self, host: Host, queue: Stream, ordinal: int) -> None:
-        self.ordinal, self.context, self._host, self._queue = ordinal, Context(ordinal), host, queue
-        self._of_vulkan, self._of_cuda = _Semaphore(host.device, self.context), _Semaphore(host.device, self.context)
+    def __init__(self, provider: Provider, queue: Stream, ordinal: int) -> None:
+        self.ordinal, self.context, self._provider, self._queue = ordinal, Context(ordinal), provider, queue
+        self._of_vulkan, self._of_cuda = (
+            _Semaphore(provider.device, self.context),
+            _Semaphore(provider.device, self.context),
+        )
         self._signalled_tick = 0  # up to which the queue's work comes before its last signal
         self._awaited = 0  # by the queue, of CUDA's signals
         self._following = (0, 0, 0)  # the last stream to be used, and the two values that it comes after
         queue.partner = self
 
     def mapping(self, buffer: Buffer) -> Mapping:
-        """That of the buffer's block."""
-        block = buffer.block
-        assert isinstance(block, VulkanBlock)
-        if block.in_cuda is None:
+        """That of the buffer's slab."""
+        slab = buffer.slab
+        assert isinstance(slab, VulkanSlab)
+        if slab.in_cuda is None:
             kind = vk.VK_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD_BIT
-            request = struct("VkMemoryGetFdInfoKHR", memory=block.memory, handleType=kind)
-            descriptor = _exported(self._host.device, "vkGetMemoryFdKHR", request)
-            block.in_cuda = Mapping(self.context, descriptor, block.allocated)
-        mapping: Mapping = block.in_cuda
+            request = struct("VkMemoryGetFdInfoKHR", memory=slab.memory, handleType=kind)
+            descriptor = _exported(self._provider.device, "vkGetMemoryFdKHR", request)
+            slab.in_cuda = Mapping(self.context, descriptor, slab.allocated)
+        mapping: Mapping = slab.in_cuda
         return mapping
 
     def address(self, buffer: Buffer) -> int:
@@ -70,7 +73,7 @@ class CudaLink:
         if self.context.is_capturing(stream):
             raise Error("hostrt cannot run within the capture of a CUDA graph, since a replay could not repeat it")
         if with_contents:
-            self._change_owner(buffers, self._host.adapter.queue_family, _EXTERNAL)
+            self._change_owner(buffers, self._provider.adapter.queue_family, _EXTERNAL)
         if max(buffer.used for buffer in buffers) > max(self._queue.completed, self._signalled_tick):
             self._queue.submit()
             value = self._of_vulkan.next_value()
@@ -87,7 +90,7 @@ class CudaLink:
             self._of_cuda.in_cuda.signal(value := self._of_cuda.next_value(), stream)
             self._of_cuda.signalled, self._following = value, (stream, self._following[1], value)
         if with_contents:
-            self._change_owner(buffers, _EXTERNAL, self._host.adapter.queue_family)
+            self._change_owner(buffers, _EXTERNAL, self._provider.adapter.queue_family)
 
     def before_submission(self) -> None:
         """A wait holds back all that is submitted after it."""
@@ -113,7 +116,7 @@ class CudaLink:
     def _stand_in_for_cuda(self) -> None:
         """Its signals will never come, and the queue would wait for ever."""
         request = struct("VkSemaphoreSignalInfo", semaphore=self._of_cuda.handle, value=self._of_cuda.next_value())
-        lib.vkSignalSemaphore(self._host.device, request)
+        lib.vkSignalSemaphore(self._provider.device, request)
 
     def _catch_up(self, stream: int) -> None:
         semaphores, (last, *values) = (self._of_vulkan, self._of_cuda), self._following
@@ -130,7 +133,7 @@ class CudaLink:
         of_handles = {f"{role.lower()}SemaphoreCount": 1, f"p{role}Semaphores": handles}
         timeline = struct("VkTimelineSemaphoreSubmitInfo", **of_values)
         submission = struct("VkSubmitInfo", pNext=timeline, pWaitDstStageMask=stages, **of_handles)
-        check(lib.vkQueueSubmit(self._host.queue, 1, submission, NULL), "ordering work with CUDA's")
+        check(lib.vkQueueSubmit(self._provider.queue, 1, submission, NULL), "ordering work with CUDA's")
 
     def _change_owner(self, buffers: Sequence[Buffer], old: int, new: int) -> None:
         """Vulkan keeps a buffer's contents across another API's use only if it is released and acquired."""

@@ -1,1 +1,1 @@
-"""The Kompute host."""
+"""The Kompute backend's objects, and building kp."""

@@ -11,17 +11,17 @@ from hostrt.backends.protocol import Bytes, Program, WordCopy
 from hostrt.backends.vulkan.api import Handle, ffi
 from hostrt.backends.vulkan.compiler import PipelineCompiler
 from hostrt.backends.vulkan.instance import Adapter
-from hostrt.backends.vulkan.memory import DEVICE, VulkanBlock
+from hostrt.backends.vulkan.memory import DEVICE, VulkanSlab
 from hostrt.backends.vulkan.provider import Compiled
 from hostrt.errors import DeviceError
 
 _ADDRESS, _COMMAND_BUFFER = ffi.typeof("uintptr_t"), ffi.typeof("VkCommandBuffer")
 
 
-class KomputeHost:
+class KomputeProvider:
     name = "kompute"
     # A storage Tensor hides its memory and is made for shaders alone, and a Sequence runs once at a time.
-    maps_blocks = exports_blocks = overlaps_replays = False
+    maps_slabs = exports_slabs = overlaps_replays = False
 
     def __init__(self, adapter: Adapter, word_copy: WordCopy) -> None:
         self._extension = import_extension()
@@ -30,19 +30,19 @@ class KomputeHost:
         handles = map(_address, (adapter.physical, self.device, self.queue))
         self._kompute = self._extension.Device(*handles, adapter.queue_family)
         self._compiler = PipelineCompiler(adapter, self.device)
-        self._placeholder: _Block | None = None
+        self._placeholder: _Slab | None = None
 
-    def block(self, size: int) -> "_Block":
+    def slab(self, size: int) -> "_Slab":
         # kp crashes if an allocation fails, so make the same one first.
-        VulkanBlock(self.device, size, self.adapter.memory_types(DEVICE), mapped=False).destroy()
+        VulkanSlab(self.device, size, self.adapter.memory_types(DEVICE), mapped=False).destroy()
         tensor = self._kompute.tensor(size // 4)
-        return _Block(tensor, ffi.cast("VkBuffer", self._extension.buffer_of(tensor)), size)
+        return _Slab(tensor, ffi.cast("VkBuffer", self._extension.buffer_of(tensor)), size)
 
     def compile(self, program: Program, layout: Handle) -> Compiled:
         if self._compiler.fixes_subgroups(program) or program.images or not program.bindings:  # an Algorithm cannot
             return self._compiler.compile(program, layout)
         # An Algorithm fixes its tensors, but each dispatch binds a descriptor set of its own over them.
-        self._placeholder = self._placeholder or self.block(4)
+        self._placeholder = self._placeholder or self.slab(4)
         tensors, bind = [self._placeholder.tensor] * program.bindings, self._extension.bind
         spirv, constants = (np.frombuffer(each, np.uint32).tolist() for each in (program.spirv, program.constants))
         try:
@@ -59,7 +59,7 @@ class KomputeHost:
         self._kompute.destroy()  # also whatever the traceback of a Ctrl-C still holds
 
 
-class _Block:
+class _Slab:
     address = 0
     host: Bytes | None = None
 

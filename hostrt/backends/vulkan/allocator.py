@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from hostrt.backends.vulkan.instance import Adapter
-from hostrt.backends.vulkan.memory import Block, Buffer, Heap
+from hostrt.backends.vulkan.memory import Buffer, Heap, Slab
 from hostrt.backends.vulkan.pool import BufferPool
 from hostrt.backends.vulkan.stream import Stream
 from hostrt.errors import OutOfMemoryError
@@ -14,9 +14,9 @@ class Allocator:
     """`make_room` frees all that nothing needs, waiting for the work that holds any of it."""
 
     def __init__(
-        self, adapter: Adapter, make_block: Callable[[int], Block], stream: Stream, make_room: Callable[[], None]
+        self, adapter: Adapter, make_slab: Callable[[int], Slab], stream: Stream, make_room: Callable[[], None]
     ) -> None:
-        self.heap, self._stream, self._make_room = Heap(adapter, make_block), stream, make_room
+        self.heap, self._stream, self._make_room = Heap(adapter, make_slab), stream, make_room
         self._pool = BufferPool(adapter.info.memory_bytes, self._retire)
         self.release, self.collect, self.clear = self._pool.release, self._pool.collect, self._pool.clear
         self.created = self.freed = 0

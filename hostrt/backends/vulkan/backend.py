@@ -1,4 +1,4 @@
-"""The backend protocol on a Vulkan logical device, with either host's objects."""
+"""The backend protocol on a Vulkan logical device, with either provider's objects."""
 
 import math
 from collections import deque
@@ -13,29 +13,29 @@ from hostrt.backends.vulkan.allocator import Allocator
 from hostrt.backends.vulkan.api import NULL, lib
 from hostrt.backends.vulkan.hazards import COMPUTE
 from hostrt.backends.vulkan.images import Image, Images
-from hostrt.backends.vulkan.memory import DEVICE, Buffer, VulkanBlock
-from hostrt.backends.vulkan.provider import Host
+from hostrt.backends.vulkan.memory import DEVICE, Buffer, VulkanSlab
+from hostrt.backends.vulkan.provider import Provider
 from hostrt.backends.vulkan.recording import Recording
 from hostrt.backends.vulkan.stream import Stream
 from hostrt.backends.vulkan.transfers import Transfers
 from hostrt.errors import OutOfMemoryError
 
 
-class HostedBackend:
+class VulkanBackend:
     """Records work into batches, with barriers only where reads and writes conflict."""
 
-    def __init__(self, host: Host) -> None:
-        adapter, self.name, self._host = host.adapter, host.name, host
-        self.info = replace(adapter.info, addresses_tensors=host.word_copy is None)
-        self._stream = Stream(host)
-        self._tensors = self._natives = Allocator(adapter, host.block, self._stream, self._make_room)
-        if host.word_copy:
+    def __init__(self, provider: Provider) -> None:
+        adapter, self.name, self._provider = provider.adapter, provider.name, provider
+        self.info = replace(adapter.info, addresses_tensors=provider.word_copy is None)
+        self._stream = Stream(provider)
+        self._tensors = self._natives = Allocator(adapter, provider.slab, self._stream, self._make_room)
+        if provider.word_copy:
             options = {"mapped": False, "addressed": adapter.has_addresses}
-            block = partial(VulkanBlock, host.device, memory_types=adapter.memory_types(DEVICE), **options)
-            self._natives = Allocator(adapter, block, self._stream, self._make_room)
+            slab = partial(VulkanSlab, provider.device, memory_types=adapter.memory_types(DEVICE), **options)
+            self._natives = Allocator(adapter, slab, self._stream, self._make_room)
         self._allocators = {self._tensors, self._natives}
-        self._images = Images(host, self._stream)
-        self._transfers = Transfers(host, self._stream)
+        self._images = Images(provider, self._stream)
+        self._transfers = Transfers(provider, self._stream)
         self._cuda: CudaLink | None = None
         self._recordings: set[Recording] = set()
         self._discarded: deque[Recording] = deque()
@@ -96,12 +96,12 @@ class HostedBackend:
         self._collect()
         recording = Recording(segments, buffers)
         self._recordings.add(recording)
-        recording.record(self._host, self._stream.pipelines)
+        recording.record(self._provider, self._stream.pipelines)
         return recording
 
     def replay(self, recording: Recording) -> None:
         stream = self._stream
-        if not self._host.overlaps_replays and recording.tick > stream.completed:
+        if not self._provider.overlaps_replays and recording.tick > stream.completed:
             stream.poll()
             if recording.tick > stream.completed:  # the device is behind, so the host has time to record anew
                 self.run(recording.segments, recording.buffers)
@@ -111,8 +111,8 @@ class HostedBackend:
             stream.submit_recorded(commands, segment, recording.buffers)
 
     def cuda_link(self) -> CudaLink | None:
-        if self._cuda is None and self._host.exports_blocks and self.info.uuid in card_uuids():
-            self._cuda = CudaLink(self._host, self._stream, card_uuids().index(self.info.uuid))
+        if self._cuda is None and self._provider.exports_slabs and self.info.uuid in card_uuids():
+            self._cuda = CudaLink(self._provider, self._stream, card_uuids().index(self.info.uuid))
         return self._cuda
 
     def flush(self) -> None:
@@ -143,7 +143,7 @@ class HostedBackend:
     def close(self) -> None:
         if self._cuda:
             self._cuda.finish()
-        lib.vkDeviceWaitIdle(self._host.device)  # returns at once from a lost device
+        lib.vkDeviceWaitIdle(self._provider.device)  # returns at once from a lost device
         if self._cuda:
             self._cuda.destroy()
         for recording in self._recordings:
@@ -152,9 +152,9 @@ class HostedBackend:
             part.destroy()
         for allocator in self._allocators:
             allocator.heap.destroy()
-        self._host.destroy()
-        lib.vkDestroyDevice(self._host.device, NULL)
-        self._host.adapter.instance.close()
+        self._provider.destroy()
+        lib.vkDestroyDevice(self._provider.device, NULL)
+        self._provider.adapter.instance.close()
 
     @property
     def _buffer_bytes(self) -> int:

@@ -2,7 +2,7 @@
 
 from hostrt.backends.protocol import STEPS_PER_SUBMISSION, Step, Timings
 from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
-from hostrt.backends.vulkan.provider import Host
+from hostrt.backends.vulkan.provider import Provider
 from hostrt.backends.vulkan.recorder import Recorder
 
 
@@ -11,10 +11,10 @@ class Batch:
 
     recorder: Recorder
 
-    def __init__(self, host: Host) -> None:
-        self._device = host.device
-        self.commands = host.command_buffer(reusable=False)
-        self.fence = create("Fence", host.device)
+    def __init__(self, provider: Provider) -> None:
+        self._device = provider.device
+        self.commands = provider.command_buffer(reusable=False)
+        self.fence = create("Fence", provider.device)
         self.fences, self.handles = ffi.new("VkFence[]", [self.fence]), ffi.new("VkCommandBuffer[1]")
         self.submit_info = struct("VkSubmitInfo", commandBufferCount=1, pCommandBuffers=self.handles)
         self.tick = self.steps = self.work = self.stamps = 0

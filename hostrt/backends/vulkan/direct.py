@@ -7,11 +7,11 @@ from hostrt.backends.protocol import Program, WordCopy
 from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
 from hostrt.backends.vulkan.compiler import PipelineCompiler
 from hostrt.backends.vulkan.instance import Adapter
-from hostrt.backends.vulkan.memory import CACHED_HOST, DEVICE, VulkanBlock, can_export_blocks
+from hostrt.backends.vulkan.memory import CACHED_HOST, DEVICE, VulkanSlab, can_export_slabs
 from hostrt.backends.vulkan.provider import Compiled
 
 
-class VulkanHost:
+class DirectProvider:
     name = "vulkan"
     overlaps_replays = True
     word_copy: WordCopy | None = None
@@ -19,13 +19,13 @@ class VulkanHost:
     def __init__(self, adapter: Adapter) -> None:
         self.adapter, (self.device, self.queue) = adapter, adapter.open()
         unified = adapter.memory_types(DEVICE | CACHED_HOST) if adapter.info.kind != "discrete" else []
-        self.maps_blocks, self._memory_types = bool(unified), unified or adapter.memory_types(DEVICE)
-        self.exports_blocks = adapter.may_meet_cuda and can_export_blocks(adapter)
+        self.maps_slabs, self._memory_types = bool(unified), unified or adapter.memory_types(DEVICE)
+        self.exports_slabs = adapter.may_meet_cuda and can_export_slabs(adapter)
         self._compiler = PipelineCompiler(adapter, self.device)
 
-    def block(self, size: int) -> VulkanBlock:
-        uses = {"mapped": self.maps_blocks, "addressed": self.adapter.has_addresses, "exported": self.exports_blocks}
-        return VulkanBlock(self.device, size, self._memory_types, **uses)
+    def slab(self, size: int) -> VulkanSlab:
+        uses = {"mapped": self.maps_slabs, "addressed": self.adapter.has_addresses, "exported": self.exports_slabs}
+        return VulkanSlab(self.device, size, self._memory_types, **uses)
 
     def compile(self, program: Program, layout: Handle) -> Compiled:
         return self._compiler.compile(program, layout)

@@ -8,7 +8,7 @@ from hostrt.backends.protocol import Segment
 from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
 from hostrt.backends.vulkan.hazards import TRANSFER
 from hostrt.backends.vulkan.memory import DEVICE, Buffer, allocate_memory
-from hostrt.backends.vulkan.provider import Host
+from hostrt.backends.vulkan.provider import Provider
 from hostrt.backends.vulkan.recorder import WHOLE_IMAGE
 from hostrt.backends.vulkan.stream import Stream
 from hostrt.errors import OutOfMemoryError, size_text
@@ -32,8 +32,8 @@ class Image:
 class Images:
     """Each image has an allocation of its own."""
 
-    def __init__(self, host: Host, stream: Stream) -> None:
-        self._device, self._adapter, self._stream = host.device, host.adapter, stream
+    def __init__(self, provider: Provider, stream: Stream) -> None:
+        self._device, self._adapter, self._stream = provider.device, provider.adapter, stream
         self._alive: set[Image] = set()
         self._released: deque[Image] = deque()
         self.release = self._released.append  # safe at any time
@@ -64,9 +64,9 @@ class Images:
         handle = self._stream.admit(Segment((), (0,), (1,), native.nbytes), ends, TRANSFER).recorder.handle
         region = ffi.new("VkBufferImageCopy*", (native.offset, 0, 0, (_COLOR, 0, 0, 1), (0, 0, 0), image.extent))
         if to_image:
-            lib.vkCmdCopyBufferToImage(handle, native.block.handle, image.handle, _GENERAL, 1, region)
+            lib.vkCmdCopyBufferToImage(handle, native.slab.handle, image.handle, _GENERAL, 1, region)
         else:
-            lib.vkCmdCopyImageToBuffer(handle, image.handle, _GENERAL, native.block.handle, 1, region)
+            lib.vkCmdCopyImageToBuffer(handle, image.handle, _GENERAL, native.slab.handle, 1, region)
 
     def collect(self) -> None:
         while self._released:

@@ -1,4 +1,4 @@
-"""Device memory: large blocks, and tensors' buffers carved out of them."""
+"""Device memory: large allocations, called slabs, and tensors' buffers carved out of them."""
 
 import bisect
 import itertools
@@ -13,9 +13,9 @@ from hostrt.backends.vulkan.instance import Adapter
 from hostrt.errors import OutOfMemoryError, size_text
 from hostrt.integers import round_up
 
-BLOCK_BYTES = 64 * 2**20
-# Larger buffers get a block of their own, which goes back to the driver with them.
-LARGEST_SHARED = BLOCK_BYTES // 4
+SLAB_BYTES = 64 * 2**20
+# Larger buffers get a slab of their own, which goes back to the driver with them.
+LARGEST_SHARED = SLAB_BYTES // 4
 # A whole number of cache lines, so that a subgroup's loads straddle none needlessly.
 MIN_ALIGNMENT = 256
 
@@ -35,7 +35,7 @@ def _usage(addressed: bool) -> int:
     return int(_USAGE | lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT * addressed)
 
 
-def can_export_blocks(adapter: Adapter) -> bool:
+def can_export_slabs(adapter: Adapter) -> bool:
     request = struct("VkPhysicalDeviceExternalBufferInfo", usage=_usage(adapter.has_addresses), handleType=_AS_FILE)
     lib.vkGetPhysicalDeviceExternalBufferProperties(
         adapter.physical, request, answer := struct("VkExternalBufferProperties")
@@ -53,7 +53,7 @@ def allocate_memory(device: Handle, needs: Handle, memory_types: list[int], flag
     return memory[0]
 
 
-class Block(Protocol):
+class Slab(Protocol):
     """One VkBuffer over one allocation."""
 
     handle: Handle
@@ -64,8 +64,8 @@ class Block(Protocol):
     def destroy(self) -> None: ...
 
 
-class VulkanBlock:
-    """A block of the first of `memory_types` that suits it. If it is `exported`, CUDA can import it."""
+class VulkanSlab:
+    """A slab of the first of `memory_types` that suits it. If it is `exported`, CUDA can import it."""
 
     def __init__(
         self,
@@ -110,30 +110,30 @@ class VulkanBlock:
 
 
 class Buffer:
-    """A range of a block, and its last use."""
+    """A range of a slab, and its last use."""
 
-    __slots__ = ("block", "descriptor", "nbytes", "offset", "position", "span", "used", "written")
+    __slots__ = ("descriptor", "nbytes", "offset", "position", "slab", "span", "used", "written")
 
-    def __init__(self, block: Block, offset: int, nbytes: int, position: int = 0, span: int = 0) -> None:
-        self.block, self.position, self.offset, self.span, self.nbytes = block, position, offset, span, nbytes
+    def __init__(self, slab: Slab, offset: int, nbytes: int, position: int = 0, span: int = 0) -> None:
+        self.slab, self.position, self.offset, self.span, self.nbytes = slab, position, offset, span, nbytes
         # A range cannot be empty, but one byte holds no element.
-        self.descriptor = (block.handle, offset, nbytes or 1)
+        self.descriptor = (slab.handle, offset, nbytes or 1)
         self.used = self.written = 0  # ticks of the stream's clock
 
     @property
     def address(self) -> int:
-        return self.block.address + self.offset
+        return self.slab.address + self.offset
 
 
 class Heap:
-    """A best-fit allocator. Blocks lie far apart on one line of positions, so ranges merge only within one."""
+    """A best-fit allocator. Slabs lie far apart on one line of positions, so ranges merge only within one."""
 
-    _BLOCK_SPACING = 2**40
+    _SLAB_SPACING = 2**40
 
-    def __init__(self, adapter: Adapter, make_block: Callable[[int], Block]) -> None:
-        self._adapter, self._make_block = adapter, make_block
+    def __init__(self, adapter: Adapter, make_slab: Callable[[int], Slab]) -> None:
+        self._adapter, self._make_slab = adapter, make_slab
         self._alignment = max(adapter.properties.limits.minStorageBufferOffsetAlignment, MIN_ALIGNMENT)
-        self._blocks: dict[int, Block] = {}
+        self._slabs: dict[int, Slab] = {}
         self._numbers = itertools.count()
         self._free: list[tuple[int, int]] = []  # (length, position), sorted
         self._free_starts: dict[int, int] = {}  # position -> length
@@ -141,7 +141,7 @@ class Heap:
         self.reserved_bytes = 0
 
     def __len__(self) -> int:
-        return len(self._blocks)
+        return len(self._slabs)
 
     def allocate(self, nbytes: int) -> Buffer:
         span = round_up(max(nbytes, 1), self._alignment)
@@ -150,11 +150,11 @@ class Heap:
             length, position = self._free[at]
             self._claim(position, length)
         else:
-            length, position = self._add_block(span)
+            length, position = self._add_slab(span)
         if length > span:
             self._offer(position + span, length - span)
-        number, offset = divmod(position, self._BLOCK_SPACING)
-        return Buffer(self._blocks[number], offset, nbytes, position, span)
+        number, offset = divmod(position, self._SLAB_SPACING)
+        return Buffer(self._slabs[number], offset, nbytes, position, span)
 
     def free(self, buffer: Buffer) -> None:
         """Return a buffer that no queued work uses."""
@@ -165,26 +165,26 @@ class Heap:
         if after := self._free_starts.get(position + length):
             self._claim(position + length, after)
             length += after
-        if length < buffer.block.size:
+        if length < buffer.slab.size:
             self._offer(position, length)
         else:
             self.reserved_bytes -= length
-            self._blocks.pop(position // self._BLOCK_SPACING).destroy()
+            self._slabs.pop(position // self._SLAB_SPACING).destroy()
 
     def destroy(self) -> None:
-        while self._blocks:
-            self._blocks.popitem()[1].destroy()
+        while self._slabs:
+            self._slabs.popitem()[1].destroy()
 
-    def _add_block(self, span: int) -> tuple[int, int]:
+    def _add_slab(self, span: int) -> tuple[int, int]:
         # Some drivers promise more than the heap holds and fail on first touch, so count first.
         free = self._adapter.free_bytes(self.reserved_bytes)
         if span > free:
             raise OutOfMemoryError(f"only {size_text(free)} are free")
-        size = BLOCK_BYTES if span <= LARGEST_SHARED and free >= BLOCK_BYTES else span
+        size = SLAB_BYTES if span <= LARGEST_SHARED and free >= SLAB_BYTES else span
         number = next(self._numbers)
-        self._blocks[number] = self._make_block(size)
+        self._slabs[number] = self._make_slab(size)
         self.reserved_bytes += size
-        return size, number * self._BLOCK_SPACING
+        return size, number * self._SLAB_SPACING
 
     def _offer(self, position: int, length: int) -> None:
         # Ctrl-C can surface as any call returns, so none may return while the three tables disagree.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from hostrt.backends.protocol import ImageBinding, Program, Sampler
 from hostrt.backends.vulkan.api import NULL, Handle, create, ffi, lib, vk
 from hostrt.backends.vulkan.descriptors import descriptor_types
-from hostrt.backends.vulkan.provider import Compiled, Host
+from hostrt.backends.vulkan.provider import Compiled, Provider
 from hostrt.spirv.detours import add_detours
 
 MAX_PIPELINES = 1024
@@ -35,12 +35,12 @@ class Pipelines:
     `retire` calls a function once the work issued so far is done.
     """
 
-    def __init__(self, host: Host, retire: Callable[[Callable[[], None]], None]) -> None:
-        self._host, self._device, self._retire = host, host.device, retire
+    def __init__(self, provider: Provider, retire: Callable[[Callable[[], None]], None]) -> None:
+        self._provider, self._device, self._retire = provider, provider.device, retire
         self._pipelines: OrderedDict[Program, Pipeline] = OrderedDict()
         self._layouts: dict[tuple[object, ...], tuple[Handle, Handle]] = {}
         self._samplers: dict[Sampler, Handle] = {}  # each as an array of one
-        self._needs_detours = host.adapter.info.name.startswith("SwiftShader")
+        self._needs_detours = provider.adapter.info.name.startswith("SwiftShader")
         self.created = 0
 
     def __len__(self) -> int:
@@ -53,7 +53,7 @@ class Pipelines:
                 self._evict()
             set_layout, layout = self._layout(program.bindings, program.push_size, program.images)
             fitted = program._replace(spirv=add_detours(program.spirv)) if self._needs_detours else program
-            pipeline = self._pipelines[program] = Pipeline(self._host.compile(fitted, layout), set_layout, layout)
+            pipeline = self._pipelines[program] = Pipeline(self._provider.compile(fitted, layout), set_layout, layout)
             self.created += 1
         else:
             self._pipelines.move_to_end(program)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from hostrt.backends.protocol import Program, WordCopy
 from hostrt.backends.vulkan.api import Handle
 from hostrt.backends.vulkan.instance import Adapter
-from hostrt.backends.vulkan.memory import Block
+from hostrt.backends.vulkan.memory import Slab
 
 
 class Compiled(NamedTuple):
@@ -26,21 +26,21 @@ class CommandBuffer(Protocol):
     def destroy(self) -> None: ...
 
 
-class Host(Protocol):
+class Provider(Protocol):
     """Makes objects on a logical device that hostrt opened."""
 
     name: str
     adapter: Adapter
     device: Handle
     queue: Handle
-    maps_blocks: bool
-    exports_blocks: bool
+    maps_slabs: bool
+    exports_slabs: bool
     # Whether a reusable command buffer may be submitted again while it is still running.
     overlaps_replays: bool
-    # Set if its blocks are for bindings alone. A kernel must then copy in and out, and native buffers lie in others.
+    # Set if its slabs are for bindings alone. A kernel must then copy in and out, and native buffers lie in others.
     word_copy: WordCopy | None
 
-    def block(self, size: int) -> Block:
+    def slab(self, size: int) -> Slab:
         """Memory for tensors. Raises OutOfMemoryError."""
 
     def compile(self, program: Program, layout: Handle) -> Compiled:

@@ -8,7 +8,7 @@ from hostrt.backends.vulkan.descriptors import Descriptors
 from hostrt.backends.vulkan.hazards import COMPUTE, HOST, INDIRECT, TRANSFER
 from hostrt.backends.vulkan.memory import Buffer
 from hostrt.backends.vulkan.pipelines import Pipeline
-from hostrt.backends.vulkan.provider import CommandBuffer, Host
+from hostrt.backends.vulkan.provider import CommandBuffer, Provider
 
 WHOLE_IMAGE = (vk.VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1)  # a VkImageSubresourceRange
 _BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
@@ -43,11 +43,11 @@ class Recorder:
     """One recording of a command buffer. It leaves out what is already bound, since each call costs a microsecond."""
 
     def __init__(
-        self, host: Host, commands: CommandBuffer, pipelines: Callable[[Program], Pipeline], sets: Descriptors
+        self, provider: Provider, commands: CommandBuffer, pipelines: Callable[[Program], Pipeline], sets: Descriptors
     ) -> None:
         self.handle, self.end = commands.begin()
         self._pipelines, self._descriptors = pipelines, sets
-        self._has_new_barriers = "synchronization2" in host.adapter.features.enabled
+        self._has_new_barriers = "synchronization2" in provider.adapter.features.enabled
         self._step: Step | None = None
         self._slots: Sequence[Buffer] = ()
 
@@ -73,7 +73,7 @@ class Recorder:
 
     def copy(self, source: Buffer, target: Buffer) -> None:
         region: Handle = ffi.new("VkBufferCopy*", (source.offset, target.offset, source.nbytes))
-        lib.vkCmdCopyBuffer(self.handle, source.block.handle, target.block.handle, 1, region)
+        lib.vkCmdCopyBuffer(self.handle, source.slab.handle, target.slab.handle, 1, region)
 
     def clear(self, image: Handle) -> None:
         zeros, whole = ffi.new("VkClearColorValue*"), ffi.new("VkImageSubresourceRange*", WHOLE_IMAGE)
@@ -100,7 +100,7 @@ class Recorder:
             lib.vkCmdDispatch(handle, *step.groups)
         else:
             self.barrier(COMPUTE, INDIRECT)
-            lib.vkCmdDispatchIndirect(handle, slots[extras.launch].block.handle, slots[extras.launch].offset)
+            lib.vkCmdDispatchIndirect(handle, slots[extras.launch].slab.handle, slots[extras.launch].offset)
 
     def _bind(self, step: Step, slots: Sequence[Buffer]) -> None:
         handle, last, push = self.handle, self._step, step.push

@@ -9,7 +9,7 @@ from hostrt.backends.vulkan.descriptors import Descriptors
 from hostrt.backends.vulkan.hazards import COMPUTE, HOST, TRANSFER
 from hostrt.backends.vulkan.memory import Buffer
 from hostrt.backends.vulkan.pipelines import Pipeline, Pipelines
-from hostrt.backends.vulkan.provider import Host
+from hostrt.backends.vulkan.provider import Provider
 from hostrt.backends.vulkan.recorder import Recorder
 
 
@@ -23,20 +23,20 @@ class Recording:
         self._pinned: set[Pipeline] = set()
         self._cleanups: list[Callable[[], None]] = []
 
-    def record(self, host: Host, pipelines: Pipelines) -> None:
+    def record(self, provider: Provider, pipelines: Pipelines) -> None:
         steps = sum(len(segment.steps) for segment in self.segments)
-        descriptors = Descriptors(host.device, self._cleanups.append, steps)
+        descriptors = Descriptors(provider.device, self._cleanups.append, steps)
         self._cleanups.append(descriptors.retire)
         for segment in self.segments:
-            commands = host.command_buffer(reusable=True)
+            commands = provider.command_buffer(reusable=True)
             self._cleanups.append(commands.destroy)
-            recorder = Recorder(host, commands, partial(self._pin, pipelines), descriptors)
+            recorder = Recorder(provider, commands, partial(self._pin, pipelines), descriptors)
             recorder.barrier(COMPUTE | TRANSFER, COMPUTE)  # since a replay can follow any other work
             for step, waits in segment.steps:
                 if waits:
                     recorder.barrier(COMPUTE, COMPUTE)
                 recorder.dispatch(step, self.buffers)
-            if host.maps_blocks:
+            if provider.maps_slabs:
                 recorder.barrier(COMPUTE, HOST)
             check(recorder.end(), "recording commands")
             self.handles.append(recorder.handle)

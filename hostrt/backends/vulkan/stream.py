@@ -12,7 +12,7 @@ from hostrt.backends.vulkan.batch import Batch
 from hostrt.backends.vulkan.descriptors import Descriptors
 from hostrt.backends.vulkan.hazards import COMPUTE, HOST, TRANSFER, Hazards
 from hostrt.backends.vulkan.pipelines import Pipelines
-from hostrt.backends.vulkan.provider import Host
+from hostrt.backends.vulkan.provider import Provider
 from hostrt.backends.vulkan.recorder import Recorder
 from hostrt.errors import DeviceLostError
 
@@ -42,13 +42,13 @@ class Partner(Protocol):
 class Stream:
     """Opens, submits and retires batches. Each piece of work takes a tick of its clock."""
 
-    def __init__(self, host: Host) -> None:
-        self._host, self._device, info = host, host.device, host.adapter.info
+    def __init__(self, provider: Provider) -> None:
+        self._provider, self._device, info = provider, provider.device, provider.adapter.info
         self._max_work = submission_work(info)
         self._enough_work = int(self._max_work * WORTH_STARTING)
         self._polling_s = 0 if info.kind == "software" else POLLING_S
         self._hazards = Hazards()
-        self.pipelines, self._descriptors = Pipelines(host, self.after), Descriptors(host.device, self.after)
+        self.pipelines, self._descriptors = Pipelines(provider, self.after), Descriptors(provider.device, self.after)
         self._batches: list[Batch] = []
         self._spare: list[Batch] = []
         self._in_flight: deque[Batch] = deque()
@@ -90,7 +90,7 @@ class Stream:
         """Submit the open batch, if there is one."""
         batch = self.open
         if batch is not None:
-            if self.host_reads or self._host.maps_blocks:
+            if self.host_reads or self._provider.maps_slabs:
                 batch.recorder.barrier(COMPUTE | TRANSFER, HOST)
                 self.host_reads = False
             self._submit(batch, batch.recorder.handle)
@@ -152,7 +152,7 @@ class Stream:
     def _begin(self) -> Batch:
         self.submit()
         batch = self._take_batch()
-        batch.recorder = Recorder(self._host, batch.commands, self.pipelines.get, self._descriptors)
+        batch.recorder = Recorder(self._provider, batch.commands, self.pipelines.get, self._descriptors)
         batch.steps = batch.work = batch.stamps = 0
         batch.opened = perf_counter()
         self.open = batch
@@ -165,7 +165,7 @@ class Stream:
         if not self._spare and len(self._in_flight) >= MAX_BATCHES_IN_FLIGHT:
             self.wait(self.completed + 1)
         if not self._spare:
-            self._batches.append(Batch(self._host))
+            self._batches.append(Batch(self._provider))
             self._spare.append(self._batches[-1])
         batch = self._spare.pop()
         self._check(lib.vkResetFences(self._device, 1, batch.fences), "resetting a fence")
@@ -182,7 +182,7 @@ class Stream:
                     self.open = None
                     result = batch.recorder.end()
             finally:
-                result = result or lib.vkQueueSubmit(self._host.queue, 1, batch.submit_info, batch.fence)
+                result = result or lib.vkQueueSubmit(self._provider.queue, 1, batch.submit_info, batch.fence)
         finally:
             if result == 0:
                 self.submitted = batch.tick = self._hazards.clock

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from hostrt.backends.protocol import Bytes, Segment
 from hostrt.backends.vulkan.hazards import TRANSFER
 from hostrt.backends.vulkan.host_copy import HostCopier
-from hostrt.backends.vulkan.memory import CACHED_HOST, HOST, MIN_ALIGNMENT, Buffer, VulkanBlock
-from hostrt.backends.vulkan.provider import Host
+from hostrt.backends.vulkan.memory import CACHED_HOST, HOST, MIN_ALIGNMENT, Buffer, VulkanSlab
+from hostrt.backends.vulkan.provider import Provider
 from hostrt.backends.vulkan.stream import Stream
 from hostrt.integers import round_up
 
@@ -26,49 +26,49 @@ class _Arrival(NamedTuple):
 
     position: int
     tick: int
-    piece: Bytes
+    chunk: Bytes
     memory: Bytes
 
 
 class Transfers:
     """Moves bytes between arrays and buffers, in order with the stream's other work."""
 
-    def __init__(self, host: Host, stream: Stream) -> None:
-        self._host, self._stream = host, stream
-        self._word_copy = host.word_copy and lru_cache(256)(partial(host.word_copy, host.adapter.info))
+    def __init__(self, provider: Provider, stream: Stream) -> None:
+        self._provider, self._stream = provider, stream
+        self._word_copy = provider.word_copy and lru_cache(256)(partial(provider.word_copy, provider.adapter.info))
         self._copier = HostCopier()
-        self._ring: VulkanBlock | None = None
+        self._ring: VulkanSlab | None = None
         self._chunk = RING_BYTES // CHUNKS_IN_RING
         self._head = 0  # positions count up for ever, and wrap round the ring
         self._in_use: deque[tuple[int, int]] = deque()  # (position, tick), oldest first
         self._arriving: deque[_Arrival] = deque()
 
     def upload(self, buffer: Buffer, data: Bytes) -> None:
-        if buffer.block.host is not None:
+        if buffer.slab.host is not None:
             if buffer.used > self._stream.completed:
                 self._stream.poll()
             if buffer.used <= self._stream.completed:
-                self._copier.copy(buffer.block.host[buffer.offset :][: data.size], data)
+                self._copier.copy(buffer.slab.host[buffer.offset :][: data.size], data)
                 return
         for start in range(0, data.size, self._chunk):
-            piece = data[start : start + self._chunk]
-            staged, memory = self._reserve(piece.size)
-            self._copier.copy(memory, piece)
+            chunk = data[start : start + self._chunk]
+            staged, memory = self._reserve(chunk.size)
+            self._copier.copy(memory, chunk)
             self._record_copy(buffer, start, staged, to_device=True)
             if data.size >= self._chunk:
                 self._stream.submit()
 
     def start_download(self, buffer: Buffer, out: Bytes) -> Callable[[], None]:
-        if buffer.block.host is not None:
+        if buffer.slab.host is not None:
             self._stream.wait(buffer.written)
-            self._copier.copy(out, buffer.block.host[buffer.offset :][: out.size])
+            self._copier.copy(out, buffer.slab.host[buffer.offset :][: out.size])
             return lambda: None
         for start in range(0, out.size, self._chunk):
-            piece = out[start : start + self._chunk]
-            staged, memory = self._reserve(piece.size)
+            chunk = out[start : start + self._chunk]
+            staged, memory = self._reserve(chunk.size)
             self._record_copy(buffer, start, staged, to_device=False)
             self._stream.host_reads = True
-            self._arriving.append(_Arrival(self._in_use[-1][0], buffer.used, piece, memory))
+            self._arriving.append(_Arrival(self._in_use[-1][0], buffer.used, chunk, memory))
             if out.size >= SUBMITTED_BYTES:
                 self._stream.submit()
         return partial(self._receive, self._head)
@@ -85,27 +85,27 @@ class Transfers:
             self._stream.submit()
             self._touch_pages()
         while arriving and arriving[0].position < end:
-            _, tick, piece, memory = first = arriving[0]
+            _, tick, chunk, memory = first = arriving[0]
             self._stream.wait(tick)
-            self._copier.copy(piece, memory)
+            self._copier.copy(chunk, memory)
             if arriving and arriving[0] is first:  # unless a signal handler has read meanwhile
                 arriving.popleft()
 
     def _touch_pages(self) -> None:
         """A new array's page faults take longer than the copy, so take them while the device is still at work."""
         tick = self._arriving[0].tick
-        for arrival in [each for each in self._arriving if each.piece.size >= TOUCHED_BYTES]:
-            for start in range(0, arrival.piece.size, TOUCHED_BYTES):
+        for arrival in [each for each in self._arriving if each.chunk.size >= TOUCHED_BYTES]:
+            for start in range(0, arrival.chunk.size, TOUCHED_BYTES):
                 self._stream.poll()
                 if self._stream.completed >= tick:
                     return
-                arrival.piece[start : start + TOUCHED_BYTES : mmap.PAGESIZE] = 0
+                arrival.chunk[start : start + TOUCHED_BYTES : mmap.PAGESIZE] = 0
 
     def _reserve(self, size: int) -> tuple[Buffer, Bytes]:
         """The next `size` bytes of the ring, once the device has finished with them, and their memory."""
         if self._ring is None:
-            types = self._host.adapter.memory_types
-            self._ring = VulkanBlock(self._host.device, RING_BYTES, types(CACHED_HOST) + types(HOST), mapped=True)
+            types = self._provider.adapter.memory_types
+            self._ring = VulkanSlab(self._provider.device, RING_BYTES, types(CACHED_HOST) + types(HOST), mapped=True)
         start = self._head if self._head % RING_BYTES + size <= RING_BYTES else round_up(self._head, RING_BYTES)
         end = start + round_up(size, MIN_ALIGNMENT)
         self._receive(end - RING_BYTES)
@@ -120,7 +120,7 @@ class Transfers:
         return Buffer(self._ring, offset, round_up(size, 4)), self._ring.host[offset : offset + size]
 
     def _record_copy(self, buffer: Buffer, start: int, staged: Buffer, *, to_device: bool) -> None:
-        part = Buffer(buffer.block, buffer.offset + start, staged.nbytes)
+        part = Buffer(buffer.slab, buffer.offset + start, staged.nbytes)
         ends, (read, written) = ((staged, part), ((), (0,))) if to_device else ((part, staged), ((0,), ()))
         if self._word_copy is None:
             self._stream.admit(Segment((), read, written, part.nbytes), [buffer], TRANSFER).recorder.copy(*ends)

@@ -3,7 +3,7 @@
 from hostrt.spirv.accesses import MATRIX_OPS, Access
 from hostrt.spirv.builder import Function
 from hostrt.spirv.codes import Decoration, Op
-from hostrt.spirv.explicit_layout import ExplicitLayout, Place, Step
+from hostrt.spirv.explicit_layout import ExplicitLayout, Index, Place
 from hostrt.spirv.guards.matrices import footprint
 from hostrt.spirv.guards.report import BUFFER, MATRIX, POINTER, POINTER_SPACING, Site
 from hostrt.spirv.guards.rewriter import Rewriter
@@ -22,7 +22,7 @@ class BufferGuards:
         place, indices = self._layout.follow(access.root, access.chain)
         if indices and indices[-1] in self._narrow and place.size == place.steps[-1].stride == 4:
             indices[-1], shift = self._narrow[indices[-1]]
-            place = Place((*place.steps[:-1], Step(None, 4 >> shift, shift)), place.offset, 4 >> shift)
+            place = Place((*place.steps[:-1], Index(None, 4 >> shift, shift)), place.offset, 4 >> shift)
         binding = rewriter.module.decorations(access.root)[Decoration.BINDING][0]
         strides = [step.stride for step in place.steps if step.member is None]
 
