@@ -35,15 +35,20 @@ __all__ = [
     "lookup",
     "search",
 ]
-# These are built on scikit-learn, which takes a second to import.
-_ESTIMATORS = {"KMeans": "kmeans", "ProductQuantizer": "quantizers", "ResidualQuantizer": "quantizers"}
+# These are built on scikit-learn, which takes a second to import. The errors are here for pickles.
+_LAZY = {
+    "KMeans": "kmeans",
+    "ProductQuantizer": "quantizers",
+    "ResidualQuantizer": "quantizers",
+    "_DataTypeError": "estimator",
+    "_NotFittedError": "estimator",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in _ESTIMATORS:
-        globals()[name] = getattr(importlib.import_module(f"hostrt.vq.models.{_ESTIMATORS[name]}"), name)
-    if name not in __all__:
+    if name not in _LAZY:
         raise AttributeError(f"module 'hostrt.vq' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"hostrt.vq.models.{_LAZY[name]}"), name)
     return globals()[name]
 
 
@@ -51,4 +56,7 @@ def __dir__() -> list[str]:
     return __all__
 
 
-add_old_modules(__getattr__)
+# A pickle then names this package, and not the file that holds the thing today. The lazy ones say so themselves.
+for _name in {*__all__, "open"} - _LAZY.keys():
+    globals()[_name].__module__ = __name__
+add_old_modules()

@@ -49,7 +49,6 @@ class Codebook(Model):
     """
 
     _KIND = "Codebook"
-    metric = "l2"  # for a pickle that has none
 
     def __init__(
         self,
@@ -78,11 +77,14 @@ class Codebook(Model):
         self._state, self._lock = State.blank(self.num_codes, self.code_dim), threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_lock"} | {"_state": self.state_dict()}
+        state = super().__getstate__()
+        del state["attributes"]["_lock"], state["attributes"]["_state"]
+        return state | {"arrays": self.state_dict()}
 
-    def __setstate__(self, members: dict[str, Any]) -> None:
-        arrays = {name: np.array(each) for name, each in members["_state"].items()}
-        vars(self).update(members, _state=State.of(arrays), _lock=threading.RLock())
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        arrays = state["arrays" if "version" in state else "_state"]
+        self._state, self._lock = State.of({name: np.array(each) for name, each in arrays.items()}), threading.RLock()
 
     @property
     def codes(self) -> Array:

@@ -17,9 +17,13 @@ from hostrt.vq.models.model import Model, NotFittedError
 class _NotFittedError(NotFittedError, sklearn.exceptions.NotFittedError):  # type: ignore[misc]
     """Caught as either."""
 
+    __module__ = "hostrt.vq"
+
 
 class _DataTypeError(ArgumentError, TypeError):
     """Data holds something that is no number."""
+
+    __module__ = "hostrt.vq"
 
 
 class Estimator(Model, BaseEstimator):  # type: ignore[misc]

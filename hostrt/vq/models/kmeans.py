@@ -46,8 +46,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     of matrices, as shards of one data set.
     """
 
-    _KIND = "KMeans"
-    metric = "l2"  # for a pickle that has none
+    __module__, _KIND = "hostrt.vq", "KMeans"
 
     cluster_centers_: Array
     labels_: Any

@@ -10,7 +10,7 @@ import safetensors
 
 from hostrt.errors import ArgumentError
 from hostrt.vq.models.codebook import Codebook
-from hostrt.vq.models.model import HEADER_KEY, VERSION, Model, restore
+from hostrt.vq.models.model import HEADER_KEY, Model, check_version, restore
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -23,7 +23,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         pass
     try:
         with safetensors.safe_open(name, "numpy") as file:
-            header = _header(file.metadata() or {})
+            header = json.loads((file.metadata() or {})[HEADER_KEY])
+            check_version("it", header["version"])
             arrays = {key: file.get_tensor(key) for key in list(file.keys())}
         if header["version"] == 1 and arrays.get("codes", np.float32()).dtype == np.float64:
             raise ValueError("codes must be float32 in version 1, got float64")
@@ -40,13 +41,3 @@ def _classes() -> Iterator[type[Model]]:
     from hostrt.vq.models.quantizers import ProductQuantizer, ResidualQuantizer
 
     yield from (KMeans, ResidualQuantizer, ProductQuantizer)
-
-
-def _header(metadata: dict[str, str]) -> Any:
-    header = json.loads(metadata[HEADER_KEY])
-    if header["version"] > VERSION:
-        raise ValueError(
-            f"it has format version {header['version']}, newer than the version {VERSION} "
-            "that this hostrt reads; upgrade hostrt"
-        )
-    return header

@@ -55,6 +55,16 @@ class Model(ABC):
         header = json.dumps(fields | {"checksum": _checksum(fields, contiguous)}, sort_keys=True)
         write_atomically(Path(path), safetensors.numpy.save(contiguous, {HEADER_KEY: header}))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": VERSION, "attributes": dict(vars(self))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of hostrt 0.1 is the attributes alone. A parameter that is newer than a pickle gets its default."""
+        check_version(f"this pickle of a {self._KIND}", state.get("version", 1))
+        declared = inspect.signature(type(self)).parameters.values()
+        defaults = {each.name: each.default for each in declared if each.default is not each.empty}
+        vars(self).update(defaults | (state["attributes"] if "version" in state else state))
+
     def __repr__(self) -> str:
         declared = inspect.signature(type(self)).parameters
         shown = (
@@ -67,6 +77,14 @@ class Model(ABC):
 
 def parameters_of(model: Model) -> dict[str, Any]:
     return {name: getattr(model, name) for name in inspect.signature(type(model)).parameters}
+
+
+def check_version(what: str, version: int) -> None:
+    if version > VERSION:
+        raise ArgumentError(
+            f"{what} has format version {version}, newer than the version {VERSION} "
+            "that this hostrt reads; upgrade hostrt"
+        )
 
 
 def restore(classes: Iterable[type[Model]], header: Any, arrays: Mapping[str, Any]) -> Model:

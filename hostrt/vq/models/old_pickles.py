@@ -1,28 +1,79 @@
-"""Pickles of the first release look for classes and functions in the modules that held them then."""
+"""Pickles of hostrt 0.1 name the private modules that held things then. Later ones name only `hostrt.vq`.
+
+Importing such a module gives those names, whether it is gone or now holds something else.
+"""
 
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from hostrt.ops.arguments import Array
-from hostrt.vq.models.rows import apply_to_rows
-from hostrt.vq.nearest.assign import assign
+PACKAGE = "hostrt.vq"
+# Each module under it, and the names in it that a pickle may hold.
+OLD_MODULES = {
+    "cluster": "_call _labels",
+    "codebook": "Codebook BatchSummary",
+    "kmeans": "KMeans",
+    "quantizers": "ProductQuantizer ResidualQuantizer",
+    "statistics": "Statistics",
+    "data": "",
+    "data.distributed": "_call _labels",
+    "data.reading": "open",
+    "models": "",
+    "models.codebook": "Codebook",
+    "models.codebook_summary": "BatchSummary",
+    "models.estimator": "_NotFittedError _DataTypeError",
+    "models.kmeans": "KMeans",
+    "models.load": "load",
+    "models.model": "NotFittedError",
+    "models.quantizers": "ProductQuantizer ResidualQuantizer",
+    "nearest": "",
+    "nearest.assign": "assign",
+    "nearest.lookup": "lookup",
+    "nearest.search": "search",
+    "training": "",
+    "training.ema_update": "ema_update apply_statistics",
+    "training.statistics": "Statistics gather_statistics",
+}
+_NAMES = {f"{PACKAGE}.{module}": names.split() for module, names in OLD_MODULES.items()}
 
 
-def add_old_modules(public: Callable[[str], Any]) -> None:
-    """`public` gives the class of a name."""
-    modules: dict[str, dict[str, Any]] = {
-        name: {"__getattr__": public} for name in ("codebook", "kmeans", "quantizers", "statistics")
-    }
-    # The lazy `labels_` of a fit on a Dask array.
-    modules["cluster"] = {"_call": operator.call, "_labels": _labels}
-    for name, members in modules.items():
-        module = sys.modules[f"hostrt.vq.{name}"] = ModuleType(f"hostrt.vq.{name}")
-        vars(module).update(members)
+def add_old_modules() -> None:
+    for name in _NAMES.keys() & sys.modules.keys():
+        _add_names(sys.modules[name])
+    sys.meta_path.insert(0, _Importer)
 
 
-def _labels(centers: Array, _: None, rows: Array) -> Any:
-    return apply_to_rows("KMeans", partial(assign, codebook=centers), rows, centers.shape[1], (), "int32")
+class _Importer(SourceFileLoader):
+    """Runs a module's file if it still has one, and adds the old names."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: Sequence[str] | None, _: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in _NAMES:
+            return None
+        spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None, is_package=True)
+        spec.loader = cls(name, spec.origin or "")
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        if self.path:
+            super().exec_module(module)
+        _add_names(module)
+
+
+def _add_names(module: ModuleType) -> None:
+    vars(module)["__getattr__"] = partial(_old_member, module.__name__)
+
+
+def _old_member(module: str, name: str) -> Any:
+    if name not in _NAMES[module]:
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    return {"_call": operator.call, "_labels": _labels}.get(name) or getattr(sys.modules[PACKAGE], name)
+
+
+def _labels(label: Callable[[Any], Any] | Any, _: None, rows: Any) -> Any:
+    """A chunk of the lazy `labels_` of a fit on a Dask array. The first pickles hold centers in place of a function."""
+    return label(rows) if callable(label) else sys.modules[PACKAGE].assign(rows.astype("float32"), label)

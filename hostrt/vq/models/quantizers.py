@@ -156,7 +156,7 @@ class _Quantizer(Estimator):
 class ResidualQuantizer(_Quantizer):
     """Codebooks that each quantize what the stages before them left over. A row decodes to the sum of its codes."""
 
-    _KIND = "ResidualQuantizer"
+    __module__, _KIND = "hostrt.vq", "ResidualQuantizer"
 
     def __init__(
         self,
@@ -193,7 +193,7 @@ class ResidualQuantizer(_Quantizer):
 class ProductQuantizer(_Quantizer):
     """A codebook for each of `num_subspaces` equal groups of neighbouring columns."""
 
-    _KIND = "ProductQuantizer"
+    __module__, _KIND = "hostrt.vq", "ProductQuantizer"
 
     def __init__(
         self,
