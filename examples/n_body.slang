@@ -13,7 +13,7 @@ struct Physics {
 };
 
 [shape("count")] StructuredBuffer<Body> bodies;
-[shape("count")] RWStructuredBuffer<Body> moved;
+[shape("count")] [overwrites] RWStructuredBuffer<Body> moved;
 [shape("size, size")] RWStructuredBuffer<uint> density;
 ConstantBuffer<Physics> physics;
 

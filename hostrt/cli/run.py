@@ -115,7 +115,7 @@ def prepare(device: Device, options: Namespace, saves: list[str]) -> Job:
     if not (threads or kernel.grid):
         raise ArgumentError(f"{kernel.name}: it has no grid attribute, so pass --threads")
     for buffer in written:
-        if buffer.name not in tensors and (made := _sized_output(device, kernel, buffer, shapes, tensors)):
+        if buffer.name not in tensors and (made := _sized_output(device, kernel, buffer, shapes, tensors)) is not None:
             tensors[buffer.name] = made
     plan, _ = device.plans.for_dispatch(kernel, threads, tensors | scalars, allocates=True)
     for buffer, slot in zip([each for each in written if each.name not in tensors], plan.made, strict=True):

@@ -1,6 +1,5 @@
 """Running a kernel on a Device: tensors that overlap or are views, and host arrays as arguments."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hostrt.backends.protocol import DeviceInfo
 from hostrt.errors import ArgumentError
 from hostrt.registry import Buffer, Kernel
 from hostrt.registry.layout import STRUCT
@@ -19,22 +19,21 @@ from hostrt.runtime.spec import (
     Shaped,
     as_array,
     cast_to,
+    fits,
     is_float,
     laid_out,
     make_spec,
     short_name,
     unpadded,
 )
-from hostrt.runtime.storage import Storage
+from hostrt.runtime.storage import Storage, refuse_too_large
 from hostrt.runtime.views import on_views, overlap
 from hostrt.texture_formats import default_format
 
 
-def run_with_care(device: Any, plan: Dispatch, tensors: Sequence[Any], *, warns: bool = True) -> list[Storage]:
-    """Run a dispatch that has warnings, or whose tensors are not plainly apart. Gives the storages of its slots."""
+def run_with_care(device: Any, plan: Dispatch, tensors: Sequence[Any]) -> list[Storage]:
+    """Run a dispatch whose tensors are not plainly apart. Gives the storages of its slots."""
     check_tensors(device, plan, tensors)
-    for warning in plan.warnings if warns else ():
-        warnings.warn(warning, stacklevel=3)
     storages = [tensor.storage for tensor in tensors]
     has_views = any(tensor.offset is not None for tensor in tensors)
     device.queue.run(on_views(device.plans, plan, tensors) if has_views else plan, storages)
@@ -65,7 +64,7 @@ def upload_arrays(device: Any, kernel: Any, arguments: Mapping[str, Any]) -> dic
     if not isinstance(first, Kernel):
         return {}
     arrays = {
-        name: _host_array(first, name, value)
+        name: _host_array(first, name, value, device.info)
         for name, value in arguments.items()
         if isinstance(first.arguments.get(name), Buffer) and not isinstance(value, Shaped | None)
     }
@@ -89,38 +88,69 @@ def upload_arrays(device: Any, kernel: Any, arguments: Mapping[str, Any]) -> dic
             other := next((key for key in arrays if key != name and np.shares_memory(arrays[key], array)), None)
         ):
             raise ArgumentError(f"{first.name}: {name} and {other} overlap, and one is written; pass separate arrays")
+        if isinstance(arguments[name], list | tuple) and array.dtype == bool and buffer.elements:
+            array = array.astype(np.int64)  # a list has no bytes that could be meant
         tensors[name] = uploaded(device, kernel, buffer, array)
     return tensors
 
 
 def download_arrays(kernel: Kernel, arguments: Mapping[str, Any], tensors: Mapping[str, Any]) -> None:
-    """Bring the arrays that the kernel wrote up to date."""
+    """Bring the arrays that the kernel wrote up to date. An element that it left alone keeps all its digits."""
     updates = []
     for name, tensor in tensors.items():
         buffer = kernel.arguments[name]
         if isinstance(buffer, Buffer) and buffer.writes:
-            updates += _updates(f"{kernel.name}: the values that it wrote to {name}", arguments[name], tensor.numpy())
-    for array, values in updates:
-        array[...] = values
+            for array, result in _fields(arguments[name], tensor.numpy()):
+                sent = _rounded(array, result.dtype)
+                is_written = _bits(result) != _bits(sent if buffer.reads or buffer.texture else _marked(array, sent))
+                if not fits(result[is_written], array.dtype):
+                    raise ArgumentError(
+                        f"{kernel.name}: the values that it wrote to {name} do not fit its {array.dtype}, "
+                        f"so it is left as it was; pass {result.dtype}"
+                    )
+                updates.append((array, _rounded(result, array.dtype), is_written))
+    for array, values, is_written in updates:
+        np.copyto(array, values, where=is_written)
 
 
-def _updates(what: str, array: NDArray[Any], result: NDArray[Any]) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+def _fields(array: NDArray[Any], laid: NDArray[Any]) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+    """Matching views of the numbers of a host array, and of that array as a kernel has it."""
     if array.dtype.names:
-        return [each for name in array.dtype.names for each in _updates(what, array[name], result[name])]
-    result = unpadded(result, array)
+        return [each for name in array.dtype.names for each in _fields(array[name], laid[name])]
+    return [(array, unpadded(laid, array))]
+
+
+def _rounded(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     with np.errstate(invalid="ignore", over="ignore"):
-        cast = result.astype(array.dtype)
-    if not is_float(array.dtype) and not np.array_equal(cast, result):
-        raise ArgumentError(f"{what} do not fit its {array.dtype}, so it is left as it was; pass {result.dtype}")
-    return [(array, cast)]
+        return array.astype(dtype)
 
 
-def _host_array(kernel: Kernel, name: str, value: Any) -> NDArray[Any]:
+def _marked(array: NDArray[Any], sent: NDArray[Any]) -> NDArray[Any]:
+    """With a rare NaN for each value that was rounded, since a kernel may write just what that was rounded to."""
+    if not is_float(sent.dtype):
+        return sent
+    marked = np.array(sent)
+    np.copyto(
+        _bits(marked),
+        (1 << 8 * sent.itemsize) - 3,
+        where=(_rounded(sent, array.dtype) != array) & (sent == sent),
+        casting="unsafe",
+    )
+    return marked
+
+
+def _bits(array: NDArray[Any]) -> NDArray[Any]:
+    return array.view(f"u{array.itemsize}")
+
+
+def _host_array(kernel: Kernel, name: str, value: Any, info: DeviceInfo) -> NDArray[Any]:
     """A list has a tuple for each struct."""
+    if not isinstance(value, np.ndarray):
+        refuse_too_large(value, np.uint8, info)
     buffer = kernel.arguments[name]
     if isinstance(buffer, Buffer) and buffer.elements and buffer.elements.type == STRUCT and isinstance(value, list):
         if all(isinstance(each, tuple) for each in value):
-            return laid_out(value, kernel.dtype_of(name))
+            return laid_out(value, kernel.dtype_of(name), f"{kernel.name}: {name}")
         if len({leaf.type for _, leaf in buffer.elements.item().leaves()}) > 1:
             raise ArgumentError(f"{kernel.name}: {name} holds structs, so a list for it must have a tuple for each")
     return as_array(value, f"{kernel.name}: {name}")
@@ -135,18 +165,19 @@ def uploaded(device: Any, kernel: Kernel, buffer: Buffer, array: NDArray[Any]) -
         is_unsigned = use and use.seen_as == "u32" and array.dtype.kind in "iu" and array.ndim > 2
         name = default_format(f"u{min(8 * array.itemsize, 32)}", array.shape[-1], "u32") if is_unsigned else None
         return device.texture(array, name)
-    return device.tensor(converted(kernel, buffer, array), layout=CONTIGUOUS)
+    refuse_too_large(array, dtype_for(kernel, buffer, array), device.info)
+    cast = converted(kernel, buffer, array)
+    if buffer.writes and not buffer.reads and cast is not array:
+        for own, sent in _fields(array, cast):
+            sent[...] = _marked(own, sent)
+    return device.tensor(cast, layout=CONTIGUOUS)
 
 
-def converted(kernel: Kernel, buffer: Buffer, array: NDArray[Any], *, floats_as_bits: bool = False) -> NDArray[Any]:
-    dtype = dtype_for(kernel, buffer, array, floats_as_bits=floats_as_bits)
+def converted(kernel: Kernel, buffer: Buffer, array: NDArray[Any]) -> NDArray[Any]:
+    dtype = dtype_for(kernel, buffer, array)
     if dtype == array.dtype or not (array.dtype.names or short_name(array.dtype)):
         return array
-    with np.errstate(invalid="ignore", over="ignore"):
-        cast = cast_to(array, dtype)
-    if not (dtype.names or (is_float(array.dtype) and is_float(dtype)) or np.array_equal(cast, array)):
-        raise ArgumentError(f"{kernel.name}: the {array.dtype} values of {buffer.name} do not fit {dtype}")
-    return cast
+    return cast_to(array, dtype, f"{kernel.name}: {buffer.name}")
 
 
 def _offered(array: NDArray[Any], offered: set[str]) -> str:

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, NoReturn, Self
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from hostrt.backends.protocol import DeviceInfo, Sampler
@@ -35,6 +36,7 @@ from hostrt.runtime.spec import (
     make_spec,
     stored_bytes,
 )
+from hostrt.runtime.storage import refuse_too_large
 from hostrt.runtime.tensor import Tensor
 from hostrt.runtime.texture import Texture
 from hostrt.runtime.tuning.kernels import Tuned, autotune
@@ -126,7 +128,10 @@ class Device:
                 return cuda.receive(self, [cuda.cast(data, whole)], layout)[0]
             data = data.detach().cpu()
         if whole is not None and not is_plain:
+            refuse_too_large(data, whole if getattr(getattr(data, "dtype", None), "names", None) else "u8", self.info)
             data, dtype = laid_out(data, whole), None
+        elif not isinstance(data, np.ndarray):
+            refuse_too_large(data, "u8" if whole is None else whole, self.info)
         array = as_array(data)
         order = layout_of(array) if layout is None else layout
         spec = make_spec(array.shape, array.dtype if dtype is None else dtype, order, layout_inferred=layout is None)
@@ -183,7 +188,7 @@ class Device:
         """
         plan, tensors = self.plans.for_dispatch(kernel, threads, arguments)
         storages = [tensor.storage for tensor in tensors if tensor.device is self and tensor.offset is None]
-        if len(set(storages)) < len(tensors) or plan.warnings:
+        if len(set(storages)) < len(tensors):
             calling.run_with_care(self, plan, tensors)
         else:
             self.queue.run(plan, storages)

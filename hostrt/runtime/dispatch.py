@@ -14,9 +14,9 @@ from hostrt.runtime.copies import Place, add_copy, add_strided_copy
 from hostrt.runtime.elements import needs_repacking
 from hostrt.runtime.launch import Launch
 from hostrt.runtime.names import check_missing, resolved
-from hostrt.runtime.plan import Builder, Plan, Slot, runtime_kernel
+from hostrt.runtime.plan import Builder, Plan, Slot, runtime_kernel, with_ranges
 from hostrt.runtime.reports import reporting
-from hostrt.runtime.resources import check_resource, inferred_sizes, output_spec
+from hostrt.runtime.resources import check_resource, exact_ranges, inferred_sizes, output_spec
 from hostrt.runtime.spec import Shaped, short_name
 
 
@@ -29,11 +29,9 @@ class Use(NamedTuple):
 
 
 class Dispatch(Plan):
-    def __init__(
-        self, builder: Builder, outputs: tuple[Slot, ...], launch: Launch, uses: list[Use], warnings: list[str]
-    ) -> None:
+    def __init__(self, builder: Builder, outputs: tuple[Slot, ...], launch: Launch, uses: list[Use]) -> None:
         super().__init__(builder.steps, builder.info, builder.allocated, outputs)
-        self.kernel, self.made, self.uses, self.warnings = launch.kernel, outputs, uses, warnings
+        self.kernel, self.made, self.uses = launch.kernel, outputs, uses
         self.values = launch.values  # of its scalars and constants
 
 
@@ -72,7 +70,8 @@ def plan_dispatch(
         name: value for name, value in given.items() if value is not None or _needs_a_value(kernel, name, allocates)
     }
     inputs = {buffer: given[buffer.name] for buffer in kernel.buffers if buffer.name in given}
-    warnings = [check_resource(kernel, buffer, value, plan.info) for buffer, value in inputs.items()]
+    for buffer, value in inputs.items():
+        check_resource(kernel, buffer, value, plan.info)
     given = inferred_sizes(kernel, {buffer: slot.spec for buffer, slot in inputs.items()}) | given
     left_out = [buffer for buffer in kernel.buffers if allocates and buffer.writes and buffer not in inputs]
     check_missing(kernel, [*given, *(buffer.name for buffer in left_out)])
@@ -83,7 +82,9 @@ def plan_dispatch(
     with launch.sizing():
         outputs = {buffer: plan.add(output_spec(kernel, buffer, launch.values, plan.info)) for buffer in left_out}
     # `[overwrites]` speaks of the kernel's own grid.
-    is_whole = not launch.variables and not groups and (threads is None or (kernel.grid is None and np.all(threads)))
+    is_whole = (
+        not launch.has_varying_size and not groups and (threads is None or (kernel.grid is None and np.all(threads)))
+    )
     for buffer, slot in outputs.items():
         check_resource(kernel, buffer, slot, plan.info)
         if not (buffer.overwrites and is_whole):
@@ -95,12 +96,12 @@ def plan_dispatch(
     if step := launch.step(specs, slots, lambda nbytes: plan.empty(nbytes, np.uint8).number):
         for buffer, slot in staged.items():
             _stage(plan, buffer, slot, slots[buffer.name], inward=True)
-        plan.steps.append(step)
+        plan.steps.append(with_ranges(step, exact_ranges(kernel, step.origin.specs)))
         for buffer, slot in staged.items():
             if buffer.writes:
                 _stage(plan, buffer, slot, slots[buffer.name], inward=False)
     uses = [Use(slot.number, buffer.name, buffer.writes) for buffer, slot in inputs.items() if buffer.required]
-    return Dispatch(plan, tuple(outputs.values()), launch, uses, list(filter(None, warnings)))
+    return Dispatch(plan, tuple(outputs.values()), launch, uses)
 
 
 def _needs_a_value(kernel: Kernel, name: str, allocates: bool) -> bool:

@@ -1,7 +1,6 @@
 """Comparing a tensor with the elements of the buffer that it is passed as, so that no kernel misreads it."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,62 +10,77 @@ from hostrt.errors import ArgumentError
 from hostrt.registry import Buffer, Kernel
 from hostrt.registry.expression import parse
 from hostrt.registry.kernel import DTYPES, ELEMENT_TYPES
-from hostrt.registry.layout import MATRIX, STRUCT, VECTOR, Layout, scalar_bytes
+from hostrt.registry.layout import MATRIX, STRUCT, VECTOR, Layout
 from hostrt.runtime.spec import CONTIGUOUS, TensorSpec, is_float, short_name
-from hostrt.spirv.module import is_from_slang
 
 
-def check_elements(kernel: Kernel, buffer: Buffer, spec: TensorSpec) -> str | None:
-    """Refuse what can only be a mistake. Gives a warning of what may be one."""
+def check_elements(kernel: Kernel, buffer: Buffer, spec: TensorSpec) -> None:
+    """Refuse a tensor whose values the kernel would not see. A `buffer` attribute vouches for its type and packing."""
     if buffer.elements is None or not spec.size or not buffer.elements.item().extent:
-        return None
+        return
     element, stride = buffer.elements.item(), buffer.elements.strides[0]
-    subject = f"{kernel.name}: {buffer.name}"
-    remedy = f"lay it out with dev.tensor(data, kernel.dtype_of({buffer.name!r}))"
+    is_vouched = buffer.count is not None and not spec.dtype.names
     is_header = not all(leaf.extent for _, leaf in element.leaves())  # before an array of any length
-    if not is_header and (flaw := _flaw(element, stride, spec)):
-        raise ArgumentError(f"{subject} {flaw}; {remedy}")
-    doubt = _doubt_of_type(kernel, element, spec) or (not is_header and _doubt_of_layout(element, stride, spec))
-    if doubt and buffer.count is None:
-        return f"{subject} {doubt}. If that is meant, give it a buffer attribute; if not, {remedy}"
-    return None
+    if is_header:
+        flaw = _struct_flaw(element.sized(1), spec.dtype) if spec.dtype.names else None
+    else:
+        flaw = _layout_flaw(element, stride, spec) or (None if is_vouched else _packing_flaw(element, stride, spec))
+    type_flaw = None if is_vouched or buffer.types else _type_flaw(element, spec.dtype)
+    if type_flaw and len(types := _types(element)) == 1 and types != {"bool"}:
+        raise _two_readings(
+            kernel, buffer, spec.dtype, _stored(*types), "dev.tensor(data, {!r})", "tensor.view(shape, {!r})"
+        )
+    if flaw := flaw or type_flaw:
+        raise ArgumentError(
+            f"{kernel.name}: {buffer.name} {flaw}; lay it out with dev.tensor(data, kernel.dtype_of({buffer.name!r})), "
+            "or view bytes that are laid out already as that dtype"
+        )
 
 
-def _flaw(element: Layout, stride: int, spec: TensorSpec) -> str | None:
+def _two_readings(
+    kernel: Kernel, buffer: Buffer, given: np.dtype[Any], own: np.dtype[Any], values: str, bits: str
+) -> ArgumentError:
+    return ArgumentError(
+        f"{kernel.name}: {buffer.name} holds {own}, got {given}. For its values, pass {values.format(own.name)}; "
+        f"for its bits, pass {bits.format(own.name)}, or give the buffer a buffer attribute"
+    )
+
+
+def _type_flaw(element: Layout, dtype: np.dtype[Any]) -> str | None:
+    if dtype.names and element.type == STRUCT:  # which is compared member by member
+        return None
+    own = set(map(_stored, _types(element)))
+    if len(own) == 1 and own == _number_types(dtype):
+        return None
+    return f"holds {' and '.join(sorted(map(str, own)))}, so it would misread {dtype}"
+
+
+def _layout_flaw(element: Layout, stride: int, spec: TensorSpec) -> str | None:
     dtype, packed, rows = spec.dtype, _packed_bytes(element), _row_bytes(spec)
     if dtype.names and element.type == STRUCT:
-        flaw = _struct_flaw(element, stride, dtype)
+        flaw = f"its dtype has {dtype.itemsize}" if dtype.itemsize != stride else _struct_flaw(element, dtype)
         return flaw and f"has elements of {stride} bytes, but {flaw}"
     if dtype.kind == "b" and "bool" in _types(element):
         return "holds bools of 4 bytes, got bools of 1 byte"
     if (packed in rows or (dtype.names and packed == dtype.itemsize)) and packed < stride and stride not in rows:
         return f"has elements of {stride} bytes, padding included, got {_described(spec)}, with {packed} bytes for each"
+    if (
+        any(leaf.is_column_major and spec.shape[-2:] == leaf.shape[-2:] for _, leaf in element.leaves())
+        and not dtype.names
+    ):
+        return f"holds column-major matrices, so it would read each of {_described(spec)} transposed"
     return _straddling(element, stride, spec) if spec.nbytes % stride else None
 
 
-def _doubt_of_type(kernel: Kernel, element: Layout, spec: TensorSpec) -> str | None:
-    types, short = _types(element), short_name(spec.dtype)
-    wide = [kind.name for _, kind in _numbers(spec.dtype) if kind.itemsize == 8]
-    if wide and max(map(scalar_bytes, types), default=8) < 8:
-        return f"has no 64-bit numbers, so it reads each {wide[0]} as several of its own"
-    if short and short[0] != "u" and short not in types and all(each[0] == "f" for each in types):
-        return f"holds only {' and '.join(sorted(types))}, so it would misread {spec.dtype}"
-    if short == "bool" and "u32" in types and not is_from_slang(kernel.spirv):
-        return "has words, which is how SPIR-V stores a bool too, got bools of 1 byte"
-    return None
-
-
-def _doubt_of_layout(element: Layout, stride: int, spec: TensorSpec) -> str | None:
-    if spec.dtype.names or spec.dtype.itemsize == 1:
+def _packing_flaw(element: Layout, stride: int, spec: TensorSpec) -> str | None:
+    if spec.dtype.names:
         return None
-    if element.is_column_major and spec.shape[-2:] == element.shape[-2:]:
-        return f"holds column-major matrices, so it reads each of {_described(spec)} transposed"
     is_padded = _packed_bytes(element) < stride
     if is_padded and _is_number(element) and stride not in _row_bytes(spec):
         return f"has {stride} bytes between its numbers, so it would skip some of {_described(spec)}"
     if (is_padded and spec.nbytes % stride) or (element.type == STRUCT and spec.nbytes < element.extent):
-        doubt = f"has elements of {stride} bytes, padding included, which {_described(spec)} does not fill"
-        return _straddling(element, stride, spec) or doubt
+        flaw = f"has elements of {stride} bytes, padding included, which {_described(spec)} does not fill"
+        return _straddling(element, stride, spec) or flaw
     return _straddling(element, stride, spec)
 
 
@@ -84,6 +98,10 @@ def _straddling(element: Layout, stride: int, spec: TensorSpec) -> str | None:
 def _types(element: Layout) -> set[str]:
     """Those of its numbers."""
     return {kind for member in element.members for kind in _types(member)} if element.type == STRUCT else {element.type}
+
+
+def _stored(scalar_type: str) -> np.dtype[Any]:
+    return DTYPES["u32" if scalar_type == "bool" else scalar_type]
 
 
 def _packed_bytes(element: Layout) -> int:
@@ -115,10 +133,12 @@ def axes_of(kernel: Kernel, buffer: Buffer, spec: TensorSpec) -> tuple[int, ...]
 
 def needs_repacking(buffer: Buffer, spec: TensorSpec) -> bool:
     """Whether a tensor has the shape of its buffer's vectors or matrices, which have padding or are column-major."""
-    if buffer.shape is None or buffer.elements is None or not _is_repacked(buffer.elements):
+    elements = buffer.elements
+    if elements is None or not _is_repacked(elements) or (buffer.shape is None and not elements.is_column_major):
         return False
-    tail = spec.shape[len(parse(buffer.shape).terms) :]
-    return tail == buffer.elements.shape[1:] and spec.dtype.itemsize == buffer.elements.item_bytes
+    tail = spec.shape[-2:] if buffer.shape is None else spec.shape[len(parse(buffer.shape).terms) :]
+    is_own_type = spec.dtype.itemsize == elements.item_bytes if buffer.types else spec.dtype == _stored(elements.type)
+    return tail == elements.shape[1:] and is_own_type
 
 
 def output_dtype(kernel: Kernel, buffer: Buffer) -> np.dtype[Any]:
@@ -130,17 +150,14 @@ def output_dtype(kernel: Kernel, buffer: Buffer) -> np.dtype[Any]:
     if elements.type == STRUCT or (whole.names and not _is_repacked(elements)):
         return whole
     fits = declared is not None and declared.itemsize == elements.item_bytes
-    number = declared if fits else Layout("", elements.type).dtype()
+    number = declared if fits else _stored(elements.type)
     return np.dtype(
         (number, (elements.shape[1:] if _is_repacked(elements) else whole.shape) * (buffer.shape is not None))
     )
 
 
-def dtype_for(kernel: Kernel, buffer: Buffer, array: NDArray[Any], *, floats_as_bits: bool = False) -> np.dtype[Any]:
-    """What a host array is converted to. NumPy's 64-bit defaults stand for values, and narrower types may be packed.
-
-    With `floats_as_bits`, floats for a buffer of `uint` stay floats.
-    """
+def dtype_for(kernel: Kernel, buffer: Buffer, array: NDArray[Any]) -> np.dtype[Any]:
+    """What a host array is converted to, so that the kernel sees its values. Refuses one that has two readings."""
     short, elements = short_name(array.dtype), buffer.elements
     if array.dtype.names:
         whole = kernel.dtype_of(buffer.name) if elements and elements.type == STRUCT else array.dtype
@@ -148,16 +165,21 @@ def dtype_for(kernel: Kernel, buffer: Buffer, array: NDArray[Any], *, floats_as_
     if buffer.types:
         alike = [name for name in buffer.types if is_float(DTYPES[name]) == is_float(array.dtype)]
         return DTYPES[short if short in buffer.types else (alike or buffer.types)[0]]
-    types, is_default = _types(elements) if elements else set(), short in ("f64", "i64")
-    if types == {"bool"}:
-        return DTYPES["u32"]
-    if elements and len(types) == 1:
-        (own,) = types
-        is_bits = own == "u32" and (floats_as_bits if short == "f64" else (array < 0).any() if short == "i64" else True)
-        is_resized = elements.type != STRUCT and 4 <= array.itemsize != scalar_bytes(own)
-        if (is_default or is_resized) and not is_bits:
-            return DTYPES[own]
-    return DTYPES[f"{short[0]}32"] if is_default and not types & {"f64", "i64", "u64"} else array.dtype
+    types = _types(elements) if elements else set()
+    if not types and buffer.required and array.itemsize == 8 and short:
+        raise ArgumentError(
+            f"{kernel.name}: {buffer.name} is addressed by bytes, so it is unclear whether it expects {array.dtype} or "
+            f"32-bit numbers. For the first, pass dev.tensor(array); for the second, "
+            f"array.astype('{array.dtype.name[:-2]}32')"
+        )
+    if len(types) != 1 or not short or (buffer.count is not None and array.itemsize < 8):
+        return array.dtype
+    own = _stored(*types)
+    # Unsigned words often hold packed bytes, or the bits of floats. Nobody means that by NumPy's defaults.
+    may_be_bits = array.itemsize < own.itemsize or (is_float(array.dtype) and array.itemsize == own.itemsize)
+    if may_be_bits and types == {"u32"} and buffer.required:
+        raise _two_readings(kernel, buffer, array.dtype, own, "array.astype({!r})", "array.view({!r})")
+    return own
 
 
 def _is_number(element: Layout) -> bool:
@@ -170,30 +192,30 @@ def _is_repacked(elements: Layout) -> bool:
     return is_simple and (elements.is_column_major or not is_dense)
 
 
-def _struct_flaw(element: Layout, stride: int, dtype: np.dtype[Any]) -> str | None:
-    """A struct may be given narrower integers, or other names, for its own."""
-    if dtype.itemsize != stride:
-        return f"its dtype has {dtype.itemsize}"
-    fields, numbers = dict(dtype.fields or {}), dict(_numbers(dtype))
+def _struct_flaw(element: Layout, dtype: np.dtype[Any]) -> str | None:
+    """A struct may be given other names for its own."""
+    fields = dict(dtype.fields or {})
     for member in element.members:
         if member.name in fields and (offset := fields[member.name][1]) != member.offset:
             return f"{member.name} is at byte {offset} of its dtype, and not at {member.offset}"
     for path, leaf in element.leaves():
         for offset in leaf.offsets():
-            found = numbers.get(offset)
-            must_match = leaf.type[0] == "f" or (found is not None and found.kind == "b" and leaf.type == "bool")
-            if found is None or (must_match and found != Layout("", leaf.type).dtype()):
-                return f"{'.'.join(path)} is {leaf.type} at byte {offset}, where its dtype has {found or 'nothing'}"
+            if offset < dtype.itemsize and (found := _number_at(dtype, offset)) != _stored(leaf.type).name:
+                return f"{'.'.join(path)} is {leaf.type} at byte {offset}, where its dtype has {found}"
     return None
 
 
-def _numbers(dtype: np.dtype[Any], start: int = 0) -> Iterator[tuple[int, np.dtype[Any]]]:
-    base = dtype.base
-    for offset in range(start, start + dtype.itemsize, base.itemsize or 1):
-        if base.fields is None:
-            yield offset, base
-        for member, at, *_ in (base.fields or {}).values():
-            yield from _numbers(member, offset + at)
+def _number_at(dtype: np.dtype[Any], offset: int) -> str:
+    offset %= dtype.base.itemsize
+    for member, start, *_ in (dtype.base.fields or {}).values():
+        if start <= offset < start + member.itemsize:
+            return _number_at(member, offset - start)
+    return "nothing" if offset or dtype.base.names else dtype.base.name
+
+
+def _number_types(dtype: np.dtype[Any]) -> set[np.dtype[Any]]:
+    fields = (dtype.base.fields or {}).values()
+    return {kind for member, *_ in fields for kind in _number_types(member)} or {dtype.base}
 
 
 def _described(spec: TensorSpec) -> str:

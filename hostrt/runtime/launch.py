@@ -19,7 +19,7 @@ from hostrt.runtime import scalars
 from hostrt.runtime.plan import Slot
 from hostrt.runtime.resources import image_bindings, used_bytes
 from hostrt.runtime.spec import Shaped, TensorSpec
-from hostrt.runtime.variable import substituted, variable_names
+from hostrt.runtime.variable import substituted, unshared, variable_names
 from hostrt.spirv.module import Module
 from hostrt.spirv.rebinding import set_image_formats, without_push_constants
 
@@ -42,6 +42,8 @@ class Launch:
     """A kernel's scalars and constants, checked and packed. `threads` is a Slot if the device holds the counts."""
 
     def __init__(self, kernel: Kernel, threads: Any, given: Mapping[str, Any], info: DeviceInfo) -> None:
+        # A graph reads them again at each change, by when the caller may have changed a list.
+        threads, given = unshared(threads), {name: unshared(value) for name, value in given.items()}
         self.kernel, self._threads, self._given, self._info = kernel, threads, given, info
         self.values, self._constants = scalars.constant_values(kernel, given)
         if reason := unsupported_reason(kernel, info, self.values):
@@ -65,6 +67,9 @@ class Launch:
                 if names := set(variable_names(given[scalar.name])):
                     self.variables |= names
                     self._varying.append(scalar)
+        self.has_varying_size = any(variable_names(threads)) or any(
+            each.name in kernel.sizing_names for each in self._varying
+        )
         self._uploaded = [at for at, block in enumerate(kernel.blocks) if block.binding is not None]
         # Commands hold their push constants, so a variable among those would have a graph recorded anew at each change.
         has_room = storage_buffers(kernel, info) + 1 < info.max_bindings  # checked mode takes one too
@@ -139,7 +144,7 @@ class Launch:
             scalars.pack(
                 self.kernel, scalar, substituted(self._given[scalar.name], other._settings), block, other.values
             )
-        if self._threads is not None or not self.kernel.sizing_names.isdisjoint(each.name for each in self._varying):
+        if self.has_varying_size:
             other._measure()
         return other
 

@@ -10,13 +10,14 @@ from hostrt.registry.expression import Values, evaluate, parse
 from hostrt.registry.kernel import COMBINED, ELEMENT_TYPES, IMAGE, TextureUse
 from hostrt.runtime.elements import axes_of, check_elements, needs_repacking, output_dtype
 from hostrt.runtime.spec import CHANNELS_LAST, Shaped, TensorSpec, make_spec, short_name, texture_spec
+from hostrt.spirv.rebinding import measured_bindings
 from hostrt.texture_formats import FORMATS
 
 _NUMBERS = {"f32": "floats", "u32": "unsigned integers", "i32": "signed integers"}
 
 
-def check_resource(kernel: Kernel, buffer: Buffer, value: Any, info: DeviceInfo) -> str | None:
-    """Check all but its size. Gives a warning, if there is one."""
+def check_resource(kernel: Kernel, buffer: Buffer, value: Any, info: DeviceInfo) -> None:
+    """Check all but its size."""
     prefix = f"{kernel.name}: {buffer.name} must"
     kind = "Texture" if buffer.is_texture else "Tensor"
     if not isinstance(value, Shaped) or value.spec.is_texture != buffer.is_texture:
@@ -26,7 +27,7 @@ def check_resource(kernel: Kernel, buffer: Buffer, value: Any, info: DeviceInfo)
     if buffer.is_texture:
         if buffer.texture:
             _check_texture(prefix, buffer, buffer.texture, value.spec, info)
-        return None
+        return
     if buffer.types and short_name(value.dtype) not in buffer.types and not _has_element_dtype(kernel, buffer, value):
         expected = " or ".join(f"{ELEMENT_TYPES[name]} ({name})" for name in buffer.types)
         raise ArgumentError(f"{prefix} have dtype {expected}, got {value.dtype}")
@@ -39,8 +40,24 @@ def check_resource(kernel: Kernel, buffer: Buffer, value: Any, info: DeviceInfo)
             f"{prefix} be contiguous, but it kept the channels_last order of a transposed array; "
             "give dev.tensor layout='contiguous', or layout='channels_last' if the kernel expects that"
         )
-    is_exempt = not buffer.required or needs_repacking(buffer, value.spec)
-    return None if is_exempt else check_elements(kernel, buffer, value.spec)
+    if buffer.required and not needs_repacking(buffer, value.spec):
+        check_elements(kernel, buffer, value.spec)
+
+
+def exact_ranges(kernel: Kernel, specs: Mapping[str, TensorSpec]) -> list[tuple[int, int, int]]:
+    """What to bind of each tensor that ends inside a word, and whose length the kernel asks for."""
+    ranges = []
+    for place, buffer in enumerate(kernel.bound_buffers):
+        nbytes = specs[buffer.name].nbytes
+        if (nbytes % 4 or not nbytes) and buffer.binding in measured_bindings(kernel.spirv):
+            stride = buffer.elements.strides[0] if buffer.elements else 4
+            if (nbytes and not stride % 4) or (not nbytes and stride == 1):  # no binding may be empty
+                raise ArgumentError(
+                    f"{kernel.name}: {buffer.name} has {nbytes} bytes, which GetDimensions cannot count in units of "
+                    f"{stride}; pad it, or pass its length as a scalar"
+                )
+            ranges += [(place, 0, nbytes)] * bool(nbytes)
+    return ranges
 
 
 def inferred_sizes(kernel: Kernel, specs: Mapping[Buffer, TensorSpec]) -> dict[str, Any]:
@@ -91,8 +108,6 @@ def output_spec(kernel: Kernel, buffer: Buffer, values: Values, info: DeviceInfo
         raise ArgumentError(f"{prefix}, whose shape ({buffer.shape}) would be {shape}")
     if buffer.texture is None:
         return make_spec(shape, output_dtype(kernel, buffer))
-    if buffer.reads:
-        raise ArgumentError(f"{prefix}, a texture that it reads as well as writes; dev.empty_texture makes one")
     return texture_spec((*shape, FORMATS[buffer.texture.format].channels), buffer.texture.format, info)
 
 

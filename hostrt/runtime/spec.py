@@ -1,13 +1,14 @@
 """The shape, dtype and memory order of a tensor, and reading them off host data."""
 
 import math
+import numbers
 import operator
 import sys
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.errors import ArgumentError, DeviceError
@@ -78,6 +79,45 @@ class Shaped:
     @property
     def nbytes(self) -> int:
         return self.spec.nbytes
+
+
+class Readable(Shaped):
+    """Values on a device. What Python asks of those waits for them, and gets NumPy's answer."""
+
+    __slots__ = ()
+    __hash__ = Shaped.__hash__
+
+    def numpy(self) -> NDArray[Any]:
+        raise NotImplementedError
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ArgumentError(f"a {type(self).__name__} is on the device, so reading it as an array needs a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ArgumentError(
+                f"the truth of a {type(self).__name__} of shape {self.shape} is ambiguous; "
+                "use .numpy().any() or .numpy().all(), or `is None`"
+            )
+        return bool(self.numpy())
+
+    def __eq__(self, other: object) -> Any:
+        return self.numpy() == other if _is_comparable(other) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return self.numpy() != other if _is_comparable(other) else NotImplemented
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"a {type(self).__name__} cannot be pickled or copied: use its .numpy()")
+
+
+def _is_comparable(value: object) -> bool:
+    return isinstance(value, numbers.Number | list | tuple | range) or hasattr(value, "__array__")
 
 
 def make_spec(shape: Any, dtype: Any, layout: Any = CONTIGUOUS, *, layout_inferred: bool = False) -> TensorSpec:
@@ -186,15 +226,25 @@ def castable(data: Any, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[An
     )
 
 
-def laid_out(data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Host data in a struct or subarray dtype. A list has a tuple for each struct, as in NumPy."""
+def fits(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
+    """Whether a cast keeps every value, but for rounding one float to another."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = array.astype(dtype, copy=False)
+        if cast is array or (is_float(array.dtype) and is_float(dtype)):
+            return cast is array or not np.isinf(cast).any() or np.array_equal(np.isinf(cast), np.isinf(array))
+        return np.array_equal(cast, array) and np.array_equal(cast.astype(array.dtype), array)
+
+
+def laid_out(data: Any, dtype: np.dtype[Any], argument: str = "") -> NDArray[Any]:
+    """Host data in a struct or subarray dtype, as by `cast_to`. A list has a tuple for each struct, as in NumPy."""
     try:
         if not (isinstance(data, list | tuple) and dtype.base.names) or dtype.base.names in (_COLUMNS, _PADDED):
-            return cast_to(castable(data, as_array(data), dtype.base), dtype)
+            array = as_array(data)
+            return cast_to(array if argument else castable(data, array, dtype.base), dtype, argument)
         rows = np.array(data, [(name, object) for name in dtype.base.names])
         result = np.zeros(rows.shape, dtype.base)
         for name in dtype.base.names if rows.size else ():
-            result[name] = laid_out(rows[name].tolist(), dtype.base[name])
+            result[name] = laid_out(rows[name].tolist(), dtype.base[name], argument)
         return result
     except (TypeError, ValueError, OverflowError) as error:
         if isinstance(error, ArgumentError):
@@ -202,12 +252,15 @@ def laid_out(data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         raise ArgumentError(f"tensor: cannot convert the data to {dtype}: {error}") from None
 
 
-def cast_to(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """As `astype`, but a struct's fields go by name, and last axes that are short of a subarray's are padded."""
+def cast_to(array: NDArray[Any], dtype: np.dtype[Any], argument: str = "") -> NDArray[Any]:
+    """As `astype`, but a struct's fields go by name, and last axes that are short of a subarray's are padded.
+
+    If it is a kernel's `argument`, whose caller asked for no cast, values that do not fit are refused.
+    """
     if dtype.base.names == _PADDED and not array.dtype.names:
         array = np.ascontiguousarray(array).view([(*_PADDED, array.dtype)])
     if dtype.base.names == _COLUMNS and not array.dtype.names:
-        array = np.ascontiguousarray(cast_to(np.swapaxes(array, -1, -2), dtype.base["columns"]))
+        array = np.ascontiguousarray(cast_to(np.swapaxes(array, -1, -2), dtype.base["columns"], argument))
         return array.reshape(*array.shape[:-2], math.prod(array.shape[-2:])).view(dtype.base)[..., 0]
     if set(dtype.base.names or ()) != set(array.dtype.names or ()):
         names = (", ".join(each.names or ["none"]) for each in (dtype.base, array.dtype))
@@ -220,8 +273,10 @@ def cast_to(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     corner: Any = (..., *map(slice, tail))
     filled = result[corner]
     for name in dtype.base.names or ():
-        filled[name] = cast_to(array[name], dtype.base[name])
+        filled[name] = cast_to(array[name], dtype.base[name], argument)
     if not dtype.base.names:
+        if argument and not fits(array, dtype.base):
+            raise ArgumentError(f"{argument} has {array.dtype} values that do not fit {dtype.base}")
         filled[...] = array
     return result
 

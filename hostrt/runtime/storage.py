@@ -1,11 +1,12 @@
 """Device memory that tensors share, and give back when the last of them goes."""
 
 from collections.abc import Callable
+from typing import Any
 
 from hostrt.backends.protocol import Buffer, DeviceInfo
 from hostrt.errors import BufferTooLargeError, size_text
 from hostrt.integers import round_up
-from hostrt.runtime.spec import TensorSpec
+from hostrt.runtime.spec import TensorSpec, make_spec
 
 
 class Storage:
@@ -34,3 +35,10 @@ def storage_bytes(spec: TensorSpec, info: DeviceInfo) -> int:
             f"{info.name}, whose limit for one buffer is {size_text(info.max_buffer_bytes)}"
         )
     return nbytes
+
+
+def refuse_too_large(data: Any, dtype: Any, info: DeviceInfo) -> None:
+    """Before data that knows its shape is read or converted, either of which could fill the host's memory."""
+    shape = getattr(data, "shape", None)
+    if isinstance(shape, tuple) and all(isinstance(size, int) for size in shape):
+        storage_bytes(make_spec(shape, dtype), info)

@@ -1,20 +1,28 @@
 """An array in device memory."""
 
-from typing import Any, NoReturn
+from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hostrt.errors import ArgumentError
 from hostrt.runtime.dlpack import CPU, CUDA, capsule_of, is_cuda_tensor
 from hostrt.runtime.loans import lend
 from hostrt.runtime.queue import READING
-from hostrt.runtime.spec import CONTIGUOUS, Shaped, TensorSpec, as_array, as_dtype, empty_array, make_spec, stored_bytes
+from hostrt.runtime.spec import (
+    CONTIGUOUS,
+    Readable,
+    TensorSpec,
+    as_array,
+    as_dtype,
+    empty_array,
+    make_spec,
+    stored_bytes,
+)
 from hostrt.runtime.storage import Storage
 from hostrt.runtime.views import copy_plan, part
 
 
-class Tensor(Shaped):
+class Tensor(Readable):
     """Made by `Device.tensor`, `empty` and `zeros`. Its memory is reused once nothing refers to it."""
 
     __slots__ = ("__weakref__", "device", "offset", "storage")
@@ -84,11 +92,6 @@ class Tensor(Shaped):
     def _new(self, spec: TensorSpec) -> "Tensor":
         return Tensor(self.device, self.device.queue.allocate(spec), spec)
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False:
-            raise ArgumentError("a Tensor is on the device, so reading it as an array needs a copy")
-        return np.asarray(self.numpy(), dtype)
-
     def __dlpack_device__(self) -> tuple[int, int]:
         ordinal = self.device.cuda_ordinal
         return (CPU, 0) if ordinal is None else (CUDA, ordinal)
@@ -113,12 +116,6 @@ class Tensor(Shaped):
         if not self.shape:
             raise TypeError("a Tensor with no axes has no length")
         return self.shape[0]
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a Tensor cannot be pickled or copied: use tensor.numpy()")
 
     def __repr__(self) -> str:
         layout = "" if self.layout == CONTIGUOUS else f" {self.layout}"

@@ -1,21 +1,21 @@
 """A picture or a volume in device memory."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from hostrt.backends.protocol import DeviceInfo, Sampler
 from hostrt.errors import ArgumentError, suggest
 from hostrt.registry.kernel import DTYPES
-from hostrt.runtime.spec import Shaped, TensorSpec, as_array, as_shape, is_float, short_name, texture_spec
+from hostrt.runtime.spec import Readable, TensorSpec, as_array, as_shape, fits, is_float, short_name, texture_spec
 from hostrt.runtime.storage import Storage
 from hostrt.texture_formats import FORMATS, default_format
 
 FILTERS, ADDRESS_MODES = ("linear", "nearest"), ("clamp", "repeat", "mirror", "border")
 
 
-class Texture(Shaped):
+class Texture(Readable):
     """Made by `Device.texture` and `empty_texture`. Its spec always ends in an axis of channels."""
 
     __slots__ = ("__weakref__", "_has_channel_axis", "device", "storage")
@@ -51,14 +51,6 @@ class Texture(Shaped):
         if array.shape[:-1] != self.spec.shape[:-1]:
             raise ArgumentError(f"copy_from: data must have shape {self.shape}, got {np.shape(data)}")
         self.device.queue.upload_image(self.storage, self.spec, texels(array, self.format))
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False:
-            raise ArgumentError("a Texture is on the device, so reading it as an array needs a copy")
-        return np.asarray(self.numpy(), dtype)
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a Texture cannot be pickled or copied: use texture.numpy()")
 
     def __repr__(self) -> str:
         return f"<Texture {self.format}{list(self.shape)} on {self.device.name}>"
@@ -111,7 +103,7 @@ def texels(array: NDArray[Any], format: str) -> NDArray[np.uint8]:
     result = np.full((*array.shape[:-1], channels), one, dtype)
     with np.errstate(invalid="ignore", over="ignore"):
         result[..., : array.shape[-1]] = array
-    if dtype.kind != "f" and array.dtype != dtype and not np.array_equal(result[..., : array.shape[-1]], array):
+    if not fits(array, dtype):
         raise ArgumentError(f"texture: {format} holds {dtype}, which the {array.dtype} values of the data do not fit")
     return result.reshape(-1).view(np.uint8)
 

@@ -40,6 +40,13 @@ def substituted(value: Any, settings: Mapping[str, Any]) -> Any:
     return [substituted(part, settings) for part in value] if any(variable_names(value)) else value
 
 
+def unshared(value: Any) -> Any:
+    """A copy of any lists and arrays in it."""
+    if isinstance(value, tuple | list):
+        return (list if isinstance(value, list) else tuple)(map(unshared, value))
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
 def _frozen(name: str, value: Any) -> Any:
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     if isinstance(value, tuple | list):

@@ -78,7 +78,10 @@ def on_views(plans: Plans, plan: Plan, tensors: Sequence[Placed]) -> Plan:
         else:
             spans[slot] = offset, round_up(nbytes, 4)
     for step in plan.steps:
-        step = with_ranges(step, [(at, *spans[slot]) for at, slot in enumerate(step.slots) if slot in spans])
+        ranges = {at: spans[slot] for at, slot in enumerate(step.slots) if slot in spans}
+        for at, start, length in step.extras.ranges if step.extras else ():
+            ranges[at] = ranges.get(at, (0,))[0] + start, length
+        step = with_ranges(step, [(at, *each) for at, each in ranges.items()])
         if step.extras and step.extras.pointers:
             pointers = (each._replace(start=spans.get(each.slot, (0,))[0]) for each in step.extras.pointers)
             step = step._replace(extras=step.extras._replace(pointers=tuple(pointers)))

@@ -72,17 +72,13 @@ def encode_string(text: str) -> list[int]:
     return [word for (word,) in struct.iter_unpack("<I", data + bytes(4 - len(data) % 4))]
 
 
-def is_from_slang(spirv: bytes) -> bool:
-    return int.from_bytes(spirv[10:12], "little") == _SLANG_GENERATOR
-
-
 class Module:
     """The sections of a module, in the order that the specification demands."""
 
     def __init__(self, binary: bytes) -> None:
         words = [word for (word,) in struct.iter_unpack("<I", binary)]
         self.header: list[int] = words[:_HEADER_WORDS]
-        self.is_from_slang = is_from_slang(binary)
+        self.is_from_slang = int.from_bytes(binary[10:12], "little") == _SLANG_GENERATOR
         self.preamble: list[Instruction] = []
         self.debug: list[Instruction] = []
         self.annotations: list[Instruction] = []

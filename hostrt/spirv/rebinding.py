@@ -1,10 +1,22 @@
 """Rewrites that fit a kernel's bindings to a device, or to the textures of one dispatch."""
 
+import struct
 from collections.abc import Mapping
+from functools import lru_cache
 
 from hostrt.spirv.codes import ACCESS_CHAINS, CAPABILITY_NUMBERS, Decoration, Op, Storage
 from hostrt.spirv.module import Module
 from hostrt.texture_formats import SPIRV_FORMATS
+
+
+@lru_cache(maxsize=256)
+def measured_bindings(spirv: bytes) -> frozenset[int]:
+    """Those of the buffers whose length a module asks for."""
+    if struct.pack("<HH", Op.ARRAY_LENGTH, 5) not in spirv:  # the instruction's first word, which saves parsing
+        return frozenset()
+    module = Module(spirv)
+    measured = (module.decorations(each.words[2]) for each in module.code if each.op == Op.ARRAY_LENGTH)
+    return frozenset(binding for each in measured for binding in each.get(Decoration.BINDING, ()))
 
 
 def move_variable(module: Module, variable: int, storage: int) -> None:

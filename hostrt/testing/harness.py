@@ -20,7 +20,7 @@ from hostrt.runtime.elements import dtype_for, output_dtype
 from hostrt.runtime.names import check_missing, flattened, resolved
 from hostrt.runtime.reference import expected_outputs
 from hostrt.runtime.resources import inferred_sizes
-from hostrt.runtime.spec import as_array, is_float, make_spec
+from hostrt.runtime.spec import as_array, make_spec
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -116,13 +116,16 @@ class _Trial:
         return [f"{self.kernel.label}: {failure}" for failure in failures]
 
     def blank(self, buffer: Buffer, like: NDArray[Any]) -> NDArray[Any]:
-        dtype = dtype_for(self.kernel, buffer, like, floats_as_bits=True)
         if buffer.texture:
             dtype = DTYPES[buffer.texture.seen_as]
-        elif buffer.elements and not buffer.types:
-            own = output_dtype(self.kernel, buffer).base
-            is_packed = own == np.uint32 and (like.itemsize < 4 or is_float(like.dtype))
-            dtype = own if bool(own.names) == bool(like.dtype.names) and not is_packed else dtype
+        elif (
+            buffer.elements
+            and not buffer.types
+            and not (like.dtype.names or output_dtype(self.kernel, buffer).base.names)
+        ):
+            dtype = output_dtype(self.kernel, buffer).base
+        else:
+            dtype = dtype_for(self.kernel, buffer, like if buffer.elements or buffer.types else _narrowed(like))
         return poison(like.size * dtype.itemsize).view(dtype).reshape(like.shape)
 
     def run(self, outputs: Arrays) -> Arrays:
@@ -144,6 +147,11 @@ class _Trial:
             return {}
         again = self.run({name: np.zeros_like(blank) for name, blank in blanks.items()})
         return {name: where & (_bits(again[name]) == 0) for name, where in suspects.items()}
+
+
+def _narrowed(wanted: NDArray[Any]) -> NDArray[Any]:
+    """A reference computes in 64 bits, which says nothing of a buffer that has no type."""
+    return np.empty(0, f"{wanted.dtype.kind}4") if wanted.itemsize == 8 and not wanted.dtype.names else wanted
 
 
 def _checked(device: Device) -> Device:
@@ -173,9 +181,7 @@ def _converted(kernel: Kernel, arguments: Mapping[str, Any]) -> dict[str, Any]:
         if buffer.name in given:
             array = as_array(given[buffer.name], f"{kernel.name}: {buffer.name}")
             try:
-                given[buffer.name] = (
-                    array if buffer.is_texture else converted(kernel, buffer, array, floats_as_bits=True)
-                )
+                given[buffer.name] = array if buffer.is_texture else converted(kernel, buffer, array)
             except ArgumentError as error:
                 raise _UnfitError(str(error).removeprefix(f"{kernel.name}: ")) from None
     return given

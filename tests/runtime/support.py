@@ -36,7 +36,7 @@ def mix(source, term=0, result=None):
     """The `mix` kernel, on a Tensor or, as its reference, on an array."""
     if isinstance(source, np.ndarray):
         return source[::-1] * np.uint32(3) + np.uint32(term)
-    result = result or source.device.empty(source.shape, np.uint32)
+    result = source.device.empty(source.shape, np.uint32) if result is None else result
     source.device.dispatch("mix", source=source, result=result, count=source.size, term=term)
     return result
 

@@ -78,7 +78,7 @@ def test_slots_have_shapes_too(dev):
         attributes='[grid("n")]',
     )
     assert dev.call(kernel, source=[1, 2, 3]).tolist() == [0.5, 1, 1.5]
-    with pytest.raises(hostrt.ArgumentError, match="the float64 values of source do not fit int32"):
+    with pytest.raises(hostrt.ArgumentError, match="source has float64 values that do not fit int32"):
         dev.call(kernel, source=[1.5])
 
 
@@ -121,6 +121,8 @@ def copying(element, declarations=""):
         ("uint8_t", [1, 2, 3]),
         ("int16_t", [-1, 2]),
         ("uint", [1.0, 2.0]),
+        ("uint", [True, False]),
+        ("uint", np.int32([1, 2])),
         ("int64_t", np.int32([1, 2])),
         ("Pair", [(1, 2)]),
     ],
@@ -185,3 +187,44 @@ def test_an_unused_input_still_gives_its_shape(dev):
     assert dev.call(kernel, n=3).numpy().tolist() == [1, 1, 1]
     with pytest.raises(hostrt.ArgumentError, match=r"x must have shape \(n\), which is \(3,\)"):
         dev.call(kernel, x=np.ones(2), n=3)
+
+
+@pytest.mark.parametrize(
+    ("element", "source", "message"),
+    [
+        *(("uint", np.ones(4, each), "For its values, pass array.astype.*for its bits") for each in ("f4", "?", "u1")),
+        ("uint", [-1], "int64 values that do not fit uint32"),
+        ("uint", np.int32([-1]), "int32 values that do not fit uint32"),
+        ("int", np.uint32([2**31]), "uint32 values that do not fit int32"),
+        ("float", [1e300], "float64 values that do not fit float32"),
+        ("float", [2**24 + 1], "int64 values that do not fit float32"),
+        ("double", [2**53 + 1], "int64 values that do not fit float64"),
+        ("Pair", [(1, 2.5)], "float64 values that do not fit int32"),
+        ("Pair", np.array([(1, 2**40)], [("x", "f4"), ("y", "i8")]), "int64 values that do not fit int32"),
+    ],
+)
+def test_host_data_that_would_change_is_refused(dev, element, source, message):
+    with pytest.raises(hostrt.ArgumentError, match=message):
+        dev.call(copying(element, "struct Pair { float x; int y; };"), source=source)
+
+
+def test_a_byte_buffer_gets_no_narrowed_array(dev):
+    kernel = snippet('ByteAddressBuffer x; [shape("")] RWStructuredBuffer<double> y;', "y[0] = x.Load<double>(0);")
+    with pytest.raises(hostrt.ArgumentError, match=r"dev.tensor\(array\); for the second, array.astype\('float32'"):
+        dev.call(kernel, 1, x=np.float64([1.5]))
+    assert dev.call(kernel, 1, x=dev.tensor(np.float64([1.5]))).item() == 1.5
+
+
+@pytest.mark.parametrize("body", ["y[0] = 1;", "y[0] = y[3] - 1;"])
+def test_what_a_kernel_does_not_write_keeps_its_digits(dev, body):
+    is_read = "y[3]" in body
+    y = np.array([5 if is_read else 1 + 1e-12, 0.1, 1700000001, 2])
+    dev.call(snippet("RWStructuredBuffer<float> y;", body), 1, y=y)
+    assert y.tolist() == [1, 0.1, 1700000001, 2]
+
+
+def test_an_array_that_is_too_large_is_refused_before_it_is_converted(dev):
+    vast = np.broadcast_to(1.0, (2**40, 3))
+    for attempt in (lambda: dev.call(row_sums(), source=vast, gain=1), lambda: dev.tensor(vast, ("f4", 4))):
+        with pytest.raises(hostrt.OutOfMemoryError, match="too large"):
+            attempt()

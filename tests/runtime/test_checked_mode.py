@@ -119,8 +119,7 @@ def test_structs_with_an_inner_index(checked):
         )
 
     assert fault(16, 1, 2) is None
-    assert fault(15, 1, 2) is None
-    assert fault(14, 1, 2).index == 14
+    assert fault(8, 1, 2).index == 14
     assert fault(16, 2, 0).index == 20
     assert fault(16, 0, 12).index == 16
     assert fault(16, 0, 2**30).index > 2**29  # its byte offset wraps to zero

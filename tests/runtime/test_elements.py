@@ -1,7 +1,5 @@
 """A tensor is read as its buffer's elements are laid out, or else refused."""
 
-import warnings
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -87,31 +85,70 @@ def test_bools_of_one_byte_are_refused(dev):
     assert outputs(dev, kernel, 1, source=dev.tensor(flags, kernel.dtype_of("source"))) == [1]
 
 
-@pytest.mark.parametrize(
-    ("element", "value", "dtype"), [("uint", "source[0]", "int64"), ("Pair", "source[0].b", "float64")]
-)
-def test_64_bit_data_in_32_bit_elements_is_warned_of_at_each_call(dev, element, value, dtype):
-    kernel = first_of(element, value, "struct Pair { int a; float b; };")
-    for _ in range(2):
-        with pytest.warns(UserWarning, match=f"reads each {dtype} as several") as caught:
-            outputs(dev, kernel, 1, source=dev.zeros(4, dtype))
-        assert caught[0].filename.endswith("snippets.py")
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "int32", "float32", "bool", "uint8", "int16"])
+def test_a_tensor_of_another_type_is_refused_with_both_readings(dev, dtype):
+    message = rf"source holds uint32, got {dtype}. For its values, pass dev.tensor.*for its bits, pass tensor.view"
+    with pytest.raises(hostrt.ArgumentError, match=message):
+        outputs(dev, first_of("uint"), 1, source=dev.zeros(4, dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int32", "uint8"])
+def test_plain_numbers_are_refused_for_a_struct_of_several_types(dev, dtype):
+    kernel = first_of("Pair", "source[0].b", "struct Pair { int a; float b; };")
+    for source in (dev.zeros(8, dtype), np.zeros(8, dtype)):
+        with pytest.raises(hostrt.ArgumentError, match=f"holds float32 and int32, so it would misread {dtype}"):
+            dev.call(kernel, 1, source=source, result=dev.zeros(1))
+
+
+def test_int_and_uint_are_different_types(dev):
+    with pytest.raises(hostrt.ArgumentError, match=r"must have dtype int32 \(i32\), got uint32"):
+        outputs(dev, first_of("int"), 1, source=dev.tensor(np.uint32([2**31])))
 
 
 @pytest.mark.parametrize(
-    ("element", "value", "data"),
+    ("element", "value", "data", "dtype"),
     [
-        ("uint", "source[0] >> 8", np.uint8([0, 7, 0, 0, 0])),
-        ("uint", "source[0] >> 16", np.uint16([0, 7])),
-        ("float4", "source[1].x", np.float32([0, 0, 0, 0, 7, 0, 0, 0])),
-        ("float3", "source[1].x", np.float32([[0, 0, 0, 0], [7, 0, 0, 0]])),
-        ("Pair", "source[0].b", np.float32([[0, 7]]).view(np.uint8)),
+        ("uint", "source[0] >> 8", np.uint8([0, 7, 0, 0]), "u32"),
+        ("uint", "asfloat(source[0])", np.float32([7]), "u32"),
+        ("Pair", "source[0].b", np.float32([0, 7]), [("a", "i4"), ("b", "f4")]),
     ],
 )
-def test_packing_by_hand_keeps_working(dev, element, value, data):
+def test_bits_are_taken_after_a_view(dev, element, value, data, dtype):
     kernel = first_of(element, value, "struct Pair { int a; float b; };")
-    with warnings.catch_warnings(action="error"):
-        assert outputs(dev, kernel, 1, source=dev.tensor(data)) == [7]
+    assert outputs(dev, kernel, 1, source=dev.tensor(data).view(1, dtype)) == [7]
+
+
+def test_bits_are_taken_where_the_shader_says_so(dev):
+    kernel = first_of("uint", "source[0] >> 8", '[buffer("u8", "2")]')
+    assert outputs(dev, kernel, 1, source=dev.tensor(np.uint8([0, 7, 0, 0, 0]))) == [7]
+
+
+@pytest.mark.parametrize(
+    ("element", "data"), [("float4", np.float32([0, 0, 0, 0, 7, 0, 0, 0])), ("float3", np.float32([[0] * 4, [7] * 4]))]
+)
+def test_flat_numbers_for_vectors(dev, element, data):
+    assert outputs(dev, first_of(element, "source[1].x"), 1, source=dev.tensor(data)) == [7]
+
+
+def test_rows_of_column_major_matrices_are_repacked_and_flat_numbers_are_the_stored_ones(dev):
+    kernel = glsl_first("binding = 0) buffer A { mat2 m[]; }", "source.m[0][0].y")
+    assert outputs(dev, kernel, 1, source=dev.tensor(np.float32([[[1, 2], [3, 4]]]))) == [3]
+    assert outputs(dev, kernel, 1, source=dev.tensor(np.float32([1, 2, 3, 4]))) == [2]
+
+
+@pytest.mark.parametrize(("element", "dtype"), [("half", "f16"), ("uint8_t", "u8"), ("float", "f32")])
+def test_the_length_counts_no_neighbour(dev, element, dtype):
+    body = "uint n, stride; source.GetDimensions(n, stride); result[0] = n;"
+    kernel, whole = snippet(f"StructuredBuffer<{element}> source; {RESULT}", body), dev.zeros(301, dtype)
+    for source in (whole, whole[:5], whole[1:4], whole[256:259]):
+        assert outputs(dev, kernel, 1, source=source) == [len(source)]
+
+
+def test_a_length_that_words_cannot_give_is_refused(dev):
+    kernel = snippet(f"ByteAddressBuffer source; {RESULT}", "uint n; source.GetDimensions(n); result[0] = n;")
+    assert [outputs(dev, kernel, 1, source=dev.zeros(size, "u8")) for size in (0, 8)] == [[0], [8]]
+    with pytest.raises(hostrt.ArgumentError, match="source has 5 bytes, which GetDimensions cannot count"):
+        outputs(dev, kernel, 1, source=dev.zeros(8, "u8")[:5])
 
 
 def test_column_major_matrices_in_a_struct(dev):
@@ -139,26 +176,31 @@ def glsl_first(block, value):
 @pytest.mark.parametrize(
     ("kernel", "data", "message"),
     [
-        (lambda: first_of("Two", "source[0].y", "struct Two { float x, y; };"), np.int32([[1, 2]]), "misread int32"),
+        (
+            lambda: first_of("Two", "source[0].y", "struct Two { float x, y; };"),
+            np.int32([[1, 2]]),
+            "holds float32, got int32",
+        ),
         (lambda: first_of("Four", "source[0].p.x", "struct Four { float4 p; };"), POINTS, "with rows of 3"),
         (lambda: first_of("float3, ScalarDataLayout", "source[0].x"), POINTS.reshape(3, 4), "with rows of 4"),
-        (lambda: glsl_first("binding = 0) buffer A { bool m[]; }", "float(source.m[0])"), np.ones(4, "?"), "1 byte"),
+        (lambda: glsl_first("binding = 0) buffer A { bool m[]; }", "float(source.m[0])"), np.ones(4, "?"), "got bool"),
         (
-            lambda: glsl_first("binding = 0) buffer A { mat2 m[]; }", "source.m[0][0].y"),
+            lambda: first_of("Body", "source[0].turn[0][1]", "struct Body { column_major float2x2 turn; };"),
             np.eye(2, dtype="f4"),
             "transposed",
         ),
+        (lambda: first_of("Pair", "source[0].b", "struct Pair { uint a, b; };"), np.zeros(1, "u4,i4"), "b is u32"),
     ],
 )
-def test_more_that_is_warned_of(dev, kernel, data, message):
-    with pytest.warns(UserWarning, match=message):
+def test_more_that_would_be_misread(dev, kernel, data, message):
+    with pytest.raises(hostrt.ArgumentError, match=message):
         outputs(dev, kernel(), 1, source=dev.tensor(data))
 
 
 def test_numbers_that_std140_pads(dev):
     kernel = glsl_first("std140, binding = 0) buffer A { float values[]; }", "source.values[1]")
     assert outputs(dev, kernel, 1, source=dev.tensor([1, 2, 3, 4], kernel.dtype_of("source"))) == [2]
-    with pytest.warns(UserWarning, match="has 16 bytes between its numbers"):
+    with pytest.raises(hostrt.ArgumentError, match="has 16 bytes between its numbers"):
         outputs(dev, kernel, 1, source=dev.zeros(8))
 
 

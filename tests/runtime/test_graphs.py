@@ -12,6 +12,7 @@ from hostrt import nn, vq
 from hostrt.backends.protocol import STEPS_PER_SUBMISSION
 from hostrt.backends.vulkan import pipelines, pool
 from tests.runtime.support import add, counting, inner, mix, stalled, words
+from tests.snippets import snippet
 
 
 def test_capture_runs_the_work_and_replay_follows_new_input(each_path):
@@ -176,3 +177,15 @@ def test_a_dropped_graph_is_freed_only_after_its_replay(fresh, monkeypatch):
     assert_array_equal(result, mix(mix(words(16, seed=1))))
     assert_array_equal(others, [words(15)] * 3)
     assert not inner(fresh)._recordings
+
+
+def test_a_graph_keeps_the_values_that_its_lists_and_arrays_had(dev):
+    add = snippet("RWStructuredBuffer<float> y;", "y[0] = at[0].x + at[0].y + at[1].x;", "uniform float2x2 at")
+    outputs, at = [dev.zeros(1), dev.zeros(1)], [[hostrt.Variable("x", 1.0), 0.0], np.zeros(2)]
+    with dev.capture() as graph:
+        for number, y in enumerate(outputs, 1):
+            at[0][1], at[1][0] = 10.0 * number, 100.0 * number
+            dev.dispatch(add, 1, y=y, at=at)
+    at[0][1] = -1.0
+    graph.replay(x=2.0)
+    assert [y.item() for y in outputs] == [112, 222]

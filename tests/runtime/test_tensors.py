@@ -180,8 +180,17 @@ def test_nothing_that_owns_device_memory_can_be_copied(plain):
                 duplicate(owner)
 
 
-def test_get_dimensions_gives_the_length_rounded_up_to_a_word(plain):
+def test_get_dimensions_gives_the_length_of_the_tensor_and_not_of_its_buffer(plain):
     result = plain.empty(2, "u32")
-    for nbytes in (1000, 997, 996, 5, 1, 0):  # each may be offered the buffer of the one before
+    for nbytes in (1000, 996, 4, 0):  # each may be offered the buffer of the one before
         plain.dispatch("measure", 1, result=result, first=plain.empty(nbytes, "u8"), second=plain.empty(3))
-        assert result.numpy().tolist() == [-(-nbytes // 4) * 4, 12]
+        assert result.numpy().tolist() == [nbytes, 12]
+
+
+def test_truth_and_equality_go_by_the_values(dev):
+    x = dev.tensor(np.uint32([0, 7]))
+    assert (bool(x[0]), bool(x[1]), 7 in x, 8 in x, "7" in x) == (False, True, True, False, False)
+    assert (np.asarray(x == 7).tolist(), np.asarray(x != dev.tensor([0, 1])).tolist()) == ([False, True],) * 2
+    assert {x: "by identity"}[x] == "by identity"
+    with pytest.raises(hostrt.ArgumentError, match=r"truth of a Tensor of shape \(2,\) is ambiguous"):
+        bool(x)

@@ -74,7 +74,7 @@ def test_a_kernel_at_any_offset(plain, start):
 
 @pytest.mark.parametrize("start", [0, 1, 64])
 def test_a_kernel_that_stores_whole_words_spares_the_bytes_after_a_view(dev, start):
-    kernel, tensor = snippet("RWStructuredBuffer<uint> result;", "result[id.x] = ~0u;"), dev.zeros(80, "u8")
+    kernel, tensor = snippet("RWByteAddressBuffer result;", "result.Store(4 * id.x, ~0u);"), dev.zeros(80, "u8")
     dev.dispatch(kernel, 2, result=tensor[start : start + 5])
     assert np.flatnonzero(tensor.numpy()).tolist() == list(range(start, start + 5))
 

@@ -139,7 +139,7 @@ class _Bench:
             for name, copy in self._copies.items():
                 copy.copy_from(self._starts[name])
             start()
-            calling.run_with_care(self._device, plan, tensors, warns=False)
+            calling.run_with_care(self._device, plan, tensors)
 
         try:
             plan, tensors = self._plan(trial.configuration, allocates=False)

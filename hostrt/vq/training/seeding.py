@@ -71,7 +71,8 @@ def pick_seeds(piece: Piece, first: int, uniforms: Array, advance: Advance | Non
     device, count, blocks = piece.rows.device, len(uniforms), ceil_div(len(piece.rows), BLOCK_ROWS)
     state, seeds = device.tensor([first] * TRIALS + [0, 0], np.uint32), device.empty(count, np.int32)
     costs = device.empty((TRIALS, blocks * BLOCK_ROWS)), device.empty((blocks, TRIALS))
-    tensors = piece.rows, piece.weights or piece.rows, device.tensor(uniforms), state, *costs, seeds
+    weights = piece.rows if piece.weights is None else piece.weights
+    tensors = piece.rows, weights, device.tensor(uniforms), state, *costs, seeds
     for span in spans(count, STEPS_PER_WAIT):
         run(_plan_picks, tensors, (span.stop - span.start, piece.weights is not None))
         if span.stop % STEPS_PER_WAIT == 0:
