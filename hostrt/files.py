@@ -1,4 +1,4 @@
-"""The cache folder, and writing a file so that no reader sees it half done."""
+"""The cache folder, and writing a file so that no input is lost and no reader sees it half done."""
 
 import errno
 import os
@@ -6,7 +6,7 @@ import re
 import stat
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -29,6 +29,23 @@ class SpecialFileError(ArgumentError, OSError):
 def cache_directory() -> Path:
     """`HOSTRT_CACHE`, or else the platform's cache folder for the user."""
     return Path(os.environ.get("HOSTRT_CACHE") or platformdirs.user_cache_dir("hostrt"))
+
+
+def check_apart(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Refuse an output that is another, or an input, or directly in a folder that is one, under whatever name."""
+    read, written = {_identity(path): path for path in inputs}, dict[object, Path]()
+    for output in outputs:
+        identity = _identity(output)
+        if identity in read:
+            alias = f", as {read[identity]}" * (read[identity] != output)
+            raise ArgumentError(f"the output {output} is also an input{alias}; choose another name")
+        if identity in written:
+            raise ArgumentError(f"the outputs {written[identity]} and {output} must be different files")
+        if folder := read.get(_identity(Path(os.path.realpath(output)).parent)):
+            raise ArgumentError(
+                f"the output {output} would become part of the folder {folder}, which is an input; write it elsewhere"
+            )
+        written[identity] = output
 
 
 @contextmanager
@@ -58,6 +75,15 @@ def write_atomically(path: Path, data: bytes) -> None:
     """Make `data` the content of `path` in one step."""
     with replacing(path) as file:
         file.write(data)
+
+
+def _identity(path: Path) -> object:
+    real = os.path.realpath(path)
+    try:
+        status = os.stat(real)
+    except OSError:
+        return os.path.normcase(real)
+    return status.st_dev, status.st_ino
 
 
 def _mode_of(path: Path) -> int | None:

@@ -1,5 +1,11 @@
 """The integer arithmetic with which work and memory are cut up."""
 
+from collections.abc import Iterator
+
+
+def spans(rows: int, step: int) -> Iterator[slice]:
+    return (slice(first, min(first + step, rows)) for first in range(0, rows, step))
+
 
 def ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)

@@ -11,7 +11,7 @@ from typing import Any
 
 from hostrt import backends
 from hostrt.backends.protocol import DeviceInfo
-from hostrt.cli.options import Commands, add_command, add_device_options, check_output
+from hostrt.cli.options import Commands, add_command, add_device_options, check_outputs
 from hostrt.errors import ArgumentError, Error
 from hostrt.files import write_atomically
 from hostrt.runtime import Device
@@ -44,7 +44,7 @@ def run(options: Namespace) -> None:
     if options.shrink is not None and options.shrink < 1:
         raise ArgumentError(f"bench: --shrink must be at least 1, got {options.shrink}")
     if options.json:
-        check_output(options.json, [])
+        check_outputs([options.json])
     chosen = options.backend or os.environ.get("HOSTRT_BACKEND")
     with ExitStack() as stack:
         names = [chosen] if chosen else backends.installed()

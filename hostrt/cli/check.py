@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 
-from hostrt.cli.options import Commands, add_command, add_device_options, check_output
+from hostrt.cli.options import Commands, add_command, add_device_options, check_outputs
 from hostrt.files import write_atomically
 from hostrt.registry import Registry
 from hostrt.runtime.checked import STRICT, Mode
@@ -28,7 +28,7 @@ def run(options: Namespace) -> int:
 
     if options.junit:
         options.junit.parent.mkdir(parents=True, exist_ok=True)
-        check_output(options.junit, [])
+        check_outputs([options.junit])
     runs = []
     for mode in [options.only] if options.only else ["plain", "strict"]:
         with CheckDevice(options.backend, options.device, checked=_MODES[mode]) as device:

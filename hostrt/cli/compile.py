@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hostrt.cli.options import Commands, add_command, add_source_options, chosen_defines
+from hostrt.cli.options import Commands, add_command, add_source_options, chosen_defines, registry_files
 from hostrt.errors import ArgumentError, CompileError
-from hostrt.files import write_atomically
+from hostrt.files import check_apart, write_atomically
 from hostrt.registry.catalog import BUILTIN_DIRECTORY
 from hostrt.registry.store import INDEX_NAME
 
@@ -47,8 +47,8 @@ def run(options: Namespace) -> None:
 
     source = options.source or SHADER_DIRECTORY
     output = options.output or (Path("build") if options.source else BUILTIN_DIRECTORY)
-    written = [path.resolve() for path in (output / INDEX_NAME, options.header, options.depfile) if path]
-    if len(set(written)) < len(written) or any(path.suffix.lower() in (".slang", *LANGUAGES) for path in written):
+    extras = [path for path in (options.header, options.depfile) if path]
+    if any(path.resolve().suffix.lower() in (".slang", *LANGUAGES) or path.is_dir() for path in extras):
         raise ArgumentError("compile: --header and --depfile must be files of their own, and not Slang sources")
     compile_once = partial(_compile, source, output, options)
     if not options.watch:
@@ -67,7 +67,11 @@ def _compile(source: Path, output: Path, options: Namespace) -> "Build":
     from hostrt.compiler.depfile import depfile
     from hostrt.compiler.header import c_header
 
-    result = build(source, output, options.include, chosen_defines(options))
+    def check_inputs(inputs: list[Path]) -> None:
+        check_apart([*registry_files(output), *filter(None, (options.header, options.depfile))], inputs)
+
+    check_inputs([source] if source.is_file() else [])
+    result = build(source, output, options.include, chosen_defines(options), check_inputs)
     if options.header:
         _update(options.header, c_header(result.registry).encode())
     if options.depfile:

@@ -1,9 +1,10 @@
 """`hostrt demo`."""
 
 from argparse import Namespace
+from importlib import resources
 from pathlib import Path
 
-from hostrt.cli.options import Commands, add_command, add_device_options, check_output
+from hostrt.cli.options import Commands, add_command, add_device_options, check_outputs
 from hostrt.errors import Error
 from hostrt.runtime import Device
 from hostrt.tables import printable, table
@@ -18,10 +19,10 @@ def register(commands: Commands) -> None:
 
 def run(options: Namespace) -> None:
     """Pool a photo, train a codebook on its patches, and write the results side by side as a PNG."""
-    check_output(options.output, [options.image] if options.image else [])
     try:
         from hostrt import demo
 
+        check_outputs([options.output], [options.image or Path(str(resources.files("skimage.data")), "astronaut.png")])
         photo = demo.read_photo(options.image)
     except ModuleNotFoundError as error:
         raise Error(f"the demo needs Pillow and scikit-image ({error}): pip install pillow scikit-image") from None

@@ -2,13 +2,16 @@
 
 import os
 from argparse import ArgumentParser, Namespace, _SubParsersAction
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hostrt import backends
 from hostrt.errors import ArgumentError
+from hostrt.files import check_apart
 from hostrt.registry import Registry
+from hostrt.registry.catalog import BUILTIN_DIRECTORY
+from hostrt.registry.store import INDEX_NAME
 
 if TYPE_CHECKING:
     Commands = _SubParsersAction[ArgumentParser]
@@ -59,11 +62,17 @@ def chosen_defines(options: Namespace) -> dict[str, str]:
     return {name: value if sign else "1" for name, sign, value in (each.partition("=") for each in options.define)}
 
 
-def check_output(output: Path, inputs: Iterable[Path]) -> None:
-    """Refuse, before any long work, an output that cannot be written or that would replace an input."""
-    if output.exists() and not output.is_file():
-        raise ArgumentError(f"the output must be a regular file, but {output} is not")
-    if not (output.parent.is_dir() and os.access(output.parent, os.W_OK)):
-        raise ArgumentError(f"cannot write {output}: the folder {output.parent} is missing or read-only")
-    if output.exists() and any(each.exists() and output.samefile(each) for each in inputs):
-        raise ArgumentError(f"the output {output} is also an input; choose another name")
+def registry_files(folder: Path) -> list[Path]:
+    """Those that loading a registry reads, and that building one there may replace or remove."""
+    return [folder / INDEX_NAME, *folder.glob(f"*.{'[0-9a-f]' * 16}.spv")]
+
+
+def check_outputs(outputs: Sequence[Path], inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any long work, an output that cannot be written or that would change an input."""
+    for output in outputs:
+        if output.exists() and not output.is_file():
+            raise ArgumentError(f"the output must be a regular file, but {output} is not")
+        folder = Path(os.path.realpath(output)).parent if output.is_symlink() else output.parent
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise ArgumentError(f"cannot write {output}: the folder {folder} is missing or read-only")
+    check_apart(outputs, [*inputs, *registry_files(BUILTIN_DIRECTORY)])

@@ -1,6 +1,7 @@
 """`hostrt run`."""
 
 import os
+import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -9,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import hostrt
 from hostrt import pictures
 from hostrt.cli import run_values
 from hostrt.cli.options import (
@@ -18,9 +18,11 @@ from hostrt.cli.options import (
     add_device_options,
     add_registry_option,
     add_source_options,
+    check_outputs,
     chosen_defines,
     chosen_registry,
     narrowed,
+    registry_files,
 )
 from hostrt.errors import ArgumentError, KernelNotFoundError, suggest
 from hostrt.registry import Buffer, Kernel, Registry
@@ -97,7 +99,7 @@ def run(options: Namespace) -> None:
 
 def prepare(device: Device, options: Namespace, saves: list[str]) -> Job:
     """Compile the kernel, read its inputs and make its outputs."""
-    candidates = _candidates(options)
+    candidates, sources = _candidates(options)
     texts, saved, shapes = (_named(candidates, words) for words in (options.assignments, saves, options.shape))
     inputs = _inputs(candidates, texts, saved)
     tensors = {name: _upload(device, candidates, name, path) for name, path in inputs.items()}
@@ -107,10 +109,11 @@ def prepare(device: Device, options: Namespace, saves: list[str]) -> Job:
         else candidates.find(options.name, target=device.info)
     )
     written = [buffer for buffer in kernel.buffers if buffer.writes]
-    _check_outputs(kernel, [*saved, *shapes], [buffer.name for buffer in written])
+    _check_names(kernel, [*saved, *shapes], [buffer.name for buffer in written])
     scalars = run_values.scalars(kernel, texts)
     files = {each.name: texts[each.name] for each in written if each.name in texts and each.name not in inputs}
-    _check_destinations(kernel, files, saved, inputs)
+    _check_destinations(kernel, files, saved)
+    check_outputs([*map(Path, (files | saved).values())], [*map(Path, inputs.values()), *sources])
     threads = options.threads and run_values.sizes("--threads", options.threads)
     if not (threads or kernel.grid):
         raise ArgumentError(f"{kernel.name}: it has no grid attribute, so pass --threads")
@@ -123,20 +126,26 @@ def prepare(device: Device, options: Namespace, saves: list[str]) -> Job:
     return Job(candidates, kernel, threads, tensors | scalars, files | saved)
 
 
-def _candidates(options: Namespace) -> Registry:
+def _candidates(options: Namespace) -> tuple[Registry, list[Path]]:
+    """The kernels that may be meant, and the files that they came from."""
     if options.source and options.registry:
         raise ArgumentError("run: give --source or --registry, not both")
     if options.source:
-        registry = hostrt.compile(options.source, include=options.include, defines=chosen_defines(options))
+        from hostrt.compiler import compile_cached
+
+        build = compile_cached(options.source, options.include, chosen_defines(options))
+        registry, sources = build.registry, build.dependencies
+        for warning in build.warnings:
+            print(warning, file=sys.stderr)
     else:
-        registry = chosen_registry(options)
+        registry, sources = chosen_registry(options), registry_files(options.registry) if options.registry else []
     if options.name not in registry:
         names = sorted({kernel.name for kernel in registry})
         hint = f"There are: {', '.join(names)}" if options.source or options.registry else _source_hint(options.name)
         raise KernelNotFoundError(
             printable(f"no kernel is named {options.name!r}.{suggest(options.name, names)} {hint}.")
         )
-    return narrowed(registry, options)
+    return narrowed(registry, options), sources
 
 
 def _named(candidates: Registry, words: list[str]) -> dict[str, str]:
@@ -202,7 +211,7 @@ def _blank(device: Device, buffer: Buffer, shape: tuple[int, ...], kind: Any) ->
     return (device.empty if device.checked and not buffer.reads else device.zeros)(shape, kind)
 
 
-def _check_outputs(kernel: Kernel, names: list[str], written: list[str]) -> None:
+def _check_names(kernel: Kernel, names: list[str], written: list[str]) -> None:
     for name in names:
         if name not in written:
             raise ArgumentError(
@@ -210,20 +219,15 @@ def _check_outputs(kernel: Kernel, names: list[str], written: list[str]) -> None
             )
 
 
-def _check_destinations(kernel: Kernel, files: dict[str, str], saves: dict[str, str], inputs: dict[str, str]) -> None:
-    """Only --save may replace an input, and nothing may replace another output."""
-    read, taken = ({Path(path).resolve(): name for name, path in inputs.items()}, dict[Path, str]())
+def _check_destinations(kernel: Kernel, files: dict[str, str], saves: dict[str, str]) -> None:
     for name, text in (files | saves).items():
-        path = Path(text).resolve()
-        if other := taken.get(path) or (name in files and read.get(path)):
-            raise ArgumentError(f"{kernel.name}: {name} would overwrite {text}, the file of {other}")
+        path = Path(text)
         use = next(each.texture for each in kernel.buffers if each.name == name)
         can_be_picture = use is not None and use.dimensions == 2
-        is_known = path.suffix == ".npy" or (pictures.can_write(path) if can_be_picture else name not in files)
+        is_known = run_values.is_array_file(text) or (pictures.can_write(path) if can_be_picture else name not in files)
         if path.is_dir() or not path.parent.is_dir() or not is_known:
             kind = "a picture or a .npy file" if can_be_picture else "a .npy file"
             raise ArgumentError(f"{kernel.name}: {name} must be {kind} in a folder that exists, got {text!r}")
-        taken[path] = name
 
 
 def _deliver(name: str, result: Tensor | Texture, path: str | None) -> None:
@@ -234,7 +238,7 @@ def _deliver(name: str, result: Tensor | Texture, path: str | None) -> None:
         print(f"{summary}\n{np.array2string(shown)}")
         return
     if isinstance(result, Texture) and not run_values.is_array_file(path):
-        pictures.write_texels(Path(path).resolve(), array)
+        pictures.write_texels(Path(path), array)
     else:
         run_values.save_array(path, array)
     print(f"{summary} saved to {path}")

@@ -64,10 +64,12 @@ def is_array_file(path: str) -> bool:
 def load_array(name: str, path: str) -> NDArray[Any]:
     """A .npy file, mapped so that one too large for the device is refused before it is read."""
     try:
-        array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
+        array = np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError, OverflowError, TokenError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise ArgumentError(f"run: {name} must be a .npy file of numbers, got {path!r}: {cause}") from None
+    if extra := Path(path).stat().st_size - array.offset - array.nbytes:
+        raise ArgumentError(f"run: {name} must be a .npy file of one array, but {path} has {extra:,} bytes after it")
     return array.view(DTYPES["bf16"]) if array.dtype == _STORED_BFLOAT16 else array
 
 

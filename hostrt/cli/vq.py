@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from hostrt.cli import vq_search, vq_train
-from hostrt.cli.options import Commands, add_command, check_output
+from hostrt.cli.options import Commands, add_command, check_outputs
 from hostrt.cli.vq_shared import (
     FILES,
     INDEX_FILES,
     add_shared_options,
     codes_of,
+    files_of,
     interruptible,
     on_device,
     open_rows,
@@ -74,10 +75,10 @@ def _convert(options: Namespace, action: str) -> None:
     from hostrt.ops.batches import NARROWEST_ROW, spans
     from hostrt.vq.data import writing
     from hostrt.vq.data.formats.stored import Output
-    from hostrt.vq.nearest.compact import index_dtype
+    from hostrt.vq.nearest.compact import check_model, fingerprint, index_dtype
 
     name, suffixes = ("indices", writing.INDEX_SUFFIXES) if action == "encode" else ("rows", writing.ROW_SUFFIXES)
-    check_output(options.output, [options.model, options.data])
+    check_outputs([options.output], files_of(options.model, options.data))
     writing.check_suffix(options.output, name, suffixes)
     model = vq.load(options.model)
     function: Callable[[Any], Any] = getattr(model, action)
@@ -85,7 +86,10 @@ def _convert(options: Namespace, action: str) -> None:
         dtype = index_dtype("encode", options.dtype, codes_of(model).shape[-2])
         function = partial(_encode, model, dtype)
     row_axes = int(action == "encode" or codes_of(model).ndim == 3)
-    source, stored_shape = open_rows(options.data, options.key, [options.output], action, row_axes, action == "decode")
+    source, stored_shape = open_rows(options.data, options.key, action, row_axes, action == "decode")
+    if action == "decode":
+        check_model(f"cannot decode with {options.model}", source, codes_of(model))
+    maker = fingerprint(codes_of(model)) if action == "encode" else None
 
     def blocks(step: int) -> Iterator[Any]:
         missing = 0
@@ -105,7 +109,7 @@ def _convert(options: Namespace, action: str) -> None:
             row_shape = empty.shape[1:]
             shape = stored_shape[: len(stored_shape) - (source.ndim - 1)] + row_shape
             step = max(1, BLOCK_VALUES // max((NARROWEST_ROW, *source.shape[1:], *row_shape)))
-            shape = writing.write(options.output, Output(name, shape, row_shape, empty.dtype, blocks(step)))
+            shape = writing.write(options.output, Output(name, shape, row_shape, empty.dtype, blocks(step), maker))
         except ArgumentError as error:
             cause = str(error).replace(f"got {source[:0].shape}", f"got {stored_shape}")
             raise ArgumentError(f"cannot {action} {options.data}: {cause}") from None

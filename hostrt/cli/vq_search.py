@@ -9,12 +9,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from hostrt.cli.options import Commands, add_command, check_output
+from hostrt.cli.options import Commands, add_command, check_outputs
 from hostrt.cli.vq_shared import (
     FILES,
     INDEX_FILES,
     add_shared_options,
     codes_of,
+    files_of,
     interruptible,
     on_device,
     open_rows,
@@ -48,9 +49,10 @@ def search(options: Namespace) -> None:
     from hostrt.vq.data import writing
     from hostrt.vq.data.formats.stored import Output
 
-    k, outputs = options.neighbours, _outputs(options)
-    queries, stored_shape = open_rows(options.queries, options.query_key, outputs, "search for")
-    shape, function = (*stored_shape[:-1], k), _searcher(options, outputs)
+    _check_options(options)
+    k = options.neighbours
+    queries, stored_shape = open_rows(options.queries, options.query_key, "search for")
+    shape, function = (*stored_shape[:-1], k), _searcher(options)
     # A file takes one array at a time, so the distances wait in another.
     with interruptible(), warnings_shown(), on_device(options), _spool(options) as spool:
         try:
@@ -67,29 +69,27 @@ def search(options: Namespace) -> None:
             print(printable(f"{options.distances}: float32 of shape {stored}"))
 
 
-def _outputs(options: Namespace) -> list[Path]:
+def _check_options(options: Namespace) -> None:
     from hostrt.vq.data import writing
     from hostrt.vq.nearest.search_methods import MAX_K
 
     if not 1 <= options.neighbours <= MAX_K:
         raise ArgumentError(f"-k must be from 1 to {MAX_K:,}, got {options.neighbours}")
     named = {name: path for name, path in (("indices", options.output), ("distances", options.distances)) if path}
+    check_outputs([*named.values()], files_of(options.queries, options.base, options.model))
     for name, path in named.items():
-        check_output(path, [each for each in (options.queries, options.base, options.model) if each])
         writing.check_suffix(path, name, writing.INDEX_SUFFIXES)
-    if options.distances and options.distances.resolve() == options.output.resolve():
-        raise ArgumentError(f"--distances and --output must be different files, but both are {options.output}")
-    return list(named.values())
 
 
-def _searcher(options: Namespace, outputs: list[Path]) -> Search:
+def _searcher(options: Namespace) -> Search:
     from hostrt import vq
     from hostrt.vq.data.lazy import Centred, Column
     from hostrt.vq.data.offsets import find_centring
+    from hostrt.vq.nearest.compact import check_model
 
     k = options.neighbours
     if not options.model:
-        base, metric = open_rows(options.base, options.key, outputs, "search")[0], options.metric or "l2"
+        base, metric = open_rows(options.base, options.key, "search")[0], options.metric or "l2"
         may_lose = metric == "l2" and base.size and not np.can_cast(base.dtype, np.float32)
         offset = find_centring([base]).offset if may_lose else None
 
@@ -100,7 +100,8 @@ def _searcher(options: Namespace, outputs: list[Path]) -> Search:
         return lambda queries: vq.search(rounded(queries), rounded(base), k, metric=metric)
     model = vq.load(options.model)
     metric, codes = options.metric or getattr(model, "metric", "l2"), codes_of(model)
-    base = open_rows(options.base, options.key, outputs, "search", codes.ndim - 2, integers=True)[0]
+    base = open_rows(options.base, options.key, "search", codes.ndim - 2, integers=True)[0]
+    check_model(f"cannot search with {options.model}", base, codes)
     if codes.ndim == 2:  # a single codebook is a quantizer of one stage
         model, base = vq.ResidualQuantizer(1, len(codes)), Column(base)
         model.codebooks_ = codes[None]

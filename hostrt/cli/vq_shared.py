@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hostrt.cli.options import add_device_options, check_output
+from hostrt.cli.options import add_device_options
 from hostrt.errors import ArgumentError
 from hostrt.runtime import Device
 from hostrt.tables import printable
@@ -26,24 +26,27 @@ def add_shared_options(parser: ArgumentParser, output: str) -> None:
     add_device_options(parser)
 
 
+def files_of(*paths: Path | None) -> list[Path]:
+    """What reading these looks at: each file, or each folder and all that is below it."""
+    from hostrt.vq.data.folders import walk
+
+    return [each for path in paths if path for each in walk(path)]
+
+
 def open_rows(
-    path: Path, key: str | None, outputs: list[Path], action: str, row_axes: int = 1, integers: bool = False
+    path: Path, key: str | None, action: str, row_axes: int = 1, integers: bool = False
 ) -> tuple[Any, tuple[int, ...]]:
-    """The rows of a file, and the shape that they are stored in. Those of a folder have one leading axis."""
+    """The rows of a file, and the shape that they are stored in. Those of several arrays have one leading axis."""
     from hostrt.vq.data import reading
     from hostrt.vq.data.formats.stored import Request
 
-    with warnings_shown():
-        paths = reading.data_paths(path, key)
-        for output in outputs:
-            check_output(output, paths)
-        files = reading.open_files(paths, Request(key, row_axes, integers))
-    for each, file in zip(paths, files, strict=True):
-        if len(file.stored_shape) <= row_axes:
-            held = f"{file.stored_shape[0]:,} numbers on one axis" if file.stored_shape else "one number"
-            raise ArgumentError(f"cannot {action} {each}: it holds {held}, and no axis of rows")
-    rows = reading.joined(files)
-    return rows, rows.shape if path.is_dir() else files[0].stored_shape
+    arrays = reading.open_arrays([path], Request(key, row_axes, integers))
+    for array in arrays:
+        if len(array.stored_shape) <= row_axes:
+            held = f"{array.stored_shape[0]:,} numbers on one axis" if array.stored_shape else "one number"
+            raise ArgumentError(f"cannot {action} {array.file}: it holds {held}, and no axis of rows")
+    rows = reading.joined(arrays)
+    return rows, rows.shape if path.is_dir() or len(arrays) > 1 else arrays[0].stored_shape
 
 
 def codes_of(model: Any) -> Any:

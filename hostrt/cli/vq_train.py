@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hostrt.cli.options import Commands, add_command, check_output
+from hostrt.cli.options import Commands, add_command, check_outputs
 from hostrt.cli.vq_shared import FILES, add_shared_options, interruptible, on_device, warn, warnings_shown
 from hostrt.errors import ArgumentError, Error
 from hostrt.tables import printable
@@ -37,20 +37,19 @@ def register(actions: Commands) -> None:
 
 def train(options: Namespace) -> None:
     """Train a codebook, and save it as a safetensors file."""
-    from hostrt.vq.data import reading, writing
+    from hostrt.vq.data import folders, reading, writing
 
     method = _method(options)
     with interruptible(), warnings_shown():
-        paths = reading.data_paths(options.data, options.key)
-        check_output(options.output, paths)
+        # A model may lie among the shards, since reading the folder passes over it.
+        check_outputs([options.output], folders.data_paths(options.data))
         writing.check_suffix(options.output, "a codebook", writing.MODEL_SUFFIXES)
-        files = reading.open_matrices(paths, options.key)
-        rows = reading.joined(files)
+        rows = reading.open(options.data, options.key)
         if len(rows) < (options.batch_size or 1):
             raise ArgumentError(f"{options.data} has {len(rows):,} rows" + ", fewer than --batch-size" * bool(rows))
         if options.scheduler is not None:
             with _cluster().connected(options.scheduler):
-                model = _fit(method, options, _cluster().from_files(files, rows))
+                model = _fit(method, options, _cluster().from_files(rows.arrays, rows))
         else:
             with on_device(options):
                 model = _stream(options, rows) if method == "ema" else _fit(method, options, rows)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -66,15 +66,23 @@ def compile_cached(
 
 
 def build(
-    source: StrPath, output: StrPath, include: Sequence[StrPath] = (), defines: Mapping[str, object] | None = None
+    source: StrPath,
+    output: StrPath,
+    include: Sequence[StrPath] = (),
+    defines: Mapping[str, object] | None = None,
+    check_inputs: Callable[[list[Path]], None] = lambda _: None,
 ) -> Build:
-    """Bring the registry in `output` up to date with `source`, or leave it as it was and raise."""
+    """Bring the registry in `output` up to date with `source`, or leave it as it was and raise.
+
+    `check_inputs` is given the files that were read, before any is written.
+    """
     tree, directory = SourceTree(source, include, defines or {}), Path(output)
     try:
         files = tree.files()
         directory.mkdir(parents=True, exist_ok=True)
         with FileLock(directory / _LOCK_NAME):
             done, contents = _update(tree, files, _previous(directory))
+            check_inputs(done.dependencies)
             store.write(directory, contents)
             return done
     except OSError as error:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hostrt.backends.protocol import DeviceInfo
+from hostrt.integers import spans as spans
 from hostrt.ops.arguments import Operand
 from hostrt.runtime import Device, Tensor
 
@@ -29,10 +30,6 @@ def batch_rows(info: DeviceInfo, width: int) -> int:
 
 def stays_resident(info: DeviceInfo, nbytes: int) -> bool:
     return nbytes <= RESIDENT_SHARE * info.memory_bytes
-
-
-def spans(rows: int, step: int) -> Iterator[slice]:
-    return (slice(first, min(first + step, rows)) for first in range(0, rows, step))
 
 
 def in_batches(device: Device, width: int, *operands: Any) -> Iterator[tuple[Any, ...]]:

@@ -96,7 +96,7 @@ def test_profiling(run):
         ("twice source=text.npy count=3", "must be a .npy file"),
         ("twice source=objects.npy count=3", "must be a .npy file"),
         ("twice source=doubles.npy count=3", "float64"),
-        ("twice source=x.npy count=3 result=./x.npy", "would overwrite"),
+        ("twice source=x.npy count=3 result=./x.npy", "is also an input"),
         ("twice source=x.npy count=3 result=3", "must be a .npy file in a folder that exists"),
         ("twice source=x.npy count=3 result=no/y.npy", "a folder that exists"),
         ("twice source=x.npy count=3 --save source=y.npy", "take an output (result)"),

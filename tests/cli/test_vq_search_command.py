@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load_file
 
+import hostrt
 from hostrt import vq
 from hostrt.cli import main, vq_search
 from hostrt.compare import assert_matches
@@ -116,3 +117,32 @@ def test_rows_that_need_float64_are_not_decoded_to_fvecs(one_device, capsys):
     assert hostrt_vq("decode model i.npy -o rows.fvecs") == 1
     assert ".fvecs holds float32, but these rows need float64" in capsys.readouterr().err
     assert not os.path.exists("rows.fvecs")
+
+
+@pytest.mark.parametrize("suffix", ["npz", "safetensors", "parquet"])
+def test_codes_are_refused_with_another_model(one_device, capsys, suffix):
+    for seed, name in enumerate(("model", "other")):
+        model = vq.ProductQuantizer(3, 8)
+        model.codebooks_ = noise(24, 4, seed=seed).reshape(3, 8, 4)
+        model.save(name)
+    os.mkdir("codes")
+    assert hostrt_vq(f"encode model base.npy -o codes/0.{suffix}") == 0
+    lines = ["decode {} codes -o out.npy", "search queries.npy codes --model {} -o out.npy"]
+    for line in lines:
+        assert hostrt_vq(line.format("other")) == 1
+        assert f"with other: codes/0.{suffix} holds the codes of another model" in capsys.readouterr().err
+    assert not os.path.exists("out.npy")
+    assert [hostrt_vq(line.format("model")) for line in lines] == [0, 0]
+    codes = vq.open("codes")
+    for call in (model.decode, lambda codes: model.search(QUERIES, codes, 1)):
+        with pytest.raises(hostrt.ArgumentError, match="holds the codes of another model"):
+            call(codes)
+    assert_matches(vq.load("model").decode(codes), vq.load("model").decode(codes[:]))
+
+
+def test_a_row_that_was_encoded_as_absent_is_not_found(one_device):
+    np.save("base.npy", np.where(np.arange(300)[:, None] == 0, np.nan, BASE + 9))
+    vq.KMeans(8, random_state=0).fit(BASE + 9).save("model")
+    assert hostrt_vq("encode model base.npy -o codes.npy") == 0
+    assert hostrt_vq("search queries.npy codes.npy --model model -o i.npy") == 0
+    assert np.load("i.npy").min() > 0

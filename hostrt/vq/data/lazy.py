@@ -3,26 +3,27 @@
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
+import ml_dtypes
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from hostrt.errors import ArgumentError
-from hostrt.integers import ceil_div
-from hostrt.ops.arguments import Array
-from hostrt.ops.batches import spans
+from hostrt.integers import ceil_div, spans
 
+Array = NDArray[Any]
 # One or more rows that exist: a slice with a start, a stop and no step, or ascending positions.
 Selection = slice | Array
 
 BLOCK_BYTES = 2**22
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 
 class LazyRows(ABC):
-    """Indexing gives arrays, and reads only the rows that it selects. `np.asarray` reads them all."""
+    """Indexing reads only the rows that it selects, into a new array. `np.asarray` reads them all."""
 
     def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         self.shape, self.ndim, self.size = shape, len(shape), math.prod(shape)
@@ -65,8 +66,7 @@ class LazyRows(ABC):
             start, stop, step = index.indices(len(self))
             if step == 1 and start < stop:
                 rows = self._fetch(slice(start, stop))
-                # A view keeps its file open, and a caller may keep thousands of small slices.
-                return rows if rows.nbytes >= BLOCK_BYTES or rows.flags.owndata else rows.copy()
+                return rows if rows.flags.owndata else rows.copy()
             return self._gather(np.arange(start, stop, step))
         positions = self._positions(index)
         return self._gather(positions.ravel()).reshape(positions.shape + self.shape[1:])
@@ -74,8 +74,14 @@ class LazyRows(ABC):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ArgumentError("lazy rows are not in memory, so reading them as an array needs a copy")
-        rows = self[:]
-        return np.asarray(rows, dtype) if rows.flags.owndata else np.array(rows, dtype)
+        return np.asarray(self[:], dtype)
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, arguments: Any, options: Any) -> Any:
+        # These empty their file before they look at the array, and it may be the one that the rows are in.
+        if function in (np.save, np.savez, np.savez_compressed, np.savetxt):
+            arguments = [each[:] if isinstance(each, LazyRows) else each for each in arguments]
+            options = {name: each[:] if isinstance(each, LazyRows) else each for name, each in options.items()}
+        return np.empty(0).__array_function__(function, (np.ndarray,), tuple(arguments), options)
 
     def __repr__(self) -> str:
         return f"<lazy rows {self.dtype}{list(self.shape)}>"
@@ -217,6 +223,10 @@ def merge_axes(array: Array | LazyRows, kept: int) -> Array | LazyRows:
     if is_view or not array.size:
         return array.reshape((math.prod(array.shape[:axes]), *array.shape[axes:]))
     return _Merged(array, axes)
+
+
+def is_real(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biuf" or dtype == BFLOAT16
 
 
 def block_rows(row_shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 from hostrt.errors import ArgumentError
 from hostrt.files import replacing
 from hostrt.vq.data.formats.stored import Output
-from hostrt.vq.data.formats.suffixes import SUFFIXES, format_named
+from hostrt.vq.data.formats.suffixes import FOREIGN_ARRAYS, SUFFIXES, format_named
 
 MODEL_SUFFIXES = (".safetensors",)
 INDEX_SUFFIXES = (".npy", ".npz", ".safetensors", ".parquet")
@@ -14,8 +14,7 @@ ROW_SUFFIXES = (*INDEX_SUFFIXES, ".fvecs")
 # Names that promise a format which hostrt does not write.
 FOREIGN_SUFFIXES = (
     *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".xls", ".xlsx"),
-    *(".arrow", ".feather", ".ipc", ".pq", ".parq", ".orc", ".avro", ".lance", ".db", ".sqlite"),
-    *(".h5", ".hdf", ".hdf5", ".nc", ".zarr", ".mat", ".rds", ".ivecs", ".fbin", ".ibin", ".u8bin", ".i8bin"),
+    *(*FOREIGN_ARRAYS, ".pq", ".parq", ".db", ".sqlite", ".zarr", ".rds"),
     *(".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".joblib", ".onnx", ".gguf", ".faiss"),
     *(".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip", ".tar", ".tgz", ".png", ".jpg", ".jpeg", ".tif", ".tiff"),
 )
@@ -30,7 +29,10 @@ def check_suffix(path: Path, contents: str, honoured: tuple[str, ...]) -> None:
 
 def write(path: Path, output: Output) -> tuple[int, ...]:
     """Give the shape that the file holds. `path` appears only once it is whole."""
-    chosen, leading = format_named(path), output.shape[: len(output.shape) - len(output.row_shape)]
+    chosen, leading = (
+        format_named(path.suffix.lower(), str(path)),
+        output.shape[: len(output.shape) - len(output.row_shape)],
+    )
     with replacing(path) as file:
         chosen.write(file, output)
     return (math.prod(leading), *output.row_shape) if chosen.is_table else output.shape

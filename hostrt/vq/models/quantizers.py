@@ -34,7 +34,7 @@ from hostrt.vq.models.estimator import Estimator, check_columns, fitted, in_both
 from hostrt.vq.models.model import parameters_of, stored_array
 from hostrt.vq.models.rows import apply_to_rows
 from hostrt.vq.nearest.assign import assign
-from hostrt.vq.nearest.compact import check_codes, compact_tensor, index_dtype
+from hostrt.vq.nearest.compact import check_codes, check_model, compact_tensor, index_dtype
 from hostrt.vq.nearest.decoding import Decoder, Decoders
 from hostrt.vq.nearest.search import checked_request, search_by
 from hostrt.vq.training.fitting import check_enough_rows, draw_seeds, fit_centers, storable
@@ -106,12 +106,14 @@ class _Quantizer(Estimator):
     def decode(self, indices: Any) -> Any:
         """The rows (..., D) that indices (..., parts) of any integer dtype stand for. A -1 contributes zeros."""
         decoders = self._decoders()
+        check_model(self._KIND, indices, self.codebooks_)
         return _decode(self._KIND, decoders.plain if isinstance(indices, Tensor) else decoders.centred, indices)
 
     def search(self, queries: Any, codes: Any, k: int, *, metric: str = "l2") -> Any:
         """`vq.search` over the rows that `codes` (rows, parts) decode to, which are never all decoded at once."""
         request, decoders = checked_request(self._KIND, k, metric), self._decoders()
         check_columns(self, queries)
+        check_model(self._KIND, codes, self.codebooks_)
         return search_by(request, queries, codes, decoders.centred if metric == "l2" else decoders.plain)
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """Indices in any integer dtype: checking them, and converting int32 to them."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from hostrt.runtime.graph import is_capturing
 from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.data.arguments import check_integers
 from hostrt.vq.data.lazy import LazyRows
+from hostrt.vq.data.rows import Rows
 
 
 def index_dtype(operator: str, dtype: DTypeLike, num_codes: int) -> np.dtype[Any]:
@@ -44,6 +46,23 @@ def check_codes(operator: str, name: str, indices: Any, num_codes: int) -> None:
         for index in (int(block.min()), int(block.max(where=block != largest if is_unsigned else True, initial=0))):
             if not (-1 <= index < num_codes or (is_unsigned and index == largest)):
                 raise ArgumentError(f"{operator}: {name} must be from -1 to {num_codes - 1}, got {index}")
+
+
+def fingerprint(codebooks: Array) -> str:
+    """What a file of codes names their model by. It is stored, so it must never change."""
+    values = np.ascontiguousarray(codebooks, "<f8")
+    return hashlib.sha256(np.array(values.shape[-2:], "<i8").tobytes() + values.tobytes()).hexdigest()
+
+
+def check_model(operator: str, indices: Any, codebooks: Array) -> None:
+    """Refuse a file that names another model than the one with these codebooks."""
+    if isinstance(indices, Rows) and (named := [array for array in indices.arrays if array.model]):
+        own = fingerprint(codebooks)
+        for array in named:
+            if array.model != own:
+                raise ArgumentError(
+                    f"{operator}: {array.file} holds the codes of another model; use that one, or encode the rows again"
+                )
 
 
 def compact_array(operator: str, indices: Array, dtype: np.dtype[Any]) -> Array:

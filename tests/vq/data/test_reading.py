@@ -1,5 +1,6 @@
 """`vq.open`: the values of each format, folders, and files that must be refused."""
 
+import itertools
 import os
 import pickle
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import safetensors.numpy
 from numpy.testing import assert_array_equal
@@ -15,8 +17,8 @@ from numpy.testing import assert_array_equal
 import hostrt
 from hostrt import vq
 from hostrt.vq.data import lazy
-from hostrt.vq.data.formats import stored
-from tests.vq.data.files import WRITERS, peak_bytes, write_column, write_vecs
+from hostrt.vq.data.formats import file
+from tests.vq.data.files import WRITERS, fixed_lists, peak_bytes, write_column, write_vecs
 from tests.vq.samples import noise, on_one_backend
 
 X = noise(300, 6)
@@ -30,7 +32,7 @@ INDEXES = [
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(lazy, "BLOCK_BYTES", 1000)
-    monkeypatch.setattr(stored, "MAPPED_BYTES", 5000)
+    monkeypatch.setattr(file, "GAP_BYTES", 100)
 
 
 def written(name, x=X):
@@ -44,6 +46,8 @@ def assert_acts_like(rows, x):
         assert_array_equal(rows[index], x[index], strict=True)
     for whole in (np.asarray(rows), np.stack(list(rows)), pickle.loads(pickle.dumps(rows))[:]):
         assert_array_equal(whole, x, strict=True)
+    halves = pickle.loads(pickle.dumps(rows.astype(np.float16).astype(np.float32)))
+    assert_array_equal(halves, x.astype(np.float16).astype(np.float32), strict=True)
     assert_array_equal(rows.astype(np.float64)[3:80], x[3:80].astype(np.float64), strict=True)
 
 
@@ -97,11 +101,10 @@ def test_a_folder_of_several_formats_and_dtypes():
         vq.open(".")
 
 
-def test_npy_shards_are_read_alone_unless_a_key_is_given():
+def test_npy_shards_are_read_with_the_others():
     np.save("a.npy", X[:100])
     np.savez("b.npz", x=X[100:])
-    with pytest.warns(UserWarning, match=r"only the \.npy files of \. are read, not b\.npz"):
-        assert_array_equal(vq.open("."), X[:100])
+    assert_array_equal(vq.open("."), X)
     assert_array_equal(vq.open(".", key="x"), X)
 
 
@@ -183,10 +186,45 @@ def test_a_column_that_is_no_matrix(cells, words):
         np.asarray(vq.open("x.parquet"))
 
 
-def test_what_follows_the_array_of_a_npy_file_is_a_warning():
-    Path("x.npy").write_bytes(2 * written("x.npy").read_bytes())
-    with pytest.warns(UserWarning, match=r"x\.npy has 7,328 bytes after its array"):
-        assert_array_equal(vq.open("x.npy"), X)
+def test_every_array_of_a_npy_file_is_read():
+    with open("x.npy", "wb") as stream:
+        for part in (X[:100], X[:0], np.asfortranarray(X[100:].reshape(2, 100, 6))):
+            np.save(stream, part)
+    assert_acts_like(vq.open("x.npy"), X)
+    whole = written("x.npy").read_bytes()
+    for rest, words in [
+        (X.tobytes(), " has 7,200 bytes after its array"),
+        (whole[:-1], " is not a whole .*cut short"),
+        (written("x.npy", X[:, :2]).read_bytes(), ": rows must have 6 values, as in its first array, got 2"),
+        (written("x.npy", X[:, 0]).read_bytes(), r": the array must have shape \(rows, D\), got \(300,\)"),
+    ]:
+        Path("x.npy").write_bytes(whole + rest)
+        with pytest.raises(hostrt.ArgumentError, match=f"x.npy{words}"):
+            vq.open("x.npy")
+
+
+@pytest.mark.parametrize("axes", list(itertools.permutations(range(3))))
+def test_a_column_of_tensors_has_their_shape_and_permutation(axes):
+    stored = np.arange(5 * 24, dtype=np.float32).reshape(5, 2, 3, 4)
+    kind = pa.fixed_shape_tensor(pa.float32(), [2, 3, 4], permutation=axes)
+    column = pa.ExtensionArray.from_storage(kind, fixed_lists(stored.reshape(5, 24)))
+    write_column("x.parquet", column, row_group_size=2)
+    tensors = np.stack([each.transpose(axes) for each in stored])
+    rows, expected = vq.open("x.parquet"), tensors.reshape(-1, tensors.shape[-1])
+    assert_array_equal(rows, expected, strict=True)
+    assert_array_equal(rows[[-1, 7]], expected[[-1, 7]])
+
+
+def test_random_reads_of_parquet_parse_its_footer_once(monkeypatch):
+    write_column("x.parquet", fixed_lists(X), row_group_size=3)
+    rows, footers, reader = vq.open("x.parquet"), [], pq.ParquetFile
+    monkeypatch.setattr(
+        pq, "ParquetFile", lambda *given, **named: footers.append(named["metadata"]) or reader(*given, **named)
+    )
+    assert_array_equal([rows[row] for row in range(299, 0, -10)], X[::-10])
+    assert len(footers) == 30
+    assert {type(each) for each in footers} == {pq.FileMetaData}
+    assert len(set(map(id, footers))) == 1
 
 
 def test_ragged_vecs_whose_size_adds_up():
@@ -204,9 +242,3 @@ def test_an_unknown_format_and_a_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "hostrt.vq.data.formats.parquet", None)
     with pytest.raises(hostrt.Error, match="needs hostrt's parquet extra"):
         vq.open(written("x.parquet"))
-
-
-def test_a_folder_of_folders_says_that_they_are_not_read(tmp_path):
-    (tmp_path / "year=2024").mkdir()
-    with pytest.raises(hostrt.ArgumentError, match="folders in it, such as year=2024, are not read"):
-        vq.open(tmp_path)

@@ -1,25 +1,27 @@
 """NumPy's .npy."""
 
 import math
-import warnings
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
 
-from hostrt.vq.data.formats.stored import FileRows, MappedRows, Output, Request, parsing
+from hostrt.errors import ArgumentError
+from hostrt.vq.data.formats.file import DataFile
+from hostrt.vq.data.formats.stored import FileRows, Output, PlainRows, Request, parsing
+
+MAGIC = npy_format.MAGIC_PREFIX
 
 
 class Header(NamedTuple):
     shape: tuple[int, ...]
     fortran_order: bool
     dtype: np.dtype[Any]
-    length: int  # its own, in bytes
+    offset: int  # of the values
 
     @property
     def end(self) -> int:
-        return self.length + math.prod(self.shape) * self.dtype.itemsize
+        return self.offset + math.prod(self.shape) * self.dtype.itemsize
 
     def check(self, file_bytes: int) -> None:
         if self.dtype.hasobject:
@@ -39,18 +41,25 @@ def read_header(file: IO[bytes]) -> Header:
     return Header(*parse(file), file.tell())
 
 
-def has_magic(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(npy_format.MAGIC_PREFIX)) == npy_format.MAGIC_PREFIX
-
-
-def read(path: Path, request: Request) -> FileRows:
-    with path.open("rb") as file, parsing(path, "a whole .npy file of numbers, as np.save writes one (not np.savez)"):
-        header = read_header(file)
-        header.check(size := path.stat().st_size)
-    if size > header.end:  # as when np.save is called several times on one open file
-        warnings.warn(f"{path} has {size - header.end:,} bytes after its array, which are not read", stacklevel=2)
-    return MappedRows(path, header.shape, header.dtype, request, header.length, header.fortran_order)
+def read(file: DataFile, request: Request) -> list[FileRows]:
+    """Each of its arrays. There are several if np.save was called several times on one open file."""
+    headers: list[Header] = []
+    with (
+        file.path.open("rb") as stream,
+        parsing(file, "a whole .npy file of numbers, as np.save (not np.savez) writes"),
+    ):
+        while not headers or stream.peek(1):
+            if headers and stream.read(len(MAGIC)) != MAGIC:
+                extra = file.size - headers[-1].end
+                raise ArgumentError(f"{file} has {extra:,} bytes after its array, which are not another array")
+            stream.seek(headers[-1].end if headers else 0)
+            headers.append(read_header(stream))
+            headers[-1].check(file.size)
+            stream.seek(headers[-1].end)
+    return [
+        PlainRows(file, shape, dtype, request.row_axes, offset=offset, fortran_order=fortran_order)
+        for shape, fortran_order, dtype, offset in headers
+    ]
 
 
 def write(file: IO[bytes], output: Output) -> None:

@@ -3,33 +3,47 @@
 import math
 import struct
 from collections.abc import Iterator
-from pathlib import Path
 from typing import IO
 from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
 import numpy as np
 
-from hostrt.ops.arguments import Array
-from hostrt.ops.batches import spans
+from hostrt.integers import spans
 from hostrt.vq.data.formats import npy
-from hostrt.vq.data.formats.stored import Entry, FileRows, MappedRows, Output, Request, StreamedRows, choose, parsing
-from hostrt.vq.data.lazy import BLOCK_BYTES, LazyRows, block_rows, merge_axes
+from hostrt.vq.data.formats.file import DataFile
+from hostrt.vq.data.formats.stored import (
+    MODEL_KEY,
+    Entry,
+    FileRows,
+    Output,
+    PlainRows,
+    Request,
+    StreamedRows,
+    choose,
+    parsing,
+)
+from hostrt.vq.data.lazy import BLOCK_BYTES, Array, LazyRows, block_rows, merge_axes
 
 EXPECTED = "a whole .npz file of numbers"
 # What comes before each member ends with the lengths of the name and the extra field that follow it.
 LOCAL_HEADER = struct.Struct("<26xHH")
+MODEL_COMMENT = f"{MODEL_KEY}=".encode()
 
 
-class _CompressedRows(StreamedRows):
-    def __init__(self, path: Path, member: str, header: npy.Header, request: Request) -> None:
-        super().__init__(path, header.shape, header.dtype, request)
-        self._member = member
+class CompressedRows(StreamedRows):
+    """Those of the archive's `member`."""
+
+    KIND = "npz"
 
     def _entry_before(self, row: int) -> int:
         return 0
 
     def _decode(self, entry: int) -> Iterator[Array | LazyRows]:
-        with parsing(self.path, EXPECTED), ZipFile(self.path) as archive, archive.open(self._member) as file:
+        with (
+            parsing(self.file, EXPECTED),
+            ZipFile(self.file.path) as archive,
+            archive.open(self.place["member"]) as file,
+        ):
             shape, fortran_order, dtype, _ = npy.read_header(file)
             if fortran_order:  # no row is whole until the last column has been read
                 values = np.frombuffer(file.read(self.nbytes), dtype)
@@ -42,26 +56,33 @@ class _CompressedRows(StreamedRows):
                 yield values.reshape(count, *row_shape)
 
 
-def read(path: Path, request: Request) -> FileRows:
-    with parsing(path, EXPECTED), ZipFile(path) as archive:
+def read(file: DataFile, request: Request) -> list[FileRows]:
+    with parsing(file, EXPECTED), ZipFile(file.path) as archive:
         members = {each.filename[:-4]: each for each in archive.infolist() if each.filename.endswith(".npy")}
         headers = {name: _header(archive, member) for name, member in members.items()}
         entries = {name: Entry(len(h.shape), h.dtype, f"{h.dtype}{list(h.shape)}") for name, h in headers.items()}
-        name = choose(path, entries, request)
+        name = choose(file, entries, request)
         member, header = members[name], headers[name]
         header.check(member.file_size)
-        with archive.open(member) as file:  # zipfile compares the checksum on reaching the end
-            while file.read(BLOCK_BYTES):
+        if member.file_size > header.end:
+            raise ValueError(f"{name!r} has {member.file_size - header.end:,} bytes after its array")
+        with archive.open(member) as stream:  # zipfile compares the checksum on reaching the end
+            while stream.read(BLOCK_BYTES):
                 pass
+        model = (
+            archive.comment.removeprefix(MODEL_COMMENT).decode() if archive.comment.startswith(MODEL_COMMENT) else None
+        )
+    array = file, header.shape, header.dtype, request.row_axes, model
     if member.compress_type != ZIP_STORED:
-        return _CompressedRows(path, member.filename, header, request)
-    offset = _data_offset(path, member) + header.length
-    return MappedRows(path, header.shape, header.dtype, request, offset, header.fortran_order)
+        return [CompressedRows(*array, member=member.filename)]
+    return [PlainRows(*array, offset=_data_offset(file, member) + header.offset, fortran_order=header.fortran_order)]
 
 
 def write(file: IO[bytes], output: Output) -> None:
     with ZipFile(file, "w") as archive, archive.open(f"{output.name}.npy", "w", force_zip64=True) as member:
         npy.write(member, output)
+        if output.model:
+            archive.comment = MODEL_COMMENT + output.model.encode()
 
 
 def _header(archive: ZipFile, member: ZipInfo) -> npy.Header:
@@ -69,8 +90,8 @@ def _header(archive: ZipFile, member: ZipInfo) -> npy.Header:
         return npy.read_header(file)
 
 
-def _data_offset(path: Path, member: ZipInfo) -> int:
-    with path.open("rb") as file:
-        file.seek(member.header_offset)
-        lengths: tuple[int, ...] = LOCAL_HEADER.unpack(file.read(LOCAL_HEADER.size))
+def _data_offset(file: DataFile, member: ZipInfo) -> int:
+    with file.path.open("rb") as stream:
+        stream.seek(member.header_offset)
+        lengths: tuple[int, ...] = LOCAL_HEADER.unpack(stream.read(LOCAL_HEADER.size))
     return member.header_offset + LOCAL_HEADER.size + sum(lengths)

@@ -4,8 +4,8 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property, lru_cache
 from itertools import accumulate
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -14,57 +14,84 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array
-from hostrt.vq.data.arguments import is_real
-from hostrt.vq.data.formats.stored import Entry, FileRows, Output, Request, StreamedRows, choose, parsing
-from hostrt.vq.data.lazy import BLOCK_BYTES, block_rows
+from hostrt.vq.data.formats.file import DataFile
+from hostrt.vq.data.formats.stored import MODEL_KEY, Entry, FileRows, Output, Request, StreamedRows, choose, parsing
+from hostrt.vq.data.lazy import BLOCK_BYTES, Array, block_rows, is_real
+
+KEPT_FOOTERS = 64
 
 
-class _Column(StreamedRows):
-    def __init__(
-        self, path: Path, name: str, group_sizes: list[int], cell: tuple[int, ...], dtype: Any, request: Request
-    ) -> None:
-        super().__init__(path, (sum(group_sizes), *cell), dtype, request)
-        self._name, self._rows_per_cell = name, math.prod(cell[: len(cell) - request.row_axes])
-        self._entries = list(accumulate((size * self._rows_per_cell for size in group_sizes), initial=0))
+class ColumnRows(StreamedRows):
+    """Those of a `column`, whose row groups have `group_sizes` cells.
+
+    A cell is nested lists of these `lengths`. Its values have the shape `cell`, and are then transposed by `axes`.
+    """
+
+    KIND = "parquet"
+
+    @cached_property
+    def _first_cells(self) -> list[int]:
+        return list(accumulate(self.place["group_sizes"], initial=0))
+
+    @property
+    def _rows_per_cell(self) -> int:
+        return len(self) // self.stored_shape[0]
+
+    def _group_with(self, row: int) -> int:
+        return bisect_right(self._first_cells, row // self._rows_per_cell) - 1
 
     def _entry_before(self, row: int) -> int:
-        return self._entries[bisect_right(self._entries, row) - 1]
+        return self._first_cells[self._group_with(row)] * self._rows_per_cell
 
     def _decode(self, entry: int) -> Iterator[Array]:
-        cell, first = self.stored_shape[1:], entry // self._rows_per_cell
-        with _opened(self.path) as file:
-            for group in range(self._entries.index(entry), file.num_row_groups):
-                for batch in file.iter_batches(block_rows(cell, self.dtype), [group], [self._name], use_threads=False):
-                    values = _values(f"{self.path}: column {self._name!r}", batch.column(self._name), cell, first)
-                    yield values.reshape(-1, *self.shape[1:])
+        name, lengths, cell, axes = (self.place[each] for each in ("column", "lengths", "cell", "axes"))
+        first = entry // self._rows_per_cell
+        with _opened(self.file) as reader:
+            for group in range(self._group_with(entry), reader.num_row_groups):
+                for batch in reader.iter_batches(block_rows(cell, self.dtype), [group], [name], use_threads=False):
+                    values = _values(f"{self.file}: column {name!r}", batch.column(name), lengths, first)
+                    cells = values.reshape(-1, *cell).transpose(0, *(1 + axis for axis in axes))
+                    yield cells.reshape(-1, *self.shape[1:])
                     first += len(batch)
-                if first * self._rows_per_cell != self._entries[group + 1]:
+                if first != self._first_cells[group + 1]:
                     raise ValueError(f"row group {group} does not have the rows that its footer says")
 
 
-def read(path: Path, request: Request) -> FileRows:
-    with _opened(path) as file:
-        entries = {field.name: _entry(field.type) for field in file.schema_arrow}
-        name = choose(path, entries, request)
-        ndim, dtype, description = entries[name]
-        if not is_real(dtype):
-            raise ArgumentError(f"{path}: column {name!r} must hold real numbers, got {description}")
-        group_sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
-        if sum(group_sizes):
-            column = next(file.iter_batches(1, columns=[name], use_threads=False)).column(name)
+def read(file: DataFile, request: Request) -> list[FileRows]:
+    """Nothing for a table without rows whose column cannot be told: its writer had no values to take a type from."""
+    with _opened(file) as reader:
+        schema, footer = reader.schema_arrow, reader.metadata
+        group_sizes = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+        entries = {field.name: _entry(field.type) for field in schema}
+        try:
+            name = choose(file, entries, request)
+            if not is_real(entries[name].dtype):
+                raise ArgumentError(f"{file}: column {name!r} must hold real numbers, got {entries[name].description}")
+        except ArgumentError:
+            if any(group_sizes):
+                raise
+            return []
+        if schema.names.count(name) > 1:
+            raise ArgumentError(f"{file} has several columns named {name!r}")
+        if any(group_sizes):
+            column = next(reader.iter_batches(1, columns=[name], use_threads=False)).column(name)
         else:
-            column = pa.nulls(0, file.schema_arrow.field(name).type)
-        cell = _cell_shape(column, ndim - 1)
-        _values(f"{path}: column {name!r}", column, cell, 0)
+            column = pa.nulls(0, schema.field(name).type)
+        lengths, cell, axes = _cell_layout(column)
+        _values(f"{file}: column {name!r}", column, lengths, 0)
         if len(column) and 0 in cell:
-            raise ArgumentError(f"{path}: column {name!r} has no values in row 0")
-    return _Column(path, name, group_sizes, cell, dtype, request)
+            raise ArgumentError(f"{file}: column {name!r} has no values in row 0")
+        model = (schema.metadata or {}).get(MODEL_KEY.encode(), b"").decode() or None
+    shape = (sum(group_sizes), *(cell[axis] for axis in axes))
+    place = {"column": name, "group_sizes": group_sizes, "lengths": lengths, "cell": cell, "axes": axes}
+    return [ColumnRows(file, shape, entries[name].dtype, request.row_axes, model, **place)]
 
 
 def write(file: IO[bytes], output: Output) -> None:
     value_type = pa.from_numpy_dtype(output.dtype)
     schema = pa.schema({output.name: pa.list_(value_type, *output.row_shape) if output.row_shape else value_type})
+    if output.model:
+        schema = schema.with_metadata({MODEL_KEY: output.model})
     with pq.ParquetWriter(file, schema, write_page_checksum=True) as writer:
         for block in output.blocks:
             values = pa.array(block.reshape(-1))
@@ -73,35 +100,50 @@ def write(file: IO[bytes], output: Output) -> None:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    with path.open("rb") as file, parsing(path, "a whole Parquet file"):
+def _opened(file: DataFile) -> Iterator[Any]:
+    with file.path.open("rb") as stream, parsing(file, "a whole Parquet file"):
         # By default pyarrow reads all of a row group at once, which may be gigabytes.
-        yield pq.ParquetFile(file, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
+        yield pq.ParquetFile(
+            stream, metadata=_footer(file), buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True
+        )
+
+
+@lru_cache(KEPT_FOOTERS)
+def _footer(file: DataFile) -> Any:
+    """It describes every row group, so parsing it for each random read would take quadratic time."""
+    with file.path.open("rb") as stream:
+        return pq.read_metadata(stream)
+
+
+def _is_list(kind: Any) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
 def _entry(column_type: Any) -> Entry:
-    kind, ndim = getattr(column_type, "storage_type", column_type), 1
-    while pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        kind, ndim = kind.value_type, ndim + 1
-    is_number = pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
-    return Entry(ndim, np.dtype(kind.to_pandas_dtype() if is_number else object), str(column_type))
+    kind, ndim = column_type, 1
+    while _is_list(storage := getattr(kind, "storage_type", kind)):
+        kind, ndim = storage.value_type, ndim + (len(kind.shape) if isinstance(kind, pa.FixedShapeTensorType) else 1)
+    is_number = pa.types.is_floating(storage) or pa.types.is_integer(storage) or pa.types.is_boolean(storage)
+    return Entry(ndim, np.dtype(storage.to_pandas_dtype() if is_number else object), str(column_type))
 
 
-def _cell_shape(column: Any, axes: int) -> tuple[int, ...]:
-    """That of the first cell, with 0 where neither the type nor the cell tells."""
-    column, shape = getattr(column, "storage", column), []
-    for _ in range(axes):
-        length = pc.list_value_length(column)[0].as_py() if len(column) else None
-        shape.append(getattr(column.type, "list_size", length or 0))
-        column = column.flatten()
-    return tuple(shape)
+def _cell_layout(column: Any) -> tuple[tuple[int, ...], ...]:
+    """The first cell's `lengths`, `cell` and `axes`, with 0 where neither the type nor the cell tells a size."""
+    lengths, cell, axes = list[int](), list[int](), list[int]()
+    while _is_list((lists := getattr(column, "storage", column)).type):
+        length = pc.list_value_length(lists)[0].as_py() if len(lists) else None
+        lengths.append(getattr(lists.type, "list_size", length or 0))
+        shape = column.type.shape if isinstance(column.type, pa.FixedShapeTensorType) else lengths[-1:]
+        axes += [len(cell) + axis for axis in getattr(column.type, "permutation", None) or range(len(shape))]
+        cell += shape
+        column = lists.flatten()
+    return tuple(lengths), tuple(cell), tuple(axes)
 
 
 def _values(what: str, column: Any, cell: tuple[int, ...], first_row: int) -> Array:
     """The numbers of some cells, each of which must be whole and of this shape."""
-    column = getattr(column, "storage", column)
     for axis, size in enumerate((*cell, None)):
-        per_row = math.prod(cell[:axis])
+        column, per_row = getattr(column, "storage", column), math.prod(cell[:axis])
         if column.null_count:
             place = pc.index(column.is_null(), True).as_py()
             raise ArgumentError(f"{what} has a null in row {first_row + place // per_row}")
@@ -112,5 +154,4 @@ def _values(what: str, column: Any, cell: tuple[int, ...], first_row: int) -> Ar
                 raise ArgumentError(f"{what} is ragged: row {row} has {lengths[place]} values, but row 0 has {size}")
             column = column.flatten()
     values: Array = column.to_numpy(zero_copy_only=False)
-    values.flags.writeable = False
     return values

@@ -1,65 +1,78 @@
-"""safetensors. Its library checks a file, but neither tells where a tensor lies nor writes one in blocks."""
+"""safetensors. Its library maps the file, and neither tells where a tensor lies nor writes one in blocks."""
 
 import json
 import math
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from safetensors import safe_open
 
 from hostrt.errors import ArgumentError
-from hostrt.registry.kernel import DTYPES
-from hostrt.vq.data.formats.stored import Entry, FileRows, MappedRows, Output, Request, choose, parsing
+from hostrt.vq.data.formats.file import DataFile
+from hostrt.vq.data.formats.stored import MODEL_KEY, Entry, FileRows, Output, PlainRows, Request, choose, parsing
+from hostrt.vq.data.lazy import BFLOAT16
 
+EXPECTED = "a whole .safetensors file"
 TYPES = {
     "BOOL": "?",
     **{f"F{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},
     **{f"{kind.upper()}{bits}": f"<{kind}{bits // 8}" for kind in "iu" for bits in (8, 16, 32, 64)},
 }
 METADATA = "__metadata__"
-LENGTH_BYTES = 8
+LENGTH_BYTES, MAX_HEADER_BYTES = 8, 10**8
 
 
-def read(path: Path, request: Request) -> FileRows:
-    tensors, start = _header(path)
-    tensors.pop(METADATA, None)
-    entries = {
-        name: Entry(len(each["shape"]), _dtype(each["dtype"]), f"{each['dtype']}{each['shape']}")
-        for name, each in tensors.items()
-    }
-    name = choose(path, entries, request)
-    tensor, dtype = tensors[name], entries[name].dtype
-    if dtype.hasobject:
-        raise ArgumentError(f"{path}: {name!r} must be BF16, {', '.join(TYPES)}, got {tensor['dtype']}")
-    return MappedRows(path, tuple(tensor["shape"]), dtype, request, start + tensor["data_offsets"][0])
+def read(file: DataFile, request: Request) -> list[FileRows]:
+    with parsing(file, EXPECTED):
+        metadata, tensors, start = _header(file)
+        entries = {
+            name: Entry(len(each["shape"]), _dtype(each["dtype"]), f"{each['dtype']}{each['shape']}")
+            for name, each in tensors.items()
+        }
+        name = choose(file, entries, request)
+        dtype, shape, (first, end) = entries[name].dtype, tuple(tensors[name]["shape"]), tensors[name]["data_offsets"]
+        if dtype.hasobject:
+            raise ArgumentError(f"{file}: {name!r} must be BF16, {', '.join(TYPES)}, got {tensors[name]['dtype']}")
+        is_counted = all(type(each) is int and each >= 0 for each in (*shape, first))
+        if not is_counted or end - first != math.prod(shape) * dtype.itemsize:
+            raise ValueError(f"{name!r} has the shape {shape}, but {end - first:,} bytes")
+        model = metadata.get(MODEL_KEY)
+    return [PlainRows(file, shape, dtype, request.row_axes, model, offset=start + first, fortran_order=False)]
 
 
-def is_model(path: Path) -> bool:
-    """Whether a model's `save` wrote it. What cannot be read is left for `read` to refuse."""
-    try:
-        return "hostrt.vq" in (_header(path)[0].get(METADATA) or {})
-    except (ArgumentError, OSError):
-        return False
+def is_model(file: DataFile) -> bool:
+    """Whether a model's `save` wrote it."""
+    with parsing(file, EXPECTED):
+        return "hostrt.vq" in _header(file)[0]
 
 
 def write(file: IO[bytes], output: Output) -> None:
     stored_type = next(name for name, code in TYPES.items() if output.dtype.newbyteorder("<") == code)
     nbytes = math.prod(output.shape) * output.dtype.itemsize
     tensor = {"dtype": stored_type, "shape": output.shape, "data_offsets": (0, nbytes)}
-    header = json.dumps({output.name: tensor}).encode()
+    metadata = {METADATA: {MODEL_KEY: output.model}} if output.model else {}
+    header = json.dumps({**metadata, output.name: tensor}).encode()
     header += b" " * (-len(header) % LENGTH_BYTES)
     file.write(len(header).to_bytes(LENGTH_BYTES, "little") + header)
     for block in output.stored_blocks():
         file.write(block.data)
 
 
-def _header(path: Path) -> tuple[dict[str, Any], int]:
-    """The checked header, and where the values start."""
-    with path.open("rb") as file, parsing(path, "a whole .safetensors file"), safe_open(path, "numpy"):
-        length = int.from_bytes(file.read(LENGTH_BYTES), "little")
-        return json.loads(file.read(length)), LENGTH_BYTES + length
+def _header(file: DataFile) -> tuple[dict[str, str], dict[str, Any], int]:
+    """The metadata, the tensors, and where their values start."""
+    with file.path.open("rb") as stream:
+        length = int.from_bytes(stream.read(LENGTH_BYTES), "little")
+        if length > min(file.size - LENGTH_BYTES, MAX_HEADER_BYTES):
+            raise ValueError(f"it has {file.size:,} bytes, and says that its header has {length:,}")
+        tensors = json.loads(stream.read(length))
+    metadata, start, end = tensors.pop(METADATA, None) or {}, LENGTH_BYTES + length, 0
+    for first, last in sorted(each["data_offsets"] for each in tensors.values()):
+        if not end == first <= last:
+            raise ValueError("its tensors do not follow one another")
+        end = last
+    if start + end != file.size:
+        raise ValueError(f"it has {file.size:,} bytes, and its header describes {start + end:,}")
+    return metadata, tensors, start
 
 
 def _dtype(name: str) -> np.dtype[Any]:
-    return DTYPES["bf16"] if name == "BF16" else np.dtype(TYPES.get(name, object))
+    return BFLOAT16 if name == "BF16" else np.dtype(TYPES.get(name, object))

@@ -1,22 +1,21 @@
-"""What the formats share: picking a file's array, and reading its rows by memory map or in sequence."""
+"""What the formats share: picking a file's array, and reading its rows directly or in sequence."""
 
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, NamedTuple
+from io import FileIO
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array
-from hostrt.ops.batches import spans
-from hostrt.vq.data.arguments import check_real_dtype, is_real
-from hostrt.vq.data.lazy import LazyRows, Piecewise, Selection, merge_axes
+from hostrt.vq.data.formats.file import DataFile, Items
+from hostrt.vq.data.lazy import Array, LazyRows, Piecewise, Selection, is_real
 
 MAX_LISTED = 20
-MAPPED_BYTES = 2**25
+# Under this name, a file of codes holds the fingerprint of the model that made them.
+MODEL_KEY = "hostrt.model"
 
 
 class Request(NamedTuple):
@@ -43,12 +42,13 @@ class Output(NamedTuple):
     row_shape: tuple[int, ...]
     dtype: np.dtype[Any]
     blocks: Iterable[Array]
+    model: str | None = None
 
     def stored_blocks(self) -> Iterator[Array]:
         return (np.ascontiguousarray(block, self.dtype.newbyteorder("<")) for block in self.blocks)
 
 
-def choose(path: Path, entries: Mapping[str, Entry], request: Request) -> str:
+def choose(path: DataFile, entries: Mapping[str, Entry], request: Request) -> str:
     """The name that was asked for, or else that of the one array which can be meant."""
     if request.key is not None:
         if request.key not in entries:
@@ -68,7 +68,7 @@ def choose(path: Path, entries: Mapping[str, Entry], request: Request) -> str:
 
 
 @contextmanager
-def parsing(path: Path, expected: str) -> Iterator[None]:
+def parsing(path: DataFile, expected: str) -> Iterator[None]:
     """Name the file in whatever a parser raises. Damaged bytes make them raise nearly anything."""
     try:
         yield
@@ -79,56 +79,55 @@ def parsing(path: Path, expected: str) -> Iterator[None]:
 
 
 class FileRows(LazyRows):
-    """The rows of one stored array. Pickled, they are a path and a position, for a worker to read."""
+    """The rows of one stored array, which are its last `row_axes` axes.
 
-    def __init__(self, path: Path, shape: tuple[int, ...], dtype: np.dtype[Any], request: Request) -> None:
-        check_real_dtype(str(path), "the array", dtype)
-        axes = max(0, len(shape) - request.row_axes)
-        super().__init__((math.prod(shape[:axes]), *shape[axes:]), dtype)
-        self.path, self.stored_shape = path.absolute(), shape
-        status = path.stat()
-        self._stamp: tuple[int, ...] = status.st_size, status.st_mtime_ns
+    `place` is what the format needs to find them, in plain values. Users' pickles hold it and the KIND.
+    """
 
-    def check_unchanged(self) -> None:
-        status = self.path.stat()
-        if (status.st_size, status.st_mtime_ns)[: len(self._stamp)] != self._stamp:
-            raise ArgumentError(f"{self.path} has changed since it was opened; open it again")
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Another machine may have its own copy of the file, with another time.
-        return vars(self) | {"_stamp": self._stamp[:1]}
-
-
-class MappedRows(FileRows):
-    """Values that lie side by side in a file. Each read maps it anew, so that no pages or descriptors pile up."""
+    KIND: ClassVar[str]
 
     def __init__(
         self,
-        path: Path,
+        file: DataFile,
         shape: tuple[int, ...],
         dtype: np.dtype[Any],
-        request: Request,
-        offset: int,
-        fortran_order: bool = False,
+        row_axes: int,
+        model: str | None = None,
+        **place: Any,
     ) -> None:
-        super().__init__(path, shape, dtype, request)
-        self._stored_dtype, self._offset, self._fortran_order = dtype, offset, fortran_order
+        if not is_real(dtype):
+            raise ArgumentError(f"{file}: the array must hold real numbers, got dtype {dtype}")
+        axes = max(0, len(shape) - row_axes)
+        super().__init__((math.prod(shape[:axes]), *shape[axes:]), dtype)
+        self.file, self.stored_shape, self.stored_dtype, self.model, self.place = file, shape, dtype, model, place
+
+    def _fetch(self, selection: Selection) -> Array:
+        with self.file.unchanged():
+            return super()._fetch(selection)
+
+
+class PlainRows(FileRows):
+    """Values that lie side by side from an `offset` on, in C order or `fortran_order`."""
+
+    KIND = "plain"
 
     def _read(self, selection: Selection) -> Array:
-        self.check_unchanged()
-        if not (self._fortran_order and self.ndim == 2):
-            return np.asarray(merge_axes(self._map(), self.ndim - 1)[selection])
-        # A few rows may touch every page of the file, so only some columns are mapped in at a time.
-        step = max(1, MAPPED_BYTES // (len(self) * self.dtype.itemsize))
-        return np.hstack(
-            [np.array(merge_axes(self._map()[..., span], 1)[selection]) for span in spans(self.shape[1], step)]
-        )
+        with FileIO(self.file.path) as stream:
+            if self.place["fortran_order"]:
+                return self._read_columns(stream, selection)
+            return Items(selection, self.shape[1:], self.stored_dtype).read(stream, self.place["offset"])
 
-    def _map(self) -> Array:
-        shape, offset = self.stored_shape, self._offset
-        return np.asarray(
-            np.memmap(self.path, self._stored_dtype, "r", offset, shape, "F" if self._fortran_order else "C")
-        )
+    def _read_columns(self, stream: FileIO, selection: Selection) -> Array:
+        leading, order = self.stored_shape[: len(self.stored_shape) - self.ndim + 1], np.s_[:]
+        if len(leading) > 1:
+            rows = np.arange(selection.start, selection.stop) if isinstance(selection, slice) else selection
+            positions = np.ravel_multi_index(np.unravel_index(rows, leading), leading, order="F")
+            selection, order = np.unique(positions, return_inverse=True)  # type: ignore[assignment]
+        items, width = Items(selection, (), self.stored_dtype), math.prod(self.shape[1:])
+        columns = np.empty((width, items.count), self.dtype)
+        for column in range(width):
+            columns[column] = items.read(stream, self.place["offset"] + column * len(self) * self.dtype.itemsize)
+        return columns.T[order].reshape(-1, *self.shape[1:])
 
 
 class StreamedRows(FileRows, Piecewise):
@@ -146,10 +145,9 @@ class StreamedRows(FileRows, Piecewise):
         vars(self).pop("_cursor", None)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_cursor"}
+        return {name: value for name, value in vars(self).items() if name != "_cursor"}
 
     def _piece_with(self, row: int) -> tuple[int, Array | LazyRows]:
-        self.check_unchanged()
         # The cursor is taken out while in use, so that threads do not share one and an error leaves none.
         first, block, rest = vars(self).pop("_cursor", (len(self), (), None))
         entry = self._entry_before(row)
@@ -158,7 +156,7 @@ class StreamedRows(FileRows, Piecewise):
         while row >= first + len(block):
             first, block = first + len(block), next(rest, None)
             if block is None:
-                raise ArgumentError(f"{self.path} is damaged: it ends after {first:,} of its {len(self):,} rows")
+                raise ArgumentError(f"{self.file} is damaged: it ends after {first:,} of its {len(self):,} rows")
         self._cursor = first, block, rest if first + len(block) < len(self) else None
         return first, block
 

@@ -1,4 +1,4 @@
-"""Which format a file's name stands for."""
+"""Which format a file has, by its first bytes or its name."""
 
 import importlib
 from collections.abc import Callable
@@ -7,25 +7,44 @@ from pathlib import Path
 from types import ModuleType
 from typing import IO, NamedTuple
 
-from hostrt.errors import Error
+from hostrt.errors import ArgumentError, Error
 from hostrt.vq.data.formats import npy, npz, safetensors, vecs
+from hostrt.vq.data.formats.file import DataFile
 from hostrt.vq.data.formats.stored import FileRows, Output, Request
 
 
 class Format(NamedTuple):
-    read: Callable[[Path, Request], FileRows]
+    read: Callable[[DataFile, Request], list[FileRows]]
     write: Callable[[IO[bytes], Output], None]
     has_keys: bool = False
     is_table: bool = False  # it is written with one leading axis
 
 
-NPY = Format(npy.read, npy.write)
 SUFFIXES = (".npy", ".npz", ".safetensors", ".fvecs", ".bvecs", ".parquet")
+MAGIC = {npy.MAGIC: ".npy", b"PAR1": ".parquet"}
+# Formats of arrays and tables that hostrt neither reads nor writes.
+FOREIGN_ARRAYS = (
+    *(".arrow", ".feather", ".ipc", ".orc", ".avro", ".lance", ".h5", ".hdf", ".hdf5", ".nc", ".mat"),
+    *(".ivecs", ".fbin", ".ibin", ".u8bin", ".i8bin"),
+)
 
 
-def format_named(path: Path) -> Format:
+def suffix_by_content(path: Path) -> str | None:
+    with path.open("rb") as stream:
+        start = stream.read(len(npy.MAGIC))
+    return next((suffix for magic, suffix in MAGIC.items() if start.startswith(magic)), None)
+
+
+def format_of(file: DataFile) -> Format:
+    suffix = suffix_by_content(file.path) or file.path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise ArgumentError(f"{file} is not a .npy file, and its name ends in none of {', '.join(SUFFIXES[1:])}")
+    return format_named(suffix, str(file))
+
+
+def format_named(suffix: str, name: str) -> Format:
     """.npy for a suffix that is not one of SUFFIXES."""
-    match path.suffix.lower():
+    match suffix:
         case ".npz":
             return Format(npz.read, npz.write, has_keys=True)
         case ".safetensors":
@@ -35,13 +54,13 @@ def format_named(path: Path) -> Format:
         case ".bvecs":
             return Format(partial(vecs.read, value_type="u1"), vecs.write, is_table=True)
         case ".parquet":
-            parquet = _parquet(path)
+            parquet = import_parquet(name)
             return Format(parquet.read, parquet.write, has_keys=True, is_table=True)
-    return NPY
+    return Format(npy.read, npy.write)
 
 
-def _parquet(path: Path) -> ModuleType:
+def import_parquet(name: str) -> ModuleType:
     try:
         return importlib.import_module("hostrt.vq.data.formats.parquet")
     except ImportError as error:
-        raise Error(f"{path} needs hostrt's parquet extra ({error}): pip install pyarrow") from None
+        raise Error(f"{name} needs hostrt's parquet extra ({error}): pip install pyarrow") from None

@@ -1,0 +1,75 @@
+"""What `vq.open` gives, and its pickles, which name no other class."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from hostrt.errors import ArgumentError
+from hostrt.vq.data.formats.file import DataFile
+from hostrt.vq.data.formats.npz import CompressedRows
+from hostrt.vq.data.formats.stored import FileRows, PlainRows
+from hostrt.vq.data.formats.suffixes import import_parquet
+from hostrt.vq.data.formats.vecs import Records
+from hostrt.vq.data.lazy import Concatenated
+
+VERSION = 1
+
+
+class Rows(Concatenated):
+    """The rows of some files, as a read-only matrix that is read as it is indexed."""
+
+    def __init__(self, parts: Sequence["FileRows | Rows"], dtype: DTypeLike) -> None:
+        super().__init__(parts, dtype)
+        self._sources = parts
+        self.arrays: list[FileRows] = [
+            array for part in parts for array in (part.arrays if isinstance(part, Rows) else [part])
+        ]
+
+    def astype(self, dtype: DTypeLike) -> "Rows":
+        return Rows([self], dtype)
+
+    def __getstate__(self) -> dict[str, Any]:
+        parts = [part if isinstance(part, Rows) else _described(part) for part in self._sources]
+        return {"version": VERSION, "parts": parts, "dtype": self.dtype}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "version" not in state:
+            state = {"version": 1, "parts": state.get("_parts") or [_upgraded(state)], "dtype": state["dtype"]}
+        if state["version"] > VERSION:
+            raise ArgumentError(
+                f"these pickled rows have version {state['version']}, newer than the version {VERSION} "
+                "that this hostrt reads; upgrade hostrt"
+            )
+        parts = [part if isinstance(part, Rows) else _restored(**part) for part in state["parts"]]
+        Rows.__init__(self, parts, state["dtype"])
+
+
+def _described(array: FileRows) -> dict[str, Any]:
+    file = {"path": str(array.file.path), "stamp": array.file.portable_stamp}
+    values = {"shape": array.stored_shape, "dtype": array.stored_dtype, "row_axes": array.ndim - 1}
+    return {"kind": array.KIND, **file, **values, "model": array.model, **array.place}
+
+
+def _restored(kind: str, path: str, stamp: tuple[int, ...], **array: Any) -> FileRows:
+    classes = [import_parquet(path).ColumnRows] if kind == "parquet" else [PlainRows, CompressedRows, Records]
+    restored: FileRows = next(each for each in classes if kind == each.KIND)(DataFile(Path(path), stamp), **array)
+    return restored
+
+
+def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
+    """From the attributes of a format's own class, which hostrt 0.1 pickled."""
+    shape = state["stored_shape"]
+    array = {"path": str(state["path"]), "stamp": state["_stamp"], "shape": shape, "row_axes": state["ndim"] - 1}
+    array["dtype"] = state.get("_stored_dtype", state["dtype"])
+    if "_offset" in state:
+        return array | {"kind": "plain", "offset": state["_offset"], "fortran_order": state["_fortran_order"]}
+    if "_member" in state:
+        return array | {"kind": "npz", "member": state["_member"]}
+    if "_record" in state:
+        return array | {"kind": "vecs", "order": state["_record"]["length"].str[0]}
+    sizes = [(stop - start) // state["_rows_per_cell"] for start, stop in pairwise(state["_entries"])]
+    cell = {"lengths": shape[1:], "cell": shape[1:], "axes": tuple(range(len(shape) - 1))}
+    return array | {"kind": "parquet", "column": state["_name"], "group_sizes": sizes, **cell}
