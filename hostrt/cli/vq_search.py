@@ -46,8 +46,8 @@ def register(actions: Commands) -> None:
 
 def search(options: Namespace) -> None:
     """Write the indices of each query's nearest rows, exactly and nearest first: -1 where no row is left."""
-    from hostrt.vq.data import writing
-    from hostrt.vq.data.formats.stored import Output
+    from hostrt.data import writing
+    from hostrt.data.formats.stored import Output
 
     _check_options(options)
     k = options.neighbours
@@ -70,7 +70,7 @@ def search(options: Namespace) -> None:
 
 
 def _check_options(options: Namespace) -> None:
-    from hostrt.vq.data import writing
+    from hostrt.data import writing
     from hostrt.vq.nearest.search_methods import MAX_K
 
     if not 1 <= options.neighbours <= MAX_K:
@@ -83,7 +83,7 @@ def _check_options(options: Namespace) -> None:
 
 def _searcher(options: Namespace) -> Search:
     from hostrt import vq
-    from hostrt.vq.data.lazy import Centred, Column
+    from hostrt.data.lazy import Centred, Column
     from hostrt.vq.data.offsets import find_centring
     from hostrt.vq.nearest.compact import check_model
 

@@ -28,7 +28,7 @@ def add_shared_options(parser: ArgumentParser, output: str) -> None:
 
 def files_of(*paths: Path | None) -> list[Path]:
     """What reading these looks at: each file, or each folder and all that is below it."""
-    from hostrt.vq.data.folders import walk
+    from hostrt.data.folders import walk
 
     return [each for path in paths if path for each in walk(path)]
 
@@ -37,8 +37,8 @@ def open_rows(
     path: Path, key: str | None, action: str, row_axes: int = 1, integers: bool = False
 ) -> tuple[Any, tuple[int, ...]]:
     """The rows of a file, and the shape that they are stored in. Those of several arrays have one leading axis."""
-    from hostrt.vq.data import reading
-    from hostrt.vq.data.formats.stored import Request
+    from hostrt.data import reading
+    from hostrt.data.formats.stored import Request
 
     arrays = reading.open_arrays([path], Request(key, row_axes, integers))
     for array in arrays:

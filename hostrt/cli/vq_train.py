@@ -37,7 +37,7 @@ def register(actions: Commands) -> None:
 
 def train(options: Namespace) -> None:
     """Train a codebook, and save it as a safetensors file."""
-    from hostrt.vq.data import folders, reading, writing
+    from hostrt.data import folders, reading, writing
 
     method = _method(options)
     with interruptible(), warnings_shown():

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from hostrt.vq.data.reading import open as open  # not in __all__, where `import *` would hide Python's
+from hostrt.data.reading import open as open  # not in __all__, where `import *` would hide Python's
 from hostrt.vq.models.codebook import Codebook
 from hostrt.vq.models.codebook_summary import BatchSummary
 from hostrt.vq.models.load import load

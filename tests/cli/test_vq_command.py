@@ -14,7 +14,7 @@ from hostrt import vq
 from hostrt.cli import main
 from hostrt.cli import vq as command
 from hostrt.compare import assert_matches
-from tests.vq.data.files import WRITERS, peak_bytes, write_vecs
+from tests.data.files import WRITERS, peak_bytes, write_vecs
 from tests.vq.samples import blobs
 
 X = blobs(300, dim=4)[0]

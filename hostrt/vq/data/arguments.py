@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from hostrt.data.lazy import LazyRows, is_real, merge_axes
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import FLOAT_TYPES, Operand, check_floats, check_indices, operand
+from hostrt.ops.arguments import Operand, check_floats, check_indices, operand
 from hostrt.runtime import Tensor
-from hostrt.runtime.spec import CONTIGUOUS, Shaped, as_array, short_name
-from hostrt.vq.data.lazy import LazyRows, merge_axes
+from hostrt.runtime.spec import CONTIGUOUS, Shaped, as_array
 
 MAX_CODES = 2**20
 MAX_CODE_DIM = 4096
@@ -42,10 +42,6 @@ def reals(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = 
         check_real_dtype(operator, name, checked.dtype)
     _check_shape(operator, name, checked, shape)
     return checked
-
-
-def is_real(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biuf" or short_name(dtype) in FLOAT_TYPES
 
 
 def check_real_dtype(operator: str, name: str, dtype: np.dtype[Any]) -> None:

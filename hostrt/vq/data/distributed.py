@@ -17,11 +17,11 @@ import dask
 import dask.array
 import numpy as np
 
+from hostrt.data.lazy import LazyRows
 from hostrt.errors import Error
 from hostrt.ops.arguments import Array
 from hostrt.ops.batches import spans
 from hostrt.runtime.spec import as_array
-from hostrt.vq.data.lazy import LazyRows
 from hostrt.vq.data.shards import FAN_IN, Label, LocalShards, Piece, Prepare
 
 T = TypeVar("T")

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from hostrt.data.lazy import LazyRows
+from hostrt.data.rows import Rows
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array
 from hostrt.ops.calls import run
@@ -14,8 +16,6 @@ from hostrt.runtime import Tensor
 from hostrt.runtime.graph import is_capturing
 from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.data.arguments import check_integers
-from hostrt.vq.data.lazy import LazyRows
-from hostrt.vq.data.rows import Rows
 
 
 def index_dtype(operator: str, dtype: DTypeLike, num_codes: int) -> np.dtype[Any]:

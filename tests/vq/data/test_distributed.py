@@ -15,7 +15,7 @@ from hostrt import vq
 from hostrt.cli import main
 from hostrt.compare import assert_matches
 from hostrt.vq.data import distributed as vq_cluster
-from tests.vq.data.files import WRITERS
+from tests.data.files import WRITERS
 from tests.vq.samples import blobs, noise
 
 MEMORY_LIMIT = 500 * 2**20

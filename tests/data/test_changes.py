@@ -10,9 +10,9 @@ from numpy.testing import assert_array_equal
 
 import hostrt
 from hostrt import vq
-from hostrt.vq.data import lazy
-from hostrt.vq.data.formats.file import Items
-from tests.vq.data.files import WRITERS
+from hostrt.data import lazy
+from hostrt.data.formats.file import Items
+from tests.data.files import WRITERS
 from tests.vq.samples import noise
 
 X = noise(300, 6)

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from hostrt.data.folders import ADVICE, data_paths
+from hostrt.data.formats.file import DataFile
+from hostrt.data.formats.stored import FileRows, Request
+from hostrt.data.formats.suffixes import format_of
+from hostrt.data.lazy import BFLOAT16
+from hostrt.data.rows import Rows
 from hostrt.errors import ArgumentError
-from hostrt.vq.data.folders import ADVICE, data_paths
-from hostrt.vq.data.formats.file import DataFile
-from hostrt.vq.data.formats.stored import FileRows, Request
-from hostrt.vq.data.formats.suffixes import format_of
-from hostrt.vq.data.lazy import BFLOAT16
-from hostrt.vq.data.rows import Rows
 
 StrPath = str | os.PathLike[str]
 

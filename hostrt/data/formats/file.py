@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from hostrt.data.lazy import BLOCK_BYTES, Array, Selection
 from hostrt.errors import ArgumentError
-from hostrt.vq.data.lazy import BLOCK_BYTES, Array, Selection
 
 # Two writes within one tick of the system's clock leave a file with the same times.
 TICK_NS = 20_000_000

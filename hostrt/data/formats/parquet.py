@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from hostrt.data.formats.file import DataFile
+from hostrt.data.formats.stored import MODEL_KEY, Entry, FileRows, Output, Request, StreamedRows, choose, parsing
+from hostrt.data.lazy import BLOCK_BYTES, Array, block_rows, is_real
 from hostrt.errors import ArgumentError
-from hostrt.vq.data.formats.file import DataFile
-from hostrt.vq.data.formats.stored import MODEL_KEY, Entry, FileRows, Output, Request, StreamedRows, choose, parsing
-from hostrt.vq.data.lazy import BLOCK_BYTES, Array, block_rows, is_real
 
 KEPT_FOOTERS = 64
 

@@ -3,10 +3,10 @@
 import math
 from pathlib import Path
 
+from hostrt.data.formats.stored import Output
+from hostrt.data.formats.suffixes import FOREIGN_ARRAYS, SUFFIXES, format_named
 from hostrt.errors import ArgumentError
 from hostrt.files import replacing
-from hostrt.vq.data.formats.stored import Output
-from hostrt.vq.data.formats.suffixes import FOREIGN_ARRAYS, SUFFIXES, format_named
 
 MODEL_SUFFIXES = (".safetensors",)
 INDEX_SUFFIXES = (".npy", ".npz", ".safetensors", ".parquet")

@@ -8,10 +8,9 @@ from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
 import numpy as np
 
-from hostrt.integers import spans
-from hostrt.vq.data.formats import npy
-from hostrt.vq.data.formats.file import DataFile
-from hostrt.vq.data.formats.stored import (
+from hostrt.data.formats import npy
+from hostrt.data.formats.file import DataFile
+from hostrt.data.formats.stored import (
     MODEL_KEY,
     Entry,
     FileRows,
@@ -22,7 +21,8 @@ from hostrt.vq.data.formats.stored import (
     choose,
     parsing,
 )
-from hostrt.vq.data.lazy import BLOCK_BYTES, Array, LazyRows, block_rows, merge_axes
+from hostrt.data.lazy import BLOCK_BYTES, Array, LazyRows, block_rows, merge_axes
+from hostrt.integers import spans
 
 EXPECTED = "a whole .npz file of numbers"
 # What comes before each member ends with the lengths of the name and the extra field that follow it.

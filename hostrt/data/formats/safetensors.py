@@ -6,10 +6,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from hostrt.data.formats.file import DataFile
+from hostrt.data.formats.stored import MODEL_KEY, Entry, FileRows, Output, PlainRows, Request, choose, parsing
+from hostrt.data.lazy import BFLOAT16
 from hostrt.errors import ArgumentError
-from hostrt.vq.data.formats.file import DataFile
-from hostrt.vq.data.formats.stored import MODEL_KEY, Entry, FileRows, Output, PlainRows, Request, choose, parsing
-from hostrt.vq.data.lazy import BFLOAT16
 
 EXPECTED = "a whole .safetensors file"
 TYPES = {

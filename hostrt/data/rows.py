@@ -7,19 +7,21 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from hostrt.data.formats.file import DataFile
+from hostrt.data.formats.npz import CompressedRows
+from hostrt.data.formats.stored import FileRows, PlainRows
+from hostrt.data.formats.suffixes import import_parquet
+from hostrt.data.formats.vecs import Records
+from hostrt.data.lazy import Concatenated
 from hostrt.errors import ArgumentError
-from hostrt.vq.data.formats.file import DataFile
-from hostrt.vq.data.formats.npz import CompressedRows
-from hostrt.vq.data.formats.stored import FileRows, PlainRows
-from hostrt.vq.data.formats.suffixes import import_parquet
-from hostrt.vq.data.formats.vecs import Records
-from hostrt.vq.data.lazy import Concatenated
 
 VERSION = 1
 
 
 class Rows(Concatenated):
     """The rows of some files, as a read-only matrix that is read as it is indexed."""
+
+    __module__ = "hostrt.data"
 
     def __init__(self, parts: Sequence["FileRows | Rows"], dtype: DTypeLike) -> None:
         super().__init__(parts, dtype)
@@ -54,7 +56,7 @@ def _described(array: FileRows) -> dict[str, Any]:
 
 
 def _restored(kind: str, path: str, stamp: tuple[int, ...], **array: Any) -> FileRows:
-    classes = [import_parquet(path).ColumnRows] if kind == "parquet" else [PlainRows, CompressedRows, Records]
+    classes: Any = [import_parquet(path).ColumnRows] if kind == "parquet" else [PlainRows, CompressedRows, Records]
     restored: FileRows = next(each for each in classes if kind == each.KIND)(DataFile(Path(path), stamp), **array)
     return restored
 

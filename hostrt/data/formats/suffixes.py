@@ -7,10 +7,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import IO, NamedTuple
 
+from hostrt.data.formats import npy, npz, safetensors, vecs
+from hostrt.data.formats.file import DataFile
+from hostrt.data.formats.stored import FileRows, Output, Request
 from hostrt.errors import ArgumentError, Error
-from hostrt.vq.data.formats import npy, npz, safetensors, vecs
-from hostrt.vq.data.formats.file import DataFile
-from hostrt.vq.data.formats.stored import FileRows, Output, Request
 
 
 class Format(NamedTuple):
@@ -61,6 +61,6 @@ def format_named(suffix: str, name: str) -> Format:
 
 def import_parquet(name: str) -> ModuleType:
     try:
-        return importlib.import_module("hostrt.vq.data.formats.parquet")
+        return importlib.import_module("hostrt.data.formats.parquet")
     except ImportError as error:
         raise Error(f"{name} needs hostrt's parquet extra ({error}): pip install pyarrow") from None

@@ -6,9 +6,9 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy_format
 
+from hostrt.data.formats.file import DataFile
+from hostrt.data.formats.stored import FileRows, Output, PlainRows, Request, parsing
 from hostrt.errors import ArgumentError
-from hostrt.vq.data.formats.file import DataFile
-from hostrt.vq.data.formats.stored import FileRows, Output, PlainRows, Request, parsing
 
 MAGIC = npy_format.MAGIC_PREFIX
 

@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hostrt import vq
+from hostrt.data.lazy import merge_axes
 from hostrt.ops import batches
-from hostrt.vq.data.lazy import merge_axes
-from tests.vq.data.files import peak_bytes
+from tests.data.files import peak_bytes
 from tests.vq.samples import noise, on_one_backend
 
 

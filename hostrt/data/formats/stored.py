@@ -9,9 +9,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from hostrt.data.formats.file import DataFile, Items
+from hostrt.data.lazy import Array, LazyRows, Piecewise, Selection, is_real
 from hostrt.errors import ArgumentError
-from hostrt.vq.data.formats.file import DataFile, Items
-from hostrt.vq.data.lazy import Array, LazyRows, Piecewise, Selection, is_real
 
 MAX_LISTED = 20
 # Under this name, a file of codes holds the fingerprint of the model that made them.

@@ -16,9 +16,9 @@ from numpy.testing import assert_array_equal
 
 import hostrt
 from hostrt import vq
-from hostrt.vq.data import lazy
-from hostrt.vq.data.formats import file
-from tests.vq.data.files import WRITERS, fixed_lists, peak_bytes, write_column, write_vecs
+from hostrt.data import lazy
+from hostrt.data.formats import file
+from tests.data.files import WRITERS, fixed_lists, peak_bytes, write_column, write_vecs
 from tests.vq.samples import noise, on_one_backend
 
 X = noise(300, 6)
@@ -239,6 +239,6 @@ def test_an_unknown_format_and_a_missing_extra(monkeypatch):
     Path("x.csv").write_text("1,2\n")
     with pytest.raises(hostrt.ArgumentError, match=r"x\.csv is not a \.npy file, and its name ends in none of \.npz"):
         vq.open("x.csv")
-    monkeypatch.setitem(sys.modules, "hostrt.vq.data.formats.parquet", None)
+    monkeypatch.setitem(sys.modules, "hostrt.data.formats.parquet", None)
     with pytest.raises(hostrt.Error, match="needs hostrt's parquet extra"):
         vq.open(written("x.parquet"))

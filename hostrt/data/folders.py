@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from hostrt.data.formats import safetensors
+from hostrt.data.formats.file import DataFile
+from hostrt.data.formats.suffixes import FOREIGN_ARRAYS, SUFFIXES, suffix_by_content
 from hostrt.errors import ArgumentError
-from hostrt.vq.data.formats import safetensors
-from hostrt.vq.data.formats.file import DataFile
-from hostrt.vq.data.formats.suffixes import FOREIGN_ARRAYS, SUFFIXES, suffix_by_content
 
 ADVICE = "move it, or give vq.open a list of the files to read"
 # Under these a file is taken by its first bytes. Hive gives its parts no suffix.

@@ -5,10 +5,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from hostrt.data.formats.file import DataFile, Items
+from hostrt.data.formats.stored import FileRows, Output, Request
+from hostrt.data.lazy import Array, Selection
 from hostrt.errors import ArgumentError
-from hostrt.vq.data.formats.file import DataFile, Items
-from hostrt.vq.data.formats.stored import FileRows, Output, Request
-from hostrt.vq.data.lazy import Array, Selection
 
 LENGTH_BYTES = 4
 

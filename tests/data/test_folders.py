@@ -10,7 +10,7 @@ import pytest
 
 import hostrt
 from hostrt import vq
-from tests.vq.data.files import WRITERS
+from tests.data.files import WRITERS
 
 
 @pytest.fixture(autouse=True)
