@@ -16,7 +16,7 @@ ALLOWED = {
     "registry": set(),
     "spirv": set(),
     "data": set(),
-    "backends": {"spirv.detours"},
+    "backends": {"spirv.detours", "spirv.opaque_bits"},
     "compiler": {"registry", "spirv"},
     "runtime": {"registry", "spirv", "backends"},
     "ops": {"registry", "runtime", "backends.protocol"},

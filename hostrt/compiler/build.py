@@ -117,7 +117,7 @@ def _update(tree: SourceTree, files: dict[str, Path], previous: store.Contents) 
     registry = Registry(kernels)
     _check_namesakes(registry, files)
     contents = store.Contents(list(registry), dict(sorted(notes.items())))
-    warnings = dict.fromkeys(warning for unit in units.values() for warning in unit.warnings)
+    warnings = dict.fromkeys(tree.with_folders(each) for note in contents.sources.values() for each in note["warnings"])
     return Build(registry, list(units), sorted(dependencies), list(warnings)), contents
 
 
@@ -136,7 +136,8 @@ def _note(tree: SourceTree, unit: Unit, started: int) -> dict[str, Any]:
     # A file saved during the build may differ from what Slang read, so it must not count as built.
     edited = any(not path.exists() or started < path.stat().st_mtime_ns <= time.time_ns() for path in unit.files.found)
     edited |= any(path.is_file() for path in unit.files.absent)
-    return {"dependencies": found, "absent": absent, "fingerprint": "" if edited else fingerprint}
+    warnings = list(map(tree.without_folders, unit.warnings))
+    return {"dependencies": found, "absent": absent, "fingerprint": "" if edited else fingerprint, "warnings": warnings}
 
 
 def _compile_all(files: dict[str, Path], tree: SourceTree) -> dict[str, Unit | CompileError]:

@@ -38,15 +38,33 @@ def locate(sources: Mapping[Path, str], entry_point: str, near: str = "") -> str
     starts: dict[Path, int] = {}
     for path, text in texts.items():
         if entry := re.search(rf"\bvoid\s+{re.escape(entry_point)}\s*[(<]", text):
-            starts[path], fallback = entry.start(), _place(path, text, entry.start())
+            starts[path], fallback = entry.start(), place_at(path, text, entry.start())
             break
     for path, text in texts.items() if near else ():
         found = [match.start() for match in re.finditer(rf"(?<!\w){re.escape(near)}(?!\w)", text)]
         before = [position for position in found if position < starts.get(path, 0)]
         if found:
             # An attribute's string is the last one before its function; a name is declared first.
-            return _place(path, text, before[-1] if before and near.startswith('"') else found[0])
+            return place_at(path, text, before[-1] if before and near.startswith('"') else found[0])
     return fallback
+
+
+def explained(error: CompileError, sources: Mapping[Path, str], entry_point: str = "") -> CompileError:
+    """Give a place to an error of Slang's that has none, and a cause to the one that is known."""
+    if re.search(r":\d+: (\w+ )?error", str(error)) or not sources:
+        return error
+    texts = {path: without_comments(text) for path, text in sources.items()}
+    if "needed a known integer value" in str(error):
+        whole = "\n".join(texts.values())
+        constants = re.findall(r"(?:SpecializationConstant|constant_id)[^;]*?(\w+)\s*[=;]", whole)
+        for length in (*(rf"\b{name}\b" for name in constants), "[A-Za-z_]"):
+            for path, text in texts.items():
+                if array := re.search(rf"\[[^\];]*{length}[^\];]*\](\s*\[[^\];]*\])*\s*(\w+\s*)?=\s*\{{", text):
+                    return CompileError(
+                        f"{place_at(path, text, array.start())}: error: Slang cannot initialize an array whose length "
+                        "depends on a specialization constant; fill it in a loop"
+                    )
+    return CompileError(f"{locate(sources, entry_point)}: {error}")
 
 
 def without_comments(text: str) -> str:
@@ -56,6 +74,6 @@ def without_comments(text: str) -> str:
     return re.sub(r'"(?:\\.|[^"\\\n])*"|//[^\r\n]*|/\*.*?\*/', blank, text, flags=re.DOTALL)
 
 
-def _place(path: Path, text: str, position: int) -> str:
+def place_at(path: Path, text: str, position: int) -> str:
     line = len(re.findall(r"\r\n?|\n", text[:position])) + 1
     return f"{path}:{line}"

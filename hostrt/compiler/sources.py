@@ -69,6 +69,16 @@ class SourceTree:
         index, _, relative = portable_name.partition(":")
         return Path(os.path.normpath(self.search_paths[min(int(index), len(self.search_paths) - 1)] / relative))
 
+    def without_folders(self, message: str) -> str:
+        """A message that does not depend on where the tree, or hostrt, lies."""
+        for index, folder in sorted(enumerate(self.search_paths), key=lambda pair: -len(pair[1].parts)):
+            message = re.sub(rf"(?<!\S){re.escape(os.path.join(folder, ''))}", f"\0{index}\0", message)
+        return message
+
+    def with_folders(self, message: str) -> str:
+        """The inverse of `without_folders`."""
+        return re.sub("\0([0-9]+)\0", lambda match: os.path.join(self.path(f"{match[1]}:"), ""), message)
+
     def fingerprint(self, dependencies: Iterable[str]) -> str:
         """A hash of everything that decides what a file compiles to, given the paths that were tried for it."""
         digest = hashlib.sha256(repr((_compiler_version(), self.macros, len(self.search_paths))).encode())

@@ -1,22 +1,24 @@
 """Compiling one source into its kernels."""
 
+import re
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from hostrt.compiler.frontend.foreign import GlslText, little_endian
+from hostrt.compiler.frontend import attributes, dialect
+from hostrt.compiler.frontend.binary import little_endian
+from hostrt.compiler.frontend.glsl import GlslCompiler
 from hostrt.compiler.frontend.slang import GenericError, Output, Slang
 from hostrt.compiler.frontend.text import SourceFiles
+from hostrt.compiler.lowering.floats import forbid_contraction
 from hostrt.compiler.lowering.record import make_kernel
 from hostrt.compiler.lowering.reflection import entry_points, read_interface
 from hostrt.compiler.lowering.resources import DynamicSlotError
-from hostrt.compiler.problem import KernelError, file_named, locate
+from hostrt.compiler.problem import KernelError, explained, file_named, locate, without_comments
 from hostrt.compiler.sources import LANGUAGES, SPIRV, SourceTree, StrPath
 from hostrt.errors import ArgumentError, CompileError, KernelNotFoundError, suggest
 from hostrt.registry.kernel import Kernel
-from hostrt.registry.needs import REQUIREMENT
-from hostrt.spirv.codes import CAPABILITIES
 from hostrt.spirv.entry_points import compute_entry_points, keep_entry_point, remove_instruction_sets
 from hostrt.spirv.module import Module
 from hostrt.tables import printable
@@ -24,6 +26,9 @@ from hostrt.tables import printable
 # Each call of a function, or turn of a loop, may name another slot. Slang leaves these two hints to the driver.
 _INLINE_EVERYTHING = "-Dnoinline=ForceInline"
 _UNROLL_EVERYTHING = "-Dunroll=ForceUnroll"
+# Slang drops `precise`, so the optimizer must wait until the arithmetic has been marked.
+_AS_WRITTEN = ("-O0", "-fp-mode", "precise")
+_COLUMN_MAJOR = "-matrix-layout-column-major"
 _TEXT = Path("<text>")
 
 
@@ -92,7 +97,8 @@ class _Source:
         spirv: bytes = b"",
     ) -> None:
         self._slang, self._path, self._name, self._language, self._tree = slang, path, name, language, tree
-        self.unit, self._spirv, self._more_flags = Unit(files), b"", list[str]()
+        self.unit, self._spirv = Unit(files), b""
+        self._more_flags: Sequence[str] | None = None  # of the file that Slang has open
         try:
             if language == SPIRV:
                 files.texts[path] = ""
@@ -100,15 +106,15 @@ class _Source:
                 if complaint := slang.validate(path, self._spirv):
                     raise CompileError(f"{path}:1: error: the SPIR-V is not valid: {complaint}")
             elif language == "glsl":
-                output = slang.compile_glsl(path, GlslText(path, files, tree.search_paths, tree.macros).text)
-                self._spirv = self._noted(output).spirv
+                self._spirv = self._noted(GlslCompiler(slang, path, files, tree).compile()).spirv
             else:
-                self.entry_points = entry_points(
-                    self._noted(slang.open(path, files, language, tree.flags)).reflection or {}
-                )
+                output = self._noted(self._open_adapted())
         except CompileError as error:
-            raise UnreadableFileError(str(error)) from None
-        if self._spirv:
+            raise UnreadableFileError(str(explained(error, files.texts))) from None
+        if not self._spirv:
+            self._check_attributes(output)
+            self.entry_points = entry_points(output.reflection or {})
+        else:
             self.entry_points = {at: (each, None) for at, each in enumerate(compute_entry_points(Module(self._spirv)))}
 
     def pick(self, name: str | None) -> int:
@@ -136,12 +142,42 @@ class _Source:
                 raise KernelError(f"the SPIR-V of {function!r} is not valid: {complaint}")
         except KernelError as error:
             raise error.located(texts, function) from None
+        except CompileError as error:
+            raise error if isinstance(error, GenericError) else explained(error, texts, function) from None
         self.unit.kernels.append(kernel)
-        self.unit.warnings += [
-            f"{locate(texts, function, 'requires')}: warning: no device meets the unknown requirement {term!r}"
-            for term in kernel.requires
-            if not REQUIREMENT.fullmatch(term) and term not in CAPABILITIES.values()
-        ]
+
+    def _open(self, *flags: str) -> Output:
+        self._more_flags, own = flags, [dialect.FLAG, *[_COLUMN_MAJOR] * (self._language == "hlsl")]
+        return self._slang.open(self._path, self.unit.files, self._language, [*self._tree.flags, *own, *flags])
+
+    def _open_adapted(self) -> Output:
+        """The first reading finds the files. Where they need changes, its errors may come from the lack of those."""
+        files = self.unit.files
+        try:
+            output = self._open()
+        except CompileError:
+            if not dialect.adapted(files.texts):
+                raise
+        files.changed = dialect.adapted(files.texts)
+        if self._language == "hlsl":
+            dialect.check_raw_matrices(files.texts | files.changed)
+        return self._open() if files.changed else output
+
+    def _check_attributes(self, output: Output) -> None:
+        files = self.unit.files
+
+        def diagnose(texts: dict[Path, str]) -> str:
+            kept, files.changed = files.changed, files.changed | texts
+            try:
+                return self._open().warnings
+            finally:
+                files.changed, self._more_flags = kept, None
+
+        try:
+            attributes.check_spelling(output.warnings)
+            attributes.check_places(files.texts | files.changed, output.reflection or {}, diagnose)
+        except CompileError as error:
+            raise UnreadableFileError(str(error)) from None
 
     def _file_name(self, identity: str) -> tuple[str, bool]:
         """A name that is the same wherever the tree lies."""
@@ -173,15 +209,20 @@ class _Source:
             )
 
     def _from_slang(self, number: int, types: Sequence[str]) -> Kernel:
+        is_precise = any(
+            re.search(r"\bprecise\s+\w", without_comments(each)) for each in self.unit.files.texts.values()
+        )
+
         def attempt(*flags: str) -> Kernel:
-            if list(flags) != self._more_flags:
-                self._more_flags = list(flags)
-                self._slang.open(self._path, self.unit.files, self._language, [*self._tree.flags, *flags])
+            if (wanted := (*flags, *_AS_WRITTEN * is_precise)) != self._more_flags:
+                self._open(*wanted)
             output = self._slang.generate(number, types)
+            module = Module(output.spirv)
+            if is_precise:
+                forbid_contraction(module)
+                module = Module(self._slang.optimize(self._path, bytes(module)).spirv)
             interface = read_interface(output.reflection or {}, self.unit.files.texts.values())
-            kernel = make_kernel(
-                Module(output.spirv), interface, self._name, self.entry_points[number][0], self._file_name
-            )
+            kernel = make_kernel(module, interface, self._name, self.entry_points[number][0], self._file_name)
             if not flags:
                 self._noted(output)
             return kernel

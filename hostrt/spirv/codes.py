@@ -74,16 +74,26 @@ class Op(IntEnum):
     U_CONVERT = 113
     S_CONVERT = 114
     F_CONVERT = 115
+    CONVERT_PTR_TO_U = 117
     BITCAST = 124
     S_NEGATE = 126
+    F_NEGATE = 127
     I_ADD = 128
+    F_ADD = 129
     I_SUB = 130
+    F_SUB = 131
     I_MUL = 132
+    F_MUL = 133
     U_DIV = 134
     S_DIV = 135
+    F_DIV = 136
     U_MOD = 137
     S_REM = 138
     S_MOD = 139
+    F_REM = 140
+    DOT = 148
+    IS_NAN = 156
+    IS_INF = 157
     LOGICAL_OR = 166
     LOGICAL_AND = 167
     LOGICAL_NOT = 168
@@ -98,6 +108,7 @@ class Op(IntEnum):
     S_LESS_THAN = 177
     U_LESS_THAN_EQUAL = 178
     S_LESS_THAN_EQUAL = 179
+    F_UNORD_NOT_EQUAL = 183
     SHIFT_RIGHT_LOGICAL = 194
     SHIFT_RIGHT_ARITHMETIC = 195
     SHIFT_LEFT_LOGICAL = 196
@@ -157,6 +168,7 @@ class Decoration(IntEnum):
     BINDING = 33
     DESCRIPTOR_SET = 34
     OFFSET = 35
+    NO_CONTRACTION = 42
     NON_UNIFORM = 5300
 
 

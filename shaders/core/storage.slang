@@ -45,7 +45,7 @@ public void store_f32x4(RWByteAddressBuffer buffer, uint element, float4 value) 
     store_u32x4(buffer, element, asuint(value));
 }
 
-// Drivers may assume that floats are finite and fold `isnan` away, so these test the bits.
+// Drivers may assume that floats are finite, so these test the bits.
 
 public bool is_nan(float value) { return (asuint(value) & 0x7fffffff) > 0x7f800000; }
 public bool is_finite(float value) { return (asuint(value) & 0x7f800000) != 0x7f800000; }

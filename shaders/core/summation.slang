@@ -3,9 +3,9 @@ module summation;
 
 import storage;
 
-// Arithmetic on floats or their vectors that a driver may neither reorder nor fuse. Slang's `precise` does
-// not ensure that. Use it for every step that an error term depends on: NVIDIA's driver undoes a two-sum
-// that is written as strict additions of plainly negated values.
+// Arithmetic on floats or their vectors that a driver may neither reorder nor fuse. Unlike `precise`, it
+// leaves the rest of the kernel free. Use it for every step that an error term depends on: NVIDIA's driver
+// undoes a two-sum that is written as strict additions of plainly negated values.
 
 public T strict_add<T : IFloat>(T left, T right) {
     return spirv_asm {

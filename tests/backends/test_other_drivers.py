@@ -164,3 +164,17 @@ def test_a_subnormal_is_no_zero_to_a_newer_llvm():
                 print({hex(bits) for bits in result.view("u4").flat})
     """
     assert run_script(script, newer_lavapipe()).split() == ["{'0x0'}", "{'0x80000000'}"] * 2
+
+
+def test_a_newer_llvm_tests_a_subnormals_bits_as_written():
+    script = """
+        import hostrt, numpy as np
+        from tests.snippets import outputs, snippet
+
+        dev = hostrt.Device()
+        body = "float v = x[id.x] > 0.5 ? x[id.x] * x[3] : x[id.x]; if (v > 5) result[4] = 1;"
+        body += "result[id.x] = int(asuint(v) << 1 == 0) + int((asint(float2(v, 1)) & 0x7fffffff).x == 0);"
+        kernel = snippet("StructuredBuffer<float> x; RWStructuredBuffer<int> result;", body, threads=4)
+        print(outputs(dev, kernel, 5, "i32", 4, x=dev.tensor(np.float32([0, 1e-40, -0.0, 1]))))
+    """
+    assert run_script(script, newer_lavapipe()) == "[2, 0, 2, 0, 0]\n"

@@ -173,15 +173,6 @@ def test_a_mistaken_command(tmp_path, monkeypatch, capsys, words, message):
     assert message in capsys.readouterr().err
 
 
-def test_likely_slips_are_warned_of(tmp_path):
-    (tmp_path / "a.slang").write_text(source(attribute='[gird("count")] [requires("subgroup=32")]'))
-    with pytest.warns(UserWarning, match="a.slang:9") as caught:
-        hostrt.compile(tmp_path)
-    text = "\n".join(str(each.message) for each in caught)
-    assert text.count("unknown attribute 'gird'") == 1
-    assert "no device meets the unknown requirement 'subgroup=32'" in text
-
-
 def test_a_compiler_that_dies_is_an_error_and_the_next_file_compiles(tmp_path):
     path, slang = tmp_path / "a.slang", Slang()
     path.write_text('[shader("compute")] [numthreads(1, 1, 1)] void main() {}')

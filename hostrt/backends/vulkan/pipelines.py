@@ -1,5 +1,6 @@
 """A device's pipelines, one per program, and their layouts."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Callable
 
@@ -8,8 +9,10 @@ from hostrt.backends.vulkan.api import NULL, Handle, create, ffi, lib, vk
 from hostrt.backends.vulkan.descriptors import descriptor_types
 from hostrt.backends.vulkan.provider import Compiled, Provider
 from hostrt.spirv.detours import add_detours
+from hostrt.spirv.opaque_bits import hide_float_bits
 
 MAX_PIPELINES = 1024
+_SOUND_LLVM = 15  # the newest that is known to leave tests of a float's bits alone
 _FILTERS = {"nearest": vk.VK_FILTER_NEAREST, "linear": vk.VK_FILTER_LINEAR}
 _ADDRESS_MODES = {
     "clamp": vk.VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_EDGE,
@@ -40,7 +43,7 @@ class Pipelines:
         self._pipelines: OrderedDict[Program, Pipeline] = OrderedDict()
         self._layouts: dict[tuple[object, ...], tuple[Handle, Handle]] = {}
         self._samplers: dict[Sampler, Handle] = {}  # each as an array of one
-        self._needs_detours = provider.adapter.info.name.startswith("SwiftShader")
+        self._workaround = _workaround(provider.adapter.info.name)
         self.created = 0
 
     def __len__(self) -> int:
@@ -52,7 +55,7 @@ class Pipelines:
             if len(self._pipelines) >= MAX_PIPELINES:
                 self._evict()
             set_layout, layout = self._layout(program.bindings, program.push_size, program.images)
-            fitted = program._replace(spirv=add_detours(program.spirv)) if self._needs_detours else program
+            fitted = program._replace(spirv=self._workaround(program.spirv)) if self._workaround else program
             pipeline = self._pipelines[program] = Pipeline(self._provider.compile(fitted, layout), set_layout, layout)
             self.created += 1
         else:
@@ -104,3 +107,10 @@ class Pipelines:
                 ),
             )
         return self._layouts[bindings, push_size, images]
+
+
+def _workaround(device_name: str) -> Callable[[bytes], bytes] | None:
+    """The rewrite of SPIR-V that a software driver needs."""
+    if (llvm := re.match(r"llvmpipe \(LLVM (\d+)", device_name)) and int(llvm[1]) > _SOUND_LLVM:
+        return hide_float_bits
+    return add_detours if device_name.startswith("SwiftShader") else None

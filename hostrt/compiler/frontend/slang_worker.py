@@ -29,6 +29,13 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "spGetDiagnosticOutput": (c_char_p, c_void_p),
     "spGetReflection": (c_void_p, c_void_p),
     "spReflection_ToJson": (c_int, c_void_p, c_void_p, c_void_p),
+    "spReflection_GetParameterByIndex": (c_void_p, c_void_p, c_int),
+    "spReflection_getEntryPointByIndex": (c_void_p, c_void_p, c_int64),
+    "spReflectionEntryPoint_getParameterByIndex": (c_void_p, c_void_p, c_int),
+    "spReflectionVariableLayout_GetTypeLayout": (c_void_p, c_void_p),
+    "spReflectionTypeLayout_GetFieldByIndex": (c_void_p, c_void_p, c_int),
+    "spReflectionTypeLayout_GetElementTypeLayout": (c_void_p, c_void_p),
+    "spReflectionTypeLayout_GetMatrixLayoutMode": (c_int, c_void_p),
     "spCompileRequest_getProgram": (c_int, c_void_p, c_void_p),
     "spCompileRequest_getEntryPoint": (c_int, c_void_p, c_int64, c_void_p),
 }
@@ -37,7 +44,7 @@ _RELEASE, _BLOB_POINTER, _BLOB_SIZE, _COMPOSE = 2, 3, 4, 6
 _GET_SESSION, _GET_LAYOUT, _COUNT_GENERICS, _GET_CODE, _SPECIALIZE, _LINK = 3, 4, 5, 6, 9, 10
 _FILE_SYSTEM = uuid.UUID("003a09fc-3a4d-4ba0-ad60-1fd863a915ab").bytes_le
 _NO_INTERFACE, _NOT_FOUND = 0x80004002 - 2**32, 0x82000005 - 2**32
-_LANGUAGE_VERSION, _EXPRESSION_ARGUMENT, _COMPUTE_STAGE = 2025, 2, 6
+_LANGUAGE_VERSION, _EXPRESSION_ARGUMENT, _COMPUTE_STAGE, _COLUMN_MAJOR = 2025, 2, 6, 2
 _GLSLANG_COMPILE, _GLSLANG_OPTIMIZE, _HIGH_OPTIMIZATION, _LINE_NUMBERS = 0, 2, 2, 1
 _C_ESCAPES = {b"a": b"\a", b"v": b"\v", b"'": b"'", b"?": b"?"}
 _Sink = CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
@@ -221,7 +228,24 @@ class Library:
         self._api.spReflection_ToJson(layout, self._request, byref(blob))
         # Slang escapes strings as C does, with octal for every byte outside ASCII.
         text = re.sub(rb"\\([0-7]{1,3}|.)", _unescape, _take(blob))
-        return json.loads(text.decode(errors="replace"), strict=False)
+        reflection, api = json.loads(text.decode(errors="replace"), strict=False), self._api
+        self._note_orders(reflection.get("parameters", []), api.spReflection_GetParameterByIndex, layout)
+        for at, entry in enumerate(reflection.get("entryPoints", ())):
+            owner = api.spReflection_getEntryPointByIndex(layout, at)
+            self._note_orders(entry.get("parameters", []), api.spReflectionEntryPoint_getParameterByIndex, owner)
+        return reflection
+
+    def _note_orders(self, variables: list[Json], by_index: Callable[[int, int], int], owner: int) -> None:
+        """The JSON does not say which matrices are stored by columns."""
+        api = self._api
+        for at, variable in enumerate(variables):
+            kind, layout = variable["type"], api.spReflectionVariableLayout_GetTypeLayout(by_index(owner, at))
+            while layout and kind["kind"] != "matrix" and (inner := kind.get("elementType") or kind.get("resultType")):
+                kind, layout = inner, api.spReflectionTypeLayout_GetElementTypeLayout(layout)
+            if layout and kind["kind"] == "matrix":
+                kind["isColumnMajor"] = api.spReflectionTypeLayout_GetMatrixLayoutMode(layout) == _COLUMN_MAJOR
+            elif layout:
+                self._note_orders(kind.get("fields", []), api.spReflectionTypeLayout_GetFieldByIndex, layout)
 
 
 def _unescape(match: re.Match[bytes]) -> bytes:

@@ -4,6 +4,8 @@ import json
 import os
 from pathlib import Path
 
+from hostrt.compiler.frontend.dialect import HEADERS
+
 _BINARY_MODULE = ".slang-module"
 
 
@@ -14,6 +16,7 @@ class SourceFiles:
         self.texts = dict(given or {})
         self.found: dict[Path, None] = {}
         self.absent: dict[Path, None] = {}  # a file at any of these paths could change the result
+        self.changed: dict[Path, str] = {}  # what Slang gets in place of these texts
         self._outranked = ""
 
     def data(self, path: Path) -> bytes | None:
@@ -34,7 +37,7 @@ class SourceFiles:
         """Hides a binary module that a source precedes, since Slang tries every folder for the binary first."""
         path = Path(os.path.normpath(name))
         if path.suffix != _BINARY_MODULE:
-            self._outranked, text = "", self.text(path)
+            self._outranked, text = "", HEADERS.get(path.name) or self.changed.get(path) or self.text(path)
             return None if text is None else text.encode(errors="replace")
         module = path.stem.replace("-", "_")
         if self._outranked == module or self.text(path.with_suffix(".slang")) is not None:

@@ -19,6 +19,7 @@ from hostrt.spirv.module import Module
 from hostrt.texture_formats import FORMATS, SPIRV_FORMATS, default_format
 
 SLOT_SUFFIX = "_index"
+_OF_TENSORS = {"buffer", "shape", "overwrites"}
 
 
 @dataclass
@@ -110,11 +111,7 @@ class Arguments:
         is_named_as_slot = is_push and field.type == "u32" and path[-1].endswith(SLOT_SUFFIX)
         if field.type == POINTER:
             usage = self._pointers[variable, field.offset] = Usage(POINTER, path)
-        elif (
-            (is_named_as_slot or own.keys() & {"buffer", "shape", "overwrites"})
-            and len(field.offsets()) == 1
-            and not is_read
-        ):
+        elif (is_named_as_slot or own.keys() & _OF_TENSORS) and len(field.offsets()) == 1 and not is_read:
             usage = Usage(STORAGE, ())
         if usage and usage.kind != POINTER:
             path = (*path[:-1], path[-1].removesuffix(SLOT_SUFFIX) or path[-1])
@@ -160,11 +157,15 @@ class Arguments:
     def _scalar(self, argument: _Argument, field: Layout) -> Scalar:
         (name, *aliases), columns = argument.names, field.shape[-1] if field.rank == MATRIX else None
         bounds, required = marks.bounds(name, argument.marks), argument.candidate.required
+        if (ignored := argument.marks.keys() & _OF_TENSORS) and len(field.offsets()) == 1:
+            raise KernelError(f"the attribute {min(ignored)!r} has no effect on {name!r}, a number", near=name)
         offsets = tuple(field.offsets())
         return Scalar(name, field.type, offsets, bounds, argument.block, tuple(aliases), columns, field.bits, required)
 
     def _buffer(self, argument: _Argument, usage: Usage, constants: Collection[str]) -> Buffer:
         (name, *aliases), field, path = argument.names, argument.field, argument.candidate.path
+        if "bounds" in argument.marks and field and usage.variables:
+            raise KernelError(f"the attribute 'bounds' has no effect on {name!r}, a slot", near=path[-1] + SLOT_SUFFIX)
         declared = self._interface.resources.get(usage.path, DeclaredResource(usage.kind))
         has_elements = usage.kind in (STORAGE, POINTER)
         elements = self._elements(usage, field, declared) if has_elements else None
@@ -204,6 +205,8 @@ class Arguments:
         if field and field.type == POINTER:
             layouts = list(field.members)
         elif usage.variables:
+            if declared.has_integer_columns:
+                raise unbindable(usage.path, "Slang stores matrices of integers only by rows; mark them row_major")
             layouts = [annotated(self._layouts.elements(each), declared.elements) for each in usage.variables]
             self._used_layouts += layouts
         else:

@@ -1,5 +1,6 @@
 """Rewrites that let Slang's output run on plain Vulkan 1.1, and be the same from any folder."""
 
+from hostrt.compiler.lowering.floats import classify_by_bits
 from hostrt.spirv.codes import CAPABILITIES, CAPABILITY_NUMBERS, BuiltIn, Decoration, Op
 from hostrt.spirv.module import Module
 from hostrt.spirv.narrow import mark_narrow_accesses
@@ -17,6 +18,13 @@ _NARROWER = {
     CAPABILITY_NUMBERS[f"UniformAndStorageBuffer{bits}BitAccess"]: CAPABILITY_NUMBERS[f"StorageBuffer{bits}BitAccess"]
     for bits in (8, 16)
 }
+# Those that a device can be asked for. No lowered kernel declares the others, or every one does.
+OPTIONAL_CAPABILITIES = [
+    name
+    for name, number in CAPABILITY_NUMBERS.items()
+    if name not in ("Shader", "Matrix", *_ARRAY_CAPABILITIES) and number not in _NARROWER
+    if not name.startswith(("StorageImage", "ComputeDerivative"))
+]
 
 
 def make_portable(module: Module) -> None:
@@ -26,6 +34,7 @@ def make_portable(module: Module) -> None:
     _sample_the_only_level(module)
     _sample_any_format(module)
     _index_by_element(module)
+    classify_by_bits(module)
     _mark_specialized_composites(module)
     mark_narrow_accesses(module)
     _specialize_workgroup_by_built_in(module)

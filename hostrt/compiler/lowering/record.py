@@ -14,7 +14,7 @@ from hostrt.compiler.sources import LANGUAGES
 from hostrt.errors import suggest
 from hostrt.registry import expression
 from hostrt.registry.kernel import ANY_DTYPE, STATUSES, Constant, Kernel, Scalar
-from hostrt.registry.needs import SCALAR_LAYOUT
+from hostrt.registry.needs import REQUIREMENT, SCALAR_LAYOUT
 from hostrt.spirv.module import Module
 
 MAX_SHAPE_AXES = 16
@@ -51,7 +51,7 @@ def make_kernel(module: Module, interface: Interface | None, source: str, entry_
         grid=attributes.get("grid"),
         workgroup=tuple(workgroup),
         shared_bytes=shared_bytes,
-        requires=_terms(attributes.get("requires", "")),
+        requires=_requirements(attributes.get("requires", "")),
         capabilities=(*portability.capabilities(module), *[SCALAR_LAYOUT] * arguments.needs_scalar_layout),
         spirv=bytes(module),
         blocks=arguments.blocks,
@@ -78,6 +78,22 @@ def _with_attributes(constant: Constant, interface: Interface) -> Constant:
 
 def _terms(attribute: object) -> tuple[str, ...]:
     return tuple(filter(None, str(attribute).replace(" ", "").split(",")))
+
+
+def _requirements(attribute: object) -> tuple[str, ...]:
+    """A term that no device can meet would drop its variant in silence."""
+    terms, names = _terms(attribute), [*portability.OPTIONAL_CAPABILITIES, SCALAR_LAYOUT]
+    for term in terms:
+        match = REQUIREMENT.fullmatch(term)
+        if not match and term not in names:
+            forms = ["gpu", "subgroup_size=32", "subgroup_size>=16", "matrix=16x16x16"]
+            advice = suggest(term, names + forms) or f" Use {', '.join(forms)}, or a SPIR-V capability."
+            raise KernelError(f"no device meets the unknown requirement {term!r}.{advice}", near="requires")
+        if match and match[1] == "=" and int(match[2]).bit_count() != 1:
+            raise KernelError(f"no device meets {term!r}: a subgroup's size is a power of two", near="requires")
+    if len(sizes := sorted({term for term in terms if term.startswith("subgroup_size")})) > 1:
+        raise KernelError(f"a kernel runs at one subgroup size, so keep one of {', '.join(sizes)}", near="requires")
+    return terms
 
 
 def _passable_constants(interface: Interface) -> Collection[str]:

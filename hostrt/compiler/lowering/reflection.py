@@ -43,6 +43,7 @@ class DeclaredResource:
     elements: Layout | None = None  # those of a structured buffer, or a texture's texels
     length: int | None = None  # of an array; zero if it is unbounded
     is_typed: bool = True  # as a byte-address buffer is not
+    has_integer_columns: bool = False  # a column-major matrix that Slang stores by rows
 
 
 @dataclass
@@ -125,7 +126,7 @@ class _Reader:
             if "resultType" in kind and (item := self.layout(kind["resultType"], "")):
                 elements = item.repeated(0, round_up(max(item.extent, 1), alignment(item)))
         if shape in ("structuredBuffer", "byteAddressBuffer"):
-            return DeclaredResource(STORAGE, elements, is_typed=shape == "structuredBuffer")
+            return DeclaredResource(STORAGE, elements, None, shape == "structuredBuffer", _has_integer_columns(kind))
         if shape in ("texture2D", "texture3D"):
             return DeclaredResource(
                 COMBINED if kind.get("combined") else IMAGE if "access" in kind else TEXTURE, elements
@@ -168,6 +169,14 @@ class _Reader:
             for at, fields in zip(words, bit_fields(kind.get("name", ""), widths, self.texts), strict=True):
                 members[at] = replace(members[at], bits=fields)
         return Layout(name, STRUCT, members=tuple(members)) if members else None
+
+
+def _has_integer_columns(kind: Json) -> bool:
+    if kind["kind"] == "matrix":
+        is_float = kind["elementType"].get("scalarType", "float").startswith("float")
+        return not is_float and min(kind["rowCount"], kind["columnCount"]) > 1 and kind.get("isColumnMajor", False)
+    inner = [kind.get("elementType"), kind.get("resultType"), *(each["type"] for each in kind.get("fields", ()))]
+    return any(map(_has_integer_columns, filter(None, inner)))
 
 
 def _named(entry: Json) -> str | None:

@@ -12,6 +12,8 @@ _READS = {Op.LOAD, Op.ATOMIC_LOAD, Op.COOPERATIVE_MATRIX_LOAD, *range(Op.IMAGE_S
 _WRITES = {Op.STORE, Op.ATOMIC_STORE, Op.COOPERATIVE_MATRIX_STORE, Op.IMAGE_WRITE}
 _DERIVED = (*ACCESS_CHAINS, Op.COPY_OBJECT, Op.SAMPLED_IMAGE, Op.IMAGE, Op.IMAGE_TEXEL_POINTER)
 _DEPTH_COMPARISONS = (89, 90, 93, 94, 97)
+_TO_NUMBER = (Op.BITCAST, Op.CONVERT_PTR_TO_U)
+_RELATIONS = (Op.I_SUB, *range(Op.I_EQUAL, Op.S_LESS_THAN_EQUAL + 1))
 _FIRST_EXTENSION_OP = 4096
 
 
@@ -57,14 +59,31 @@ def find_pointer_accesses(module: Module, flow: BlockFlow, pointers: Mapping[Fie
         seen.add(value)
         if (origin := flow.origin(value)) and origin in pointers:
             return {origin}
-        if definition and definition.op in (*ACCESS_CHAINS, Op.PTR_ACCESS_CHAIN, Op.BITCAST, Op.COPY_OBJECT):
+        if definition and definition.op in (*ACCESS_CHAINS, Op.PTR_ACCESS_CHAIN, Op.COPY_OBJECT, *_TO_NUMBER):
             return origins(definition.words[2], seen)
         if definition and definition.op in (Op.PHI, Op.SELECT):
             sources = definition.words[2::2] if definition.op == Op.PHI else definition.words[3:]
             return set().union(*(origins(source, seen) for source in sources))
         return set(pointers)
 
+    def is_argument(number: int) -> bool:
+        cast = module.definitions.get(number)
+        return cast is not None and cast.op in _TO_NUMBER and flow.origin(cast.words[2]) in pointers
+
+    numbered: set[Field] = set()
     for each in module.code if physical else ():
+        if each.op in _TO_NUMBER and each.words[2] in physical and len(own := origins(each.words[2], set())) == 1:
+            numbered |= own
+        elif each.op in _RELATIONS and pointers:
+            left, right = (origins(operand, set()) for operand in each.words[2:])
+            is_identity = each.op in (Op.I_EQUAL, Op.I_NOT_EQUAL) and all(map(is_argument, each.words[2:]))
+            if left and right and left.isdisjoint(right) and not is_identity:
+                first, second = (pointers[min(side)].path[-1] for side in (left, right))
+                raise KernelError(
+                    f"the pointers {first!r} and {second!r} are compared or subtracted, but each argument may be "
+                    "given a copy of its own; pass one pointer and a count",
+                    place=place_of(module, each),
+                )
         reads, writes = (physical.intersection(operands) for operands in _accessed(each))
         if (reads or writes) and not pointers:
             raise KernelError("cannot bind an address that is passed as a number; declare the parameter as a pointer")
@@ -72,6 +91,8 @@ def find_pointer_accesses(module: Module, flow: BlockFlow, pointers: Mapping[Fie
             for origin in origins(value, set()):
                 pointers[origin].reads |= value in reads
                 pointers[origin].writes |= value in writes
+    for origin in numbered:  # only a pointer that is used gets an address
+        pointers[origin].reads |= not pointers[origin].writes
 
 
 def _accessed(instruction: Instruction) -> tuple[list[int], list[int]]:

@@ -1,0 +1,83 @@
+"""What HLSL defines and Slang passes over: `#pragma pack_matrix`, and signed atomics on byte-address buffers.
+
+Slang is given changed texts, whose lines keep their numbers. It follows each `#if` and `#include` itself.
+"""
+
+import re
+from collections.abc import Mapping
+from itertools import product
+from pathlib import Path
+
+from hostrt.compiler.problem import place_at, without_comments
+from hostrt.errors import CompileError
+
+_ELEMENTS = ["bool", "int", "uint", "half", "float", "double", "min16int", "min16uint", "min16float"]
+_ELEMENTS += [f"{kind}{bits}_t" for kind, bits in product(("int", "uint", "float"), (8, 16, 32, 64))]
+_PACK_MATRIX = re.compile(r"(?<![^\r\n])[ \t]*#[ \t]*pragma[ \t]+pack_matrix\b((?:\\\r?\n|[^\r\n])*)")
+# `matrix` may also name a variable, so only its uses as a type become a macro.
+_MATRIX, _MATRIX_TYPE = "hostrt_matrix", re.compile(r"\bmatrix\b(?=\s*[<>]|\s+[A-Za-z_])")
+FLAG = f"-D{_MATRIX}=matrix"
+_EXTREME = r"\.\s*InterlockedM(?:ax|in)\s*\("
+# A literal with no sign would pick the signed overload, where Slang's own is unsigned.
+_LITERAL_OPERAND = re.compile(rf"{_EXTREME}(?:[^(),]|\([^()]*\))*,\s*(?:0[xX][0-9a-fA-F]+|\d+)(?=\s*[,)])")
+# Silencing unknown attributes would hide a misspelt one of ours.
+_SILENCED = re.compile(r"(#[ \t]*pragma[ \t]+warning\b[^\r\n]*)\b31000\b")
+
+
+def _packing(order: str) -> str:
+    """Macros that give each matrix type its order. A qualifier still overrides that."""
+    sizes = product(_ELEMENTS, range(1, 5), range(1, 5))
+    macros = {f"{item}{rows}x{columns}": f"<{item}, {rows}, {columns}>" for item, rows, columns in sizes}
+    macros[_MATRIX] = ""
+    return "".join(
+        f"#ifdef {name}\n#undef {name}\n#endif\n#define {name} hostrt_{order}{rest}\n" for name, rest in macros.items()
+    )
+
+
+# By name, in whichever folder Slang looks.
+HEADERS = {f"hostrt_{order}.h": _packing(order) for order in ("row_major", "column_major")}
+
+
+def adapted(texts: Mapping[Path, str]) -> dict[Path, str]:
+    """The texts that Slang must read in place of these, of which the first is the file being compiled. Usually none."""
+    codes = {path: without_comments(text) for path, text in texts.items()}
+    whole = "\n".join(codes.values())
+    if not any(re.search(each, whole) for each in (_PACK_MATRIX, _EXTREME, _SILENCED)):
+        return {}
+    included = set(re.findall(r'#\s*include\s*["<](?:[^">]*[/\\])?([^">]*)', whole))
+    result, has_pragma = {}, _PACK_MATRIX.search(whole)
+    for at, (path, code) in enumerate(codes.items()):
+        text = _SILENCED.sub(r"\g<1>41012", _LITERAL_OPERAND.sub(r"\g<0>u", _PACK_MATRIX.sub(_header, code)))
+        text = _MATRIX_TYPE.sub(_MATRIX, text) if has_pragma else text
+        is_module = not at or (path.suffix == ".slang" and path.name not in included)
+        if is_module or text != code:
+            result[path] = text + "\nimport hostrt_dialect;\n" * is_module
+    return result
+
+
+def check_raw_matrices(texts: Mapping[Path, str]) -> None:
+    """Slang moves a matrix of integers to and from a byte-address buffer by rows, and no reflection shows that."""
+    codes = {path: without_comments(text) for path, text in texts.items()}
+    whole = "\n".join(codes.values())
+    if "ByteAddressBuffer" not in whole or "hostrt_row_major.h" in whole:
+        return
+    types, known = r"(?:u?int(?:\d+_t)?|bool)[2-4]x[2-4]", set[str]()
+    unmarked = re.sub(r"\brow_major\s+\w+", "", whole)
+    definitions = [*re.findall(r"\bstruct\s+(\w+)[^{;]*\{([^{}]*)", unmarked)]
+    definitions += [(name, body) for body, name in re.findall(r"\btypedef\s+(\w+)\s+(\w+)", unmarked)]
+    while more := {name for name, body in definitions if re.search(rf"\b(?:{types})\b", body)} - known:
+        known, types = known | more, "|".join([types, *more])
+    stored = "|".join([types, *re.findall(rf"\b(?:{types})\s+(\w+)", unmarked)])
+    access = rf"\.\s*(?:Load|Store)\s*<\s*(?:{types})\s*>|\.\s*Store\s*\([^;]*,\s*(?:{stored})\s*[()]"
+    for path, code in codes.items():
+        if found := re.search(access, code):
+            raise CompileError(
+                f"{place_at(path, code, found.start())}: error: Slang stores matrices of integers only by rows; "
+                "mark them row_major"
+            )
+
+
+def _header(pragma: re.Match[str]) -> str:
+    order = re.fullmatch(r"\((row_major|column_major)\);?", re.sub(r"[\s\\]", "", pragma[1]).lower())
+    line = f'#include "hostrt_{order[1]}.h"' if order else "#error pack_matrix takes (row_major) or (column_major)"
+    return line + "\n" * pragma[1].count("\n")
