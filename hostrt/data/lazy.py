@@ -122,7 +122,7 @@ class Piecewise(LazyRows):
 
     def _read(self, selection: Selection) -> Array:
         count = selection.stop - selection.start if isinstance(selection, slice) else len(selection)
-        result, done = np.empty((count, *self.shape[1:]), self.dtype), 0
+        result, done = np.empty(0), 0
         while done < count:
             if isinstance(selection, slice):
                 first, piece = self._piece_with(selection.start + done)
@@ -132,6 +132,8 @@ class Piecewise(LazyRows):
                 rows = piece[selection[done : np.searchsorted(selection, first + len(piece))] - first]
             if len(rows) == count:
                 return rows
+            if not done:  # allocated in vain, it would have the C library return and fault in every block's pages
+                result = np.empty((count, *self.shape[1:]), self.dtype)
             result[done : done + len(rows)] = rows
             done += len(rows)
         return result

@@ -96,6 +96,7 @@ def test_profiling(run):
         ("twice source=text.npy count=3", "must be a .npy file"),
         ("twice source=objects.npy count=3", "must be a .npy file"),
         ("twice source=doubles.npy count=3", "float64"),
+        ("twice source=both.npy count=3", "one array, but both.npy has"),
         ("twice source=x.npy count=3 result=./x.npy", "is also an input"),
         ("twice source=x.npy count=3 result=3", "must be a .npy file in a folder that exists"),
         ("twice source=x.npy count=3 result=no/y.npy", "a folder that exists"),
@@ -111,6 +112,9 @@ def test_profiling(run):
 )
 def test_a_mistake_is_explained_and_nothing_is_written(run, tmp_path, words, message):
     (tmp_path / "text.npy").write_text("1 2 3")
+    with open("both.npy", "wb") as file:
+        np.save(file, VALUES)
+        np.save(file, VALUES)
     np.save("objects.npy", np.array([{}]))
     np.save("doubles.npy", np.zeros(3))
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
