@@ -1,6 +1,7 @@
 """Writing barriers, dispatches and copies into a command buffer."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from hostrt.backends.protocol import CLEAR_IMAGE, Extras, Program, Step, with_addresses
 from hostrt.backends.vulkan.api import NULL, Handle, ffi, lib, struct, vk
@@ -83,7 +84,8 @@ class Recorder:
         self._step = None
         if step.program is CLEAR_IMAGE:  # other work is ordered against it as if it were a dispatch
             self.barrier(COMPUTE | TRANSFER, TRANSFER)
-            self.clear(slots[step.slots[0]].handle)
+            image: Any = slots[step.slots[0]]
+            self.clear(image.handle)
             self.barrier(TRANSFER, COMPUTE)
             self.barrier(TRANSFER, TRANSFER)
             return
