@@ -30,7 +30,7 @@ class RegistryError(Error):
 
 
 class KernelFaultError(Error):
-    """Checked mode found a fault in a kernel. The device stays usable."""
+    """Checked mode, or the safeguard of a software driver, found a fault in a kernel. The device stays usable."""
 
     kernel: str
     thread: tuple[int, ...]  # its SV_DispatchThreadID

@@ -164,6 +164,7 @@ class Backend(Protocol):
     # Work that was already issued may still use what they give up.
     release: Callable[[Buffer], None]
     release_native: Callable[[Buffer], None]
+    release_mapped: Callable[[Buffer], None]
     release_image: Callable[[Buffer], None]
     discard: Callable[[Recording], None]
 
@@ -180,6 +181,9 @@ class Backend(Protocol):
 
     def allocate_native(self, nbytes: int) -> Buffer:
         """A buffer that also has an address, and that indirect launches and copies of images can use."""
+
+    def allocate_mapped(self, nbytes: int) -> Buffer:
+        """A small buffer in the host's memory, for a software device. Copying to or from it takes no command."""
 
     def allocate_image(self, format_name: str, sizes: Sequence[int]) -> Buffer:
         """An image of zeros. `sizes` are its height and width, after its depth if it has one."""

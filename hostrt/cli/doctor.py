@@ -65,8 +65,8 @@ def _prove(info: DeviceInfo) -> bool:
         print(f"  {backend + ':':17}{outcome}")
     if iterations < _LONG_LOOP:
         print(
-            f"  warning: this driver silently cuts a thread's loops short after {iterations:,} iterations in all.\n"
-            "  The built-in kernels stay below that; in yours, split long loops across threads or dispatches."
+            f"  note: this driver ends a thread's loops after {iterations:,} iterations in all. The built-in kernels\n"
+            "  stay below that, and one of yours that does not raises DeviceError."
         )
     return healthy
 

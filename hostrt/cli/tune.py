@@ -87,7 +87,7 @@ def _tune_operators(device: Device, cases: list["Case"], deadline: float, option
     from tqdm import tqdm
 
     from hostrt.bench.tunable import POOLING, calls_of
-    from hostrt.ops.tuning import questions_of, tune_question
+    from hostrt.ops.tuning import tunables_of, tune_one
 
     rows, passes_left = (
         list[tuple[object, ...]](),
@@ -95,10 +95,10 @@ def _tune_operators(device: Device, cases: list["Case"], deadline: float, option
     )
     with tqdm(total=passes_left, unit=" passes", leave=False, disable=options.quiet) as bar:
 
-        def shown(answers: Iterable[Any]) -> Iterator[Any]:
-            for answer in answers:
-                bar.set_postfix_str(_described(answer))
-                yield answer
+        def shown(all_settings: Iterable[Any]) -> Iterator[Any]:
+            for settings in all_settings:
+                bar.set_postfix_str(_described(settings))
+                yield settings
 
         for case in cases:
             if rows and time.monotonic() > deadline:
@@ -106,11 +106,11 @@ def _tune_operators(device: Device, cases: list["Case"], deadline: float, option
                 continue
             for name, calls in _checked_call(calls_of, device, case):
                 bar.set_description(name)
-                questions = questions_of(device, calls[0])
-                rows += [(name, case, "", "", "", "", "too small to have a choice")] * (not questions)
-                for at, question in enumerate(questions):
-                    share = (deadline - time.monotonic()) / passes_left / (len(questions) - at)
-                    default, winner, trials = tune_question(device, question, calls, time.monotonic() + share, shown)
+                tunables = tunables_of(device, calls[0])
+                rows += [(name, case, "", "", "", "", "too small to have a choice")] * (not tunables)
+                for at, tunable in enumerate(tunables):
+                    share = (deadline - time.monotonic()) / passes_left / (len(tunables) - at)
+                    default, winner, trials = tune_one(device, tunable, calls, time.monotonic() + share, shown)
                     choice = "the default" if winner is default else _described(winner.configuration)
                     rows.append(
                         (
@@ -161,8 +161,8 @@ def _value(text: str) -> Any:
         return text
 
 
-def _described(answer: dict[str, Any]) -> str:
-    return " ".join(str(value) if name == "method" else f"{name}={value}" for name, value in answer.items())
+def _described(settings: dict[str, Any]) -> str:
+    return " ".join(str(value) if name == "method" else f"{name}={value}" for name, value in settings.items())
 
 
 def _microseconds(trial: Trial[Any]) -> str:

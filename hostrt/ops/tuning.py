@@ -11,72 +11,82 @@ from hostrt.backends.protocol import DeviceInfo
 from hostrt.errors import DeviceError, DeviceLostError
 from hostrt.registry import Registry
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.checked import checked_by
+from hostrt.runtime.checked import Poisoner, checked_by
 from hostrt.runtime.tuning import winners
 from hostrt.runtime.tuning.race import Trial, Work, race
 
 T = TypeVar("T")
 # A configuration, as its method's name and a number for each of that method's options.
-Answer = dict[str, Any]
+Settings = dict[str, Any]
+
+_SUBJECT = "operators"
 
 
-class Question(NamedTuple):
-    """One choice that a planner makes. Its key must settle all that the bits of the default depend on."""
+class Tunable(NamedTuple):
+    """One choice that a planner makes. Its key must settle all that a result's bits depend on.
+
+    So only a count of rows that are computed apart may be in it as a size class.
+    """
 
     key: object
-    default: Answer
-    alternatives: Callable[[], Iterable[Answer]]  # that sum in the same order; the most promising first
+    default: Settings
+    alternatives: Callable[[], Iterable[Settings]]  # that sum in the same order; the most promising first
 
 
 class Outcome(NamedTuple):
-    default: Trial[Answer]
-    winner: Trial[Answer]
-    trials: list[Trial[Answer]]
+    default: Trial[Settings]
+    winner: Trial[Settings]
+    trials: list[Trial[Settings]]
 
 
 class _Session(NamedTuple):
-    asked: list[Question]
-    forced: dict[str, Answer]  # by the repr of a key
+    asked: list[Tunable]
+    forced: dict[str, Settings]  # by the repr of a key
 
 
 _session: ContextVar[_Session | None] = ContextVar("hostrt_tuning", default=None)
 
 
-def tuned(info: DeviceInfo, ask: Callable[[], Question], resolve: Callable[[Answer], T | None]) -> T | None:
-    """What `resolve` makes of the winner of a question. None if there is none, or if it no longer fits."""
+def tuned(info: DeviceInfo, describe: Callable[[], Tunable], resolve: Callable[[Settings], T | None]) -> T | None:
+    """What `resolve` makes of a choice's winner. None if there is none, or if it is no alternative at this size."""
     if (session := _session.get()) is not None:
-        session.asked.append(question := ask())
-        answer = session.forced.get(repr(question.key))
+        session.asked.append(tunable := describe())
+        settings = session.forced.get(repr(tunable.key))
+    elif stored := winners.remembered(info, (), lambda: winners.load(info, _SUBJECT)):
+        settings = stored.get(_stored_key(tunable := describe()))
+        settings = settings if settings and settings in tunable.alternatives() else None
     else:
-        answer = winners.load(info, (_builtin_digest(), ask().key)) if winners.has_any(info) else None
-    return resolve(answer) if answer else None
+        return None
+    return resolve(settings) if settings else None
 
 
-def questions_of(device: Device, call: Callable[[], object]) -> list[Question]:
+def tunables_of(device: Device, call: Callable[[], object]) -> list[Tunable]:
     with _forcing(device, {}) as session:
         call()
     return list({repr(each.key): each for each in session.asked}.values())
 
 
-def tune_question(
+def tune_one(
     device: Device,
-    question: Question,
+    tunable: Tunable,
     calls: Sequence[Callable[[], Any]],
     deadline: float,
-    progress: Callable[[Iterable[Answer]], Iterable[Answer]] = iter,
+    progress: Callable[[Iterable[Settings]], Iterable[Settings]] = iter,
 ) -> Outcome:
-    """`calls` all ask the question, on different data. The first is timed, and all must keep their bits."""
+    """`calls` all make the choice, on different data. The first is timed, and all must keep their bits."""
     expected: list[bytes] = []
 
-    def prepare(trial: Trial[Answer]) -> Work | None:
-        forced, plans = {repr(question.key): trial.configuration}, device.plans.untuned()
+    def prepare(trial: Trial[Settings]) -> Work | None:
+        forced, plans = {repr(tunable.key): trial.configuration}, device.plans.untuned()
 
         def work(start: Callable[[], None]) -> None:
             with _forcing(device, forced, plans):
                 start()
                 calls[0]()
 
+        poisoner = Poisoner()  # or an output's memory could still hold the default's results
         try:
+            device.queue.watch(poisoner)
             with _forcing(device, forced, plans), checked_by(None):
                 results = [_bits(call()) for call in calls]
         except DeviceLostError:
@@ -86,23 +96,25 @@ def tune_question(
                 raise
             trial.skipped = str(error)
             return None
+        finally:
+            poisoner.active = False
         expected[:] = expected or results
         trial.dropped = None if results == expected else "its bits differ from the default's"
         return None if trial.dropped else work
 
-    def answers() -> Iterator[Answer]:
-        yield question.default
-        yield from (each for each in question.alternatives() if each != question.default)
+    def all_settings() -> Iterator[Settings]:
+        yield tunable.default
+        yield from (each for each in tunable.alternatives() if each != tunable.default)
 
-    winner, trials = race(device, progress(answers()), prepare, deadline)
+    winner, trials = race(device, progress(all_settings()), prepare, deadline)
     assert winner is not None
-    winners.save(device.info, (_builtin_digest(), question.key), None if winner is trials[0] else winner.configuration)
+    winners.save(device.info, _SUBJECT, _stored_key(tunable), None if winner is trials[0] else winner.configuration)
     device.plans.clear()
     return Outcome(trials[0], winner, trials)
 
 
 @contextmanager
-def _forcing(device: Device, forced: dict[str, Answer], plans: Any = None) -> Iterator[_Session]:
+def _forcing(device: Device, forced: dict[str, Settings], plans: Any = None) -> Iterator[_Session]:
     """The device gets plans of their own meanwhile, so no other thread may use it."""
     own, device.plans = device.plans, device.plans.untuned() if plans is None else plans
     token = _session.set(session := _Session([], forced))
@@ -116,6 +128,10 @@ def _forcing(device: Device, forced: dict[str, Answer], plans: Any = None) -> It
 def _bits(result: Tensor | tuple[Tensor, ...]) -> bytes:
     parts = result if isinstance(result, tuple) else (result,)
     return b"".join(hashlib.sha256(part.numpy().tobytes()).digest() for part in parts)
+
+
+def _stored_key(tunable: Tunable) -> str:
+    return repr((_builtin_digest(), tunable.key))
 
 
 @cache

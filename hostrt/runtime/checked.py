@@ -1,39 +1,35 @@
-"""Checked mode, as observers of the queue, so that an unchecked device runs none of it."""
+"""Checked mode, as observers of the queue, so that an unchecked device pays nothing for it."""
 
 import itertools
 import math
 import os
 import sys
 import warnings
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache, partial
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from hostrt.backends.protocol import CLEAR_IMAGE, Backend, Buffer, Bytes, Extras, Segment, Step, Timings, with_addresses
-from hostrt.errors import ArgumentError, DeviceError, Error
+from hostrt.backends.protocol import CLEAR_IMAGE, Backend, Buffer, Bytes, Segment, Step, Timings, with_addresses
+from hostrt.errors import ArgumentError, Error
 from hostrt.integers import ceil_div
-from hostrt.registry import Kernel
 from hostrt.registry.expression import evaluate
-from hostrt.registry.kernel import POINTER
-from hostrt.runtime.faults import explain
+from hostrt.runtime.faults import explain, with_caller
+from hostrt.runtime.guarded import guard, inputs_of, pointer_names, trusted_kernels
 from hostrt.runtime.plan import schedule
 from hostrt.runtime.printing import printed
-from hostrt.runtime.queue import READING, WAITING, Observer, Queue, Run
-from hostrt.spirv.accesses import UntraceableAccessError
-from hostrt.spirv.guards import instrument
+from hostrt.runtime.promises import broken_promise
+from hostrt.runtime.queue import READING, WAITING, Observer, Run
+from hostrt.spirv.guards import Checks
 from hostrt.spirv.guards.report import (
     COUNTERS,
     OUT_OF_EPOCHS,
     POINTER_SPACING,
     PRINT_CALLS,
     Fault,
-    Instrumented,
-    Seat,
-    Words,
 )
 
 Mode = bool | Literal["strict"]
@@ -44,18 +40,13 @@ STRICT: Literal["strict"] = "strict"
 POISON = 0xFFFDFFFD
 # A dispatch whose workgroups need more shadow than this runs in parts.
 MAX_SHADOW_WORDS = 2**21
-# A shared binding is guarded anew for each size, so small ones are all given this one.
-MIN_FRONT_WORDS = 2**12
 # Of the printf calls between two waits.
 MAX_PRINTS = 10_000
 _OFF = ("", "0", "false", "no", "off")
 
 
 _in_charge: ContextVar["Checker | Literal['default'] | None"] = ContextVar("hostrt_checker", default="default")
-
-
-class UncheckableError(DeviceError):
-    """A kernel cannot be guarded."""
+_holds_promises = ContextVar("hostrt_promises", default=False)
 
 
 @contextmanager
@@ -66,6 +57,16 @@ def checked_by(checker: "Checker | None") -> Iterator[None]:
         yield
     finally:
         _in_charge.reset(token)
+
+
+@contextmanager
+def holding_promises() -> Iterator[None]:
+    """Have checked mode hold this thread's kernels to `[overwrites]`, as strict mode always does."""
+    token = _holds_promises.set(True)
+    try:
+        yield
+    finally:
+        _holds_promises.reset(token)
 
 
 def checked_mode(given: object) -> Mode:
@@ -111,10 +112,10 @@ class Checker(Poisoner):
         if action in (READING, WAITING) and self._is_in_charge():
             self.raise_fault()
 
-    def close(self, queue: Queue) -> None:
+    def close(self, backend: Backend) -> None:
         self.active = False
         if self._report is not None:
-            queue.guard.backend.release(self._report)
+            backend.release(self._report)
 
     def print_output(self) -> None:
         text, cut, self._output, self._prints_cut = "".join(self._output), self._prints_cut, [], 0
@@ -144,33 +145,53 @@ class Checker(Poisoner):
         self, backend: Backend, segments: Sequence[Segment], buffers: Sequence[Buffer], timings: Timings | None
     ) -> None:
         for step, _ in (each for segment in segments for each in segment.steps):
+            if step.program is CLEAR_IMAGE:
+                backend.run(schedule([step], step.work), buffers, timings)
+                continue
             parts: Timings = []
+            broken = self._broken_promise(backend, step, buffers)
             self._run_guarded(backend, step, buffers, None if timings is None else parts)
+            self._error = self._error or broken
             if timings is not None and parts:
                 timings.append((step, parts[0][1], parts[0][1] + sum(last - first for _, first, last in parts)))
 
+    def _broken_promise(self, backend: Backend, step: Step, buffers: Sequence[Buffer]) -> Error | None:
+        """The trial runs have a checker of their own, so that nothing that they print or report is kept."""
+        if not (self._is_strict or _holds_promises.get()):
+            return None
+        trial = Checker(is_strict=False, is_default=False)
+        try:
+            known = step._replace(groups=_groups(backend, step, buffers))
+            return broken_promise(backend, known, buffers, partial(trial._run_guarded, backend, step, buffers, None))
+        finally:
+            trial.close(backend)
+
     def _run_guarded(self, backend: Backend, step: Step, buffers: Sequence[Buffer], timings: Timings | None) -> None:
-        if step.program is CLEAR_IMAGE:
-            backend.run(schedule([step], step.work), buffers, timings)
-            return
         kernel, constants = step.origin.kernel, step.origin.constants
         *workgroup, shared_bytes = (evaluate(size, constants) for size in (*kernel.workgroup, kernel.shared_bytes))
         thread_bits = max((math.prod(workgroup) - 1).bit_length(), 10) if self._is_strict else None
-        seat, front = _seat(backend, step, buffers)
-        module = _guarded(step, seat, thread_bits)
-        shadow_words, inputs = module.shadow.words(shared_bytes), _inputs(step, buffers)
-        inputs |= {("shadow start",): module.shadow_start, ("shadow words",): shadow_words, ("two",): 2}
-        step = _with_report(backend, step, buffers, module, seat)
+        is_at_risk = backend.info.kind == "software" and id(kernel) not in trusted_kernels()
+        guarded = guard(
+            backend.info, step, Checks(watches_loops=self._is_strict or is_at_risk, thread_bits=thread_bits)
+        )
+        module, seat, own = guarded.module, guarded.seat, step
+        seen = [POINTER_SPACING * number for number, _ in enumerate(pointer_names(kernel), 1)]
+        shadow_words, inputs = module.shadow.words(shared_bytes), inputs_of(step, buffers, seen)
+        inputs |= {("shadow start",): module.shadow_start, ("shadow words",): shadow_words}
+        step = _with_known_extras(backend, guarded.step(step, len(buffers)), buffers, seen)
         inputs |= {("groups", axis): count for axis, count in enumerate(step.groups)}
         faults, prints, calls = list[Fault](), list[tuple[tuple[int, ...], str]](), 0
         for first, groups in _parts(step.groups, max(MAX_SHADOW_WORDS // shadow_words, 1) if shadow_words else None):
             for axis, (group, size) in enumerate(zip(first, workgroup, strict=True)):
                 inputs |= {("first group", axis): group, ("first thread", axis): group * size}
-            whole = np.concatenate([front, module.blank_report(inputs, shadow_words * math.prod(groups))])
+            whole = np.concatenate(
+                [guarded.front(backend, own, buffers), module.blank_report(inputs, shadow_words * math.prod(groups))]
+            )
             report = whole[seat.start :]
             self._reserve(backend, whole.nbytes)
             backend.upload(self._report, whole.view(np.uint8))
             backend.run(schedule([step._replace(groups=groups)], step.work), [*buffers, self._report], timings)
+            guarded.copy_back(backend, own, buffers, self._report)
             backend.download(self._report, whole[: seat.start + COUNTERS].view(np.uint8))
             if report[:COUNTERS].any():
                 backend.download(self._report, whole[: seat.start + module.inputs_start].view(np.uint8))
@@ -186,7 +207,7 @@ class Checker(Poisoner):
         if faults and self._error is None:
             worst = min(faults, key=lambda fault: (-fault.rank, fault.thread[::-1]))
             worst = worst._replace(threads=sum(fault.threads for fault in faults if fault.rank == worst.rank))
-            self._error = explain(worst, kernel, step.origin.specs, workgroup, module.shadow)
+            self._error = with_caller(explain(worst, kernel, step.origin.specs, seen, workgroup, module.shadow))
 
     def _reserve(self, backend: Backend, nbytes: int) -> None:
         if nbytes > self._report_bytes:
@@ -196,86 +217,25 @@ class Checker(Poisoner):
                 backend.release(old)
 
 
-def _seat(backend: Backend, step: Step, buffers: Sequence[Buffer]) -> tuple[Seat, Words]:
-    """A place for the report, and the words in front of it."""
-    kernel, specs, program = step.origin.kernel, step.origin.specs, step.program
-    if program.bindings - len(program.images) < backend.info.max_bindings:
-        return Seat(program.bindings), np.empty(0, np.uint32)
-    views = {place for place, _, _ in (step.extras or Extras()).ranges}
-    offers = [
-        (specs[each.name].nbytes, place, each.binding)
-        for place, each in enumerate(kernel.bound_buffers)
-        if not (each.writes or each.is_texture or place in views)
-        and 4 * specs[each.name].nbytes <= backend.info.max_buffer_bytes
-    ]
-    if not offers:
-        raise UncheckableError(
-            f"{kernel.label} cannot run in checked mode: it uses all {backend.info.max_bindings} buffers that the "
-            "device allows, and none is a whole tensor that it only reads, whose binding could be shared"
-        )
-    nbytes, place, binding = min(offers)
-    front = np.zeros(max(2 ** nbytes.bit_length() // 4, MIN_FRONT_WORDS), np.uint32)
-    if nbytes:
-        backend.download(buffers[step.slots[place]], front.view(np.uint8)[:nbytes])
-    return Seat(binding, len(front)), front
-
-
-def _guarded(step: Step, seat: Seat, thread_bits: int | None) -> Instrumented:
-    try:
-        return instrumented(step.origin.kernel, step.program.spirv, seat, thread_bits)
-    except UntraceableAccessError as error:
-        raise UncheckableError(f"{step.origin.kernel.label} cannot run in checked mode: {error}") from None
-
-
-@lru_cache(maxsize=256)
-def instrumented(kernel: Kernel, spirv: bytes, seat: Seat, thread_bits: int | None) -> Instrumented:
-    """`spirv` is the kernel's, as a dispatch fitted it."""
-    calls = tuple((each.position, each.place, each.format, each.arguments) for each in kernel.debug_calls)
-    return instrument(spirv, seat, len(_pointers(kernel)), kernel.lines, calls, thread_bits)
-
-
-def _pointers(kernel: Kernel) -> list[str]:
-    return [each.name for each in kernel.buffers if each.kind == POINTER and each.required]
-
-
-def _inputs(step: Step, buffers: Sequence[Buffer]) -> dict[Hashable, int]:
-    """The size of all that a step binds or points to."""
-    kernel, specs = step.origin.kernel, step.origin.specs
-    inputs: dict[Hashable, int] = {("length", step.program.bindings - 1): kernel.push_size}  # if that is in a buffer
-    inputs |= {("length", block.binding): block.size for block in kernel.blocks}
-    for buffer in kernel.bound_buffers:
-        spec = specs[buffer.name]
-        inputs["length", buffer.binding] = min(spec.nbytes, 2**32 - 4)
-        if buffer.is_texture:
-            inputs |= {("size", buffer.binding, axis): size for axis, size in enumerate((*spec.shape[-2::-1], 1))}
-    for number, (name, pointer) in enumerate(zip(_pointers(kernel), (step.extras or Extras()).pointers, strict=True)):
-        high, low = divmod(buffers[pointer.slot].address + pointer.start, 2**32)
-        inputs |= {("pointer", number, part): value for part, value in enumerate((specs[name].nbytes, low, high))}
-    return inputs
-
-
-def _with_report(backend: Backend, step: Step, buffers: Sequence[Buffer], module: Instrumented, seat: Seat) -> Step:
-    """The step with its guards, a slot after `buffers`, the addresses that guards expect, and groups that are known."""
-    slot, slots = len(buffers), list(step.slots)
-    if seat.start:
-        slots[[each.binding for each in step.origin.kernel.bound_buffers].index(seat.binding)] = slot
-    else:
-        slots.append(slot)
-    program = step.program._replace(spirv=module.spirv, bindings=step.program.bindings + (not seat.start))
-    step = step._replace(program=program, slots=tuple(slots), written=(*step.written, slot))
+def _with_known_extras(backend: Backend, step: Step, buffers: Sequence[Buffer], seen: Sequence[int]) -> Step:
+    """The step with these addresses in its pointers, and with groups that the host knows."""
     if (extras := step.extras) is None:
         return step
     pointers = tuple(
-        each._replace(start=number * POINTER_SPACING - buffers[each.slot].address)
-        for number, each in enumerate(extras.pointers, 1)
+        each._replace(start=address - buffers[each.slot].address)
+        for address, each in zip(seen, extras.pointers, strict=True)
     )
     for block, data in extras.blocks if pointers else ():
         backend.upload(buffers[block], np.frombuffer(with_addresses(data, block, pointers, buffers), np.uint8))
-    if extras.launch is not None:
-        backend.download(buffers[extras.launch], (groups := np.empty(3, np.uint32)).view(np.uint8))
-        x, y, z = groups.tolist()
-        step = step._replace(groups=(x, y, z))
-    return step._replace(extras=extras._replace(pointers=pointers, launch=None))
+    return step._replace(groups=_groups(backend, step, buffers), extras=extras._replace(pointers=pointers, launch=None))
+
+
+def _groups(backend: Backend, step: Step, buffers: Sequence[Buffer]) -> Triple:
+    if step.extras is None or step.extras.launch is None:
+        return step.groups
+    backend.download(buffers[step.extras.launch], (groups := np.empty(3, np.uint32)).view(np.uint8))
+    x, y, z = groups.tolist()
+    return x, y, z
 
 
 def _parts(groups: Triple, most: int | None) -> Iterator[tuple[Triple, Triple]]:

@@ -215,8 +215,8 @@ class Device:
     def autotune(self, kernel: str | Kernel, threads: Any = None, /, **arguments: Any) -> Tuned:
         """Time a kernel's `tune` values and variants on these arguments, and give the best constants as a dict.
 
-        Later dispatches of about this size use the winner, in other processes too. The arguments are those of `call`,
-        and are not changed. Also takes `reference`, `rtol`, `atol`, and a `budget` in seconds.
+        Later dispatches with these shapes and scalars use the winner, in other processes too. The arguments are those
+        of `call`, and are not changed. Also takes `reference`, `rtol`, `atol`, and a `budget` in seconds.
         """
         return autotune(self, kernel, threads, arguments)
 

@@ -1,4 +1,4 @@
-"""The errors that checked mode raises, from what a guarded kernel reported."""
+"""The errors that checked mode and the safeguard raise, from what a guarded kernel reported."""
 
 import traceback
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from hostrt.errors import DeviceError, Error, KernelAssertionError, KernelFaultError, OutOfBoundsError, RaceError
 from hostrt.registry import Kernel
-from hostrt.registry.kernel import POINTER
+from hostrt.runtime.guarded import pointer_names
 from hostrt.runtime.spec import TensorSpec
 from hostrt.spirv.guards import report
 from hostrt.spirv.guards.report import Fault, Rank, Shadow, Site
@@ -17,9 +17,14 @@ _Fault = TypeVar("_Fault", bound=KernelFaultError)
 
 
 def explain(
-    fault: Fault, kernel: Kernel, specs: Mapping[str, TensorSpec], workgroup: Sequence[int], shadow: Shadow
+    fault: Fault,
+    kernel: Kernel,
+    specs: Mapping[str, TensorSpec],
+    addresses: Sequence[int],
+    workgroup: Sequence[int] = (),
+    shadow: Shadow | None = None,
 ) -> Error:
-    """With a note of the Python line that is running."""
+    """`addresses` are those that the kernel's pointers were given. The last two are for strict mode."""
     site, error = fault.site, Error()
     if site.kind == report.LOOP:
         error = DeviceError(
@@ -30,9 +35,14 @@ def explain(
         others = f"; it failed in {fault.threads} threads" * (fault.threads > 1)
         error = _made(KernelAssertionError, kernel, fault, f"thread {fault.thread} fails the assert{_at(site)}{others}")
     elif site.kind in (report.BARRIER, report.SHARED):
-        error = _race(fault, kernel, workgroup, shadow)
+        error = _race(fault, kernel, workgroup, shadow or Shadow())
     else:
-        error = _out_of_bounds(fault, kernel, specs)
+        error = _out_of_bounds(fault, kernel, specs, addresses)
+    return error
+
+
+def with_caller(error: Error) -> Error:
+    """The error, with a note of the Python line that is running."""
     for frame in reversed(traceback.extract_stack()):
         if not Path(frame.filename).is_relative_to(_PACKAGE):
             error.add_note(f"dispatched from {frame.filename}:{frame.lineno}")
@@ -92,7 +102,9 @@ def _element(name: str, indices: Sequence[object]) -> str:
     return first + "".join(f"{indices[at] if at < len(indices) else '...'}{text}" for at, text in enumerate(rest))
 
 
-def _out_of_bounds(fault: Fault, kernel: Kernel, specs: Mapping[str, TensorSpec]) -> OutOfBoundsError:
+def _out_of_bounds(
+    fault: Fault, kernel: Kernel, specs: Mapping[str, TensorSpec], addresses: Sequence[int]
+) -> OutOfBoundsError:
     site, details, remarks = fault.site, fault.details, []
     index: Any
     length: Any
@@ -107,7 +119,7 @@ def _out_of_bounds(fault: Fault, kernel: Kernel, specs: Mapping[str, TensorSpec]
         index = tuple(at - 2**32 * (at >= 2**31) for at in details[: len(length)])
         element, size = f"{argument}{list(index)}", f"{argument} has {' x '.join(map(str, length))} texels"
     else:
-        argument, start, end = _bytes_reached(fault, kernel)
+        argument, start, end = _bytes_reached(fault, kernel, addresses)
         if argument not in specs:
             where = f"the end of {argument}" if argument else "the tensors of all its pointers"
             text = f"thread {fault.thread} {site.action} beyond {where}, out of bounds{_at(site)}"
@@ -129,15 +141,16 @@ def _out_of_bounds(fault: Fault, kernel: Kernel, specs: Mapping[str, TensorSpec]
     return error
 
 
-def _bytes_reached(fault: Fault, kernel: Kernel) -> tuple[str, int, int]:
+def _bytes_reached(fault: Fault, kernel: Kernel, addresses: Sequence[int]) -> tuple[str, int, int]:
     """The argument, and the range of its bytes."""
     site, (first, second, *_) = fault.site, fault.details
     stride, size = map(int, site.shape)
     if site.kind == report.POINTER:
-        pointers = [each.name for each in kernel.buffers if each.kind == POINTER and each.required]
-        number = round((address := first + (second << 32)) / report.POINTER_SPACING)
-        start = address - number * report.POINTER_SPACING
-        return pointers[number - 1] if 1 <= number <= len(pointers) else "", start, start + size
+        address = first + (second << 32)
+        for name, base in zip(pointer_names(kernel), addresses, strict=False):
+            if abs(address - base) < report.POINTER_SPACING // 2:
+                return name, address - base, address - base + size
+        return "", address, address + size
     names = {each.binding: each.name for group in (kernel.buffers, kernel.blocks) for each in group}
     start = first * stride + (0 if site.kind == report.MATRIX else second - size)
     return names.get(int(site.subject), "its uniform parameters"), start, first * stride + second

@@ -66,7 +66,7 @@ class Graph:
 
     def __del__(self) -> None:
         for recording in self.__dict__.get("_recordings", {}).values():
-            self._device.queue.guard.backend.discard(recording)
+            self._device.queue.runner.discard(recording)
 
     def __len__(self) -> int:
         """The number of dispatches."""
@@ -87,7 +87,7 @@ class Graph:
         self._device.queue.guard.use(self._replay, variables, None)
 
     def _replay(self, variables: dict[str, Any], _: None) -> None:
-        queue, backend = self._device.queue, self._device.queue.guard.backend
+        queue, backend = self._device.queue, self._device.queue.runner
         if self._segments is None:
             raise Error("replay: the graph's capture is still open, or ended in an error")
         changed = self._change(self._segments, variables) if variables else ()
@@ -165,7 +165,7 @@ class Graph:
     def _discard(self, segments: Iterable[int]) -> None:
         for number in segments:
             if number in self._recordings:
-                self._device.queue.guard.backend.discard(self._recordings.pop(number))
+                self._device.queue.runner.discard(self._recordings.pop(number))
 
 
 def _blocks(step: Step) -> tuple[tuple[int, bytes], ...]:

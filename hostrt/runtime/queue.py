@@ -16,6 +16,7 @@ from hostrt.runtime.guard import BackendGuard
 from hostrt.runtime.plan import Plan
 from hostrt.runtime.plan_cache import word_copy
 from hostrt.runtime.reports import REPORT, Report
+from hostrt.runtime.safeguard import Safeguard
 from hostrt.runtime.spec import CONTIGUOUS, TensorSpec
 from hostrt.runtime.storage import Storage, storage_bytes
 from hostrt.texture_formats import FORMATS
@@ -65,6 +66,8 @@ class Queue:
         self.report: Report | None = None
         # Each of these waits for work that may have reported an error, and gives that.
         self.unread: dict[Callable[[], Error | None], None] = {}
+        # What runs, records and replays steps.
+        self.runner = Safeguard(self._backend, self.unread) if self.info.kind == "software" else self._backend
 
     @property
     def observers(self) -> list[Observer]:
@@ -84,8 +87,8 @@ class Queue:
         self.guard.call(partial(self._transfer, self._backend.upload, storage, data))
 
     def download(self, storage: Storage, out: Bytes) -> None:
-        self.announce(READING)
-        self.guard.call(partial(self._transfer, self._backend.download, storage, out))
+        self._tell_observers(READING)
+        self.guard.use(self._download, storage, out)
 
     def start_download(self, storage: Storage, out: Bytes) -> Callable[[], None]:
         """Gives a function that waits until `out` is filled."""
@@ -117,20 +120,29 @@ class Queue:
         self.guard.call(self._backend.wait)
 
     def announce(self, action: str) -> None:
-        for observer in self.observers:
-            observer.accessing(action)
-        if self.unread and action in (READING, WAITING):
+        self._tell_observers(action)
+        if action in (READING, WAITING):
             self.raise_reported()
 
     def raise_reported(self) -> None:
         """Raise the first error that kernels have reported since the last look, if there is one."""
-        if self.unread and (error := self.guard.call(self._read_reports)):
-            raise error
+        if self.unread:
+            self.guard.call(self._raise_reported)
 
-    def _read_reports(self) -> Error | None:
-        errors = [read() for read in list(self.unread)]
+    def _tell_observers(self, action: str) -> None:
+        for observer in self.observers:
+            observer.accessing(action)
+
+    def _raise_reported(self) -> None:
+        errors = [error for read in list(self.unread) if (error := read())][:1]
         self.unread.clear()
-        return next(filter(None, errors), None)
+        if errors:
+            raise errors.pop()  # a name for it would keep its traceback's tensors alive in a cycle
+
+    def _download(self, storage: Storage, out: Bytes) -> None:
+        if self.unread:
+            self._raise_reported()
+        self._transfer(self._backend.download, storage, out)
 
     def _run(self, plan: Plan, storages: list[Storage]) -> None:
         buffers = []
@@ -141,9 +153,9 @@ class Queue:
         if plan.uploading:
             self.fill_blocks(plan.uploading, buffers)
         if not self._observers:
-            self._backend.run(plan.segments, buffers)
+            self.runner.run(plan.segments, buffers)
             return
-        self._observers, run = self.observers, Run(plan, storages, self._backend.run)
+        self._observers, run = self.observers, Run(plan, storages, self.runner.run)
         for observer in self._observers:
             observer.starting(self._backend, run)
         run.execute(plan.segments, buffers, run.timings)

@@ -17,7 +17,7 @@ _OPERANDS: dict[int, tuple[int, int]] = {
     Op.COOPERATIVE_MATRIX_LOAD: (2, 2),
     Op.COOPERATIVE_MATRIX_STORE: (0, 3),
 } | dict.fromkeys((Op.ATOMIC_LOAD, *ATOMIC_UPDATES), (2, 5))
-_OPAQUE_USES: dict[int, slice] = {
+OPAQUE_USES: dict[int, slice] = {
     Op.COPY_MEMORY: slice(0, 2),
     Op.FUNCTION_CALL: slice(3, None),
     Op.EXT_INST: slice(4, None),
@@ -66,7 +66,7 @@ def find_accesses(module: Module) -> Iterator[Access]:
 def escaping_storages(module: Module, *ops: int) -> set[int]:
     """The storage classes of the pointers that these instructions take, in ways that `find_accesses` cannot follow."""
     types = module.value_types()
-    values = (word for each in module.code if each.op in ops for word in each.words[_OPAQUE_USES[each.op]])
+    values = (word for each in module.code if each.op in ops for word in each.words[OPAQUE_USES[each.op]])
     kinds = (module.definitions[types[value]] for value in values if value in types)
     return {kind.words[1] for kind in kinds if kind.op == Op.TYPE_POINTER}
 
@@ -75,6 +75,6 @@ def loaded_bindings(spirv: bytes) -> set[int]:
     """The buffers whose values a kernel loads, as opposed to only storing to them or updating them atomically."""
     module = Module(spirv)
     variables = set(module.variables(Storage.STORAGE_BUFFER))
-    if Storage.STORAGE_BUFFER not in escaping_storages(module, *_OPAQUE_USES):
+    if Storage.STORAGE_BUFFER not in escaping_storages(module, *OPAQUE_USES):
         variables &= {access.root for access in find_accesses(module) if access.action == READS}
     return {module.decorations(each)[Decoration.BINDING][0] for each in variables}

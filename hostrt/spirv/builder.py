@@ -58,6 +58,10 @@ class Function:
     def select(self, condition: int, chosen: int, otherwise: int) -> int:
         return self.compute(Op.SELECT, condition, chosen, otherwise)
 
+    def index_if(self, condition: int, index: int) -> int:
+        """The index, or zero. lavapipe may make a load that is the same for all threads though they all skip it."""
+        return self.select(condition, index, self.number(0))
+
     def all(self, *conditions: int) -> int:
         return reduce(
             partial(self.test, Op.LOGICAL_AND), conditions or [self.module.intern(Op.CONSTANT_TRUE, self.bool)]

@@ -1,6 +1,7 @@
 """Testing every variant of a kernel against one NumPy reference."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,16 +16,16 @@ from hostrt.registry.kernel import DTYPES
 from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime import Device
 from hostrt.runtime.calling import converted, uploaded
-from hostrt.runtime.checked import poison
+from hostrt.runtime.checked import holding_promises, poison
 from hostrt.runtime.elements import dtype_for, output_dtype
 from hostrt.runtime.names import check_missing, flattened, resolved
+from hostrt.runtime.promises import describe_unwritten
 from hostrt.runtime.reference import expected_outputs
 from hostrt.runtime.resources import inferred_sizes
 from hostrt.runtime.spec import as_array, make_spec
 
 Arrays = dict[str, NDArray[Any]]
 
-MAX_LISTED_ELEMENTS = 5
 _checked_twins: WeakKeyDictionary[Device, Device] = WeakKeyDictionary()
 
 
@@ -51,6 +52,7 @@ def check_kernel(
     `reference` is called with those that it names, its float arrays rounded to the variant's dtype
     and then widened to float64. It returns the output, or a dict of outputs by name.
 
+    Outputs start as zeros, as in `Device.call`, and the kernel must write all of one that is marked `[overwrites]`.
     Returns the kernels that ran. Raises AssertionError if any failed, or if none could run.
     """
     __tracebackhide__ = True
@@ -97,22 +99,25 @@ class _Trial:
         blanks = {
             name: self.blank(self.buffers[name], like) for name, like in expected.items() if name not in self.given
         }
+        is_whole = self.threads is None or self.kernel.grid is None
+        starts = {
+            name: blank if self.buffers[name].overwrites and is_whole else np.zeros_like(blank)
+            for name, blank in blanks.items()
+        }
         try:
-            results = self.run(blanks)
-            unwritten = self.unwritten(blanks, results)
+            with holding_promises():
+                results = self.run(starts)
         except KernelFaultError as error:
             return [str(error)]
-        failures = [_describe_unwritten(name, where) for name, where in unwritten.items() if where.any()]
+        failures = []
         for name, wanted in expected.items():
             got = results[name].reshape(wanted.shape) if results[name].size == wanted.size else results[name]
-            if name in unwritten:  # so that the worst element is one that the kernel computed
-                wanted = (
-                    np.where(unwritten[name], got, wanted) if unwritten[name].any() and not got.dtype.names else wanted
-                )
-            try:
-                assert_matches(got, wanted, name=name, rtol=rtol, atol=atol)
-            except AssertionError as error:
-                failures.append(str(error))
+            if _mismatch(name, got, wanted, rtol, atol) and name in blanks and got.shape == wanted.shape:
+                where = self.unwritten(name, got, starts, blanks[name]) & (_first_numbers(wanted) != 0)
+                failures += [describe_unwritten(name, where)] * bool(where.any())
+                if not got.dtype.names:  # so that the worst element is one that the kernel computed
+                    wanted = np.where(where, got, wanted)
+            failures += _mismatch(name, got, wanted, rtol, atol)
         return [f"{self.kernel.label}: {failure}" for failure in failures]
 
     def blank(self, buffer: Buffer, like: NDArray[Any]) -> NDArray[Any]:
@@ -136,17 +141,21 @@ class _Trial:
         device.dispatch(kernel, self.threads, **values | tensors)
         return {name: tensor.numpy() for name, tensor in tensors.items() if self.buffers[name].writes}
 
-    def unwritten(self, blanks: Arrays, results: Arrays) -> dict[str, NDArray[np.bool_]]:
-        """An element that still holds poison may have been given that value, so try zeros as well."""
-        suspects = {
-            name: _bits(results[name]) == _bits(blank)
-            for name, blank in blanks.items()
-            if results[name].shape == blank.shape
-        }
-        if not any(where.any() for where in suspects.values()):
-            return {}
-        again = self.run({name: np.zeros_like(blank) for name, blank in blanks.items()})
-        return {name: where & (_bits(again[name]) == 0) for name, where in suspects.items()}
+    def unwritten(self, name: str, got: NDArray[Any], starts: Arrays, blank: NDArray[Any]) -> NDArray[np.bool_]:
+        """An element that is still zero may have been given that value, so try poison as well."""
+        if (_bits(got) == 0).any():
+            with suppress(KernelFaultError):
+                again = self.run(starts | {name: blank})[name].reshape(blank.shape)
+                return np.asarray((_bits(got) == 0) & (_bits(again) == _bits(blank)))
+        return np.zeros(got.shape, bool)
+
+
+def _mismatch(name: str, got: NDArray[Any], wanted: NDArray[Any], rtol: float | None, atol: float | None) -> list[str]:
+    try:
+        assert_matches(got, wanted, name=name, rtol=rtol, atol=atol)
+    except AssertionError as error:
+        return [str(error)]
+    return []
 
 
 def _narrowed(wanted: NDArray[Any]) -> NDArray[Any]:
@@ -187,15 +196,14 @@ def _converted(kernel: Kernel, arguments: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _bits(array: NDArray[Any]) -> Any:
+def _first_numbers(array: NDArray[Any]) -> NDArray[Any]:
     """Of a struct, only its first field's first number counts, since its padding is never written."""
     while array.dtype.names:
         first: Any = (..., *[0] * array.dtype[0].ndim)
         array = array[array.dtype.names[0]][first]
-    return array.view(f"u{array.dtype.itemsize}")
+    return array
 
 
-def _describe_unwritten(name: str, where: NDArray[np.bool_]) -> str:
-    count, places = int(where.sum()), np.argwhere(where)[:MAX_LISTED_ELEMENTS]
-    listed = ", ".join(f"{name}{place.tolist()}" for place in places) + ", ..." * (count > len(places))
-    return f"{name}: {count} of {where.size} elements were never written: {listed}"
+def _bits(array: NDArray[Any]) -> Any:
+    numbers = _first_numbers(array)
+    return numbers.view(f"u{numbers.dtype.itemsize}")

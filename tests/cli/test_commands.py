@@ -84,15 +84,15 @@ def test_misses_are_one_line_each(command, folder):
     assert re.fullmatch("hostrt: error: .* is corrupt .*\n", command("kernels", "--registry", folder, status=1))
 
 
-def test_doctor_proves_each_backend_and_warns_only_of_loops_that_are_cut(command, monkeypatch):
+def test_doctor_proves_each_backend_and_notes_only_loops_that_are_cut(command, monkeypatch):
     monkeypatch.setattr(backends, "list_devices", lambda: [hostrt.default_device().info])
     report = command("doctor")
     assert all(f"{name}: ok, a dispatch gave the right result" in report for name in backends.NAMES)
     assert f"largest buffer: {hostrt.default_device().info.max_buffer_bytes:,} bytes" in report
     if "Mesa 22.3" in report:
-        assert "silently cuts a thread's loops short after 65,535 iterations" in report
+        assert "ends a thread's loops after 65,535 iterations" in report
     monkeypatch.setattr(doctor, "_LONG_LOOP", 1000)
-    assert "warning" not in command("doctor")
+    assert "loops" not in command("doctor")
 
 
 def test_doctor_fails_on_wrong_data_and_names_a_missing_backend(command, monkeypatch):

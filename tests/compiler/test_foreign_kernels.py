@@ -8,7 +8,8 @@ import pytest
 import hostrt
 from hostrt.compiler import compile_cached
 from hostrt.registry import store
-from hostrt.runtime.checked import instrumented
+from hostrt.runtime.guarded import instrumented
+from hostrt.spirv.guards import Checks
 from hostrt.spirv.guards.report import Seat
 from tests.environments import ROOT
 from tests.spirv_tools import assert_valid
@@ -35,7 +36,7 @@ def test_all_output_is_valid(foreign):
     for kernel in (*foreign, *hostrt.Registry.builtin()):
         assert_valid(kernel, kernel.spirv)
     for kernel in foreign:
-        assert_valid(kernel, instrumented(kernel, kernel.spirv, Seat(kernel.bindings), None).spirv)
+        assert_valid(kernel, instrumented(kernel, kernel.spirv, Seat(kernel.bindings), Checks()).spirv)
         assert kernel.capabilities == ()
 
 

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import hostrt
-from hostrt.runtime.checked import instrumented
+from hostrt.runtime.guarded import instrumented
+from hostrt.runtime.safeguard import CHECKS
+from hostrt.spirv.guards import Checks
 from hostrt.spirv.guards.report import Seat
 from tests.environments import ROOT, newer_lavapipe, run_script, validation, validation_messages
 from tests.spirv_tools import assert_valid
@@ -198,11 +200,17 @@ def test_an_unchecked_device_runs_the_kernel_as_compiled(faulty):
 
 
 @pytest.mark.parametrize(
-    "thread_bits", [pytest.param(None, marks=pytest.mark.exhaustive), 10], ids=["checked", "strict"]
+    "checks",
+    [
+        pytest.param(Checks(), marks=pytest.mark.exhaustive),
+        pytest.param(CHECKS, marks=pytest.mark.exhaustive),
+        Checks(watches_loops=True, thread_bits=10),
+    ],
+    ids=["checked", "safeguard", "strict"],
 )
-def test_instrumented_modules_are_valid(faulty, thread_bits):
+def test_instrumented_modules_are_valid(faulty, checks):
     for kernel in (*faulty, *hostrt.Registry.builtin()):
-        assert_valid(kernel, instrumented(kernel, kernel.spirv, Seat(kernel.bindings), thread_bits).spirv)
+        assert_valid(kernel, instrumented(kernel, kernel.spirv, Seat(kernel.bindings), checks).spirv)
 
 
 def test_a_matrix_is_checked_over_its_whole_footprint(faulty, tmp_path):

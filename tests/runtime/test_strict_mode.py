@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 import hostrt
 from hostrt import Registry
 from hostrt.runtime import checked as checking
+from hostrt.runtime import guarded
 from hostrt.spirv.codes import Op
 from hostrt.spirv.guards import races
 from hostrt.spirv.module import Module
@@ -236,7 +237,7 @@ def test_built_in_kernels_have_no_fault(strict, check):
     ],
 )
 def test_each_barrier_of_a_built_in_kernel_is_missed(monkeypatch, name, check, barriers):
-    def instrumented(kernel, spirv, *rest, real=checking.instrumented):
+    def instrumented(kernel, spirv, *rest, real=guarded.instrumented):
         """The barrier becomes a fence, so that the positions of the kernel's lines still hold."""
         if kernel.name == name:
             module = Module(spirv)
@@ -246,7 +247,7 @@ def test_each_barrier_of_a_built_in_kernel_is_missed(monkeypatch, name, check, b
             spirv = bytes(module)
         return real(kernel, spirv, *rest)
 
-    monkeypatch.setattr(checking, "instrumented", instrumented)
+    monkeypatch.setattr(guarded, "instrumented", instrumented)
     with hostrt.Device("vulkan", checked="strict") as device:
         for number in range(barriers):  # noqa: B007 - `instrumented` reads it
             with pytest.raises(hostrt.RaceError, match=name):

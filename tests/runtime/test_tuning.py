@@ -48,19 +48,63 @@ def used(device, kernel, count=1000, **constants):
     return profile.events[-1].kernel.variant, dict(profile.events[-1].constants)
 
 
-def test_the_winner_is_used_for_sizes_like_its_own(dev):
+def test_the_winner_is_used_for_the_call_that_it_was_checked_on(dev):
     default, source, totals = used(dev, "accumulate"), dev.tensor(VALUES), dev.tensor(-VALUES)
     best = dev.autotune("accumulate", source=source, totals=totals)
     assert best == {"waste": 1, "group": 32}
     assert_array_equal(totals.numpy(), -VALUES)
     assert [each.configuration.constants["group"] for each in best.trials if each.skipped] == [65536] * 3
-    assert used(dev, "accumulate") == used(dev, dev.registry.find("accumulate"), 1100) == ("generic", best)
-    assert used(dev, "accumulate", 100) == default
+    assert used(dev, "accumulate") == used(dev, dev.registry.find("accumulate")) == ("generic", best)
+    assert used(dev, "accumulate", 100) == used(dev, "accumulate", 1001) == default
     assert used(dev, "accumulate", waste=1500) == ("generic", {"waste": 1500, "group": 64})
     with hostrt.Device(dev.backend, registry=dev.registry) as other:
         assert used(other, "accumulate") == ("generic", best)
         other.info = replace(other.info, driver="another")
         assert used(other, "accumulate") == default
+
+
+def wasteful(body, marks=""):
+    """Its configuration with no waste wins, unless it is dropped."""
+    return snippet(
+        '[tune("0, 9")] [SpecializationConstant] const uint waste = 9;'
+        f'[shape("n")] StructuredBuffer<float> x; {marks} [shape("n")] RWStructuredBuffer<float> y;',
+        body,
+        "uniform uint n, uniform float gain",
+        '[grid("n")]',
+    )
+
+
+def test_a_winner_serves_no_other_scalars_or_launches(dev):
+    def waste(threads=None, **arguments):
+        with dev.profile() as profile:
+            dev.call(kernel, threads, x=x, **arguments)
+        return profile.events[-1].constants["waste"]
+
+    kernel, x = wasteful("y[id.x] = x[id.x] * (waste == 0 ? 1 : gain);"), dev.tensor(VALUES)
+    assert dev.autotune(kernel, x=x, gain=1) == {"waste": 0}
+    assert waste(gain=1.0) == waste(gain=np.float32(1), n=1000) == waste(gain=1, y=dev.empty(1000)) == 0
+    assert waste(gain=1.5) == waste(gain=hostrt.Variable("gain", 1)) == waste(999, gain=1) == 9
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if (waste != 0 || x[id.x] > 500) y[id.x] = max(x[id.x] - 500, 0) * gain;",
+        "y[id.x] = x[id.x] * gain + (waste == 0 ? 0 : y[id.x]);",
+    ],
+    ids=["skips the zeros", "does not accumulate"],
+)
+def test_a_configuration_that_needs_an_output_of_zeros_is_dropped(dev, body):
+    with pytest.warns(UserWarning, match="waste=0: y: .* if it starts with other contents"):
+        assert dev.autotune(wasteful(body), x=VALUES, gain=1) == {"waste": 9}
+
+
+def test_the_tuner_holds_a_kernel_to_overwrites(dev):
+    kernel = wasteful("if (id.x + waste >= 1) y[id.x] = x[id.x] * gain;", "[overwrites]")
+    with pytest.warns(UserWarning, match=r"waste=0: .*never written: y\[0\]"):
+        assert dev.autotune(kernel, x=VALUES, gain=0) == {"waste": 9}
+    with pytest.raises(hostrt.KernelFaultError, match=r"never written: y\[0\]"):
+        dev.autotune(kernel, x=VALUES, gain=0, waste=0)
 
 
 def test_a_named_constant_is_fixed(dev):
@@ -90,7 +134,8 @@ def test_a_damaged_store_is_ignored(dev, cache, damage):
     for path in (cache / "tuning").rglob("*.json"):
         assert json.loads(path.read_text())
         path.write_text(damage(path.read_text()))
-    assert used(dev, "accumulate")[1]["waste"] == 3000
+    with hostrt.Device(dev.backend, registry=dev.registry) as other:
+        assert used(other, "accumulate")[1]["waste"] == 3000
 
 
 def test_a_cache_that_cannot_be_written(dev, tmp_path, monkeypatch):

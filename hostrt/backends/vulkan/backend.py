@@ -13,6 +13,7 @@ from hostrt.backends.vulkan.allocator import Allocator
 from hostrt.backends.vulkan.api import NULL, lib
 from hostrt.backends.vulkan.hazards import COMPUTE
 from hostrt.backends.vulkan.images import Image, Images
+from hostrt.backends.vulkan.mapped import MappedBuffers
 from hostrt.backends.vulkan.memory import DEVICE, Buffer, VulkanSlab
 from hostrt.backends.vulkan.provider import Provider
 from hostrt.backends.vulkan.recording import Recording
@@ -36,6 +37,7 @@ class VulkanBackend:
         self._allocators = {self._tensors, self._natives}
         self._images = Images(provider, self._stream)
         self._transfers = Transfers(provider, self._stream)
+        self._mapped = MappedBuffers(provider)
         self._cuda: CudaLink | None = None
         self._recordings: set[Recording] = set()
         self._discarded: deque[Recording] = deque()
@@ -46,6 +48,7 @@ class VulkanBackend:
         )
         self.release: Callable[[Buffer], None] = self._tensors.release
         self.release_native: Callable[[Buffer], None] = self._natives.release
+        self.release_mapped: Callable[[Buffer], None] = self._mapped.release
         self.release_image: Callable[[Image], None] = self._images.release
         self.discard: Callable[[Recording], None] = self._discarded.append
 
@@ -57,6 +60,9 @@ class VulkanBackend:
     def queued_since(self) -> float:
         batch = self._stream.open
         return math.inf if batch is None else batch.opened
+
+    def allocate_mapped(self, nbytes: int) -> Buffer:
+        return self._mapped.allocate(nbytes)
 
     def allocate_image(self, format_name: str, sizes: Sequence[int]) -> Image:
         try:
@@ -148,7 +154,7 @@ class VulkanBackend:
             self._cuda.destroy()
         for recording in self._recordings:
             recording.destroy()
-        for part in (self._stream, self._transfers, self._images):
+        for part in (self._stream, self._transfers, self._images, self._mapped):
             part.destroy()
         for allocator in self._allocators:
             allocator.heap.destroy()

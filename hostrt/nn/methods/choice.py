@@ -19,7 +19,7 @@ from hostrt.nn.methods.shared_tile import SHARED_TILE
 from hostrt.nn.methods.sparse import SPARSE
 from hostrt.nn.methods.spread import SPREAD
 from hostrt.nn.problem import Launch, Problem
-from hostrt.ops.tuning import Answer, Question, tuned
+from hostrt.ops.tuning import Settings, Tunable, tuned
 from hostrt.runtime.tuning.winners import size_class
 
 # Where several suit a problem, the first is the fastest, unless `_favours_registers`.
@@ -65,36 +65,38 @@ def choose(problem: Problem, info: DeviceInfo) -> Choice:
         if halves and 4 * halves[0].result_count <= info.max_buffer_bytes:
             return Choice(problem, Split(choose(halves[0], info), choose(halves[1], info)))
         if launch := method.choose(problem, info):
-            question = partial(_question, problem, info, name)
-            return Choice(problem, tuned(info, question, partial(_launch_of, problem, info)) or launch)
+            tunable = partial(_tunable, problem, info, name)
+            return Choice(problem, tuned(info, tunable, partial(_launch_of, problem, info)) or launch)
     return Choice(problem, untuned(problem))
 
 
-def _question(problem: Problem, info: DeviceInfo, default: str) -> Question:
+def _tunable(problem: Problem, info: DeviceInfo, default: str) -> Tunable:
     """A maximum is the same by any method. A sum keeps its order only within one, and with the same threads."""
 
-    def answers(name: str) -> Iterator[Answer]:
+    def all_settings(name: str) -> Iterator[Settings]:
         method = METHODS[name]
         return (
             {"method": name, **dict(zip(method.options, each, strict=True))}
             for each in method.configurations(problem, info)
         )
 
-    def alternatives() -> Iterator[Answer]:
+    def alternatives() -> Iterator[Settings]:
         if problem.backward or problem.operation == "avg":
             return (
-                each for each in answers(default) if each.get("threads_per_output") == first.get("threads_per_output")
+                each
+                for each in all_settings(default)
+                if each.get("threads_per_output") == first.get("threads_per_output")
             )
-        return filter(None, chain.from_iterable(zip_longest(*map(answers, METHODS))))
+        return filter(None, chain.from_iterable(zip_longest(*map(all_settings, METHODS))))
 
-    first = next(answers(default))
-    return Question((problem._replace(outer=size_class(problem.outer)), first), first, alternatives)
+    first = next(all_settings(default))
+    return Tunable((problem._replace(outer=size_class(problem.outer)), first), first, alternatives)
 
 
-def _launch_of(problem: Problem, info: DeviceInfo, answer: Answer) -> Launch | None:
-    method = METHODS[answer["method"]]
+def _launch_of(problem: Problem, info: DeviceInfo, settings: Settings) -> Launch | None:
+    method = METHODS[settings["method"]]
     return (
-        method.runnable(problem, info, tuple(map(answer.__getitem__, method.options)))
+        method.runnable(problem, info, tuple(map(settings.__getitem__, method.options)))
         if method.suits(problem)
         else None
     )

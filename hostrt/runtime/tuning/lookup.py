@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from hostrt.backends.protocol import DeviceInfo
-from hostrt.registry import Buffer, Constant, Kernel, Registry, Scalar
-from hostrt.registry.expression import parse
+from hostrt.registry import Constant, Kernel, Registry
 from hostrt.registry.kernel import ANY_DTYPE
 from hostrt.runtime.spec import Shaped
 from hostrt.runtime.tuning import winners
-from hostrt.runtime.variable import substituted
+from hostrt.runtime.variable import variable_names
 
 
 def rivals_of(default: Kernel, registry: Registry | None) -> list[Kernel]:
@@ -29,42 +28,37 @@ def named_constants(rivals: Sequence[Kernel], arguments: Mapping[str, Any]) -> d
     }
 
 
-def key_of(
-    rivals: Sequence[Kernel], threads: Any, arguments: Mapping[str, Any], constants: Mapping[str, Any]
-) -> object:
-    """The SPIR-V, the constants that the caller fixed, and the size class, whether or not outputs are passed."""
-    kernel = rivals[0]
-    given = {kernel.arguments[name]: value for name, value in arguments.items() if name in kernel.arguments}
-    tensors = {each: value for each, value in given.items() if isinstance(each, Buffer) and isinstance(value, Shaped)}
-    inputs = {each: value for each, value in tensors.items() if each.reads and not each.writes}
-    sizes = {
-        each.name: (str(value.dtype), *map(winners.size_class, value.shape))
-        for each, value in (inputs or tensors).items()
+def subject_of(rivals: Sequence[Kernel]) -> object:
+    """What winners are filed under: the code, and the attributes that say how it is launched."""
+    return sorted(
+        (winners.digest(each), repr((each.label, each.grid, each.buffers, each.constants))) for each in rivals
+    )
+
+
+def described(rivals: Sequence[Kernel], threads: Any, arguments: Mapping[str, Any]) -> dict[str, str] | None:
+    """All of a call but its tensors' values, by name. None if the device or a replay decides any of it."""
+    if isinstance(threads, Shaped) or any(any(variable_names(each)) for each in (threads, *arguments.values())):
+        return None
+    known = rivals[0].arguments
+    texts = {
+        getattr(known.get(name), "name", name): _text(each) for name, each in arguments.items() if each is not None
     }
-    inferred = {name for each in inputs or tensors for name, _ in filter(None, parse(each.shape or "").bare)}
-    for each, value in given.items():
-        if (
-            isinstance(each, Scalar)
-            and each.name in kernel.sizing_names
-            and inferred.isdisjoint((each.name, *each.aliases))
-        ):
-            sizes[each.name] = _classes(value)
-    fixed = {name: float(value) if isinstance(value, int | float) else value for name, value in constants.items()}
-    return sorted(map(winners.digest, rivals)), sorted(fixed.items()), sorted(sizes.items()), _classes(threads)
+    return texts | ({} if threads is None else {"": _text(threads)})
 
 
 def stored_winner(
     info: DeviceInfo, rivals: Sequence[Kernel], threads: Any, arguments: Mapping[str, Any]
 ) -> tuple[Kernel, dict[str, Any]] | None:
-    """Its kernel, and the arguments for that."""
-    if not (len(rivals) > 1 or any(each.tune for each in rivals[0].constants)) or not winners.has_any(info):
+    """Its kernel, and the arguments for that. A winner serves only the call that it was checked on."""
+    stored = winners.remembered(info, rivals, lambda: _winners_of(info, rivals))
+    if not stored or (call := described(rivals, threads, arguments)) is None:
         return None
-    constants = named_constants(rivals, arguments)
-    winner = winners.load(info, key_of(rivals, threads, arguments, constants))
-    kernel = next((each for each in rivals if winner and winners.digest(each) == winner["spirv"]), None)
-    if kernel is None:
-        return None
-    return kernel, for_variant(kernel, rivals, {**winner["constants"], **arguments})
+    for winner in stored:
+        checked = winner["call"]
+        if call.items() <= checked.items() and checked.keys() - call.keys() <= set(winner["implied"]):
+            kernel = next(each for each in rivals if each.label == winner["kernel"])
+            return kernel, for_variant(kernel, rivals, {**winner["constants"], **arguments})
+    return None
 
 
 def for_variant(kernel: Kernel, rivals: Sequence[Kernel], arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,7 +71,19 @@ def for_variant(kernel: Kernel, rivals: Sequence[Kernel], arguments: Mapping[str
     }
 
 
-def _classes(value: Any) -> tuple[Any, ...]:
-    value = substituted(value, {})
-    parts = value if isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim) else [value]
-    return tuple(winners.size_class(int(part)) for part in parts if isinstance(part, int | np.integer))
+def _winners_of(info: DeviceInfo, rivals: Sequence[Kernel]) -> list[Any]:
+    if len(rivals) == 1 and not any(each.tune for each in rivals[0].constants):
+        return []
+    return [winner for _, winner in sorted(winners.load(info, subject_of(rivals)).items())]
+
+
+def _text(value: Any) -> str:
+    """The same for 2, 2.0 and NumPy's 2, and for a list, a tuple and an array."""
+    if isinstance(value, Shaped):
+        return f"{value.spec.dtype} {value.spec.shape} {value.spec.layout}"
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, tuple | list):
+        return " ".join(map(_text, value))
+    is_whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer() and repr(value) != "-0.0")
+    return repr(int(value) if is_whole else value)

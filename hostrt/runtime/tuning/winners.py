@@ -3,21 +3,26 @@
 import hashlib
 import json
 import math
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.files import cache_directory, write_atomically
 from hostrt.registry import Kernel
 
+T = TypeVar("T")
+MAX_REMEMBERED = 4096
+
+_remembered: dict[tuple[int, ...], tuple[Any, DeviceInfo, tuple[object, ...]]] = {}
 # Those of this process, in case the cache cannot be written.
 _unsaved: dict[Path, bytes] = {}
 
 
 def size_class(count: int) -> int:
-    """Sizes share a winner if they are nearest to the same power of two."""
+    """An operator's counts of independent rows share a winner if they are nearest to the same power of two."""
     return round(math.log2(count)) if count > 0 else -1
 
 
@@ -26,35 +31,44 @@ def digest(kernel: Kernel) -> str:
     return hashlib.sha256(kernel.spirv).hexdigest()
 
 
-def has_any(info: DeviceInfo) -> bool:
-    return bool(_unsaved) or _folder(info).is_dir()
+def load(info: DeviceInfo, subject: object) -> dict[str, Any]:
+    """The winners of one kernel, or of the operators, by their keys. Damaged files are left out."""
+    folder, found = _folder(info, subject), {}
+    paths: list[Path] = []
+    with suppress(OSError):
+        paths += folder.iterdir()
+    for path in {*paths, *(each for each in _unsaved if each.parent == folder)}:
+        with suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
+            entry = json.loads(_unsaved.get(path) or path.read_bytes())
+            if entry["checksum"] == _checksum(entry["key"], entry["winner"]):
+                found[entry["key"]] = entry["winner"]
+    return found
 
 
-def load(info: DeviceInfo, key: object) -> Any:
-    """None if there is no winner for this key, whose repr must say all of it, or if its file is damaged."""
-    path = _path(info, key)
-    with suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
-        entry = json.loads(_unsaved.get(path) or path.read_bytes())
-        if entry["checksum"] == _checksum(key, entry["winner"]):
-            return entry["winner"]
-    return None
+def remembered(info: DeviceInfo, owners: Sequence[object], read: Callable[[], T]) -> T:
+    """What `read` gave for these very objects, so that a Device reads the disk once for each kernel."""
+    key = (id(info), *map(id, owners))
+    if (known := _remembered.get(key)) is None:
+        if len(_remembered) >= MAX_REMEMBERED:
+            _remembered.clear()
+        known = _remembered[key] = read(), info, tuple(owners)  # which keeps their ids from being used again
+    found: T = known[0]
+    return found
 
 
-def save(info: DeviceInfo, key: object, winner: object) -> None:
-    path, data = _path(info, key), json.dumps({"winner": winner, "checksum": _checksum(key, winner)}).encode()
-    _unsaved[path] = data
+def save(info: DeviceInfo, subject: object, key: str, winner: object) -> None:
+    """The repr of `subject` must say all of it."""
+    path = _folder(info, subject) / f"{_hashed(key)}.json"
+    _unsaved[path] = data = json.dumps({"key": key, "winner": winner, "checksum": _checksum(key, winner)}).encode()
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, data)
         del _unsaved[path]
+    _remembered.clear()
 
 
-def _folder(info: DeviceInfo) -> Path:
-    return cache_directory() / "tuning" / _hashed((info.name, info.driver))
-
-
-def _path(info: DeviceInfo, key: object) -> Path:
-    return _folder(info) / f"{_hashed(key)}.json"
+def _folder(info: DeviceInfo, subject: object) -> Path:
+    return cache_directory() / "tuning" / _hashed((info.name, info.driver)) / _hashed(subject)
 
 
 def _checksum(key: object, winner: object) -> str:

@@ -1,6 +1,8 @@
 """Rewriting a kernel so that it stops and reports its own faults. It needs no compiler and no device feature."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
 
 from hostrt.spirv.accesses import UntraceableAccessError, escaping_storages, find_accesses
 from hostrt.spirv.codes import Decoration, Op, Storage
@@ -8,10 +10,11 @@ from hostrt.spirv.guards.arrays import ArrayGuards
 from hostrt.spirv.guards.buffers import BufferGuards
 from hostrt.spirv.guards.calls import add_assert, add_printf
 from hostrt.spirv.guards.cells import Cells
-from hostrt.spirv.guards.loops import watch_loops
+from hostrt.spirv.guards.escapes import guard_escapes
+from hostrt.spirv.guards.loops import leave_loops_after_faults, watch_loops
 from hostrt.spirv.guards.parts import hide_parts
 from hostrt.spirv.guards.races import Races
-from hostrt.spirv.guards.report import LOG_START, LOG_WORDS, Instrumented, Seat, Shadow
+from hostrt.spirv.guards.report import FEW_FAULTS, LOG_WORDS, MAX_FAULTS, Instrumented, Seat, Shadow, faults_end
 from hostrt.spirv.guards.rewriter import Rewriter
 from hostrt.spirv.guards.textures import TextureGuards
 from hostrt.spirv.module import Instruction, Module
@@ -20,21 +23,36 @@ from hostrt.spirv.module import Instruction, Module
 Call = tuple[int, str, str | None, tuple[int, ...]]
 
 
+class Checks(NamedTuple):
+    """What to look for, besides accesses out of bounds."""
+
+    # It then leaves `printf` and `assert` out, leaves alone what it cannot follow, and keeps a short report.
+    is_safeguard: bool = False
+    watches_loops: bool = False
+    thread_bits: int | None = None  # for the races of strict mode; they must hold any SV_GroupIndex
+
+
 def instrument(
-    spirv: bytes, seat: Seat, pointers: int, lines: str, calls: tuple[Call, ...], thread_bits: int | None
+    spirv: bytes, seat: Seat, pointers: int, lines: str, calls: tuple[Call, ...], checks: Checks
 ) -> Instrumented:
     """Guard a module that has so many pointer arguments. Raises UntraceableAccessError.
 
-    `lines` and `calls` are from its record. `thread_bits` is for strict mode, and must hold any SV_GroupIndex.
+    `lines` and `calls` are from its record.
     """
-    module = Module(spirv)
+    module, thread_bits = Module(spirv), checks.thread_bits
     code, is_strict = list(module.code), thread_bits is not None
-    _refuse_escapes(module, is_strict)
+    if checks.is_safeguard:
+        calls = ()
+    else:
+        _refuse_escapes(module, is_strict)
     measured = (module.decorations(each.words[2]) for each in code if each.op == Op.ARRAY_LENGTH)
     if seat.start and any(each.get(Decoration.BINDING) == [seat.binding] for each in measured):
         raise UntraceableAccessError("it uses every binding, and asks for the length of the one that could be shared")
     log_words = LOG_WORDS * any(text is not None for _, _, text, _ in calls)
-    rewriter = Rewriter(module, seat, _places(code, lines), LOG_START + log_words)
+    max_faults = FEW_FAULTS if checks.is_safeguard else MAX_FAULTS
+    inputs_start = faults_end(max_faults) + log_words
+    rewriter = Rewriter(module, seat, _places(code, lines), max_faults, inputs_start)
+    guard_escapes(rewriter)
     watches_groups = is_strict and (
         module.variables(Storage.WORKGROUP) or any(each.op == Op.CONTROL_BARRIER for each in code)
     )
@@ -58,24 +76,30 @@ def instrument(
         Storage.PHYSICAL_STORAGE_BUFFER.value: buffers.guard_pointer,
         Storage.IMAGE.value: textures.guard_atomic,
     } | dict.fromkeys((Storage.WORKGROUP, Storage.PRIVATE, Storage.FUNCTION, Storage.PUSH_CONSTANT), arrays.guard)
+    tolerated = [UntraceableAccessError] * checks.is_safeguard
     for access in accesses:
         if access.storage in guards:
-            guards[access.storage](access)
-    textures.guard_texels(code)
+            with suppress(*tolerated):
+                guards[access.storage](access)
+    for each in code:
+        with suppress(*tolerated):
+            textures.guard_texel(each)
     if races:
         races.watch_barriers(code)
-    if is_strict:
+    if checks.watches_loops:
         watch_loops(rewriter, code)
+    if checks.is_safeguard:
+        leave_loops_after_faults(rewriter, code)
     rewriter.finish()
     shadow = races.shadow if races else Shadow()
-    return Instrumented(bytes(module), tuple(rewriter.sites), tuple(rewriter.inputs), LOG_START + log_words, shadow)
+    return Instrumented(bytes(module), tuple(rewriter.sites), tuple(rewriter.inputs), max_faults, inputs_start, shadow)
 
 
 def _refuse_escapes(module: Module, is_strict: bool) -> None:
     copied = escaping_storages(module, Op.COPY_MEMORY, Op.EXT_INST)
     passed = copied | escaping_storages(module, Op.FUNCTION_CALL)
-    if Storage.STORAGE_BUFFER in passed or Storage.PHYSICAL_STORAGE_BUFFER in copied:
-        raise UntraceableAccessError("it passes a pointer into a buffer to a function")
+    if Storage.PHYSICAL_STORAGE_BUFFER in copied:
+        raise UntraceableAccessError("it passes a pointer to an instruction that copies memory, or to an extended one")
     if is_strict and Storage.WORKGROUP in passed:
         raise UntraceableAccessError("it passes a pointer into groupshared memory to a function that is not inlined")
 

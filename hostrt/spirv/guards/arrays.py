@@ -43,7 +43,7 @@ class ArrayGuards:
             root = access.root if is_global else values[-1]
             indices = [code.as_word(each, rewriter.types[each]) for each in values[len(sites) :][: len(indexed)]]
             inside = self._check(code, values[0], [(indices[at], indexed[at].kind, at) for at in doubtful])
-            remaining = iter(indices)
+            remaining = (code.index_if(inside, each) if at in doubtful else each for at, each in enumerate(indices))
             chain = [axis.value if axis.kind.op == Op.TYPE_STRUCT else next(remaining) for axis in axes]
             area = None
             if op in MATRIX_OPS and access.storage == Storage.WORKGROUP:

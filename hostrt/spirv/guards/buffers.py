@@ -2,23 +2,24 @@
 
 from hostrt.spirv.accesses import MATRIX_OPS, Access
 from hostrt.spirv.builder import Function
-from hostrt.spirv.codes import Decoration, Op
+from hostrt.spirv.codes import Decoration, Op, Storage
 from hostrt.spirv.explicit_layout import ExplicitLayout, Index, Place
 from hostrt.spirv.guards.matrices import footprint
-from hostrt.spirv.guards.report import BUFFER, MATRIX, POINTER, POINTER_SPACING, Site
+from hostrt.spirv.guards.report import BUFFER, MATRIX, POINTER, Site
 from hostrt.spirv.guards.rewriter import Rewriter
 from hostrt.spirv.narrow import narrow_elements
-
-_HIGH_SPACING = POINTER_SPACING >> 32
 
 
 class BufferGuards:
     def __init__(self, rewriter: Rewriter, pointers: int) -> None:
         self._rewriter, self._pointers = rewriter, pointers
+        self._variables = rewriter.module.variables(Storage.STORAGE_BUFFER)
         self._narrow, self._layout = narrow_elements(rewriter.module), ExplicitLayout(rewriter.module)
 
     def guard_buffer(self, access: Access) -> None:
         rewriter, op = self._rewriter, access.instruction.op
+        if access.root not in self._variables:  # a function's parameter, which was checked at the call
+            return
         place, indices = self._layout.follow(access.root, access.chain)
         if indices and indices[-1] in self._narrow and place.size == place.steps[-1].stride == 4:
             indices[-1], shift = self._narrow[indices[-1]]
@@ -43,7 +44,11 @@ class BufferGuards:
                 inside,
                 op,
                 access.result_type,
-                lambda: [_chain(code, access, place, words), *operands, *access.literals],
+                lambda: [
+                    _chain(code, access, place, [code.index_if(inside, each) for each in words]),
+                    *operands,
+                    *access.literals,
+                ],
             )
 
         kind, shape = MATRIX if op in MATRIX_OPS else BUFFER, (strides[0] if strides else 1, place.size)
@@ -51,25 +56,33 @@ class BufferGuards:
         rewriter.guard(access, (access.root, place), [site, *indices], body)
 
     def guard_pointer(self, access: Access) -> None:
-        """The kernel's addresses are made up, so that each shows which argument it came from. This translates one."""
+        """Translates an address, since checked mode makes them up so that each shows which argument it came from."""
         rewriter, module, op = self._rewriter, self._rewriter.module, access.instruction.op
         size = self._layout.size(module.definitions[module.definitions[access.pointer_type].words[2]])
         pair = module.intern(Op.TYPE_VECTOR, rewriter.uint, 2)
 
         def body(code: Function, values: list[int], operands: list[int]) -> int | None:
             low, high = code.words_of(values[1], pair)
-            length, base_low, base_high = [code.number(0)] * 3
+            nbytes, zero, one = self._size(code, access, operands, size), code.number(0), code.number(1)
+            inside, base_high, base_low, offset = code.test(Op.LOGICAL_NOT, code.all()), zero, zero, zero
             for number in range(self._pointers):
-                is_it = code.test(Op.I_EQUAL, high, code.number((number + 1) * _HIGH_SPACING))
-                length, base_low, base_high = (
-                    code.select(is_it, rewriter.input(code, "pointer", number, part), otherwise)
-                    for part, otherwise in enumerate((length, base_low, base_high))
+                length, *base, seen_high, seen_low = (rewriter.input(code, "pointer", number, at) for at in range(5))
+                if not number:  # see `Function.index_if`
+                    base_high, base_low = base
+                own = code.compute(Op.I_SUB, low, seen_low)
+                borrow = code.select(code.test(Op.U_LESS_THAN, low, seen_low), one, zero)
+                is_it = code.all(
+                    code.test(Op.I_EQUAL, high, code.add(seen_high, borrow)),
+                    code.test(Op.U_LESS_THAN_EQUAL, code.saturating_add(own, nbytes), _usable(code, length, size)),
                 )
-            reach = code.saturating_add(low, self._size(code, access, operands, size))
-            inside = code.test(Op.U_LESS_THAN_EQUAL, reach, _usable(code, length, size))
+                base_high, base_low, offset = (
+                    code.select(is_it, new, old)
+                    for new, old in zip((*base, own), (base_high, base_low, offset), strict=True)
+                )
+                inside = code.any(inside, is_it)
             rewriter.check(code, inside, values[0], low, high)
-            real_low = code.add(base_low, low)
-            carry = code.select(code.test(Op.U_LESS_THAN, real_low, low), code.number(1), code.number(0))
+            real_low = code.add(base_low, offset)
+            carry = code.select(code.test(Op.U_LESS_THAN, real_low, offset), one, zero)
             real = code.value(Op.COMPOSITE_CONSTRUCT, pair, real_low, code.add(base_high, carry))
             pointer = code.value(Op.BITCAST, access.pointer_type, real)
             return code.only_if(inside, op, access.result_type, lambda: [pointer, *operands, *access.literals])

@@ -5,6 +5,7 @@ So a loop of two turns, after the kernel, shows it.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from hostrt.spirv.builder import Function
 from hostrt.spirv.codes import Op
@@ -34,6 +35,27 @@ def watch_loops(rewriter: Rewriter, instructions: Sequence[Instruction]) -> None
 
     if counters:
         rewriter.ends.append(probe)
+
+
+def leave_loops_after_faults(rewriter: Rewriter, instructions: Sequence[Instruction]) -> None:
+    """A load out of bounds gives zero, so a loop that looks for some other value would never end.
+
+    A kernel with barriers is left alone, since its threads must leave a loop together.
+    """
+    if any(each.op == Op.CONTROL_BARRIER for each in instructions):
+        return
+    exits = {each.words[0] for each in instructions if each.op == Op.LOOP_MERGE}
+    for label, first in reversed(list(pairwise(instructions))):
+        if label.op == Op.LABEL and first.op == Op.BRANCH and first.words[0] in exits:
+            exits.add(label.words[0])
+    boolean = rewriter.module.intern(Op.TYPE_BOOL)
+    for previous, branch in pairwise(instructions):
+        if branch.op == Op.BRANCH_CONDITIONAL and not exits.isdisjoint(branch.words[1:3]):
+            before = previous if previous.op in (Op.LOOP_MERGE, Op.SELECTION_MERGE) else branch
+            test, join = (Op.I_NOT_EQUAL, Op.LOGICAL_OR) if branch.words[1] in exits else (Op.I_EQUAL, Op.LOGICAL_AND)
+            fault = rewriter.compute_before(before, Op.LOAD, rewriter.uint, rewriter.fault)
+            state = rewriter.compute_before(before, test, boolean, fault, rewriter.number(0))
+            branch.words[0] = rewriter.compute_before(before, join, boolean, branch.words[0], state)
 
 
 def _count(code: Function, counter: int) -> None:

@@ -29,9 +29,17 @@ class Rank(IntEnum):
 # Those from WAITING count running threads by their latest barrier, since a driver may abandon them once others end.
 PRINTED_WORDS, PRINT_CALLS, OUT_OF_EPOCHS, WAITING, COUNTERS = 0, 6, 7, 8, 128
 # A fault is its site, four details, and the thread's x, y and z.
-DETAILS, FAULT_WORDS, MAX_FAULTS = 4, 8, 256
-LOG_START, LOG_WORDS = COUNTERS + len(Rank) * MAX_FAULTS * FAULT_WORDS, 2**16
-# A pointer argument is given as its number, from 1, times this.
+DETAILS, FAULT_WORDS = 4, 8
+# How many of each rank are kept: in checked mode, and by the safeguard.
+MAX_FAULTS, FEW_FAULTS = 256, 8
+
+
+def faults_end(max_faults: int) -> int:
+    return COUNTERS + len(Rank) * max_faults * FAULT_WORDS
+
+
+LOG_START, LOG_WORDS = faults_end(MAX_FAULTS), 2**16
+# In checked mode, a pointer argument is given as its number, from 1, times this.
 POINTER_SPACING = 2**40
 # The kinds of Site.
 BUFFER, MATRIX, POINTER, TEXTURE, ARRAY, SHARED = "buffer", "matrix", "pointer", "texture", "array", "shared"
@@ -92,6 +100,7 @@ class Instrumented:
     spirv: bytes
     sites: tuple[Site, ...]
     inputs: tuple[Hashable, ...]
+    max_faults: int
     inputs_start: int
     shadow: Shadow
 
@@ -106,12 +115,16 @@ class Instrumented:
 
     def fault(self, report: Words) -> Fault | None:
         """Of the faults of the highest rank, that of the lowest thread."""
+        if not report[:COUNTERS].any():
+            return None
         rank = max((rank for rank in Rank if report[rank]), default=None)
         waiting = np.flatnonzero(report[WAITING:COUNTERS])
         if waiting.size and (rank or 0) < Rank.BARRIER:
             return Fault(Rank.BARRIER, self.shadow.barriers[waiting[0]], (), (), int(report[WAITING + waiting[0]]))
         if rank is None:
             return None
-        records = report[COUNTERS:LOG_START].reshape(len(Rank), MAX_FAULTS, FAULT_WORDS)[rank - 1, : report[rank]]
+        records = report[COUNTERS : faults_end(self.max_faults)].reshape(len(Rank), -1, FAULT_WORDS)[
+            rank - 1, : report[rank]
+        ]
         site, *rest = min(records.tolist(), key=lambda record: record[:DETAILS:-1])
         return Fault(rank, self.sites[site], tuple(rest[:DETAILS]), tuple(rest[DETAILS:]), int(report[rank]))

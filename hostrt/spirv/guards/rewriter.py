@@ -1,11 +1,11 @@
 """What every kind of guard needs: the report, each thread's fault, and turning instructions into calls."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from hostrt.spirv.accesses import Access
 from hostrt.spirv.builder import Function
 from hostrt.spirv.codes import BuiltIn, Decoration, Op, Scope, Storage
-from hostrt.spirv.guards.report import COUNTERS, DETAILS, FAULT_WORDS, MAX_FAULTS, Rank, Seat, Site
+from hostrt.spirv.guards.report import COUNTERS, DETAILS, FAULT_WORDS, Rank, Seat, Site
 from hostrt.spirv.module import Instruction, Module
 
 # Writes the body of a function, given its values, and gives its result.
@@ -20,8 +20,10 @@ class Rewriter:
     A thread remembers its first fault of the highest rank, carries on, and files that when it ends.
     """
 
-    def __init__(self, module: Module, seat: Seat, places: Mapping[Instruction, str], inputs_start: int) -> None:
-        self.module, self.places, self._inputs_start = module, places, inputs_start
+    def __init__(
+        self, module: Module, seat: Seat, places: dict[Instruction, str], max_faults: int, inputs_start: int
+    ) -> None:
+        self.module, self.places, self._max_faults, self._inputs_start = module, places, max_faults, inputs_start
         self.uint, self.types = module.intern(Op.TYPE_INT, 32, 0), module.value_types()
         self.sites: dict[Site, int] = {}
         self.inputs: dict[Hashable, int] = {}
@@ -31,6 +33,7 @@ class Rewriter:
         self._functions: dict[Hashable, Function] = {}
         self._inserted: dict[Instruction, list[Instruction]] = {}
         self._fault = [self.private() for _ in range(1 + DETAILS)]
+        self.fault = self._fault[0]  # zero until the thread has one
         self._report, self._report_start = self._declare_report(seat.binding), seat.start
         # Under the Vulkan memory model, device scope needs a feature of its own.
         model = next(each.words[1] for each in module.preamble if each.op == Op.MEMORY_MODEL)
@@ -44,6 +47,7 @@ class Rewriter:
         pointer = self.module.intern(Op.TYPE_POINTER, Storage.PRIVATE, self.uint)
         variable = self.module.declare(Op.VARIABLE, pointer, Storage.PRIVATE, self.number(initial))
         self.module.expose(variable, Storage.PRIVATE)
+        self.types[variable] = pointer
         return variable
 
     def input(self, code: Function, *key: Hashable) -> int:
@@ -175,8 +179,8 @@ class Rewriter:
         with code.when(code.test(Op.I_NOT_EQUAL, first, code.number(0))):
             rank, site = code.bits(first, _RANK_SHIFT, 8), code.bits(first, 0, _RANK_SHIFT)
             slot = self.atomic(code, Op.ATOMIC_I_ADD, rank, code.number(1))
-            with code.when(code.test(Op.U_LESS_THAN, slot, code.number(MAX_FAULTS))):
-                record = code.add(code.scaled(code.compute(Op.I_SUB, rank, code.number(1)), MAX_FAULTS), slot)
+            with code.when(code.test(Op.U_LESS_THAN, slot, code.number(self._max_faults))):
+                record = code.add(code.scaled(code.compute(Op.I_SUB, rank, code.number(1)), self._max_faults), slot)
                 for field, value in enumerate([site, *details, *self.thread(code)], COUNTERS):
                     code.do(
                         Op.STORE, self.word(code, code.add(code.scaled(record, FAULT_WORDS), code.number(field))), value

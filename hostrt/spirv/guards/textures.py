@@ -1,8 +1,6 @@
 """Guards for the texels that a kernel names by their coordinates. Sampling cannot leave a texture."""
 
-from collections.abc import Sequence
-
-from hostrt.spirv.accesses import READS, WRITES, Access
+from hostrt.spirv.accesses import READS, WRITES, Access, UntraceableAccessError
 from hostrt.spirv.builder import Function
 from hostrt.spirv.codes import ACCESS_CHAINS, Decoration, Op
 from hostrt.spirv.guards.report import TEXTURE, Site
@@ -21,11 +19,6 @@ class TextureGuards:
             each.words[1]: Instruction(each.op, [*each.words]) for each in rewriter.module.code if each.op in ops
         }
 
-    def guard_texels(self, code: Sequence[Instruction]) -> None:
-        for each in code:
-            if each.op in (Op.IMAGE_FETCH, Op.IMAGE_READ, Op.IMAGE_WRITE):
-                self._guard_texel(each)
-
     def guard_atomic(self, access: Access) -> None:
         kind, _, image, coordinate, sample = self._makers[access.root].words
         variable, _ = self._source(image)
@@ -40,7 +33,9 @@ class TextureGuards:
             access, variable, [self._site(access.instruction, access.action, variable), coordinate], body
         )
 
-    def _guard_texel(self, instruction: Instruction) -> None:
+    def guard_texel(self, instruction: Instruction) -> None:
+        if instruction.op not in (Op.IMAGE_FETCH, Op.IMAGE_READ, Op.IMAGE_WRITE):
+            return
         rewriter, op, is_write = self._rewriter, instruction.op, instruction.op == Op.IMAGE_WRITE
         result_type = None if is_write else instruction.words[0]
         image, coordinate, *rest = instruction.words[0 if is_write else 2 :]
@@ -77,7 +72,9 @@ class TextureGuards:
         return handle, tuple(reversed(steps))
 
     def _binding(self, variable: int) -> int:
-        return self._rewriter.module.decorations(variable)[Decoration.BINDING][0]
+        if (binding := self._rewriter.module.decorations(variable).get(Decoration.BINDING)) is None:
+            raise UntraceableAccessError("it passes a texture to a function that is not inlined")
+        return binding[0]
 
     def _site(self, instruction: Instruction, action: str, variable: int) -> int:
         return self._rewriter.site(Site(TEXTURE, self._rewriter.places[instruction], action, self._binding(variable)))

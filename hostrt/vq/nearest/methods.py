@@ -8,7 +8,7 @@ from hostrt.backends.protocol import DeviceInfo, submission_work
 from hostrt.integers import ceil_div, even_share, power_of_two_below, round_up
 from hostrt.ops.batches import batch_bytes
 from hostrt.ops.kernels import builtin
-from hostrt.ops.tuning import Answer, Question, tuned
+from hostrt.ops.tuning import Settings, Tunable, tuned
 from hostrt.registry import Kernel, Registry
 from hostrt.registry.needs import required_subgroup_size, unsupported_reason
 from hostrt.runtime.tuning.winners import size_class
@@ -147,7 +147,7 @@ def fastest(info: DeviceInfo, sizes: Sizes, kind: object) -> Configuration:
     """The tuner's winner, or else the default. `kind` stands for all else that bears on the speed."""
     default = choose(info, sizes)
 
-    def answer(each: Configuration) -> Answer:
+    def settings(each: Configuration) -> Settings:
         return {"method": each.method, **(each.tiling._asdict() if each.tiling else {}), "splits": each.splits}
 
     def alternatives() -> Iterator[Configuration]:
@@ -159,12 +159,12 @@ def fastest(info: DeviceInfo, sizes: Sizes, kind: object) -> Configuration:
             if splits == 1 or splits * MIN_SPLIT_CODES <= sizes.num_codes:
                 yield from (Configuration(*scan, splits, default.rerank) for scan in scans[1:])
 
-    def question() -> Question:
-        key = kind, size_class(sizes.rows), sizes.code_dim, size_class(sizes.num_codes), default.rerank
-        return Question(key, answer(default), lambda: map(answer, alternatives()))
+    def tunable() -> Tunable:
+        key = kind, size_class(sizes.rows), sizes.code_dim, sizes.num_codes, default.rerank
+        return Tunable(key, settings(default), lambda: map(settings, alternatives()))
 
     return (
-        tuned(info, question, lambda won: next((each for each in alternatives() if answer(each) == won), None))
+        tuned(info, tunable, lambda won: next((each for each in alternatives() if settings(each) == won), None))
         or default
     )
 

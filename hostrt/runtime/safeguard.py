@@ -1,0 +1,169 @@
+"""Running users' kernels guarded on a software driver, where a fault would crash the process or pass in silence."""
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from hostrt.backends.protocol import Backend, Buffer, Recording, Segment, Step, Timings
+from hostrt.errors import Error
+from hostrt.runtime.faults import explain
+from hostrt.runtime.guarded import Guarded, UncheckableError, addresses, guard, inputs_of, trusted_kernels
+from hostrt.runtime.plan import schedule
+from hostrt.runtime.storage import Storage
+from hostrt.spirv.guards import Checks
+
+CHECKS = Checks(is_safeguard=True, watches_loops=True)
+# Past this many, the reports are read and dropped.
+MAX_REPORTS = 1024
+
+
+class _Report:
+    """The buffer that tells a guarded step its sizes, and that keeps its faults until the host looks."""
+
+    def __init__(self, backend: Backend, guarded: Guarded, step: Step, buffers: Sequence[Buffer]) -> None:
+        self.guarded, self._backend, self._origin = guarded, backend, step.origin
+        self._addresses = addresses(step, buffers)
+        blank = guarded.module.blank_report(inputs_of(step, buffers, self._addresses), 0)
+        self._blank = np.concatenate([guarded.front(backend, step, buffers), blank])
+        if guarded.place is None:
+            self.storage = Storage(backend.allocate_mapped(self._blank.nbytes), backend.release_mapped)
+        else:
+            self.storage = Storage(backend.allocate(self._blank.nbytes), backend.release)
+        backend.upload(self.storage.buffer, self._blank.view(np.uint8))
+
+    def take_error(self) -> Error | None:
+        words = np.empty_like(self._blank)
+        self._backend.download(self.storage.buffer, words.view(np.uint8))
+        if (fault := self.guarded.module.fault(words[self.guarded.seat.start :])) is None:
+            return None
+        self._backend.upload(self.storage.buffer, self._blank.view(np.uint8))
+        # Real addresses do not show which of several pointers a wild one came from.
+        known = self._addresses if len(self._addresses) == 1 else []
+        return explain(fault, self._origin.kernel, self._origin.specs, known)
+
+
+class _Work(NamedTuple):
+    """Segments with their guards. The reports follow the buffers."""
+
+    segments: Sequence[Segment]
+    buffers: Sequence[Buffer]
+    reports: dict[_Report, None]
+
+
+class _Recorded(NamedTuple):
+    work: _Work
+    recording: Recording | None  # None if the work has no guards yet, and must be run anew each time
+
+
+class Safeguard:
+    """Stands in for a backend's `run`, `record`, `replay` and `discard`. Work stays queued as it would be without it.
+
+    Steps share a report only if they write the same buffers, so the reports add no barrier.
+    """
+
+    def __init__(self, backend: Backend, unread: dict[Callable[[], Error | None], None]) -> None:
+        self._backend, self._queue_unread = backend, unread
+        self._reports: dict[Hashable, _Report] = {}
+        self._unread: dict[_Report, None] = {}
+        self._error: Error | None = None
+        self._last: tuple[Sequence[Segment], Sequence[Buffer], _Work | None] = ((), (), None)
+
+    def __call__(self) -> Error | None:
+        """Wait for the guarded work, and take its first fault."""
+        self._read()
+        error, self._error = self._error, None
+        return error
+
+    def run(self, segments: Sequence[Segment], buffers: Sequence[Buffer], timings: Timings | None = None) -> None:
+        last_segments, last_buffers, work = self._last
+        if segments is not last_segments or buffers != last_buffers:
+            self._last = segments, buffers, (work := self._with_guards(segments, buffers))
+        if work is None:
+            for step, _ in (each for segment in segments for each in segment.steps):
+                self._run_alone(step, buffers, timings)
+            return
+        if work.reports:
+            self._expect(work.reports)
+        self._backend.run(work.segments, work.buffers, timings)
+
+    def record(self, segments: Sequence[Segment], buffers: Sequence[Buffer]) -> _Recorded:
+        if (work := self._with_guards(segments, buffers)) is None:
+            return _Recorded(_Work(segments, buffers, {}), None)
+        return _Recorded(work, self._backend.record(work.segments, work.buffers))
+
+    def replay(self, recorded: _Recorded) -> None:
+        work, recording = recorded
+        if recording is None:
+            self.run(work.segments, work.buffers)
+            return
+        if work.reports:
+            self._expect(work.reports)
+        self._backend.replay(recording)
+
+    def discard(self, recorded: _Recorded) -> None:
+        if recorded.recording is not None:
+            self._backend.discard(recorded.recording)
+
+    def _with_guards(self, segments: Sequence[Segment], buffers: Sequence[Buffer]) -> _Work | None:
+        """None if a step has no binding to spare for its report."""
+        trusted, slots, guarded = trusted_kernels(), dict[_Report, int](), []
+        for segment in segments:
+            steps, written = list(segment.steps), segment.written
+            for at, (step, waits) in enumerate(segment.steps):
+                if id(step.origin.kernel) not in trusted:
+                    if (report := self._report(step, buffers)) is None:
+                        return None
+                    slot = slots.setdefault(report, len(buffers) + len(slots))
+                    steps[at], written = (report.guarded.step(step, slot), waits), (*written, slot)
+            is_same = written is segment.written
+            guarded.append(segment if is_same else Segment(tuple(steps), segment.read, written, segment.work))
+        return _Work(guarded, [*buffers, *(report.storage.buffer for report in slots)], dict.fromkeys(slots))
+
+    def _report(self, step: Step, buffers: Sequence[Buffer]) -> _Report | None:
+        origin, written = step.origin, map(buffers.__getitem__, step.written)
+        key = (
+            origin.kernel,
+            step.program,
+            *origin.specs.values(),
+            *written,
+            *(addresses(step, buffers) if step.extras else ()),
+        )
+        if (report := self._reports.get(key)) is None:
+            try:
+                guarded = guard(self._backend.info, step, CHECKS)
+            except UncheckableError:
+                return None
+            if guarded.place is not None:
+                return None
+            if len(self._reports) >= MAX_REPORTS:
+                self._read()
+                self._reports.clear()
+            report = self._reports[key] = _Report(self._backend, guarded, step, buffers)
+        return report
+
+    def _run_alone(self, step: Step, buffers: Sequence[Buffer], timings: Timings | None) -> None:
+        """The report may share a binding, behind a copy of its buffer. That makes the host wait."""
+        backend, guarded = self._backend, None
+        if id(step.origin.kernel) not in trusted_kernels():
+            with suppress(UncheckableError):
+                guarded = guard(backend.info, step, CHECKS)
+        if guarded is None:
+            backend.run(schedule([step], step.work), buffers, timings)
+            return
+        report = _Report(backend, guarded, step, buffers)
+        self._expect({report: None})
+        backend.run(schedule([guarded.step(step, len(buffers))], step.work), [*buffers, report.storage.buffer], timings)
+        guarded.copy_back(backend, step, buffers, report.storage.buffer)
+        self._read()
+
+    def _expect(self, reports: dict[_Report, None]) -> None:
+        self._unread |= reports
+        self._queue_unread[self] = None
+
+    def _read(self) -> None:
+        for report in self._unread:
+            found = report.take_error()
+            self._error = self._error or found
+        self._unread.clear()
