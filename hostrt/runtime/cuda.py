@@ -54,7 +54,8 @@ def deliver(results: Sequence[Tensor], place: Place) -> list[Foreign]:
     """Copies, which cross the host unless the card is shared. That leaves the Tensors undefined."""
     torch, queue = sys.modules["torch"], results[0].device.queue
     if not shares(results[0].device, place):
-        return [torch.from_dlpack(capsule_of(each.numpy(), (CPU, 0))).to(place) for each in results]
+        # PyTorch cannot resize memory that it borrowed.
+        return [torch.from_dlpack(capsule_of(each.numpy(), (CPU, 0))).to(place, copy=True) for each in results]
     queue.announce(READING)
     copies = []
     for each in results:

@@ -1,4 +1,8 @@
-"""Between PyTorch's tensors and the arrays that hostrt's operators stream. On the CPU neither way copies."""
+"""Between PyTorch's tensors and the arrays that hostrt's operators stream.
+
+`Tensor.numpy` and `torch.from_numpy` both leave a tensor that can never be resized, so no tensor that a user sees
+goes through them.
+"""
 
 from typing import Any
 
@@ -6,16 +10,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hostrt.registry.kernel import DTYPES
+from hostrt.runtime.spec import as_array
 
 
-def to_array(tensor: torch.Tensor) -> NDArray[Any]:
-    if tensor.dtype == torch.bfloat16:  # which PyTorch does not give to NumPy
-        return tensor.detach().resolve_neg().view(torch.int16).numpy(force=True).view(DTYPES["bf16"])
-    return tensor.numpy(force=True)
+def to_array(tensor: torch.Tensor, what: str = "a tensor") -> NDArray[Any]:
+    """A view, if the tensor is on the CPU. It must not be kept, since resizing the tensor frees its memory."""
+    return as_array(tensor.detach().cpu(), what)
 
 
-def to_tensor(array: NDArray[Any], device: torch.device) -> torch.Tensor:
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
-    return torch.from_numpy(array).to(device)
+def to_tensor(array: NDArray[Any], device: torch.device | str = "cpu") -> torch.Tensor:
+    """A copy."""
+    if array.dtype.name == "bfloat16":  # which PyTorch does not take from NumPy
+        return torch.tensor(array.view(np.int16), device=device).view(torch.bfloat16)
+    return torch.tensor(array, device=device)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +18,7 @@ from hostrt.registry.kernel import ELEMENT_TYPES
 from hostrt.runtime.calling import uploaded
 from hostrt.runtime.cuda import deliver, receive, shares
 from hostrt.runtime.device import device_beside
-from hostrt.runtime.elements import dtype_for, output_dtype
+from hostrt.runtime.elements import output_dtype
 from hostrt.runtime.resources import sizes_on_axes
 from hostrt.torch.crossing import to_array
 from hostrt.torch.errors import CallTypeError, UnsupportedError
@@ -43,12 +44,13 @@ def operator(kernel: Kernel, /, backward: Kernel | None = None) -> Any:
 
 def _registered(kernel: Kernel, backward: Kernel | None) -> Any:
     """Its name depends on the kernels alone, so that another process can load a program that was exported with it."""
-    forward = _Forward(kernel)
+    forward = _Forward(kernel, backward)
     described = [
         (each.spirv, each.buffers, each.scalars, each.constants, each.grid) for each in (kernel, backward) if each
     ]
     stem = "".join(each if each.isascii() and each.isalnum() else "_" for each in kernel.name)
-    name = f"kernel_{stem}_{hashlib.sha256(repr(described).encode()).hexdigest()[:8]}"
+    text = repr(described).replace(", overwrites=False", "")  # which the records of exported programs may lack
+    name = f"kernel_{stem}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
     if hasattr(ops, name):
         return getattr(ops, name).default
     rules = Rules(autocast=forward.cast, why_no_gradient="it has no backward kernel")
@@ -62,17 +64,18 @@ def _registered(kernel: Kernel, backward: Kernel | None) -> Any:
 
 
 class _Operator(torch._ops.OpOverload):
-    """PyTorch would take a tensor for a number, and so drop its gradient and freeze it in a trace."""
+    """PyTorch makes a number of almost anything, so scalars are checked before it sees them."""
 
     kernels: tuple[Kernel, Kernel | None]
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         kernel, names = self.kernels[0], (each.name for each in self._schema.arguments)
         for name, value in (*zip(names, arguments, strict=False), *named.items()):
-            if isinstance(kernel.arguments.get(name), Scalar | Constant) and any(
-                isinstance(each, Tensor) for each in (value if isinstance(value, tuple | list) else [value])
-            ):
-                raise CallTypeError(f"{kernel.name}: {name} takes numbers; for a tensor, make it a buffer")
+            if isinstance(parameter := kernel.arguments.get(name), Scalar | Constant):
+                for each in value if isinstance(value, tuple | list) else [value]:
+                    _check_number(kernel, parameter, each)
+            elif isinstance(value, Tensor) and value.layout != torch.strided:
+                raise UnsupportedError(f"{kernel.name}: {name} must be a dense tensor, got {value.layout}")
         return super().__call__(*arguments, **named)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -82,9 +85,14 @@ class _Operator(torch._ops.OpOverload):
 class _Forward:
     """The operator's parameters are the buffers that the kernel only reads, its scalars and its constants."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, backward: Kernel | None) -> None:
         self.kernel, self.outputs = kernel, [each for each in kernel.buffers if each.writes]
-        self.inputs = [each for each in kernel.buffers if not each.writes]
+        # Kernels of one file share its global buffers, so the forward kernel has the backward's without using them.
+        foreign = {each.name for each in backward.buffers if each.writes} if backward else set()
+        foreign |= {each.name + GRADIENT for each in self.outputs if backward}
+        self.inputs = [
+            each for each in kernel.buffers if not each.writes and (each.required or each.name not in foreign)
+        ]
         self._inferred = _inferred(kernel, self.inputs)
         every: list[Parameter] = [*self.inputs, *kernel.scalars, *kernel.constants]
         self.parameters = sorted(every, key=self._is_optional)
@@ -130,9 +138,9 @@ class _Forward:
         return results[0] if len(results) == 1 else tuple(results)
 
     def cast(self, *arguments: Any) -> list[Any]:
-        """Under autocast, floats become those that the kernel takes."""
+        """Under autocast, floats become those that the kernel takes. As in PyTorch, float64 is left as it is."""
         return [
-            value.to(kinds[0]) if (kinds := _wrong_floats(each, value)) else value
+            value.to(kinds[0]) if (kinds := _wrong_floats(each, value)) and value.dtype != torch.float64 else value
             for each, value in zip(self.parameters, arguments, strict=True)
         ]
 
@@ -162,8 +170,14 @@ class _Backward:
         """Every input, since its shape may size the backward kernel, and the outputs that that takes."""
         given = dict(zip(self._forward.parameters, arguments, strict=True))
         outputs = zip(self._forward.outputs, results, strict=True)
-        taken = [value if each.name in self._kernel.arguments else None for each, value in outputs]
-        return [*map(given.get, self._forward.inputs), *taken]
+        return [
+            *map(given.get, self._forward.inputs),
+            *(value if self._takes(each) else None for each, value in outputs),
+        ]
+
+    def _takes(self, output: Buffer) -> bool:
+        own = self._kernel.arguments.get(output.name)
+        return isinstance(own, Buffer) and (own.required or own.shape != output.shape)
 
     def of_arguments(self, saved: Saved, *gradients: Tensor) -> list[Tensor | None]:
         parameters = self._forward.parameters
@@ -211,7 +225,9 @@ class _Backward:
             f"operator: the backward kernel {kernel.name}",
             [each.name + GRADIENT for each in forward.inputs],
         )
-        offered = [*forward.kernel.arguments, *(each.name + GRADIENT for each in forward.outputs)]
+        own = {*forward.parameters, *forward.outputs}
+        offered = [name for name, each in forward.kernel.arguments.items() if each in own]
+        offered += [each.name + GRADIENT for each in forward.outputs]
         if not self._sources:
             raise ArgumentError(f"{prefix} must write the gradient of an input that is used: {' or '.join(wanted)}")
         if changed := sorted(written & set(offered)):
@@ -232,12 +248,13 @@ def _call(kernel: Kernel, arguments: Mapping[str, Any], zeros_like: Mapping[str,
         if isinstance(parameter, Buffer):
             if kinds := _wrong_floats(parameter, value):
                 raise UnsupportedError(f"{kernel.name}: {name} must have dtype {kinds[0]}, got {value.dtype}")
-            if shares(device, value.device) and _is_taken_as_it_is(kernel, parameter, value):
+            if shares(device, value.device) and _is_taken_as_it_is(parameter, value):
                 unconverted[name] = value
             else:
-                given[name] = uploaded(device, kernel, parameter, to_array(value))
+                given[name] = uploaded(device, kernel, parameter, to_array(value, f"{kernel.name}: {name}"))
         elif isinstance(parameter, Scalar) and parameter.columns:
             given[name] = [value[at : at + parameter.columns] for at in range(0, len(value), parameter.columns)]
+    # A gradient is as large as its input, which may be more than `[overwrites]` promises. So each is cleared.
     zeros = {
         name: device.zeros(each.shape, str(each.dtype).removeprefix("torch.")) for name, each in zeros_like.items()
     }
@@ -248,10 +265,26 @@ def _call(kernel: Kernel, arguments: Mapping[str, Any], zeros_like: Mapping[str,
     return dict(zip(results, deliver([*results.values()], home), strict=True))
 
 
-def _is_taken_as_it_is(kernel: Kernel, buffer: Buffer, tensor: Tensor) -> bool:
-    """The host narrows any other, since it must check that the values fit."""
-    sample = to_array(torch.zeros(1, dtype=tensor.dtype))
-    return bool(dtype_for(kernel, buffer, sample) == sample.dtype)
+def _is_taken_as_it_is(buffer: Buffer, tensor: Tensor) -> bool:
+    """Any other goes the way of an array, so that it is converted, checked and refused as on the CPU."""
+    kinds = _dtypes(buffer)
+    return tensor.dtype in kinds or (not kinds and tensor.element_size() < 8)
+
+
+def _check_number(kernel: Kernel, parameter: Scalar | Constant, value: Any) -> None:
+    what = f"{kernel.name}: {parameter.name}"
+    if isinstance(value, Tensor):  # which would lose its gradient, and be frozen in a trace
+        raise CallTypeError(f"{what} takes numbers; for a tensor, make it a buffer")
+    if parameter.type == "bool":
+        is_missing = value is None and isinstance(parameter, Scalar) and parameter.required
+        if is_missing or (
+            isinstance(value, int | float | np.generic | np.ndarray) and not np.isin(value, (0, 1)).all()
+        ):
+            raise CallTypeError(f"{what} must be True or False, got {value!r}")
+    elif isinstance(value, np.generic | np.ndarray):
+        is_float = parameter.type[0] in "fb"
+        if not np.can_cast(value.dtype, np.float64 if is_float else np.int64, "same_kind"):
+            raise CallTypeError(f"{what} must be {'a real number' if is_float else 'an integer'}, got {value!r}")
 
 
 def _check_kernel(kernel: Kernel) -> None:
@@ -298,9 +331,14 @@ def _wrong_floats(parameter: Parameter, value: Any) -> list[torch.dtype]:
 
 
 def _floats(buffer: Buffer) -> list[torch.dtype]:
+    return [kind for kind in _dtypes(buffer) if kind.is_floating_point]
+
+
+def _dtypes(buffer: Buffer) -> list[torch.dtype]:
+    """Those of its numbers, or none if the kernel addresses bytes. A shader's bool is a word."""
     leaves = buffer.elements.item().leaves() if buffer.elements else ()
-    names = buffer.types or sorted({leaf.type for _, leaf in leaves})
-    return [kind for name in names if (kind := getattr(torch, ELEMENT_TYPES[name])).is_floating_point]
+    names = buffer.types or sorted({"u32" if leaf.type == "bool" else leaf.type for _, leaf in leaves})
+    return [getattr(torch, ELEMENT_TYPES[name]) for name in names]
 
 
 def _tensors(count: int) -> str:

@@ -20,6 +20,8 @@ from hostrt.torch.errors import UnsupportedError, as_call_error
 ops = torch.ops.hostrt
 
 _LIBRARY = torch.library.Library("hostrt", "FRAGMENT")
+# A CUDA graph cannot replay Vulkan's work, so the compiler must leave it out. PyTorch 2.6 has no tag that says so.
+_TAGS = [getattr(torch.Tag, name) for name in ("pt2_compliant_tag", "cudagraph_unsafe") if hasattr(torch.Tag, name)]
 # PyTorch has one level of dual tensors. A compiled graph enters it without telling `forward_ad`.
 _DUAL_LEVEL = 0
 
@@ -53,7 +55,7 @@ class Rules(NamedTuple):
 def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any], rules: Rules | None = None) -> Any:
     """The new operator of `torch.ops.hostrt`. Its arguments are positional, and no result may alias one."""
     rules, name = rules or Rules(), schema.partition("(")[0]
-    _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+    _LIBRARY.define(schema, tags=_TAGS)
     operator = getattr(ops, name).default
     implement: Any = partial(_LIBRARY.impl, name)
     implement(torch.compiler.disable(_as_kernel(operator, run)), "CompositeExplicitAutograd")
@@ -69,6 +71,12 @@ def backward_position() -> tuple[int, int]:
     """Numbers for the backward pass that this thread is in, and for the node that it is at. Each is -1 for none."""
     node: Any = torch._C._current_autograd_node()
     return int(torch._C._current_graph_task_id()), -1 if node is None else int(node._sequence_nr())
+
+
+def forward_position() -> int:
+    """The number of the node that this thread makes next, or of the autograd Function whose forward it is in."""
+    is_in_function = not (torch.is_grad_enabled() or torch._C._is_fwd_grad_enabled())
+    return int(torch.autograd._get_sequence_nr()) - is_in_function  # type: ignore[attr-defined]
 
 
 def is_under_no_grad() -> bool:

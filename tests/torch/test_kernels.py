@@ -3,6 +3,7 @@
 import pickle
 import re
 
+import numpy as np
 import pytest
 import torch
 from torch import func, nn
@@ -122,6 +123,68 @@ def test_integers_for_a_buffer_of_floats(place):
 def test_bad_arguments(find, square, call, message):
     with pytest.raises(hostrt.ArgumentError, match=message):
         call(find, square)
+
+
+SHARING = """import attributes;
+    [shape("n")] StructuredBuffer<float> a;    [shape("n")] RWStructuredBuffer<float> a_gradient;
+    [shape("n")] RWStructuredBuffer<float> b;  [shape("n")] StructuredBuffer<float> b_gradient;
+    [shape("n")] StructuredBuffer<uint> counts;
+    uniform uint n;  uniform int first;  uniform bool is_on;
+    [grid("n")] [shader("compute")] [numthreads(1, 1, 1)]
+    void there(uint3 id : SV_DispatchThreadID) { if (is_on && id.x >= first) b[id.x] = counts[id.x] * a[id.x]; }
+    [grid("n")] [shader("compute")] [numthreads(1, 1, 1)]
+    void back(uint3 id : SV_DispatchThreadID) {
+        if (is_on && id.x >= first) a_gradient[id.x] = counts[id.x] * b_gradient[id.x];
+    }"""
+
+
+@pytest.fixture(scope="module")
+def scale():
+    scale = operator(hostrt.kernel(SHARING, "there"), backward=hostrt.kernel(SHARING, "back"))
+    return lambda **given: scale(**{"a": torch.ones(4), "counts": torch.arange(4), "first": 0, "is_on": True} | given)
+
+
+def test_kernels_that_share_their_buffers_and_leave_some_elements(scale):
+    for first, expected in ((0, [1, 2, 3, 4]), (0, [1, 2, 3, 4]), (2, [0, 0, 3, 4]), (4, [0] * 4)):
+        a = torch.ones(4, requires_grad=True)
+        b = scale(a=a, counts=(counts := torch.arange(1, 5)), first=first)
+        b.relu_().sum().backward()
+        assert b.tolist() == a.grad.tolist() == expected
+        assert all(each.untyped_storage().resizable() for each in (a, a.grad, b, counts))
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64], ids=str)
+def test_integers_reach_a_buffer_of_floats_as_their_values(scale, dtype):
+    assert scale(a=torch.tensor([1, 1, 0, 1], dtype=dtype)).tolist() == [0, 1, 0, 3]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"a": torch.full((4,), 2**24 + 1)},
+        {"a": torch.ones(4, dtype=torch.float64)},
+        {"a": torch.ones(4).to_sparse()},
+        {"counts": torch.full((4,), 2**32)},
+        {"counts": torch.full((4,), 0.5, dtype=torch.float64)},
+        {"counts": torch.full((4,), -1)},
+        {"counts": torch.full((4,), -1, dtype=torch.int32)},
+        *({"counts": torch.ones(4, dtype=each)} for each in (torch.bool, torch.uint8, torch.int16, torch.float32)),
+        {"first": np.float32(1.5)},
+        {"is_on": 0.5},
+        {"is_on": None},
+    ],
+)
+def test_nothing_is_narrowed_or_reinterpreted_even_under_autocast(scale, given):
+    with torch.autocast("cpu"), pytest.raises(hostrt.ArgumentError, match=rf"there: .*\b{next(iter(given))}\b"):
+        scale(**given)
+
+
+@pytest.mark.skipif(not hasattr(torch.Tag, "cudagraph_unsafe"), reason="this PyTorch has no such tag")
+def test_every_operator_is_kept_out_of_cuda_graphs(square):
+    names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("hostrt::")]
+    assert {square.name(), "hostrt::vq_step", "hostrt::max_pool"} <= set(names)
+    for name in names:
+        assert torch.Tag.cudagraph_unsafe in getattr(torch.ops.hostrt, name.removeprefix("hostrt::")).default.tags
 
 
 def test_the_picture_example_learns(tmp_path):
