@@ -1,13 +1,16 @@
 """hostrt's pooling and vector quantization for PyTorch."""
 
 import importlib.util
+import sys
 
 if importlib.util.find_spec("torch") is None:
     raise ModuleNotFoundError("hostrt.torch needs PyTorch: run `pip install torch`", name="torch")
 
-from hostrt.torch import functional
 from hostrt.torch.conversion import convert, revert
-from hostrt.torch.functional import (
+from hostrt.torch.kernels import operator
+from hostrt.torch.pickles import publish
+from hostrt.torch.pooling import functional
+from hostrt.torch.pooling.functional import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
@@ -27,8 +30,7 @@ from hostrt.torch.functional import (
     max_unpool2d,
     max_unpool3d,
 )
-from hostrt.torch.kernels import operator
-from hostrt.torch.modules import (
+from hostrt.torch.pooling.layers import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
     AdaptiveAvgPool3d,
@@ -48,8 +50,8 @@ from hostrt.torch.modules import (
     MaxUnpool2d,
     MaxUnpool3d,
 )
-from hostrt.torch.plain import Quantized
-from hostrt.torch.quantize import ResidualVQ, VectorQuantize
+from hostrt.torch.quantize.layers import ResidualVQ, VectorQuantize
+from hostrt.torch.quantize.plain import PlainQuantizer, Quantized
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -70,6 +72,7 @@ __all__ = [
     "MaxUnpool1d",
     "MaxUnpool2d",
     "MaxUnpool3d",
+    "PlainQuantizer",
     "Quantized",
     "ResidualVQ",
     "VectorQuantize",
@@ -96,3 +99,5 @@ __all__ = [
     "operator",
     "revert",
 ]
+
+publish(sys.modules[__name__])

@@ -5,9 +5,9 @@ from typing import TypeVar
 from torch import nn
 
 from hostrt.torch.errors import CallTypeError, UnsupportedError
-from hostrt.torch.modules import REPLACEMENTS
-from hostrt.torch.plain import PlainQuantizer
-from hostrt.torch.quantize import ResidualVQ, VectorQuantize
+from hostrt.torch.pooling.layers import REPLACEMENTS, is_beyond_pytorch
+from hostrt.torch.quantize.layers import ResidualVQ, VectorQuantize
+from hostrt.torch.quantize.plain import PlainQuantizer
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -19,12 +19,14 @@ def convert(model: Model) -> Model:
     """Make the model's pooling layers hostrt's, and its reverted quantizers, in place, and return it.
 
     The layers keep their settings and hooks. A subclass of one of them is left alone, and so is a
-    call of `torch.nn.functional`.
+    call of `torch.nn.functional`. A converted layer runs PyTorch's own for a call that hostrt does not compute.
     """
     for _, layer in _layers("convert", model):
         if type(layer) is PlainQuantizer:
             layer.__class__ = VectorQuantize if layer.num_stages is None else ResidualVQ
         elif type(layer) in REPLACEMENTS:
+            # By the `__module__` that a layer shows, `torch.fx` takes it as a leaf and keeps its hooks untraced.
+            vars(layer).update(is_converted=True, __module__=layer.__module__)
             layer.__class__ = REPLACEMENTS[type(layer)]
     return model
 
@@ -32,7 +34,7 @@ def convert(model: Model) -> Model:
 def revert(model: Model) -> Model:
     """Make hostrt's layers in the model plain PyTorch, in place, and return it. Their `state_dict`s stay as they are.
 
-    A quantizer then searches in float32, and no longer moves or revives its codes. If a layer cannot be
+    A quantizer then searches in float32, and only an optimizer can move its codes. If a layer cannot be
     reverted, none is.
     """
     layers = [(name, each) for name, each in _layers("revert", model) if isinstance(each, tuple(_ORIGINALS))]
@@ -40,10 +42,12 @@ def revert(model: Model) -> Model:
         what, padding = f"revert: {name or 'the model'}", getattr(layer, "padding", 0)
         if type(layer) not in _ORIGINALS:
             raise UnsupportedError(f"{what} is a {type(layer).__name__}, a subclass of hostrt's with no plain form")
-        if _is_beyond_pytorch(padding, type(layer).__name__.endswith("1d")):
+        if is_beyond_pytorch(layer):
             raise UnsupportedError(f"{what} has the padding {padding!r}, which PyTorch's layer lacks")
     for _, layer in layers:
         layer.__class__ = _ORIGINALS[type(layer)]
+        for name in ("is_converted", "__module__"):
+            vars(layer).pop(name, None)
     return model
 
 
@@ -51,9 +55,3 @@ def _layers(function: str, model: nn.Module) -> list[tuple[str, nn.Module]]:
     if not isinstance(model, nn.Module):
         raise CallTypeError(f"{function}: model must be a torch.nn.Module, got {type(model).__name__}")
     return list(model.named_modules())
-
-
-def _is_beyond_pytorch(padding: object, has_one_axis: bool) -> bool:
-    if isinstance(padding, tuple | list):
-        return (has_one_axis and len(padding) == 2) or any(isinstance(each, tuple | list) for each in padding)
-    return isinstance(padding, str)

@@ -17,6 +17,7 @@ import hostrt.torch as ht
 from hostrt import vq
 from hostrt.backends.vulkan.backend import VulkanBackend
 from hostrt.runtime.device import device_beside
+from tests.torch.strides import assert_strides_are_kept
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs PyTorch with CUDA")]
 
@@ -252,6 +253,45 @@ def test_the_capture_of_a_cuda_graph_is_refused(shared):
     with pytest.raises(hostrt.Error, match="CUDA graph"), torch.cuda.graph(torch.cuda.CUDAGraph()):
         vq.assign(x, x)
     same(vq.assign(x, x), torch.arange(9, dtype=torch.int32))
+
+
+def test_the_compilers_cuda_graphs_leave_the_operators_out(shared):
+    torch.compiler.reset()
+    model = torch.nn.Sequential(torch.nn.Tanh(), ht.MaxPool1d(2), ht.VectorQuantize.from_codes(random(8, 4))).cuda()
+    compiled = torch.compile(model.eval(), mode="reduce-overhead")
+    with torch.no_grad():
+        for seed in range(4):
+            x = random(9, 8, seed=seed).cuda()
+            torch.testing.assert_close(compiled(x), model(x))
+
+
+def test_a_converted_layer_may_be_in_a_cuda_graph(shared):
+    layer, x = ht.convert(torch.nn.MaxPool2d(2)), random(2, 3, 8, 8).cuda()
+    layer(x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = layer(x)
+    x.neg_()
+    graph.replay()
+    same(result, F.max_pool2d(x, 2))
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_a_converted_layers_result_can_be_viewed_as_before(shared, rank):
+    assert_strides_are_kept(rank, "cuda")
+
+
+def test_a_layer_from_the_meta_device_survives_casts_and_follows_its_options(shared, no_transfers):
+    with torch.device("meta"):
+        layer = ht.VectorQuantize(32, 8)
+    layer.to_empty(device="cuda").reset_parameters()
+    twin, x = ht.VectorQuantize(32, 8).cuda(), random(200, 8).cuda()
+    for turn in range(6):
+        if turn == 3:
+            layer.codes.data, layer.embed_sum.data = layer.codes.bfloat16(), layer.embed_sum.bfloat16()
+            layer.decay = twin.decay = 0.5
+        torch.testing.assert_close(layer(x + turn), twin(x + turn), rtol=0, atol=0)
+    no_transfers()
+    assert all(each.untyped_storage().resizable() for each in (x, *layer(x), *layer.buffers()))
 
 
 def test_a_failed_cuda_kernel_hangs_nothing(shared):

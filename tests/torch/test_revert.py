@@ -56,5 +56,16 @@ def test_what_cannot_be_reverted_changes_nothing():
     with pytest.raises(NotImplementedError, match="revert: 1 has the padding 'same'"):
         ht.revert(model)
     assert type(model[0]) is ht.MaxPool2d
-    with pytest.warns(UserWarning, match="does not learn"):
-        ht.revert(started("plain"))(random(2, 4))
+
+
+def test_a_reverted_quantizer_refuses_a_training_call_that_it_cannot_learn_from():
+    layer, x = ht.revert(started("plain")), random(9, 4)
+    with pytest.raises(NotImplementedError, match="cannot learn by moving averages; call eval"):
+        layer(x)
+    with pytest.raises(NotImplementedError, match="cannot start its codes"):
+        ht.revert(VectorQuantize(8, 4, learnable=True))(x)
+    layer.freeze = True
+    assert_close(layer(x), started("plain").eval()(x))
+    learnable = ht.revert(started("all options"))
+    learnable(x).loss.backward()
+    assert learnable.codes.grad.any()

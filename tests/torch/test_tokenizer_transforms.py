@@ -81,6 +81,19 @@ def test_a_checkpoint_is_told_from_calls_like_it():
     assert_close(gradient(lambda *call: checkpoint(*call, use_reentrant=False)), expected, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("pattern", ["cp", "pc", "cpc", "ccp"])
+def test_equal_calls_in_and_outside_checkpoints(pattern, reentrant):
+    def gradient(checkpointed):
+        layer, x = started("plain"), (random(40, 4, seed=3) + 2).requires_grad_()
+        layer.decay = 0.1
+        calls = [checkpointed if each == "c" else lambda function, x: function(x) for each in pattern]
+        sum(3**at * call(lambda x: layer(x).loss, x) for at, call in enumerate(calls)).backward()
+        return x.grad
+
+    assert_close(gradient(lambda *call: checkpoint(*call, use_reentrant=reentrant)), gradient(lambda f, x: f(x)))
+
+
 def test_equal_calls_in_one_checkpoint_are_refused():
     layer, x = started("plain"), random(9, 4).requires_grad_()
     with pytest.raises(NotImplementedError, match="twice on the same rows"):
@@ -126,7 +139,7 @@ def test_opcheck():
     state = list(layer.state_dict().values())
     for operator, arguments in (
         (ops.vq_search, (rows, depths, layer.codes, 3, "l2")),
-        (ops.vq_step, (rows, depths, *state, 3, layer._rule, None)),
+        (ops.vq_step, (rows, depths, *state, 3, layer.rule(), None)),
         (ops.vq_checked_indices, (depths.int(), 8, "layer")),
     ):
         assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from hostrt import vq
 from hostrt.runtime.device import device_beside
-from hostrt.torch import replicas, resident
-from hostrt.torch.crossing import to_array
-from hostrt.torch.plain import STATE
-from hostrt.torch.stages import by_stage, metric_of
-from hostrt.torch.watch import Watch
+from hostrt.torch.crossing import to_array, to_tensor
+from hostrt.torch.quantize import replicas, resident
+from hostrt.torch.quantize.queued import QueuedSteps
+from hostrt.torch.quantize.stages import by_stage, metric_of
+from hostrt.torch.quantize.state import STATE
 from hostrt.vq.models.codebook_step import Rule
 
 # A code's running sum implies the code but for rounding. If it is further off than this part, someone set the code.
@@ -66,7 +66,7 @@ def step(
     stages: int,
     options: Mapping[str, Any],
     group: replicas.Group | None,
-    watch: Watch,
+    queued: QueuedSteps,
 ) -> tuple[Tensor, Tensor, list[Tensor]]:
     """The rows' indices, the codebooks that those are of, and the new state.
 
@@ -76,7 +76,7 @@ def step(
     copies, numbers = stages if len(codebooks) == 1 else 1, range(len(codebooks))
     weight = max(copies * math.prod(rows.shape[:-1]) / codebooks.shape[1], 1.0)
     is_resident = group is None and resident.fits(rows, codebooks, copies)
-    if not (watch.is_sound(buffers[2:]) and is_resident):
+    if not (queued.is_sound(buffers[2:]) and is_resident):
         state = followed(buffers, options, weight)
         books = [codebook_of(state, options, at) for at in numbers]
         if not (is_resident and all(each.steps for each in books)):
@@ -84,8 +84,8 @@ def step(
                 indices, used, new = _step_by_host(rows, depths, books, stages, options, group)
             return indices, used, [each.view(old.shape) for each, old in zip(new, buffers, strict=True)]
     rules = tuple(_rule_of(options, at) for at in numbers)
-    indices, new, overflowed = resident.step(watch.routine, rows, depths, buffers, stages, rules, weight)
-    watch.note_step(buffers[2:], overflowed)
+    indices, new, overflowed = resident.step(queued.routine, rows, depths, buffers, stages, rules, weight)
+    queued.note_step(buffers[2:], overflowed)
     return indices, codebooks.clone(memory_format=torch.contiguous_format), new
 
 
@@ -99,7 +99,7 @@ def _step_by_host(
 ) -> tuple[Tensor, Tensor, list[Tensor]]:
     """A step that starts a codebook, that has replicas, or whose rows must be streamed."""
     rows, depths, is_shared = rows.cpu(), None if depths is None else depths.cpu(), len(books) == 1 and stages > 1
-    used = [torch.tensor(each.codes) for each in books]
+    used = [to_tensor(each.codes) for each in books]
 
     def update(stage: int, rows: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
         indices, used[stage] = _update(books[stage], rows, kept, group)
@@ -110,7 +110,7 @@ def _step_by_host(
     else:
         indices = by_stage(rows, depths, stages, options["metric"], update)
     arrays = [each.state_dict() for each in books]
-    new = [torch.from_numpy(np.stack([each[name] for each in arrays])) for name in STATE]
+    new = [to_tensor(np.stack([each[name] for each in arrays])) for name in STATE]
     return indices, torch.stack(used), replicas.first_of(new, group) if group else new
 
 
@@ -122,15 +122,15 @@ def _update(book: vq.Codebook, rows: Tensor, kept: Tensor | None, group: Any) ->
     else:
         indices = book.update(*batch)
     if before is None:
-        return nearest(rows, codes := torch.tensor(book.codes), book.metric), codes
-    return torch.from_numpy(np.asarray(indices, np.int64)), torch.tensor(before)
+        return nearest(rows, codes := to_tensor(book.codes), book.metric), codes
+    return to_tensor(np.asarray(indices, np.int64)), to_tensor(before)
 
 
 def _update_shared(
     book: vq.Codebook, rows: Tensor, depths: Tensor | None, stages: int, options: Mapping[str, Any], group: Any
 ) -> tuple[Tensor, Tensor]:
     """One step on the rows of all stages. To start, those are what codebooks of their own would leave over."""
-    seen, is_started, codes = list[tuple[Tensor, Any]](), book.steps > 0, torch.tensor(book.codes)
+    seen, is_started, codes = list[tuple[Tensor, Any]](), book.steps > 0, to_tensor(book.codes)
 
     def note(stage: int, rows: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
         seen.append((rows, kept))

@@ -13,7 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from hostrt.integers import ceil_div
 from hostrt.torch.errors import UnsupportedError
-from hostrt.torch.library import backward_position, is_under_no_grad
+from hostrt.torch.library import backward_position, forward_position, is_under_no_grad
 
 # A layer keeps the codes of as many calls as fit in this many bytes, within these bounds.
 MAX_BYTES, MIN_CALLS, MAX_CALLS = 2**25, 2, 64
@@ -27,6 +27,7 @@ class _Call:
     sample: Tensor
     codebooks: Tensor
     without_gradients: bool
+    position: int  # among autograd's nodes
     repeated_in: int = -1  # the last backward pass to ask for it
     repeated_for: int = -1  # and its node
 
@@ -38,13 +39,14 @@ def remember(owner: Tensor, rows: Tensor, codebooks: Tensor) -> None:
     """`owner` is a buffer of the layer."""
     most = min(max(MAX_BYTES // codebooks.nbytes, MIN_CALLS), MAX_CALLS)
     calls = _calls.setdefault(owner, deque(maxlen=most))
-    calls.append(_Call(rows.shape, _sample(rows), codebooks.clone(), is_under_no_grad()))
+    calls.append(_Call(rows.shape, _sample(rows), codebooks.clone(), is_under_no_grad(), forward_position()))
 
 
 def recall(owner: Tensor, rows: Tensor) -> Tensor | None:
     """Those of the call with the nearest input, or None for a new call, which a gradient's hook makes.
 
     A backward pass meets checkpoints from the latest back, and so takes calls with equal inputs in that order.
+    Those that came after the node that is asking are in no checkpoint that it still has to meet.
     """
     sample, (this_pass, node), without_gradients = _sample(rows), backward_position(), is_under_no_grad()
     calls: list[_Call] = list(reversed(_calls.get(owner, ())))
@@ -58,7 +60,14 @@ def recall(owner: Tensor, rows: Tensor) -> Tensor | None:
             return None
         _refuse(f"on rows that none of its last {len(calls)} calls had")
     equal = [each for gap, each in gaps if gap == least]
-    call = min(equal, key=lambda each: (each.repeated_in == this_pass, each.without_gradients != without_gradients))
+    call = min(
+        equal,
+        key=lambda each: (
+            each.repeated_in == this_pass,
+            each.without_gradients != without_gradients,
+            each.position > node,
+        ),
+    )
     if any(each is not call and (each.repeated_in, each.repeated_for) == (this_pass, node) for each in equal):
         _refuse("twice on the same rows")
     call.repeated_in, call.repeated_for = this_pass, node

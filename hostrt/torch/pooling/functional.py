@@ -14,7 +14,6 @@ from torch import Tensor, fx
 from hostrt.errors import ArgumentError
 from hostrt.nn.calls import Operator, bind, named_by_rank
 from hostrt.nn.geometry import PADDING_MODES, OutputSize, Padding, Sizes, per_axis
-from hostrt.torch import operators
 from hostrt.torch.errors import (
     CallError,
     CallIndexError,
@@ -24,11 +23,12 @@ from hostrt.torch.errors import (
     as_call_error,
 )
 from hostrt.torch.library import is_tracing, ops
+from hostrt.torch.pooling import operators
 
 P = ParamSpec("P")
 
 _INTEGERS = (int, np.integer, torch.SymInt)
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def _max_pool(
@@ -153,7 +153,7 @@ def _check_input(operator: Operator, input: Any) -> None:
     name, rank = operator
     if not isinstance(input, Tensor):
         raise CallTypeError(f"{name}: input must be a torch.Tensor, got {type(input).__name__}; hostrt.nn takes arrays")
-    if input.dtype not in _FLOATS:
+    if input.dtype not in FLOATS:
         raise UnsupportedError(f"{name}: input must have dtype float32, float16 or bfloat16, got {input.dtype}")
     if input.layout != torch.strided or input.is_nested:
         raise UnsupportedError(f"{name}: input must be a dense tensor, not a sparse or nested one")

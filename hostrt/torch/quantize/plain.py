@@ -1,9 +1,6 @@
 """All of a quantizing layer that plain PyTorch can do: its projections, losses and gradients, and a simple search."""
 
-import math
-import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -11,11 +8,10 @@ from torch import Tensor, fx, nn
 
 from hostrt.torch.errors import CallError, CallTypeError, UnsupportedError
 from hostrt.torch.library import is_tracing
-from hostrt.torch.stages import by_stage, codes_of, look_up, metric_of, unit
+from hostrt.torch.quantize.options import LAYOUTS
+from hostrt.torch.quantize.stages import by_stage, codes_of, look_up, metric_of, unit
+from hostrt.torch.quantize.state import QuantizerState
 
-LAYOUTS = {"sequence": "(..., {})", "image": "(N, {}, ...)"}
-# The buffers of a `vq.Codebook`. With stages, each has a first axis for the codebooks.
-STATE = ("codes", "embed_sum", "cluster_size", "ages", "steps", "revivals")
 # How far a value of a unit vector may move when it is scaled to length 1 again.
 ROUNDING = 1e-6
 
@@ -26,26 +22,8 @@ class Quantized(NamedTuple):
     loss: Tensor
 
 
-class PlainQuantizer(nn.Module):
-    """What `revert` leaves of a `VectorQuantize` or a `ResidualVQ`, which set its attributes."""
-
-    codes: Tensor
-    ages: Tensor
-    num_codes: int
-    code_dim: int
-    dim: int
-    layout: str
-    commitment_weight: float
-    options: dict[str, Any]
-    project_in: nn.Linear
-    project_out: nn.Linear
-    # These defaults also serve a layer that was pickled without them.
-    num_stages: int | None = None
-    metric = "l2"
-    heads = 1
-    stage_dropout = 0.0
-    rotation_trick = learnable = is_frozen = is_projected = False
-    model_dtype = torch.float32  # of the model, which the state does not follow
+class PlainQuantizer(QuantizerState):
+    """What `revert` leaves of a `VectorQuantize` or a `ResidualVQ`."""
 
     def forward(self, x: Tensor, mask: Tensor | None = None, stages: int | None = None) -> Quantized:
         """The codes in the shape of `x`, their int64 indices, and the loss.
@@ -55,7 +33,11 @@ class PlainQuantizer(nn.Module):
         `stages` uses only the first so many.
         """
         if isinstance(x, fx.Proxy):
-            called = x.tracer.create_proxy("call_module", self._path_in(x), (x, mask), {"stages": stages})
+            path = self._path_in(x)
+            if self._forward_hooks or self._forward_pre_hooks:  # which are in the trace already
+                called = x.tracer.create_proxy("call_method", "forward", (self, x, mask), {"stages": stages})
+            else:
+                called = x.tracer.create_proxy("call_module", path, (x, mask), {"stages": stages})
             return Quantized(called[0], called[1], called[2])
         vectors, stages = self._vectors(x), self._checked_stages(self.num_stages if stages is None else stages)
         if mask is not None:
@@ -86,8 +68,9 @@ class PlainQuantizer(nn.Module):
 
     def extra_repr(self) -> str:
         sizes = [self.num_stages] * (self.num_stages is not None) + [self.num_codes, self.code_dim]
-        names = ("metric", "heads", "stage_dropout", "rotation_trick", "learnable", "is_frozen")
-        changed = [name for name in names if getattr(self, name) != getattr(PlainQuantizer, name)]
+        defaults = {"metric": "l2", "heads": 1, "stage_dropout": 0}
+        defaults |= dict.fromkeys(("rotation_trick", "learnable", "is_frozen"), False)
+        changed = [name for name, default in defaults.items() if getattr(self, name) != default]
         return ", ".join([*map(str, sizes), *(f"{name}={getattr(self, name)!r}" for name in ("layout", *changed))])
 
     def __prepare_scriptable__(self) -> NoReturn:
@@ -95,8 +78,8 @@ class PlainQuantizer(nn.Module):
 
     def search_rows(self, rows: Tensor, depths: Tensor | None, stages: int) -> tuple[Tensor, Tensor]:
         """The indices (..., heads, stages) of float32 rows (..., heads, code_dim), and the codebooks they are of."""
-        if self.training and not (self.is_frozen or self.learnable or torch.compiler.is_compiling()):
-            warnings.warn("a reverted quantizer does not learn: call eval(), or hostrt.torch.convert", stacklevel=2)
+        if self.training and not self.is_frozen:
+            self._check_can_learn()
         codebooks = self.codebooks()
 
         def nearest(stage: int, rows: Tensor, _: Any) -> Any:  # PyTorch 2.6 cannot compile a union here
@@ -113,8 +96,8 @@ class PlainQuantizer(nn.Module):
         shape = (*self.ages.shape, self.code_dim)
         if _differ(self.codes.shape, shape):
             raise CallError(f"{self.layer_name()}: codes must have the shape {shape}, got {tuple(self.codes.shape)}")
-        codebooks = self.codes[None] if self.num_stages is None else self.codes
-        length = self.code_length()
+        codes, length = self.whole_codes(), self.code_length()
+        codebooks = codes[None] if self.num_stages is None else codes
         if not (self.metric == "cosine" or (self.learnable and length)):
             return codebooks
         first = codebooks[:1].clone()  # which autograd keeps, while the next call may revive codes
@@ -123,9 +106,15 @@ class PlainQuantizer(nn.Module):
             scaled = torch.where((scaled - first).abs().amax(-1, keepdim=True) > ROUNDING, scaled, first)
         return torch.cat([scaled, codebooks[1:]])
 
-    def code_length(self) -> float:
-        """That of the first stage's codes, or 0 if it is free."""
-        return 1.0 if self.metric == "cosine" else math.sqrt(self.code_dim) * bool(self.options.get("normalize"))
+    def _check_can_learn(self) -> None:
+        """An optimizer can move learnable codes, but not apart from the zeros that they all are at first."""
+        if not self.learnable:
+            fault = "learn by moving averages; call eval(), set freeze = True,"
+        elif not (torch.compiler.is_compiling() or is_tracing() or self.codes.is_meta or self.codes.any()):
+            fault = "start its codes; load some,"
+        else:
+            return
+        raise UnsupportedError(f"a reverted {self.layer_name()} cannot {fault} or call hostrt.torch.convert")
 
     def _codes_and_loss(
         self, rows: Tensor, indices: Tensor, depths: Tensor | None, codebooks: Tensor
@@ -161,9 +150,6 @@ class PlainQuantizer(nn.Module):
             vectors = self.project_out(vectors)
             vectors = vectors if mask is None else torch.where(mask.unsqueeze(-1), vectors, 0)
         return vectors.movedim(vectors.dim() - 1, 1).contiguous() if self.layout == "image" else vectors
-
-    def layer_name(self) -> str:
-        return "VectorQuantize" if self.num_stages is None else "ResidualVQ"
 
     def _vectors(self, x: Tensor) -> Tensor:
         if not isinstance(x, Tensor) or not x.is_floating_point():
@@ -218,27 +204,6 @@ class PlainQuantizer(nn.Module):
         if tracer.root is self:
             raise UnsupportedError(f"{self.layer_name()}: torch.fx takes it as a leaf, so trace a module that holds it")
         return str(tracer.path_of_module(self))
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Let the state move between devices but keep its dtypes, since half precision would stall the averages."""
-        own = [getattr(self, name) for name in STATE]
-
-        def move(tensor: Tensor) -> Tensor:
-            changed = fn(tensor)
-            is_state = tensor is self.codes.grad or any(tensor is each for each in own)
-            return tensor.to(changed.device) if is_state and changed.dtype != tensor.dtype else changed
-
-        self.model_dtype = fn(torch.zeros((), dtype=self.model_dtype, device=self.codes.device)).dtype
-        super()._apply(move, recurse)  # type: ignore[no-untyped-call]
-        return self
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
-        """A checkpoint in half precision gets the state's own dtypes, and counts that overflowed the largest value."""
-        for name in STATE:
-            if isinstance(loaded := state_dict.get(prefix + name), Tensor):
-                loaded = loaded.nan_to_num(math.nan) if name in STATE[2:] and loaded.is_floating_point() else loaded
-                state_dict[prefix + name] = loaded.to(getattr(self, name).dtype)
-        super()._load_from_state_dict(state_dict, prefix, *others)
 
 
 def _differ(first: Any, second: Any) -> Any:

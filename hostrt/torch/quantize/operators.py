@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hostrt.torch import history, learning, replicas, resident
 from hostrt.torch.errors import CallIndexError, UnsupportedError
 from hostrt.torch.library import Rules, backward_position, define, each_in_turn
-from hostrt.torch.plain import STATE
-from hostrt.torch.stages import by_stage, codes_of, metric_of
-from hostrt.torch.watch import watch_of
+from hostrt.torch.quantize import history, learning, replicas, resident
+from hostrt.torch.quantize.queued import queued_steps_of
+from hostrt.torch.quantize.stages import by_stage, codes_of, metric_of
+from hostrt.torch.quantize.state import STATE
 
 
 def _search(rows: Tensor, depths: Tensor | None, codebooks: Tensor, stages: int, metric: str) -> Tensor:
@@ -49,11 +49,11 @@ def _step(rows: Tensor, depths: Tensor | None, *arguments: Any) -> tuple[Tensor,
     is_backward = backward_position()[0] >= 0
     if is_backward and (codebooks := history.recall(steps, rows)) is not None:
         new = [each.clone() for each in state]
-        watch_of(steps).note_repeat()
+        queued_steps_of(steps).note_repeat()
         indices = _search(rows, depths, codebooks, stages, options["metric"])
     else:
         group = replicas.group_of(group_name, steps.device)
-        indices, codebooks, new = learning.step(rows, depths, state, stages, options, group, watch_of(steps))
+        indices, codebooks, new = learning.step(rows, depths, state, stages, options, group, queued_steps_of(steps))
         if not is_backward:
             history.remember(steps, rows, codebooks)
     new = [each.to(old.device).contiguous() for each, old in zip(new, state, strict=True)]

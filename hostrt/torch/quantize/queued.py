@@ -11,7 +11,7 @@ from hostrt.runtime.cuda import Routine
 from hostrt.vq.models.codebook_state import overflow_error
 
 
-class Watch:
+class QueuedSteps:
     """`counts` are the buffers after the codes and their sums. A fault in those two shows as an overflow."""
 
     def __init__(self) -> None:
@@ -44,13 +44,13 @@ class Watch:
         self._expected = _versions(counts, 1)
 
 
-_watches = WeakIdKeyDictionary()
+_of_layers = WeakIdKeyDictionary()
 
 
-def watch_of(owner: Tensor) -> Watch:
+def queued_steps_of(owner: Tensor) -> QueuedSteps:
     """`owner` is a buffer of the layer."""
-    watch: Watch = _watches.get(owner) or _watches.setdefault(owner, Watch())
-    return watch
+    queued: QueuedSteps = _of_layers.get(owner) or _of_layers.setdefault(owner, QueuedSteps())
+    return queued
 
 
 def _versions(tensors: Sequence[Tensor], later: int) -> list[tuple[int, int]] | None:

@@ -1,0 +1,1 @@
+"""The pooling functions and layers of PyTorch, computed on a Vulkan device."""

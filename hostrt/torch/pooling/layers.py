@@ -1,0 +1,182 @@
+"""The pooling layers of `torch.nn`, computed on a Vulkan device."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
+
+import torch
+import torch.nn.functional as F  # noqa: F401 - which TorchScript looks up here, for PyTorch's own `forward`
+from torch import Tensor, nn
+
+from hostrt.errors import ArgumentError
+from hostrt.torch.errors import UnsupportedError
+from hostrt.torch.library import is_tracing
+from hostrt.torch.pooling import functional
+
+# hostrt's layer for each of PyTorch's.
+REPLACEMENTS: dict[type, type[nn.Module]] = {}
+_MAX = ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices")
+_AVERAGE = ("kernel_size", "stride", "padding", "ceil_mode", "count_include_pad", "divisor_override")
+_ADAPTIVE_MAX, _ADAPTIVE_AVERAGE = ("output_size", "return_indices"), ("output_size",)
+_NORM = ("norm_type", "kernel_size", "stride", "ceil_mode")
+
+
+class _Layer(nn.Module):
+    """Calls a function with the attributes that PyTorch's layer, the other base class, has set.
+
+    A layer that `convert` made leaves to PyTorch's whatever hostrt refuses, so that its model still runs.
+    """
+
+    _function: ClassVar[Callable[..., Any]]
+    _original: ClassVar[Callable[..., Any]]
+    _attributes: ClassVar[Sequence[str]]
+    is_converted = False
+
+    def __init_subclass__(cls, function: Callable[..., Any] | None = None, attributes: Sequence[str] = ()) -> None:
+        if function:
+            theirs: Any = cls.__bases__[1]
+            cls._function, cls._original, cls._attributes = staticmethod(function), theirs.forward, attributes
+            REPLACEMENTS[theirs] = cls
+
+            def forward(self: Any, *arguments: Any, **named: Any) -> Any:
+                return self._pooled(*arguments, **named)
+
+            # `inspect` follows this, so the signature is PyTorch's, and so is the source that TorchScript compiles.
+            forward.__wrapped__ = theirs.forward  # type: ignore[attr-defined]
+            cls.forward = forward
+
+    def __prepare_scriptable__(self) -> Self:
+        if not self.is_converted:
+            raise UnsupportedError(f"{type(self).__name__}: it cannot be scripted; trace or export the model instead")
+        return self
+
+    def _call(self, given: Sequence[Any], arguments: Sequence[Any]) -> Any:
+        """`given` are the arguments of `forward`, and `arguments` those of the function."""
+        if not self.is_converted:
+            return type(self)._function(*arguments)
+        if _is_for_hostrt(given[0]):
+            try:
+                return self._in_original_order(given[0], type(self)._function(*arguments))
+            except ArgumentError:
+                if is_beyond_pytorch(self):
+                    raise
+        return type(self)._original(self, *given)
+
+    def _in_original_order(self, input: Tensor, results: Any) -> Any:
+        """With the strides that PyTorch's layer gives, so that the model's calls of `view` still work."""
+        if is_tracing() or input.is_contiguous():
+            return results
+        is_last = self._keeps_channels_last(input, isinstance(results, tuple))
+
+        def ordered(result: Tensor) -> Tensor:
+            return result.movedim(1, -1).contiguous().movedim(-1, 1) if is_last else result.contiguous()
+
+        return tuple(map(ordered, results)) if isinstance(results, tuple) else ordered(results)
+
+    def _keeps_channels_last(self, input: Tensor, has_indices: bool) -> bool:
+        rank = int(type(self)._function.__name__[-2])
+        strides = [input.stride(axis) for axis in (0, *range(2, input.dim()), 1)]
+        if input.dim() != rank + 2 or not all(strides[at] >= strides[at + 1] > 0 for at in range(rank + 1)):
+            return False
+        if isinstance(self, nn.MaxPool1d):
+            return has_indices or not input.is_cpu or (input.requires_grad and torch.is_grad_enabled())
+        if rank == 3:
+            return isinstance(self, nn.MaxPool3d)
+        return (rank == 2 and input.is_cpu) or not isinstance(self, _Unpool)
+
+
+class _Pool(_Layer):
+    def _pooled(self, input: Tensor) -> Any:
+        return self._call([input], [input, *[getattr(self, name) for name in self._attributes]])
+
+
+class _Unpool(_Layer):
+    def _pooled(self, input: Tensor, indices: Tensor, output_size: list[int] | None = None) -> Any:
+        window = self.kernel_size, self.stride, self.padding
+        return self._call([input, indices, output_size], [input, indices, *window, output_size])
+
+
+def is_beyond_pytorch(layer: nn.Module) -> bool:
+    """Whether it has a padding that only hostrt takes."""
+    padding: object = getattr(layer, "padding", 0)
+    if isinstance(padding, tuple | list):
+        is_pair = type(layer).__name__.endswith("1d") and len(padding) == 2
+        return is_pair or any(isinstance(each, tuple | list) for each in padding)
+    return isinstance(padding, str)
+
+
+def _is_for_hostrt(input: Any) -> bool:
+    """Not so for a subclass such as DTensor, ONNX or a CUDA graph, which know only PyTorch's operators."""
+    if not isinstance(input, Tensor) or hasattr(type(input), "__tensor_flatten__"):
+        return False
+    if input.dtype not in functional.FLOATS:  # PyTorch 2.6 cannot compile the refusal
+        return False
+    if torch.compiler.is_compiling() or is_tracing():
+        return not torch.onnx.is_in_onnx_export()
+    is_plain = type(input).__torch_dispatch__ is Tensor.__torch_dispatch__ and not any(getattr(input, "names", ()))
+    return is_plain and not (input.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+class MaxPool1d(_Pool, nn.MaxPool1d, function=functional.max_pool1d, attributes=_MAX): ...
+
+
+class MaxPool2d(_Pool, nn.MaxPool2d, function=functional.max_pool2d, attributes=_MAX): ...
+
+
+class MaxPool3d(_Pool, nn.MaxPool3d, function=functional.max_pool3d, attributes=_MAX): ...
+
+
+class AvgPool1d(_Pool, nn.AvgPool1d, function=functional.avg_pool1d, attributes=_AVERAGE[:-1]): ...
+
+
+class AvgPool2d(_Pool, nn.AvgPool2d, function=functional.avg_pool2d, attributes=_AVERAGE): ...
+
+
+class AvgPool3d(_Pool, nn.AvgPool3d, function=functional.avg_pool3d, attributes=_AVERAGE): ...
+
+
+class AdaptiveMaxPool1d(
+    _Pool, nn.AdaptiveMaxPool1d, function=functional.adaptive_max_pool1d, attributes=_ADAPTIVE_MAX
+): ...
+
+
+class AdaptiveMaxPool2d(
+    _Pool, nn.AdaptiveMaxPool2d, function=functional.adaptive_max_pool2d, attributes=_ADAPTIVE_MAX
+): ...
+
+
+class AdaptiveMaxPool3d(
+    _Pool, nn.AdaptiveMaxPool3d, function=functional.adaptive_max_pool3d, attributes=_ADAPTIVE_MAX
+): ...
+
+
+class AdaptiveAvgPool1d(
+    _Pool, nn.AdaptiveAvgPool1d, function=functional.adaptive_avg_pool1d, attributes=_ADAPTIVE_AVERAGE
+): ...
+
+
+class AdaptiveAvgPool2d(
+    _Pool, nn.AdaptiveAvgPool2d, function=functional.adaptive_avg_pool2d, attributes=_ADAPTIVE_AVERAGE
+): ...
+
+
+class AdaptiveAvgPool3d(
+    _Pool, nn.AdaptiveAvgPool3d, function=functional.adaptive_avg_pool3d, attributes=_ADAPTIVE_AVERAGE
+): ...
+
+
+class LPPool1d(_Pool, nn.LPPool1d, function=functional.lp_pool1d, attributes=_NORM): ...
+
+
+class LPPool2d(_Pool, nn.LPPool2d, function=functional.lp_pool2d, attributes=_NORM): ...
+
+
+class LPPool3d(_Pool, nn.LPPool3d, function=functional.lp_pool3d, attributes=_NORM): ...
+
+
+class MaxUnpool1d(_Unpool, nn.MaxUnpool1d, function=functional.max_unpool1d): ...
+
+
+class MaxUnpool2d(_Unpool, nn.MaxUnpool2d, function=functional.max_unpool2d): ...
+
+
+class MaxUnpool3d(_Unpool, nn.MaxUnpool3d, function=functional.max_unpool3d): ...
