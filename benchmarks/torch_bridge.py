@@ -13,7 +13,7 @@ import hostrt
 import hostrt.torch
 from hostrt import nn, vq
 from hostrt.cli.options import add_device_options
-from hostrt.runtime.bandwidth import warm_up
+from hostrt.runtime.debug.bandwidth import warm_up
 
 # Each call is repeated within these bounds, to fill about this long.
 MIN_REPEATS, MAX_REPEATS, BUDGET_S = 3, 25, 0.25

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.runtime import Device
-from hostrt.runtime.bandwidth import WARM_UP_S, warm_up
+from hostrt.runtime.debug.bandwidth import WARM_UP_S, warm_up
 
 # The calls that are queued before each wait, as a loop would queue them.
 LARGE_CALLS, SMALL_CALLS = 10, 200

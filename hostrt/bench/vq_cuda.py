@@ -14,7 +14,7 @@ from hostrt.bench.vq_step import EPSILON
 from hostrt.bench.vq_update import DECAY, check_update, exact_statistics
 from hostrt.compare import assert_matches
 from hostrt.runtime import Device
-from hostrt.runtime.bandwidth import warm_up
+from hostrt.runtime.debug.bandwidth import warm_up
 
 COMMITMENT_WEIGHT = 0.25
 

@@ -60,7 +60,7 @@ def _measure(devices: list[Device], options: Namespace) -> None:
 
     from hostrt.bench import kmeans, pooling, report, vq_assign, vq_cuda, vq_search, vq_step, vq_update
     from hostrt.bench.timing import Record, cuda_torch
-    from hostrt.runtime.bandwidth import copy_bandwidth
+    from hostrt.runtime.debug.bandwidth import copy_bandwidth
 
     info, torch = devices[0].info, cuda_torch()
     bandwidth = copy_bandwidth(info.index)

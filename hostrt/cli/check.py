@@ -7,7 +7,7 @@ from pathlib import Path
 from hostrt.cli.options import Commands, add_command, add_device_options, check_outputs
 from hostrt.files import write_atomically
 from hostrt.registry import Registry
-from hostrt.runtime.checked import STRICT, Mode
+from hostrt.runtime.debug.checked import STRICT, Mode
 from hostrt.tables import printable, table
 
 _MODES: dict[str, Mode] = {"plain": False, "checked": True, "strict": STRICT}

@@ -29,7 +29,7 @@ from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.kernel import STORAGE
 from hostrt.runtime import Device, Tensor, Texture
 from hostrt.runtime.calling import uploaded
-from hostrt.runtime.checked import STRICT
+from hostrt.runtime.debug.checked import STRICT
 from hostrt.runtime.dispatch import choose_kernel
 from hostrt.runtime.elements import output_dtype
 from hostrt.runtime.spec import CONTIGUOUS

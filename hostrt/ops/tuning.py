@@ -11,7 +11,7 @@ from hostrt.backends.protocol import DeviceInfo
 from hostrt.errors import DeviceError, DeviceLostError
 from hostrt.registry import Registry
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.checked import Poisoner, checked_by
+from hostrt.runtime.debug.checked import Poisoner, checked_by
 from hostrt.runtime.tuning import winners
 from hostrt.runtime.tuning.race import Trial, Work, race
 

@@ -15,15 +15,16 @@ from numpy.typing import DTypeLike
 from hostrt.backends.protocol import DeviceInfo, Sampler
 from hostrt.errors import ArgumentError, DeviceError, Error
 from hostrt.registry import Kernel, Registry
-from hostrt.runtime import bandwidth, calling, cuda, texture
-from hostrt.runtime.checked import STRICT, Checker, Mode, checked_mode
+from hostrt.runtime import calling, cuda, texture
+from hostrt.runtime.debug import bandwidth
+from hostrt.runtime.debug.checked import STRICT, Checker, Mode, checked_mode
+from hostrt.runtime.debug.profile import Profile, Profiler
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.graph import Capture, Graph, is_capturing
 from hostrt.runtime.guard import refuse_if_forked
 from hostrt.runtime.names import flattened
 from hostrt.runtime.plan import Builder
 from hostrt.runtime.plan_cache import PlanCache
-from hostrt.runtime.profile import Profile, Profiler
 from hostrt.runtime.queue import Queue
 from hostrt.runtime.spec import (
     CONTIGUOUS,

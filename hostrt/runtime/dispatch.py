@@ -11,11 +11,11 @@ from hostrt.errors import ArgumentError
 from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.kernel import POINTER
 from hostrt.runtime.copies import Place, add_copy, add_strided_copy
+from hostrt.runtime.debug.reports import reporting
 from hostrt.runtime.elements import needs_repacking
 from hostrt.runtime.launch import Launch
 from hostrt.runtime.names import check_missing, resolved
 from hostrt.runtime.plan import Builder, Plan, Slot, runtime_kernel, with_ranges
-from hostrt.runtime.reports import reporting
 from hostrt.runtime.resources import check_resource, exact_ranges, inferred_sizes, output_spec
 from hostrt.runtime.spec import Shaped, short_name
 

@@ -12,11 +12,11 @@ from hostrt.backends import open_backend
 from hostrt.backends.address_space import room_to_open
 from hostrt.backends.protocol import Backend, Buffer, Bytes, Extras, Segment, Timings, with_addresses
 from hostrt.errors import Error, OutOfMemoryError, size_text
+from hostrt.runtime.debug.reports import REPORT, Report
+from hostrt.runtime.debug.safeguard import Safeguard
 from hostrt.runtime.guard import BackendGuard
 from hostrt.runtime.plan import Plan
 from hostrt.runtime.plan_cache import word_copy
-from hostrt.runtime.reports import REPORT, Report
-from hostrt.runtime.safeguard import Safeguard
 from hostrt.runtime.spec import CONTIGUOUS, TensorSpec
 from hostrt.runtime.storage import Storage, storage_bytes
 from hostrt.texture_formats import FORMATS

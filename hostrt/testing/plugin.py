@@ -9,7 +9,7 @@ import pytest
 
 from hostrt import backends
 from hostrt.runtime import Device
-from hostrt.runtime.checked import STRICT, Mode, checked_mode
+from hostrt.runtime.debug.checked import STRICT, Mode, checked_mode
 
 
 def _backend_names() -> list[str]:

@@ -11,7 +11,7 @@ from hostrt.errors import Error
 from hostrt.registry import Kernel
 from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime import Device
-from hostrt.runtime.checked import Poisoner
+from hostrt.runtime.debug.checked import Poisoner
 from hostrt.runtime.queue import Observer, Run
 from hostrt.testing.checks import Check
 

@@ -1,4 +1,4 @@
-// Reports an error to the host, which raises it at the next wait or read. See hostrt/runtime/reports.py.
+// Reports an error to the host, which raises it at the next wait or read. The host side is `reports.py`.
 module reports;
 
 // Only the first error since the host last looked is kept.

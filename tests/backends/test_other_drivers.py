@@ -13,7 +13,7 @@ from hostrt import Registry, nn, vq
 from hostrt.backends.vulkan import instance
 from hostrt.backends.vulkan.api import lib
 from hostrt.registry.needs import unsupported_reason
-from hostrt.runtime.profile import Profiler
+from hostrt.runtime.debug.profile import Profiler
 from hostrt.spirv.codes import Decoration, Op
 from hostrt.spirv.detours import add_detours, successors_of
 from hostrt.spirv.module import Module

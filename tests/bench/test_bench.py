@@ -5,7 +5,7 @@ import pytest
 from hostrt import vq
 from hostrt.bench import kmeans, pooling, report, timing, vq_assign, vq_data, vq_step, vq_update
 from hostrt.cli import main
-from hostrt.runtime import bandwidth
+from hostrt.runtime.debug import bandwidth
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import pytest
 import hostrt
 from hostrt.compiler import compile_cached
 from hostrt.registry import store
-from hostrt.runtime.guarded import instrumented
+from hostrt.runtime.debug.guarded import instrumented
 from hostrt.spirv.guards import Checks
 from hostrt.spirv.guards.report import Seat
 from tests.environments import ROOT

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import hostrt
-from hostrt.runtime.guarded import instrumented
-from hostrt.runtime.safeguard import CHECKS
+from hostrt.runtime.debug.guarded import instrumented
+from hostrt.runtime.debug.safeguard import CHECKS
 from hostrt.spirv.guards import Checks
 from hostrt.spirv.guards.report import Seat
 from tests.environments import ROOT, newer_lavapipe, run_script, validation, validation_messages

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hostrt
-from hostrt.runtime import checked as checking
+from hostrt.runtime.debug import checked as checking
 from hostrt.spirv.module import Module
 from tests.snippets import outputs, snippet
 from tests.spirv_tools import assert_valid

@@ -6,8 +6,8 @@ import json
 import pytest
 
 import hostrt
-from hostrt.runtime import bandwidth
-from hostrt.runtime.profile import Event
+from hostrt.runtime.debug import bandwidth
+from hostrt.runtime.debug.profile import Event
 
 COUNT = 100_000
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hostrt
-from hostrt.runtime import safeguard
+from hostrt.runtime.debug import safeguard
 from tests.environments import newer_lavapipe, run_script
 from tests.runtime.support import inner
 from tests.snippets import snippet

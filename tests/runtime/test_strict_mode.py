@@ -6,8 +6,8 @@ from numpy.testing import assert_array_equal
 
 import hostrt
 from hostrt import Registry
-from hostrt.runtime import checked as checking
-from hostrt.runtime import guarded
+from hostrt.runtime.debug import checked as checking
+from hostrt.runtime.debug import guarded
 from hostrt.spirv.codes import Op
 from hostrt.spirv.guards import races
 from hostrt.spirv.module import Module
@@ -88,7 +88,7 @@ def test_a_writer_that_is_one_of_many_readers(strict, writer):
         "tile[lane] = 1; GroupMemoryBarrierWithWaveSync(); result[lane] = tile[lane ^ 1];",
         f"for (uint turn = 0; turn < 9; turn++) {{ float x = tile[63 - lane]; {SYNC} tile[lane] = x + 1; {SYNC} }}",
     ],
-    ids=["atomics", "same value", "own value", "own cell", "components", "subgroup", "loop"],
+    ids=["atomics", "same value", "own value", "own location", "components", "subgroup", "loop"],
 )
 def test_what_is_no_race(strict, body):
     assert error_of(strict, f"{CLEARED} result[lane] = 0; {body} {USED}", 256) is None

@@ -11,11 +11,11 @@ from hostrt.compare import TOLERANCES, assert_matches
 from hostrt.errors import ArgumentError, DeviceError, DeviceLostError, KernelFaultError
 from hostrt.registry import Kernel, Scalar
 from hostrt.runtime import calling
-from hostrt.runtime.checked import STRICT, Checker, checked_by, holding_promises, poison
+from hostrt.runtime.debug.checked import STRICT, Checker, checked_by, holding_promises, poison
+from hostrt.runtime.debug.guarded import UncheckableError
+from hostrt.runtime.debug.reference import expected_outputs
 from hostrt.runtime.dispatch import Dispatch
-from hostrt.runtime.guarded import UncheckableError
 from hostrt.runtime.names import resolved
-from hostrt.runtime.reference import expected_outputs
 from hostrt.runtime.spec import Shaped, TensorSpec
 from hostrt.runtime.tensor import Tensor
 from hostrt.runtime.texture import Texture

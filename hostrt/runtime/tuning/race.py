@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from hostrt.errors import ArgumentError
-from hostrt.runtime.bandwidth import warm_up
-from hostrt.runtime.checked import checked_by
+from hostrt.runtime.debug.bandwidth import warm_up
+from hostrt.runtime.debug.checked import checked_by
 
 T = TypeVar("T")
 # Runs a configuration once. It first calls what it is given, when its inputs are ready and the clock may start.

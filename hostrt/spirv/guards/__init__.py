@@ -9,8 +9,8 @@ from hostrt.spirv.codes import Decoration, Op, Storage
 from hostrt.spirv.guards.arrays import ArrayGuards
 from hostrt.spirv.guards.buffers import BufferGuards
 from hostrt.spirv.guards.calls import add_assert, add_printf
-from hostrt.spirv.guards.cells import Cells
 from hostrt.spirv.guards.escapes import guard_escapes
+from hostrt.spirv.guards.locations import Locations
 from hostrt.spirv.guards.loops import leave_loops_after_faults, watch_loops
 from hostrt.spirv.guards.parts import hide_parts
 from hostrt.spirv.guards.races import Races
@@ -59,8 +59,8 @@ def instrument(
     if watches_groups:
         hide_parts(rewriter)
     accesses = list(find_accesses(module))
-    cells = Cells(module, accesses)
-    races = Races(rewriter, cells, accesses, thread_bits or 0) if watches_groups else None
+    locations = Locations(module, accesses)
+    races = Races(rewriter, locations, accesses, thread_bits or 0) if watches_groups else None
     for position, place, text, arguments in calls:
         if text is None:
             add_assert(rewriter, code[position], place, arguments[0])
@@ -69,7 +69,7 @@ def instrument(
     buffers, textures, arrays = (
         BufferGuards(rewriter, pointers),
         TextureGuards(rewriter),
-        ArrayGuards(rewriter, cells, races),
+        ArrayGuards(rewriter, locations, races),
     )
     guards = {
         Storage.STORAGE_BUFFER.value: buffers.guard_buffer,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hostrt.spirv.accesses import MATRIX_OPS, Access
 from hostrt.spirv.builder import Function
 from hostrt.spirv.codes import Op, Storage
-from hostrt.spirv.guards.cells import Cells
+from hostrt.spirv.guards.locations import Locations
 from hostrt.spirv.guards.matrices import footprint
 from hostrt.spirv.guards.races import Races
 from hostrt.spirv.guards.report import ARRAY, DETAILS, SHARED, Site
@@ -24,8 +24,8 @@ class _Axis(NamedTuple):
 
 
 class ArrayGuards:
-    def __init__(self, rewriter: Rewriter, cells: Cells, races: Races | None) -> None:
-        self._rewriter, self._module, self._cells, self._races = rewriter, rewriter.module, cells, races
+    def __init__(self, rewriter: Rewriter, locations: Locations, races: Races | None) -> None:
+        self._rewriter, self._module, self._locations, self._races = rewriter, rewriter.module, locations, races
 
     def guard(self, access: Access) -> None:
         rewriter, op = self._rewriter, access.instruction.op
@@ -47,8 +47,8 @@ class ArrayGuards:
             chain = [axis.value if axis.kind.op == Op.TYPE_STRUCT else next(remaining) for axis in axes]
             area = None
             if op in MATRIX_OPS and access.storage == Storage.WORKGROUP:
-                area = footprint(rewriter, code, access, operands, self._cells.item_bytes(access))
-                last, length = self._cells.last_item(code, access, chain, area)
+                area = footprint(rewriter, code, access, operands, self._locations.item_bytes(access))
+                last, length = self._locations.last_item(code, access, chain, area)
                 fits = code.test(Op.U_LESS_THAN, last, length)
                 rewriter.check(code, fits, values[0], last, length, code.number(0))
                 inside = code.all(inside, fits)
@@ -68,7 +68,7 @@ class ArrayGuards:
         """The details of a fault are the index, the length, and which of the chain's indices it is."""
         inside, details = code.all(), [code.number(0)] * 3
         for index, kind, number in reversed(doubtful):
-            fits = code.test(Op.U_LESS_THAN, index, length := self._cells.length(code, kind))
+            fits = code.test(Op.U_LESS_THAN, index, length := self._locations.length(code, kind))
             details = [
                 code.select(fits, old, new)
                 for old, new in zip(details, (index, length, code.number(number)), strict=True)

@@ -1,11 +1,11 @@
 """Finding races on shared memory, and reads of it before any write, in whatever order the threads run.
 
-A thread's epoch counts the barriers that it has passed. Each access leaves a mark on its cell: from the high bits, the
-epoch, the kind of access, the thread and the site. Two words of the cell's shadow keep the largest mark, one of them
-with the thread's bits inverted. So they hold the highest and the lowest thread among the strongest accesses of the
+A thread's epoch counts the barriers that it has passed. Each access leaves a mark on its location: from the high bits,
+the epoch, the kind of access, the thread and the site. Two words of the location's shadow keep the largest mark, one of
+them with the thread's bits inverted. So they hold the highest and the lowest thread among the strongest accesses of the
 latest epoch, and of two accesses that conflict, the later finds a thread other than its own in one of them.
 
-Accesses of one kind do not conflict. A thread that uses a cell in two ways, or a store of a second value, leaves an
+Accesses of one kind do not conflict. A thread that uses a location in two ways, or a store of a second value, leaves an
 exclusive mark, which conflicts with any. A third word holds a hash of the last value stored.
 """
 
@@ -14,13 +14,13 @@ from collections.abc import Sequence
 from hostrt.spirv.accesses import READS, WRITES, Access
 from hostrt.spirv.builder import LARGEST_UINT, Function
 from hostrt.spirv.codes import ATOMIC_UPDATES, BuiltIn, Op, Scope, Storage
-from hostrt.spirv.guards.cells import Cells
+from hostrt.spirv.guards.locations import Locations
 from hostrt.spirv.guards.matrices import Footprint
 from hostrt.spirv.guards.report import BARRIER, COUNTERS, OUT_OF_EPOCHS, WAITING, Rank, Shadow, Site
 from hostrt.spirv.guards.rewriter import Rewriter
 from hostrt.spirv.module import Instruction
 
-MAX_SITE_BITS, MAX_EPOCH_BITS, MAX_UNROLLED_CELLS = 7, 16, 8
+MAX_SITE_BITS, MAX_EPOCH_BITS, MAX_UNROLLED_LOCATIONS = 7, 16, 8
 _READ, _ATOMIC, _WRITE, _EXCLUSIVE = range(4)
 _ATOMICS = (Op.ATOMIC_LOAD, Op.ATOMIC_STORE, *ATOMIC_UPDATES)
 _ACQUIRE_RELEASE, _ORDERINGS, _BUFFER_MEMORY, _WORKGROUP_MEMORY = 0x8, 0x1E, 0x40, 0x100
@@ -30,8 +30,8 @@ _GOLDEN_RATIO = 0x9E3779B1
 class Races:
     """Also finds the barriers that only some threads of a workgroup reach."""
 
-    def __init__(self, rewriter: Rewriter, cells: Cells, accesses: Sequence[Access], thread_bits: int) -> None:
-        self._rewriter, self._cells, self._thread_bits = rewriter, cells, thread_bits
+    def __init__(self, rewriter: Rewriter, locations: Locations, accesses: Sequence[Access], thread_bits: int) -> None:
+        self._rewriter, self._locations, self._thread_bits = rewriter, locations, thread_bits
         shared = [each for each in accesses if each.storage == Storage.WORKGROUP]
         self._has_atomics = {each.root for each in shared if each.instruction.op in _ATOMICS}
         sites = {(rewriter.places[each.instruction], each.action) for each in shared}
@@ -40,13 +40,13 @@ class Races:
         self._epoch_bits = min(30 - self._kind_shift, MAX_EPOCH_BITS)
         self._sites: dict[Site, int] = {}
         self._barriers: list[tuple[Site, int]] = []  # each one's site, and a thread's count of it
-        self._epoch, self._thread, self._shadow, self._first_cell = (
+        self._epoch, self._thread, self._shadow, self._first_location = (
             rewriter.private(1),
             *(rewriter.private() for _ in "abc"),
         )
         # Threads whose numbers differ only below this have met at a subgroup barrier in this epoch.
         self._peers = rewriter.private(1)
-        # The cells of a thread's last store in this epoch. It may read those even if others store the same.
+        # The locations of a thread's last store in this epoch. It may read those even if others store the same.
         self._stored, self._stored_count = rewriter.private(), rewriter.private()
         self._latest_counter = rewriter.private()  # the word that counts this thread, from its first barrier
         rewriter.starts.append(self._start)
@@ -54,7 +54,7 @@ class Races:
 
     @property
     def shadow(self) -> Shadow:
-        sizes = (self._cells.fewest_bytes, self._site_bits, self._thread_bits, 2**self._epoch_bits - 1)
+        sizes = (self._locations.fewest_bytes, self._site_bits, self._thread_bits, 2**self._epoch_bits - 1)
         return Shadow(tuple(site for site, _ in self._barriers), *sizes, tuple(self._sites))
 
     def sites(self, site: Site) -> list[int]:
@@ -74,11 +74,13 @@ class Races:
         values: Sequence[int],
     ) -> None:
         """`values` are the two of `sites`, then indices for a report. `area` is that of a cooperative matrix."""
-        cells, first = self._cells, self._cells.first(code, access, chain)
+        locations, first = self._locations, self._locations.first(code, access, chain)
         stored = self._hash(code, operands[0]) if access.instruction.op == Op.STORE else code.load(self._thread)
-        if area:  # its subgroup shares the cells out
-            size = code.number(cells.cell_bytes(access))
-            width = code.compute(Op.U_DIV, code.add(area.line_bytes, code.number(cells.cell_bytes(access) - 1)), size)
+        if area:  # its subgroup shares the locations out
+            size = code.number(locations.location_bytes(access))
+            width = code.compute(
+                Op.U_DIV, code.add(area.line_bytes, code.number(locations.location_bytes(access) - 1)), size
+            )
             (lane,), (lanes,) = (
                 self._rewriter.built_in(code, each, 1) for each in (BuiltIn.LANE, BuiltIn.SUBGROUP_SIZE)
             )
@@ -90,15 +92,15 @@ class Races:
                 self._mark(
                     code, access, code.add(code.add(first, line), code.compute(Op.U_MOD, at, width)), stored, values
                 )
-        elif (count := cells.fixed_count(access)) is not None and count <= MAX_UNROLLED_CELLS:
+        elif (count := locations.fixed_count(access)) is not None and count <= MAX_UNROLLED_LOCATIONS:
             for at in range(count):
                 self._mark(code, access, code.add(first, code.number(at)), stored, values)
         else:
-            with code.repeat(code.number(0), cells.count(code, access), code.number(1)) as at:
+            with code.repeat(code.number(0), locations.count(code, access), code.number(1)) as at:
                 self._mark(code, access, code.add(first, at), stored, values)
         if access.instruction.op == Op.STORE:
             code.do(Op.STORE, self._stored, first)
-            code.do(Op.STORE, self._stored_count, cells.count(code, access))
+            code.do(Op.STORE, self._stored_count, locations.count(code, access))
 
     def watch_barriers(self, instructions: Sequence[Instruction]) -> None:
         """A barrier orders shared memory if it names that, or if the kernel has a memory barrier that does."""
@@ -142,14 +144,14 @@ class Races:
         change = code.select(is_counted, code.number(LARGEST_UINT), code.number(0))
         self._rewriter.atomic(code, Op.ATOMIC_I_ADD, counter, change)
 
-    def _mark(self, code: Function, access: Access, cell: int, stored: int, values: Sequence[int]) -> None:
+    def _mark(self, code: Function, access: Access, location: int, stored: int, values: Sequence[int]) -> None:
         rewriter, op, (site, short_site, *indices) = self._rewriter, access.instruction.op, values
         kind = _ATOMIC if op in _ATOMICS else _READ if access.action == READS else _WRITE
         epoch, thread, epoch_shift = code.load(self._epoch), code.load(self._thread), 32 - self._epoch_bits
-        highest = code.add(code.load(self._first_cell), code.scaled(cell, 3))
+        highest = code.add(code.load(self._first_location), code.scaled(location, 3))
         is_active = code.test(Op.U_LESS_THAN, epoch, code.number(2**self._epoch_bits))
         if kind == _READ:
-            offset = code.compute(Op.I_SUB, cell, code.load(self._stored))
+            offset = code.compute(Op.I_SUB, location, code.load(self._stored))
             is_active = code.all(is_active, code.test(Op.U_GREATER_THAN_EQUAL, offset, code.load(self._stored_count)))
         stamp = code.scaled(epoch, 2**epoch_shift)
 
@@ -206,7 +208,7 @@ class Races:
             rewriter.input(code, "shadow start"), code.compute(Op.I_MUL, group, rewriter.input(code, "shadow words"))
         )
         code.do(Op.STORE, self._shadow, start)
-        code.do(Op.STORE, self._first_cell, code.add(start, code.number(len(self._barriers))))
+        code.do(Op.STORE, self._first_location, code.add(start, code.number(len(self._barriers))))
         code.do(Op.STORE, self._thread, rewriter.built_in(code, BuiltIn.LOCAL_INDEX, 1)[0])
 
     def _end(self, code: Function) -> None:

@@ -78,14 +78,14 @@ class Shadow(NamedTuple):
     """What the search for races needs for each workgroup, and how to read its marks."""
 
     barriers: tuple[Site, ...] = ()
-    cell_bytes: int = 0  # the fewest that a cell stands for; zero if there is no shared memory
+    location_bytes: int = 0  # the fewest that a location stands for; zero if there is no shared memory
     site_bits: int = 0
     thread_bits: int = 0
     max_epoch: int = 0
     sites: tuple[Site, ...] = ()
 
     def words(self, shared_bytes: int) -> int:
-        return len(self.barriers) + (3 * (shared_bytes // self.cell_bytes) if self.cell_bytes else 0)
+        return len(self.barriers) + (3 * (shared_bytes // self.location_bytes) if self.location_bytes else 0)
 
     def marker(self, mark: int) -> tuple[int, Site | None]:
         """The thread of the workgroup that left a mark, and the access that did."""

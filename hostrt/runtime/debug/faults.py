@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 from hostrt.errors import DeviceError, Error, KernelAssertionError, KernelFaultError, OutOfBoundsError, RaceError
 from hostrt.registry import Kernel
-from hostrt.runtime.guarded import pointer_names
+from hostrt.runtime.debug.guarded import pointer_names
 from hostrt.runtime.spec import TensorSpec
 from hostrt.spirv.guards import report
 from hostrt.spirv.guards.report import Fault, Rank, Shadow, Site
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(__file__).parents[2]
 _Fault = TypeVar("_Fault", bound=KernelFaultError)
 
 

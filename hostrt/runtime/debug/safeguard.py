@@ -8,8 +8,8 @@ import numpy as np
 
 from hostrt.backends.protocol import Backend, Buffer, Recording, Segment, Step, Timings
 from hostrt.errors import Error
-from hostrt.runtime.faults import explain
-from hostrt.runtime.guarded import Guarded, UncheckableError, addresses, guard, inputs_of, trusted_kernels
+from hostrt.runtime.debug.faults import explain
+from hostrt.runtime.debug.guarded import Guarded, UncheckableError, addresses, guard, inputs_of, trusted_kernels
 from hostrt.runtime.plan import schedule
 from hostrt.runtime.storage import Storage
 from hostrt.spirv.guards import Checks

@@ -17,11 +17,11 @@ from hostrt.backends.protocol import CLEAR_IMAGE, Backend, Buffer, Bytes, Segmen
 from hostrt.errors import ArgumentError, Error
 from hostrt.integers import ceil_div
 from hostrt.registry.expression import evaluate
-from hostrt.runtime.faults import explain, with_caller
-from hostrt.runtime.guarded import guard, inputs_of, pointer_names, trusted_kernels
+from hostrt.runtime.debug.faults import explain, with_caller
+from hostrt.runtime.debug.guarded import guard, inputs_of, pointer_names, trusted_kernels
+from hostrt.runtime.debug.printing import printed
+from hostrt.runtime.debug.promises import broken_promise
 from hostrt.runtime.plan import schedule
-from hostrt.runtime.printing import printed
-from hostrt.runtime.promises import broken_promise
 from hostrt.runtime.queue import READING, WAITING, Observer, Run
 from hostrt.spirv.guards import Checks
 from hostrt.spirv.guards.report import (

@@ -8,9 +8,9 @@ from functools import cache, partial
 
 import numpy as np
 
+from hostrt.runtime.debug.profile import Profiler
 from hostrt.runtime.plan import Plan
 from hostrt.runtime.plan_cache import word_copy
-from hostrt.runtime.profile import Profiler
 from hostrt.runtime.queue import Queue
 from hostrt.runtime.spec import make_spec
 

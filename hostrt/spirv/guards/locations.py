@@ -1,4 +1,4 @@
-"""Numbering a workgroup's shared memory in cells: numbers, or vectors that are only ever used whole."""
+"""Numbering a workgroup's shared memory in locations: numbers, or vectors that are only ever used whole."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +9,7 @@ from hostrt.spirv.guards.matrices import Footprint
 from hostrt.spirv.module import Instruction, Module
 
 
-class Cells:
+class Locations:
     """Lengths may be specialization constants, so counts are values, which the driver folds."""
 
     def __init__(self, module: Module, accesses: Sequence[Access]) -> None:
@@ -19,7 +19,7 @@ class Cells:
 
     @property
     def fewest_bytes(self) -> int:
-        """That any cell stands for. Zero if there is none."""
+        """That any location stands for. Zero if there is none."""
         leaves = (leaf for each in self._variables for leaf in self._leaves(each, self._module.pointee(each)))
         return min(map(self._bytes, leaves), default=0)
 
@@ -30,7 +30,7 @@ class Cells:
         return code.as_word(kind.words[2], self._module.definitions[kind.words[2]].words[0])
 
     def fixed_count(self, access: Access) -> int | None:
-        """The cells that its pointer covers, unless those include an array."""
+        """The locations that its pointer covers, unless those include an array."""
 
         def count(kind: Instruction) -> int | None:
             if self._is_leaf(access.root, kind) or kind.op == Op.TYPE_ARRAY:
@@ -45,17 +45,17 @@ class Cells:
         return self._count(code, access.root, self._target(access))
 
     def first(self, code: Function, access: Access, chain: Sequence[int]) -> int:
-        """The first cell that it covers, among those of all variables."""
-        cell = self._offset(code, access, chain)
+        """The first location that it covers, among those of all variables."""
+        location = self._offset(code, access, chain)
         for variable in self._variables[: self._variables.index(access.root)]:
-            cell = code.add(cell, self._count(code, variable, self._module.pointee(variable)))
-        return cell
+            location = code.add(location, self._count(code, variable, self._module.pointee(variable)))
+        return location
 
     def item_bytes(self, access: Access) -> int:
         """Of the number or vector that a cooperative matrix's pointer points to."""
         return self._bytes(self._target(access))
 
-    def cell_bytes(self, access: Access) -> int:
+    def location_bytes(self, access: Access) -> int:
         return self.item_bytes(access) // (self.fixed_count(access) or 1)
 
     def last_item(self, code: Function, access: Access, chain: Sequence[int], area: Footprint) -> tuple[int, int]:
@@ -67,15 +67,15 @@ class Cells:
         return code.saturating_add(first, further), code.compute(Op.U_DIV, whole, each)
 
     def _offset(self, code: Function, access: Access, chain: Sequence[int]) -> int:
-        cell, definitions = code.number(0), self._module.definitions
+        location, definitions = code.number(0), self._module.definitions
         for kind, index in zip(self._kinds(access), chain, strict=True):
             if kind.op == Op.TYPE_STRUCT:
                 for member in kind.words[1:][: self._module.constant(index)]:
-                    cell = code.add(cell, self._count(code, access.root, definitions[member]))
+                    location = code.add(location, self._count(code, access.root, definitions[member]))
             else:
                 each = self._count(code, access.root, definitions[kind.words[1]])
-                cell = code.add(cell, code.compute(Op.I_MUL, index, each))
-        return cell
+                location = code.add(location, code.compute(Op.I_MUL, index, each))
+        return location
 
     def _count(self, code: Function, variable: int, kind: Instruction) -> int:
         definitions = self._module.definitions

@@ -13,7 +13,7 @@ from hostrt.registry import Buffer
 from hostrt.registry.expression import evaluate, parse
 from hostrt.registry.kernel import DTYPES, POINTER
 from hostrt.registry.layout import STRUCT, Layout
-from hostrt.runtime.guarded import pointer_names
+from hostrt.runtime.debug.guarded import pointer_names
 from hostrt.runtime.spec import CHANNELS_LAST, TensorSpec
 
 MAX_LISTED_ELEMENTS = 5
