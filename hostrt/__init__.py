@@ -20,6 +20,7 @@ from hostrt.errors import (
     RaceError,
     RegistryError,
 )
+from hostrt.operators import operator
 from hostrt.registry import Kernel, Registry
 from hostrt.runtime import Device, Graph, Profile, Sampler, Tensor, Texture, Variable, default_device
 
@@ -49,6 +50,7 @@ __all__ = [
     "compile",
     "default_device",
     "kernel",
+    "operator",
 ]
 
 

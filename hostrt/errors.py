@@ -21,6 +21,10 @@ class IndexOutOfRangeError(ArgumentError, IndexError):
     """An index of a Tensor is past the end of its axis."""
 
 
+class LaunchTooLargeError(ArgumentError):
+    """A dispatch has more workgroups than the device launches."""
+
+
 class CompileError(Error):
     """A Slang source could not be turned into a kernel."""
 

@@ -19,10 +19,11 @@ ALLOWED = {
     "backends": {"spirv.detours", "spirv.opaque_bits"},
     "compiler": {"registry", "spirv"},
     "runtime": {"registry", "spirv", "backends"},
+    "operators": {"registry", "runtime", "ops", "backends.protocol"},
     "ops": {"registry", "runtime", "backends.protocol"},
-    "nn": {"ops", "registry", "runtime", "backends.protocol"},
-    "vq": {"data", "ops", "registry", "runtime", "backends.protocol"},
-    "torch": {"ops", "registry", "runtime", "nn", "vq"},
+    "nn": {"operators", "ops", "registry", "runtime", "backends.protocol"},
+    "vq": {"operators", "data", "ops", "registry", "runtime", "backends.protocol"},
+    "torch": {"operators", "ops", "registry", "runtime", "nn", "vq"},
     "demo": {"runtime", "nn", "vq"},
     "testing": {"ops", "registry", "backends", "runtime", "nn", "vq"},
     "bench": {"ops", "hostrt", "registry", "backends", "runtime", "nn", "vq", "testing", "torch"},
@@ -41,7 +42,7 @@ ALLOWED = {
         "testing",
         "bench",
     },
-    "__init__": {"registry", "compiler", "runtime"},
+    "__init__": {"operators", "registry", "compiler", "runtime"},
     "__main__": {"cli"},
 }
 # Names of named tuples, argparse and PyTorch that only look private, or have no public form.

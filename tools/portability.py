@@ -15,9 +15,9 @@ from hostrt.backends.vulkan.instance import Adapter, Instance
 from hostrt.backends.vulkan.pipelines import Pipelines
 from hostrt.registry import Kernel, Registry
 from hostrt.registry.needs import needs_full_subgroups, required_subgroup_size, unsupported_reason
+from hostrt.runtime.binding.scalars import constant_values
 from hostrt.runtime.debug.checked import STRICT
 from hostrt.runtime.queue import Observer, Run
-from hostrt.runtime.scalars import constant_values
 from hostrt.testing.checks import builtin_checks
 from hostrt.testing.suite import CheckDevice, combine, run_checks
 from hostrt.vq.nearest import methods

@@ -139,8 +139,7 @@ def with_addresses(data: bytes, block: int | None, pointers: Sequence[Pointer], 
     return data
 
 
-@dataclass(frozen=True, slots=True)
-class Segment:
+class Segment(NamedTuple):
     """Successive steps that fit one submission."""
 
     steps: tuple[tuple[Step, bool], ...]  # each with whether it needs a barrier after those before it
@@ -177,7 +176,7 @@ class Backend(Protocol):
         """The `perf_counter` at which the oldest work not yet submitted came, or infinity. Safe from any thread."""
 
     def allocate(self, nbytes: int) -> Buffer:
-        """A buffer that shaders see as `nbytes` long, a multiple of four. Its content is arbitrary."""
+        """A buffer of `nbytes`, a multiple of four. Its content is arbitrary."""
 
     def allocate_native(self, nbytes: int) -> Buffer:
         """A buffer that also has an address, and that indirect launches and copies of images can use."""

@@ -10,7 +10,7 @@ from hostrt.registry import Buffer, Constant, Kernel, Scalar, store
 from hostrt.registry.expression import evaluate
 from hostrt.registry.kernel import POINTER
 from hostrt.registry.layout import STRUCT, Layout
-from hostrt.runtime.names import field_name
+from hostrt.runtime.binding.names import field_name
 from hostrt.tables import printable, table
 
 

@@ -28,10 +28,10 @@ from hostrt.errors import ArgumentError, KernelNotFoundError, suggest
 from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.kernel import STORAGE
 from hostrt.runtime import Device, Tensor, Texture
-from hostrt.runtime.calling import uploaded
+from hostrt.runtime.binding.arrays import uploaded
+from hostrt.runtime.binding.dispatch import choose_kernel
+from hostrt.runtime.binding.elements import output_dtype
 from hostrt.runtime.debug.checked import STRICT
-from hostrt.runtime.dispatch import choose_kernel
-from hostrt.runtime.elements import output_dtype
 from hostrt.runtime.spec import CONTIGUOUS
 from hostrt.spirv.accesses import loaded_bindings
 from hostrt.tables import printable
@@ -121,7 +121,7 @@ def prepare(device: Device, options: Namespace, saves: list[str]) -> Job:
         if buffer.name not in tensors and (made := _sized_output(device, kernel, buffer, shapes, tensors)) is not None:
             tensors[buffer.name] = made
     plan, _ = device.plans.for_dispatch(kernel, threads, tensors | scalars, allocates=True)
-    for buffer, slot in zip([each for each in written if each.name not in tensors], plan.made, strict=True):
+    for buffer, slot in zip([each for each in written if each.name not in tensors], plan.outputs, strict=True):
         tensors[buffer.name] = _blank(device, buffer, slot.shape, slot.layout if buffer.is_texture else slot.dtype)
     return Job(candidates, kernel, threads, tensors | scalars, files | saved)
 

@@ -20,8 +20,7 @@ from hostrt.compiler.sources import SourceTree, StrPath
 from hostrt.compiler.unit import Unit, UnreadableFileError, compile_file
 from hostrt.errors import CompileError, RegistryError
 from hostrt.files import cache_directory
-from hostrt.registry import Buffer, Kernel, Registry, Scalar, store
-from hostrt.registry.kernel import STORAGE
+from hostrt.registry import Kernel, Registry, store
 
 MAX_WORKERS = 8
 _LOCK_NAME = ".lock"
@@ -170,9 +169,6 @@ def _check_namesakes(registry: Registry, files: dict[str, Path]) -> None:
     def place(kernel: Kernel) -> str:
         return locate({files[kernel.source]: SourceFiles().text(files[kernel.source]) or ""}, kernel.entry_point)
 
-    def arguments(kernel: Kernel) -> set[str]:
-        return {each.name for group in (kernel.buffers, kernel.scalars) for each in group if _is_shared(each)}
-
     seen: dict[tuple[str, str, str], Kernel] = {}
     for kernel in registry:
         twin = seen.setdefault((kernel.name, kernel.variant, kernel.dtype), kernel)
@@ -182,13 +178,8 @@ def _check_namesakes(registry: Registry, files: dict[str, Path]) -> None:
                 "give one another name, variant or dtype"
             )
         first = registry.variants(kernel.name)[0]
-        if differing := arguments(kernel) ^ arguments(first):
+        if differing := kernel.shared_names ^ first.shared_names:
             raise CompileError(
                 f"{place(kernel)}: error: {kernel.label} and {first.label} at {place(first)} must take the same "
                 f"buffers and scalars, but only one has {', '.join(sorted(differing))}"
             )
-
-
-def _is_shared(argument: Buffer | Scalar) -> bool:
-    """Whether every variant must take it. A texture or a block's member that one of them never uses is left out."""
-    return argument.required or (isinstance(argument, Buffer) and argument.kind == STORAGE and argument.block is None)

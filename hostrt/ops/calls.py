@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hostrt.runtime import Tensor
+from hostrt.runtime.binding.scalars import with_scalar
 from hostrt.runtime.plan import Plan, Planner, Slot
 from hostrt.runtime.storage import Storage
 from hostrt.runtime.views import on_views
@@ -29,7 +30,10 @@ def run(planner: Planner, tensors: Sequence[Tensor], options: tuple[Any, ...] = 
             has_views = True
     plan = device.plans.for_call(planner, tensors, options)
     if scalars:
-        plan = plan.with_scalars(scalars)
+        step = plan.steps[-1]
+        for name, value in scalars.items():
+            step = with_scalar(step, step.origin.kernel.arguments[name], value)
+        plan = plan.with_step(len(plan.steps) - 1, step)
     if has_views:
         return _run_on_views(plan, tensors, storages)
     device.queue.run(plan, storages)

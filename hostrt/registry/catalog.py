@@ -45,6 +45,20 @@ class Registry:
     def __contains__(self, name: object) -> bool:
         return name in self._by_name or name in self._kernels
 
+    def __or__(self, other: "Registry") -> "Registry":
+        """The kernels of both. Two that share a name must be one kernel, or variants that take the same arguments."""
+        if not isinstance(other, Registry):
+            return NotImplemented
+        added = [kernel for kernel in other if kernel not in self._by_name.get(kernel.name, ())]
+        for kernel in added:
+            for own in self._by_name.get(kernel.name, ()):
+                if own.label == kernel.label or own.shared_names != kernel.shared_names:
+                    raise ArgumentError(
+                        f"the registries have different kernels named {kernel.name!r}: {own.label} from {own.source}, "
+                        f"and {kernel.label} from {kernel.source}; give one another name"
+                    )
+        return Registry([*self, *added])
+
     def __repr__(self) -> str:
         return f"<Registry of {len(self)} kernels>"
 

@@ -3,17 +3,15 @@
 They have C's operators and precedence, over unbounded integers whose division rounds down.
 """
 
-import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from hostrt.integers import ceil_div
 
 Values = Mapping[str, Any]
-Evaluate = Callable[[Values], int]
 Name = tuple[str, int | None]  # an argument, with the component if it is a vector
 
 # Threads in one row of a `fold` grid. `folded_index` in the storage module must agree.
@@ -35,32 +33,16 @@ def check_foldable(workgroup: Sequence[int]) -> None:
 _TOKEN = re.compile(r"0[xX][0-9a-fA-F]+[uU]?|[0-9]+[uU]?|[^\W\d]\w*|//|<<|>>|[<>=!]=|&&|\|\||\S")
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / // %")
 _PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in signs.split()}
-_BINARY: dict[str, Callable[[int, int], Any]] = {
-    "|": operator.or_,
-    "^": operator.xor,
-    "&": operator.and_,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "<<": lambda left, right: left << min(right, MAX_SHIFT),
-    ">>": operator.rshift,
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.floordiv,
-    "//": operator.floordiv,
-    "%": operator.mod,
+# The Python for each operator that Python spells or ranks otherwise. It ranks the others as C does.
+_BINARY = {
+    "/": "{} // {}",
+    "<<": f"({{}} << min({{}}, {MAX_SHIFT}))",
+    "&&": "+bool({} and {})",
+    "||": "+bool({} or {})",
 }
-_UNARY: dict[str, Callable[[int], Any]] = {
-    "-": operator.neg,
-    "+": operator.pos,
-    "!": operator.not_,
-    "~": lambda x: -1 - x,
-}
-_FUNCTIONS: dict[str, Callable[[int, int], int]] = {"min": min, "max": max, "ceil_div": ceil_div}
+_BINARY |= {sign: f"+({{}} {sign} {{}})" for sign in ("==", "!=", "<", "<=", ">", ">=")}
+_UNARY = {"-": "-{}", "+": "+{}", "!": "+(not {})", "~": "(-1 - {})"}
+FUNCTIONS: dict[str, Callable[[int, int], int]] = {"min": min, "max": max, "ceil_div": ceil_div}
 _COMPONENTS = {"x": 0, "y": 1, "z": 2, "w": 3}
 
 
@@ -72,16 +54,24 @@ class ExpressionError(ValueError):
 class Expression:
     """One or more comma-separated terms, and the arguments that they read."""
 
-    terms: tuple[Evaluate, ...]
-    names: frozenset[Name]
+    terms: tuple[str, ...]  # as Python, in which `{0}` stands for the first of `names`. It holds no text of the user's
+    names: tuple[Name, ...]
     bare: tuple[Name | None, ...]  # for each term, the argument that it is, if it is nothing more
     folded: bool
 
     def __call__(self, values: Values) -> tuple[int, ...]:
-        results = tuple(int(term(values)) for term in self.terms)
-        if self.folded:
-            return min(results[0], FOLD_WIDTH), ceil_div(results[0], FOLD_WIDTH)
-        return results
+        given = [values[name] if component is None else values[name][component] for name, component in self.names]
+        return tuple(map(int, self.function(*given)))
+
+    def python(self, variables: Sequence[str]) -> list[str]:
+        """The source of each value that it gives, with a variable for each of `names`. It may call `FUNCTIONS`."""
+        terms = [term.format(*variables) for term in self.terms]
+        return [f"min({terms[0]}, {FOLD_WIDTH})", f"-(-({terms[0]}) // {FOLD_WIDTH})"] if self.folded else terms
+
+    @cached_property
+    def function(self) -> Any:
+        variables = [f"v{number}" for number in range(len(self.names))]
+        return eval(f"lambda {', '.join(variables)}: [{', '.join(self.python(variables))}]", dict(FUNCTIONS))
 
 
 @lru_cache(maxsize=4096)
@@ -89,7 +79,12 @@ def parse(text: str) -> Expression:
     """Parse `text`, or raise ExpressionError."""
     if len(text) > MAX_LENGTH:
         raise ExpressionError(f"it is longer than {MAX_LENGTH} characters")
-    return _Parser(text).whole()
+    expression = _Parser(text).whole()
+    try:
+        assert expression.function
+    except (SyntaxError, MemoryError):  # which is how Python's parser refuses deep nesting
+        raise ExpressionError("it nests too deeply") from None
+    return expression
 
 
 def evaluate(text: str, values: Values) -> int:
@@ -97,29 +92,17 @@ def evaluate(text: str, values: Values) -> int:
     return parse(text)(values)[0]
 
 
-def _apply(function: Callable[[int, int], Any], left: Evaluate, right: Evaluate) -> Evaluate:
-    return lambda values: function(left(values), right(values))
-
-
-def _combine(sign: str, left: Evaluate, right: Evaluate) -> Evaluate:
-    if sign == "&&":
-        return lambda values: bool(left(values) and right(values))
-    if sign == "||":
-        return lambda values: bool(left(values) or right(values))
-    return _apply(_BINARY[sign], left, right)
-
-
 class _Parser:
     def __init__(self, text: str) -> None:
         self.tokens = _TOKEN.findall(text)[::-1]
-        self.names: dict[Evaluate, Name] = {}
+        self.names: dict[Name, str] = {}  # each with what stands for it
         self.nesting = 0
         if sum(token in _PRECEDENCE or token == "?" for token in self.tokens) > MAX_OPERATORS:
             raise ExpressionError(f"it has more than {MAX_OPERATORS} operators")
 
     def whole(self) -> Expression:
         if not self.tokens:
-            return Expression((), frozenset(), (), folded=False)
+            return Expression((), (), (), folded=False)
         folded = self.tokens[-2:] == ["(", "fold"]
         if folded:
             self.take()
@@ -128,25 +111,27 @@ class _Parser:
             terms.append(self.conditional())
         if self.tokens:
             raise ExpressionError(f"unexpected {self.take()!r}")
-        return Expression(tuple(terms), frozenset(self.names.values()), tuple(map(self.names.get, terms)), folded)
+        names = {field: name for name, field in self.names.items()}
+        return Expression(tuple(terms), tuple(self.names), tuple(map(names.get, terms)), folded)
 
-    def conditional(self) -> Evaluate:
+    def conditional(self) -> str:
         condition = self.binary(0)
         if not self.accept("?"):
             return condition
         then = self.conditional()
         self.expect(":")
         otherwise = self.conditional()
-        return lambda values: then(values) if condition(values) else otherwise(values)
+        return f"({then} if {condition} else {otherwise})"
 
-    def binary(self, lowest_level: int) -> Evaluate:
+    def binary(self, lowest_level: int) -> str:
         left = self.operand()
         while self.tokens and _PRECEDENCE.get(self.tokens[-1], -1) >= lowest_level:
             sign = self.take()
-            left = _combine(sign, left, self.binary(_PRECEDENCE[sign] + 1))
+            right = self.binary(_PRECEDENCE[sign] + 1)
+            left = _BINARY.get(sign, f"{{}} {sign} {{}}").format(left, right)
         return left
 
-    def operand(self) -> Evaluate:
+    def operand(self) -> str:
         self.nesting += 1
         if self.nesting > MAX_NESTING:
             raise ExpressionError(f"it nests deeper than {MAX_NESTING} levels")
@@ -154,31 +139,29 @@ class _Parser:
         self.nesting -= 1
         return result
 
-    def primary(self, token: str) -> Evaluate:
+    def primary(self, token: str) -> str:
         if token in _UNARY:
-            function, operand = _UNARY[token], self.operand()
-            return lambda values: function(operand(values))
+            return _UNARY[token].format(self.operand())
         if token == "(":
             inner = self.conditional()
             self.expect(")")
-            return inner
+            return inner if inner in self.names.values() else f"({inner})"
         if token[0] in "0123456789":
-            number = int(token.rstrip("uU"), 16 if token[:2].lower() == "0x" else 10)
-            return lambda _: number
+            return str(int(token.rstrip("uU"), 16 if token[:2].lower() == "0x" else 10))
         if not token.isidentifier():
             raise ExpressionError(f"unexpected {token!r}")
         return self.call(token) if self.accept("(") else self.argument(token)
 
-    def call(self, name: str) -> Evaluate:
-        if name not in _FUNCTIONS:
-            raise ExpressionError(f"unknown function {name!r}; there are {', '.join(_FUNCTIONS)}")
+    def call(self, name: str) -> str:
+        if name not in FUNCTIONS:
+            raise ExpressionError(f"unknown function {name!r}; there are {', '.join(FUNCTIONS)}")
         left = self.conditional()
         self.expect(",")
         right = self.conditional()
         self.expect(")")
-        return _apply(_FUNCTIONS[name], left, right)
+        return f"{name}({left}, {right})"
 
-    def argument(self, name: str) -> Evaluate:
+    def argument(self, name: str) -> str:
         """`params.size.x` is a component of `params_size`."""
         component: int | None = None
         while component is None and self.accept("."):
@@ -192,9 +175,7 @@ class _Parser:
                 raise ExpressionError(f"{name!r} has no component {token!r}")
             component = int(token)
             self.expect("]")
-        read: Evaluate = operator.itemgetter(name) if component is None else lambda values: values[name][component]
-        self.names[read] = name, component
-        return read
+        return self.names.setdefault((name, component), f"{{{len(self.names)}}}")
 
     def take(self) -> str:
         if not self.tokens:

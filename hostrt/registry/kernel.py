@@ -1,9 +1,10 @@
 """What the compiler learned about one kernel."""
 
 import importlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -175,6 +176,14 @@ class Kernel:
     samplers: tuple[Sampler, ...] = ()
     lines: str = field(default="", repr=False)  # a line of text, "position file:line", wherever the source line changes
     debug_calls: tuple[DebugCall, ...] = ()
+    work: str | None = None  # an expression for the values that it handles, if they are more than its bytes
+
+    # Set by hostrt.operators, since a record knows no device.
+    caller: ClassVar[Callable[..., Any]]
+
+    def __call__(self, threads: Any = None, /, **arguments: Any) -> Any:
+        """`Device.call`, on the device of the tensors, or on the default one if there are none."""
+        return Kernel.caller(self, threads, arguments)
 
     def __hash__(self) -> int:
         return hash(self.spirv)
@@ -187,15 +196,26 @@ class Kernel:
         """Name, variant and dtype, which together identify a kernel in a registry."""
         return f"{self.name} ({self.variant}, {self.dtype})"
 
-    @property
+    @cached_property
     def bound_buffers(self) -> list[Buffer]:
         """The buffers and textures that the SPIR-V binds, in order of binding. Blocks and samplers follow."""
         return [buffer for buffer in self.buffers if buffer.binding is not None]
+
+    @cached_property
+    def bound_blocks(self) -> list[int]:
+        """The places of the constant buffers that it reads."""
+        return [at for at, block in enumerate(self.blocks) if block.binding is not None]
 
     @property
     def has_effect(self) -> bool:
         """Whether it reaches any memory of the caller's, or prints or asserts."""
         return bool(self.debug_calls) or any(buffer.required for buffer in self.buffers)
+
+    @property
+    def shared_names(self) -> set[str]:
+        """Those of the arguments that every variant must take. A texture or a member that one never uses is not."""
+        plain = (each.name for each in self.buffers if each.kind == STORAGE and each.block is None)
+        return {*plain, *(each.name for group in (self.buffers, self.scalars) for each in group if each.required)}
 
     @cached_property
     def bindings(self) -> int:
@@ -209,11 +229,11 @@ class Kernel:
 
     @cached_property
     def sizing_names(self) -> frozenset[str]:
-        """Of the scalars and constants that its grid and its buffers' sizes depend on."""
-        texts = [self.grid, *(text for buffer in self.buffers for text in (buffer.count, buffer.shape))]
+        """Of the scalars and constants that its grid, its work and its buffers' sizes depend on."""
+        texts = [self.grid, self.work, *(text for buffer in self.buffers for text in (buffer.count, buffer.shape))]
         return frozenset(self.arguments[name].name for text in texts for name, _ in parse(text or "").names)
 
-    @property
+    @cached_property
     def defaults(self) -> dict[str, bool | int | float]:
         """The default of each specialization constant that the kernel reads."""
         return {each.name: each.default for each in self.constants if each.default is not None}

@@ -15,20 +15,17 @@ from numpy.typing import DTypeLike
 from hostrt.backends.protocol import DeviceInfo, Sampler
 from hostrt.errors import ArgumentError, DeviceError, Error
 from hostrt.registry import Kernel, Registry
-from hostrt.runtime import calling, cuda, texture
+from hostrt.runtime import cuda, texture
 from hostrt.runtime.debug import bandwidth
 from hostrt.runtime.debug.checked import STRICT, Checker, Mode, checked_mode
 from hostrt.runtime.debug.profile import Profile, Profiler
+from hostrt.runtime.dispatcher import Dispatcher
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.graph import Capture, Graph, is_capturing
 from hostrt.runtime.guard import refuse_if_forked
-from hostrt.runtime.names import flattened
-from hostrt.runtime.plan import Builder
 from hostrt.runtime.plan_cache import PlanCache
 from hostrt.runtime.queue import Queue
 from hostrt.runtime.spec import (
-    CONTIGUOUS,
-    Shaped,
     as_array,
     as_dtype,
     castable,
@@ -43,7 +40,7 @@ from hostrt.runtime.texture import Texture
 from hostrt.runtime.tuning.kernels import Tuned, autotune
 
 
-class Device:
+class Device(Dispatcher):
     """A Vulkan device, opened through Kompute or directly. Safe to use from several threads.
 
     `backend` is "kompute" or "vulkan", and `device` an index or part of a name. They default to
@@ -146,17 +143,6 @@ class Device:
         self.queue.upload(tensor.storage, stored)
         return tensor
 
-    def empty(self, shape: Any, dtype: DTypeLike = "float32", *, layout: str = CONTIGUOUS) -> Tensor:
-        """A tensor with arbitrary contents, or in checked mode with poison: NaN if it holds floats."""
-        spec = make_spec(shape, dtype, layout)
-        return Tensor(self, self.queue.allocate(spec), spec)
-
-    def zeros(self, shape: Any, dtype: DTypeLike = "float32", *, layout: str = CONTIGUOUS) -> Tensor:
-        """A tensor of zeros. A graph that captures this call zeroes it again on each replay."""
-        tensor = self.empty(shape, dtype, layout=layout)
-        self.queue.run(self.plans.for_call(Builder.clear, [tensor], ()), [tensor.storage])
-        return tensor
-
     def texture(self, array: Any, format: str | None = None) -> Texture:
         """Upload a picture of shape (H, W) or (H, W, C), or a volume of shape (D, H, W, C).
 
@@ -174,44 +160,11 @@ class Device:
         """A texture of zeros. A graph that captures this call zeroes it again on each replay."""
         spec, has_channel_axis = texture.spec_of_shape(shape, format, self.info)
         made = Texture(self, self.queue.allocate(spec), spec, has_channel_axis)
-        if is_capturing(self):
-            self.queue.run(self.plans.for_call(Builder.clear, [made], ()), [made.storage])
-        return made
+        return self.clear(made) if is_capturing(self) else made
 
     def sampler(self, filter: str = "linear", address: str = "clamp") -> Sampler:
         """`filter` is "linear" or "nearest". `address` is "clamp", "repeat", "mirror", or "border" for zeros."""
         return texture.make_sampler(filter, address)
-
-    def dispatch(self, kernel: str | Kernel, threads: Any = None, /, **arguments: Any) -> None:
-        """Queue a kernel, given by name or as a record, with its buffers and scalars by name.
-
-        `threads` is up to three thread counts, or a uint32 Tensor of them. It is needed if the kernel has no `grid`.
-        """
-        plan, tensors = self.plans.for_dispatch(kernel, threads, arguments)
-        storages = [tensor.storage for tensor in tensors if tensor.device is self and tensor.offset is None]
-        if len(set(storages)) < len(tensors):
-            calling.run_with_care(self, plan, tensors)
-        else:
-            self.queue.run(plan, storages)
-
-    def call(self, kernel: str | Kernel, threads: Any = None, /, **arguments: Any) -> Any:
-        """As `dispatch`, but allocate the written buffers that were left out, and return them: one, or a tuple.
-
-        They start as zeros, unless they are marked `[overwrites]`. Buffers may be host arrays, which are converted
-        to the kernel's types, and changed in place if it writes them. If all are, so are the results.
-        """
-        arrays: dict[str, Any] = {}
-        if not all(isinstance(value, Shaped | int | float) for value in arguments.values()):
-            arguments = flattened(arguments)
-            arrays = calling.upload_arrays(self, kernel, arguments)
-        plan, tensors = self.plans.for_dispatch(kernel, threads, arguments | arrays, allocates=True)
-        storages = calling.run_with_care(self, plan, tensors)
-        made = [
-            (Texture if each.spec.is_texture else Tensor)(self, storages[each.number], each.spec) for each in plan.made
-        ]
-        calling.download_arrays(plan.kernel, arguments, arrays)
-        results = [each.numpy() for each in made] if arrays and len(arrays) == len(tensors) else made
-        return results[0] if len(results) == 1 else tuple(results)
 
     def autotune(self, kernel: str | Kernel, threads: Any = None, /, **arguments: Any) -> Tuned:
         """Time a kernel's `tune` values and variants on these arguments, and give the best constants as a dict.

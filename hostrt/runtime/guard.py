@@ -25,6 +25,12 @@ _FORKED = "Vulkan cannot be used in a process forked from one that opened a Devi
 
 _guards: "weakref.WeakSet[BackendGuard]" = weakref.WeakSet()
 _opened_in_process: int | None = None
+# The stand-in device of each thread that is tracing an operator.
+traces: dict[int, Any] = {}
+
+
+class Untraceable(BaseException):
+    """An operator that is being traced has used a real device, which a plan could not repeat."""
 
 
 class Dependent(Protocol):
@@ -56,6 +62,8 @@ class BackendGuard:
         """Call a function that uses the backend. If it ends early, at any point, the next call recovers first."""
         if self.refusal:  # also before the lock, which a daemon thread can take to its grave as the interpreter exits
             raise DeviceError(self.refusal)
+        if traces and threading.get_ident() in traces:
+            raise Untraceable
         with self.lock:
             if self.refusal:
                 raise DeviceError(self.refusal)

@@ -1,9 +1,8 @@
 """Work that is checked and laid out once, and then run on any tensors of the same specs."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from copy import copy
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -18,10 +17,11 @@ from hostrt.backends.protocol import (
 )
 from hostrt.integers import ceil_div
 from hostrt.registry import Kernel, Registry
-from hostrt.runtime.scalars import with_scalars
 from hostrt.runtime.spec import CONTIGUOUS, Shaped, TensorSpec, make_spec
-from hostrt.runtime.storage import storage_bytes
+from hostrt.runtime.storage import reserved_bytes, storage_bytes
 
+# A plan of this many steps is recorded if it runs twice on the same buffers. Fewer do not repay their own submission.
+REPLAYED_STEPS = 16
 # Called with a Builder, a Slot for each tensor, and the options. Gives the outputs: a Slot, a tuple of them, or None.
 Planner = Callable[..., Any]
 
@@ -47,18 +47,42 @@ class Plan:
     def __init__(
         self, steps: Sequence[Step], info: DeviceInfo, allocated: Sequence[Slot] = (), outputs: Any = None
     ) -> None:
-        self.steps, self.segments, self.allocated = steps, schedule(steps, submission_work(info)), allocated
-        native = {slot for step in steps for slot in step.native}
-        self.allocations = [(storage_bytes(each.spec, info), each.spec, each.number in native) for each in allocated]
-        self.uploading = [step.extras for step in steps if step.extras and step.extras.blocks]
-        self.outputs: Slot | tuple[Slot, ...] | None = outputs
+        self.segments, self.outputs = schedule(steps, submission_work(info)), outputs
+        self.uploading: list[Extras] = []
+        native: set[int] = set()
+        for step in steps:
+            if step.extras is not None:
+                native.update(step.native)
+                self.uploading += [step.extras] * bool(step.extras.blocks)
+        self.allocated = allocated
+        self.allocations = [(reserved_bytes(each.spec, info), each.spec, each.number in native) for each in allocated]
+        self.is_long = len(steps) >= REPLAYED_STEPS and not self.uploading
 
-    def with_scalars(self, scalars: Mapping[str, float]) -> "Plan":
-        """The plan with other values in its last step. They must be valid, and no size or grid may depend on them."""
-        plan, step, (*earlier, last) = copy(self), with_scalars(self.steps[-1], scalars), self.segments
-        last = Segment((*last.steps[:-1], (step, last.steps[-1][1])), last.read, last.written, last.work)
-        plan.steps, plan.segments = [*self.steps[:-1], step], [*earlier, last]
+    @property
+    def steps(self) -> list[Step]:
+        return [step for segment in self.segments for step, _ in segment.steps]
+
+    @property
+    def written(self) -> set[int]:
+        return {slot for segment in self.segments for slot in segment.written}
+
+    def with_segments(self, segments: list[Segment]) -> Self:
+        """A copy for one run, whose steps differ in their scalars or ranges and so need the same barriers."""
+        plan = object.__new__(type(self))
+        plan.__dict__.update(self.__dict__)
+        plan.segments, plan.is_long = segments, False
+        if self.uploading:
+            plan.uploading = [step.extras for step in plan.steps if step.extras and step.extras.blocks]
         return plan
+
+    def with_step(self, at: int, step: Step) -> Self:
+        segments = self.segments.copy()
+        for number, (steps, read, written, work) in enumerate(segments):
+            if at < len(steps):
+                segments[number] = Segment((*steps[:at], (step, steps[at][1]), *steps[at + 1 :]), read, written, work)
+                break
+            at -= len(steps)
+        return self.with_segments(segments)
 
 
 class Plans(Protocol):
@@ -79,7 +103,8 @@ class Builder:
 
     def add(self, spec: TensorSpec) -> Slot:
         """A tensor for one run, unless the planner returns it."""
-        storage_bytes(spec, self.info)  # refused here, or a kernel would refuse its size less clearly
+        if spec.nbytes > self.info.max_buffer_bytes:
+            storage_bytes(spec, self.info)  # refused here, or a kernel would refuse its size less clearly
         self.allocated.append(Slot(self.inputs + len(self.allocated), spec))
         return self.allocated[-1]
 
@@ -158,12 +183,16 @@ def _or_none(function: Callable[[int], int], slot: int | None) -> int | None:
 
 
 def _segment(steps: list[Step]) -> Segment:
-    used, written, ordered = set[int](), set[int](), []  # the sets hold what came since the last barrier
+    used, written = set[int](), set[int]()  # since the last barrier
+    all_used, all_written, ordered, work = set[int](), set[int](), [], 0
     for step in steps:
-        own = (*step.slots, *step.native)
-        waits = not (written.isdisjoint(own) and used.isdisjoint(step.written))
-        used, written = {*own, *(() if waits else used)}, {*step.written, *(() if waits else written)}
+        own = step.slots if step.extras is None else (*step.slots, *step.native)
+        if waits := not (written.isdisjoint(own) and used.isdisjoint(step.written)):
+            used, written = set(), set()
+        used.update(own)
+        written.update(step.written)
+        all_used.update(own)
+        all_written.update(step.written)
         ordered.append((step, waits))
-    written = {slot for step in steps for slot in step.written}
-    read = {slot for step in steps for slot in (*step.slots, *step.native)} - written
-    return Segment(tuple(ordered), tuple(read), tuple(written), sum(step.work for step in steps))
+        work += step.work
+    return Segment(tuple(ordered), tuple(all_used - all_written), tuple(all_written), work)

@@ -1,7 +1,8 @@
 """A device's plans, found by what they were made from."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ import numpy as np
 from hostrt.backends.protocol import DeviceInfo, Sampler, Step
 from hostrt.errors import ArgumentError, DeviceError
 from hostrt.registry import Kernel, Registry
+from hostrt.runtime.binding.dispatch import Dispatch, choose_kernel, plan_dispatch
+from hostrt.runtime.binding.names import flattened, holds_arguments
+from hostrt.runtime.binding.shortcut import DOUBTS, Shortcut, kinds_of, shortcut_for
 from hostrt.runtime.copies import Place, add_copy
-from hostrt.runtime.dispatch import Dispatch, choose_kernel, plan_dispatch
-from hostrt.runtime.names import flattened, holds_arguments
 from hostrt.runtime.plan import Builder, Plan, Planner, Slot
 from hostrt.runtime.spec import Shaped
-from hostrt.runtime.tuning.lookup import rivals_of, stored_winner
+from hostrt.runtime.tuning.lookup import rivals_of, stored_winner, winners_of
 from hostrt.runtime.variable import Variable
 
 MAX_PLANS = 4096
@@ -28,12 +30,21 @@ class PlanCache:
     def __init__(self, info: DeviceInfo, registry: Registry | None, *, uses_winners: bool = True) -> None:
         self.info, self.registry, self._uses_winners = info, registry, uses_winners
         self._plans: dict[Hashable, Any] = {}
+        self.get = self._plans.get
+        # By a kernel and the names of its arguments: what tells their kinds apart, and the shortcut for each.
+        self._shortcuts: dict[Hashable, tuple[Callable[..., Hashable], dict[Hashable, Shortcut | None]]] = {}
 
     def __len__(self) -> int:
         return len(self._plans)
 
     def clear(self) -> None:
         self._plans.clear()
+        self._shortcuts.clear()
+
+    def keep(self, key: Hashable, value: Any) -> None:
+        if len(self._plans) >= MAX_PLANS:
+            self._plans.clear()
+        self._plans[key] = value
 
     def untuned(self) -> "PlanCache":
         """An empty one, whose dispatches take no notice of the tuner's winners."""
@@ -54,6 +65,24 @@ class PlanCache:
         self, kernel: Any, threads: Any, arguments: Mapping[str, Any], allocates: bool = False
     ) -> tuple[Dispatch, list[Any]]:
         """The plan, and its inputs: the tensors among the arguments, then `threads` if that is one."""
+        found, shortcut = None, None
+        try:
+            if known := self._shortcuts.get((kernel, allocates, *arguments)):
+                values = threads, *arguments.values()
+                if shortcut := known[1].get(known[0](*values)):
+                    found = shortcut.measure(*values)
+        except DOUBTS:  # the full checks say what is wrong, if anything is
+            pass
+        if not (found and shortcut):
+            return self._checked(kernel, threads, arguments, allocates)
+        tensors, sizes, blocks = found
+        if (plan := shortcut.plan(sizes, blocks)) is None:
+            shortcut.keep(sizes, blocks, plan := self._checked(kernel, threads, arguments, allocates)[0])
+        return plan, tensors
+
+    def _checked(
+        self, kernel: Any, threads: Any, arguments: Mapping[str, Any], allocates: bool
+    ) -> tuple[Dispatch, list[Any]]:
         if not isinstance(kernel, (str, Kernel)):
             raise ArgumentError(f"dispatch: kernel must be a name or a Kernel, got {type(kernel).__name__}")
         tensors, scalars, kinds = [], [], list[object]()
@@ -79,12 +108,19 @@ class PlanCache:
         plan: Dispatch | None = self._plans.get(key)
         if plan is None:
             slots = (Slot(number, tensor.spec) for number, tensor in enumerate(tensors))
-            *values, threads = (
+            *values, launched = (
                 next(slots) if isinstance(each, Shaped) else each for each in (*arguments.values(), threads)
             )
-            plan = self._plan(kernel, threads, dict(zip(arguments, values, strict=True)), len(tensors), allocates)
+            plan = self._plan(kernel, launched, dict(zip(arguments, values, strict=True)), len(tensors), allocates)
             self._keep(key, scalars, plan)
+            if not self.has_winners(kernel, plan.kernel):
+                self._prepare_shortcut(kernel, threads, arguments, allocates, plan)
         return plan, tensors
+
+    @cached_property
+    def _defaults(self) -> "PlanCache":
+        """For the calls of a tuned kernel that no winner serves, so that they too have shortcuts."""
+        return self.untuned()
 
     def registry_with(self, name: str) -> Registry:
         """Where a kernel's name is looked up."""
@@ -101,16 +137,37 @@ class PlanCache:
         registry = None
         if isinstance(kernel, str):
             kernel = choose_kernel(registry := self.registry_with(kernel), kernel, self.info, arguments)
-        if self._uses_winners and (winner := stored_winner(self.info, rivals_of(kernel, registry), threads, arguments)):
-            with suppress(ArgumentError, DeviceError):  # it may not suit every size of its class
-                return plan_dispatch(Builder(self, inputs), winner[0], threads, winner[1], allocates=allocates)
+        if self._uses_winners and winners_of(self.info, rivals := rivals_of(kernel, registry)):
+            if winner := stored_winner(self.info, rivals, threads, arguments):
+                with suppress(ArgumentError, DeviceError):
+                    return plan_dispatch(Builder(self, inputs), winner[0], threads, winner[1], allocates=allocates)
+            return self._defaults.for_dispatch(kernel, threads, arguments, allocates)[0]
         return plan_dispatch(Builder(self, inputs), kernel, threads, arguments, allocates=allocates)
 
     def _keep(self, key: Hashable, options: Any, plan: Plan) -> None:
-        if len(self._plans) >= MAX_PLANS:
-            self._plans.clear()
         if _is_plain(options):
-            self._plans[key] = plan
+            self.keep(key, plan)
+
+    def has_winners(self, kernel: str | Kernel, chosen: Kernel) -> bool:
+        """Whether the tuner's results could give some call of a kernel, or of a name, another configuration."""
+        registry = self.registry_with(kernel) if isinstance(kernel, str) else None
+        defaults = registry.variants(chosen.name) if registry else [chosen]
+        return self._uses_winners and any(winners_of(self.info, rivals_of(each, registry)) for each in defaults)
+
+    def _prepare_shortcut(
+        self, kernel: Any, threads: Any, arguments: Mapping[str, Any], allocates: bool, plan: Dispatch
+    ) -> None:
+        """Writing one takes as long as three plans, so that waits for the second plan of a kind."""
+        if len(self._shortcuts) >= MAX_PLANS:
+            self._shortcuts.clear()
+        if (key := (kernel, allocates, *arguments)) not in self._shortcuts:
+            self._shortcuts[key] = kinds_of(plan.kernel, arguments), {}
+        kinds, shortcuts = self._shortcuts[key]
+        with suppress(AttributeError, TypeError):  # an argument that was None or a number before
+            if (kind := kinds(threads, *arguments.values())) not in shortcuts:
+                shortcuts[kind] = None
+            elif shortcuts[kind] is None:
+                shortcuts[kind] = shortcut_for(plan, threads, arguments, self)
 
 
 def word_copy(info: DeviceInfo, count: int) -> Step:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hostrt.backends import open_backend
 from hostrt.backends.address_space import room_to_open
-from hostrt.backends.protocol import Backend, Buffer, Bytes, Extras, Segment, Timings, with_addresses
+from hostrt.backends.protocol import Backend, Buffer, Bytes, Extras, Recording, Segment, Timings, with_addresses
 from hostrt.errors import Error, OutOfMemoryError, size_text
 from hostrt.runtime.debug.reports import REPORT, Report
 from hostrt.runtime.debug.safeguard import Safeguard
@@ -18,10 +18,11 @@ from hostrt.runtime.guard import BackendGuard
 from hostrt.runtime.plan import Plan
 from hostrt.runtime.plan_cache import word_copy
 from hostrt.runtime.spec import CONTIGUOUS, TensorSpec
-from hostrt.runtime.storage import Storage, storage_bytes
+from hostrt.runtime.storage import Storage, reserved_bytes, storage_bytes
 from hostrt.texture_formats import FORMATS
 
 READING, WAITING = "reading a tensor on the host", "wait"
+MAX_RECORDINGS = 32
 _SPECIAL_LAYOUTS = frozenset({*FORMATS, REPORT.layout})
 
 
@@ -63,6 +64,7 @@ class Queue:
             self.guard = BackendGuard(partial(open_backend, backend, device, word_copy))
         self._backend, self.info, self.close = self.guard.backend, self.guard.backend.info, self.guard.close
         self._observers: list[Observer] = []
+        self._recordings: dict[tuple[Any, ...], Recording | None] = {}  # by a long plan and its buffers
         self.report: Report | None = None
         # Each of these waits for work that may have reported an error, and gives that.
         self.unread: dict[Callable[[], Error | None], None] = {}
@@ -81,7 +83,7 @@ class Queue:
         self.guard.use(self._run, plan, storages)
 
     def allocate(self, spec: TensorSpec) -> Storage:
-        return self.guard.use(self._allocate, storage_bytes(spec, self.info), spec)
+        return self.guard.use(self._allocate, reserved_bytes(spec, self.info), spec)
 
     def upload(self, storage: Storage, data: Bytes) -> None:
         self.guard.call(partial(self._transfer, self._backend.upload, storage, data))
@@ -153,7 +155,10 @@ class Queue:
         if plan.uploading:
             self.fill_blocks(plan.uploading, buffers)
         if not self._observers:
-            self.runner.run(plan.segments, buffers)
+            if plan.is_long:
+                self._replay(plan, buffers)
+            else:
+                self.runner.run(plan.segments, buffers)
             return
         self._observers, run = self.observers, Run(plan, storages, self.runner.run)
         for observer in self._observers:
@@ -161,6 +166,19 @@ class Queue:
         run.execute(plan.segments, buffers, run.timings)
         for observer in self._observers:
             observer.started(run)
+
+    def _replay(self, plan: Plan, buffers: list[Buffer]) -> None:
+        """A loop gets the same buffers from the pool on every turn, so its commands need recording only once."""
+        runner, key = self.runner, (plan, *buffers)
+        if key not in self._recordings:
+            if len(self._recordings) >= MAX_RECORDINGS and (old := self._recordings.pop(next(iter(self._recordings)))):
+                runner.discard(old)
+            self._recordings[key] = None
+            runner.run(plan.segments, buffers)
+            return
+        if (recording := self._recordings[key]) is None:
+            recording = self._recordings[key] = runner.record(plan.segments, buffers)
+        runner.replay(recording)
 
     def _transfer(self, move: Callable[[Buffer, Bytes], Any], storage: Storage, data: Bytes) -> Any:
         for observer in self._observers:
@@ -198,7 +216,7 @@ class Queue:
             for observer in self._observers:
                 observer.touching(())
             try:
-                storage = self._new_storage(nbytes, spec, is_native)
+                storage = self._new_storage(nbytes := storage_bytes(spec, self.info), spec, is_native)
             except OutOfMemoryError as error:
                 held = size_text(backend.statistics()["reserved_bytes"])
                 raise OutOfMemoryError(

@@ -8,6 +8,9 @@ from hostrt.errors import BufferTooLargeError, size_text
 from hostrt.integers import round_up
 from hostrt.runtime.spec import TensorSpec, make_spec
 
+# A buffer has up to an eighth more than its tensor needs, and a large one up to a thirty-second.
+SMALLEST_BUFFER_BYTES, LARGE_BUFFER_BYTES = 256, 2**26
+
 
 class Storage:
     """An allocation and its owner. Tensors alias if they have ranges of the same one that overlap.
@@ -35,6 +38,15 @@ def storage_bytes(spec: TensorSpec, info: DeviceInfo) -> int:
             f"{info.name}, whose limit for one buffer is {size_text(info.max_buffer_bytes)}"
         )
     return nbytes
+
+
+def reserved_bytes(spec: TensorSpec, info: DeviceInfo) -> int:
+    """Rounded up to one of a few sizes, so that tensors of changing sizes take turns in the same buffers."""
+    if (nbytes := spec.nbytes) <= SMALLEST_BUFFER_BYTES:
+        return SMALLEST_BUFFER_BYTES
+    spare = (1 << nbytes.bit_length() - (4 if nbytes < LARGE_BUFFER_BYTES else 6)) - 1
+    reserved = nbytes + spare & ~spare
+    return reserved if reserved <= info.max_buffer_bytes else storage_bytes(spec, info)
 
 
 def refuse_too_large(data: Any, dtype: Any, info: DeviceInfo) -> None:

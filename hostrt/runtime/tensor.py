@@ -82,6 +82,17 @@ class Tensor(Readable):
 
     def __getitem__(self, index: Any) -> "Tensor":
         """A view of the elements that integers and slices pick, which must be one run of memory."""
+        shape, dtype, layout, size, _, _ = self.spec
+        if type(index) is slice and index.step is None and layout is CONTIGUOUS and size and shape:
+            try:  # the commonest view, at a tenth of the cost
+                first, end, _ = index.indices(shape[0])
+            except TypeError:
+                first = end = 0
+            if 0 < end - first < shape[0]:
+                row, sizes = size // shape[0], (end - first, *shape[1:])
+                nbytes = row * dtype.itemsize
+                spec = tuple.__new__(TensorSpec, (sizes, dtype, layout, sizes[0] * row, sizes[0] * nbytes, False))
+                return Tensor(self.device, self.storage, spec, (self.offset or 0) + first * nbytes)
         start, spec = part(self.spec, index)
         if not spec.size:
             return self._new(spec)

@@ -5,10 +5,10 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from hostrt.backends.protocol import Extras, Segment, Step
 from hostrt.errors import ArgumentError, IndexOutOfRangeError
-from hostrt.integers import round_up
 from hostrt.runtime.copies import Place, add_copy
-from hostrt.runtime.plan import Builder, Plan, Plans, renumbered, with_ranges
+from hostrt.runtime.plan import Builder, Plan, Plans, renumbered
 from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, TensorSpec, make_spec
 from hostrt.runtime.storage import Storage
 
@@ -55,37 +55,54 @@ def overlap(first: Placed, second: Placed, unit: int = 1) -> bool:
 
 
 def on_views(plans: Plans, plan: Plan, tensors: Sequence[Placed]) -> Plan:
-    """The plan for inputs that are parts of their storages, which several may share.
+    """The plan for inputs that are parts of their storages. None that it writes may overlap another.
 
     A view is bound where it lies, if a binding can start there and the kernel could spoil no other's bytes in its last
     word. Otherwise the steps get a copy, which is copied back if they write it.
     """
+    spans: dict[int, tuple[int, int]] = {}
+    copied = []
+    for slot, tensor in enumerate(tensors):
+        if (offset := tensor.offset) is not None:
+            nbytes = tensor.spec.nbytes
+            if offset % plans.info.offset_alignment or (nbytes % 4 and slot in plan.written):
+                copied.append(slot)
+            elif offset:
+                spans[slot] = offset, nbytes + -nbytes % 4
+    if spans:
+        plan = plan.with_segments(
+            [
+                Segment(tuple([(_within(step, spans), waits) for step, waits in steps]), read, written, work)
+                for steps, read, written, work in plan.segments
+            ]
+        )
+    return _with_copies(plans, plan, tensors, copied) if copied else plan
+
+
+def _within(step: Step, spans: dict[int, tuple[int, int]]) -> Step:
+    ranges = [(at, *spans[slot]) for at, slot in enumerate(step.slots) if slot in spans]
+    if (extras := step.extras) is None:
+        return Step(*step[:-1], Extras(tuple(ranges))) if ranges else step
+    starts = {at: start for at, start, _ in ranges}
+    own = {at: (at, starts.get(at, 0) + start, length) for at, start, length in extras.ranges}
+    pointers = (each._replace(start=each.start + spans.get(each.slot, (0,))[0]) for each in extras.pointers)
+    ranges = [*own.values(), *(each for each in ranges if each[0] not in own)]
+    return step._replace(extras=extras._replace(ranges=tuple(ranges), pointers=tuple(pointers)))
+
+
+def _with_copies(plans: Plans, plan: Plan, tensors: Sequence[Placed], copied: list[int]) -> Plan:
+    """Views of one storage get one slot, so that copies which share a word take turns."""
     builder, firsts = Builder(plans, len(tensors), plan.allocated), dict[Storage, int]()
     numbers = [firsts.setdefault(tensor.storage, slot) for slot, tensor in enumerate(tensors)]
     numbers += [slot.number for slot in plan.allocated]
-    written = {slot for step in plan.steps for slot in step.written}
-    used = {slot for step in plan.steps for slot in (*step.slots, *step.native)}
-    spans: dict[int, tuple[int, int]] = {}
     copies_back = []
-    for slot, tensor in enumerate(tensors):
-        offset, nbytes = tensor.offset, tensor.spec.nbytes
-        if offset is None or slot not in used:
-            continue
-        if offset % plans.info.offset_alignment or (nbytes % 4 and slot in written):
-            own, numbers[slot] = Place(numbers[slot], offset), builder.add(tensor.spec).number
-            add_copy(builder, own, Place(numbers[slot]), nbytes)
-            copies_back += [(Place(numbers[slot]), own, nbytes)] * (slot in written)
-        else:
-            spans[slot] = offset, round_up(nbytes, 4)
-    for step in plan.steps:
-        ranges = {at: spans[slot] for at, slot in enumerate(step.slots) if slot in spans}
-        for at, start, length in step.extras.ranges if step.extras else ():
-            ranges[at] = ranges.get(at, (0,))[0] + start, length
-        step = with_ranges(step, [(at, *each) for at, each in ranges.items()])
-        if step.extras and step.extras.pointers:
-            pointers = (each._replace(start=spans.get(each.slot, (0,))[0]) for each in step.extras.pointers)
-            step = step._replace(extras=step.extras._replace(pointers=tuple(pointers)))
-        builder.steps += renumbered([step], numbers)
+    for slot in copied:
+        if slot in plan.written or any(slot in segment.read for segment in plan.segments):
+            tensor = tensors[slot]
+            own, numbers[slot] = Place(numbers[slot], tensor.offset), builder.add(tensor.spec).number
+            add_copy(builder, own, Place(numbers[slot]), tensor.spec.nbytes)
+            copies_back += [(Place(numbers[slot]), own, tensor.spec.nbytes)] * (slot in plan.written)
+    builder.steps += renumbered(plan.steps, numbers)
     for copy in copies_back:
         add_copy(builder, *copy)
     return Plan(builder.steps, plans.info, builder.allocated, plan.outputs)

@@ -15,13 +15,13 @@ from hostrt.registry.expression import parse
 from hostrt.registry.kernel import DTYPES
 from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime import Device
-from hostrt.runtime.calling import converted, uploaded
+from hostrt.runtime.binding.arrays import converted, uploaded
+from hostrt.runtime.binding.elements import dtype_for, output_dtype
+from hostrt.runtime.binding.names import check_missing, flattened, resolved
+from hostrt.runtime.binding.resources import inferred_sizes
 from hostrt.runtime.debug.checked import holding_promises, poison
 from hostrt.runtime.debug.promises import describe_unwritten
 from hostrt.runtime.debug.reference import expected_outputs
-from hostrt.runtime.elements import dtype_for, output_dtype
-from hostrt.runtime.names import check_missing, flattened, resolved
-from hostrt.runtime.resources import inferred_sizes
 from hostrt.runtime.spec import as_array, make_spec
 
 Arrays = dict[str, NDArray[Any]]

@@ -15,11 +15,11 @@ from hostrt.errors import ArgumentError
 from hostrt.registry import Buffer, Constant, Kernel, Scalar
 from hostrt.registry.expression import parse
 from hostrt.registry.kernel import ELEMENT_TYPES
-from hostrt.runtime.calling import uploaded
+from hostrt.runtime.binding.arrays import uploaded
+from hostrt.runtime.binding.elements import output_dtype
+from hostrt.runtime.binding.resources import sizes_on_axes
 from hostrt.runtime.cuda import deliver, receive, shares
 from hostrt.runtime.device import device_beside
-from hostrt.runtime.elements import output_dtype
-from hostrt.runtime.resources import sizes_on_axes
 from hostrt.torch.crossing import to_array
 from hostrt.torch.errors import CallTypeError, UnsupportedError
 from hostrt.torch.library import Rules, Saved, define, ops

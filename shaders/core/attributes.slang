@@ -41,6 +41,11 @@ public struct tune_familyAttribute { string value; }
 [__AttributeUsage(_AttributeTargets.Function)]
 public struct gridAttribute { string value; }
 
+// For a kernel that computes much more than its bytes suggest: an expression for the values that it handles in all.
+// hostrt cuts queued work into submissions by it, so that the driver does not take the device for hung.
+[__AttributeUsage(_AttributeTargets.Function)]
+public struct workAttribute { string value; }
+
 // The specialization constants that are arguments, comma-separated. The others keep their defaults.
 [__AttributeUsage(_AttributeTargets.Function)]
 public struct constantsAttribute { string value; }

@@ -235,3 +235,15 @@ def test_a_reader_overtaken_by_a_build_gets_the_new_registry(tmp_path, monkeypat
     save(tmp_path, [kernel_like()])
     monkeypatch.setattr(store, "_read_index", read_then_rebuild)
     assert [kernel.name for kernel in Registry.load(tmp_path)] == ["copy_words"]
+
+
+def test_registries_are_joined():
+    first, second, tiled = (
+        kernel_like(name="first"),
+        kernel_like(name="second"),
+        kernel_like(name="first", variant="tiled"),
+    )
+    assert list(Registry([first]) | Registry([second, tiled, first])) == list(Registry([first, second, tiled]))
+    for clash in (kernel_like(name="first", priority=3), kernel_like(name="first", variant="tiled", scalars=())):
+        with pytest.raises(hostrt.ArgumentError, match="different kernels named 'first'"):
+            Registry([first]) | Registry([clash])

@@ -58,6 +58,7 @@ def make_kernel(module: Module, interface: Interface | None, source: str, entry_
         samplers=arguments.samplers,
         lines=lines,
         debug_calls=debug_calls,
+        work=attributes.get("work"),
     )
     _check(kernel)
     sizing = _check_expressions(kernel)
@@ -130,7 +131,7 @@ def _check(kernel: Kernel) -> None:
 
 def _check_expressions(kernel: Kernel) -> set[object]:
     """Gives the arguments that they read, but for the shapes of unused buffers, which need not be passed."""
-    texts = [("grid", kernel.grid, 3, True)]
+    texts = [("grid", kernel.grid, 3, True), ("work", kernel.work, 1, True)]
     for buffer in kernel.buffers:
         is_needed = buffer.required or buffer.offset is not None
         texts += [("buffer", buffer.count, 1, True), ("shape", buffer.shape, MAX_SHAPE_AXES, is_needed)]

@@ -23,7 +23,7 @@ _OPAQUE = ("resource", "samplerState", "textureBuffer", "shaderStorageBuffer", "
 # Ours, as against any that a kernel's author declares. Repeats of a list are joined.
 _LIST_ATTRIBUTES = ("requires", "constants")
 _SINGLE_ATTRIBUTES = (
-    *("kernel_name", "domain", "variant", "dtype", "status", "priority", "layout", "tune_family", "grid"),
+    *("kernel_name", "domain", "variant", "dtype", "status", "priority", "layout", "tune_family", "grid", "work"),
     *("buffer", "bounds", "shape", "tune"),
 )
 

@@ -103,9 +103,8 @@ def describe_unwritten(name: str, where: NDArray[np.bool_]) -> str:
 def _sizing_values(step: Step) -> dict[str, Any]:
     """The constants, and the scalars that sizes depend on, as the step holds them."""
     kernel, values = step.origin.kernel, dict(step.origin.constants)
-    uploaded = [at for at, block in enumerate(kernel.blocks) if block.binding is not None]
     data = (data for _, data in (step.extras or Extras()).blocks)
-    blocks = {None: step.push} | dict(zip([*uploaded, None], data, strict=False))
+    blocks = {None: step.push} | dict(zip([*kernel.bound_blocks, None], data, strict=False))
     for scalar in kernel.scalars:
         if scalar.name in kernel.sizing_names:
             dtype = DTYPES["u32" if scalar.type == "bool" else scalar.type]

@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 from hostrt.compare import TOLERANCES, assert_matches
 from hostrt.errors import ArgumentError, DeviceError, DeviceLostError, KernelFaultError
 from hostrt.registry import Kernel, Scalar
-from hostrt.runtime import calling
+from hostrt.runtime.binding.dispatch import Dispatch
+from hostrt.runtime.binding.names import resolved
 from hostrt.runtime.debug.checked import STRICT, Checker, checked_by, holding_promises, poison
 from hostrt.runtime.debug.guarded import UncheckableError
 from hostrt.runtime.debug.reference import expected_outputs
-from hostrt.runtime.dispatch import Dispatch
-from hostrt.runtime.names import resolved
 from hostrt.runtime.spec import Shaped, TensorSpec
 from hostrt.runtime.tensor import Tensor
 from hostrt.runtime.texture import Texture
@@ -56,16 +55,18 @@ class Bench:
         self._arguments = resolved(default, for_variant(default, rivals, arguments))
         self._first = first = self._first_to_run(configurations)
         plan, tensors = self._plan(first, allocates=True)
-        calling.check_tensors(device, plan, tensors)
+        device.check_tensors(plan, tensors)
         written = {buffer.name for kernel in rivals for buffer in kernel.buffers if buffer.writes}
         self._starts = {name: value for name, value in self._arguments.items() if name in written and value is not None}
         made = [buffer.name for buffer in plan.kernel.buffers if buffer.writes and buffer.name not in self._starts]
         self._expected = self._from_reference(default, plan) if options.get("reference") is not None else None
-        inferred = {each.name: plan.values[each.name] for each in default.scalars if each.name in plan.values}
+        inferred = {
+            each.name: plan.launch.values[each.name] for each in default.scalars if each.name in plan.launch.values
+        }
         self.implied = [*made, *(name for name in inferred if name not in self._arguments)]
         self.implied += [name for name in self._arguments if self._is_implied(name, first, plan)]
         self._used: tuple[dict[str, Any], Arrays | None] | None = None
-        self._starts |= {name: self._zeros(slot) for name, slot in zip(made, plan.made, strict=True)}
+        self._starts |= {name: self._zeros(slot) for name, slot in zip(made, plan.outputs, strict=True)}
         self._copies = {name: self._zeros(start) for name, start in self._starts.items()}
         self._arguments |= self._copies
         self.call = inferred | self._arguments
@@ -77,7 +78,7 @@ class Bench:
             for name, copy in self._copies.items():
                 copy.copy_from(starts[name])
             start()
-            calling.run_with_care(self._device, plan, tensors)
+            self._device.run_dispatch(plan, tensors)
 
         def outputs_from(starts: Mapping[str, Any]) -> Arrays:
             return self._outputs(lambda: work(lambda: None, starts))
@@ -128,7 +129,7 @@ class Bench:
         """Of the outputs that a call may leave out, whose sizes may depend on the constants."""
         with suppress(ArgumentError):
             plan, _ = self._plan(configuration, allocates=True, without=self._starts.keys() & self.implied)
-            return [each.spec for each in plan.made]
+            return [each.spec for each in plan.outputs]
         return []
 
     def _is_implied(self, name: str, configuration: Configuration, plan: Dispatch) -> bool:
@@ -138,10 +139,10 @@ class Bench:
             with suppress(ArgumentError):
                 other, _ = self._plan(configuration, allocates=True, without=[name])
                 if isinstance(argument, Scalar):
-                    return bool(other.values == plan.values)
+                    return bool(other.launch.values == plan.launch.values)
                 left_out = [each.name for each in other.kernel.buffers if each.writes]
                 left_out = [each for each in left_out if each == name or each not in self._starts]
-                return bool(other.made[left_out.index(name)].spec[:3] == value.spec[:3])
+                return bool(other.outputs[left_out.index(name)].spec[:3] == value.spec[:3])
         return False
 
     def _plan(
@@ -192,7 +193,7 @@ class Bench:
         reference = self._options["reference"]
         arrays = {name: np.asarray(value) for name, value in self._arguments.items() if isinstance(value, Shaped)}
         function = reference if callable(reference) else lambda: reference
-        return expected_outputs("autotune", kernel, function, {**plan.values, **self._arguments, **arrays})
+        return expected_outputs("autotune", kernel, function, {**plan.launch.values, **self._arguments, **arrays})
 
     def _compare(self, name: str, got: NDArray[Any], wanted: NDArray[Any]) -> None:
         """The absolute tolerance defaults to the relative one of the largest value, since sums cancel."""

@@ -7,10 +7,10 @@ from typing import Any
 
 from hostrt.errors import ArgumentError, DeviceError, Error
 from hostrt.registry import Kernel
-from hostrt.runtime import calling
-from hostrt.runtime.dispatch import choose_kernel
+from hostrt.runtime.binding.arrays import upload_arrays
+from hostrt.runtime.binding.dispatch import choose_kernel
+from hostrt.runtime.binding.names import flattened
 from hostrt.runtime.graph import refuse_capture
-from hostrt.runtime.names import flattened
 from hostrt.runtime.tuning import winners
 from hostrt.runtime.tuning.bench import Bench, Configuration
 from hostrt.runtime.tuning.lookup import described, for_variant, named_constants, rivals_of, subject_of
@@ -47,7 +47,7 @@ def autotune(
             raise ArgumentError(f"autotune: {name} must be a number that is not negative, got {value!r}")
     deadline = deadline_of(options.get("budget"))
     device.wait()  # so that a fault of earlier work is not laid at a configuration
-    arguments |= calling.upload_arrays(device, kernel, arguments)
+    arguments |= upload_arrays(device, kernel, arguments)
     rivals = rivals_of(choose_kernel(registry, kernel, device.info, arguments) if registry else first, registry)
     fixed = named_constants(rivals, arguments)
     configurations = _configurations(rivals, fixed)

@@ -50,8 +50,7 @@ def stored_winner(
     info: DeviceInfo, rivals: Sequence[Kernel], threads: Any, arguments: Mapping[str, Any]
 ) -> tuple[Kernel, dict[str, Any]] | None:
     """Its kernel, and the arguments for that. A winner serves only the call that it was checked on."""
-    stored = winners.remembered(info, rivals, lambda: _winners_of(info, rivals))
-    if not stored or (call := described(rivals, threads, arguments)) is None:
+    if not (stored := winners_of(info, rivals)) or (call := described(rivals, threads, arguments)) is None:
         return None
     for winner in stored:
         checked = winner["call"]
@@ -71,10 +70,12 @@ def for_variant(kernel: Kernel, rivals: Sequence[Kernel], arguments: Mapping[str
     }
 
 
-def _winners_of(info: DeviceInfo, rivals: Sequence[Kernel]) -> list[Any]:
+def winners_of(info: DeviceInfo, rivals: Sequence[Kernel]) -> list[Any]:
     if len(rivals) == 1 and not any(each.tune for each in rivals[0].constants):
         return []
-    return [winner for _, winner in sorted(winners.load(info, subject_of(rivals)).items())]
+    return winners.remembered(
+        info, rivals, lambda: [each for _, each in sorted(winners.load(info, subject_of(rivals)).items())]
+    )
 
 
 def _text(value: Any) -> str:

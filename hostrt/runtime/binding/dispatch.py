@@ -10,13 +10,13 @@ from hostrt.backends.protocol import DeviceInfo
 from hostrt.errors import ArgumentError
 from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.kernel import POINTER
+from hostrt.runtime.binding.elements import needs_repacking
+from hostrt.runtime.binding.launch import Launch
+from hostrt.runtime.binding.names import check_missing, resolved
+from hostrt.runtime.binding.resources import check_resource, exact_ranges, inferred_sizes, output_spec
 from hostrt.runtime.copies import Place, add_copy, add_strided_copy
 from hostrt.runtime.debug.reports import reporting
-from hostrt.runtime.elements import needs_repacking
-from hostrt.runtime.launch import Launch
-from hostrt.runtime.names import check_missing, resolved
 from hostrt.runtime.plan import Builder, Plan, Slot, runtime_kernel, with_ranges
-from hostrt.runtime.resources import check_resource, exact_ranges, inferred_sizes, output_spec
 from hostrt.runtime.spec import Shaped, short_name
 
 
@@ -29,10 +29,13 @@ class Use(NamedTuple):
 
 
 class Dispatch(Plan):
-    def __init__(self, builder: Builder, outputs: tuple[Slot, ...], launch: Launch, uses: list[Use]) -> None:
-        super().__init__(builder.steps, builder.info, builder.allocated, outputs)
-        self.kernel, self.made, self.uses = launch.kernel, outputs, uses
-        self.values = launch.values  # of its scalars and constants
+    """Its outputs are a Slot for each buffer that the caller left out. `main` is the place of the kernel's own step."""
+
+    def __init__(
+        self, builder: Builder, outputs: dict[Buffer, Slot], launch: Launch, uses: list[Use], main: int | None
+    ) -> None:
+        super().__init__(builder.steps, builder.info, builder.allocated, tuple(outputs.values()))
+        self.kernel, self.launch, self.left_out, self.uses, self.main = launch.kernel, launch, [*outputs], uses, main
 
 
 def choose_kernel(registry: Registry, name: str, info: DeviceInfo, arguments: Mapping[str, Any]) -> Kernel:
@@ -93,15 +96,17 @@ def plan_dispatch(
     slots = {buffer.name: _stand_in(plan, buffer, slot) for buffer, slot in tensors.items() if buffer.required}
     staged = {buffer: slot for buffer, slot in tensors.items() if slots.get(buffer.name, slot) is not slot}
     specs = {buffer: slot.spec for buffer, slot in tensors.items()}
+    main = None
     if step := launch.step(specs, slots, lambda nbytes: plan.empty(nbytes, np.uint8).number):
         for buffer, slot in staged.items():
             _stage(plan, buffer, slot, slots[buffer.name], inward=True)
+        main = len(plan.steps)
         plan.steps.append(with_ranges(step, exact_ranges(kernel, step.origin.specs)))
         for buffer, slot in staged.items():
             if buffer.writes:
                 _stage(plan, buffer, slot, slots[buffer.name], inward=False)
     uses = [Use(slot.number, buffer.name, buffer.writes) for buffer, slot in inputs.items() if buffer.required]
-    return Dispatch(plan, tuple(outputs.values()), launch, uses)
+    return Dispatch(plan, outputs, launch, uses, main)
 
 
 def _needs_a_value(kernel: Kernel, name: str, allocates: bool) -> bool:

@@ -1,7 +1,6 @@
-"""Running a kernel on a Device: tensors that overlap or are views, and host arrays as arguments."""
+"""Host arrays as a kernel's arguments: converting them by value, and changing them in place."""
 
-from collections.abc import Mapping, Sequence
-from itertools import combinations
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,8 @@ from hostrt.backends.protocol import DeviceInfo
 from hostrt.errors import ArgumentError
 from hostrt.registry import Buffer, Kernel
 from hostrt.registry.layout import STRUCT
-from hostrt.runtime.dispatch import Dispatch, choose_kernel
-from hostrt.runtime.elements import dtype_for
+from hostrt.runtime.binding.dispatch import choose_kernel
+from hostrt.runtime.binding.elements import dtype_for
 from hostrt.runtime.plan import Slot
 from hostrt.runtime.spec import (
     CONTIGUOUS,
@@ -26,35 +25,8 @@ from hostrt.runtime.spec import (
     short_name,
     unpadded,
 )
-from hostrt.runtime.storage import Storage, refuse_too_large
-from hostrt.runtime.views import on_views, overlap
+from hostrt.runtime.storage import refuse_too_large
 from hostrt.texture_formats import default_format
-
-
-def run_with_care(device: Any, plan: Dispatch, tensors: Sequence[Any]) -> list[Storage]:
-    """Run a dispatch whose tensors are not plainly apart. Gives the storages of its slots."""
-    check_tensors(device, plan, tensors)
-    storages = [tensor.storage for tensor in tensors]
-    has_views = any(tensor.offset is not None for tensor in tensors)
-    device.queue.run(on_views(device.plans, plan, tensors) if has_views else plan, storages)
-    return storages
-
-
-def check_tensors(device: Any, plan: Dispatch, tensors: Sequence[Any]) -> None:
-    kernel, names = plan.kernel.name, {use.slot: use.name for use in plan.uses}
-    for slot, tensor in enumerate(tensors):
-        if tensor.device is not device:
-            raise ArgumentError(
-                f"{kernel}: {names.get(slot, 'every tensor')} must be on this Device, "
-                f"got a tensor of another device, {tensor.device!r}"
-            )
-    for first, second in combinations(plan.uses, 2):
-        one, other = tensors[first.slot], tensors[second.slot]
-        if (first.writes or second.writes) and (one is other or overlap(one, other)):
-            how = "are the same tensor" if (one.offset, one.nbytes) == (other.offset, other.nbytes) else "overlap"
-            raise ArgumentError(
-                f"{kernel}: {first.name} and {second.name} {how}, and one is written; pass separate tensors"
-            )
 
 
 def upload_arrays(device: Any, kernel: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,14 +40,7 @@ def upload_arrays(device: Any, kernel: Any, arguments: Mapping[str, Any]) -> dic
         for name, value in arguments.items()
         if isinstance(first.arguments.get(name), Buffer) and not isinstance(value, Shaped | None)
     }
-    if registry and arrays:
-        offered = {each.dtype for each in registry.variants(kernel)}
-        slots = {
-            name: Slot(0, make_spec((), _offered(array, offered)))
-            for name, array in arrays.items()
-            if short_name(array.dtype)
-        }
-        kernel = choose_kernel(registry, kernel, device.info, {**arguments, **slots})
+    kernel = variant_for(device, kernel, arguments, arrays) if arrays else kernel
     tensors = {}
     for name, array in arrays.items():
         buffer = kernel.arguments.get(name, first.arguments[name])
@@ -94,21 +59,34 @@ def upload_arrays(device: Any, kernel: Any, arguments: Mapping[str, Any]) -> dic
     return tensors
 
 
-def download_arrays(kernel: Kernel, arguments: Mapping[str, Any], tensors: Mapping[str, Any]) -> None:
-    """Bring the arrays that the kernel wrote up to date. An element that it left alone keeps all its digits."""
+def variant_for(device: Any, kernel: str | Kernel, arguments: Mapping[str, Any], arrays: Mapping[str, Any]) -> Kernel:
+    """The kernel of a name whose types suit the `arrays` among its arguments."""
+    if isinstance(kernel, Kernel):
+        return kernel
+    registry = device.plans.registry_with(kernel)
+    offered = {each.dtype for each in registry.variants(kernel)}
+    slots = {
+        name: Slot(0, make_spec((), _offered(each, offered))) for name, each in arrays.items() if short_name(each.dtype)
+    }
+    return choose_kernel(registry, kernel, device.info, {**arguments, **slots})
+
+
+def download_arrays(name: str, written: Iterable[tuple[str, NDArray[Any], Any, bool]]) -> None:
+    """Bring arrays up to date, all or none. An element that was left alone keeps all its digits.
+
+    Each comes with its name, its tensor, and whether that was uploaded with marks.
+    """
     updates = []
-    for name, tensor in tensors.items():
-        buffer = kernel.arguments[name]
-        if isinstance(buffer, Buffer) and buffer.writes:
-            for array, result in _fields(arguments[name], tensor.numpy()):
-                sent = _rounded(array, result.dtype)
-                is_written = _bits(result) != _bits(sent if buffer.reads or buffer.texture else _marked(array, sent))
-                if not fits(result[is_written], array.dtype):
-                    raise ArgumentError(
-                        f"{kernel.name}: the values that it wrote to {name} do not fit its {array.dtype}, "
-                        f"so it is left as it was; pass {result.dtype}"
-                    )
-                updates.append((array, _rounded(result, array.dtype), is_written))
+    for argument, whole, tensor, is_marked in written:
+        for array, result in _fields(whole, tensor.numpy()):
+            sent = _rounded(array, result.dtype)
+            is_written = _bits(result) != _bits(_marked(array, sent) if is_marked else sent)
+            if not fits(result[is_written], array.dtype):
+                raise ArgumentError(
+                    f"{name}: the values that it wrote to {argument} do not fit its {array.dtype}, "
+                    f"so it is left as it was; pass {result.dtype}"
+                )
+            updates.append((array, _rounded(result, array.dtype), is_written))
     for array, values, is_written in updates:
         np.copyto(array, values, where=is_written)
 

@@ -13,7 +13,7 @@ from hostrt.registry import Constant, Kernel, Scalar
 from hostrt.registry.kernel import DTYPES
 
 _SCALAR_TYPES = ("bool", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "f32", "f64")
-_PACKING = {name: f"<{code}" for name, code in zip(_SCALAR_TYPES, "IbBhHiIqQefd", strict=True)}
+PACKING = {name: f"<{code}" for name, code in zip(_SCALAR_TYPES, "IbBhHiIqQefd", strict=True)}
 
 
 def constant_values(kernel: Kernel, given: Mapping[str, Any]) -> tuple[dict[str, Any], bytes]:
@@ -24,7 +24,7 @@ def constant_values(kernel: Kernel, given: Mapping[str, Any]) -> tuple[dict[str,
         if constant.name in given:
             values[constant.name] = _checked(kernel, constant, given[constant.name])
         if constant.id is not None:
-            data += struct.pack(_PACKING[constant.type], values[constant.name])
+            data += struct.pack(PACKING[constant.type], values[constant.name])
     return values, data
 
 
@@ -32,17 +32,22 @@ def pack(kernel: Kernel, scalar: Scalar, value: Any, block: bytearray, values: d
     """Check a scalar's value, write it into its block, and add it to the `values` of expressions."""
     parts = [_checked(kernel, scalar, part) for part in _components(kernel, scalar, value)]
     for offset, part in zip(scalar.offsets, parts, strict=True):
-        struct.pack_into(_PACKING[scalar.type], block, offset, part)
+        struct.pack_into(PACKING[scalar.type], block, offset, part)
     for name in (scalar.name, *scalar.aliases):
         values[name] = parts if len(parts) > 1 else parts[0]
 
 
-def with_scalars(step: Step, values: Mapping[str, float]) -> Step:
-    push = bytearray(step.push)
-    for scalar in step.origin.kernel.scalars:
-        if scalar.name in values:
-            struct.pack_into(_PACKING[scalar.type], push, scalar.offsets[0], values[scalar.name])
-    return step._replace(push=bytes(push))
+def with_scalar(step: Step, scalar: Scalar, value: Any) -> Step:
+    """The step with another value, which is checked, of a scalar that no size depends on."""
+    kernel, extras = step.origin.kernel, step.extras
+    if scalar.block is None and step.push:
+        pack(kernel, scalar, value, push := bytearray(step.push), {})
+        return Step(step.program, bytes(push), *step[2:])
+    assert extras is not None
+    blocks, at = list(extras.blocks), [*kernel.bound_blocks, None].index(scalar.block)
+    pack(kernel, scalar, value, data := bytearray(blocks[at][1]), {})
+    blocks[at] = blocks[at][0], bytes(data)
+    return step._replace(extras=extras._replace(blocks=tuple(blocks)))
 
 
 def _components(kernel: Kernel, scalar: Scalar, value: Any) -> Any:
@@ -86,7 +91,7 @@ def _convert(kernel: Kernel, name: str, scalar_type: str, value: Any) -> int | f
     if scalar_type[0] == "f":
         expected = f"a number in the range of {scalar_type}"
         try:
-            if isinstance(value, numbers.Real) and struct.pack(_PACKING[scalar_type], float(value)):
+            if isinstance(value, numbers.Real) and struct.pack(PACKING[scalar_type], float(value)):
                 return float(value)
         except OverflowError:
             pass

@@ -8,7 +8,7 @@ from hostrt.errors import ArgumentError, DeviceError
 from hostrt.registry import Buffer, Kernel, Scalar
 from hostrt.registry.expression import Values, evaluate, parse
 from hostrt.registry.kernel import COMBINED, ELEMENT_TYPES, IMAGE, TextureUse
-from hostrt.runtime.elements import axes_of, check_elements, needs_repacking, output_dtype
+from hostrt.runtime.binding.elements import axes_of, check_elements, needs_repacking, output_dtype
 from hostrt.runtime.spec import CHANNELS_LAST, Shaped, TensorSpec, make_spec, short_name, texture_spec
 from hostrt.spirv.rebinding import measured_bindings
 from hostrt.texture_formats import FORMATS
@@ -45,18 +45,17 @@ def check_resource(kernel: Kernel, buffer: Buffer, value: Any, info: DeviceInfo)
 
 
 def exact_ranges(kernel: Kernel, specs: Mapping[str, TensorSpec]) -> list[tuple[int, int, int]]:
-    """What to bind of each tensor that ends inside a word, and whose length the kernel asks for."""
+    """What to bind of each tensor whose length the kernel asks for. Its buffer may be longer."""
     ranges = []
     for place, buffer in enumerate(kernel.bound_buffers):
-        nbytes = specs[buffer.name].nbytes
-        if (nbytes % 4 or not nbytes) and buffer.binding in measured_bindings(kernel.spirv):
-            stride = buffer.elements.strides[0] if buffer.elements else 4
-            if (nbytes and not stride % 4) or (not nbytes and stride == 1):  # no binding may be empty
+        if buffer.binding in measured_bindings(kernel.spirv):
+            nbytes, stride = specs[buffer.name].nbytes, buffer.elements.strides[0] if buffer.elements else 4
+            if (nbytes % 4 and not stride % 4) or (not nbytes and stride == 1):
                 raise ArgumentError(
                     f"{kernel.name}: {buffer.name} has {nbytes} bytes, which GetDimensions cannot count in units of "
                     f"{stride}; pad it, or pass its length as a scalar"
                 )
-            ranges += [(place, 0, nbytes)] * bool(nbytes)
+            ranges.append((place, 0, nbytes or 1))  # a range cannot be empty, but one byte holds no element
     return ranges
 
 

@@ -9,15 +9,15 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo, Extras, Pointer, Program, Step
-from hostrt.errors import ArgumentError, DeviceError
+from hostrt.errors import ArgumentError, DeviceError, LaunchTooLargeError
 from hostrt.integers import ceil_div
 from hostrt.registry import Buffer, Kernel, Scalar
 from hostrt.registry.expression import Values, check_foldable, evaluate, parse
 from hostrt.registry.kernel import IMAGE, POINTER
 from hostrt.registry.needs import needs_full_subgroups, required_subgroup_size, storage_buffers, unsupported_reason
-from hostrt.runtime import scalars
+from hostrt.runtime.binding import scalars
+from hostrt.runtime.binding.resources import image_bindings, used_bytes
 from hostrt.runtime.plan import Slot
-from hostrt.runtime.resources import image_bindings, used_bytes
 from hostrt.runtime.spec import Shaped, TensorSpec
 from hostrt.runtime.variable import substituted, unshared, variable_names
 from hostrt.spirv.module import Module
@@ -25,7 +25,7 @@ from hostrt.spirv.rebinding import set_image_formats, without_push_constants
 
 _LARGEST_THREAD_ID = 2**32
 # A step's work is the bytes that it declares, or this much for each workgroup if that is more.
-_WORK_PER_GROUP = 1024
+WORK_PER_GROUP = 1024
 
 
 class Origin(NamedTuple):
@@ -52,17 +52,17 @@ class Launch:
                 f"{kernel.label} cannot run on this device and backend: {reason}"
             )
         self.workgroup = [evaluate(axis, self.values) for axis in kernel.workgroup]
-        self._blocks = {None: bytearray(kernel.push_size)} | {
+        self.blocks = {None: bytearray(kernel.push_size)} | {
             at: bytearray(each.size) for at, each in enumerate(kernel.blocks)
         }
-        _pack_slots(kernel, self._blocks)
+        _pack_slots(kernel, self.blocks)
         self._settings: dict[str, Any] = {}
         self._varying: list[Scalar] = []
         self.variables = set(variable_names(threads))
         for scalar in kernel.scalars:
             if scalar.name in given:
                 scalars.pack(
-                    kernel, scalar, substituted(given[scalar.name], {}), self._blocks[scalar.block], self.values
+                    kernel, scalar, substituted(given[scalar.name], {}), self.blocks[scalar.block], self.values
                 )
                 if names := set(variable_names(given[scalar.name])):
                     self.variables |= names
@@ -70,7 +70,6 @@ class Launch:
         self.has_varying_size = any(variable_names(threads)) or any(
             each.name in kernel.sizing_names for each in self._varying
         )
-        self._uploaded = [at for at, block in enumerate(kernel.blocks) if block.binding is not None]
         # Commands hold their push constants, so a variable among those would have a graph recorded anew at each change.
         has_room = storage_buffers(kernel, info) + 1 < info.max_bindings  # checked mode takes one too
         is_varied = has_room and any(scalar.block is None for scalar in self._varying)
@@ -107,8 +106,8 @@ class Launch:
         images = image_bindings(kernel, {**self._given, **slots}, self._info)
         if not (kernel.has_effect and (all(self._groups) or self.variables)):
             return None
-        keys = [*self._uploaded, *[None] * (not self._is_pushed)]
-        numbers = {key: new_block(len(self._blocks[key])) for key in keys}
+        keys = [*self.kernel.bound_blocks, *[None] * (not self._is_pushed)]
+        numbers = {key: new_block(len(self.blocks[key])) for key in keys}
         used = [buffer for buffer in kernel.buffers if buffer.required]
         formats = tuple((each.binding, slots[each.name].layout) for each in used if each.kind == IMAGE)
         spirv = kernel.spirv if self._is_pushed and not formats else _fitted(kernel, formats, self._is_pushed)
@@ -134,13 +133,13 @@ class Launch:
         """A copy whose variables have these values. Only what depends on them is checked again."""
         other: Launch = object.__new__(Launch)
         other.__dict__.update(self.__dict__)
-        other._settings, other.values, other._blocks = (
+        other._settings, other.values, other.blocks = (
             {**self._settings, **settings},
             dict(self.values),
-            dict(self._blocks),
+            dict(self.blocks),
         )
         for scalar in self._varying:
-            block = other._blocks[scalar.block] = bytearray(other._blocks[scalar.block])
+            block = other.blocks[scalar.block] = bytearray(other.blocks[scalar.block])
             scalars.pack(
                 self.kernel, scalar, substituted(self._given[scalar.name], other._settings), block, other.values
             )
@@ -151,18 +150,19 @@ class Launch:
     def fill(self, step: Step) -> Step:
         """A step of this dispatch, with what the scalars decide."""
         program, _, _, slots, written, _, _, extras = step
-        push = bytes(self._blocks[None])
+        push = bytes(self.blocks[None])
         if extras and extras.blocks:
-            data = [*(bytes(self._blocks[key]) for key in self._uploaded), push]
+            data = [*(bytes(self.blocks[key]) for key in self.kernel.bound_blocks), push]
             extras = extras._replace(blocks=tuple((slot, data[at]) for at, (slot, _) in enumerate(extras.blocks)))
         origin = Origin(*self._origin[:3], self._nbytes, self if self.variables else None)
-        work = max(self._nbytes, _WORK_PER_GROUP * math.prod(self._groups))
+        work = max(self._nbytes, self._work, WORK_PER_GROUP * math.prod(self._groups))
         return Step(program, push if self._is_pushed else b"", self._groups, slots, written, work, origin, extras)
 
     def _measure(self) -> None:
         with self.sizing():
             sizes = ((each, used_bytes(self.kernel, each, spec, self.values)) for each, spec in self._specs.items())
             self._nbytes = sum(nbytes * (each.reads + each.writes) for each, nbytes in sizes)
+            self._work = evaluate(self.kernel.work or "0", self.values)
             self._groups = (1, 1, 1) if isinstance(self._threads, Shaped) else self._count_groups()
 
     def _count_groups(self) -> tuple[int, int, int]:
@@ -182,7 +182,7 @@ class Launch:
             return 0, 0, 0
         for axis, count, limit in zip("xyz", (x, y, z), self.max_groups, strict=True):
             if count > limit:
-                raise ArgumentError(
+                raise LaunchTooLargeError(
                     f"{kernel.name}: threads {threads} need {count} groups on axis {axis}, "
                     f"and the device's limit is {limit}; "
                     'spread them over more axes, as grid("fold(count)") does'

@@ -1,0 +1,31 @@
+"""`hostrt.operator`, which makes an operator of a Python function that calls kernels, and calling a Kernel itself."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hostrt.operators.decorator import operator
+from hostrt.registry import Kernel
+from hostrt.runtime import Tensor, Texture, default_device
+from hostrt.runtime.binding.names import flattened
+from hostrt.runtime.dlpack import is_cuda_tensor
+
+__all__ = ["operator"]
+
+
+def _call_kernel(kernel: Kernel, threads: Any, arguments: Mapping[str, Any]) -> Any:
+    for value in arguments.values():
+        if type(value) is Tensor:
+            return value.device.call_kernel(kernel, threads, arguments)
+    values = [*flattened(arguments).values(), threads]
+    device = next((each.device for each in values if isinstance(each, Tensor | Texture)), None)
+    if device is None and any(map(is_cuda_tensor, values)):
+        return _on_cuda(kernel, threads, **arguments)
+    return (device or default_device()).call_kernel(kernel, threads, arguments)
+
+
+@operator
+def _on_cuda(kernel: Kernel, threads: Any, /, **arguments: Any) -> Any:
+    return kernel(threads, **arguments)
+
+
+Kernel.caller = _call_kernel

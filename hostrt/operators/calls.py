@@ -1,0 +1,167 @@
+"""One call of an operator whose arguments include host arrays: uploading those, and bringing back what was written."""
+
+from collections.abc import Callable, Collection, Hashable, Mapping
+from functools import partial
+from inspect import BoundArguments, Signature
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hostrt.errors import ArgumentError
+from hostrt.operators.kinds import is_array
+from hostrt.operators.planned import plan_of, run
+from hostrt.operators.tracing import Conversion, Trace, Traced
+from hostrt.operators.trees import key_of, leaves, mapped
+from hostrt.runtime import Tensor, Texture
+from hostrt.runtime.binding.arrays import download_arrays
+from hostrt.runtime.guard import Untraceable
+from hostrt.runtime.queue import Observer, Run
+from hostrt.runtime.spec import CONTIGUOUS, as_array, as_dtype, cast_to, layout_of, make_spec
+from hostrt.runtime.storage import Storage, storage_bytes
+
+Sources = dict[Tensor, tuple[str, Any]]  # each with the name of its parameter
+
+
+class _Writes(Observer):
+    def __init__(self) -> None:
+        self.storages: set[Storage] = set()
+
+    def started(self, run: Run) -> None:
+        self.storages.update(run.storages[slot] for slot in run.plan.written)
+
+
+class Call(NamedTuple):
+    function: Callable[..., Any]
+    name: str
+    signature: Signature
+    arguments: dict[str, Any]  # by parameter
+    layout: str | None  # that arrays are uploaded in; None keeps theirs
+
+    def with_values(self, values: Mapping[str, Any]) -> "Call":
+        return self._replace(arguments={**self.arguments, **values})
+
+    def spread(self) -> tuple[tuple[Any, ...], dict[str, Any], list[Hashable] | None, list[Any]]:
+        """As `planned.run` takes them: the arguments by position and by name, their keys, and their tensors."""
+        bound, found = BoundArguments(self.signature, self.arguments), list[Any]()  # type: ignore[arg-type]
+        keys = [key_of(each, found) for each in (*bound.args, *bound.kwargs.values())]
+        tensors = [each for each in found if isinstance(each, Tensor | Texture)]
+        return bound.args, bound.kwargs, keys if len(tensors) == len(found) else None, tensors
+
+    def sketched(self, device: Any) -> tuple["Call", Traced | None]:
+        """The call with a Tensor that has no memory for each array, in the dtype that the kernels take, and its plan.
+
+        Such a Tensor's `storage` is the array.
+        """
+        if isinstance(device, Trace) and any(map(_is_on_host, leaves(self.arguments))):
+            raise Untraceable
+
+        def sketch(name: str, leaf: Any) -> Any:
+            if not _is_on_host(leaf):
+                return leaf
+            try:
+                layout = self.layout or (layout_of(leaf) if isinstance(leaf, np.ndarray) else CONTIGUOUS)
+                return Tensor(device, leaf, make_spec(leaf.shape, as_dtype(leaf.dtype), layout, layout_inferred=True))
+            except ArgumentError as error:
+                raise ArgumentError(f"{self.name}: {name}:{str(error).removeprefix('tensor:')}") from None
+
+        call = self.with_values({name: mapped(partial(sketch, name), value) for name, value in self.arguments.items()})
+        converted: list[Tensor] = []
+        while True:
+            arguments, options, keys, tensors = call.spread()
+            loose = [
+                at
+                for at, each in enumerate(tensors)
+                if _is_sketch(each) and not any(each is done for done in converted)
+            ]
+            try:
+                found = (
+                    None
+                    if isinstance(device, Trace)
+                    else plan_of(self.function, device, arguments, options, keys, len(tensors), loose)
+                )
+            except Conversion as needed:
+                old = new = tensors[needed.slot]
+                if needed.dtype is None:
+                    new = np.asarray(old.storage).tolist()
+                else:
+                    converted.append(
+                        new := Tensor(
+                            device, old.storage, make_spec(old.shape, needed.dtype, old.layout, layout_inferred=True)
+                        )
+                    )
+                call = call.with_values(mapped(lambda leaf: new if leaf is old else leaf, call.arguments))  # noqa: B023
+                continue
+            for each in filter(_is_sketch, tensors):
+                storage_bytes(each.spec, device.info)
+            return call, found and found[0]
+
+    def run(self, device: Any) -> tuple[Any, set[Storage]]:
+        """Its results, and the storages that it wrote. Arrays among those are changed in place."""
+        sketched, traced = self.sketched(device)
+        return sketched.run_sketched(device, traced)
+
+    def with_uploads(self, device: Any, skipped: Collection[str] = ()) -> tuple[dict[str, Any], Sources]:
+        """The values of a sketched call's other arguments, and the array that each new Tensor came from."""
+        sources: Sources = {}
+
+        def uploaded(name: str, leaf: Any) -> Any:
+            if not _is_sketch(leaf):
+                return leaf
+            array = as_array(leaf.storage)
+            if array.dtype.newbyteorder("=") != leaf.dtype:
+                array = cast_to(array, leaf.dtype, f"{self.name}: {name}")
+            tensor = Tensor(device, device.tensor(array, layout=leaf.layout).storage, leaf.spec)
+            sources[tensor] = name, leaf.storage
+            return tensor
+
+        return {
+            name: mapped(partial(uploaded, name), value)
+            for name, value in self.arguments.items()
+            if name not in skipped
+        }, sources
+
+    def run_sketched(self, device: Any, traced: Traced | None) -> tuple[Any, set[Storage]]:
+        values, sources = self.with_uploads(device)
+        call = self.with_values(values)
+        arguments, options, keys, tensors = call.spread()
+        if traced is not None:
+            written = {tensors[slot].storage for slot in traced.written}
+            self._check_written(sources, written)
+            results = run(self.function, device, arguments, options, keys, tensors)
+        elif isinstance(device, Trace):
+            return self.function(*arguments, **options), set()
+        else:
+            writes = _Writes()
+            try:
+                device.queue.watch(writes)
+                results, written = self.function(*arguments, **options), writes.storages
+            finally:
+                writes.active = False
+            self._check_written(sources, written)
+        changed = [
+            (name, array, tensor, False) for tensor, (name, array) in sources.items() if tensor.storage in written
+        ]
+        download_arrays(self.name, changed)
+        return results, written
+
+    def _check_written(self, sources: Sources, written: set[Storage]) -> None:
+        for tensor, (name, array) in sources.items():
+            if tensor.storage not in written:
+                continue
+            if not (isinstance(array, np.ndarray) and array.flags.writeable):
+                raise ArgumentError(
+                    f"{self.name}: {name} is written, so it must be a Tensor, or an array that can be changed in place"
+                )
+            for other, (other_name, values) in sources.items():
+                if other is not tensor and isinstance(values, np.ndarray) and np.shares_memory(array, values):
+                    raise ArgumentError(
+                        f"{self.name}: {name} and {other_name} overlap, and one is written; pass separate arrays"
+                    )
+
+
+def _is_on_host(leaf: Any) -> bool:
+    return is_array(leaf) and not isinstance(leaf, Tensor | Texture)
+
+
+def _is_sketch(leaf: Any) -> bool:
+    return type(leaf) is Tensor and is_array(leaf.storage)

@@ -1,0 +1,174 @@
+"""`hostrt.operator`, the one place that tells Tensors, arrays, lazy rows, CUDA tensors and Dask arrays apart."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, update_wrapper
+from typing import Any, overload
+
+import numpy as np
+
+from hostrt.errors import ArgumentError
+from hostrt.operators.calls import Call
+from hostrt.operators.kinds import as_data, is_array, is_dask_array
+from hostrt.operators.planned import planned
+from hostrt.operators.streaming import streamed
+from hostrt.operators.trees import leaves, mapped
+from hostrt.runtime import Tensor, Texture
+from hostrt.runtime.cuda import deliver, receive
+from hostrt.runtime.device import default_device, device_beside
+from hostrt.runtime.dlpack import is_cuda_tensor
+from hostrt.runtime.spec import CONTIGUOUS, as_array
+
+Function = Callable[..., Any]
+
+
+@overload
+def operator(function: Function, /) -> Function: ...
+@overload
+def operator(
+    *, rows: str | Sequence[str] = (), row_ndim: int | None = None, channels_last: bool = False
+) -> Callable[[Function], Function]: ...
+def operator(
+    function: Function | None = None,
+    /,
+    *,
+    rows: str | Sequence[str] = (),
+    row_ndim: int | None = None,
+    channels_last: bool = False,
+) -> Any:
+    """Make an operator of a function that calls kernels on Tensors.
+
+    The function is traced on stand-ins for its tensors, once for each set of shapes, dtypes and other arguments, and
+    its dispatches become one plan. The operator takes Tensors, arrays, lazy rows, CUDA tensors and Dask arrays. Its
+    results are of the kind of the `rows` argument, or else Tensors if any argument is one.
+
+    `rows` names the arguments whose first axis holds independent rows, as each result's then must. Such an argument
+    streams if it is larger than the device, and a Dask array gives lazy ones. With `row_ndim`, a row is that many last
+    axes of the first of them, and all the axes before those are independent. With `channels_last`, an array whose
+    strides are in that order keeps them, and the function must heed its tensors' `layout`.
+    """
+    if function is None:
+        return partial(operator, rows=rows, row_ndim=row_ndim, channels_last=channels_last)
+    if not callable(function):
+        raise ArgumentError(f"operator: it takes a function, got {function!r}; name the rows with operator(rows=...)")
+    router = Router(function, (rows,) if isinstance(rows, str) else tuple(rows), row_ndim, channels_last)
+    return update_wrapper(planned(function, router, router.has_lists), function)
+
+
+class Router:
+    """Brings an operator's data to one device, and its results back in the caller's kind."""
+
+    def __init__(self, function: Function, rows: tuple[str, ...], row_ndim: int | None, channels_last: bool) -> None:
+        self.function, self.rows, self.row_ndim = function, rows, row_ndim
+        self.layout = None if channels_last else CONTIGUOUS
+        self.name: str = getattr(function, "__name__", "operator")
+        self.signature = inspect.signature(function)
+        parameters = self.signature.parameters
+        for name in rows:
+            if name not in parameters or parameters[name].kind in (
+                inspect.Parameter.VAR_POSITIONAL,
+                inspect.Parameter.VAR_KEYWORD,
+            ):
+                raise ArgumentError(
+                    f"operator: rows must name parameters of {self.name} ({', '.join(parameters)}), got {name!r}"
+                )
+        if row_ndim is not None and not (rows and isinstance(row_ndim, int) and row_ndim >= 0):
+            raise ArgumentError(f"operator: row_ndim must be a count of axes, and needs rows, got {row_ndim!r}")
+        types = {
+            name: str(getattr(each.annotation, "__name__", each.annotation))
+            if isinstance(each.annotation, type)
+            else str(each.annotation)
+            for name, each in parameters.items()
+        }
+        # These take a list for an array; and those take an array for a list, as `kernel_size: Sequence[int]` does.
+        self._data = {*rows, *(name for name, text in types.items() if re.fullmatch(r"[\w.]*Tensor( \| None)?", text))}
+        self._options = {
+            name for name, text in types.items() if not re.search("_empty|Any|Tensor|Texture|[Aa]rray", text)
+        } - self._data
+        self._positions = [at for at, name in enumerate(parameters) if name in self._data]
+
+    def has_lists(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> bool:
+        """Whether an argument that must be data is not yet a Tensor."""
+        values = [arguments[at] for at in self._positions if at < len(arguments)]
+        for value in values + [options[name] for name in self._data if name in options] if options else values:
+            if type(value) is not Tensor and type(value) is not Texture and value is not None:
+                return True
+        return False
+
+    def __call__(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+        try:
+            bound = self.signature.bind(*arguments, **options)
+        except TypeError as error:
+            raise TypeError(f"{self.name}: {error}") from None
+        given = {name: self._taken(name, value) for name, value in bound.arguments.items()}
+        rows = {name: given[name] for name in self.rows if given.get(name) is not None}
+        return self._on(Call(self.function, self.name, self.signature, given, self.layout), rows)
+
+    def _on(self, call: Call, rows: dict[str, Any]) -> Any:
+        found = [(name, leaf) for name, value in call.arguments.items() for leaf in leaves(value)]
+        tensors = [(name, leaf) for name, leaf in found if isinstance(leaf, Tensor | Texture)]
+        for name, tensor in tensors:
+            if getattr(tensor.device, "real", tensor.device) is not getattr(
+                tensors[0][1].device, "real", tensors[0][1].device
+            ):
+                raise ArgumentError(
+                    f"{self.name}: {name} must be on the device of {tensors[0][0]}, got a tensor of another device"
+                )
+        leading = self._leading(rows)
+        if any(map(is_dask_array, rows.values())) and not any(
+            isinstance(each, Tensor) or is_cuda_tensor(each) for each in rows.values()
+        ):
+            from hostrt.operators.dask import lazily
+
+            return lazily(call, list(rows), leading)
+        foreign = [leaf for _, leaf in found if is_cuda_tensor(leaf)]
+        device = tensors[0][1].device if tensors else device_beside(foreign[0].device) if foreign else default_device()
+        deciding = list(rows.values()) or [leaf for _, leaf in found]
+        received = receive(device, foreign, self.layout) if foreign else []
+        if foreign:  # all cross together, in one round trip
+            own = iter(received)
+            call = call.with_values(mapped(lambda leaf: next(own) if is_cuda_tensor(leaf) else leaf, call.arguments))
+        if any(isinstance(each, Tensor | Texture) or is_cuda_tensor(each) for each in deciding) or not any(
+            map(is_array, deciding)
+        ):
+            results, written = call.run(device)
+        elif rows:
+            results, written = streamed(call, device, list(rows), leading)
+        else:
+            results, written = call.run(device)
+            results = mapped(lambda leaf: leaf.numpy() if isinstance(leaf, Tensor | Texture) else leaf, results)
+        changed = [(source, own) for source, own in zip(foreign, received, strict=True) if own.storage in written]
+        stays = any(isinstance(each, Tensor | Texture) for each in deciding)
+        made = [] if stays or not foreign else [leaf for leaf in leaves(results) if isinstance(leaf, Tensor)]
+        if not (made or changed):
+            return results
+        copies = deliver([*made, *(own for _, own in changed)], foreign[0].device)
+        for (source, _), values in zip(changed, copies[len(made) :], strict=True):
+            source.detach().copy_(values)
+        each_copy = iter(copies)
+        return mapped(lambda leaf: next(each_copy) if isinstance(leaf, Tensor) else leaf, results) if made else results
+
+    def _taken(self, name: str, value: Any) -> Any:
+        what = f"{self.name}: {name}"
+        if name in self._data and value is not None:
+            return as_array(value, what) if is_dask_array(value) and name not in self.rows else as_data(value, what)
+        if name in self._options:
+            return mapped(lambda leaf: leaf.tolist() if isinstance(leaf, np.ndarray) else leaf, value)
+        return mapped(
+            lambda leaf: (as_array if is_dask_array(leaf) else as_data)(leaf, what) if is_array(leaf) else leaf, value
+        )
+
+    def _leading(self, rows: Mapping[str, Any]) -> int:
+        """How many first axes are independent."""
+        if not rows:
+            return 0
+        (first, value), *others = rows.items()
+        count = min(value.ndim, 1) if self.row_ndim is None else max(value.ndim - self.row_ndim, 0)
+        for name, other in others:
+            if str(tuple(other.shape[:count])) != str(tuple(value.shape[:count])):  # Dask's unknown sizes are NaN
+                raise ArgumentError(
+                    f"{self.name}: {name} must have a shape that starts with {tuple(value.shape[:count])}, "
+                    f"as that of {first} does, got {tuple(other.shape)}"
+                )
+        return count

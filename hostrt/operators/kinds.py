@@ -1,0 +1,35 @@
+"""The kinds of data that operators take. None of their libraries is imported to recognize them."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from hostrt.errors import ArgumentError
+from hostrt.runtime import Tensor, Texture
+from hostrt.runtime.dlpack import is_cuda_tensor
+from hostrt.runtime.spec import as_array
+
+
+def is_dask_array(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def is_lazy(value: object) -> bool:
+    """Whether it is what `vq.open` gives."""
+    return isinstance(value, getattr(sys.modules.get("hostrt.data.lazy"), "LazyRows", ()))
+
+
+def is_array(value: object) -> bool:
+    """Of any kind, on the host or not. NumPy's scalars are numbers."""
+    has_protocol = hasattr(value, "__array__") or hasattr(value, "__dlpack__") or hasattr(value, "toarray")
+    return (has_protocol or isinstance(value, memoryview)) and not isinstance(value, np.generic | type)
+
+
+def as_data(value: Any, what: str) -> Any:
+    """A Tensor, a Texture, lazy rows, a CUDA tensor or a Dask array as it is, and anything else as an array."""
+    if isinstance(value, Tensor | Texture) or is_lazy(value) or is_dask_array(value) or is_cuda_tensor(value):
+        return value
+    if hasattr(value, "toarray"):
+        raise ArgumentError(f"{what} must be dense, got a sparse matrix; convert it with .toarray()")
+    return as_array(value, what)

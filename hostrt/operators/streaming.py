@@ -1,0 +1,111 @@
+"""Passing rows that are on the host through a device, in parts that fit it."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from hostrt.errors import ArgumentError, BufferTooLargeError, LaunchTooLargeError, size_text
+from hostrt.operators.calls import Call
+from hostrt.operators.trees import leaves, mapped
+from hostrt.ops.batches import batch_bytes, stays_resident
+from hostrt.runtime import Tensor
+from hostrt.runtime.spec import TensorSpec, empty_array, make_spec
+from hostrt.runtime.storage import Storage
+
+Part = tuple[slice, ...]
+
+
+def streamed(call: Call, device: Any, names: Sequence[str], leading: int) -> tuple[Any, set[Storage]]:
+    """The call's results as arrays. The arguments of these names are independent along their first `leading` axes."""
+    rows = {name: call.arguments[name] for name in names}
+    shape = tuple(rows[names[0]].shape[:leading])
+    row_bytes = max(math.prod(each.shape[leading:]) * max(each.dtype.itemsize, 4) for each in rows.values())
+    most = max(min(batch_bytes(device.info) // max(row_bytes, 1), math.prod(shape)), 1)
+    while True:  # results, scratch and launches may reach a limit before the rows do
+        first = next(_parts(shape, most))
+        try:
+            sketch, traced = _on_part(call, rows, first).sketched(device)
+            if (
+                most == 1
+                or traced is None
+                or stays_resident(device.info, sum(each[0] for each in traced.plan.allocations))
+            ):
+                results, written = sketch.run_sketched(device, traced) if most >= math.prod(shape) else (None, set())
+                break
+        except (BufferTooLargeError, LaunchTooLargeError):
+            if most == 1:
+                raise
+        most = (most + 1) // 2
+    if most >= math.prod(shape):
+        check_rows(call.name, results, shape)
+        return mapped(lambda leaf: leaf.numpy() if isinstance(leaf, Tensor) else leaf, results), written
+    own_rows = [sketch.arguments[name] for name in names]
+    if traced and any(all(sketch.spread()[3][slot] is not each for each in own_rows) for slot in traced.written):
+        raise _shared_write(call)
+    call = call.with_values(sketch.with_uploads(device, names)[0])
+    wholes: list[Any] = []
+    for part in _parts(shape, most):
+        results, written = (own := _on_part(call, rows, part)).run(device)
+        check_rows(call.name, results, own.arguments[names[0]].shape[:leading])
+        if any(isinstance(each, Tensor) and each.storage in written for each in leaves(call.arguments)):
+            raise _shared_write(call)
+        tensors = [each for each in leaves(results) if isinstance(each, Tensor)]
+        wholes = wholes or [
+            _host_array(call.name, make_spec(shape + each.shape[leading:], each.dtype, each.layout)) for each in tensors
+        ]
+        for whole, tensor in zip(wholes, tensors, strict=True):
+            if tensor.shape[leading:] != whole.shape[leading:]:
+                raise ArgumentError(f"{call.name}: the shape of a result's rows must not depend on their number")
+            whole[part] = tensor.numpy()
+    each_whole = iter(wholes)
+    return mapped(lambda leaf: next(each_whole) if isinstance(leaf, Tensor) else leaf, results), set()
+
+
+def check_rows(name: str, results: Any, shape: tuple[int, ...]) -> None:
+    for each in leaves(results):
+        if hasattr(each, "spec") and each.spec.shape[: len(shape)] != shape:
+            raise ArgumentError(
+                f"{name}: each result must have a row for each of the {shape} rows of its arguments, got shape "
+                f"{each.spec.shape}; an operator that combines its rows must not name them in `rows`"
+            )
+
+
+def _shared_write(call: Call) -> ArgumentError:
+    return ArgumentError(
+        f"{call.name}: its rows do not fit the device at once, and each part would write the same argument"
+    )
+
+
+def _on_part(call: Call, rows: dict[str, Any], part: Part) -> Call:
+    return (
+        call.with_values({name: value[part[0] if len(part) == 1 else part] for name, value in rows.items()})
+        if part
+        else call
+    )
+
+
+def _parts(shape: tuple[int, ...], most: int) -> Iterator[Part]:
+    """Boxes of at most so many rows, which keep all their axes."""
+    if math.prod(shape) <= most:
+        return iter([()])
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
+    steps = [*[1] * axis, most // math.prod(shape[axis + 1 :])]
+    return itertools.product(
+        *([slice(at, at + step) for at in range(0, size, step)] for size, step in zip(shape, steps, strict=False))
+    )
+
+
+def _host_array(name: str, spec: TensorSpec) -> np.ndarray[Any, Any]:
+    try:
+        # An allocation can succeed and the process be killed as it is filled, so ask first.
+        if not hasattr(os, "sysconf") or spec.nbytes <= os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+            return empty_array(spec)
+    except (MemoryError, ValueError):
+        pass
+    raise BufferTooLargeError(
+        f"{name}: an output of shape {spec.shape} is too large to hold in memory: {size_text(spec.nbytes)}"
+    )

@@ -1,0 +1,64 @@
+"""An operator's arguments and results, which may nest in tuples, lists and dicts."""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from enum import Enum
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from hostrt.registry import Kernel, Registry
+from hostrt.runtime import Tensor, Texture
+
+_BY_VALUE = (Kernel, Registry, np.dtype, type, Enum, FunctionType, BuiltinFunctionType, frozenset, bytes, range)
+_INTEGERS = frozenset({int})
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """`value`, with the function's result for each leaf but the integers in sequences."""
+    kind = type(value)  # and not isinstance, which a Number would take for a use
+    if issubclass(kind, (tuple, list)):
+        parts = [each if type(each) is int else mapped(function, each) for each in value]
+        return getattr(kind, "_make", kind)(parts)
+    if kind is dict:
+        return {name: mapped(function, each) for name, each in value.items()}
+    return function(value)
+
+
+def leaves(value: Any) -> list[Any]:
+    found: list[Any] = []
+    mapped(found.append, value)
+    return found
+
+
+def key_of(value: Any, found: list[Any]) -> Hashable:
+    """What tells this argument from any that could be traced otherwise. As plain keys, 2, 2.0 and True would be one.
+
+    `found` gains its Tensors, its Textures and all else that has no key, such as arrays.
+    """
+    kind = type(value)
+    if kind is float or kind is bool or kind is str:
+        return repr(value)
+    if kind is int or value is None:
+        return value
+    if kind is Tensor or kind is Texture:
+        found.append(value)
+        return value.spec if kind is Tensor else (value.spec, value.ndim)
+    if isinstance(value, tuple | list):
+        return kind, *(value if _INTEGERS.issuperset(map(type, value)) else [key_of(each, found) for each in value])
+    if kind is dict:
+        return kind, *[(key_of(name, found), key_of(each, found)) for name, each in value.items()]
+    if isinstance(value, _BY_VALUE):
+        return kind, value
+    if isinstance(value, np.generic):
+        return value.dtype, value.tobytes()
+    if kind is slice:
+        return kind, key_of((value.start, value.stop, value.step), found)
+    if dataclasses.is_dataclass(value):
+        inner: list[Any] = []
+        key = key_of([getattr(value, each.name) for each in dataclasses.fields(value)], inner)
+        if not inner:
+            return kind, key
+    found.append(value)
+    return None

@@ -1,0 +1,337 @@
+"""Planning a kernel's later dispatches from an earlier one, in a few microseconds.
+
+A dispatch that has passed every check shows all that depends on the kernel, the arguments' types and the constants.
+What is left is arithmetic on sizes and scalars, which is written out as one Python function. That only ever accepts:
+at any doubt it gives None or raises one of `DOUBTS`, and the full checks decide.
+"""
+
+import operator
+import struct
+from collections.abc import Callable, Hashable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from hostrt.backends.protocol import Segment, Step
+from hostrt.registry import Buffer, Constant, Kernel, Scalar
+from hostrt.registry.expression import FUNCTIONS, Name, parse
+from hostrt.registry.layout import STRUCT
+from hostrt.runtime.binding.dispatch import Dispatch
+from hostrt.runtime.binding.elements import axes_of
+from hostrt.runtime.binding.launch import WORK_PER_GROUP, Origin
+from hostrt.runtime.binding.resources import exact_ranges
+from hostrt.runtime.binding.scalars import PACKING
+from hostrt.runtime.plan import Builder, Plan, Plans, Slot, with_ranges
+from hostrt.runtime.spec import Shaped, TensorSpec, make_spec
+from hostrt.runtime.storage import reserved_bytes
+
+DOUBTS = (ArithmeticError, AttributeError, TypeError, ValueError, struct.error)
+# The plans that one shortcut keeps, and the most components of a scalar that it takes apart.
+MAX_SIZES, MAX_COMPONENTS = 256, 256
+_INTEGERS = frozenset({int, bool, *(np.dtype(f"{kind}{size}").type for kind in "iu" for size in (1, 2, 4, 8))})
+_NAMESPACE = FUNCTIONS | {
+    "index": operator.index,
+    "INTEGERS": _INTEGERS,
+    "REALS": _INTEGERS | {float, np.float16, np.float32, np.float64},
+    "SEQUENCES": frozenset({tuple, list, np.ndarray}),
+}
+
+# The specs of the inputs, the shapes of the outputs, the groups, the bytes moved, and the work.
+Sizes = tuple[tuple[TensorSpec, ...], tuple[tuple[int, ...], ...], tuple[int, int, int], int, int]
+# Of each constant buffer that is bound, and last the push constants.
+Blocks = tuple[bytes, ...]
+
+
+class Shortcut:
+    """`measure(threads, *values)` gives the inputs, their Sizes and their Blocks, from which `plan` follows."""
+
+    def __init__(self, model: Dispatch, measure: Callable[..., Any], plans: Plans, is_resizable: bool) -> None:
+        self.measure, self._model, self._plans, self._is_resizable = measure, model, plans, is_resizable
+        self._step = model.steps[model.main or 0]
+        self._known: dict[Sizes, tuple[Blocks, Dispatch, Step]] = {}
+        slots = {use.name: use.slot for use in model.uses}
+        slots |= {buffer.name: slot.number for buffer, slot in zip(model.left_out, model.outputs, strict=True)}
+        self._names, self._slots = list(slots), list(slots.values())
+        self._cleared = [
+            slot.number
+            for step in model.steps[: model.main]
+            for slot in model.outputs
+            if step.written == (slot.number,)
+        ]
+        self._is_measured = bool(self._step.extras and self._step.extras.ranges)
+
+    def plan(self, sizes: Sizes, blocks: Blocks) -> Dispatch | None:
+        """None if only the full planning can tell."""
+        if (known := self._known.get(sizes)) is None:
+            if not self._is_resizable:
+                return None
+            plan, step = self._resized(sizes, blocks)
+            if len(self._known) >= MAX_SIZES:
+                self._known.clear()
+        elif blocks == known[0]:
+            return known[1]
+        else:
+            _, plan, step = known
+            step = _filled(step, blocks, step.groups, step.work, step.origin)
+            plan = plan.with_step(plan.main or 0, step)
+        self._known[sizes] = blocks, plan, step
+        return plan
+
+    def keep(self, sizes: Sizes, blocks: Blocks, plan: Dispatch) -> None:
+        if len(self._known) >= MAX_SIZES:
+            self._known.clear()
+        if plan.main is not None:
+            self._known[sizes] = blocks, plan, plan.steps[plan.main]
+
+    def _resized(self, sizes: Sizes, blocks: Blocks) -> tuple[Dispatch, Step]:
+        (specs, shapes, groups, nbytes, work), model, info = sizes, self._model, self._plans.info
+        outputs, (kernel, _, constants, _, _) = [], self._step.origin
+        for slot, shape in zip(model.outputs, shapes, strict=False):
+            outputs.append(Slot(slot.number, make_spec(shape, slot.spec.dtype)))
+            specs += (outputs[-1].spec,)
+        by_name = dict(zip(self._names, map(specs.__getitem__, self._slots), strict=False))
+        step = _filled(self._step, blocks, groups, work, Origin(kernel, by_name, constants, nbytes, None))
+        if self._is_measured:
+            step = with_ranges(step, exact_ranges(kernel, by_name))
+        if self._cleared:
+            builder = Builder(self._plans, 0)
+            for slot in outputs:
+                if slot.number in self._cleared:
+                    builder.clear(slot)
+            plan = model.with_segments(Plan([*builder.steps, step], info).segments)
+        else:
+            _, read, written, _ = model.segments[0]
+            plan = model.with_segments([Segment(((step, False),), read, written, work)])
+        if outputs:
+            plan.outputs, plan.allocated = tuple(outputs), [*outputs, *model.allocated[len(outputs) :]]
+            plan.allocations = model.allocations.copy()
+            for at, slot in enumerate(outputs):
+                plan.allocations[at] = reserved_bytes(slot.spec, info), slot.spec, model.allocations[at][2]
+        return plan, step
+
+
+def _filled(step: Step, blocks: Blocks, groups: tuple[int, int, int], work: int, origin: Origin) -> Step:
+    program, push, _, slots, written, _, _, extras = step
+    if extras is not None and extras.blocks:
+        extras = extras._replace(blocks=tuple([(slot, blocks[at]) for at, (slot, _) in enumerate(extras.blocks)]))
+    return tuple.__new__(Step, (program, push and blocks[-1], groups, slots, written, work, origin, extras))
+
+
+def kinds_of(kernel: Kernel, arguments: Mapping[str, Any]) -> Callable[..., Hashable]:
+    """A function of the threads and the arguments' values. Calls for which it gives the same share a Shortcut."""
+    parts = ["type(a0)"]
+    for number, (name, value) in enumerate(arguments.items(), 1):
+        argument, own = kernel.arguments.get(name), f"a{number}"
+        if isinstance(argument, Buffer) or isinstance(value, Shaped):
+            parts.append(f"{own} is None or ((s := {own}.spec)[1], s[2], s[5], len(s[0]))")
+        elif isinstance(argument, Constant) and argument.type[0] == "f":  # 0.0 equals -0.0
+            parts.append(f"repr({own})")
+        elif not isinstance(argument, Scalar):  # 2.0 equals 2
+            parts.append(f"{own}, type({own})")
+    function: Callable[..., Hashable] = eval(
+        _compiled(f"lambda {_parameters(arguments)}: ({', '.join(parts)},)", "eval")
+    )
+    return function
+
+
+def shortcut_for(model: Dispatch, threads: Any, arguments: Mapping[str, Any], plans: Plans) -> Shortcut | None:
+    """For the dispatches of the same kind as these arguments, whose plan is `model`."""
+    kernel, tensors = model.kernel, [each for each in arguments.values() if isinstance(each, Shaped)]
+    if model.main is None or model.launch.variables or not all(each.size for each in (*tensors, *model.outputs)):
+        return None
+    if not all(name in kernel.arguments for name in arguments):  # bit fields, or a struct that is not yet apart
+        return None
+    if any(len(each.offsets) > MAX_COMPONENTS for each in kernel.scalars):
+        return None
+    try:
+        measure = _Source(model, threads, arguments).function()
+    except (KeyError, SyntaxError):  # an expression over a scalar that was left out, or one that nests too deeply
+        return None
+    clears = [step for step in model.steps if step.origin.kernel.name == "fill_words"][: model.main]
+    is_plain = len(model.steps) == len(clears) + 1 and not any(each.is_texture for each in model.left_out)
+    return Shortcut(model, measure, plans, is_plain and len(model.segments) == 1)
+
+
+class _Source:
+    """Writes a Shortcut's `measure`. Names in it are numbered, so none comes from a shader."""
+
+    def __init__(self, model: Dispatch, threads: Any, arguments: Mapping[str, Any]) -> None:
+        self._model, self._kernel, self._threads, self._arguments = model, model.kernel, threads, arguments
+        self._lines: list[str] = []
+        self._objects: dict[str, Any] = {}
+        # The source of each component of the scalars and constants.
+        self._numbers = {
+            each.name: [repr(int(model.launch.values[each.name]))]
+            for each in model.kernel.constants
+            if each.type[0] != "f" and each.name in model.launch.values
+        }
+        self._moved = ["0"]
+
+    def function(self) -> Any:
+        kernel, model, tensors = self._kernel, self._model, dict[Buffer, tuple[str, TensorSpec]]()
+        for number, (name, value) in enumerate(self._arguments.items(), 1):
+            if isinstance(argument := kernel.arguments[name], Scalar):
+                self._numbers[argument.name] = self._components(argument, f"a{number}")
+            elif isinstance(argument, Buffer) and isinstance(value, Shaped):
+                tensors[argument] = f"a{number}", value.spec
+        inputs = [own for own, _ in tensors.values()] + ["a0"] * isinstance(self._threads, Shaped)
+        self._lines += [f"s{own} = {own}.spec" for own in inputs]
+        axes = {buffer: self._axes(buffer, f"s{own}", spec) for buffer, (own, spec) in tensors.items()}
+        self._infer_scalars({buffer: axes[buffer] for buffer in kernel.buffers if buffer in axes})
+        for buffer, (own, spec) in tensors.items():
+            self._check_size(buffer, axes[buffer], f"s{own}[3]", spec)
+        shapes = [self._output(buffer, slot.spec) for buffer, slot in zip(model.left_out, model.outputs, strict=True)]
+        self._lines.append(f"moved = {' + '.join(self._moved)}")
+        self._count_groups()
+        work = f"max(moved, {WORK_PER_GROUP} * x * y * z, {self._terms(kernel.work or '0')[0]})"
+        sizes = _tuple([_tuple(f"s{own}" for own in inputs), _tuple(shapes), "(x, y, z)", "moved", work])
+        packed = {block: self._packed(block) for block in model.launch.blocks}  # which checks their ranges
+        self._lines += [source for block, source in packed.items() if block not in (*kernel.bound_blocks, None)]
+        self._lines.append(
+            f"return [{', '.join(inputs)}], {sizes}, {_tuple(packed[each] for each in (*kernel.bound_blocks, None))}"
+        )
+        namespace = _NAMESPACE | self._objects
+        exec(
+            _compiled("\n    ".join([f"def measure({_parameters(self._arguments)}):", *self._lines]), "exec"), namespace
+        )
+        return namespace["measure"]
+
+    def _require(self, condition: str) -> None:
+        self._lines.append(f"if not ({condition}): return")
+
+    def _object(self, value: Any) -> str:
+        self._objects[name := f"o{len(self._objects)}"] = value
+        return name
+
+    def _terms(self, text: str) -> list[str]:
+        expression = parse(text)
+        return [f"({each})" for each in expression.python([self._number(name) for name in expression.names])]
+
+    def _number(self, name: Name) -> str:
+        return f"({self._numbers[self._kernel.arguments[name[0]].name][name[1] or 0]})"
+
+    def _apart(self, source: str, count: int) -> list[str]:
+        self._require(f"type({source}) in SEQUENCES")
+        self._lines.append(f"{_tuple(parts := [f'{source}_{at}' for at in range(count)])} = {source}")
+        return parts
+
+    def _components(self, scalar: Scalar, source: str) -> list[str]:
+        count, columns = len(scalar.offsets), scalar.columns
+        parts = self._apart(source, count // (columns or 1)) if count > 1 or columns else [source]
+        parts = [part for row in parts for part in self._apart(row, columns)] if columns else parts
+        for part in parts:
+            self._require(f"type({part}) in {'REALS' if scalar.type[0] == 'f' else 'INTEGERS'}")
+            if scalar.name in self._kernel.sizing_names:  # NumPy's integers would wrap
+                self._lines.append(f"{part} = index({part})")
+        self._check_bounds(scalar, parts)
+        return parts
+
+    def _check_bounds(self, scalar: Scalar, parts: list[str]) -> None:
+        for lowest, highest in filter(None, [scalar.bounds, (0, 1) if scalar.type == "bool" else None]):
+            for part in parts:
+                self._require(
+                    f"{self._object(lowest)} <= {'float' * (scalar.type[0] == 'f')}({part}) <= {self._object(highest)}"
+                )
+
+    def _axes(self, buffer: Buffer, source: str, spec: TensorSpec) -> list[str]:
+        """Those that its shape attribute describes. All else that its elements' checks look at must stay the same."""
+        elements = buffer.elements
+        if buffer.shape is None:
+            if elements and (
+                elements.type == STRUCT or elements.shape[1:] or elements.strides[0] != elements.item_bytes
+            ):
+                stride = max(elements.strides[0], 1)
+                self._require(
+                    f"{source}[0][1:] == {spec.shape[1:]} and {source}[4] % {stride} == {spec.nbytes % stride}"
+                )
+                self._require(f"{source}[4] >= {min(elements.item().extent, spec.nbytes)}")
+                if any(leaf.is_column_major for _, leaf in elements.item().leaves()):
+                    self._require(f"{source}[0][-2:] == {spec.shape[-2:]}")
+            return []
+        own = axes_of(self._kernel, buffer, spec)
+        if own != spec.shape[: len(own)]:  # bytes that are packed into words
+            self._require(f"{source}[0] == {spec.shape}")
+            return list(map(str, own))
+        self._lines.append(f"{_tuple(parts := [f'{source}_{at}' for at in range(len(spec.shape))])} = {source}[0]")
+        for part, size in list(zip(parts, spec.shape, strict=True))[len(own) :]:
+            self._require(f"{part} == {size}")
+        return parts[: len(own)]
+
+    def _infer_scalars(self, axes: Mapping[Buffer, list[str]]) -> None:
+        found: dict[Scalar, dict[int, str]] = {}
+        for buffer, own in axes.items():
+            for bare, source in zip(parse(buffer.shape or "").bare, own, strict=True):
+                argument = bare and self._kernel.arguments[bare[0]]
+                if isinstance(argument, Constant) and not any(
+                    self._kernel.arguments[name] is argument for name in self._arguments
+                ):
+                    self._require(f"{source} == {self._numbers[argument.name][0]}")
+                elif bare and isinstance(argument, Scalar) and argument.name not in self._numbers:
+                    found.setdefault(argument, {}).setdefault(bare[1] or 0, source)
+        for scalar, parts in found.items():
+            self._numbers[scalar.name] = [parts[at] for at in range(len(scalar.offsets))]
+            self._check_bounds(scalar, self._numbers[scalar.name])
+
+    def _check_size(self, buffer: Buffer, axes: list[str], size: str, spec: TensorSpec) -> None:
+        for axis, wanted in zip(axes, self._terms(buffer.shape or ""), strict=True):
+            if wanted != f"(({axis}))":
+                self._require(f"{axis} == {wanted}")
+        if buffer.count is not None:
+            self._require(f"(n{len(self._moved)} := max({self._terms(buffer.count)[0]}, 0)) <= {size}")
+            size = f"n{len(self._moved)}"
+        self._moved.append(f"{size} * {spec.dtype.itemsize * (buffer.reads + buffer.writes)}")
+
+    def _output(self, buffer: Buffer, spec: TensorSpec) -> str:
+        """The source of its shape. An empty one needs no clear, and so has another plan."""
+        axes = self._terms(buffer.count or "" if buffer.shape is None else buffer.shape)
+        for axis in axes:
+            self._require(f"{axis} > 0")
+        axes += map(str, spec.shape[len(axes) :])
+        self._check_size(buffer, axes[: len(parse(buffer.shape or "").terms)], f"({' * '.join(axes) or 1})", spec)
+        return _tuple(axes)
+
+    def _count_groups(self) -> None:
+        launch, threads = self._model.launch, self._threads
+        if isinstance(threads, Shaped):
+            self._lines.append("x = y = z = 1")
+            return
+        if threads is None:
+            counts = self._terms(self._kernel.grid or "")
+        else:
+            parts = self._apart("a0", len(threads)) if isinstance(threads, tuple | list) else ["a0"]
+            counts = [f"index({part})" for part in parts]
+        for axis, count, size, limit in zip(
+            "xyz", [*counts, "1", "1"], launch.workgroup, launch.max_groups, strict=False
+        ):
+            self._require(f"0 < ({axis} := -(-{count} // {size})) <= {limit}")
+
+    def _packed(self, block: int | None) -> str:
+        """What no scalar fills, such as the numbers of slots, is as in the model."""
+        fields = [
+            (offset, PACKING[scalar.type][1:], part)
+            for scalar in self._kernel.scalars
+            if scalar.block == block and scalar.name in self._numbers
+            for offset, part in zip(scalar.offsets, self._numbers[scalar.name], strict=True)
+        ]
+        data, codes, parts, end = bytes(self._model.launch.blocks[block]), "<", [], 0
+        for offset, code, part in [*sorted(fields), (len(data), "", "")]:
+            if offset > end:
+                codes += f"{offset - end}s"
+                parts.append(self._object(data[end:offset]))
+            codes, end = codes + code, offset + struct.calcsize(f"<{code}")
+            parts.append(part)
+        return f"{self._object(struct.Struct(codes).pack)}({', '.join(parts)})"
+
+
+def _parameters(arguments: Mapping[str, Any]) -> str:
+    return ", ".join(f"a{number}" for number in range(len(arguments) + 1))
+
+
+def _tuple(parts: Any) -> str:
+    return f"({''.join(f'{part}, ' for part in parts)})"
+
+
+@lru_cache(maxsize=1024)
+def _compiled(source: str, mode: str) -> Any:
+    return compile(source, "<hostrt shortcut>", mode)

@@ -1,0 +1,133 @@
+"""Making tensors and running kernels, which a Device and its stand-in in an operator do alike."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from threading import get_ident
+from typing import Any, TypeVar
+
+from numpy.typing import DTypeLike
+
+from hostrt.backends.protocol import DeviceInfo
+from hostrt.errors import ArgumentError
+from hostrt.registry import Buffer, Kernel
+from hostrt.runtime.binding.arrays import download_arrays, upload_arrays
+from hostrt.runtime.binding.dispatch import Dispatch
+from hostrt.runtime.binding.names import flattened
+from hostrt.runtime.guard import Untraceable, traces
+from hostrt.runtime.plan import Builder, Plan, Slot, runtime_kernel
+from hostrt.runtime.plan_cache import PlanCache
+from hostrt.runtime.spec import CONTIGUOUS, TensorSpec, make_spec
+from hostrt.runtime.tensor import Tensor
+from hostrt.runtime.texture import Texture
+from hostrt.runtime.views import on_views, overlap
+
+T = TypeVar("T", Tensor, Texture)
+
+
+class Dispatcher:
+    queue: Any
+    plans: PlanCache
+    info: DeviceInfo
+    plain_types = frozenset[type]({Tensor, Texture, int, float, bool})  # of arguments that need no conversion
+
+    def empty(self, shape: Any, dtype: DTypeLike = "float32", *, layout: str = CONTIGUOUS) -> Tensor:
+        """A tensor with arbitrary contents, or in checked mode with poison: NaN if it holds floats."""
+        return self.allocate(make_spec(shape, dtype, layout))
+
+    def zeros(self, shape: Any, dtype: DTypeLike = "float32", *, layout: str = CONTIGUOUS) -> Tensor:
+        """A tensor of zeros. A graph that captures this call zeroes it again on each replay."""
+        return self.clear(self.allocate(make_spec(shape, dtype, layout)))
+
+    def dispatch(self, kernel: str | Kernel, threads: Any = None, /, **arguments: Any) -> None:
+        """Queue a kernel, given by name or as a record, with its buffers and scalars by name.
+
+        `threads` is up to three thread counts, or a uint32 Tensor of them. It is needed if the kernel has no `grid`.
+        """
+        (self._acting() if traces else self).run_kernel(kernel, threads, arguments, False)
+
+    def call(self, kernel: str | Kernel, threads: Any = None, /, **arguments: Any) -> Any:
+        """As `dispatch`, but allocate the written buffers that were left out, and return them: one, or a tuple.
+
+        They start as zeros, unless they are marked `[overwrites]`. Buffers may be host arrays, which are converted
+        to the kernel's types, and changed in place if it writes them. If all are, so are the results.
+        """
+        return self.call_kernel(kernel, threads, arguments)
+
+    def call_kernel(self, kernel: str | Kernel, threads: Any, arguments: Mapping[str, Any]) -> Any:
+        device, arrays = self._acting() if traces else self, None
+        if not device.plain_types.issuperset(map(type, arguments.values())):
+            arrays = upload_arrays(device, kernel, arguments := flattened(arguments))
+        plan, storages = device.run_kernel(kernel, threads, {**arguments, **arrays} if arrays else arguments, True)
+        results: list[Any] = []
+        for slot in plan.outputs:
+            results.append((Texture if slot.spec.is_texture else Tensor)(device, storages[slot.number], slot.spec))
+        if arrays:
+            buffers = {name: plan.kernel.arguments[name] for name in arrays}
+            written = {name: each for name, each in buffers.items() if isinstance(each, Buffer) and each.writes}
+            download_arrays(
+                plan.kernel.name,
+                [
+                    (name, arguments[name], arrays[name], not (each.reads or each.texture))
+                    for name, each in written.items()
+                ],
+            )
+            if len(arrays) == len(storages) - len(plan.allocated):
+                results = [each.numpy() for each in results]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def allocate(self, spec: TensorSpec) -> Tensor:
+        device = self._acting() if traces else self
+        return Tensor(device, device.queue.allocate(spec), spec)
+
+    def clear(self, tensor: T) -> T:
+        """Zero a new tensor or texture."""
+        if isinstance(tensor, Texture):
+            (builder := Builder(self.plans, 1)).clear(Slot(0, tensor.spec))
+            self.queue.run(Plan(builder.steps, self.info), [tensor.storage])
+        else:
+            words = Tensor(tensor.device, tensor.storage, make_spec(-(-tensor.nbytes // 4), "u32"))
+            self.dispatch(runtime_kernel("fill_words"), result=words, count=words.size, value=0)
+        return tensor
+
+    def run_kernel(
+        self, kernel: Any, threads: Any, arguments: Mapping[str, Any], allocates: bool
+    ) -> tuple[Dispatch, list[Any]]:
+        """Gives the plan, and the storages of its slots."""
+        plan, tensors = self.plans.for_dispatch(kernel, threads, arguments, allocates)
+        return plan, self.run_dispatch(plan, tensors)
+
+    def run_dispatch(self, plan: Dispatch, tensors: Sequence[Any]) -> list[Any]:
+        storages, has_views = [], False
+        for tensor in tensors:  # comprehensions would slow every call
+            if tensor.device is not self or tensor.storage in storages:
+                self.check_tensors(plan, tensors)
+            if tensor.offset is not None:
+                has_views = True
+            storages.append(tensor.storage)
+        self.queue.run(on_views(self.plans, plan, tensors) if has_views else plan, storages)
+        return storages
+
+    def check_tensors(self, plan: Dispatch, tensors: Sequence[Any]) -> None:
+        kernel = plan.kernel.name
+        for slot, tensor in enumerate(tensors):
+            if tensor.device is not self:
+                if get_ident() in traces:
+                    raise Untraceable
+                name = next((use.name for use in plan.uses if use.slot == slot), "every tensor")
+                raise ArgumentError(
+                    f"{kernel}: {name} must be on this Device, got a tensor of another device, {tensor.device!r}"
+                )
+        for first, second in combinations(plan.uses, 2):
+            if first.writes or second.writes:
+                one, other = tensors[first.slot], tensors[second.slot]
+                if one is other or overlap(one, other):
+                    is_same = (one.offset, one.nbytes) == (other.offset, other.nbytes)
+                    raise ArgumentError(
+                        f"{kernel}: {first.name} and {second.name} {'are the same tensor' if is_same else 'overlap'}, "
+                        "and one is written; pass separate tensors"
+                    )
+
+    def _acting(self) -> "Dispatcher":
+        """Its stand-in, while this thread traces an operator for it."""
+        trace: Any = traces.get(get_ident())
+        return trace if trace is not None and trace.real is self else self

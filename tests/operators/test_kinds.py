@@ -1,0 +1,117 @@
+"""An operator takes arrays of any size, lazy rows and Dask arrays, and gives results of their kind."""
+
+import dataclasses
+
+import dask.array
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import hostrt
+from hostrt import vq
+from tests.operators.samples import axpy, counted, expected, lowered, row_max, shift, whole_numbers
+
+X = whole_numbers(5)
+
+
+@hostrt.operator(rows=("x", "peaks"))
+def both(x, peaks):
+    return shift(source=x, peaks=peaks, scale=1), row_max(source=x)
+
+
+@pytest.fixture
+def small(fresh):
+    """A device whose buffers hold 4 KiB."""
+    fresh.info = dataclasses.replace(fresh.info, max_buffer_bytes=4096)
+    with fresh.as_default():
+        yield fresh
+
+
+@pytest.mark.parametrize("x", [X, X.astype(">f8"), X.astype("i8"), np.asfortranarray(X), X.tolist(), X[:0]])
+def test_an_array_is_converted_as_a_kernel_s_is(dev, x):
+    assert_array_equal(lowered(x), expected(X)[: len(x)], strict=True)
+
+
+def test_values_that_do_not_fit_are_refused(dev):
+    with pytest.raises(hostrt.ArgumentError, match="lowered: x has float64 values that do not fit float32"):
+        lowered([[1e300]])
+
+
+def test_the_kind_of_the_results(dev):
+    plain = hostrt.operator(lambda x, peaks: shift(source=x, peaks=peaks, scale=1))
+    by_rows = hostrt.operator(rows="x")(lambda x, peaks: shift(source=x, peaks=peaks, scale=1))
+    peaks = dev.zeros(5)
+    results = plain(X, peaks), plain(X, peaks.numpy()), by_rows(X, peaks), by_rows(dev.tensor(X), peaks.numpy())
+    assert [type(each) for each in results] == [hostrt.Tensor, np.ndarray, np.ndarray, hostrt.Tensor]
+    for each in results:
+        assert_array_equal(each, X)
+
+
+def test_an_array_that_is_written_changes_in_place(dev):
+    add, y = hostrt.operator(lambda x, y: axpy()(x=x[:2], y=y[:2], gain=2)), np.array([1, 2, 0.1])
+    add(np.ones(3), y)
+    assert y.tolist() == [3, 4, 0.1]
+    with pytest.raises(hostrt.ArgumentError, match="y and x overlap"):
+        add(y[::-1], y)
+    with pytest.raises(hostrt.ArgumentError, match="y is written, so it must be"):
+        add(y, np.broadcast_to(1.0, 3))
+
+
+def test_rows_stream(small, tmp_path):
+    x = whole_numbers(1000)
+    np.save(tmp_path / "x.npy", x)
+    for given in (x, x.astype("f8"), vq.open(tmp_path / "x.npy")):
+        results = both(given, x[:, 0])
+        assert_array_equal(results[0], x - x[:, :1], strict=True)
+        assert_array_equal(results[1], x.max(axis=1), strict=True)
+
+
+def test_parts_shrink_until_scratch_and_launches_fit(small):
+    def wasteful(x):
+        x.device.zeros((len(x), 64))
+        return lowered(x)
+
+    assert_array_equal(counted(wasteful, rows="x")[0](whole_numbers(100)), expected(whole_numbers(100)))
+    small.info = dataclasses.replace(small.info, max_groups=(40, 40, 40))
+    assert_array_equal(lowered(whole_numbers(100)), expected(whole_numbers(100)))
+
+
+def test_several_axes_of_rows(small):
+    operator = hostrt.operator(rows="x", row_ndim=1)(lambda x: lowered(x.view((x.size // 3, 3))).view(x.shape))
+    x = whole_numbers(1000)
+    for given in (x.reshape(2, 500, 3), dask.array.from_array(x.reshape(2, 500, 3), (1, 400, 2))):
+        assert_array_equal(operator(given), expected(x).reshape(2, 500, 3))
+
+
+def test_what_cannot_stream_is_refused(small):
+    x, total = whole_numbers(1000), small.zeros(3)
+    with pytest.raises(hostrt.ArgumentError, match="each result must have a row for each"):
+        hostrt.operator(rows="x")(lambda x: row_max(source=x.view((1, x.size))))(X)
+    with pytest.raises(hostrt.ArgumentError, match=r"peaks must have a shape that starts with \(1000,\)"):
+        both(x, x[:9, 0])
+    with pytest.raises(hostrt.ArgumentError, match="each part would write the same argument"):
+        hostrt.operator(rows="x")(lambda x, y: axpy()(x=x[0], y=y, gain=1))(x, total)
+    with pytest.raises(hostrt.OutOfMemoryError, match="too large"):
+        hostrt.operator(lambda x: lowered(x))(x)
+    assert not total.numpy().any()
+
+
+def test_a_dask_array_gives_lazy_ones(dev):
+    x = whole_numbers(50)
+    with dask.config.set(scheduler=lambda *_, **__: pytest.fail("it was computed")):
+        shifted, peaks = both(dask.array.from_array(x.astype("f8"), (20, 2)), x[:, 0])
+    assert (shifted.chunks, shifted.dtype, peaks.shape) == (((20, 20, 10), (3,)), np.float32, (50,))
+    assert_array_equal(shifted.compute(), x - x[:, :1])
+    assert_array_equal(peaks.compute(), x.max(axis=1))
+
+
+@pytest.mark.cuda
+def test_cuda_tensors():
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs PyTorch with CUDA")
+    x, y = torch.tensor(X, device="cuda"), torch.ones(3, device="cuda")
+    result = lowered(x, scale=2.0)
+    assert (result.is_cuda, result.tolist()) == (True, expected(X, 2).tolist())
+    axpy()(x=x[1], y=y, gain=1)
+    assert y.tolist() == (X[1] + 1).tolist()

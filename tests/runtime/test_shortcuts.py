@@ -1,0 +1,85 @@
+"""A dispatch that follows others of its kind skips the full planning, and must come out just as that would."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import hostrt
+from hostrt.runtime import plan_cache
+from hostrt.runtime.plan import Slot
+from hostrt.runtime.spec import make_spec
+from tests.operators.samples import axpy
+from tests.snippets import snippet
+
+
+def varied():
+    return snippet(
+        '[shape("size.y, size.x")] StructuredBuffer<float2> x; [buffer("u32", "2 * k")] StructuredBuffer<uint> table;'
+        '[shape("size.y / k + 1")] RWStructuredBuffer<float> y; StructuredBuffer<half4> rest;'
+        "uniform float2x2 turn; [SpecializationConstant] const uint tile = 1;",
+        "y[0] = mul(turn, x[0]).x * gain + table[0] + tile + rest.getCount() + int(flag) + small;",
+        'uniform uint2 size, uniform uint k, [bounds("0", "8")] uniform float gain,'
+        "uniform bool flag, uniform int8_t small",
+        '[grid("size.x * 20000 / tile, k")] [work("k * 1000000")]',
+    )
+
+
+def outcome(plans, arguments):
+    try:
+        plan, _ = plans.for_dispatch(varied(), None, arguments, True)
+    except hostrt.Error as error:
+        return str(error)
+    return plan.segments, plan.allocations, plan.uploading, [(each.number, each.spec) for each in plan.outputs]
+
+
+def tensor(dtype, *axes):
+    return st.tuples(*axes).map(lambda shape: Slot(0, make_spec(shape, dtype)))
+
+
+def mostly(*values):
+    return st.sampled_from([*[values[0]] * 6, *values])
+
+
+@settings(max_examples=400)
+@given(
+    st.fixed_dictionaries(
+        {
+            "x": tensor("f32", st.integers(0, 9), mostly(2, 1, 3, 0, 4), mostly(2, 3)),
+            "table": tensor("u32", mostly(9, 4, 1, 0)),
+            "rest": tensor("f16", st.integers(0, 3), mostly(4, 3, 1)),
+            "k": mostly(2, 1, 3, np.uint8(4), 0, -1, 2.0, True, 2**32),
+            "gain": st.sampled_from([0.5, 1, 2.5, np.float32(3), -0.0, 7.0, 9.0, float("nan"), "1"]),
+            "flag": mostly(True, False, 1, 2, np.True_),
+            "small": mostly(-3, 127, 128),
+            "turn": mostly([[1, 2], [3, 4]], np.eye(2), [1, 2, 3, 4], [[1, 2], [3, 1e300]], [{1: 1, 2: 2}, [3, 4]]),
+            "tile": mostly(1, 2, 2.0, 0),
+        }
+    )
+)
+def test_it_plans_and_refuses_as_the_full_checks_do(shared_devices, arguments):
+    plans = shared_devices("vulkan").plans
+    assert outcome(plans, arguments) == outcome(plans.untuned(), arguments)
+
+
+def test_new_scalars_sizes_and_views_skip_the_full_planning(fresh, monkeypatch):
+    x, y, wanted = fresh.tensor(np.arange(400, dtype="f4")), fresh.zeros(400), np.zeros(400)
+    for step in range(40):
+        part = slice(64 * (step % 3), 200 + step)
+        fresh.dispatch(axpy(), x=x[part], y=y[part], gain=step)
+        wanted[part] += step * np.arange(400)[part]
+        made = axpy()(x=x[part], gain=0.5 * step)
+        assert made.numpy().tolist() == (0.5 * step * np.arange(400)[part]).tolist()
+        if step == 2:
+            monkeypatch.setattr(plan_cache, "plan_dispatch", lambda *_, **__: pytest.fail("it was planned in full"))
+            pipelines = fresh.statistics()["pipelines_created"]
+    assert (y.numpy().tolist(), fresh.statistics()["pipelines_created"]) == (wanted.tolist(), pipelines)
+
+
+def test_a_new_value_in_a_constant_buffer_reaches_the_kernel(dev):
+    kernel = snippet("uniform float gain; uniform float* y;", "y[id.x] += gain;")
+    y = dev.zeros(8)
+    for step in range(1, 7):
+        dev.dispatch(kernel, step, y=y, gain=float(step))
+        dev.dispatch(kernel, step, y=y, gain=10.0 * step)
+    assert y.numpy().tolist() == [11 * sum(range(at + 1, 7)) for at in range(8)]
