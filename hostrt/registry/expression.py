@@ -71,7 +71,7 @@ class Expression:
     @cached_property
     def function(self) -> Any:
         variables = [f"v{number}" for number in range(len(self.names))]
-        return eval(f"lambda {', '.join(variables)}: [{', '.join(self.python(variables))}]", dict(FUNCTIONS))
+        return eval(f"lambda {', '.join(variables)}: [{', '.join(self.python(variables))}]", {"__name__": __name__, **FUNCTIONS})
 
 
 @lru_cache(maxsize=4096)
@@ -81,7 +81,7 @@ def parse(text: str) -> Expression:
         raise ExpressionError(f"it is longer than {MAX_LENGTH} characters")
     expression = _Parser(text).whole()
     try:
-        assert expression.function
+        _ = expression.function
     except (SyntaxError, MemoryError):  # which is how Python's parser refuses deep nesting
         raise ExpressionError("it nests too deeply") from None
     return expression

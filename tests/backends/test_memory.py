@@ -36,7 +36,7 @@ def test_live_objects_stay_bounded_over_calls_of_varying_shapes(fresh):
             assert_array_equal(mix(fresh.tensor(words(size))), mix(words(size)))
     fresh.wait()
     live = fresh.statistics()
-    assert live["buffers_created"] >= 10_000
+    assert live["buffers_created"] < 100
     assert live["buffers"] <= pool.MAX_IDLE_BUFFERS
     assert live["pipelines"] <= 3
     assert live["reserved_bytes"] <= 4 * memory.SLAB_BYTES

@@ -31,6 +31,7 @@ DOUBTS = (ArithmeticError, AttributeError, TypeError, ValueError, struct.error)
 MAX_SIZES, MAX_COMPONENTS = 256, 256
 _INTEGERS = frozenset({int, bool, *(np.dtype(f"{kind}{size}").type for kind in "iu" for size in (1, 2, 4, 8))})
 _NAMESPACE = FUNCTIONS | {
+    "__name__": __name__,
     "index": operator.index,
     "INTEGERS": _INTEGERS,
     "REALS": _INTEGERS | {float, np.float16, np.float32, np.float64},
