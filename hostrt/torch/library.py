@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
-from torch.autograd.function import _SingleLevelFunction
+from torch.autograd.function import BackwardCFunction, _SingleLevelFunction
 
 from hostrt.errors import ArgumentError
 from hostrt.torch.errors import UnsupportedError, as_call_error
@@ -73,10 +73,20 @@ def backward_position() -> tuple[int, int]:
     return int(torch._C._current_graph_task_id()), -1 if node is None else int(node._sequence_nr())
 
 
-def forward_position() -> int:
-    """The number of the node that this thread makes next, or of the autograd Function whose forward it is in."""
-    is_in_function = not (torch.is_grad_enabled() or torch._C._is_fwd_grad_enabled())
-    return int(torch.autograd._get_sequence_nr()) - is_in_function  # type: ignore[attr-defined]
+def may_be_at_checkpoint() -> bool:
+    """Whether the backward pass is at a Function that may run its forward again, as a reentrant checkpoint does."""
+    node: Any = torch._C._current_autograd_node()
+    return isinstance(node, BackwardCFunction) and type(node).__name__ != "CompiledFunctionBackward"
+
+
+def next_node() -> int:
+    """The number of the node that this thread makes next."""
+    return int(torch.autograd._get_sequence_nr())  # type: ignore[attr-defined]
+
+
+def is_in_function() -> bool:
+    """Whether this is the forward of an autograd Function, such as a reentrant checkpoint's or a compiled graph's."""
+    return not (torch.is_grad_enabled() or torch._C._is_fwd_grad_enabled())
 
 
 def is_under_no_grad() -> bool:

@@ -1,5 +1,7 @@
 """Quantizing layers under capture, compilation, checkpointing and `torch.func`."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -81,17 +83,36 @@ def test_a_checkpoint_is_told_from_calls_like_it():
     assert_close(gradient(lambda *call: checkpoint(*call, use_reentrant=False)), expected, rtol=0, atol=0)
 
 
+@pytest.mark.filterwarnings("ignore:None of the inputs")
 @pytest.mark.parametrize("reentrant", [False, True])
-@pytest.mark.parametrize("pattern", ["cp", "pc", "cpc", "ccp"])
+@pytest.mark.parametrize("pattern", ["cp", "pc", "cpc", "ccp", "np", "nnp", "pnc", "ffp"])
 def test_equal_calls_in_and_outside_checkpoints(pattern, reentrant):
+    """Each call is plain, checkpointed, in nested checkpoints, or checkpointed behind a Function."""
+
+    class Same(torch.autograd.Function):
+        forward = backward = staticmethod(lambda _, x: x.clone())
+
     def gradient(checkpointed):
         layer, x = started("plain"), (random(40, 4, seed=3) + 2).requires_grad_()
         layer.decay = 0.1
-        calls = [checkpointed if each == "c" else lambda function, x: function(x) for each in pattern]
+        ways = {"p": lambda f, x: f(x), "c": checkpointed, "n": lambda f, x: checkpointed(partial(checkpointed, f), x)}
+        ways["f"] = lambda f, x: checkpointed(lambda x: f(Same.apply(x)), x)
+        calls = [ways[each] for each in pattern]
         sum(3**at * call(lambda x: layer(x).loss, x) for at, call in enumerate(calls)).backward()
         return x.grad
 
     assert_close(gradient(lambda *call: checkpoint(*call, use_reentrant=reentrant)), gradient(lambda f, x: f(x)))
+
+
+def test_an_equal_compiled_call_after_a_checkpoint():
+    def gradient(call):
+        layer, x = started("plain"), (random(40, 4, seed=3) + 2).requires_grad_()
+        compiled = torch.compile(layer, backend="aot_eager")
+        (call(lambda x: compiled(x).loss.sin(), x) + compiled(x).loss).backward()
+        return x.grad
+
+    torch.compiler.reset()
+    assert_close(gradient(partial(checkpoint, use_reentrant=False)), gradient(lambda f, x: f(x)), rtol=0, atol=0)
 
 
 def test_equal_calls_in_one_checkpoint_are_refused():

@@ -115,9 +115,14 @@ def test_a_captured_model_reads_its_input(capture):
         assert_close(*(func.jvp(each, (x,), (example,)) for each in (captured, EveryLayer())))
 
 
-def test_a_trace_warns_of_a_window_that_it_fixes():
+def test_a_trace_refuses_another_window_than_it_fixed():
     with pytest.warns(torch.jit.TracerWarning, match="Python integer"):
-        torch.jit.trace(lambda x: ht.avg_pool2d(x, x.shape[2:]), torch.ones(1, 1, 4, 4), check_trace=False)
+        trace = torch.jit.trace(lambda x: ht.avg_pool2d(x, x.shape[2:]), torch.ones(1, 1, 4, 4), check_trace=False)
+    torch.jit.save(trace, file := io.BytesIO())
+    for each in (trace, torch.jit.load(io.BytesIO(file.getvalue()))):
+        assert_close(each(x := random(2, 3, 4, 4)), x.mean((2, 3), keepdim=True))
+        with pytest.raises(torch.jit.Error, match="fixed a pooling size at 4, got 6"):
+            each(random(2, 3, 4, 6))
 
 
 def test_a_trace_follows_an_axis_that_is_kept():

@@ -120,7 +120,20 @@ def _max_unpool(
 
 def _untraced(size: Any) -> Any:
     """While tracing, another tensor's size is a tensor. An operator can take only its value, as PyTorch warns."""
-    return int(size) if isinstance(size, Tensor) and not (size.dim() or size.is_floating_point()) else size
+    if not isinstance(size, Tensor) or size.dim() or size.is_floating_point():
+        return size
+    value = int(size)
+    if is_tracing():
+        _require_size(size, value)
+    return value
+
+
+@torch.jit.script_if_tracing  # type: ignore[untyped-decorator]
+def _require_size(size: Tensor, traced: int) -> Tensor:
+    """A trace keeps this check, and so refuses an input for which it would pool with the wrong size."""
+    if int(size) != traced:
+        raise ValueError(f"hostrt: the trace fixed a pooling size at {traced}, got {int(size)}; trace it again")
+    return size
 
 
 def _autocast(input: Tensor, *, cpu: bool, cuda: bool = False) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NoReturn
 
@@ -13,7 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from hostrt.integers import ceil_div
 from hostrt.torch.errors import UnsupportedError
-from hostrt.torch.library import backward_position, forward_position, is_under_no_grad
+from hostrt.torch.library import backward_position, is_in_function, is_under_no_grad, may_be_at_checkpoint, next_node
 
 # A layer keeps the codes of as many calls as fit in this many bytes, within these bounds.
 MAX_BYTES, MIN_CALLS, MAX_CALLS = 2**25, 2, 64
@@ -27,9 +27,13 @@ class _Call:
     sample: Tensor
     codebooks: Tensor
     without_gradients: bool
-    position: int  # among autograd's nodes
-    repeated_in: int = -1  # the last backward pass to ask for it
-    repeated_for: int = -1  # and its node
+    next_node: int
+    functions: set[int]  # the latest node, each time that it ran in the forward of an autograd Function
+    repeats: dict[int, int] = field(default_factory=dict)  # each backward pass that asked for it, and its node
+
+    def is_after(self, node: int) -> bool:
+        """Whether it surely is. A Function's own node comes before all that its forward does."""
+        return self.next_node > node and not (self.functions and may_be_at_checkpoint())
 
 
 _calls = WeakIdKeyDictionary()
@@ -39,7 +43,7 @@ def remember(owner: Tensor, rows: Tensor, codebooks: Tensor) -> None:
     """`owner` is a buffer of the layer."""
     most = min(max(MAX_BYTES // codebooks.nbytes, MIN_CALLS), MAX_CALLS)
     calls = _calls.setdefault(owner, deque(maxlen=most))
-    calls.append(_Call(rows.shape, _sample(rows), codebooks.clone(), is_under_no_grad(), forward_position()))
+    calls.append(_Call(rows.shape, _sample(rows), codebooks.clone(), is_under_no_grad(), next_node(), _function_node()))
 
 
 def recall(owner: Tensor, rows: Tensor) -> Tensor | None:
@@ -63,15 +67,21 @@ def recall(owner: Tensor, rows: Tensor) -> Tensor | None:
     call = min(
         equal,
         key=lambda each: (
-            each.repeated_in == this_pass,
+            this_pass in each.repeats,
             each.without_gradients != without_gradients,
-            each.position > node,
+            node not in each.functions,
+            each.is_after(node),
         ),
     )
-    if any(each is not call and (each.repeated_in, each.repeated_for) == (this_pass, node) for each in equal):
+    if any(each is not call and each.repeats.get(this_pass) == node for each in equal):
         _refuse("twice on the same rows")
-    call.repeated_in, call.repeated_for = this_pass, node
+    call.repeats[this_pass] = node
+    call.functions |= _function_node()  # an inner checkpoint repeats it again
     return call.codebooks.clone()
+
+
+def _function_node() -> set[int]:
+    return {next_node() - 1} if is_in_function() else set()
 
 
 def _refuse(how: str) -> NoReturn:
