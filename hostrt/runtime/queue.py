@@ -142,9 +142,9 @@ class Queue:
             raise errors.pop()  # a name for it would keep its traceback's tensors alive in a cycle
 
     def _download(self, storage: Storage, out: Bytes) -> None:
+        self._transfer(self._backend.download, storage, out)  # first, so that it joins the work's submission
         if self.unread:
             self._raise_reported()
-        self._transfer(self._backend.download, storage, out)
 
     def _run(self, plan: Plan, storages: list[Storage]) -> None:
         buffers = []

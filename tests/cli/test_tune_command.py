@@ -64,6 +64,20 @@ def test_a_configuration_that_changes_the_bits_is_never_stored(tune, monkeypatch
     assert output.count("1.00x the default") == 2
 
 
+def test_a_configuration_that_writes_nothing_does_not_pass_on_the_defaults_results(tmp_path, monkeypatch):
+    def call():
+        result = device.empty(4, "u32")  # which is the memory of the last one
+        if not tuning.tuned(device.info, lambda: choice, lambda settings: settings["is_lazy"]):
+            device.dispatch("fill_words", result=result, count=4, value=7)
+        return result
+
+    monkeypatch.setenv("HOSTRT_CACHE", str(tmp_path))
+    choice = tuning.Tunable("key", {"is_lazy": False}, lambda: [{"is_lazy": True}])
+    with hostrt.Device("vulkan", checked=False) as device:
+        outcome = tuning.tune_one(device, choice, [call], float("inf"))
+    assert [trial.dropped for trial in outcome.trials] == [None, "its bits differ from the default's"]
+
+
 def test_assignment(tune):
     x, codes = IMAGES.reshape(-1, 16), IMAGES[0].reshape(-1, 16)[:200]
     before, kernels = observed(vq.assign, x, codes)
@@ -71,6 +85,7 @@ def test_assignment(tune):
     after, tuned_kernels = observed(vq.assign, x, codes)
     assert len(tuned_kernels) < len(kernels)
     assert_array_equal(after, before)
+    assert len(observed(vq.assign, x, codes[:199])[1]) == len(kernels)
 
 
 def test_the_common_cases_keep_to_a_budget(tune):

@@ -148,8 +148,8 @@ def test_a_loop_is_whole_or_reported(strict):
     body = "uint x = 1; for (uint at = 0; at < 3; at++)\nfor (uint turn = 0; turn < turns; turn++) x += x % 2 + 2;\n"
     kernel, result = snippet(SHARED, body + "result[0] = x;", "uniform uint turns"), strict.zeros(1)
     with hostrt.Device(strict.backend, checked=False) as plain:
-        plain.dispatch(kernel, 1, result=(unchecked := plain.zeros(1)), turns=30_000)
-        is_cut = unchecked.item() != 180_002
+        plain.dispatch("count_iterations", result=(turns := plain.zeros(2, "u32")), iterations=90_000)
+        is_cut = turns.numpy()[0] < 90_000
     strict.dispatch(kernel, 1, result=result, turns=20_000)
     assert result.item() == 120_002
     strict.dispatch(kernel, 1, result=result, turns=30_000)

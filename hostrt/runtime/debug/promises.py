@@ -133,7 +133,7 @@ def _elements(argument: Buffer, spec: TensorSpec, where: NDArray[np.bool_]) -> N
     """The elements that have any of these bytes, other than padding."""
     if argument.elements:
         where = where & _used_bytes(_as_declared(argument.elements), where.size)
-    flat = where.reshape(-1, spec.dtype.itemsize).any(axis=1)
+    flat = np.asarray(where.reshape(-1, spec.dtype.itemsize).any(axis=1))
     if spec.layout == CHANNELS_LAST:
         return np.moveaxis(flat.reshape(spec.shape[0], *spec.shape[2:], spec.shape[1]), -1, 1)
     return flat.reshape(spec.shape)

@@ -49,7 +49,7 @@ class Report:
         if not words[0]:
             return None
         self._reset()
-        kind, message = list(_numbers)[words[0] - 1]
+        kind, message = list(_numbers)[int(words[0]) - 1]
         return kind(message.format(*words[1:].tolist(), signed=words[1:].view(np.int32).tolist()))
 
     def _reset(self) -> None:

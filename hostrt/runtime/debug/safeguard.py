@@ -24,6 +24,7 @@ class _Report:
 
     def __init__(self, backend: Backend, guarded: Guarded, step: Step, buffers: Sequence[Buffer]) -> None:
         self.guarded, self._backend, self._origin = guarded, backend, step.origin
+        self.program = guarded.step(step, 0).program
         self._addresses = addresses(step, buffers)
         blank = guarded.module.blank_report(inputs_of(step, buffers, self._addresses), 0)
         self._blank = np.concatenate([guarded.front(backend, step, buffers), blank])
@@ -79,7 +80,7 @@ class Safeguard:
     def run(self, segments: Sequence[Segment], buffers: Sequence[Buffer], timings: Timings | None = None) -> None:
         last_segments, last_buffers, work = self._last
         if segments is not last_segments or buffers != last_buffers:
-            self._last = segments, buffers, (work := self._with_guards(segments, buffers))
+            self._last = segments, list(buffers), (work := self._with_guards(segments, buffers))
         if work is None:
             for step, _ in (each for segment in segments for each in segment.steps):
                 self._run_alone(step, buffers, timings)
@@ -108,23 +109,27 @@ class Safeguard:
 
     def _with_guards(self, segments: Sequence[Segment], buffers: Sequence[Buffer]) -> _Work | None:
         """None if a step has no binding to spare for its report."""
-        trusted, slots, guarded = trusted_kernels(), dict[_Report, int](), []
+        trusted, guarded, extended = trusted_kernels(), [], list(buffers)
+        reports: dict[_Report, None] = {}
         for segment in segments:
-            steps, written = list(segment.steps), segment.written
-            for at, (step, waits) in enumerate(segment.steps):
+            steps, written = [], segment.written
+            for step, waits in segment.steps:
                 if id(step.origin.kernel) not in trusted:
                     if (report := self._report(step, buffers)) is None:
                         return None
-                    slot = slots.setdefault(report, len(buffers) + len(slots))
-                    steps[at], written = (report.guarded.step(step, slot), waits), (*written, slot)
+                    slot, reports[report] = (len(extended),), None
+                    extended.append(report.storage.buffer)
+                    written += slot
+                    step = Step(report.program, *step[1:3], step.slots + slot, step.written + slot, *step[5:])
+                steps.append((step, waits))
             is_same = written is segment.written
             guarded.append(segment if is_same else Segment(tuple(steps), segment.read, written, segment.work))
-        return _Work(guarded, [*buffers, *(report.storage.buffer for report in slots)], dict.fromkeys(slots))
+        return _Work(guarded, extended, reports)
 
     def _report(self, step: Step, buffers: Sequence[Buffer]) -> _Report | None:
         origin, written = step.origin, map(buffers.__getitem__, step.written)
         key = (
-            origin.kernel,
+            id(origin.kernel),  # which the report keeps alive
             step.program,
             *origin.specs.values(),
             *written,
