@@ -120,7 +120,8 @@ class Safeguard:
                     slot, reports[report] = (len(extended),), None
                     extended.append(report.storage.buffer)
                     written += slot
-                    step = Step(report.program, *step[1:3], step.slots + slot, step.written + slot, *step[5:])
+                    _, push, groups, bound, stored, work, origin, extras = step  # `_replace` is slower
+                    step = Step(report.program, push, groups, bound + slot, stored + slot, work, origin, extras)
                 steps.append((step, waits))
             is_same = written is segment.written
             guarded.append(segment if is_same else Segment(tuple(steps), segment.read, written, segment.work))
