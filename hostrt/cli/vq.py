@@ -100,7 +100,7 @@ def _convert(options: Namespace, action: str) -> None:
                 yield block
                 bar.update(span.stop - span.start)
         if missing:
-            warn(f"{options.data} has rows that hold NaN or inf in float32, so {missing:,} of the indices are -1")
+            warn(f"{options.data} has rows that hold NaN or inf, so {missing:,} of the indices are -1")
 
     with interruptible(), on_device(options):
         try:

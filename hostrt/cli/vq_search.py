@@ -83,21 +83,13 @@ def _check_options(options: Namespace) -> None:
 
 def _searcher(options: Namespace) -> Search:
     from hostrt import vq
-    from hostrt.data.lazy import Centred, Column
-    from hostrt.vq.data.offsets import find_centring
+    from hostrt.data.lazy import Column
     from hostrt.vq.nearest.compact import check_model
 
     k = options.neighbours
     if not options.model:
         base, metric = open_rows(options.base, options.key, "search")[0], options.metric or "l2"
-        may_lose = metric == "l2" and base.size and not np.can_cast(base.dtype, np.float32)
-        offset = find_centring([base]).offset if may_lose else None
-
-        def rounded(rows: Any) -> Any:
-            # Queries of another width are left for the search to refuse.
-            return _as_floats(rows) if offset is None or rows.shape[1] != len(offset) else Centred(rows, offset)
-
-        return lambda queries: vq.search(rounded(queries), rounded(base), k, metric=metric)
+        return partial(vq.search, base=base, k=k, metric=metric)
     model = vq.load(options.model)
     metric, codes = options.metric or getattr(model, "metric", "l2"), codes_of(model)
     base = open_rows(options.base, options.key, "search", codes.ndim - 2, integers=True)[0]
@@ -106,14 +98,6 @@ def _searcher(options: Namespace) -> Search:
         model, base = vq.ResidualQuantizer(1, len(codes)), Column(base)
         model.codebooks_ = codes[None]
     return partial(model.search, codes=base, k=k, metric=metric)
-
-
-def _as_floats(rows: Any) -> Any:
-    from hostrt.ops.arguments import FLOAT_TYPES
-    from hostrt.registry.kernel import SHORT_TYPES
-
-    with np.errstate(over="ignore"):
-        return rows if SHORT_TYPES.get(rows.dtype.name) in FLOAT_TYPES else rows.astype(np.float32)
 
 
 def _spool(options: Namespace) -> IO[bytes]:
@@ -137,6 +121,6 @@ def _indices(options: Namespace, function: Search, queries: Any, spool: IO[bytes
             bar.update(len(indices))
     if unanswered:
         warn(
-            f"{unanswered:,} of the queries got an index of -1: they hold NaN or inf in float32, "
+            f"{unanswered:,} of the queries got an index of -1: they hold NaN or inf, "
             f"or {options.base} has fewer than {options.neighbours:,} rows that do not"
         )

@@ -200,17 +200,6 @@ class Column(LazyRows):
         return np.asarray(self._values[selection])[:, None]
 
 
-class Centred(LazyRows):
-    """Rows less an offset, and only then as float32."""
-
-    def __init__(self, rows: Array | LazyRows, offset: Array) -> None:
-        super().__init__(rows.shape, np.float32)
-        self._rows, self._offset = rows, offset
-
-    def _read(self, selection: Selection) -> Array:
-        return np.asarray(self._rows[selection] - self._offset)
-
-
 def merge_axes(array: Array | LazyRows, kept: int) -> Array | LazyRows:
     """All but the last `kept` axes as one: a view if the strides allow it, where `reshape` would copy if not."""
     axes = array.ndim - kept

@@ -146,7 +146,7 @@ def test_too_few_distinct_rows_are_a_warning(one_device, capsys, method):
 
 def test_rows_that_cannot_be_encoded_are_a_warning(model, capsys):
     x = X.astype(np.float64)
-    x[3, 0], x[250, 1] = np.nan, 1e300
+    x[3, 0], x[250, 1] = np.nan, np.inf
     np.save("x.npy", x)
     assert hostrt_vq("encode model x.npy -o indices.npy -q") == 0
     assert "so 2 of the indices are -1" in capsys.readouterr().err

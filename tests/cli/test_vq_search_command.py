@@ -69,7 +69,7 @@ def test_compact_codes_with_their_model(one_device, options, metric):
 
 
 def test_places_without_a_row_are_a_warning(capsys):
-    np.save("queries.npy", np.where(np.arange(20)[:, None] == 9, 1e300, QUERIES.astype(np.float64)))
+    np.save("queries.npy", np.where(np.arange(20)[:, None] == 9, np.inf, QUERIES.astype(np.float64)))
     assert hostrt_vq("search queries.npy base.npy -o i.npy -q") == 0
     assert capsys.readouterr().err.startswith("hostrt: warning: 1 of the queries got an index of -1")
     assert np.flatnonzero(np.load("i.npy")[:, 0] < 0).tolist() == [9]

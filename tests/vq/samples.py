@@ -55,3 +55,24 @@ def squared_distances(x, codes):
 
 def error_of(model, x):
     return np.mean(np.square(model.decode(model.encode(x)) - x))
+
+
+def _wide():
+    random = np.random.default_rng(0)
+    groups = random.integers(4, size=400)
+    x = np.c_[20 * groups, np.zeros(400)] + random.standard_normal((400, 2))
+    kinds = {
+        "ordinary": x,
+        "pixels": np.rint(3 * x + 30).astype(np.int64),
+        "times": x * [3000, 1] + [1.7e12, 0],
+        "nanoseconds": np.rint(1e5 * x).astype(np.int64) + np.int64([17 * 10**17, 0]),
+        "tiny": x * 1e-200,
+        "huge": x * 1e200,
+        "tiny and far": (x + 1e9) * 1e-60,
+        "two far groups": x + np.where(groups < 2, 1e12, -1e11)[:, None],
+    }
+    return {name: (rows, groups) for name, rows in kinds.items()}
+
+
+# Rows in four clear groups that float32 does not hold, and each row's group.
+WIDE = _wide()

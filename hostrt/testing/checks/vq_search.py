@@ -42,6 +42,7 @@ DECODINGS = (("uint8", 4, True), ("int16", 3, True), ("int64", 5, False), ("uint
 def checks() -> Iterator[Check]:
     for case in CASES:
         yield Check("vq.search {} x {} x {}, top {}, {}, {}".format(*case), partial(check_case, case=case))
+    yield Check("vq.search of float64", check_float64)
     for decoding in DECODINGS:
         yield Check(f"packing and decoding {decoding[0]} indices", partial(check_decoding, decoding=decoding))
 
@@ -75,6 +76,19 @@ def check_case(device: Device, case: Case) -> None:
     queries[1, -1], queries[2, 0], queries[3], queries[4] = np.nan, -np.inf, 0, base[-1]
     base[0, -1], base[5, 0], base[7] = np.nan, np.inf, 0
     assert_exact(device, queries.astype(DTYPES[case.dtype]), base.astype(DTYPES[case.dtype]), case.k, case.metric)
+
+
+def check_float64(device: Device) -> None:
+    """Rows that float32 cannot tell apart, in two groups."""
+    rng = np.random.default_rng(0)
+    queries, base = np.split(rng.standard_normal((300, 52)) + 1e9 * rng.choice([-1, 3], (300, 1)), [21])
+    squares = np.square(queries[:, None] - base).sum(axis=2)
+    with device.as_default():
+        distances, indices = search_by(Request("search", 3, "l2"), queries, base)
+        products = search_by(Request("search", 1, "dot"), queries, base[:1])[0]
+    assert_matches(indices, squares.argsort(axis=1)[:, :3], name="indices")
+    assert_matches(distances, np.sort(squares, axis=1)[:, :3], name="distances")
+    assert_matches(products, -queries @ base[:1].T, name="products")
 
 
 def check_decoding(device: Device, decoding: tuple[str, int, bool]) -> None:

@@ -15,7 +15,7 @@ from hostrt.testing.checks.check import Check
 from hostrt.testing.references import vq_training as reference
 from hostrt.vq.data.matrices import copy_columns, unit_rows
 from hostrt.vq.data.shards import Piece
-from hostrt.vq.models import kmeans
+from hostrt.vq.nearest.distances import all_distances
 from hostrt.vq.training import seeding
 
 # Rows, D and codes: the least; odd sizes; two sort digits; three; a row wider than a workgroup.
@@ -120,7 +120,7 @@ def _seeding(device: Device, shape: tuple[int, int], weighted: bool) -> None:
 
 def _distances(device: Device, code_dim: int) -> None:
     x, codebook = np.split(100 + np.random.default_rng(0).standard_normal((320, code_dim), np.float32), [301])
-    assert_matches(kmeans.distances_to(device.tensor(x), codebook), reference.distances(x, codebook))
+    assert_matches(all_distances(device, x, codebook), reference.distances(x, codebook))
 
 
 def _unit_rows(device: Device, code_dim: int) -> None:
@@ -130,7 +130,7 @@ def _unit_rows(device: Device, code_dim: int) -> None:
     assert_matches(unit_rows(device.tensor(x)), reference.unit_rows(x))
     codes = random.standard_normal((9, code_dim), np.float32)
     expected = 1 - reference.unit_rows(x) @ reference.unit_rows(codes).T
-    assert_matches(kmeans.distances_to(device.tensor(x), codes, cosine=True), expected, name="cosine", atol=1e-5)
+    assert_matches(all_distances(device, x, codes, cosine=True), expected, name="cosine", atol=1e-5)
 
 
 def _copy_columns(device: Device) -> None:

@@ -53,8 +53,8 @@ def ema_update(
         root_mean_square = np.sqrt(np.mean(codebook**2, axis=1, keepdims=True))
         codebook /= np.where(root_mean_square > epsilon, root_mean_square, 1)
     for code in np.flatnonzero(cluster_size < dead_threshold):
-        codebook[code] = embed_sum[code] = latent[revival_row(int(code), seed, len(latent))]
-        cluster_size[code] = 1
+        if np.isfinite(row := latent[revival_row(int(code), seed, len(latent))]).all():
+            codebook[code], embed_sum[code], cluster_size[code] = row, row, 1
     return codebook, embed_sum, cluster_size
 
 

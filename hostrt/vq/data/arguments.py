@@ -9,30 +9,24 @@ import numpy as np
 
 from hostrt.data.lazy import LazyRows, is_real, merge_axes
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Operand, check_floats, check_indices, operand
-from hostrt.runtime import Tensor
-from hostrt.runtime.spec import CONTIGUOUS, Shaped, as_array
+from hostrt.ops.arguments import FLOAT_TYPES, Array, Operand, check_indices, operand
+from hostrt.ops.copy import host_array
+from hostrt.runtime.spec import CONTIGUOUS, Shaped, as_array, short_name
 
 MAX_CODES = 2**20
 MAX_CODE_DIM = 4096
 MAX_SEED = 2**32 - 1
 
 
-def floats(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = None) -> Any:
-    """An operator's float argument."""
-    checked = _contiguous(operator, name, value)
-    check_floats(operator, name, checked)
-    _check_shape(operator, name, checked, shape)
-    return checked
-
-
 def reals(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = None) -> Any:
-    """A class's data argument. An array may have any real dtype, and is computed on as float32."""
-    if hasattr(value, "toarray"):
-        raise ArgumentError(f"{operator}: {name} must be dense, got a sparse matrix; convert it with .toarray()")
+    """An argument that holds numbers. An array may have any real dtype, and a Tensor one of the kernels' floats."""
     checked = _contiguous(operator, name, value)
-    if isinstance(checked, Tensor):
-        check_floats(operator, name, checked)
+    if isinstance(checked, Shaped):
+        if not is_float(checked):
+            raise ArgumentError(
+                f"{operator}: {name} must have dtype float32, float16 or bfloat16 on a device, got {checked.dtype}; "
+                "pass it as a NumPy array, which may have any real dtype"
+            )
     else:
         if checked.dtype == object and checked.ndim:  # as from a data frame with columns of several types
             try:
@@ -42,6 +36,11 @@ def reals(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = 
         check_real_dtype(operator, name, checked.dtype)
     _check_shape(operator, name, checked, shape)
     return checked
+
+
+def is_float(value: Any) -> bool:
+    """Whether the kernels read its dtype."""
+    return short_name(value.dtype) in FLOAT_TYPES
 
 
 def check_real_dtype(operator: str, name: str, dtype: np.dtype[Any]) -> None:
@@ -76,6 +75,15 @@ def check_codebook_shape(operator: str, name: str, shape: tuple[int, ...]) -> tu
             f"and D from 1 to {MAX_CODE_DIM:,}, got {shape}"
         )
     return shape[0], shape[1]
+
+
+def checked_codes(operator: str, name: str, value: Any, axes: str = "codes, D") -> Array:
+    """Codes that a user may have set, as float32, or as float64 if their dtype needs it."""
+    codes = host_array(reals(operator, name, value))
+    if codes.ndim != axes.count(",") + 1 or not codes.size:
+        raise ArgumentError(f"{operator}: {name} must have shape ({axes}), none of them 0, got {codes.shape}")
+    check_codebook_shape(operator, name if codes.ndim == 2 else f"each of {name}", codes.shape[-2:])
+    return np.asarray(codes, np.float32 if np.can_cast(codes.dtype, np.float32) else np.float64)
 
 
 def check_width(operator: str, name: str, shape: tuple[int, ...], width: int) -> None:
@@ -118,12 +126,20 @@ def unmasked_chunks(operator: str, name: str, value: Any) -> Any:
 
 
 def _contiguous(operator: str, name: str, value: Any) -> Any:
+    if not isinstance(value, Shaped) and _is_sparse(value[0] if isinstance(value, list | tuple) and value else value):
+        raise ArgumentError(f"{operator}: {name} must be dense, got a sparse matrix; convert it with .toarray()")
     checked = value if isinstance(value, LazyRows) else operand(operator, name, value)
     if isinstance(checked, Shaped) and checked.layout != CONTIGUOUS:
         raise ArgumentError(
             f"{operator}: {name} must be contiguous, got {checked.layout}; use dev.tensor(array, layout='contiguous')"
         )
     return checked
+
+
+def _is_sparse(value: Any) -> bool:
+    """As SciPy's, pydata's and PyTorch's are."""
+    kind = type(value)
+    return hasattr(kind, "todense") or (hasattr(kind, "to_sparse") and "sparse" in str(value.layout))
 
 
 def _check_shape(operator: str, name: str, value: Operand, shape: tuple[int, ...] | None) -> None:

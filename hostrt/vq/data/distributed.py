@@ -6,6 +6,7 @@ loss of one changes a bit of the result.
 """
 
 import importlib
+import operator
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -21,21 +22,23 @@ from hostrt.data.lazy import LazyRows
 from hostrt.errors import Error
 from hostrt.ops.arguments import Array
 from hostrt.ops.batches import spans
-from hostrt.runtime.spec import as_array
-from hostrt.vq.data.shards import FAN_IN, Label, LocalShards, Piece, Prepare
+from hostrt.vq.data.arguments import reals
+from hostrt.vq.data.frames import PLAIN, Frame
+from hostrt.vq.data.shards import FAN_IN, LocalShards, Piece, Prepare
 
 T = TypeVar("T")
 CHUNK_BYTES = 2**26
 CONNECT_TIMEOUT_S = 10
 # Dask has few annotations.
 _dask: Any = dask
+_call = operator.call
 
 
 class DaskShards:
     """The row chunks of a Dask array, computed by the current client or scheduler."""
 
-    def __init__(self, x: Any, weights: Any, prepare: Prepare | None) -> None:
-        self._x, self._prepare = _with_whole_rows(x), prepare
+    def __init__(self, x: Any, weights: Any, prepare: Prepare | None = None, frame: Frame = PLAIN) -> None:
+        self._x, self._prepare, self._frame = _with_whole_rows(x), prepare, frame
         sizes = self._x.chunks[0]
         weight_chunks = [None] * len(sizes)
         if weights is not None:
@@ -44,7 +47,11 @@ class DaskShards:
         self._chunks = [chunk for chunk, size in zip(chunks, sizes, strict=True) if size]
 
     def reduce(self, task: Callable[[Piece], T], merge: Callable[[list[T]], T]) -> T:
-        work = _shared(partial(_reduce_chunk, task, merge, self._prepare))
+        return self.reduce_chunks(partial(_reduce_chunk, task, merge, self._prepare, self._frame), merge)
+
+    def reduce_chunks(self, task: Callable[[Array, Array | None, int], T], merge: Callable[[list[T]], T]) -> T:
+        """`task` takes a chunk as it is, its weights, and its place in the whole."""
+        work = _shared(task)
         level = [_dask.delayed(_call)(work, *chunk) for chunk in self._chunks]
         result: T = _merged(level, merge).compute()
         return result
@@ -52,9 +59,6 @@ class DaskShards:
     def call(self, function: Callable[[], T]) -> T:
         result: T = _dask.delayed(_call)(_shared(function)).compute()
         return result
-
-    def labels(self, label: Label) -> Any:
-        return map_chunks(partial(_labels, label, self._prepare), self._x, (), np.int32)
 
     def only_piece(self) -> None:
         return None
@@ -151,10 +155,6 @@ def _shared(value: Callable[..., Any] | Array) -> Any:
     return _dask.delayed(value, name=f"hostrt-{uuid.uuid4().hex}", traverse=False)
 
 
-def _call(function: Callable[..., T], *arguments: Any) -> T:
-    return function(*arguments)
-
-
 def _on_only_column(function: Callable[[Array], Array], rows: Array) -> Array:
     return function(rows[..., 0])
 
@@ -163,13 +163,9 @@ def _reduce_chunk(
     task: Callable[[Piece], T],
     merge: Callable[[list[T]], T],
     prepare: Prepare | None,
+    frame: Frame,
     rows: Array,
     weights: Array | None,
     first_row: int,
 ) -> T:
-    return LocalShards([as_array(rows, "a chunk of X")], weights, prepare, first_row).reduce(task, merge)
-
-
-def _labels(label: Label, prepare: Prepare | None, rows: Array) -> Array:
-    rows = as_array(rows, "a chunk of X")
-    return LocalShards([rows], None, prepare).labels(label) if len(rows) else np.empty(0, np.int32)
+    return LocalShards([reals("fit", "a chunk of X", rows)], weights, prepare, first_row, frame).reduce(task, merge)

@@ -1,9 +1,11 @@
-"""Small steps on matrices that are on a device."""
+"""Small steps on matrices of rows."""
 
 import math
 
+import numpy as np
+
 from hostrt.integers import ceil_div
-from hostrt.ops.arguments import Operand
+from hostrt.ops.arguments import Array, Operand
 from hostrt.ops.calls import run
 from hostrt.ops.copy import narrowed, resident
 from hostrt.ops.kernels import builtin
@@ -59,6 +61,14 @@ def add_unit_rows(plan: Builder, matrix: Slot) -> Slot:
     sizes = {"rows": rows, "code_dim": code_dim, "lanes": threads_per_row(code_dim)}
     plan.dispatch(builtin("vq_unit_rows"), source=matrix, result=result, **sizes)
     return result
+
+
+def distinct(rows: Array) -> Array:
+    """The position of each row that is the first of its value, in order."""
+    if not len(rows):
+        return np.empty(0, np.intp)
+    whole_rows = np.ascontiguousarray(rows + np.float32(0)).view(f"V{rows[0].nbytes}")  # adding 0 drops the sign of -0
+    return np.sort(np.unique(whole_rows, return_index=True)[1])
 
 
 def threads_per_row(code_dim: int) -> int:

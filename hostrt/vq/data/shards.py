@@ -5,7 +5,7 @@ in an order that depends only on how the data is cut, so the result does too.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,12 +13,11 @@ from hostrt.ops.arguments import Array, Operand
 from hostrt.ops.batches import batch_rows, spans, stays_resident
 from hostrt.ops.copy import as_float32
 from hostrt.runtime import Device, Tensor, default_device
-from hostrt.vq.data.offsets import centred
+from hostrt.vq.data.frames import PLAIN, Frame
 
 T = TypeVar("T")
 # Turns a piece's float32 rows into the rows to train on, such as some of their columns.
 Prepare = Callable[[Tensor], Tensor]
-Label = Callable[[Tensor], Tensor]
 
 # Summaries merged at once.
 FAN_IN = 8
@@ -40,9 +39,6 @@ class Shards(Protocol):
     def call(self, function: Callable[[], T]) -> T:
         """Run a function where the default device is one that holds pieces."""
 
-    def labels(self, label: Label) -> Any:
-        """The int32 that `label` gives each row."""
-
     def only_piece(self) -> Piece | None:
         """All the data, if it is one piece in this process."""
 
@@ -59,10 +55,10 @@ class LocalShards:
         weights: Array | None = None,
         prepare: Prepare | None = None,
         first_row: int = 0,
-        offset: Array | None = None,
+        frame: Frame = PLAIN,
     ) -> None:
         self._parts, self._weights, self._prepare, self._first_row = parts, weights, prepare, first_row
-        self._offset = offset
+        self._frame = frame
         self._device: Device = parts[0].device if isinstance(parts[0], Tensor) else default_device()
         self._fits = stays_resident(self._device.info, 4 * sum(part.size for part in parts))
         self._resident: list[Piece] = []
@@ -79,9 +75,6 @@ class LocalShards:
     def call(self, function: Callable[[], T]) -> T:
         with self._device.as_default():
             return function()
-
-    def labels(self, label: Label) -> Array:
-        return np.concatenate([label(piece.rows).numpy() for piece in self._pieces()])
 
     def only_piece(self) -> Piece | None:
         first, *others = self._parts
@@ -101,7 +94,7 @@ class LocalShards:
         for part in self._parts:
             step = batch_rows(device.info, part.shape[1])
             for cut in [part] if isinstance(part, Tensor) else (part[span] for span in spans(len(part), step)):
-                rows = centred(device, cut, self._offset)
+                rows = self._frame.on_device(device, cut)
                 weights = None if self._weights is None else as_float32(device, self._weights[first:][: len(cut)])
                 yield Piece(self._prepare(rows) if self._prepare else rows, weights, self._first_row + first)
                 first += len(cut)

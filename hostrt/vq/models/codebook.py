@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array, Operand, device_of, flag, integer, operand, real
 from hostrt.ops.batches import batch_rows
 from hostrt.ops.calls import run
-from hostrt.ops.copy import host_array
+from hostrt.ops.copy import host_array, resident
 from hostrt.ops.cuda import takes_cuda
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.graph import refuse_capture
@@ -25,13 +24,21 @@ from hostrt.vq.data.arguments import (
     reals,
     reshaped,
 )
+from hostrt.vq.data.frames import is_wide
 from hostrt.vq.models.codebook_start import first_state, first_summary
 from hostrt.vq.models.codebook_state import UNBORN, State, overflow_error
 from hostrt.vq.models.codebook_step import Rule, plan_apply, plan_encode, plan_update
-from hostrt.vq.models.codebook_summary import BatchSummary, checked_summary, merged, summarize, uploaded
+from hostrt.vq.models.codebook_summary import (
+    BatchSummary,
+    check_resolved,
+    checked_summary,
+    framed,
+    merged,
+    summarize,
+    uploaded,
+)
 from hostrt.vq.models.model import Model, NotFittedError, parameters_of
-from hostrt.vq.models.rows import apply_to_rows, decode_with
-from hostrt.vq.nearest.assign import assign
+from hostrt.vq.models.rows import decode_with, encode_with
 from hostrt.vq.nearest.lookup import lookup
 from hostrt.vq.training.fitting import checked_metric
 
@@ -45,6 +52,7 @@ class Codebook(Model):
     has a root mean square of 1. With `metric="cosine"` only the rows' directions count, and every code
     has length 1. The same batches and `seed` give the same bits on the same device.
 
+    A first batch of float64 or integers fixes an offset and a scale if it needs them. The codes are then float64.
     The state stays on the device that last updated it, and is read back only when it is asked for.
     """
 
@@ -130,7 +138,8 @@ class Codebook(Model):
         with self._lock:
             if not self._state.is_started:
                 return self._first_update(device, batch, mask)
-            if isinstance(batch, Tensor):
+            frame = self._state.frame
+            if isinstance(batch, Tensor) and frame.is_plain:
                 indices, *parts = self._run_update(device, batch, mask)
                 self._state = self._state.followed_by(parts)
                 return indices
@@ -138,32 +147,38 @@ class Codebook(Model):
             rows, kept = self._flattened(batch, mask)
             if len(rows) > batch_rows(device.info, self.code_dim):
                 indices, summary = self.gather(batch, mask)
-                self.apply(summary)
+                with device.as_default():
+                    self.apply(summary)
                 return indices
-            found, *parts = self._run_update(device, rows[:], kept)
-            indices = found.numpy().reshape(batch.shape[:-1])
+            rows = rows[:]
+            found, *parts = self._run_update(device, framed(frame, self._rule(), rows), kept)
+            indices = found.numpy()
+            if is_wide(rows) or not frame.is_plain:
+                check_resolved(frame, self._rule(), self._state.framed_codes(), rows, indices)
             self._adopt(parts)
-            return indices
+            return reshaped(found if isinstance(batch, Tensor) else indices, batch.shape[:-1])
 
     @takes_cuda
     def encode(self, x: Any, mask: Any = None) -> Any:
         """The nearest code of each row of `x` (..., code_dim), or -1 where `update` would leave it out."""
         state = self._started()
-        if isinstance(x, Tensor):
+        if isinstance(x, Tensor) and state.frame.is_plain:
             operands = uploaded(x.device, *self._checked("x", x, mask))
             return run(plan_encode, [state.codes_on(x.device), *operands], (self.metric,))
-        codes = state.codes() if is_dask_array(x) else state.codes_on(default_device())
-        nearest = partial(assign, codebook=codes, metric=self.metric)
-        indices = apply_to_rows("Codebook", nearest, x, self.code_dim, (), np.int32)
+        is_resident = state.frame.is_plain and not is_dask_array(x)
+        indices = encode_with(
+            "Codebook", state.codes_on(default_device()) if is_resident else state.codes(), self.metric, x
+        )
         if mask is None:
             return indices
-        return np.where(_checked_mask(mask, indices.shape), np.asarray(indices), np.int32(-1))
+        masked = np.where(_checked_mask(mask, indices.shape), np.asarray(indices), np.int32(-1))
+        return resident(x.device, masked) if isinstance(x, Tensor) else masked
 
     @takes_cuda
     def decode(self, indices: Any) -> Any:
         """The codes that `indices` name, and zeros for -1."""
         state = self._started()
-        if isinstance(indices, Tensor):
+        if isinstance(indices, Tensor) and state.frame.is_plain:
             return lookup(state.codes_on(indices.device), code_numbers("Codebook", "indices", indices))
         return decode_with("Codebook", state.codes(), indices)
 
@@ -178,9 +193,9 @@ class Codebook(Model):
             rows = as_rows("Codebook", "batch", batch, self.code_dim)
             summary, none = first_summary(self._rule(), self.num_codes, rows, mask), np.full(batch.shape[:-1], -1, "i4")
             return device.tensor(none) if isinstance(batch, Tensor) else none, summary
-        operands = (batch, mask) if isinstance(batch, Tensor) else self._flattened(batch, mask)
-        indices, summary = summarize(state.tensors(device), self._rule(), *operands)
-        return reshaped(indices, batch.shape[:-1]), summary
+        operands = (batch, mask) if isinstance(batch, Tensor) and state.frame.is_plain else self._flattened(batch, mask)
+        indices, summary = summarize(device, state, self._rule(), *operands)
+        return reshaped(resident(device, indices) if isinstance(batch, Tensor) else indices, batch.shape[:-1]), summary
 
     def apply(self, *summaries: BatchSummary) -> None:
         """The second half of `update`: take one step with the batches that `gather` summarized.
@@ -196,10 +211,11 @@ class Codebook(Model):
                     self._state = first_state(self._rule(), self.num_codes, sample, self.revivals)
             elif checked:
                 device = default_device()
-                self._adopt(run(plan_apply, [*state.tensors(device), *merged(device, checked)], (self._rule(),)))
+                tensors = *state.tensors(device), *merged(device, state.frame, checked)
+                self._adopt(run(plan_apply, tensors, (self._rule(),)))
 
     def state_dict(self) -> dict[str, Array]:
-        """A copy of everything that updates change, as arrays whose shapes never do."""
+        """A copy of everything that updates change, as arrays."""
         return self._read().arrays()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -218,8 +234,10 @@ class Codebook(Model):
             mask, x.shape[:-1], x.device if isinstance(x, Tensor) else None
         )
 
-    def _flattened(self, batch: Array, mask: Array | None) -> tuple[Array, Array | None]:
-        return as_rows("Codebook", "batch", batch, self.code_dim), None if mask is None else mask.ravel()
+    def _flattened(self, batch: Any, mask: Any) -> tuple[Any, Array | None]:
+        """On the host."""
+        rows = as_rows("Codebook", "batch", batch.numpy() if isinstance(batch, Tensor) else batch, self.code_dim)
+        return rows, None if mask is None else host_array(mask).astype(bool, copy=False).ravel()
 
     def _first_update(self, device: Device, batch: Any, mask: Any) -> Any:
         indices, summary = self.gather(batch, mask)

@@ -1,6 +1,5 @@
 """Starting a `Codebook` from its first batch, by k-means."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,15 @@ from hostrt.ops.arguments import Array, Operand, device_of
 from hostrt.ops.batches import map_rows
 from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Device, default_device
-from hostrt.vq.data.matrices import unit_rows
+from hostrt.vq.data.frames import PLAIN, Frame, exponent_of, is_wide
+from hostrt.vq.data.mapping import mapped, rows_at
+from hostrt.vq.data.matrices import distinct, unit_rows
 from hostrt.vq.data.shards import LocalShards
 from hostrt.vq.models.codebook_state import UNBORN, State, overflow_error
 from hostrt.vq.models.codebook_step import Rule
-from hostrt.vq.models.codebook_summary import BatchSummary
-from hostrt.vq.models.rows import apply_to_rows
+from hostrt.vq.models.codebook_summary import BatchSummary, check_resolved
+from hostrt.vq.models.rows import encode_with
 from hostrt.vq.nearest.assign import assign
-from hostrt.vq.training.candidates import distinct, fetch_rows
 from hostrt.vq.training.fitting import fit_centers
 
 # The first batch is clustered from a sample of this many rows for each code, in this many iterations.
@@ -28,37 +28,54 @@ MAX_GREEDY_CODES = 2048
 def first_summary(rule: Rule, num_codes: int, rows: Operand, mask: Operand | None) -> BatchSummary:
     """A summary with no counts, whose candidates are a sample of the matrix's usable rows."""
     device, code_dim = device_of("Codebook", batch=rows), rows.shape[1]
-    to_origin = partial(assign, codebook=device.zeros((1, code_dim)))  # which gives -1 for NaN or inf
-    usable = host_array(apply_to_rows("Codebook", to_origin, rows, code_dim, (), np.int32)) >= 0
+    origin = device.zeros((1, code_dim))  # from which a row with NaN or inf gets -1
+    if is_wide(rows):
+        usable = np.asarray(mapped(rows, _is_finite, 1, bool))[:, 0]
+    else:
+        usable = host_array(encode_with("Codebook", origin, "l2", rows)) >= 0
     if mask is not None:
         usable &= host_array(mask).astype(bool).ravel()
     drawn = np.random.default_rng([rule.seed, 0]).permutation(np.flatnonzero(usable))
-    sample = fetch_rows(rows, np.sort(drawn[: START_ROWS_PER_CODE * num_codes]))
+    sample = rows_at(rows, np.sort(drawn[: START_ROWS_PER_CODE * num_codes]))
     if rule.code_length(code_dim):
-        sample = _scaled(device, rule, sample[sample.any(axis=1)])
+        sample = _scaled(device, rule, Frame(each_row=True).rounded(sample[sample.any(axis=1)]))
+    elif not is_wide(rows):
+        sample = sample.astype(np.float32)
     counts, sums = np.zeros(num_codes, np.float32), np.zeros((num_codes, code_dim), np.float32)
     return BatchSummary(counts, sums, sample, np.ones(len(sample), np.float32))
 
 
 def first_state(rule: Rule, num_codes: int, sample: Array, revivals: int) -> State:
     """The state after one step. If the sample has too few distinct rows, the other codes are copies of code 0."""
-    shards, codes = LocalShards([sample]), sample[distinct(sample)]
+    original, frame = sample, Frame.of(sample) if is_wide(sample) else PLAIN
+    sample = frame.rounded(original)
+    codes = sample[distinct(sample)]
     if len(codes) > num_codes:
         init = "k-means++" if num_codes <= MAX_GREEDY_CODES else "random"
         options: dict[str, Any] = {"max_iter": START_ITERATIONS, "tol": 0, "spherical": rule.metric == "cosine"}
-        codes = fit_centers("Codebook", shards, (num_codes, sample.shape[1]), [rule.seed], init=init, **options).centers
+        scaling = Frame(None, exponent_of(sample))
+        shards, shape = LocalShards([sample], frame=scaling), (num_codes, sample.shape[1])
+        centers = fit_centers("Codebook", shards, shape, [rule.seed], init=init, **options).centers
+        codes = scaling.restored(centers).astype(np.float32)
         if rule.code_length(sample.shape[1]):
             codes = _scaled(default_device(), rule, codes)
     born = np.arange(num_codes) < len(codes)
     codes = codes[np.where(born, np.arange(num_codes), 0)]
-    counts = np.bincount(shards.labels(partial(assign, codebook=codes)), minlength=num_codes)
+    labels = assign(sample, codes)
+    if is_wide(original):
+        check_resolved(frame, rule, codes, original, labels)
+    counts = np.bincount(labels, minlength=num_codes)
     sizes = ((1 - rule.decay) * counts).astype(np.float32)
     with np.errstate(over="ignore"):
         embed_sum = codes * sizes[:, None]
     if not np.isfinite(embed_sum).all():
         raise overflow_error()
     averages = {"codes": codes, "embed_sum": embed_sum, "cluster_size": sizes}
-    return State.of(averages | {"ages": np.where(born, 0, UNBORN), "steps": 1, "revivals": revivals})
+    return State.of(averages | {"ages": np.where(born, 0, UNBORN), "steps": 1, "revivals": revivals}).in_frame(frame)
+
+
+def _is_finite(rows: Array) -> Array:
+    return np.asarray(np.isfinite(rows).all(axis=1, keepdims=True))
 
 
 def _scaled(device: Device, rule: Rule, rows: Array) -> Array:

@@ -9,6 +9,7 @@ from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.snapshot import Snapshot
+from hostrt.vq.data.frames import PLAIN, Frame
 from hostrt.vq.models.model import stored_array
 
 # The age of a code that has not yet had a row of its own to start from.
@@ -22,10 +23,15 @@ _HEADER_WORDS, _RECORD_WORDS = _HEADER.itemsize // 4, _RECORD.itemsize // 4
 
 
 class State:
-    """The state between two steps. Its values never change, so whoever holds one has a whole state."""
+    """The state between two steps. Its values never change, so whoever holds one has a whole state.
 
-    def __init__(self, parts: Sequence[Tensor] | Sequence[Array], is_started: bool, reported: int = 0) -> None:
-        self._snapshot, self.is_started = Snapshot(parts), is_started
+    Its codes and their sums are in `frame`.
+    """
+
+    def __init__(
+        self, parts: Sequence[Tensor] | Sequence[Array], is_started: bool, frame: Frame, reported: int = 0
+    ) -> None:
+        self._snapshot, self.is_started, self.frame = Snapshot(parts), is_started, frame
         self._reported = reported  # of the dropped steps that the ledger counts
 
     @classmethod
@@ -34,7 +40,14 @@ class State:
         ledger = np.zeros(ledger_words(len(arrays["codes"])), np.uint32)
         for name, field in _fields(ledger).items():
             field[...] = arrays[name]
-        return cls([arrays["codes"], arrays["embed_sum"], ledger], bool(arrays["steps"]))
+        codes, frame = arrays["codes"], PLAIN
+        if "offset" in arrays:
+            frame = Frame(arrays["offset"], int(arrays["exponent"]))
+            # The framed codes have digits that float64 may not, but a caller may have set the others.
+            codes = np.where(
+                frame.restored(arrays["framed_codes"]) == codes, arrays["framed_codes"], frame.rounded(codes)
+            )
+        return cls([codes, arrays["embed_sum"], ledger], bool(arrays["steps"]), frame)
 
     @classmethod
     def blank(cls, num_codes: int, code_dim: int) -> "State":
@@ -52,6 +65,9 @@ class State:
             "steps": (np.int64, ()),
             "revivals": (np.int64, ()),
         }
+        if arrays.keys() & {"offset", "exponent", "framed_codes"}:
+            kinds |= {"codes": (np.float64, (num_codes, code_dim)), "framed_codes": kinds["codes"]}
+            kinds |= {"offset": (np.float64, (code_dim,)), "exponent": (np.int16, ())}
         try:
             loaded = {name: stored_array(arrays, name, *kind) for name, kind in kinds.items()}
         except ArgumentError as error:
@@ -63,9 +79,13 @@ class State:
             raise ArgumentError(f"Codebook: ages must be at least {UNBORN}, got {loaded['ages'].min()}")
         return cls.of(loaded)
 
+    def in_frame(self, frame: Frame) -> "State":
+        """The same values, as those of another frame."""
+        return State([self._snapshot.array(part) for part in _PARTS], self.is_started, frame)
+
     def followed_by(self, tensors: Sequence[Tensor]) -> "State":
         """The state that a step made from this one's `tensors`."""
-        return State(tensors, True, self._reported)
+        return State(tensors, True, self.frame, self._reported)
 
     def tensors(self, device: Device) -> list[Tensor]:
         """The codes, their running sums and the ledger."""
@@ -74,8 +94,16 @@ class State:
     def codes_on(self, device: Device) -> Tensor:
         return self._snapshot.tensor(_CODES, device)
 
-    def codes(self) -> Array:
+    def framed_codes(self) -> Array:
         return self._snapshot.array(_CODES)
+
+    def codes(self) -> Array:
+        """Read-only. They are float64 if there is a frame."""
+        if self.frame.is_plain:
+            return self.framed_codes()
+        codes = self.frame.restored(self.framed_codes())
+        codes.flags.writeable = False
+        return codes
 
     def counts(self) -> dict[str, Array]:
         """`cluster_size`, `ages`, `steps` and `revivals`, read-only."""
@@ -84,6 +112,10 @@ class State:
     def arrays(self) -> dict[str, Array]:
         """A copy of it all."""
         views = {"codes": self.codes(), "embed_sum": self._snapshot.array(_EMBED_SUM), **self.counts()}
+        if not self.frame.is_plain:
+            offset = np.zeros(views["codes"].shape[1]) if self.frame.offset is None else self.frame.offset
+            views |= {"framed_codes": self.framed_codes(), "offset": offset}
+            views["exponent"] = np.array(self.frame.exponent, np.int16)
         return {name: view.copy() for name, view in views.items()}
 
     def take_dropped(self) -> int:

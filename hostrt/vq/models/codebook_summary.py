@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array, Operand
+from hostrt.ops.arguments import LARGEST_FLOAT, Array, Operand
 from hostrt.ops.batches import in_batches
 from hostrt.ops.calls import run
 from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Device, Tensor
 from hostrt.vq.data.arguments import reals
+from hostrt.vq.data.frames import Frame, blocks_of, directions, is_wide, resolves, unresolved
+from hostrt.vq.data.mapping import SMALLEST_MAGNITUDE
+from hostrt.vq.models.codebook_state import State
 from hostrt.vq.models.codebook_step import Rule, plan_gather
 from hostrt.vq.training.candidates import Candidates, merge_candidates, read_picks
 from hostrt.vq.training.statistics import Statistics
@@ -21,7 +24,7 @@ class BatchSummary(NamedTuple):
     """All that `Codebook.apply` needs of a batch, as arrays."""
 
     counts: Array  # (num_codes,)
-    sums: Array  # (num_codes, code_dim)
+    sums: Array  # (num_codes, code_dim), in the codebook's frame
     candidates: Array  # (n, code_dim): rows to start or revive codes from; usually there are none
     priorities: Array  # (n,)
 
@@ -34,30 +37,59 @@ def uploaded(device: Device, rows: Operand, mask: Operand | None) -> list[Tensor
     return tensors
 
 
-def summarize(state: Sequence[Tensor], rule: Rule, rows: Operand, mask: Operand | None) -> tuple[Operand, BatchSummary]:
+def framed(frame: Frame, rule: Rule, rows: Operand) -> Operand:
+    """A batch as the plans see it, which is float32 unless it is a Tensor."""
+    if frame.is_plain and not is_wide(rows):
+        return rows
+    return (Frame(each_row=True) if rule.metric == "cosine" else frame).rounded(host_array(rows))
+
+
+def check_resolved(frame: Frame, rule: Rule, codes: Array, rows: Any, indices: Array) -> None:
+    """Refuse a matrix whose rounding changed its rows too much for these codes, which are in the frame."""
+    seen = Frame(each_row=True) if rule.metric == "cosine" else frame
+    if rule.code_length(rows.shape[1]):
+        frame, codes = Frame(each_row=True), directions(codes)
+    for span in blocks_of(rows):
+        block, own = np.asarray(rows[span], np.float64), indices[span]
+        sizes = np.abs(seen.exact(block[own >= 0])).max(axis=1)
+        if sizes.max(initial=0) > LARGEST_FLOAT or (rule.normalize and 0 < sizes.max(initial=0) < SMALLEST_MAGNITUDE):
+            raise ArgumentError(
+                "Codebook: float32 cannot resolve the batch: its scale is too far from that of the codes"
+            )
+        if not resolves(*frame.rounding(block, own, codes)):
+            raise unresolved("Codebook", "the batch")
+
+
+def summarize(
+    device: Device, state: State, rule: Rule, rows: Operand, mask: Operand | None
+) -> tuple[Operand, BatchSummary]:
     """The indices and the summary of a Tensor, or of a matrix on the host, which streams through the device."""
-    device, (num_codes, code_dim) = state[0].device, state[0].shape
-    parts: list[Any] = []
+    tensors, frame, parts = state.tensors(device), state.frame, list[Any]()
+    num_codes, code_dim = tensors[0].shape
     best, total, first_row = Candidates(np.empty((0, code_dim), np.float32), np.empty(0, np.float32)), None, 0
-    for piece in in_batches(device, code_dim, rows, mask):
-        indices, counts, sums, *offers = run(plan_gather, [*state, *uploaded(device, *piece)], (rule, first_row))
+    for piece, kept in in_batches(device, code_dim, rows, mask):
+        operands = uploaded(device, framed(frame, rule, piece), kept)
+        indices, counts, sums, *offers = run(plan_gather, [*tensors, *operands], (rule, first_row))
         total = Statistics(counts, sums) if total is None else total + Statistics(counts, sums)
         best = merge_candidates([best, read_picks(*offers)], num_codes)
         parts.append(indices if isinstance(rows, Tensor) else indices.numpy())
+        if is_wide(piece) or not frame.is_plain:
+            check_resolved(frame, rule, state.framed_codes(), piece, parts[-1])
         first_row += indices.size
     assert total is not None  # even an empty batch is one piece
-    summary = BatchSummary(total.counts.numpy(), total.sums.numpy(), *best)
+    candidates = best.rows if frame.is_plain else frame.restored(best.rows)
+    summary = BatchSummary(total.counts.numpy(), total.sums.numpy(), candidates, best.priorities)
     return parts[0] if len(parts) == 1 else np.concatenate(parts), summary
 
 
 def checked_summary(summary: Any, num_codes: int, code_dim: int) -> BatchSummary:
-    """In float32."""
+    """In float32, but for candidates that need float64."""
     if not (isinstance(summary, tuple) and len(summary) == len(BatchSummary._fields)):
         raise ArgumentError(f"Codebook: apply takes the summaries that gather gives, got {type(summary).__name__}")
+    counts, sums, candidates, priorities = (host_array(reals("Codebook", "a summary", each)) for each in summary)
     with np.errstate(over="ignore"):
-        counts, sums, candidates, priorities = (
-            np.asarray(host_array(reals("Codebook", "a summary", each)), np.float32) for each in summary
-        )
+        counts, sums, priorities = (np.asarray(each, np.float32) for each in (counts, sums, priorities))
+    candidates = np.asarray(candidates, np.float64 if is_wide(candidates) else np.float32)
     expected = (num_codes,), (num_codes, code_dim), (priorities.size, code_dim)
     if (got := (counts.shape, sums.shape, candidates.shape)) != expected:
         raise ArgumentError(f"Codebook: a summary's counts, sums and candidates must be {expected}, got {got}")
@@ -68,13 +100,14 @@ def checked_summary(summary: Any, num_codes: int, code_dim: int) -> BatchSummary
     return BatchSummary(counts, sums, candidates, priorities.ravel())
 
 
-def merged(device: Device, summaries: Sequence[BatchSummary]) -> list[Tensor]:
+def merged(device: Device, frame: Frame, summaries: Sequence[BatchSummary]) -> list[Tensor]:
     """One or more summaries as one, on a device."""
     first, *others = (Statistics(each.counts, each.sums) for each in summaries)
     with np.errstate(over="ignore", invalid="ignore"):  # the step finds an overflow
         total = sum(others, first)
     num_codes = len(total.counts)
-    rows, priorities = merge_candidates([Candidates(each.candidates, each.priorities) for each in summaries], num_codes)
+    candidates = [Candidates(frame.rounded(each.candidates), each.priorities) for each in summaries]
+    rows, priorities = merge_candidates(candidates, num_codes)
     # So that few plans serve any number of rows. The padding has no priority.
     padding = min(num_codes, 1 << (len(rows) - 1).bit_length()) - len(rows) if len(rows) else 0
     offers = np.pad(rows, ((0, padding), (0, 0))), np.pad(priorities, (0, padding))

@@ -1,6 +1,5 @@
 """What the classes that are scikit-learn estimators share. Nothing else makes hostrt import scikit-learn."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -44,16 +43,23 @@ def fitted(estimator: Estimator, attribute: str) -> Any:
 
 
 def check_columns(estimator: Estimator, x: Any, *, reset: bool = False) -> None:
-    """Compare the names of a data frame's columns with those of the fit, or note them."""
+    """Compare the labels of a data frame's columns with those of the fit, or note them."""
+    name, members = type(estimator).__name__, estimator.__dict__
     try:
         validate_data(estimator, x, reset=reset, skip_check_array=True, ensure_2d=False)
     except (ValueError, TypeError) as error:
-        name = type(estimator).__name__
-        if not reset and hasattr(estimator, "feature_names_in_"):
+        if not reset and "feature_names_in_" in members:
             raise _restated(f"{name}: {error}", error) from None
-        if reset:
-            estimator.__dict__.pop("feature_names_in_", None)
-            warnings.warn(f"{name}: the columns go by position, as their names are not distinct strings", stacklevel=3)
+        members.pop("feature_names_in_", None)
+    # scikit-learn knows only labels that are distinct strings. Others go by position, unless that would misread them.
+    labels = list(map(str, x.columns)) if hasattr(x, "columns") and "feature_names_in_" not in members else None
+    if reset:
+        members.pop("column_labels_", None)
+        members.update({"column_labels_": np.array(labels, object)} if labels else {})
+    elif (
+        labels and (known := list(members.get("column_labels_", labels))) != labels and sorted(known) == sorted(labels)
+    ):
+        raise ArgumentError(f"{name}: the columns must be in the order of the fit, {known}, got {labels}")
 
 
 @contextmanager

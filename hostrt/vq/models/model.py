@@ -19,7 +19,9 @@ from hostrt.runtime.spec import as_array
 
 # One metadata entry holds the whole header: safetensors would write several in any order.
 HEADER_KEY = "hostrt.vq"
-VERSION = 2
+VERSION = 3
+# The lists of text in a header, and the attributes that they come from.
+_NAMES = {"feature_names": "feature_names_in_", "column_labels": "column_labels_"}
 
 
 class NotFittedError(ArgumentError, AttributeError):
@@ -49,10 +51,17 @@ class Model(ABC):
         """Write a safetensors file for `vq.load`. An interrupted save leaves the old file as it was."""
         parameters, arrays = self._export()
         fields = {"version": VERSION, "kind": self._KIND, "parameters": parameters}
-        if hasattr(self, "feature_names_in_"):
-            fields["feature_names"] = list(self.feature_names_in_)
+        for key, attribute in _NAMES.items():
+            if hasattr(self, attribute):
+                fields[key] = list(map(str, getattr(self, attribute)))
         contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-        header = json.dumps(fields | {"checksum": _checksum(fields, contiguous)}, sort_keys=True)
+        try:
+            header = json.dumps(fields | {"checksum": _checksum(fields, contiguous)}, sort_keys=True)
+            restore(
+                [next(each for each in type(self).__mro__ if "_KIND" in vars(each))], json.loads(header), contiguous
+            )
+        except (ValueError, TypeError) as error:
+            raise ArgumentError(f"{self._KIND}: cannot save a model that would not load: {error}") from None
         write_atomically(Path(path), safetensors.numpy.save(contiguous, {HEADER_KEY: header}))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -94,8 +103,8 @@ def restore(classes: Iterable[type[Model]], header: Any, arrays: Mapping[str, An
             model = each(**header["parameters"])
             model._restore(arrays)
             _check_whole(header, arrays)
-            if "feature_names" in header:
-                vars(model)["feature_names_in_"] = np.array(list(map(str, header["feature_names"])), object)
+            for key in _NAMES.keys() & header.keys():
+                vars(model)[_NAMES[key]] = np.array(list(map(str, header[key])), object)
             return model
     raise ValueError(f"there is no {header['kind']!r} of version {header['version']}")
 
@@ -103,7 +112,7 @@ def restore(classes: Iterable[type[Model]], header: Any, arrays: Mapping[str, An
 def _check_whole(header: dict[str, Any], arrays: Mapping[str, Array]) -> None:
     """A file need not have a checksum, so an unknown key may be one whose name was damaged."""
     fields = {key: value for key, value in header.items() if key != "checksum"}
-    if unknown := fields.keys() - {"version", "kind", "parameters", "feature_names"}:
+    if unknown := fields.keys() - {"version", "kind", "parameters", *_NAMES}:
         raise ValueError(f"it is damaged: its header has the unknown key {min(unknown)!r}")
     if "checksum" in header and header["checksum"] != _checksum(fields, arrays):
         raise ValueError("it is damaged: its checksum does not match its content")
@@ -116,7 +125,9 @@ def _checksum(fields: Mapping[str, Any], arrays: Mapping[str, Array]) -> str:
     return digest.hexdigest()
 
 
-def stored_array(arrays: Mapping[str, Any], name: str, dtype: Any, shape: tuple[int | None, ...]) -> Array:
+def stored_array(
+    arrays: Mapping[str, Any], name: str, dtype: Any, shape: tuple[int | None, ...], is_finite: bool = True
+) -> Array:
     """A checked copy of one array of a model's state. None stands for any size, or for float32 or float64."""
     if name not in arrays:
         raise ArgumentError(f"the state must hold {name!r}, got only {sorted(arrays)}")
@@ -125,6 +136,6 @@ def stored_array(arrays: Mapping[str, Any], name: str, dtype: Any, shape: tuple[
     dtype = dtype or (np.float64 if array.dtype == np.float64 else np.float32)
     if array.dtype != dtype or not fits:
         raise ArgumentError(f"{name} must be {np.dtype(dtype)} of shape {shape}, got {array.dtype} of {array.shape}")
-    if not np.isfinite(array).all():
+    if is_finite and not np.isfinite(array).all():
         raise ArgumentError(f"{name} must be finite, got NaN or inf")
     return array.copy()

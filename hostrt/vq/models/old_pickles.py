@@ -76,4 +76,4 @@ def _old_member(module: str, name: str) -> Any:
 
 def _labels(label: Callable[[Any], Any] | Any, _: None, rows: Any) -> Any:
     """A chunk of the lazy `labels_` of a fit on a Dask array. The first pickles hold centers in place of a function."""
-    return label(rows) if callable(label) else sys.modules[PACKAGE].assign(rows.astype("float32"), label)
+    return label(rows) if callable(label) else sys.modules[PACKAGE].assign(rows, label)

@@ -3,17 +3,17 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array, device_of, flag, integer
+from hostrt.ops.arguments import Array, Operand, device_of, flag, integer
 from hostrt.ops.batches import map_rows
-from hostrt.ops.copy import as_float32
-from hostrt.runtime import Tensor
+from hostrt.ops.copy import as_float32, host_array
+from hostrt.runtime import Device, Tensor
 from hostrt.vq.data.arguments import (
     MAX_CODE_DIM,
     MAX_CODES,
@@ -21,31 +21,36 @@ from hostrt.vq.data.arguments import (
     check_codebook_shape,
     check_integers,
     check_width,
+    checked_codes,
     integers,
     is_dask_array,
-    reals,
     reshaped,
 )
+from hostrt.vq.data.frames import FLOAT64_ROUNDING, Frame, is_wide
+from hostrt.vq.data.mapping import mapped
 from hostrt.vq.data.matrices import add_scaled, copy_columns, look_up_rows, take_columns
-from hostrt.vq.data.offsets import with_offset
-from hostrt.vq.data.shards import Prepare
 from hostrt.vq.data.training_data import TrainingData
 from hostrt.vq.models.estimator import Estimator, check_columns, fitted, in_both_words
 from hostrt.vq.models.model import parameters_of, stored_array
 from hostrt.vq.models.rows import apply_to_rows
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.compact import check_codes, check_model, compact_tensor, index_dtype
-from hostrt.vq.nearest.decoding import Decoder, Decoders
+from hostrt.vq.nearest.decoding import Decoder, uploaded
+from hostrt.vq.nearest.lookup import lookup
 from hostrt.vq.nearest.search import checked_request, search_by
+from hostrt.vq.training.clustering import fit_data, is_negligible, rounding_of
 from hostrt.vq.training.fitting import check_enough_rows, draw_seeds, fit_centers, storable
 
 MAX_STAGES = 256
 # Beside the quantizers and not in them, so that no pickle, copy or clone takes a device's memory along.
-_KEPT: WeakKeyDictionary[Estimator, Decoders] = WeakKeyDictionary()
+_KEPT: WeakKeyDictionary[Estimator, Decoder] = WeakKeyDictionary()
 
 
 class _Quantizer(Estimator):
     """`codebooks_` is (parts, num_codes, width) once fitted."""
+
+    _PARTS: ClassVar[str]  # the parameter that counts the codebooks
+    _MAX_PARTS: ClassVar[int]
 
     codebooks_: Array
 
@@ -61,23 +66,14 @@ class _Quantizer(Estimator):
         with in_both_words(self, x, fitting=True):
             data = TrainingData(self._KIND, x, sample_weight)
         check_enough_rows(self._KIND, "num_codes", num_codes, data.rows)
-        shape, (offset, needs_float64) = (num_codes, self._code_width(data.code_dim, parts)), data.centring()
-        codebooks: list[Array] = []
-        for part, seed in enumerate(draw_seeds(self._KIND, self.random_state, parts), 1):
-            shards = data.shards(self._next_input(tuple(codebooks), shape[1]), offset)
-            title = f"codebook {part} of {parts}" if self.verbose else None
-            best = fit_centers(self._KIND, shards, shape, [seed], max_iter=self.max_iter, tol=self.tol, title=title)
-            codebooks.append(best.centers)
-        stacked = np.stack(codebooks, dtype=np.float64)
-        if offset is not None:
-            stacked[: len(offset) // shape[1]] += offset.reshape(-1, 1, shape[1])
+        codebooks = self._train(data, parts, (num_codes, self._code_width(data.code_dim, parts)))
         check_columns(self, x, reset=True)
-        self.codebooks_ = stacked.astype(np.float64 if needs_float64 else np.float32)
+        self.codebooks_ = np.stack(codebooks)
         return self
 
     @property
     def n_features_in_(self) -> int:
-        return self._row_width()
+        return self._row_width(self._fitted().shape)
 
     def encode(self, x: Any, dtype: DTypeLike = "int32", *, check_finite: bool = True) -> Any:
         """Indices (..., parts) for rows (..., D). One is -1 where the columns that it covers hold NaN or inf.
@@ -86,69 +82,88 @@ class _Quantizer(Estimator):
         such rows are refused. In a Tensor they get the dtype's largest value instead, if that is not a code. If it is,
         the call waits for the device to tell. `check_finite=False` never refuses or waits, and gives that value.
         """
-        decoder = self._decoders().centred
+        decoder = self._decoder()
         dtype = index_dtype(self._KIND, dtype, decoder.num_codes)
         refuses = flag(self._KIND, "check_finite", check_finite) and dtype.kind == "u"
         check_columns(self, x)
-        function = partial(
-            _encode,
-            self._KIND,
-            partial(self._indices, decoder),
-            decoder.parts,
-            dtype,
-            refuses and not (isinstance(x, Tensor) and np.iinfo(dtype).max >= decoder.num_codes),
-        )
-        if isinstance(x, Tensor):
-            rows = decoder.centred(x.device, as_rows(self._KIND, "x", reals(self._KIND, "x", x), decoder.row_width))
-            return function(rows).view((*x.shape[:-1], decoder.parts))
-        return apply_to_rows(self._KIND, function, x, decoder.row_width, (decoder.parts,), dtype, decoder.offset)
+        refuses = refuses and not (isinstance(x, Tensor) and np.iinfo(dtype).max >= decoder.num_codes)
+        function = partial(_encode, self._KIND, self._indices, decoder, dtype, refuses)
+        return apply_to_rows(self._KIND, function, x, decoder.row_width, (decoder.parts,), dtype)
 
     def decode(self, indices: Any) -> Any:
         """The rows (..., D) that indices (..., parts) of any integer dtype stand for. A -1 contributes zeros."""
-        decoders = self._decoders()
-        check_model(self._KIND, indices, self.codebooks_)
-        return _decode(self._KIND, decoders.plain if isinstance(indices, Tensor) else decoders.centred, indices)
+        decoder = self._decoder()
+        check_model(self._KIND, indices, decoder.codebooks)
+        return _decode(self._KIND, decoder, indices)
 
     def search(self, queries: Any, codes: Any, k: int, *, metric: str = "l2") -> Any:
         """`vq.search` over the rows that `codes` (rows, parts) decode to, which are never all decoded at once."""
-        request, decoders = checked_request(self._KIND, k, metric), self._decoders()
+        request, decoder = checked_request(self._KIND, k, metric), self._decoder()
         check_columns(self, queries)
-        check_model(self._KIND, codes, self.codebooks_)
-        return search_by(request, queries, codes, decoders.centred if metric == "l2" else decoders.plain)
-
-    @abstractmethod
-    def _num_parts(self) -> int:
-        """How many codebooks a fit makes, checked."""
+        check_model(self._KIND, codes, decoder.codebooks)
+        return search_by(request, queries, codes, decoder)
 
     @abstractmethod
     def _code_width(self, row_width: int, parts: int) -> int: ...
 
     @abstractmethod
-    def _row_width(self) -> int: ...
+    def _row_width(self, shape: tuple[int, ...]) -> int:
+        """That of codebooks of this shape."""
 
     @abstractmethod
-    def _next_input(self, trained: Sequence[Array], width: int) -> Prepare:
-        """What makes, from the data, the rows that the next codebook is trained on."""
+    def _next_input(self, trained: Sequence[Array], width: int) -> Callable[[Any], Any]:
+        """What makes, from a Tensor or a float64 array of the data, the rows that the next codebook is trained on."""
 
     @staticmethod
     @abstractmethod
-    def _indices(decoder: Decoder, rows: Tensor) -> Iterator[Tensor]:
-        """The rows' indices into each codebook."""
+    def _indices(codebooks: Sequence[Operand], rows: Operand) -> Iterator[Operand]:
+        """The rows' indices into each codebook. All are float32 Tensors, or the rows are a float64 array."""
+
+    def _train(self, data: TrainingData, parts: int, shape: tuple[int, int]) -> list[Array]:
+        """The device makes each codebook's input from rounded rows, until rounding matters. Then the host does."""
+        frame, codebooks, rounding = data.frame(), list[Array](), 0.0
+        framed: list[Array] | None = [] if frame.is_plain or not data.is_wide else None
+        for part, seed in enumerate(draw_seeds(self._KIND, self.random_state, parts)):
+            title = f"codebook {part + 1} of {parts}" if self.verbose else None
+            options: dict[str, Any] = {"max_iter": self.max_iter, "tol": self.tol, "title": title}
+            if framed is not None:
+                shards = data.shards(self._next_input(tuple(framed), shape[1]), frame)
+                found = fit_centers(self._KIND, shards, shape, [seed], **options)
+                if np.count_nonzero(found.sizes) < shape[0] and not part:
+                    data.check_weights(self._KIND)
+                rounding = max(rounding, rounding_of(found))
+                if not data.is_wide or is_negligible(rounding, found.inertia):
+                    # The codebooks that together span a row take the offset.
+                    own = None if frame.offset is None else frame.offset[part * shape[1] :][: shape[1]]
+                    own_frame = Frame(own if own is not None and len(own) else None, frame.exponent)
+                    framed.append(found.centers)
+                    codebooks.append(own_frame.restored(found.centers).astype(np.float32))
+                    continue
+            framed, inputs = None, data.mapped(self._next_input(tuple(codebooks), shape[1]), shape[1])
+            is_residual = codebooks and shape[1] == data.code_dim
+            noise = 4 * FLOAT64_ROUNDING * float(np.abs(codebooks[0]).max()) if is_residual else 0.0
+            codebooks.append(fit_data(self._KIND, inputs, shape[0], [seed], noise=noise, **options).centers)
+        return codebooks
 
     def _counts(self) -> tuple[int, int]:
-        return self._num_parts(), integer(self._KIND, "num_codes", self.num_codes, 1, MAX_CODES)
+        parts = integer(self._KIND, self._PARTS, getattr(self, self._PARTS), 1, self._MAX_PARTS)
+        return parts, integer(self._KIND, "num_codes", self.num_codes, 1, MAX_CODES)
 
-    def _decoders(self) -> Decoders:
-        codebooks, kept = self._fitted(), _KEPT.get(self)
-        if kept is None or not kept.are_of(codebooks):
-            kept = _KEPT[self] = Decoders(codebooks, self._row_width())
+    def _decoder(self) -> Decoder:
+        kept, codebooks = _KEPT.get(self), fitted(self, "codebooks_")
+        if kept is None or not (isinstance(codebooks, np.ndarray) and kept.is_of(codebooks)):
+            codebooks = self._fitted()
+            if kept is None or not kept.is_of(codebooks):
+                kept = _KEPT[self] = Decoder(codebooks, self._row_width(codebooks.shape))
         return kept
 
     def _fitted(self) -> Array:
-        return np.asarray(fitted(self, "codebooks_"))
+        return checked_codes(self._KIND, "codebooks_", fitted(self, "codebooks_"), f"{self._PARTS}, num_codes, width")
 
     def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        return storable(parameters_of(self)), {"codes": self._fitted()}
+        codebooks = self._fitted()
+        sizes = {self._PARTS: len(codebooks), "num_codes": codebooks.shape[1]}
+        return storable(parameters_of(self)) | sizes, {"codes": codebooks}
 
     def _restore(self, arrays: Mapping[str, Any]) -> None:
         self.codebooks_ = stored_array(arrays, "codes", None, (*self._counts(), None))
@@ -158,7 +173,8 @@ class _Quantizer(Estimator):
 class ResidualQuantizer(_Quantizer):
     """Codebooks that each quantize what the stages before them left over. A row decodes to the sum of its codes."""
 
-    __module__, _KIND = "hostrt.vq", "ResidualQuantizer"
+    __module__, _KIND, _PARTS = "hostrt.vq", "ResidualQuantizer", "num_stages"
+    _MAX_PARTS = MAX_STAGES
 
     def __init__(
         self,
@@ -173,29 +189,27 @@ class ResidualQuantizer(_Quantizer):
         self.num_stages = num_stages
         super().__init__(num_codes, max_iter, tol, verbose, random_state)
 
-    def _num_parts(self) -> int:
-        return integer(self._KIND, "num_stages", self.num_stages, 1, MAX_STAGES)
-
     def _code_width(self, row_width: int, parts: int) -> int:
         return row_width
 
-    def _row_width(self) -> int:
-        return int(self._fitted().shape[2])
+    def _row_width(self, shape: tuple[int, ...]) -> int:
+        return shape[2]
 
-    def _next_input(self, trained: Sequence[Array], width: int) -> Prepare:
+    def _next_input(self, trained: Sequence[Array], width: int) -> Callable[[Any], Any]:
         return partial(_residual, trained)
 
     @staticmethod
-    def _indices(decoder: Decoder, rows: Tensor) -> Iterator[Tensor]:
-        for part in range(decoder.parts):
-            indices, rows = _subtract_nearest(rows, decoder.codebook(rows.device, part))
+    def _indices(codebooks: Sequence[Operand], rows: Operand) -> Iterator[Operand]:
+        for codebook in codebooks:
+            indices, rows = _subtract_nearest(rows, codebook)
             yield indices
 
 
 class ProductQuantizer(_Quantizer):
     """A codebook for each of `num_subspaces` equal groups of neighbouring columns."""
 
-    __module__, _KIND = "hostrt.vq", "ProductQuantizer"
+    __module__, _KIND, _PARTS = "hostrt.vq", "ProductQuantizer", "num_subspaces"
+    _MAX_PARTS = MAX_CODE_DIM
 
     def __init__(
         self,
@@ -210,68 +224,81 @@ class ProductQuantizer(_Quantizer):
         self.num_subspaces = num_subspaces
         super().__init__(num_codes, max_iter, tol, verbose, random_state)
 
-    def _num_parts(self) -> int:
-        return integer(self._KIND, "num_subspaces", self.num_subspaces, 1, MAX_CODE_DIM)
-
     def _code_width(self, row_width: int, parts: int) -> int:
         if row_width % parts:
             raise ArgumentError(f"{self._KIND}: num_subspaces must divide the {row_width} columns, got {parts}")
         return row_width // parts
 
-    def _row_width(self) -> int:
-        return int(len(self._fitted()) * self._fitted().shape[2])
+    def _row_width(self, shape: tuple[int, ...]) -> int:
+        return shape[0] * shape[2]
 
-    def _next_input(self, trained: Sequence[Array], width: int) -> Prepare:
-        return partial(take_columns, first=len(trained) * width, columns=width)
+    def _next_input(self, trained: Sequence[Array], width: int) -> Callable[[Any], Any]:
+        return partial(_columns, len(trained), width)
 
     @staticmethod
-    def _indices(decoder: Decoder, rows: Tensor) -> Iterator[Tensor]:
-        for part in range(decoder.parts):
-            columns = take_columns(rows, part * decoder.code_dim, decoder.code_dim)
-            yield assign(columns, decoder.codebook(rows.device, part))
+    def _indices(codebooks: Sequence[Operand], rows: Operand) -> Iterator[Operand]:
+        for part, codebook in enumerate(codebooks):
+            yield assign(_columns(part, codebook.shape[1], rows), codebook)
 
 
 def _encode(
     operator: str,
-    indices_of: Callable[[Tensor], Iterator[Tensor]],
-    parts: int,
+    indices_of: Callable[[Sequence[Operand], Operand], Iterator[Operand]],
+    decoder: Decoder,
     dtype: np.dtype[Any],
     refuses_absent: bool,
-    rows: Tensor,
+    device: Device,
+    rows: Operand,
 ) -> Tensor:
-    result: Tensor = rows.device.empty((len(rows), parts), np.int32)
-    for part, indices in enumerate(indices_of(rows)):
-        copy_columns(indices, result, 1, result_first=part)
+    if isinstance(rows, Tensor):
+        decoder = decoder.for_tensors(may_centre=True)
+        rows = decoder.centred(rows)
+    if decoder.is_wide or is_wide(rows):
+        with device.as_default():
+            found = list(indices_of(list(decoder.codebooks), host_array(rows).astype(np.float64, copy=False)))
+        return compact_tensor(operator, uploaded(device, np.stack(found, axis=1)), dtype, refuses_absent)
+    result: Tensor = device.empty((len(rows), decoder.parts), np.int32)
+    codebooks = [decoder.codebook(device, part) for part in range(decoder.parts)]
+    for part, indices in enumerate(indices_of(codebooks, as_float32(device, rows))):
+        copy_columns(uploaded(device, indices), result, 1, result_first=part)
     return compact_tensor(operator, result, dtype, refuses_absent)
 
 
 def _decode(operator: str, decoder: Decoder, indices: Any) -> Any:
-    width, offset = decoder.row_width, decoder.offset
+    width = decoder.row_width
     if is_dask_array(indices):
         from hostrt.vq.data.distributed import map_chunks
 
         check_integers(operator, "indices", indices)
         check_width(operator, "indices", indices.shape, decoder.parts)
-        dtype = np.float32 if offset is None else np.float64
-        return map_chunks(partial(_decode, operator, decoder), indices, (width,), dtype)
+        return map_chunks(partial(_decode, operator, decoder), indices, (width,), decoder.dtype)
     indices = integers(operator, "indices", indices)
     rows = as_rows(operator, "indices", indices, decoder.parts)
     check_codes(operator, "indices", rows, decoder.num_codes)
     device = device_of(operator, indices=rows)
-    decoded = map_rows(device, partial(decoder.decode, device), rows, (width,), np.float32)
-    decoded = reshaped(decoded, (*indices.shape[:-1], width))
-    if offset is None:
-        return decoded
-    spanning = indices[..., : width // decoder.code_dim].astype(np.int64)
-    return with_offset(decoded, offset, np.where(spanning < decoder.num_codes, spanning, -1))
+    decoder = decoder.for_tensors(may_centre=False, is_result=True) if isinstance(rows, Tensor) else decoder
+    if not decoder.is_wide:
+        decoded = map_rows(device, partial(decoder.decode, device), rows, (width,), np.float32)
+        return reshaped(decoded, (*indices.shape[:-1], width))
+    with device.as_default():
+        decoded = np.asarray(mapped(rows, decoder.rows, width, np.float64)).reshape(*indices.shape[:-1], width)
+    return uploaded(device, decoded) if isinstance(rows, Tensor) else decoded
 
 
-def _subtract_nearest(rows: Tensor, codebook: Tensor) -> tuple[Tensor, Tensor]:
-    indices = assign(rows, codebook)
-    return indices, add_scaled(rows, look_up_rows(codebook, indices), -1.0)
+def _columns(part: int, width: int, rows: Operand) -> Operand:
+    return take_columns(rows, part * width, width) if isinstance(rows, Tensor) else rows[:, part * width :][:, :width]
 
 
-def _residual(codebooks: Sequence[Array], rows: Tensor) -> Tensor:
+def _subtract_nearest(rows: Operand, codebook: Operand) -> tuple[Operand, Operand]:
+    if not isinstance(rows, Tensor):
+        indices = assign(rows, codebook)
+        return indices, np.subtract(rows, lookup(codebook, indices), dtype=np.float64)
+    codes = as_float32(rows.device, codebook)
+    indices = assign(rows, codes)
+    return indices, add_scaled(rows, look_up_rows(codes, indices), -1.0)
+
+
+def _residual(codebooks: Sequence[Array], rows: Operand) -> Operand:
     for codes in codebooks:
-        _, rows = _subtract_nearest(rows, as_float32(rows.device, codes))
+        _, rows = _subtract_nearest(rows, codes)
     return rows

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
-from hostrt.ops.arguments import Array, check_indices, device_of
-from hostrt.ops.batches import map_rows
-from hostrt.runtime import Tensor
+from hostrt.ops.arguments import Array, Operand, check_indices, device_of
+from hostrt.ops.batches import batch_rows, spans
+from hostrt.ops.copy import as_float32, host_array
+from hostrt.runtime import Device, Tensor
 from hostrt.vq.data.arguments import (
     as_rows,
     check_real_dtype,
@@ -18,32 +20,48 @@ from hostrt.vq.data.arguments import (
     reals,
     reshaped,
 )
-from hostrt.vq.data.offsets import centred
+from hostrt.vq.data.frames import for_tensors, is_wide
+from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.compact import check_codes
+from hostrt.vq.nearest.decoding import uploaded
 from hostrt.vq.nearest.lookup import lookup
 
 
 def apply_to_rows(
-    operator: str,
-    function: Callable[[Tensor], Tensor],
-    x: Any,
-    width: int,
-    tail: tuple[int, ...],
-    dtype: DTypeLike,
-    offset: Array | None = None,
+    operator: str, function: Callable[[Device, Any], Any], x: Any, width: int, tail: tuple[int, ...], dtype: DTypeLike
 ) -> Any:
-    """Turn each row of `x` (..., width) into one of shape `tail`, keeping the kind of array that `x` is."""
+    """Turn each row of `x` (..., width) into one of shape `tail`, keeping the kind of array that `x` is.
+
+    `function` takes a device and a matrix, and gives a Tensor or an array.
+    """
     if is_dask_array(x):
         from hostrt.vq.data.distributed import map_chunks
 
         check_real_dtype(operator, "x", x.dtype)
         check_width(operator, "x", x.shape, width)
-        on_chunk = partial(apply_to_rows, operator, function, width=width, tail=tail, dtype=dtype, offset=offset)
-        return map_chunks(on_chunk, x, tail, dtype)
+        return map_chunks(
+            partial(apply_to_rows, operator, function, width=width, tail=tail, dtype=dtype), x, tail, dtype
+        )
     x = reals(operator, "x", x)
     rows, device = as_rows(operator, "x", x, width), device_of(operator, x=x)
-    result = map_rows(device, lambda piece: function(centred(device, piece, offset)), rows, tail, dtype)
-    return reshaped(result, (*x.shape[:-1], *tail))
+    if isinstance(rows, Tensor):
+        return reshaped(uploaded(device, function(device, rows)), (*x.shape[:-1], *tail))
+    result = np.empty((len(rows), *tail), dtype)
+    for span in spans(len(rows), batch_rows(device.info, max((width, *tail)))):
+        result[span] = host_array(function(device, rows[span]))
+    return result.reshape((*x.shape[:-1], *tail))
+
+
+def encode_with(operator: str, codes: Operand, metric: str, x: Any) -> Any:
+    """`assign`, for any number of leading axes."""
+    return apply_to_rows(operator, partial(_nearest, codes, metric), x, codes.shape[1], (), np.int32)
+
+
+def _nearest(codes: Operand, metric: str, device: Device, rows: Operand) -> Any:
+    is_mixed = isinstance(rows, Tensor) and not isinstance(codes, Tensor) and is_wide(codes)
+    if is_mixed and (frame := for_tensors(host_array(codes), may_centre=metric == "l2")):
+        rows, codes = frame.on_device(device, rows), frame.rounded(host_array(codes))
+    return assign(rows if is_wide(rows) else as_float32(device, rows), codes, metric=metric)
 
 
 def decode_with(operator: str, codes: Array, indices: Any) -> Any:
@@ -55,4 +73,6 @@ def decode_with(operator: str, codes: Array, indices: Any) -> Any:
         return map_elements(partial(decode_with, operator, codes), indices, codes.shape[1:], codes.dtype)
     indices = code_numbers(operator, "indices", indices)
     check_codes(operator, "indices", indices, len(codes))
+    if isinstance(indices, Tensor) and is_wide(codes) and for_tensors(codes, may_centre=False, is_result=True):
+        codes = codes.astype(np.float32)
     return lookup(codes, indices)

@@ -7,30 +7,30 @@ from typing import Any
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array, check_floats, device_of
-from hostrt.ops.batches import spans, stays_resident
+from hostrt.ops.arguments import Array, device_of
+from hostrt.ops.batches import batch_rows, spans, stays_resident
 from hostrt.ops.calls import on_one_device, run
 from hostrt.ops.copy import host_array, resident
 from hostrt.ops.cuda import takes_cuda
-from hostrt.runtime import Tensor
+from hostrt.runtime import Device, Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.arguments import check_codebook_shape, floats, is_dask_array, reshaped
-from hostrt.vq.nearest.methods import BLOCK_ROWS, Configuration, Sizes, cut_up, fastest
+from hostrt.vq.data.arguments import check_codebook_shape, check_real_dtype, is_dask_array, is_float, reals, reshaped
+from hostrt.vq.data.frames import exactly_float32
+from hostrt.vq.data.matrices import distinct
+from hostrt.vq.nearest.methods import BLOCK_ROWS, UPLOAD_BYTES, Configuration, Sizes, cut_up, fastest
 from hostrt.vq.nearest.passes import Passes
 from hostrt.vq.nearest.scanner import check_metric
-
-# An array's rows go to the device this much at a time.
-UPLOAD_BYTES = 2**26
+from hostrt.vq.nearest.search import float64_search, rounded_distances
 
 
 @takes_cuda
 def assign(x: Any, codebook: Any, *, metric: str = "l2", return_distances: bool = False) -> Any:
     """The index of the nearest code for each row, as float64 brute force would pick it.
 
-    `x` is [..., D] and `codebook` [codes, D], each float32, float16 or bfloat16, with D up to 4,096
-    and up to 2**20 codes. Gives int32 indices of shape `x.shape[:-1]`, or with `return_distances`
-    (indices, float32 distances). They are Tensors if `x` is one. An array, memory map or `vq.open`
-    of any size streams through the device. A Dask array gives lazy Dask arrays.
+    `x` is [..., D] and `codebook` [codes, D], with D up to 4,096 and up to 2**20 codes. An array may have
+    any real dtype, and a Tensor is float32, float16 or bfloat16. Gives int32 indices of shape `x.shape[:-1]`,
+    or with `return_distances` (indices, float32 distances). They are Tensors if `x` is one. An array, memory
+    map or `vq.open` of any size streams through the device. A Dask array gives lazy Dask arrays.
 
     `metric` is "l2" (squared distance), "cosine" (1 - cos, where a zero vector has cos 0) or "dot"
     (-x.c). Ties go to the lowest index. A code with NaN or inf is never picked, and a row with one
@@ -40,7 +40,7 @@ def assign(x: Any, codebook: Any, *, metric: str = "l2", return_distances: bool 
     array([1, 0], dtype=int32)
     """
     if not on_one_device((x, codebook)) and is_dask_array(x):
-        return _assign_lazily(x, host_array(floats("assign", "codebook", codebook)), metric, return_distances)
+        return _assign_lazily(x, host_array(reals("assign", "codebook", codebook)), metric, return_distances)
     return assign_by(None, x, codebook, metric, bool(return_distances))
 
 
@@ -48,8 +48,12 @@ def assign_by(method: Configuration | None, x: Any, codebook: Any, metric: str, 
     """`assign` by one of the `configurations`, or by the fastest."""
     if on_one_device((x, codebook)):
         return run(add_assignment, (x, codebook), (method, metric, with_distances))
-    x, codebook = floats("assign", "x", x), floats("assign", "codebook", codebook)
+    x, codebook = reals("assign", "x", x), reals("assign", "codebook", codebook)
     device, sizes = device_of("assign", x=x, codebook=codebook), _check(x, codebook, metric)
+    if not is_float(codebook):
+        codebook = exactly_float32(np.asarray(codebook))
+    if not (is_float(x) and is_float(codebook)):
+        return _assign_in_float64(device, x, host_array(codebook), metric, with_distances)
     max_rows = BLOCK_ROWS if isinstance(x, Tensor) else UPLOAD_BYTES // (sizes.code_dim * x.dtype.itemsize)
     method = method or fastest(device.info, sizes, (metric, x.dtype.itemsize))
     blocks = cut_up(device.info, sizes, method, max_rows)
@@ -83,13 +87,35 @@ def assign_by(method: Configuration | None, x: Any, codebook: Any, metric: str, 
 def add_assignment(
     plan: Builder, x: Slot, codebook: Slot, method: Configuration | None, metric: str, with_distances: bool
 ) -> Any:
-    sizes = _check(floats("assign", "x", x), floats("assign", "codebook", codebook), metric)
+    sizes = _check(reals("assign", "x", x), reals("assign", "codebook", codebook), metric)
     results = [plan.empty(x.shape[:-1], dtype) for dtype in (np.int32, np.float32)[: 1 + with_distances]]
     blocks = cut_up(plan.info, sizes, method or fastest(plan.info, sizes, (metric, x.dtype.itemsize)))
     passes = Passes(plan, blocks, metric, x, codebook, plan.empty(blocks.standing_words, np.uint32), *results)
     for rows in spans(sizes.rows, blocks.block_rows):
         for codes in spans(sizes.num_codes, blocks.piece_codes):
             passes.add(rows, codes, codes.start)
+    return tuple(results) if with_distances else results[0]
+
+
+def nearest_codes(device: Device, rows: Array, codes: Array, metric: str, with_distances: bool) -> tuple[Array, Array]:
+    """As `Float64Search.nearest`, for the one nearest code."""
+    kept = distinct(codes)  # copies would tie for every row
+    distances, found = float64_search("assign", device, codes[kept], 1).nearest(rows, metric, with_distances)
+    return distances[:, 0], np.where(found[:, 0] < 0, -1, kept[found[:, 0]]).astype(np.int32)
+
+
+def _assign_in_float64(device: Device, x: Any, codes: Array, metric: str, with_distances: bool) -> Any:
+    rows = reshaped(x.numpy() if isinstance(x, Tensor) else x, (math.prod(x.shape[:-1]), x.shape[-1]))
+    indices, distances = np.empty(len(rows), np.int32), np.empty(len(rows), np.float32)
+    for span in spans(len(rows), batch_rows(device.info, 4 * rows.shape[1])):
+        if is_float(block := exactly_float32(rows[span]) if is_float(codes) else rows[span]) and is_float(codes):
+            found = assign_by(None, resident(device, block), codes, metric, with_distances)
+            indices[span], distances[span] = found if with_distances else (found, 0)
+        else:
+            exact, indices[span] = nearest_codes(device, block, codes, metric, with_distances)
+            distances[span] = rounded_distances(exact, metric)
+    results: list[Any] = [each.reshape(x.shape[:-1]) for each in (indices, distances)[: 1 + with_distances]]
+    results = [resident(device, each) if isinstance(x, Tensor) else each for each in results]
     return tuple(results) if with_distances else results[0]
 
 
@@ -102,7 +128,7 @@ def _plan_part(plan: Builder, *arguments: Any) -> None:
 def _assign_lazily(x: Any, codebook: Array, metric: str, with_distances: bool) -> Any:
     from hostrt.vq.data.distributed import map_chunks
 
-    check_floats("assign", "x", x)
+    check_real_dtype("assign", "x", x.dtype)
     _check(x, codebook, metric)
     if not with_distances:
         return map_chunks(partial(assign, codebook=codebook, metric=metric), x, (), np.int32)

@@ -90,7 +90,7 @@ def compact_tensor(operator: str, indices: Tensor, dtype: np.dtype[Any], refuses
 
 def _no_room(operator: str, dtype: np.dtype[Any]) -> ArgumentError:
     return ArgumentError(
-        f"{operator}: x has rows that hold NaN or inf in float32, and {dtype} cannot hold their index of -1; "
+        f"{operator}: x has rows that hold NaN or inf, and {dtype} cannot hold their index of -1; "
         "remove them, or use a signed dtype"
     )
 

@@ -1,6 +1,7 @@
 """A quantizer's codebooks on the devices that use them, and turning its indices back into rows there."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,38 +12,61 @@ from hostrt.ops.batches import batch_bytes, spans
 from hostrt.ops.calls import run
 from hostrt.ops.copy import as_float32
 from hostrt.ops.kernels import builtin
-from hostrt.runtime import Device, Tensor
+from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.plan import Builder, Slot
 from hostrt.runtime.spec import CONTIGUOUS, TensorSpec
 from hostrt.runtime.storage import Storage
-from hostrt.vq.data.offsets import centred, less_terms, offset_terms, split_offset
+from hostrt.vq.data.frames import Frame, for_tensors, less_terms, offset_terms
+from hostrt.vq.nearest.lookup import lookup
 
 
 class Decoder:
     """Codebooks (parts, num_codes, width) that never change, and so are uploaded once to each device.
 
-    A row is the sum of its codes if `row_width` is theirs, and otherwise they lie side by side. `offset` has been
-    taken off those that together span a row. A pickle holds nothing of a device.
+    They are float32, or else float64, which only `rows` can decode. A row is the sum of its codes if `row_width` is
+    theirs, and otherwise they lie side by side. A pickle holds nothing of a device.
     """
 
     def __init__(self, codebooks: Array, row_width: int, offset: Array | None = None) -> None:
-        self._codebooks, self.row_width, self.offset = codebooks, row_width, offset
+        self.codebooks, self.row_width = np.array(codebooks, order="C"), row_width
+        self.dtype, self.is_wide = codebooks.dtype, codebooks.dtype == np.float64
+        self._offset, self._stand_ins = offset, dict[tuple[bool, bool], Decoder | None]()
         self.parts, self.num_codes, self.code_dim = codebooks.shape
         # Not Tensors, which would keep their device open.
         self._uploads: WeakKeyDictionary[Device, dict[Hashable, tuple[Storage, TensorSpec]]] = WeakKeyDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Decoder, (self._codebooks, self.row_width, self.offset)
+        return Decoder, (self.codebooks, self.row_width)
+
+    def for_tensors(self, may_centre: bool, is_result: bool = False) -> "Decoder":
+        """A float32 decoder that can stand in for this one, if there is one. Its rows must first be `centred`."""
+        if self.is_wide and (may_centre, is_result) not in self._stand_ins:
+            spanning = self.row_width // self.code_dim
+            detail = float(np.abs(self.codebooks[-1]).max()) if spanning < self.parts else 0.0
+            parts = enumerate(self.codebooks)
+            frames = [for_tensors(codes, may_centre and part < spanning, is_result, detail) for part, codes in parts]
+            found, stand_in = [frame for frame in frames if frame], None
+            if len(found) == self.parts:
+                offset = np.hstack([frame.restored(np.zeros(self.code_dim)) for frame in found[:spanning]])
+                stand_in = Decoder(np.stack(list(map(Frame.rounded, found, self.codebooks))), self.row_width, offset)
+            self._stand_ins[may_centre, is_result] = stand_in
+        return (self.is_wide and self._stand_ins[may_centre, is_result]) or self
+
+    def centred(self, rows: Tensor) -> Tensor:
+        if self._offset is None or not self._offset.any():
+            return rows
+        terms = enumerate(offset_terms(self._offset))
+        return less_terms(rows, [self._uploaded(rows.device, ("offset", number), term.view) for number, term in terms])
 
     def codebook(self, device: Device, part: int) -> Tensor:
-        return self._uploaded(device, ("codebook", part), lambda: self._codebooks[part])
+        return self._uploaded(device, ("codebook", part), lambda: self.codebooks[part])
 
-    def centred(self, device: Device, rows: Operand) -> Tensor:
-        """Rows less the offset, as float32."""
-        if self.offset is None or not isinstance(rows, Tensor):
-            return centred(device, rows, self.offset)
-        terms = enumerate(offset_terms(self.offset))
-        return less_terms(rows, [self._uploaded(device, ("offset", number), term.view) for number, term in terms])
+    def is_of(self, codebooks: Array) -> bool:
+        """By their bytes, which alone show a change in place."""
+        if (codebooks.shape, codebooks.dtype) != (self.codebooks.shape, self.dtype):
+            return False
+        words = f"u{codebooks.itemsize}"
+        return np.array_equal(np.ascontiguousarray(codebooks).view(words), self.codebooks.view(words))
 
     def tables(self, device: Device, keeps_zeros: bool = True) -> list[Tensor]:
         """What `add_decoding` takes. An index of -1 stands for zeros, or else for NaN, which no search finds."""
@@ -50,13 +74,24 @@ class Decoder:
         def absent() -> Array:
             return np.full(self.row_width, 0 if keeps_zeros else np.nan)
 
-        groups = spans(self.parts, max(batch_bytes(device.info) // self._codebooks[0].nbytes, 1))
-        tables = [self._uploaded(device, (each.start, each.stop), self._codebooks[each].view) for each in groups]
+        groups = spans(self.parts, max(batch_bytes(device.info) // self.codebooks[0].nbytes, 1))
+        tables = [self._uploaded(device, (each.start, each.stop), self.codebooks[each].view) for each in groups]
         return [self._uploaded(device, ("absent", keeps_zeros), absent), *tables]
 
     def decode(self, device: Device, indices: Operand) -> Tensor:
-        """Rows without the offset, from a matrix of indices."""
+        """The rows of a matrix of indices."""
         rows: Tensor = run(_plan, (uploaded(device, indices), *self.tables(device)))
+        return rows
+
+    def rows(self, indices: Array, keeps_zeros: bool = True) -> Array:
+        """The same on the host, in the codebooks' dtype. `keeps_zeros` is as for `tables`."""
+        if not self.is_wide:
+            rows = self.decode(default_device(), indices).numpy()
+        else:
+            codes = map(lookup, self.codebooks, indices.T)
+            rows = reduce(np.add, codes) if self.code_dim == self.row_width else np.hstack(list(codes))
+        if not keeps_zeros:
+            rows[((indices < 0) | (indices >= self.num_codes)).any(axis=1)] = np.nan
         return rows
 
     def _uploaded(self, device: Device, name: Hashable, values: Callable[[], Array]) -> Tensor:
@@ -65,25 +100,6 @@ class Decoder:
             tensor = as_float32(device, values())
             uploads[name] = tensor.storage, tensor.spec
         return Tensor(device, *uploads[name])
-
-
-class Decoders:
-    """A copy of some codebooks: `plain`, and `centred` without their offset, if they are float64 and have one."""
-
-    def __init__(self, codebooks: Array, row_width: int) -> None:
-        self._copy, spanning = np.array(codebooks, order="C"), row_width // codebooks.shape[2]
-        self.plain = self.centred = Decoder(np.asarray(self._copy, np.float32), row_width)
-        side_by_side, offset = split_offset(np.hstack(list(codebooks[:spanning])))
-        if offset is not None:
-            shifted = np.stack([*np.hsplit(side_by_side, spanning), *codebooks[spanning:]], dtype=np.float32)
-            self.centred = Decoder(shifted, row_width, offset)
-
-    def are_of(self, codebooks: Array) -> bool:
-        """By their bytes, which alone show a change in place."""
-        if (codebooks.shape, codebooks.dtype) != (self._copy.shape, self._copy.dtype):
-            return False
-        words = f"u{min(codebooks.itemsize, 8)}"
-        return np.array_equal(np.ascontiguousarray(codebooks).view(words), self._copy.view(words))
 
 
 def uploaded(device: Device, values: Operand) -> Tensor:

@@ -50,6 +50,8 @@ PORTABLE_SLICE, PORTABLE_COLUMNS = 8, 16
 MATRIX_SIDES = {"cooperative_16": 16, "cooperative_8": 8}
 # Short vectors cost less to multiply than their scores do to keep, so if there are many they are kept in groups.
 CODES_PER_KEY, GROUPED_CODES_PER_VALUE = {8: 8, 32: 4}, 128  # by the most values of a vector
+# An array's rows go to the device this much at a time.
+UPLOAD_BYTES = 2**26
 
 
 class Tiling(NamedTuple):

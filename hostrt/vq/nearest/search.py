@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array, check_floats, device_of, integer
+from hostrt.ops.arguments import Array, device_of, integer
 from hostrt.ops.batches import batch_rows, spans, stays_resident
 from hostrt.ops.calls import on_one_device, run
 from hostrt.ops.copy import host_array
@@ -19,17 +19,19 @@ from hostrt.vq.data.arguments import (
     MAX_CODE_DIM,
     check_integers,
     check_real_dtype,
-    floats,
     integers,
     is_dask_array,
+    is_float,
     is_host_matrix,
     reals,
     reshaped,
 )
-from hostrt.vq.nearest.assign import UPLOAD_BYTES
+from hostrt.vq.data.frames import is_wide
+from hostrt.vq.data.mapping import mapped
 from hostrt.vq.nearest.compact import check_codes
 from hostrt.vq.nearest.decoding import Decoder, uploaded
-from hostrt.vq.nearest.methods import Sizes
+from hostrt.vq.nearest.float64 import Float64Search
+from hostrt.vq.nearest.methods import UPLOAD_BYTES, Sizes
 from hostrt.vq.nearest.scanner import check_metric
 from hostrt.vq.nearest.search_methods import MAX_K, NEIGHBOUR_WORDS, PIECE_ROWS, Configuration, cut_up
 from hostrt.vq.nearest.search_passes import Piece, SearchPasses, add_emptying, add_finishing, add_merging
@@ -51,7 +53,7 @@ class Request(NamedTuple):
 def search(queries: Any, base: Any, k: int, *, metric: str = "l2") -> Any:
     """(distances, indices) of each query's k nearest rows of `base`, nearest first, as float64 would find them.
 
-    `queries` is [..., D] and `base` [rows, D], each float32, float16 or bfloat16, with D up to 4,096
+    `queries` is [..., D] and `base` [rows, D], with the dtypes that `assign` takes, D up to 4,096
     and k up to 1,024. The results are float32 and int32 of shape `(*queries.shape[:-1], k)`. They are
     Tensors, arrays or lazy Dask arrays, as `queries` is. Either argument may be an array, memory map
     or `vq.open` of any size, or a Dask array.
@@ -75,11 +77,14 @@ def search_by(request: Request, queries: Any, base: Any, decoder: Decoder | None
     if decoder is None and on_one_device((queries, base)):
         return run(_plan, (queries, base), (request,))
     queries, base = _checked(request.operator, queries, base, decoder)
+    if decoder and decoder.is_wide and isinstance(queries, Tensor) and not is_dask_array(base):
+        decoder = decoder.for_tensors(may_centre=request.metric == "l2")
+        queries = decoder.centred(queries)
+    if not is_float(queries) or (decoder.is_wide if decoder else not is_float(base)):
+        return _search_in_float64(request, queries, base, decoder)
     if is_dask_array(queries) or is_dask_array(base):
         return _search_chunks(request, queries, base, decoder)
     device = device_of(request.operator, queries=queries, **{"codes" if decoder else "base": base})
-    if decoder and isinstance(queries, Tensor):
-        queries = decoder.centred(device, queries)
     if decoder and on_one_device((queries, base)):
         return run(_plan, (queries, base, *decoder.tables(device, keeps_zeros=False)), (request,))
 
@@ -92,6 +97,46 @@ def search_by(request: Request, queries: Any, base: Any, decoder: Decoder | None
             for whole, part in zip(results, run(_plan_results, [neighbours], (request.metric,)), strict=True):
                 whole.reshape(-1, request.k)[rows] = part.numpy()
     return results
+
+
+def float64_search(operator: str, device: Device, base: Any, k: int, decoder: Decoder | None = None) -> Float64Search:
+    """Over a matrix of any dtype, or the rows that its indices stand for."""
+    rows = base
+    if decoder:
+        rows = mapped(base, partial(decoder.rows, keeps_zeros=False), decoder.row_width, decoder.dtype)
+    elif not (is_float(base) or is_wide(base)):
+        rows = mapped(base, np.asarray, base.shape[1], np.float32)
+
+    def scan(queries: Array, rounded: Any, count: int, metric: str) -> Any:
+        searched = (base, decoder) if decoder and rounded is rows else (rounded, None)
+        with device.as_default():
+            return search_by(Request(operator, count, metric), queries, *searched)
+
+    return Float64Search(operator, device, scan, rows, k)
+
+
+def rounded_distances(distances: Array, metric: str) -> Array:
+    """Those of a `Float64Search`, as the operators give them."""
+    with np.errstate(over="ignore"):
+        return (np.square(distances) if metric == "l2" else distances).astype(np.float32)
+
+
+def _search_in_float64(request: Request, queries: Any, base: Any, decoder: Decoder | None) -> tuple[Any, Any]:
+    if is_dask_array(queries):
+        return _search_lazily(request, queries, base.numpy() if isinstance(base, Tensor) else base, decoder)
+    operator, k, metric, _ = request
+    device, shape = device_of(operator, queries=queries, base=base), queries.shape[:-1]
+    rows = reshaped(queries.numpy() if isinstance(queries, Tensor) else queries, (math.prod(shape), queries.shape[-1]))
+    searcher = float64_search(operator, device, base, k, decoder)
+    distances, indices = (np.empty((len(rows), k), dtype) for dtype in _RESULT_TYPES)
+    for span in spans(len(rows), batch_rows(device.info, 4 * max(rows.shape[1], 4 * k))):
+        if is_wide(rows) or is_wide(searcher.base):
+            exact, indices[span] = searcher.nearest(rows[span], metric)
+            distances[span] = rounded_distances(exact, metric)
+        else:
+            distances[span], indices[span] = searcher.scan(rows[span].astype(np.float32), searcher.base, k, metric)
+    results = distances.reshape(*shape, k), indices.reshape(*shape, k)
+    return (uploaded(device, results[0]), uploaded(device, results[1])) if isinstance(queries, Tensor) else results
 
 
 def _streamed(
@@ -112,7 +157,7 @@ def _streamed(
         batch, own_rows, count = queries, rows, rows.stop - rows.start
         if not isinstance(queries, Tensor):
             batch, own_rows = reshaped(queries, (sizes.rows, sizes.code_dim))[rows], slice(0, count)
-            batch = decoder.centred(device, batch) if decoder else uploaded(device, batch)
+            batch = uploaded(device, batch)
         neighbours = device.empty((blocks.lists, count, k, NEIGHBOUR_WORDS), np.uint32)
         if not sizes.num_codes:
             run(add_emptying, [neighbours])
@@ -159,7 +204,7 @@ def _plan_results(plan: Builder, neighbours: Slot, metric: str) -> tuple[Slot, S
 
 def _search_chunks(request: Request, queries: Any, base: Any, decoder: Decoder | None) -> tuple[Any, Any]:
     """Workers send lists on, whose distances are precise enough to merge. Only the last step rounds them."""
-    from hostrt.vq.data.distributed import map_chunks, reduce_pairs
+    from hostrt.vq.data.distributed import reduce_pairs
 
     tail, shape = (2, request.k), (math.prod(queries.shape[:-1]), queries.shape[-1])
     functions = partial(_search_chunk, request, decoder), _merge_chunks, partial(_finish_chunks, request.metric)
@@ -175,14 +220,24 @@ def _search_chunks(request: Request, queries: Any, base: Any, decoder: Decoder |
         if isinstance(queries, Tensor):
             return uploaded(queries.device, distances), uploaded(queries.device, indices)
         return distances, indices
-    if is_dask_array(base) and shape[0]:
-        rows = queries.reshape(shape)
-        rows = rows.rechunk({0: most_rows}) if max(rows.chunks[0]) > most_rows else rows
-        both = reduce_pairs(rows, base, functions, tail).reshape(*queries.shape[:-1], *tail)
-    else:
+    if not (is_dask_array(base) and shape[0]):
         if not is_host_matrix(base):  # a Tensor, or a Dask array that no query needs
             base = host_array(base if isinstance(base, Tensor) else base[:0])
-        both = map_chunks(partial(_search_as_pairs, request, base=base, decoder=decoder), queries, tail, np.int32)
+        return _search_lazily(request, queries, base, decoder)
+    rows = queries.reshape(shape)
+    rows = rows.rechunk({0: most_rows}) if max(rows.chunks[0]) > most_rows else rows
+    return _from_pairs(reduce_pairs(rows, base, functions, tail).reshape(*queries.shape[:-1], *tail))
+
+
+def _search_lazily(request: Request, queries: Any, base: Any, decoder: Decoder | None) -> tuple[Any, Any]:
+    """Each chunk of the queries searches the whole base."""
+    from hostrt.vq.data.distributed import map_chunks
+
+    on_chunk = partial(_search_as_pairs, request, base=base, decoder=decoder)
+    return _from_pairs(map_chunks(on_chunk, queries, (2, request.k), np.int32))
+
+
+def _from_pairs(both: Any) -> tuple[Any, Any]:
     return both[..., 0, :].map_blocks(np.ndarray.view, np.float32, dtype=np.float32), both[..., 1, :]
 
 
@@ -216,16 +271,16 @@ def _as_pairs(distances: Array, indices: Array) -> Array:
 
 def _checked(operator: str, queries: Any, base: Any, decoder: Decoder | None) -> tuple[Any, Any]:
     name = "codes" if decoder else "base"
-    if not is_dask_array(queries):
-        queries = (reals if decoder else floats)(operator, "queries", queries)
-    elif decoder:
+    if is_dask_array(queries):
         check_real_dtype(operator, "queries", queries.dtype)
     else:
-        check_floats(operator, "queries", queries)
-    if is_dask_array(base):
-        (check_integers if decoder else check_floats)(operator, name, base)
+        queries = reals(operator, "queries", queries)
+    if not is_dask_array(base):
+        base = (integers if decoder else reals)(operator, name, base)
+    elif decoder:
+        check_integers(operator, name, base)
     else:
-        base = (integers if decoder else floats)(operator, name, base)
+        check_real_dtype(operator, name, base.dtype)
     if is_dask_array(base) and any(map(math.isnan, (*queries.shape, *base.shape))):
         raise ArgumentError(
             f"{operator}: the sizes of the chunks must be known, got shapes {queries.shape} and {base.shape}; "

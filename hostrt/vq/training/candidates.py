@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hostrt.integers import ceil_div, round_up
-from hostrt.ops.arguments import Array, Operand
+from hostrt.ops.arguments import Array
 from hostrt.ops.calls import run
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.matrices import look_up_rows
+from hostrt.vq.data.matrices import distinct, look_up_rows
 
 # A row this near its code, in squared distance over its own squared length, is that code but for
 # rounding. A second code on it would only take the first one's rows.
@@ -70,14 +70,6 @@ def best_rows(matrix: Tensor, priorities: Tensor, count: int) -> Candidates:
     return read_picks(matrix, priorities, run(add_picks, (matrix, priorities, wanted), (min(count, len(matrix)),)))
 
 
-def distinct(rows: Array) -> Array:
-    """The position of each row that is the first of its value, in order."""
-    if not len(rows):
-        return np.empty(0, np.intp)
-    whole_rows = np.ascontiguousarray(rows + np.float32(0)).view(f"V{rows[0].nbytes}")  # adding 0 drops the sign of -0
-    return np.sort(np.unique(whole_rows, return_index=True)[1])
-
-
 def merge_candidates(parts: Sequence[Candidates], count: int) -> Candidates:
     """The best `count` distinct rows. Ties go to the earlier part."""
     rows, priorities = (np.concatenate(field) for field in zip(*parts, strict=True))
@@ -91,7 +83,5 @@ def lottery(weights: Array, random: np.random.Generator) -> Array:
     return weights / np.maximum(random.standard_exponential(len(weights)), 1e-30)
 
 
-def fetch_rows(matrix: Operand, positions: Array) -> Array:
-    """Some rows, as float32 on the host."""
-    rows = look_up_rows(matrix, positions).numpy() if isinstance(matrix, Tensor) else matrix[positions]
-    return rows.astype(np.float32)
+def fetch_rows(matrix: Tensor, positions: Array) -> Array:
+    return look_up_rows(matrix, positions).numpy()

@@ -46,7 +46,7 @@ def priorities_of(piece: Piece, centers: Tensor, labels: Tensor, spherical: bool
 
 
 def not_finite(operator: str, row: int) -> ArgumentError:
-    return ArgumentError(f"{operator}: X must be finite in float32, but row {row} holds NaN or inf")
+    return ArgumentError(f"{operator}: X must be finite, but row {row} holds NaN or inf")
 
 
 def _given(piece: Piece, centers: Tensor, labels: Tensor) -> list[Tensor]:

@@ -13,7 +13,8 @@ from hostrt.ops.cuda import takes_cuda
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.arguments import MAX_SEED, as_rows, check_codebook_shape, code_numbers, floats, reshaped
+from hostrt.vq.data.arguments import MAX_SEED, as_rows, check_codebook_shape, code_numbers, reals, reshaped
+from hostrt.vq.data.mapping import in_float32
 from hostrt.vq.data.matrices import threads_per_row
 from hostrt.vq.training.statistics import Statistics, add_statistics, gather
 
@@ -49,7 +50,7 @@ def ema_update(
     rule = _rule("ema_update", decay, epsilon, dead_threshold, seed, normalize)
     if on_one_device(given := (latent, indices, embed_sum, cluster_size)):
         return run(_plan_update, given, (), rule)  # type: ignore[no-any-return]
-    operands = _update_operands(*given)
+    operands = in_float32("ema_update", _update_operands(*given))
     device, (rows, indices, *state) = device_of("ema_update", **operands), operands.values()
     if isinstance(rows, Tensor) or len(rows) <= batch_rows(device.info, rows.shape[1]):
         return _like(operands, run(_plan_update, [resident(device, each) for each in operands.values()], (), rule))
@@ -81,7 +82,7 @@ def apply_statistics(
         raise ArgumentError(f"{operator}: latent must hold rows to revive from if dead_threshold is above 0, got None")
     if on_one_device(given := (*statistics, embed_sum, cluster_size, *([] if latent is None else [latent]))):
         return run(_plan_apply, given, (), rule | {"picked": False})  # type: ignore[no-any-return]
-    operands = _apply_operands(*given)
+    operands = in_float32(operator, _apply_operands(*given))
     return _like(
         operands, _apply(device_of(operator, **operands), [*operands.values()][:4], operands.get("latent"), rule)
     )
@@ -98,9 +99,9 @@ def _rule(operator: str, decay: Any, epsilon: Any, dead_threshold: Any, seed: An
 
 
 def _state(operator: str, embed_sum: Any, cluster_size: Any) -> dict[str, Any]:
-    sums = floats(operator, "embed_sum", embed_sum)
+    sums = reals(operator, "embed_sum", embed_sum)
     num_codes, _ = check_codebook_shape(operator, "embed_sum", sums.shape)
-    return {"embed_sum": sums, "cluster_size": floats(operator, "cluster_size", cluster_size, (num_codes,))}
+    return {"embed_sum": sums, "cluster_size": reals(operator, "cluster_size", cluster_size, (num_codes,))}
 
 
 def _some_rows(operator: str, latent: Any, code_dim: int) -> Any:
@@ -111,7 +112,7 @@ def _some_rows(operator: str, latent: Any, code_dim: int) -> Any:
 
 def _update_operands(latent: Any, indices: Any, embed_sum: Any, cluster_size: Any) -> dict[str, Any]:
     operator = "ema_update"
-    state, latent = _state(operator, embed_sum, cluster_size), floats(operator, "latent", latent)
+    state, latent = _state(operator, embed_sum, cluster_size), reals(operator, "latent", latent)
     rows = _some_rows(operator, latent, state["embed_sum"].shape[1])
     indices = reshaped(code_numbers(operator, "indices", indices, latent.shape[:-1]), rows.shape[:1])
     return {"latent": rows, "indices": indices, **state}
@@ -121,8 +122,8 @@ def _apply_operands(counts: Any, sums: Any, embed_sum: Any, sizes: Any, *latent:
     operator = "apply_statistics"
     state = _state(operator, embed_sum, sizes)
     shape = state["embed_sum"].shape
-    operands = {"counts": floats(operator, "counts", counts, shape[:1]), "sums": floats(operator, "sums", sums, shape)}
-    rows = {"latent": _some_rows(operator, floats(operator, "latent", latent[0]), shape[1])} if latent else {}
+    operands = {"counts": reals(operator, "counts", counts, shape[:1]), "sums": reals(operator, "sums", sums, shape)}
+    rows = {"latent": _some_rows(operator, reals(operator, "latent", latent[0]), shape[1])} if latent else {}
     return operands | state | rows
 
 

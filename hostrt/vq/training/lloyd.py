@@ -26,7 +26,7 @@ class Clustering(NamedTuple):
     centers: Array
     inertia: float
     iterations: int
-    used: int  # clusters that have rows with any weight
+    sizes: Array  # the weight of each cluster's rows
     labels: Array | None  # if they were wanted, and the data stays on the device
 
 
@@ -50,12 +50,15 @@ def schedule_for(operator: str, shards: Shards, max_iter: int, tol: float) -> Sc
 
 def _variance(operator: str, shards: Shards) -> float:
     """Refuses data that k-means cannot work on."""
-    counts, sums = shards.reduce(_total, _add)
+    counts, sums = shards.reduce(_total, add_fields)
     is_finite = np.isfinite(sums).all()
     mean = (sums / counts if is_finite else np.zeros_like(sums)).astype(np.float32)
-    inertia, _ = shards.reduce(partial(_spread, operator=operator, mean=mean), _add)
+    inertia, _ = shards.reduce(partial(_spread, operator=operator, mean=mean), add_fields)
     if not (is_finite and inertia < MAX_INERTIA):
-        raise ArgumentError(f"{operator}: X is too large for its squared distances to fit in float32; scale it down")
+        raise ArgumentError(
+            f"{operator}: X has rows so far from the others that their squared distances do not fit in float32; "
+            "remove them, or give them a weight of 0"
+        )
     return float(inertia / counts[0] / mean.size)
 
 
@@ -71,7 +74,7 @@ def iterate(
     max_iter, tolerance, confirm, advance = schedule
     confirm()
     while iterations < max_iter and not settled:
-        counts, sums = shards.reduce(partial(cluster_sums, centers=centers), _add)
+        counts, sums = shards.reduce(partial(cluster_sums, centers=centers), add_fields)
         moved = centers.copy()
         divisors = np.linalg.norm(sums, axis=1) if spherical else counts
         np.divide(sums, divisors[:, None], out=moved, where=divisors[:, None] > 0, casting="same_kind")
@@ -80,7 +83,7 @@ def iterate(
         centers, iterations = moved, iterations + 1
         advance(1)
     inertia, sizes = measure(shards, centers)
-    return Clustering(centers, inertia, iterations, int(np.count_nonzero(sizes)), None)
+    return Clustering(centers, inertia, iterations, sizes, None)
 
 
 def unit_codes(codes: Array) -> Array:
@@ -93,7 +96,7 @@ def unit_codes(codes: Array) -> Array:
 def measure(shards: Shards, centers: Array, metric: str = "l2") -> tuple[float, Array]:
     """The weighted sum of distances to the nearest center, and the weight that each center has."""
     task = _measure_by_cosine if metric == "cosine" else _measure_by_squares
-    inertia, sizes = shards.reduce(partial(task, centers=centers), _add)
+    inertia, sizes = shards.reduce(partial(task, centers=centers), add_fields)
     return float(inertia), sizes
 
 
@@ -116,9 +119,9 @@ def _start_reading(pieces: list[Piece], with_labels: bool, lloyd: ResidentLloyd)
 
     def result(iterations: int) -> Clustering:
         codes, found = centers(), [read() for read in reads]
-        inertia, sizes = _add([part() for part in parts])
+        inertia, sizes = add_fields([part() for part in parts])
         whole = np.concatenate(found) if len(found) > 1 else next(iter(found), None)
-        return Clustering(codes, float(inertia), iterations, int(np.count_nonzero(sizes)), whole)
+        return Clustering(codes, float(inertia), iterations, sizes, whole)
 
     return result
 
@@ -169,5 +172,5 @@ def _in_float64(statistics: Statistics) -> tuple[Array, Array]:
     return statistics.counts.numpy().astype(np.float64), statistics.sums.numpy().astype(np.float64)
 
 
-def _add(parts: list[Any]) -> Any:
+def add_fields(parts: list[Any]) -> Any:
     return tuple(sum(field) for field in zip(*parts, strict=True))

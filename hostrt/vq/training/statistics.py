@@ -20,7 +20,8 @@ from hostrt.ops.cuda import takes_cuda
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.arguments import MAX_CODE_DIM, MAX_CODES, as_rows, code_numbers, floats, reshaped
+from hostrt.vq.data.arguments import MAX_CODE_DIM, MAX_CODES, as_rows, code_numbers, reals, reshaped
+from hostrt.vq.data.mapping import in_float32
 from hostrt.vq.data.matrices import add_scaled
 
 # These mirror the shaders, whose `buffer` attributes refuse a size that is too small.
@@ -66,6 +67,7 @@ def gather_statistics(latent: Any, indices: Any, num_codes: int, *, weights: Any
     if on_one_device(given):
         return Statistics(*run(_plan, given, (num_codes,)))
     num_codes, operands = _checked(num_codes, *given)
+    operands = in_float32("gather_statistics", operands)
     statistics = gather(device_of("gather_statistics", **operands), num_codes, *operands.values())
     is_resident = any(isinstance(each, Tensor) for each in operands.values())
     return statistics if is_resident else Statistics(*map(host_array, statistics))
@@ -112,14 +114,14 @@ def add_statistics(plan: Builder, num_codes: int, latent: Slot, indices: Slot, *
 def _checked(num_codes: Any, latent: Any, indices: Any, *weights: Any) -> tuple[int, dict[str, Any]]:
     """The operands come as a matrix and its columns."""
     operator = "gather_statistics"
-    num_codes, latent = integer(operator, "num_codes", num_codes, 1, MAX_CODES), floats(operator, "latent", latent)
+    num_codes, latent = integer(operator, "num_codes", num_codes, 1, MAX_CODES), reals(operator, "latent", latent)
     if latent.ndim < 2 or not 1 <= latent.shape[-1] <= MAX_CODE_DIM:
         raise ArgumentError(
             f"{operator}: latent must have shape (rows, D), with D from 1 to {MAX_CODE_DIM:,}, got {latent.shape}"
         )
     columns = {"indices": code_numbers(operator, "indices", indices, latent.shape[:-1])}
     if weights:
-        columns["weights"] = floats(operator, "weights", weights[0], latent.shape[:-1])
+        columns["weights"] = reals(operator, "weights", weights[0], latent.shape[:-1])
     rows = as_rows(operator, "latent", latent, latent.shape[-1])
     return num_codes, {"latent": rows} | {name: reshaped(each, rows.shape[:1]) for name, each in columns.items()}
 

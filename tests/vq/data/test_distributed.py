@@ -160,7 +160,7 @@ def test_bad_arrays_are_named(client, in_one_thread):
         (lambda: in_one_thread.decode(x), "indices must have dtype int32"),
         (lambda: vq.assign(x, noise(3, 7)), "assign: x must"),
         (lambda: vq.assign(x, noise(3, 8), metric="l1"), "metric must be"),
-        (lambda: vq.assign(x.astype(float), noise(3, 8)), "x must have dtype float32"),
+        (lambda: vq.assign(x * 1j, noise(3, 8)), "x must hold real numbers"),
     ]:
         with pytest.raises(hostrt.ArgumentError, match=words):
             call()

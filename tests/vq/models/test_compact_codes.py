@@ -65,7 +65,7 @@ def test_rows_with_nan_never_silently_get_a_code(dev, kind):
         lambda: full.encode(da.from_array(SPOILED, 200), dtype="uint8").compute(),
         lambda: roomy.encode(SPOILED, dtype="uint8"),
     ):
-        with pytest.raises(hostrt.ArgumentError, match="NaN or inf in float32, and uint8 cannot hold their index"):
+        with pytest.raises(hostrt.ArgumentError, match="NaN or inf, and uint8 cannot hold their index"):
             call()
     for codes, absent in ((roomy.encode(spoiled, dtype="uint8"), 255), (roomy.encode(spoiled, dtype="int8"), -1)):
         assert codes.numpy()[5].tolist() == [absent] * 3

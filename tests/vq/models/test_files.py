@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pytest
 import safetensors.numpy
+import scipy.sparse
 
 import hostrt
 from hostrt import vq
@@ -78,6 +79,59 @@ def test_files_of_version_2_keep_metric_columns_and_offsets():
     assert offset.decode(offset.encode([[1.7e9 + 7]])).tolist() == [[1.7e9 + 8.5]]
 
 
+def test_files_of_version_3_keep_frames_labels_and_centers_that_were_set():
+    folder = VERSION_1.with_name("vq_version_3")
+    codebook, centers, labelled = (vq.load(folder / f"{name}.safetensors") for name in ("frame", "set", "labels"))
+    assert codebook.codes.tolist() == [[1.7e12 + 8.5], [1.7e12 + 0.5]]
+    codebook.update([[1.7e12 + 2]])  # against a running count of 1
+    assert codebook.codes.tolist() == [[1.7e12 + 8.5], [1.7e12 + 1.25]]
+    assert (centers.predict([[3], [9]]).tolist(), hasattr(centers, "inertia_")) == ([0, 1], False)
+    assert labelled.column_labels_.tolist() == ["0", "a"]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int64, ">f4", list])
+@pytest.mark.parametrize("kind", [vq.KMeans, vq.ProductQuantizer, vq.ResidualQuantizer])
+def test_codes_that_a_user_set_are_saved(tmp_path, kind, dtype):
+    model, codes = kind(5), np.rint(3 * X[:6]).reshape((6, 4) if kind is vq.KMeans else (2, 3, 4))
+    name = "cluster_centers_" if kind is vq.KMeans else "codebooks_"
+    setattr(model, name, codes.tolist() if dtype is list else codes.astype(dtype))
+    model.save(tmp_path / "model")
+    loaded, x = vq.load(tmp_path / "model"), np.tile(X, 1 + (kind is vq.ProductQuantizer))
+    assert_matches(getattr(loaded, name), codes)
+    assert_matches(loaded.encode(x), model.encode(x))
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"codebooks_": CODES * np.nan}, "would not load: codes must be finite"),
+        ({"tol": object()}, "would not load: .*not JSON serializable"),
+        ({"codebooks_": CODES[0]}, r"codebooks_ must have shape \(num_subspaces, num_codes, width\)"),
+        ({"codebooks_": CODES[:0]}, "none of them 0"),
+        ({"codebooks_": CODES.astype(complex)}, "codebooks_ must hold real numbers"),
+        ({"codebooks_": [CODES[0], CODES[1, :2]]}, "codebooks_"),
+    ],
+)
+def test_what_would_not_load_is_not_saved(tmp_path, changes, words):
+    vars(model := vq.ProductQuantizer(2)).update({"codebooks_": CODES} | changes)
+    with pytest.raises(hostrt.ArgumentError, match=f"ProductQuantizer: .*{words}"):
+        model.save(tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+
+
+def test_misshapen_codes_and_sparse_rows_are_named():
+    kmeans, quantizer, sparse = vq.KMeans(), vq.ResidualQuantizer(2), scipy.sparse.csr_array(X)
+    kmeans.cluster_centers_, quantizer.codebooks_ = X[0], X
+    for call in (kmeans.predict, kmeans.encode, kmeans.decode, kmeans.score, quantizer.encode, quantizer.decode):
+        with pytest.raises(hostrt.ArgumentError, match=r"_ must have shape \(.*got \(4"):
+            call(X)
+    calls = [kmeans.fit, quantizer.fit, vq.Codebook(2, 4).update, lambda x: kmeans.fit([x, x])]
+    calls += [lambda x: vq.assign(x, X), lambda x: vq.search(X, x, 1), lambda x: vq.gather_statistics(x, [0] * 40, 1)]
+    for call in calls:
+        with pytest.raises(hostrt.ArgumentError, match="must be dense, got a sparse matrix"):
+            call(sparse)
+
+
 def test_a_stored_checksum_still_holds():
     path = VERSION_1.with_name("vq_version_2") / "checksum.safetensors"
     assert b"checksum" in path.read_bytes()
@@ -96,7 +150,7 @@ def test_a_file_written_by_hand_to_the_format_loads(tmp_path):
         (pickle.dumps(CODES), "header"),
         (file_bytes()[:-4], "header"),
         (safetensors.numpy.save({"codes": CODES}), "lacks 'hostrt.vq'"),
-        (file_bytes(version=3), "version 3, newer than the version 2.*upgrade hostrt"),
+        (file_bytes(version=4), "version 4, newer than the version 3.*upgrade hostrt"),
         (file_bytes(kind="Tree"), "there is no 'Tree'"),
         (file_bytes(parameters={"num_subspaces": -1}), "num_subspaces must be"),
         (file_bytes(parameters={"colour": 1}), "colour"),

@@ -11,7 +11,7 @@ from hostrt.ops import batches
 from hostrt.testing.references.vq_training import greedy_seeds
 from hostrt.vq.data import shards
 from hostrt.vq.data.shards import Piece
-from hostrt.vq.models import kmeans
+from hostrt.vq.nearest import distances as distance_plans
 from hostrt.vq.training import seeding
 from tests.vq.samples import blobs, noise, on_one_backend, squared_distances
 
@@ -91,7 +91,7 @@ def test_every_form_of_the_same_rows_gives_the_same_fit(dev, tmp_path):
 
 
 def test_tensors_give_tensors(dev, replanned, monkeypatch):
-    monkeypatch.setattr(kmeans, "submission_work", lambda _: 1000)
+    monkeypatch.setattr(distance_plans, "submission_work", lambda _: 1000)
     x = noise(90, 3)
     model = vq.KMeans(20, max_iter=2, random_state=0).fit(x)
     assert_matches(model.predict(dev.tensor(x)).numpy(), model.labels_)
@@ -128,10 +128,10 @@ def with_value(value):
     ("settings", "x", "weights", "words"),
     [
         ({}, with_value(np.nan), None, "row 7 holds NaN or inf"),
-        ({}, with_value(1e300), None, "row 7 holds NaN or inf"),
-        ({}, with_value(1e30), None, "scale it down"),
+        ({}, with_value(1e300), None, "rows so far from the others"),
+        ({}, with_value(1e30), None, "rows so far from the others"),
         ({"tol": 0}, with_value(np.nan), None, "row 7 holds NaN or inf"),
-        ({"tol": 0}, with_value(-1e30), None, "scale it down"),
+        ({"tol": 0}, with_value(-1e30), None, "rows so far from the others"),
         ({}, np.zeros(20), None, r"X must have shape \(rows, D\)"),
         ({}, np.zeros((0, 2)), None, "one or more rows"),
         ({}, np.zeros((20, 4097)), None, "D from 1 to 4,096"),

@@ -72,5 +72,5 @@ def test_a_large_constant_column_changes_nothing_for_a_codebook(dev, constant):
     for batch in np.split(blobs(3000)[0], 10):
         expected = plain.update(np.column_stack([batch, np.zeros(300)]))
         assert_matches(far.update(np.column_stack([batch, np.full(300, constant)])), expected)
-    assert (far.codes[:, 5] == np.float32(constant)).all()
+    assert (far.codes[:, 5] == constant).all()
     assert_matches(far.codes[:, :5], plain.codes[:, :5], atol=1e-4)

@@ -120,6 +120,6 @@ def test_columns_without_distinct_names_go_by_position(dev, names):
     model = vq.KMeans(2, random_state=0).fit(frame.set_axis(list("xyz"), axis=1))
     with pytest.raises(hostrt.ArgumentError, match="names"):
         model.predict(frame)
-    with pytest.warns(UserWarning, match="go by position"):
-        model.fit(frame)
-    assert_matches(model.predict(frame), model.labels_)
+    assert_matches(model.fit(frame).predict(frame), model.labels_)
+    with pytest.raises(hostrt.ArgumentError, match="the columns must be in the order of the fit"):
+        model.predict(frame.iloc[:, ::-1])

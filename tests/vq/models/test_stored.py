@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import dask
+import dask.array as da
 import numpy as np
 import pytest
 import sklearn.exceptions
@@ -83,7 +84,8 @@ def test_lazy_labels_of_the_second_release():
 
 
 def test_new_pickles_name_only_the_public_package():
-    assert modules_in([*map(unpickled, ("fitted", "unfitted", "results"))]) == {"hostrt.vq"}
+    lazy = vq.KMeans(3, random_state=0).fit(da.from_array(np.array(EXPECTED["kmeans_offset"]["rows"]), chunks=(12, -1)))
+    assert modules_in([lazy, *map(unpickled, ("fitted", "unfitted", "results"))]) == {"hostrt.vq"}
 
 
 def test_a_pickle_of_a_later_version_is_refused():

@@ -188,9 +188,9 @@ def test_plans_fit_other_devices(shared_device, kind, gigabytes, shared_bytes, s
         (QUERIES, BASE, 1025, "k must be an integer from 1 to 1,024"),
         (QUERIES, BASE, 2.0, "k must be an integer"),
         (QUERIES, BASE, True, "k must be an integer"),
-        (QUERIES.astype(np.float64), BASE, K, "queries must have dtype float32, float16 or bfloat16, got float64"),
-        (QUERIES, da.zeros((9, 52), dtype=int), K, "base must have dtype float32, float16 or bfloat16, got int64"),
-        (da.zeros((9, 52)), BASE, K, "queries must have dtype float32"),
+        (QUERIES * 1j, BASE, K, "queries must hold real numbers, got dtype complex64"),
+        (QUERIES, da.zeros((9, 52), dtype=complex), K, "base must hold real numbers, got dtype complex128"),
+        (da.zeros((9, 52), dtype=complex), BASE, K, "queries must hold real numbers"),
         (QUERIES[:, :5], BASE, K, r"queries must have shape \(..., 52\).*got \(60, 5\)"),
         (QUERIES[0, 0], BASE, K, r"queries must have shape \(..., 52\).*got \(\)"),
         (QUERIES, BASE[0], K, r"base must have shape \(rows, D\).*got \(52,\)"),
@@ -198,7 +198,7 @@ def test_plans_fit_other_devices(shared_device, kind, gigabytes, shared_bytes, s
         (QUERIES, np.broadcast_to(np.float32(0), (3, 4097)), K, "D from 1 to 4,096"),
         (QUERIES, np.broadcast_to(np.float32(0), (2**31, 52)), K, "at most 2,147,483,647 rows"),
         (QUERIES, TestDask.CHUNKED[TestDask.CHUNKED[:, 0] > 0], K, "sizes of the chunks must be known"),
-        (None, BASE, K, "queries must have dtype"),
+        (None, BASE, K, "queries must hold real numbers"),
     ],
 )
 def test_bad_arguments(backend, queries, base, k, words):

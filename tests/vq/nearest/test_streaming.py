@@ -138,8 +138,8 @@ def test_plans_fit_other_devices(shared_device, kind, gigabytes, shared_bytes, s
     [
         (X, CODEBOOK, {"metric": "euclid"}, "metric must be 'l2', 'cosine' or 'dot', got 'euclid'"),
         (X, CODEBOOK, {"metric": X}, "metric must be"),
-        (X.astype(np.float64), CODEBOOK, {}, "x must have dtype float32, float16 or bfloat16, got float64"),
-        (X, CODEBOOK.astype(np.int32), {}, "codebook must have dtype float32, float16 or bfloat16, got int32"),
+        (X.astype(complex), CODEBOOK, {}, "x must hold real numbers, got dtype complex128"),
+        (X, CODEBOOK.astype(str), {}, "codebook must hold real numbers"),
         (X[0], CODEBOOK, {}, r"x must have shape \(..., rows, 12\).*got \(12,\)"),
         (X[:, :5], CODEBOOK, {}, r"codebook has shape \(700, 12\), got \(600, 5\)"),
         (X, CODEBOOK[0], {}, r"codebook must have shape \(codes, D\).*got \(12,\)"),
@@ -147,7 +147,7 @@ def test_plans_fit_other_devices(shared_device, kind, gigabytes, shared_bytes, s
         (X, np.broadcast_to(np.float32(0), (3, 4097)), {}, "D from 1 to 4,096"),
         (X, np.broadcast_to(np.float32(0), (2**20 + 1, 12)), {}, "1 to 1,048,576 codes"),
         ([[1.0], [1.0, 2.0]], CODEBOOK, {}, "x must be an array"),
-        (None, CODEBOOK, {}, "x must have dtype"),
+        (None, CODEBOOK, {}, "x must hold real numbers"),
     ],
 )
 def test_bad_arguments(x, codebook, options, words):

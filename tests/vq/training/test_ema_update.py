@@ -135,7 +135,7 @@ def test_leading_axes_strides_byte_order_and_wide_indices(dev):
         ({"seed": 2**32}, "seed must be an integer from 0 to 4,294,967,295"),
         ({"normalize": "no"}, "normalize must be True or False"),
         ({"latent": np.zeros((10, 4), np.float32)}, r"latent must have shape \(rows, 3\), got \(10, 4\)"),
-        ({"latent": np.zeros((10, 3))}, "latent must have dtype float32"),
+        ({"latent": np.zeros((10, 3), complex)}, "latent must hold real numbers"),
         ({"indices": np.zeros(9, int)}, r"indices must have shape \(10,\), got \(9,\)"),
         ({"indices": np.zeros(10)}, "indices must have dtype int32 or int64"),
         ({"cluster_size": np.zeros(5, np.float32)}, r"cluster_size must have shape \(4,\)"),
@@ -164,3 +164,10 @@ def test_lookup_keeps_shapes_and_bits(dev, dtype, shape):
     assert isinstance(on_device, hostrt.Tensor)
     for actual in (vq.lookup(codebook, indices), on_device.numpy(), vq.lookup(codebook, dev.tensor(indices)).numpy()):
         assert (actual.shape, actual.dtype, actual.tobytes()) == (expected.shape, expected.dtype, expected.tobytes())
+
+
+@pytest.mark.parametrize("rows", [1, 600])
+def test_no_code_is_revived_from_a_row_with_nan(dev, rows):
+    latent, state = np.float32([[1] * 7 + [np.nan]] * rows), (np.full((2, 8), 6, np.float32), np.float32([2, 2]))
+    codebook, _, sizes = vq.ema_update(latent, [-1] * rows, *state, decay=0.5, dead_threshold=5)
+    assert (codebook.tolist(), sizes.tolist()) == ([[3] * 8] * 2, [1, 1])

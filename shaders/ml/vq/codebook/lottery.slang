@@ -6,6 +6,7 @@ import "../common/hashing";
 import ledger;
 import "../common/quads";
 import storage;
+import summation;
 import workgroup;
 import "../common/group_size";
 
@@ -31,6 +32,8 @@ struct PushConstants {
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
 static const uint LARGEST_BITS = 0x7f7fffff;
+// Squares below SMALL may have lost terms. They are then taken of values that are GAIN times as large.
+static const float SMALL = 1e-28, GAIN = 1e24;
 
 float at_most_largest(float value) { return asfloat(min(asuint(value), LARGEST_BITS)); }
 
@@ -56,7 +59,8 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
     var direction = Direction();
     if (push.rescaled != 0) direction = direction_of(batch, row, quads, push.code_dim, thread, push.lanes);
 
-    float4 squares = 0;  // of the row's distance, of its distance once scaled, and of what rounding explains
+    // Of the row's distance, of its distance once scaled, of what rounding explains, and with GAIN the first less that.
+    float4 squares = 0;
     for (uint quad = thread % push.lanes; quad < quads; quad += push.lanes) {
         float4 values = load_quad(batch, row, quad, push.code_dim, aligned), scaled = values;
         float4 nearest = load_quad(storage_buffers[push.codes_index], code, quad, push.code_dim, aligned);
@@ -66,11 +70,17 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
         }
         float4 error = values - nearest, scaled_error = scaled - nearest, slack = scaled * push.rounding;
         squares.xyz += float3(dot(error, error), dot(scaled_error, scaled_error), dot(slack, slack));
+        squares.w += dot(strict_multiply(error - slack, float4(GAIN)), strict_multiply(error + slack, float4(GAIN)));
     }
     squares = sum_over_lanes<GROUP_SIZE>(squares, thread, push.lanes);
     if (row >= push.rows || thread % push.lanes != 0) return;
     bool is_apart = asuint(squares.y) > asuint(at_most_largest(squares.z));
     bool is_eligible = is_apart && (push.code_length == 0 || squares.z > 0);
-    float priority = squares.x / exponential(push.first_row + row, load_u32x2(new_ledger, STEPS));
+    float draw = exponential(push.first_row + row, load_u32x2(new_ledger, STEPS)), priority = squares.x / draw;
+    if (push.code_length == 0 && squares.x < SMALL) {
+        // An eighth of the bits keeps such rows in their order, and below the others.
+        is_eligible = is_finite(squares.w) && squares.w > 0;
+        priority = asfloat(asuint(squares.w / draw) >> 3);
+    }
     store_f32(storage_buffers[push.priorities_index], row, is_eligible ? at_most_largest(priority) : 0);
 }

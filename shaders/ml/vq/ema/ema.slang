@@ -63,6 +63,10 @@ public struct EmaStep {
             if (root_mean_square > epsilon) scale = root_mean_square;
         }
         bool is_dead = size < dead_threshold && spare_row != NO_ROW;
+        // A row with NaN or inf would spoil the code for good.
+        for (uint quad = 0; is_dead && quad < quads; quad++) {
+            is_dead = all((asuint(load(latent, spare_row, quad)) & 0x7f800000) != 0x7f800000);
+        }
         for (uint quad = thread % lanes; quad < quads; quad += lanes) {
             float4 sum, value;
             if (is_dead) {

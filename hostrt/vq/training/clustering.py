@@ -1,0 +1,140 @@
+"""k-means on data of any dtype. The device fits it in a frame, and the result is then held to the original values."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hostrt.ops.arguments import Array
+from hostrt.ops.copy import host_array
+from hostrt.runtime import default_device
+from hostrt.vq.data.frames import MEAN_ROUNDING, Frame, first_of_label, is_wide, resolves, unresolved
+from hostrt.vq.data.matrices import unit_rows
+from hostrt.vq.data.training_data import TrainingData
+from hostrt.vq.nearest.assign import assign, nearest_codes
+from hostrt.vq.nearest.search import float64_search
+from hostrt.vq.training import lloyd
+from hostrt.vq.training.fitting import fit_centers
+from hostrt.vq.training.statistics import gather
+
+# An error that adds no more than this share to the inertia needs no second look.
+NEGLIGIBLE = 1e-8
+# Below this, a sum of squares in float32 may have lost terms to underflow.
+SMALLEST_INERTIA = 1e-25
+
+
+class Fit(NamedTuple):
+    centers: Array  # float64 only if float32 would not do
+    inertia: float
+    iterations: int
+    sizes: Array
+    labels: Array | None  # if they came at no cost
+
+
+def fit_data(
+    operator: str,
+    data: TrainingData,
+    count: int,
+    seeds: list[int],
+    *,
+    metric: str = "l2",
+    init: str | Array = "k-means++",
+    noise: float = 0.0,
+    **options: Any,
+) -> Fit:
+    """Refuses data that float32 cannot resolve. Rows that differ by `noise` or less may count as equal."""
+    spherical = metric == "cosine"
+    first = Frame(each_row=data.is_wide) if spherical else data.frame()
+    # An offset that suits most rows can be too coarse for a few that lie near zero.
+    for frame in [first] if first.offset is None else [first, Frame(None, first.exponent)]:
+        is_direct = frame.is_plain and not (data.is_wide or spherical)
+        shards, shape = data.shards(unit_rows if spherical else None, frame), (count, data.code_dim)
+        start = init if isinstance(init, str) else (Frame(each_row=True) if spherical else frame).rounded(init)
+        found = fit_centers(
+            operator, shards, shape, seeds, init=start, spherical=spherical, with_labels=is_direct, **options
+        )
+        if np.count_nonzero(found.sizes) < count:
+            data.check_weights(operator)
+        if is_direct:
+            return Fit(*found)
+        centers, inertia, sizes = frame.restored(found.centers), found.inertia, found.sizes
+        is_resolved, is_settled = True, not data.is_wide or is_negligible(rounding_of(found), inertia)
+        if not is_settled:
+            centers, is_resolved = _refined(data, frame, found.centers, metric, noise)
+        with np.errstate(over="ignore"):
+            rounded = centers.astype(np.float32)
+            change = float(sizes @ np.square(np.ldexp(centers - rounded, -frame.exponent)).sum(axis=1))
+        centers = rounded if not data.is_wide or change <= NEGLIGIBLE * inertia else centers
+        if spherical or not (is_settled and data.is_wide):
+            inertia, sizes = measure(data, centers, metric, frame.exponent)
+        if is_resolved or _is_plainly_best(centers, sizes, inertia * (1 + spherical), frame.exponent):
+            with np.errstate(over="ignore"):
+                return Fit(centers, float(np.ldexp(inertia, 2 * frame.exponent)), found.iterations, sizes, None)
+    raise unresolved(operator, "X")
+
+
+def rounding_of(found: lloyd.Clustering) -> float:
+    """About the most that rounding its rows to float32 can have moved them, in summed squares."""
+    lengths = np.square(found.centers, dtype=np.float64).sum(axis=1)
+    return float(found.sizes @ (2.0**-46 * lengths + SMALLEST_INERTIA * NEGLIGIBLE))
+
+
+def is_negligible(rounding: float, inertia: float) -> bool:
+    return rounding <= NEGLIGIBLE * inertia
+
+
+def measure(data: TrainingData, centers: Array, metric: str, exponent: int = 0) -> tuple[float, Array]:
+    """As `lloyd.measure`, on the original values. Euclidean distances are in units of 2**exponent."""
+    if not (data.is_wide or is_wide(centers) or exponent):
+        inertia, sizes = lloyd.measure(data.shards(), centers, metric)
+        if metric == "cosine" or SMALLEST_INERTIA < inertia < np.inf:
+            return inertia, sizes
+    inertia, sizes = data.reduce(partial(_measure_rows, centers, metric, exponent), lloyd.add_fields)
+    return float(inertia), sizes
+
+
+def labels_of(data: TrainingData, centers: Array, metric: str) -> Any:
+    """Each row's nearest center, lazily for a Dask array."""
+    parts = [assign(part, centers, metric=metric) for part in data.parts]
+    return parts[0] if data.is_distributed else np.concatenate([host_array(part) for part in parts])
+
+
+def _refined(data: TrainingData, frame: Frame, codes: Array, metric: str, noise: float) -> tuple[Array, bool]:
+    """The centers with their rounding undone, and whether float32 told the rows apart."""
+    sizes, errors, lost, spread = data.reduce(partial(_survey_rows, frame, codes, metric, noise), lloyd.add_fields)
+    shifts = errors / np.where(sizes > 0, sizes, 1)[:, None]
+    # A larger shift would be one more iteration.
+    shifts[np.abs(shifts) > MEAN_ROUNDING * np.abs(codes) + 2.0**-126] = 0
+    return frame.restored(codes) + np.ldexp(shifts, frame.exponent) * (metric == "l2"), resolves(lost, spread)
+
+
+def _is_plainly_best(centers: Array, sizes: Array, inertia: float, exponent: int) -> bool:
+    """Whether taking the center from any cluster would cost more than splitting others could gain."""
+    gaps = float64_search("KMeans", default_device(), centers, 2).nearest(centers, "l2")[0][:, 1]
+    return len(centers) == 1 or bool(inertia < (sizes * np.square(np.ldexp(gaps, -exponent))).min() / 8)
+
+
+def _measure_rows(
+    centers: Array, metric: str, exponent: int, rows: Array, weights: Array, first_row: int
+) -> tuple[float, Array]:
+    distances, labels = nearest_codes(default_device(), rows, centers, metric, with_distances=True)
+    lloyd.check_finite("KMeans", labels, first_row)
+    with np.errstate(over="ignore"):
+        costs = distances if metric == "cosine" else np.square(np.ldexp(distances, -exponent))
+        return float(weights @ np.where(weights > 0, costs, 0)), np.bincount(labels, weights, len(centers))
+
+
+def _survey_rows(
+    frame: Frame, codes: Array, metric: str, noise: float, rows: Array, weights: Array, _: int
+) -> tuple[Array, Array, float, float]:
+    """Each cluster's weight and its rows' summed differences from its center, then what `Frame.rounding` gives."""
+    device, rows, weights = default_device(), rows[weights > 0].astype(np.float64), weights[weights > 0]
+    centers, to_frame = frame.restored(codes), Frame(None, frame.exponent)
+    labels = assign(rows, centers, metric=metric)
+    sizes, errors = np.bincount(labels, weights, len(codes)), np.zeros(codes.shape)
+    if len(rows) and metric == "l2":
+        # Differences from one of a cluster's own rows are small enough for float32, and zero if all are equal.
+        anchors = rows[first_of_label(labels)]
+        errors[labels] = to_frame.exact(anchors - centers[labels]) * sizes[labels, None]
+        errors += gather(device, len(codes), to_frame.rounded(rows - anchors), labels, weights).sums.numpy()
+    return sizes, errors, *frame.rounding(rows, labels, codes, weights, noise)
