@@ -16,6 +16,8 @@ BACKENDS = {"vulkan": ("vulkan", "#1f5fa8"), "kompute": ("Kompute", "#6fa8dc")}
 # Each suite's title, and the peer that it is drawn against.
 SUITES = {
     "call": ("A tiny call", "torch"),
+    "new_scalar": ("A new scalar (CuPy)", "cupy"),
+    "new_size": ("A new size (and CuPy)", "peer"),
     "layers": ("Pooling layers", "torch"),
     "pooling": ("Large pooling", "eager"),
     "step": ("VQ training step", "torch"),
@@ -50,7 +52,7 @@ def main() -> None:
     parser.add_argument("picture", type=Path)
     options = parser.parse_args()
     results = {key: value for path in options.figures for key, value in json.loads(path.read_text()).items()}
-    figure, (left, middle, right) = plt.subplots(1, 3, figsize=(13, 5), layout="constrained")
+    figure, (left, middle, right) = plt.subplots(1, 3, figsize=(13, 5.5), layout="constrained")
     suites = {title: (results[name], peer) for name, (title, peer) in SUITES.items()}
     bars(left, "Times PyTorch's speed", suites, "{:.2f}x")
     shared = {

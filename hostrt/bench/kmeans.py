@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt import vq
-from hostrt.bench.timing import Record, optional_flashlib, race
+from hostrt.bench.timing import Record, optional_module, race
 from hostrt.bench.vq_data import FITS, KINDS, make_data, shrunk
 from hostrt.compare import assert_matches
 from hostrt.runtime import Device
@@ -30,7 +30,7 @@ CHECKED_WORK = 2**24
 
 def measure_from_start(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
     """Lloyd's iterations from the first rows, beside a PyTorch loop and FlashLib, whose time includes its casts."""
-    flashlib = torch and optional_flashlib()
+    flashlib = torch and optional_module("flashlib")
     for shape in shrunk(FITS, shrink):
         for kind in KINDS:
             (x, _), peers = make_data(shape, kind), dict[str, Peer]()

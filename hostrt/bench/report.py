@@ -8,25 +8,27 @@ from hostrt.backends import NAMES
 from hostrt.bench.timing import Record
 from hostrt.tables import table
 
-_CASE_COLUMNS = {"form": "form", "row": "row", "shape": "shape", "direction": "direction"}
+_CASE_COLUMNS = {"form": "form", "row": "row", "shape": "shape", "direction": "direction", "against": "against"}
 _CASE_COLUMNS |= {"queries": "queries", "rows": "rows", "code_dim": "D", "num_codes": "codes", "k": "k", "data": "data"}
-_EXTRAS = {"wrong": ".2%", "inertia": ".5g", "iterations": "d"}
+_EXTRAS = {"wrong": ".2%", "inertia": ".5g", "iterations": "d", "pipelines": "d"}
 
 
 def details(records: Sequence[Record]) -> str:
     """A line for each case."""
     rows = [_cells(record) for record in records]
-    return table(list(rows[0]), [list(row.values()) for row in rows])
+    titles = list(max(rows, key=len))
+    return table(titles, [[row.get(title, "") for title in titles] for row in rows])
 
 
 def summary(suites: Mapping[str, Sequence[Record]]) -> str:
-    """A line for each suite, peer and backend, or nothing if there was no peer."""
+    """A line for each suite, peer and backend. A peer that missed a case has none, as its mean would mislead."""
     rows = [
         [suite, peer, name, *(_mean_and_least(speedups(records, name, peer, clock)) for clock in ("wall", "gpu"))]
         for suite, records in suites.items()
         for peer in records[0]["times"]
         for name in records[0]["times"]
-        if name in NAMES and peer not in NAMES
+        if name in NAMES and (peer == f"repeated {name}" or peer.split()[-1] not in NAMES)
+        if all(peer in each["times"] for each in records)
     ]
     return table(["suite", "peer", "backend", "by wall time", "by GPU time"], rows) if rows else ""
 

@@ -3,7 +3,9 @@
 import importlib
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +19,11 @@ LARGE_CALLS, SMALL_CALLS = 10, 200
 ROUNDS, MIN_ROUNDS, BUDGET_S = 15, 3, 0.2
 # A GPU holds its clock while CUDA is open, so the warm-up need only outlast the threads of NumPy's last check.
 WARM_UP_BESIDE_CUDA_S = 0.2
+# Calls on other values that come before a series is timed. They compile its pipelines, and fill the pools of memory.
+WARM_UP_CALLS = 400
 
 Call = Callable[[], object]
+Series = Callable[[Any], Any]  # a call that is given another value each time
 # What a suite says of one case. Under "times" it has the result of `race`.
 Record = dict[str, Any]
 
@@ -40,6 +45,55 @@ def race(ours: Mapping[Device, Call], torch: Any, peers: Mapping[str, Call], que
     return {name: timing._asdict() for name, timing in timings.items()}
 
 
+def values_needed(queued: int) -> int:
+    """How many values `race_series` takes."""
+    return WARM_UP_CALLS + ROUNDS * (queued + 1)
+
+
+def race_series(
+    ours: Mapping[Device, Series], torch: Any, peers: Mapping[str, Series], values: Sequence[Any], queued: int
+) -> Record:
+    """The "times" of `race` for calls that each take the next value, and the "pipelines" compiled while timed.
+
+    Every contender has the same values in each round. GPU time is the mean over a few further calls.
+    """
+    rounds, warm_up_calls, is_software = ROUNDS, WARM_UP_CALLS, next(iter(ours)).info.kind == "software"
+    if is_software:
+        rounds, queued = MIN_ROUNDS, max(queued // LARGE_CALLS, 1)
+        warm_up_calls = queued
+
+    def warmed(call: Series, wait: Call) -> Iterator[Any]:
+        left = iter(values)
+        for _ in range(warm_up_calls // queued):
+            one_round(call, wait, left)
+        if not is_software:
+            warm_up(partial(call, values[0]), wait, WARM_UP_BESIDE_CUDA_S if torch else WARM_UP_S)
+        return left
+
+    def one_round(call: Series, wait: Call, left: Iterator[Any]) -> float:
+        taken, started = list(islice(left, queued)), time.perf_counter()
+        for value in taken:
+            call(value)
+        wait()
+        return (time.perf_counter() - started) / queued
+
+    times, pipelines = {}, {}
+    for device, call in ours.items():
+        left, before = warmed(call, device.wait), device.statistics()["pipelines_created"]
+        wall = statistics.median(one_round(call, device.wait, left) for _ in range(rounds))
+        pipelines[device.backend] = device.statistics()["pipelines_created"] - before
+        with device.profile() as profile:
+            for value in islice(left, rounds):
+                call(value)
+        times[device.backend] = Timing(wall, sum(event.duration for event in profile.events) / rounds)
+    for name, call in peers.items():
+        left = warmed(call, torch.cuda.synchronize)
+        wall = statistics.median(one_round(call, torch.cuda.synchronize, left) for _ in range(rounds))
+        calls = [partial(call, value) for value in islice(left, rounds)]
+        times[name] = Timing(wall, statistics.mean(_cuda_times(torch, calls)))
+    return {"times": {name: timing._asdict() for name, timing in times.items()}, "pipelines": pipelines}
+
+
 def time_call(device: Device, call: Call, queued: int) -> Timing:
     """Time a call whose inputs are on the device."""
     wall, rounds = _wall(call, device.wait, queued)
@@ -52,17 +106,14 @@ def time_call(device: Device, call: Call, queued: int) -> Timing:
 
 def cuda_torch() -> Any:
     """PyTorch, if it is installed and has a GPU; otherwise None."""
-    try:
-        torch = importlib.import_module("torch")
-    except ImportError:
-        return None
-    return torch if torch.cuda.is_available() else None
+    torch = optional_module("torch")
+    return torch if torch and torch.cuda.is_available() else None
 
 
-def optional_flashlib() -> Any:
-    """FlashLib, if it is installed; otherwise None. It needs PyTorch with a GPU."""
+def optional_module(name: str) -> Any:
+    """A peer's library, if it is installed; otherwise None."""
     try:
-        return importlib.import_module("flashlib")
+        return importlib.import_module(name)
     except ImportError:
         return None
 
@@ -70,15 +121,20 @@ def optional_flashlib() -> Any:
 def time_torch(torch: Any, call: Call, queued: int) -> Timing:
     """Time a PyTorch CUDA call, with CUDA events for its GPU time."""
     wall, rounds = _wall(call, torch.cuda.synchronize, queued)
-    marks = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in range(rounds)]
-    for start, end in marks:
+    return Timing(wall, statistics.median(_cuda_times(torch, [call] * rounds)))
+
+
+def _cuda_times(torch: Any, calls: Sequence[Call]) -> list[float]:
+    """The events are on CUDA's default stream, which CuPy uses too."""
+    marks = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in calls]
+    for call, (start, end) in zip(calls, marks, strict=True):
         # The GPU is kept busy while the call is queued, so that it never waits for the host.
         torch.cuda._sleep(1_000_000)
         start.record()
         call()
         end.record()
     torch.cuda.synchronize()
-    return Timing(wall, statistics.median(start.elapsed_time(end) for start, end in marks) / 1e3)
+    return [start.elapsed_time(end) / 1e3 for start, end in marks]
 
 
 def _wall(call: Call, wait: Call, queued: int) -> tuple[float, int]:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt import vq
-from hostrt.bench.timing import Record, optional_flashlib, race
+from hostrt.bench.timing import Record, optional_module, race
 from hostrt.bench.vq_data import KINDS, SUITE, WIDE, WIDTHS, Shape, make_data, shrunk
 from hostrt.runtime import Device
 from hostrt.testing.references.vq_assign import assert_nearest
@@ -62,12 +62,12 @@ def check_assignment(torch: Any, x: Array, codebook: Array, indices: Array) -> N
     norms = codes.square().sum(1)
     for first in range(0, len(x), step):
         rows, chosen = x[first : first + step], indices[first : first + step]
-        nearest = _addmm_argmin(torch, torch.from_numpy(rows).cuda().double(), codes, norms).cpu().numpy()
+        nearest = addmm_argmin(torch, torch.from_numpy(rows).cuda().double(), codes, norms).cpu().numpy()
         if (differing := nearest != chosen).any():
             assert_nearest(rows[differing][:64], codebook, "l2", chosen[differing][:64])
 
 
-def _addmm_argmin(torch: Any, rows: Any, codes: Any, norms: Any) -> Any:
+def addmm_argmin(torch: Any, rows: Any, codes: Any, norms: Any) -> Any:
     return torch.addmm(norms, rows, codes.T, alpha=-2).argmin(1)
 
 
@@ -75,8 +75,8 @@ def _peers(torch: Any, x: Array, codebook: Array) -> dict[str, Any]:
     peers, (rows, codes) = dict[str, Any](), (torch.from_numpy(each).cuda() for each in (x, codebook))
     for name, dtype in PEERS.items():
         cast_rows, cast_codes = (each.to(getattr(torch, dtype)) for each in (rows, codes))
-        peers[name] = partial(_addmm_argmin, torch, cast_rows, cast_codes, cast_codes.square().sum(1))
-    if optional_flashlib():
+        peers[name] = partial(addmm_argmin, torch, cast_rows, cast_codes, cast_codes.square().sum(1))
+    if optional_module("flashlib"):
         assign = importlib.import_module("flashlib.primitives.kmeans").euclid_assign_triton
         peers["flashlib"] = lambda: assign(rows.half()[None], codes.half()[None])[0]
     return peers

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt import vq
-from hostrt.bench.timing import Record, optional_flashlib, race
+from hostrt.bench.timing import Record, optional_module, race
 from hostrt.bench.vq_data import Shape, make_data
 from hostrt.runtime import Device
 from hostrt.testing.references.vq_search import assert_neighbours
@@ -62,7 +62,7 @@ def _peers(torch: Any, queries: Array, base: Array, k: int) -> dict[str, "partia
     """Each gives the indices."""
     on_gpu = _with_norms(torch, queries, base, torch.float32)
     peers = {"torch f32": partial(_addmm_topk, torch, *on_gpu, k)}
-    if flashlib := optional_flashlib():
+    if flashlib := optional_module("flashlib"):
         peers["flashlib"] = partial(_flash_knn, flashlib, *on_gpu[:2], k)
     return peers
 

@@ -19,7 +19,7 @@ from hostrt.tables import printable
 
 # The memory that each suite needs at full size. PyTorch's assignment stores a score for every row and code.
 _GIGABYTES = {"call": 1, "layers": 1, "pooling": 3, "step": 3, "assign": 20, "widths": 5, "update": 3}
-_GIGABYTES |= {"fit": 6, "kmeans": 3, "search": 6, "cuda": 8}
+_GIGABYTES |= {"fit": 6, "kmeans": 3, "search": 6, "cuda": 8, "new_scalar": 1, "new_size": 3}
 SUITES = {name: gigabytes * 2**30 for name, gigabytes in _GIGABYTES.items()}
 LARGEST_TENSOR_BYTES = 2**29
 SOFTWARE_SHRINK = 256
@@ -35,7 +35,7 @@ def register(commands: Commands) -> None:
 
 
 def run(options: Namespace) -> None:
-    """Measure the wall time of pooling and VQ calls on this device, beside PyTorch and FlashLib on CUDA.
+    """Measure the wall time of kernels, pooling and VQ on this device, beside PyTorch, CuPy and FlashLib on CUDA.
 
     Every installed backend takes part, unless one is chosen. Each result is checked before it is timed.
     """
@@ -58,7 +58,7 @@ def run(options: Namespace) -> None:
 def _measure(devices: list[Device], options: Namespace) -> None:
     from tqdm import tqdm
 
-    from hostrt.bench import kmeans, pooling, report, vq_assign, vq_cuda, vq_search, vq_step, vq_update
+    from hostrt.bench import changing, kmeans, pooling, report, vq_assign, vq_cuda, vq_search, vq_step, vq_update
     from hostrt.bench.timing import Record, cuda_torch
     from hostrt.runtime.debug.bandwidth import copy_bandwidth
 
@@ -79,6 +79,8 @@ def _measure(devices: list[Device], options: Namespace) -> None:
         "kmeans": kmeans.measure,
         "search": vq_search.measure,
         "cuda": vq_cuda.measure,
+        "new_scalar": changing.measure_scalar,
+        "new_size": changing.measure_size,
     }
     results: dict[str, Any] = {"device": info.name, "peer": peer, "bandwidth": bandwidth}
     for name in dict.fromkeys(options.suites or SUITES):

@@ -20,7 +20,7 @@ def quick(monkeypatch):
 @pytest.mark.parametrize("every_shape", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch, every_shape):
     counts = {"call": 1, "layers": 4, "pooling": 12, "step": 3, "assign": 14, "update": 10, "kmeans": 1}
-    counts |= {"widths": 14, "fit": 4, "search": 2}
+    counts |= {"widths": 14, "fit": 4, "search": 2, "new_scalar": 1, "new_size": 3}
     if not every_shape:
         for module in (kmeans, vq_assign, vq_step, vq_update):
             monkeypatch.setattr(module, "shrunk", lambda *arguments: vq_data.shrunk(*arguments)[:1])
@@ -36,7 +36,8 @@ def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch, every_
         4 * 4 * (112**2 + 2 * 56**2),
     ]
     assert "pooling, at 1/16384 of its size: microseconds a call, by wall time" in output
-    assert output.splitlines()[-1].split()[:3] == ["pooling", "copy", "vulkan"]
+    assert ["pooling", "copy", "vulkan"] in [line.split()[:3] for line in output.splitlines()[-4:]]
+    assert output.splitlines()[-1].split()[:4] == ["new_scalar", "repeated", "vulkan", "vulkan"]
 
 
 def test_wall_time_is_of_queued_calls_and_one_wait(monkeypatch):

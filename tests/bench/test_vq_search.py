@@ -26,7 +26,7 @@ def test_a_peers_wrong_queries_are_counted(dev, monkeypatch):
         indices[:4, 0] = indices[:4, k]
         return distances[:, :k], indices[:, :k]
 
-    monkeypatch.setattr(vq_search, "optional_flashlib", lambda: SimpleNamespace(flash_knn=flash_knn))
+    monkeypatch.setattr(vq_search, "optional_module", lambda name: SimpleNamespace(flash_knn=flash_knn))
     (record,) = vq_search.measure([dev], torch, 16384)
     assert record["wrong"] == {"torch f32": 0, "flashlib": 4 / 16}
     assert report.details([record]).split()[:4] == ["queries", "rows", "D", "k"]

@@ -148,7 +148,7 @@ def test_every_built_in_record_survives_storage_and_declares_its_sizes(tmp_path)
     assert list(Registry.load(save(tmp_path, kernels) / "registry.json")) == kernels
     for kernel in kernels:
         assert kernel.grid, kernel
-        assert all(buffer.count for buffer in kernel.bound_buffers), kernel
+        assert all(buffer.count or buffer.shape for buffer in kernel.bound_buffers), kernel
 
 
 @pytest.fixture

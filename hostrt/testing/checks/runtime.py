@@ -1,4 +1,4 @@
-"""Checks of the kernels that the runtime itself uses."""
+"""Checks of the kernels that the runtime and the benchmarks use."""
 
 import itertools
 from collections.abc import Iterator
@@ -23,6 +23,13 @@ def checks() -> Iterator[Check]:
     yield Check("size_launch", _size_launch)
     yield Check("narrow_indices", _narrow_indices)
     yield Check("count_iterations", _count_iterations)
+    yield Check("add_scaled", _add_scaled)
+
+
+def _add_scaled(device: Device) -> None:
+    x, y = np.random.default_rng(0).standard_normal((2, 1023), np.float32)
+    device.dispatch("add_scaled", x=device.tensor(x), y=(result := device.tensor(y)), gain=0.5)
+    assert_matches(result, y + 0.5 * x)
 
 
 def _fill_words(device: Device, count: int) -> None:
