@@ -16,8 +16,12 @@ from hostrt.vq.data.frames import Frame, blocks_of, directions, is_wide, resolve
 from hostrt.vq.data.mapping import SMALLEST_MAGNITUDE
 from hostrt.vq.models.codebook_state import State
 from hostrt.vq.models.codebook_step import Rule, plan_gather
-from hostrt.vq.training.candidates import Candidates, merge_candidates, read_picks
+from hostrt.vq.nearest.assign import assign
+from hostrt.vq.training.candidates import ROUNDING, Candidates, merge_candidates, read_picks
 from hostrt.vq.training.statistics import Statistics
+
+# Where rows are this near their codes in squared angle, a step's assignment may take different codes for a tie.
+NARROW_ANGLES = 1e-6
 
 
 class BatchSummary(NamedTuple):
@@ -56,8 +60,17 @@ def check_resolved(frame: Frame, rule: Rule, codes: Array, rows: Any, indices: A
             raise ArgumentError(
                 "Codebook: float32 cannot resolve the batch: its scale is too far from that of the codes"
             )
-        if not resolves(*frame.rounding(block, own, codes)):
+        lost, spread = frame.rounding(block, own, codes)
+        if frame.each_row and spread < NARROW_ANGLES * len(block):
+            lost += _cost_of_ties(directions(block[own >= 0]), codes, own[own >= 0])
+        if not resolves(lost, spread):
             raise unresolved("Codebook", "the batch")
+
+
+def _cost_of_ties(units: Array, codes: Array, indices: Array) -> float:
+    """How much farther unit rows are from these codes than from their nearest, beyond rounding."""
+    given, least = (np.square(units - codes[each]).sum(axis=1) for each in (indices, assign(units, codes)))
+    return float(np.maximum(given - least - ROUNDING, 0)[units.any(axis=1)].sum())
 
 
 def summarize(

@@ -196,3 +196,10 @@ def test_a_codebook_refuses_what_it_cannot_resolve_and_stays_as_it_was():
             with pytest.raises(hostrt.ArgumentError, match="Codebook: float32 cannot resolve the batch"):
                 method(batch)
     assert codebook.steps == 2
+
+
+def test_a_codebook_refuses_directions_that_its_steps_take_for_ties():
+    codebook, x = vq.Codebook(4, 2, metric="cosine"), WIDE["ordinary"][0] + 1e6
+    codebook.update(x)
+    with pytest.raises(hostrt.ArgumentError, match="Codebook: float32 cannot resolve the batch"):
+        codebook.update(x)
