@@ -120,7 +120,7 @@ def prepare(device: Device, options: Namespace, saves: list[str]) -> Job:
     for buffer in written:
         if buffer.name not in tensors and (made := _sized_output(device, kernel, buffer, shapes, tensors)) is not None:
             tensors[buffer.name] = made
-    plan, _ = device.plans.for_dispatch(kernel, threads, tensors | scalars, allocates=True)
+    _, plan, _ = device.plans.for_dispatch(kernel, threads, tensors | scalars, allocates=True)
     for buffer, slot in zip([each for each in written if each.name not in tensors], plan.outputs, strict=True):
         tensors[buffer.name] = _blank(device, buffer, slot.shape, slot.layout if buffer.is_texture else slot.dtype)
     return Job(candidates, kernel, threads, tensors | scalars, files | saved)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -19,7 +18,6 @@ Array = NDArray[Any]
 Selection = slice | Array
 
 BLOCK_BYTES = 2**22
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 
 class LazyRows(ABC):
@@ -217,7 +215,7 @@ def merge_axes(array: Array | LazyRows, kept: int) -> Array | LazyRows:
 
 
 def is_real(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biuf" or dtype == BFLOAT16
+    return dtype.kind in "biuf" or dtype.name == "bfloat16"
 
 
 def block_rows(row_shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:

@@ -10,7 +10,6 @@ from hostrt.data.folders import ADVICE, data_paths
 from hostrt.data.formats.file import DataFile
 from hostrt.data.formats.stored import FileRows, Request
 from hostrt.data.formats.suffixes import format_of
-from hostrt.data.lazy import BFLOAT16
 from hostrt.data.rows import Rows
 from hostrt.errors import ArgumentError
 
@@ -75,7 +74,7 @@ def joined(arrays: Sequence[FileRows]) -> Rows:
             )
     dtypes = {array.dtype for array in arrays}
     if len(dtypes) > 1:  # NumPy promotes bfloat16 with few other types
-        dtypes = {np.dtype(np.float32) if dtype == BFLOAT16 else dtype for dtype in dtypes}
+        dtypes = {np.dtype(np.float32) if dtype.name == "bfloat16" else dtype for dtype in dtypes}
     return Rows(arrays, np.result_type(*dtypes))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from hostrt.operators.tracing import Number, Trace, Traced, ValueNeeded, trace
@@ -14,16 +14,17 @@ from hostrt.runtime.views import on_views, overlap
 
 _NUMBERS = (int, float, bool)
 # Kept in place of the plan of a function that is simply run at each call.
-_EAGER = "eager"
+_EAGER: Any = "eager"
+_NONE = frozenset[int]()
 
 
-@dataclass
+@dataclass(slots=True)
 class _Family:
     """Calls that differ only in their numbers. `traced` serves those that differ only in the `varying` ones."""
 
     keys: list[Hashable]  # of the last call's arguments
-    varying: set[int] = field(default_factory=set)
-    needed: set[int] = field(default_factory=set)  # the positions of those whose values the plan depends on
+    varying: frozenset[int]
+    needed: frozenset[int]  # the positions of those whose values the plan depends on
     traced: Traced | None = None
     latest: tuple[list[Hashable], Plan] | None = None
 
@@ -113,7 +114,7 @@ def plan_of(
         values = (*arguments, *options.values())
         kinds = [type(value) if type(value) in _NUMBERS else own for value, own in zip(values, keys, strict=True)]
         if kinds != keys and (family := plans.get(kin := (_Family, function, *options, None, *kinds))) is None:
-            plans.keep(kin, _Family(keys))
+            plans.keep(kin, _Family(keys, _NONE, _NONE))
         elif family is not None:
             changed = {at for at, own in enumerate(keys) if own != family.keys[at]}
             if (general := family.traced) is not None and changed <= family.varying:
@@ -128,7 +129,7 @@ def plan_of(
         if keys is not None:
             plans.keep(key, traced)
         if family is not None and keys is not None:
-            new = _Family(keys, (changed | family.varying) - family.needed, family.needed)
+            new = _Family(keys, (family.varying | changed) - family.needed, family.needed)
             if new.varying and changed.isdisjoint(new.needed) and traced is not _EAGER:
                 _generalize(new, traced, function, device, inputs, arguments, options)
             plans.keep(kin, new)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter, itemgetter
 from threading import get_ident
 from typing import Any, NoReturn
 
@@ -25,6 +26,7 @@ from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, TensorSpec
 
 # Sharing smaller scratch would save little, and could make independent steps wait for each other.
 SHARED_SCRATCH_BYTES = 2**16
+_NUMBER, _STEP = attrgetter("number"), itemgetter(0)
 
 
 class Conversion(BaseException):
@@ -76,7 +78,7 @@ class Traced:
 
     def __init__(self, plan: Plan, results: Any, inputs: int, numbers: Sequence[tuple[int, Scalar, int]]) -> None:
         self.plan, self.results, self.numbers = plan, results, numbers
-        self.written = [slot for slot in plan.written if slot < inputs]
+        self.written = [slot for segment in plan.segments for slot in segment.written if slot < inputs]
         # A single new Tensor is the commonest result.
         self.only = results if type(results) is Result and results.kind is Tensor and results.slot >= inputs else None
 
@@ -110,7 +112,7 @@ class _Queue:
     observers = ()
 
     def __init__(self, name: str, builder: Builder) -> None:
-        self.name, self.builder, self.is_open = name, builder, True
+        self.name, self.builder, self.steps, self.is_open = name, builder, builder.steps, True
 
     def allocate(self, spec: TensorSpec) -> Slot:
         return self._open().add(spec)
@@ -119,7 +121,9 @@ class _Queue:
         builder = self._open()
         for each in plan.allocated:
             storages.append(builder.add(each.spec))
-        builder.steps += renumbered(plan.steps, [each.number for each in storages])
+        numbers = list(map(_NUMBER, storages))
+        for segment in plan.segments:
+            builder.steps += renumbered(map(_STEP, segment.steps), numbers)
 
     def announce(self, action: str = READING) -> NoReturn:
         self._open()
@@ -166,25 +170,27 @@ class Trace(Dispatcher):
 
     def run_kernel(
         self, kernel: Any, threads: Any, arguments: Mapping[str, Any], allocates: bool
-    ) -> tuple[Dispatch, list[Any]]:
-        numbers = {name: each for name, each in arguments.items() if type(each) is Number} if self.has_numbers else None
+    ) -> tuple[Dispatch, Plan, list[Any]]:
+        numbers = self.has_numbers and {name: each for name, each in arguments.items() if type(each) is Number}
         if numbers:
             arguments = {**arguments, **{name: each.held for name, each in numbers.items()}}
+        first = len(self.queue.steps)
         try:
-            plan, tensors = self.plans.for_dispatch(kernel, threads, arguments, allocates)
+            done = Dispatcher.run_kernel(self, kernel, threads, arguments, allocates)
         except ArgumentError:
             if self._loose:
                 self._convert(kernel, flattened(arguments))
             raise
-        first, storages = len(self.queue.builder.steps), self.run_dispatch(plan, tensors)
         for name, number in numbers.items() if numbers else ():
-            scalar = plan.kernel.arguments.get(name)
-            is_plain = isinstance(scalar, Scalar) and scalar.name not in plan.kernel.sizing_names
-            if not is_plain or plan.launch.variables or self.plans.has_winners(kernel, plan.kernel):
+            chosen = done[0].kernel
+            is_plain = (
+                isinstance(scalar := chosen.arguments.get(name), Scalar) and scalar.name not in chosen.sizing_names
+            )
+            if not is_plain or done[0].launch.variables or self.plans.has_winners(kernel, chosen):
                 number.needed()
-            steps = enumerate(self.queue.builder.steps[first:], first)
-            self.numbers += [(at, scalar, number.position) for at, step in steps if step.origin.kernel is plan.kernel]
-        return plan, storages
+            steps = enumerate(self.queue.steps[first:], first)
+            self.numbers += [(at, scalar, number.position) for at, step in steps if step.origin.kernel is chosen]
+        return done
 
     def _convert(self, kernel: Any, arguments: Mapping[str, Any]) -> None:
         """Ask for a host array in the type that `Device.call` would give it."""
@@ -240,7 +246,8 @@ def trace(
             raise Untraceable
         return leaf
 
-    arguments, options = mapped(replaced, arguments), options and mapped(replaced, options)
+    arguments = [each if type(each) is int else mapped(replaced, each) for each in arguments]
+    options = options and mapped(replaced, options)
     thread, results = get_ident(), list[Result]()
     outer = traces.get(thread)
     try:
@@ -260,6 +267,8 @@ def trace(
 
 def _with_shared_scratch(builder: Builder, results: Collection[int]) -> tuple[list[Step], list[Slot], list[int]]:
     """Give scratch the slot of earlier scratch that no later step uses. Also gives the slots' new numbers, if any."""
+    if len(builder.allocated) - len(results) < 2:
+        return builder.steps, builder.allocated, []
     sizes = {
         each.number: each.spec.nbytes
         for each in builder.allocated

@@ -71,7 +71,9 @@ class Expression:
     @cached_property
     def function(self) -> Any:
         variables = [f"v{number}" for number in range(len(self.names))]
-        return eval(f"lambda {', '.join(variables)}: [{', '.join(self.python(variables))}]", {"__name__": __name__, **FUNCTIONS})
+        return eval(
+            f"lambda {', '.join(variables)}: [{', '.join(self.python(variables))}]", {"__name__": __name__, **FUNCTIONS}
+        )
 
 
 @lru_cache(maxsize=4096)

@@ -57,15 +57,19 @@ class Dispatcher:
         device, arrays = self._acting() if traces else self, None
         if not device.plain_types.issuperset(map(type, arguments.values())):
             arrays = upload_arrays(device, kernel, arguments := flattened(arguments))
-        plan, storages = device.run_kernel(kernel, threads, {**arguments, **arrays} if arrays else arguments, True)
+        dispatch, plan, storages = device.run_kernel(
+            kernel, threads, {**arguments, **arrays} if arrays else arguments, True
+        )
         results: list[Any] = []
         for slot in plan.outputs:
-            results.append((Texture if slot.spec.is_texture else Tensor)(device, storages[slot.number], slot.spec))
+            results.append(
+                (Tensor if slot.spec.layout is CONTIGUOUS else Texture)(device, storages[slot.number], slot.spec)
+            )
         if arrays:
-            buffers = {name: plan.kernel.arguments[name] for name in arrays}
+            buffers = {name: dispatch.kernel.arguments[name] for name in arrays}
             written = {name: each for name, each in buffers.items() if isinstance(each, Buffer) and each.writes}
             download_arrays(
-                plan.kernel.name,
+                dispatch.kernel.name,
                 [
                     (name, arguments[name], arrays[name], not (each.reads or each.texture))
                     for name, each in written.items()
@@ -91,33 +95,30 @@ class Dispatcher:
 
     def run_kernel(
         self, kernel: Any, threads: Any, arguments: Mapping[str, Any], allocates: bool
-    ) -> tuple[Dispatch, list[Any]]:
-        """Gives the plan, and the storages of its slots."""
-        plan, tensors = self.plans.for_dispatch(kernel, threads, arguments, allocates)
-        return plan, self.run_dispatch(plan, tensors)
-
-    def run_dispatch(self, plan: Dispatch, tensors: Sequence[Any]) -> list[Any]:
+    ) -> tuple[Dispatch, Plan, list[Any]]:
+        """Also gives the storages of the plan's slots."""
+        dispatch, plan, tensors = self.plans.for_dispatch(kernel, threads, arguments, allocates)
         storages, has_views = [], False
         for tensor in tensors:  # comprehensions would slow every call
             if tensor.device is not self or tensor.storage in storages:
-                self.check_tensors(plan, tensors)
+                self.check_tensors(dispatch, tensors)
             if tensor.offset is not None:
                 has_views = True
             storages.append(tensor.storage)
         self.queue.run(on_views(self.plans, plan, tensors) if has_views else plan, storages)
-        return storages
+        return dispatch, plan, storages
 
-    def check_tensors(self, plan: Dispatch, tensors: Sequence[Any]) -> None:
-        kernel = plan.kernel.name
+    def check_tensors(self, dispatch: Dispatch, tensors: Sequence[Any]) -> None:
+        kernel = dispatch.kernel.name
         for slot, tensor in enumerate(tensors):
             if tensor.device is not self:
                 if get_ident() in traces:
                     raise Untraceable
-                name = next((use.name for use in plan.uses if use.slot == slot), "every tensor")
+                name = next((use.name for use in dispatch.uses if use.slot == slot), "every tensor")
                 raise ArgumentError(
                     f"{kernel}: {name} must be on this Device, got a tensor of another device, {tensor.device!r}"
                 )
-        for first, second in combinations(plan.uses, 2):
+        for first, second in combinations(dispatch.uses, 2):
             if first.writes or second.writes:
                 one, other = tensors[first.slot], tensors[second.slot]
                 if one is other or overlap(one, other):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -44,6 +44,8 @@ class Slot(Shaped):
 class Plan:
     """Steps, with the barriers between them, and the tensors that each run allocates and returns."""
 
+    __slots__ = ("allocated", "allocations", "is_long", "outputs", "segments", "uploading")
+
     def __init__(
         self, steps: Sequence[Step], info: DeviceInfo, allocated: Sequence[Slot] = (), outputs: Any = None
     ) -> None:
@@ -66,16 +68,16 @@ class Plan:
     def written(self) -> set[int]:
         return {slot for segment in self.segments for slot in segment.written}
 
-    def with_segments(self, segments: list[Segment]) -> Self:
+    def with_segments(self, segments: list[Segment]) -> "Plan":
         """A copy for one run, whose steps differ in their scalars or ranges and so need the same barriers."""
-        plan = object.__new__(type(self))
-        plan.__dict__.update(self.__dict__)
-        plan.segments, plan.is_long = segments, False
+        plan = object.__new__(Plan)
+        plan.segments, plan.is_long, plan.uploading = segments, False, self.uploading
+        plan.allocated, plan.allocations, plan.outputs = self.allocated, self.allocations, self.outputs
         if self.uploading:
             plan.uploading = [step.extras for step in plan.steps if step.extras and step.extras.blocks]
         return plan
 
-    def with_step(self, at: int, step: Step) -> Self:
+    def with_step(self, at: int, step: Step) -> "Plan":
         segments = self.segments.copy()
         for number, (steps, read, written, work) in enumerate(segments):
             if at < len(steps):
@@ -90,7 +92,7 @@ class Plans(Protocol):
 
     info: DeviceInfo
 
-    def for_dispatch(self, kernel: Any, threads: Any, arguments: Mapping[str, Any]) -> tuple[Plan, list[Any]]: ...
+    def for_dispatch(self, kernel: Any, threads: Any, arguments: Mapping[str, Any]) -> tuple[Any, Plan, list[Any]]: ...
 
 
 class Builder:
@@ -125,7 +127,7 @@ class Builder:
 
     def dispatch(self, kernel: Kernel, work: int = 0, /, **arguments: Any) -> None:
         """`work` is for a kernel that computes more than its bytes suggest."""
-        plan, slots = self._plans.for_dispatch(kernel, None, arguments)
+        _, plan, slots = self._plans.for_dispatch(kernel, None, arguments)
         slots += [self.add(each.spec) for each in plan.allocated]
         for step in renumbered(plan.steps, [slot.number for slot in slots]):
             self.steps.append(step._replace(work=max(step.work, work)))
@@ -138,39 +140,38 @@ def runtime_kernel(name: str) -> Kernel:
 
 def schedule(steps: Iterable[Step], max_work: int) -> list[Segment]:
     """Cut steps into what one submission may hold, with a barrier before each that conflicts with earlier ones."""
-    parts: list[list[Step]] = []
-    work = 0
+    segments, ordered, work = [], list[tuple[Step, bool]](), 0
+    used, written = dict[int, int](), dict[int, int]()  # each slot with the number of barriers before its last use
+    barriers = 0
     for step in steps:
+        if ordered and (work + step.work > max_work or len(ordered) == STEPS_PER_SUBMISSION):
+            segments.append(Segment(tuple(ordered), tuple(used.keys() - written), tuple(written), work))
+            ordered, used, written, work = [], {}, {}, 0
+        own, waits = step.slots if step.extras is None else (*step.slots, *step.native), False
+        if ordered and (waits := barriers in map(written.get, own) or barriers in map(used.get, step.written)):
+            barriers += 1
+        for slot in own:
+            used[slot] = barriers
+        for slot in step.written:
+            used[slot] = written[slot] = barriers
+        ordered.append((step, waits))
         work += step.work
-        if not parts or len(parts[-1]) == STEPS_PER_SUBMISSION or work > max_work:
-            parts.append([])
-            work = step.work
-        parts[-1].append(step)
-    return [_segment(part) for part in parts]
+    if ordered:
+        segments.append(Segment(tuple(ordered), tuple(used.keys() - written), tuple(written), work))
+    return segments
 
 
 def renumbered(steps: Iterable[Step], numbers: Sequence[int]) -> list[Step]:
     """The steps, with slot i become `numbers[i]`."""
-    new = numbers.__getitem__
-
-    def of_extras(extras: Extras) -> Extras:
-        pointers = (each._replace(slot=new(each.slot), block=_or_none(new, each.block)) for each in extras.pointers)
-        blocks = ((new(slot), data) for slot, data in extras.blocks)
-        return Extras(extras.ranges, tuple(pointers), tuple(blocks), _or_none(new, extras.launch))
-
-    return [
-        Step(
-            program,
-            push,
-            groups,
-            tuple(map(new, slots)),
-            tuple(map(new, written)),
-            work,
-            origin,
-            extras and of_extras(extras),
-        )
-        for program, push, groups, slots, written, work, origin, extras in steps
-    ]
+    new, result = numbers.__getitem__, []
+    for program, push, groups, slots, written, work, origin, extras in steps:
+        if extras is not None:
+            pointers = (each._replace(slot=new(each.slot), block=_or_none(new, each.block)) for each in extras.pointers)
+            blocks = ((new(slot), data) for slot, data in extras.blocks)
+            extras = Extras(extras.ranges, tuple(pointers), tuple(blocks), _or_none(new, extras.launch))
+        fields = program, push, groups, tuple(map(new, slots)), tuple(map(new, written)), work, origin, extras
+        result.append(tuple.__new__(Step, fields))
+    return result
 
 
 def with_ranges(step: Step, ranges: Sequence[tuple[int, int, int]]) -> Step:
@@ -180,19 +181,3 @@ def with_ranges(step: Step, ranges: Sequence[tuple[int, int, int]]) -> Step:
 
 def _or_none(function: Callable[[int], int], slot: int | None) -> int | None:
     return None if slot is None else function(slot)
-
-
-def _segment(steps: list[Step]) -> Segment:
-    used, written = set[int](), set[int]()  # since the last barrier
-    all_used, all_written, ordered, work = set[int](), set[int](), [], 0
-    for step in steps:
-        own = step.slots if step.extras is None else (*step.slots, *step.native)
-        if waits := not (written.isdisjoint(own) and used.isdisjoint(step.written)):
-            used, written = set(), set()
-        used.update(own)
-        written.update(step.written)
-        all_used.update(own)
-        all_written.update(step.written)
-        ordered.append((step, waits))
-        work += step.work
-    return Segment(tuple(ordered), tuple(all_used - all_written), tuple(all_written), work)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -32,7 +33,7 @@ class PlanCache:
         self._plans: dict[Hashable, Any] = {}
         self.get = self._plans.get
         # By a kernel and the names of its arguments: what tells their kinds apart, and the shortcut for each.
-        self._shortcuts: dict[Hashable, tuple[Callable[..., Hashable], dict[Hashable, Shortcut | None]]] = {}
+        self._shortcuts: dict[Hashable, tuple[Callable[..., Hashable], dict[Hashable, Shortcut | None], object]] = {}
 
     def __len__(self) -> int:
         return len(self._plans)
@@ -63,26 +64,26 @@ class PlanCache:
 
     def for_dispatch(
         self, kernel: Any, threads: Any, arguments: Mapping[str, Any], allocates: bool = False
-    ) -> tuple[Dispatch, list[Any]]:
-        """The plan, and its inputs: the tensors among the arguments, then `threads` if that is one."""
-        found, shortcut = None, None
-        try:
-            if known := self._shortcuts.get((kernel, allocates, *arguments)):
-                values = threads, *arguments.values()
-                if shortcut := known[1].get(known[0](*values)):
-                    found = shortcut.measure(*values)
-        except DOUBTS:  # the full checks say what is wrong, if anything is
-            pass
-        if not (found and shortcut):
-            return self._checked(kernel, threads, arguments, allocates)
-        tensors, sizes, blocks = found
-        if (plan := shortcut.plan(sizes, blocks)) is None:
-            shortcut.keep(sizes, blocks, plan := self._checked(kernel, threads, arguments, allocates)[0])
-        return plan, tensors
+    ) -> tuple[Dispatch, Plan, list[Any]]:
+        """A dispatch of this kind, this one's plan, and its inputs: the tensors among the arguments and `threads`."""
+        if known := self._shortcuts.get((kernel if type(kernel) is str else id(kernel), allocates, *arguments)):
+            values = threads, *arguments.values()
+            try:
+                shortcut: Any = known[1].get(known[0](*values))
+                found = shortcut and shortcut.measure(*values)
+            except DOUBTS:  # the full checks say what is wrong, if anything is
+                found = None
+            if found:
+                tensors, sizes, blocks = found
+                if (plan := shortcut.plan(sizes, blocks)) is not None:
+                    return shortcut.model, plan, tensors
+                shortcut.keep(sizes, blocks, dispatch := self._checked(kernel, threads, arguments, allocates)[0])
+                return dispatch, dispatch.plan, tensors
+        return self._checked(kernel, threads, arguments, allocates)
 
     def _checked(
         self, kernel: Any, threads: Any, arguments: Mapping[str, Any], allocates: bool
-    ) -> tuple[Dispatch, list[Any]]:
+    ) -> tuple[Dispatch, Plan, list[Any]]:
         if not isinstance(kernel, (str, Kernel)):
             raise ArgumentError(f"dispatch: kernel must be a name or a Kernel, got {type(kernel).__name__}")
         tensors, scalars, kinds = [], [], list[object]()
@@ -115,7 +116,7 @@ class PlanCache:
             self._keep(key, scalars, plan)
             if not self.has_winners(kernel, plan.kernel):
                 self._prepare_shortcut(kernel, threads, arguments, allocates, plan)
-        return plan, tensors
+        return plan, plan.plan, tensors
 
     @cached_property
     def _defaults(self) -> "PlanCache":
@@ -141,10 +142,11 @@ class PlanCache:
             if winner := stored_winner(self.info, rivals, threads, arguments):
                 with suppress(ArgumentError, DeviceError):
                     return plan_dispatch(Builder(self, inputs), winner[0], threads, winner[1], allocates=allocates)
-            return self._defaults.for_dispatch(kernel, threads, arguments, allocates)[0]
+            model, plan, _ = self._defaults.for_dispatch(kernel, threads, arguments, allocates)
+            return replace(model, plan=plan)
         return plan_dispatch(Builder(self, inputs), kernel, threads, arguments, allocates=allocates)
 
-    def _keep(self, key: Hashable, options: Any, plan: Plan) -> None:
+    def _keep(self, key: Hashable, options: Any, plan: Any) -> None:
         if _is_plain(options):
             self.keep(key, plan)
 
@@ -160,9 +162,9 @@ class PlanCache:
         """Writing one takes as long as three plans, so that waits for the second plan of a kind."""
         if len(self._shortcuts) >= MAX_PLANS:
             self._shortcuts.clear()
-        if (key := (kernel, allocates, *arguments)) not in self._shortcuts:
-            self._shortcuts[key] = kinds_of(plan.kernel, arguments), {}
-        kinds, shortcuts = self._shortcuts[key]
+        if (key := (kernel if type(kernel) is str else id(kernel), allocates, *arguments)) not in self._shortcuts:
+            self._shortcuts[key] = kinds_of(plan.kernel, arguments), {}, kernel  # which keeps its id
+        kinds, shortcuts, _ = self._shortcuts[key]
         with suppress(AttributeError, TypeError):  # an argument that was None or a number before
             if (kind := kinds(threads, *arguments.values())) not in shortcuts:
                 shortcuts[kind] = None

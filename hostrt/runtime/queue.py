@@ -64,6 +64,8 @@ class Queue:
             self.guard = BackendGuard(partial(open_backend, backend, device, word_copy))
         self._backend, self.info, self.close = self.guard.backend, self.guard.backend.info, self.guard.close
         self._observers: list[Observer] = []
+        # Runs a plan on its inputs. What it allocates is appended to them.
+        self.run: Callable[[Plan, list[Storage]], None] = partial(self.guard.use, self._run)
         self._recordings: dict[tuple[Any, ...], Recording | None] = {}  # by a long plan and its buffers
         self.report: Report | None = None
         # Each of these waits for work that may have reported an error, and gives that.
@@ -77,10 +79,6 @@ class Queue:
 
     def watch(self, observer: Observer) -> None:
         self.guard.call(lambda: self._observers.append(observer))
-
-    def run(self, plan: Plan, storages: list[Storage]) -> None:
-        """Run a plan on its inputs. What it allocates is appended to them."""
-        self.guard.use(self._run, plan, storages)
 
     def allocate(self, spec: TensorSpec) -> Storage:
         return self.guard.use(self._allocate, reserved_bytes(spec, self.info), spec)

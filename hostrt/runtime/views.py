@@ -82,7 +82,9 @@ def on_views(plans: Plans, plan: Plan, tensors: Sequence[Placed]) -> Plan:
 def _within(step: Step, spans: dict[int, tuple[int, int]]) -> Step:
     ranges = [(at, *spans[slot]) for at, slot in enumerate(step.slots) if slot in spans]
     if (extras := step.extras) is None:
-        return Step(*step[:-1], Extras(tuple(ranges))) if ranges else step
+        return (
+            tuple.__new__(Step, (*step[:-1], tuple.__new__(Extras, (tuple(ranges), (), (), None)))) if ranges else step
+        )
     starts = {at: start for at, start, _ in ranges}
     own = {at: (at, starts.get(at, 0) + start, length) for at, start, length in extras.ranges}
     pointers = (each._replace(start=each.start + spans.get(each.slot, (0,))[0]) for each in extras.pointers)

@@ -194,7 +194,7 @@ def test_the_environment_sets_the_default(monkeypatch, setting, expected):
 def test_an_unchecked_device_runs_the_kernel_as_compiled(faulty):
     kernel = faulty.find("store_sixth_byte")
     with hostrt.Device("vulkan", checked=False) as device:
-        (step,) = device.plans.for_dispatch(kernel, 1, {"result": device.empty(8, "uint8")})[0].steps
+        (step,) = device.plans.for_dispatch(kernel, 1, {"result": device.empty(8, "uint8")})[1].steps
         assert step.program.spirv is kernel.spirv
         assert device.queue.observers == []
 

@@ -27,7 +27,7 @@ def varied():
 
 def outcome(plans, arguments):
     try:
-        plan, _ = plans.for_dispatch(varied(), None, arguments, True)
+        _, plan, _ = plans.for_dispatch(varied(), None, arguments, True)
     except hostrt.Error as error:
         return str(error)
     return plan.segments, plan.allocations, plan.uploading, [(each.number, each.spec) for each in plan.outputs]

@@ -11,6 +11,7 @@ from hostrt.backends.vulkan.memory import Buffer
 SETS_PER_POOL = 1024
 DESCRIPTORS_PER_SET = 8  # on average
 
+_BUFFER_INFOS, _ONE_SET = ffi.typeof("VkDescriptorBufferInfo[]"), ffi.typeof("VkDescriptorSet[1]")
 _STORAGE = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
 # By whether a binding is sampled, whether it is writable, and whether it has a sampler.
 _IMAGE_TYPES = {
@@ -38,19 +39,21 @@ class Descriptors:
         self._request = struct("VkDescriptorSetAllocateInfo", descriptorSetCount=1, pSetLayouts=self._layout)
         self._write = struct("VkWriteDescriptorSet", descriptorType=_STORAGE)
 
-    def add(self, layout: Handle, buffers: tuple[Buffer, ...]) -> Any:
-        """A new set. It suits every pipeline with this many bindings."""
-        descriptor_set = self._allocate(layout, len(buffers))
+    def add(self, layout: Handle, buffers: tuple[Buffer, ...], ranges: tuple[tuple[int, int, int], ...]) -> Any:
+        """A new set of buffers, of which some bind only a range. It suits every pipeline with this many bindings."""
+        descriptor_set, parts = self._allocate(layout, len(buffers)), [buffer.descriptor for buffer in buffers]
+        for place, offset, length in ranges:
+            parts[place] = parts[place][0], parts[place][1] + offset, length
         # One write runs on through the consecutive bindings, as they are all of one type.
-        ranges = ffi.new("VkDescriptorBufferInfo[]", [buffer.descriptor for buffer in buffers])
-        write = self._write
-        write.dstSet, write.descriptorCount, write.pBufferInfo = descriptor_set[0], len(buffers), ranges
-        lib.vkUpdateDescriptorSets(self._device, 1, write, 0, NULL)
-        self.sets[buffers] = descriptor_set
+        write, infos = self._write, ffi.new(_BUFFER_INFOS, parts)
+        write.dstSet, write.descriptorCount, write.pBufferInfo = descriptor_set[0], len(buffers), infos
+        if buffers:
+            lib.vkUpdateDescriptorSets(self._device, 1, write, 0, NULL)
+        self.sets[(buffers, ranges) if ranges else buffers] = descriptor_set
         return descriptor_set
 
     def of_parts(self, layout: Handle, step: Step, resources: tuple[Any, ...]) -> Any:
-        """The set of a step that binds images, or ranges of buffers."""
+        """The set of a step that may bind images."""
         assert step.extras is not None
         program, key = step.program, (resources, step.extras.ranges, step.program.images)
         if key in self.sets:
@@ -82,7 +85,7 @@ class Descriptors:
     def _allocate(self, layout: Handle, descriptors: int) -> Any:
         if not self._sets_left or self._descriptors_left < descriptors:
             self._start_pool(max(self._capacity * DESCRIPTORS_PER_SET, descriptors))
-        descriptor_set = ffi.new("VkDescriptorSet[1]")
+        descriptor_set = ffi.new(_ONE_SET)
         self._layout[0] = layout
         self._descriptors_left -= descriptors
         self._sets_left -= 1

@@ -28,10 +28,12 @@ class BufferPool:
         released = self._released
         if len(released) == 1 and released[0].nbytes == nbytes:  # as in a loop that drops each result
             return released.popleft()
-        self.collect()
+        if released:
+            self.collect()
         # The choice ignores the order of release, so a loop gets the same buffers, and descriptor sets, on every turn.
-        same_size = self._by_size.get(nbytes)
-        return self._remove(min(same_size, key=id)) if same_size else None
+        if not (same_size := self._by_size.get(nbytes)):
+            return None
+        return self._remove(min(same_size, key=id))
 
     def collect(self) -> None:
         """Take in what was released."""

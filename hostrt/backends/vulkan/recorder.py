@@ -64,13 +64,27 @@ class Recorder:
             lib.vkCmdPipelineBarrier(self.handle, sources, target, 0, 1, barrier, 0, NULL, 0, NULL)
 
     def dispatch(self, step: Step, slots: Sequence[Buffer]) -> None:
-        if step is not self._step or slots != self._slots:
-            if step.extras is not None:
-                self._dispatch_with_extras(step, step.extras, slots)
-                return
-            self._bind(step, slots)
-        x, y, z = step.groups
-        lib.vkCmdDispatch(self.handle, x, y, z)
+        program, push, (x, y, z), bound, _, _, _, extras = step
+        handle, last = self.handle, self._step
+        if extras is not None and (
+            program.images or extras.pointers or extras.launch is not None or program is CLEAR_IMAGE
+        ):
+            self._dispatch_with_extras(step, extras, slots)
+            return
+        is_same_program = last is not None and program is last.program
+        if not is_same_program:
+            self._pipeline = self._pipelines(program)
+            self._pipeline.bind(handle)
+        if not (is_same_program and bound is last.slots and extras is last.extras and slots == self._slots):  # type: ignore[union-attr]
+            buffers, pipeline = tuple(map(slots.__getitem__, bound)), self._pipeline
+            ranges = extras.ranges if extras is not None else ()
+            found = self._descriptors.sets.get((buffers, ranges) if ranges else buffers)
+            descriptor_set = found or self._descriptors.add(pipeline.set_layout, buffers, ranges)
+            lib.vkCmdBindDescriptorSets(handle, _BIND_POINT, pipeline.layout, 0, 1, descriptor_set, 0, NULL)
+        if push and step is not last:
+            lib.vkCmdPushConstants(handle, self._pipeline.layout, _STAGE, 0, len(push), push)
+        self._step, self._slots = step, slots
+        lib.vkCmdDispatch(handle, x, y, z)
 
     def copy(self, source: Buffer, target: Buffer) -> None:
         region: Handle = ffi.new("VkBufferCopy*", (source.offset, target.offset, source.nbytes))
@@ -103,15 +117,3 @@ class Recorder:
         else:
             self.barrier(COMPUTE, INDIRECT)
             lib.vkCmdDispatchIndirect(handle, slots[extras.launch].slab.handle, slots[extras.launch].offset)
-
-    def _bind(self, step: Step, slots: Sequence[Buffer]) -> None:
-        handle, last, push = self.handle, self._step, step.push
-        if last is None or step.program is not last.program:
-            self._pipeline = self._pipelines(step.program)
-            self._pipeline.bind(handle)
-        pipeline, buffers = self._pipeline, tuple(map(slots.__getitem__, step.slots))
-        descriptor_set = self._descriptors.sets.get(buffers) or self._descriptors.add(pipeline.set_layout, buffers)
-        lib.vkCmdBindDescriptorSets(handle, _BIND_POINT, pipeline.layout, 0, 1, descriptor_set, 0, NULL)
-        if push and step is not last:
-            lib.vkCmdPushConstants(handle, pipeline.layout, _STAGE, 0, len(push), push)
-        self._step, self._slots = step, slots

@@ -1,5 +1,6 @@
 """safetensors. Its library maps the file, and neither tells where a tensor lies nor writes one in blocks."""
 
+import importlib
 import json
 import math
 from typing import IO, Any
@@ -8,7 +9,6 @@ import numpy as np
 
 from hostrt.data.formats.file import DataFile
 from hostrt.data.formats.stored import MODEL_KEY, Entry, FileRows, Output, PlainRows, Request, choose, parsing
-from hostrt.data.lazy import BFLOAT16
 from hostrt.errors import ArgumentError
 
 EXPECTED = "a whole .safetensors file"
@@ -75,4 +75,5 @@ def _header(file: DataFile) -> tuple[dict[str, str], dict[str, Any], int]:
 
 
 def _dtype(name: str) -> np.dtype[Any]:
-    return BFLOAT16 if name == "BF16" else np.dtype(TYPES.get(name, object))
+    # ml_dtypes is slow to import.
+    return np.dtype(importlib.import_module("ml_dtypes").bfloat16 if name == "BF16" else TYPES.get(name, object))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,14 +29,16 @@ class Use(NamedTuple):
     writes: bool
 
 
-class Dispatch(Plan):
-    """Its outputs are a Slot for each buffer that the caller left out. `main` is the place of the kernel's own step."""
+@dataclass(frozen=True, slots=True)
+class Dispatch:
+    """A call that has passed its checks. The outputs of its plan are a Slot for each buffer that was left out."""
 
-    def __init__(
-        self, builder: Builder, outputs: dict[Buffer, Slot], launch: Launch, uses: list[Use], main: int | None
-    ) -> None:
-        super().__init__(builder.steps, builder.info, builder.allocated, tuple(outputs.values()))
-        self.kernel, self.launch, self.left_out, self.uses, self.main = launch.kernel, launch, [*outputs], uses, main
+    kernel: Kernel
+    launch: Launch
+    uses: list[Use]
+    left_out: list[Buffer]
+    plan: Plan
+    main: int | None  # the place of the kernel's own step, unless the launch is empty
 
 
 def choose_kernel(registry: Registry, name: str, info: DeviceInfo, arguments: Mapping[str, Any]) -> Kernel:
@@ -106,7 +109,9 @@ def plan_dispatch(
             if buffer.writes:
                 _stage(plan, buffer, slot, slots[buffer.name], inward=False)
     uses = [Use(slot.number, buffer.name, buffer.writes) for buffer, slot in inputs.items() if buffer.required]
-    return Dispatch(plan, outputs, launch, uses, main)
+    return Dispatch(
+        kernel, launch, uses, left_out, Plan(plan.steps, plan.info, plan.allocated, tuple(outputs.values())), main
+    )
 
 
 def _needs_a_value(kernel: Kernel, name: str, allocates: bool) -> bool:

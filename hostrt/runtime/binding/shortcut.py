@@ -22,7 +22,7 @@ from hostrt.runtime.binding.elements import axes_of
 from hostrt.runtime.binding.launch import WORK_PER_GROUP, Origin
 from hostrt.runtime.binding.resources import exact_ranges
 from hostrt.runtime.binding.scalars import PACKING
-from hostrt.runtime.plan import Builder, Plan, Plans, Slot, with_ranges
+from hostrt.runtime.plan import Builder, Plan, Plans, Slot, runtime_kernel, schedule, with_ranges
 from hostrt.runtime.spec import Shaped, TensorSpec, make_spec
 from hostrt.runtime.storage import reserved_bytes
 
@@ -37,6 +37,7 @@ _NAMESPACE = FUNCTIONS | {
     "REALS": _INTEGERS | {float, np.float16, np.float32, np.float64},
     "SEQUENCES": frozenset({tuple, list, np.ndarray}),
 }
+_new: Any = tuple.__new__  # which makes a named tuple in half the time
 
 # The specs of the inputs, the shapes of the outputs, the groups, the bytes moved, and the work.
 Sizes = tuple[tuple[TensorSpec, ...], tuple[tuple[int, ...], ...], tuple[int, int, int], int, int]
@@ -47,76 +48,83 @@ Blocks = tuple[bytes, ...]
 class Shortcut:
     """`measure(threads, *values)` gives the inputs, their Sizes and their Blocks, from which `plan` follows."""
 
-    def __init__(self, model: Dispatch, measure: Callable[..., Any], plans: Plans, is_resizable: bool) -> None:
-        self.measure, self._model, self._plans, self._is_resizable = measure, model, plans, is_resizable
-        self._step = model.steps[model.main or 0]
-        self._known: dict[Sizes, tuple[Blocks, Dispatch, Step]] = {}
+    def __init__(self, model: Dispatch, measure: Callable[..., Any], plans: Plans) -> None:
+        self.measure, self.model, self._plans, steps = measure, model, plans, model.plan.steps
+        self._step = steps[model.main or 0]
+        self._last: tuple[Sizes | None, Blocks, Plan, int] = None, (), model.plan, 0
+        self._known: dict[Sizes, tuple[Sizes, Blocks, Plan, int]] = {}  # each with the place of the kernel's step
         slots = {use.name: use.slot for use in model.uses}
-        slots |= {buffer.name: slot.number for buffer, slot in zip(model.left_out, model.outputs, strict=True)}
-        self._names, self._slots = list(slots), list(slots.values())
-        self._cleared = [
-            slot.number
-            for step in model.steps[: model.main]
-            for slot in model.outputs
-            if step.written == (slot.number,)
-        ]
-        self._is_measured = bool(self._step.extras and self._step.extras.ranges)
+        slots |= {buffer.name: slot.number for buffer, slot in zip(model.left_out, model.plan.outputs, strict=True)}
+        self._slots = list(slots.items())
+        clears = [step for step in steps[: model.main] if step.origin.kernel is runtime_kernel("fill_words")]
+        self._cleared = {slot for step in clears for slot in step.written}
+        # Any other step copies, repacks or counts, in ways that sizes decide.
+        self._is_resizable = len(steps) == len(clears) + 1 and not any(each.is_texture for each in model.left_out)
+        _, self._read, self._written, _ = schedule([self._step], 0)[0]
+        self._is_alone = len(steps) == 1 and self._step.extras is None
 
-    def plan(self, sizes: Sizes, blocks: Blocks) -> Dispatch | None:
+    def plan(self, sizes: Sizes, blocks: Blocks) -> Plan | None:
         """None if only the full planning can tell."""
-        if (known := self._known.get(sizes)) is None:
+        known, old, plan, main = self._last
+        if sizes != known:
             if not self._is_resizable:
-                return None
-            plan, step = self._resized(sizes, blocks)
-            if len(self._known) >= MAX_SIZES:
-                self._known.clear()
-        elif blocks == known[0]:
-            return known[1]
-        else:
-            _, plan, step = known
-            step = _filled(step, blocks, step.groups, step.work, step.origin)
-            plan = plan.with_step(plan.main or 0, step)
-        self._known[sizes] = blocks, plan, step
+                if sizes not in self._known:
+                    return None
+                _, old, plan, main = self._known[sizes]
+            else:
+                self._last = sizes, blocks, (plan := self._resized(sizes, blocks)), len(self._cleared)
+                return plan
+        if blocks != old:
+            if self._is_alone:  # the usual case, written out
+                (((program, _, groups, slots, written, work, origin, _), _),), read, writes, _ = plan.segments[0]
+                step = _new(Step, (program, blocks[-1], groups, slots, written, work, origin, None))
+                plan = plan.with_segments([_new(Segment, (((step, False),), read, writes, work))])
+            else:
+                plan = plan.with_step(main, _filled(plan.steps[main], blocks))
+        self._last = sizes, blocks, plan, main
         return plan
 
-    def keep(self, sizes: Sizes, blocks: Blocks, plan: Dispatch) -> None:
+    def keep(self, sizes: Sizes, blocks: Blocks, dispatch: Dispatch) -> None:
         if len(self._known) >= MAX_SIZES:
             self._known.clear()
-        if plan.main is not None:
-            self._known[sizes] = blocks, plan, plan.steps[plan.main]
+        if dispatch.main is not None:
+            self._known[sizes] = sizes, blocks, dispatch.plan, dispatch.main
 
-    def _resized(self, sizes: Sizes, blocks: Blocks) -> tuple[Dispatch, Step]:
-        (specs, shapes, groups, nbytes, work), model, info = sizes, self._model, self._plans.info
-        outputs, (kernel, _, constants, _, _) = [], self._step.origin
-        for slot, shape in zip(model.outputs, shapes, strict=False):
-            outputs.append(Slot(slot.number, make_spec(shape, slot.spec.dtype)))
-            specs += (outputs[-1].spec,)
-        by_name = dict(zip(self._names, map(specs.__getitem__, self._slots), strict=False))
-        step = _filled(self._step, blocks, groups, work, Origin(kernel, by_name, constants, nbytes, None))
-        if self._is_measured:
-            step = with_ranges(step, exact_ranges(kernel, by_name))
+    def _resized(self, sizes: Sizes, blocks: Blocks) -> Plan:
+        specs, shapes, groups, nbytes, work = sizes
+        program, push, _, slots, written, _, (kernel, _, constants, _, _), extras = self._step
+        model, outputs, by_name = self.model.plan, [], {}
+        for shape in shapes:
+            outputs.append(Slot(len(specs), spec := make_spec(shape, model.outputs[len(outputs)].spec.dtype)))
+            specs += (spec,)
+        for name, slot in self._slots:
+            by_name[name] = specs[slot]
+        origin = _new(Origin, (kernel, by_name, constants, nbytes, None))
+        step = _new(Step, (program, push and blocks[-1], groups, slots, written, work, origin, extras))
+        if extras is not None:
+            step = with_ranges(_filled(step, blocks), exact_ranges(kernel, by_name))
         if self._cleared:
             builder = Builder(self._plans, 0)
-            for slot in outputs:
-                if slot.number in self._cleared:
-                    builder.clear(slot)
-            plan = model.with_segments(Plan([*builder.steps, step], info).segments)
-        else:
-            _, read, written, _ = model.segments[0]
-            plan = model.with_segments([Segment(((step, False),), read, written, work)])
+            for each in outputs:
+                if each.number in self._cleared:
+                    builder.clear(each)
+            return Plan(
+                [*builder.steps, step], builder.info, [*outputs, *model.allocated[len(outputs) :]], tuple(outputs)
+            )
+        plan = model.with_segments([_new(Segment, (((step, False),), self._read, self._written, work))])
         if outputs:
-            plan.outputs, plan.allocated = tuple(outputs), [*outputs, *model.allocated[len(outputs) :]]
-            plan.allocations = model.allocations.copy()
-            for at, slot in enumerate(outputs):
-                plan.allocations[at] = reserved_bytes(slot.spec, info), slot.spec, model.allocations[at][2]
-        return plan, step
+            plan.outputs, plan.allocated, plan.allocations = tuple(outputs), [*model.allocated], [*model.allocations]
+            for at, each in enumerate(outputs):
+                plan.allocated[at] = each
+                plan.allocations[at] = reserved_bytes(each.spec, self._plans.info), each.spec, model.allocations[at][2]
+        return plan
 
 
-def _filled(step: Step, blocks: Blocks, groups: tuple[int, int, int], work: int, origin: Origin) -> Step:
-    program, push, _, slots, written, _, _, extras = step
+def _filled(step: Step, blocks: Blocks) -> Step:
+    program, push, groups, slots, written, work, origin, extras = step
     if extras is not None and extras.blocks:
         extras = extras._replace(blocks=tuple([(slot, blocks[at]) for at, (slot, _) in enumerate(extras.blocks)]))
-    return tuple.__new__(Step, (program, push and blocks[-1], groups, slots, written, work, origin, extras))
+    return _new(Step, (program, push and blocks[-1], groups, slots, written, work, origin, extras))
 
 
 def kinds_of(kernel: Kernel, arguments: Mapping[str, Any]) -> Callable[..., Hashable]:
@@ -139,7 +147,7 @@ def kinds_of(kernel: Kernel, arguments: Mapping[str, Any]) -> Callable[..., Hash
 def shortcut_for(model: Dispatch, threads: Any, arguments: Mapping[str, Any], plans: Plans) -> Shortcut | None:
     """For the dispatches of the same kind as these arguments, whose plan is `model`."""
     kernel, tensors = model.kernel, [each for each in arguments.values() if isinstance(each, Shaped)]
-    if model.main is None or model.launch.variables or not all(each.size for each in (*tensors, *model.outputs)):
+    if model.main is None or model.launch.variables or not all(each.size for each in (*tensors, *model.plan.outputs)):
         return None
     if not all(name in kernel.arguments for name in arguments):  # bit fields, or a struct that is not yet apart
         return None
@@ -149,9 +157,7 @@ def shortcut_for(model: Dispatch, threads: Any, arguments: Mapping[str, Any], pl
         measure = _Source(model, threads, arguments).function()
     except (KeyError, SyntaxError):  # an expression over a scalar that was left out, or one that nests too deeply
         return None
-    clears = [step for step in model.steps if step.origin.kernel.name == "fill_words"][: model.main]
-    is_plain = len(model.steps) == len(clears) + 1 and not any(each.is_texture for each in model.left_out)
-    return Shortcut(model, measure, plans, is_plain and len(model.segments) == 1)
+    return Shortcut(model, measure, plans)
 
 
 class _Source:
@@ -182,10 +188,13 @@ class _Source:
         self._infer_scalars({buffer: axes[buffer] for buffer in kernel.buffers if buffer in axes})
         for buffer, (own, spec) in tensors.items():
             self._check_size(buffer, axes[buffer], f"s{own}[3]", spec)
-        shapes = [self._output(buffer, slot.spec) for buffer, slot in zip(model.left_out, model.outputs, strict=True)]
+        shapes = [
+            self._output(buffer, slot.spec) for buffer, slot in zip(model.left_out, model.plan.outputs, strict=True)
+        ]
         self._lines.append(f"moved = {' + '.join(self._moved)}")
         self._count_groups()
-        work = f"max(moved, {WORK_PER_GROUP} * x * y * z, {self._terms(kernel.work or '0')[0]})"
+        self._lines.append(f"work = moved if moved > (work := {WORK_PER_GROUP} * x * y * z) else work")
+        work = f"max(work, {self._terms(kernel.work)[0]})" if kernel.work else "work"
         sizes = _tuple([_tuple(f"s{own}" for own in inputs), _tuple(shapes), "(x, y, z)", "moved", work])
         packed = {block: self._packed(block) for block in model.launch.blocks}  # which checks their ranges
         self._lines += [source for block, source in packed.items() if block not in (*kernel.bound_blocks, None)]
@@ -222,9 +231,12 @@ class _Source:
         parts = self._apart(source, count // (columns or 1)) if count > 1 or columns else [source]
         parts = [part for row in parts for part in self._apart(row, columns)] if columns else parts
         for part in parts:
-            self._require(f"type({part}) in {'REALS' if scalar.type[0] == 'f' else 'INTEGERS'}")
-            if scalar.name in self._kernel.sizing_names:  # NumPy's integers would wrap
-                self._lines.append(f"{part} = index({part})")
+            if scalar.type[0] == "f":
+                self._require(f"type({part}) in REALS")
+            else:  # NumPy's integers would wrap
+                self._lines.append(
+                    f"if type({part}) is not int: {part} = index({part} if type({part}) in INTEGERS else None)"
+                )
         self._check_bounds(scalar, parts)
         return parts
 
@@ -279,7 +291,7 @@ class _Source:
             if wanted != f"(({axis}))":
                 self._require(f"{axis} == {wanted}")
         if buffer.count is not None:
-            self._require(f"(n{len(self._moved)} := max({self._terms(buffer.count)[0]}, 0)) <= {size}")
+            self._require(f"0 <= (n{len(self._moved)} := {self._terms(buffer.count)[0]}) <= {size}")
             size = f"n{len(self._moved)}"
         self._moved.append(f"{size} * {spec.dtype.itemsize * (buffer.reads + buffer.writes)}")
 
@@ -302,9 +314,8 @@ class _Source:
         else:
             parts = self._apart("a0", len(threads)) if isinstance(threads, tuple | list) else ["a0"]
             counts = [f"index({part})" for part in parts]
-        for axis, count, size, limit in zip(
-            "xyz", [*counts, "1", "1"], launch.workgroup, launch.max_groups, strict=False
-        ):
+        self._lines.append("y = z = 1")
+        for axis, count, size, limit in zip("xyz", counts, launch.workgroup, launch.max_groups, strict=False):
             self._require(f"0 < ({axis} := -(-{count} // {size})) <= {limit}")
 
     def _packed(self, block: int | None) -> str:

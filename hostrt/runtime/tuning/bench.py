@@ -20,6 +20,7 @@ from hostrt.runtime.tensor import Tensor
 from hostrt.runtime.texture import Texture
 from hostrt.runtime.tuning.lookup import for_variant, named_constants
 from hostrt.runtime.tuning.race import Trial, Work
+from hostrt.runtime.views import on_views
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -54,19 +55,21 @@ class Bench:
         self._constants, default = named_constants(rivals, arguments), rivals[0]
         self._arguments = resolved(default, for_variant(default, rivals, arguments))
         self._first = first = self._first_to_run(configurations)
-        plan, tensors = self._plan(first, allocates=True)
-        device.check_tensors(plan, tensors)
+        dispatch, tensors = self._plan(first, allocates=True)
+        device.check_tensors(dispatch, tensors)
         written = {buffer.name for kernel in rivals for buffer in kernel.buffers if buffer.writes}
         self._starts = {name: value for name, value in self._arguments.items() if name in written and value is not None}
-        made = [buffer.name for buffer in plan.kernel.buffers if buffer.writes and buffer.name not in self._starts]
-        self._expected = self._from_reference(default, plan) if options.get("reference") is not None else None
+        made = [buffer.name for buffer in dispatch.kernel.buffers if buffer.writes and buffer.name not in self._starts]
+        self._expected = self._from_reference(default, dispatch) if options.get("reference") is not None else None
         inferred = {
-            each.name: plan.launch.values[each.name] for each in default.scalars if each.name in plan.launch.values
+            each.name: dispatch.launch.values[each.name]
+            for each in default.scalars
+            if each.name in dispatch.launch.values
         }
         self.implied = [*made, *(name for name in inferred if name not in self._arguments)]
-        self.implied += [name for name in self._arguments if self._is_implied(name, first, plan)]
+        self.implied += [name for name in self._arguments if self._is_implied(name, first, dispatch)]
         self._used: tuple[dict[str, Any], Arrays | None] | None = None
-        self._starts |= {name: self._zeros(slot) for name, slot in zip(made, plan.outputs, strict=True)}
+        self._starts |= {name: self._zeros(slot) for name, slot in zip(made, dispatch.plan.outputs, strict=True)}
         self._copies = {name: self._zeros(start) for name, start in self._starts.items()}
         self._arguments |= self._copies
         self.call = inferred | self._arguments
@@ -78,13 +81,15 @@ class Bench:
             for name, copy in self._copies.items():
                 copy.copy_from(starts[name])
             start()
-            self._device.run_dispatch(plan, tensors)
+            self._device.queue.run(
+                on_views(self._device.plans, dispatch.plan, tensors), [each.storage for each in tensors]
+            )
 
         def outputs_from(starts: Mapping[str, Any]) -> Arrays:
             return self._outputs(lambda: work(lambda: None, starts))
 
         try:
-            plan, tensors = self._plan(trial.configuration, allocates=False)
+            dispatch, tensors = self._plan(trial.configuration, allocates=False)
         except (ArgumentError, DeviceError) as error:
             trial.skipped = str(error)
             return None
@@ -128,21 +133,21 @@ class Bench:
     def _output_specs(self, configuration: Configuration) -> list[TensorSpec]:
         """Of the outputs that a call may leave out, whose sizes may depend on the constants."""
         with suppress(ArgumentError):
-            plan, _ = self._plan(configuration, allocates=True, without=self._starts.keys() & self.implied)
-            return [each.spec for each in plan.outputs]
+            dispatch, _ = self._plan(configuration, allocates=True, without=self._starts.keys() & self.implied)
+            return [each.spec for each in dispatch.plan.outputs]
         return []
 
-    def _is_implied(self, name: str, configuration: Configuration, plan: Dispatch) -> bool:
+    def _is_implied(self, name: str, configuration: Configuration, dispatch: Dispatch) -> bool:
         """Whether a call that leaves this argument out would be given the same."""
         argument, value = configuration.kernel.arguments.get(name), self._arguments[name]
         if isinstance(argument, Scalar) or name in self._starts:
             with suppress(ArgumentError):
                 other, _ = self._plan(configuration, allocates=True, without=[name])
                 if isinstance(argument, Scalar):
-                    return bool(other.launch.values == plan.launch.values)
+                    return bool(other.launch.values == dispatch.launch.values)
                 left_out = [each.name for each in other.kernel.buffers if each.writes]
                 left_out = [each for each in left_out if each == name or each not in self._starts]
-                return bool(other.outputs[left_out.index(name)].spec[:3] == value.spec[:3])
+                return bool(other.plan.outputs[left_out.index(name)].spec[:3] == value.spec[:3])
         return False
 
     def _plan(
@@ -151,10 +156,8 @@ class Bench:
         kernel, constants = configuration
         arguments = for_variant(kernel, self._rivals, self._arguments | self._constants | constants)
         arguments = {name: value for name, value in arguments.items() if name not in without}
-        plan: tuple[Dispatch, list[Any]] = self._device.plans.untuned().for_dispatch(
-            kernel, self._threads, arguments, allocates
-        )
-        return plan
+        dispatch, _, tensors = self._device.plans.untuned().for_dispatch(kernel, self._threads, arguments, allocates)
+        return dispatch, tensors
 
     def _outputs(self, run: Callable[[], None]) -> Arrays:
         """Of a plain run. A checked one comes first, since a tile that does not suit the sizes may go out of bounds."""
@@ -189,11 +192,11 @@ class Bench:
         blank = self._device.zeros(like.shape, like.dtype, layout=like.layout)
         return Tensor(self._device, blank.storage, like.spec)
 
-    def _from_reference(self, kernel: Kernel, plan: Dispatch) -> dict[str, NDArray[Any]]:
+    def _from_reference(self, kernel: Kernel, dispatch: Dispatch) -> dict[str, NDArray[Any]]:
         reference = self._options["reference"]
         arrays = {name: np.asarray(value) for name, value in self._arguments.items() if isinstance(value, Shaped)}
         function = reference if callable(reference) else lambda: reference
-        return expected_outputs("autotune", kernel, function, {**plan.launch.values, **self._arguments, **arrays})
+        return expected_outputs("autotune", kernel, function, {**dispatch.launch.values, **self._arguments, **arrays})
 
     def _compare(self, name: str, got: NDArray[Any], wanted: NDArray[Any]) -> None:
         """The absolute tolerance defaults to the relative one of the largest value, since sums cancel."""
