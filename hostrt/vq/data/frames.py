@@ -172,6 +172,8 @@ def unresolved(operator: str, name: str) -> ArgumentError:
 def exponent_of(rows: Array) -> int:
     """That of the finite rows' typical magnitude, or 0 if it needs no scaling."""
     sizes = np.abs(rows).max(axis=1, keepdims=True)
+    if sizes.min() >= SMALLEST and sizes.max() <= LARGEST:
+        return 0
     size = float(_typical(sizes[np.isfinite(sizes[:, 0])])[0]) if np.isfinite(sizes).any() else 0.0
     return 0 if SMALLEST <= size <= LARGEST else int(np.frexp(size)[1])
 
