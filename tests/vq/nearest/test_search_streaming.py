@@ -224,5 +224,7 @@ def test_a_tensor_can_be_searched_for_itself(dev):
 
 
 def test_the_docstrings_example(dev):
-    results = doctest.testmod(launcher, extraglobs={"np": np})
+    results = doctest.DocTestRunner().run(
+        doctest.DocTestFinder().find(vq.search, globs={"np": np, "search": vq.search})[0]
+    )
     assert (results.attempted, results.failed) == (1, 0)

@@ -163,7 +163,9 @@ def test_bad_tensors(dev):
 
 
 def test_the_docstrings_example(dev):
-    results = doctest.testmod(launcher, extraglobs={"np": np})
+    results = doctest.DocTestRunner().run(
+        doctest.DocTestFinder().find(vq.assign, globs={"np": np, "assign": vq.assign})[0]
+    )
     assert (results.attempted, results.failed) == (1, 0)
 
 
