@@ -103,6 +103,6 @@ def kernel(
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("nn", "vq"):
+    if name in ("kompute", "nn", "vq"):
         return importlib.import_module(f"hostrt.{name}")
     raise AttributeError(f"module 'hostrt' has no attribute {name!r}")

@@ -24,6 +24,7 @@ ALLOWED = {
     "nn": {"operators", "ops", "registry", "runtime", "backends.protocol"},
     "vq": {"operators", "data", "ops", "registry", "runtime", "backends.protocol"},
     "torch": {"operators", "ops", "registry", "runtime", "nn", "vq"},
+    "kompute": {"registry", "runtime", "backends"},
     "demo": {"runtime", "nn", "vq"},
     "testing": {"ops", "registry", "backends", "runtime", "nn", "vq"},
     "bench": {"ops", "hostrt", "registry", "backends", "runtime", "nn", "vq", "testing", "torch"},

@@ -43,7 +43,7 @@ class Pipelines:
         self._pipelines: OrderedDict[Program, Pipeline] = OrderedDict()
         self._layouts: dict[tuple[object, ...], tuple[Handle, Handle]] = {}
         self._samplers: dict[Sampler, Handle] = {}  # each as an array of one
-        self._workaround = _workaround(provider.adapter.info.name)
+        self._workaround = workaround(provider.adapter.info.name)
         self.created = 0
 
     def __len__(self) -> int:
@@ -109,7 +109,7 @@ class Pipelines:
         return self._layouts[bindings, push_size, images]
 
 
-def _workaround(device_name: str) -> Callable[[bytes], bytes] | None:
+def workaround(device_name: str) -> Callable[[bytes], bytes] | None:
     """The rewrite of SPIR-V that a software driver needs."""
     if (llvm := re.match(r"llvmpipe \(LLVM (\d+)", device_name)) and int(llvm[1]) > _SOUND_LLVM:
         return hide_float_bits
