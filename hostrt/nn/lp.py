@@ -106,7 +106,7 @@ def _map(
 ) -> None:
     kernel = builtin("pool_power" if factor is None else "pool_power_times")
     scalars = {"exponent": 1.0, "scale": 1.0, "gain": 1.0, "function": function, "count": source.size} | numbers
-    scalars |= formats(source, result) | {"factor_format": format_of(factor or source)}
+    scalars |= formats(source, result) | {"factor_format": format_of(source if factor is None else factor)}
     plan.dispatch(kernel, source=source, factor=factor, result=result, **scalars)
 
 

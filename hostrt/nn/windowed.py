@@ -61,13 +61,13 @@ def add_passes(plan: Builder, choice: Choice, source: Slot, result: Slot, indice
             source=source,
             result=result,
             **method.scalars,
-            **{"indices": indices} if indices else {},
+            **{"indices": indices} if indices is not None else {},
         )
         return
     first = method.first.problem
     between = plan.empty(first.result_count, first.result_type)
-    inner, outer = (indices and plan.empty(each.size, indices.dtype) for each in (between, result))
+    inner, outer = (None if indices is None else plan.empty(each.size, indices.dtype) for each in (between, result))
     add_passes(plan, method.first, source, between, inner)
     add_passes(plan, method.second, between, result, outer)
-    if indices and inner and outer:
+    if indices is not None and inner is not None and outer is not None:
         take(plan, inner, outer, indices, math.prod(problem.result_size), math.prod(first.result_size), first.inner)

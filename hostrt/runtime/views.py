@@ -67,7 +67,7 @@ def on_views(plans: Plans, plan: Plan, tensors: Sequence[Placed]) -> Plan:
             nbytes = tensor.spec.nbytes
             if offset % plans.info.offset_alignment or (nbytes % 4 and slot in plan.written):
                 copied.append(slot)
-            elif offset:
+            else:
                 spans[slot] = offset, nbytes + -nbytes % 4
     if spans:
         plan = plan.with_segments(
@@ -80,6 +80,7 @@ def on_views(plans: Plans, plan: Plan, tensors: Sequence[Placed]) -> Plan:
 
 
 def _within(step: Step, spans: dict[int, tuple[int, int]]) -> Step:
+    """NVIDIA drops a store past the end of a range, which spares a view's neighbours from a careless kernel."""
     ranges = [(at, *spans[slot]) for at, slot in enumerate(step.slots) if slot in spans]
     if (extras := step.extras) is None:
         return (

@@ -52,7 +52,7 @@ def add_reranking(
         "standing": standing,
         "indices": indices,
         "distances": distances[0] if distances else plan.empty(1),
-        "shifts": shifts or vectors["codebook"].view(0, np.float32),
+        "shifts": plan.empty(0) if shifts is None else shifts,
         "tracked": int(shifts is not None),
         "first_index": first_index,
         "columns": scan.columns if scan else 1,

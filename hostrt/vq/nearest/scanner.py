@@ -90,9 +90,9 @@ class Scanner:
     def add_shortlists(self, vectors: Operands, result: Slot, keys: Slot | None, selection: Slot | None = None) -> None:
         """Scan into a shortlist for each row, or each selected one. A split scan needs `keys`, as scratch."""
         scan, shared = self.scan, self._shortlisting(vectors, selection)
-        own = {"split": keys is not None, "result": keys or result}
+        own = {"split": keys is not None, "result": result if keys is None else keys}
         self._plan.dispatch(scan.kernel, pair_work(vectors), **shared, **own, **scan.constants)
-        if keys:
+        if keys is not None:
             shared |= {"codes_per_key": scan.constants["codes_per_key"], "half_vectors": scan.half_vectors}
             self._plan.dispatch(builtin("vq_assign_merge"), **shared, columns=scan.columns, keys=keys, result=result)
 
@@ -102,6 +102,9 @@ class Scanner:
 
     def _shortlisting(self, vectors: Operands, selection: Slot | None) -> dict[str, Any]:
         codes, own = vectors["num_codes"], self._padded(vectors)
-        own |= {"selective": selection is not None, "selection": selection or self.rounded.normalization}
+        own |= {
+            "selective": selection is not None,
+            "selection": self.rounded.normalization if selection is None else selection,
+        }
         own |= {"split_codes": self.scan.split_codes(codes), "group_mask": self.scan.group_mask(codes)}
         return own | {"metric": vectors["metric"]}

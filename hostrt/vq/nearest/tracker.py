@@ -66,11 +66,11 @@ def _plan(plan: Builder, x: Slot, codes: Slot, shifts: Slot, indices: Slot, *arg
         scanner = Scanner(plan, blocks.scan, Rounded(*rounded))
         vectors = operands("l2", x, rows, codes, slice(0, sizes.num_codes))
         selection = plan.empty(_selection_words(blocks.scan, vectors["rows"]), np.uint32)
-        plan.clear(selection.view(1))
+        plan.clear(selection[:1])
         if with_rows:
             scanner.add_centring(vectors)
         else:
-            plan.clear(scanner.rounded.normalization.view(SUMMARY_WORDS))
+            plan.clear(scanner.rounded.normalization[:SUMMARY_WORDS])
         scanner.add_rounding(vectors, with_rows)
         scanner.add_selecting(vectors, with_rows, selection=selection, shifts=shifts, indices=indices, packed=packed)
         keys = plan.empty(blocks.scan.key_words(vectors["rows"]), np.uint32) if blocks.scan.splits > 1 else None

@@ -42,7 +42,12 @@ def add_picks(
     slots = round_up(entries + entries // 2 + 1, 4)
     shared = {"priorities": priorities, "wanted": wanted, "rows": rows, "most": most}
     shared |= {"table": plan.empty(slots, np.uint32), "places": plan.empty(rows, np.uint32)}
-    entering = {"matrix": matrix, "barred": barred or matrix, "barred_rows": barred_rows, "code_dim": code_dim}
+    entering = {
+        "matrix": matrix,
+        "barred": matrix if barred is None else barred,
+        "barred_rows": barred_rows,
+        "code_dim": code_dim,
+    }
     plan.dispatch(builtin("vq_pick_clear"), picks=picks, slots=slots, **entering, **shared)
     if not (rows and most):
         return picks

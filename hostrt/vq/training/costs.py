@@ -60,7 +60,7 @@ def _plan_inertia(plan: Builder, x: Slot, centers: Slot, labels: Slot, *weights:
 
 def _plan_bounds(plan: Builder, x: Slot) -> Slot:
     # The first row is the one center, so it does not matter what the labels are.
-    stand_ins = x.view((1, x.shape[1])), x.view(x.shape[0], np.int32)
+    stand_ins = x[:1], x.view(x.size, np.int32)[: x.shape[0]]
     return _add_costs(plan, x, *stand_ins, as_priorities=False, spherical=False)[1]
 
 
