@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Hashable
 from enum import Enum
+from functools import cached_property
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -57,7 +58,11 @@ def key_of(value: Any, found: list[Any]) -> Hashable:
         return kind, key_of((value.start, value.stop, value.step), found)
     if dataclasses.is_dataclass(value):
         inner: list[Any] = []
-        key = key_of([getattr(value, each.name) for each in dataclasses.fields(value)], inner)
+        state = {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+        for name in getattr(value, "__dict__", state).keys() - state.keys():  # such as what `__post_init__` set
+            if not isinstance(getattr(kind, name, None), cached_property):
+                state[name] = name, getattr(value, name)
+        key = key_of([*state.values()], inner)
         if not inner:
             return kind, key
     found.append(value)

@@ -1,5 +1,7 @@
 """An operator's function is traced into one plan, and gives what it gives when it is run as it is."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -193,3 +195,18 @@ def test_bad_declarations():
         hostrt.operator(rows="y")(lambda x: x)
     with pytest.raises(hostrt.ArgumentError, match="it takes a function"):
         hostrt.operator("x")
+
+
+def test_a_dataclass_is_read_again_when_what_is_no_field_changes(dev):
+    @dataclasses.dataclass
+    class Layer:
+        def __post_init__(self):
+            self.scale = 1.0
+
+        @hostrt.operator
+        def forward(self, x):
+            return lowered(x, scale=self.scale)
+
+    layer, x = Layer(), whole_numbers(2)
+    for layer.scale in (1.0, 2.0):
+        assert_array_equal(layer.forward(dev.tensor(x)), expected(x, layer.scale))
