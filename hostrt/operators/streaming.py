@@ -10,6 +10,7 @@ import numpy as np
 
 from hostrt.errors import ArgumentError, BufferTooLargeError, LaunchTooLargeError, size_text
 from hostrt.operators.calls import Call
+from hostrt.operators.tracing import Result
 from hostrt.operators.trees import leaves, mapped
 from hostrt.ops.batches import batch_bytes, stays_resident
 from hostrt.runtime import Tensor
@@ -67,7 +68,12 @@ def streamed(call: Call, device: Any, names: Sequence[str], leading: int) -> tup
 
 def check_rows(name: str, results: Any, shape: tuple[int, ...]) -> None:
     for each in leaves(results):
-        if hasattr(each, "spec") and each.spec.shape[: len(shape)] != shape:
+        if each is not None and (kind := each.kind if type(each) is Result else type(each)) is not Tensor:
+            raise ArgumentError(
+                f"{name}: an operator that names its `rows` must return Tensors, alone or in tuples, lists and dicts, "
+                f"since its results are joined from parts; got {kind.__name__}"
+            )
+        if each is not None and each.spec.shape[: len(shape)] != shape:
             raise ArgumentError(
                 f"{name}: each result must have a row for each of the {shape} rows of its arguments, got shape "
                 f"{each.spec.shape}; an operator that combines its rows must not name them in `rows`"

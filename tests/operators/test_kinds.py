@@ -1,6 +1,7 @@
 """An operator takes arrays of any size, lazy rows and Dask arrays, and gives results of their kind."""
 
 import dataclasses
+import types
 
 import dask.array
 import numpy as np
@@ -115,3 +116,10 @@ def test_cuda_tensors():
     assert (result.is_cuda, result.tolist()) == (True, expected(X, 2).tolist())
     axpy()(x=x[1], y=y, gain=1)
     assert y.tolist() == (X[1] + 1).tolist()
+
+
+@pytest.mark.parametrize("result", [len, lambda x: types.SimpleNamespace(peaks=row_max(source=x))])
+def test_results_that_cannot_be_joined_are_refused(small, result):
+    for x in (X, whole_numbers(1000), dask.array.from_array(X, chunks=2)):
+        with pytest.raises(hostrt.ArgumentError, match=r"must return Tensors.* got (int|SimpleNamespace)"):
+            hostrt.operator(rows="x")(lambda x: result(x))(x)
