@@ -259,7 +259,10 @@ def trace(
             del traces[thread]
         else:
             traces[thread] = outer
-    steps, allocated, numbers = _with_shared_scratch(stand_in.queue.builder, [each.slot for each in results])
+    builder = stand_in.queue.builder
+    # Shared scratch would hold an earlier step's values where checked mode promises poison.
+    kept = [each.number for each in builder.allocated] if device.checked else [each.slot for each in results]
+    steps, allocated, numbers = _with_shared_scratch(builder, kept)
     for each in results if numbers else ():
         each.slot = numbers[each.slot]
     return Traced(Plan(steps, stand_in.info, allocated), returned, inputs, stand_in.numbers)

@@ -210,3 +210,13 @@ def test_a_dataclass_is_read_again_when_what_is_no_field_changes(dev):
     layer, x = Layer(), whole_numbers(2)
     for layer.scale in (1.0, 2.0):
         assert_array_equal(layer.forward(dev.tensor(x)), expected(x, layer.scale))
+
+
+def test_scratch_is_poisoned_in_checked_mode():
+    @hostrt.operator
+    def reads_empty(x):
+        lowered(lowered(x))
+        return row_max(source=x), shift(source=x.device.empty(x.shape), peaks=x.device.zeros(len(x)), scale=1)
+
+    with hostrt.Device("vulkan", checked=True) as device:
+        assert np.isnan(reads_empty(device.tensor(whole_numbers(64, 512)))[1]).all()
