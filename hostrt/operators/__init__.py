@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from hostrt.operators.decorator import operator
+from hostrt.operators.tracing import current_device
 from hostrt.registry import Kernel
-from hostrt.runtime import Tensor, Texture, default_device
+from hostrt.runtime import Tensor, Texture
 from hostrt.runtime.binding.names import flattened
 from hostrt.runtime.dlpack import is_cuda_tensor
 
@@ -20,7 +21,7 @@ def _call_kernel(kernel: Kernel, threads: Any, arguments: Mapping[str, Any]) -> 
     device = next((each.device for each in values if isinstance(each, Tensor | Texture)), None)
     if device is None and any(map(is_cuda_tensor, values)):
         return _on_cuda(kernel, threads, **arguments)
-    return (device or default_device()).call_kernel(kernel, threads, arguments)
+    return (device or current_device()).call_kernel(kernel, threads, arguments)
 
 
 @operator

@@ -9,7 +9,7 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.operators.kinds import is_array
-from hostrt.operators.planned import plan_of, run
+from hostrt.operators.planned import eagerly, plan_of, run
 from hostrt.operators.tracing import Conversion, Trace, Traced
 from hostrt.operators.trees import key_of, leaves, mapped
 from hostrt.runtime import Tensor, Texture
@@ -134,7 +134,7 @@ class Call(NamedTuple):
             writes = _Writes()
             try:
                 device.queue.watch(writes)
-                results, written = self.function(*arguments, **options), writes.storages
+                results, written = eagerly(self.function, device, arguments, options), writes.storages
             finally:
                 writes.active = False
             self._check_written(sources, written)

@@ -13,10 +13,11 @@ from hostrt.operators.calls import Call
 from hostrt.operators.kinds import as_data, is_array, is_dask_array
 from hostrt.operators.planned import planned
 from hostrt.operators.streaming import streamed
+from hostrt.operators.tracing import current_device
 from hostrt.operators.trees import leaves, mapped
 from hostrt.runtime import Tensor, Texture
 from hostrt.runtime.cuda import deliver, receive
-from hostrt.runtime.device import default_device, device_beside
+from hostrt.runtime.device import device_beside
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.spec import CONTIGUOUS, as_array
 
@@ -123,7 +124,7 @@ class Router:
 
             return lazily(call, list(rows), leading)
         foreign = [leaf for _, leaf in found if is_cuda_tensor(leaf)]
-        device = tensors[0][1].device if tensors else device_beside(foreign[0].device) if foreign else default_device()
+        device = tensors[0][1].device if tensors else device_beside(foreign[0].device) if foreign else current_device()
         deciding = list(rows.values()) or [leaf for _, leaf in found]
         received = receive(device, foreign, self.layout) if foreign else []
         if foreign:  # all cross together, in one round trip

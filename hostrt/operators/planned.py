@@ -86,16 +86,24 @@ def run(
     """`keys` are those of the arguments, or None if one has none."""
     found = None if type(device) is Trace else plan_of(function, device, arguments, options, keys, len(tensors))
     if found is None:
-        return function(*arguments, **options)
+        return eagerly(function, device, arguments, options)
     traced, plan = found
     for slot in traced.written:  # whose overlaps only each dispatch can judge
         if any(overlap(tensors[slot], other) for at, other in enumerate(tensors) if at != slot):
-            return function(*arguments, **options)
+            return eagerly(function, device, arguments, options)
     storages = [each.storage for each in tensors]
     device.queue.run(on_views(device.plans, plan, tensors), storages)
     if (only := traced.only) is not None:
         return Tensor(device, storages[only.slot], only.spec, only.offset)
     return traced.returned(device, tensors, storages)
+
+
+def eagerly(function: Callable[..., Any], device: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """Call the function itself. As in a trace, its kernels that are given no tensor run on the operator's device."""
+    if type(device) is Trace:
+        return function(*arguments, **options)
+    with device.as_default():
+        return function(*arguments, **options)
 
 
 def plan_of(

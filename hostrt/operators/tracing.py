@@ -12,7 +12,7 @@ from hostrt.backends.protocol import Step
 from hostrt.errors import ArgumentError, Error
 from hostrt.operators.trees import mapped
 from hostrt.registry import Buffer, Scalar
-from hostrt.runtime import Device, Tensor, Texture
+from hostrt.runtime import Device, Tensor, Texture, default_device
 from hostrt.runtime.binding.arrays import variant_for
 from hostrt.runtime.binding.dispatch import Dispatch
 from hostrt.runtime.binding.elements import dtype_for
@@ -207,6 +207,11 @@ class Trace(Dispatcher):
                 raise Conversion(slots[name].number, None)
             if isinstance(argument, Buffer) and (dtype := dtype_for(chosen, argument, array)) != array.dtype:
                 raise Conversion(slots[name].number, dtype)
+
+
+def current_device() -> Any:
+    """For a call with no tensor: the stand-in of the operator that this thread traces, or else the default device."""
+    return traces.get(get_ident()) or default_device()
 
 
 def trace(

@@ -220,3 +220,16 @@ def test_scratch_is_poisoned_in_checked_mode():
 
     with hostrt.Device("vulkan", checked=True) as device:
         assert np.isnan(reads_empty(device.tensor(whole_numbers(64, 512)))[1]).all()
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, hostrt.operator])
+def test_a_kernel_with_no_input_runs_on_the_operator_s_device(fresh, wrap):
+    kernel = snippet('[shape("n")] RWStructuredBuffer<float> y;', "y[id.x] = id.x;", "uniform uint n", '[grid("n")]')
+    ramp, outside = wrap(lambda count: kernel(n=count)), fresh.zeros(3)
+    traced, runs = counted(lambda y: axpy()(x=ramp(len(y)), y=y, gain=2))
+    eager = hostrt.operator(lambda y: axpy()(x=ramp(len(y)), y=outside, gain=1))
+    y = fresh.zeros(3)
+    with hostrt.Device("vulkan") as other, other.as_default():
+        for function in (traced, traced, eager):
+            function(y)
+    assert (y.numpy().tolist(), outside.numpy().tolist(), len(runs)) == ([0, 4, 8], [0, 1, 2], 1)
