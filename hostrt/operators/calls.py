@@ -36,6 +36,7 @@ class Call(NamedTuple):
     signature: Signature
     arguments: dict[str, Any]  # by parameter
     layout: str | None  # that arrays are uploaded in; None keeps theirs
+    textures: tuple[Any, ...] = ()  # the items of Sources for the arrays that are Textures already
 
     def with_values(self, values: Mapping[str, Any]) -> "Call":
         return self._replace(arguments={**self.arguments, **values})
@@ -81,8 +82,12 @@ class Call(NamedTuple):
                 )
             except Conversion as needed:
                 old = new = tensors[needed.slot]
-                if needed.dtype is None:
-                    new = np.asarray(old.storage).tolist()
+                if needed.upload:
+                    new = needed.upload(as_array(old.storage))
+                    name = next(key for key, each in call.arguments.items() if id(old) in map(id, leaves(each)))
+                    call = call._replace(textures=(*call.textures, (new, (name, old.storage))))
+                elif needed.dtype is None:
+                    new = old.storage if old.dtype.names else np.asarray(old.storage).tolist()
                 else:
                     converted.append(
                         new := Tensor(
@@ -102,7 +107,7 @@ class Call(NamedTuple):
 
     def with_uploads(self, device: Any, skipped: Collection[str] = ()) -> tuple[dict[str, Any], Sources]:
         """The values of a sketched call's other arguments, and the array that each new Tensor came from."""
-        sources: Sources = {}
+        sources: Sources = dict(self.textures)
 
         def uploaded(name: str, leaf: Any) -> Any:
             if not _is_sketch(leaf):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter, itemgetter
 from threading import get_ident
 from typing import Any, NoReturn
@@ -13,7 +14,7 @@ from hostrt.errors import ArgumentError, Error
 from hostrt.operators.trees import mapped
 from hostrt.registry import Buffer, Scalar
 from hostrt.runtime import Device, Tensor, Texture, default_device
-from hostrt.runtime.binding.arrays import variant_for
+from hostrt.runtime.binding.arrays import uploaded, variant_for
 from hostrt.runtime.binding.dispatch import Dispatch
 from hostrt.runtime.binding.elements import dtype_for
 from hostrt.runtime.binding.names import flattened
@@ -30,10 +31,13 @@ _NUMBER, _STEP = attrgetter("number"), itemgetter(0)
 
 
 class Conversion(BaseException):
-    """A kernel needs one of the caller's host arrays in another dtype, or with None as a scalar's components."""
+    """A kernel needs one of the caller's host arrays in another dtype, or with None as the values of scalars.
 
-    def __init__(self, slot: int, dtype: np.dtype[Any] | None) -> None:
-        self.slot, self.dtype = slot, dtype
+    If it needs a Texture, `upload` makes that of the array.
+    """
+
+    def __init__(self, slot: int, dtype: np.dtype[Any] | None, upload: Callable[[Any], Texture] | None = None) -> None:
+        self.slot, self.dtype, self.upload = slot, dtype, upload
 
 
 class ValueNeeded(BaseException):
@@ -203,9 +207,11 @@ class Trace(Dispatcher):
         arrays = {name: np.empty(0, slot.dtype) for name, slot in slots.items()}
         chosen = variant_for(self, kernel, arguments, arrays) if arrays else kernel
         for name, array in arrays.items():
-            if isinstance(argument := chosen.arguments.get(name), Scalar):
+            if not isinstance(argument := chosen.arguments.get(name), Buffer):
                 raise Conversion(slots[name].number, None)
-            if isinstance(argument, Buffer) and (dtype := dtype_for(chosen, argument, array)) != array.dtype:
+            if argument.is_texture:
+                raise Conversion(slots[name].number, None, partial(uploaded, self.real, chosen, argument))
+            if (dtype := dtype_for(chosen, argument, array)) != array.dtype:
                 raise Conversion(slots[name].number, dtype)
 
 

@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 import hostrt
 from hostrt import vq
 from tests.operators.samples import axpy, counted, expected, lowered, row_max, shift, whole_numbers
+from tests.snippets import snippet
 
 X = whole_numbers(5)
 
@@ -123,3 +124,25 @@ def test_results_that_cannot_be_joined_are_refused(small, result):
     for x in (X, whole_numbers(1000), dask.array.from_array(X, chunks=2)):
         with pytest.raises(hostrt.ArgumentError, match=r"must return Tensors.* got (int|SimpleNamespace)"):
             hostrt.operator(rows="x")(lambda x: result(x))(x)
+
+
+def test_arrays_serve_as_textures(dev):
+    kernel = snippet(
+        '[shape("h, w")] Texture2D<float> photo; [shape("h, w")] RWTexture2D<float> result;',
+        "result[id.xy] = photo[id.xy] + 1;",
+        "uniform uint h, uniform uint w",
+        '[grid("w, h")]',
+    )
+    raised = hostrt.operator(lambda photo, result=None: kernel(photo=kernel(photo=photo), result=result))
+    assert_array_equal(raised(X), X + 2, strict=True)
+    raised(X, result := np.zeros(X.shape))
+    assert_array_equal(result, X + 2)
+
+
+def test_an_array_serves_as_a_struct_of_scalars(dev):
+    kernel = snippet(
+        'struct Line { float slope; int start; }; ConstantBuffer<Line> line; [shape("1")] RWStructuredBuffer<float> y;',
+        "y[0] = line.slope + line.start;",
+    )
+    line = np.array((0.5, 2), [("slope", "f4"), ("start", "i4")])
+    assert hostrt.operator(lambda line: kernel(1, line=line))(line).item() == 2.5
