@@ -3,7 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from hostrt.errors import ArgumentError
 from hostrt.operators.decorator import operator
+from hostrt.operators.kinds import is_array
 from hostrt.operators.tracing import current_device
 from hostrt.registry import Kernel
 from hostrt.runtime import Tensor, Texture
@@ -17,6 +21,9 @@ def _call_kernel(kernel: Kernel, threads: Any, arguments: Mapping[str, Any]) -> 
     for value in arguments.values():
         if type(value) is Tensor:
             return value.device.call_kernel(kernel, threads, arguments)
+    if is_array(threads) and (np.ndim(threads) > 1 or "float" in str(getattr(threads, "dtype", ""))):
+        names = ", ".join(f"{each.name}=..." for each in kernel.buffers)
+        raise ArgumentError(f"{kernel.name}: only threads go by position; pass buffers by name: {kernel.name}({names})")
     values = [*flattened(arguments).values(), threads]
     device = next((each.device for each in values if isinstance(each, Tensor | Texture)), None)
     if device is None and any(map(is_cuda_tensor, values)):

@@ -233,3 +233,9 @@ def test_a_kernel_with_no_input_runs_on_the_operator_s_device(fresh, wrap):
         for function in (traced, traced, eager):
             function(y)
     assert (y.numpy().tolist(), outside.numpy().tolist(), len(runs)) == ([0, 4, 8], [0, 1, 2], 1)
+
+
+def test_a_buffer_by_position_is_told_its_name(dev):
+    for x in (np.ones(3), dev.zeros(3)):
+        with pytest.raises(hostrt.ArgumentError, match=r"pass buffers by name: kernel\(x=\.\.\., y=\.\.\.\)"):
+            axpy()(x, gain=1)
