@@ -208,7 +208,9 @@ class Trace(Dispatcher):
         chosen = variant_for(self, kernel, arguments, arrays) if arrays else kernel
         for name, array in arrays.items():
             if not isinstance(argument := chosen.arguments.get(name), Buffer):
-                raise Conversion(slots[name].number, None)
+                if argument or array.dtype.names:  # a struct's members are the arguments
+                    raise Conversion(slots[name].number, None)
+                continue
             if argument.is_texture:
                 raise Conversion(slots[name].number, None, partial(uploaded, self.real, chosen, argument))
             if (dtype := dtype_for(chosen, argument, array)) != array.dtype:
