@@ -1,4 +1,4 @@
-"""Two galaxies collide: an array of structs, a constant buffer and a matrix. Needs Pillow."""
+"""Two galaxies collide: an array of structs, a constant buffer and a matrix, in one operator. Needs Pillow."""
 
 import argparse
 from pathlib import Path
@@ -10,6 +10,7 @@ from PIL import Image
 import hostrt
 
 KERNELS = hostrt.compile(Path(__file__).with_suffix(".slang"))
+STEP, DRAW = KERNELS.find("step"), KERNELS.find("draw")
 PHYSICS = {"seconds": 0.02, "softening": 0.1}
 VIEW = np.array([[1, 0, 0], [0, 0.8, 0.6]]) / 7
 SIZE, STEPS_PER_FRAME = 256, 5
@@ -17,7 +18,7 @@ SIZE, STEPS_PER_FRAME = 256, 5
 
 def galaxies(count: int) -> NDArray[np.void]:
     """Two turning discs, each around a heavy core."""
-    rng, bodies = np.random.default_rng(0), np.zeros(count, KERNELS.find("step").dtype_of("bodies"))
+    rng, bodies = np.random.default_rng(0), np.zeros(count, STEP.dtype_of("bodies"))
     radius, angle = rng.uniform(0.25, 0.9, (count, 1)), rng.uniform(0, 2 * np.pi, count)
     outward = np.stack([np.cos(angle), np.sin(angle), np.zeros(count)], axis=1)
     outward[:2] = 0
@@ -28,6 +29,14 @@ def galaxies(count: int) -> NDArray[np.void]:
     return bodies
 
 
+@hostrt.operator
+def next_frame(bodies: hostrt.Tensor) -> tuple[hostrt.Tensor, hostrt.Tensor]:
+    """The bodies a few steps later, and a picture of their density."""
+    for _ in range(STEPS_PER_FRAME):
+        bodies = STEP(bodies=bodies, physics=PHYSICS)
+    return bodies, DRAW(bodies=bodies, size=SIZE, view=VIEW)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-o", "--output", default="n_body.gif")
@@ -35,13 +44,10 @@ def main() -> None:
     parser.add_argument("--frames", type=int, default=100)
     options = parser.parse_args()
 
-    dev, frames = hostrt.Device(registry=KERNELS), []
-    bodies = dev.tensor(galaxies(options.bodies))
+    bodies, frames = hostrt.Device().tensor(galaxies(options.bodies)), []
     for _ in range(options.frames):
-        for _ in range(STEPS_PER_FRAME):
-            bodies = dev.call("step", bodies=bodies, physics=PHYSICS)
-        density = dev.call("draw", bodies=bodies, size=SIZE, view=VIEW).numpy()
-        frames.append(Image.fromarray((255 * (1 - 0.3**density)).astype(np.uint8)))
+        bodies, density = next_frame(bodies)
+        frames.append(Image.fromarray((255 * (1 - 0.3 ** density.numpy())).astype(np.uint8)))
     frames[0].save(options.output, save_all=True, append_images=frames[1:], duration=40, loop=0)
     print(f"wrote {len(frames)} frames to {options.output}")
 

@@ -39,8 +39,7 @@ def main() -> None:
         from skimage.data import astronaut
 
         photo = astronaut()
-    dev = hostrt.Device()
-    result = dev.call(SWIRL, photo=photo, sampling=dev.sampler("linear", "mirror"), turns=options.turns)
+    result = SWIRL(photo=photo, sampling=hostrt.default_device().sampler("linear", "mirror"), turns=options.turns)
     Image.fromarray(result[..., :3]).save(options.output)
     print(f"wrote {options.output}")
 
