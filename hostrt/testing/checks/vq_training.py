@@ -13,8 +13,8 @@ from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device
 from hostrt.testing.checks.check import Check
 from hostrt.testing.references import vq_training as reference
-from hostrt.vq.data.matrices import copy_columns, unit_rows
 from hostrt.vq.data.shards import Piece
+from hostrt.vq.matrices import copy_columns, unit_rows
 from hostrt.vq.nearest.distances import all_distances
 from hostrt.vq.training import seeding
 

@@ -15,7 +15,7 @@ from hostrt.torch.library import is_tracing, ops
 from hostrt.torch.quantize import learning, operators, replicas  # noqa: F401 - which registers them
 from hostrt.torch.quantize.plain import PlainQuantizer
 from hostrt.torch.quantize.state import STATE
-from hostrt.vq.data.arguments import reals
+from hostrt.vq.arguments import reals
 
 
 class _Quantizer(PlainQuantizer):

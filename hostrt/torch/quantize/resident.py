@@ -11,7 +11,7 @@ from hostrt.runtime.cuda import Routine, deliver, receive, shares
 from hostrt.runtime.device import device_beside
 from hostrt.torch.quantize.stages import metric_of, unit
 from hostrt.torch.quantize.state import STATE
-from hostrt.vq.data.matrices import add_scaled, look_up_rows
+from hostrt.vq.matrices import add_scaled, look_up_rows
 from hostrt.vq.models.codebook_buffers import load_ledger, store_ledgers
 from hostrt.vq.models.codebook_step import Rule, plan_encode, plan_update
 

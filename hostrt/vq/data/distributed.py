@@ -22,7 +22,7 @@ from hostrt.data.lazy import LazyRows
 from hostrt.errors import Error
 from hostrt.ops.arguments import Array
 from hostrt.ops.batches import spans
-from hostrt.vq.data.arguments import reals
+from hostrt.vq.arguments import reals
 from hostrt.vq.data.frames import PLAIN, Frame
 from hostrt.vq.data.shards import FAN_IN, LocalShards, Piece, Prepare
 

@@ -9,7 +9,7 @@ from hostrt.ops.arguments import LARGEST_FLOAT, Array, Operand
 from hostrt.ops.batches import spans
 from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Device, Tensor
-from hostrt.vq.data.matrices import add_scaled, look_up_rows
+from hostrt.vq.matrices import add_scaled, look_up_rows
 
 # A column is centred if it lies this many times farther from zero than it is wide.
 FAR = 2**8

@@ -11,7 +11,7 @@ from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array
 from hostrt.ops.copy import host_array
 from hostrt.runtime import Tensor
-from hostrt.vq.data.arguments import (
+from hostrt.vq.arguments import (
     MAX_CODE_DIM,
     check_real_dtype,
     is_dask_array,
@@ -20,8 +20,8 @@ from hostrt.vq.data.arguments import (
     unmasked_chunks,
 )
 from hostrt.vq.data.frames import FAR, PLAIN, Frame, blocks_of, exponent_of, is_wide, sample_positions
-from hostrt.vq.data.mapping import mapped, rows_at
 from hostrt.vq.data.shards import LocalShards, Prepare, Shards
+from hostrt.vq.mapping import mapped, rows_at
 
 T = TypeVar("T")
 # Data that float32 holds needs no frame if this many of its first rows do not.

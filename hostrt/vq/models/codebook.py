@@ -14,7 +14,7 @@ from hostrt.ops.copy import host_array, resident
 from hostrt.ops.cuda import takes_cuda
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.graph import refuse_capture
-from hostrt.vq.data.arguments import (
+from hostrt.vq.arguments import (
     MAX_CODE_DIM,
     MAX_CODES,
     as_rows,
@@ -38,8 +38,8 @@ from hostrt.vq.models.codebook_summary import (
     uploaded,
 )
 from hostrt.vq.models.model import Model, NotFittedError, parameters_of
-from hostrt.vq.models.rows import decode_with, encode_with
 from hostrt.vq.nearest.lookup import lookup
+from hostrt.vq.rows import decode_with, encode_with
 from hostrt.vq.training.fitting import checked_metric
 
 

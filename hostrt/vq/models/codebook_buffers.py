@@ -6,7 +6,7 @@ import numpy as np
 
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
-from hostrt.vq.data.matrices import threads_per_row
+from hostrt.vq.matrices import threads_per_row
 from hostrt.vq.models.codebook_state import ledger_words
 
 COUNTS = "cluster_size", "ages", "steps", "revivals"

@@ -12,9 +12,9 @@ from hostrt.ops.copy import widened
 from hostrt.ops.kernels import builtin
 from hostrt.runtime.plan import Builder, Slot
 from hostrt.runtime.spec import CHANNELS_LAST
-from hostrt.vq.data.arguments import as_rows
-from hostrt.vq.data.matrices import add_unit_rows, threads_per_row
-from hostrt.vq.nearest.assign import add_assignment
+from hostrt.vq.arguments import as_rows
+from hostrt.vq.matrices import threads_per_row, unit_rows
+from hostrt.vq.nearest.assign import assign
 from hostrt.vq.training.candidates import ROUNDING, add_picks
 from hostrt.vq.training.statistics import add_statistics
 
@@ -50,7 +50,7 @@ class _Batch(NamedTuple):
 def plan_encode(plan: Builder, codes: Slot, x: Slot, *others: Any) -> Slot:
     """The indices of `x` (..., D). `others` are a mask, if there is one, and the metric."""
     *masks, metric = others
-    indices: Slot = add_assignment(plan, as_rows("Codebook", "x", x, codes.shape[1]), codes, None, metric, False)
+    indices: Slot = assign(as_rows("Codebook", "x", x, codes.shape[1]), codes, metric=metric)
     for mask in masks:
         is_swapped = mask.layout == CHANNELS_LAST
         axes = {"channels": mask.shape[1] if is_swapped else 1, "positions": math.prod(mask.shape[2:] * is_swapped)}
@@ -94,7 +94,7 @@ def _add_batch(plan: Builder, rule: Rule, codes: Slot, x: Slot, masks: list[Slot
     (num_codes, code_dim), indices = codes.shape, plan_encode(plan, codes, x, *masks, rule.metric)
     rows = widened(plan, as_rows("Codebook", "batch", x, code_dim))
     if rule.metric == "cosine":
-        rows = add_unit_rows(plan, rows)
+        rows = unit_rows(rows)
     return _Batch(indices, rows, *add_statistics(plan, num_codes, rows, indices.view(indices.size, np.int32)))
 
 

@@ -11,9 +11,9 @@ from hostrt.ops.batches import in_batches
 from hostrt.ops.calls import run
 from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Device, Tensor
-from hostrt.vq.data.arguments import reals
+from hostrt.vq.arguments import reals
 from hostrt.vq.data.frames import Frame, blocks_of, directions, is_wide, resolves, unresolved
-from hostrt.vq.data.mapping import SMALLEST_MAGNITUDE
+from hostrt.vq.mapping import SMALLEST_MAGNITUDE
 from hostrt.vq.models.codebook_state import State
 from hostrt.vq.models.codebook_step import Rule, plan_gather
 from hostrt.vq.nearest.assign import assign

@@ -14,7 +14,7 @@ from hostrt.ops.arguments import Array, Operand, device_of, flag, integer
 from hostrt.ops.batches import map_rows
 from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Device, Tensor
-from hostrt.vq.data.arguments import (
+from hostrt.vq.arguments import (
     MAX_CODE_DIM,
     MAX_CODES,
     as_rows,
@@ -27,17 +27,17 @@ from hostrt.vq.data.arguments import (
     reshaped,
 )
 from hostrt.vq.data.frames import FLOAT64_ROUNDING, Frame, is_wide
-from hostrt.vq.data.mapping import mapped
-from hostrt.vq.data.matrices import add_scaled, copy_columns, look_up_rows, take_columns
 from hostrt.vq.data.training_data import TrainingData
+from hostrt.vq.mapping import mapped
+from hostrt.vq.matrices import add_scaled, copy_columns, look_up_rows, take_columns
 from hostrt.vq.models.estimator import Estimator, check_columns, fitted, in_both_words
 from hostrt.vq.models.model import parameters_of, stored_array
-from hostrt.vq.models.rows import apply_to_rows
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.compact import check_codes, check_model, compact_tensor, index_dtype
 from hostrt.vq.nearest.decoding import Decoder, uploaded
 from hostrt.vq.nearest.lookup import lookup
 from hostrt.vq.nearest.search import checked_request, search_by
+from hostrt.vq.rows import apply_to_rows
 from hostrt.vq.training.clustering import fit_data, is_negligible, rounding_of
 from hostrt.vq.training.fitting import check_enough_rows, draw_seeds, fit_centers, storable
 

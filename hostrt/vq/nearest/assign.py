@@ -14,9 +14,9 @@ from hostrt.ops.copy import host_array, resident
 from hostrt.ops.cuda import takes_cuda
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.arguments import check_codebook_shape, check_real_dtype, is_dask_array, is_float, reals, reshaped
+from hostrt.vq.arguments import check_codebook_shape, check_real_dtype, is_dask_array, is_float, reals, reshaped
 from hostrt.vq.data.frames import exactly_float32
-from hostrt.vq.data.matrices import distinct
+from hostrt.vq.matrices import distinct
 from hostrt.vq.nearest.methods import BLOCK_ROWS, UPLOAD_BYTES, Configuration, Sizes, cut_up, fastest
 from hostrt.vq.nearest.passes import Passes
 from hostrt.vq.nearest.scanner import check_metric

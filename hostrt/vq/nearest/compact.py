@@ -15,7 +15,7 @@ from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.graph import is_capturing
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.arguments import check_integers
+from hostrt.vq.arguments import check_integers
 
 
 def index_dtype(operator: str, dtype: DTypeLike, num_codes: int) -> np.dtype[Any]:

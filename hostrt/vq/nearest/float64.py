@@ -15,7 +15,7 @@ from hostrt.ops.batches import batch_rows, spans
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device
 from hostrt.vq.data.frames import Frame, directions, is_wide, row_exponents, sample_positions, unresolved
-from hostrt.vq.data.mapping import mapped, rows_at
+from hostrt.vq.mapping import mapped, rows_at
 from hostrt.vq.nearest.search_methods import MAX_K
 
 # Rounded values stop here, so that no squared distance overflows. That never takes two rows farther apart.

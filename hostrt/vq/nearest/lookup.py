@@ -12,9 +12,9 @@ from hostrt.ops.copy import resident
 from hostrt.ops.cuda import takes_cuda
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.arguments import check_codebook_shape, code_numbers, is_float, reals, reshaped
+from hostrt.vq.arguments import check_codebook_shape, code_numbers, is_float, reals, reshaped
 from hostrt.vq.data.frames import is_wide
-from hostrt.vq.data.matrices import add_lookup, look_up_rows
+from hostrt.vq.matrices import add_lookup, look_up_rows
 
 
 @takes_cuda

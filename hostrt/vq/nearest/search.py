@@ -15,7 +15,7 @@ from hostrt.ops.copy import host_array
 from hostrt.ops.cuda import takes_cuda
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.arguments import (
+from hostrt.vq.arguments import (
     MAX_CODE_DIM,
     check_integers,
     check_real_dtype,
@@ -27,7 +27,7 @@ from hostrt.vq.data.arguments import (
     reshaped,
 )
 from hostrt.vq.data.frames import is_wide
-from hostrt.vq.data.mapping import mapped
+from hostrt.vq.mapping import mapped
 from hostrt.vq.nearest.compact import check_codes
 from hostrt.vq.nearest.decoding import Decoder, uploaded
 from hostrt.vq.nearest.float64 import Float64Search

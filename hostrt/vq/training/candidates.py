@@ -11,7 +11,7 @@ from hostrt.ops.calls import run
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.matrices import distinct, look_up_rows
+from hostrt.vq.matrices import distinct, look_up_rows
 
 # A row this near its code, in squared distance over its own squared length, is that code but for
 # rounding. A second code on it would only take the first one's rows.

@@ -9,8 +9,8 @@ from hostrt.ops.arguments import Array
 from hostrt.ops.copy import host_array
 from hostrt.runtime import default_device
 from hostrt.vq.data.frames import MEAN_ROUNDING, Frame, first_of_label, is_wide, resolves, unresolved
-from hostrt.vq.data.matrices import unit_rows
 from hostrt.vq.data.training_data import TrainingData
+from hostrt.vq.matrices import unit_rows
 from hostrt.vq.nearest.assign import assign, nearest_codes
 from hostrt.vq.nearest.search import float64_search
 from hostrt.vq.training import lloyd

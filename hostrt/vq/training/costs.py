@@ -12,8 +12,8 @@ from hostrt.ops.copy import read_later
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.matrices import threads_per_row
 from hostrt.vq.data.shards import Piece
+from hostrt.vq.matrices import threads_per_row
 from hostrt.vq.training.statistics import add_statistics
 
 # Each thread of `vq_row_costs` takes about this many times four values, or adding up would take longer than loading.

@@ -13,9 +13,9 @@ from hostrt.ops.cuda import takes_cuda
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.arguments import MAX_SEED, as_rows, check_codebook_shape, code_numbers, reals, reshaped
-from hostrt.vq.data.mapping import in_float32
-from hostrt.vq.data.matrices import threads_per_row
+from hostrt.vq.arguments import MAX_SEED, as_rows, check_codebook_shape, code_numbers, reals, reshaped
+from hostrt.vq.mapping import in_float32
+from hostrt.vq.matrices import threads_per_row
 from hostrt.vq.training.statistics import Statistics, add_statistics, gather
 
 # Up to here one dispatch beats five or more, though it reads every index for every code.

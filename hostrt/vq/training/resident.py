@@ -13,8 +13,8 @@ from hostrt.ops.copy import read_later
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.matrices import copy_columns, look_up_rows, threads_per_row
 from hostrt.vq.data.shards import Piece
+from hostrt.vq.matrices import copy_columns, look_up_rows, threads_per_row
 from hostrt.vq.nearest.tracker import Tracker
 from hostrt.vq.training.candidates import add_picks
 from hostrt.vq.training.costs import priorities_of

@@ -14,8 +14,8 @@ from hostrt.ops.copy import as_float32
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor, default_device
 from hostrt.runtime.plan import Builder
-from hostrt.vq.data.matrices import look_up_rows
 from hostrt.vq.data.shards import Piece, Shards
+from hostrt.vq.matrices import look_up_rows
 from hostrt.vq.training.candidates import Candidates, best_rows, lottery, merge_candidates
 from hostrt.vq.training.lloyd import cluster_sums
 

@@ -20,9 +20,9 @@ from hostrt.ops.cuda import takes_cuda
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.arguments import MAX_CODE_DIM, MAX_CODES, as_rows, code_numbers, reals, reshaped
-from hostrt.vq.data.mapping import in_float32
-from hostrt.vq.data.matrices import add_scaled
+from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, as_rows, code_numbers, reals, reshaped
+from hostrt.vq.mapping import in_float32
+from hostrt.vq.matrices import add_scaled
 
 # These mirror the shaders, whose `buffer` attributes refuse a size that is too small.
 DIGIT_BITS = 8

@@ -10,9 +10,9 @@ from hostrt.data.lazy import LazyRows, Selection
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import LARGEST_FLOAT, Array
 from hostrt.runtime import Tensor
-from hostrt.vq.data.arguments import is_dask_array
+from hostrt.vq.arguments import is_dask_array
 from hostrt.vq.data.frames import Frame, blocks_of, is_wide, resolves
-from hostrt.vq.data.matrices import look_up_rows
+from hostrt.vq.matrices import look_up_rows
 
 # Below this, float32 has too few digits left for the smaller values of an array.
 SMALLEST_MAGNITUDE = 2.0**-100

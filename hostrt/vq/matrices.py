@@ -1,10 +1,12 @@
 """Small steps on matrices of rows."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from hostrt.integers import ceil_div
+from hostrt.operators import operator
 from hostrt.ops.arguments import Array, Operand
 from hostrt.ops.calls import run
 from hostrt.ops.copy import narrowed, resident
@@ -50,16 +52,12 @@ def add_lookup(plan: Builder, matrix: Slot, indices: Slot) -> Slot:
     return result
 
 
-def unit_rows(matrix: Tensor) -> Tensor:
+@operator
+def unit_rows(matrix: Tensor) -> Any:
     """Each row of a float32 matrix at length 1, unless it is all zeros."""
-    result: Tensor = run(add_unit_rows, [matrix])
-    return result
-
-
-def add_unit_rows(plan: Builder, matrix: Slot) -> Slot:
-    (rows, code_dim), result = matrix.shape, plan.empty(matrix.shape)
+    rows, code_dim = matrix.shape
     sizes = {"rows": rows, "code_dim": code_dim, "lanes": threads_per_row(code_dim)}
-    plan.dispatch(builtin("vq_unit_rows"), source=matrix, result=result, **sizes)
+    builtin("vq_unit_rows")(source=matrix, result=(result := matrix.device.empty(matrix.shape)), **sizes)
     return result
 
 

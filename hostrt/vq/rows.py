@@ -11,7 +11,7 @@ from hostrt.ops.arguments import Array, Operand, check_indices, device_of
 from hostrt.ops.batches import batch_rows, spans
 from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Device, Tensor
-from hostrt.vq.data.arguments import (
+from hostrt.vq.arguments import (
     as_rows,
     check_real_dtype,
     check_width,
