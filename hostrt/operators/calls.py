@@ -37,9 +37,15 @@ class Call(NamedTuple):
     arguments: dict[str, Any]  # by parameter
     layout: str | None  # that arrays are uploaded in; None keeps theirs
     textures: tuple[Any, ...] = ()  # the items of Sources for the arrays that are Textures already
+    shapes: tuple[str, ...] = ()  # the arguments that are a shape with the rows' first axes
 
     def with_values(self, values: Mapping[str, Any]) -> "Call":
         return self._replace(arguments={**self.arguments, **values})
+
+    def with_rows(self, rows: Mapping[str, Any], leading: int) -> "Call":
+        """The call on a part of its rows."""
+        sizes = next(iter(rows.values())).shape[:leading]
+        return self.with_values({**rows, **{name: (*sizes, *self.arguments[name][leading:]) for name in self.shapes}})
 
     def spread(self) -> tuple[tuple[Any, ...], dict[str, Any], list[Hashable] | None, list[Any]]:
         """As `planned.run` takes them: the arguments by position and by name, their keys, and their tensors."""
@@ -63,7 +69,11 @@ class Call(NamedTuple):
                 layout = self.layout or (layout_of(leaf) if isinstance(leaf, np.ndarray) else CONTIGUOUS)
                 return Tensor(device, leaf, make_spec(leaf.shape, as_dtype(leaf.dtype), layout, layout_inferred=True))
             except ArgumentError as error:
-                raise ArgumentError(f"{self.name}: {name}:{str(error).removeprefix('tensor:')}") from None
+                cause = (
+                    str(error).removeprefix("tensor: ").replace("dtype must be one of", "must have one of the dtypes")
+                )
+                remedy = "; cast it with .astype" * ("dtypes" in cause)
+                raise ArgumentError(f"{self.name}: {name} {cause}{remedy}") from None
 
         call = self.with_values({name: mapped(partial(sketch, name), value) for name, value in self.arguments.items()})
         converted: list[Tensor] = []

@@ -89,7 +89,7 @@ class _Task:
         }
         for each in arrays.values():
             each.flags.writeable = False
-        return self._call.with_values(arrays)
+        return self._call.with_rows(arrays, self._leading)
 
 
 def _on_host(leaf: Any) -> Any:

@@ -1,9 +1,11 @@
 """`hostrt.operator`, the one place that tells Tensors, arrays, lazy rows, CUDA tensors and Dask arrays apart."""
 
 import inspect
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, update_wrapper
+from numbers import Integral
 from typing import Any, overload
 
 import numpy as np
@@ -28,7 +30,11 @@ Function = Callable[..., Any]
 def operator(function: Function, /) -> Function: ...
 @overload
 def operator(
-    *, rows: str | Sequence[str] = (), row_ndim: int | None = None, channels_last: bool = False
+    *,
+    rows: str | Sequence[str] = (),
+    row_ndim: int | None = None,
+    shapes: str | Sequence[str] = (),
+    channels_last: bool = False,
 ) -> Callable[[Function], Function]: ...
 def operator(
     function: Function | None = None,
@@ -36,6 +42,7 @@ def operator(
     *,
     rows: str | Sequence[str] = (),
     row_ndim: int | None = None,
+    shapes: str | Sequence[str] = (),
     channels_last: bool = False,
 ) -> Any:
     """Make an operator of a function that calls kernels on Tensors.
@@ -46,33 +53,47 @@ def operator(
 
     `rows` names the arguments whose first axis holds independent rows, as each result's then must. Such an argument
     streams if it is larger than the device, and a Dask array gives lazy ones. With `row_ndim`, a row is that many last
-    axes of the first of them, and all the axes before those are independent. With `channels_last`, an array whose
-    strides are in that order keeps them, and the function must heed its tensors' `layout`.
+    axes of the first of them, and all the axes before those are independent. `shapes` names arguments that are
+    the shape of another tensor with those rows, as a backward's `input_shape` is: with a part of the rows, the function
+    gets that part's. With `channels_last`, an array whose strides are in that order keeps them, and the function must
+    heed its tensors' `layout`.
     """
     if function is None:
-        return partial(operator, rows=rows, row_ndim=row_ndim, channels_last=channels_last)
+        return partial(operator, rows=rows, row_ndim=row_ndim, shapes=shapes, channels_last=channels_last)
     if not callable(function):
         raise ArgumentError(f"operator: it takes a function, got {function!r}; name the rows with operator(rows=...)")
-    router = Router(function, (rows,) if isinstance(rows, str) else tuple(rows), row_ndim, channels_last)
+    router = Router(function, _names(rows), row_ndim, _names(shapes), channels_last)
     return update_wrapper(planned(function, router, router.has_lists), function)
+
+
+def _names(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 class Router:
     """Brings an operator's data to one device, and its results back in the caller's kind."""
 
-    def __init__(self, function: Function, rows: tuple[str, ...], row_ndim: int | None, channels_last: bool) -> None:
-        self.function, self.rows, self.row_ndim = function, rows, row_ndim
+    def __init__(
+        self,
+        function: Function,
+        rows: tuple[str, ...],
+        row_ndim: int | None,
+        shapes: tuple[str, ...],
+        channels_last: bool,
+    ) -> None:
+        self.function, self.rows, self.row_ndim, self.shapes = function, rows, row_ndim, shapes
         self.layout = None if channels_last else CONTIGUOUS
         self.name: str = getattr(function, "__name__", "operator")
         self.signature = inspect.signature(function)
         parameters = self.signature.parameters
-        for name in rows:
+        for name in (*rows, *shapes):
             if name not in parameters or parameters[name].kind in (
                 inspect.Parameter.VAR_POSITIONAL,
                 inspect.Parameter.VAR_KEYWORD,
             ):
                 raise ArgumentError(
-                    f"operator: rows must name parameters of {self.name} ({', '.join(parameters)}), got {name!r}"
+                    f"operator: {'rows' if name in rows else 'shapes'} must name parameters of {self.name} "
+                    f"({', '.join(parameters)}), got {name!r}"
                 )
         if row_ndim is not None and not (rows and isinstance(row_ndim, int) and row_ndim >= 0):
             raise ArgumentError(f"operator: row_ndim must be a count of axes, and needs rows, got {row_ndim!r}")
@@ -117,6 +138,7 @@ class Router:
                     f"{self.name}: {name} must be on the device of {tensors[0][0]}, got a tensor of another device"
                 )
         leading = self._leading(rows)
+        call = call._replace(shapes=tuple(name for name in self.shapes if self._has_rows(call, name, rows, leading)))
         if any(map(is_dask_array, rows.values())) and not any(
             isinstance(each, Tensor) or is_cuda_tensor(each) for each in rows.values()
         ):
@@ -160,6 +182,23 @@ class Router:
             lambda leaf: (as_array if is_dask_array(leaf) else as_data)(leaf, what) if is_array(leaf) else leaf, value
         )
 
+    def _has_rows(self, call: Call, name: str, rows: Mapping[str, Any], leading: int) -> bool:
+        """Whether an argument is a shape with the rows' first axes. What is no such shape is left to the function."""
+        shape, (first, value) = call.arguments.get(name), next(iter(rows.items()), ("", None))
+        if value is None or not isinstance(shape, tuple | list) or len(shape) != value.ndim:
+            return False
+        if not all(isinstance(size, Integral) and not isinstance(size, bool) for size in shape[:leading]):
+            return False
+        if any(size != own and not math.isnan(own) for size, own in zip(shape[:leading], value.shape, strict=False)):
+            raise self._other_rows(first, value, name, shape[:leading])
+        return True
+
+    def _other_rows(self, name: str, value: Any, model: str, sizes: Sequence[Any]) -> ArgumentError:
+        return ArgumentError(
+            f"{self.name}: {name} must have the shape ({', '.join(map(str, sizes))}, ...), "
+            f"which starts as {model} does, got {tuple(value.shape)}"
+        )
+
     def _leading(self, rows: Mapping[str, Any]) -> int:
         """How many first axes are independent."""
         if not rows:
@@ -168,8 +207,5 @@ class Router:
         count = min(value.ndim, 1) if self.row_ndim is None else max(value.ndim - self.row_ndim, 0)
         for name, other in others:
             if str(tuple(other.shape[:count])) != str(tuple(value.shape[:count])):  # Dask's unknown sizes are NaN
-                raise ArgumentError(
-                    f"{self.name}: {name} must have a shape that starts with {tuple(value.shape[:count])}, "
-                    f"as that of {first} does, got {tuple(other.shape)}"
-                )
+                raise self._other_rows(name, other, f"that of {first}", value.shape[:count])
         return count

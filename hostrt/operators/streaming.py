@@ -10,11 +10,12 @@ import numpy as np
 
 from hostrt.errors import ArgumentError, BufferTooLargeError, LaunchTooLargeError, size_text
 from hostrt.operators.calls import Call
+from hostrt.operators.kinds import is_array
 from hostrt.operators.tracing import Result
 from hostrt.operators.trees import leaves, mapped
 from hostrt.ops.batches import batch_bytes, stays_resident
 from hostrt.runtime import Tensor
-from hostrt.runtime.spec import TensorSpec, empty_array, make_spec
+from hostrt.runtime.spec import TensorSpec, empty_array, layout_of, make_spec
 from hostrt.runtime.storage import Storage
 
 Part = tuple[slice, ...]
@@ -29,7 +30,7 @@ def streamed(call: Call, device: Any, names: Sequence[str], leading: int) -> tup
     while True:  # results, scratch and launches may reach a limit before the rows do
         first = next(_parts(shape, most))
         try:
-            sketch, traced = _on_part(call, rows, first).sketched(device)
+            sketch, traced = _on_part(call, rows, first, leading).sketched(device)
             if (
                 most == 1
                 or traced is None
@@ -47,17 +48,26 @@ def streamed(call: Call, device: Any, names: Sequence[str], leading: int) -> tup
     own_rows = [sketch.arguments[name] for name in names]
     if traced and any(all(sketch.spread()[3][slot] is not each for each in own_rows) for slot in traced.written):
         raise _shared_write(call)
+
+    def host_arrays(results: Any) -> list[Any]:
+        specs = [
+            each.spec
+            for each in leaves(results)
+            if type(each) is Tensor or (type(each) is Result and each.kind is Tensor)
+        ]
+        return [
+            _host_array(call.name, make_spec(shape + each.shape[leading:], each.dtype, each.layout)) for each in specs
+        ]
+
+    wholes = host_arrays(traced.results) if traced else []  # so that too large an output is refused before any work
     call = call.with_values(sketch.with_uploads(device, names)[0])
-    wholes: list[Any] = []
     for part in _parts(shape, most):
-        results, written = (own := _on_part(call, rows, part)).run(device)
+        results, written = (own := _on_part(call, rows, part, leading)).run(device)
         check_rows(call.name, results, own.arguments[names[0]].shape[:leading])
         if any(isinstance(each, Tensor) and each.storage in written for each in leaves(call.arguments)):
             raise _shared_write(call)
         tensors = [each for each in leaves(results) if isinstance(each, Tensor)]
-        wholes = wholes or [
-            _host_array(call.name, make_spec(shape + each.shape[leading:], each.dtype, each.layout)) for each in tensors
-        ]
+        wholes = wholes or host_arrays(results)
         for whole, tensor in zip(wholes, tensors, strict=True):
             if tensor.shape[leading:] != whole.shape[leading:]:
                 raise ArgumentError(f"{call.name}: the shape of a result's rows must not depend on their number")
@@ -86,12 +96,14 @@ def _shared_write(call: Call) -> ArgumentError:
     )
 
 
-def _on_part(call: Call, rows: dict[str, Any], part: Part) -> Call:
-    return (
-        call.with_values({name: value[part[0] if len(part) == 1 else part] for name, value in rows.items()})
-        if part
-        else call
-    )
+def _on_part(call: Call, rows: dict[str, Any], part: Part, leading: int) -> Call:
+    if not part:
+        return call
+    first = next(iter(rows.values()))
+    if call.layout is None and isinstance(first, np.ndarray):  # the strides of some of its channels show no layout
+        has_channels = all(each.ndim > 2 for each in leaves(call.arguments) if is_array(each))
+        call = call._replace(layout=layout_of(first) if has_channels else None)
+    return call.with_rows({name: value[part[0] if len(part) == 1 else part] for name, value in rows.items()}, leading)
 
 
 def _parts(shape: tuple[int, ...], most: int) -> Iterator[Part]:
@@ -100,9 +112,8 @@ def _parts(shape: tuple[int, ...], most: int) -> Iterator[Part]:
         return iter([()])
     axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
     steps = [*[1] * axis, most // math.prod(shape[axis + 1 :])]
-    return itertools.product(
-        *([slice(at, at + step) for at in range(0, size, step)] for size, step in zip(shape, steps, strict=False))
-    )
+    corners = itertools.product(*(range(0, size, step) for size, step in zip(shape, steps, strict=False)))
+    return (tuple(slice(at, at + step) for at, step in zip(corner, steps, strict=True)) for corner in corners)
 
 
 def _host_array(name: str, spec: TensorSpec) -> np.ndarray[Any, Any]:

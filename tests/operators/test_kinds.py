@@ -89,7 +89,7 @@ def test_what_cannot_stream_is_refused(small):
     x, total = whole_numbers(1000), small.zeros(3)
     with pytest.raises(hostrt.ArgumentError, match="each result must have a row for each"):
         hostrt.operator(rows="x")(lambda x: row_max(source=x.view((1, x.size))))(X)
-    with pytest.raises(hostrt.ArgumentError, match=r"peaks must have a shape that starts with \(1000,\)"):
+    with pytest.raises(hostrt.ArgumentError, match=r"peaks must have the shape \(1000, ...\), which starts as that of"):
         both(x, x[:9, 0])
     with pytest.raises(hostrt.ArgumentError, match="each part would write the same argument"):
         hostrt.operator(rows="x")(lambda x, y: axpy()(x=x[0], y=y, gain=1))(x, total)
@@ -146,3 +146,16 @@ def test_an_array_serves_as_a_struct_of_scalars(dev):
     )
     line = np.array((0.5, 2), [("slope", "f4"), ("start", "i4")])
     assert hostrt.operator(lambda line: kernel(1, line=line))(line).item() == 2.5
+
+
+def test_a_shape_follows_the_rows_of_each_part(dev):
+    @hostrt.operator(rows="x", shapes="shape")
+    def blank(x, shape: tuple[int, ...]):
+        return x.device.zeros(shape)
+
+    x = dask.array.ones((10, 3), chunks=4)
+    assert blank(x, (10, 5)).compute(scheduler="synchronous").tolist() == [[0] * 5] * 10
+    with pytest.raises(
+        hostrt.ArgumentError, match=r"blank: x must have the shape \(4, ...\), which starts as shape does"
+    ):
+        blank(x, (4, 5))
