@@ -31,7 +31,7 @@ CALLS = {
     "tensor of lists": lambda dev, x: dev.tensor([list(x)]).numpy(),
     "copy_from": copied,
     "pooling": lambda dev, x: nn.max_pool1d(x, 2),
-    "pooling of chunks": lambda dev, x: nn.max_pool1d(chunked(x), 2),
+    "pooling of chunks": lambda dev, x: nn.max_pool1d(chunked(x), 2).compute(),
     "assign": lambda dev, x: vq.assign(x, X),
     "codebook": lambda dev, x: vq.assign(X, x),
     "queries": lambda dev, x: vq.search(x, X, 2)[1],

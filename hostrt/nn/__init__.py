@@ -1,6 +1,6 @@
 """Pooling with the names, arguments and defaults of `torch.nn.functional`.
 
-Operators take NumPy arrays and return arrays, or take Tensors and return Tensors.
+Operators take arrays, Tensors, lazy rows, CUDA tensors and Dask arrays, as every `hostrt.operator` does.
 """
 
 from hostrt.nn.adaptive import (

@@ -3,12 +3,15 @@
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.integers import ceil_div
+from hostrt.operators.trees import key_of
 from hostrt.ops.arguments import flag
 
 Sizes = int | Sequence[int]
@@ -18,10 +21,16 @@ OutputSize = int | Sequence[int | None] | None
 # Kernels do their window arithmetic, and give indices, in 32 bits.
 LARGEST_SIZE = 2**31 - 1
 PADDING_MODES = ("same", "same_lower", "valid")
+# How many answers each cache of the planning keeps. Images of ever new sizes still repeat each of their sides.
+REMEMBERED = 4096
 
 
-class Axis(NamedTuple):
-    """The windows along one axis, as `Axis` in the window shader module defines them."""
+@dataclass(eq=False)
+class Axis:
+    """The windows along one axis, as `Axis` in the window shader module defines them.
+
+    It never changes, and caches find it by identity, so get it from the functions that remember it.
+    """
 
     inputs: int
     outputs: int
@@ -31,42 +40,74 @@ class Axis(NamedTuple):
     dilation: int
     padding: int
     padded: int
+    is_binned: bool = False  # whether the size of its several windows follows the input's
 
-    @staticmethod
-    def unpooled(size: int) -> "Axis":
-        return Axis(size, size, 1, 1, 1, 1, 0, size)
+    def __post_init__(self) -> None:
+        inputs, outputs, stride, parts, extent = self.inputs, self.outputs, self.stride, self.parts, self.extent
+        longest, last_start = (parts - math.gcd(stride, parts) + extent) // parts, (outputs - 1) * stride // parts
+        self.window = extent, stride, self.padding
+        # The most input positions that one window has, and the most windows that span one input position.
+        self.taps, self.windows = min(ceil_div(longest, self.dilation), inputs), min(ceil_div(extent, stride), outputs)
+        self.is_padded, self.overhangs = self.padded > inputs, last_start + extent > self.padded
+        # Whether every window is an unbroken run with some of the input in it.
+        self.is_dense = self.dilation == 1 and self.padding < extent and last_start < self.padding + inputs
+        self.is_global = outputs == self.dilation == 1 and inputs == stride == extent == self.padded
+        self.is_unit = self.is_global and inputs == 1
+        # Whether window arithmetic can reach 2^31, which the fast divisors cannot take.
+        self.has_wide_products = max(outputs * stride + extent, (self.padded + 1) * parts) > LARGEST_SIZE
 
-    @staticmethod
-    def adaptive(inputs: int, outputs: int) -> "Axis":
-        if outputs and inputs % outputs == 0:  # equal bins are fixed windows, which have faster kernels
-            return Axis(inputs, outputs, inputs // outputs, 1, inputs // outputs, 1, 0, inputs)
-        return Axis(inputs, outputs, inputs, max(outputs, 1), inputs + outputs - 1, 1, 0, inputs)
 
-    @property
-    def taps(self) -> int:
-        """The most input positions that one window has."""
-        longest = (self.parts - math.gcd(self.stride, self.parts) + self.extent) // self.parts
-        return min(ceil_div(longest, self.dilation), self.inputs)
+@lru_cache(REMEMBERED)
+def bins(inputs: int, outputs: int) -> Axis:
+    """The axis of adaptive pooling. With as many outputs as inputs, it is not pooled."""
+    if outputs and inputs % outputs == 0:  # equal bins are fixed windows, which have faster kernels
+        return Axis(inputs, outputs, inputs // outputs, 1, inputs // outputs, 1, 0, inputs, 1 < outputs < inputs)
+    return Axis(inputs, outputs, inputs, max(outputs, 1), inputs + outputs - 1, 1, 0, inputs, True)
 
-    @property
-    def windows(self) -> int:
-        """The most windows that span one input position."""
-        return min(ceil_div(self.extent, self.stride), self.outputs)
 
-    @property
-    def is_global(self) -> bool:
-        return self == Axis.adaptive(self.inputs, 1)
+UNIT = bins(1, 1)
 
-    @property
-    def is_dense(self) -> bool:
-        """Whether every window is an unbroken run with some of the input in it."""
-        last_start = (self.outputs - 1) * self.stride // self.parts
-        return self.dilation == 1 and self.padding < self.extent and last_start < self.padding + self.inputs
+
+class Window(NamedTuple):
+    """The checked arguments of a fixed window along one axis. The first two are for errors."""
+
+    name: str
+    kernel_size: str
+    kernel: int
+    stride: int
+    dilation: int
+    padding: int | str | tuple[int, int]
+    rounds_up: bool
+
+    def over(self, size: int) -> tuple[int, int, int, int]:
+        """The outputs, the extent, the padding before and the padded size. `size` may be symbolic."""
+        name, kernel_size, kernel, stride, dilation, padding, rounds_up = self
+        extent = (kernel - 1) * dilation + 1
+        before, after = _resolve_padding(name, padding, size, kernel, stride, extent)
+        padded = size + before + after
+        if max(padded, extent) > LARGEST_SIZE:
+            raise ArgumentError(
+                f"{name}: the input with its padding, and kernel_size with its dilation, must span under 2^31"
+            )
+        outputs = (padded - extent + (stride - 1) * rounds_up) // stride + 1
+        if rounds_up and (outputs - 1) * stride >= size + before:
+            outputs -= 1
+        if outputs < 1:
+            raise ArgumentError(
+                f"{name}: kernel_size {kernel_size} spans {extent}, more than the input's {size} with padding "
+                f"({before}, {after}), so the output would be empty"
+            )
+        return outputs, extent, before, padded
+
+
+_windows: dict[object, list[Window]] = {}
 
 
 def checked_shape(name: str, argument: str, shape: Any, rank: int, *, adaptive_avg: bool = False) -> tuple[int, ...]:
     """A shape of (N, C, *spatial) or (C, *spatial). As in PyTorch, only the batch may be empty."""
-    sizes = tuple(_integer(name, argument, size, shape, 0, 2**62) for size in _sequence(shape) or ())
+    sizes: tuple[int, ...] = shape
+    if not (type(shape) is tuple and {*map(type, shape)} == {int} and min(shape) >= 0 and max(shape) <= 2**62):
+        sizes = tuple(_integer(name, argument, size, shape, 0, 2**62) for size in _sequence(shape) or ())
     if len(sizes) not in (rank + 1, rank + 2):
         spatial = ", ".join("DHW"[-rank:] if rank > 1 else "L")
         raise ArgumentError(f"{name}: {argument} must have the shape (N, C, {spatial}) or (C, {spatial}), got {shape}")
@@ -77,40 +118,35 @@ def checked_shape(name: str, argument: str, shape: Any, rank: int, *, adaptive_a
     return sizes
 
 
-def fixed_axes(
-    name: str, spatial: Sequence[int], kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
-) -> tuple[Axis, ...]:
-    """The windows of max, average and power-average pooling."""
-    rank = len(spatial)
+def fixed_axes(name: str, spatial: Sequence[int], *window: Any) -> tuple[Axis, ...]:
+    """The windows of max, average and power-average pooling. `window` is the last arguments of `checked_windows`."""
+    unkeyed: list[Any] = []
+    key = name, len(spatial), *[each if type(each) is int else key_of(each, unkeyed) for each in window]
+    if unkeyed or (windows := _windows.get(key)) is None:
+        windows = checked_windows(name, len(spatial), *window)
+        if len(_windows) >= REMEMBERED:
+            _windows.clear()
+        if not unkeyed:
+            _windows[key] = windows
+    return tuple(map(_fixed_axis, windows, spatial))
+
+
+def checked_windows(
+    name: str, rank: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
+) -> list[Window]:
     kernels = per_axis(name, "kernel_size", kernel_size, rank, 1)
     strides = kernels if stride is None or _sequence(stride) == [] else per_axis(name, "stride", stride, rank, 1)
     dilations = per_axis(name, "dilation", dilation, rank, 1)
-    round_up = flag(name, "ceil_mode", ceil_mode)
-    axes = []
-    for size, kernel, step, spacing, pad in zip(
-        spatial, kernels, strides, dilations, _paddings(name, padding, rank), strict=True
-    ):
-        extent = (kernel - 1) * spacing + 1
-        before, after = _resolve_padding(name, pad, size, kernel, step, extent)
-        padded = size + before + after
-        if max(padded, extent) > LARGEST_SIZE:
-            raise ArgumentError(
-                f"{name}: the input with its padding, and kernel_size with its dilation, must span under 2^31"
-            )
-        outputs = (padded - extent + (step - 1) * round_up) // step + 1
-        if round_up and (outputs - 1) * step >= size + before:
-            outputs -= 1
-        if outputs < 1:
-            raise ArgumentError(
-                f"{name}: kernel_size {kernel_size} spans {extent}, more than the input's {size} with padding "
-                f"({before}, {after}), so the output would be empty"
-            )
-        axes.append(
-            Axis(
-                size, outputs, step if outputs > 1 else extent, 1, extent, spacing if kernel > 1 else 1, before, padded
-            )
-        )
-    return tuple(axes)
+    rounds_up = flag(name, "ceil_mode", ceil_mode)
+    axes = zip(kernels, strides, dilations, _paddings(name, padding, rank), strict=True)
+    return [Window(name, str(kernel_size), *each, rounds_up) for each in axes]
+
+
+@lru_cache(REMEMBERED)
+def _fixed_axis(window: Window, size: int) -> Axis:
+    outputs, extent, before, padded = window.over(size)
+    stride, dilation = window.stride if outputs > 1 else extent, window.dilation if window.kernel > 1 else 1
+    return Axis(size, outputs, stride, 1, extent, dilation, before, padded)
 
 
 def adaptive_axes(
@@ -121,10 +157,11 @@ def adaptive_axes(
     wanted = [output_size] * len(spatial) if wanted is None else wanted
     if len(wanted) != len(spatial):
         raise ArgumentError(f"{name}: {argument} must be an integer or {len(spatial)} of them, got {output_size!r}")
-    return tuple(
-        Axis.adaptive(size, size if each is None else _integer(name, argument, each, output_size, 0))
+    counts = [
+        _integer(name, argument, size if each is None else each, output_size, 0)
         for size, each in zip(spatial, wanted, strict=True)
-    )
+    ]
+    return tuple(map(bins, spatial, counts))
 
 
 def per_axis(name: str, argument: str, value: Any, rank: int, lowest: int) -> list[int]:

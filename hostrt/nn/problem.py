@@ -1,24 +1,25 @@
 """One pooling pass, as the kernels see it."""
 
-import math
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from hostrt.nn.geometry import Axis
+from hostrt.backends.protocol import DeviceInfo
+from hostrt.nn.geometry import REMEMBERED, Axis
 from hostrt.ops.kernels import FORMATS, builtin
 from hostrt.registry import Kernel
+from hostrt.registry.needs import unsupported_reason
 
 # Pooling along one axis and then the others pays once each input lies in this many windows.
 SEPARABLE_OVERLAP = 4
+# What every method's kernels are chosen and specialized by: the operation, whether it is backward, the source's and
+# the result's type, and the values of `_TRAIT_CONSTANTS`.
+Traits = tuple[str, bool, str, str, bool, bool, bool, bool]
+_TRAIT_CONSTANTS = "counts_padding", "adaptive", "volumetric", "interleaved"
 
 
-class Launch(NamedTuple):
-    """A kernel with its scalars and constants. Given `source`, `result` and `indices`, it makes a step."""
-
-    kernel: Kernel
-    scalars: dict[str, Any]
-
-
-class Problem(NamedTuple):
+@dataclass(unsafe_hash=True)
+class Problem:
     """Pooling over [outer, depth, height, width, inner]. `inner` is the channels if they come last."""
 
     operation: str  # "avg", "max", or "argmax" for a forward that gives indices too
@@ -33,87 +34,87 @@ class Problem(NamedTuple):
     counts_padding: bool = False
     divisor_override: int = 0
 
-    @property
-    def axes(self) -> tuple[Axis, Axis, Axis]:
-        return self.z, self.y, self.x
+    def __post_init__(self) -> None:
+        z, y, x = self.axes = self.z, self.y, self.x
+        source, result = (z.inputs, y.inputs, x.inputs), (z.outputs, y.outputs, x.outputs)
+        # The most source elements that feed one result.
+        self.gathered = z.windows * y.windows * x.windows if self.backward else z.taps * y.taps * x.taps
+        if self.backward:
+            source, result = result, source
+        self.source_size, self.result_size, planes = source, result, self.outer * self.inner
+        self.source_count = planes * source[0] * source[1] * source[2]
+        self.result_count = planes * result[0] * result[1] * result[2]
+        # Whether the windows overlap enough to be pooled one axis at a time.
+        self.overlaps = self.gathered * self.result_count >= SEPARABLE_OVERLAP * self.source_count
+        self.is_adaptive = z.parts * y.parts * x.parts > 1
+        self.is_padded = z.is_padded or y.is_padded or x.is_padded
+        self.is_dense = z.is_dense and y.is_dense and x.is_dense
+        self.has_wide_products = z.has_wide_products or y.has_wide_products or x.has_wide_products
+        # Whether the kernels that take a height and a width as `FastAxis` can run this.
+        self.suits_fast_axes = z.is_unit and self.is_dense and not self.has_wide_products
+        self.traits: Traits = (
+            self.operation, self.backward, self.source_type, self.result_type,
+            self.counts_padding and self.is_padded, self.is_adaptive, not z.is_unit, self.inner > 1,
+        )  # fmt: skip
 
-    @property
-    def source_size(self) -> list[int]:
-        return [axis.outputs if self.backward else axis.inputs for axis in self.axes]
+    def image_shapes(self) -> tuple[tuple[int, ...], ...]:
+        """The source and the result as (outer, height, width, inner)."""
+        return (self.outer, *self.source_size[1:], self.inner), (self.outer, *self.result_size[1:], self.inner)
 
-    @property
-    def result_size(self) -> list[int]:
-        return [axis.inputs if self.backward else axis.outputs for axis in self.axes]
 
-    @property
-    def source_count(self) -> int:
-        return self.outer * math.prod(self.source_size) * self.inner
+class Specialized:
+    """A kernel with the values of its constants, which makes one pipeline."""
 
-    @property
-    def result_count(self) -> int:
-        return self.outer * math.prod(self.result_size) * self.inner
-
-    @property
-    def gathered(self) -> int:
-        """The most source elements that feed one result."""
-        return math.prod(axis.windows if self.backward else axis.taps for axis in self.axes)
-
-    @property
-    def overlaps(self) -> bool:
-        """Whether the windows overlap enough to be pooled one axis at a time."""
-        return self.gathered * self.result_count >= SEPARABLE_OVERLAP * self.source_count
-
-    @property
-    def is_volumetric(self) -> bool:
-        return self.z != Axis.unpooled(1)
-
-    @property
-    def is_adaptive(self) -> bool:
-        return any(axis.parts > 1 for axis in self.axes)
-
-    @property
-    def has_wide_products(self) -> bool:
-        """Whether window arithmetic can reach 2^31, which the fast divisors cannot take."""
-        return any(
-            max(axis.outputs * axis.stride + axis.extent, (axis.padded + 1) * axis.parts) >= 2**31 for axis in self.axes
-        )
-
-    @property
-    def suits_fast_axes(self) -> bool:
-        """Whether the kernels that take a height and a width as `FastAxis` can run this."""
-        return not (self.is_volumetric or self.has_wide_products) and self.y.is_dense and self.x.is_dense
-
-    def launch(self, method: str, **own: Any) -> Launch:
-        """The kernel for this pass by one method. It is also given whichever facts of the problem it declares.
-
-        A divisor `name` is passed as a number, which fills the fields `name_value` and `name_magic`.
-        """
-        kernel = builtin(f"{self.operation}_pool_{method}{'_backward' * self.backward}")
-        known, scalars = self._facts() | own, {}
-        for name in [each.name for each in kernel.scalars] + [each.name for each in kernel.constants]:
-            divisor, _, field = name.rpartition("_")
-            if name in known or field in ("value", "magic"):
-                scalars[name] = _magic(known[divisor]) if field == "magic" else known[name.removesuffix("_value")]
-        return Launch(kernel, {name: own[name] for name in own if f"{name}_value" not in scalars} | scalars)
-
-    def _facts(self) -> dict[str, Any]:
-        facts = self._asdict() | {
-            "source_format": FORMATS[self.source_type],
-            "result_format": FORMATS[self.result_type],
-            **{name: getattr(self, name) for name in ("source_count", "result_count", "source_size", "result_size")},
-            "padded_size": [axis.padded for axis in self.axes],
-            "counts_padding": self.counts_padding and any(axis.padded > axis.inputs for axis in self.axes),
-            "adaptive": self.is_adaptive,
-            "volumetric": self.is_volumetric,
-            "interleaved": self.inner > 1,
+    def __init__(self, kernel: Kernel, constants: dict[str, int]) -> None:
+        self.kernel = kernel
+        self.constants: dict[str, Any] = kernel.defaults | constants
+        # Each argument costs every new dispatch some time.
+        self.arguments = {
+            name: self.constants[name] for name, default in kernel.defaults.items() if self.constants[name] != default
         }
-        for name, lines, axis in zip("zyx", ("slices", "rows", "columns"), self.axes, strict=True):
-            facts |= {f"{name}_{field}": value for field, value in axis._asdict().items()}
-            facts |= {f"kernel_{name}": axis.extent, f"stride_{name}": axis.stride, f"padding_{name}": axis.padding}
-            facts |= {f"input_{lines}": axis.inputs, f"output_{lines}": axis.outputs}
-        return facts
+        self._verdict: tuple[DeviceInfo | None, bool] = None, False
+
+    def runs_on(self, info: DeviceInfo) -> bool:
+        if (verdict := self._verdict)[0] is not info:
+            reason = unsupported_reason(self.kernel, info, self.constants)
+            verdict = self._verdict = info, reason is None
+        return verdict[1]
 
 
-def _magic(divisor: int) -> int:
+class KernelCall(NamedTuple):
+    """All of a dispatch but its tensors. Those are viewed in these shapes, which give the kernel its other scalars."""
+
+    specialized: Specialized
+    scalars: dict[str, Any]
+    source_shape: int | tuple[int, ...]
+    result_shape: int | tuple[int, ...]
+
+
+@lru_cache(REMEMBERED)
+def specialized(method: str, traits: Traits, **constants: int) -> Specialized:
+    """A method's kernel, with these constants and those of the traits that it declares."""
+    operation, backward, source_type, result_type, *values = traits
+    kernel = builtin(f"{operation}_pool_{method}{'_backward' * backward}")
+    known = dict(zip(_TRAIT_CONSTANTS, map(int, values), strict=True))
+    known |= {"source_format": FORMATS[source_type], "result_format": FORMATS[result_type]}
+    return Specialized(kernel, {name: known[name] for name in known if name in kernel.defaults} | constants)
+
+
+def magic(divisor: int) -> int:
     """The multiplier of a `FastDivisor`."""
     return (((1 << (divisor - 1).bit_length()) - divisor) << 32) // divisor + 1
+
+
+@lru_cache(REMEMBERED)
+def fast_divisor(name: str, value: int) -> dict[str, int]:
+    """The scalars of a `FastDivisor`."""
+    return {f"{name}_value": value, f"{name}_magic": magic(value)}
+
+
+@lru_cache(REMEMBERED)
+def axis_scalars(name: str, axis: Axis, *sizes: str, is_fast: bool = True) -> dict[str, int]:
+    """Those of a `FastAxis` or an `ExactAxis`. `sizes` is whichever of "inputs" and "outputs" no shape gives."""
+    scalars = {f"{name}_{field}": getattr(axis, field) for field in (*sizes, "extent", "dilation", "padding", "padded")}
+    for field, value in (f"{name}_stride", axis.stride), (f"{name}_parts", axis.parts):
+        scalars |= fast_divisor(field, value) if is_fast else {f"{field}_value": value}
+    return scalars

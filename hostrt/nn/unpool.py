@@ -2,32 +2,82 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from hostrt.errors import ArgumentError
-from hostrt.nn.calls import Operator, Work, for_each_rank, require_shape
 from hostrt.nn.geometry import Sizes, checked_shape, per_axis
+from hostrt.nn.operands import (
+    INDEX,
+    checked_indices,
+    in_kernel_layout,
+    new_result,
+    outer_and_inner,
+    require_shape,
+    spatial_shape,
+)
+from hostrt.nn.ranks import Function, for_each_rank
+from hostrt.ops.arguments import check_floats
 from hostrt.ops.kernels import builtin, formats
-from hostrt.runtime.plan import Builder, Slot
-from hostrt.runtime.spec import CHANNELS_LAST
+from hostrt.runtime import Tensor
 
 
-def _max_unpool(
-    operator: Operator,
-    x: Any,
-    indices: Any,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    output_size: Sequence[int] | None = None,
-) -> Work:
-    """Zeros, with each element of `x` at the position in its plane that its index names.
+def _max_unpool(name: str, rank: int) -> Function:
+    def max_unpool(
+        x: Tensor,
+        indices: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        output_size: Sequence[int] | None = None,
+    ) -> Tensor:
+        """Zeros, with each element of `x` at the position in its plane that its index names.
 
-    An index out of range is skipped, and the last of duplicate indices wins.
-    """
-    (name, rank), shape = operator, x.shape
-    spatial = checked_shape(name, "x", shape, rank)[-rank:]
+        An index out of range is skipped, and the last of duplicate indices wins.
+        """
+        spatial = spatial_shape(name, x, rank)
+        sizes = _unpooled_size(name, x.shape, spatial, kernel_size, stride, padding, output_size)
+        require_shape(name, "indices", indices, x.shape)
+        x = in_kernel_layout(x, rank)
+        result, indices = new_result(name, x, sizes, widens=True), checked_indices(name, indices, x.layout)
+        if result.size:  # each result first learns which element has the last claim on it
+            outer, inner = outer_and_inner(x, rank)
+            claims = x.device.zeros((outer, math.prod(sizes), inner), INDEX)
+            x.device.dispatch(
+                builtin("pool_claim"), indices=indices.view(x.size), claims=claims, positions=math.prod(spatial)
+            )
+            take(x, claims, result, outer, inner, bias=1)
+        return result
+
+    return max_unpool
+
+
+def _max_unpool_backward(name: str, rank: int) -> Function:
+    def max_unpool_backward(grad_output: Tensor, indices: Tensor) -> Tensor:
+        """The input's gradient: for each index, the gradient at the position that it names, or else 0."""
+        check_floats(name, "grad_output", grad_output)
+        spatial = checked_shape(name, "indices", indices.shape, rank)[-rank:]
+        planes = checked_shape(name, "grad_output", grad_output.shape, rank)[:-rank]
+        require_shape(name, "indices", indices, planes + spatial)
+        gradient = in_kernel_layout(grad_output, rank)
+        result, indices = new_result(name, gradient, spatial), checked_indices(name, indices, gradient.layout)
+        if result.size:
+            outer, inner = outer_and_inner(gradient, rank)
+            take(gradient, indices, result, outer, inner)
+        return result
+
+    return max_unpool_backward
+
+
+def _unpooled_size(
+    name: str,
+    shape: tuple[int, ...],
+    spatial: tuple[int, ...],
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    output_size: Any,
+) -> tuple[int, ...]:
+    rank = len(spatial)
     kernels, paddings = per_axis(name, "kernel_size", kernel_size, rank, 1), per_axis(name, "padding", padding, rank, 0)
     strides = kernels if stride is None else per_axis(name, "stride", stride, rank, 1)
     sizes = [
@@ -46,48 +96,22 @@ def _max_unpool(
             )
     if min(sizes) < 1:
         raise ArgumentError(f"{name}: padding {padding} leaves an output of size {tuple(sizes)}")
-    require_shape(operator, "indices", indices, shape)
-    return Work(rank, tuple(sizes), _Move(rank, backward=False), widens=True)
+    return tuple(sizes)
 
 
-def _max_unpool_backward(operator: Operator, grad_output: Any, indices: Any) -> Work:
-    """The input's gradient: for each index, the gradient at the position that it names, or else 0."""
-    name, rank = operator
-    spatial = checked_shape(name, "indices", indices.shape, rank)[-rank:]
-    require_shape(
-        operator, "indices", indices, checked_shape(name, "grad_output", grad_output.shape, rank)[:-rank] + spatial
-    )
-    return Work(rank, spatial, _Move(rank, backward=True))
-
-
-def take(
-    plan: Builder, source: Slot, indices: Slot, result: Slot, positions: int, targets: int, inner: int, bias: int = 0
-) -> None:
-    """Fetch what each of a plane's `positions` indices names among its `targets` in `source`, or 0 if out of range."""
-    sizes = {"count": indices.size, "positions": positions, "targets": targets, "inner": inner, "index_bias": bias}
-    plan.dispatch(
-        builtin("pool_take"), source=source, indices=indices, result=result, **sizes, **formats(source, result)
+def take(source: Tensor, indices: Tensor, result: Tensor, outer: int, inner: int, bias: int = 0) -> None:
+    """Fetch what each index names in its plane of `source`, or 0 if it is out of range."""
+    source.device.dispatch(
+        builtin("pool_take"),
+        source=source.view((outer, source.size // (outer * inner), inner)),
+        indices=indices.view(indices.size),
+        result=result.view((outer, result.size // (outer * inner), inner)),
+        index_bias=bias,
+        **formats(source, result),
     )
 
 
-@dataclass(frozen=True)
-class _Move:
-    rank: int
-    backward: bool
-
-    def __call__(self, plan: Builder, operands: Sequence[Slot], results: Sequence[Slot]) -> None:
-        (source, indices), (result,) = operands, results
-        positions, targets = (math.prod(each.shape[-self.rank :]) for each in (result, source))
-        inner = source.shape[1] if source.layout == CHANNELS_LAST else 1
-        if not self.backward:  # each result first learns which element has the last claim on it
-            claims = plan.clear(plan.empty(result.size, indices.dtype))
-            sizes = {"count": indices.size, "positions": targets, "targets": positions, "inner": inner}
-            plan.dispatch(builtin("pool_claim"), indices=indices, claims=claims, **sizes)
-            indices = claims
-        take(plan, source, indices, result, positions, targets, inner, bias=int(not self.backward))
-
-
-max_unpool1d, max_unpool2d, max_unpool3d = for_each_rank("max_unpool{}d", _max_unpool, "x indices")
+max_unpool1d, max_unpool2d, max_unpool3d = for_each_rank("max_unpool{}d", _max_unpool, "x", "indices")
 max_unpool1d_backward, max_unpool2d_backward, max_unpool3d_backward = for_each_rank(
-    "max_unpool{}d_backward", _max_unpool_backward, "grad_output indices"
+    "max_unpool{}d_backward", _max_unpool_backward, "grad_output", "indices"
 )

@@ -1,73 +1,80 @@
-"""Maxima and averages over windows, as steps of a plan. Fixed and adaptive pooling share this."""
+"""Maxima and averages over windows. Fixed, adaptive and power-average pooling share this."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from hostrt.nn.calls import Operator, Work, require_shape
-from hostrt.nn.geometry import Axis
-from hostrt.nn.methods.choice import Choice, choose
-from hostrt.nn.problem import Launch, Problem
+from hostrt.nn.geometry import UNIT, Axis
+from hostrt.nn.methods.choice import Split, choose
+from hostrt.nn.operands import INDEX, checked_indices, in_kernel_layout, new_result, outer_and_inner, require_shape
+from hostrt.nn.problem import KernelCall, Problem
 from hostrt.nn.unpool import take
-from hostrt.runtime.plan import Builder, Slot
-from hostrt.runtime.spec import CHANNELS_LAST, short_name
+from hostrt.runtime import Tensor
+from hostrt.runtime.spec import short_name
 
 
-@dataclass(frozen=True)
-class Pooling:
-    """One operation over given windows, in one direction."""
+def forward(name: str, operation: str, axes: tuple[Axis, ...], x: Tensor, *average: Any) -> Any:
+    """The pooled values, with their indices for "argmax". `average` is the last two fields of a Problem."""
+    x, spatial = in_kernel_layout(x, len(axes)), tuple([axis.outputs for axis in axes])
+    result = new_result(name, x, spatial)
+    indices = new_result(name, x, spatial, INDEX) if operation == "argmax" else None
+    pool(operation, False, axes, x, result, indices, *average)
+    return result if indices is None else (result, indices)
 
-    operation: str
-    axes: tuple[Axis, ...]
-    backward: bool = False
-    counts_padding: bool = False
-    divisor_override: int = 0
 
-    def __call__(self, plan: Builder, operands: Sequence[Slot], results: Sequence[Slot]) -> None:
-        source, result, rank = operands[0], results[0], len(self.axes)
-        if not source.size:  # the gradient of an adaptive pooling to size 0
-            plan.clear(result)
-            return
-        z, y, x = (Axis.unpooled(1),) * (3 - rank) + self.axes
-        outer, inner = source.shape[:2] if source.layout == CHANNELS_LAST else (math.prod(source.shape[:-rank]), 1)
-        types = short_name(source.dtype), short_name(result.dtype)
-        problem = Problem(
-            self.operation, self.backward, outer, inner, z, y, x, *types, self.counts_padding, self.divisor_override
-        )
-        add_passes(plan, choose(problem, plan.info), source, result, *operands[1:], *results[1:])
+def backward(
+    name: str,
+    operation: str,
+    axes: tuple[Axis, ...],
+    input_shape: tuple[int, ...],
+    gradient: Tensor,
+    indices: Any,
+    *average: Any,
+) -> Tensor:
+    """The gradient, and the indices of a maximum, must have the shape of the forward's output."""
+    if operation == "max":
+        require_shape(name, "indices", indices, gradient.shape)
+    rank = len(axes)
+    require_shape(name, "grad_output", gradient, (*input_shape[:-rank], *[axis.outputs for axis in axes]))
+    gradient = in_kernel_layout(gradient, rank)
+    result = new_result(name, gradient, input_shape[-rank:])
+    indices = checked_indices(name, indices, gradient.layout) if operation == "max" else None
+    pool(operation, True, axes, gradient, result, indices, *average)
+    return result
 
-    def forward_work(self) -> Work:
-        return Work(len(self.axes), tuple(axis.outputs for axis in self.axes), self, self.operation == "argmax")
 
-    def backward_work(self, operator: Operator, input_shape: Any, gradient: Any, indices: Any = None) -> Work:
-        """The gradient, and the indices if there are any, must have the shape of the forward's output."""
+def pool(
+    operation: str,
+    is_backward: bool,
+    axes: tuple[Axis, ...],
+    source: Tensor,
+    result: Tensor,
+    indices: Tensor | None = None,
+    *average: Any,
+) -> None:
+    """Fill `result`. An argmax writes `indices`, and the backward of a maximum reads them. All have one layout."""
+    if source.size and result.size:
+        z, y, x = (UNIT, UNIT, *axes)[-3:]
+        (outer, inner), types = outer_and_inner(source, len(axes)), (short_name(source.dtype), short_name(result.dtype))
+        problem = Problem(operation, is_backward, outer, inner, z, y, x, *types, *average)
+        _run(choose(problem, source.device.info), source, result, indices, is_backward)
+    elif result.size:  # the gradient of an adaptive pooling to size 0
+        result.device.clear(result)
+
+
+def _run(choice: KernelCall | Split, source: Tensor, result: Tensor, indices: Tensor | None, is_backward: bool) -> None:
+    device = source.device
+    if isinstance(choice, KernelCall):
+        specialized, scalars, source_shape, result_shape = choice
+        arguments = {**specialized.arguments, **scalars}
         if indices is not None:
-            require_shape(operator, "indices", indices, gradient.shape)
-        expected = (*input_shape[: -operator.rank], *(axis.outputs for axis in self.axes))
-        require_shape(operator, "grad_output", gradient, expected)
-        return Work(len(self.axes), tuple(axis.inputs for axis in self.axes), self)
-
-
-def add_passes(plan: Builder, choice: Choice, source: Slot, result: Slot, indices: Slot | None = None) -> None:
-    """Pool `source` into `result`. An argmax writes `indices`, and the backward of a maximum reads them."""
-    problem, method = choice
-    if isinstance(method, Launch):
-        # Only the general kernels visit every tap of every window.
-        work = problem.result_count * problem.gathered * (method.kernel.tune_family == "pool_general")
-        plan.dispatch(
-            method.kernel,
-            work,
-            source=source,
-            result=result,
-            **method.scalars,
-            **{"indices": indices} if indices is not None else {},
+            arguments["indices"] = indices.view(source_shape if is_backward else result_shape)
+        device.dispatch(
+            specialized.kernel, source=source.view(source_shape), result=result.view(result_shape), **arguments
         )
         return
-    first = method.first.problem
-    between = plan.empty(first.result_count, first.result_type)
-    inner, outer = (None if indices is None else plan.empty(each.size, indices.dtype) for each in (between, result))
-    add_passes(plan, method.first, source, between, inner)
-    add_passes(plan, method.second, between, result, outer)
+    first = choice.first_problem
+    between = device.empty(first.result_count, first.result_type)
+    inner, outer = (None if indices is None else device.empty(each.size, INDEX) for each in (between, result))
+    _run(choice.first, source, between, inner, is_backward)
+    _run(choice.second, between, result, outer, is_backward)
     if indices is not None and inner is not None and outer is not None:
-        take(plan, inner, outer, indices, math.prod(problem.result_size), math.prod(first.result_size), first.inner)
+        take(inner, outer, indices, first.outer, first.inner)

@@ -1,16 +1,15 @@
 """Putting operands on a device, and converting them there to the type and layout that a kernel takes."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
 from hostrt.ops.arguments import Array, Operand
 from hostrt.ops.calls import run
-from hostrt.ops.kernels import builtin, formats
+from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, empty_array, short_name, stored_bytes
+from hostrt.runtime.spec import CONTIGUOUS, empty_array, short_name, stored_bytes
 
 
 def resident(device: Device, value: Operand, layout: str | None = CONTIGUOUS) -> Tensor:
@@ -62,15 +61,4 @@ def narrowed(plan: Builder, indices: Slot) -> Slot:
         return indices.view(indices.shape, np.int32, layout=indices.layout)
     result = plan.empty(indices.shape, np.int32, layout=indices.layout)
     plan.dispatch(builtin("narrow_indices"), source=indices, result=result, count=indices.size)
-    return result
-
-
-def in_layout(plan: Builder, source: Slot, layout: str) -> Slot:
-    channels, positions = source.shape[1], math.prod(source.shape[2:])
-    if source.layout == layout or 1 in (channels, positions) or not source.size:
-        return source.view(source.shape, layout=layout)
-    result = plan.empty(source.shape, source.dtype, layout=layout)
-    rows, columns = (channels, positions) if layout == CHANNELS_LAST else (positions, channels)
-    sizes = {"count": source.size, "rows": rows, "columns": columns, **formats(source, result)}
-    plan.dispatch(builtin("pool_transpose"), source=source, result=result, **sizes)
     return result

@@ -1,5 +1,6 @@
 """`hostrt tune` for the operators. The clock is a stand-in, by which any change from the default is a gain."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -55,11 +56,15 @@ def test_pooling_changes_its_kernel_and_not_its_bits(tune, operator):
 
 
 def test_a_configuration_that_changes_the_bits_is_never_stored(tune, monkeypatch):
-    def wrongly(problem, info, answer, real=choice._launch_of):
-        return real(problem._replace(divisor_override=7 * (answer != first.setdefault(problem, answer))), info, answer)
+    def wrongly(problem, info, answer, real=choice._call_of):
+        return real(
+            dataclasses.replace(problem, divisor_override=7 * (answer != first.setdefault(problem, answer))),
+            info,
+            answer,
+        )
 
     first = {}
-    monkeypatch.setattr(choice, "_launch_of", wrongly)
+    monkeypatch.setattr(choice, "_call_of", wrongly)
     output = tune("avg_pool2d x=3,16,32,32 kernel_size=3 stride=1 padding=1")
     assert output.count("1.00x the default") == 2
 

@@ -7,9 +7,9 @@ import random
 import pytest
 
 from hostrt.nn import windowed
-from hostrt.nn.geometry import Axis, adaptive_axes, fixed_axes
+from hostrt.nn.geometry import UNIT, adaptive_axes, fixed_axes
 from hostrt.nn.methods import choice
-from hostrt.nn.problem import Launch, Problem
+from hostrt.nn.problem import KernelCall, Problem
 from hostrt.registry.needs import unsupported_reason
 from tests.nn.peer import DTYPES, assert_equals_torch, values
 from tests.vq.samples import on_one_backend_unless_exhaustive
@@ -39,11 +39,11 @@ def test_a_configuration_that_is_not_the_default(dev, monkeypatch, name, family,
     method, generator, tried = getattr(choice, name), random.Random(f"{name} {family} {dev.backend}"), []
 
     def choose(problem, info):
-        launches = [method.launch(problem, *each) for each in method.configurations(problem, info)]
-        if not launches:
+        calls = [method.call(problem, *each) for each in method.configurations(problem, info)]
+        if not calls:
             return choice.choose(problem, info)
-        tried.append(generator.choice([each for each in launches if each != method.choose(problem, info)]))
-        return choice.Choice(problem, tried[-1])
+        tried.append(generator.choice([each for each in calls if each != method.choose(problem, info)]))
+        return tried[-1]
 
     monkeypatch.setattr(windowed, "choose", choose)
     if isinstance(window, int):
@@ -54,10 +54,10 @@ def test_a_configuration_that_is_not_the_default(dev, monkeypatch, name, family,
     assert tried
 
 
-def launches_of(chosen):
-    if isinstance(chosen.method, Launch):
-        return [chosen.method]
-    return launches_of(chosen.method.first) + launches_of(chosen.method.second)
+def kernels_of(chosen):
+    return (
+        [chosen.specialized] if isinstance(chosen, KernelCall) else kernels_of(chosen.first) + kernels_of(chosen.second)
+    )
 
 
 @pytest.mark.parametrize("window", [(2, 2, 0), (3, 2, 1), (3, 1, 1), (5, 1, 2), (13, 1, 6), (27, 1, 13), 1, 7], ids=str)
@@ -67,6 +67,6 @@ def test_a_small_device_can_run_what_is_chosen(dev, window):
     for size, inner, dtype, kind in itertools.product([40, 61, 501], [1, 64], ["f32", "f16"], passes):
         spatial = size, size
         axes = adaptive_axes("", spatial, window) if window in (1, 7) else fixed_axes("", spatial, *window, 1, False)
-        problem = Problem(*kind, 256 // inner, inner, Axis.unpooled(1), *axes, dtype, dtype)
-        for kernel, scalars in launches_of(choice.choose(problem, small)):
-            assert unsupported_reason(kernel, small, kernel.defaults | scalars) is None
+        problem = Problem(*kind, 256 // inner, inner, UNIT, *axes, dtype, dtype)
+        for each in kernels_of(choice.choose(problem, small)):
+            assert unsupported_reason(each.kernel, small, each.kernel.defaults | each.constants) is None

@@ -4,14 +4,14 @@ import itertools
 
 import numpy as np
 
-from hostrt.nn.geometry import Axis, fixed_axes
+from hostrt.nn.geometry import UNIT, bins, fixed_axes
 from hostrt.nn.methods.method import output_rows_over
 from hostrt.nn.problem import Problem
 
 
 def axes():
     for size in (9, 20, 51):
-        yield from (Axis.adaptive(size, bins) for bins in (1, 2, 7, 60))
+        yield from (bins(size, count) for count in (1, 2, 7, 60))
         for kernel, stride, ceil_mode in itertools.product((2, 3, 9), (1, 2, 9, 11), (False, True)):
             for padding in {(0, 0), (kernel // 2, kernel // 2), (kernel - 1, 0)}:
                 yield fixed_axes("", [size], kernel, stride, [padding], 1, ceil_mode)[0]
@@ -19,7 +19,7 @@ def axes():
 
 def test_no_run_of_rows_is_reached_by_more_windows():
     for y in axes():
-        problem = Problem("max", True, 1, 1, Axis.unpooled(1), y, Axis.unpooled(1), "f32", "f32")
+        problem = Problem("max", True, 1, 1, UNIT, y, UNIT, "f32", "f32")
         edges, (planes, rows) = np.arange(y.outputs) * y.stride, np.divmod(np.arange(3 * y.inputs), y.inputs)
         positions = rows[:, None] + y.padding
         first = planes * y.outputs + ((edges + y.extent) // y.parts <= positions).sum(axis=1)

@@ -1,6 +1,8 @@
 """Pooling at and beyond a device's limits."""
 
+import collections
 import dataclasses
+import math
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import hostrt
 from hostrt import nn
 from hostrt.compare import assert_matches
 from hostrt.runtime.queue import Observer
-from tests.nn.peer import assert_equals_torch, noise
+from tests.nn.peer import arranged, assert_equals_torch, noise
 from tests.vq.samples import on_one_backend
 
 
@@ -19,7 +21,7 @@ def test_a_mean_over_millions_of_values_near_100(dev):
     mean = x.mean(dtype=np.float64)
     assert nn.adaptive_avg_pool2d(x, 1).item() == pytest.approx(mean, rel=2e-7)
     assert nn.avg_pool2d(x, 2048).item() == pytest.approx(mean, rel=2e-7)
-    # Windows that are not global have no first pass over pieces.
+    # Windows that are not global have no first pass over runs of taps.
     assert nn.avg_pool2d(x, 2048, padding=1).item() == pytest.approx(
         x[..., :-1, :-1].sum(dtype=float) / 2**22, rel=2e-7
     )
@@ -79,26 +81,45 @@ def test_an_output_too_large_to_hold_is_refused(dev):
     assert not dev.reached
 
 
+def test_streaming_keeps_channels_last(small_buffers):
+    x = arranged(noise((2, 31, 9, 10)), "channels_last")
+    assert nn.max_pool2d(x, 2).strides[1] == x.itemsize
+
+
+@pytest.mark.parametrize("batch", [1, 6, 8])
+def test_a_streamed_backward_checks_the_whole_batch(small_buffers, batch):
+    with pytest.raises(
+        hostrt.ArgumentError, match=rf"grad_output must have the shape \({batch}, 3, .*got \(7, 3, 9, 10\)"
+    ):
+        nn.avg_pool2d_backward(noise((7, 3, 9, 10)), (batch, 3, 18, 20), 2)
+
+
+@on_one_backend
 @pytest.mark.parametrize(
-    ("pool", "most"),
+    ("name", "window", "most"),
     [
-        (lambda x: nn.max_pool2d(x, 3, 2, 1), 8),
-        (lambda x: nn.avg_pool2d_backward(x, x.shape, 3, 1, 1), 8),
-        (lambda x: nn.max_pool2d(x, 13, 1, 6), 24),
-        (lambda x: nn.adaptive_avg_pool2d(x, 1), 40),
-        (lambda x: nn.adaptive_max_pool2d(x, 7), 100),
+        ("max_pool2d", (3, 2, 1), 10),
+        ("avg_pool2d", (3, 1, 1), 10),
+        ("max_pool2d", (13, 1, 6), 24),
+        ("avg_pool2d", (7, 7, 0), 24),
+        ("adaptive_avg_pool2d", (1,), 10),
+        ("adaptive_max_pool2d", (7,), 48),
     ],
 )
-def test_a_thousand_sizes_take_few_specializations(pool, most):
-    programs = set()
+def test_thousands_of_sizes_take_few_pipelines(dev, name, window, most):
+    programs = collections.defaultdict(set)
 
     def note(_, run):
-        programs.update(step.program for step in run.plan.steps)
+        programs[direction].update(step.program for step in run.plan.steps)
         run.execute = lambda *_: None
 
     with hostrt.Device("vulkan", checked=False) as device:
         device.queue.watch(observer := Observer())
-        observer.starting = note
-        for size in np.random.default_rng(0).permutation(200 * 200)[:1000].tolist():
-            pool(device.empty((1, 64, 32 + size // 200, 32 + size % 200)))
-    assert 1 <= len(programs) <= most
+        observer.starting, whole = note, device.empty(32 * 256**2)
+        for size in np.random.default_rng(0).permutation(224**2)[:2000].tolist():
+            shape, direction = (1, 32, 32 + size // 224, 32 + size % 224), "forward"
+            pooled = getattr(nn, name)(whole[: math.prod(shape)].view(shape), *window)
+            indices, direction = [pooled.view(pooled.shape, "i32")] * ("max" in name), "backward"
+            getattr(nn, f"{name}_backward")(pooled, shape, *indices, *window * ("adaptive" not in name))
+    assert 1 <= len(programs["forward"]) <= most
+    assert 1 <= len(programs["backward"]) <= most

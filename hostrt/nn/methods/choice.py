@@ -1,13 +1,14 @@
 """Choosing the method for a pooling problem."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.integers import ceil_div
-from hostrt.nn.geometry import Axis
+from hostrt.nn.geometry import UNIT, Axis, bins
 from hostrt.nn.methods.general import GENERAL, GROUP_SIZE, untuned
 from hostrt.nn.methods.global_average import GLOBAL_AVERAGE
 from hostrt.nn.methods.method import THREADS_TO_FILL_A_GPU, VECTOR
@@ -18,7 +19,7 @@ from hostrt.nn.methods.separable import SEPARABLE
 from hostrt.nn.methods.shared_tile import SHARED_TILE
 from hostrt.nn.methods.sparse import SPARSE
 from hostrt.nn.methods.spread import SPREAD
-from hostrt.nn.problem import Launch, Problem
+from hostrt.nn.problem import KernelCall, Problem
 from hostrt.ops.tuning import Settings, Tunable, tuned
 from hostrt.runtime.tuning.winners import size_class
 
@@ -34,40 +35,35 @@ METHODS = {
     "shared_tile": SHARED_TILE,
     "general": GENERAL,
 }
-# Below this many taps in all, a launch takes about as long whatever its kernel, and compiling a
+# Below this many taps in all, a dispatch takes about as long whatever its kernel, and compiling a
 # specialized one would cost far more than it saves.
 SMALLEST_TUNED_WORK = 2**18
-# A global window is first reduced in pieces of this size if there are too few windows to fill a GPU.
-PIECE = 2048
+# A global window is first reduced in runs of this many taps if there are too few windows to fill a GPU.
+RUN_TAPS = 2048
 
 
 class Split(NamedTuple):
     """A pass done as two, of which the second reads the first's result."""
 
-    first: "Choice"
-    second: "Choice"
+    first_problem: Problem
+    first: "KernelCall | Split"
+    second: "KernelCall | Split"
 
 
-class Choice(NamedTuple):
-    problem: Problem
-    method: Launch | Split
-
-
-def choose(problem: Problem, info: DeviceInfo) -> Choice:
+def choose(problem: Problem, info: DeviceInfo) -> KernelCall | Split:
     """The fastest method that suits the problem and the device."""
-    if problem.z.is_global and problem.y.is_global:
-        problem = problem._replace(z=Axis.unpooled(1), y=Axis.adaptive(problem.z.inputs * problem.y.inputs, 1))
+    if problem.z.is_global and problem.y.is_global and not problem.z.is_unit:
+        problem = replace(problem, z=UNIT, y=bins(problem.z.inputs * problem.y.inputs, 1))
     if problem.result_count * problem.gathered < SMALLEST_TUNED_WORK:
-        return Choice(problem, untuned(problem))
+        return untuned(problem)
     for name in ("register_tile", *METHODS) if _favours_registers(problem) else METHODS:
         method = METHODS[name]
         halves = _halves(problem) if method is SHARED_TILE else None
         if halves and 4 * halves[0].result_count <= info.max_buffer_bytes:
-            return Choice(problem, Split(choose(halves[0], info), choose(halves[1], info)))
-        if launch := method.choose(problem, info):
-            tunable = partial(_tunable, problem, info, name)
-            return Choice(problem, tuned(info, tunable, partial(_launch_of, problem, info)) or launch)
-    return Choice(problem, untuned(problem))
+            return Split(halves[0], choose(halves[0], info), choose(halves[1], info))
+        if method.suits(problem) and (call := method.choose(problem, info)):
+            return tuned(info, partial(_tunable, problem, info, name), partial(_call_of, problem, info)) or call
+    return untuned(problem)
 
 
 def _tunable(problem: Problem, info: DeviceInfo, default: str) -> Tunable:
@@ -90,10 +86,10 @@ def _tunable(problem: Problem, info: DeviceInfo, default: str) -> Tunable:
         return filter(None, chain.from_iterable(zip_longest(*map(all_settings, METHODS))))
 
     first = next(all_settings(default))
-    return Tunable((problem._replace(outer=size_class(problem.outer)), first), first, alternatives)
+    return Tunable((replace(problem, outer=size_class(problem.outer)), first), first, alternatives)
 
 
-def _launch_of(problem: Problem, info: DeviceInfo, settings: Settings) -> Launch | None:
+def _call_of(problem: Problem, info: DeviceInfo, settings: Settings) -> KernelCall | None:
     method = METHODS[settings["method"]]
     return (
         method.runnable(problem, info, tuple(map(settings.__getitem__, method.options)))
@@ -115,22 +111,21 @@ def _favours_registers(problem: Problem) -> bool:
 
 def _halves(problem: Problem) -> tuple[Problem, Problem] | None:
     z, y, x = problem.axes
-    if problem.backward or not all(axis.is_dense for axis in problem.axes):
+    if problem.backward or not problem.is_dense:
         return None
-    taps, unit, override = problem.gathered, Axis.unpooled(1), problem.divisor_override
-    if all(axis.is_global for axis in problem.axes):
-        if taps < 8 * PIECE or problem.result_count * GROUP_SIZE >= THREADS_TO_FILL_A_GPU:
+    taps, override = problem.gathered, problem.divisor_override
+    if z.is_global and y.is_global and x.is_global:
+        if taps < 8 * RUN_TAPS or problem.result_count * GROUP_SIZE >= THREADS_TO_FILL_A_GPU:
             return None
-        pieces = ceil_div(taps, PIECE)
-        first = problem._replace(z=unit, y=unit, x=Axis(taps, pieces, PIECE, 1, PIECE, 1, 0, taps))
-        second, override = problem._replace(z=unit, y=unit, x=Axis.adaptive(pieces, 1)), override or taps
+        runs, override = ceil_div(taps, RUN_TAPS), override or taps
+        first, second = (UNIT, UNIT, Axis(taps, runs, RUN_TAPS, 1, RUN_TAPS, 1, 0, taps)), (UNIT, UNIT, bins(runs, 1))
     elif 1 < x.taps < taps and taps > MAX_TAPS and problem.overlaps:
-        first = problem._replace(z=Axis.unpooled(z.inputs), y=Axis.unpooled(y.inputs))
-        second = problem._replace(x=Axis.unpooled(x.outputs))
+        first, second = (bins(z.inputs, z.inputs), bins(y.inputs, y.inputs), x), (z, y, bins(x.outputs, x.outputs))
     else:
         return None
     between = "f32" if problem.operation == "avg" else problem.source_type  # a maximum needs no rounding
+    shared, counts_padding = (problem.operation, False, problem.outer, problem.inner), problem.counts_padding
     return (
-        first._replace(result_type=between, divisor_override=int(bool(override))),
-        second._replace(source_type=between, divisor_override=override),
+        Problem(*shared, *first, problem.source_type, between, counts_padding, int(bool(override))),
+        Problem(*shared, *second, between, problem.result_type, counts_padding, override),
     )

@@ -1,7 +1,7 @@
 """The general method, which takes any pooling problem."""
 
 from hostrt.nn.methods.method import THREADS_TO_FILL_A_GPU, VECTOR, Configuration, Method
-from hostrt.nn.problem import Launch, Problem
+from hostrt.nn.problem import KernelCall, Problem, axis_scalars, specialized
 
 GROUP_SIZE = 256
 # Some drivers end a thread's loops after 65,535 iterations, and a zero maximum is scanned twice.
@@ -10,12 +10,12 @@ SUBGROUP, BATCH = 32, 8
 OPTIONS = {"lanes": (1, VECTOR), "threads_per_output": (1, 2, 4, 16, GROUP_SIZE), "batch": (BATCH // 2, BATCH)}
 
 
-def untuned(problem: Problem) -> Launch:
+def untuned(problem: Problem) -> KernelCall:
     """The one pipeline that serves every rank, window and layout."""
-    anything: dict[str, int] = dict.fromkeys(("adaptive", "dilated", "volumetric", "interleaved"), True)
+    anything: dict[str, int] = {"adaptive": True, "dilated": True, "volumetric": True, "interleaved": True}
     if problem.gathered > MAX_TAPS_PER_THREAD:
         anything |= {"threads_per_output": _threads_per_output(problem, 1), "batch": BATCH}
-    return problem.launch("general", group_size=GROUP_SIZE, wide_products=problem.has_wide_products, **anything)
+    return _specialized_call(problem, **anything)
 
 
 def _preferred(problem: Problem) -> Configuration:
@@ -37,13 +37,22 @@ def _threads_per_output(problem: Problem, lanes: int) -> int:
     return threads_per_output
 
 
-def _launch(problem: Problem, lanes: int, threads_per_output: int, batch: int) -> Launch | None:
+def _call(problem: Problem, lanes: int, threads_per_output: int, batch: int) -> KernelCall | None:
     is_short = problem.gathered <= MAX_TAPS_PER_THREAD * threads_per_output
     if problem.inner % lanes or not (is_short or (lanes, threads_per_output, batch) == _preferred(problem)):
         return None
-    shape = {"group_size": GROUP_SIZE, "lanes": lanes, "threads_per_output": threads_per_output, "batch": batch}
-    dilated = any(axis.dilation > 1 for axis in problem.axes)
-    return problem.launch("general", wide_products=problem.has_wide_products, dilated=dilated, **shape)
+    dilated = problem.z.dilation * problem.y.dilation * problem.x.dilation > 1
+    return _specialized_call(problem, dilated=dilated, lanes=lanes, threads_per_output=threads_per_output, batch=batch)
 
 
-GENERAL = Method(OPTIONS, lambda _: True, _preferred, _launch)
+def _specialized_call(problem: Problem, **constants: int) -> KernelCall:
+    kernel = specialized(
+        "general", problem.traits, group_size=GROUP_SIZE, wide_products=problem.has_wide_products, **constants
+    )
+    scalars = {"inner": problem.inner, "divisor_override": problem.divisor_override}
+    for name, axis in zip("zyx", problem.axes, strict=True):
+        scalars |= axis_scalars(name, axis, "inputs", "outputs", is_fast=False)
+    return KernelCall(kernel, scalars, problem.source_count, problem.result_count)
+
+
+GENERAL = Method(OPTIONS, lambda _: True, _preferred, _call)

@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.integers import ceil_div
-from hostrt.nn.geometry import Axis
-from hostrt.nn.problem import Launch, Problem
-from hostrt.registry.needs import unsupported_reason
+from hostrt.nn.geometry import REMEMBERED, Axis
+from hostrt.nn.problem import KernelCall, Problem, Specialized, axis_scalars, fast_divisor
 
 VECTOR = 4
 # A large GPU is busy with this many threads.
@@ -19,30 +19,39 @@ Configuration = tuple[int, ...]
 
 
 class Method(NamedTuple):
-    options: Mapping[str, Iterable[int]]  # the values worth trying
+    options: Mapping[str, Sequence[int]]  # the values worth trying
     suits: Callable[[Problem], bool]
     preferred: Callable[[Problem], Configuration]  # the fastest on an H100
-    launch: Callable[..., Launch | None]  # from a problem that it suits and a configuration, if that fits
+    call: Callable[..., KernelCall | None]  # from a problem that it suits and a configuration, if that fits
 
     def configurations(self, problem: Problem, info: DeviceInfo) -> Iterator[Configuration]:
         """All that fit the problem and the device: the preferred one, and then the nearest to it."""
         candidates = self._nearest_first(problem) if self.suits(problem) else ()
         return (each for each in candidates if self.runnable(problem, info, each))
 
-    def choose(self, problem: Problem, info: DeviceInfo) -> Launch | None:
-        first = next(self.configurations(problem, info), None)
-        return None if first is None else self.launch(problem, *first)
+    def choose(self, problem: Problem, info: DeviceInfo) -> KernelCall | None:
+        """The call of the first of `configurations`, for a problem that it suits."""
+        if call := self.runnable(problem, info, preferred := self.preferred(problem)):
+            return call
+        others = _others(preferred, *self.options.values())
+        return next(filter(None, (self.runnable(problem, info, each) for each in others)), None)
 
-    def runnable(self, problem: Problem, info: DeviceInfo, configuration: Configuration) -> Launch | None:
-        launch = self.launch(problem, *configuration)
-        reason = launch and unsupported_reason(launch.kernel, info, launch.kernel.defaults | launch.scalars)
-        return None if reason else launch
+    def runnable(self, problem: Problem, info: DeviceInfo, configuration: Configuration) -> KernelCall | None:
+        call = self.call(problem, *configuration)
+        return call if call and call.specialized.runs_on(info) else None
 
     def _nearest_first(self, problem: Problem) -> Iterator[Configuration]:
         yield (preferred := self.preferred(problem))
-        target, candidates = list(map(math.log1p, preferred)), itertools.product(*self.options.values())
-        others = (each for each in candidates if each != preferred)
-        yield from sorted(others, key=lambda each: math.dist(map(math.log1p, each), target))
+        yield from _others(preferred, *self.options.values())
+
+
+@lru_cache(REMEMBERED)
+def _others(preferred: Configuration, *values: Sequence[int]) -> list[Configuration]:
+    target, others = (
+        list(map(math.log1p, preferred)),
+        (each for each in itertools.product(*values) if each != preferred),
+    )
+    return sorted(others, key=lambda each: math.dist(map(math.log1p, each), target))
 
 
 def vectors(elements: int, group_size: int, width: int = VECTOR) -> int:
@@ -64,9 +73,9 @@ def output_rows_over(problem: Problem, elements: int) -> int:
     """The most rows of windows that reach a range of the input's planes."""
     y = problem.y
     planes, rows = divmod(ceil_div(elements - 1, problem.x.inputs), y.inputs)
-    # The remaining rows may lie in two planes, and each piece's count is rounded up.
-    both_pieces = ((rows - 1) * y.parts + 2 * (y.extent + y.stride - 1)) // y.stride
-    return planes * y.outputs + min(both_pieces, (rows + 1) * y.windows)
+    # The remaining rows may lie in two planes, and each plane's count is rounded up.
+    in_both = ((rows - 1) * y.parts + 2 * (y.extent + y.stride - 1)) // y.stride
+    return planes * y.outputs + min(in_both, (rows + 1) * y.windows)
 
 
 def suits_regions(problem: Problem) -> bool:
@@ -75,12 +84,27 @@ def suits_regions(problem: Problem) -> bool:
     return problem.backward and problem.operation == "max" and is_planar
 
 
-def regions(problem: Problem, group_size: int, stores: int, most_rounds: int) -> tuple[int, dict[str, int]]:
-    """The most windows that reach one of a kernel's `Regions`, and the arguments that define those."""
-    y, x, cells = problem.y, problem.x, group_size * stores * VECTOR
-    plane = y.inputs * x.inputs
-    planes = (cells - (VECTOR - 1) * bool(plane % VECTOR)) // plane
-    planes = planes if planes * plane >= 0.75 * cells else 0
-    rounds = repeats(problem.result_count // cells * group_size, most_rounds)
-    shape = {"length": planes * plane or cells, "whole_planes": planes, "group_size": group_size, "stores": stores}
-    return (planes * y.outputs or output_rows_over(problem, cells)) * x.outputs, shape | {"rounds": rounds}
+def regions(problem: Problem, capacity: int) -> tuple[int, int, int]:
+    """For `Regions` of at most so many elements: the most windows that reach one, its length, and its whole planes."""
+    plane = problem.y.inputs * problem.x.inputs
+    planes = (capacity - (VECTOR - 1) * bool(plane % VECTOR)) // plane
+    if planes * plane >= 0.75 * capacity:
+        return planes * problem.y.outputs * problem.x.outputs, planes * plane, planes
+    return output_rows_over(problem, capacity) * problem.x.outputs, capacity, 0
+
+
+def call_on_regions(problem: Problem, kernel: Specialized, length: int, whole_planes: int) -> KernelCall:
+    y, x = problem.y, problem.x
+    scalars = {
+        "length": length,
+        "whole_planes": whole_planes,
+        **_region_scalars("y", "rows", y),
+        **_region_scalars("x", "columns", x),
+    }
+    return KernelCall(kernel, scalars, (problem.outer, y.outputs, x.outputs), problem.result_count)
+
+
+@lru_cache(REMEMBERED)
+def _region_scalars(name: str, lines: str, axis: Axis) -> dict[str, int]:
+    divisors = fast_divisor(f"input_{lines}", axis.inputs) | fast_divisor(f"output_{lines}", axis.outputs)
+    return axis_scalars(name, axis, "inputs") | divisors

@@ -1,11 +1,12 @@
 """The register-tile method, which keeps small fixed windows in registers."""
 
 import math
+from functools import lru_cache
 
 from hostrt.integers import ceil_div, even_share, round_up
-from hostrt.nn.geometry import Axis
+from hostrt.nn.geometry import REMEMBERED
 from hostrt.nn.methods.method import VECTOR, Configuration, Method
-from hostrt.nn.problem import Launch, Problem
+from hostrt.nn.problem import KernelCall, Problem, Specialized, Traits, fast_divisor, specialized
 
 MAX_TAPS, LONGEST_STRIDE = 32, 8
 # What a thread's registers hold without spilling, and MARGIN in the stage's shader.
@@ -30,17 +31,20 @@ TILES = {
 
 
 def _suits(problem: Problem) -> bool:
-    is_fixed = all(axis.parts == 1 and axis.is_dense and axis.stride <= LONGEST_STRIDE for axis in problem.axes)
-    is_small = math.prod(axis.extent for axis in problem.axes) <= MAX_TAPS and not problem.has_wide_products
+    z, y, x = problem.axes
+    if problem.is_adaptive or problem.has_wide_products or not problem.is_dense:
+        return False
+    if z.extent * y.extent * x.extent > MAX_TAPS or max(z.stride, y.stride, x.stride) > LONGEST_STRIDE:
+        return False
     if problem.inner > 1:
-        return is_fixed and is_small and (problem.result_type == "f32" or problem.inner % 2 == 0)
-    return is_fixed and is_small and problem.x.outputs >= NARROWEST_PLANE
+        return problem.result_type == "f32" or problem.inner % 2 == 0
+    return x.outputs >= NARROWEST_PLANE
 
 
 def _preferred(problem: Problem) -> Configuration:
     y, x, width, narrow = problem.y, problem.x, problem.result_size[2], problem.result_type != "f32"
     storage = "channels last" if problem.inner > 1 else ("16-bit" if narrow else "f32") + ", odd" * (width % 2)
-    down, across = (ceil_div(axis.extent, axis.stride) for axis in (y, x))
+    down, across = ceil_div(y.extent, y.stride), ceil_div(x.extent, x.stride)
     windows = DENSE if min(y.extent, x.extent) > 1 else ALONG_ROWS if across > down else ALONG_COLUMNS
     windows = windows if max(down, across) > 2 else APART
     rows, columns = TILES[storage][windows][problem.backward]
@@ -55,65 +59,119 @@ def _preferred(problem: Problem) -> Configuration:
 
 
 def _can_stage_source(problem: Problem) -> bool:
-    return not problem.is_volumetric and problem.operation != ("max" if problem.backward else "argmax")
+    return problem.z.is_unit and problem.operation != ("max" if problem.backward else "argmax")
 
 
-def _launch(problem: Problem, rows: int, columns: int, group_size: int, staging: int) -> Launch | None:
-    (z, y, x), (slices, height, width), backward = problem.axes, problem.result_size, problem.backward
-    interleaved, narrow, lanes = problem.inner > 1, problem.result_type != "f32", math.gcd(problem.inner, VECTOR)
-    is_direct, routes = not (interleaved or staging), backward and problem.operation == "max"
+def _call(problem: Problem, rows: int, columns: int, group_size: int, staging: int) -> KernelCall | None:
+    (z, y, x), (slices, height, width), (_, source_height, source_width) = (
+        problem.axes,
+        problem.result_size,
+        problem.source_size,
+    )
+    if staging and (problem.inner > 1 or (staging == BOTH and not _can_stage_source(problem))):
+        return None
+    divisor, lanes = _common_divisor(problem) if problem.operation == "avg" else 0, math.gcd(problem.inner, VECTOR)
+    tile = _tile(
+        problem.traits,
+        (z.window, y.window, x.window),
+        divisor != 0,
+        lanes,
+        math.gcd(source_width, VECTOR),
+        math.gcd(width, VECTOR),
+        (min(rows, height), columns, group_size, staging),
+    )
+    if tile is None:
+        return None
+    kernel, rows, columns, step_y = tile
+    across, down = ceil_div(width, columns), ceil_div(height, rows)
+    bands = group_size // across
+    if staging == BOTH:
+        # Beyond the first band's patch, each takes its step and its share of any rows between planes.
+        gap, loaded = max(source_height - down * step_y, 0), (kernel.constants["loads"] * group_size - 1) * VECTOR
+        spare_rows = loaded // source_width - kernel.constants["patch_rows"] - 1 - gap
+        bands = min(bands, spare_rows * down // (down * step_y + gap) + 1)
+    if staging and bands < 1:
+        return None
+    lane_groups = problem.inner // lanes
+    scalars = {
+        "tiles": problem.outer * lane_groups * across * down * slices,
+        "tiles_per_group": bands * across if staging else group_size,
+        "divisor": divisor,
+        "source_size": problem.source_size,
+        "result_size": problem.result_size,
+        "padded_size": (z.padded, y.padded, x.padded),
+        **fast_divisor("lane_groups", lane_groups),
+        **fast_divisor("tiles_across", across),
+        **fast_divisor("tiles_down", down),
+        **fast_divisor("slices", slices),
+    }
+    return KernelCall(kernel, scalars, problem.source_count, problem.result_count)
+
+
+@lru_cache(REMEMBERED)
+def _tile(
+    traits: Traits,
+    windows: tuple[tuple[int, int, int], ...],
+    same_divisors: bool,
+    lanes: int,
+    source_alignment: int,
+    result_alignment: int,
+    configuration: Configuration,
+) -> tuple[Specialized, int, int, int] | None:
+    """The kernel, its tile's rows and columns, and the source's rows from one tile to the next, if the tile fits.
+
+    An alignment is the largest access that divides a row, which is all that matters here of the sizes.
+    """
+    (operation, backward, source_type, result_type, *_, interleaved), (rows, columns, group_size, staging) = (
+        traits,
+        configuration,
+    )
+    ((extent_z, stride_z, _), (_, stride_y, _), (_, stride_x, _)), narrow = windows, result_type != "f32"
+    is_direct, routes = not (interleaved or staging), backward and operation == "max"
     # A tile must hold whole strides of a backward, and whole words of 16-bit results.
-    rows = round_up(min(rows, height), y.stride if backward else 1)
-    columns = round_up(columns, math.lcm(x.stride if backward else 1, 1 + (narrow and is_direct)))
-    step_y, step_x = (rows // y.stride, columns // x.stride) if backward else (rows * y.stride, columns * x.stride)
-    load_width = lanes if interleaved or staging == BOTH else math.gcd(problem.source_size[2], step_x, VECTOR)
-    store_width = lanes if interleaved else math.gcd(width, columns, VECTOR)
+    rows = round_up(rows, stride_y if backward else 1)
+    columns = round_up(columns, math.lcm(stride_x if backward else 1, 1 + (narrow and is_direct)))
+    step_y, step_x = (rows // stride_y, columns // stride_x) if backward else (rows * stride_y, columns * stride_x)
+    load_width = lanes if interleaved or staging == BOTH else math.gcd(source_alignment, step_x)
+    store_width = lanes if interleaved else math.gcd(result_alignment, columns)
     spare = int(is_direct and store_width == 1 and columns % 2 == 0 and (narrow or backward))
-    shifts = load_width == 1 and problem.source_type != "f32" and not (interleaved or staging == BOTH or routes)
-    lead_rows, patch_rows = _patch(y, rows, 1, backward)
-    lead_columns, patch_columns = _patch(x, columns + spare, load_width // lanes, backward)
-    row_results, across, down = (columns + spare) * lanes, ceil_div(width, columns), ceil_div(height, rows)
+    shifts = load_width == 1 and source_type != "f32" and not (interleaved or staging == BOTH or routes)
+    rows_before, patch_rows = _patch(*windows[1], rows, 1, backward)
+    columns_before, patch_columns = _patch(*windows[2], columns + spare, load_width // lanes, backward)
+    row_results = (columns + spare) * lanes
     if patch_rows * patch_columns * (1 + routes) * lanes > MAX_PATCH_ELEMENTS or rows * row_results > MAX_TILE_ELEMENTS:
         return None
     if not backward and patch_rows * (rows + patch_columns * (staging == BOTH)) * row_results > MAX_UNROLLED_STEPS:
         return None
-    bands, loads = 0 if interleaved else group_size // across, 0
-    if staging == BOTH:
-        loads, (_, source_height, source_width) = ceil_div(step_y * step_x, VECTOR) + 1, problem.source_size
-        # Beyond the first band's patch, each takes its step and its share of any rows between planes.
-        gap = max(source_height - down * step_y, 0)
-        spare_rows = ((loads * group_size - 1) * VECTOR) // source_width - patch_rows - 1 - gap
-        fits = _can_stage_source(problem) and patch_columns <= MAX_STAGED_COLUMNS
-        bands = min(bands, spare_rows * down // (down * step_y + gap) + 1) if fits else 0
-    if staging and bands < 1:
+    if staging == BOTH and patch_columns > MAX_STAGED_COLUMNS:
         return None
-    digits = {"lane_groups": problem.inner // lanes, "tiles_across": across, "tiles_down": down, "slices": slices}
-    group = {"group_size": group_size, "tiles_per_group": bands * across if staging else group_size, "loads": loads}
-    group |= {"tiles": problem.outer * math.prod(digits.values()), "stores": staging and rows * columns // VECTOR + 1}
-    tile = {"tile_rows": rows, "tile_columns": columns, "spare_columns": spare, "lanes": lanes}
-    tile |= {"store_width": store_width, "load_width": load_width + shifts}
-    patch = {"patch_slices": ceil_div(z.extent, z.stride) if backward else z.extent, "patch_rows": patch_rows}
-    patch |= {"patch_accesses": ceil_div(patch_columns * lanes, load_width + shifts), "lead_rows": lead_rows}
-    patch |= {"lead_columns": lead_columns, "shifted_words": shifts * (patch_columns // 2 + 1)}
-    divisor = _common_divisor(problem) if problem.operation == "avg" else 0
-    return problem.launch("register_tile", divisor=divisor, same_divisors=divisor != 0, **digits | group | tile | patch)
+    constants = {"group_size": group_size, "loads": ceil_div(step_y * step_x, VECTOR) + 1 if staging == BOTH else 0}
+    constants |= {"stores": staging and rows * columns // VECTOR + 1, "same_divisors": same_divisors}
+    constants |= {"tile_rows": rows, "tile_columns": columns, "spare_columns": spare, "lanes": lanes}
+    constants |= {"store_width": store_width, "load_width": load_width + shifts}
+    constants |= {"patch_slices": ceil_div(extent_z, stride_z) if backward else extent_z, "patch_rows": patch_rows}
+    constants |= {"patch_accesses": ceil_div(patch_columns * lanes, load_width + shifts), "rows_before": rows_before}
+    constants |= {"columns_before": columns_before, "shifted_words": shifts * (patch_columns // 2 + 1)}
+    for name, window in zip("zyx", windows, strict=True):
+        constants |= zip((f"kernel_{name}", f"stride_{name}", f"padding_{name}"), window, strict=True)
+    return specialized("register_tile", traits, **constants), rows, columns, step_y
 
 
 def _common_divisor(problem: Problem) -> int:
     """What every window's sum is divided by, or 0 if they differ."""
-    overhangs = any((axis.outputs - 1) * axis.stride + axis.extent > axis.padded for axis in problem.axes)
-    are_whole = not overhangs and (problem.counts_padding or all(axis.padded == axis.inputs for axis in problem.axes))
-    return problem.divisor_override or are_whole * math.prod(axis.extent for axis in problem.axes)
+    z, y, x = problem.axes
+    are_whole = not (z.overhangs or y.overhangs or x.overhangs) and (problem.counts_padding or not problem.is_padded)
+    return problem.divisor_override or are_whole * z.extent * y.extent * x.extent
 
 
-def _patch(axis: Axis, results: int, group: int, backward: bool) -> tuple[int, int]:
+def _patch(extent: int, stride: int, padding: int, results: int, group: int, backward: bool) -> tuple[int, int]:
     """How far a tile's patch starts before the tile's origin, and its length, in whole groups."""
     if backward:
-        lead, reach = (axis.extent - 1 - axis.padding) // axis.stride, (results - 1 + axis.padding) // axis.stride + 1
+        before, reach = (extent - 1 - padding) // stride, (results - 1 + padding) // stride + 1
     else:
-        lead, reach = axis.padding, (results - 1) * axis.stride + axis.extent - axis.padding
-    lead = round_up(lead, group)
-    return lead, lead + round_up(reach, group)
+        before, reach = padding, (results - 1) * stride + extent - padding
+    before = round_up(before, group)
+    return before, before + round_up(reach, group)
 
 
-REGISTER_TILE = Method(OPTIONS, _suits, _preferred, _launch)
+REGISTER_TILE = Method(OPTIONS, _suits, _preferred, _call)

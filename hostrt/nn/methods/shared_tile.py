@@ -2,16 +2,20 @@
 
 import bisect
 import math
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
 from hostrt.integers import ceil_div, even_share, power_of_two_below
-from hostrt.nn.geometry import Axis
+from hostrt.nn.geometry import REMEMBERED, Axis
 from hostrt.nn.methods.method import VECTOR, Configuration, Method, repeats, vectors
-from hostrt.nn.problem import Launch, Problem
+from hostrt.nn.problem import KernelCall, Problem, axis_scalars, fast_divisor, magic, specialized
 
 OPTIONS = {"group_size": (64, 96, 128, 256), "accesses": (2, 3, 4, 5, 8), "most_runs": (1, 4)}
 MAX_COLUMNS, MAX_CANDIDATES, BANKS = 16, 32, 32
+# The width of bins follows the image's, so all from one of these up to the next share a pipeline.
+BIN_WIDTHS = 1, 4, 6, 10, 12, MAX_COLUMNS
 # With longer serial runs, the general kernel's reduction groups are faster.
 MAX_TAPS_PER_THREAD = 192
 # Finding a column's windows costs about as much as summing this many rows.
@@ -35,15 +39,15 @@ def _preferred(problem: Problem) -> Configuration:
     return (128, 3, 1) if problem.x.is_global else (128, 3, 4) if share < 40 else (64, 8, 1)
 
 
-def _launch(problem: Problem, group_size: int, accesses: int, most_runs: int) -> Launch | None:
+def _call(problem: Problem, group_size: int, accesses: int, most_runs: int) -> KernelCall | None:
     if problem.backward:
         return _backward(problem, group_size, accesses) if most_runs == 1 else None
     y, x = problem.y, problem.x
     per_word = 1 if problem.source_type == "f32" or problem.operation == "argmax" else 2
     width = VECTOR * per_word
     slack = width - math.gcd(x.inputs, width)  # how far into an access a row can start
-    capacity, choices = group_size * accesses * width - slack, range(1, group_size // x.outputs + 1)
-    if not (rows := bisect.bisect(choices, capacity, key=lambda count: _rows_under(y, count) * x.inputs)):
+    capacity = group_size * accesses * width - slack
+    if not (rows := _rows_within(y, capacity // x.inputs, group_size // x.outputs)):
         return None
     rows -= rows % y.outputs if rows > y.outputs else 0
     threads_per_output = power_of_two_below(min(group_size // (rows * x.outputs), y.taps, group_size & -group_size))
@@ -53,19 +57,67 @@ def _launch(problem: Problem, group_size: int, accesses: int, most_runs: int) ->
     # Runs repeat only if each is whole planes, and starts where the last one ends.
     can_repeat = rows % y.outputs == 0 and length == rows // y.outputs * y.inputs * x.inputs
     runs = repeats(ceil_div(problem.outer * y.outputs, rows) * group_size, most_runs if can_repeat else 1)
-    # About where the windows of a subgroup start, to see whether many would share a bank.
-    member, slot = np.divmod(np.arange(BANKS), group_size // threads_per_output)
-    row, column = np.divmod(slot, x.outputs)
-    corners = (row * y.inputs // y.outputs + member) * x.inputs + column * x.inputs // x.outputs
     loads = ceil_div(length + slack, group_size * width)
-    stage = {"loads": loads if loads <= 2 else accesses, "rows_per_run": rows, "runs_per_group": runs}
-    stage |= {"skewed": bool(np.bincount(corners // per_word % BANKS).max() > 4), "group_size": group_size}
+    # Bins in the largest workgroups always get the skew, which is cheap, and so take half the pipelines.
+    skewed = (x.is_binned and group_size == 256) or _shares_banks(y, x, group_size // threads_per_output, per_word)
+    min_columns, max_columns = _column_range(x)
+    kernel = specialized(
+        "shared_tile",
+        problem.traits,
+        group_size=group_size,
+        loads=loads if loads <= 2 else accesses,
+        threads_per_output=threads_per_output,
+        min_columns=min_columns,
+        max_columns=max_columns,
+        skewed=skewed,
+        adaptive=x.is_binned or problem.is_adaptive,
+    )
+    scalars = {
+        "rows_per_run": rows,
+        "runs_per_group": runs,
+        "divisor_override": problem.divisor_override,
+        **fast_divisor("output_rows", y.outputs),
+        **fast_divisor("output_columns", x.outputs),
+        **axis_scalars("y", y, "inputs", "outputs"),
+        **axis_scalars("x", x, "inputs", "outputs"),
+    }
+    return KernelCall(kernel, scalars, problem.source_count, problem.result_count)
+
+
+def _column_range(x: Axis) -> tuple[int, int]:
+    """Bounds on the columns of a window."""
+    if x.is_global:
+        return x.taps, x.taps
+    if x.is_binned and x.taps > 1:  # bins differ by one column at most
+        above = bisect.bisect_left(BIN_WIDTHS, x.taps)
+        return BIN_WIDTHS[above - 1], BIN_WIDTHS[above]
     is_clipped = x.padding > 0 or ((x.outputs - 1) * x.stride + x.extent) // x.parts > x.inputs
-    min_columns = x.taps if x.is_global else 1 if is_clipped else max(x.taps - 2, 1)
-    window = {"threads_per_output": threads_per_output, "max_columns": x.taps, "min_columns": min_columns}
-    return problem.launch("shared_tile", **stage, **window)
+    return 1 if is_clipped else max(x.taps - 2, 1), x.taps
 
 
+def _shares_banks(y: Axis, x: Axis, windows: int, per_word: int) -> bool:
+    """Whether many of a subgroup's threads would start in one bank, if a workgroup takes so many windows at once."""
+    rows, columns = _subgroup_rows(y, x.outputs, windows), _subgroup_columns(x, windows)
+    return bool(np.bincount((rows * x.inputs + columns) // per_word % BANKS).max() > 4)
+
+
+@lru_cache(REMEMBERED)
+def _subgroup_rows(y: Axis, across: int, windows: int) -> Any:
+    member, window = np.divmod(np.arange(BANKS), windows)
+    return window // across * y.inputs // y.outputs + member
+
+
+@lru_cache(REMEMBERED)
+def _subgroup_columns(x: Axis, windows: int) -> Any:
+    return np.arange(BANKS) % windows % x.outputs * x.inputs // x.outputs
+
+
+def _rows_within(axis: Axis, input_rows: int, most: int) -> int:
+    """The most output rows that have no more input rows under them."""
+    return bisect.bisect(range(1, most + 1), input_rows, key=partial(_rows_under, axis))
+
+
+@lru_cache(4 * REMEMBERED)
 def _rows_under(axis: Axis, output_rows: int) -> int:
     """The most input rows under a run of output rows, which starts at a multiple of its length."""
     first = np.arange(0, axis.outputs, math.gcd(output_rows, axis.outputs))
@@ -75,23 +127,50 @@ def _rows_under(axis: Axis, output_rows: int) -> int:
     return int((planes * axis.inputs + end - start).max())
 
 
-def _backward(problem: Problem, group_size: int, stores: int) -> Launch | None:
+def _backward(problem: Problem, group_size: int, stores: int) -> KernelCall | None:
     y, x, length = problem.y, problem.x, problem.x.inputs * problem.inner
     segment = length if length <= group_size or length % VECTOR else group_size
     if not (rows := (group_size * stores * VECTOR - (VECTOR - 1) * bool(segment % VECTOR)) // segment):
         return None
 
-    def throughput(choice: tuple[int, int]) -> float:
-        band_rows, bands = choice
-        rounds = ceil_div(bands * segment, group_size)
-        return bands * band_rows / (rounds * (band_rows + min(y.taps, y.inputs - band_rows) + SETUP_ROWS))
+    most = 0.0
+    for height in _band_heights(y, rows):
+        count, rounds = _fullest_bands(rows // height, segment, group_size)
+        throughput = count * height / (rounds * (height + min(y.taps, y.inputs - height) + SETUP_ROWS))
+        if throughput > most:
+            most, band_rows, bands = throughput, height, count
+    kernel = specialized(
+        "shared_tile",
+        problem.traits,
+        group_size=group_size,
+        stores=min(vectors(bands * band_rows * segment, group_size), stores),
+        candidates=x.windows,
+        whole_rows=segment == length,
+    )
+    scalars = {
+        "band_rows": band_rows,
+        "bands_per_group": bands,
+        "width_inverse": pow(x.inputs // (x.inputs & -x.inputs), -1, 2**32),
+        "divisor_override": problem.divisor_override,
+        "inner_magic": magic(problem.inner),
+        **fast_divisor("bands", ceil_div(y.inputs, band_rows)),
+        **fast_divisor("segment", segment),
+        **axis_scalars("y", y),
+        **axis_scalars("x", x),
+    }
+    return KernelCall(kernel, scalars, *problem.image_shapes())
 
-    heights = {even_share(y.inputs, ceil_div(rows, pieces)) for pieces in range(1, 9)}
-    band_rows, bands = max(((h, n) for h in sorted(heights) for n in range(rows // h, 0, -1)), key=throughput)
-    stage = {"group_size": group_size, "stores": min(vectors(bands * band_rows * segment, group_size), stores)}
-    stage |= {"band_rows": band_rows, "bands_per_group": bands, "segment": segment, "whole_rows": segment == length}
-    inverse, all_bands = pow(x.inputs // (x.inputs & -x.inputs), -1, 2**32), ceil_div(y.inputs, band_rows)
-    return problem.launch("shared_tile", width_inverse=inverse, bands=all_bands, candidates=x.windows, **stage)
+
+@lru_cache(REMEMBERED)
+def _band_heights(y: Axis, rows: int) -> list[int]:
+    return sorted({even_share(y.inputs, ceil_div(rows, bands)) for bands in range(1, 9)})
 
 
-SHARED_TILE = Method(OPTIONS, _suits, _preferred, _launch)
+@lru_cache(REMEMBERED)
+def _fullest_bands(most: int, segment: int, group_size: int) -> tuple[int, int]:
+    """The number of bands whose columns leave the fewest threads idle, and the rounds that those take."""
+    choices = ((count, ceil_div(count * segment, group_size)) for count in range(most, 0, -1))
+    return max(choices, key=lambda choice: choice[0] / choice[1])
+
+
+SHARED_TILE = Method(OPTIONS, _suits, _preferred, _call)

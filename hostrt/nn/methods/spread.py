@@ -3,7 +3,6 @@
 import math
 
 from hostrt.integers import ceil_div, even_share, power_of_two_below, round_up
-from hostrt.nn.geometry import Axis
 from hostrt.nn.methods.method import (
     THREADS_TO_FILL_A_GPU,
     VECTOR,
@@ -12,7 +11,7 @@ from hostrt.nn.methods.method import (
     output_rows_over,
     windows_over,
 )
-from hostrt.nn.problem import Launch, Problem
+from hostrt.nn.problem import KernelCall, Problem, axis_scalars, fast_divisor, specialized
 
 MIN_INPUTS_PER_WINDOW = 16
 
@@ -21,31 +20,58 @@ def _suits(problem: Problem) -> bool:
     y, x = problem.y, problem.x
     if not (problem.backward and problem.suits_fast_axes and windows_over(y, 1) <= 2 and windows_over(x, 1) <= 2):
         return False
-    has_few_cells = y.inputs * x.inputs >= MIN_INPUTS_PER_WINDOW * y.outputs * x.outputs
-    return problem.inner > 1 or (problem.operation == "avg" and has_few_cells)
+    has_few_windows = y.inputs * x.inputs >= MIN_INPUTS_PER_WINDOW * y.outputs * x.outputs
+    return problem.inner > 1 or (problem.operation == "avg" and has_few_windows)
 
 
 def _preferred(problem: Problem) -> Configuration:
-    has_room = problem.result_type != "f32" and problem.x.inputs <= 512  # wider rows have too many cells
+    has_room = problem.result_type != "f32" and problem.x.inputs <= 512  # wider rows have too many zones
     return (128, 16) if problem.inner > 1 else (256, 8 if has_room else 4)
 
 
-def _launch(problem: Problem, group_size: int, most_stores: int) -> Launch:
-    if problem.inner > 1 and problem.y == Axis.unpooled(1):  # a row is stored as a column is, and that has bands
-        problem = problem._replace(y=problem.x, x=problem.y)
+def _call(problem: Problem, group_size: int, most_stores: int) -> KernelCall:
+    return (_interleaved if problem.inner > 1 else _planar)(problem, group_size, most_stores)
+
+
+def _interleaved(problem: Problem, group_size: int, most_stores: int) -> KernelCall:
+    # A row is stored as a column is, and that has bands.
+    y, x = (problem.x, problem.y) if problem.y.is_unit else (problem.y, problem.x)
+    outer, inner = problem.outer, problem.inner
+    band_rows, lanes = min(ceil_div(y.stride, y.parts), y.inputs), math.gcd(inner, VECTOR)
+    rows = even_share(band_rows, most_stores)
+    scalars = {
+        "section_rows": rows,
+        "divisor_override": problem.divisor_override,
+        **fast_divisor("lane_groups", inner // lanes),
+        **fast_divisor("input_columns", x.inputs),
+        **fast_divisor("sections", ceil_div(band_rows, rows)),
+        **fast_divisor("bands", ceil_div((y.inputs + y.padding) * y.parts, y.stride)),
+        **axis_scalars("y", y),
+        **axis_scalars("x", x),
+    }
+    kernel = specialized("spread", problem.traits, group_size=group_size, lanes=lanes)
+    return KernelCall(kernel, scalars, (outer, y.outputs, x.outputs, inner), (outer, y.inputs, x.inputs, inner))
+
+
+def _planar(problem: Problem, group_size: int, most_stores: int) -> KernelCall:
     y, x, outer = problem.y, problem.x, problem.outer
-    if problem.inner > 1:
-        band_rows, lanes = min(ceil_div(y.stride, y.parts), y.inputs), math.gcd(problem.inner, VECTOR)
-        rows, bands = even_share(band_rows, most_stores), ceil_div((y.inputs + y.padding) * y.parts, y.stride)
-        digits = {"lane_groups": problem.inner // lanes, "pieces": ceil_div(band_rows, rows), "bands": bands}
-        return problem.launch("spread", piece_rows=rows, lanes=lanes, group_size=group_size, **digits)
     slabs = power_of_two_below(min(problem.result_count // (VECTOR * THREADS_TO_FILL_A_GPU), most_stores, outer))
     slab_planes = min(round_up(ceil_div(outer, slabs), VECTOR // math.gcd(y.inputs * x.inputs, VECTOR)), outer)
-    cells = {"cell_rows": 2 * y.outputs - 1, "cell_columns": 2 * x.outputs - 1}
-    rows = 2 * output_rows_over(problem, VECTOR * group_size) + (1 if y.stride > y.extent else -1)  # gaps have cells
-    capacity = round_up(rows * cells["cell_columns"] + 1, 32)
-    shape = {"group_size": group_size, "slabs": slabs if slab_planes < outer else 1, "capacity": capacity}
-    return problem.launch("spread_planar", slab_planes=slab_planes, **cells, **shape)
+    rows = 2 * output_rows_over(problem, VECTOR * group_size) + (1 if y.stride > y.extent else -1)  # gaps have zones
+    zones = rows * (2 * x.outputs - 1) + 1
+    capacity = round_up(zones, max(power_of_two_below(zones) // 2, 32))  # two sizes to an octave make few pipelines
+    kernel = specialized(
+        "spread_planar",
+        problem.traits,
+        group_size=group_size,
+        slabs=slabs if slab_planes < outer else 1,
+        capacity=capacity,
+    )
+    scalars = {"slab_planes": slab_planes, "divisor_override": problem.divisor_override}
+    for name, lines, axis in ("y", "rows", y), ("x", "columns", x):
+        scalars |= axis_scalars(name, axis)
+        scalars |= fast_divisor(f"input_{lines}", axis.inputs) | fast_divisor(f"zone_{lines}", 2 * axis.outputs - 1)
+    return KernelCall(kernel, scalars, (outer, y.outputs, x.outputs), (outer, y.inputs, x.inputs))
 
 
-SPREAD = Method({"group_size": (64, 128, 256, 512), "most_stores": (1, 4, 8, 16)}, _suits, _preferred, _launch)
+SPREAD = Method({"group_size": (64, 128, 256, 512), "most_stores": (1, 4, 8, 16)}, _suits, _preferred, _call)

@@ -58,7 +58,7 @@ _CASES = (
     Case((5, 41, 13, 15), "f16", CONTIGUOUS, (3, 1, 1, 1)),
     Case((5, 67, 21, 25), "bf16", CONTIGUOUS, (3, 2, 1, 1)),
     Case((3, 132, 9, 10, 11), "bf16", CHANNELS_LAST, (2, 2, 0, 1)),
-    # Separable, with the scattered and ring backward: whole cells, in mid-word, and channels-last.
+    # Separable, with the scattered and ring backward: whole vectors, in mid-word, and channels-last.
     Case((3, 11, 17, 20), "f32", CONTIGUOUS, (9, 1, 4, 1)),
     Case((1, 3, 59, 43), "f16", CONTIGUOUS, (13, 1, 6, 1)),
     Case((3, 32, 19, 22), "bf16", CHANNELS_LAST, (7, 2, 3, 1)),

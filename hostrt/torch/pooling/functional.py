@@ -4,15 +4,14 @@ They only put their arguments in the operators' one form, in Python that `torch.
 """
 
 from collections.abc import Callable, Sequence
-from inspect import Signature
-from typing import Any, Concatenate, ParamSpec
+from inspect import Signature, signature
+from typing import Any, Concatenate, NamedTuple, ParamSpec
 
 import numpy as np
 import torch
 from torch import Tensor, fx
 
 from hostrt.errors import ArgumentError
-from hostrt.nn.calls import Operator, bind, named_by_rank
 from hostrt.nn.geometry import PADDING_MODES, OutputSize, Padding, Sizes, per_axis
 from hostrt.torch.errors import (
     CallError,
@@ -31,8 +30,15 @@ _INTEGERS = (int, np.integer, torch.SymInt)
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
+class RankedName(NamedTuple):
+    """The public name and the rank that a function is being called as."""
+
+    name: str
+    rank: int
+
+
 def _max_pool(
-    operator: Operator,
+    operator: RankedName,
     input: Tensor,
     kernel_size: Sizes,
     stride: Sizes | None = None,
@@ -48,7 +54,7 @@ def _max_pool(
 
 
 def _avg_pool(
-    operator: Operator,
+    operator: RankedName,
     input: Tensor,
     kernel_size: Sizes,
     stride: Sizes | None = None,
@@ -67,20 +73,22 @@ def _avg_pool(
     return ops.avg_pool(_autocast(input, cpu=operator.rank == 3), count_include_pad, divisor_override, *window)
 
 
-def _adaptive_max_pool(operator: Operator, input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+def _adaptive_max_pool(
+    operator: RankedName, input: Tensor, output_size: OutputSize, return_indices: bool = False
+) -> Any:
     """The maximum of each bin, and with `return_indices` its int64 position in its plane."""
     bins = _bins(operator, input, output_size)
     return _maximum(ops.adaptive_max_pool, _autocast(input, cpu=operator.rank == 3), return_indices, bins)
 
 
-def _adaptive_avg_pool(operator: Operator, input: Tensor, output_size: OutputSize) -> Any:
+def _adaptive_avg_pool(operator: RankedName, input: Tensor, output_size: OutputSize) -> Any:
     """The mean of each bin."""
     bins = _bins(operator, input, output_size)
     return ops.adaptive_avg_pool(_autocast(input, cpu=operator.rank == 3), bins)
 
 
 def _lp_pool(
-    operator: Operator,
+    operator: RankedName,
     input: Tensor,
     norm_type: float,
     kernel_size: Sizes,
@@ -98,7 +106,7 @@ def _lp_pool(
 
 
 def _max_unpool(
-    operator: Operator,
+    operator: RankedName,
     input: Tensor,
     indices: Tensor,
     kernel_size: Sizes,
@@ -151,7 +159,7 @@ def _sizes(name: str, argument: str, value: Any, rank: int, lowest: int) -> list
     return per_axis(name, argument, _untraced(known), rank, lowest)
 
 
-def _check_flag(operator: Operator, argument: str, value: Any) -> None:
+def _check_flag(operator: RankedName, argument: str, value: Any) -> None:
     if isinstance(value, (str, tuple, list)):
         raise CallTypeError(f"{operator.name}: {argument} must be True or False, got {value!r}")
 
@@ -162,7 +170,7 @@ def _maximum(operator: Any, input: Tensor, return_indices: bool, *arguments: Any
     return (values, indices.long()) if return_indices else values
 
 
-def _check_input(operator: Operator, input: Any) -> None:
+def _check_input(operator: RankedName, input: Any) -> None:
     name, rank = operator
     if not isinstance(input, Tensor):
         raise CallTypeError(f"{name}: input must be a torch.Tensor, got {type(input).__name__}; hostrt.nn takes arrays")
@@ -177,7 +185,7 @@ def _check_input(operator: Operator, input: Any) -> None:
 
 
 def _window(
-    operator: Operator, input: Tensor, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+    operator: RankedName, input: Tensor, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
 ) -> tuple[Any, ...]:
     name, rank = operator
     _check_input(operator, input)
@@ -191,7 +199,7 @@ def _window(
     return kernels, strides, sides, mode, _sizes(name, "dilation", dilation, rank, 1), ceil_mode
 
 
-def _sides(operator: Operator, padding: Any) -> list[int]:
+def _sides(operator: RankedName, padding: Any) -> list[int]:
     """One number for each axis, or two for each if any axis has a (before, after) pair."""
     name, rank = operator
     axes = list(padding) if isinstance(padding, (tuple, list)) else [padding]
@@ -203,7 +211,7 @@ def _sides(operator: Operator, padding: Any) -> list[int]:
     return [side for each in axes * (rank // len(axes)) for side in _sizes(name, "padding", each, 2, 0)]
 
 
-def _bins(operator: Operator, input: Tensor, output_size: Any) -> list[int]:
+def _bins(operator: RankedName, input: Tensor, output_size: Any) -> list[int]:
     name, rank = operator
     _check_input(operator, input)
     sizes = [*map(_untraced, output_size if isinstance(output_size, (tuple, list)) else [output_size] * rank)]
@@ -216,22 +224,34 @@ def _bins(operator: Operator, input: Tensor, output_size: Any) -> list[int]:
     return [operators.SAME_SIZE if size is None else size for size in sizes]
 
 
-def _for_each_rank(pattern: str, function: Callable[Concatenate[Operator, P], Any]) -> Sequence[Callable[P, Any]]:
-    return named_by_rank(pattern, function, _with_operator, __name__)
+def _for_each_rank(pattern: str, function: Callable[Concatenate[RankedName, P], Any]) -> Sequence[Callable[P, Any]]:
+    """The 1d, 2d and 3d forms, each with the name, signature and help of a public function."""
+    whole = signature(function)
+    public = whole.replace(parameters=list(whole.parameters.values())[1:], return_annotation=Any)
+    forms: list[Any] = []
+    for rank in (1, 2, 3):
+        call: Any = _with_operator(operator := RankedName(pattern.format(rank), rank), function, public)
+        call.__name__ = call.__qualname__ = operator.name
+        call.__doc__, call.__signature__ = function.__doc__, public
+        forms.append(call)
+    return forms
 
 
-def _with_operator(operator: Operator, function: Callable[..., Any], public: Signature) -> Callable[..., Any]:
+def _with_operator(operator: RankedName, function: Callable[..., Any], public: Signature) -> Callable[..., Any]:
     def call(*arguments: Any, **options: Any) -> Any:
         for each in (*arguments, *options.values()):
             if isinstance(each, fx.Proxy):
                 return each.tracer.create_proxy("call_function", call, arguments, options)
         try:
             # PyTorch 2.6 would compile the rank as a dynamic size, which it cannot do to text.
-            return function(Operator(operator.name, int(operator.name[-2])), *arguments, **options)
+            return function(RankedName(operator.name, int(operator.name[-2])), *arguments, **options)
         except ArgumentError as error:
             raise as_call_error(error) from None
         except TypeError:
-            bind(operator, public, arguments, options)
+            try:
+                public.bind(*arguments, **options)
+            except TypeError as error:  # Python's own message would name a private function
+                raise TypeError(f"{operator.name}: {error}") from None
             raise
 
     return call

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from hostrt import nn
 from hostrt.errors import BufferTooLargeError
-from hostrt.nn.geometry import fixed_axes
+from hostrt.nn.geometry import checked_windows
 from hostrt.runtime.cuda import deliver, receive, shares
 from hostrt.runtime.device import device_beside
 from hostrt.torch.crossing import to_array, to_tensor
@@ -125,7 +125,8 @@ def _window(
 
 def _pooled_size(name: str, x: Tensor, *window: Any) -> list[int]:
     rank = len(window[0])
-    return [axis.outputs for axis in fixed_axes(f"{name}{rank}d", x.shape[-rank:], **_window(*window))]
+    windows = checked_windows(f"{name}{rank}d", rank, **_window(*window))
+    return [each.over(size)[0] for each, size in zip(windows, x.shape[-rank:], strict=True)]
 
 
 def _bins(x: Tensor, size: Sizes) -> list[int]:

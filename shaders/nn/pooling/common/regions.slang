@@ -6,10 +6,10 @@ module regions;
 
 import window;
 
-public static const uint NO_CELL = 0xffffffff;
+public static const uint NO_ENTRY = 0xffffffff;
 
 public struct Region {
-    public Span results;  // the first is in the cell `first & 3`
+    public Span results;  // the first is in the entry `first & 3`
     public Span windows;
 }
 
@@ -45,12 +45,12 @@ public struct Regions {
     }
 
     // Where the gradient of the window at `output` goes.
-    public uint cell_of(Region region, uint3 output, uint index) {
+    public uint entry_of(Region region, uint3 output, uint index) {
         uint plane_size = y.inputs * x.inputs, row = index, column = input_columns.split(row);
         uint element = output.z * plane_size + index;
         bool2 is_held = bool2(y.covers(output.y, row), x.covers(output.x, column));
         bool4 counts = bool4(is_held, index < plane_size, region.results.holds(element));
-        return all(counts) ? element - (region.results.first & ~3) : NO_CELL;
+        return all(counts) ? element - (region.results.first & ~3) : NO_ENTRY;
     }
 
     // The first window that reaches the row of an element, or the first `after` those that do.

@@ -4,8 +4,8 @@ import elements;
 import storage;
 
 struct PushConstants {
-    [buffer("f32|f16|bf16|i32", "count")] uint source_index;
-    [buffer("f32|f16|bf16|i32", "count")] uint result_index;
+    [buffer("f32|f16|bf16|i32", "")] [shape("count / rows / columns, rows, columns")] uint source_index;
+    [buffer("f32|f16|bf16|i32", "")] [shape("count")] [overwrites] uint result_index;
     uint count;
     uint rows;
     uint columns;

@@ -1,4 +1,7 @@
 // Forward pooling of any rank, window and layout.
+#define INDICES_COUNT "result_count"
+// About the most taps of a window along an axis.
+#define GATHERED(axis) "min(ceil_div(" axis "_extent, " axis "_parts_value * " axis "_dilation), " axis "_inputs)"
 #include "general.slangh"
 
 GENERAL("avg_pool_general")

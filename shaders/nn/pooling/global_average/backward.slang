@@ -14,8 +14,9 @@ import storage;
 [SpecializationConstant] const uint load_width = 1;
 
 struct PushConstants {
-    [buffer("f32|f16|bf16", "source_count")] uint source_index;
-    [buffer("f32|f16|bf16", "source_count * positions_value")] uint result_index;
+    [buffer("f32|f16|bf16", "")] [shape("source_count")] uint source_index;
+    [buffer("f32|f16|bf16", "")] [shape("source_count / inner_value, positions_value, inner_value")] [overwrites]
+    uint result_index;
     uint source_count;
     float divisor_override;
     FastDivisor positions;

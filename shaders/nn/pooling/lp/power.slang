@@ -13,9 +13,9 @@ static const uint MULTIPLIED_EXPONENTS = 16;
 [SpecializationConstant] const uint factor_format = 0;
 
 struct PushConstants {
-    [buffer("f32|f16|bf16", "count")] uint source_index;
-    [buffer("f32|f16|bf16", "count")] uint factor_index;
-    [buffer("f32|f16|bf16", "count")] uint result_index;
+    [buffer("f32|f16|bf16", "")] [shape("count")] uint source_index;
+    [buffer("f32|f16|bf16", "")] [shape("count")] uint factor_index;
+    [buffer("f32|f16|bf16", "")] [shape("count")] [overwrites] uint result_index;
     uint count;
     float exponent;
     float scale;

@@ -1,4 +1,5 @@
 // Backward pooling with a small fixed window, a tile of the input's gradient to a thread.
+#define INDICES_COUNT "source_count"
 #include "tile.slangh"
 
 // Spreads a row of windows evenly over the inputs that they hold.

@@ -1,4 +1,5 @@
 // Forward pooling with a small fixed window, a tile of results to a thread.
+#define INDICES_COUNT "result_count"
 #include "tile.slangh"
 
 // Gives each result of +0 the sign of the first zero in its window. Rare, so its loops stay rolled.

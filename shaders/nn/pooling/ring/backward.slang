@@ -18,16 +18,16 @@ import storage;
 [SpecializationConstant] const uint padding_x = 0;
 
 // The windows of an output row that reach a strip, and how many of them lie before the strip's own first.
-static const uint LEAD = (kernel_x - 1 - padding_x) / stride_x;
-static const uint CANDIDATES = LEAD + (columns - 1 + padding_x) / stride_x + 1;
-// The threads' cells are interleaved. After its ring, each has one for the terms that belong to other strips.
+static const uint WINDOWS_BEFORE = (kernel_x - 1 - padding_x) / stride_x;
+static const uint CANDIDATES = WINDOWS_BEFORE + (columns - 1 + padding_x) / stride_x + 1;
+// The threads' entries are interleaved. After its ring, each has one for the terms that belong to other strips.
 static const uint COLUMN_PITCH = lanes * group_size, ROW_PITCH = columns * COLUMN_PITCH, SPARE = kernel_y * ROW_PITCH;
 groupshared float ring[SPARE + group_size];
 
 // Ordinary bindings, since the push constants have no room for slots.
-[buffer("f32|f16|bf16", "outer * y_outputs * x_outputs * inner")] RWByteAddressBuffer source;
-[buffer("i32", "outer * y_outputs * x_outputs * inner")] RWByteAddressBuffer indices;
-[buffer("f32|f16|bf16", "outer * y_inputs * x_inputs * inner")] RWByteAddressBuffer result;
+[buffer("f32|f16|bf16", "")] [shape("outer, y_outputs, x_outputs, inner")] RWByteAddressBuffer source;
+[buffer("i32", "")] [shape("outer, y_outputs, x_outputs, inner")] RWByteAddressBuffer indices;
+[buffer("f32|f16|bf16", "")] [shape("outer, y_inputs, x_inputs, inner")] [overwrites] RWByteAddressBuffer result;
 
 struct PushConstants {
     uint outer;
@@ -49,7 +49,7 @@ struct Windows {
 }
 
 struct Terms {
-    uint cells[CANDIDATES * lanes];
+    uint entries[CANDIDATES * lanes];
     float values[CANDIDATES * lanes];
 }
 
@@ -84,13 +84,13 @@ struct Strip {
         [unroll] for (uint candidate = 0; candidate < CANDIDATES; candidate++) {
             uint window = first_window(output_row) + candidate * push.inner;
             float4 values = Elements(source, source_format).decode(windows.words[candidate], window, lanes);
-            int start = int((candidate - LEAD) * stride_x - padding_x);
+            int start = int((candidate - WINDOWS_BEFORE) * stride_x - padding_x);
             uint low = max(start, 0), high = min(start + int(kernel_x), int(columns));
             [unroll] for (uint lane = 0; lane < lanes; lane++) {
                 uint offset = windows.winners[candidate][lane] - corner - low, row = high_product(offset, reciprocal);
                 uint column = offset - row * push.x.inputs, slot = min(top_slot + row, top_slot + row - kernel_y);
-                uint cell = slot * ROW_PITCH + (low + column) * COLUMN_PITCH + lane * group_size;
-                terms.cells[candidate * lanes + lane] = all(bool2(row < rows, column < high - low)) ? cell : SPARE;
+                uint entry = slot * ROW_PITCH + (low + column) * COLUMN_PITCH + lane * group_size;
+                terms.entries[candidate * lanes + lane] = all(bool2(row < rows, column < high - low)) ? entry : SPARE;
                 terms.values[candidate * lanes + lane] = values[lane];
             }
         }
@@ -101,12 +101,12 @@ struct Strip {
     void store_up_to(uint end) {
         [loop] for (; top < end; top++) {
             uint first = ((image * push.y.inputs + top) * push.x.inputs + left) * push.inner + channel;
-            uint first_cell = top_slot * ROW_PITCH + thread;
+            uint first_entry = top_slot * ROW_PITCH + thread;
             [unroll] for (uint column = 0; column < columns; column++) {
                 float4 sums = 0;
                 [unroll] for (uint lane = 0; lane < lanes; lane++) {
-                    sums[lane] = ring[first_cell + column * COLUMN_PITCH + lane * group_size];
-                    ring[first_cell + column * COLUMN_PITCH + lane * group_size] = 0;
+                    sums[lane] = ring[first_entry + column * COLUMN_PITCH + lane * group_size];
+                    ring[first_entry + column * COLUMN_PITCH + lane * group_size] = 0;
                 }
                 if (left + column < push.x.inputs)
                     Elements(result, result_format).store(first + column * push.inner, lanes, sums);
@@ -123,13 +123,14 @@ void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
     if (number >= push.threads) return;
     uint channel = push.lane_groups.split(number) * lanes, left = push.strips.split(number) * columns;
     uint top = push.bands.split(number) * push.band_rows, bottom = min(top + push.band_rows, push.y.inputs);
-    Strip strip = { thread, number, channel, left, left / stride_x - LEAD, 0xffffffff / push.x.inputs + 1, top, 0 };
+    uint leftmost = left / stride_x - WINDOWS_BEFORE;
+    Strip strip = { thread, number, channel, left, leftmost, 0xffffffff / push.x.inputs + 1, top, 0 };
     Span down = push.y.windows(top, bottom - 1);
     Windows windows;
     [unroll] for (uint candidate = 0; candidate < CANDIDATES; candidate++)
         windows.words[candidate] = windows.winners[candidate] = 0xffffffff;
     strip.fetch(windows, min(down.first, push.y.outputs - 1));
-    [loop] for (uint cell = thread; cell < SPARE + group_size; cell += group_size) ring[cell] = 0;
+    [loop] for (uint entry = thread; entry < SPARE + group_size; entry += group_size) ring[entry] = 0;
 
     [loop] for (uint output_row = down.first; output_row < down.end(); output_row++) {
         Span rows = push.y.taps(output_row).within(top, bottom);
@@ -137,7 +138,7 @@ void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
         Terms terms = strip.aim(windows, output_row, rows.count);
         strip.fetch(windows, min(output_row + 1, down.end() - 1));
         [unroll] for (uint term = 0; term < CANDIDATES * lanes; term++)
-            ring[terms.cells[term] + thread] += terms.values[term];
+            ring[terms.entries[term] + thread] += terms.values[term];
     }
     strip.store_up_to(bottom);
 }

@@ -1,9 +1,9 @@
 // The backward of max pooling over planes [outer, height, width] whose windows overlap a lot.
 //
 // A workgroup holds a region of the result in shared memory, and each window that reaches it adds
-// its gradient to the cell that its index names. So a window costs the same whatever its size. Float sums
-// would depend on their order, so these are integers: a first round finds each cell's largest term, and
-// the last bit of that is the cell's unit. The host keeps a cell within 128 terms, which cannot overflow.
+// its gradient to the entry that its index names. So a window costs the same whatever its size. Float sums
+// would depend on their order, so these are integers: a first round finds each entry's largest term, and
+// the last bit of that is the entry's unit. The host keeps an entry within 128 terms, which cannot overflow.
 import attributes;
 import "../common/elements";
 import "../common/regions";
@@ -12,7 +12,7 @@ import storage;
 #include "../common/grid.slangh"
 
 [SpecializationConstant] const uint group_size = 128;
-// Vectors of four windows, and of four cells, for each thread.
+// Vectors of four windows, and of four entries, for each thread.
 [SpecializationConstant] const uint loads = 4;
 [SpecializationConstant] const uint stores = 4;
 // Elements to an access. It divides the number of windows.
@@ -22,20 +22,22 @@ import storage;
 // Regions for each workgroup. It loads the windows of one while it sums the one before.
 [SpecializationConstant] const uint rounds = 1;
 
-static const uint CELLS = group_size * stores * 4;
+static const uint ENTRIES = group_size * stores * 4;
 static const uint NAN_BITS = 0x7fc00000, FRACTION_BITS = 23;
 // The keys of the least normal number, whose unit the denormals share, and of infinity.
 static const uint LEAST_KEY = 0x01000000, INFINITE_KEY = 0xff000000;
 
-// The key of each cell's largest term: its bits, with the sign moved last so that they order by magnitude.
-groupshared uint largest[CELLS];
+// The key of each entry's largest term: its bits, with the sign moved last so that they order by magnitude.
+groupshared uint largest[ENTRIES];
 // In units. Where the largest term is not finite, it counts the other such terms instead.
-groupshared int sums[CELLS];
+groupshared int sums[ENTRIES];
 
 // Ordinary bindings, since the push constants have no room for slots.
-[buffer("f32|f16|bf16", "result_count / (y_inputs * x_inputs) * y_outputs * x_outputs")] RWByteAddressBuffer source;
-[buffer("i32", "result_count / (y_inputs * x_inputs) * y_outputs * x_outputs")] RWByteAddressBuffer indices;
-[buffer("f32|f16|bf16", "result_count")] RWByteAddressBuffer result;
+[buffer("f32|f16|bf16", "")] [shape("result_count / (y_inputs * x_inputs), y_outputs, x_outputs")]
+RWByteAddressBuffer source;
+[buffer("i32", "")] [shape("result_count / (y_inputs * x_inputs), y_outputs, x_outputs")]
+RWByteAddressBuffer indices;
+[buffer("f32|f16|bf16", "")] [shape("result_count")] [overwrites] RWByteAddressBuffer result;
 [[vk::push_constant]] Regions push;
 
 uint key_of(float value) { return (asuint(value) << 1) | (asuint(value) >> 31); }
@@ -68,7 +70,7 @@ struct Windows {
         [unroll] for (uint part = 0; part < 4; part += load_width) {
             uint window = windows.first(load, thread) + part, access = (4 * load + part) / load_width;
             windows.words[access] = 0;
-            windows.winners[access] = NO_CELL;
+            windows.winners[access] = NO_ENTRY;
             if (window >= windows.region.windows.end()) continue;
             windows.words[access] = Elements(source, source_format).fetch(window, load_width);
             windows.winners[access] = Elements(indices, WORD).fetch(window, load_width);
@@ -77,13 +79,13 @@ struct Windows {
     }
 }
 
-// The gradients of one such vector. Neighbours mostly name the same cell, and then make one term.
+// The gradients of one such vector. Neighbours mostly name the same entry, and then make one term.
 struct Terms {
-    uint4 cells;
+    uint4 entries;
     float4 values;
 
     static Terms of(Windows windows, uint load, uint thread) {
-        Terms terms = { uint4(NO_CELL), float4(0) };
+        Terms terms = { uint4(NO_ENTRY), float4(0) };
         uint first = windows.first(load, thread);
         if (first >= windows.region.windows.end()) return terms;
         uint3 left = push.locate(first), right = push.locate(first + 3);
@@ -91,25 +93,25 @@ struct Terms {
             uint window = first + part, access = (4 * load + part) / load_width;
             bool is_left = part == 0 || aligned_rows || (part < 3 && left.x + part < push.x.outputs);
             uint3 output = select(bool3(is_left), left + uint3(part, 0, 0), right - uint3(3 - part, 0, 0));
-            terms.cells[part] = push.cell_of(windows.region, output, windows.winners[access][part % load_width]);
+            terms.entries[part] = push.entry_of(windows.region, output, windows.winners[access][part % load_width]);
             float4 values = Elements(source, source_format).decode(windows.words[access], window, load_width);
             terms.values[part] = values[part % load_width];
             [ForceUnroll] for (uint earlier = 0; earlier < 3; earlier++) {
-                bool joins = earlier < part && terms.cells[earlier] == terms.cells[part];
+                bool joins = earlier < part && terms.entries[earlier] == terms.entries[part];
                 terms.values[earlier] = joins ? terms.values[earlier] + terms.values[part] : terms.values[earlier];
-                terms.cells[part] = joins ? NO_CELL : terms.cells[part];
+                terms.entries[part] = joins ? NO_ENTRY : terms.entries[part];
             }
         }
         return terms;
     }
 }
 
-float4 sums_at(uint cell) {
+float4 sums_at(uint entry) {
     uint4 keys;
     int4 units;
     float4 values;
-    [ForceUnroll] for (uint part = 0; part < 4; part++) keys[part] = largest[cell + part];
-    [ForceUnroll] for (uint part = 0; part < 4; part++) units[part] = sums[cell + part];
+    [ForceUnroll] for (uint part = 0; part < 4; part++) keys[part] = largest[entry + part];
+    [ForceUnroll] for (uint part = 0; part < 4; part++) units[part] = sums[entry + part];
     [ForceUnroll] for (uint part = 0; part < 4; part++) values[part] = from_units(units[part], keys[part]);
     [branch] if (max(max(keys.x, keys.y), max(keys.z, keys.w)) >= INFINITE_KEY) {
         [ForceUnroll] for (uint part = 0; part < 4; part++)
@@ -125,11 +127,11 @@ void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
     if (!push.has(first)) return;
     Windows windows = Windows.fetch(first, thread);
     [loop] for (uint round = 0; round < rounds && push.has(first + round); round++) {
-        // A thread clears the cells that it reads at the end, so that needs no barrier.
+        // A thread clears the entries that it reads at the end, so that needs no barrier.
         [unroll] for (uint store = 0; store < stores; store++) {
-            uint cell = (store * group_size + thread) * 4;
-            [ForceUnroll] for (uint part = 0; part < 4; part++) largest[cell + part] = LEAST_KEY;
-            [ForceUnroll] for (uint part = 0; part < 4; part++) sums[cell + part] = 0;
+            uint entry = (store * group_size + thread) * 4;
+            [ForceUnroll] for (uint part = 0; part < 4; part++) largest[entry + part] = LEAST_KEY;
+            [ForceUnroll] for (uint part = 0; part < 4; part++) sums[entry + part] = 0;
         }
         GroupMemoryBarrierWithGroupSync();
         Span results = windows.region.results;
@@ -139,22 +141,22 @@ void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
 
         [unroll] for (uint load = 0; load < loads; load++)
         [ForceUnroll] for (uint part = 0; part < 4; part++) {
-            uint cell = terms[load].cells[part];
-            if (cell != NO_CELL) InterlockedMax(largest[cell], key_of(terms[load].values[part]));
+            uint entry = terms[load].entries[part];
+            if (entry != NO_ENTRY) InterlockedMax(largest[entry], key_of(terms[load].values[part]));
         }
         GroupMemoryBarrierWithGroupSync();
 
         [unroll] for (uint load = 0; load < loads; load++)
         [ForceUnroll] for (uint part = 0; part < 4; part++) {
-            uint cell = terms[load].cells[part];
-            if (cell != NO_CELL) InterlockedAdd(sums[cell], to_units(terms[load].values[part], largest[cell]));
+            uint entry = terms[load].entries[part];
+            if (entry != NO_ENTRY) InterlockedAdd(sums[entry], to_units(terms[load].values[part], largest[entry]));
         }
         GroupMemoryBarrierWithGroupSync();
 
         [unroll] for (uint store = 0; store < stores; store++) {
-            uint cell = (store * group_size + thread) * 4, element = (results.first & ~3) + cell;
+            uint entry = (store * group_size + thread) * 4, element = (results.first & ~3) + entry;
             if (element < results.end())
-                Elements(result, result_format).store_four(element, sums_at(cell), results.first, results.end());
+                Elements(result, result_format).store_four(element, sums_at(entry), results.first, results.end());
         }
     }
 }

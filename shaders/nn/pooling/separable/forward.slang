@@ -1,7 +1,7 @@
 // Forward pooling of [outer, height, width, inner] with large fixed windows that overlap, in one pass.
 //
-// A cell is four elements: successive channels if `interleaved`, otherwise successive columns. A workgroup
-// takes tiles that span the whole width. Each thread reduces one column of cells downwards, into shared memory,
+// A quad is four elements: successive channels if `interleaved`, otherwise successive columns. A workgroup
+// takes tiles that span the whole width. Each thread reduces one column of quads downwards, into shared memory,
 // and then reduces four neighbouring windows across. Either way a window costs about three steps, whatever its size.
 import attributes;
 import "../common/elements";
@@ -21,7 +21,7 @@ import storage;
 // If `interleaved`, a tile's rows and its threads across are multiples of four.
 [SpecializationConstant] const bool interleaved = false;
 [SpecializationConstant] const uint tile_rows = 4;
-[SpecializationConstant] const uint depth = 1;  // a tile's cells along the inner axis
+[SpecializationConstant] const uint depth = 1;  // a tile's quads along the inner axis
 // Elements to an access. Each divides the length of its tensor's last axis.
 [SpecializationConstant] const uint load_width = 4;
 [SpecializationConstant] const uint store_width = 4;
@@ -33,16 +33,16 @@ static const bool WHOLE_ROWS = stores > 0;
 static const uint INPUT_ROWS = (tile_rows - 1) * stride_y + kernel_y, INPUT_COLUMNS = 3 * stride_x + kernel_x;
 // A Partial's position is row * LINE_LIMIT + column, counted from the first tap that the thread sees on each axis.
 static const uint LINE_LIMIT = 32;
-// A row of reduced columns has a cell for each thread, and then blank ones that stand for the padding.
+// A row of reduced columns has a quad for each thread, and then blank ones that stand for the padding.
 static const uint PITCH = group_size + depth;
 
 groupshared int4 column_bits[tile_rows * PITCH];
 groupshared uint column_rows[tile_rows * PITCH];  // where each maximum lies, a byte to an element
 
 struct PushConstants {
-    [buffer("f32|f16|bf16", "source_count")] uint source_index;
-    [buffer("i32", "result_count")] uint indices_index;
-    [buffer("f32|f16|bf16", "result_count")] uint result_index;
+    [buffer("f32|f16|bf16", "")] [shape("source_count")] uint source_index;
+    [buffer("i32", "")] [shape("result_count")] [overwrites] uint indices_index;
+    [buffer("f32|f16|bf16", "")] [shape("result_count")] [overwrites] uint result_index;
     uint source_count;
     uint result_count;
     uint tiles;
@@ -110,7 +110,7 @@ struct Worker {
 
     uint element(uint size[3], uint y, uint x) { return ((image * size[1] + y) * size[2] + x) * inner() + channel; }
 
-    // The taps of this thread's cell in a row of the tile. The driver would repeat whatever is
+    // The taps of this thread's quad in a row of the tile. The driver would repeat whatever is
     // computed under a condition, so addresses are computed outside.
     void load_row(uint operation, inout Lines lines, uint row) {
         Elements elements = source(operation);
@@ -162,18 +162,18 @@ struct Worker {
 
     // The windows of four results of one row, from the result `column` on. Without channels, only one line is used.
     Lines reduce_across(uint operation, uint row, uint column) {
-        uint lead = interleaved ? padding_x : (padding_x + 3) / 4, skipped = interleaved ? 0 : lead * 4 - padding_x;
-        uint cells = interleaved ? INPUT_COLUMNS : (skipped + INPUT_COLUMNS + 3) / 4;
-        uint first = (interleaved ? column : across) * stride_x - lead;
+        uint before = interleaved ? padding_x : (padding_x + 3) / 4, skipped = interleaved ? 0 : before * 4 - padding_x;
+        uint quads = interleaved ? INPUT_COLUMNS : (skipped + INPUT_COLUMNS + 3) / 4;
+        uint first = (interleaved ? column : across) * stride_x - before;
         Lines lines;
         [unroll] for (uint tap = 0; tap < 4 * INPUT_COLUMNS; tap++) lines.taps[tap] = Partial.empty(operation);
-        [unroll] for (uint cell = 0; cell < cells; cell++) {
-            uint owner = thread + (first + cell - across) * depth;
-            uint at = row * PITCH + (first + cell < push.threads_across.value ? owner : group_size + thread % depth);
+        [unroll] for (uint quad = 0; quad < quads; quad++) {
+            uint owner = thread + (first + quad - across) * depth;
+            uint at = row * PITCH + (first + quad < push.threads_across.value ? owner : group_size + thread % depth);
             int4 bits = column_bits[at];
             uint rows = operation == ARGMAX ? column_rows[at] : 0;
             [ForceUnroll] for (uint part = 0; part < 4; part++) {
-                uint tap = interleaved ? cell * 4 + part : (cell * 4 + part - skipped) * 4;
+                uint tap = interleaved ? quad * 4 + part : (quad * 4 + part - skipped) * 4;
                 int position = (rows >> part * 8 & 0xff) * LINE_LIMIT + tap / 4;
                 if (tap < 4 * INPUT_COLUMNS) lines.taps[tap] = { bits[part], position };
             }
@@ -195,8 +195,8 @@ struct Worker {
         }
     }
 
-    // Writes the cell of results at (y, x), which starts with the window `first` of the lines.
-    // With `WHOLE_ROWS`, the stage's first cell is the element `origin`.
+    // Writes the quad of results at (y, x), which starts with the window `first` of the lines.
+    // With `WHOLE_ROWS`, the stage's first entry is the element `origin`.
     void finish(uint operation, Lines lines, uint first, uint y, uint x, uint origin) {
         float4 values, positions;
         [ForceUnroll] for (uint part = 0; part < 4; part++) {
@@ -214,9 +214,9 @@ struct Worker {
         }
         if (operation == MAX && any(asuint(values) == 0)) settle_zeros(values, y, x);
         if (!WHOLE_ROWS) store(result(operation), values, y, x);
-        uint cell = element(push.result_size, y, x) - origin;
+        uint entry = element(push.result_size, y, x) - origin;
         [ForceUnroll] for (uint part = 0; part < 4; part++)
-            if (WHOLE_ROWS && (part == 0 || x + part < push.result_size[2])) set_staged(cell + part, values[part]);
+            if (WHOLE_ROWS && (part == 0 || x + part < push.result_size[2])) set_staged(entry + part, values[part]);
         if (operation == ARGMAX) store({ storage_buffers[push.indices_index], WORD }, positions, y, x);
     }
 
@@ -235,9 +235,9 @@ struct Worker {
         if (column >= push.result_size[2]) return;
         for (uint row = across % turns; row < min(tile_rows, push.result_size[1] - top); row += turns) {
             Lines lines = reduce_across(operation, row, column);
-            [unroll] for (uint cell = 0; cell < turns; cell++)
-                if (column + cell < push.result_size[2])
-                    finish(operation, lines, cell, top + row, column + cell, origin);
+            [unroll] for (uint quad = 0; quad < turns; quad++)
+                if (column + quad < push.result_size[2])
+                    finish(operation, lines, quad, top + row, column + quad, origin);
         }
     }
 }

@@ -18,9 +18,10 @@ import storage;
 [SpecializationConstant] const bool interleaved = false;
 
 // Ordinary bindings, since the push constants have no room for slots.
-[buffer("f32|f16|bf16", "outer * y_outputs * x_outputs * inner_value")] RWByteAddressBuffer source;
-[buffer("i32", "outer * y_outputs * x_outputs * inner_value")] RWByteAddressBuffer indices;
-[buffer("f32|f16|bf16", "outer * y_inputs * x_inputs * inner_value")] RWByteAddressBuffer result;
+[buffer("f32|f16|bf16", "")] [shape("outer, y_outputs, x_outputs, inner_value")] RWByteAddressBuffer source;
+[buffer("i32", "")] [shape("outer, y_outputs, x_outputs, inner_value")] RWByteAddressBuffer indices;
+[buffer("f32|f16|bf16", "")] [shape("outer, y_inputs, x_inputs, inner_value")] [overwrites]
+RWByteAddressBuffer result;
 
 struct PushConstants {
     uint outer;
@@ -72,7 +73,7 @@ void sum_column(uint operation, uint band, uint column, uint top) {
             if (operation == ARGMAX) targets[index] = load_u32(indices, first + index * inner());
         }
         Span down = push.y.taps(output).within(first_row, end_row);
-        uint low = down.first, rows = down.count, cell = top + (low - first_row) * pitch;
+        uint low = down.first, rows = down.count, entry = top + (low - first_row) * pitch;
         float values[candidates];
         [unroll] for (uint index = 0; index < candidates; index++) {
             values[index] = gradient.decode(words[index], first + index * inner(), 1).x;
@@ -82,7 +83,7 @@ void sum_column(uint operation, uint band, uint column, uint top) {
             float sum = 0;
             [unroll] for (uint index = 0; index < candidates; index++) sum += values[index] * weights[index];
             sum *= average_weight(push.divisor_override, push.y.counted(output));
-            for (uint row = 0; row < rows; row++) add_to_staged(cell + row * pitch, sum);
+            for (uint row = 0; row < rows; row++) add_to_staged(entry + row * pitch, sum);
             continue;
         }
         // The indices of a real forward pass name at most one row here; others take more rounds.
@@ -94,7 +95,7 @@ void sum_column(uint operation, uint band, uint column, uint top) {
             float sum = 0;
             [unroll] for (uint index = 0; index < candidates; index++)
                 if (targets[index] == row) sum += values[index];
-            add_to_staged(cell + row * pitch, sum);
+            add_to_staged(entry + row * pitch, sum);
         }
     }
 }
@@ -122,9 +123,9 @@ void pool(uint operation, uint3 group_id, uint thread) {
         return;
     }
     [unroll] for (uint store = 0; store < stores; store++) {
-        uint cell = (store * group_size + thread) * 4, row = cell, column = push.segment.split(row);
+        uint entry = (store * group_size + thread) * 4, row = entry, column = push.segment.split(row);
         if (first_row + row < end_row)
-            store_four_staged(target, cell, start + row * length + column, 0, (first_row + row + 1) * length);
+            store_four_staged(target, entry, start + row * length + column, 0, (first_row + row + 1) * length);
     }
 }
 

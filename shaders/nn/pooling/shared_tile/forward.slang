@@ -26,9 +26,9 @@ static const uint WORDS = group_size * loads * 4, MARGIN = 16;
 groupshared uint stage[(WORDS + MARGIN) * (skewed ? 33 : 32) / 32 + 1];
 
 struct PushConstants {
-    [buffer("f32|f16|bf16", "source_count")] uint source_index;
-    [buffer("i32", "result_count")] uint indices_index;
-    [buffer("f32|f16|bf16", "result_count")] uint result_index;
+    [buffer("f32|f16|bf16", "")] [shape("source_count")] uint source_index;
+    [buffer("i32", "")] [shape("result_count")] [overwrites] uint indices_index;
+    [buffer("f32|f16|bf16", "")] [shape("result_count")] [overwrites] uint result_index;
     uint source_count;
     uint result_count;
     uint rows_per_run;

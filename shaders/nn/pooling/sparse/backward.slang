@@ -18,9 +18,11 @@ import storage;
 [SpecializationConstant] const uint rounds = 1;
 
 // Ordinary bindings, since the push constants have no room for slots.
-[buffer("f32|f16|bf16", "result_count / (y_inputs * x_inputs) * y_outputs * x_outputs")] RWByteAddressBuffer source;
-[buffer("i32", "result_count / (y_inputs * x_inputs) * y_outputs * x_outputs")] RWByteAddressBuffer indices;
-[buffer("f32|f16|bf16", "result_count")] RWByteAddressBuffer result;
+[buffer("f32|f16|bf16", "")] [shape("result_count / (y_inputs * x_inputs), y_outputs, x_outputs")]
+RWByteAddressBuffer source;
+[buffer("i32", "")] [shape("result_count / (y_inputs * x_inputs), y_outputs, x_outputs")]
+RWByteAddressBuffer indices;
+[buffer("f32|f16|bf16", "")] [shape("result_count")] [overwrites] RWByteAddressBuffer result;
 [[vk::push_constant]] Regions push;
 
 struct Windows {
@@ -43,7 +45,7 @@ struct Windows {
 }
 
 struct Term {
-    uint cell;
+    uint entry;
     uint turn;
     float value;
 }
@@ -61,22 +63,22 @@ void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
         [unroll] for (uint own = 0; own < windows_per_thread; own++) {
             uint offset = own * group_size + thread, window = region.windows.first + offset;
             uint3 output = push.locate(window);
-            uint cell = push.cell_of(region, output, windows.winners[own]);
-            bool counts = all(bool2(offset < region.windows.count, cell != NO_CELL));
+            uint entry = push.entry_of(region, output, windows.winners[own]);
+            bool counts = all(bool2(offset < region.windows.count, entry != NO_ENTRY));
             uint turn = counts ? output.y % turns_y * turns_x + output.x % turns_x : turns_y * turns_x;
-            terms[own] = { cell, turn, Elements(source, source_format).decode(windows.words[own], window, 1).x };
+            terms[own] = { entry, turn, Elements(source, source_format).decode(windows.words[own], window, 1).x };
         }
         if (round + 1 < rounds && push.has(first + round + 1)) windows = Windows.fetch(first + round + 1, thread);
 
         [unroll] for (uint turn = 0; turn < turns_y * turns_x; turn++) {
-            // The terms of a turn have different cells, so none need wait for another's store.
+            // The terms of a turn have different entries, so none need wait for another's store.
             float sums[windows_per_thread];
             [unroll] for (uint own = 0; own < windows_per_thread; own++) {
                 sums[own] = terms[own].value;
-                if (turn > 0 && terms[own].turn == turn) sums[own] += asfloat(staged_bits(terms[own].cell));
+                if (turn > 0 && terms[own].turn == turn) sums[own] += asfloat(staged_bits(terms[own].entry));
             }
             [unroll] for (uint own = 0; own < windows_per_thread; own++)
-                if (terms[own].turn == turn) set_staged(terms[own].cell, sums[own]);
+                if (terms[own].turn == turn) set_staged(terms[own].entry, sums[own]);
             GroupMemoryBarrierWithGroupSync();
         }
         store_stage({ result, result_format }, region.results.first, region.results.end(), thread);

@@ -12,19 +12,19 @@ import storage;
 [SpecializationConstant] const uint lanes = 1;  // channels
 
 // Ordinary bindings, since the push constants have no room for slots.
-[buffer("f32|f16|bf16", "outer * y_outputs * x_outputs * inner")] RWByteAddressBuffer source;
-[buffer("i32", "outer * y_outputs * x_outputs * inner")] RWByteAddressBuffer indices;
-[buffer("f32|f16|bf16", "outer * y_inputs * x_inputs * inner")] RWByteAddressBuffer result;
+[buffer("f32|f16|bf16", "")] [shape("outer, y_outputs, x_outputs, inner")] RWByteAddressBuffer source;
+[buffer("i32", "")] [shape("outer, y_outputs, x_outputs, inner")] RWByteAddressBuffer indices;
+[buffer("f32|f16|bf16", "")] [shape("outer, y_inputs, x_inputs, inner")] [overwrites] RWByteAddressBuffer result;
 
 struct PushConstants {
     uint outer;
     uint inner;
-    uint piece_rows;
+    uint section_rows;
     float divisor_override;
-    // A thread's number, from its innermost digit. A tall band is cut into pieces.
+    // A thread's number, from its innermost digit. A tall band is cut into sections.
     FastDivisor lane_groups;
     FastDivisor input_columns;
-    FastDivisor pieces;
+    FastDivisor sections;
     FastDivisor bands;  // they go on beyond the last window, to the end of the image
     FastAxis y;
     FastAxis x;
@@ -35,9 +35,9 @@ uint band_top(uint band) { return min(push.y.taps(band).first, push.y.inputs); }
 
 void pool(uint operation, uint number) {
     uint channel = push.lane_groups.split(number) * lanes, x = push.input_columns.split(number);
-    uint piece = push.pieces.split(number), band = push.bands.split(number), image = number;
+    uint section = push.sections.split(number), band = push.bands.split(number), image = number;
     if (image >= push.outer) return;
-    uint top = band_top(band) + piece * push.piece_rows, bottom = min(top + push.piece_rows, band_top(band + 1));
+    uint top = band_top(band) + section * push.section_rows, bottom = min(top + push.section_rows, band_top(band + 1));
     Span across = push.x.windows(x);
 
     // The window above and the band's own, each on the left and on the right.
@@ -74,7 +74,7 @@ void pool(uint operation, uint number) {
 
 #define SPREAD(name) \
     [kernel_name(name)] [domain("nn")] [status("internal")] [tune_family("pool_spread")] \
-    [grid("fold(outer * bands_value * pieces_value * x_inputs * lane_groups_value)")] \
+    [grid("fold(outer * bands_value * sections_value * x_inputs * lane_groups_value)")] \
     [shader("compute")] [numthreads(group_size, 1, 1)]
 
 SPREAD("avg_pool_spread_backward")

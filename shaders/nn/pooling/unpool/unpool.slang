@@ -10,10 +10,11 @@ import storage;
 [SpecializationConstant] const uint index_bias = 0;
 
 struct PushConstants {
-    [buffer("f32|f16|bf16|i32", "count / positions * targets")] uint source_index;
-    [buffer("i32", "count")] uint indices_index;
-    [buffer("i32", "count / positions * targets")] uint claims_index;
-    [buffer("f32|f16|bf16|i32", "count")] uint result_index;
+    [buffer("f32|f16|bf16|i32", "")] [shape("count / positions / inner, targets, inner")] uint source_index;
+    [buffer("i32", "")] [shape("count")] uint indices_index;
+    [buffer("i32", "")] [shape("count / positions / inner, targets, inner")] uint claims_index;
+    [buffer("f32|f16|bf16|i32", "")] [shape("count / positions / inner, positions, inner")] [overwrites]
+    uint result_index;
     uint count;
     uint positions;  // in a plane of the indices
     uint targets;  // in a plane that they point into
