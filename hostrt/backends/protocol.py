@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,15 @@ Bytes = NDArray[np.uint8]
 # Each backend has its own types for these. The runtime only hands them back.
 Buffer = Any  # or an image
 Recording = Any
+T = TypeVar("T")
+
+
+class _Maker(Protocol):
+    def __call__(self, kind: type[T], fields: tuple[Any, ...], /) -> T: ...
+
+
+# `made(Step, fields)` gives a named tuple in half the time of `Step(*fields)`, for what is on the path of every call.
+made: _Maker = tuple.__new__  # type: ignore[assignment]
 
 # Drivers reset a device whose submission runs long, AMD's after two seconds, so each is bounded in steps and in
 # work. A unit of work is about a byte moved or a pair of values compared. Vulkan does not say how fast a device is,

@@ -49,7 +49,7 @@ class Call(NamedTuple):
 
     def spread(self) -> tuple[tuple[Any, ...], dict[str, Any], list[Hashable] | None, list[Any]]:
         """As `planned.run` takes them: the arguments by position and by name, their keys, and their tensors."""
-        bound, found = BoundArguments(self.signature, self.arguments), list[Any]()  # type: ignore[arg-type]
+        bound, found = BoundArguments(self.signature, self.arguments), list[Any]()
         keys = [key_of(each, found) for each in (*bound.args, *bound.kwargs.values())]
         tensors = [each for each in found if isinstance(each, Tensor | Texture)]
         return bound.args, bound.kwargs, keys if len(tensors) == len(found) else None, tensors

@@ -1,8 +1,10 @@
 """Running an operator's function on the Tensors of one device, by a plan that is kept for later calls."""
 
+import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from hostrt.operators.tracing import Number, Trace, Traced, ValueNeeded, trace
@@ -15,6 +17,12 @@ from hostrt.runtime.views import on_views, overlap
 _NUMBERS = (int, float, bool)
 # Kept in place of the plan of a function that is simply run at each call.
 _EAGER: Any = "eager"
+# A plan only pays if its call comes again. So once an operator has needed this many, it runs a call with new sizes as
+# it is, and traces the second. Not if it writes an argument, since a late refusal would leave that half changed; nor
+# for large tensors, whose scratch a plan shares, and beside which tracing costs nothing.
+SHAPES_TRACED_AT_ONCE, MAX_UNTRACED_BYTES = 16, 2**26
+_SEEN: Any = "seen"
+_NBYTES = attrgetter("spec.nbytes")
 _NONE = frozenset[int]()
 
 
@@ -35,8 +43,10 @@ def planned(
     checks_lists: Callable[..., bool],
 ) -> Callable[..., Any]:
     """The operator. It hands `route` every call whose data is not all on one device, or for which `checks_lists`."""
+    shapes_traced = 0.0
 
     def call(*arguments: Any, **options: Any) -> Any:
+        nonlocal shapes_traced
         keys: list[Hashable] = []
         tensors: list[Any] = []
         for value in (*arguments, *options.values()) if options else arguments:  # inline, as this is every call's path
@@ -62,15 +72,23 @@ def planned(
             storages.append(tensor.storage)
         if device is None:
             return route(arguments, options)
-        traced = device.plans.get((function, *options, None, *keys))
+        traced = device.plans.get(key := (function, *options, None, *keys))
         if type(traced) is Traced and not (has_views or traced.written):
             device.queue.run(traced.plan, storages)
             if (only := traced.only) is not None:
                 return Tensor(device, storages[only.slot], only.spec, only.offset)
             return traced.returned(device, tensors, storages)
-        if traced is None and checks_lists(arguments, options):
+        if traced is not None:
+            return run(function, device, arguments, options, keys, tensors)
+        if checks_lists(arguments, options):
             return route(arguments, options)
-        return run(function, device, arguments, options, keys, tensors)
+        if shapes_traced >= SHAPES_TRACED_AT_ONCE and sum(map(_NBYTES, tensors)) <= MAX_UNTRACED_BYTES:
+            device.plans.keep(key, _SEEN)
+            return function(*arguments, **options)
+        results = run(function, device, arguments, options, keys, tensors)
+        if type(traced := device.plans.get(key)) is Traced:
+            shapes_traced = -math.inf if traced.written else shapes_traced + 1
+        return results
 
     return call
 
@@ -117,7 +135,8 @@ def plan_of(
 ) -> tuple[Traced, Plan] | None:
     """None if the function uses more of the device than its arguments, so that no plan could stand for it."""
     plans, key, family = device.plans, (function, *options, None, *(keys or ())), None
-    traced = None if keys is None else plans.get(key)
+    if keys is None or (traced := plans.get(key)) is _SEEN:
+        traced = None
     if traced is None and keys is not None:
         values = (*arguments, *options.values())
         kinds = [type(value) if type(value) in _NUMBERS else own for value, own in zip(values, keys, strict=True)]

@@ -56,7 +56,7 @@ class Number:
     def needed(self, *_: object, **__: object) -> NoReturn:
         raise ValueNeeded(self.position)
 
-    __class__ = property(needed)  # type: ignore[assignment]  # which isinstance asks for
+    __class__ = property(needed)  # which isinstance asks for
 
 
 _USES = (
@@ -187,9 +187,8 @@ class Trace(Dispatcher):
             raise
         for name, number in numbers.items() if numbers else ():
             chosen = done[0].kernel
-            is_plain = (
-                isinstance(scalar := chosen.arguments.get(name), Scalar) and scalar.name not in chosen.sizing_names
-            )
+            scalar: Any = chosen.arguments.get(name)
+            is_plain = isinstance(scalar, Scalar) and scalar.name not in chosen.sizing_names
             if not is_plain or done[0].launch.variables or self.plans.has_winners(kernel, chosen):
                 number.needed()
             steps = enumerate(self.queue.steps[first:], first)

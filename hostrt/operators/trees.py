@@ -1,7 +1,7 @@
 """An operator's arguments and results, which may nest in tuples, lists and dicts."""
 
 import dataclasses
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from enum import Enum
 from functools import cached_property
 from types import BuiltinFunctionType, FunctionType
@@ -33,7 +33,7 @@ def leaves(value: Any) -> list[Any]:
     return found
 
 
-def key_of(value: Any, found: list[Any]) -> Hashable:
+def key_of(value: Any, found: list[Any]) -> Any:
     """What tells this argument from any that could be traced otherwise. As plain keys, 2, 2.0 and True would be one.
 
     `found` gains its Tensors, its Textures and all else that has no key, such as arrays.

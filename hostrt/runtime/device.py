@@ -61,7 +61,7 @@ class Device(Dispatcher):
     ) -> None:
         _check_registry(registry)
         self.checked: Mode = checked_mode(checked)
-        self.queue = Queue(backend, device)
+        self.queue: Queue = Queue(backend, device)
         weakref.finalize(self, self.queue.close).atexit = False  # since exit handlers may still use it
         self.plans = PlanCache(self.queue.info, registry)
         self.backend: str = self.queue.guard.backend.name

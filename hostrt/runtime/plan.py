@@ -13,6 +13,7 @@ from hostrt.backends.protocol import (
     Extras,
     Segment,
     Step,
+    made,
     submission_work,
 )
 from hostrt.integers import ceil_div
@@ -170,7 +171,7 @@ def renumbered(steps: Iterable[Step], numbers: Sequence[int]) -> list[Step]:
             blocks = ((new(slot), data) for slot, data in extras.blocks)
             extras = Extras(extras.ranges, tuple(pointers), tuple(blocks), _or_none(new, extras.launch))
         fields = program, push, groups, tuple(map(new, slots)), tuple(map(new, written)), work, origin, extras
-        result.append(tuple.__new__(Step, fields))
+        result.append(made(Step, fields))
     return result
 
 

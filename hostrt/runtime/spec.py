@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hostrt.backends.protocol import DeviceInfo
+from hostrt.backends.protocol import DeviceInfo, made
 from hostrt.errors import ArgumentError, DeviceError
 from hostrt.registry.kernel import DTYPES, ELEMENT_TYPES, SHORT_TYPES
 from hostrt.runtime.dlpack import from_dlpack
@@ -139,7 +139,7 @@ def make_spec(shape: Any, dtype: Any, layout: Any = CONTIGUOUS, *, layout_inferr
                 break
             size *= length
         else:
-            return tuple.__new__(TensorSpec, (sizes, element, CONTIGUOUS, size, size * element.itemsize, False))
+            return made(TensorSpec, (sizes, element, CONTIGUOUS, size, size * element.itemsize, False))
     sizes = as_shape(shape, "tensor")
     if not isinstance(layout, str) or layout not in _LAYOUTS:
         raise ArgumentError(f"tensor: layout must be {CONTIGUOUS!r} or {CHANNELS_LAST!r}, got {layout!r}")

@@ -4,6 +4,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike, NDArray
 
+from hostrt.backends.protocol import made
 from hostrt.errors import ArgumentError
 from hostrt.runtime.dlpack import CPU, CUDA, capsule_of, is_cuda_tensor
 from hostrt.runtime.loans import lend
@@ -18,7 +19,6 @@ from hostrt.runtime.spec import (
     make_spec,
     stored_bytes,
 )
-from hostrt.runtime.storage import Storage
 from hostrt.runtime.views import copy_plan, part
 
 
@@ -27,8 +27,11 @@ class Tensor(Readable):
 
     __slots__ = ("__weakref__", "device", "offset", "storage")
 
-    def __init__(self, device: Any, storage: Storage, spec: TensorSpec, offset: int | None = None) -> None:
-        """`offset` is the byte at which a view starts. It is None if the tensor is all of its storage."""
+    def __init__(self, device: Any, storage: Any, spec: TensorSpec, offset: int | None = None) -> None:
+        """`offset` is the byte at which a view starts. It is None if the tensor is all of its storage.
+
+        The storage of an operator's stand-in is a part of a plan.
+        """
         self.device, self.storage, self.spec = device, storage, spec
         self.offset = offset
 
@@ -73,8 +76,8 @@ class Tensor(Readable):
 
     def view(self, shape: Any, dtype: DTypeLike | None = None, *, layout: str = CONTIGUOUS) -> "Tensor":
         """The same bytes, in their stored order, under another shape, dtype or layout."""
-        spec = make_spec(shape, self.dtype if dtype is None else dtype, layout)
-        if spec.nbytes != self.nbytes:
+        spec = make_spec(shape, self.spec.dtype if dtype is None else dtype, layout)
+        if spec.nbytes != self.spec.nbytes:
             raise ArgumentError(
                 f"view: {spec.dtype} of shape {spec.shape} is {spec.nbytes} bytes, but the tensor has {self.nbytes}"
             )
@@ -82,16 +85,16 @@ class Tensor(Readable):
 
     def __getitem__(self, index: Any) -> "Tensor":
         """A view of the elements that integers and slices pick, which must be one run of memory."""
-        shape, dtype, layout, size, _, _ = self.spec
+        shape, dtype, layout, size, nbytes, _ = self.spec
         if type(index) is slice and index.step is None and layout is CONTIGUOUS and size and shape:
             try:  # the commonest view, at a tenth of the cost
                 first, end, _ = index.indices(shape[0])
             except TypeError:
                 first = end = 0
-            if 0 < end - first < shape[0]:
-                row, sizes = size // shape[0], (end - first, *shape[1:])
-                nbytes = row * dtype.itemsize
-                spec = tuple.__new__(TensorSpec, (sizes, dtype, layout, sizes[0] * row, sizes[0] * nbytes, False))
+            if 0 < (rows := end - first) < shape[0]:
+                nbytes //= shape[0]
+                sizes = (rows,) if len(shape) == 1 else (rows, *shape[1:])
+                spec = made(TensorSpec, (sizes, dtype, layout, rows * size // shape[0], rows * nbytes, False))
                 return Tensor(self.device, self.storage, spec, (self.offset or 0) + first * nbytes)
         start, spec = part(self.spec, index)
         if not spec.size:

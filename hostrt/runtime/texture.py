@@ -9,7 +9,6 @@ from hostrt.backends.protocol import DeviceInfo, Sampler
 from hostrt.errors import ArgumentError, suggest
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime.spec import Readable, TensorSpec, as_array, as_shape, fits, is_float, short_name, texture_spec
-from hostrt.runtime.storage import Storage
 from hostrt.texture_formats import FORMATS, default_format
 
 FILTERS, ADDRESS_MODES = ("linear", "nearest"), ("clamp", "repeat", "mirror", "border")
@@ -21,7 +20,7 @@ class Texture(Readable):
     __slots__ = ("__weakref__", "_has_channel_axis", "device", "storage")
     offset: int | None = None
 
-    def __init__(self, device: Any, storage: Storage, spec: TensorSpec, has_channel_axis: bool = False) -> None:
+    def __init__(self, device: Any, storage: Any, spec: TensorSpec, has_channel_axis: bool = False) -> None:
         self.device, self.storage, self.spec = device, storage, spec
         self._has_channel_axis = has_channel_axis or spec.shape[-1] > 1
 

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from hostrt.backends.protocol import Extras, Segment, Step
+from hostrt.backends.protocol import Extras, Segment, Step, made
 from hostrt.errors import ArgumentError, IndexOutOfRangeError
 from hostrt.runtime.copies import Place, add_copy
 from hostrt.runtime.plan import Builder, Plan, Plans, renumbered
@@ -61,36 +61,43 @@ def on_views(plans: Plans, plan: Plan, tensors: Sequence[Placed]) -> Plan:
     word. Otherwise the steps get a copy, which is copied back if they write it.
     """
     spans: dict[int, tuple[int, int]] = {}
-    copied = []
-    for slot, tensor in enumerate(tensors):
+    copied, is_shifted = [], False
+    for slot, tensor in enumerate(tensors):  # here and below, comprehensions would slow every call on a view
         if (offset := tensor.offset) is not None:
             nbytes = tensor.spec.nbytes
             if offset % plans.info.offset_alignment or (nbytes % 4 and slot in plan.written):
                 copied.append(slot)
             else:
-                spans[slot] = offset, nbytes + -nbytes % 4
-    if spans:
-        plan = plan.with_segments(
-            [
-                Segment(tuple([(_within(step, spans), waits) for step, waits in steps]), read, written, work)
-                for steps, read, written, work in plan.segments
-            ]
-        )
+                spans[slot], is_shifted = (offset, nbytes + -nbytes % 4), is_shifted or offset > 0
+    segments, is_changed = [], False
+    for steps, read, written, work in plan.segments if spans else ():
+        ranged = []
+        for step, waits in steps:
+            # NVIDIA drops a store past the end of a range, which spares a view's neighbours from a careless kernel.
+            # The passes of an operator check their own bounds, so they save a descriptor set for each new length.
+            if is_shifted or step.origin.kernel.status != "internal":
+                step, is_changed = _within(step, spans), True
+            ranged.append((step, waits))
+        segments.append(made(Segment, (tuple(ranged), read, written, work)))
+    plan = plan.with_segments(segments) if is_changed else plan
     return _with_copies(plans, plan, tensors, copied) if copied else plan
 
 
 def _within(step: Step, spans: dict[int, tuple[int, int]]) -> Step:
-    """NVIDIA drops a store past the end of a range, which spares a view's neighbours from a careless kernel."""
-    ranges = [(at, *spans[slot]) for at, slot in enumerate(step.slots) if slot in spans]
-    if (extras := step.extras) is None:
-        return (
-            tuple.__new__(Step, (*step[:-1], tuple.__new__(Extras, (tuple(ranges), (), (), None)))) if ranges else step
-        )
-    starts = {at: start for at, start, _ in ranges}
-    own = {at: (at, starts.get(at, 0) + start, length) for at, start, length in extras.ranges}
-    pointers = (each._replace(start=each.start + spans.get(each.slot, (0,))[0]) for each in extras.pointers)
-    ranges = [*own.values(), *(each for each in ranges if each[0] not in own)]
-    return step._replace(extras=extras._replace(ranges=tuple(ranges), pointers=tuple(pointers)))
+    program, push, groups, slots, written, work, origin, extras = step
+    ranges = []
+    for at, slot in enumerate(slots):
+        if slot in spans:
+            ranges.append((at, *spans[slot]))
+    if extras is None:
+        extras = made(Extras, (tuple(ranges), (), (), None)) if ranges else None
+    else:
+        starts = {at: start for at, start, _ in ranges}
+        own = {at: (at, starts.get(at, 0) + start, length) for at, start, length in extras.ranges}
+        pointers = (each._replace(start=each.start + spans.get(each.slot, (0,))[0]) for each in extras.pointers)
+        ranges = [*own.values(), *(each for each in ranges if each[0] not in own)]
+        extras = extras._replace(ranges=tuple(ranges), pointers=tuple(pointers))
+    return made(Step, (program, push, groups, slots, written, work, origin, extras))
 
 
 def _with_copies(plans: Plans, plan: Plan, tensors: Sequence[Placed], copied: list[int]) -> Plan:

@@ -239,3 +239,14 @@ def test_a_buffer_by_position_is_told_its_name(dev):
     for x in (np.ones(3), dev.zeros(3)):
         with pytest.raises(hostrt.ArgumentError, match=r"pass buffers by name: kernel\(x=\.\.\., y=\.\.\.\)"):
             axpy()(x, gain=1)
+
+
+def test_sizes_that_keep_changing_are_traced_only_when_they_come_again(fresh):
+    operator, runs = counted(lambda x: shift(source=x, peaks=row_max(source=x), scale=1))
+    whole = fresh.tensor(x := whole_numbers(40))
+    for rows in range(1, 30):
+        assert_array_equal(operator(whole[:rows]), expected(x[:rows]))
+    plans = plans_run(fresh)
+    for _ in range(4):
+        assert_array_equal(operator(whole), expected(x))
+    assert (runs.count((40, 3)), [len(plan.steps) for plan in plans]) == (2, [1, 1, 2, 2, 2])

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from hostrt.backends.protocol import ImageBinding, Step
 from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
 from hostrt.backends.vulkan.memory import Buffer
 
-SETS_PER_POOL = 1024
+SETS_PER_POOL, SETS_AT_ONCE = 1024, 32
 DESCRIPTORS_PER_SET = 8  # on average
 
-_BUFFER_INFOS, _ONE_SET = ffi.typeof("VkDescriptorBufferInfo[]"), ffi.typeof("VkDescriptorSet[1]")
+_BUFFER_INFOS, _DESCRIPTOR = ffi.typeof("VkDescriptorBufferInfo[]"), attrgetter("descriptor")
 _STORAGE = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
 # By whether a binding is sampled, whether it is writable, and whether it has a sampler.
 _IMAGE_TYPES = {
@@ -33,20 +34,21 @@ class Descriptors:
     def __init__(self, device: Handle, retire: Callable[[Callable[[], None]], None], sets: int = SETS_PER_POOL) -> None:
         self._device, self._retire, self._capacity = device, retire, min(sets, SETS_PER_POOL)
         self.sets: dict[Hashable, Any] = {}
+        self.one = ffi.new("VkDescriptorSet[1]")  # for a command that binds a set
         self._types = [_STORAGE]  # that its pools have
         self._sets_left = self._descriptors_left = 0
-        self._layout = ffi.new("VkDescriptorSetLayout[1]")
-        self._request = struct("VkDescriptorSetAllocateInfo", descriptorSetCount=1, pSetLayouts=self._layout)
+        self._spare: dict[Handle, list[Handle]] = {}  # by layout
+        self._request = struct("VkDescriptorSetAllocateInfo")
         self._write = struct("VkWriteDescriptorSet", descriptorType=_STORAGE)
 
     def add(self, layout: Handle, buffers: tuple[Buffer, ...], ranges: tuple[tuple[int, int, int], ...]) -> Any:
         """A new set of buffers, of which some bind only a range. It suits every pipeline with this many bindings."""
-        descriptor_set, parts = self._allocate(layout, len(buffers)), [buffer.descriptor for buffer in buffers]
+        descriptor_set, parts = self._allocate(layout, len(buffers)), list(map(_DESCRIPTOR, buffers))
         for place, offset, length in ranges:
             parts[place] = parts[place][0], parts[place][1] + offset, length
         # One write runs on through the consecutive bindings, as they are all of one type.
         write, infos = self._write, ffi.new(_BUFFER_INFOS, parts)
-        write.dstSet, write.descriptorCount, write.pBufferInfo = descriptor_set[0], len(buffers), infos
+        write.dstSet, write.descriptorCount, write.pBufferInfo = descriptor_set, len(buffers), infos
         if buffers:
             lib.vkUpdateDescriptorSets(self._device, 1, write, 0, NULL)
         self.sets[(buffers, ranges) if ranges else buffers] = descriptor_set
@@ -59,13 +61,13 @@ class Descriptors:
         if key in self.sets:
             return self.sets[key]
         if program.images and len(self._types) == 1:
-            self._sets_left = 0
+            self._spare, self._sets_left = {}, 0
             self._types = [_STORAGE, *_IMAGE_TYPES.values()]
         descriptor_set = self._allocate(layout, program.bindings)
         ranges = {place: (offset, length) for place, offset, length in step.extras.ranges}
         types = enumerate(descriptor_types(program.bindings, program.images))
         for place, (binding, kind) in enumerate(each for each in types if each[1] != vk.VK_DESCRIPTOR_TYPE_SAMPLER):
-            fields = {"dstSet": descriptor_set[0], "dstBinding": binding, "descriptorCount": 1, "descriptorType": kind}
+            fields = {"dstSet": descriptor_set, "dstBinding": binding, "descriptorCount": 1, "descriptorType": kind}
             write, descriptor = struct("VkWriteDescriptorSet", **fields), resources[place].descriptor
             if place in ranges:
                 descriptor = (descriptor[0], descriptor[1] + ranges[place][0], ranges[place][1])
@@ -77,20 +79,27 @@ class Descriptors:
 
     def retire(self) -> None:
         """Give up the present pool."""
-        self.sets, self._sets_left = {}, 0
+        self.sets, self._spare, self._sets_left = {}, {}, 0
         pool, self._request.descriptorPool = self._request.descriptorPool, NULL
         if pool:
             self._retire(partial(lib.vkDestroyDescriptorPool, self._device, pool, NULL))
 
     def _allocate(self, layout: Handle, descriptors: int) -> Any:
+        """Sets come from the driver several at a time, once many are in use."""
+        if spare := self._spare.get(layout):
+            return spare.pop()
         if not self._sets_left or self._descriptors_left < descriptors:
             self._start_pool(max(self._capacity * DESCRIPTORS_PER_SET, descriptors))
-        descriptor_set = ffi.new(_ONE_SET)
-        self._layout[0] = layout
-        self._descriptors_left -= descriptors
-        self._sets_left -= 1
-        check(lib.vkAllocateDescriptorSets(self._device, self._request, descriptor_set), "allocating descriptors")
-        return descriptor_set
+        count = min(
+            len(self.sets) // 4 + 1, SETS_AT_ONCE, self._sets_left, self._descriptors_left // max(descriptors, 1)
+        )
+        layouts, sets = ffi.new("VkDescriptorSetLayout[]", [layout] * count), ffi.new("VkDescriptorSet[]", count)
+        self._request.descriptorSetCount, self._request.pSetLayouts = count, layouts
+        self._descriptors_left -= count * descriptors
+        self._sets_left -= count
+        check(lib.vkAllocateDescriptorSets(self._device, self._request, sets), "allocating descriptors")
+        self._spare[layout] = list(sets)[1:]
+        return sets[0]
 
     def _start_pool(self, descriptors: int) -> None:
         self.retire()

@@ -47,7 +47,7 @@ class Recorder:
         self, provider: Provider, commands: CommandBuffer, pipelines: Callable[[Program], Pipeline], sets: Descriptors
     ) -> None:
         self.handle, self.end = commands.begin()
-        self._pipelines, self._descriptors = pipelines, sets
+        self._pipelines, self._descriptors, self._set = pipelines, sets, sets.one
         self._has_new_barriers = "synchronization2" in provider.adapter.features.enabled
         self._step: Step | None = None
         self._slots: Sequence[Buffer] = ()
@@ -79,8 +79,8 @@ class Recorder:
             buffers, pipeline = tuple(map(slots.__getitem__, bound)), self._pipeline
             ranges = extras.ranges if extras is not None else ()
             found = self._descriptors.sets.get((buffers, ranges) if ranges else buffers)
-            descriptor_set = found or self._descriptors.add(pipeline.set_layout, buffers, ranges)
-            lib.vkCmdBindDescriptorSets(handle, _BIND_POINT, pipeline.layout, 0, 1, descriptor_set, 0, NULL)
+            self._set[0] = found or self._descriptors.add(pipeline.set_layout, buffers, ranges)
+            lib.vkCmdBindDescriptorSets(handle, _BIND_POINT, pipeline.layout, 0, 1, self._set, 0, NULL)
         if push and step is not last:
             lib.vkCmdPushConstants(handle, self._pipeline.layout, _STAGE, 0, len(push), push)
         self._step, self._slots = step, slots
@@ -106,10 +106,8 @@ class Recorder:
         handle, pipeline = self.handle, self._pipelines(step.program)
         pipeline.bind(handle)
         if step.program.bindings:
-            descriptor_set = self._descriptors.of_parts(
-                pipeline.set_layout, step, tuple(slots[at] for at in step.slots)
-            )
-            lib.vkCmdBindDescriptorSets(handle, _BIND_POINT, pipeline.layout, 0, 1, descriptor_set, 0, NULL)
+            self._set[0] = self._descriptors.of_parts(pipeline.set_layout, step, tuple(slots[at] for at in step.slots))
+            lib.vkCmdBindDescriptorSets(handle, _BIND_POINT, pipeline.layout, 0, 1, self._set, 0, NULL)
         if push := with_addresses(step.push, None, extras.pointers, slots):
             lib.vkCmdPushConstants(handle, pipeline.layout, _STAGE, 0, len(push), push)
         if extras.launch is None:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from hostrt.backends.protocol import Segment, Step
+from hostrt.backends.protocol import Segment, Step, made
 from hostrt.registry import Buffer, Constant, Kernel, Scalar
 from hostrt.registry.expression import FUNCTIONS, Name, parse
 from hostrt.registry.layout import STRUCT
@@ -37,7 +37,6 @@ _NAMESPACE = FUNCTIONS | {
     "REALS": _INTEGERS | {float, np.float16, np.float32, np.float64},
     "SEQUENCES": frozenset({tuple, list, np.ndarray}),
 }
-_new: Any = tuple.__new__  # which makes a named tuple in half the time
 
 # The specs of the inputs, the shapes of the outputs, the groups, the bytes moved, and the work.
 Sizes = tuple[tuple[TensorSpec, ...], tuple[tuple[int, ...], ...], tuple[int, int, int], int, int]
@@ -77,8 +76,8 @@ class Shortcut:
         if blocks != old:
             if self._is_alone:  # the usual case, written out
                 (((program, _, groups, slots, written, work, origin, _), _),), read, writes, _ = plan.segments[0]
-                step = _new(Step, (program, blocks[-1], groups, slots, written, work, origin, None))
-                plan = plan.with_segments([_new(Segment, (((step, False),), read, writes, work))])
+                step = made(Step, (program, blocks[-1], groups, slots, written, work, origin, None))
+                plan = plan.with_segments([made(Segment, (((step, False),), read, writes, work))])
             else:
                 plan = plan.with_step(main, _filled(plan.steps[main], blocks))
         self._last = sizes, blocks, plan, main
@@ -93,14 +92,14 @@ class Shortcut:
     def _resized(self, sizes: Sizes, blocks: Blocks) -> Plan:
         specs, shapes, groups, nbytes, work = sizes
         program, push, _, slots, written, _, (kernel, _, constants, _, _), extras = self._step
-        model, outputs, by_name = self.model.plan, [], {}
+        model, outputs, by_name = self.model.plan, list[Slot](), {}
         for shape in shapes:
             outputs.append(Slot(len(specs), spec := make_spec(shape, model.outputs[len(outputs)].spec.dtype)))
             specs += (spec,)
         for name, slot in self._slots:
             by_name[name] = specs[slot]
-        origin = _new(Origin, (kernel, by_name, constants, nbytes, None))
-        step = _new(Step, (program, push and blocks[-1], groups, slots, written, work, origin, extras))
+        origin = made(Origin, (kernel, by_name, constants, nbytes, None))
+        step = made(Step, (program, push and blocks[-1], groups, slots, written, work, origin, extras))
         if extras is not None:
             step = with_ranges(_filled(step, blocks), exact_ranges(kernel, by_name))
         if self._cleared:
@@ -111,7 +110,7 @@ class Shortcut:
             return Plan(
                 [*builder.steps, step], builder.info, [*outputs, *model.allocated[len(outputs) :]], tuple(outputs)
             )
-        plan = model.with_segments([_new(Segment, (((step, False),), self._read, self._written, work))])
+        plan = model.with_segments([made(Segment, (((step, False),), self._read, self._written, work))])
         if outputs:
             plan.outputs, plan.allocated, plan.allocations = tuple(outputs), [*model.allocated], [*model.allocations]
             for at, each in enumerate(outputs):
@@ -124,7 +123,7 @@ def _filled(step: Step, blocks: Blocks) -> Step:
     program, push, groups, slots, written, work, origin, extras = step
     if extras is not None and extras.blocks:
         extras = extras._replace(blocks=tuple([(slot, blocks[at]) for at, (slot, _) in enumerate(extras.blocks)]))
-    return _new(Step, (program, push and blocks[-1], groups, slots, written, work, origin, extras))
+    return made(Step, (program, push and blocks[-1], groups, slots, written, work, origin, extras))
 
 
 def kinds_of(kernel: Kernel, arguments: Mapping[str, Any]) -> Callable[..., Hashable]:
