@@ -83,7 +83,7 @@ def algorithm(manager: Any, kernel: str | Kernel, threads: Any = None, /, **argu
     owner.check_tensors(dispatch, tensors)
     slots = dict(enumerate(each.storage for each in tensors))
     program, push, groups, bound = Program(_NOTHING, 0, 0, b"", None), b"", (1, 1, 1), tuple(slots)
-    for step in plan.steps:  # one, unless the launch is empty
+    for step in (each for each in plan.steps if all(each.groups)):  # one, unless the launch is empty
         program, push, groups, bound = step.program, step.push, step.groups, step.slots
         for slot, data in step.extras.blocks if step.extras else ():  # a host tensor needs no sync
             slots[slot] = manager.tensor_t(_words(data), kp.TensorTypes.host)

@@ -118,7 +118,7 @@ def test_vectors_and_structs_are_laid_out_as_the_shader_stores_them(manager):
 
 
 def test_an_empty_launch_does_nothing(manager):
-    for threads in (0, (3, 0)):
+    for threads in (0, (3, 0), hostrt.Variable("count", 0)):
         assert run(manager, axpy(), threads, x=floats(3), y=floats(3), gain=1)["y"] == [0, 1, 2]
     manager.sequence().eval(kp.OpAlgoDispatch(algorithm(manager, snippet("", ""), 1)))
 

@@ -16,8 +16,8 @@ _EXTRAS = {"wrong": ".2%", "inertia": ".5g", "iterations": "d", "pipelines": "d"
 def details(records: Sequence[Record]) -> str:
     """A line for each case."""
     rows = [_cells(record) for record in records]
-    titles = list(max(rows, key=len))
-    return table(titles, [[row.get(title, "") for title in titles] for row in rows])
+    titles = max(rows, key=len)
+    return table([*titles], [[row.get(title, "") for title in titles] for row in rows])
 
 
 def summary(suites: Mapping[str, Sequence[Record]]) -> str:
