@@ -17,7 +17,7 @@ from hostrt.bench.timing import Record, optional_module, race
 from hostrt.bench.vq_data import FITS, KINDS, make_data, shrunk
 from hostrt.compare import assert_matches
 from hostrt.runtime import Device
-from hostrt.vq.training.seeding import TRIALS
+from hostrt.vq.kmeans.seeding import TRIALS
 
 Rows = NDArray[np.float32]
 # Gives the labels on the host, and the centers.

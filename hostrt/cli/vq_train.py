@@ -123,7 +123,7 @@ def _stream(options: Namespace, rows: Any) -> Any:
 
 def _cluster() -> Any:
     try:
-        from hostrt.vq.data import distributed
+        from hostrt.vq import distributed
     except ImportError as error:
         raise Error(f"--scheduler needs Dask ({error}): pip install 'dask[array,distributed]'") from None
     return distributed

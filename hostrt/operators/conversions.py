@@ -6,7 +6,16 @@ import numpy as np
 
 from hostrt.ops.kernels import builtin, formats
 from hostrt.runtime import Tensor
-from hostrt.runtime.spec import CHANNELS_LAST
+from hostrt.runtime.spec import CHANNELS_LAST, short_name
+
+
+def widened(source: Tensor) -> Tensor:
+    """Floats as float32."""
+    if source.dtype == np.float32:
+        return source
+    result: Tensor = source.device.empty(source.shape)
+    builtin("vq_widen", short_name(source.dtype))(source=source, result=result, count=source.size)
+    return result
 
 
 def narrowed(indices: Tensor) -> Tensor:

@@ -4,19 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from hostrt.data.reading import open as open  # not in __all__, where `import *` would hide Python's
+from hostrt.vq.ema import apply_statistics, ema_update
+from hostrt.vq.loading import load
+from hostrt.vq.model import NotFittedError
 from hostrt.vq.models.codebook import Codebook
 from hostrt.vq.models.codebook_summary import BatchSummary
-from hostrt.vq.models.load import load
-from hostrt.vq.models.model import NotFittedError
-from hostrt.vq.models.old_pickles import add_old_modules
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.lookup import lookup
 from hostrt.vq.nearest.search import search
-from hostrt.vq.training.ema_update import apply_statistics, ema_update
-from hostrt.vq.training.statistics import Statistics, gather_statistics
+from hostrt.vq.old_pickles import add_old_modules
+from hostrt.vq.statistics import Statistics, gather_statistics
 
 if TYPE_CHECKING:
-    from hostrt.vq.models.kmeans import KMeans
+    from hostrt.vq.kmeans.model import KMeans
     from hostrt.vq.models.quantizers import ProductQuantizer, ResidualQuantizer
 
 __all__ = [
@@ -37,9 +37,9 @@ __all__ = [
 ]
 # These are built on scikit-learn, which takes a second to import. The errors are here for pickles.
 _LAZY = {
-    "KMeans": "kmeans",
-    "ProductQuantizer": "quantizers",
-    "ResidualQuantizer": "quantizers",
+    "KMeans": "kmeans.model",
+    "ProductQuantizer": "models.quantizers",
+    "ResidualQuantizer": "models.quantizers",
     "_DataTypeError": "estimator",
     "_NotFittedError": "estimator",
 }
@@ -48,7 +48,7 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'hostrt.vq' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"hostrt.vq.models.{_LAZY[name]}"), name)
+    globals()[name] = getattr(importlib.import_module(f"hostrt.vq.{_LAZY[name]}"), name)
     return globals()[name]
 
 

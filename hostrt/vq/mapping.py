@@ -11,7 +11,7 @@ from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import LARGEST_FLOAT, Array
 from hostrt.runtime import Tensor
 from hostrt.vq.arguments import is_dask_array
-from hostrt.vq.data.frames import Frame, blocks_of, is_wide, resolves
+from hostrt.vq.frames import Frame, blocks_of, is_wide, resolves
 from hostrt.vq.matrices import look_up_rows
 
 # Below this, float32 has too few digits left for the smaller values of an array.
@@ -37,7 +37,7 @@ class _Mapped(LazyRows):
 def mapped(rows: Any, function: Callable[[Array], Array], width: int, dtype: DTypeLike) -> Any:
     """A lazy matrix in which `function` has turned each row into one of this width."""
     if is_dask_array(rows):
-        from hostrt.vq.data.distributed import map_chunks
+        from hostrt.vq.distributed import map_chunks
 
         return map_chunks(function, rows, (width,), dtype)
     return _Mapped(rows.numpy() if isinstance(rows, Tensor) else rows, function, width, dtype)

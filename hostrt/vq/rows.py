@@ -20,7 +20,7 @@ from hostrt.vq.arguments import (
     reals,
     reshaped,
 )
-from hostrt.vq.data.frames import for_tensors, is_wide
+from hostrt.vq.frames import for_tensors, is_wide
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.compact import check_codes
 from hostrt.vq.nearest.decoding import uploaded
@@ -35,7 +35,7 @@ def apply_to_rows(
     `function` takes a device and a matrix, and gives a Tensor or an array.
     """
     if is_dask_array(x):
-        from hostrt.vq.data.distributed import map_chunks
+        from hostrt.vq.distributed import map_chunks
 
         check_real_dtype(operator, "x", x.dtype)
         check_width(operator, "x", x.shape, width)
@@ -67,7 +67,7 @@ def _nearest(codes: Operand, metric: str, device: Device, rows: Operand) -> Any:
 def decode_with(operator: str, codes: Array, indices: Any) -> Any:
     """`lookup`, refusing an array of indices that these codes cannot have given."""
     if is_dask_array(indices):
-        from hostrt.vq.data.distributed import map_elements
+        from hostrt.vq.distributed import map_elements
 
         check_indices(operator, "indices", indices)
         return map_elements(partial(decode_with, operator, codes), indices, codes.shape[1:], codes.dtype)

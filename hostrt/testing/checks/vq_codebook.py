@@ -15,8 +15,8 @@ from hostrt.runtime.plan import Builder, Slot
 from hostrt.testing.checks.check import Check
 from hostrt.testing.references import vq_codebook as reference
 from hostrt.testing.references.vq_training import gather_statistics, unit_rows
+from hostrt.vq.candidates import pick_rows
 from hostrt.vq.models.codebook_buffers import load_ledger, store_ledgers
-from hostrt.vq.training.candidates import add_picks
 
 Array = NDArray[Any]
 
@@ -35,14 +35,14 @@ def checks() -> Iterator[Check]:
 
 
 def pick(device: Device, matrix: Array, priorities: Array, wanted: int, most: int, *barred: Array) -> Tensor:
-    """`add_picks`, on arrays."""
+    """`pick_rows`, on arrays."""
     tensors = [device.tensor(each) for each in (matrix, priorities, np.array([wanted], np.uint32), *barred)]
     picks: Tensor = run(_plan_picks, tensors, (most,))
     return picks
 
 
 def _plan_picks(plan: Builder, matrix: Slot, priorities: Slot, wanted: Slot, *others: Any) -> Slot:
-    return add_picks(plan, matrix, priorities, wanted, others[-1], *others[:-1])
+    return pick_rows(matrix, priorities, wanted, others[-1], *others[:-1])
 
 
 def _picks(device: Device, shape: tuple[int, int, int]) -> None:

@@ -11,9 +11,9 @@ from hostrt.testing.checks.check import Check
 from hostrt.testing.checks.vq_assign import assign_methods
 from hostrt.testing.references import vq_training as reference
 from hostrt.testing.references.vq_assign import assert_nearest
-from hostrt.vq.data.shards import LocalShards
+from hostrt.vq.kmeans import lloyd
+from hostrt.vq.kmeans.shards import LocalShards
 from hostrt.vq.nearest.tracker import Tracker
-from hostrt.vq.training import lloyd
 
 
 def checks() -> Iterator[Check]:

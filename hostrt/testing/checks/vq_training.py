@@ -13,10 +13,10 @@ from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device
 from hostrt.testing.checks.check import Check
 from hostrt.testing.references import vq_training as reference
-from hostrt.vq.data.shards import Piece
+from hostrt.vq.kmeans import seeding
+from hostrt.vq.kmeans.shards import Piece
 from hostrt.vq.matrices import copy_columns, unit_rows
 from hostrt.vq.nearest.distances import all_distances
-from hostrt.vq.training import seeding
 
 # Rows, D and codes: the least; odd sizes; two sort digits; three; a row wider than a workgroup.
 _SHAPES = ((1, 1, 1), (301, 7, 5), (20_011, 36, 300), (1500, 2, 70_001), (70, 1030, 3))

@@ -24,7 +24,9 @@ from hostrt.vq.arguments import (
     reals,
     reshaped,
 )
-from hostrt.vq.data.frames import is_wide
+from hostrt.vq.frames import is_wide
+from hostrt.vq.kmeans.fitting import checked_metric
+from hostrt.vq.model import Model, NotFittedError, parameters_of
 from hostrt.vq.models.codebook_start import first_state, first_summary
 from hostrt.vq.models.codebook_state import UNBORN, State, overflow_error
 from hostrt.vq.models.codebook_step import Rule, plan_apply, plan_encode, plan_update
@@ -37,10 +39,8 @@ from hostrt.vq.models.codebook_summary import (
     summarize,
     uploaded,
 )
-from hostrt.vq.models.model import Model, NotFittedError, parameters_of
 from hostrt.vq.nearest.lookup import lookup
 from hostrt.vq.rows import decode_with, encode_with
-from hostrt.vq.training.fitting import checked_metric
 
 
 class Codebook(Model):

@@ -8,8 +8,9 @@ from hostrt.ops.arguments import Array, Operand, device_of
 from hostrt.ops.batches import map_rows
 from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Device, default_device
-from hostrt.vq.data.frames import PLAIN, Frame, exponent_of, is_wide
-from hostrt.vq.data.shards import LocalShards
+from hostrt.vq.frames import PLAIN, Frame, exponent_of, is_wide
+from hostrt.vq.kmeans.fitting import fit_centers
+from hostrt.vq.kmeans.shards import LocalShards
 from hostrt.vq.mapping import mapped, rows_at
 from hostrt.vq.matrices import distinct, unit_rows
 from hostrt.vq.models.codebook_state import UNBORN, State, overflow_error
@@ -17,7 +18,6 @@ from hostrt.vq.models.codebook_step import Rule
 from hostrt.vq.models.codebook_summary import BatchSummary, check_resolved
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.rows import encode_with
-from hostrt.vq.training.fitting import fit_centers
 
 # The first batch is clustered from a sample of this many rows for each code, in this many iterations.
 START_ROWS_PER_CODE, START_ITERATIONS = 16, 10

@@ -9,8 +9,8 @@ from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.snapshot import Snapshot
-from hostrt.vq.data.frames import PLAIN, Frame
-from hostrt.vq.models.model import stored_array
+from hostrt.vq.frames import PLAIN, Frame
+from hostrt.vq.model import stored_array
 
 # The age of a code that has not yet had a row of its own to start from.
 UNBORN = -1

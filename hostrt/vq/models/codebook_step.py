@@ -13,10 +13,10 @@ from hostrt.ops.kernels import builtin
 from hostrt.runtime.plan import Builder, Slot
 from hostrt.runtime.spec import CHANNELS_LAST
 from hostrt.vq.arguments import as_rows
+from hostrt.vq.candidates import ROUNDING, pick_rows
 from hostrt.vq.matrices import threads_per_row, unit_rows
 from hostrt.vq.nearest.assign import assign
-from hostrt.vq.training.candidates import ROUNDING, add_picks
-from hostrt.vq.training.statistics import add_statistics
+from hostrt.vq.statistics import sum_by_code
 
 # A row within this cosine distance of its code is that code but for rounding.
 SAME_DIRECTION = 1e-6
@@ -79,7 +79,7 @@ def plan_gather(plan: Builder, codes: Slot, _: Slot, ledger: Slot, x: Slot, *oth
     batch = _add_batch(plan, rule, codes, x, masks)
     census = _add_census(plan, rule, ledger, batch.counts, counted=False)
     rows, priorities = _add_lottery(plan, rule, codes, census, batch, first_row)
-    picks = add_picks(plan, rows, priorities, census, min(rows.shape[0], codes.shape[0]))
+    picks = pick_rows(rows, priorities, census, min(rows.shape[0], codes.shape[0]))
     return batch.indices, batch.counts, batch.sums, rows, priorities, picks
 
 
@@ -95,7 +95,7 @@ def _add_batch(plan: Builder, rule: Rule, codes: Slot, x: Slot, masks: list[Slot
     rows = widened(plan, as_rows("Codebook", "batch", x, code_dim))
     if rule.metric == "cosine":
         rows = unit_rows(rows)
-    return _Batch(indices, rows, *add_statistics(plan, num_codes, rows, indices.view(indices.size, np.int32)))
+    return _Batch(indices, rows, *sum_by_code(rows, indices.view(indices.size, np.int32), num_codes))
 
 
 def _add_census(plan: Builder, rule: Rule, ledger: Slot, counts: Slot, counted: bool) -> Slot:
@@ -153,6 +153,6 @@ def _add_step(
     shared |= {"num_codes": num_codes, "code_dim": code_dim, "decay": rule.decay}
     scaling = {"lanes": threads_per_row(code_dim), "code_length": rule.code_length(code_dim)}
     plan.dispatch(builtin("vq_codebook_blend"), counts=counts, sums=sums, **scaling, **shared)
-    picks = add_picks(plan, offers, priorities, new_ledger, min(rows, num_codes), barred=new[0])
+    picks = pick_rows(offers, priorities, new_ledger, min(rows, num_codes), barred=new[0])
     plan.dispatch(builtin("vq_codebook_commit"), offers=offers, picks=picks, rows=rows, most=picks.size, **shared)
     return new

@@ -26,20 +26,20 @@ from hostrt.vq.arguments import (
     is_dask_array,
     reshaped,
 )
-from hostrt.vq.data.frames import FLOAT64_ROUNDING, Frame, is_wide
-from hostrt.vq.data.training_data import TrainingData
+from hostrt.vq.estimator import Estimator, check_columns, fitted, in_both_words
+from hostrt.vq.frames import FLOAT64_ROUNDING, Frame, is_wide
+from hostrt.vq.kmeans.clustering import fit_data, is_negligible, rounding_of
+from hostrt.vq.kmeans.fitting import check_enough_rows, draw_seeds, fit_centers, storable
+from hostrt.vq.kmeans.training_data import TrainingData
 from hostrt.vq.mapping import mapped
 from hostrt.vq.matrices import add_scaled, copy_columns, look_up_rows, take_columns
-from hostrt.vq.models.estimator import Estimator, check_columns, fitted, in_both_words
-from hostrt.vq.models.model import parameters_of, stored_array
+from hostrt.vq.model import parameters_of, stored_array
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.compact import check_codes, check_model, compact_tensor, index_dtype
 from hostrt.vq.nearest.decoding import Decoder, uploaded
 from hostrt.vq.nearest.lookup import lookup
 from hostrt.vq.nearest.search import checked_request, search_by
 from hostrt.vq.rows import apply_to_rows
-from hostrt.vq.training.clustering import fit_data, is_negligible, rounding_of
-from hostrt.vq.training.fitting import check_enough_rows, draw_seeds, fit_centers, storable
 
 MAX_STAGES = 256
 # Beside the quantizers and not in them, so that no pickle, copy or clone takes a device's memory along.
@@ -267,7 +267,7 @@ def _encode(
 def _decode(operator: str, decoder: Decoder, indices: Any) -> Any:
     width = decoder.row_width
     if is_dask_array(indices):
-        from hostrt.vq.data.distributed import map_chunks
+        from hostrt.vq.distributed import map_chunks
 
         check_integers(operator, "indices", indices)
         check_width(operator, "indices", indices.shape, decoder.parts)

@@ -15,7 +15,7 @@ from hostrt.ops.cuda import takes_cuda
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.arguments import check_codebook_shape, check_real_dtype, is_dask_array, is_float, reals, reshaped
-from hostrt.vq.data.frames import exactly_float32
+from hostrt.vq.frames import exactly_float32
 from hostrt.vq.matrices import distinct
 from hostrt.vq.nearest.methods import BLOCK_ROWS, UPLOAD_BYTES, Configuration, Sizes, cut_up, fastest
 from hostrt.vq.nearest.passes import Passes
@@ -126,7 +126,7 @@ def _plan_part(plan: Builder, *arguments: Any) -> None:
 
 
 def _assign_lazily(x: Any, codebook: Array, metric: str, with_distances: bool) -> Any:
-    from hostrt.vq.data.distributed import map_chunks
+    from hostrt.vq.distributed import map_chunks
 
     check_real_dtype("assign", "x", x.dtype)
     _check(x, codebook, metric)

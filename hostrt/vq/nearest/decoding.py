@@ -16,7 +16,7 @@ from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.plan import Builder, Slot
 from hostrt.runtime.spec import CONTIGUOUS, TensorSpec
 from hostrt.runtime.storage import Storage
-from hostrt.vq.data.frames import Frame, for_tensors, less_terms, offset_terms
+from hostrt.vq.frames import Frame, for_tensors, less_terms, offset_terms
 from hostrt.vq.nearest.lookup import lookup
 
 

@@ -10,7 +10,7 @@ from hostrt.ops.copy import as_float32, host_array
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.frames import Frame, for_tensors, is_wide, sample_positions
+from hostrt.vq.frames import Frame, for_tensors, is_wide, sample_positions
 from hostrt.vq.matrices import unit_rows
 from hostrt.vq.nearest.float64 import LIMIT, REPORTING, ROUNDING, UNDERFLOW, euclidean, pair_spans
 

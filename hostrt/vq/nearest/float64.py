@@ -14,7 +14,7 @@ from hostrt.ops.arguments import LARGEST_FLOAT, Array
 from hostrt.ops.batches import batch_rows, spans
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device
-from hostrt.vq.data.frames import Frame, directions, is_wide, row_exponents, sample_positions, unresolved
+from hostrt.vq.frames import Frame, directions, is_wide, row_exponents, sample_positions, unresolved
 from hostrt.vq.mapping import mapped, rows_at
 from hostrt.vq.nearest.search_methods import MAX_K
 

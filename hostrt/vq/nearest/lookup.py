@@ -13,7 +13,7 @@ from hostrt.ops.cuda import takes_cuda
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.arguments import check_codebook_shape, code_numbers, is_float, reals, reshaped
-from hostrt.vq.data.frames import is_wide
+from hostrt.vq.frames import is_wide
 from hostrt.vq.matrices import add_lookup, look_up_rows
 
 

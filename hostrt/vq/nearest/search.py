@@ -26,7 +26,7 @@ from hostrt.vq.arguments import (
     reals,
     reshaped,
 )
-from hostrt.vq.data.frames import is_wide
+from hostrt.vq.frames import is_wide
 from hostrt.vq.mapping import mapped
 from hostrt.vq.nearest.compact import check_codes
 from hostrt.vq.nearest.decoding import Decoder, uploaded
@@ -204,7 +204,7 @@ def _plan_results(plan: Builder, neighbours: Slot, metric: str) -> tuple[Slot, S
 
 def _search_chunks(request: Request, queries: Any, base: Any, decoder: Decoder | None) -> tuple[Any, Any]:
     """Workers send lists on, whose distances are precise enough to merge. Only the last step rounds them."""
-    from hostrt.vq.data.distributed import reduce_pairs
+    from hostrt.vq.distributed import reduce_pairs
 
     tail, shape = (2, request.k), (math.prod(queries.shape[:-1]), queries.shape[-1])
     functions = partial(_search_chunk, request, decoder), _merge_chunks, partial(_finish_chunks, request.metric)
@@ -231,7 +231,7 @@ def _search_chunks(request: Request, queries: Any, base: Any, decoder: Decoder |
 
 def _search_lazily(request: Request, queries: Any, base: Any, decoder: Decoder | None) -> tuple[Any, Any]:
     """Each chunk of the queries searches the whole base."""
-    from hostrt.vq.data.distributed import map_chunks
+    from hostrt.vq.distributed import map_chunks
 
     on_chunk = partial(_search_as_pairs, request, base=base, decoder=decoder)
     return _from_pairs(map_chunks(on_chunk, queries, (2, request.k), np.int32))

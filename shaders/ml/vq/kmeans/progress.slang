@@ -1,4 +1,4 @@
-// The words in which Lloyd's iterations on the device say how far they are. hostrt/vq/training/resident.py reads them.
+// The words in which Lloyd's iterations on the device say how far they are. hostrt/vq/kmeans/resident.py reads them.
 module progress;
 
 import storage;

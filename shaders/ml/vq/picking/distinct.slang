@@ -1,7 +1,7 @@
 // Finds the best of each set of equal rows of `matrix` [rows, code_dim], unless the first word of `wanted` is 0.
 //
-// `places` gets the slot of `table` for each row with a positive priority. The rows of `barred` are entered too,
-// numbered after those of `matrix`. They yield their slot to any row, but leave their mark on it.
+// `places` gets the bucket of `table` for each row with a positive priority. The rows of `barred` are entered too,
+// numbered after those of `matrix`. They yield their bucket to any row, but leave their mark on it.
 import attributes;
 import "../common/hashing";
 import "../common/quads";
@@ -9,17 +9,17 @@ import storage;
 import table;
 
 struct PushConstants {
-    [buffer("f32", "rows * code_dim")] uint matrix_index;
+    [buffer("f32", "")] [shape("rows, code_dim")] uint matrix_index;
     [buffer("f32", "barred_rows * code_dim")] uint barred_index;
-    [buffer("f32", "rows")] uint priorities_index;
+    [buffer("f32", "")] [shape("rows")] uint priorities_index;
     [buffer("u32|i32", "1")] uint wanted_index;
-    [buffer("u32", "max(slots, rows + barred_rows + 1)")] uint table_index;
-    [buffer("u32", "rows")] uint places_index;
-    [buffer("i32", "most")] uint picks_index;
+    [buffer("u32", "")] [shape("buckets")] uint table_index;
+    [buffer("u32", "")] [shape("rows")] uint places_index;
+    [buffer("i32", "")] [shape("most")] [overwrites] uint picks_index;
     uint rows;
     uint barred_rows;
     uint code_dim;
-    uint slots;  // a multiple of four
+    uint buckets;  // a multiple of four, and more than rows + barred_rows
     uint most;
 };
 [[vk::push_constant]] PushConstants push;
@@ -59,23 +59,23 @@ uint2 key_of(uint entry) {
     return uint2(priority_bits(load_u32(storage_buffers[push.priorities_index], entry)), entry);
 }
 
-// `held` may be stale: a slot only ever passes to a better row of the same value.
-void contest(uint slot, uint held, uint own, uint2 key) {
+// `held` may be stale: a bucket only ever passes to a better row of the same value.
+void contest(uint bucket, uint held, uint own, uint2 key) {
     while (is_better(key, key_of(entry_in(held, push.rows + push.barred_rows)))) {
         uint found;
-        storage_buffers[push.table_index].InterlockedCompareExchange(slot * 4, held, own | (held & BARRED), found);
+        storage_buffers[push.table_index].InterlockedCompareExchange(bucket * 4, held, own | (held & BARRED), found);
         if (found == held) return;
         held = found;
     }
 }
 
 [kernel_name("vq_pick_clear")] [domain("ml")] [status("internal")]
-[grid("fold(max(slots / 4, most))")]
+[grid("fold(max(buckets / 4, most))")]
 [shader("compute")] [numthreads(256, 1, 1)]
 void clear(uint3 id : SV_DispatchThreadID) {
     uint index = folded_index(id);
     if (index < push.most) store_i32(storage_buffers[push.picks_index], index, -1);
-    if (index < push.slots / 4 && !is_idle()) store_u32x4(storage_buffers[push.table_index], index * 4, uint4(EMPTY));
+    if (index < push.buckets / 4 && !is_idle()) store_u32x4(storage_buffers[push.table_index], index * 4, uint4(EMPTY));
 }
 
 [kernel_name("vq_pick_distinct")] [domain("ml")] [dtype("f32")] [status("internal")]
@@ -91,17 +91,17 @@ void enter(uint3 id : SV_DispatchThreadID) {
     let words = storage_buffers[push.table_index];
     uint hash = hash_of(entry), tag_mask = ~(BARRED | entry_mask(entries));
     uint own = (is_barred ? BARRED : 0) | (scrambled(hash) & tag_mask) | (entry + 1);
-    uint slot = hash % push.slots, held;
-    for (;; slot = (slot + 1) % push.slots) {
-        held = load_u32(words, slot);  // so that a crowd of equal rows does not queue for one atomic
-        if (held == EMPTY) words.InterlockedCompareExchange(slot * 4, EMPTY, own, held);
+    uint bucket = hash % push.buckets, held;
+    for (;; bucket = (bucket + 1) % push.buckets) {
+        held = load_u32(words, bucket);  // so that a crowd of equal rows does not queue for one atomic
+        if (held == EMPTY) words.InterlockedCompareExchange(bucket * 4, EMPTY, own, held);
         if (held == EMPTY) break;
         if (((held ^ own) & tag_mask) == 0 && are_equal(entry, entry_in(held, entries))) break;
     }
     if (is_barred) {
-        if (held != EMPTY && (held & BARRED) == 0) words.InterlockedOr(slot * 4, BARRED);
+        if (held != EMPTY && (held & BARRED) == 0) words.InterlockedOr(bucket * 4, BARRED);
         return;
     }
-    if (held != EMPTY) contest(slot, held, own, key);
-    store_u32(storage_buffers[push.places_index], entry, slot);
+    if (held != EMPTY) contest(bucket, held, own, key);
+    store_u32(storage_buffers[push.places_index], entry, bucket);
 }

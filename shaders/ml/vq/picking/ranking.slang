@@ -7,10 +7,10 @@ import storage;
 import table;
 
 struct PushConstants {
-    [buffer("f32", "rows")] uint priorities_index;
+    [buffer("f32", "")] [shape("rows")] uint priorities_index;
     [buffer("u32|i32", "1")] uint wanted_index;
     [buffer("u32", "entries + 1")] uint table_index;
-    [buffer("u32", "rows")] uint places_index;
+    [buffer("u32", "")] [shape("rows")] uint places_index;
     [buffer("u32", "2 * ceil_div(rows, source_span) * min(source_span, most)")] uint source_index;
     [buffer("u32|i32", "rows <= span ? most : 2 * ceil_div(rows, span) * min(span, most)")] uint result_index;
     uint rows;

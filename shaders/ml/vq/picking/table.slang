@@ -1,4 +1,4 @@
-// A hash table with a word for each distinct row. Which slot a row gets depends on timing, but what the slot ends
+// A hash table with a word for each distinct row. Which bucket a row gets depends on timing, but what the bucket ends
 // up holding does not.
 module table;
 

@@ -10,8 +10,8 @@ import "../common/group_size";
 
 struct PushConstants {
     [buffer("i32", "paired ? 2 * rows : rows")] uint source_index;
-    [buffer("u32", "ceil_div(rows, 4 * tile_rows) * 1024")] uint digit_counts_index;
-    [buffer("i32", "ceil_div(rows, 256) * 512")] uint pairs_index;
+    [buffer("u32", "")] [shape("ceil_div(rows, 4 * tile_rows), 256, 4")] [overwrites] uint digit_counts_index;
+    [buffer("i32", "")] [shape("ceil_div(rows, 256) * 256, 2")] [overwrites] uint pairs_index;
     uint rows;
     uint tile_rows;  // a multiple of 256
     uint num_codes;

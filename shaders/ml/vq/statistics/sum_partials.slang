@@ -8,12 +8,12 @@ import storage;
 import tally;
 
 struct PushConstants {
-    [buffer("f32", "slots * code_dim")] uint partial_sums_index;
-    [buffer("f32", "slots")] uint partial_counts_index;
-    [buffer("u32", "2 * num_codes")] uint spans_index;
-    [buffer("f32", "num_codes * code_dim")] uint sums_index;
-    [buffer("f32", "num_codes")] uint counts_index;
-    uint slots;
+    [buffer("f32", "")] [shape("partials, code_dim")] uint partial_sums_index;
+    [buffer("f32", "")] [shape("partials")] uint partial_counts_index;
+    [buffer("u32", "")] [shape("num_codes, 2")] uint spans_index;
+    [buffer("f32", "")] [shape("num_codes, code_dim")] [overwrites] uint sums_index;
+    [buffer("f32", "")] [shape("num_codes")] [overwrites] uint counts_index;
+    uint partials;
     uint code_dim;
     uint num_codes;
     [bounds("1", "32")] uint codes_per_workgroup;
@@ -24,8 +24,8 @@ struct PushConstants {
 
 static const uint LANES = 8, REDUCTION_GROUPS = 32;
 // The more codes a workgroup has, the longer they would wait for each other if they were shared.
-static const uint MAX_SLOTS_ALONE_PER_CODE = 2, MAX_SLOTS_ALONE = 16;
-// Slots loaded before any is added, so that their latencies overlap.
+static const uint MAX_ALONE_PER_CODE = 2, MAX_ALONE = 16;
+// Partial sums loaded before any is added, so that their latencies overlap.
 static const uint BATCH = 4;
 
 groupshared uint crowded_codes;  // a bit for each
@@ -37,16 +37,16 @@ uint2 span_of(uint code) {
     return load_u32x2(storage_buffers[push.spans_index], code * 2);
 }
 
-Tally add_slots(uint first, uint end, uint stride, uint quad) {
+Tally add_partials(uint first, uint end, uint stride, uint quad) {
     var tally = Tally();
     if (quad >= quads_in(push.code_dim)) return tally;
     for (uint start = first; start < end; start += BATCH * stride) {
         float4 sums[BATCH];
         float counts[BATCH];
         [ForceUnroll] for (uint step = 0; step < BATCH; step++) {
-            uint slot = min(start + step * stride, end - 1);
-            sums[step] = load_quad(storage_buffers[push.partial_sums_index], slot, quad, push.code_dim, aligned);
-            counts[step] = load_f32(storage_buffers[push.partial_counts_index], slot);
+            uint place = min(start + step * stride, end - 1);
+            sums[step] = load_quad(storage_buffers[push.partial_sums_index], place, quad, push.code_dim, aligned);
+            counts[step] = load_f32(storage_buffers[push.partial_counts_index], place);
         }
         [ForceUnroll] for (uint step = 0; step < BATCH; step++) {
             if (start + step * stride < end) tally.add(sums[step], counts[step]);
@@ -71,7 +71,7 @@ void main(uint3 id : SV_GroupID, uint thread : SV_GroupIndex) {
     uint first_code = group / groups_across * push.codes_per_workgroup, quad = group % groups_across * LANES + lane;
     uint own_code = reduction_group < push.codes_per_workgroup ? first_code + reduction_group : push.num_codes;
     uint2 own = span_of(own_code);
-    bool is_crowded = own.y - own.x > max(MAX_SLOTS_ALONE_PER_CODE * push.codes_per_workgroup, MAX_SLOTS_ALONE);
+    bool is_crowded = own.y - own.x > max(MAX_ALONE_PER_CODE * push.codes_per_workgroup, MAX_ALONE);
     if (thread == 0) crowded_codes = 0;
     GroupMemoryBarrierWithGroupSync();
     if (is_crowded) InterlockedOr(crowded_codes, 1u << reduction_group);
@@ -79,7 +79,7 @@ void main(uint3 id : SV_GroupID, uint thread : SV_GroupIndex) {
     for (uint waiting = crowded_codes; waiting != 0; waiting &= waiting - 1) {
         uint code = first_code + firstbitlow(waiting);
         uint2 span = span_of(code);
-        let share = add_slots(span.x + reduction_group, span.y, REDUCTION_GROUPS, quad);
+        let share = add_partials(span.x + reduction_group, span.y, REDUCTION_GROUPS, quad);
         shared_sums[reduction_group][lane] = share.sum();
         shared_counts[reduction_group][lane] = share.count();
         GroupMemoryBarrierWithGroupSync();
@@ -91,5 +91,5 @@ void main(uint3 id : SV_GroupID, uint thread : SV_GroupIndex) {
         }
         GroupMemoryBarrierWithGroupSync();
     }
-    if (!is_crowded) store_tally(add_slots(own.x, own.y, 1, quad), own_code, quad);
+    if (!is_crowded) store_tally(add_partials(own.x, own.y, 1, quad), own_code, quad);
 }

@@ -1,20 +1,20 @@
 // Adds up rows that are sorted by code. A thread takes four columns of a run of 64 rows, so the work
 // is even however the rows are shared among the codes.
 //
-// `pairs` is what `vq_scatter_digits` wrote. For each code that has rows, `spans` gets its first slot
-// of `partial_sums` and `partial_counts`, and one past its last. The caller zeroes `spans`.
+// `pairs` is what `vq_scatter_digits` wrote. For each code that has rows, `spans` gets its first place
+// in `partial_sums` and `partial_counts`, and one past its last. `spans` starts as zeros.
 import attributes;
 import "../common/quads";
 import storage;
 import tally;
 
 struct PushConstants {
-    [buffer("f32", "rows * code_dim")] uint latent_index;
+    [buffer("f32", "")] [shape("rows, code_dim")] uint latent_index;
     [buffer("f32", "weighted ? rows : 0")] uint weights_index;
-    [buffer("i32", "ceil_div(rows, 256) * 512")] uint pairs_index;
-    [buffer("f32", "(ceil_div(rows, 64) + num_codes) * code_dim")] uint partial_sums_index;
-    [buffer("f32", "ceil_div(rows, 64) + num_codes")] uint partial_counts_index;
-    [buffer("u32", "2 * num_codes")] uint spans_index;
+    [buffer("i32", "")] [shape("ceil_div(rows, 256) * 256, 2")] uint pairs_index;
+    [buffer("f32", "")] [shape("ceil_div(rows, 64) + num_codes, code_dim")] uint partial_sums_index;
+    [buffer("f32", "")] [shape("ceil_div(rows, 64) + num_codes")] uint partial_counts_index;
+    [buffer("u32", "")] [shape("num_codes, 2")] uint spans_index;
     uint rows;
     uint code_dim;
     uint num_codes;

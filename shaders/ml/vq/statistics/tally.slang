@@ -3,8 +3,8 @@ module tally;
 
 import summation;
 
-// Rows that one thread of `vq_sum_runs` adds up. Its partial sum for a code goes to the slot
-// `run + code`: both grow along the sorted rows, so no two partial sums share a slot, and those of
+// Rows that one thread of `vq_sum_runs` adds up. Its partial sum for a code goes to the place
+// `run + code`: both grow along the sorted rows, so no two partial sums share a place, and those of
 // one code lie side by side.
 public static const uint RUN_ROWS = 64;
 

@@ -5,7 +5,7 @@ import numpy as np
 from hostrt.compare import assert_matches
 from hostrt.testing.checks.vq_codebook import pick
 from hostrt.testing.references import vq_codebook as reference
-from hostrt.vq.training.candidates import best_rows
+from hostrt.vq.candidates import best_rows
 from tests.vq.samples import noise, on_one_backend
 
 

@@ -11,14 +11,14 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array, integer
 from hostrt.vq.arguments import MAX_CODES, check_codebook_shape, checked_codes, is_dask_array, reals
-from hostrt.vq.data.training_data import TrainingData
-from hostrt.vq.models.estimator import Estimator, check_columns, fitted, in_both_words
-from hostrt.vq.models.model import parameters_of, stored_array
+from hostrt.vq.estimator import Estimator, check_columns, fitted, in_both_words
+from hostrt.vq.kmeans import lloyd
+from hostrt.vq.kmeans.clustering import fit_data, labels_of, measure
+from hostrt.vq.kmeans.fitting import INITS, check_enough_rows, checked_metric, draw_seeds, storable
+from hostrt.vq.kmeans.training_data import TrainingData
+from hostrt.vq.model import parameters_of, stored_array
 from hostrt.vq.nearest.distances import all_distances
 from hostrt.vq.rows import apply_to_rows, decode_with, encode_with
-from hostrt.vq.training import lloyd
-from hostrt.vq.training.clustering import fit_data, labels_of, measure
-from hostrt.vq.training.fitting import INITS, check_enough_rows, checked_metric, draw_seeds, storable
 
 MAX_STARTS = 2**16
 # What a file's header says for `init` if that is an array.

@@ -19,8 +19,8 @@ from hostrt.vq.arguments import (
     reals,
     unmasked_chunks,
 )
-from hostrt.vq.data.frames import FAR, PLAIN, Frame, blocks_of, exponent_of, is_wide, sample_positions
-from hostrt.vq.data.shards import LocalShards, Prepare, Shards
+from hostrt.vq.frames import FAR, PLAIN, Frame, blocks_of, exponent_of, is_wide, sample_positions
+from hostrt.vq.kmeans.shards import LocalShards, Prepare, Shards
 from hostrt.vq.mapping import mapped, rows_at
 
 T = TypeVar("T")
@@ -76,7 +76,7 @@ class TrainingData:
     def shards(self, prepare: Prepare | None = None, frame: Frame = PLAIN) -> Shards:
         """The rows in a frame, and then as `prepare` makes them."""
         if self.is_distributed:
-            from hostrt.vq.data.distributed import DaskShards
+            from hostrt.vq.distributed import DaskShards
 
             return DaskShards(self.parts[0], self._weights, prepare, frame)
         weights = self._weights
@@ -85,7 +85,7 @@ class TrainingData:
     def reduce(self, task: Callable[[Array, Array, int], T], merge: Callable[[list[T]], T]) -> T:
         """The merged summaries of blocks of the original rows. `task` also gets their weights and their place."""
         if self.is_distributed:
-            from hostrt.vq.data.distributed import DaskShards
+            from hostrt.vq.distributed import DaskShards
 
             chunks = DaskShards(self.parts[0], self._exact_weights)
             return chunks.reduce_chunks(partial(_reduce_blocks, task, merge), merge)

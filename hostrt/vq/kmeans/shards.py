@@ -13,7 +13,7 @@ from hostrt.ops.arguments import Array, Operand
 from hostrt.ops.batches import batch_rows, spans, stays_resident
 from hostrt.ops.copy import as_float32
 from hostrt.runtime import Device, Tensor, default_device
-from hostrt.vq.data.frames import PLAIN, Frame
+from hostrt.vq.frames import PLAIN, Frame
 
 T = TypeVar("T")
 # Turns a piece's float32 rows into the rows to train on, such as some of their columns.

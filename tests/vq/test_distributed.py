@@ -14,7 +14,7 @@ import hostrt
 from hostrt import vq
 from hostrt.cli import main
 from hostrt.compare import assert_matches
-from hostrt.vq.data import distributed as vq_cluster
+from hostrt.vq import distributed as vq_cluster
 from tests.data.files import WRITERS
 from tests.vq.samples import blobs, noise
 

@@ -8,8 +8,8 @@ from tqdm import tqdm
 
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array, integer, real
-from hostrt.vq.data.shards import Shards
-from hostrt.vq.training import lloyd, seeding
+from hostrt.vq.kmeans import lloyd, seeding
+from hostrt.vq.kmeans.shards import Shards
 
 INITS = ("k-means++", "random")
 METRICS = ("l2", "cosine")

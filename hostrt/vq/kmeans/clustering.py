@@ -8,14 +8,14 @@ import numpy as np
 from hostrt.ops.arguments import Array
 from hostrt.ops.copy import host_array
 from hostrt.runtime import default_device
-from hostrt.vq.data.frames import MEAN_ROUNDING, Frame, first_of_label, is_wide, resolves, unresolved
-from hostrt.vq.data.training_data import TrainingData
+from hostrt.vq.frames import MEAN_ROUNDING, Frame, first_of_label, is_wide, resolves, unresolved
+from hostrt.vq.kmeans import lloyd
+from hostrt.vq.kmeans.fitting import fit_centers
+from hostrt.vq.kmeans.training_data import TrainingData
 from hostrt.vq.matrices import unit_rows
 from hostrt.vq.nearest.assign import assign, nearest_codes
 from hostrt.vq.nearest.search import float64_search
-from hostrt.vq.training import lloyd
-from hostrt.vq.training.fitting import fit_centers
-from hostrt.vq.training.statistics import gather
+from hostrt.vq.statistics import gather
 
 # An error that adds no more than this share to the inertia needs no second look.
 NEGLIGIBLE = 1e-8

@@ -12,9 +12,9 @@ from hostrt.ops.copy import read_later
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.shards import Piece
+from hostrt.vq.kmeans.shards import Piece
 from hostrt.vq.matrices import threads_per_row
-from hostrt.vq.training.statistics import add_statistics
+from hostrt.vq.statistics import sum_by_code
 
 # Each thread of `vq_row_costs` takes about this many times four values, or adding up would take longer than loading.
 LOADS_PER_THREAD = 4
@@ -55,7 +55,7 @@ def _given(piece: Piece, centers: Tensor, labels: Tensor) -> list[Tensor]:
 
 def _plan_inertia(plan: Builder, x: Slot, centers: Slot, labels: Slot, *weights: Slot) -> tuple[Slot, ...]:
     costs, first_bad = _add_costs(plan, x, centers, labels, *weights, as_priorities=False, spherical=False)
-    return *add_statistics(plan, centers.shape[0], costs.view((costs.size, 1)), labels, *weights), first_bad
+    return *sum_by_code(costs.view((costs.size, 1)), labels, len(centers), *weights), first_bad
 
 
 def _plan_bounds(plan: Builder, x: Slot) -> Slot:

@@ -14,10 +14,10 @@ from hostrt.ops.copy import as_float32
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor, default_device
 from hostrt.runtime.plan import Builder
-from hostrt.vq.data.shards import Piece, Shards
+from hostrt.vq.candidates import Candidates, best_rows, lottery, merge_candidates
+from hostrt.vq.kmeans.lloyd import cluster_sums
+from hostrt.vq.kmeans.shards import Piece, Shards
 from hostrt.vq.matrices import look_up_rows
-from hostrt.vq.training.candidates import Candidates, best_rows, lottery, merge_candidates
-from hostrt.vq.training.lloyd import cluster_sums
 
 # These mirror the shader, whose `buffer` attributes refuse a size that is too small.
 TRIALS = 8

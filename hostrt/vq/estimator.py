@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from hostrt.errors import ArgumentError, suggest
-from hostrt.vq.models.model import Model, NotFittedError
+from hostrt.vq.model import Model, NotFittedError
 
 
 class _NotFittedError(NotFittedError, sklearn.exceptions.NotFittedError):  # type: ignore[misc]

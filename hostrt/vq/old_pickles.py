@@ -11,6 +11,8 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
+from hostrt.data import Rows
+
 PACKAGE = "hostrt.vq"
 # Each module under it, and the names in it that a pickle may hold.
 OLD_MODULES = {
@@ -21,6 +23,12 @@ OLD_MODULES = {
     "statistics": "Statistics",
     "data": "",
     "data.distributed": "_call _labels",
+    "data.formats": "",
+    "data.formats.npz": "_CompressedRows",
+    "data.formats.parquet": "_Column",
+    "data.formats.stored": "MappedRows",
+    "data.formats.vecs": "_Records",
+    "data.lazy": "Concatenated",
     "data.reading": "open",
     "models": "",
     "models.codebook": "Codebook",
@@ -71,6 +79,8 @@ def _add_names(module: ModuleType) -> None:
 def _old_member(module: str, name: str) -> Any:
     if name not in _NAMES[module]:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    if module.startswith((f"{PACKAGE}.data.formats", f"{PACKAGE}.data.lazy")):
+        return Rows  # which takes the state of each class of lazy rows
     return {"_call": operator.call, "_labels": _labels}.get(name) or getattr(sys.modules[PACKAGE], name)
 
 

@@ -9,10 +9,9 @@ from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.ops import batches
 from hostrt.testing.references.vq_training import greedy_seeds
-from hostrt.vq.data import shards
-from hostrt.vq.data.shards import Piece
+from hostrt.vq.kmeans import seeding, shards
+from hostrt.vq.kmeans.shards import Piece
 from hostrt.vq.nearest import distances as distance_plans
-from hostrt.vq.training import seeding
 from tests.vq.samples import blobs, noise, on_one_backend, squared_distances
 
 

@@ -13,11 +13,11 @@ from hostrt.ops.copy import read_later
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.data.shards import Piece
+from hostrt.vq.candidates import pick_rows
+from hostrt.vq.kmeans.costs import priorities_of
+from hostrt.vq.kmeans.shards import Piece
 from hostrt.vq.matrices import copy_columns, look_up_rows, threads_per_row
 from hostrt.vq.nearest.tracker import Tracker
-from hostrt.vq.training.candidates import add_picks
-from hostrt.vq.training.costs import priorities_of
 
 T = TypeVar("T")
 
@@ -110,7 +110,7 @@ class ResidentLloyd:
         wanted, offers = run(_plan_word, [self._state.progress], (count,)), []
         for piece, labels in zip(self._pieces, self._old_labels, strict=True):
             priorities = priorities_of(piece, self._state.old_centers, labels, self._spherical)
-            picks = run(add_picks, (piece.rows, priorities, wanted), (count,))
+            picks = pick_rows(piece.rows, priorities, wanted, count)
             offers.append((look_up_rows(piece.rows, picks), look_up_rows(priorities.view((priorities.size, 1)), picks)))
         rows, priorities = map(_stacked, zip(*offers, strict=True))
         run(_plan_refill, (rows, priorities, wanted, *self._state), (count,))
@@ -177,4 +177,4 @@ def _plan_refill(plan: Builder, rows: Slot, priorities: Slot, wanted: Slot, *arg
     state, count = State(*arguments[:-1]), arguments[-1]
     own = state.pick("progress", "empty_clusters", "centers", "shifts")
     own |= {"matrix": rows, "rows": rows.shape[0], "code_dim": rows.shape[1], "count": count}
-    plan.dispatch(builtin("vq_refill_centers"), picks=add_picks(plan, rows, priorities, wanted, count), **own)
+    plan.dispatch(builtin("vq_refill_centers"), picks=pick_rows(rows, priorities, wanted, count), **own)

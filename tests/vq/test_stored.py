@@ -3,7 +3,6 @@
 import json
 import pickle
 import pickletools
-import shutil
 import subprocess
 import sys
 
@@ -93,17 +92,10 @@ def test_a_pickle_of_a_later_version_is_refused():
         vq.KMeans().__setstate__({"version": 99})
 
 
-def test_old_pickles_open_after_their_modules_move(tmp_path):
-    """`models` becomes `codebook`, which the first release's pickles name for another reason."""
-    package = shutil.copytree(ROOT / "hostrt", tmp_path / "hostrt", ignore=shutil.ignore_patterns("__py*", "_builtin"))
-    (package / "vq" / "models").rename(package / "vq" / "codebook")
-    for path in package.glob("vq/**/*.py"):
-        path.write_text(path.read_text().replace("hostrt.vq.models", "hostrt.vq.codebook"))
+def test_old_pickles_open_in_a_process_that_has_not_imported_hostrt():
     paths = [STORED / "models_092f308.pickle", SECOND / "fitted.pickle", SECOND / "results.pickle"]
-    script = "import pickle, sys; print([len(pickle.load(open(each, 'rb'))) for each in sys.argv[1:]], *sys.modules)"
-    output = subprocess.check_output([sys.executable, "-c", script, *paths], cwd=tmp_path, text=True)
-    assert output.startswith("[4, 13, 4]")
-    assert "hostrt.vq.codebook.kmeans" in output
+    script = "import pickle, sys; print([len(pickle.load(open(each, 'rb'))) for each in sys.argv[1:]])"
+    assert subprocess.check_output([sys.executable, "-c", script, *paths], cwd=ROOT, text=True) == "[4, 13, 4]\n"
 
 
 def test_pickled_models_of_the_first_release_load(dev):

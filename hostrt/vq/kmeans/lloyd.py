@@ -9,12 +9,12 @@ import numpy as np
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array, Operand
 from hostrt.ops.copy import as_float32, read_later
-from hostrt.vq.data.shards import Piece, Shards
+from hostrt.vq.candidates import Candidates, best_rows, merge_candidates
+from hostrt.vq.kmeans.costs import inertia_of, is_within, not_finite, priorities_of
+from hostrt.vq.kmeans.resident import ResidentLloyd, has_room
+from hostrt.vq.kmeans.shards import Piece, Shards
 from hostrt.vq.nearest.assign import assign
-from hostrt.vq.training.candidates import Candidates, best_rows, merge_candidates
-from hostrt.vq.training.costs import inertia_of, is_within, not_finite, priorities_of
-from hostrt.vq.training.resident import ResidentLloyd, has_room
-from hostrt.vq.training.statistics import Statistics, gather
+from hostrt.vq.statistics import Statistics, gather
 
 # Seeding adds squared distances up in float32.
 MAX_INERTIA = 1e36

@@ -8,14 +8,13 @@ from functools import reduce
 from itertools import starmap
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from hostrt.errors import ArgumentError
-from hostrt.integers import ceil_div, round_up
+from hostrt.integers import ceil_div
+from hostrt.operators.conversions import narrowed, widened
 from hostrt.ops.arguments import Operand, device_of, integer
 from hostrt.ops.batches import in_batches
 from hostrt.ops.calls import on_one_device, run
-from hostrt.ops.copy import as_float32, host_array, narrowed, resident, widened
+from hostrt.ops.copy import as_float32, host_array, resident
 from hostrt.ops.cuda import takes_cuda
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
@@ -31,7 +30,7 @@ RUN_ROWS = 64
 # Every tile reads the counts of all the others, so more tiles soon cost more than they save.
 MAX_TILES = 128
 # The partial sums that a workgroup of `vq_sum_partials` should have, on average.
-SLOTS_PER_WORKGROUP = 64
+PARTIALS_PER_WORKGROUP = 64
 
 
 class Statistics(NamedTuple):
@@ -91,24 +90,17 @@ def gather(
     )
 
 
-def add_statistics(plan: Builder, num_codes: int, latent: Slot, indices: Slot, *weights: Slot) -> tuple[Slot, Slot]:
-    """The counts and sums, from checked arguments."""
-    latent, (rows, code_dim) = widened(plan, latent), latent.shape
-    scales, slots = widened(plan, *weights) if weights else latent, ceil_div(rows, RUN_ROWS) + num_codes
-    shared = {
-        "partial_sums": plan.empty((slots, code_dim)),
-        "partial_counts": plan.empty(slots),
-        "spans": plan.clear(plan.empty((num_codes, 2), np.uint32)),
-        "code_dim": code_dim,
-        "num_codes": num_codes,
-        "aligned": code_dim % 4 == 0,
-    }
-    counts, sums = plan.empty(num_codes), plan.empty((num_codes, code_dim))
-    runs = {"pairs": _sort_rows(plan, narrowed(plan, indices), num_codes), "rows": rows, "weighted": bool(weights)}
-    plan.dispatch(builtin("vq_sum_runs"), latent=latent, weights=scales, **runs, **shared)
-    own = {"slots": slots, "codes_per_workgroup": min(max(SLOTS_PER_WORKGROUP * num_codes // slots, 1), 32)}
-    plan.dispatch(builtin("vq_sum_partials"), counts=counts, sums=sums, **own, **shared)
-    return counts, sums
+def sum_by_code(latent: Tensor, indices: Tensor, num_codes: int, weights: Tensor | None = None) -> Statistics:
+    """The statistics of a matrix, from checked arguments."""
+    device, latent, (rows, code_dim) = latent.device, widened(latent), latent.shape
+    partials, aligned = ceil_div(rows, RUN_ROWS) + num_codes, code_dim % 4 == 0
+    shared = {"partial_sums": device.empty((partials, code_dim)), "partial_counts": device.empty(partials)}
+    scales = {"weights": latent if weights is None else widened(weights), "weighted": weights is not None}
+    pairs = _sort_rows(narrowed(indices), num_codes)
+    spans = builtin("vq_sum_runs")(latent=latent, pairs=pairs, num_codes=num_codes, aligned=aligned, **scales, **shared)
+    codes = min(max(PARTIALS_PER_WORKGROUP * num_codes // partials, 1), 32)
+    sums, counts = builtin("vq_sum_partials")(spans=spans, codes_per_workgroup=codes, aligned=aligned, **shared)
+    return Statistics(counts, sums)
 
 
 def _checked(num_codes: Any, latent: Any, indices: Any, *weights: Any) -> tuple[int, dict[str, Any]]:
@@ -128,21 +120,16 @@ def _checked(num_codes: Any, latent: Any, indices: Any, *weights: Any) -> tuple[
 
 def _plan(plan: Builder, *arguments: Any) -> tuple[Slot, Slot]:
     num_codes, operands = _checked(arguments[-1], *arguments[:-1])
-    return add_statistics(plan, num_codes, *operands.values())
+    latent, indices, *weights = operands.values()
+    return sum_by_code(latent, indices, num_codes, *weights)
 
 
-def _sort_rows(plan: Builder, indices: Slot, num_codes: int) -> Slot:
+def _sort_rows(indices: Tensor, num_codes: int) -> Tensor:
     """The (code, row) pairs of the rows that have a code, in order, then padding."""
-    rows = indices.size
+    source, rows = indices, indices.size
     tile_rows = SORT_THREADS * max(1, ceil_div(rows, SORT_THREADS * MAX_TILES))
-    digit_counts = plan.empty((ceil_div(rows, 4 * tile_rows), 2**DIGIT_BITS, 4), np.uint32)
-    source, shared = (
-        indices,
-        {"digit_counts": digit_counts, "rows": rows, "tile_rows": tile_rows, "num_codes": num_codes},
-    )
     for shift in range(0, max(1, (num_codes - 1).bit_length()), DIGIT_BITS):
-        pairs = plan.empty((round_up(rows, SORT_THREADS), 2), np.int32)
-        for kernel in (builtin("vq_count_digits"), builtin("vq_scatter_digits")):
-            plan.dispatch(kernel, source=source, pairs=pairs, shift=shift, paired=shift > 0, **shared)
-        source = pairs
+        shared = {"rows": rows, "tile_rows": tile_rows, "num_codes": num_codes, "shift": shift, "paired": shift > 0}
+        digit_counts = builtin("vq_count_digits")(source=source, **shared)
+        source = builtin("vq_scatter_digits")(source=source, digit_counts=digit_counts, **shared)
     return source

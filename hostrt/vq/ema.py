@@ -16,7 +16,7 @@ from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.arguments import MAX_SEED, as_rows, check_codebook_shape, code_numbers, reals, reshaped
 from hostrt.vq.mapping import in_float32
 from hostrt.vq.matrices import threads_per_row
-from hostrt.vq.training.statistics import Statistics, add_statistics, gather
+from hostrt.vq.statistics import Statistics, gather, sum_by_code
 
 # Up to here one dispatch beats five or more, though it reads every index for every code.
 MAX_ROWS_IN_ONE_PASS = 512
@@ -149,7 +149,7 @@ def _plan_update(plan: Builder, *given: Slot) -> tuple[Slot, ...]:
     latent, rows = widened(plan, latent), latent.shape[0]
     if rows <= MAX_ROWS_IN_ONE_PASS and state[1].size <= MAX_CODES_IN_ONE_PASS:
         return _add_step(plan, "vq_ema_update", *state, latent=latent, indices=narrowed(plan, indices), rows=rows)
-    return _plan_apply(plan, *add_statistics(plan, state[1].size, latent, indices), *state, latent)
+    return _plan_apply(plan, *sum_by_code(latent, indices, state[1].size), *state, latent)
 
 
 def _plan_apply(plan: Builder, *given: Slot) -> tuple[Slot, ...]:

@@ -9,8 +9,8 @@ import numpy as np
 import safetensors
 
 from hostrt.errors import ArgumentError
+from hostrt.vq.model import HEADER_KEY, Model, check_version, restore
 from hostrt.vq.models.codebook import Codebook
-from hostrt.vq.models.model import HEADER_KEY, Model, check_version, restore
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -37,7 +37,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 def _classes() -> Iterator[type[Model]]:
     yield Codebook
     # Only these need scikit-learn.
-    from hostrt.vq.models.kmeans import KMeans
+    from hostrt.vq.kmeans.model import KMeans
     from hostrt.vq.models.quantizers import ProductQuantizer, ResidualQuantizer
 
     yield from (KMeans, ResidualQuantizer, ProductQuantizer)

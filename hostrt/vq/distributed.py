@@ -23,8 +23,8 @@ from hostrt.errors import Error
 from hostrt.ops.arguments import Array
 from hostrt.ops.batches import spans
 from hostrt.vq.arguments import reals
-from hostrt.vq.data.frames import PLAIN, Frame
-from hostrt.vq.data.shards import FAN_IN, LocalShards, Piece, Prepare
+from hostrt.vq.frames import PLAIN, Frame
+from hostrt.vq.kmeans.shards import FAN_IN, LocalShards, Piece, Prepare
 
 T = TypeVar("T")
 CHUNK_BYTES = 2**26

@@ -1,16 +1,15 @@
 """Rows that could restart an unused code."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hostrt.integers import ceil_div, round_up
+from hostrt.operators import operator
 from hostrt.ops.arguments import Array
-from hostrt.ops.calls import run
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
-from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.matrices import distinct, look_up_rows
 
 # A row this near its code, in squared distance over its own squared length, is that code but for
@@ -27,42 +26,33 @@ class Candidates(NamedTuple):
     priorities: Array
 
 
-def add_picks(
-    plan: Builder, matrix: Slot, priorities: Slot, wanted: Slot, most: int, barred: Slot | None = None
-) -> Slot:
+@operator
+def pick_rows(matrix: Tensor, priorities: Tensor, wanted: Tensor, most: int, barred: Tensor | None = None) -> Any:
     """The numbers of the best distinct rows of a float32 matrix: int32 (most,), best first, padded with -1.
 
     Only rows with a positive float32 priority count, and ties go to the lower row. Equal rows, with -0 equal to 0,
     count as the best of them. The first word of `wanted` says how many to pick, and at 0 no row is read.
     A pick that equals a row of `barred` keeps its place, but as -1.
     """
-    (rows, code_dim), picks = matrix.shape, plan.empty(most, np.int32)
-    barred_rows = 0 if barred is None else barred.shape[0]
+    device, rows, barred_rows = matrix.device, len(matrix), 0 if barred is None else len(barred)
     entries = rows + barred_rows
-    slots = round_up(entries + entries // 2 + 1, 4)
-    shared = {"priorities": priorities, "wanted": wanted, "rows": rows, "most": most}
-    shared |= {"table": plan.empty(slots, np.uint32), "places": plan.empty(rows, np.uint32)}
-    entering = {
-        "matrix": matrix,
-        "barred": matrix if barred is None else barred,
-        "barred_rows": barred_rows,
-        "code_dim": code_dim,
-    }
-    plan.dispatch(builtin("vq_pick_clear"), picks=picks, slots=slots, **entering, **shared)
+    table, places = device.empty(round_up(entries + entries // 2 + 1, 4), np.uint32), device.empty(rows, np.uint32)
+    shared = {"priorities": priorities, "wanted": wanted, "most": most, "table": table, "places": places}
+    entering = {"matrix": matrix, "barred": matrix if barred is None else barred, "barred_rows": barred_rows}
+    picks = builtin("vq_pick_clear")(**entering, **shared)
     if not (rows and most):
         return picks
-    plan.dispatch(builtin("vq_pick_distinct"), slots=slots, **entering, **shared)
+    builtin("vq_pick_distinct")(**entering, **shared)
     kernel, source, source_span, span = "vq_pick_sort", None, TILE_ROWS, TILE_ROWS
     while source is not picks:
-        result = picks if rows <= span else plan.empty((ceil_div(rows, span), min(span, most), 2), np.uint32)
-        spans = {"source_span": source_span, "span": span}
-        plan.dispatch(builtin(kernel), source=source, result=result, entries=entries, **spans, **shared)
+        result = picks if rows <= span else device.empty((ceil_div(rows, span), min(span, most), 2), np.uint32)
+        builtin(kernel)(source=source, result=result, entries=entries, source_span=source_span, span=span, **shared)
         kernel, source, source_span, span = "vq_pick_merge", result, span, span * FAN_IN
     return picks
 
 
 def read_picks(matrix: Tensor, priorities: Tensor, picks: Tensor) -> Candidates:
-    """The rows that `add_picks` chose, on the host."""
+    """The rows that `pick_rows` chose, on the host."""
     numbers = picks.numpy()
     if not len(numbers := numbers[numbers >= 0]):
         return Candidates(np.empty((0, matrix.shape[1]), np.float32), np.empty(0, np.float32))
@@ -72,7 +62,7 @@ def read_picks(matrix: Tensor, priorities: Tensor, picks: Tensor) -> Candidates:
 def best_rows(matrix: Tensor, priorities: Tensor, count: int) -> Candidates:
     """The best `count` distinct rows of those with a positive priority, on the host."""
     wanted = matrix.device.tensor([count], np.uint32)
-    return read_picks(matrix, priorities, run(add_picks, (matrix, priorities, wanted), (min(count, len(matrix)),)))
+    return read_picks(matrix, priorities, pick_rows(matrix, priorities, wanted, min(count, len(matrix))))
 
 
 def merge_candidates(parts: Sequence[Candidates], count: int) -> Candidates:

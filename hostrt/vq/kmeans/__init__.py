@@ -1,0 +1,1 @@
+"""k-means: choosing a start, Lloyd's iterations, and the estimator."""

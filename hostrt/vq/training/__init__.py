@@ -1,1 +1,0 @@
-"""Statistics, moving averages and k-means."""
