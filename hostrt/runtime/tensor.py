@@ -6,8 +6,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from hostrt.backends.protocol import made
 from hostrt.errors import ArgumentError
+from hostrt.runtime.cuda_views import cuda_view
 from hostrt.runtime.dlpack import CPU, CUDA, capsule_of, is_cuda_tensor
-from hostrt.runtime.loans import lend
 from hostrt.runtime.queue import READING
 from hostrt.runtime.spec import (
     CONTIGUOUS,
@@ -123,7 +123,7 @@ class Tensor(Readable):
         source = self
         if copy:
             (source := self._new(self.spec)).copy_from(self)
-        view = lend(self.device.queue, source.storage, source.offset or 0, source.spec, stream)
+        view = cuda_view(self.device.queue, source.storage, source.offset or 0, source.spec, stream)
         return capsule_of(view, wanted)
 
     def __len__(self) -> int:

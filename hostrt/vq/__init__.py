@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from hostrt.data.reading import open as open  # not in __all__, where `import *` would hide Python's
+from hostrt.vq.codebook.model import Codebook
+from hostrt.vq.codebook.summary import BatchSummary
 from hostrt.vq.ema import apply_statistics, ema_update
 from hostrt.vq.loading import load
 from hostrt.vq.model import NotFittedError
-from hostrt.vq.models.codebook import Codebook
-from hostrt.vq.models.codebook_summary import BatchSummary
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.lookup import lookup
 from hostrt.vq.nearest.search import search
@@ -17,7 +17,7 @@ from hostrt.vq.statistics import Statistics, gather_statistics
 
 if TYPE_CHECKING:
     from hostrt.vq.kmeans.model import KMeans
-    from hostrt.vq.models.quantizers import ProductQuantizer, ResidualQuantizer
+    from hostrt.vq.quantizers.models import ProductQuantizer, ResidualQuantizer
 
 __all__ = [
     "BatchSummary",
@@ -38,8 +38,8 @@ __all__ = [
 # These are built on scikit-learn, which takes a second to import. The errors are here for pickles.
 _LAZY = {
     "KMeans": "kmeans.model",
-    "ProductQuantizer": "models.quantizers",
-    "ResidualQuantizer": "models.quantizers",
+    "ProductQuantizer": "quantizers.models",
+    "ResidualQuantizer": "quantizers.models",
     "_DataTypeError": "estimator",
     "_NotFittedError": "estimator",
 }

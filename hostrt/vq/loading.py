@@ -9,8 +9,8 @@ import numpy as np
 import safetensors
 
 from hostrt.errors import ArgumentError
+from hostrt.vq.codebook.model import Codebook
 from hostrt.vq.model import HEADER_KEY, Model, check_version, restore
-from hostrt.vq.models.codebook import Codebook
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -38,6 +38,6 @@ def _classes() -> Iterator[type[Model]]:
     yield Codebook
     # Only these need scikit-learn.
     from hostrt.vq.kmeans.model import KMeans
-    from hostrt.vq.models.quantizers import ProductQuantizer, ResidualQuantizer
+    from hostrt.vq.quantizers.models import ProductQuantizer, ResidualQuantizer
 
     yield from (KMeans, ResidualQuantizer, ProductQuantizer)

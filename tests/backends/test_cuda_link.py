@@ -16,7 +16,7 @@ from hostrt.backends.cuda import link
 from hostrt.backends.vulkan import backend as vulkan_backend
 from hostrt.backends.vulkan.api import ffi, lib, struct
 from hostrt.runtime import cuda
-from hostrt.runtime.loans import lend
+from hostrt.runtime.cuda_views import cuda_view
 
 
 class Streams:
@@ -98,7 +98,7 @@ def linked(streams, monkeypatch):
 
 
 def view_of(tensor, stream=1):
-    return lend(tensor.device.queue, tensor.storage, tensor.offset or 0, tensor.spec, stream)
+    return cuda_view(tensor.device.queue, tensor.storage, tensor.offset or 0, tensor.spec, stream)
 
 
 def test_both_sides_see_each_others_work_in_the_order_of_the_calls(linked, streams):

@@ -16,7 +16,7 @@ from hostrt.testing.checks.check import Check
 from hostrt.testing.references import vq_codebook as reference
 from hostrt.testing.references.vq_training import gather_statistics, unit_rows
 from hostrt.vq.candidates import pick_rows
-from hostrt.vq.models.codebook_buffers import load_ledger, store_ledgers
+from hostrt.vq.codebook.buffers import load_ledger, store_ledgers
 
 Array = NDArray[Any]
 

@@ -15,7 +15,7 @@ from hostrt.torch.quantize import replicas, resident
 from hostrt.torch.quantize.queued import QueuedSteps
 from hostrt.torch.quantize.stages import by_stage, metric_of
 from hostrt.torch.quantize.state import STATE
-from hostrt.vq.models.codebook_step import Rule
+from hostrt.vq.codebook.step import Rule
 
 # A code's running sum implies the code but for rounding. If it is further off than this part, someone set the code.
 ROUNDING, SUBNORMAL = 1e-4, 1e-25

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from hostrt.runtime.cuda import Routine
-from hostrt.vq.models.codebook_state import overflow_error
+from hostrt.vq.codebook.state import overflow_error
 
 
 class QueuedSteps:

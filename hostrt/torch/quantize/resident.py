@@ -11,9 +11,9 @@ from hostrt.runtime.cuda import Routine, deliver, receive, shares
 from hostrt.runtime.device import device_beside
 from hostrt.torch.quantize.stages import metric_of, unit
 from hostrt.torch.quantize.state import STATE
+from hostrt.vq.codebook.buffers import load_ledger, store_ledgers
+from hostrt.vq.codebook.step import Rule, plan_encode, plan_update
 from hostrt.vq.matrices import add_scaled, look_up_rows
-from hostrt.vq.models.codebook_buffers import load_ledger, store_ledgers
-from hostrt.vq.models.codebook_step import Rule, plan_encode, plan_update
 
 # A graph keeps its scratch, which is a few times the rows of all stages. With more, the card outlasts the host anyway.
 MAX_REPLAYED_BYTES = 2**28

@@ -12,7 +12,7 @@ from hostrt.errors import ArgumentError
 from hostrt.torch.errors import UnsupportedError
 from hostrt.torch.quantize.options import FIXED, OF_CODEBOOK, OF_EVERY_LAYER, OF_STAGES, checked_options
 from hostrt.torch.quantize.stages import unit
-from hostrt.vq.models.codebook_state import UNBORN
+from hostrt.vq.codebook.state import UNBORN
 
 # The buffers of a `vq.Codebook`. With stages, each has a first axis for the codebooks.
 STATE = ("codes", "embed_sum", "cluster_size", "ages", "steps", "revivals")

@@ -8,14 +8,14 @@ from hostrt.ops.arguments import Array, Operand, device_of
 from hostrt.ops.batches import map_rows
 from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Device, default_device
+from hostrt.vq.codebook.state import UNBORN, State, overflow_error
+from hostrt.vq.codebook.step import Rule
+from hostrt.vq.codebook.summary import BatchSummary, check_resolved
 from hostrt.vq.frames import PLAIN, Frame, exponent_of, is_wide
 from hostrt.vq.kmeans.fitting import fit_centers
 from hostrt.vq.kmeans.shards import LocalShards
 from hostrt.vq.mapping import mapped, rows_at
 from hostrt.vq.matrices import distinct, unit_rows
-from hostrt.vq.models.codebook_state import UNBORN, State, overflow_error
-from hostrt.vq.models.codebook_step import Rule
-from hostrt.vq.models.codebook_summary import BatchSummary, check_resolved
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.rows import encode_with
 

@@ -23,8 +23,8 @@ class _Memory:
         self.__array_interface__ = {"version": 3, "data": (address, False), "shape": (nbytes,), "typestr": "|u1"}
 
 
-class _Loans(Observer):
-    """A lent storage is with CUDA, except while the queue uses it."""
+class _Handovers(Observer):
+    """A storage that has views is with CUDA, except while the queue uses it."""
 
     def __init__(self, link: Any) -> None:
         self._link = link
@@ -69,21 +69,21 @@ class _Loans(Observer):
         return list(set(self._views[storage].values()))
 
 
-def lend(queue: Queue, storage: Storage, offset: int, spec: TensorSpec, stream: int | None) -> NDArray[Any]:
+def cuda_view(queue: Queue, storage: Storage, offset: int, spec: TensorSpec, stream: int | None) -> NDArray[Any]:
     """An array whose address is CUDA's, and so must not be read. `stream` is as DLPack gives it."""
     queue.announce(READING)
     stream = stream if stream is not None and stream > 0 else DEFAULT_STREAM
-    flat = np.asarray(queue.guard.call(partial(_lend, queue, storage, offset, spec, stream))).view(spec.dtype)
+    flat = np.asarray(queue.guard.call(partial(_viewed_memory, queue, storage, offset, spec, stream))).view(spec.dtype)
     if spec.layout == CONTIGUOUS:
         return flat.reshape(spec.shape)
     return np.moveaxis(flat.reshape(spec.shape[0], *spec.shape[2:], spec.shape[1]), -1, 1)
 
 
-def _lend(queue: Queue, storage: Storage, offset: int, spec: TensorSpec, stream: int) -> _Memory:
+def _viewed_memory(queue: Queue, storage: Storage, offset: int, spec: TensorSpec, stream: int) -> _Memory:
     link = queue.guard.backend.cuda_link()
     memory = _Memory(link.mapping(storage.buffer), link.address(storage.buffer) + offset, spec.nbytes)
-    loans = next((each for each in queue.observers if isinstance(each, _Loans)), None)
-    if loans is None:
-        queue.watch(loans := _Loans(link))
-    loans.add(storage, memory, stream)
+    handovers = next((each for each in queue.observers if isinstance(each, _Handovers)), None)
+    if handovers is None:
+        queue.watch(handovers := _Handovers(link))
+    handovers.add(storage, memory, stream)
     return memory

@@ -6,8 +6,8 @@ import numpy as np
 
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
+from hostrt.vq.codebook.state import ledger_words
 from hostrt.vq.matrices import threads_per_row
-from hostrt.vq.models.codebook_state import ledger_words
 
 COUNTS = "cluster_size", "ages", "steps", "revivals"
 

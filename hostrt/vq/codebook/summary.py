@@ -13,10 +13,10 @@ from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Device, Tensor
 from hostrt.vq.arguments import reals
 from hostrt.vq.candidates import ROUNDING, Candidates, merge_candidates, read_picks
+from hostrt.vq.codebook.state import State
+from hostrt.vq.codebook.step import Rule, plan_gather
 from hostrt.vq.frames import Frame, blocks_of, directions, is_wide, resolves, unresolved
 from hostrt.vq.mapping import SMALLEST_MAGNITUDE
-from hostrt.vq.models.codebook_state import State
-from hostrt.vq.models.codebook_step import Rule, plan_gather
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.statistics import Statistics
 

@@ -24,13 +24,10 @@ from hostrt.vq.arguments import (
     reals,
     reshaped,
 )
-from hostrt.vq.frames import is_wide
-from hostrt.vq.kmeans.fitting import checked_metric
-from hostrt.vq.model import Model, NotFittedError, parameters_of
-from hostrt.vq.models.codebook_start import first_state, first_summary
-from hostrt.vq.models.codebook_state import UNBORN, State, overflow_error
-from hostrt.vq.models.codebook_step import Rule, plan_apply, plan_encode, plan_update
-from hostrt.vq.models.codebook_summary import (
+from hostrt.vq.codebook.start import first_state, first_summary
+from hostrt.vq.codebook.state import UNBORN, State, overflow_error
+from hostrt.vq.codebook.step import Rule, plan_apply, plan_encode, plan_update
+from hostrt.vq.codebook.summary import (
     BatchSummary,
     check_resolved,
     checked_summary,
@@ -39,6 +36,9 @@ from hostrt.vq.models.codebook_summary import (
     summarize,
     uploaded,
 )
+from hostrt.vq.frames import is_wide
+from hostrt.vq.kmeans.fitting import checked_metric
+from hostrt.vq.model import Model, NotFittedError, parameters_of
 from hostrt.vq.nearest.lookup import lookup
 from hostrt.vq.rows import decode_with, encode_with
 

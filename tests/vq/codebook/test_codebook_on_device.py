@@ -16,7 +16,7 @@ from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.ops import batches
 from hostrt.runtime.queue import Observer
-from tests.vq.models.test_codebook import HASTY, bits
+from tests.vq.codebook.test_codebook import HASTY, bits
 from tests.vq.samples import noise, on_one_backend
 
 KINDS = pytest.mark.parametrize("options", [{}, {"normalize": True}, {"metric": "cosine"}], ids=str)
@@ -232,7 +232,7 @@ def test_ctrl_c_at_any_call_leaves_the_old_or_the_new_state(dev, on_device):
     batch, states, seen = dev.tensor(x) if on_device else x, [bits(old), bits(trained(range(7)))], set()
 
     def interrupt(frame, event, _):
-        if event != "c_call" and "models/codebook" in frame.f_code.co_filename and next(calls) == point:
+        if event != "c_call" and "vq/codebook/" in frame.f_code.co_filename and next(calls) == point:
             raise KeyboardInterrupt
 
     for point in itertools.count():  # noqa: B007 - `interrupt` reads it

@@ -1,0 +1,1 @@
+"""`Codebook`, and the training step that it shares with the PyTorch layers."""

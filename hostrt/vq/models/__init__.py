@@ -1,1 +1,0 @@
-"""The trained classes, and their file."""

@@ -1,0 +1,1 @@
+"""Quantizers that give each row several indices, one from each of several codebooks."""
