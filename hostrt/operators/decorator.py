@@ -17,6 +17,7 @@ from hostrt.operators.planned import planned
 from hostrt.operators.streaming import streamed
 from hostrt.operators.tracing import current_device
 from hostrt.operators.trees import leaves, mapped
+from hostrt.registry import Kernel
 from hostrt.runtime import Tensor, Texture
 from hostrt.runtime.cuda import deliver, receive
 from hostrt.runtime.device import device_beside
@@ -62,12 +63,16 @@ def operator(
         return partial(operator, rows=rows, row_ndim=row_ndim, shapes=shapes, channels_last=channels_last)
     if not callable(function):
         raise ArgumentError(f"operator: it takes a function, got {function!r}; name the rows with operator(rows=...)")
+    if isinstance(function, Kernel) and rows:
+        raise ArgumentError(
+            f"operator: rows names a function's parameters, so write one that calls the kernel {function.name}"
+        )
     router = Router(function, _names(rows), row_ndim, _names(shapes), channels_last)
     return update_wrapper(planned(function, router, router.has_lists), function)
 
 
-def _names(names: str | Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+def _names(names: Any) -> tuple[str, ...]:
+    return tuple(names) if isinstance(names, tuple | list) else (names,)
 
 
 class Router:

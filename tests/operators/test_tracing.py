@@ -250,3 +250,11 @@ def test_sizes_that_keep_changing_are_traced_only_when_they_come_again(fresh):
     for _ in range(4):
         assert_array_equal(operator(whole), expected(x))
     assert (runs.count((40, 3)), [len(plan.steps) for plan in plans]) == (2, [1, 1, 2, 2, 2])
+
+
+def test_rows_that_name_no_parameter_are_explained():
+    with pytest.raises(hostrt.ArgumentError, match="write one that calls the kernel"):
+        hostrt.operator(rows="x")(axpy())
+    for rows in (None, 0):
+        with pytest.raises(hostrt.ArgumentError, match=f"rows must name parameters .* got {rows}"):
+            hostrt.operator(rows=rows)(lambda x: x)
