@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from hostrt.operators.tracing import Number, Trace, Traced, ValueNeeded, trace
 from hostrt.operators.trees import key_of
 from hostrt.runtime import Tensor, Texture
+from hostrt.runtime.device import chosen_device
 from hostrt.runtime.guard import Untraceable
 from hostrt.runtime.plan import Plan
 from hostrt.runtime.views import on_views, overlap
@@ -84,7 +86,7 @@ def planned(
             return route(arguments, options)
         if shapes_traced >= SHAPES_TRACED_AT_ONCE and sum(map(_NBYTES, tensors)) <= MAX_UNTRACED_BYTES:
             device.plans.keep(key, _SEEN)
-            return function(*arguments, **options)
+            return eagerly(function, device, arguments, options)
         results = run(function, device, arguments, options, keys, tensors)
         if type(traced := device.plans.get(key)) is Traced:
             shapes_traced = -math.inf if traced.written else shapes_traced + 1
@@ -120,8 +122,9 @@ def eagerly(function: Callable[..., Any], device: Any, arguments: Sequence[Any],
     """Call the function itself. As in a trace, its kernels that are given no tensor run on the operator's device."""
     if type(device) is Trace:
         return function(*arguments, **options)
-    with device.as_default():
-        return function(*arguments, **options)
+    context = copy_context()  # which is quicker than `as_default`
+    context.run(chosen_device.set, device)
+    return context.run(function, *arguments, **options)
 
 
 def plan_of(

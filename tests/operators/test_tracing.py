@@ -232,6 +232,8 @@ def test_a_kernel_with_no_input_runs_on_the_operator_s_device(fresh, wrap):
     with hostrt.Device("vulkan") as other, other.as_default():
         for function in (traced, traced, eager):
             function(y)
+        like = hostrt.operator(lambda x: ramp(len(x)))
+        assert all(like(fresh.zeros(count)).device is fresh for count in range(1, 40))  # most are not traced
     assert (y.numpy().tolist(), outside.numpy().tolist(), len(runs)) == ([0, 4, 8], [0, 1, 2], 1)
 
 
