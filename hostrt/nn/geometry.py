@@ -2,10 +2,10 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from hostrt.integers import ceil_div
 from hostrt.operators.trees import key_of
 from hostrt.ops.arguments import flag
 
+T = TypeVar("T")
 Sizes = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]
 OutputSize = int | Sequence[int | None] | None
@@ -100,7 +101,12 @@ class Window(NamedTuple):
         return outputs, extent, before, padded
 
 
-_windows: dict[object, list[Window]] = {}
+_OUTPUTS = operator.attrgetter("outputs")
+_checked: dict[object, Any] = {}
+
+
+def pooled_size(axes: Sequence[Axis]) -> tuple[int, ...]:
+    return tuple(map(_OUTPUTS, axes))
 
 
 def checked_shape(name: str, argument: str, shape: Any, rank: int, *, adaptive_avg: bool = False) -> tuple[int, ...]:
@@ -120,15 +126,23 @@ def checked_shape(name: str, argument: str, shape: Any, rank: int, *, adaptive_a
 
 def fixed_axes(name: str, spatial: Sequence[int], *window: Any) -> tuple[Axis, ...]:
     """The windows of max, average and power-average pooling. `window` is the last arguments of `checked_windows`."""
+    return tuple(map(_fixed_axis, checked_once(checked_windows, name, len(spatial), window), spatial))
+
+
+def checked_once(check: Callable[..., T], name: str, rank: int, options: tuple[Any, ...]) -> T:
+    """What `check` makes of them. `lru_cache` would take (2, 2.0) for the (2, 2) that passed, and refuse a list."""
     unkeyed: list[Any] = []
-    key = name, len(spatial), *[each if type(each) is int else key_of(each, unkeyed) for each in window]
-    if unkeyed or (windows := _windows.get(key)) is None:
-        windows = checked_windows(name, len(spatial), *window)
-        if len(_windows) >= REMEMBERED:
-            _windows.clear()
-        if not unkeyed:
-            _windows[key] = windows
-    return tuple(map(_fixed_axis, windows, spatial))
+    key: list[object] = [check, name, rank]
+    for each in options:
+        key.append(each if type(each) is int else key_of(each, unkeyed))
+    if unkeyed:
+        return check(name, rank, *options)
+    found: T | None = _checked.get(whole := tuple(key))
+    if found is None:
+        if len(_checked) >= REMEMBERED:
+            _checked.clear()
+        found = _checked[whole] = check(name, rank, *options)
+    return found
 
 
 def checked_windows(

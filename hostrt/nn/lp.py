@@ -6,7 +6,7 @@ from typing import Any
 
 from hostrt.errors import ArgumentError
 from hostrt.nn.fixed import average_axes
-from hostrt.nn.geometry import Axis, Sizes, fixed_axes
+from hostrt.nn.geometry import Axis, Sizes, fixed_axes, pooled_size
 from hostrt.nn.operands import INDEX, in_kernel_layout, new_result, require_shape, spatial_shape
 from hostrt.nn.ranks import Function, for_each_rank
 from hostrt.nn.windowed import pool
@@ -34,7 +34,7 @@ def _lp_pool(name: str, rank: int) -> Function:
         """
         p, axes = _checked(name, spatial_shape(name, x, rank), norm_type, kernel_size, stride, 0, 1, ceil_mode)
         x = in_kernel_layout(x, rank)
-        return _norm(name, p, axes, x, new_result(name, x, tuple([axis.outputs for axis in axes]), widens=True))
+        return _norm(name, p, axes, x, new_result(name, x, pooled_size(axes), widens=True))
 
     return lp_pool
 
@@ -52,7 +52,7 @@ def _lp_pool_backward(name: str, rank: int) -> Function:
         spatial = spatial_shape(name, x, rank)
         check_floats(name, "grad_output", grad_output)
         p, axes = _checked(name, spatial, norm_type, kernel_size, stride, 0, 1, ceil_mode)
-        require_shape(name, "grad_output", grad_output, (*x.shape[:-rank], *[axis.outputs for axis in axes]))
+        require_shape(name, "grad_output", grad_output, (*x.shape[:-rank], *pooled_size(axes)))
         if grad_output.dtype != x.dtype:
             raise ArgumentError(f"{name}: grad_output must have the dtype of x, {x.dtype}, got {grad_output.dtype}")
         x = in_kernel_layout(x, rank)
@@ -73,7 +73,7 @@ def _norm(
     """Fills `result` with the forward's output, or with the input's gradient if it is given that of the output."""
     if result.size:
         mapped = x.device.empty(x.shape, layout=x.layout)
-        pooled = new_result(name, mapped, tuple([axis.outputs for axis in axes]))
+        pooled = new_result(name, mapped, pooled_size(axes))
         (_extreme if math.isinf(p) else _finite)(p, axes, x, mapped, pooled, result, gradient)
     return result
 

@@ -10,7 +10,7 @@ from hostrt.nn.geometry import LARGEST_SIZE, checked_shape
 from hostrt.operators.conversions import in_layout, narrowed
 from hostrt.ops.arguments import check_floats
 from hostrt.runtime import Tensor
-from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, make_spec
+from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, TensorSpec
 
 INDEX = np.dtype(np.int32)
 
@@ -31,7 +31,7 @@ def require_shape(name: str, argument: str, value: Tensor, expected: tuple[int, 
 
 def in_kernel_layout(x: Tensor, rank: int) -> Tensor:
     """Without a batch, axis 1 is spatial, and no kernel takes that as the innermost."""
-    return x if x.layout == CONTIGUOUS or x.ndim == rank + 2 else in_layout(x, CONTIGUOUS)
+    return x if x.spec.layout == CONTIGUOUS or x.ndim == rank + 2 else in_layout(x, CONTIGUOUS)
 
 
 def checked_indices(name: str, indices: Tensor, layout: str) -> Tensor:
@@ -50,11 +50,10 @@ def checked_indices(name: str, indices: Tensor, layout: str) -> Tensor:
 
 def new_result(name: str, like: Tensor, spatial: tuple[int, ...], dtype: Any = None, *, widens: bool = False) -> Tensor:
     """A tensor with the planes and layout of `like`. If it `widens`, either may need 32-bit scratch of its size."""
-    (shape, own_dtype, layout, _, _, is_inferred), device, rank = like.spec, like.device, len(spatial)
-    spec = make_spec(
-        shape[:-rank] + spatial, own_dtype if dtype is None else dtype, layout, layout_inferred=is_inferred
-    )
-    if 4 * (spec.size + like.size) > (limit := device.info.max_buffer_bytes) and spec.size:
+    (shape, own_dtype, layout, own_size, _, is_inferred), device, rank = like.spec, like.device, len(spatial)
+    shape, dtype = shape[:-rank] + spatial, own_dtype if dtype is None else dtype
+    spec = TensorSpec(shape, dtype, layout, size := math.prod(shape), size * dtype.itemsize, is_inferred)
+    if 4 * (size + own_size) > (limit := device.info.max_buffer_bytes) and size:
         planes = (math.prod(each.shape[-rank:]) * (4 if widens else each.dtype.itemsize) for each in (like.spec, spec))
         if (nbytes := max(planes)) > limit:
             raise BufferTooLargeError(
@@ -67,5 +66,5 @@ def new_result(name: str, like: Tensor, spatial: tuple[int, ...], dtype: Any = N
 
 def outer_and_inner(tensor: Tensor, rank: int) -> tuple[int, ...]:
     """How many planes are stored one after another, and how many are interleaved in each of those."""
-    shape = tensor.shape
-    return shape[:2] if tensor.layout == CHANNELS_LAST else (math.prod(shape[:-rank]), 1)
+    shape, _, layout, _, _, _ = tensor.spec
+    return shape[:2] if layout == CHANNELS_LAST else (math.prod(shape[:-rank]), 1)

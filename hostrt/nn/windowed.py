@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hostrt.nn.geometry import UNIT, Axis
+from hostrt.nn.geometry import UNIT, Axis, pooled_size
 from hostrt.nn.methods.choice import Split, choose
 from hostrt.nn.operands import INDEX, checked_indices, in_kernel_layout, new_result, outer_and_inner, require_shape
 from hostrt.nn.problem import KernelCall, Problem
@@ -11,12 +11,14 @@ from hostrt.runtime import Tensor
 from hostrt.runtime.spec import short_name
 
 
-def forward(name: str, operation: str, axes: tuple[Axis, ...], x: Tensor, *average: Any) -> Any:
-    """The pooled values, with their indices for "argmax". `average` is the last two fields of a Problem."""
-    x, spatial = in_kernel_layout(x, len(axes)), tuple([axis.outputs for axis in axes])
+def forward(
+    name: str, operation: str, axes: tuple[Axis, ...], x: Tensor, counts_padding: bool = False, divisor: int = 0
+) -> Any:
+    """The pooled values, with their indices for "argmax". A `divisor` of 0 is the window's size."""
+    x, spatial = in_kernel_layout(x, len(axes)), pooled_size(axes)
     result = new_result(name, x, spatial)
     indices = new_result(name, x, spatial, INDEX) if operation == "argmax" else None
-    pool(operation, False, axes, x, result, indices, *average)
+    pool(operation, False, axes, x, result, indices, counts_padding, divisor)
     return result if indices is None else (result, indices)
 
 
@@ -27,17 +29,18 @@ def backward(
     input_shape: tuple[int, ...],
     gradient: Tensor,
     indices: Any,
-    *average: Any,
+    counts_padding: bool = False,
+    divisor: int = 0,
 ) -> Tensor:
     """The gradient, and the indices of a maximum, must have the shape of the forward's output."""
     if operation == "max":
         require_shape(name, "indices", indices, gradient.shape)
     rank = len(axes)
-    require_shape(name, "grad_output", gradient, (*input_shape[:-rank], *[axis.outputs for axis in axes]))
+    require_shape(name, "grad_output", gradient, (*input_shape[:-rank], *pooled_size(axes)))
     gradient = in_kernel_layout(gradient, rank)
     result = new_result(name, gradient, input_shape[-rank:])
     indices = checked_indices(name, indices, gradient.layout) if operation == "max" else None
-    pool(operation, True, axes, gradient, result, indices, *average)
+    pool(operation, True, axes, gradient, result, indices, counts_padding, divisor)
     return result
 
 
@@ -48,13 +51,16 @@ def pool(
     source: Tensor,
     result: Tensor,
     indices: Tensor | None = None,
-    *average: Any,
+    counts_padding: bool = False,
+    divisor: int = 0,
 ) -> None:
     """Fill `result`. An argmax writes `indices`, and the backward of a maximum reads them. All have one layout."""
-    if source.size and result.size:
-        z, y, x = (UNIT, UNIT, *axes)[-3:]
-        (outer, inner), types = outer_and_inner(source, len(axes)), (short_name(source.dtype), short_name(result.dtype))
-        problem = Problem(operation, is_backward, outer, inner, z, y, x, *types, *average)
+    if (given := source.spec).size and (made := result.spec).size:
+        (z, y, x), (outer, inner) = (UNIT, UNIT, *axes)[-3:], outer_and_inner(source, len(axes))
+        source_type, result_type = short_name(given.dtype), short_name(made.dtype)
+        problem = Problem(
+            operation, is_backward, outer, inner, z, y, x, source_type, result_type, counts_padding, divisor
+        )
         _run(choose(problem, source.device.info), source, result, indices, is_backward)
     elif result.size:  # the gradient of an adaptive pooling to size 0
         result.device.clear(result)

@@ -36,7 +36,7 @@ def real(operator: str, name: str, value: Any, lowest: float = -LARGEST_FLOAT, h
 
 
 def flag(operator: str, name: str, value: Any) -> bool:
-    if not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
+    if type(value) is not bool and not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
         raise ArgumentError(f"{operator}: {name} must be True or False, got {value!r}")
     return bool(value)
 

@@ -2,8 +2,8 @@
 
 import bisect
 import math
+import operator
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 
@@ -96,20 +96,15 @@ def _column_range(x: Axis) -> tuple[int, int]:
 
 
 def _shares_banks(y: Axis, x: Axis, windows: int, per_word: int) -> bool:
-    """Whether many of a subgroup's threads would start in one bank, if a workgroup takes so many windows at once."""
-    rows, columns = _subgroup_rows(y, x.outputs, windows), _subgroup_columns(x, windows)
-    return bool(np.bincount((rows * x.inputs + columns) // per_word % BANKS).max() > 4)
-
-
-@lru_cache(REMEMBERED)
-def _subgroup_rows(y: Axis, across: int, windows: int) -> Any:
-    member, window = np.divmod(np.arange(BANKS), windows)
-    return window // across * y.inputs // y.outputs + member
-
-
-@lru_cache(REMEMBERED)
-def _subgroup_columns(x: Axis, windows: int) -> Any:
-    return np.arange(BANKS) % windows % x.outputs * x.inputs // x.outputs
+    """Whether five of a subgroup's threads would start in one bank, if a workgroup takes so many windows at once."""
+    height, down, width, across = y.inputs, y.outputs, x.inputs, x.outputs
+    corners = [
+        ((window := thread % windows) // across * height // down + thread // windows) * width
+        + window % across * width // across
+        for thread in range(BANKS)
+    ]
+    banks = sorted([corner // per_word % BANKS for corner in corners])
+    return any(map(operator.eq, banks, banks[4:]))
 
 
 def _rows_within(axis: Axis, input_rows: int, most: int) -> int:
