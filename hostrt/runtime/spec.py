@@ -146,6 +146,8 @@ def make_spec(shape: Any, dtype: Any, layout: Any = CONTIGUOUS, *, layout_inferr
     if layout == CHANNELS_LAST and len(sizes) < 3:
         raise ArgumentError(f"tensor: layout {CHANNELS_LAST!r} needs a shape of N, C and a spatial axis, got {sizes}")
     whole = as_dtype(dtype)
+    if short_name(whole) == "bf16" and whole is DTYPES["bf16"]:  # which is imported only once it is used
+        _PLAIN_DTYPES[id(whole)] = whole
     element, sizes = whole.base, sizes + whole.shape
     size = math.prod(sizes)
     return TensorSpec(
