@@ -21,11 +21,7 @@ _POWER, _POWER_OR_ZERO, _MAGNITUDE, _SIGN = range(4)
 
 def _lp_pool(name: str, rank: int) -> Function:
     def lp_pool(
-        x: Tensor,
-        norm_type: float,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        ceil_mode: bool = False,
+        x: Tensor, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
     ) -> Tensor:
         """(sum of x ** p) ** (1 / p) over each window, for p = `norm_type`.
 

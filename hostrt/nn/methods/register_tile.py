@@ -63,23 +63,14 @@ def _can_stage_source(problem: Problem) -> bool:
 
 
 def _call(problem: Problem, rows: int, columns: int, group_size: int, staging: int) -> KernelCall | None:
-    (z, y, x), (slices, height, width), (_, source_height, source_width) = (
-        problem.axes,
-        problem.result_size,
-        problem.source_size,
-    )
+    (z, y, x), (slices, height, width) = problem.axes, problem.result_size
+    _, source_height, source_width = problem.source_size
     if staging and (problem.inner > 1 or (staging == BOTH and not _can_stage_source(problem))):
         return None
     divisor, lanes = _common_divisor(problem) if problem.operation == "avg" else 0, math.gcd(problem.inner, VECTOR)
-    tile = _tile(
-        problem.traits,
-        (z.window, y.window, x.window),
-        divisor != 0,
-        lanes,
-        math.gcd(source_width, VECTOR),
-        math.gcd(width, VECTOR),
-        (min(rows, height), columns, group_size, staging),
-    )
+    alignments = math.gcd(source_width, VECTOR), math.gcd(width, VECTOR)
+    configuration = min(rows, height), columns, group_size, staging
+    tile = _tile(problem.traits, (z.window, y.window, x.window), divisor != 0, lanes, alignments, configuration)
     if tile is None:
         return None
     kernel, rows, columns, step_y = tile
@@ -114,26 +105,23 @@ def _tile(
     windows: tuple[tuple[int, int, int], ...],
     same_divisors: bool,
     lanes: int,
-    source_alignment: int,
-    result_alignment: int,
+    alignments: tuple[int, int],
     configuration: Configuration,
 ) -> tuple[Specialized, int, int, int] | None:
     """The kernel, its tile's rows and columns, and the source's rows from one tile to the next, if the tile fits.
 
-    An alignment is the largest access that divides a row, which is all that matters here of the sizes.
+    `alignments` are the largest accesses that divide a row of the source and of the result.
     """
-    (operation, backward, source_type, result_type, *_, interleaved), (rows, columns, group_size, staging) = (
-        traits,
-        configuration,
-    )
+    operation, backward, source_type, result_type, *_, interleaved = traits
+    rows, columns, group_size, staging = configuration
     ((extent_z, stride_z, _), (_, stride_y, _), (_, stride_x, _)), narrow = windows, result_type != "f32"
     is_direct, routes = not (interleaved or staging), backward and operation == "max"
     # A tile must hold whole strides of a backward, and whole words of 16-bit results.
     rows = round_up(rows, stride_y if backward else 1)
     columns = round_up(columns, math.lcm(stride_x if backward else 1, 1 + (narrow and is_direct)))
     step_y, step_x = (rows // stride_y, columns // stride_x) if backward else (rows * stride_y, columns * stride_x)
-    load_width = lanes if interleaved or staging == BOTH else math.gcd(source_alignment, step_x)
-    store_width = lanes if interleaved else math.gcd(result_alignment, columns)
+    load_width = lanes if interleaved or staging == BOTH else math.gcd(alignments[0], step_x)
+    store_width = lanes if interleaved else math.gcd(alignments[1], columns)
     spare = int(is_direct and store_width == 1 and columns % 2 == 0 and (narrow or backward))
     shifts = load_width == 1 and source_type != "f32" and not (interleaved or staging == BOTH or routes)
     rows_before, patch_rows = _patch(*windows[1], rows, 1, backward)
