@@ -40,7 +40,7 @@ _BINARY = {
     "&&": "+bool({} and {})",
     "||": "+bool({} or {})",
 }
-_BINARY |= {sign: f"+({{}} {sign} {{}})" for sign in ("==", "!=", "<", "<=", ">", ">=")}
+_BINARY |= {sign: f"(({{}} {sign} {{}}) + 0)" for sign in ("==", "!=", "<", "<=", ">", ">=")}
 _UNARY = {"-": "-{}", "+": "+{}", "!": "+(not {})", "~": "(-1 - {})"}
 FUNCTIONS: dict[str, Callable[[int, int], int]] = {"min": min, "max": max, "ceil_div": ceil_div}
 _COMPONENTS = {"x": 0, "y": 1, "z": 2, "w": 3}
@@ -59,9 +59,10 @@ class Expression:
     bare: tuple[Name | None, ...]  # for each term, the argument that it is, if it is nothing more
     folded: bool
 
-    def __call__(self, values: Values) -> tuple[int, ...]:
+    def __call__(self, values: Values) -> tuple[Any, ...]:
+        """The values are Python's integers, or PyTorch's symbols for them."""
         given = [values[name] if component is None else values[name][component] for name, component in self.names]
-        return tuple(map(int, self.function(*given)))
+        return tuple(self.function(*given))
 
     def python(self, variables: Sequence[str]) -> list[str]:
         """The source of each value that it gives, with a variable for each of `names`. It may call `FUNCTIONS`."""
@@ -71,9 +72,8 @@ class Expression:
     @cached_property
     def function(self) -> Any:
         variables = [f"v{number}" for number in range(len(self.names))]
-        return eval(
-            f"lambda {', '.join(variables)}: [{', '.join(self.python(variables))}]", {"__name__": __name__, **FUNCTIONS}
-        )
+        terms = ", ".join(f"({each}) + 0" for each in self.python(variables))  # which makes a number of a bool
+        return eval(f"lambda {', '.join(variables)}: [{terms}]", {"__name__": __name__, **FUNCTIONS})
 
 
 @lru_cache(maxsize=4096)
@@ -91,7 +91,7 @@ def parse(text: str) -> Expression:
 
 def evaluate(text: str, values: Values) -> int:
     """The value of an expression that has one term."""
-    return parse(text)(values)[0]
+    return int(parse(text)(values)[0])
 
 
 class _Parser:

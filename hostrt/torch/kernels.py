@@ -132,8 +132,8 @@ class _Forward:
         values = {name: values[each.name] for name, each in self.kernel.arguments.items() if each.name in values}
         results = []
         for buffer in self.outputs:
-            dtype, terms = output_dtype(self.kernel, buffer), parse(buffer.shape or buffer.count or "").terms
-            shape = (*(term(values) + 0 for term in terms), *dtype.shape)
+            dtype = output_dtype(self.kernel, buffer)
+            shape = (*parse(buffer.shape or buffer.count or "")(values), *dtype.shape)
             results.append(arguments[0].new_empty(shape, dtype=getattr(torch, dtype.base.name)))
         return results[0] if len(results) == 1 else tuple(results)
 
