@@ -63,13 +63,13 @@ def list_pipelines(path: str) -> bool:
 
 
 def compile_pipelines(path: str) -> bool:
-    """Compile those, each kernel at its defaults, and the scans that this device would pick. It needs no memory."""
+    """Compile those, each kernel at its defaults, and the screens that this device would pick. It needs no memory."""
     with patch.object(Adapter, "heap_of", return_value=0):
         adapter = Instance().adapters[0]
     info, pipelines = adapter.info, Pipelines(DirectProvider(adapter), lambda destroy: destroy())
     defaults: list[Specialized] = [(kernel, {}) for kernel in Registry.builtin()]
     compiled = set[Kernel]()
-    for kernel, given in [*pickle.loads(Path(path).read_bytes()), *defaults, *_scans(info)]:
+    for kernel, given in [*pickle.loads(Path(path).read_bytes()), *defaults, *_screens(info)]:
         values, constants = constant_values(kernel, given)
         if not unsupported_reason(kernel, info, values):
             subgroups = required_subgroup_size(kernel, info), (), needs_full_subgroups(kernel)
@@ -79,13 +79,10 @@ def compile_pipelines(path: str) -> bool:
     return bool(compiled)
 
 
-def _scans(info: DeviceInfo) -> Iterator[Specialized]:
+def _screens(info: DeviceInfo) -> Iterator[Specialized]:
     for width in WIDTHS:
-        sizes = methods.Sizes(2**16, width, 4096)
-        for configuration in methods.configurations(info, sizes):
-            if configuration.method != methods.DIRECT:
-                scan = methods.scan_for(info, sizes, configuration)
-                yield scan.kernel, scan.constants
+        for screen in methods.screens_for(info, methods.Sizes(2**16, width, 4096)).values():
+            yield screen.kernel, screen.constants
 
 
 def metal(translator: str) -> bool:

@@ -38,6 +38,7 @@ class Call(NamedTuple):
     layout: str | None  # that arrays are uploaded in; None keeps theirs
     textures: tuple[Any, ...] = ()  # the items of Sources for the arrays that are Textures already
     shapes: tuple[str, ...] = ()  # the arguments that are a shape with the rows' first axes
+    part_bytes: int | None = None
 
     def with_values(self, values: Mapping[str, Any]) -> "Call":
         return self._replace(arguments={**self.arguments, **values})

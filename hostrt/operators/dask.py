@@ -25,12 +25,6 @@ _dask: Any = dask
 def lazily(call: Call, names: Sequence[str], leading: int) -> Any:
     """The call's results as Dask arrays, whose first `leading` axes are those of the arguments of these names."""
     rows = [_dask.array.asarray(call.arguments[name]) for name in names]
-    rows = [
-        each.rechunk(dict.fromkeys(range(leading, each.ndim), -1))
-        if max(each.numblocks[leading:], default=1) > 1
-        else each
-        for each in rows
-    ]
     others = mapped(_on_host, {name: None if name in names else value for name, value in call.arguments.items()})
     task = _Task(call.with_values(others), names, leading)
     samples = [np.zeros((1,) * leading + each.shape[leading:], each.dtype) for each in rows]
@@ -38,8 +32,15 @@ def lazily(call: Call, names: Sequence[str], leading: int) -> Any:
         model = task.results_like(*samples)
     except DeviceError:  # a client needs no device of its own
         model = _dask.delayed(task.results_like)(*samples).compute()
+    return over_chunks(task, rows, leading, model)
+
+
+def over_chunks(task: Callable[..., Sequence[Any]], rows: Sequence[Any], leading: int, model: Any) -> Any:
+    """`model`, with a Dask array for each of its arrays. `task` gives those for one chunk of each of `rows`."""
     axes, indexed = tuple(map(str, range(leading))), list[Any]()
     for number, each in enumerate(rows):
+        if max(each.numblocks[leading:], default=1) > 1:
+            each = each.rechunk(dict.fromkeys(range(leading, each.ndim), -1))
         indexed += each, (*axes, *(f"{number} {axis}" for axis in range(leading, each.ndim)))
     meta = np.empty((0,) * leading, object)
     together = _dask.array.blockwise(_apply, axes, shared(task), None, *indexed, concatenate=True, meta=meta)

@@ -36,6 +36,7 @@ def operator(
     row_ndim: int | None = None,
     shapes: str | Sequence[str] = (),
     channels_last: bool = False,
+    part_bytes: int | None = None,
 ) -> Callable[[Function], Function]: ...
 def operator(
     function: Function | None = None,
@@ -45,6 +46,7 @@ def operator(
     row_ndim: int | None = None,
     shapes: str | Sequence[str] = (),
     channels_last: bool = False,
+    part_bytes: int | None = None,
 ) -> Any:
     """Make an operator of a function that calls kernels on Tensors.
 
@@ -57,17 +59,19 @@ def operator(
     axes of the first of them, and all the axes before those are independent. `shapes` names arguments that are
     the shape of another tensor with those rows, as a backward's `input_shape` is: with a part of the rows, the function
     gets that part's. With `channels_last`, an array whose strides are in that order keeps them, and the function must
-    heed its tensors' `layout`.
+    heed its tensors' `layout`. `part_bytes` is the most of a `rows` argument to upload at once, if not all that fits.
     """
     if function is None:
-        return partial(operator, rows=rows, row_ndim=row_ndim, shapes=shapes, channels_last=channels_last)
+        return partial(
+            operator, rows=rows, row_ndim=row_ndim, shapes=shapes, channels_last=channels_last, part_bytes=part_bytes
+        )
     if not callable(function):
         raise ArgumentError(f"operator: it takes a function, got {function!r}; name the rows with operator(rows=...)")
     if isinstance(function, Kernel) and rows:
         raise ArgumentError(
             f"operator: rows names a function's parameters, so write one that calls the kernel {function.name}"
         )
-    router = Router(function, _names(rows), row_ndim, _names(shapes), channels_last)
+    router = Router(function, _names(rows), row_ndim, _names(shapes), channels_last, part_bytes)
     return update_wrapper(planned(function, router, router.has_lists), function)
 
 
@@ -85,9 +89,10 @@ class Router:
         row_ndim: int | None,
         shapes: tuple[str, ...],
         channels_last: bool,
+        part_bytes: int | None,
     ) -> None:
         self.function, self.rows, self.row_ndim, self.shapes = function, rows, row_ndim, shapes
-        self.layout = None if channels_last else CONTIGUOUS
+        self.layout, self.part_bytes = None if channels_last else CONTIGUOUS, part_bytes
         self.name: str = getattr(function, "__name__", "operator")
         self.signature = inspect.signature(function)
         parameters = self.signature.parameters
@@ -102,6 +107,8 @@ class Router:
                 )
         if row_ndim is not None and not (rows and isinstance(row_ndim, int) and row_ndim >= 0):
             raise ArgumentError(f"operator: row_ndim must be a count of axes, and needs rows, got {row_ndim!r}")
+        if part_bytes is not None and not (rows and isinstance(part_bytes, int) and part_bytes > 0):
+            raise ArgumentError(f"operator: part_bytes must be a positive integer, and needs rows, got {part_bytes!r}")
         types = {
             name: str(getattr(each.annotation, "__name__", each.annotation))
             if isinstance(each.annotation, type)
@@ -130,7 +137,9 @@ class Router:
             raise TypeError(f"{self.name}: {error}") from None
         given = {name: self._taken(name, value) for name, value in bound.arguments.items()}
         rows = {name: given[name] for name in self.rows if given.get(name) is not None}
-        return self._on(Call(self.function, self.name, self.signature, given, self.layout), rows)
+        return self._on(
+            Call(self.function, self.name, self.signature, given, self.layout, part_bytes=self.part_bytes), rows
+        )
 
     def _on(self, call: Call, rows: dict[str, Any]) -> Any:
         found = [(name, leaf) for name, value in call.arguments.items() for leaf in leaves(value)]

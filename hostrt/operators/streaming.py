@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -26,7 +27,8 @@ def streamed(call: Call, device: Any, names: Sequence[str], leading: int) -> tup
     rows = {name: call.arguments[name] for name in names}
     shape = tuple(rows[names[0]].shape[:leading])
     row_bytes = max(math.prod(each.shape[leading:]) * max(each.dtype.itemsize, 4) for each in rows.values())
-    most = max(min(batch_bytes(device.info) // max(row_bytes, 1), math.prod(shape)), 1)
+    part_bytes = min(batch_bytes(device.info), call.part_bytes or sys.maxsize)
+    most = max(min(part_bytes // max(row_bytes, 1), math.prod(shape)), 1)
     while True:  # results, scratch and launches may reach a limit before the rows do
         first = next(_parts(shape, most))
         try:

@@ -17,10 +17,12 @@ def resident(device: Device, value: Operand, layout: str | None = CONTIGUOUS) ->
     if isinstance(value, Tensor):
         return value
     value = np.asarray(value)
-    if value.dtype.kind in "iu" and not np.can_cast(value.dtype, np.int32):
-        narrow = value.astype(np.int32)
-        value = np.where(narrow == value, narrow, np.int32(-1))
-    return device.tensor(value, np.int32 if value.dtype.kind in "iu" else None, layout=layout)
+    return device.tensor(int32_indices(value) if value.dtype.kind in "iu" else value, layout=layout)
+
+
+def int32_indices(indices: Array) -> Array:
+    narrow = indices.astype(np.int32, copy=False)
+    return narrow if np.can_cast(indices.dtype, np.int32) else np.where(narrow == indices, narrow, np.int32(-1))
 
 
 def as_float32(device: Device, value: Operand) -> Tensor:

@@ -1,7 +1,6 @@
 """Checking the arrays that the operators and classes are given."""
 
 import math
-import sys
 from functools import partial
 from typing import Any
 
@@ -9,8 +8,11 @@ import numpy as np
 
 from hostrt.data.lazy import LazyRows, is_real, merge_axes
 from hostrt.errors import ArgumentError
+from hostrt.operators.kinds import is_dask_array as is_dask_array
 from hostrt.ops.arguments import FLOAT_TYPES, Array, Operand, check_indices, operand
 from hostrt.ops.copy import host_array
+from hostrt.runtime import Tensor
+from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.spec import CONTIGUOUS, Shaped, as_array, short_name
 
 MAX_CODES = 2**20
@@ -36,6 +38,18 @@ def reals(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = 
         check_real_dtype(operator, name, checked.dtype)
     _check_shape(operator, name, checked, shape)
     return checked
+
+
+def real_rows(operator: str, name: str, value: Any) -> Any:
+    """As `reals`, but a Dask array stays lazy, and a CUDA tensor is left for an operator to fetch and check."""
+    if is_dask_array(value):
+        check_real_dtype(operator, name, value.dtype)
+        return value
+    return value if is_cuda_tensor(value) else reals(operator, name, value)
+
+
+def is_on_device(value: Any) -> bool:
+    return isinstance(value, Shaped) or is_cuda_tensor(value)
 
 
 def is_float(value: Any) -> bool:
@@ -112,12 +126,6 @@ def is_host_matrix(value: object) -> bool:
     return isinstance(value, np.ndarray | LazyRows) and value.ndim == 2
 
 
-def is_dask_array(value: object) -> bool:
-    """Without importing Dask, which is optional and slow to load."""
-    module = sys.modules.get("dask.array")
-    return module is not None and isinstance(value, module.Array)
-
-
 def unmasked_chunks(operator: str, name: str, value: Any) -> Any:
     """A Dask array whose chunks are refused, once they are computed, if they have masked values."""
     return value.map_blocks(
@@ -126,6 +134,8 @@ def unmasked_chunks(operator: str, name: str, value: Any) -> Any:
 
 
 def _contiguous(operator: str, name: str, value: Any) -> Any:
+    if type(value) is Tensor and value.layout == CONTIGUOUS:
+        return value
     if not isinstance(value, Shaped) and _is_sparse(value[0] if isinstance(value, list | tuple) and value else value):
         raise ArgumentError(f"{operator}: {name} must be dense, got a sparse matrix; convert it with .toarray()")
     checked = value if isinstance(value, LazyRows) else operand(operator, name, value)

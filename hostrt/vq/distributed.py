@@ -85,11 +85,6 @@ def map_chunks(function: Callable[[Array], Array], x: Any, tail: tuple[int, ...]
     )
 
 
-def map_elements(function: Callable[[Array], Array], x: Any, tail: tuple[int, ...], dtype: Any) -> Any:
-    """The same for each element of `x`."""
-    return map_chunks(partial(_on_only_column, function), x[..., None], tail, dtype)
-
-
 def reduce_pairs(x: Any, others: Any, functions: Sequence[Callable[..., Array]], tail: tuple[int, ...]) -> Any:
     """A lazy int32 array with a row of shape `tail` for each of matrix `x`, made from all the chunks of `others`.
 
@@ -153,10 +148,6 @@ def _with_whole_rows(x: Any) -> Any:
 def _shared(value: Callable[..., Any] | Array) -> Any:
     """An array, or a function and the arrays that it holds, as one node of the graph, sent once to each worker."""
     return _dask.delayed(value, name=f"hostrt-{uuid.uuid4().hex}", traverse=False)
-
-
-def _on_only_column(function: Callable[[Array], Array], rows: Array) -> Array:
-    return function(rows[..., 0])
 
 
 def _reduce_chunk(

@@ -1,5 +1,6 @@
 """Reading and converting the rows of a matrix of any kind: an array, lazy rows, a Tensor or a Dask array."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from hostrt.data.lazy import LazyRows, Selection
 from hostrt.errors import ArgumentError
+from hostrt.operators.untraced import map_parts
 from hostrt.ops.arguments import LARGEST_FLOAT, Array
 from hostrt.runtime import Tensor
 from hostrt.vq.arguments import is_dask_array
@@ -37,9 +39,7 @@ class _Mapped(LazyRows):
 def mapped(rows: Any, function: Callable[[Array], Array], width: int, dtype: DTypeLike) -> Any:
     """A lazy matrix in which `function` has turned each row into one of this width."""
     if is_dask_array(rows):
-        from hostrt.vq.distributed import map_chunks
-
-        return map_chunks(function, rows, (width,), dtype)
+        return map_parts("a chunk", function, rows, [((width,), dtype)], most=sys.maxsize)
     return _Mapped(rows.numpy() if isinstance(rows, Tensor) else rows, function, width, dtype)
 
 

@@ -7,12 +7,11 @@ import numpy as np
 
 from hostrt.integers import ceil_div
 from hostrt.operators import operator
+from hostrt.operators.conversions import narrowed
 from hostrt.ops.arguments import Array, Operand
-from hostrt.ops.calls import run
-from hostrt.ops.copy import narrowed, resident
+from hostrt.ops.copy import resident
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
-from hostrt.runtime.plan import Builder, Slot
 from hostrt.runtime.spec import short_name
 
 MAX_THREADS_PER_ROW = 64
@@ -20,16 +19,15 @@ MAX_THREADS_PER_ROW = 64
 
 def add_scaled(base: Tensor, term: Tensor, factor: float = 1.0) -> Tensor:
     """base + factor * term."""
-    result: Tensor = base.device.empty(base.shape)
-    base.device.dispatch(builtin("vq_add_scaled"), base=base, term=term, result=result, count=base.size, factor=factor)
-    return result
+    result: Tensor = builtin("vq_add_scaled")(base=base.view(base.size), term=term.view(term.size), factor=factor)
+    return result.view(base.shape)
 
 
 def copy_columns(source: Tensor, result: Tensor, columns: int, source_first: int = 0, result_first: int = 0) -> None:
     """Between two matrices. A vector counts as one column."""
-    widths = {"source_width": math.prod(source.shape[1:]), "result_width": math.prod(result.shape[1:])}
-    part = {"rows": len(source), "columns": columns, "source_first": source_first, "result_first": result_first}
-    source.device.dispatch(builtin("vq_copy_columns"), source=source, result=result, **widths, **part)
+    source, result = (each.view((len(each), math.prod(each.shape[1:]))) for each in (source, result))
+    part = {"columns": columns, "source_first": source_first, "result_first": result_first}
+    builtin("vq_copy_columns")(source=source, result=result, **part)
 
 
 def take_columns(matrix: Tensor, first: int, columns: int) -> Tensor:
@@ -40,25 +38,15 @@ def take_columns(matrix: Tensor, first: int, columns: int) -> Tensor:
 
 def look_up_rows(matrix: Tensor, indices: Operand) -> Tensor:
     """The rows of a matrix of any height."""
-    rows: Tensor = run(add_lookup, (matrix, resident(matrix.device, indices)))
-    return rows
+    flat = narrowed(resident(matrix.device, indices)).view(indices.size)
+    rows: Tensor = builtin("vq_lookup", short_name(matrix.dtype))(codebook=matrix, indices=flat)
+    return rows.view((*indices.shape, matrix.shape[1]))
 
 
-def add_lookup(plan: Builder, matrix: Slot, indices: Slot) -> Slot:
-    kernel, (num_codes, code_dim) = builtin("vq_lookup", short_name(matrix.dtype)), matrix.shape
-    result = plan.empty((*indices.shape, code_dim), matrix.dtype)
-    sizes = {"rows": indices.size, "code_dim": code_dim, "num_codes": num_codes}
-    plan.dispatch(kernel, codebook=matrix, indices=narrowed(plan, indices), result=result, **sizes)
-    return result
-
-
-@operator
+@operator(rows="matrix")
 def unit_rows(matrix: Tensor) -> Any:
     """Each row of a float32 matrix at length 1, unless it is all zeros."""
-    rows, code_dim = matrix.shape
-    sizes = {"rows": rows, "code_dim": code_dim, "lanes": threads_per_row(code_dim)}
-    builtin("vq_unit_rows")(source=matrix, result=(result := matrix.device.empty(matrix.shape)), **sizes)
-    return result
+    return builtin("vq_unit_rows")(source=matrix, lanes=threads_per_row(matrix.shape[1]))
 
 
 def distinct(rows: Array) -> Array:

@@ -7,23 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hostrt.ops.arguments import Array, Operand, check_indices, device_of
-from hostrt.ops.batches import batch_rows, spans
+from hostrt.operators.untraced import map_parts
+from hostrt.ops.arguments import Array, Operand, check_indices
 from hostrt.ops.copy import as_float32, host_array
-from hostrt.runtime import Device, Tensor
-from hostrt.vq.arguments import (
-    as_rows,
-    check_real_dtype,
-    check_width,
-    code_numbers,
-    is_dask_array,
-    reals,
-    reshaped,
-)
+from hostrt.runtime import Device, Tensor, default_device
+from hostrt.vq.arguments import check_width, code_numbers, is_dask_array, real_rows, reals
 from hostrt.vq.frames import for_tensors, is_wide
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.compact import check_codes
-from hostrt.vq.nearest.decoding import uploaded
 from hostrt.vq.nearest.lookup import lookup
 
 
@@ -34,22 +25,13 @@ def apply_to_rows(
 
     `function` takes a device and a matrix, and gives a Tensor or an array.
     """
-    if is_dask_array(x):
-        from hostrt.vq.distributed import map_chunks
+    x = (real_rows if is_dask_array(x) else reals)(operator, "x", x)
+    check_width(operator, "x", x.shape, width)
+    return map_parts(f"{operator}: x", partial(_on_default, function), x, [(tail, dtype)], width=max((width, *tail)))
 
-        check_real_dtype(operator, "x", x.dtype)
-        check_width(operator, "x", x.shape, width)
-        return map_chunks(
-            partial(apply_to_rows, operator, function, width=width, tail=tail, dtype=dtype), x, tail, dtype
-        )
-    x = reals(operator, "x", x)
-    rows, device = as_rows(operator, "x", x, width), device_of(operator, x=x)
-    if isinstance(rows, Tensor):
-        return reshaped(uploaded(device, function(device, rows)), (*x.shape[:-1], *tail))
-    result = np.empty((len(rows), *tail), dtype)
-    for span in spans(len(rows), batch_rows(device.info, max((width, *tail)))):
-        result[span] = host_array(function(device, rows[span]))
-    return result.reshape((*x.shape[:-1], *tail))
+
+def _on_default(function: Callable[[Device, Any], Any], rows: Operand) -> Any:
+    return function(default_device(), rows)
 
 
 def encode_with(operator: str, codes: Operand, metric: str, x: Any) -> Any:
@@ -67,12 +49,15 @@ def _nearest(codes: Operand, metric: str, device: Device, rows: Operand) -> Any:
 def decode_with(operator: str, codes: Array, indices: Any) -> Any:
     """`lookup`, refusing an array of indices that these codes cannot have given."""
     if is_dask_array(indices):
-        from hostrt.vq.distributed import map_elements
-
         check_indices(operator, "indices", indices)
-        return map_elements(partial(decode_with, operator, codes), indices, codes.shape[1:], codes.dtype)
+        function, outputs = partial(_decode_column, operator, codes), [(codes.shape[1:], codes.dtype)]
+        return map_parts(f"{operator}: indices", function, indices[..., None], outputs, width=codes.shape[1])
     indices = code_numbers(operator, "indices", indices)
     check_codes(operator, "indices", indices, len(codes))
     if isinstance(indices, Tensor) and is_wide(codes) and for_tensors(codes, may_centre=False, is_result=True):
         codes = codes.astype(np.float32)
     return lookup(codes, indices)
+
+
+def _decode_column(operator: str, codes: Array, indices: Array) -> Any:
+    return decode_with(operator, codes, indices[:, 0])

@@ -32,11 +32,11 @@ def least(backend, mode):
 
 
 @pytest.mark.parametrize("mode", [False, pytest.param("strict", marks=pytest.mark.exhaustive)])
-def test_pooling_and_the_scan_fit_the_floor(least):
+def test_pooling_and_the_screen_fit_the_floor(least):
     assert nn.avg_pool2d_backward(np.zeros((32, 64, 4, 4), "f"), (32, 64, 7, 7), 5, 2, 2).max() == 0
     codes = np.random.default_rng(0).standard_normal((600, 24), np.float32)
     assert vq.assign(codes, codes).tolist() == list(range(600))
-    assert "vq_assign_scan" in {kernel.name for kernel in least.reached}
+    assert "vq_assign_screen" in {kernel.name for kernel in least.reached}
 
 
 @pytest.mark.parametrize("mode", ["strict"])
@@ -116,7 +116,7 @@ def test_a_signed_workgroup_size_keeps_its_id_in_sight(dev):
 
 def test_detours_keep_a_kernel_valid_and_right(dev):
     kernel = Registry.builtin().find("max_pool_2d")
-    for each in (kernel, *Registry.builtin().variants("vq_assign_scan")):
+    for each in (kernel, *Registry.builtin().variants("vq_assign_screen")):
         assert_valid(each, add_detours(each.spirv))
     sizes = {"input_height": 4, "input_width": 4, "output_height": 2, "output_width": 2, "batch_size": 1, "channels": 1}
     source, output, indices = dev.tensor(np.arange(16, dtype="f")), dev.empty(4), dev.empty(4, "u32")

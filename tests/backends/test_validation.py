@@ -26,9 +26,9 @@ def test_the_layer_reports_nothing(backend_name, driver, tmp_path):
     code = f"from tests.runtime.workload import everything; everything({backend_name!r})"
     output = run_script(code, env=driver() | validation(tmp_path))
     assert validation_messages(output) == []
-    assert "scanned by portable" in output
+    assert "screened by portable" in output
     if driver is newer_lavapipe:
-        assert "scanned by cooperative_8" in output
+        assert "screened by cooperative_8" in output
 
 
 def test_profiling_adds_no_message(backend, tmp_path):

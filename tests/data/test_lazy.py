@@ -1,7 +1,6 @@
 """Arrays whose leading axes cannot be merged without a copy are still read a part at a time."""
 
 import itertools
-import sys
 
 import numpy as np
 import pytest
@@ -31,7 +30,6 @@ def test_a_transposed_array_is_not_copied_whole(dev, monkeypatch):
     model, stream = vq.KMeans(4, init=codes, max_iter=1).fit(codes), vq.Codebook(4, 128)
     stream.update(codes)
     monkeypatch.setattr(batches, "MAX_BATCH_BYTES", 2**18)
-    monkeypatch.setattr(sys.modules["hostrt.vq.nearest.assign"], "UPLOAD_BYTES", 2**18)
     for call in (
         model.encode,
         lambda x: stream.gather(x)[1].sums,

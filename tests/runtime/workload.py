@@ -50,7 +50,7 @@ def random_program(device, seed, steps):
 
 
 def operators(device):
-    """Pooling and VQ, on each scan that the device can run."""
+    """Pooling and VQ, on each screen that the device can run."""
     rng = np.random.default_rng(0)
     image = rng.standard_normal((2, 4, 16, 16), np.float32)
     pooled, indices = nn.max_pool2d(device.tensor(image), 2, return_indices=True)
@@ -66,7 +66,7 @@ def operators(device):
         with held_back(device):  # which keeps its passes in one batch
             found = assign_by(method, rows, codebook, "l2", True)[0]
         assert_array_equal(found, labels)
-        print("scanned by", method.method)
+        print("screened by", method.method)
     sizes = vq.ema_update(rows, found, device.zeros(codes.shape), device.zeros(40), decay=0.5)[2]
     assert_allclose(sizes, np.bincount(labels, minlength=40) / 2)
 

@@ -23,7 +23,7 @@ class Case(NamedTuple):
     dtype: str
 
 
-# Vectors of one slice and of several, aligned or not; codes alone and in groups; one piece and two.
+# Vectors of one slice and of several, aligned or not; codes alone and in groups; one section and two.
 CASES = (
     Case(131, 52, 301, "l2", "f32"),
     Case(37, 4, 16_411, "l2", "f32"),
@@ -38,7 +38,7 @@ def checks() -> Iterator[Check]:
 
 
 def assign_methods(device: Device, code_dim: int = 48) -> list[Configuration]:
-    """The single pass, and each scan that the device can run in its fastest tiling, whole and split."""
+    """The single pass, and each screen that the device can run in its fastest tiling, whole and split."""
     found = list(configurations(device.info, Sizes(rows=256, code_dim=code_dim, num_codes=256)))
     tilings = {each.method: each.tiling for each in reversed(found)}
     return [each for each in found if each.tiling == tilings[each.method]]

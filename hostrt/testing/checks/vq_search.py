@@ -48,7 +48,7 @@ def checks() -> Iterator[Check]:
 
 
 def search_methods(device: Device, code_dim: int, base_rows: int, k: int) -> list[Configuration]:
-    """Both forms of the direct method, and of each scan that the device can run, in its fastest tiling."""
+    """Both forms of the direct method, and of each screen that the device can run, in its fastest tiling."""
     found = list(configurations(device.info, Sizes(256, code_dim, base_rows), k))
     tilings = {each.method: each.tiling for each in reversed(found)}
     return [each for each in found if each.tiling == tilings[each.method]]

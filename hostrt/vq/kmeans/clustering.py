@@ -95,8 +95,12 @@ def measure(data: TrainingData, centers: Array, metric: str, exponent: int = 0) 
 
 def labels_of(data: TrainingData, centers: Array, metric: str) -> Any:
     """Each row's nearest center, lazily for a Dask array."""
-    parts = [assign(part, centers, metric=metric) for part in data.parts]
-    return parts[0] if data.is_distributed else np.concatenate([host_array(part) for part in parts])
+    label = partial(assign, codebook=centers, metric=metric)
+    if data.is_distributed:  # a graph that names nothing private, since the model's pickle holds it
+        from hostrt.vq.distributed import map_chunks
+
+        return map_chunks(label, data.parts[0], (), np.int32)
+    return np.concatenate([host_array(label(part)) for part in data.parts])
 
 
 def _refined(data: TrainingData, frame: Frame, codes: Array, metric: str, noise: float) -> tuple[Array, bool]:

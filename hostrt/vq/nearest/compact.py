@@ -10,11 +10,9 @@ from hostrt.data.lazy import LazyRows
 from hostrt.data.rows import Rows
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array
-from hostrt.ops.calls import run
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.graph import is_capturing
-from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.arguments import check_integers
 
 
@@ -42,7 +40,9 @@ def check_codes(operator: str, name: str, indices: Any, num_codes: int) -> None:
     is_unsigned, largest = indices.dtype.kind == "u", np.iinfo(indices.dtype).max
     if is_unsigned and largest < num_codes:
         return
-    for block in indices.blocks() if isinstance(indices, LazyRows) else _blocks(indices):
+    flags: Any = ["external_loop", "buffered"]
+    blocks: Any = indices.blocks() if isinstance(indices, LazyRows) else np.nditer(indices, flags, buffersize=2**20)
+    for block in blocks:
         for index in (int(block.min()), int(block.max(where=block != largest if is_unsigned else True, initial=0))):
             if not (-1 <= index < num_codes or (is_unsigned and index == largest)):
                 raise ArgumentError(f"{operator}: {name} must be from -1 to {num_codes - 1}, got {index}")
@@ -81,11 +81,11 @@ def compact_tensor(operator: str, indices: Tensor, dtype: np.dtype[Any], refuses
             f"{operator}: a graph cannot refuse rows that hold NaN or inf, and {dtype} has no value to spare for "
             "them; use a wider dtype, or pass check_finite=False if there are no such rows"
         )
-    outputs: tuple[Tensor, Tensor] = run(_plan, [indices], (dtype.name,))
-    result, lacking = outputs
+    result: Tensor = indices.device.empty(indices.size, dtype)
+    lacking = builtin("vq_pack_indices")(source=indices.view(indices.size), result=result, index_bytes=dtype.itemsize)
     if refuses_absent and lacking.numpy()[0]:
         raise _no_room(operator, dtype)
-    return result
+    return result.view(indices.shape)
 
 
 def _no_room(operator: str, dtype: np.dtype[Any]) -> ArgumentError:
@@ -93,14 +93,3 @@ def _no_room(operator: str, dtype: np.dtype[Any]) -> ArgumentError:
         f"{operator}: x has rows that hold NaN or inf, and {dtype} cannot hold their index of -1; "
         "remove them, or use a signed dtype"
     )
-
-
-def _blocks(indices: Array) -> Any:
-    return np.nditer(indices, ["external_loop", "buffered"], buffersize=2**20)
-
-
-def _plan(plan: Builder, indices: Slot, dtype: str) -> tuple[Slot, Slot]:
-    result, lacking = plan.empty(indices.shape, dtype), plan.clear(plan.empty(1, np.uint32))
-    sizes = {"count": indices.size, "index_bytes": result.dtype.itemsize}
-    plan.dispatch(builtin("vq_pack_indices"), source=indices, result=result, lacking=lacking, **sizes)
-    return result, lacking

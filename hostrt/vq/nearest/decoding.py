@@ -9,11 +9,9 @@ import numpy as np
 
 from hostrt.ops.arguments import Array, Operand
 from hostrt.ops.batches import batch_bytes, spans
-from hostrt.ops.calls import run
 from hostrt.ops.copy import as_float32
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor, default_device
-from hostrt.runtime.plan import Builder, Slot
 from hostrt.runtime.spec import CONTIGUOUS, TensorSpec
 from hostrt.runtime.storage import Storage
 from hostrt.vq.frames import Frame, for_tensors, less_terms, offset_terms
@@ -69,7 +67,7 @@ class Decoder:
         return np.array_equal(np.ascontiguousarray(codebooks).view(words), self.codebooks.view(words))
 
     def tables(self, device: Device, keeps_zeros: bool = True) -> list[Tensor]:
-        """What `add_decoding` takes. An index of -1 stands for zeros, or else for NaN, which no search finds."""
+        """What `decode_rows` takes. An index of -1 stands for zeros, or else for NaN, which no search finds."""
 
         def absent() -> Array:
             return np.full(self.row_width, 0 if keeps_zeros else np.nan)
@@ -80,8 +78,9 @@ class Decoder:
 
     def decode(self, device: Device, indices: Operand) -> Tensor:
         """The rows of a matrix of indices."""
-        rows: Tensor = run(_plan, (uploaded(device, indices), *self.tables(device)))
-        return rows
+        result: Tensor = device.empty((len(indices), self.row_width))
+        decode_rows(uploaded(device, indices), slice(0, len(indices)), result, self.tables(device))
+        return result
 
     def rows(self, indices: Array, keeps_zeros: bool = True) -> Array:
         """The same on the host, in the codebooks' dtype. `keeps_zeros` is as for `tables`."""
@@ -107,21 +106,12 @@ def uploaded(device: Device, values: Operand) -> Tensor:
     return values if isinstance(values, Tensor) else device.tensor(values, layout=CONTIGUOUS)
 
 
-def add_decoding(plan: Builder, indices: Slot, rows: slice, result: Slot, tables: Sequence[Slot]) -> None:
+def decode_rows(indices: Tensor, rows: slice, result: Tensor, tables: Sequence[Tensor]) -> None:
     """Decode some rows of `indices` into the first of `result`."""
-    (absent, *groups), first_part, count = tables, 0, rows.stop - rows.start
-    shared = {"indices": indices, "absent": absent, "result": result, "row_width": absent.size}
-    shared |= {"first_row": rows.start, "rows": count, "all_parts": indices.shape[-1]}
-    shared |= {"index_bytes": indices.dtype.itemsize, "is_signed": indices.dtype.kind == "i"}
+    (absent, *groups), first_part = tables, 0
+    shared = {"indices": indices, "absent": absent, "result": result, "first_row": rows.start}
+    shared |= {"rows": rows.stop - rows.start, "index_bytes": indices.dtype.itemsize}
+    shared |= {"is_signed": indices.dtype.kind == "i"}
     for table in groups:
-        parts, num_codes, code_dim = table.shape
-        own = {"first_part": first_part, "parts": parts, "num_codes": num_codes, "code_dim": code_dim}
-        work = 4 * count * parts * code_dim
-        plan.dispatch(builtin("vq_decode"), work, table=table, aligned=code_dim % 4 == 0, **shared, **own)
-        first_part += parts
-
-
-def _plan(plan: Builder, indices: Slot, *tables: Slot) -> Slot:
-    result = plan.empty((indices.shape[0], tables[0].size))
-    add_decoding(plan, indices, slice(0, indices.shape[0]), result, tables)
-    return result
+        builtin("vq_decode")(table=table, first_part=first_part, aligned=table.shape[2] % 4 == 0, **shared)
+        first_part += len(table)

@@ -5,11 +5,9 @@ import numpy as np
 from hostrt.backends.protocol import submission_work
 from hostrt.ops.arguments import Array, Operand
 from hostrt.ops.batches import spans
-from hostrt.ops.calls import run
 from hostrt.ops.copy import as_float32, host_array
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.frames import Frame, for_tensors, is_wide, sample_positions
 from hostrt.vq.matrices import unit_rows
 from hostrt.vq.nearest.float64 import LIMIT, REPORTING, ROUNDING, UNDERFLOW, euclidean, pair_spans
@@ -37,16 +35,10 @@ def all_distances(device: Device, rows: Operand, centers: Array, cosine: bool = 
 
 
 def _of_float32(device: Device, rows: Operand, centers: Array, cosine: bool) -> Tensor:
-    tensors = as_float32(device, rows), as_float32(device, centers)
-    distances: Tensor = run(_plan, [*map(unit_rows, tensors)] if cosine else tensors, (cosine,))
-    return distances
-
-
-def _plan(plan: Builder, x: Slot, codebook: Slot, cosine: bool) -> Slot:
-    (num_codes, code_dim), result = codebook.shape, plan.empty((x.shape[0], codebook.shape[0]))
-    shared = {"x": x, "codebook": codebook, "result": result, "code_dim": code_dim, "num_codes": num_codes}
-    for span in spans(x.shape[0], max(1, submission_work(plan.info) // codebook.size)):
-        rows = span.stop - span.start
-        part = {"first_row": span.start, "rows": rows, "aligned": code_dim % 4 == 0, "cosine": cosine}
-        plan.dispatch(builtin("vq_distances"), rows * codebook.size, **shared, **part)
+    x, codebook = as_float32(device, rows), as_float32(device, centers)
+    x, codebook = (unit_rows(x), unit_rows(codebook)) if cosine else (x, codebook)
+    result: Tensor = device.empty((len(x), len(codebook)))
+    shared = {"x": x, "codebook": codebook, "result": result, "aligned": x.shape[1] % 4 == 0, "cosine": cosine}
+    for span in spans(len(x), max(1, submission_work(device.info) // codebook.size)):
+        builtin("vq_distances")(first_row=span.start, rows=span.stop - span.start, **shared)
     return result

@@ -14,6 +14,7 @@ from hostrt.ops.arguments import LARGEST_FLOAT, Array
 from hostrt.ops.batches import batch_rows, spans
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device
+from hostrt.runtime.spec import CONTIGUOUS
 from hostrt.vq.frames import Frame, directions, is_wide, row_exponents, sample_positions, unresolved
 from hostrt.vq.mapping import mapped, rows_at
 from hostrt.vq.nearest.search_methods import MAX_K
@@ -29,13 +30,13 @@ SPARE_ROWS, GROWTH = 4, 16
 MAX_PLACES = 2**23
 
 # `vq.search` for float32 arrays, with the metric as its last argument.
-Scan = Callable[[Array, Any, int, str], tuple[Array, Array]]
+Search = Callable[[Array, Any, int, str], tuple[Array, Array]]
 
 
 class Float64Search(NamedTuple):
     operator: str
     device: Device
-    scan: Scan
+    search: Search
     base: Any
     k: int
 
@@ -56,7 +57,7 @@ class Float64Search(NamedTuple):
         while work:
             own, count, frame = work.pop()
             rounded = frame.rounded(queries[own], LIMIT)
-            squares, found = self.scan(rounded, self._framed(frame), count, "l2")
+            squares, found = self.search(rounded, self._framed(frame), count, "l2")
             lengths = np.sqrt(np.einsum("ij,ij->i", rounded, rounded), dtype=np.float64)
             rough = np.where(found < 0, np.inf, np.sqrt(np.minimum(squares, LARGEST_FLOAT), dtype=np.float64))
             slack = ROUNDING * lengths + UNDERFLOW
@@ -112,7 +113,7 @@ class Float64Search(NamedTuple):
         work = _cut(np.arange(len(queries)), k + SPARE_ROWS, frame)
         while work:
             own, count, frame = work.pop()
-            found = self.scan(scaled[own].astype(np.float32), framed, count, "dot")[1]
+            found = self.search(scaled[own].astype(np.float32), framed, count, "dot")[1]
             values = self._measured(scaled[own], found, in_frame)
             best, indices[own] = _first(k, values, found)
             is_open = (found[:, -1] >= 0) & (best[:, -1] > values[:, -1] - errors[own])
@@ -154,12 +155,11 @@ def _minus_product(device: Device, left: Array, right: Array) -> Array:
 
 
 def _of_pairs(device: Device, left: Array, right: Array, is_product: bool) -> tuple[Array, Array]:
-    (rows, code_dim), result = left.shape, device.empty((len(left), 4), np.uint32)
-    sides = {"left": left, "right": right}
-    words = {name: device.tensor(np.ascontiguousarray(each).view(np.uint32)) for name, each in sides.items()}
-    sizes = {"rows": rows, "code_dim": code_dim, "is_product": is_product}
-    device.dispatch(builtin("vq_float64_pairs"), result=result, **words, **sizes)
-    found = result.numpy()
+    words = (
+        device.tensor(np.ascontiguousarray(each)[..., None].view(np.uint32), layout=CONTIGUOUS)
+        for each in (left, right)
+    )
+    found = builtin("vq_float64_pairs")(left=next(words), right=next(words), is_product=is_product).numpy()
     return found.view(np.float32)[:, :2].sum(axis=1, dtype=np.float64), found.view(np.int32)[:, 2]
 
 

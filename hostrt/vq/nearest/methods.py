@@ -1,7 +1,7 @@
-"""How an assignment is cut up: which scan, in what tiles, and how much of it goes in one dispatch."""
+"""How an assignment is cut up: which screen, in what tiles, and how much of it goes in one dispatch."""
 
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from functools import lru_cache
 from typing import NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo, submission_work
@@ -13,22 +13,22 @@ from hostrt.registry import Kernel, Registry
 from hostrt.registry.needs import required_subgroup_size, unsupported_reason
 from hostrt.runtime.tuning.winners import size_class
 
-# The method to assign that has no scan, and so takes a single pass.
+# The method to assign that has no screen, and so takes a single pass.
 DIRECT = "direct"
 # Work is counted in rows x codes x values, and a row meets a code at the cost of this many more values.
 PAIR_OVERHEAD = 16
-# Up to this much, a scan would not repay its three passes.
+# Up to this much, a screen would not repay its three passes.
 DIRECT_WORK, SOFTWARE_DIRECT_WORK = 2**26, 2**22
 DIRECT_CODES = 8
-# The tuner tries DIRECT on up to this many times that work, and the scans with these numbers of parts.
+# The tuner tries DIRECT on up to this many times that work, and the screens with these numbers of parts.
 DIRECT_LEEWAY, SPLITS = 16, (1, 2, 4, 8, 16)
 
 # Loop iterations of one thread. lavapipe ends a thread's loops after 65,535.
 THREAD_STEPS, SOFTWARE_THREAD_STEPS = 2**19, 60_000
-# A piece of the codebook. More codes would take more bits from each key, and would not fit a shortlist.
-PIECE_CODES, PIECE_VALUES, SOFTWARE_PIECE_VALUES = 2**14, 2**22, 2**21
-# A block of rows, which keeps every grid within 65,535 workgroups.
-BLOCK_ROWS = 2**21
+# A section of the codebook. More codes would take more bits from each key, and would not fit a shortlist.
+SECTION_CODES, SECTION_VALUES, SOFTWARE_SECTION_VALUES = 2**14, 2**22, 2**21
+# A band of rows, which keeps every grid within 65,535 workgroups.
+BAND_ROWS = 2**21
 
 RERANK_THREADS, MAX_RERANK_ROWS = 128, 1024  # of a workgroup
 # Few rows need reranking, so a workgroup takes as many as leave a GPU this many workgroups.
@@ -36,11 +36,11 @@ BUSY_RERANK_WORKGROUPS = 1024
 # From this width on, a subgroup shares each distance.
 MIN_SUBGROUP_DIM = 192
 BUSY_THREADS, SOFTWARE_BUSY_THREADS = 2**17, 2**10
-# A scan with fewer threads than this splits the codes between workgroups, leaving each at least this many.
-BUSY_SCAN_THREADS, MIN_SPLIT_CODES = 2**15, 256
-# A cell is quick to rerank if its part has about this many values.
+# A screen with fewer threads than this splits the codes between workgroups, leaving each at least this many.
+BUSY_SCREEN_THREADS, MIN_SPLIT_CODES = 2**15, 256
+# A bin is quick to rerank if its part has about this many values.
 PART_VALUES = 2**19
-# From this width on, the scan has at least this many parts. Its rows stay in the cache if workgroups share them.
+# From this width on, the screen has at least this many parts. Its rows stay in the cache if workgroups share them.
 MIN_SPLIT_DIM, MIN_WIDE_PARTS = 192, 4
 # Rows and codes are padded to a multiple of this.
 PANEL = 128
@@ -50,12 +50,12 @@ PORTABLE_SLICE, PORTABLE_COLUMNS = 8, 16
 MATRIX_SIDES = {"cooperative_16": 16, "cooperative_8": 8}
 # Short vectors cost less to multiply than their scores do to keep, so if there are many they are kept in groups.
 CODES_PER_KEY, GROUPED_CODES_PER_VALUE = {8: 8, 32: 4}, 128  # by the most values of a vector
-# An array's rows go to the device this much at a time.
+# An array's rows go to the device this much at a time, and a larger codebook goes in sections.
 UPLOAD_BYTES = 2**26
 
 
 class Tiling(NamedTuple):
-    """The cooperative scan's work, in matrices."""
+    """The cooperative screen's work, in matrices."""
 
     depth_tiles: int  # the most that a subgroup's registers hold of each row
     subgroups: int
@@ -76,7 +76,7 @@ class Sizes(NamedTuple):
 
 
 class Configuration(NamedTuple):
-    """DIRECT or a variant of the scan, the tiling of a cooperative one, and into how many parts it splits the codes."""
+    """DIRECT or a variant of the screen, the tiling of a cooperative one, and the parts it splits the codes into."""
 
     method: str
     tiling: Tiling | None = None
@@ -84,8 +84,8 @@ class Configuration(NamedTuple):
     rerank: str = "thread"  # the variant of the last pass
 
 
-class Scan(NamedTuple):
-    """A variant of vq_assign_scan, tiled for one width of vector."""
+class Screen(NamedTuple):
+    """A variant of vq_assign_screen, tiled for one width of vector."""
 
     kernel: Kernel
     constants: Mapping[str, int]
@@ -108,41 +108,39 @@ class Scan(NamedTuple):
         return 2 * self.columns * self.splits * round_up(rows, self.row_multiple)
 
 
-class Reranking(NamedTuple):
+class Team(NamedTuple):
+    """A variant of a kernel that works out distances, and the threads that share each."""
+
     kernel: Kernel
-    arguments: Mapping[str, int]
+    lanes: int
 
 
-class Blocks(NamedTuple):
-    """Each block of rows meets each piece of the codebook in turn."""
+class Partition(NamedTuple):
+    """Each band of rows meets each section of the codebook in turn."""
 
-    scan: Scan | None
-    block_rows: int
-    piece_codes: int
-    reranking: Reranking
-    standing_words: int  # for each row's best so far, if there are several pieces
+    screen: Screen | None
+    band_rows: int
+    section_codes: int
+    rerank: Kernel
+    rerank_arguments: Mapping[str, int]
 
 
 def configurations(info: DeviceInfo, sizes: Sizes) -> Iterator[Configuration]:
-    """All that the device can run. Each method's first is its fastest, and the fastest scan follows DIRECT."""
+    """All that the device can run. Each method's first is its fastest, and the fastest screen follows DIRECT."""
     yield Configuration(DIRECT)
-    if any(unsupported_reason(builtin(name), info) for name in ("vq_assign_centre", "vq_assign_prepare")):
-        return
-    reranks = team_variants("vq_assign_rerank", info, sizes.code_dim)
-    for kernel in Registry.builtin().variants("vq_assign_scan"):
-        if unsupported_reason(kernel, info):
-            continue
-        for tiling in [None] if kernel.variant == "portable" else _tilings(kernel, info, sizes.code_dim):
-            scan = scan_for(info, sizes, Configuration(kernel.variant, tiling))
-            if not unsupported_reason(kernel, info, {**kernel.defaults, **scan.constants}):
-                best = _splits(sizes, scan) if info.kind != "software" else 1
-                for splits, rerank in dict.fromkeys([(best, reranks[0]), (1, reranks[0]), (3, reranks[-1])]):
-                    yield Configuration(kernel.variant, tiling, splits, rerank)
+    reranks = list(teams("vq_assign_rerank", info, sizes.code_dim))
+    for (method, tiling), screen in screens_for(info, sizes).items():
+        best = _splits(info, sizes, screen)
+        for splits, rerank in dict.fromkeys([(best, reranks[0]), (1, reranks[0]), (3, reranks[-1])]):
+            yield Configuration(method, tiling, splits, rerank)
 
 
 def choose(info: DeviceInfo, sizes: Sizes) -> Configuration:
-    is_direct = is_small(info, sizes) or sizes.num_codes <= DIRECT_CODES
-    return [*islice(configurations(info, sizes), 1 if is_direct else 2)][-1]
+    if not is_small(info, sizes) and sizes.num_codes > DIRECT_CODES:
+        for (method, tiling), screen in screens_for(info, sizes).items():
+            rerank = next(iter(teams("vq_assign_rerank", info, sizes.code_dim)))
+            return Configuration(method, tiling, _splits(info, sizes, screen), rerank)
+    return Configuration(DIRECT)
 
 
 def fastest(info: DeviceInfo, sizes: Sizes, kind: object) -> Configuration:
@@ -154,12 +152,11 @@ def fastest(info: DeviceInfo, sizes: Sizes, kind: object) -> Configuration:
 
     def alternatives() -> Iterator[Configuration]:
         """Only the last pass decides the result, and it stays."""
-        scans = list(dict.fromkeys(each[:2] for each in configurations(info, sizes)))
         if is_small(info, sizes._replace(rows=sizes.rows // DIRECT_LEEWAY)):
             yield default._replace(method=DIRECT, tiling=None, splits=1)
         for splits in dict.fromkeys((default.splits, *SPLITS)):
             if splits == 1 or splits * MIN_SPLIT_CODES <= sizes.num_codes:
-                yield from (Configuration(*scan, splits, default.rerank) for scan in scans[1:])
+                yield from (Configuration(*each, splits, default.rerank) for each in screens_for(info, sizes))
 
     def tunable() -> Tunable:
         key = kind, size_class(sizes.rows), sizes.code_dim, sizes.num_codes, default.rerank
@@ -172,70 +169,69 @@ def fastest(info: DeviceInfo, sizes: Sizes, kind: object) -> Configuration:
 
 
 def is_small(info: DeviceInfo, sizes: Sizes) -> bool:
-    """Whether there is too little work to repay a scan."""
+    """Whether there is too little work to repay a screen."""
     work = sizes.rows * sizes.num_codes * (sizes.code_dim + PAIR_OVERHEAD)
     return work <= (SOFTWARE_DIRECT_WORK if info.kind == "software" else DIRECT_WORK)
 
 
-def team_variants(name: str, info: DeviceInfo, code_dim: int) -> list[str]:
+@lru_cache(maxsize=256)
+def teams(name: str, info: DeviceInfo, code_dim: int) -> Mapping[str, Team]:
     """Of a kernel that works out distances, the variants that the device can run, the fastest first."""
-    if unsupported_reason(Registry.builtin().find(name, "subgroup"), info):
-        return ["thread"]
     is_shared = code_dim >= MIN_SUBGROUP_DIM and info.kind != "software"
-    return ["subgroup", "thread"] if is_shared else ["thread", "subgroup"]
+    kernels = (Registry.builtin().find(name, each) for each in ("thread", "subgroup")[:: -1 if is_shared else 1])
+    usable = (each for each in kernels if each.variant == "thread" or not unsupported_reason(each, info))
+    return {each.variant: Team(each, required_subgroup_size(each, info) or 1) for each in usable}
 
 
-def cut_up(
-    info: DeviceInfo,
-    sizes: Sizes,
-    chosen: Configuration | None = None,
-    max_rows: int = BLOCK_ROWS,
-    crowded: bool = False,
-) -> Blocks:
-    """Blocks whose steps each fit a submission, even if every code ties.
+def screens_for(info: DeviceInfo, sizes: Sizes) -> Mapping[tuple[str, Tiling | None], Screen]:
+    """Those that the device can run, by variant and tiling, the fastest first."""
+    return _screens(info, sizes.code_dim, _codes_per_key(sizes))
+
+
+def screen_for(info: DeviceInfo, sizes: Sizes, method: str, tiling: Tiling | None, splits: int = 1) -> Screen:
+    return _screen(info, sizes.code_dim, _codes_per_key(sizes), method, tiling, splits)
+
+
+def cut_up(info: DeviceInfo, sizes: Sizes, chosen: Configuration | None = None, crowded: bool = False) -> Partition:
+    """Bands and sections whose steps each fit a submission, even if every code ties.
 
     `crowded` expects long shortlists, as k-means has while many centers share a cluster, and gives each more subgroups.
     """
     (rows, code_dim, num_codes), is_software, chosen = sizes, info.kind == "software", chosen or choose(info, sizes)
-    scan = None if chosen.method == DIRECT else scan_for(info, sizes, chosen)
-    padded_dim = scan.padded_dim if scan else code_dim
-    kernel = Registry.builtin().find("vq_assign_rerank", chosen.rerank)
-    lanes = required_subgroup_size(kernel, info) or 1
+    screen = None if chosen.method == DIRECT else screen_for(info, sizes, *chosen[:3])
+    padded_dim = screen.padded_dim if screen else code_dim
+    kernel, lanes = teams("vq_assign_rerank", info, code_dim)[chosen.rerank]
     widening = 2 if crowded and lanes > 1 and not is_software else 1
-    teams = widening * RERANK_THREADS // lanes
+    team_count = widening * RERANK_THREADS // lanes
 
     # An offer estimates one distance and may resolve two. A short list has up to seven groups.
     offer_steps = code_dim * 9 // (16 * lanes) + 16 + 8 * (lanes.bit_length() - 1)
-    short_offers = 7 * scan.constants["codes_per_key"] + 1 if scan else 0
+    short_offers = 7 * screen.constants["codes_per_key"] + 1 if screen else 0
     offers = (SOFTWARE_THREAD_STEPS if is_software else THREAD_STEPS) // offer_steps - short_offers
     most_codes = min(
-        PIECE_CODES,
-        (SOFTWARE_PIECE_VALUES if is_software else PIECE_VALUES) // padded_dim,
-        (offers - _round_offers(1, teams)) * teams,
+        SECTION_CODES,
+        (SOFTWARE_SECTION_VALUES if is_software else SECTION_VALUES) // padded_dim,
+        (offers - _round_offers(1, team_count)) * team_count,
     )
-    piece_codes = _share_in_tiles(num_codes, most_codes)
+    section_codes = _share_in_tiles(num_codes, most_codes)
 
-    row_bytes = 4 * max(padded_dim, 4, 2 * scan.columns * scan.splits if scan and scan.splits > 1 else 0)
-    fitting = submission_work(info) // (piece_codes * (code_dim + PAIR_OVERHEAD))
-    block_rows = _share_in_tiles(
-        max(rows, 1), min(max_rows, BLOCK_ROWS, fitting, max(batch_bytes(info) // row_bytes, 1))
-    )
+    row_bytes = 4 * max(padded_dim, 4, 2 * screen.columns * screen.splits if screen and screen.splits > 1 else 0)
+    fitting = submission_work(info) // (section_codes * (code_dim + PAIR_OVERHEAD))
+    band_rows = _share_in_tiles(max(rows, 1), min(BAND_ROWS, fitting, max(batch_bytes(info) // row_bytes, 1)))
 
     busy_teams = (SOFTWARE_BUSY_THREADS if is_software else BUSY_THREADS) // lanes
-    wanted = piece_codes // scan.columns if scan else min(busy_teams // block_rows, piece_codes // 2)
-    teams_per_row = min(power_of_two_below(wanted), teams)
-    while _round_offers(piece_codes, teams_per_row) > offers:
+    wanted = section_codes // screen.columns if screen else min(busy_teams // band_rows, section_codes // 2)
+    teams_per_row = min(power_of_two_below(wanted), team_count)
+    while _round_offers(section_codes, teams_per_row) > offers:
         teams_per_row *= 2
-    round_offers = max(_round_offers(piece_codes, teams_per_row), short_offers if lanes > 1 else 0)
-    rounds = max(min(offers // round_offers, ceil_div(block_rows * teams_per_row, busy_teams)), 1)
-    own_rows = min(rounds * teams // teams_per_row, RERANK_THREADS)
-    if scan and not is_software:
+    round_offers = max(_round_offers(section_codes, teams_per_row), short_offers if lanes > 1 else 0)
+    rounds = max(min(offers // round_offers, ceil_div(band_rows * teams_per_row, busy_teams)), 1)
+    own_rows = min(rounds * team_count // teams_per_row, RERANK_THREADS)
+    if screen and not is_software:
         workgroups = BUSY_RERANK_WORKGROUPS // widening * lanes.bit_length()
-        own_rows = max(own_rows, min(block_rows // workgroups, MAX_RERANK_ROWS))
-    reranking = Reranking(
-        kernel, {"rows_per_workgroup": own_rows, "teams_per_row": teams_per_row, "threads": teams * lanes}
-    )
-    return Blocks(scan, block_rows, piece_codes, reranking, 3 * block_rows * (piece_codes < num_codes))
+        own_rows = max(own_rows, min(band_rows // workgroups, MAX_RERANK_ROWS))
+    arguments = {"rows_per_workgroup": own_rows, "teams_per_row": teams_per_row, "threads": team_count * lanes}
+    return Partition(screen, band_rows, section_codes, kernel, arguments)
 
 
 def _round_offers(num_codes: int, teams_per_row: int) -> int:
@@ -243,9 +239,11 @@ def _round_offers(num_codes: int, teams_per_row: int) -> int:
     return ceil_div(num_codes, teams_per_row) + teams_per_row.bit_length() + 1
 
 
-def _splits(sizes: Sizes, scan: Scan) -> int:
-    codes = min(sizes.num_codes, PIECE_CODES, PIECE_VALUES // scan.padded_dim)
-    filling = BUSY_SCAN_THREADS // (ceil_div(max(sizes.rows, 1), scan.row_multiple) * scan.constants["threads"])
+def _splits(info: DeviceInfo, sizes: Sizes, screen: Screen) -> int:
+    if info.kind == "software":
+        return 1
+    codes = min(sizes.num_codes, SECTION_CODES, SECTION_VALUES // screen.padded_dim)
+    filling = BUSY_SCREEN_THREADS // (ceil_div(max(sizes.rows, 1), screen.row_multiple) * screen.constants["threads"])
     shortening = max(codes * sizes.code_dim // PART_VALUES, MIN_WIDE_PARTS * (sizes.code_dim >= MIN_SPLIT_DIM))
     return max(min(max(filling, shortening), codes // MIN_SPLIT_CODES), 1)
 
@@ -265,11 +263,34 @@ def _tilings(kernel: Kernel, info: DeviceInfo, code_dim: int) -> Iterator[Tiling
             yield tiling._replace(stage_tiles=tiling.stage_tiles >> halvings)
 
 
-def scan_for(info: DeviceInfo, sizes: Sizes, configuration: Configuration) -> Scan:
-    (_, code_dim, num_codes), (variant, tiling, splits, _) = sizes, configuration
-    kernel = Registry.builtin().find("vq_assign_scan", variant)
-    grouped = (size for widest, size in CODES_PER_KEY.items() if code_dim <= widest)
-    codes_per_key = next(grouped, 1) if num_codes >= GROUPED_CODES_PER_VALUE * code_dim else 1
+def _codes_per_key(sizes: Sizes) -> int:
+    if sizes.num_codes >= GROUPED_CODES_PER_VALUE * sizes.code_dim:
+        for widest, size in CODES_PER_KEY.items():
+            if sizes.code_dim <= widest:
+                return size
+    return 1
+
+
+@lru_cache(maxsize=256)
+def _screens(info: DeviceInfo, code_dim: int, codes_per_key: int) -> Mapping[tuple[str, Tiling | None], Screen]:
+    if any(unsupported_reason(builtin(name), info) for name in ("vq_assign_centre", "vq_assign_prepare")):
+        return {}
+    found = {}
+    for kernel in Registry.builtin().variants("vq_assign_screen"):
+        if unsupported_reason(kernel, info):
+            continue
+        for tiling in [None] if kernel.variant == "portable" else _tilings(kernel, info, code_dim):
+            screen = _screen(info, code_dim, codes_per_key, kernel.variant, tiling, 1)
+            if not unsupported_reason(kernel, info, {**kernel.defaults, **screen.constants}):
+                found[kernel.variant, tiling] = screen
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _screen(
+    info: DeviceInfo, code_dim: int, codes_per_key: int, variant: str, tiling: Tiling | None, splits: int
+) -> Screen:
+    kernel = Registry.builtin().find("vq_assign_screen", variant)
     if tiling is None:
         columns, slice_dim, row_multiple = PORTABLE_COLUMNS, PORTABLE_SLICE, PANEL
         constants = {"codes_per_key": codes_per_key, "threads": 128 if info.kind == "discrete" else 256}
@@ -287,4 +308,4 @@ def scan_for(info: DeviceInfo, sizes: Sizes, configuration: Configuration) -> Sc
             "batch_tiles": tiling.stage_tiles if code_dim > slice_dim else 1,
         }
     constants |= {"slice_dim": slice_dim, "sliced": code_dim > slice_dim}
-    return Scan(kernel, constants, tiling is not None, columns, row_multiple, round_up(code_dim, slice_dim), splits)
+    return Screen(kernel, constants, tiling is not None, columns, row_multiple, round_up(code_dim, slice_dim), splits)

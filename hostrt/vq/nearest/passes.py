@@ -1,65 +1,153 @@
-"""The steps of an assignment: those of its scan, if it has one, then rerank."""
+"""The passes of an assignment: centre, prepare and screen rule codes out in low precision, and rerank decides."""
+
+from typing import Any
 
 import numpy as np
 
+from hostrt.errors import ArgumentError
 from hostrt.integers import round_up
-from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.nearest.methods import Blocks
-from hostrt.vq.nearest.scanner import Operands, Rounded, Scanner, operands, pair_work
+from hostrt.ops.kernels import builtin, format_of
+from hostrt.runtime import Tensor
+from hostrt.vq.nearest.methods import PANEL, Partition, Screen
+
+# In the order that the shaders number them.
+METRICS = ("l2", "cosine", "dot")
+# The `normalization` buffer starts with what sums up the codes, and has the centre after its header.
+SUMMARY_WORDS, _NORMALIZATION_HEADER_WORDS = 64, 68
+
+# The arguments of shaders/ml/vq/nearest/operands.slangh.
+Operands = dict[str, Any]
 
 
-class Passes:
-    """Adds steps that share scratch for one block of rows and one piece of the codebook."""
-
-    def __init__(self, plan: Builder, blocks: Blocks, metric: str, x: Slot, codebook: Slot, *written: Slot) -> None:
-        self._plan, self._blocks, self._written, scan = plan, blocks, written, blocks.scan
-        self._metric, self._x, self._codebook = metric, x, codebook
-        self._shortlists = plan.empty(shortlist_words(blocks), np.uint32)
-        self._scanner, self._keys, self._rounded_codes = None, None, slice(0)
-        if scan:
-            self._scanner = Scanner(plan, scan, Rounded.allocate(plan, scan, blocks.block_rows, blocks.piece_codes))
-            self._keys = plan.empty(scan.key_words(blocks.block_rows), np.uint32) if scan.splits > 1 else None
-
-    def add(self, rows: slice, codes: slice, first_index: int) -> None:
-        """Assign a block to the piece that starts at code `first_index`. Pieces must come in order."""
-        vectors = operands(self._metric, self._x, rows, self._codebook, codes)
-        if self._scanner:
-            is_new, self._rounded_codes = codes != self._rounded_codes, codes
-            if is_new:
-                self._scanner.add_centring(vectors)
-            self._scanner.add_rounding(vectors, with_codes=is_new)
-            self._scanner.add_shortlists(vectors, self._shortlists, self._keys)
-        add_reranking(self._plan, self._blocks, vectors, self._shortlists, *self._written, first_index=first_index)
+def check_metric(operator: str, metric: Any) -> None:
+    if not isinstance(metric, str) or metric not in METRICS:
+        raise ArgumentError(f"{operator}: metric must be 'l2', 'cosine' or 'dot', got {metric!r}")
 
 
-def shortlist_words(blocks: Blocks) -> int:
-    return 4 * (round_up(blocks.block_rows, blocks.scan.row_multiple) if blocks.scan else 1)
-
-
-def add_reranking(
-    plan: Builder,
-    blocks: Blocks,
-    vectors: Operands,
-    shortlists: Slot,
-    *written: Slot,
-    first_index: int = 0,
-    shifts: Slot | None = None,
-) -> None:
-    """`written` is the standing best, the indices and perhaps the distances."""
-    (standing, indices, *distances), scan = written, blocks.scan
-    own = {
-        "shortlists": shortlists,
-        "standing": standing,
-        "indices": indices,
-        "distances": distances[0] if distances else plan.empty(1),
-        "shifts": plan.empty(0) if shifts is None else shifts,
-        "tracked": int(shifts is not None),
-        "first_index": first_index,
-        "columns": scan.columns if scan else 1,
-        "split_codes": scan.split_codes(vectors["num_codes"]) if scan else 1,
-        "codes_per_key": scan.constants["codes_per_key"] if scan else 1,
-        "shortlisted": int(scan is not None),
-        "merging": int(blocks.standing_words > 0),
-        "with_distances": len(distances),
+def operands(metric: str, x: Tensor, rows: slice, codebook: Tensor, codes: slice) -> Operands:
+    """Some rows of the matrix `x`, and some codes."""
+    return {
+        "x": x,
+        "codebook": codebook,
+        "metric": METRICS.index(metric),
+        "row_format": format_of(x),
+        "code_format": format_of(codebook),
+        "aligned": x.shape[1] % 4 == 0,
+        "first_row": rows.start,
+        "rows": rows.stop - rows.start,
+        "first_code": codes.start,
+        "num_codes": codes.stop - codes.start,
     }
-    plan.dispatch(blocks.reranking.kernel, pair_work(vectors), **vectors, **own, **blocks.reranking.arguments)
+
+
+def rounded_buffers(device: Any, screen: Screen, rows: int, codes: int, copies: int = 1) -> dict[str, Tensor]:
+    """What `vq_assign_prepare` writes and a screen reads, with room for `copies` of the rounded rows."""
+    rows, codes = round_up(rows, screen.row_multiple), round_up(codes, PANEL)
+    words = screen.padded_dim // (1 + screen.half_vectors)
+    return {
+        "normalization": device.empty(_NORMALIZATION_HEADER_WORDS + screen.padded_dim, np.uint32),
+        "rounded_rows": device.empty(copies * rows * words, np.uint32),
+        "rounded_codes": device.empty(codes * words, np.uint32),
+        "row_facts": device.empty(4 * rows, np.uint32),
+        "biases": device.empty(3 * codes),
+    }
+
+
+def empty_shortlists(device: Any, partition: Partition) -> Tensor:
+    rows = round_up(partition.band_rows, partition.screen.row_multiple) if partition.screen else 0
+    shortlists: Tensor = device.empty(4 * rows, np.uint32)
+    return shortlists
+
+
+class Screening:
+    """The passes in low precision, for one band of rows and one section of the codes. `unused` is an empty tensor."""
+
+    def __init__(self, screen: Screen, rounded: dict[str, Tensor], vectors: Operands, unused: Tensor) -> None:
+        self._screen, self._vectors, self._dispatch, codes = (
+            screen,
+            vectors,
+            unused.device.dispatch,
+            vectors["num_codes"],
+        )
+        self._unused, self._rounded = (
+            unused,
+            {
+                **rounded,
+                "padded_rows": round_up(vectors["rows"], screen.row_multiple),
+                "padded_codes": round_up(codes, PANEL),
+                "padded_dim": screen.padded_dim,
+            },
+        )
+
+    def centre(self) -> None:
+        own = {"normalization": self._rounded["normalization"], "padded_dim": self._screen.padded_dim}
+        self._dispatch(builtin("vq_assign_centre"), **self._vectors, **own)
+
+    def round(self, with_rows: bool = True, with_codes: bool = True) -> None:
+        own = self._vectors | self._rounded
+        own["padded_rows"] *= with_rows
+        own["padded_codes"] *= with_codes
+        self._dispatch(builtin("vq_assign_prepare"), **own, half_vectors=self._screen.half_vectors)
+
+    def select(self, is_fresh: bool, **tensors: Tensor) -> None:
+        """Select the rows whose clearance the codes' shifts have used up, or all if they are freshly rounded."""
+        known = self._vectors | self._rounded | {"half_vectors": self._screen.half_vectors}
+        names = "normalization row_facts rounded_rows first_row rows num_codes padded_rows padded_dim half_vectors"
+        own = {name: known[name] for name in names.split()}
+        self._dispatch(builtin("vq_select_rows"), is_fresh=is_fresh, **tensors, **own)
+
+    def write_keys(self, keys: Tensor) -> None:
+        """As [rows, parts, columns, 2]: the two lowest of each bin."""
+        own = {"split": True, "keys_by_row": True, "result": keys}
+        self._dispatch(self._screen.kernel, **self._shortlisting(None), **own, **self._screen.constants)
+
+    def write_shortlists(self, result: Tensor, keys: Tensor | None, selection: Tensor | None = None) -> None:
+        """One for each row, or each selected one. A split screen needs `keys`, as scratch."""
+        screen, shared = self._screen, self._shortlisting(selection)
+        written = result if keys is None else keys
+        self._dispatch(screen.kernel, **shared, split=keys is not None, result=written, **screen.constants)
+        if keys is not None:
+            shared |= {"codes_per_key": screen.constants["codes_per_key"], "half_vectors": screen.half_vectors}
+            self._dispatch(builtin("vq_assign_merge"), **shared, columns=screen.columns, keys=keys, result=result)
+
+    def _shortlisting(self, selection: Tensor | None) -> dict[str, Any]:
+        return self._rounded | {
+            "selective": selection is not None,
+            "selection": self._unused if selection is None else selection,
+            "split_codes": self._screen.split_codes(self._vectors["num_codes"]),
+            "group_mask": self._screen.group_mask(self._vectors["num_codes"]),
+            "metric": self._vectors["metric"],
+        }
+
+
+def rerank(
+    partition: Partition,
+    vectors: Operands,
+    shortlists: Tensor,
+    indices: Tensor,
+    *,
+    distances: Tensor,
+    best_so_far: Tensor,
+    shifts: Tensor,
+    first_index: int = 0,
+) -> None:
+    """The tensors that go by name are empty unless they are needed."""
+    screen = partition.screen
+    indices.device.dispatch(
+        partition.rerank,
+        shortlists=shortlists,
+        indices=indices,
+        distances=distances,
+        best_so_far=best_so_far,
+        shifts=shifts,
+        first_index=first_index,
+        columns=screen.columns if screen else 1,
+        split_codes=screen.split_codes(vectors["num_codes"]) if screen else 1,
+        codes_per_key=screen.constants["codes_per_key"] if screen else 1,
+        shortlisted=screen is not None,
+        with_distances=distances.size > 0,
+        merging=best_so_far.size > 0,
+        tracked=shifts.size > 0,
+        **vectors,
+        **partition.rerank_arguments,
+    )

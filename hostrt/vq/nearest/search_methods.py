@@ -1,15 +1,16 @@
-"""How a search is cut up: whether it scans, into how many cells, and how much of it goes in one dispatch."""
+"""How a search is cut up: whether it screens, into how many bins, and how much of it goes in one dispatch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo, submission_work
 from hostrt.integers import ceil_div, even_share, power_of_two_below, round_up
 from hostrt.ops.batches import batch_bytes
-from hostrt.registry import Kernel, Registry
-from hostrt.registry.needs import required_subgroup_size, unsupported_reason
+from hostrt.registry import Kernel
+from hostrt.registry.needs import unsupported_reason
 from hostrt.vq.nearest import methods
-from hostrt.vq.nearest.methods import DIRECT, PAIR_OVERHEAD, PANEL, Scan, Sizes
+from hostrt.vq.nearest.methods import DIRECT, PAIR_OVERHEAD, PANEL, Screen, Sizes
 
 MAX_K = 1024
 NEIGHBOUR_WORDS = 3
@@ -18,100 +19,87 @@ CAPACITIES, THREAD_BUCKETS = (128, MAX_K), (4, 16, 32)
 # With this many buckets for each neighbour, few of the k lowest keys hide behind another.
 BUCKETS_PER_NEIGHBOUR, CANDIDATE_THREADS = 16, 256
 
-# One workgroup may have to compare a query with a whole piece of the base, so a piece has at most this much work for
-# each query. Between these limits, it leaves room in a submission for a block of this many queries.
-MIN_PIECE_WORK, MAX_PIECE_WORK, EFFICIENT_BLOCK_ROWS = 2**23, 2**27, 1024
-PIECE_ROWS = BATCH_ROWS = 2**21
+# One workgroup may have to compare a query with a whole section of the base, so a section has at most this much work
+# for each query. Between these limits, it leaves room in a submission for a band of this many queries.
+MIN_SECTION_WORK, MAX_SECTION_WORK, EFFICIENT_BAND_ROWS = 2**23, 2**27, 1024
+SECTION_ROWS = BATCH_ROWS = 2**21
 
-# A scan rounds the whole base, and pads the queries to a tile. It does not repay that for a small problem, for this
+# A screen rounds the whole base, and pads the queries to a tile. It does not repay that for a small problem, for this
 # few queries with a short list, or for a base with this few rows for each neighbour.
 DIRECT_QUERIES, SOFTWARE_DIRECT_QUERIES, DIRECT_K = 3, 8, 64
 DIRECT_ROWS_PER_NEIGHBOUR = 16
-# Too few queries would leave a GPU idle, so each has several lists, or its scan more parts, of at least these rows.
-BUSY_WORKGROUPS, SOFTWARE_BUSY_WORKGROUPS, SCAN_WAVES = 1024, 4, 2
+# Too few queries would leave a GPU idle, so each has several lists, or its screen more parts, of at least these rows.
+BUSY_WORKGROUPS, SOFTWARE_BUSY_WORKGROUPS, SCREEN_WAVES = 1024, 4, 2
 MIN_LIST_ROWS, MIN_LIST_ROWS_PER_NEIGHBOUR, MIN_PART_ROWS = 1024, 16, 1024
-MIN_CELLS_PER_NEIGHBOUR, MIN_CELL_ROWS = 4, 32
+MIN_BINS_PER_NEIGHBOUR, MIN_BIN_ROWS = 4, 32
 MAX_CODES_PER_KEY = 8
-# Of a workgroup that selects. It takes more subgroups to get through a scan's candidates in time.
+# Of a workgroup that selects. It takes more subgroups to get through a screen's candidates in time.
 THREADS, SUBGROUP_THREADS = 128, 256
 
 
 class Configuration(NamedTuple):
-    """DIRECT or a variant of the scan, and how selection follows it."""
+    """DIRECT or a variant of the screen, and how selection follows it."""
 
     method: str
     tiling: methods.Tiling | None = None
-    splits: int = 1  # of a piece: the scan's parts, or else each query's lists
+    splits: int = 1  # of a section: the screen's parts, or else each query's lists
     codes_per_key: int = 1
     team: str = "thread"  # the variant of vq_search_select
     threads: int = THREADS
 
 
-class Blocks(NamedTuple):
-    """A batch of queries keeps its lists on the device while it meets each piece of the base, a block at a time."""
+class Partition(NamedTuple):
+    """A batch of queries keeps its lists on the device while it meets each section of the base, a band at a time."""
 
-    scan: Scan | None
+    screen: Screen | None
     selection: Kernel
     threads: int
     lists: int
     batch_rows: int
-    block_rows: int
-    piece_rows: int
+    band_rows: int
+    section_rows: int
 
 
 def configurations(info: DeviceInfo, sizes: Sizes, k: int) -> Iterator[Configuration]:
-    """DIRECT, then each scan that the device can run, the fastest first. Each is followed by other forms of it."""
-    teams, (rows, code_dim, _) = methods.team_variants("vq_search_select", info, sizes.code_dim), sizes
-    busy = SOFTWARE_BUSY_WORKGROUPS if info.kind == "software" else BUSY_WORKGROUPS
-    piece = _piece_rows(info, sizes, Configuration(DIRECT, team=teams[0]))
-    piece_sizes, block_rows = Sizes(rows, code_dim, piece), max(min(rows, _fitting_rows(info, piece, code_dim)), 1)
-    lists = min(busy // block_rows, piece // max(MIN_LIST_ROWS, MIN_LIST_ROWS_PER_NEIGHBOUR * k))
-    yield Configuration(DIRECT, splits=max(lists, 1), team=teams[0])
-    yield Configuration(DIRECT, splits=3, team=teams[-1])
-
-    # A cell with two of the keys is estimated whole. On an H100, this many cells balance that against their keys.
-    cells = min(round(((k + 4) ** 2 * piece * code_dim) ** (1 / 3)), piece // MIN_CELL_ROWS)
-    cells = max(cells, MIN_CELLS_PER_NEIGHBOUR * k)
-    # A larger group has fewer keys to keep, and more rows to estimate for each key inside the bound.
-    codes_per_key = min(power_of_two_below(int((piece / (4 * k * code_dim)) ** 0.5)), MAX_CODES_PER_KEY)
-    scans = dict.fromkeys((each.method, each.tiling) for each in methods.configurations(info, piece_sizes))
-    for method, tiling in (each for each in scans if each[0] != DIRECT):
-        scan = methods.scan_for(info, piece_sizes, methods.Configuration(method, tiling))
-        filling = min(SCAN_WAVES * busy // ceil_div(block_rows, scan.row_multiple), piece // MIN_PART_ROWS)
-        parts = max(ceil_div(cells, scan.columns), filling)
-        yield Configuration(method, tiling, parts, codes_per_key, teams[0], _threads(info, teams[0], k))
-        yield Configuration(method, tiling, 3, 2, teams[-1], _threads(info, teams[-1], k))
+    """DIRECT, then each screen that the device can run, the fastest first. Each is followed by another form of it."""
+    team, section = list(_teams(info, sizes.code_dim))[-1], _section_of(info, sizes)
+    yield _direct(info, section, k)
+    yield Configuration(DIRECT, splits=3, team=team)
+    for each in _screening(info, section, k):
+        yield each
+        yield Configuration(each.method, each.tiling, 3, 2, team, _threads(info, team, capacity(k)))
 
 
 def choose(info: DeviceInfo, sizes: Sizes, k: int) -> Configuration:
     is_few = sizes.rows <= (SOFTWARE_DIRECT_QUERIES if info.kind == "software" else DIRECT_QUERIES) and k <= DIRECT_K
-    found = configurations(info, sizes, k)
-    direct = next(found)
-    if methods.is_small(info, sizes) or is_few or _piece_rows(info, sizes, direct) < DIRECT_ROWS_PER_NEIGHBOUR * k:
-        return direct
-    return next((each for each in found if each.method != DIRECT), direct)
+    section = _section_of(info, sizes)
+    is_direct = methods.is_small(info, sizes) or is_few or section.num_codes < DIRECT_ROWS_PER_NEIGHBOUR * k
+    return (not is_direct and next(_screening(info, section, k), None)) or _direct(info, section, k)
 
 
 def cut_up(
-    info: DeviceInfo, sizes: Sizes, k: int, chosen: Configuration | None = None, max_piece_rows: int = PIECE_ROWS
-) -> Blocks:
-    """Blocks whose steps each fit a submission, even if every row ties."""
-    sizes = sizes._replace(num_codes=_share(sizes.num_codes, max_piece_rows, PANEL))
+    info: DeviceInfo, sizes: Sizes, k: int, chosen: Configuration | None = None, max_section_rows: int = SECTION_ROWS
+) -> Partition:
+    """Bands and sections whose steps each fit a submission, even if every row ties."""
+    sizes = Sizes(sizes.rows, sizes.code_dim, _share(sizes.num_codes, max_section_rows, PANEL))
     chosen = chosen or choose(info, sizes, k)
-    piece_rows, code_dim = _piece_rows(info, sizes, chosen), sizes.code_dim
-    scan = None if chosen.method == DIRECT else _scan(info, sizes._replace(num_codes=piece_rows), chosen)
-    lists = 1 if scan else chosen.splits
+    section_rows, code_dim = _section_rows(info, sizes, chosen.team, chosen.threads), sizes.code_dim
+    screen = None if chosen.method == DIRECT else _screen(info, Sizes(sizes.rows, code_dim, section_rows), chosen)
+    lists = 1 if screen else chosen.splits
     batch_rows = min(BATCH_ROWS, batch_bytes(info) // (4 * max(NEIGHBOUR_WORDS * k * lists, code_dim)))
-    most_rows = _fitting_rows(info, piece_rows, code_dim)
-    if scan:
-        most_rows = min(most_rows, batch_bytes(info) // (4 * max(scan.padded_dim, 2 * scan.columns * scan.splits)))
+    most_rows = _fitting_rows(info, section_rows, code_dim)
+    if screen:
+        most_rows = min(
+            most_rows, batch_bytes(info) // (4 * max(screen.padded_dim, 2 * screen.columns * screen.splits))
+        )
     batch_rows = _share(sizes.rows, batch_rows, 1)
-    block_rows = _share(batch_rows, most_rows, scan.row_multiple if scan else 1)
-    return Blocks(scan, _selection(chosen.team), chosen.threads, lists, batch_rows, block_rows, piece_rows)
+    band_rows = _share(batch_rows, most_rows, screen.row_multiple if screen else 1)
+    selection = _teams(info, code_dim)[chosen.team].kernel
+    return Partition(screen, selection, chosen.threads, lists, batch_rows, band_rows, section_rows)
 
 
 def capacity(k: int) -> int:
-    return next(each for each in CAPACITIES if each >= k)
+    return CAPACITIES[k > CAPACITIES[0]]
 
 
 def thread_buckets(k: int) -> int:
@@ -119,45 +107,75 @@ def thread_buckets(k: int) -> int:
     return next(enough, THREAD_BUCKETS[-1])
 
 
-def _selection(team: str) -> Kernel:
-    return Registry.builtin().find("vq_search_select", team)
+def _teams(info: DeviceInfo, code_dim: int) -> Mapping[str, methods.Team]:
+    return methods.teams("vq_search_select", info, code_dim)
 
 
-def _threads(info: DeviceInfo, team: str, k: int) -> int:
-    kernel = _selection(team)
-    constants = {**kernel.defaults, "threads": SUBGROUP_THREADS, "capacity": capacity(k)}
+def _section_of(info: DeviceInfo, sizes: Sizes) -> Sizes:
+    """The queries of one band, and the rows of one section."""
+    section = _section_rows(info, sizes, next(iter(_teams(info, sizes.code_dim))), THREADS)
+    return Sizes(max(min(sizes.rows, _fitting_rows(info, section, sizes.code_dim)), 1), sizes.code_dim, section)
+
+
+def _busy_workgroups(info: DeviceInfo) -> int:
+    return SOFTWARE_BUSY_WORKGROUPS if info.kind == "software" else BUSY_WORKGROUPS
+
+
+def _direct(info: DeviceInfo, section: Sizes, k: int) -> Configuration:
+    list_rows = max(MIN_LIST_ROWS, MIN_LIST_ROWS_PER_NEIGHBOUR * k)
+    lists = max(min(_busy_workgroups(info) // section.rows, section.num_codes // list_rows), 1)
+    return Configuration(DIRECT, splits=lists, team=next(iter(_teams(info, section.code_dim))))
+
+
+def _screening(info: DeviceInfo, section: Sizes, k: int) -> Iterator[Configuration]:
+    (queries, code_dim, rows), team = section, next(iter(_teams(info, section.code_dim)))
+    # A bin with two of the keys is estimated whole. On an H100, this many bins balance that against their keys.
+    bins = min(round(((k + 4) ** 2 * rows * code_dim) ** (1 / 3)), rows // MIN_BIN_ROWS)
+    bins = max(bins, MIN_BINS_PER_NEIGHBOUR * k)
+    # A larger group has fewer keys to keep, and more rows to estimate for each key inside the bound.
+    codes_per_key = min(power_of_two_below(int((rows / (4 * k * code_dim)) ** 0.5)), MAX_CODES_PER_KEY)
+    for (method, tiling), screen in methods.screens_for(info, section).items():
+        filling = SCREEN_WAVES * _busy_workgroups(info) // ceil_div(queries, screen.row_multiple)
+        parts = max(ceil_div(bins, screen.columns), min(filling, rows // MIN_PART_ROWS))
+        yield Configuration(method, tiling, parts, codes_per_key, team, _threads(info, team, capacity(k)))
+
+
+@lru_cache(maxsize=64)
+def _threads(info: DeviceInfo, team: str, capacity: int) -> int:
+    kernel = _teams(info, 1)[team].kernel
+    constants = {**kernel.defaults, "threads": SUBGROUP_THREADS, "capacity": capacity}
     return THREADS if team == "thread" or unsupported_reason(kernel, info, constants) else SUBGROUP_THREADS
 
 
-def _fitting_rows(info: DeviceInfo, piece_rows: int, code_dim: int) -> int:
-    return submission_work(info) // (piece_rows * (code_dim + PAIR_OVERHEAD))
+def _fitting_rows(info: DeviceInfo, section_rows: int, code_dim: int) -> int:
+    return submission_work(info) // (section_rows * (code_dim + PAIR_OVERHEAD))
 
 
-def _piece_rows(info: DeviceInfo, sizes: Sizes, chosen: Configuration) -> int:
-    work = min(max(submission_work(info) // EFFICIENT_BLOCK_ROWS, MIN_PIECE_WORK), MAX_PIECE_WORK)
+def _section_rows(info: DeviceInfo, sizes: Sizes, team: str, threads: int) -> int:
+    work = min(max(submission_work(info) // EFFICIENT_BAND_ROWS, MIN_SECTION_WORK), MAX_SECTION_WORK)
     most = min(
-        PIECE_ROWS,
+        SECTION_ROWS,
         work // (sizes.code_dim + PAIR_OVERHEAD),
         batch_bytes(info) // (4 * round_up(sizes.code_dim, 64)),
     )
     if info.kind == "software":
         # Two rounds fill the queue. A team estimates and resolves its share of that, and each thread goes through it
         # twice, and searches it and the list.
-        lanes, queue = required_subgroup_size(_selection(chosen.team), info) or 1, 2 * chosen.threads
+        lanes, queue = _teams(info, sizes.code_dim)[team].lanes, 2 * threads
         team_steps = sizes.code_dim * 3 // (8 * lanes) + 6 + 4 * lanes.bit_length()
-        queue_steps = 2 * lanes * team_steps + 2 * queue + 12 * (MAX_K // chosen.threads + 4)
+        queue_steps = 2 * lanes * team_steps + 2 * queue + 12 * (MAX_K // threads + 4)
         most = min(most, (methods.SOFTWARE_THREAD_STEPS // queue_steps - 1) * queue)
     return _share(sizes.num_codes, most, PANEL)
 
 
-def _scan(info: DeviceInfo, piece: Sizes, chosen: Configuration) -> Scan:
-    scan = methods.scan_for(info, piece, methods.Configuration(chosen.method, chosen.tiling))
-    # A part is within the limits of a piece of a codebook.
-    values = methods.SOFTWARE_PIECE_VALUES if info.kind == "software" else methods.PIECE_VALUES
-    longest = max(min(methods.PIECE_CODES, values // scan.padded_dim) // PANEL, 1) * PANEL
-    parts = ceil_div(piece.num_codes, min(round_up(ceil_div(piece.num_codes, chosen.splits), PANEL), longest))
-    codes_per_key = min(chosen.codes_per_key, scan.constants.get("stage_tiles", MAX_CODES_PER_KEY))
-    return scan._replace(splits=parts, constants={**scan.constants, "codes_per_key": codes_per_key})
+def _screen(info: DeviceInfo, section: Sizes, chosen: Configuration) -> Screen:
+    screen = methods.screen_for(info, section, chosen.method, chosen.tiling)
+    # A part is within the limits of a section of a codebook.
+    values = methods.SOFTWARE_SECTION_VALUES if info.kind == "software" else methods.SECTION_VALUES
+    longest = max(min(methods.SECTION_CODES, values // screen.padded_dim) // PANEL, 1) * PANEL
+    parts = ceil_div(section.num_codes, min(round_up(ceil_div(section.num_codes, chosen.splits), PANEL), longest))
+    codes_per_key = min(chosen.codes_per_key, screen.constants.get("stage_tiles", MAX_CODES_PER_KEY))
+    return screen._replace(splits=parts, constants={**screen.constants, "codes_per_key": codes_per_key})
 
 
 def _share(count: int, most: int, tile: int) -> int:

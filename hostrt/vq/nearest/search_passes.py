@@ -1,109 +1,120 @@
-"""The steps of a search: for each piece of the base a scan and a selection, and at the end merging and finishing."""
+"""The passes of a search: for each section of the base a screen and a selection, then merging and finishing."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hostrt.integers import ceil_div
 from hostrt.ops.batches import spans
 from hostrt.ops.kernels import builtin
-from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.nearest.decoding import add_decoding
-from hostrt.vq.nearest.scanner import METRICS, Operands, Rounded, Scanner, operands, pair_work
-from hostrt.vq.nearest.search_methods import NEIGHBOUR_WORDS, Blocks, capacity, thread_buckets
+from hostrt.runtime import Tensor
+from hostrt.runtime.plan import runtime_kernel
+from hostrt.vq.nearest.decoding import decode_rows, uploaded
+from hostrt.vq.nearest.methods import UPLOAD_BYTES, Screen, Sizes
+from hostrt.vq.nearest.passes import METRICS, Operands, Screening, operands, rounded_buffers
+from hostrt.vq.nearest.search_methods import (
+    NEIGHBOUR_WORDS,
+    SECTION_ROWS,
+    Configuration,
+    capacity,
+    cut_up,
+    thread_buckets,
+)
 
 # Lists merged in one step.
 FAN_IN = 16
+_UNSCREENED = {"bins": 0, "columns": 1, "split_codes": 1, "codes_per_key": 1}
 
 
-class Piece(NamedTuple):
-    """Some rows of the base."""
-
-    rows: slice  # in the tensor that holds them
-    first_index: int
-    is_first: bool
-    is_only: bool  # its lists will be merged with no others
+class Request(NamedTuple):
+    operator: str
+    k: int
+    metric: str
+    method: Configuration | None = None  # one of the `configurations`, or the fastest
 
 
-class SearchPasses:
-    """Adds steps that share scratch for one block and one piece. With `tables`, `base` holds indices to decode."""
+def nearest_lists(
+    request: Request, queries: Tensor, base: Any, tables: Sequence[Tensor], first_index: int | None = None
+) -> Iterator[tuple[slice, Tensor]]:
+    """Each batch of a matrix of queries, with its neighbours [1, rows, k, 3].
 
-    def __init__(
-        self, plan: Builder, blocks: Blocks, metric: str, queries: Slot, base: Slot, tables: Sequence[Slot]
-    ) -> None:
-        self._plan, self._blocks, self._metric, self._queries, self._base = plan, blocks, metric, queries, base
-        self._tables, self._decoded = tables, plan.empty((blocks.piece_rows, queries.shape[-1])) if tables else None
-        self._scanner, cells = None, 0
-        if scan := blocks.scan:
-            self._scanner = Scanner(plan, scan, Rounded.allocate(plan, scan, blocks.block_rows, blocks.piece_rows))
-            self._keys, cells = plan.empty(scan.key_words(blocks.block_rows), np.uint32), scan.splits * scan.columns
-        self._candidates = plan.empty(blocks.block_rows * (cells + 2) if scan else 1, np.uint32)
-
-    def add(self, batch: slice, piece: Piece, neighbours: Slot) -> None:
-        """Merge a piece into the lists [lists, rows, k, 3] of a batch of queries."""
-        base, rows, (lists, list_rows, k, _) = self._base, piece.rows, neighbours.shape
-        if self._decoded is not None:
-            add_decoding(self._plan, base, rows, self._decoded, self._tables)
-            base, rows = self._decoded, slice(0, rows.stop - rows.start)
-        if self._scanner:
-            self._scanner.add_centring(operands(self._metric, self._queries, batch, base, rows))
-        shared = {"candidates": self._candidates, "neighbours": neighbours, "k": k, "capacity": capacity(k)}
-        shared |= {"lists": lists, "list_rows": list_rows, "threads": self._blocks.threads}
-        shared |= {"first_index": piece.first_index, "resuming": int(not piece.is_first)}
-        shared |= {"is_final": int(piece.is_only and lists == 1)}
-        for block in spans(list_rows, self._blocks.block_rows):
-            own_rows = slice(batch.start + block.start, batch.start + block.stop)
-            vectors = operands(self._metric, self._queries, own_rows, base, rows)
-            deal = {"cells": 0, "columns": 1, "split_codes": 1, "codes_per_key": 1}
-            if self._scanner:
-                self._scanner.add_rounding(vectors, with_codes=block.start == 0)
-                deal = self._add_candidates(self._scanner, vectors, k)
-            own = vectors | shared | deal | {"first_list_row": block.start}
-            self._plan.dispatch(self._blocks.selection, pair_work(vectors), **own)
-
-    def _add_candidates(self, scanner: Scanner, vectors: Operands, k: int) -> dict[str, int]:
-        """Give how the scan dealt the rows."""
-        scan, rows = scanner.scan, vectors["num_codes"]
-        scanner.add_keys(vectors, self._keys)
-        deal = {"cells": ceil_div(rows, scan.split_codes(rows)) * scan.columns, "columns": scan.columns}
-        deal |= {"split_codes": scan.split_codes(rows), "codes_per_key": scan.constants["codes_per_key"]}
-        self._plan.dispatch(
-            builtin("vq_search_candidates"),
-            normalization=scanner.rounded.normalization,
-            row_facts=scanner.rounded.row_facts,
-            keys=self._keys,
-            candidates=self._candidates,
-            rows=vectors["rows"],
-            k=k,
-            thread_buckets=thread_buckets(k),
-            group_mask=scan.group_mask(rows),
-            padded_dim=scan.padded_dim,
-            metric=vectors["metric"],
-            half_vectors=int(scan.half_vectors),
-            **deal,
-        )
-        return deal
+    A base that is no Tensor is uploaded a section at a time. With `tables` it holds indices to decode, and with
+    `first_index` it is one chunk of a larger one.
+    """
+    device, (_, k, metric, method), sizes = queries.device, request, Sizes(*queries.shape, len(base))
+    most_rows = SECTION_ROWS if isinstance(base, Tensor) else UPLOAD_BYTES // (base.shape[1] * base.dtype.itemsize)
+    screen, selection, threads, lists, batch_rows, band_rows, section_rows = cut_up(
+        device.info, sizes, k, method, most_rows
+    )
+    decoded = device.empty((section_rows, sizes.code_dim)) if tables else None
+    candidates = device.empty(band_rows * (screen.splits * screen.columns + 2) if screen else 0, np.uint32)
+    if screen:
+        rounded, unused = rounded_buffers(device, screen, band_rows, section_rows), device.empty(0, np.uint32)
+        keys = device.empty(screen.key_words(band_rows), np.uint32)
+    is_final = first_index is None and len(base) <= section_rows and lists == 1
+    shared = {"candidates": candidates, "k": k, "capacity": capacity(k), "lists": lists, "threads": threads}
+    for batch in spans(sizes.rows, batch_rows):
+        list_rows = batch.stop - batch.start
+        neighbours = device.empty((lists, list_rows, k, NEIGHBOUR_WORDS), np.uint32)
+        shared |= {"neighbours": neighbours, "list_rows": list_rows, "is_final": is_final}
+        if not len(base):
+            runtime_kernel("fill_words")(
+                result=neighbours.view(neighbours.size), count=neighbours.size, value=2**32 - 1
+            )
+        for section in spans(len(base), section_rows):
+            from_zero = slice(0, section.stop - section.start)
+            holder, held = (base, section) if isinstance(base, Tensor) else (uploaded(device, base[section]), from_zero)
+            if decoded is not None:
+                decode_rows(holder, held, decoded, tables)
+                holder, held = decoded, from_zero
+            shared |= {"first_index": (first_index or 0) + section.start, "resuming": section.start > 0}
+            if screen:
+                Screening(screen, rounded, operands(metric, queries, batch, holder, held), unused).centre()
+            for band in spans(list_rows, band_rows):
+                rows, deal = slice(batch.start + band.start, batch.start + band.stop), _UNSCREENED
+                vectors = operands(metric, queries, rows, holder, held)
+                if screen:
+                    screening = Screening(screen, rounded, vectors, unused)
+                    screening.round(with_codes=band.start == 0)
+                    screening.write_keys(keys)
+                    deal = _list_candidates(screen, rounded, vectors, k, keys=keys, candidates=candidates)
+                device.dispatch(selection, first_list_row=band.start, **vectors, **shared, **deal)
+        yield batch, merged(neighbours)
 
 
-def add_emptying(plan: Builder, neighbours: Slot) -> None:
-    plan.clear(neighbours, 2**32 - 1)
-
-
-def add_merging(plan: Builder, neighbours: Slot) -> Slot:
+def merged(neighbours: Tensor) -> Tensor:
     """One list for each query."""
-    while (lists := neighbours.shape[0]) > 1:
-        _, rows, k, _ = neighbours.shape
-        merged = plan.empty((ceil_div(lists, FAN_IN), rows, k, NEIGHBOUR_WORDS), np.uint32)
-        work = neighbours.nbytes * min(lists, FAN_IN) * k.bit_length()
-        sizes = {"lists": lists, "fan_in": FAN_IN, "rows": rows, "k": k}
-        plan.dispatch(builtin("vq_search_merge"), work, source=neighbours, result=merged, **sizes)
-        neighbours = merged
+    while len(neighbours) > 1:
+        neighbours = builtin("vq_search_merge")(source=neighbours, fan_in=FAN_IN)
     return neighbours
 
 
-def add_finishing(plan: Builder, neighbours: Slot, distances: Slot, indices: Slot, first_row: int, metric: str) -> None:
-    _, rows, k, _ = neighbours.shape
-    buffers = {"neighbours": add_merging(plan, neighbours), "distances": distances, "indices": indices}
-    sizes = {"first": first_row * k, "count": rows * k, "metric": METRICS.index(metric)}
-    plan.dispatch(builtin("vq_search_finish"), **buffers, **sizes)
+def finish(neighbours: Tensor, metric: str, first_row: int, distances: Tensor, indices: Tensor) -> None:
+    own = {"neighbours": neighbours, "distances": distances, "indices": indices}
+    indices.device.dispatch(builtin("vq_search_finish"), first_row=first_row, metric=METRICS.index(metric), **own)
+
+
+def _list_candidates(
+    screen: Screen, rounded: dict[str, Tensor], vectors: Operands, k: int, keys: Tensor, candidates: Tensor
+) -> dict[str, int]:
+    """Give how the screen dealt the rows."""
+    rows, split_codes = vectors["num_codes"], screen.split_codes(vectors["num_codes"])
+    deal = {"bins": ceil_div(rows, split_codes) * screen.columns, "columns": screen.columns}
+    deal |= {"split_codes": split_codes, "codes_per_key": screen.constants["codes_per_key"]}
+    keys.device.dispatch(
+        builtin("vq_search_candidates"),
+        normalization=rounded["normalization"],
+        row_facts=rounded["row_facts"],
+        keys=keys,
+        candidates=candidates,
+        rows=vectors["rows"],
+        k=k,
+        thread_buckets=thread_buckets(k),
+        group_mask=screen.group_mask(rows),
+        padded_dim=screen.padded_dim,
+        metric=vectors["metric"],
+        half_vectors=screen.half_vectors,
+        **deal,
+    )
+    return deal

@@ -1,35 +1,53 @@
 """Assigning the same rows again and again, to codes that move.
 
-The rows stay rounded. A scan notes by how much each row's code leads those off its shortlist, and the row is passed
-over until the codes have moved that far. The indices are those of `assign`.
+The rows stay rounded. A screen notes each row's clearance: how much nearer its code is than those off its shortlist.
+The row is passed over until the codes have moved that far. The indices are those of `assign`.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from hostrt.integers import round_up
+from hostrt.operators import operator
 from hostrt.ops.batches import spans
-from hostrt.ops.calls import run
 from hostrt.runtime import Tensor
-from hostrt.runtime.plan import Builder, Slot
 from hostrt.vq.nearest.assign import assign_by
-from hostrt.vq.nearest.methods import HALF_PANEL, PANEL, Configuration, Scan, Sizes, cut_up
-from hostrt.vq.nearest.passes import add_reranking, shortlist_words
-from hostrt.vq.nearest.scanner import SUMMARY_WORDS, Rounded, Scanner, operands
+from hostrt.vq.nearest.methods import HALF_PANEL, PANEL, Configuration, Sizes, cut_up
+from hostrt.vq.nearest.passes import SUMMARY_WORDS, Screening, empty_shortlists, operands, rerank, rounded_buffers
 
 # Rows are rounded about a centre among the codes. The first codes may lie anywhere, but the next are means of rows.
 ROUNDING_CALLS = 2
 SELECTING_ROWS = 256  # of a workgroup of `vq_select_rows`
 
 
+class _Band(NamedTuple):
+    """What is kept of one band of rows."""
+
+    rounded: dict[str, Tensor]
+    shortlists: Tensor
+    packed: Tensor  # a bit for each row
+
+
 class Tracker:
     """The nearest codes of a float32 matrix, by squared distance."""
 
     def __init__(self, x: Tensor, num_codes: int, method: Configuration | None = None) -> None:
-        self._x, self._options, self._calls = x, (Sizes(len(x), x.shape[1], num_codes), method), 0
-        self._kept: tuple[Tensor, ...] = run(_plan_kept, [x], self._options)
-        self.skips_rows = bool(self._kept)
+        self._x, self._method, self._calls, device = x, method, 0, x.device
+        partition = cut_up(device.info, Sizes(len(x), x.shape[1], num_codes), method, crowded=True)
+        screen, band_rows, section_codes, _, _ = partition
+        # A problem too small for a screen, or a codebook in several sections, is simply assigned each time.
+        self.skips_rows = screen is not None and section_codes == num_codes
+        if screen and self.skips_rows:
+            self._indices: Tensor = device.zeros(len(x), np.int32)
+            self._bands = [
+                _Band(
+                    rounded_buffers(device, screen, band_rows, num_codes, copies=2),
+                    empty_shortlists(device, partition),
+                    device.empty(round_up(band_rows, SELECTING_ROWS) // 32, np.uint32),
+                )
+                for _ in spans(len(x), band_rows)
+            ]
 
     def assign(self, codes: Tensor, shifts: Tensor) -> Tensor:
         """The indices, which the next call may overwrite.
@@ -37,48 +55,40 @@ class Tracker:
         `shifts` bounds how far each code has moved since the last call, and then has the largest of those.
         """
         if not self.skips_rows:
-            return assign_by(self._options[1], self._x, codes, "l2", False)  # type: ignore[no-any-return]
-        run(_plan, (self._x, codes, shifts, *self._kept), (*self._options, self._calls < ROUNDING_CALLS))
+            return assign_by(self._method, self._x, codes, "l2", False)  # type: ignore[no-any-return]
+        _track(self._x, codes, shifts, self._indices, self._bands, self._method, self._calls < ROUNDING_CALLS)
         self._calls += 1
-        return self._kept[0]
+        return self._indices
 
 
-def _plan_kept(plan: Builder, x: Slot, sizes: Sizes, method: Configuration | None) -> tuple[Slot, ...]:
-    """The indices, and then each block's `Rounded`, its shortlists, and which of its rows are packed."""
-    blocks = cut_up(plan.info, sizes, method, crowded=True)
-    # A problem too small for a scan, or a codebook in several pieces, is simply assigned each time.
-    if not blocks.scan or blocks.piece_codes < sizes.num_codes:
-        return ()
-    kept = [plan.clear(plan.empty(sizes.rows, np.int32))]
-    for _ in spans(sizes.rows, blocks.block_rows):
-        kept += Rounded.allocate(plan, blocks.scan, blocks.block_rows, sizes.num_codes, copies=2)
-        sizes_in_words = shortlist_words(blocks), round_up(blocks.block_rows, SELECTING_ROWS) // 32
-        kept += [plan.empty(words, np.uint32) for words in sizes_in_words]
-    return tuple(kept)
-
-
-def _plan(plan: Builder, x: Slot, codes: Slot, shifts: Slot, indices: Slot, *arguments: Any) -> None:
-    *kept, sizes, method, with_rows = arguments
-    blocks, tensors_per_block = cut_up(plan.info, sizes, method, crowded=True), len(Rounded._fields) + 2
-    assert blocks.scan
-    for rows, own in zip(spans(sizes.rows, blocks.block_rows), spans(len(kept), tensors_per_block), strict=True):
-        *rounded, shortlists, packed = kept[own]
-        scanner = Scanner(plan, blocks.scan, Rounded(*rounded))
-        vectors = operands("l2", x, rows, codes, slice(0, sizes.num_codes))
-        selection = plan.empty(_selection_words(blocks.scan, vectors["rows"]), np.uint32)
-        plan.clear(selection[:1])
-        if with_rows:
-            scanner.add_centring(vectors)
+@operator
+def _track(
+    x: Tensor,
+    codes: Tensor,
+    shifts: Tensor,
+    indices: Tensor,
+    bands: list[_Band],
+    method: Configuration | None,
+    is_fresh: bool,
+) -> None:
+    device = x.device
+    partition = cut_up(device.info, Sizes(len(x), x.shape[1], len(codes)), method, crowded=True)
+    screen, unused = partition.screen, device.empty(0, np.uint32)
+    optional = {"distances": device.empty(0), "best_so_far": unused, "shifts": device.empty(0) if is_fresh else shifts}
+    assert screen
+    for rows, band in zip(spans(len(x), partition.band_rows), bands, strict=True):
+        vectors = operands("l2", x, rows, codes, slice(0, len(codes)))
+        screening = Screening(screen, band.rounded, vectors, unused)
+        padded_rows = round_up(vectors["rows"], screen.row_multiple)
+        panels = padded_rows // (HALF_PANEL if screen.half_vectors else PANEL)
+        selection = device.empty(1 + padded_rows + panels, np.uint32)
+        device.clear(selection[:1])
+        if is_fresh:
+            screening.centre()
         else:
-            plan.clear(scanner.rounded.normalization[:SUMMARY_WORDS])
-        scanner.add_rounding(vectors, with_rows)
-        scanner.add_selecting(vectors, with_rows, selection=selection, shifts=shifts, indices=indices, packed=packed)
-        keys = plan.empty(blocks.scan.key_words(vectors["rows"]), np.uint32) if blocks.scan.splits > 1 else None
-        scanner.add_shortlists(vectors, shortlists, keys, selection)
-        standing = plan.empty(0, np.uint32)
-        add_reranking(plan, blocks, vectors, shortlists, standing, indices, shifts=None if with_rows else shifts)
-
-
-def _selection_words(scan: Scan, rows: int) -> int:
-    padded_rows = round_up(rows, scan.row_multiple)
-    return 1 + padded_rows + padded_rows // (HALF_PANEL if scan.half_vectors else PANEL)
+            device.clear(band.rounded["normalization"][:SUMMARY_WORDS])
+        screening.round(with_rows=is_fresh)
+        screening.select(is_fresh, selection=selection, shifts=shifts, indices=indices, packed=band.packed)
+        keys = device.empty(screen.key_words(vectors["rows"]), np.uint32) if screen.splits > 1 else None
+        screening.write_shortlists(band.shortlists, keys, selection)
+        rerank(partition, vectors, band.shortlists, indices, **optional)

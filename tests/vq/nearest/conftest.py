@@ -7,8 +7,8 @@ from hostrt.vq.nearest.methods import DIRECT
 
 
 @pytest.fixture(autouse=True)
-def only_the_expected_scan(monkeypatch):
-    """A run on another driver for the sake of one scan leaves out the others, which take long to compile."""
+def only_the_expected_screen(monkeypatch):
+    """A run on another driver for the sake of one screen leaves out the others, which take long to compile."""
     if expected := os.environ.get("EXPECTED_METHOD"):
         for checks in (vq_assign, vq_search):
 

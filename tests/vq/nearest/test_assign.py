@@ -18,7 +18,7 @@ from hostrt.testing.checks.vq_assign import CASES as CHECK_CASES
 from hostrt.testing.checks.vq_assign import assert_exact, assign_methods, check_case
 from hostrt.testing.references.vq_assign import assert_nearest
 from hostrt.vq.nearest.assign import assign_by
-from hostrt.vq.nearest.scanner import METRICS
+from hostrt.vq.nearest.passes import METRICS
 from tests.environments import ROOT
 from tests.scratch import buffer_of, watched
 from tests.vq.samples import L2_UNLESS_EXHAUSTIVE, awkward, noise, on_one_backend
@@ -33,7 +33,7 @@ def inputs_of(case):
 
 
 def shortlists(dev, method, x, codes, metric):
-    """How many groups each row's shortlist has, and whether it has a cell or a column."""
+    """How many groups each row's shortlist has, and whether it has a bin or a column."""
     with watched(dev) as capture:
         assign_by(method, x, codes, metric, False)
     halves = buffer_of(dev, capture, "vq_assign", "shortlists").view(np.uint16).reshape(-1, 8)[: len(x)]
@@ -159,7 +159,7 @@ class TestByEveryMethod:
         ],
         ids=["normal", "offset", "tiny", "small codes", "outlying codes", "cosine offset", "dot offset"],
     )
-    def test_scans_leave_little_to_rerank(self, dev, metric, change):
+    def test_screens_leave_little_to_rerank(self, dev, metric, change):
         x, codes = map(dev.tensor, change(noise(256, 48, seed=1), noise(256, 48, seed=2)))
         for method in assign_methods(dev)[1:]:
             groups, is_long = shortlists(dev, method, x, codes, metric)
@@ -175,7 +175,7 @@ class TestByEveryMethod:
             groups, is_long = shortlists(dev, method, dev.tensor(x), dev.tensor(codes), "l2")
             assert np.mean((groups == 1) & ~is_long) > 0.8, method
 
-    def test_one_long_code_leaves_little_to_rerank_after_a_split_scan(self, dev):
+    def test_one_long_code_leaves_little_to_rerank_after_a_split_screen(self, dev):
         x, codes = noise(256, 512), 0.05 * noise(300, 512, seed=1)
         codes[7] *= 20
         for method in assign_methods(dev, 512)[1:]:
@@ -185,8 +185,8 @@ class TestByEveryMethod:
 
 def test_a_large_problem_takes_the_expected_method(dev):
     vq.assign(noise(8192, 48), noise(256, 48, seed=1))
-    (scan,) = (kernel.variant for kernel in dev.reached if kernel.name == "vq_assign_scan")
-    assert scan == os.environ.get("EXPECTED_METHOD", assign_methods(dev)[1].method)
+    (screen,) = (kernel.variant for kernel in dev.reached if kernel.name == "vq_assign_screen")
+    assert screen == os.environ.get("EXPECTED_METHOD", assign_methods(dev)[1].method)
 
 
 def test_a_small_problem_takes_one_pass(dev):
@@ -202,7 +202,7 @@ def test_a_small_problem_takes_one_pass(dev):
     indirect=["backend"],
     scope="session",
 )
-def test_long_scans_reach_the_last_code(dev, code_dim, num_codes):
+def test_long_screens_reach_the_last_code(dev, code_dim, num_codes):
     codebook = noise(num_codes, code_dim)
     targets = [num_codes - 1, 0, num_codes // 2 + 1]
     x = codebook[targets] + 1e-4 * noise(3, code_dim, seed=1)
@@ -215,7 +215,7 @@ def test_long_scans_reach_the_last_code(dev, code_dim, num_codes):
 @on_one_backend
 @pytest.mark.parametrize(("rows", "code_dim", "num_codes"), [(1, 256, 8192), (1, 4096, 1300), (130, 48, 500)])
 def test_long_settling_reaches_the_last_code(dev, rows, code_dim, num_codes):
-    # Only wide arithmetic can tell these codes apart, and the scans rule none out.
+    # Only wide arithmetic can tell these codes apart, and the screens rule none out.
     codebook = np.ones((num_codes, code_dim), np.float32)
     codebook[-1, -1] -= 2**-17
     for method in assign_methods(dev):

@@ -8,9 +8,9 @@ from tests.environments import NO_OTHER_PLUGINS, newer_lavapipe, run_python, val
 
 FILES = [Path(__file__).with_name(f"test_{name}.py") for name in ("assign", "search", "tracker")]
 EVERY = "TestByEveryMethod or expected_method"
-# Each of these compiles scans of its own, or runs long.
-COSTLY = "cosine or dot or 16411 or 6011 or test_case or tiled_case or any_data or rows_in_blocks or ends_of_float32"
-CHECKED = "builtin_check and f32 or rows_in_blocks or expected_method"
+# Each of these compiles screens of its own, or runs long.
+COSTLY = "cosine or dot or 16411 or 6011 or test_case or tiled_case or any_data or rows_in_bands or ends_of_float32"
+CHECKED = "builtin_check and f32 or rows_in_bands or expected_method"
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from hostrt.testing.checks import vq_search as checks
 from hostrt.testing.checks.vq_search import assert_exact, search_methods
 from hostrt.testing.references.vq_search import assert_neighbours
 from hostrt.vq.nearest.methods import DIRECT
-from hostrt.vq.nearest.scanner import METRICS
+from hostrt.vq.nearest.passes import METRICS
 from hostrt.vq.nearest.search import Request, search_by
 from tests.scratch import buffer_of, watched
 from tests.vq.samples import L2_UNLESS_EXHAUSTIVE, awkward, noise, on_one_backend
@@ -67,7 +67,7 @@ class TestByEveryMethod:
         for _, indices in by_every_method(dev, queries, base, 9, metric):
             assert indices.tolist() == [list(range(9))] * 4
 
-    def test_neighbours_that_share_a_cell(self, dev):
+    def test_neighbours_that_share_a_bin(self, dev):
         base = noise(2048, 52)
         base[3 : 16 * 12 : 16] = 1e-2 * noise(12, 52, seed=1)
         assert_exact(dev, 1e-2 * noise(3, 52, seed=2), base, 10, "l2")
@@ -83,16 +83,16 @@ class TestByEveryMethod:
             assert (indices.tolist(), distances.tolist()) == ([[899, 898]], [[-np.inf] * 2])
 
     @pytest.mark.parametrize("metric", METRICS)
-    def test_scans_leave_few_candidates(self, dev, metric):
+    def test_screens_leave_few_candidates(self, dev, metric):
         queries, base = dev.tensor(noise(16, 52, seed=1) + 2), dev.tensor(noise(8192, 52) + 2)
         for method in (each for each in search_methods(dev, 52, 8192, 20)[::2] if each.method != DIRECT):
             with watched(dev) as capture:
                 search_by(Request("search", 20, metric, method), queries, base)
             words = buffer_of(dev, capture, "vq_search_candidates", "candidates")
-            groups, cells = words.reshape(16, -1)[:, :2].T
-            assert (groups + cells >= 20).all()
+            groups, bins = words.reshape(16, -1)[:, :2].T
+            assert (groups + bins >= 20).all()
             assert groups.mean() < 25, method
-            assert cells.mean() < 2, method
+            assert bins.mean() < 2, method
 
 
 @on_one_backend
@@ -104,7 +104,7 @@ def test_the_nearest_is_what_assign_gives(dev, metric):
     expected = vq.assign(queries, base, metric=metric, return_distances=True)
     assert_matches(indices[:, 0], expected[0])
     assert_matches(distances[:, 0], expected[1])
-    assert "vq_assign_scan" in {kernel.name for kernel in dev.reached}
+    assert "vq_assign_screen" in {kernel.name for kernel in dev.reached}
 
 
 @on_one_backend

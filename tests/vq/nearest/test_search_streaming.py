@@ -17,10 +17,9 @@ import hostrt
 from hostrt import vq
 from hostrt.backends.protocol import submission_work
 from hostrt.compare import assert_matches
+from hostrt.operators.tracing import trace
 from hostrt.ops import batches
 from hostrt.registry.needs import unsupported_reason
-from hostrt.runtime.plan import Slot
-from hostrt.runtime.plan_cache import PlanCache
 from hostrt.runtime.spec import make_spec
 from hostrt.testing.checks.vq_search import search_methods
 from hostrt.testing.references import vq_search as reference
@@ -38,8 +37,8 @@ DISTANCES, INDICES = reference.search(QUERIES, BASE, K)
 
 @pytest.fixture
 def small_parts(monkeypatch, replanned):
-    """Batches of 30 queries in blocks of 15, and pieces of 128 rows."""
-    monkeypatch.setattr(methods, "PIECE_ROWS", 128)
+    """Batches of 30 queries in bands of 15, and sections of 128 rows."""
+    monkeypatch.setattr(methods, "SECTION_ROWS", 128)
     monkeypatch.setattr(methods, "BATCH_ROWS", 40)
     monkeypatch.setattr(methods, "submission_work", lambda info: 16 * 128 * (52 + 16))
 
@@ -58,7 +57,7 @@ def assert_right(results, kind=np.ndarray, rows=slice(None)):
 
 @pytest.mark.parametrize("queries_on_device", [False, True])
 @pytest.mark.parametrize("base_on_device", [False, True])
-def test_batches_blocks_and_pieces(dev, small_parts, queries_on_device, base_on_device):
+def test_batches_bands_and_sections(dev, small_parts, queries_on_device, base_on_device):
     arguments = dev.tensor(QUERIES) if queries_on_device else QUERIES, dev.tensor(BASE) if base_on_device else BASE
     for method in search_methods(dev, 52, 700, K)[1:3]:
         assert methods.cut_up(dev.info, methods.Sizes(60, 52, 700), K, method)[-3:] == (30, 15, 128)
@@ -165,19 +164,21 @@ class TestDask:
     ("kind", "gigabytes", "shared_bytes", "shapes"),
     [("discrete", 4, 49152, ("16x16x16",)), ("integrated", 32, 32768, ("16x16x16",)), ("integrated", 1, 16384, ())],
 )
-def test_plans_fit_other_devices(shared_device, kind, gigabytes, shared_bytes, shapes):
+def test_plans_fit_other_devices(dev, monkeypatch, kind, gigabytes, shared_bytes, shapes):
     needs = {need for kernel in hostrt.Registry.builtin() for need in kernel.capabilities} if shapes else ()
     limits = {"max_shared_bytes": shared_bytes, "max_bindings": 8, "max_workgroup_threads": 256}
     features = {"matrix_shapes": shapes, "subgroup_sizes": (32,), "capabilities": frozenset(needs)}
-    info = dataclasses.replace(shared_device.info, kind=kind, memory_bytes=gigabytes * 2**30, **limits, **features)
+    info = dataclasses.replace(dev.info, kind=kind, memory_bytes=gigabytes * 2**30, **limits, **features)
+    monkeypatch.setattr(dev, "info", info)
     for rows, dim, base_rows, k in itertools.product([1, 10**7], [1, 96, 257, 4096], [1, 5000, 10**9], [1, 1024]):
-        blocks = methods.cut_up(info, methods.Sizes(rows, dim, base_rows), k)
-        assert 1 <= blocks.block_rows * blocks.piece_rows * (dim + 16) <= submission_work(info)
-        constants = {**blocks.selection.defaults, "capacity": methods.capacity(k), "threads": blocks.threads}
-        assert unsupported_reason(blocks.selection, info, constants) is None
+        partition = methods.cut_up(info, methods.Sizes(rows, dim, base_rows), k)
+        assert 1 <= partition.band_rows * partition.section_rows * (dim + 16) <= submission_work(info)
+        constants = {**partition.selection.defaults, "capacity": methods.capacity(k), "threads": partition.threads}
+        assert unsupported_reason(partition.selection, info, constants) is None
         # Planning checks each step against the limits.
-        slots = (Slot(0, make_spec((count, dim), np.float32)) for count in (blocks.block_rows, blocks.piece_rows))
-        plan = PlanCache(info, None).for_call(launcher._plan, [*slots], (Request("search", k, "l2"),))
+        specs = (make_spec((count, dim), np.float32) for count in (partition.band_rows, partition.section_rows))
+        arguments = *(hostrt.Tensor(dev, None, spec) for spec in specs), "search", k, "l2"
+        plan = trace(launcher._search, dev, 2, arguments, {}).plan
         assert max(nbytes for nbytes, *_ in plan.allocations) <= 2 * batches.batch_bytes(info)
 
 

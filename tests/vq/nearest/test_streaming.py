@@ -28,15 +28,16 @@ INDICES, DISTANCES = reference.assign(X, CODEBOOK)
 
 @pytest.fixture
 def small_parts(monkeypatch, replanned):
-    """Blocks of 256 rows and pieces of 256 codes."""
-    monkeypatch.setattr(methods, "PIECE_CODES", 256)
-    monkeypatch.setattr(methods, "BLOCK_ROWS", 256)
+    """Bands of 256 rows and sections of 256 codes."""
+    monkeypatch.setattr(methods, "SECTION_CODES", 256)
+    monkeypatch.setattr(methods, "BAND_ROWS", 256)
 
 
 @pytest.mark.parametrize(
     ("x_on_device", "codes_on_device"), [(False, False), (False, True), (True, False), (True, True)]
 )
-def test_blocks_and_pieces(dev, small_parts, x_on_device, codes_on_device):
+def test_bands_and_sections(dev, small_parts, monkeypatch, x_on_device, codes_on_device):
+    monkeypatch.setattr(launcher, "UPLOAD_BYTES", CODEBOOK.nbytes - 1)  # so an array of codes goes in sections
     x, codebook = X.copy(), CODEBOOK.copy()
     x[300, 3], codebook[:256], codebook[600:] = np.nan, np.inf, codebook[300:400]
     arguments = dev.tensor(x) if x_on_device else x, dev.tensor(codebook) if codes_on_device else codebook
@@ -72,6 +73,19 @@ def test_leading_axes(dev, small_parts):
         assert_matches(vq.assign(given, CODEBOOK), expected)
 
 
+def test_new_row_counts_compile_no_pipelines(dev):
+    x, codebook = dev.tensor(X), dev.tensor(CODEBOOK)
+
+    def run(rows):
+        indices = vq.assign(x[:rows], codebook)
+        assert_matches(indices, INDICES[:rows])
+        assert_matches(vq.search(x[:rows], codebook, 1)[1], INDICES[:rows, None])
+        assert_matches(vq.lookup(codebook, indices), CODEBOOK[INDICES[:rows]])
+        return dev.statistics()["pipelines_created"]
+
+    assert len({run(rows) for rows in range(300, 600, 13)}) == 1
+
+
 def test_a_graph_replays_it(dev):
     x, codebook = dev.tensor(X[::-1]), dev.tensor(CODEBOOK)
     with dev.capture() as graph:
@@ -83,7 +97,7 @@ def test_a_graph_replays_it(dev):
 
 
 def test_a_memory_map_larger_than_a_buffer_streams(backend, tmp_path, monkeypatch):
-    monkeypatch.setattr(launcher, "UPLOAD_BYTES", 2**22)
+    monkeypatch.setattr(batches, "MAX_BATCH_BYTES", 2**22)
     x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (2**25 // 256 + 77, 256))
     marked = [0, 4095, 4096, 70_000, len(x) - 1]
     x[marked] = 1
@@ -110,7 +124,7 @@ def test_a_codebook_larger_than_a_buffer_streams(dev, tmp_path, monkeypatch):
     [("discrete", 4, 49152, ("16x16x16",)), ("integrated", 32, 32768, ("16x16x16",)), ("integrated", 1, 16384, ())],
 )
 def test_plans_fit_other_devices(shared_device, kind, gigabytes, shared_bytes, shapes):
-    needs = {need for scan in hostrt.Registry.builtin().variants("vq_assign_scan") for need in scan.capabilities}
+    needs = {need for screen in hostrt.Registry.builtin().variants("vq_assign_screen") for need in screen.capabilities}
     info = dataclasses.replace(
         shared_device.info,
         kind=kind,
@@ -123,14 +137,14 @@ def test_plans_fit_other_devices(shared_device, kind, gigabytes, shared_bytes, s
     sizes = itertools.product([1, 10**5, 10**10], [1, 8, 33, 128, 129, 256, 257, 4096], [1, 9, 5000, 2**20])
     for (rows, code_dim, num_codes), crowded in itertools.product(sizes, [False, True]):
         plan = methods.cut_up(info, size := methods.Sizes(rows, code_dim, num_codes), crowded=crowded)
-        assert 1 <= plan.block_rows * plan.piece_codes * code_dim <= (2**33 if kind == "discrete" else 2**31)
-        assert 1 <= plan.reranking.arguments["rows_per_workgroup"] <= methods.MAX_RERANK_ROWS
-        assert plan.reranking.arguments["teams_per_row"] <= plan.reranking.arguments["threads"] <= 256
-        assert bool(plan.scan) == (num_codes > methods.DIRECT_CODES and not methods.is_small(info, size))
-        if plan.scan:
-            assert plan.scan.half_vectors == bool(shapes)
-            assert unsupported_reason(plan.scan.kernel, info, plan.scan.constants) is None
-            assert plan.block_rows * plan.scan.padded_dim * 4 <= info.max_buffer_bytes
+        assert 1 <= plan.band_rows * plan.section_codes * code_dim <= (2**33 if kind == "discrete" else 2**31)
+        assert 1 <= plan.rerank_arguments["rows_per_workgroup"] <= methods.MAX_RERANK_ROWS
+        assert plan.rerank_arguments["teams_per_row"] <= plan.rerank_arguments["threads"] <= 256
+        assert bool(plan.screen) == (num_codes > methods.DIRECT_CODES and not methods.is_small(info, size))
+        if plan.screen:
+            assert plan.screen.half_vectors == bool(shapes)
+            assert unsupported_reason(plan.screen.kernel, info, plan.screen.constants) is None
+            assert plan.band_rows * plan.screen.padded_dim * 4 <= info.max_buffer_bytes
 
 
 @pytest.mark.parametrize(

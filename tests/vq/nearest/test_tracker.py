@@ -12,7 +12,7 @@ from tests.scratch import buffer_of, watched
 from tests.vq.samples import blobs, noise, on_one_backend
 
 
-def scanned_rows(dev, tracker, codes, shifts):
+def screened_rows(dev, tracker, codes, shifts):
     """How many rows the next call selects."""
     tensors = dev.tensor(codes), dev.tensor([*shifts, max(shifts)], np.float32)
     with watched(dev) as capture:
@@ -27,7 +27,7 @@ class TestByEveryMethod:
     def test_any_scale(self, dev, scale):
         check_tracking(dev, (701, 48, 45), scale)
 
-    def test_codes_in_groups_and_rows_in_blocks(self, dev, replanned, monkeypatch):
+    def test_codes_in_groups_and_rows_in_bands(self, dev, replanned, monkeypatch):
         monkeypatch.setattr(methods, "submission_work", lambda _: 256 * 300 * 18)
         check_tracking(dev, (701, 2, 300))
 
@@ -36,8 +36,8 @@ class TestByEveryMethod:
         codes = centers.astype(np.float32)
         for method in assign_methods(dev)[1:]:
             tracker = Tracker(dev.tensor(x), 12, method)
-            scanned = [scanned_rows(dev, tracker, codes, [shift] * 12) for shift in (0, 0, 1, 1, 100, 0)]
-            assert scanned == [1024, 1024, 0, 0, 1024, 0]
+            screened = [screened_rows(dev, tracker, codes, [shift] * 12) for shift in (0, 0, 1, 1, 100, 0)]
+            assert screened == [1024, 1024, 0, 0, 1024, 0]
 
     def test_small_steps_add_up(self, dev):
         x, codes = np.zeros((300, 48), np.float32), 50 + noise(20, 48)
@@ -49,7 +49,7 @@ class TestByEveryMethod:
                 codes[1, 0] = position
                 assert_nearest(x, codes, "l2", tracker.assign(dev.tensor(codes), shifts))
 
-    def test_a_code_that_the_scan_left_out_is_found_when_it_comes_near(self, dev):
+    def test_a_code_that_the_screen_left_out_is_found_when_it_comes_near(self, dev):
         x, codes = noise(300, 48), 3 * noise(20, 48, seed=1)
         for method in assign_methods(dev)[1:]:
             tracker, codes[7] = Tracker(dev.tensor(x), 20, method), 1e12

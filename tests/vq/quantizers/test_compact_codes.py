@@ -111,7 +111,7 @@ def test_search_decodes_a_piece_at_a_time_from_anywhere(dev, kind, monkeypatch, 
     codes = np.random.default_rng(0).integers(256, size=(1001, 3), dtype=np.uint8)
     rows = reference.decode(model.codebooks_, codes, kind is vq.ProductQuantizer)
     np.save(tmp_path / "codes.npy", codes)
-    monkeypatch.setattr(search_methods, "PIECE_ROWS", 333)
+    monkeypatch.setattr(search_methods, "SECTION_ROWS", 333)
     # This also takes the codebooks a few at a time.
     monkeypatch.setattr(batches, "MAX_BATCH_BYTES", 2 * model.codebooks_[0].nbytes)
     for stored in (np.asfortranarray(codes), dev.tensor(codes), vq.open(tmp_path / "codes.npy"), da.from_array(codes)):

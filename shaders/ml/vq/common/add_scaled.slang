@@ -3,9 +3,9 @@ import attributes;
 import storage;
 
 struct PushConstants {
-    [buffer("f32", "count")] uint base_index;
-    [buffer("f32", "count")] uint term_index;
-    [buffer("f32", "count")] uint result_index;
+    [buffer("f32", "")] [shape("count")] uint base_index;
+    [buffer("f32", "")] [shape("count")] uint term_index;
+    [buffer("f32", "")] [shape("count")] [overwrites] uint result_index;
     uint count;
     float factor;
 };

@@ -3,8 +3,10 @@ import attributes;
 import storage;
 
 struct PushConstants {
-    [buffer("f32|i32", "rows * max(source_width, source_first + columns)")] uint source_index;
-    [buffer("f32|i32", "rows * max(result_width, result_first + columns)")] uint result_index;
+    [buffer("f32|i32", "rows * max(source_width, source_first + columns)")] [shape("rows, source_width")]
+    uint source_index;
+    [buffer("f32|i32", "rows * max(result_width, result_first + columns)")] [shape("rows, result_width")]
+    uint result_index;
     uint rows;
     uint columns;
     uint source_width;

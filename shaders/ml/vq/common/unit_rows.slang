@@ -7,8 +7,8 @@ import storage;
 import group_size;
 
 struct PushConstants {
-    [buffer("f32", "rows * code_dim")] uint source_index;
-    [buffer("f32", "rows * code_dim")] uint result_index;
+    [buffer("f32", "")] [shape("rows, code_dim")] uint source_index;
+    [buffer("f32", "")] [shape("rows, code_dim")] [overwrites] uint result_index;
     uint rows;
     uint code_dim;
     [bounds("1", "256")] uint lanes;  // threads to a row, a power of two

@@ -22,7 +22,7 @@ static const float APART = 16;
 
 struct PushConstants {
     OPERAND_FIELDS;
-    [buffer("u32", "68 + padded_dim")] uint normalization_index;
+    [buffer("u32", "")] [shape("68 + padded_dim")] uint normalization_index;
     uint padded_dim;
 };
 [[vk::push_constant]] PushConstants push;

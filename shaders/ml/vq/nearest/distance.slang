@@ -120,9 +120,9 @@ public struct DistanceComparer<Team : ITeam> {
     // Leaves the nearer of the two in `best`, or the lower code if they tie.
     public void offer(uint row, inout Candidate best, Candidate challenger) {
         bool is_first = best.code == NO_CODE;
-        float lead = best.estimate - challenger.estimate, doubt = best.error + challenger.error;
-        if (challenger.code == NO_CODE || (!is_first && lead < -doubt)) return;
-        if (is_first ? challenger.error < UNKNOWN : lead > doubt) {
+        float advantage = best.estimate - challenger.estimate, doubt = best.error + challenger.error;
+        if (challenger.code == NO_CODE || (!is_first && advantage < -doubt)) return;
+        if (is_first ? challenger.error < UNKNOWN : advantage > doubt) {
             best = challenger;
             return;
         }

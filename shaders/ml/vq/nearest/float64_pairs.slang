@@ -5,9 +5,9 @@ import double_float;
 import storage;
 
 struct PushConstants {
-    [buffer("u32", "2 * rows * code_dim")] uint left_index;
-    [buffer("u32", "2 * rows * code_dim")] uint right_index;
-    [buffer("u32", "4 * rows")] uint result_index;
+    [buffer("u32", "")] [shape("rows, code_dim, 2")] uint left_index;
+    [buffer("u32", "")] [shape("rows, code_dim, 2")] uint right_index;
+    [buffer("u32", "")] [shape("rows, 4")] [overwrites] uint result_index;
     uint rows;
     uint code_dim;
     uint is_product;

@@ -4,9 +4,9 @@ import attributes;
 import storage;
 
 struct PushConstants {
-    [buffer("dtype", "num_codes * code_dim")] uint codebook_index;
-    [buffer("i32", "rows")] uint indices_index;
-    [buffer("dtype", "rows * code_dim")] uint result_index;
+    [buffer("dtype", "")] [shape("num_codes, code_dim")] uint codebook_index;
+    [buffer("i32", "")] [shape("rows")] uint indices_index;
+    [buffer("dtype", "")] [shape("rows, code_dim")] [overwrites] uint result_index;
     uint rows;
     uint code_dim;
     uint num_codes;

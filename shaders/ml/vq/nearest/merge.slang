@@ -1,5 +1,5 @@
-// Writes each row's shortlist from the keys of a split scan. It has time to look up the errors of the codes
-// themselves, where a scan takes the largest.
+// Writes each row's shortlist from the keys of a split screen. It has time to look up the errors of the codes
+// themselves, where a screen takes the largest.
 #define HALF_VECTORS half_vectors
 #include "shortlisting.slangh"
 
@@ -27,7 +27,7 @@ float error_of(Sieve sieve, float key, uint first_code) {
     return sieve.bound.score_error(asfloat(sieve.facts.x), asfloat(sieve.facts.y), code);
 }
 
-// Whether a cell may hold a nearest code. `least` has the row's lowest key, and that one's error.
+// Whether a bin may hold a nearest code. `least` has the row's lowest key, and that one's error.
 bool is_needed(Sieve sieve, float2 keys, uint first_code, float2 least) {
     float ceiling = least.x + least.y + sieve.bound.key_precision() * (abs(keys.x) + abs(least.x)) + 1e-30;
     if (keys.x > sieve.highest) return false;
@@ -35,8 +35,8 @@ bool is_needed(Sieve sieve, float2 keys, uint first_code, float2 least) {
     return keys.x <= ceiling + error_of(sieve, keys.x, first_code);
 }
 
-// Lists a column's cells that have keys up to `highest`, or the whole column if they are too many.
-void take_cells(inout Sieve sieve, uint position, uint column, float2 least) {
+// Lists a column's bins that have keys up to `highest`, or the whole column if they are too many.
+void take_bins(inout Sieve sieve, uint position, uint column, float2 least) {
     Sieve longer = sieve;
     bool fits = true;
     for (uint part = 0; part < PARTS; part++) {
@@ -44,7 +44,7 @@ void take_cells(inout Sieve sieve, uint position, uint column, float2 least) {
         float2 keys = column % 2 == 0 ? pair.xy : pair.zw;
         if (!is_needed(sieve, keys, part * push.split_codes + column, least)) longer.leave_out(keys.x);
         else if (longer.list.is_full()) fits = false;
-        else longer.take_cell(keys, part * push.split_codes + column, columns);
+        else longer.take_bin(keys, part * push.split_codes + column, columns);
     }
     if (fits) sieve = longer;
     else sieve.list.add_column(column);
@@ -53,7 +53,7 @@ void take_cells(inout Sieve sieve, uint position, uint column, float2 least) {
 void merge<let COLUMNS : int>(uint position) {
     BEGIN_ROW(position);
     float2 keys[COLUMNS];
-    uint first_codes[COLUMNS];  // of the cell that has the column's lowest key
+    uint first_codes[COLUMNS];  // of the bin that has the column's lowest key
     [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) {
         keys[column] = OMITTED;
         first_codes[column] = column;
@@ -66,22 +66,22 @@ void merge<let COLUMNS : int>(uint position) {
         }
     }
     float least = OMITTED;
-    uint least_cell = 0;
+    uint least_bin = 0;
     [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) {
-        if (keys[column].x < least) least_cell = first_codes[column];
+        if (keys[column].x < least) least_bin = first_codes[column];
         least = min(least, keys[column].x);
     }
 
-    float2 best = float2(least, error_of(sieve, least, least_cell));
+    float2 best = float2(least, error_of(sieve, least, least_bin));
     uint crowded = 0;  // a bit for each column that has several keys up to `highest`
     if (sieve.start(least, best.y)) {
         [ForceUnroll] for (uint column = 0; column < COLUMNS; column++) {
             if (!is_needed(sieve, keys[column], first_codes[column], best)) sieve.leave_out(keys[column].x);
             else if (keys[column].y <= sieve.highest || sieve.list.is_full()) crowded |= 1 << column;
-            else sieve.take_cell(keys[column], first_codes[column], COLUMNS);
+            else sieve.take_bin(keys[column], first_codes[column], COLUMNS);
         }
     }
-    for (; crowded != 0; crowded &= crowded - 1) take_cells(sieve, position, firstbitlow(crowded), best);
+    for (; crowded != 0; crowded &= crowded - 1) take_bins(sieve, position, firstbitlow(crowded), best);
     END_ROW(least);
 }
 

@@ -1,4 +1,4 @@
-// What the passes of a fast assignment share. A scan sees each vector as (vector - centre) * scale,
+// What the passes of a fast assignment share. A screen sees each vector as (vector - centre) * scale,
 // rounded: its rounded vector. docs/exact-assignment.md derives the bound that `Bound` evaluates.
 module normalization;
 
@@ -8,7 +8,7 @@ import storage;
 
 // The words of the `normalization` buffer. The first 64 sum up the codes, and are gathered by atomic max.
 public static const uint LARGEST_EXCESS = 0;  // of a rounded vector's error over `relative_error` times its norm
-public static const uint OMISSIONS = 1;       // by atomic or: kinds of finite code that the scan leaves out
+public static const uint OMISSIONS = 1;       // by atomic or: kinds of finite code that the screen leaves out
 public static const uint FIRST_FINITE = 2;    // the complement of the lowest finite code
 // For each class of norm: the largest norm of a rounded vector in it or below, and their largest error.
 public static const uint LARGEST = 4, NORM_CLASSES = 30;
@@ -19,7 +19,7 @@ public static const uint CENTRE = 68;
 // Each class is a power of two.
 public uint norm_class(float norm) { return uint(clamp(exponent_of(norm) + 15, 0, int(NORM_CLASSES) - 1)); }
 
-// What a vector is to the scan. Only an ordinary one has a rounded vector.
+// What a vector is to the screen. Only an ordinary one has a rounded vector.
 public static const uint ORDINARY = 0, TOO_FAR = 1, ZERO = 2, UNMEASURED = 4, NOT_FINITE = 8;
 
 // The bias of a code that is left out. It is beyond any real score.
@@ -38,8 +38,8 @@ public struct RoundingFormat {
 // Rounded vectors are stored in panels of this many.
 public uint panel_rows(bool half_vectors) { return half_vectors ? 16 : 128; }
 
-// A key is a score whose lowest bits are replaced by the number of its group within its cell.
-// The lowest key and the second lowest are all that a scan keeps of a cell.
+// A key is a score whose lowest bits are replaced by the number of its group within its bin.
+// The lowest key and the second lowest are all that a screen keeps of a bin.
 public void keep_two_lowest(inout float lowest, inout float second, float score, uint group, uint group_mask) {
     float key = asfloat(asuint(score) & ~group_mask | group);
     second = min(second, max(lowest, key));
@@ -77,7 +77,7 @@ public struct Bound {
         return SLACK * (rounding + sum_precision() * code.x * (own * code.x / 2 + row_norm));
     }
 
-    // The highest key of a code that is no farther than the one with the key `lowest`, or OMITTED if the scan may
+    // The highest key of a code that is no farther than the one with the key `lowest`, or OMITTED if the screen may
     // have missed such a code. `own_error` is the `score_error` of that one, if it is known.
     public float highest_key(float lowest, float row_norm, float row_error, float own_error = OMITTED) {
         float score = lowest + key_precision() * abs(lowest), by_distance = OMITTED;

@@ -1,10 +1,10 @@
 // The second pass of a fast assignment: writes the rounded vectors of the codes, negated, and of the rows,
 // and measures how far each is from its exact value.
 //
-// With `half_vectors` they are f16, for the cooperative scan: rows as [count / 16, padded_dim / 16, 16, 16], which
+// With `half_vectors` they are f16, for the cooperative screen: rows as [count / 16, padded_dim / 16, 16, 16], which
 // is whole matrices, and codes as [count / 16, padded_dim / 8, 16, 8]. Otherwise they are f32
-// [count / 128, padded_dim, 128], for the portable scan. `biases` gets half of each code's squared norm, and after
-// those each one's norm and error. `row_facts` gets four words a row: its norm, error and kind, and a lead of zero.
+// [count / 128, padded_dim, 128], for the portable screen. `biases` gets half of each code's squared norm, and after
+// those each one's norm and error. `row_facts` gets four words a row: its norm, error, kind and a clearance of 0.
 #include "operands.slangh"
 #include "rounded.slangh"
 import normalization;
@@ -120,7 +120,7 @@ Facts write_rounded(Vectors vectors, uint number, RWByteAddressBuffer target, ui
     return Facts(measures.squares.x, error, kind);
 }
 
-// The portable scan gives a thread every 16th code of a panel, and reads them four at a time.
+// The portable screen gives a thread every 16th code of a panel, and reads them four at a time.
 uint place_of_code(uint code) {
     return half_vectors ? code : code / 64 * 64 + code % 16 * 4 + code / 16 % 4;
 }

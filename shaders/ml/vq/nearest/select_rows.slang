@@ -1,7 +1,7 @@
-// After the codes have moved, finds the rows whose nearest code may have changed, for a selective scan.
+// After the codes have moved, finds the rows whose nearest code may have changed, for a selective screen.
 //
-// A row's lead, in its facts, shrinks by its own code's shift and by the largest of any code, which `shifts` has last.
-// `rounded_rows` has room for a second copy. Where few of a workgroup's rows need a scan, they are packed there.
+// A row's clearance, in its facts, shrinks by its own code's shift and by the largest of any, which `shifts` has last.
+// `rounded_rows` has room for a second copy. Where few of a workgroup's rows need a screen, they are packed there.
 // `packed` has a bit for each row that is, so that a copy which still holds them all is used again.
 // The caller zeroes the first word of `selection`.
 import attributes;
@@ -13,7 +13,7 @@ import storage;
 
 struct PushConstants {
     [buffer("u32", "68")] uint normalization_index;
-    [buffer("f32", "num_codes + 1")] uint shifts_index;
+    [buffer("f32", "")] [shape("num_codes + 1")] uint shifts_index;
     [buffer("i32", "first_row + rows")] uint indices_index;
     [buffer("u32", "4 * padded_rows")] uint row_facts_index;
     [buffer("u32", "2 * padded_rows * padded_dim / (half_vectors ? 2 : 1)")] uint rounded_rows_index;
@@ -24,13 +24,13 @@ struct PushConstants {
     uint padded_rows;
     uint padded_dim;
     uint num_codes;
-    uint is_fresh;  // whether the rows have not been scanned since they were rounded
+    uint is_fresh;  // whether the rows have not been screened since they were rounded
 };
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
 static const uint THREADS = 256, MASK_WORDS = THREADS / 32;
-// Beyond this share, packing the rows takes longer than scanning the others too.
+// Beyond this share, packing the rows takes longer than screening the others too.
 static const float MAX_PACKED_SHARE = 0.625;
 // The rows of the last copy stay in the next if it grows by no more than this, since much the same ones tend to return.
 static const float MAX_JOINED_SHARE = 1.25;
@@ -40,19 +40,19 @@ static const float ROUND_DOWN = 1 - 1.0 / 1048576;
 static const uint BATCH = 4;
 
 groupshared uint chosen_rows[THREADS];
-// A bit for each row: of those that need a scan, and of those in the copy.
+// A bit for each row: of those that need a screen, and of those in the copy.
 groupshared uint masks[2][MASK_WORDS];
 groupshared uint first_panel;
 
-bool has_lost_its_lead(uint row) {
+bool has_lost_its_clearance(uint row) {
     let shifts = storage_buffers[push.shifts_index];
     uint code = min(load_u32(storage_buffers[push.indices_index], push.first_row + row), push.num_codes);
     float largest = load_f32(shifts, push.num_codes), shift = min(load_f32(shifts, code), largest) + largest;
     float loss = shift * load_f32(storage_buffers[push.normalization_index], SCALE);
-    float lead = max(ROUND_DOWN * load_f32(storage_buffers[push.row_facts_index], 4 * row + 3) - loss, 0);
-    if (shift >= UNBOUNDED_SHIFT) lead = 0;
-    store_f32(storage_buffers[push.row_facts_index], 4 * row + 3, lead);
-    return lead == 0 && (shift > 0 || push.is_fresh != 0);
+    float clearance = max(ROUND_DOWN * load_f32(storage_buffers[push.row_facts_index], 4 * row + 3) - loss, 0);
+    if (shift >= UNBOUNDED_SHIFT) clearance = 0;
+    store_f32(storage_buffers[push.row_facts_index], 4 * row + 3, clearance);
+    return clearance == 0 && (shift > 0 || push.is_fresh != 0);
 }
 
 // Copies the chosen rows to the panels from `first_copy`. It moves four words of f16 at a time, or one of f32.
@@ -93,11 +93,11 @@ void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
     }
     GroupMemoryBarrierWithGroupSync();
     if (row < push.rows) {
-        if (has_lost_its_lead(row)) InterlockedOr(masks[0][thread / 32], 1u << (thread % 32));
+        if (has_lost_its_clearance(row)) InterlockedOr(masks[0][thread / 32], 1u << (thread % 32));
     }
     GroupMemoryBarrierWithGroupSync();
 
-    // Of the rows that need a scan, and of those together with the copy's.
+    // Of the rows that need a screen, and of those together with the copy's.
     uint2 counts = 0, places = 0;
     uint missing = 0;
     [ForceUnroll] for (uint word = 0; word < MASK_WORDS; word++) {

@@ -1,4 +1,4 @@
-// The rows that a selective scan takes. It takes them in panels, as the rounded rows are stored, and a panel may be
+// The rows that a selective screen takes. It takes them in panels, as the rounded rows are stored, and a panel may be
 // a copy that holds rows from several.
 //
 // The buffer has the number of panels, then which stored panel each is, then the number of each of their rows.
@@ -20,7 +20,7 @@ public struct Selection {
 
     public bool has(uint position) { return position / panel_rows < load_u32(buffer, 0); }
 
-    // Where the rounded vector is that the scan takes at this position.
+    // Where the rounded vector is that the screen takes at this position.
     public uint stored_at(uint position) {
         uint panel = load_u32(buffer, panel_word(position / panel_rows));
         return (has(position) ? panel * panel_rows : 0) + position % panel_rows;

@@ -1,15 +1,15 @@
-// The codes that a scan could not rule out for one row, in four words.
+// The codes that a screen could not rule out for one row, in four words.
 //
-// A scan deals up to 2^14 codes into columns: code k is in column k % columns. A cell is a column of one part of the
-// codes, and a group is `codes_per_key` successive codes of a cell. A shortlist has up to seven entries, each a group
-// or a cell, and any whole columns.
+// A screen deals up to 2^14 codes into columns: code k is in column k % columns. A bin is a column of one part of the
+// codes, and a group is `codes_per_key` successive codes of a bin. A shortlist has up to seven entries, each a group
+// or a bin, and any whole columns.
 module shortlist;
 
 public static const uint ENTRIES = 7, NO_ENTRY = 0xffff;
-static const uint CELL = 1 << 14;  // added to an entry's first code
+static const uint BIN = 1 << 14;  // added to an entry's first code
 static const uint EVERY_COLUMN = 0xffff;
 
-// How a scan dealt the codes.
+// How a screen dealt the codes.
 public struct Deal {
     public uint num_codes;
     public uint columns;
@@ -17,7 +17,7 @@ public struct Deal {
     public uint codes_per_key;
 
     internal uint entry_length(uint entry) {
-        return entry == NO_ENTRY ? 0 : entry >= CELL ? split_codes / columns : codes_per_key;
+        return entry == NO_ENTRY ? 0 : entry >= BIN ? split_codes / columns : codes_per_key;
     }
 }
 
@@ -41,15 +41,15 @@ public struct Shortlist {
     uint whole_columns() { return words.w >> 16; }
 
     public bool is_full() { return entry(ENTRIES - 1) != NO_ENTRY; }
-    public bool is_one_group() { return entry(0) < CELL && entry(1) == NO_ENTRY && whole_columns() == 0; }
+    public bool is_one_group() { return entry(0) < BIN && entry(1) == NO_ENTRY && whole_columns() == 0; }
 
     // Whether it is too long for one team.
-    public bool is_long() { return whole_columns() != 0 || any((words & ~(words >> 1) & (CELL * 0x10001)) != 0); }
+    public bool is_long() { return whole_columns() != 0 || any((words & ~(words >> 1) & (BIN * 0x10001)) != 0); }
 
     // It must not be full.
     [mutating]
-    public void add_entry(uint first_code, bool is_cell) {
-        uint added = (first_code + (is_cell ? CELL : 0)) & 0xffff;
+    public void add_entry(uint first_code, bool is_bin) {
+        uint added = (first_code + (is_bin ? BIN : 0)) & 0xffff;
         words = uint4(words.xyz << 16, words.w & 0xffff0000) | uint4(added, words.xyz >> 16);
     }
 
@@ -63,11 +63,11 @@ public struct Shortlist {
         return total;
     }
 
-    // The end of a group, a cell or a column may give a code past the codebook's end.
+    // The end of a group, a bin or a column may give a code past the codebook's end.
     public uint code_at(uint position, Deal deal) {
         if (whole_columns() == EVERY_COLUMN) return position;
         [ForceUnroll] for (uint number = 0; number < ENTRIES; number++) {
-            if (position < deal.entry_length(entry(number))) return entry(number) % CELL + position * deal.columns;
+            if (position < deal.entry_length(entry(number))) return entry(number) % BIN + position * deal.columns;
             position -= deal.entry_length(entry(number));
         }
         uint count = countbits(whole_columns());

@@ -16,7 +16,7 @@ public struct Sieve {
     public float outside = OMITTED;  // the lowest key that was left off the list
 
     // Takes the row's lowest key, and a bound on that score's error if there is one. Says whether the list needs the
-    // cells that have keys up to `highest`, or is complete.
+    // bins that have keys up to `highest`, or is complete.
     [mutating]
     public bool start(float least, float own_error = OMITTED) {
         // Every code ties for a row without a direction.
@@ -28,7 +28,7 @@ public struct Sieve {
         return highest <= OMITTED / 2;
     }
 
-    // The first code of a key's group, in the cell that starts at `first_code`.
+    // The first code of a key's group, in the bin that starts at `first_code`.
     public uint code_of(float key, uint first_code, uint columns) {
         return first_code + (asuint(key) & bound.group_mask) * bound.codes_per_key * columns;
     }
@@ -36,16 +36,16 @@ public struct Sieve {
     [mutating]
     public void leave_out(float key) { outside = min(outside, key); }
 
-    // Lists what is needed of a cell whose lowest key is. The list must not be full.
+    // Lists what is needed of a bin whose lowest key is. The list must not be full.
     [mutating]
-    public void take_cell(float2 keys, uint first_code, uint columns) {
+    public void take_bin(float2 keys, uint first_code, uint columns) {
         bool is_whole = keys.y <= highest || !names_its_group(keys.x);
         list.add_entry(is_whole ? first_code : code_of(keys.x, first_code, columns), is_whole);
         if (!is_whole) leave_out(keys.y);
     }
 
     // For l2: how much nearer, at least, the code with the lowest key is than any off the list, in scaled distance.
-    public float lead(float least) {
+    public float clearance(float least) {
         static const float SPARE = 1e-4;  // for the roundings here, and to stay clear of a tie
         if (highest > OMITTED / 2 || load_u32(bound.normalization, OMISSIONS) != 0) return 0;
         float2 keys = float2(least, outside), largest = bound.largest_up_to(OMITTED);

@@ -4,7 +4,7 @@ module vectors;
 import "../../../ops/formats";
 import storage;
 
-// hostrt/vq/nearest/scanner.py numbers the metrics in the same way.
+// hostrt/vq/nearest/screener.py numbers the metrics in the same way.
 public static const uint METRIC_L2 = 0, METRIC_COSINE = 1, METRIC_DOT = 2;
 
 public static const uint NO_CODE = 0xffffffff;

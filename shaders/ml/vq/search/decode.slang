@@ -12,9 +12,10 @@ import summation;
 [SpecializationConstant] const bool aligned = false;  // code_dim is a multiple of four, and a thread takes four values
 
 struct PushConstants {
-    [buffer("i8|u8|i16|u16|i32|u32|i64|u64", "(first_row + rows) * all_parts")] uint indices_index;
-    [buffer("f32", "parts * num_codes * code_dim")] uint table_index;
-    [buffer("f32", "row_width")] uint absent_index;
+    [buffer("i8|u8|i16|u16|i32|u32|i64|u64", "(first_row + rows) * all_parts")] [shape("all_rows, all_parts")]
+    uint indices_index;
+    [buffer("f32", "")] [shape("parts, num_codes, code_dim")] uint table_index;
+    [buffer("f32", "")] [shape("row_width")] uint absent_index;
     [buffer("f32", "rows * row_width")] uint result_index;
     uint first_row;
     uint rows;
@@ -24,6 +25,7 @@ struct PushConstants {
     uint parts;
     uint num_codes;
     uint code_dim;
+    uint all_rows;
 };
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
@@ -53,7 +55,7 @@ float4 values_of(uint row, uint part, uint column) {
 }
 
 [kernel_name("vq_decode")] [domain("ml")] [status("internal")]
-[grid("fold(rows * row_width / (aligned ? 4 : 1))")]
+[work("4 * rows * parts * code_dim")] [grid("fold(rows * row_width / (aligned ? 4 : 1))")]
 [shader("compute")] [numthreads(256, 1, 1)]
 void main(uint3 id : SV_DispatchThreadID) {
     uint element = folded_index(id) * (aligned ? 4 : 1), row = element / push.row_width;

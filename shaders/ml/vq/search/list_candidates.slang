@@ -1,6 +1,6 @@
-// Turns the keys of a split scan, [rows, cells, 2], into each query's candidates. A workgroup takes one query.
+// Turns the keys of a split screen, [rows, bins, 2], into each query's candidates. A workgroup takes one query.
 //
-// It deals the cells into buckets, and finds the k-th lowest of the buckets' lowest keys. k different rows have keys
+// It deals the bins into buckets, and finds the k-th lowest of the buckets' lowest keys. k different rows have keys
 // up to that one, so the bound on it covers the k nearest. docs/exact-assignment.md has the argument.
 import candidates;
 import "../nearest/normalization";
@@ -14,13 +14,13 @@ static const uint DIGITS = 4, SPAN = 16;
 [SpecializationConstant] const uint thread_buckets = 4;
 
 struct PushConstants {
-    [buffer("u32", "68 + padded_dim")] uint normalization_index;
+    [buffer("u32", "")] [shape("68 + padded_dim")] uint normalization_index;
     [buffer("u32", "4 * rows")] uint row_facts_index;
-    [buffer("u32", "2 * rows * cells")] uint keys_index;
-    [buffer("u32", "rows * (cells + 2)")] uint candidates_index;
+    [buffer("u32", "2 * rows * bins")] uint keys_index;
+    [buffer("u32", "rows * (bins + 2)")] uint candidates_index;
     uint rows;
     [bounds("1", "1024")] uint k;  // at most the number of buckets
-    uint cells;
+    uint bins;
     [bounds("1", "16")] uint columns;
     uint split_codes;
     uint codes_per_key;
@@ -34,7 +34,7 @@ struct PushConstants {
 
 groupshared uint digit_counts[DIGITS][THREADS];
 groupshared uint span_counts[SPAN];
-groupshared uint listed_groups, listed_cells;
+groupshared uint listed_groups, listed_bins;
 
 static float least[thread_buckets];
 
@@ -42,10 +42,10 @@ static float least[thread_buckets];
 uint ordinal_of(float key) { return asuint(key) ^ (asint(key) < 0 ? ~0u : SIGN); }
 float key_of(uint ordinal) { return asfloat(ordinal ^ (ordinal >= SIGN ? SIGN : ~0u)); }
 
-// A cell's lowest key and its second.
-float2 keys_of(uint query, uint cell) {
-    uint2 words = load_u32x2(storage_buffers[push.keys_index], 2 * (query * push.cells + min(cell, push.cells - 1)));
-    return cell < push.cells ? asfloat(words) : float2(OMITTED);
+// A bin's lowest key and its second.
+float2 keys_of(uint query, uint bin) {
+    uint2 words = load_u32x2(storage_buffers[push.keys_index], 2 * (query * push.bins + min(bin, push.bins - 1)));
+    return bin < push.bins ? asfloat(words) : float2(OMITTED);
 }
 
 float kth_lowest(uint thread) {
@@ -74,14 +74,14 @@ float kth_lowest(uint thread) {
     return key_of(found);
 }
 
-void list_cell(Candidates candidates, uint cell, float highest) {
-    float2 keys = keys_of(candidates.query, cell);
+void list_bin(Candidates candidates, uint bin, float highest) {
+    float2 keys = keys_of(candidates.query, bin);
     if (keys.x > highest) return;
-    uint first_row = cell / push.columns * push.split_codes + cell % push.columns, key = asuint(keys.x), place;
+    uint first_row = bin / push.columns * push.split_codes + bin % push.columns, key = asuint(keys.x), place;
     // A score of zero gives a subnormal key, whose group a device may have flushed away.
     if (keys.y <= highest || (key & 0x7f800000) == 0) {
-        InterlockedAdd(listed_cells, 1, place);
-        candidates.set_cell(place, first_row);
+        InterlockedAdd(listed_bins, 1, place);
+        candidates.set_bin(place, first_row);
     } else {
         InterlockedAdd(listed_groups, 1, place);
         candidates.set_group(place, first_row + (key & push.group_mask) * push.codes_per_key * push.columns);
@@ -94,11 +94,11 @@ void list_cell(Candidates candidates, uint cell, float highest) {
 void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
     uint query = folded_group(workgroup, THREADS), buckets = thread_buckets * THREADS;
     if (query >= push.rows) return;
-    let candidates = Candidates(storage_buffers[push.candidates_index], query, push.cells);
-    if (thread == 0) listed_groups = listed_cells = 0;
+    let candidates = Candidates(storage_buffers[push.candidates_index], query, push.bins);
+    if (thread == 0) listed_groups = listed_bins = 0;
     [ForceUnroll] for (uint digit = 0; digit < DIGITS; digit++) digit_counts[digit][thread] = 0;
     [unroll] for (uint bucket = 0; bucket < thread_buckets; bucket++) least[bucket] = OMITTED;
-    for (uint first = thread; first < push.cells; first += buckets) {
+    for (uint first = thread; first < push.bins; first += buckets) {
         [unroll] for (uint bucket = 0; bucket < thread_buckets; bucket++)
             least[bucket] = min(least[bucket], keys_of(query, first + bucket * THREADS).x);
     }
@@ -116,11 +116,11 @@ void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
     [unroll] for (uint bucket = 0; bucket < thread_buckets; bucket++)
         reached |= uint(is_bounded && least[bucket] <= highest) << bucket;
     for (; reached != 0; reached &= reached - 1) {
-        for (uint cell = firstbitlow(reached) * THREADS + thread; cell < push.cells; cell += buckets)
-            list_cell(candidates, cell, highest);
+        for (uint bin = firstbitlow(reached) * THREADS + thread; bin < push.bins; bin += buckets)
+            list_bin(candidates, bin, highest);
     }
     GroupMemoryBarrierWithGroupSync();
     if (thread != 0) return;
-    if (is_bounded || facts.z == NOT_FINITE) candidates.set_counts(listed_groups, listed_cells);
+    if (is_bounded || facts.z == NOT_FINITE) candidates.set_counts(listed_groups, listed_bins);
     else candidates.set_counts(facts.z == ZERO ? EVERY_ROW_TIES : EVERY_ROW, 0);
 }

@@ -5,8 +5,8 @@ import attributes;
 import storage;
 
 struct PushConstants {
-    [buffer("u32", "3 * lists * rows * k")] uint source_index;
-    [buffer("u32", "3 * ceil_div(lists, fan_in) * rows * k")] uint result_index;
+    [buffer("u32", "")] [shape("lists, rows, k, 3")] uint source_index;
+    [buffer("u32", "")] [shape("ceil_div(lists, fan_in), rows, k, 3")] [overwrites] uint result_index;
     uint lists;
     [bounds("2", "1024")] uint fan_in;
     uint rows;
@@ -28,6 +28,8 @@ uint count_before(Neighbour neighbour, uint first_entry, bool counts_equals) {
 }
 
 [kernel_name("vq_search_merge")] [domain("ml")] [status("internal")]
+// A neighbour has 12 bytes, and a search of a list up to 11 steps.
+[work("12 * lists * rows * k * min(lists, fan_in) * min(k, 11)")]
 [grid("fold(lists * rows * k)")]
 [shader("compute")] [numthreads(256, 1, 1)]
 void main(uint3 id : SV_DispatchThreadID) {

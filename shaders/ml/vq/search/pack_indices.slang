@@ -1,12 +1,12 @@
 // Converts int32 indices to integers of `index_bytes`, in which -1 has every bit set. A thread writes one word.
-// `lacking` must start as zero, and becomes 1 if there is a -1.
+// `lacking` starts as zero, and becomes 1 if there is a -1.
 import attributes;
 import storage;
 
 struct PushConstants {
-    [buffer("i32", "count")] uint source_index;
-    [buffer("i8|u8|i16|u16|i32|u32|i64|u64", "count")] uint result_index;
-    [buffer("u32", "1")] uint lacking_index;
+    [buffer("i32", "")] [shape("count")] uint source_index;
+    [buffer("i8|u8|i16|u16|i32|u32|i64|u64", "")] [shape("count")] [overwrites] uint result_index;
+    [buffer("u32", "")] [shape("1")] uint lacking_index;
     uint count;
     [bounds("1", "8")] uint index_bytes;  // that of the result
 };

@@ -1,11 +1,11 @@
-// The scan in plain f32. A workgroup takes 128 rows through panels of 128 codes, with the next
+// The screen in plain f32. A workgroup takes 128 rows through panels of 128 codes, with the next
 // slice of both on its way to shared memory while the last is multiplied. A thread keeps the
 // scores of OWN_ROWS rows and eight codes in registers. Its codes are all of one column.
 #define HALF_VECTORS false
 #define VALUES_PER_WORD "1"
 #define COLUMNS_TEXT "16"
 #define SMALLEST_SLICE 8
-#include "scan.slangh"
+#include "screen.slangh"
 
 // 128 or 256. Fewer threads have more rows each, which reads less shared memory but needs twice the registers.
 [SpecializationConstant] const uint threads = 256;
@@ -96,7 +96,8 @@ void finish_rows(
     finish_row<COLUMNS>(share.x + thread, share.y, keys);
 }
 
-[kernel_name("vq_assign_scan")] [domain("ml")] [variant("portable")] [status("internal")]
+[kernel_name("vq_assign_screen")] [domain("ml")] [variant("portable")] [status("internal")]
+[work(SCREEN_WORK)]
 [grid("padded_rows / 128 * threads, ceil_div(padded_codes, split_codes)")]
 [shader("compute")] [numthreads(threads, 1, 1)]
 void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {

@@ -1,5 +1,5 @@
-// The Euclidean distance from each row of x [.., code_dim] to each code, by direct differences.
-// A dispatch fills `rows` rows of result [.., num_codes], from `first_row` on.
+// The Euclidean distance from each row of x to each code, by direct differences.
+// A dispatch fills `rows` rows of the result, from `first_row` on.
 import attributes;
 import "../common/quads";
 import storage;
@@ -9,18 +9,19 @@ import summation;
 [SpecializationConstant] const bool cosine = false;   // 1 - cos instead, of vectors of length 1 or 0
 
 struct PushConstants {
-    [buffer("f32", "(first_row + rows) * code_dim")] uint x_index;
-    [buffer("f32", "num_codes * code_dim")] uint codebook_index;
-    [buffer("f32", "(first_row + rows) * num_codes")] uint result_index;
+    [buffer("f32", "(first_row + rows) * code_dim")] [shape("all_rows, code_dim")] uint x_index;
+    [buffer("f32", "")] [shape("num_codes, code_dim")] uint codebook_index;
+    [buffer("f32", "(first_row + rows) * num_codes")] [shape("all_rows, num_codes")] uint result_index;
     uint first_row;
     uint rows;
     uint code_dim;
     uint num_codes;
+    uint all_rows;
 };
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
-// A sum of squares below this may have lost terms. It is then made again from scaled differences, as is an infinite one.
+// A sum of squares below this may have lost terms. It is made again from scaled differences, as is an infinite one.
 static const float SMALL = 1e-25, UP = 1.2089258196146292e24, DOWN = 1 / UP;
 
 float summed(uint row, uint code, float scale) {
@@ -35,7 +36,7 @@ float summed(uint row, uint code, float scale) {
 }
 
 [kernel_name("vq_distances")] [domain("ml")] [dtype("f32")] [status("internal")]
-[grid("fold(rows * num_codes)")]
+[work("rows * num_codes * code_dim")] [grid("fold(rows * num_codes)")]
 [shader("compute")] [numthreads(256, 1, 1)]
 void main(uint3 id : SV_DispatchThreadID) {
     uint pair = folded_index(id);
