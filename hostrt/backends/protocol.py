@@ -110,10 +110,14 @@ class Pointer(NamedTuple):
     offset: int
 
 
+# Each is a place among a step's slots, and the offset and length to bind there.
+Ranges = tuple[tuple[int, int, int], ...]
+
+
 class Extras(NamedTuple):
     """What most steps do without, so that they pay for one test. A step whose program has images has these."""
 
-    ranges: tuple[tuple[int, int, int], ...] = ()  # a place among its slots, and the offset and length to bind there
+    ranges: Ranges = ()
     pointers: tuple[Pointer, ...] = ()
     blocks: tuple[tuple[int, bytes], ...] = ()  # slots, with what the runtime uploads to them first
     launch: int | None = None  # a native slot from which the device reads the groups

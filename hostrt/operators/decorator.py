@@ -25,6 +25,7 @@ from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.spec import CONTIGUOUS, as_array
 
 Function = Callable[..., Any]
+_READY = frozenset({Tensor, Texture, type(None)})
 
 
 @overload
@@ -124,11 +125,10 @@ class Router:
 
     def has_lists(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> bool:
         """Whether an argument that must be data is not yet a Tensor."""
-        values = [arguments[at] for at in self._positions if at < len(arguments)]
-        for value in values + [options[name] for name in self._data if name in options] if options else values:
-            if type(value) is not Tensor and type(value) is not Texture and value is not None:
+        for at in self._positions:
+            if at < len(arguments) and type(arguments[at]) not in _READY:
                 return True
-        return False
+        return bool(options) and not _READY.issuperset(map(type, map(options.get, self._data)))
 
     def __call__(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
         try:

@@ -105,7 +105,7 @@ class Dispatcher:
             if tensor.offset is not None:
                 has_views = True
             storages.append(tensor.storage)
-        self.queue.run(on_views(self.plans, plan, tensors) if has_views else plan, storages)
+        self.queue.run(on_views(self.plans, plan, tensors) if has_views and not plan.binds_views else plan, storages)
         return dispatch, plan, storages
 
     def check_tensors(self, dispatch: Dispatch, tensors: Sequence[Any]) -> None:

@@ -31,6 +31,7 @@ class Slot(Shaped):
     """A tensor's stand-in. A plan's slots are its inputs, then the tensors that it allocates."""
 
     __slots__ = ("number",)
+    offset = None
 
     def __init__(self, number: int, spec: TensorSpec) -> None:
         self.number, self.spec = number, spec
@@ -45,7 +46,7 @@ class Slot(Shaped):
 class Plan:
     """Steps, with the barriers between them, and the tensors that each run allocates and returns."""
 
-    __slots__ = ("allocated", "allocations", "is_long", "outputs", "segments", "uploading")
+    __slots__ = ("allocated", "allocations", "binds_views", "is_long", "outputs", "segments", "uploading")
 
     def __init__(
         self, steps: Sequence[Step], info: DeviceInfo, allocated: Sequence[Slot] = (), outputs: Any = None
@@ -57,7 +58,7 @@ class Plan:
             if step.extras is not None:
                 native.update(step.native)
                 self.uploading += [step.extras] * bool(step.extras.blocks)
-        self.allocated = allocated
+        self.allocated, self.binds_views = allocated, False  # whether it is already fitted to its inputs' ranges
         self.allocations = [(reserved_bytes(each.spec, info), each.spec, each.number in native) for each in allocated]
         self.is_long = len(steps) >= REPLAYED_STEPS and not self.uploading
 
@@ -73,6 +74,7 @@ class Plan:
         """A copy for one run, whose steps differ in their scalars or ranges and so need the same barriers."""
         plan = object.__new__(Plan)
         plan.segments, plan.is_long, plan.uploading = segments, False, self.uploading
+        plan.binds_views = self.binds_views
         plan.allocated, plan.allocations, plan.outputs = self.allocated, self.allocations, self.outputs
         if self.uploading:
             plan.uploading = [step.extras for step in plan.steps if step.extras and step.extras.blocks]

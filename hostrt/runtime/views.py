@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from hostrt.backends.protocol import Extras, Segment, Step, made
 from hostrt.errors import ArgumentError, IndexOutOfRangeError
+from hostrt.registry import Kernel
 from hostrt.runtime.copies import Place, add_copy
 from hostrt.runtime.plan import Builder, Plan, Plans, renumbered
 from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, TensorSpec, make_spec
@@ -73,14 +74,21 @@ def on_views(plans: Plans, plan: Plan, tensors: Sequence[Placed]) -> Plan:
     for steps, read, written, work in plan.segments if spans else ():
         ranged = []
         for step, waits in steps:
-            # NVIDIA drops a store past the end of a range, which spares a view's neighbours from a careless kernel.
-            # The passes of an operator check their own bounds, so they save a descriptor set for each new length.
-            if is_shifted or step.origin.kernel.status != "internal":
+            if is_shifted or not is_careful(step.origin.kernel):
                 step, is_changed = _within(step, spans), True
             ranged.append((step, waits))
         segments.append(made(Segment, (tuple(ranged), read, written, work)))
     plan = plan.with_segments(segments) if is_changed else plan
     return _with_copies(plans, plan, tensors, copied) if copied else plan
+
+
+def is_careful(kernel: Kernel) -> bool:
+    """Whether a view at the start of its buffer needs no range, which saves a descriptor set for each new length.
+
+    NVIDIA drops a store past the end of a range, which spares a view's neighbours from a careless kernel. The passes
+    of an operator check their own bounds.
+    """
+    return kernel.status == "internal"
 
 
 def _within(step: Step, spans: dict[int, tuple[int, int]]) -> Step:

@@ -5,7 +5,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from hostrt.backends.protocol import ImageBinding, Step
+from hostrt.backends.protocol import ImageBinding, Ranges, Step
 from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
 from hostrt.backends.vulkan.memory import Buffer
 
@@ -41,7 +41,7 @@ class Descriptors:
         self._request = struct("VkDescriptorSetAllocateInfo")
         self._write = struct("VkWriteDescriptorSet", descriptorType=_STORAGE)
 
-    def add(self, layout: Handle, buffers: tuple[Buffer, ...], ranges: tuple[tuple[int, int, int], ...]) -> Any:
+    def add(self, layout: Handle, buffers: tuple[Buffer, ...], ranges: Ranges) -> Any:
         """A new set of buffers, of which some bind only a range. It suits every pipeline with this many bindings."""
         descriptor_set, parts = self._allocate(layout, len(buffers)), list(map(_DESCRIPTOR, buffers))
         for place, offset, length in ranges:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from hostrt.backends.protocol import Segment, Step, made
+from hostrt.backends.protocol import Extras, Ranges, Segment, Step, made
 from hostrt.registry import Buffer, Constant, Kernel, Scalar
 from hostrt.registry.expression import FUNCTIONS, Name, parse
 from hostrt.registry.layout import STRUCT
@@ -25,6 +25,7 @@ from hostrt.runtime.binding.scalars import PACKING
 from hostrt.runtime.plan import Builder, Plan, Plans, Slot, runtime_kernel, schedule, with_ranges
 from hostrt.runtime.spec import Shaped, TensorSpec, make_spec
 from hostrt.runtime.storage import reserved_bytes
+from hostrt.runtime.views import is_careful
 
 DOUBTS = (ArithmeticError, AttributeError, TypeError, ValueError, struct.error)
 # The plans that one shortcut keeps, and the most components of a scalar that it takes apart.
@@ -38,8 +39,9 @@ _NAMESPACE = FUNCTIONS | {
     "SEQUENCES": frozenset({tuple, list, np.ndarray}),
 }
 
-# The specs of the inputs, the shapes of the outputs, the groups, the bytes moved, and the work.
-Sizes = tuple[tuple[TensorSpec, ...], tuple[tuple[int, ...], ...], tuple[int, int, int], int, int]
+# The specs of the inputs, the shapes of the outputs, the groups, the bytes moved, the work, and the ranges of
+# views, or None if they are left to `on_views`.
+Sizes = tuple[tuple[TensorSpec, ...], tuple[tuple[int, ...], ...], tuple[int, int, int], int, int, Ranges | None]
 # Of each constant buffer that is bound, and last the push constants.
 Blocks = tuple[bytes, ...]
 
@@ -75,8 +77,8 @@ class Shortcut:
                 return plan
         if blocks != old:
             if self._is_alone:  # the usual case, written out
-                (((program, _, groups, slots, written, work, origin, _), _),), read, writes, _ = plan.segments[0]
-                step = made(Step, (program, blocks[-1], groups, slots, written, work, origin, None))
+                (((program, _, groups, slots, written, work, origin, extras), _),), read, writes, _ = plan.segments[0]
+                step = made(Step, (program, blocks[-1], groups, slots, written, work, origin, extras))
                 plan = plan.with_segments([made(Segment, (((step, False),), read, writes, work))])
             else:
                 plan = plan.with_step(main, _filled(plan.steps[main], blocks))
@@ -90,7 +92,7 @@ class Shortcut:
             self._known[sizes] = sizes, blocks, dispatch.plan, dispatch.main
 
     def _resized(self, sizes: Sizes, blocks: Blocks) -> Plan:
-        specs, shapes, groups, nbytes, work = sizes
+        specs, shapes, groups, nbytes, work, ranges = sizes
         program, push, _, slots, written, _, (kernel, _, constants, _, _), extras = self._step
         model, outputs, by_name = self.model.plan, list[Slot](), {}
         for shape in shapes:
@@ -99,8 +101,9 @@ class Shortcut:
         for name, slot in self._slots:
             by_name[name] = specs[slot]
         origin = made(Origin, (kernel, by_name, constants, nbytes, None))
+        extras = made(Extras, (ranges, (), (), None)) if ranges else extras
         step = made(Step, (program, push and blocks[-1], groups, slots, written, work, origin, extras))
-        if extras is not None:
+        if extras is not None and not ranges:
             step = with_ranges(_filled(step, blocks), exact_ranges(kernel, by_name))
         if self._cleared:
             builder = Builder(self._plans, 0)
@@ -111,6 +114,7 @@ class Shortcut:
                 [*builder.steps, step], builder.info, [*outputs, *model.allocated[len(outputs) :]], tuple(outputs)
             )
         plan = model.with_segments([made(Segment, (((step, False),), self._read, self._written, work))])
+        plan.binds_views = ranges is not None
         if outputs:
             plan.outputs, plan.allocated, plan.allocations = tuple(outputs), [*model.allocated], [*model.allocations]
             for at, each in enumerate(outputs):
@@ -153,7 +157,7 @@ def shortcut_for(model: Dispatch, threads: Any, arguments: Mapping[str, Any], pl
     if any(len(each.offsets) > MAX_COMPONENTS for each in kernel.scalars):
         return None
     try:
-        measure = _Source(model, threads, arguments).function()
+        measure = _Source(model, threads, arguments, plans.info.offset_alignment).function()
     except (KeyError, SyntaxError):  # an expression over a scalar that was left out, or one that nests too deeply
         return None
     return Shortcut(model, measure, plans)
@@ -162,7 +166,7 @@ def shortcut_for(model: Dispatch, threads: Any, arguments: Mapping[str, Any], pl
 class _Source:
     """Writes a Shortcut's `measure`. Names in it are numbered, so none comes from a shader."""
 
-    def __init__(self, model: Dispatch, threads: Any, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, model: Dispatch, threads: Any, arguments: Mapping[str, Any], alignment: int) -> None:
         self._model, self._kernel, self._threads, self._arguments = model, model.kernel, threads, arguments
         self._lines: list[str] = []
         self._objects: dict[str, Any] = {}
@@ -172,7 +176,7 @@ class _Source:
             for each in model.kernel.constants
             if each.type[0] != "f" and each.name in model.launch.values
         }
-        self._moved = ["0"]
+        self._moved, self._alignment = ["0"], alignment
 
     def function(self) -> Any:
         kernel, model, tensors = self._kernel, self._model, dict[Buffer, tuple[str, TensorSpec]]()
@@ -194,7 +198,9 @@ class _Source:
         self._count_groups()
         self._lines.append(f"work = moved if moved > (work := {WORK_PER_GROUP} * x * y * z) else work")
         work = f"max(work, {self._terms(kernel.work)[0]})" if kernel.work else "work"
-        sizes = _tuple([_tuple(f"s{own}" for own in inputs), _tuple(shapes), "(x, y, z)", "moved", work])
+        sizes = _tuple(
+            [_tuple(f"s{own}" for own in inputs), _tuple(shapes), "(x, y, z)", "moved", work, self._ranges(tensors)]
+        )
         packed = {block: self._packed(block) for block in model.launch.blocks}  # which checks their ranges
         self._lines += [source for block, source in packed.items() if block not in (*kernel.bound_blocks, None)]
         self._lines.append(
@@ -316,6 +322,23 @@ class _Source:
         self._lines.append("y = z = 1")
         for axis, count, size, limit in zip("xyz", counts, launch.workgroup, launch.max_groups, strict=False):
             self._require(f"0 < ({axis} := -(-{count} // {size})) <= {limit}")
+
+    def _ranges(self, tensors: Mapping[Buffer, tuple[str, TensorSpec]]) -> str:
+        """A lone step binds its views at once, if `on_views` would bind each where it lies."""
+        if len(steps := self._model.plan.steps) > 1 or steps[0].extras is not None:
+            return "None"
+        self._lines.append("ranges = ()")
+        for place, buffer in enumerate(self._kernel.bound_buffers):
+            if buffer in tensors:
+                own = tensors[buffer][0]
+                is_copied = f"ranges is None or start % {self._alignment}" + f" or s{own}[4] % 4" * buffer.writes
+                is_ranged = "start" if is_careful(self._kernel) else "True"
+                self._lines += [
+                    f"if (start := {own}.offset) is None: pass",
+                    f"elif {is_copied}: ranges = None",
+                    f"elif {is_ranged}: ranges += (({place}, start, s{own}[4] + 3 & ~3),)",
+                ]
+        return "ranges"
 
     def _packed(self, block: int | None) -> str:
         """What no scalar fills, such as the numbers of slots, is as in the model."""
