@@ -56,7 +56,8 @@ def read_picks(matrix: Tensor, priorities: Tensor, picks: Tensor) -> Candidates:
     numbers = picks.numpy()
     if not len(numbers := numbers[numbers >= 0]):
         return Candidates(np.empty((0, matrix.shape[1]), np.float32), np.empty(0, np.float32))
-    return Candidates(fetch_rows(matrix, numbers), fetch_rows(priorities.view((priorities.size, 1)), numbers)[:, 0])
+    rows, column = (look_up_rows(each, numbers).numpy() for each in (matrix, priorities.view((priorities.size, 1))))
+    return Candidates(rows, column[:, 0])
 
 
 def best_rows(matrix: Tensor, priorities: Tensor, count: int) -> Candidates:
@@ -71,12 +72,3 @@ def merge_candidates(parts: Sequence[Candidates], count: int) -> Candidates:
     order = np.argsort(-priorities, kind="stable")
     best = order[distinct(rows[order])[:count]]
     return Candidates(rows[best], priorities[best])
-
-
-def lottery(weights: Array, random: np.random.Generator) -> Array:
-    """Priorities whose highest are a draw in proportion to `weights`, without replacement."""
-    return weights / np.maximum(random.standard_exponential(len(weights)), 1e-30)
-
-
-def fetch_rows(matrix: Tensor, positions: Array) -> Array:
-    return look_up_rows(matrix, positions).numpy()

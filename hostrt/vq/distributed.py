@@ -1,4 +1,4 @@
-"""Dask arrays as data to train on or to search. The only module that imports Dask.
+"""Dask arrays as data to train on or to search.
 
 A task takes one chunk to its worker's own device and returns a summary the size of a codebook.
 Summaries merge along a tree that the chunks alone decide, so neither the number of workers nor the
@@ -20,18 +20,19 @@ import numpy as np
 
 from hostrt.data.lazy import LazyRows
 from hostrt.errors import Error
+from hostrt.operators.dask import shared
 from hostrt.ops.arguments import Array
 from hostrt.ops.batches import spans
 from hostrt.vq.arguments import reals
 from hostrt.vq.frames import PLAIN, Frame
-from hostrt.vq.kmeans.shards import FAN_IN, LocalShards, Piece, Prepare
+from hostrt.vq.kmeans.shards import FAN_IN, Finish, LocalShards, Prepare, Shard
 
 T = TypeVar("T")
 CHUNK_BYTES = 2**26
 CONNECT_TIMEOUT_S = 10
 # Dask has few annotations.
 _dask: Any = dask
-_call = operator.call
+_call = _dask.delayed(operator.call)
 
 
 class DaskShards:
@@ -39,31 +40,25 @@ class DaskShards:
 
     def __init__(self, x: Any, weights: Any, prepare: Prepare | None = None, frame: Frame = PLAIN) -> None:
         self._x, self._prepare, self._frame = _with_whole_rows(x), prepare, frame
-        sizes = self._x.chunks[0]
+        sizes, self.rows = self._x.chunks[0], x.shape[0]
         weight_chunks = [None] * len(sizes)
         if weights is not None:
             weight_chunks = _dask.array.asarray(weights).rechunk((sizes,)).to_delayed()
         chunks = zip(self._x.to_delayed().ravel(), weight_chunks, np.cumsum([0, *sizes]).tolist(), strict=False)
         self._chunks = [chunk for chunk, size in zip(chunks, sizes, strict=True) if size]
 
-    def reduce(self, task: Callable[[Piece], T], merge: Callable[[list[T]], T]) -> T:
-        return self.reduce_chunks(partial(_reduce_chunk, task, merge, self._prepare, self._frame), merge)
+    def reduce(self, task: Callable[[Shard], T], merge: Callable[[list[T]], T], finish: Finish[T] = None) -> Any:
+        return self.reduce_chunks(partial(_reduce_chunk, task, merge, self._prepare, self._frame), merge, finish)
 
-    def reduce_chunks(self, task: Callable[[Array, Array | None, int], T], merge: Callable[[list[T]], T]) -> T:
+    def reduce_chunks(self, task: Callable[..., T], merge: Callable[[list[T]], T], finish: Finish[T] = None) -> Any:
         """`task` takes a chunk as it is, its weights, and its place in the whole."""
-        work = _shared(task)
-        level = [_dask.delayed(_call)(work, *chunk) for chunk in self._chunks]
-        result: T = _merged(level, merge).compute()
-        return result
+        work = shared(task)
+        return _merged([_call(work, *chunk) for chunk in self._chunks], merge, finish).compute()
 
-    def call(self, function: Callable[[], T]) -> T:
-        result: T = _dask.delayed(_call)(_shared(function)).compute()
-        return result
-
-    def only_piece(self) -> None:
+    def only_shard(self) -> None:
         return None
 
-    def resident_pieces(self) -> list[Piece]:
+    def resident(self) -> list[Shard]:
         return []
 
 
@@ -73,9 +68,9 @@ def map_chunks(function: Callable[[Array], Array], x: Any, tail: tuple[int, ...]
     leading = tuple(range(x.ndim - 1))
     added = {x.ndim + axis: size for axis, size in enumerate(tail)}
     return _dask.array.blockwise(
-        _call,
+        operator.call,
         (*leading, *added),
-        _shared(function),
+        shared(function),
         None,
         x,
         (*leading, x.ndim - 1),
@@ -92,14 +87,13 @@ def reduce_pairs(x: Any, others: Any, functions: Sequence[Callable[..., Array]],
     """
     (task, merge, finish), others, results = functions, _with_whole_rows(others), []
     if isinstance(x, np.ndarray):
-        blocks = [(_shared(x), len(x))]
+        blocks = [(shared(x), len(x))]
     else:
         blocks = list(zip(_with_whole_rows(x).to_delayed().ravel(), x.chunks[0], strict=True))
     chunks = list(zip(others.to_delayed().ravel(), np.cumsum([0, *others.chunks[0]]).tolist(), strict=False))
-    work = _shared(task)
+    work = shared(task)
     for block, rows in blocks:
-        summary = _merged([_dask.delayed(_call)(work, block, *chunk) for chunk in chunks], merge)
-        result = _dask.delayed(_call)(_shared(finish), summary)
+        result = _merged([_call(work, block, *chunk) for chunk in chunks], merge, finish)
         results.append(_dask.array.from_delayed(result, (rows, *tail), np.int32))
     return _dask.array.concatenate(results)
 
@@ -128,11 +122,10 @@ def connected(address: str) -> Iterator[None]:
             raise Error(f"the cluster at {address} could not finish the work: {error}") from None
 
 
-def _merged(level: list[Any], merge: Callable[[list[T]], T]) -> Any:
+def _merged(level: list[Any], merge: Callable[[list[T]], T], finish: Finish[T]) -> Any:
     while len(level) > 1:
-        groups = [level[first : first + FAN_IN] for first in range(0, len(level), FAN_IN)]
-        level = [_dask.delayed(_call)(_shared(merge), group) for group in groups]
-    return level[0]
+        level = [_call(shared(merge), level[span]) for span in spans(len(level), FAN_IN)]
+    return _call(shared(finish), level[0]) if finish else level[0]
 
 
 def _read_chunk(file: LazyRows, span: slice, dtype: np.dtype[Any]) -> Array:
@@ -145,13 +138,8 @@ def _with_whole_rows(x: Any) -> Any:
     return x if x.numblocks[-1] == 1 else x.rechunk({x.ndim - 1: -1})
 
 
-def _shared(value: Callable[..., Any] | Array) -> Any:
-    """An array, or a function and the arrays that it holds, as one node of the graph, sent once to each worker."""
-    return _dask.delayed(value, name=f"hostrt-{uuid.uuid4().hex}", traverse=False)
-
-
 def _reduce_chunk(
-    task: Callable[[Piece], T],
+    task: Callable[[Shard], T],
     merge: Callable[[list[T]], T],
     prepare: Prepare | None,
     frame: Frame,

@@ -5,29 +5,24 @@ from typing import Any
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array, Operand, device_of, flag, integer, real
+from hostrt.operators import operator
+from hostrt.operators.conversions import narrowed, widened
+from hostrt.ops.arguments import Array, device_of, flag, integer, real
 from hostrt.ops.batches import batch_rows
-from hostrt.ops.calls import on_one_device, run
-from hostrt.ops.copy import narrowed, resident, widened
-from hostrt.ops.cuda import takes_cuda
 from hostrt.ops.kernels import builtin
-from hostrt.runtime import Device, Tensor
-from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.arguments import MAX_SEED, as_rows, check_codebook_shape, code_numbers, reals, reshaped
-from hostrt.vq.mapping import in_float32
+from hostrt.runtime import Tensor
+from hostrt.vq.arguments import MAX_SEED, check_codebook_shape, check_width
 from hostrt.vq.matrices import threads_per_row
-from hostrt.vq.statistics import Statistics, gather, sum_by_code
+from hostrt.vq.operands import Operands, check_rounding, checked, flattened, for_kernels, is_on_device, named
+from hostrt.vq.statistics import Statistics, streamed_statistics, sum_by_code
 
 # Up to here one dispatch beats five or more, though it reads every index for every code.
 MAX_ROWS_IN_ONE_PASS = 512
 MAX_CODES_IN_ONE_PASS = 1024
 
 _WORD = 2**32
-# A seed or a decay may change on every step, so a plan is made with these, and each call puts its own in.
-_ANY_RULE = dict.fromkeys(("decay", "epsilon", "dead_threshold", "seed", "normalize"), 0)
 
 
-@takes_cuda
 def ema_update(
     latent: Any,
     indices: Any,
@@ -48,16 +43,18 @@ def ema_update(
     No input is written, and the same inputs give the same bits.
     """
     rule = _rule("ema_update", decay, epsilon, dead_threshold, seed, normalize)
-    if on_one_device(given := (latent, indices, embed_sum, cluster_size)):
-        return run(_plan_update, given, (), rule)  # type: ignore[no-any-return]
-    operands = in_float32("ema_update", _update_operands(*given))
-    device, (rows, indices, *state) = device_of("ema_update", **operands), operands.values()
-    if isinstance(rows, Tensor) or len(rows) <= batch_rows(device.info, rows.shape[1]):
-        return _like(operands, run(_plan_update, [resident(device, each) for each in operands.values()], (), rule))
-    return _like(operands, _apply(device, [*gather(device, len(state[0]), rows, indices), *state], rows, rule))
+    if type(latent) is type(indices) is type(embed_sum) is type(cluster_size) is Tensor:
+        return _update(latent, indices, embed_sum, cluster_size, **rule)  # type: ignore[no-any-return]
+    batch, averages = _checked_update(latent, indices, embed_sum, cluster_size)
+    check_rounding("ema_update", batch | averages)
+    if not any(map(is_on_device, batch.values())):
+        device, (rows, code_dim) = device_of("ema_update", **averages), flattened(batch)["latent"].shape
+        if rows > batch_rows(device.info, code_dim):
+            statistics = streamed_statistics(device, len(averages["embed_sum"]), batch)
+            return _apply_to_any(statistics._asdict() | averages | {"latent": batch["latent"]}, rule)
+    return _update(**for_kernels(batch | averages), **rule)  # type: ignore[no-any-return]
 
 
-@takes_cuda
 def apply_statistics(
     statistics: Statistics,
     embed_sum: Any,
@@ -74,66 +71,63 @@ def apply_statistics(
 
     `latent` holds the rows that dead codes restart from, and is needed if `dead_threshold` is above 0.
     """
-    operator = "apply_statistics"
-    rule = _rule(operator, decay, epsilon, dead_threshold, seed, normalize)
+    name = "apply_statistics"
+    rule = _rule(name, decay, epsilon, dead_threshold, seed, normalize)
     if not (isinstance(statistics, tuple | list) and len(statistics) == len(Statistics._fields)):
-        raise ArgumentError(f"{operator}: statistics must be (counts, sums), got {type(statistics).__name__}")
+        raise ArgumentError(f"{name}: statistics must be (counts, sums), got {type(statistics).__name__}")
     if latent is None and dead_threshold > 0:
-        raise ArgumentError(f"{operator}: latent must hold rows to revive from if dead_threshold is above 0, got None")
-    if on_one_device(given := (*statistics, embed_sum, cluster_size, *([] if latent is None else [latent]))):
-        return run(_plan_apply, given, (), rule | {"picked": False})  # type: ignore[no-any-return]
-    operands = in_float32(operator, _apply_operands(*given))
-    return _like(
-        operands, _apply(device_of(operator, **operands), [*operands.values()][:4], operands.get("latent"), rule)
-    )
+        raise ArgumentError(f"{name}: latent must hold rows to revive from if dead_threshold is above 0, got None")
+    given = *statistics, embed_sum, cluster_size, latent
+    if all(type(each) is Tensor for each in given[: 4 + (latent is not None)]):
+        return _apply(*given, **rule)  # type: ignore[no-any-return]
+    check_rounding(name, operands := _checked_apply(*given))
+    return _apply_to_any(operands, rule)
 
 
-def _rule(operator: str, decay: Any, epsilon: Any, dead_threshold: Any, seed: Any, normalize: Any) -> dict[str, Any]:
+def _rule(name: str, decay: Any, epsilon: Any, dead_threshold: Any, seed: Any, normalize: Any) -> dict[str, Any]:
+    """The kernels' scalars. The operators only hand them on, so a new value needs no new trace."""
     return {
-        "decay": real(operator, "decay", decay, 0, 1),
-        "epsilon": real(operator, "epsilon", epsilon, 0),
-        "dead_threshold": real(operator, "dead_threshold", dead_threshold),
-        "seed": integer(operator, "seed", seed, 0, MAX_SEED),
-        "normalize": flag(operator, "normalize", normalize),
+        "decay": real(name, "decay", decay, 0, 1),
+        "epsilon": real(name, "epsilon", epsilon, 0),
+        "dead_threshold": real(name, "dead_threshold", dead_threshold),
+        "seed": integer(name, "seed", seed, 0, MAX_SEED),
+        "normalize": flag(name, "normalize", normalize),
     }
 
 
-def _state(operator: str, embed_sum: Any, cluster_size: Any) -> dict[str, Any]:
-    sums = reals(operator, "embed_sum", embed_sum)
-    num_codes, _ = check_codebook_shape(operator, "embed_sum", sums.shape)
-    return {"embed_sum": sums, "cluster_size": reals(operator, "cluster_size", cluster_size, (num_codes,))}
+def _checked_averages(name: str, embed_sum: Any, cluster_size: Any) -> Operands:
+    averages = checked(name, embed_sum=embed_sum)
+    num_codes, _ = check_codebook_shape(name, "embed_sum", tuple(averages["embed_sum"].shape))
+    return averages | checked(name, (num_codes,), cluster_size=cluster_size)
 
 
-def _some_rows(operator: str, latent: Any, code_dim: int) -> Any:
-    if not latent.size:
-        raise ArgumentError(f"{operator}: latent must have one or more rows of {code_dim}, got shape {latent.shape}")
-    return as_rows(operator, "latent", latent, code_dim)
+def _checked_rows(name: str, latent: Any, code_dim: int) -> Operands:
+    shape = tuple((rows := checked(name, latent=latent))["latent"].shape)
+    if 0 in shape:
+        raise ArgumentError(f"{name}: latent must have one or more rows of {code_dim}, got shape {shape}")
+    check_width(name, "latent", shape, code_dim)
+    return rows
 
 
-def _update_operands(latent: Any, indices: Any, embed_sum: Any, cluster_size: Any) -> dict[str, Any]:
-    operator = "ema_update"
-    state, latent = _state(operator, embed_sum, cluster_size), reals(operator, "latent", latent)
-    rows = _some_rows(operator, latent, state["embed_sum"].shape[1])
-    indices = reshaped(code_numbers(operator, "indices", indices, latent.shape[:-1]), rows.shape[:1])
-    return {"latent": rows, "indices": indices, **state}
+def _checked_update(latent: Any, indices: Any, embed_sum: Any, cluster_size: Any) -> tuple[Operands, Operands]:
+    averages = _checked_averages("ema_update", embed_sum, cluster_size)
+    rows = _checked_rows("ema_update", latent, averages["embed_sum"].shape[1])
+    return rows | checked("ema_update", tuple(rows["latent"].shape[:-1]), indices=indices), averages
 
 
-def _apply_operands(counts: Any, sums: Any, embed_sum: Any, sizes: Any, *latent: Any) -> dict[str, Any]:
-    operator = "apply_statistics"
-    state = _state(operator, embed_sum, sizes)
-    shape = state["embed_sum"].shape
-    operands = {"counts": reals(operator, "counts", counts, shape[:1]), "sums": reals(operator, "sums", sums, shape)}
-    rows = {"latent": _some_rows(operator, reals(operator, "latent", latent[0]), shape[1])} if latent else {}
-    return operands | state | rows
+def _checked_apply(counts: Any, sums: Any, embed_sum: Any, cluster_size: Any, latent: Any) -> Operands:
+    name = "apply_statistics"
+    shape = tuple((averages := _checked_averages(name, embed_sum, cluster_size))["embed_sum"].shape)
+    operands = checked(name, shape[:1], counts=counts) | checked(name, shape, sums=sums) | averages
+    return operands if latent is None else operands | _checked_rows(name, latent, shape[1])
 
 
-def _apply(device: Device, operands: list[Operand], latent: Operand | None, rule: dict[str, Any]) -> Any:
+def _apply_to_any(operands: Operands, rule: dict[str, Any]) -> tuple[Any, Any, Any]:
     # The rows of an array may not fit on the device, so only the one for each code is sent.
-    picked = not isinstance(latent, Tensor | None)
-    if not isinstance(latent, Tensor | None):
-        latent = latent[_revival_rows(len(operands[0]), rule["seed"], len(latent))]
-    tensors = [resident(device, each) for each in (*operands, latent) if each is not None]
-    return run(_plan_apply, tensors, (), rule | {"picked": picked})
+    if picked := "latent" in operands and not is_on_device(operands["latent"]):
+        rows = flattened({"latent": operands["latent"]})["latent"]
+        operands["latent"] = rows[_revival_rows(len(operands["sums"]), rule["seed"], len(rows))]
+    return _apply(**for_kernels(operands), picked=picked, **rule)  # type: ignore[no-any-return]
 
 
 def _revival_rows(num_codes: int, seed: int, rows: int) -> Array:
@@ -144,32 +138,51 @@ def _revival_rows(num_codes: int, seed: int, rows: int) -> Array:
     return (mixed ^ (mixed >> 16)).astype(np.int64) % rows
 
 
-def _plan_update(plan: Builder, *given: Slot) -> tuple[Slot, ...]:
-    latent, indices, *state = _update_operands(*given).values()
-    latent, rows = widened(plan, latent), latent.shape[0]
-    if rows <= MAX_ROWS_IN_ONE_PASS and state[1].size <= MAX_CODES_IN_ONE_PASS:
-        return _add_step(plan, "vq_ema_update", *state, latent=latent, indices=narrowed(plan, indices), rows=rows)
-    return _plan_apply(plan, *sum_by_code(latent, indices, state[1].size), *state, latent)
+@operator
+@named("ema_update")
+def _update(latent: Tensor, indices: Tensor, embed_sum: Tensor, cluster_size: Tensor, **rule: float) -> Any:
+    latent, indices = flattened(_checked_update(latent, indices, embed_sum, cluster_size)[0]).values()
+    latent, (rows, code_dim), num_codes = widened(latent), latent.shape, len(embed_sum)
+    if rows > MAX_ROWS_IN_ONE_PASS or num_codes > MAX_CODES_IN_ONE_PASS:
+        return _blended(*sum_by_code(latent, indices, num_codes), embed_sum, cluster_size, latent, **rule)
+    codebook, sums, sizes = map(latent.device.empty, (embed_sum.shape, embed_sum.shape, num_codes))
+    builtin("vq_ema_update")(
+        latent=latent,
+        indices=narrowed(indices),
+        embed_sum_input=widened(embed_sum),
+        cluster_size_input=widened(cluster_size),
+        codebook_output=codebook,
+        embed_sum_output=sums,
+        cluster_size_output=sizes,
+        rows=rows,
+        code_dim=code_dim,
+        num_codes=num_codes,
+        **rule,
+    )
+    return codebook, sums, sizes
 
 
-def _plan_apply(plan: Builder, *given: Slot) -> tuple[Slot, ...]:
-    counts, sums, embed_sum, cluster_size, *latent = (widened(plan, each) for each in _apply_operands(*given).values())
-    batch = {"counts": counts, "sums": sums, "latent": [*latent, sums][0], "rows": sum(x.shape[0] for x in latent)}
-    lanes = threads_per_row(sums.shape[1])
-    return _add_step(plan, "vq_apply_statistics", embed_sum, cluster_size, **batch, picked=False, lanes=lanes)
+@operator
+@named("apply_statistics")
+def _apply(
+    counts: Tensor, sums: Tensor, embed_sum: Tensor, cluster_size: Tensor, latent: Tensor | None = None, **rule: float
+) -> Any:
+    _checked_apply(counts, sums, embed_sum, cluster_size, latent)
+    return _blended(counts, sums, embed_sum, cluster_size, latent, **rule)
 
 
-def _add_step(plan: Builder, kernel: str, embed_sum: Slot, cluster_size: Slot, **arguments: Any) -> tuple[Slot, ...]:
-    num_codes, code_dim = shape = embed_sum.shape
-    results = plan.empty(shape), plan.empty(shape), plan.empty(num_codes)
-    arguments |= dict(zip(("codebook_output", "embed_sum_output", "cluster_size_output"), results, strict=True))
-    arguments |= {"embed_sum_input": widened(plan, embed_sum), "cluster_size_input": widened(plan, cluster_size)}
-    plan.dispatch(builtin(kernel), code_dim=code_dim, num_codes=num_codes, **_ANY_RULE, **arguments)
-    return results
-
-
-def _like(operands: dict[str, Operand], results: tuple[Tensor, ...]) -> tuple[Any, Any, Any]:
-    """Tensors if any operand was one, and arrays if not."""
-    on_device = any(isinstance(each, Tensor) for each in operands.values())
-    codebook, embed_sum, cluster_size = (each if on_device else each.numpy() for each in results)
+def _blended(
+    counts: Tensor, sums: Tensor, embed_sum: Tensor, cluster_size: Tensor, latent: Tensor | None, **rule: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    sums, code_dim = widened(sums), sums.shape[1]
+    embed_sum, cluster_size, codebook = builtin("vq_apply_statistics")(
+        counts=widened(counts),
+        sums=sums,
+        embed_sum_input=widened(embed_sum),
+        cluster_size_input=widened(cluster_size),
+        latent=sums if latent is None else widened(latent),
+        rows=0 if latent is None else latent.size // code_dim,
+        lanes=threads_per_row(code_dim),
+        **{"picked": False} | rule,
+    )
     return codebook, embed_sum, cluster_size

@@ -4,26 +4,24 @@ Float atomics would add rows in any order. So the row numbers are sorted by code
 rows are added in that order: first within runs of equal length, then across the runs of each code.
 """
 
-from functools import reduce
-from itertools import starmap
 from typing import Any, NamedTuple
 
-from hostrt.errors import ArgumentError
-from hostrt.integers import ceil_div
-from hostrt.operators.conversions import narrowed, widened
-from hostrt.ops.arguments import Operand, device_of, integer
-from hostrt.ops.batches import in_batches
-from hostrt.ops.calls import on_one_device, run
-from hostrt.ops.copy import as_float32, host_array, resident
-from hostrt.ops.cuda import takes_cuda
-from hostrt.ops.kernels import builtin
-from hostrt.runtime import Device, Tensor
-from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, as_rows, code_numbers, reals, reshaped
-from hostrt.vq.mapping import in_float32
-from hostrt.vq.matrices import add_scaled
+import numpy as np
 
-# These mirror the shaders, whose `buffer` attributes refuse a size that is too small.
+from hostrt.errors import ArgumentError
+from hostrt.integers import ceil_div, spans
+from hostrt.operators import operator
+from hostrt.operators.conversions import narrowed, widened
+from hostrt.ops.arguments import device_of, integer
+from hostrt.ops.batches import batch_rows
+from hostrt.ops.copy import as_float32
+from hostrt.ops.kernels import builtin
+from hostrt.runtime import Device, Tensor, default_device
+from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES
+from hostrt.vq.matrices import add_scaled
+from hostrt.vq.operands import Operands, check_rounding, checked, flattened, for_kernels, is_on_device, named
+
+# These mirror the shaders.
 DIGIT_BITS = 8
 SORT_THREADS = 256
 RUN_ROWS = 64
@@ -55,39 +53,32 @@ class Statistics(NamedTuple):
         return self if other == 0 else NotImplemented
 
 
-@takes_cuda
 def gather_statistics(latent: Any, indices: Any, num_codes: int, *, weights: Any = None) -> Statistics:
     """Count and sum the rows of `latent` (..., D) by their `indices` (...), in float32.
 
     `weights` (...) scale each row and its count. A row adds nothing, even if it holds NaN, where its
     index is out of range or its weight is zero.
     """
-    given = (latent, indices) if weights is None else (latent, indices, weights)
-    if on_one_device(given):
-        return Statistics(*run(_plan, given, (num_codes,)))
-    num_codes, operands = _checked(num_codes, *given)
-    operands = in_float32("gather_statistics", operands)
-    statistics = gather(device_of("gather_statistics", **operands), num_codes, *operands.values())
-    is_resident = any(isinstance(each, Tensor) for each in operands.values())
-    return statistics if is_resident else Statistics(*map(host_array, statistics))
+    name = "gather_statistics"
+    num_codes = integer(name, "num_codes", num_codes, 1, MAX_CODES)
+    if type(latent) is type(indices) is Tensor and (weights is None or type(weights) is Tensor):
+        return _gather(num_codes, latent, indices, weights)  # type: ignore[no-any-return]
+    check_rounding(name, batch := _checked_batch(latent, indices, weights))
+    if not any(map(is_on_device, batch.values())):
+        return streamed_statistics(default_device(), num_codes, batch)
+    return _gather(num_codes, **for_kernels(batch))  # type: ignore[no-any-return]
 
 
-def gather(
-    device: Device, num_codes: int, latent: Operand, indices: Operand, weights: Operand | None = None
-) -> Statistics:
-    """Statistics on the device, from checked arguments that may be large arrays."""
-
-    def gather_batch(rows: Operand, codes: Operand, scales: Operand | None) -> Statistics:
-        tensors = (
-            as_float32(device, rows),
-            resident(device, codes),
-            *([] if scales is None else [as_float32(device, scales)]),
-        )
-        return Statistics(*run(_plan, tensors, (num_codes,)))
-
-    return reduce(
-        Statistics.__add__, starmap(gather_batch, in_batches(device, latent.shape[1], latent, indices, weights))
-    )
+def streamed_statistics(device: Device, num_codes: int, batch: Operands) -> Statistics:
+    """Those of checked arrays of any size, as arrays."""
+    batch, total = flattened(batch), None
+    rows, code_dim = batch["latent"].shape
+    with device.as_default():
+        for span in spans(max(rows, 1), batch_rows(device.info, code_dim)):
+            part = _gather(num_codes, **for_kernels({name: each[span] for name, each in batch.items()}))
+            with np.errstate(over="ignore", invalid="ignore"):
+                total = part if total is None else total + part
+    return total  # type: ignore[return-value]
 
 
 def sum_by_code(latent: Tensor, indices: Tensor, num_codes: int, weights: Tensor | None = None) -> Statistics:
@@ -103,25 +94,18 @@ def sum_by_code(latent: Tensor, indices: Tensor, num_codes: int, weights: Tensor
     return Statistics(counts, sums)
 
 
-def _checked(num_codes: Any, latent: Any, indices: Any, *weights: Any) -> tuple[int, dict[str, Any]]:
-    """The operands come as a matrix and its columns."""
-    operator = "gather_statistics"
-    num_codes, latent = integer(operator, "num_codes", num_codes, 1, MAX_CODES), reals(operator, "latent", latent)
-    if latent.ndim < 2 or not 1 <= latent.shape[-1] <= MAX_CODE_DIM:
-        raise ArgumentError(
-            f"{operator}: latent must have shape (rows, D), with D from 1 to {MAX_CODE_DIM:,}, got {latent.shape}"
-        )
-    columns = {"indices": code_numbers(operator, "indices", indices, latent.shape[:-1])}
-    if weights:
-        columns["weights"] = reals(operator, "weights", weights[0], latent.shape[:-1])
-    rows = as_rows(operator, "latent", latent, latent.shape[-1])
-    return num_codes, {"latent": rows} | {name: reshaped(each, rows.shape[:1]) for name, each in columns.items()}
+def _checked_batch(latent: Any, indices: Any, weights: Any) -> Operands:
+    name = "gather_statistics"
+    shape = tuple((batch := checked(name, latent=latent))["latent"].shape)
+    if len(shape) < 2 or not 1 <= shape[-1] <= MAX_CODE_DIM:
+        raise ArgumentError(f"{name}: latent must have shape (rows, D), with D from 1 to {MAX_CODE_DIM:,}, got {shape}")
+    return batch | checked(name, shape[:-1], indices=indices, **({} if weights is None else {"weights": weights}))
 
 
-def _plan(plan: Builder, *arguments: Any) -> tuple[Slot, Slot]:
-    num_codes, operands = _checked(arguments[-1], *arguments[:-1])
-    latent, indices, *weights = operands.values()
-    return sum_by_code(latent, indices, num_codes, *weights)
+@operator
+@named("gather_statistics")
+def _gather(num_codes: int, latent: Tensor, indices: Tensor, weights: Tensor | None = None) -> Statistics:
+    return sum_by_code(num_codes=num_codes, **flattened(_checked_batch(latent, indices, weights)))
 
 
 def _sort_rows(indices: Tensor, num_codes: int) -> Tensor:

@@ -12,7 +12,7 @@ from hostrt.testing.checks.vq_assign import assign_methods
 from hostrt.testing.references import vq_training as reference
 from hostrt.testing.references.vq_assign import assert_nearest
 from hostrt.vq.kmeans import lloyd
-from hostrt.vq.kmeans.shards import LocalShards
+from hostrt.vq.kmeans.shards import LocalShards, Shard
 from hostrt.vq.nearest.tracker import Tracker
 
 
@@ -43,15 +43,23 @@ def check_tracking(device: Device, shape: tuple[int, int, int], scale: float = 1
                 raise AssertionError(f"{method}, after a step of {step}: {error}") from None
 
 
+class _StreamedShards(LocalShards):
+    def resident(self) -> list[Shard]:
+        return []
+
+
 def _iterations(device: Device, code_dim: int, weighted: bool, spherical: bool) -> None:
-    """In two pieces, from a start in which two clusters are empty."""
+    """In two shards, from a start in which two clusters are empty."""
     random = np.random.default_rng(code_dim)
     x = random.standard_normal((9, code_dim))[random.integers(9, size=600)] + random.standard_normal((600, code_dim))
     x = (reference.unit_rows(x) if spherical else x).astype(np.float32)
     weights = random.integers(3, size=len(x)).astype(np.float32) if weighted else None
     start = x[[0, 1, 2, 0, 3, 4, 1]]
     with device.as_default():
-        found = lloyd.iterate(LocalShards([x[:259], x[259:]], weights), start, lloyd.Schedule(4), spherical)
+        kinds = LocalShards([x[:259], x[259:]], weights), _StreamedShards([x[:77], x[77:]], weights)
+        found, streamed = (lloyd.iterate(shards, start, lloyd.Schedule(4), spherical) for shards in kinds)
+    assert_matches(streamed.centers, found.centers, name="streamed centers", rtol=0, atol=0)
+    assert_matches(streamed.inertia, found.inertia, name="streamed inertia", rtol=0, atol=0)
     centers, inertia = reference.lloyd(x, np.ones(len(x)) if weights is None else weights, start, 4, spherical)
     assert_matches(found.centers, centers, name="centers", atol=1e-5)
     assert_matches(found.inertia, inertia, name="inertia", rtol=1e-5)

@@ -14,7 +14,7 @@ from hostrt.runtime import Device
 from hostrt.testing.checks.check import Check
 from hostrt.testing.references import vq_training as reference
 from hostrt.vq.kmeans import seeding
-from hostrt.vq.kmeans.shards import Piece
+from hostrt.vq.kmeans.shards import Shard
 from hostrt.vq.matrices import copy_columns, unit_rows
 from hostrt.vq.nearest.distances import all_distances
 
@@ -114,8 +114,8 @@ def _seeding(device: Device, shape: tuple[int, int], weighted: bool) -> None:
     x = random.integers(-4, 5, shape).astype(np.float32)
     weights = (random.integers(3, size=len(x)) if weighted else np.ones(len(x))).astype(np.float32)
     uniforms = random.integers(8, size=(6, seeding.TRIALS)).astype(np.float32) / 8
-    piece = Piece(device.tensor(x), device.tensor(weights) if weighted else None, 0)
-    assert_matches(seeding.pick_seeds(piece, 3, uniforms), reference.greedy_seeds(x, weights, 3, uniforms))
+    shard = Shard(device.tensor(x), device.tensor(weights) if weighted else None, 0)
+    assert_matches(seeding.pick_seeds(shard, 3, uniforms), reference.greedy_seeds(x, weights, 3, uniforms))
 
 
 def _distances(device: Device, code_dim: int) -> None:

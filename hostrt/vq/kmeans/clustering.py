@@ -1,34 +1,29 @@
 """k-means on data of any dtype. The device fits it in a frame, and the result is then held to the original values."""
 
-from functools import partial
-from typing import Any, NamedTuple
+from fractions import Fraction
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
-from hostrt.ops.arguments import Array
+from hostrt.ops.arguments import LARGEST_FLOAT, Array
 from hostrt.ops.copy import host_array
 from hostrt.runtime import default_device
-from hostrt.vq.frames import MEAN_ROUNDING, Frame, first_of_label, is_wide, resolves, unresolved
-from hostrt.vq.kmeans import lloyd
+from hostrt.vq.frames import MEAN_ROUNDING, Frame, is_wide, resolves, unresolved
+from hostrt.vq.kmeans import costs
 from hostrt.vq.kmeans.fitting import fit_centers
+from hostrt.vq.kmeans.iterations import Clustering
+from hostrt.vq.kmeans.shards import LocalShards, Shard, added
+from hostrt.vq.kmeans.sums import ClusterSums, rounded
 from hostrt.vq.kmeans.training_data import TrainingData
 from hostrt.vq.matrices import unit_rows
 from hostrt.vq.nearest.assign import assign, nearest_codes
 from hostrt.vq.nearest.search import float64_search
-from hostrt.vq.statistics import gather
 
 # An error that adds no more than this share to the inertia needs no second look.
 NEGLIGIBLE = 1e-8
 # Below this, a sum of squares in float32 may have lost terms to underflow.
 SMALLEST_INERTIA = 1e-25
-
-
-class Fit(NamedTuple):
-    centers: Array  # float64 only if float32 would not do
-    inertia: float
-    iterations: int
-    sizes: Array
-    labels: Array | None  # if they came at no cost
 
 
 def fit_data(
@@ -41,8 +36,11 @@ def fit_data(
     init: str | Array = "k-means++",
     noise: float = 0.0,
     **options: Any,
-) -> Fit:
-    """Refuses data that float32 cannot resolve. Rows that differ by `noise` or less may count as equal."""
+) -> Clustering:
+    """The centers are float64 only if float32 would not do. Refuses data that float32 cannot resolve.
+
+    Rows that differ by `noise` or less may count as equal.
+    """
     spherical = metric == "cosine"
     first = Frame(each_row=data.is_wide) if spherical else data.frame()
     # An offset that suits most rows can be too coarse for a few that lie near zero.
@@ -56,24 +54,24 @@ def fit_data(
         if np.count_nonzero(found.sizes) < count:
             data.check_weights(operator)
         if is_direct:
-            return Fit(*found)
+            return found
         centers, inertia, sizes = frame.restored(found.centers), found.inertia, found.sizes
         is_resolved, is_settled = True, not data.is_wide or is_negligible(rounding_of(found), inertia)
         if not is_settled:
             centers, is_resolved = _refined(data, frame, found.centers, metric, noise)
         with np.errstate(over="ignore"):
-            rounded = centers.astype(np.float32)
-            change = float(sizes @ np.square(np.ldexp(centers - rounded, -frame.exponent)).sum(axis=1))
-        centers = rounded if not data.is_wide or change <= NEGLIGIBLE * inertia else centers
+            narrow = centers.astype(np.float32)
+            change = float(sizes @ np.square(np.ldexp(centers - narrow, -frame.exponent)).sum(axis=1))
+        centers = narrow if not data.is_wide or change <= NEGLIGIBLE * inertia else centers
         if spherical or not (is_settled and data.is_wide):
             inertia, sizes = measure(data, centers, metric, frame.exponent)
         if is_resolved or _is_plainly_best(centers, sizes, inertia * (1 + spherical), frame.exponent):
             with np.errstate(over="ignore"):
-                return Fit(centers, float(np.ldexp(inertia, 2 * frame.exponent)), found.iterations, sizes, None)
+                return Clustering(centers, float(np.ldexp(inertia, 2 * frame.exponent)), found.iterations, sizes, None)
     raise unresolved(operator, "X")
 
 
-def rounding_of(found: lloyd.Clustering) -> float:
+def rounding_of(found: Clustering) -> float:
     """About the most that rounding its rows to float32 can have moved them, in summed squares."""
     lengths = np.square(found.centers, dtype=np.float64).sum(axis=1)
     return float(found.sizes @ (2.0**-46 * lengths + SMALLEST_INERTIA * NEGLIGIBLE))
@@ -84,13 +82,13 @@ def is_negligible(rounding: float, inertia: float) -> bool:
 
 
 def measure(data: TrainingData, centers: Array, metric: str, exponent: int = 0) -> tuple[float, Array]:
-    """As `lloyd.measure`, on the original values. Euclidean distances are in units of 2**exponent."""
+    """As `costs.measure`, on the original values. Euclidean distances are in units of 2**exponent."""
     if not (data.is_wide or is_wide(centers) or exponent):
-        inertia, sizes = lloyd.measure(data.shards(), centers, metric)
-        if metric == "cosine" or SMALLEST_INERTIA < inertia < np.inf:
+        inertia, sizes = costs.measure(data.shards(), centers, metric)
+        if metric == "cosine" or SMALLEST_INERTIA < inertia < LARGEST_FLOAT:
             return inertia, sizes
-    inertia, sizes = data.reduce(partial(_measure_rows, centers, metric, exponent), lloyd.add_fields)
-    return float(inertia), sizes
+    inertia, sizes = data.reduce(partial(_measure_rows, centers, metric, exponent), added)
+    return rounded(inertia), sizes
 
 
 def labels_of(data: TrainingData, centers: Array, metric: str) -> Any:
@@ -105,11 +103,15 @@ def labels_of(data: TrainingData, centers: Array, metric: str) -> Any:
 
 def _refined(data: TrainingData, frame: Frame, codes: Array, metric: str, noise: float) -> tuple[Array, bool]:
     """The centers with their rounding undone, and whether float32 told the rows apart."""
-    sizes, errors, lost, spread = data.reduce(partial(_survey_rows, frame, codes, metric, noise), lloyd.add_fields)
-    shifts = errors / np.where(sizes > 0, sizes, 1)[:, None]
+    centers, to_frame = frame.restored(codes), Frame(None, frame.exponent)
+    # Differences from one of a cluster's own rows are small enough for float32, and zero if all are equal.
+    anchors = data.reduce(partial(_first_rows, centers), partial(reduce, _earlier)) if metric == "l2" else centers
+    anchors = _earlier(anchors, centers)
+    sums, lost, spread = data.reduce(partial(_survey_rows, frame, codes, anchors, metric, noise), added)
+    shifts = to_frame.exact(anchors - centers) + sums.means()[0]
     # A larger shift would be one more iteration.
     shifts[np.abs(shifts) > MEAN_ROUNDING * np.abs(codes) + 2.0**-126] = 0
-    return frame.restored(codes) + np.ldexp(shifts, frame.exponent) * (metric == "l2"), resolves(lost, spread)
+    return centers + np.ldexp(shifts, frame.exponent), resolves(lost, spread)
 
 
 def _is_plainly_best(centers: Array, sizes: Array, inertia: float, exponent: int) -> bool:
@@ -120,25 +122,35 @@ def _is_plainly_best(centers: Array, sizes: Array, inertia: float, exponent: int
 
 def _measure_rows(
     centers: Array, metric: str, exponent: int, rows: Array, weights: Array, first_row: int
-) -> tuple[float, Array]:
+) -> tuple[Fraction, Array]:
     distances, labels = nearest_codes(default_device(), rows, centers, metric, with_distances=True)
-    lloyd.check_finite("KMeans", labels, first_row)
     with np.errstate(over="ignore"):
-        costs = distances if metric == "cosine" else np.square(np.ldexp(distances, -exponent))
-        return float(weights @ np.where(weights > 0, costs, 0)), np.bincount(labels, weights, len(centers))
+        own = distances if metric == "cosine" else np.square(np.ldexp(distances, -exponent))
+    return costs.measure_costs(own, labels, weights, len(centers), first_row)
+
+
+def _first_rows(centers: Array, rows: Array, weights: Array, _: int) -> Array:
+    """Each cluster's first row that has weight, or NaN."""
+    rows, firsts = rows[weights > 0].astype(np.float64), np.full(centers.shape, np.nan)
+    labels, positions = np.unique(assign(rows, centers), return_index=True)
+    firsts[labels] = rows[positions]
+    return firsts
+
+
+def _earlier(firsts: Array, others: Array) -> Array:
+    return np.where(np.isnan(firsts), others, firsts)
 
 
 def _survey_rows(
-    frame: Frame, codes: Array, metric: str, noise: float, rows: Array, weights: Array, _: int
-) -> tuple[Array, Array, float, float]:
-    """Each cluster's weight and its rows' summed differences from its center, then what `Frame.rounding` gives."""
-    device, rows, weights = default_device(), rows[weights > 0].astype(np.float64), weights[weights > 0]
-    centers, to_frame = frame.restored(codes), Frame(None, frame.exponent)
-    labels = assign(rows, centers, metric=metric)
-    sizes, errors = np.bincount(labels, weights, len(codes)), np.zeros(codes.shape)
+    frame: Frame, codes: Array, anchors: Array, metric: str, noise: float, rows: Array, weights: Array, _: int
+) -> tuple[ClusterSums, float, float]:
+    """The sums of the rows' differences from their clusters' anchors, then what `Frame.rounding` gives."""
+    rows, weights = rows[weights > 0].astype(np.float64), weights[weights > 0]
+    labels, sums = assign(rows, frame.restored(codes), metric=metric), ClusterSums(*codes.shape)
+
+    def sums_of(shard: Shard) -> ClusterSums:
+        return ClusterSums.of(shard, shard.rows.device.tensor(labels[shard.first_row :][: len(shard.rows)]), len(codes))
+
     if len(rows) and metric == "l2":
-        # Differences from one of a cluster's own rows are small enough for float32, and zero if all are equal.
-        anchors = rows[first_of_label(labels)]
-        errors[labels] = to_frame.exact(anchors - centers[labels]) * sizes[labels, None]
-        errors += gather(device, len(codes), to_frame.rounded(rows - anchors), labels, weights).sums.numpy()
-    return sizes, errors, *frame.rounding(rows, labels, codes, weights, noise)
+        sums = LocalShards([rows - anchors[labels]], weights, frame=Frame(None, frame.exponent)).reduce(sums_of, added)
+    return sums, *frame.rounding(rows, labels, codes, weights, noise)

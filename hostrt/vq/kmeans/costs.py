@@ -1,78 +1,127 @@
 """How far rows are from their centers: in all, and as the priority with which each would refill an empty cluster."""
 
 from collections.abc import Callable
+from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array
-from hostrt.ops.calls import run
-from hostrt.ops.copy import read_later
+from hostrt.operators import operator
+from hostrt.ops.arguments import LARGEST_FLOAT, Array
+from hostrt.ops.copy import as_float32, read_later
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
-from hostrt.runtime.plan import Builder, Slot
-from hostrt.vq.kmeans.shards import Piece
+from hostrt.vq.kmeans.shards import Shard, Shards, added
+from hostrt.vq.kmeans.sums import ClusterSums, exact_total, rounded
 from hostrt.vq.matrices import threads_per_row
+from hostrt.vq.nearest.assign import assign
 from hostrt.vq.statistics import sum_by_code
 
 # Each thread of `vq_row_costs` takes about this many times four values, or adding up would take longer than loading.
 LOADS_PER_THREAD = 4
+# Seeding adds squared distances up in float32.
+MAX_INERTIA = 1e36
+# No data set has so many values that ones this small could reach that.
+SAFE_MAGNITUDE = 1e10
 
 
-def inertia_of(operator: str, piece: Piece, centers: Tensor, labels: Tensor) -> Callable[[], tuple[Any, Array]]:
+def measure(shards: Shards, centers: Array, metric: str = "l2") -> tuple[float, Array]:
+    """The weighted sum of distances to the nearest center, and the weight that each center has."""
+    task = _measure_by_cosine if metric == "cosine" else _measure_by_squares
+    inertia, sizes = shards.reduce(partial(task, centers), added)
+    return rounded(inertia), sizes
+
+
+def variance(name: str, shards: Shards) -> float:
+    """That of the columns, on average. Refuses data that k-means cannot work on."""
+    mean, weight = shards.reduce(ClusterSums.of, added).means()
+    if (inertia := shards.reduce(partial(_spread, name, mean), added)) >= MAX_INERTIA:
+        raise ArgumentError(
+            f"{name}: X has rows so far from the others that their squared distances do not fit in float32; "
+            "remove them, or give them a weight of 0"
+        )
+    return float(rounded(inertia) / weight[0] / mean.size)
+
+
+def inertia_of(shard: Shard, centers: Tensor, labels: Tensor) -> Callable[[], tuple[Fraction, Array]]:
     """Gives, later, the weighted sum of squared distances and each cluster's weight. Refuses a row with NaN or inf."""
-    reads = [read_later(each) for each in run(_plan_inertia, _given(piece, centers, labels))]
-
-    def result() -> tuple[Any, Array]:
-        weights, sums, first_bad = (read() for read in reads)
-        if first_bad[0]:
-            raise not_finite(operator, piece.first_row + int(~first_bad[0]))
-        return sums.sum(dtype=np.float64), weights.astype(np.float64)
-
-    return result
+    report, sizes = map(read_later, _report_and_sizes(shard.rows, shard.weights, centers, labels))
+    return lambda: (_total("KMeans", shard, report()), sizes().astype(np.float64))
 
 
-def is_within(piece: Piece, limit: float) -> Callable[[], bool]:
-    """Says, later, whether no value is NaN or has a magnitude above `limit`."""
-    read = read_later(run(_plan_bounds, [piece.rows], (), {"limit": limit}))
-    return lambda: not read()[0]
+def is_safe(shard: Shard) -> Callable[[], bool]:
+    """Says, later, whether all values are so small that `variance` would accept them."""
+    report = read_later(_bounds_report(shard.rows))
+    return lambda: not report().flat[0]
 
 
-def priorities_of(piece: Piece, centers: Tensor, labels: Tensor, spherical: bool) -> Tensor:
+def priorities_of(shard: Shard, centers: Tensor, labels: Tensor, spherical: bool) -> Any:
     """Squared distances, or zero for a row that would be no use as a center."""
-    priorities: Tensor = run(_plan_priorities, _given(piece, centers, labels), (spherical,))
-    return priorities
+    return _costs(shard.rows, shard.weights, centers, labels, as_priorities=True, spherical=spherical)[0]
 
 
-def not_finite(operator: str, row: int) -> ArgumentError:
-    return ArgumentError(f"{operator}: X must be finite, but row {row} holds NaN or inf")
+def measure_costs(costs: Array, labels: Array, weights: Array, clusters: int, first_row: int) -> tuple[Fraction, Array]:
+    """What `inertia_of` gives, from each row's cost."""
+    check_finite("KMeans", labels, first_row)
+    return exact_total(weights * np.where(weights > 0, costs, 0)), np.bincount(labels, weights, clusters)
 
 
-def _given(piece: Piece, centers: Tensor, labels: Tensor) -> list[Tensor]:
-    return [piece.rows, centers, labels, *([] if piece.weights is None else [piece.weights])]
+def check_finite(name: str, labels: Array, first_row: int = 0) -> None:
+    """`assign` marks the rows that hold NaN or inf."""
+    if labels.size and labels.min() < 0:
+        raise _not_finite(name, first_row + int(np.argmin(labels)))
 
 
-def _plan_inertia(plan: Builder, x: Slot, centers: Slot, labels: Slot, *weights: Slot) -> tuple[Slot, ...]:
-    costs, first_bad = _add_costs(plan, x, centers, labels, *weights, as_priorities=False, spherical=False)
-    return *sum_by_code(costs.view((costs.size, 1)), labels, len(centers), *weights), first_bad
+def _not_finite(name: str, row: int) -> ArgumentError:
+    return ArgumentError(f"{name}: X must be finite, but row {row} holds NaN or inf")
 
 
-def _plan_bounds(plan: Builder, x: Slot) -> Slot:
+def _total(name: str, shard: Shard, report: Array) -> Fraction:
+    """The sum in a report of `vq_row_costs`."""
+    if report.flat[0]:
+        raise _not_finite(name, shard.first_row + int(~report.flat[0]))
+    digits = report[1:].view(np.uint64).sum(axis=(0, 2)).tolist()
+    return Fraction(sum(digit << 16 * place for place, digit in enumerate(digits)), 2**149)
+
+
+def _spread(name: str, mean: Array, shard: Shard) -> Fraction:
+    center, labels = as_float32(shard.rows.device, mean), shard.rows.device.zeros(len(shard.rows), np.int32)
+    return _total(name, shard, _costs(shard.rows, shard.weights, center, labels, summing=True)[1].numpy())
+
+
+def _measure_by_squares(centers: Array, shard: Shard) -> tuple[Fraction, Array]:
+    codes = as_float32(shard.rows.device, centers)
+    return inertia_of(shard, codes, assign(shard.rows, codes))()
+
+
+def _measure_by_cosine(centers: Array, shard: Shard) -> tuple[Fraction, Array]:
+    labels, distances = assign(shard.rows, centers, metric="cosine", return_distances=True)
+    return measure_costs(distances.numpy(), labels.numpy(), shard.weight_array(), len(centers), shard.first_row)
+
+
+@operator
+def _report_and_sizes(x: Tensor, weights: Tensor | None, centers: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    costs, report = _costs(x, weights, centers, labels, summing=True)
+    return report, sum_by_code(costs.view((costs.size, 1)), labels, len(centers), weights).counts
+
+
+@operator
+def _bounds_report(x: Tensor) -> Any:
     # The first row is the one center, so it does not matter what the labels are.
-    stand_ins = x[:1], x.view(x.size, np.int32)[: x.shape[0]]
-    return _add_costs(plan, x, *stand_ins, as_priorities=False, spherical=False)[1]
+    return _costs(x, None, x[:1], x.view(x.size, np.int32)[: len(x)], limit=SAFE_MAGNITUDE)[1]
 
 
-def _plan_priorities(plan: Builder, *arguments: Any) -> Slot:
-    return _add_costs(plan, *arguments[:-1], as_priorities=True, spherical=arguments[-1])[0]
-
-
-def _add_costs(plan: Builder, x: Slot, centers: Slot, labels: Slot, *weights: Slot, **mode: bool) -> tuple[Slot, Slot]:
-    (rows, code_dim), first_bad = x.shape, plan.clear(plan.empty(1, np.uint32))
-    costs, lanes = plan.empty(rows), max(threads_per_row(code_dim) // LOADS_PER_THREAD, min(code_dim // 4, 2), 1)
-    own: dict[str, Any] = {"rows": rows, "code_dim": code_dim, "num_codes": centers.shape[0], "lanes": lanes}
-    own |= {"weights": [*weights, x][0], "weighted": bool(weights), "aligned": code_dim % 4 == 0, **mode}
-    own["limit"] = float(np.finfo(np.float32).max)
-    plan.dispatch(builtin("vq_row_costs"), x=x, centers=centers, labels=labels, costs=costs, first_bad=first_bad, **own)
-    return costs, first_bad
+def _costs(x: Tensor, weights: Tensor | None, centers: Tensor, labels: Tensor, **mode: float) -> Any:
+    """Each row's cost, and the kernel's report."""
+    code_dim = x.shape[1]
+    return builtin("vq_row_costs")(
+        x=x,
+        centers=centers,
+        labels=labels,
+        lanes=max(threads_per_row(code_dim) // LOADS_PER_THREAD, min(code_dim // 4, 2), 1),
+        aligned=code_dim % 4 == 0,
+        **Shard(x, weights).weighting(),
+        **{"as_priorities": False, "spherical": False, "summing": False, "limit": LARGEST_FLOAT} | mode,
+    )

@@ -9,6 +9,7 @@ from tqdm import tqdm
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array, integer, real
 from hostrt.vq.kmeans import lloyd, seeding
+from hostrt.vq.kmeans.iterations import Clustering
 from hostrt.vq.kmeans.shards import Shards
 
 INITS = ("k-means++", "random")
@@ -55,21 +56,21 @@ def fit_centers(
     title: str | None = None,
     spherical: bool = False,
     with_labels: bool = False,
-) -> lloyd.Clustering:
+) -> Clustering:
     """The best of one run from each seed. A `title` asks for progress bars."""
     max_iter, tol = integer(operator, "max_iter", max_iter, 1), real(operator, "tol", tol, 0)
     schedule = lloyd.schedule_for(operator, shards, max_iter, tol)
     if isinstance(init, str):
         schedule.confirm()
 
-    def run(seed: int) -> lloyd.Clustering:
+    def run(seed: int) -> Clustering:
         if not isinstance(init, str):
             centers = init
         elif init == "random":
             centers = seeding.random_centers(shards, shape[0], seed)
         else:
             with tqdm(desc=f"{title}: seeding", total=shape[0], unit="code", disable=not title, leave=False) as bar:
-                centers = seeding.greedy_centers(shards, shape[0], seed, bar.update)
+                centers = seeding.greedy_centers(shards, shape, seed, bar.update)
         if not title:
             return lloyd.iterate(shards, centers, schedule, spherical, with_labels)
         with tqdm(desc=title, total=max_iter) as bar:

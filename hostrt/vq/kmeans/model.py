@@ -12,8 +12,8 @@ from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array, integer
 from hostrt.vq.arguments import MAX_CODES, check_codebook_shape, checked_codes, is_dask_array, reals
 from hostrt.vq.estimator import Estimator, check_columns, fitted, in_both_words
-from hostrt.vq.kmeans import lloyd
 from hostrt.vq.kmeans.clustering import fit_data, labels_of, measure
+from hostrt.vq.kmeans.costs import check_finite
 from hostrt.vq.kmeans.fitting import INITS, check_enough_rows, checked_metric, draw_seeds, storable
 from hostrt.vq.kmeans.training_data import TrainingData
 from hostrt.vq.model import parameters_of, stored_array
@@ -92,7 +92,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         """The nearest center of each row. Unlike `encode`, it refuses an array that holds NaN or inf."""
         labels = self._encode(self._matrix(X))
         if isinstance(labels, np.ndarray):
-            lloyd.check_finite("KMeans", labels)
+            check_finite("KMeans", labels)
         return labels
 
     def transform(self, X: Any) -> Any:

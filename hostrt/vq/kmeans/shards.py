@@ -1,11 +1,11 @@
-"""Training data as pieces that each fit on a device, in this process or on a cluster.
+"""Training data as shards that each fit on a device, in this process or on a cluster.
 
-An algorithm is a task that summarizes one piece and a merge of such summaries. Both are applied
+An algorithm is a task that summarizes one shard and a merge of such summaries. Both are applied
 in an order that depends only on how the data is cut, so the result does too.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -16,33 +16,37 @@ from hostrt.runtime import Device, Tensor, default_device
 from hostrt.vq.frames import PLAIN, Frame
 
 T = TypeVar("T")
-# Turns a piece's float32 rows into the rows to train on, such as some of their columns.
+# Turns a shard's float32 rows into the rows to train on, such as some of their columns.
 Prepare = Callable[[Tensor], Tensor]
+Finish = Callable[[T], Any] | None
 
 # Summaries merged at once.
 FAN_IN = 8
 
 
-class Piece(NamedTuple):
+class Shard(NamedTuple):
     rows: Tensor
     weights: Tensor | None
-    first_row: int  # its place in the whole data
+    first_row: int = 0  # its place in the whole data
 
-    def host_weights(self) -> Array:
+    def weight_array(self) -> Array:
         return np.ones(len(self.rows)) if self.weights is None else self.weights.numpy().astype(np.float64)
+
+    def weighting(self) -> dict[str, Any]:
+        """As the kernels take it."""
+        return {"weights": self.rows if self.weights is None else self.weights, "weighted": self.weights is not None}
 
 
 class Shards(Protocol):
-    def reduce(self, task: Callable[[Piece], T], merge: Callable[[list[T]], T]) -> T:
-        """The merged summaries of all the pieces."""
+    rows: int
 
-    def call(self, function: Callable[[], T]) -> T:
-        """Run a function where the default device is one that holds pieces."""
+    def reduce(self, task: Callable[[Shard], T], merge: Callable[[list[T]], T], finish: Finish[T] = None) -> Any:
+        """The merged summaries of all the shards, or what `finish` makes of that where there is a default device."""
 
-    def only_piece(self) -> Piece | None:
-        """All the data, if it is one piece in this process."""
+    def only_shard(self) -> Shard | None:
+        """All the data, if it is one shard in this process."""
 
-    def resident_pieces(self) -> list[Piece]:
+    def resident(self) -> list[Shard]:
         """All the data, if it stays on a device of this process."""
 
 
@@ -58,43 +62,47 @@ class LocalShards:
         frame: Frame = PLAIN,
     ) -> None:
         self._parts, self._weights, self._prepare, self._first_row = parts, weights, prepare, first_row
-        self._frame = frame
+        self._frame, self.rows = frame, sum(map(len, parts))
         self._device: Device = parts[0].device if isinstance(parts[0], Tensor) else default_device()
         self._fits = stays_resident(self._device.info, 4 * sum(part.size for part in parts))
-        self._resident: list[Piece] = []
+        self._resident: list[Shard] = []
 
-    def reduce(self, task: Callable[[Piece], T], merge: Callable[[list[T]], T]) -> T:
+    def reduce(self, task: Callable[[Shard], T], merge: Callable[[list[T]], T], finish: Finish[T] = None) -> Any:
         summaries: list[T] = []
         with self._device.as_default():
-            for piece in self._pieces():
+            for shard in self._shards():
                 if len(summaries) == FAN_IN:
                     summaries = [merge(summaries)]
-                summaries.append(task(piece))
-            return merge(summaries) if len(summaries) > 1 else summaries[0]
+                summaries.append(task(shard))
+            total = merge(summaries) if len(summaries) > 1 else summaries[0]
+            return finish(total) if finish else total
 
-    def call(self, function: Callable[[], T]) -> T:
-        with self._device.as_default():
-            return function()
-
-    def only_piece(self) -> Piece | None:
+    def only_shard(self) -> Shard | None:
         first, *others = self._parts
         is_whole = isinstance(first, Tensor) or len(first) <= batch_rows(self._device.info, first.shape[1])
-        return next(self._pieces()) if is_whole and not others else None
+        return next(self._shards()) if is_whole and not others else None
 
-    def resident_pieces(self) -> list[Piece]:
+    def resident(self) -> list[Shard]:
         if self._fits and not self._resident:
             self._resident = list(self._load())
         return self._resident
 
-    def _pieces(self) -> Iterator[Piece]:
-        return iter(self.resident_pieces()) if self._fits else self._load()
+    def _shards(self) -> Iterator[Shard]:
+        return iter(self.resident() or self._load())
 
-    def _load(self) -> Iterator[Piece]:
+    def _load(self) -> Iterator[Shard]:
         device, first = self._device, 0
         for part in self._parts:
             step = batch_rows(device.info, part.shape[1])
             for cut in [part] if isinstance(part, Tensor) else (part[span] for span in spans(len(part), step)):
                 rows = self._frame.on_device(device, cut)
                 weights = None if self._weights is None else as_float32(device, self._weights[first:][: len(cut)])
-                yield Piece(self._prepare(rows) if self._prepare else rows, weights, self._first_row + first)
+                yield Shard(self._prepare(rows) if self._prepare else rows, weights, self._first_row + first)
                 first += len(cut)
+
+
+def added(parts: list[Any]) -> Any:
+    """The merge of summaries that add up, or that are tuples of such."""
+    return (
+        tuple(map(added, map(list, zip(*parts, strict=True)))) if type(parts[0]) is tuple else sum(parts[1:], parts[0])
+    )

@@ -88,7 +88,7 @@ class TrainingData:
             from hostrt.vq.distributed import DaskShards
 
             chunks = DaskShards(self.parts[0], self._exact_weights)
-            return chunks.reduce_chunks(partial(_reduce_blocks, task, merge), merge)
+            return chunks.reduce_chunks(partial(_reduce_blocks, task, merge), merge)  # type: ignore[no-any-return]
         summaries, first, weights = list[T](), 0, self._exact_weights
         for part in filter(len, self.parts):
             own = None if weights is None else np.asarray(weights[first : first + len(part)])

@@ -10,7 +10,7 @@ from hostrt.compare import assert_matches
 from hostrt.ops import batches
 from hostrt.testing.references.vq_training import greedy_seeds
 from hostrt.vq.kmeans import seeding, shards
-from hostrt.vq.kmeans.shards import Piece
+from hostrt.vq.kmeans.shards import Shard
 from hostrt.vq.nearest import distances as distance_plans
 from tests.vq.samples import blobs, noise, on_one_backend, squared_distances
 
@@ -99,16 +99,17 @@ def test_tensors_give_tensors(dev, replanned, monkeypatch):
 
 @on_one_backend
 @pytest.mark.parametrize("resident_share", [1, 0])
-def test_sorted_data_in_many_pieces(dev, monkeypatch, resident_share):
+def test_sorted_data_in_many_shards(dev, monkeypatch, resident_share):
     monkeypatch.setattr(batches, "MAX_BATCH_BYTES", 250 * 32)
     monkeypatch.setattr(shards, "FAN_IN", 3)
+    monkeypatch.setattr(seeding, "MAX_JOINED_BYTES", 0)
     monkeypatch.setattr(seeding, "MAX_SKETCH_RATIO", 1)
     monkeypatch.setattr(seeding, "CONDENSED_SKETCH_RATIO", 1)
     monkeypatch.setattr(batches, "RESIDENT_SHARE", resident_share)
     x, owners, centers = blobs(1000)
     x = x[np.argsort(owners)]
     x = np.concatenate([x[:250] + 99, x])
-    weights = np.arange(1250) >= 250  # the first piece weighs nothing
+    weights = np.arange(1250) >= 250  # the first shard weighs nothing
     model = vq.KMeans(6, random_state=0).fit([x[:500], x[:0], x[500:]], sample_weight=weights)
     assert_finds(model, centers)
     assert_matches(model.labels_, model.predict(x))
@@ -178,5 +179,5 @@ def test_seeding_picks_the_same_rows_on_any_kind_of_device(dev, replanned, monke
     random = np.random.default_rng(0)
     x = random.integers(-4, 5, (777, 21)).astype(np.float32)  # exact in float32
     uniforms = random.integers(8, size=(6, seeding.TRIALS)).astype(np.float32) / 8
-    picked = seeding.pick_seeds(Piece(dev.tensor(x), None, 0), 3, uniforms)
+    picked = seeding.pick_seeds(Shard(dev.tensor(x), None, 0), 3, uniforms)
     assert picked.numpy().tolist() == list(greedy_seeds(x, np.ones(len(x), np.float32), 3, uniforms))

@@ -1,7 +1,11 @@
-"""Lloyd's iterations on data that stays on the device."""
+"""Lloyd's iterations, whose results do not depend on where the rows are."""
 
+import dataclasses
 import math
+from fractions import Fraction
 
+import dask
+import dask.array as da
 import numpy as np
 import pytest
 
@@ -10,12 +14,18 @@ from hostrt.compare import assert_matches
 from hostrt.ops import batches
 from hostrt.runtime.queue import Observer
 from hostrt.testing.references.vq_assign import assert_nearest
+from hostrt.vq.kmeans import seeding
+from hostrt.vq.kmeans.sums import exact_total
 from hostrt.vq.nearest import methods
 from tests.vq.samples import blobs, noise, on_one_backend
 
 
 def fit(x, start, **options):
     return vq.KMeans(len(start), init=start, **{"tol": 0, "max_iter": 30} | options).fit(x)
+
+
+def bits(model):
+    return model.cluster_centers_.tobytes(), np.asarray(model.labels_).tobytes(), model.n_iter_, model.inertia_
 
 
 @pytest.mark.parametrize("spread", [0.3, 4])
@@ -41,10 +51,8 @@ def test_streaming_takes_the_same_steps(dev, monkeypatch, metric, max_iter, tol)
     options = {"start": x[[*range(30), 0, 1]], "max_iter": max_iter, "tol": tol, "metric": metric}
     resident = fit(x, **options)
     monkeypatch.setattr(batches, "RESIDENT_SHARE", 0)
-    streamed = fit(x, **options)
-    assert resident.n_iter_ == streamed.n_iter_ < 99
-    assert_matches(resident.labels_, streamed.labels_)
-    assert_matches(resident.cluster_centers_, streamed.cluster_centers_, atol=1e-5)
+    assert bits(fit(x, **options)) == bits(resident)
+    assert resident.n_iter_ < 99
 
 
 def test_the_host_reads_once_for_several_iterations(dev):
@@ -82,21 +90,69 @@ def test_a_huge_row_leaves_no_trace_in_the_cluster_that_it_passed_through(dev):
     assert_matches(model.cluster_centers_, [x[:500].mean(axis=0, dtype=np.float64), x[500]], rtol=1e-7, atol=0)
 
 
-@on_one_backend
-def test_how_the_rows_are_cut_changes_no_bit(dev):
-    x = blobs(3000, 40, 24, spread=2)[0]
-    whole, cut = fit(x, x[:30]), fit([x[:1], x[1:2001], x[2001:]], x[:30])
-    assert whole.cluster_centers_.tobytes() == cut.cluster_centers_.tobytes()
+ROWS = blobs(900, 9, 8, spread=2)[0]
+WEIGHTS = np.random.default_rng(0).random(900) * (np.arange(900) % 7 > 0)
+# Groups that are too tight for float32 to give their means.
+TIGHT = 1e3 * noise(6, 8).astype(np.float64)[np.arange(900) % 6] + 1e-1 * noise(900, 8, seed=1).astype(np.float64)
+FITS = {
+    "empty clusters": (ROWS, None, {"init": ROWS[[*range(9), 0, 1, 1]], "tol": 0}),
+    "weights and a tolerance": (ROWS, WEIGHTS, {"init": ROWS[:12], "tol": 0.01}),
+    "cosine": (ROWS, WEIGHTS, {"init": ROWS[[*range(11), 0]], "metric": "cosine"}),
+    "a random start": (ROWS, WEIGHTS, {"init": "random"}),
+    "float64": (TIGHT, WEIGHTS, {"init": TIGHT[:6], "n_clusters": 6}),
+}
 
 
 @on_one_backend
-def test_centers_whose_sums_do_not_fit_are_merged_on_the_host(dev, monkeypatch):
-    x = blobs(300, 40, 24)[0]
-    expected = fit(x, x[:30])
-    monkeypatch.setattr(batches, "MAX_BATCH_BYTES", x.nbytes)
-    dev.reached.clear()
-    assert_matches(fit(x, x[:30]).cluster_centers_, expected.cluster_centers_, atol=1e-5)
-    assert "vq_transfer_rows" not in {kernel.name for kernel in dev.reached}
+@pytest.mark.parametrize("case", FITS)
+def test_how_the_rows_are_split_changes_no_bit(dev, replanned, monkeypatch, tmp_path, case):
+    x, weights, options = FITS[case]
+    model = vq.KMeans(**{"n_clusters": 12, "max_iter": 6, "random_state": 0} | options)
+    expected, info = bits(model.fit(x, sample_weight=weights)), dev.info
+    np.save(tmp_path / "x.npy", x)
+    with dask.config.set(scheduler="synchronous"):
+        for form in ([x[:1], x[1:601], x[601:]], da.from_array(x, (500, 3)), da.from_array(x, (90, -1))):
+            assert bits(model.fit(form, sample_weight=weights)) == expected
+    # The rows stream; they stay in several buffers; the sums are split as well.
+    monkeypatch.setattr(dev, "info", dataclasses.replace(info, memory_bytes=100_000))
+    assert bits(model.fit(vq.open(tmp_path / "x.npy"), sample_weight=weights)) == expected
+    dev.info = info
+    for nbytes in (10_000, 3600):
+        monkeypatch.setattr(batches, "MAX_BATCH_BYTES", nbytes)
+        assert bits(model.fit(x, sample_weight=weights)) == expected
+
+
+@on_one_backend
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+def test_the_default_start_does_not_depend_on_how_a_small_data_set_is_split(dev, monkeypatch, weights):
+    model = vq.KMeans(12, max_iter=2, random_state=0)
+    expected = bits(model.fit(ROWS, sample_weight=weights))
+    with dask.config.set(scheduler="synchronous"):
+        for form in ([ROWS[:1], ROWS[1:]], da.from_array(ROWS, (90, -1))):
+            assert bits(model.fit(form, sample_weight=weights)) == expected
+    monkeypatch.setattr(batches, "RESIDENT_SHARE", 0)  # a device with no room for them all starts from sketches
+    assert bits(model.fit([ROWS[:400], ROWS[400:]], sample_weight=weights)) != expected
+
+
+@on_one_backend
+def test_a_random_start_draws_alike_across_its_generators(dev, monkeypatch):
+    monkeypatch.setattr(seeding, "ROWS_PER_GENERATOR", 256)
+    model = vq.KMeans(12, init="random", max_iter=1, random_state=0)
+    assert bits(model.fit(ROWS)) == bits(model.fit([ROWS[:256], ROWS[256:300], ROWS[300:]]))
+
+
+@pytest.mark.parametrize("times", [2, pytest.param(800, marks=pytest.mark.exhaustive)])
+def test_the_inertia_is_the_exact_sum_rounded(dev, times):
+    """Each square is a float32, and the larger case has enough of them to carry into a second word."""
+    x = np.concatenate([np.full(3 * 2**10, 4095), 3 * 2.0 ** np.arange(-60, 12)]).astype(np.float32)
+    x = np.tile(np.concatenate([x, -x]), times)[:, None]
+    model = vq.KMeans(1, init=[[0]], max_iter=1, tol=0).fit(x)
+    assert model.inertia_ == math.fsum(np.square(x[:, 0], dtype=np.float64).tolist())
+
+
+def test_totals_on_the_host_are_exact():
+    values = np.array([1e300, 5e-324, -1 / 3, 0, -1e300, 0.1, 0.1])
+    assert exact_total(values) == sum(map(Fraction, values.tolist()))
 
 
 @on_one_backend

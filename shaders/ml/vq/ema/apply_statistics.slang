@@ -1,4 +1,4 @@
-// The moving-average step of every code, from `counts` [num_codes] and `sums` [num_codes, code_dim].
+// The moving-average step of every code, from the count and sum of its rows.
 // Dead codes restart from `latent` [rows, code_dim]; with no rows, none does.
 import attributes;
 import ema;
@@ -7,13 +7,13 @@ import "../common/group_size";
 
 struct PushConstants {
     [buffer("f32", "(picked ? num_codes : rows) * code_dim")] uint latent_index;
-    [buffer("f32", "num_codes")] uint counts_index;
-    [buffer("f32", "num_codes * code_dim")] uint sums_index;
-    [buffer("f32", "num_codes * code_dim")] uint embed_sum_input_index;
-    [buffer("f32", "num_codes")] uint cluster_size_input_index;
-    [buffer("f32", "num_codes * code_dim")] uint embed_sum_output_index;
-    [buffer("f32", "num_codes")] uint cluster_size_output_index;
-    [buffer("f32", "num_codes * code_dim")] uint codebook_output_index;
+    [buffer("f32", "")] [shape("num_codes")] uint counts_index;
+    [buffer("f32", "")] [shape("num_codes, code_dim")] uint sums_index;
+    [buffer("f32", "")] [shape("num_codes, code_dim")] uint embed_sum_input_index;
+    [buffer("f32", "")] [shape("num_codes")] uint cluster_size_input_index;
+    [buffer("f32", "")] [shape("num_codes, code_dim")] [overwrites] uint embed_sum_output_index;
+    [buffer("f32", "")] [shape("num_codes")] [overwrites] uint cluster_size_output_index;
+    [buffer("f32", "")] [shape("num_codes, code_dim")] [overwrites] uint codebook_output_index;
     uint rows;
     uint code_dim;
     uint num_codes;

@@ -16,9 +16,9 @@ struct PushConstants {
     [buffer("f32", "num_codes * code_dim")] uint embed_sum_input_index;
     [buffer("f32", "num_codes")] uint cluster_size_input_index;
     [buffer("f32", "num_codes * code_dim")] uint codebook_input_index;
-    [buffer("f32", "num_codes * code_dim")] uint embed_sum_output_index;
-    [buffer("f32", "num_codes")] uint cluster_size_output_index;
-    [buffer("f32", "num_codes * code_dim")] uint codebook_output_index;
+    [buffer("f32", "num_codes * code_dim")] [overwrites] uint embed_sum_output_index;
+    [buffer("f32", "num_codes")] [overwrites] uint cluster_size_output_index;
+    [buffer("f32", "num_codes * code_dim")] [overwrites] uint codebook_output_index;
     [bounds("1", "32768")] uint rows;
     [bounds("1", "4096")] uint code_dim;
     uint num_codes;
@@ -73,7 +73,7 @@ void sum_members(uint code, uint thread) {
 }
 
 [kernel_name("vq_ema_update")] [domain("ml")] [variant("functional_state")] [dtype("f32")] [status("stable")]
-[grid("fold(num_codes * 256)")]
+[grid("fold(num_codes * 256)")] [work("num_codes * rows")]
 [shader("compute")] [numthreads(GROUP_SIZE, 1, 1)]
 void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
     uint code = folded_group(group, GROUP_SIZE);

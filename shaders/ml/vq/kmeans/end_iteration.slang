@@ -7,10 +7,10 @@ import workgroup;
 import "../common/group_size";
 
 struct PushConstants {
-    [buffer("u32", "4")] uint progress_index;
-    [buffer("f32", "2 * num_codes")] uint moves_index;
-    [buffer("f32", "num_codes + 1")] uint shifts_index;
-    [buffer("u32", "num_codes")] uint empty_clusters_index;
+    [buffer("u32", "")] [shape("4")] uint progress_index;
+    [buffer("f32", "")] [shape("num_codes, 2")] uint moves_index;
+    [buffer("f32", "")] [shape("num_codes + 1")] uint shifts_index;
+    [buffer("u32", "")] [shape("num_codes")] uint empty_clusters_index;
     uint num_codes;
     float tolerance;  // for the sum of the squared shifts. At zero no center may have moved
 };
@@ -48,6 +48,6 @@ void main(uint thread : SV_GroupIndex) {
     store_u32(shifts, push.num_codes, all_empty > 0 && is_running(progress) ? 0 : largest_shift);
     if (!is_running(progress)) return;
     bool is_calm = push.tolerance > 0 ? square <= push.tolerance : largest_shift == 0;
-    uint state = all_empty > 0 ? AWAITING_REFILL : is_calm ? SETTLED : RUNNING;
-    store_u32x4(progress, 0, uint4(state, load_u32(progress, ITERATIONS) + 1, all_empty, uint(is_calm)));
+    uint status = all_empty > 0 ? AWAITING_REFILL : is_calm ? SETTLED : RUNNING;
+    store_u32x4(progress, 0, uint4(status, load_u32(progress, ITERATIONS) + 1, all_empty, uint(is_calm)));
 }

@@ -2,7 +2,7 @@
 // no order, and a row that leaves a cluster leaves no trace.
 //
 // The buffer is [clusters, WORDS, columns], with the weight after a cluster's last value and the columns padded to a
-// multiple of 8. Every word is signed, and counts 2^32 times the one before.
+// multiple of 8. Every word is signed, and counts 2^32 times the one before, so each sum has one set of words.
 module exact_sums;
 
 import "../nearest/double_float";

@@ -11,11 +11,11 @@ import workgroup;
 import "../common/group_size";
 
 struct PushConstants {
-    [buffer("u32", "4")] uint progress_index;
-    [buffer("i32", "num_codes * 11 * 8 * ceil_div(code_dim + 1, 8)")] uint sums_index;
-    [buffer("f32", "num_codes * code_dim")] uint centers_index;
-    [buffer("f32", "num_codes * code_dim")] uint old_centers_index;
-    [buffer("f32", "2 * num_codes")] uint moves_index;
+    [buffer("u32", "")] [shape("4")] uint progress_index;
+    [buffer("i32", "")] [shape("num_codes, 11, 8 * ceil_div(code_dim + 1, 8)")] uint sums_index;
+    [buffer("f32", "")] [shape("num_codes, code_dim")] uint centers_index;
+    [buffer("f32", "")] [shape("num_codes, code_dim")] uint old_centers_index;
+    [buffer("f32", "")] [shape("num_codes, 2")] uint moves_index;
     [buffer("f32", "num_codes")] uint shifts_index;
     uint num_codes;
     uint code_dim;

@@ -4,12 +4,12 @@ import progress;
 import storage;
 
 struct PushConstants {
-    [buffer("u32", "4")] uint progress_index;
-    [buffer("f32", "rows * code_dim")] uint matrix_index;
-    [buffer("i32", "count")] uint picks_index;
+    [buffer("u32", "")] [shape("4")] uint progress_index;
+    [buffer("f32", "")] [shape("rows, code_dim")] uint matrix_index;
+    [buffer("i32", "")] [shape("count")] uint picks_index;
     [buffer("u32", "count")] uint empty_clusters_index;
-    [buffer("f32", "num_codes * code_dim")] uint centers_index;
-    [buffer("f32", "num_codes + 1")] uint shifts_index;
+    [buffer("f32", "")] [shape("num_codes, code_dim")] uint centers_index;
+    [buffer("f32", "")] [shape("num_codes + 1")] uint shifts_index;
     uint rows;
     uint count;
     uint num_codes;
@@ -33,5 +33,5 @@ void main(uint3 id : SV_DispatchThreadID) {
     if (folded_index(id) != 0) return;
     let progress = storage_buffers[push.progress_index];
     store_f32(storage_buffers[push.shifts_index], push.num_codes, FAR);
-    store_u32(progress, STATE, row >= push.rows && load_u32(progress, IS_CALM) != 0 ? SETTLED : RUNNING);
+    store_u32(progress, STATUS, row >= push.rows && load_u32(progress, IS_CALM) != 0 ? SETTLED : RUNNING);
 }

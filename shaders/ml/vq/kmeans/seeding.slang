@@ -1,12 +1,12 @@
-// One step of greedy k-means++, in two passes. The step is counted on the device, so that every
-// step is the same pair of dispatches.
+// Picks one seed of greedy k-means++, in two passes. The seeds are counted on the device, so that each
+// takes the same pair of dispatches.
 //
 // `vq_try_seeds` finds each row's cost, its weight times its squared distance to the nearest seed,
 // supposing in turn that each of eight trial rows were the next seed. `vq_pick_seed` keeps the
 // trial with the least total, and draws the next eight in proportion to the costs that it leaves.
 //
-// `state` is the eight trial rows, the number of the last winner, and the step. `costs` is
-// [8, blocks * 256], `block_costs` is [blocks, 8], and `uniforms` is [num_seeds, 8] in [0, 1).
+// `trials` is the eight trial rows, the number of the last winner, and the count of seeds so far.
+// `uniforms` are in [0, 1).
 import attributes;
 import "../common/quads";
 import storage;
@@ -17,13 +17,13 @@ import "../common/group_size";
 [SpecializationConstant] const uint block_threads = 256;  // or 64
 
 struct PushConstants {
-    [buffer("f32", "rows * code_dim")] uint x_index;
+    [buffer("f32", "")] [shape("rows, code_dim")] uint x_index;
     [buffer("f32", "weighted ? rows : 0")] uint weights_index;
-    [buffer("f32", "num_seeds * 8")] uint uniforms_index;
-    [buffer("u32", "10")] uint state_index;
-    [buffer("f32", "ceil_div(rows, 256) * 256 * 8")] uint costs_index;
-    [buffer("f32", "ceil_div(rows, 256) * 8")] uint block_costs_index;
-    [buffer("i32", "num_seeds")] uint seeds_index;
+    [buffer("f32", "")] [shape("num_seeds, 8")] uint uniforms_index;
+    [buffer("u32", "")] [shape("10")] uint trials_index;
+    [buffer("f32", "")] [shape("8, ceil_div(rows, 256) * 256")] uint costs_index;
+    [buffer("f32", "")] [shape("ceil_div(rows, 256), 8")] uint block_costs_index;
+    [buffer("i32", "")] [shape("num_seeds")] uint seeds_index;
     uint rows;
     uint code_dim;
     uint num_seeds;
@@ -33,12 +33,12 @@ struct PushConstants {
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
 static const uint TRIALS = 8;
-static const uint WINNER = TRIALS, STEP = TRIALS + 1;
+static const uint WINNER = TRIALS, SEED_COUNT = TRIALS + 1;
 static const uint BLOCK_ROWS = 256, THREAD_ROWS = BLOCK_ROWS / block_threads;
 
 uint block_count() { return (push.rows + BLOCK_ROWS - 1) / BLOCK_ROWS; }
 uint cost_element(uint trial, uint row) { return trial * block_count() * BLOCK_ROWS + row; }
-uint load_state(uint field) { return load_u32(storage_buffers[push.state_index], field); }
+uint load_trials(uint field) { return load_u32(storage_buffers[push.trials_index], field); }
 
 float4 load_x(uint row, uint quad) {
     return load_quad(storage_buffers[push.x_index], min(row, push.rows - 1), quad, push.code_dim, aligned);
@@ -47,7 +47,7 @@ float4 load_x(uint row, uint quad) {
 // The squared distances from a thread's rows, which lie `block_threads` apart, to each trial.
 void measure(uint first_row, out float distances[THREAD_ROWS * TRIALS]) {
     uint trial_rows[TRIALS];
-    [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) trial_rows[trial] = load_state(trial);
+    [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) trial_rows[trial] = load_trials(trial);
     [unroll] for (uint each = 0; each < THREAD_ROWS * TRIALS; each++) distances[each] = 0;
     [loop] for (uint quad = 0; quad < quads_in(push.code_dim); quad++) {
         float4 seeds[TRIALS];
@@ -72,7 +72,7 @@ void fold_costs(uint count, uint parts, uint thread) {
 }
 
 [kernel_name("vq_try_seeds")] [domain("ml")] [dtype("f32")] [status("internal")]
-[grid("fold(ceil_div(rows, 256) * block_threads)")]
+[grid("fold(ceil_div(rows, 256) * block_threads)")] [work("8 * rows * code_dim")]
 [shader("compute")] [numthreads(block_threads, 1, 1)]
 void try_seeds(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
     uint block = folded_group(group, block_threads);
@@ -82,11 +82,11 @@ void try_seeds(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
     measure(block * BLOCK_ROWS + thread, distances);
     [unroll] for (uint own = 0; own < THREAD_ROWS; own++) {
         uint row = block * BLOCK_ROWS + own * block_threads + thread;
-        float weight = row < push.rows ? 1 : 0, standing = 3e38;
+        float weight = row < push.rows ? 1 : 0, least = 3e38;
         if (push.weighted != 0 && row < push.rows) weight = load_f32(storage_buffers[push.weights_index], row);
-        if (load_state(STEP) > 0) standing = load_f32(costs, cost_element(load_state(WINNER), row));
+        if (load_trials(SEED_COUNT) > 0) least = load_f32(costs, cost_element(load_trials(WINNER), row));
         [ForceUnroll] for (uint trial = 0; trial < TRIALS; trial++) {
-            float cost = weight > 0 ? min(standing, weight * distances[own * TRIALS + trial]) : 0;
+            float cost = weight > 0 ? min(least, weight * distances[own * TRIALS + trial]) : 0;
             store_f32(costs, cost_element(trial, row), cost);
             totals[trial] += cost;
         }
@@ -171,14 +171,14 @@ void pick_seed(uint thread : SV_GroupIndex) {
         }
     }
     span_costs[thread] = span_cost;
-    uint step = load_state(STEP), seed = load_state(winner);
-    AllMemoryBarrierWithGroupSync();  // every thread has read the state before it changes
-    if (thread >= TRIALS || step >= push.num_seeds) return;
-    let state = storage_buffers[push.state_index];
-    float share = load_f32(storage_buffers[push.uniforms_index], step * TRIALS + thread);
-    store_u32(state, thread, draw_row(winner, share * least, seed));
+    uint number = load_trials(SEED_COUNT), seed = load_trials(winner);
+    AllMemoryBarrierWithGroupSync();  // every thread has read the trials before they change
+    if (thread >= TRIALS || number >= push.num_seeds) return;
+    let trials = storage_buffers[push.trials_index];
+    float share = load_f32(storage_buffers[push.uniforms_index], number * TRIALS + thread);
+    store_u32(trials, thread, draw_row(winner, share * least, seed));
     if (thread == 0) {
-        store_u32(storage_buffers[push.seeds_index], step, seed);
-        store_u32x2(state, WINNER, uint2(winner, step + 1));
+        store_u32(storage_buffers[push.seeds_index], number, seed);
+        store_u32x2(trials, WINNER, uint2(winner, number + 1));
     }
 }

@@ -1,0 +1,194 @@
+"""One of Lloyd's iterations, on rows that stay on the device and on rows that pass through devices.
+
+Both add the rows up exactly, and the same kernels turn the sums into centers, so they give the same bits.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hostrt.operators import operator
+from hostrt.ops.arguments import Array
+from hostrt.ops.copy import as_float32, read_later
+from hostrt.ops.kernels import builtin
+from hostrt.runtime import Tensor, default_device
+from hostrt.runtime.plan import runtime_kernel
+from hostrt.vq.candidates import Candidates, best_rows, merge_candidates, pick_rows
+from hostrt.vq.kmeans.costs import inertia_of, measure, priorities_of
+from hostrt.vq.kmeans.shards import Shard, Shards, added
+from hostrt.vq.kmeans.sums import ClusterSums, code_blocks, rounded, sums_shape
+from hostrt.vq.matrices import look_up_rows, threads_per_row
+from hostrt.vq.nearest.assign import assign
+from hostrt.vq.nearest.tracker import Tracker
+
+# As shaders/ml/vq/kmeans/progress.slang numbers them.
+RUNNING, SETTLED, AWAITING_REFILL = range(3)
+
+
+class Clustering(NamedTuple):
+    centers: Array
+    inertia: float
+    iterations: int
+    sizes: Array  # the weight of each cluster's rows
+    labels: Array | None  # if they were wanted, and the data stays on the device
+
+
+class _Movement(NamedTuple):
+    """The centers and their last move, under the names that the kernels have for them."""
+
+    progress: Tensor
+    centers: Tensor
+    old_centers: Tensor
+    moves: Tensor
+    shifts: Tensor
+    empty_clusters: Tensor
+
+
+class Resident:
+    """For rows that stay on one device, with their sums. Only rows that change their cluster are added again."""
+
+    def __init__(self, shards: Shards, centers: Array, spherical: bool, tolerance: float) -> None:
+        self._shards, self._options = shards.resident(), (spherical, tolerance)
+        device = self._shards[0].rows.device
+        self._trackers = [Tracker(shard.rows, len(centers)) for shard in self._shards]
+        self._movement: _Movement = _unmoved(device.tensor(centers, np.float32))
+        self._sums = device.zeros(sums_shape(*centers.shape), np.int32)
+        self._old_labels = [_filled(device.empty(len(shard.rows), np.int32), 2**32 - 1) for shard in self._shards]
+        self.can_run_ahead = all(tracker.skips_rows for tracker in self._trackers)
+
+    def queue_iteration(self) -> None:
+        progress = self._movement.progress
+        for shard, new, old in zip(self._shards, self._labels(), self._old_labels, strict=True):
+            labels = {"labels": new, "old_labels": old, "labelled": True, "first_code": 0}
+            builtin("vq_transfer_rows")(x=shard.rows, progress=progress, sums=self._sums, **labels, **shard.weighting())
+        _move_all(self._sums, *self._options, *self._movement)
+
+    def read_progress(self) -> Callable[[], Array]:
+        return read_later(self._movement.progress)
+
+    def refill(self, count: int) -> None:
+        (progress, centers, old_centers, _, shifts, empty_clusters), shards = self._movement, self._shards
+        device, offers = centers.device, []
+        wanted = _filled(device.empty(1, np.uint32), count)
+        for shard, labels in zip(shards, self._old_labels, strict=True):
+            priorities = priorities_of(shard, old_centers, labels, self._options[0])
+            offers.append((shard.rows, priorities, pick_rows(shard.rows, priorities, wanted, count)))
+        rows, _, picks = offers[0]
+        if len(offers) > 1:
+            rows, column = (device.empty((len(offers) * count, width)) for width in (rows.shape[1], 1))
+            for at, (matrix, priorities, picks) in enumerate(offers):
+                rows[at * count :][:count].copy_from(look_up_rows(matrix, picks))
+                column[at * count :][:count].copy_from(look_up_rows(priorities.view((len(matrix), 1)), picks))
+            picks = pick_rows(rows, column.view(len(rows)), wanted, count)
+        builtin("vq_refill_centers")(
+            matrix=rows, picks=picks, progress=progress, centers=centers, shifts=shifts, empty_clusters=empty_clusters
+        )
+
+    def read_result(self, with_labels: bool) -> Callable[[int], Clustering]:
+        """The device makes each part while the host takes in the one before."""
+        centers, labels = read_later(self._movement.centers), self._labels()
+        reads = [read_later(each) for each in labels if with_labels]
+        parts = [
+            inertia_of(shard, self._movement.centers, own) for shard, own in zip(self._shards, labels, strict=True)
+        ]
+
+        def result(iterations: int) -> Clustering:
+            codes, found = centers(), [read() for read in reads]
+            inertia, sizes = added([part() for part in parts])
+            whole = np.concatenate(found) if len(found) > 1 else next(iter(found), None)
+            return Clustering(codes, rounded(inertia), iterations, sizes, whole)
+
+        return result
+
+    def _labels(self) -> list[Tensor]:
+        return [tracker.assign(self._movement.centers, self._movement.shifts) for tracker in self._trackers]
+
+
+class Streamed:
+    """For any shards. Each iteration is a pass over them all, and this process needs no device."""
+
+    can_run_ahead = False
+
+    def __init__(self, shards: Shards, centers: Array, spherical: bool, tolerance: float) -> None:
+        self._shards, self._spherical, self._tolerance = shards, spherical, tolerance
+        self._centers, self._progress = centers, np.zeros(4, np.uint32)
+
+    def queue_iteration(self) -> None:
+        if self._progress[0] == RUNNING:
+            old = self._old_centers = self._centers
+            finish = partial(_moved, old, self._progress, self._spherical, self._tolerance)
+            self._centers, self._progress, self._empty = self._shards.reduce(partial(_sums, old), added, finish)
+
+    def read_progress(self) -> Callable[[], Array]:
+        return self._progress.copy
+
+    def refill(self, count: int) -> None:
+        task = partial(_farthest, self._old_centers, count, self._spherical)
+        rows, is_calm = self._shards.reduce(task, partial(merge_candidates, count=count)).rows, self._progress[3]
+        self._centers[self._empty[: len(rows)]] = rows
+        self._progress[0] = SETTLED if is_calm and not len(rows) else RUNNING
+
+    def read_result(self, with_labels: bool) -> Callable[[int], Clustering]:
+        def result(iterations: int) -> Clustering:
+            inertia, sizes = measure(self._shards, self._centers)
+            return Clustering(self._centers, inertia, iterations, sizes, None)
+
+        return result
+
+
+def _sums(centers: Array, shard: Shard) -> ClusterSums:
+    return ClusterSums.of(shard, assign(shard.rows, centers), len(centers))
+
+
+def _farthest(centers: Array, count: int, spherical: bool, shard: Shard) -> Candidates:
+    codes = as_float32(shard.rows.device, centers)
+    return best_rows(shard.rows, priorities_of(shard, codes, assign(shard.rows, codes), spherical), count)
+
+
+def _moved(centers: Array, progress: Array, spherical: bool, tolerance: float, sums: ClusterSums) -> tuple[Array, ...]:
+    """The new centers, the progress, and the empty clusters."""
+    device = default_device()
+    movement = _unmoved(as_float32(device, centers))._replace(progress=device.tensor(progress))
+    for codes in code_blocks(device.info, *centers.shape):
+        block = _Movement(movement.progress, *(each[codes] for each in movement[1:]))
+        _move(block, device.tensor(sums.block(codes)), spherical)
+    _end_iteration(movement, tolerance)
+    return movement.centers.numpy(), movement.progress.numpy(), movement.empty_clusters.numpy()
+
+
+@operator
+def _unmoved(centers: Tensor) -> _Movement:
+    device, count = centers.device, len(centers)
+    return _Movement(
+        progress=device.zeros(4, np.uint32),
+        centers=centers,
+        old_centers=device.empty(centers.shape),
+        moves=device.zeros((count, 2)),
+        shifts=device.zeros(count + 1),
+        empty_clusters=device.empty(count, np.uint32),
+    )
+
+
+@operator
+def _move_all(sums: Tensor, spherical: bool, tolerance: float, *movement: Any) -> None:
+    _move(_Movement(*movement), sums, spherical)
+    _end_iteration(_Movement(*movement), tolerance)
+
+
+def _move(movement: _Movement, sums: Tensor, spherical: bool) -> None:
+    own = {name: each for name, each in movement._asdict().items() if name != "empty_clusters"}
+    builtin("vq_move_centers")(sums=sums, lanes=threads_per_row(movement.centers.shape[1]), spherical=spherical, **own)
+
+
+def _end_iteration(movement: _Movement, tolerance: float) -> None:
+    progress, _, _, moves, shifts, empty = movement
+    builtin("vq_end_iteration")(
+        progress=progress, moves=moves, shifts=shifts, empty_clusters=empty, tolerance=tolerance
+    )
+
+
+def _filled(tensor: Tensor, word: int) -> Tensor:
+    runtime_kernel("fill_words")(result=tensor.view(tensor.size, np.uint32), count=tensor.size, value=word)
+    return tensor
