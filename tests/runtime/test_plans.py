@@ -87,14 +87,14 @@ def test_a_number_that_prints_like_a_cached_one_is_not_taken_for_it(fresh):
 @pytest.mark.parametrize("rows", [8, 1024])
 def test_a_new_seed_or_decay_needs_no_new_plan(fresh, rows):
     inputs = X[:rows], np.zeros(rows, np.int32), CODES[:4], np.zeros(4, np.float32)
-    tensors, counts = [fresh.tensor(each) for each in inputs], set()
-    for seed, decay in enumerate((0.9, np.float16(0.9), 0.5)):
+    tensors, counts = [fresh.tensor(each) for each in inputs], []
+    for seed, decay in enumerate((0.9, np.float16(0.9), 0.5, 0.25, 1)):
         rule = {"decay": decay, "epsilon": 1e-5, "dead_threshold": 0.1, "seed": seed, "normalize": seed == 1}
         expected = reference.ema_update(*inputs, **rule | {"decay": float(decay)})
         for actual, wanted in zip(vq.ema_update(*tensors, **rule), expected, strict=True):
             assert_matches(actual, wanted, atol=1e-5)
-        counts.add(len(fresh.plans))
-    assert len(counts) == 1
+        counts.append(len(fresh.plans))
+    assert len(set(counts[1:])) == 1  # the second call shows which numbers change
 
 
 def test_an_argument_that_changes_in_place_is_read_again(fresh):
