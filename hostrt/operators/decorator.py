@@ -15,17 +15,18 @@ from hostrt.operators.calls import Call
 from hostrt.operators.kinds import as_data, is_array, is_dask_array
 from hostrt.operators.planned import planned
 from hostrt.operators.streaming import streamed
-from hostrt.operators.tracing import current_device
-from hostrt.operators.trees import leaves, mapped
+from hostrt.operators.tracing import Traced, current_device
+from hostrt.operators.trees import key_of, leaves, mapped
 from hostrt.registry import Kernel
 from hostrt.runtime import Tensor, Texture
-from hostrt.runtime.cuda import deliver, receive
+from hostrt.runtime.cuda import deliver, receive, shares, spec_of
 from hostrt.runtime.device import device_beside
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.spec import CONTIGUOUS, as_array
 
 Function = Callable[..., Any]
 _READY = frozenset({Tensor, Texture, type(None)})
+_VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 
 
 @overload
@@ -80,6 +81,13 @@ def _names(names: Any) -> tuple[str, ...]:
     return tuple(names) if isinstance(names, tuple | list) else (names,)
 
 
+def _delivered(results: Any, place: Any) -> Any:
+    """With a CUDA tensor for each Tensor."""
+    made = [leaf for leaf in leaves(results) if type(leaf) is Tensor]
+    copies = iter(deliver(made, place) if made else ())
+    return mapped(lambda leaf: next(copies) if type(leaf) is Tensor else leaf, results)
+
+
 class Router:
     """Brings an operator's data to one device, and its results back in the caller's kind."""
 
@@ -98,10 +106,7 @@ class Router:
         self.signature = inspect.signature(function)
         parameters = self.signature.parameters
         for name in (*rows, *shapes):
-            if name not in parameters or parameters[name].kind in (
-                inspect.Parameter.VAR_POSITIONAL,
-                inspect.Parameter.VAR_KEYWORD,
-            ):
+            if name not in parameters or parameters[name].kind in _VARIADIC:
                 raise ArgumentError(
                     f"operator: {'rows' if name in rows else 'shapes'} must name parameters of {self.name} "
                     f"({', '.join(parameters)}), got {name!r}"
@@ -117,7 +122,8 @@ class Router:
             for name, each in parameters.items()
         }
         # These take a list for an array; and those take an array for a list, as `kernel_size: Sequence[int]` does.
-        self._data = {*rows, *(name for name, text in types.items() if re.fullmatch(r"[\w.]*Tensor( \| None)?", text))}
+        single = [name for name, each in parameters.items() if each.kind not in _VARIADIC]
+        self._data = {*rows, *(name for name in single if re.fullmatch(r"[\w.]*Tensor( \| None)?", types[name]))}
         self._options = {
             name for name, text in types.items() if not re.search("_empty|Any|Tensor|Texture|[Aa]rray", text)
         } - self._data
@@ -130,7 +136,13 @@ class Router:
                 return True
         return bool(options) and not _READY.issuperset(map(type, map(options.get, self._data)))
 
-    def __call__(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    def __call__(self, arguments: Sequence[Any], options: Mapping[str, Any], data: list[Any]) -> Any:
+        if data and all(map(is_cuda_tensor, data)):
+            device = device_beside(data[0].device)
+            if (traced := self._known_plan(device, arguments, options, data)) is not None:
+                tensors = receive(device, data, self.layout)
+                device.queue.run(traced.plan, storages := [each.storage for each in tensors])
+                return _delivered(traced.returned(device, tensors, storages), data[0].device)
         try:
             bound = self.signature.bind(*arguments, **options)
         except TypeError as error:
@@ -140,6 +152,18 @@ class Router:
         return self._on(
             Call(self.function, self.name, self.signature, given, self.layout, part_bytes=self.part_bytes), rows
         )
+
+    def _known_plan(
+        self, device: Any, arguments: Sequence[Any], options: Mapping[str, Any], sources: list[Any]
+    ) -> Traced | None:
+        """That of an earlier call like this one on CUDA tensors, if it writes none of them. Its checks have passed."""
+        if not all(shares(device, place) for place in {each.device for each in sources}):
+            return None
+        nowhere: Any = None
+        models = {id(each): Tensor(device, nowhere, spec_of(each, self.layout)) for each in sources}
+        values = mapped(lambda leaf: models.get(id(leaf), leaf), [*arguments, *options.values()])
+        traced = device.plans.get((self.function, *options, None, *[key_of(each, []) for each in values]))
+        return traced if type(traced) is Traced and not traced.written else None
 
     def _on(self, call: Call, rows: dict[str, Any]) -> Any:
         found = [(name, leaf) for name, value in call.arguments.items() for leaf in leaves(value)]
@@ -176,15 +200,13 @@ class Router:
             results, written = call.run(device)
             results = mapped(lambda leaf: leaf.numpy() if isinstance(leaf, Tensor | Texture) else leaf, results)
         changed = [(source, own) for source, own in zip(foreign, received, strict=True) if own.storage in written]
-        stays = any(isinstance(each, Tensor | Texture) for each in deciding)
-        made = [] if stays or not foreign else [leaf for leaf in leaves(results) if isinstance(leaf, Tensor)]
-        if not (made or changed):
+        stays = not foreign or any(isinstance(each, Tensor | Texture) for each in deciding)
+        if stays and not changed:
             return results
-        copies = deliver([*made, *(own for _, own in changed)], foreign[0].device)
-        for (source, _), values in zip(changed, copies[len(made) :], strict=True):
-            source.detach().copy_(values)
-        each_copy = iter(copies)
-        return mapped(lambda leaf: next(each_copy) if isinstance(leaf, Tensor) else leaf, results) if made else results
+        copies, values = _delivered((None if stays else results, [own for _, own in changed]), foreign[0].device)
+        for (source, _), new in zip(changed, values, strict=True):
+            source.detach().copy_(new)
+        return results if stays else copies
 
     def _taken(self, name: str, value: Any) -> Any:
         what = f"{self.name}: {name}"

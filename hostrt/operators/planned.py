@@ -41,10 +41,13 @@ class _Family:
 
 def planned(
     function: Callable[..., Any],
-    route: Callable[[Sequence[Any], Mapping[str, Any]], Any],
+    route: Callable[[Sequence[Any], Mapping[str, Any], list[Any]], Any],
     checks_lists: Callable[..., bool],
 ) -> Callable[..., Any]:
-    """The operator. It hands `route` every call whose data is not all on one device, or for which `checks_lists`."""
+    """The operator. It hands `route` every call whose data is not all on one device, or for which `checks_lists`.
+
+    With the arguments, `route` gets their Tensors and all else that has no key.
+    """
     shapes_traced = 0.0
 
     def call(*arguments: Any, **options: Any) -> Any:
@@ -64,16 +67,16 @@ def planned(
         device, storages, has_views = None, [], False
         for tensor in tensors:
             if (kind := type(tensor)) is not Tensor and kind is not Texture:
-                return route(arguments, options)
+                return route(arguments, options, tensors)
             if tensor.device is not device:
                 if device is not None:
-                    return route(arguments, options)
+                    return route(arguments, options, tensors)
                 device = tensor.device
             if tensor.offset is not None:
                 has_views = True
             storages.append(tensor.storage)
         if device is None:
-            return route(arguments, options)
+            return route(arguments, options, tensors)
         traced = device.plans.get(key := (function, *options, None, *keys))
         if type(traced) is Traced and not (has_views or traced.written):
             device.queue.run(traced.plan, storages)
@@ -83,7 +86,7 @@ def planned(
         if traced is not None:
             return run(function, device, arguments, options, keys, tensors)
         if checks_lists(arguments, options):
-            return route(arguments, options)
+            return route(arguments, options, tensors)
         if shapes_traced >= SHAPES_TRACED_AT_ONCE and sum(map(_NBYTES, tensors)) <= MAX_UNTRACED_BYTES:
             device.plans.keep(key, _SEEN)
             return eagerly(function, device, arguments, options)

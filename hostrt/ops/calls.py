@@ -53,7 +53,7 @@ def _operator(planner: Any) -> Any:
             device.queue.steps[-1] = with_scalar(step, step.origin.kernel.arguments[name], value)
         return tuple(results) if isinstance(results, list | tuple) else results
 
-    def route(arguments: Any, options: Any) -> Any:
+    def route(arguments: Any, options: Any, _: Any) -> Any:
         tensors = [each for each in arguments if isinstance(each, Tensor)]
         return run_planned(function, tensors[0].device, arguments, options, None, tensors)
 

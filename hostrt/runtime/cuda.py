@@ -1,9 +1,8 @@
 """Copying PyTorch's tensors to and from Tensors. On a shared card, that is in the order of the current CUDA stream."""
 
 import sys
-import threading
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from hostrt.backends import list_devices
 from hostrt.backends.cuda.driver import DEFAULT_STREAM, card_uuids
 from hostrt.errors import ArgumentError
 from hostrt.runtime.dlpack import CPU, capsule_of
-from hostrt.runtime.graph import Graph
 from hostrt.runtime.queue import READING
 from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, TensorSpec, make_spec
 from hostrt.runtime.tensor import Tensor
@@ -44,9 +42,10 @@ def receive(device: Any, sources: Sequence[Foreign], layout: str | None = CONTIG
     """Copies, which cross the host unless the card is shared. With no `layout`, channels-last ones stay so."""
     if not all(shares(device, place) for place in {each.device for each in sources}):
         return [device.tensor(each.detach().cpu(), layout=layout) for each in sources]
-    specs = [_spec_of(each, layout) for each in sources]
+    specs = [spec_of(each, layout) for each in sources]
     tensors = [Tensor(device, device.queue.allocate(spec), spec) for spec in specs]
-    _fill(tensors, sources)
+    stored = [_stored(source, spec) for source, spec in zip(sources, specs, strict=True)]
+    device.queue.guard.call(partial(_copy, tensors, stored, inward=True))
     return tensors
 
 
@@ -66,40 +65,6 @@ def deliver(results: Sequence[Tensor], place: Place) -> list[Foreign]:
     return copies
 
 
-class Routine:
-    """Calls of a function of Tensors on PyTorch's. On a shared card, one that is like the last two replays a graph."""
-
-    def __init__(self) -> None:
-        self._lock, self._last = threading.Lock(), object()
-        self._recorded: tuple[list[Tensor], Graph, list[Tensor]] | None = None
-
-    def __call__(
-        self, device: Any, function: Callable[..., list[Tensor]], sources: list[Foreign], options: Any, may_replay: bool
-    ) -> list[Foreign]:
-        """What `function(tensors, *options)` gives. It may write its tensors, and must make its results anew."""
-        place = sources[0].device
-        key = device, device.plans, function, options, [(each.shape, each.dtype, each.device) for each in sources]
-        with self._lock:
-            if not (key == self._last and may_replay and shares(device, place)):
-                self._recorded, self._last = None, key
-                return deliver(function(receive(device, sources), *options), place)
-            if self._recorded:
-                tensors, graph, results = self._recorded
-                _fill(tensors, sources)
-                graph.replay()
-            else:
-                tensors = receive(device, sources)
-                with device.capture() as graph:
-                    results = function(tensors, *options)
-                self._recorded = tensors, graph, results
-            return deliver(results, place)
-
-
-def _fill(tensors: Sequence[Tensor], sources: Sequence[Foreign]) -> None:
-    stored = [_stored(source, each.spec) for source, each in zip(sources, tensors, strict=True)]
-    tensors[0].device.queue.guard.call(partial(_copy, tensors, stored, inward=True))
-
-
 @cache
 def _dtype_of(dtype: np.dtype[Any]) -> Any:
     return getattr(sys.modules["torch"], dtype.name)
@@ -110,12 +75,18 @@ def _is_nvidia(place: Place) -> bool:
     return place.type == "cuda" and sys.modules["torch"].version.hip is None
 
 
-def _spec_of(source: Foreign, layout: str | None) -> TensorSpec:
+def spec_of(source: Foreign, layout: str | None) -> TensorSpec:
+    """That of the Tensor that `receive` makes of it on a shared card."""
     if source.layout != sys.modules["torch"].strided or source.is_nested:
         raise ArgumentError("tensor: data must be dense, got a sparse or nested tensor")
     is_last = layout is None and source.dim() > 2 and not source.is_contiguous()
     order = CHANNELS_LAST if is_last and source.movedim(1, -1).is_contiguous() else layout or CONTIGUOUS
-    return make_spec(source.shape, str(source.dtype).removeprefix("torch."), order, layout_inferred=layout is None)
+    return _spec(source.shape, source.dtype, order, layout is None)
+
+
+@lru_cache(maxsize=256)
+def _spec(shape: Sequence[int], dtype: Any, layout: str, is_inferred: bool) -> TensorSpec:
+    return make_spec(shape, str(dtype).removeprefix("torch."), layout, layout_inferred=is_inferred)
 
 
 def _stored(source: Foreign, spec: TensorSpec) -> Foreign:

@@ -18,6 +18,11 @@ def to_array(tensor: torch.Tensor, what: str = "a tensor") -> NDArray[Any]:
     return as_array(tensor.detach().cpu(), what)
 
 
+def to_operand(tensor: torch.Tensor) -> Any:
+    """As an operator takes it: a CUDA tensor as it is, and any other as an array."""
+    return tensor if tensor.is_cuda else to_array(tensor)
+
+
 def to_tensor(array: NDArray[Any], device: torch.device | str = "cpu") -> torch.Tensor:
     """A copy."""
     if array.dtype.name == "bfloat16":  # which PyTorch does not take from NumPy

@@ -5,7 +5,7 @@ hostrt's own, and does what those of PyTorch's operators do. It needs a few of P
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -114,7 +114,12 @@ def each_in_turn(operator: Any, info: Any, axes: Sequence[Any], *arguments: Any)
 
 def _complete(operator: Any, arguments: Sequence[Any]) -> tuple[Any, ...]:
     """The dispatcher leaves out the last arguments if they have their defaults."""
-    return (*arguments, *(each.default_value for each in operator._schema.arguments[len(arguments) :]))
+    return (*arguments, *_defaults(operator)[len(arguments) :])
+
+
+@cache
+def _defaults(operator: Any) -> list[Any]:
+    return [each.default_value for each in operator._schema.arguments]
 
 
 def _as_kernel(operator: Any, function: Callable[..., Any]) -> Callable[..., Any]:

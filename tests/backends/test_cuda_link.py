@@ -15,8 +15,11 @@ import hostrt.torch
 from hostrt.backends.cuda import link
 from hostrt.backends.vulkan import backend as vulkan_backend
 from hostrt.backends.vulkan.api import ffi, lib, struct
+from hostrt.operators import decorator
 from hostrt.runtime import cuda
 from hostrt.runtime.cuda_views import cuda_view
+from hostrt.torch.quantize import learning
+from hostrt.vq.matrices import add_scaled
 
 
 class Streams:
@@ -133,25 +136,86 @@ def test_memory_is_reused_only_after_the_work_on_a_dropped_view(linked, streams)
     assert not linked.queue.observers
 
 
+@pytest.fixture
+def pretend_cuda(linked, streams, monkeypatch):
+    """Call it, and CPU tensors pass for CUDA tensors. Gives a list that gains "in" or "out" at each crossing."""
+    crossings, transfer, streams.delay_s = [], cuda._copy, 0
+
+    def copied(*given, inward):
+        crossings.append("in" if inward else "out")
+        transfer(*given, inward=inward)
+        streams.finish()
+
+    def pretend():
+        for module in (cuda, decorator, learning):
+            monkeypatch.setattr(module, "shares", lambda *_: True)
+        monkeypatch.setattr(cuda, "_copy", copied)
+        monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+        monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=1))
+        monkeypatch.setattr(torch.cuda, "Event", lambda: SimpleNamespace(record=id, query=lambda: True))
+        return crossings
+
+    with linked.as_default():
+        yield pretend
+
+
 @pytest.mark.parametrize("options", [{}, {"shared": True}, {"metric": "cosine"}])
-def test_a_replayed_step_is_the_step_that_crosses_the_host(linked, streams, monkeypatch, options):
+def test_a_replayed_step_is_the_step_that_crosses_the_host(linked, pretend_cuda, monkeypatch, options):
     torch.manual_seed(0)
-    batches, streams.delay_s = torch.randn(7, 200, 8), 0
-    layer, replays, transfer = hostrt.torch.ResidualVQ(2, 16, 8, seed=0, **options), [], cuda._copy
+    batches, layer, replays = torch.randn(9, 200, 8), hostrt.torch.ResidualVQ(2, 16, 8, seed=0, **options), []
 
     def train(layer):
-        with linked.as_default():
-            for turn, x in enumerate(batches):
-                layer.codes.data[:, 0] *= -1 if turn == 5 else 1
-                yield layer(x, x[:, 0] < 1), copy.deepcopy(layer.state_dict())
+        for turn, x in enumerate(batches):
+            layer.codes.data[:, 0] *= -1 if turn == 5 else 1
+            yield layer.train(turn < 7)(x, x[:, 0] < 1), copy.deepcopy(layer.state_dict())
 
-    expected, replay = list(train(copy.deepcopy(layer))), hostrt.Graph.replay
-    monkeypatch.setattr(cuda, "shares", lambda *_: True)
-    monkeypatch.setattr(cuda, "_copy", lambda *given, inward: (transfer(*given, inward=inward), streams.finish()))
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=1))
-    monkeypatch.setattr(hostrt.Graph, "replay", lambda graph: replays.append(replay(graph)))
+    expected, replay = list(train(copy.deepcopy(layer))), linked.queue.runner.replay
+    crossings = pretend_cuda()
+    monkeypatch.setattr(linked.queue.runner, "replay", lambda recording: replays.append(replay(recording)))
     torch.testing.assert_close(list(train(layer)), expected, rtol=0, atol=0)
+    assert crossings == ["in", "out"] * 8  # the first step starts the codes from arrays
     assert len(replays) >= 4
+
+
+def test_a_queued_steps_overflow_is_raised_by_the_next(pretend_cuda):
+    layer, x = hostrt.torch.VectorQuantize(4, 8), torch.randn(200, 8, generator=torch.Generator().manual_seed(0))
+    pretend_cuda()
+    layer(x), layer(x)
+    before = copy.deepcopy(layer.state_dict())
+    layer(torch.full_like(x, 3e38))
+    torch.testing.assert_close(layer.state_dict(), before, rtol=0, atol=0)
+    with pytest.raises(hostrt.ArgumentError, match="overflow"):
+        layer(x)
+    layer(x)
+    assert layer.steps == 3
+
+
+def test_a_codebook_gives_cuda_tensors_and_keeps_its_state(pretend_cuda):
+    def results(x):
+        book = hostrt.vq.Codebook(4, 8)
+        return book.update(x), book.update(x, mask=x[:, 0] > 0), book.decode(book.encode(x)), book.codes
+
+    x = torch.randn(200, 8, generator=torch.Generator().manual_seed(0))
+    expected, crossings = results(x.numpy()), pretend_cuda()
+    actual = results(x)
+    assert [type(each) for each in actual] == [torch.Tensor] * 3 + [np.ndarray]
+    assert all(map(np.array_equal, actual, expected))
+    assert crossings == ["in", "out"] * 4
+
+
+def test_an_operator_crosses_once_and_writes_cuda_tensors_back(pretend_cuda):
+    @hostrt.operator
+    def add(*terms: hostrt.Tensor, total=None):
+        result = add_scaled(*terms)
+        if total is not None:
+            total.copy_from(add_scaled(total, result))
+        return {"sum": result}
+
+    x, total, crossings = torch.arange(3.0), torch.zeros(3), pretend_cuda()
+    for options in ({}, {"total": total}) * 3:
+        assert add(x, x, **options)["sum"].tolist() == [0, 2, 4]
+    assert total.tolist() == [0, 6, 12]
+    assert crossings == ["in", "out"] * 6
 
 
 def test_nothing_is_queued_into_a_cuda_graph(linked, streams):

@@ -9,14 +9,12 @@ from numpy.typing import NDArray
 
 from hostrt import vq
 from hostrt.compare import assert_matches
-from hostrt.ops.calls import run
-from hostrt.runtime import Device, Tensor
-from hostrt.runtime.plan import Builder, Slot
+from hostrt.runtime import Device
 from hostrt.testing.checks.check import Check
 from hostrt.testing.references import vq_codebook as reference
 from hostrt.testing.references.vq_training import gather_statistics, unit_rows
 from hostrt.vq.candidates import pick_rows
-from hostrt.vq.codebook.buffers import load_ledger, store_ledgers
+from hostrt.vq.codebook.step import Rule, follow
 
 Array = NDArray[Any]
 
@@ -25,24 +23,19 @@ def checks() -> Iterator[Check]:
     # Rows, D and the most picks: the least; one tile; one merge; two.
     for shape in ((1, 1, 1), (301, 7, 400), (5003, 8, 1500), (40_001, 5, 70)):
         yield Check(f"vq picks {shape}", partial(_picks, shape=shape))
-    # Rows, D and codes: the least; odd sizes; more codes than rows, and than one round of the census; wide rows.
+    # Rows, D and codes: the least; odd sizes; more codes than rows, and than one round of the ranking; wide rows.
     for shape in ((1, 1, 1), (301, 7, 37), (150, 8, 2500), (40, 1030, 9)):
         for name, options in (("l2", {}), ("normalized", {"normalize": True}), ("cosine", {"metric": "cosine"})):
             yield Check(f"vq Codebook step {shape}, {name}", partial(_step, shape=shape, options=options))
     yield Check("vq_mask_indices", _masks)
-    for shape, has_fixed_length in (((2, 301, 7), False), ((1, 9, 1028), True)):
-        yield Check(f"vq layer's buffers {shape}", partial(_buffers, shape=shape, has_fixed_length=has_fixed_length))
+    for shape, steps, normalize in (((301, 7), 2**33, False), ((301, 7), 0, False), ((9, 1028), 2**33, True)):
+        check = partial(_follow, shape=shape, steps=steps, normalize=normalize)
+        yield Check(f"vq_codebook_follow {shape}, after {steps} steps", check)
 
 
-def pick(device: Device, matrix: Array, priorities: Array, wanted: int, most: int, *barred: Array) -> Tensor:
+def pick(device: Device, matrix: Array, priorities: Array, wanted: int, most: int, *barred: Array) -> Any:
     """`pick_rows`, on arrays."""
-    tensors = [device.tensor(each) for each in (matrix, priorities, np.array([wanted], np.uint32), *barred)]
-    picks: Tensor = run(_plan_picks, tensors, (most,))
-    return picks
-
-
-def _plan_picks(plan: Builder, matrix: Slot, priorities: Slot, wanted: Slot, *others: Any) -> Slot:
-    return pick_rows(matrix, priorities, wanted, others[-1], *others[:-1])
+    return pick_rows(device.tensor(matrix), priorities, np.array([wanted], np.uint32), most, *barred)
 
 
 def _picks(device: Device, shape: tuple[int, int, int]) -> None:
@@ -82,7 +75,7 @@ def _step(device: Device, shape: tuple[int, int, int], options: dict[str, Any]) 
     values = unit_rows(batch) if "metric" in options else batch
     counts, sums = gather_statistics(values, indices, num_codes)
     distances = np.square(values - state["codes"][indices], dtype=np.float64).sum(axis=1)
-    priorities = reference.lottery(np.where(indices >= 0, distances, 0), codebook.seed, int(state["steps"]))
+    priorities = reference.priorities(np.where(indices >= 0, distances, 0), codebook.seed, int(state["steps"]))
     is_dead = reference.dead(state, codebook.dead_threshold, codebook.grace_steps)
     picks = reference.picks(batch, priorities, int(is_dead.sum()), num_codes)
     offers = reference.as_codes(batch[picks[picks >= 0]], code_length)
@@ -107,23 +100,18 @@ def _masks(device: Device) -> None:
             assert_matches(codebook.encode(x, mask), np.where(kept, 0, -1), name=f"a {layout} mask of {dtype}")
 
 
-def _buffers(device: Device, shape: tuple[int, int, int], has_fixed_length: bool) -> None:
-    """Every third code is nudged and every third is replaced. A second codebook has had no step."""
-    random, weight, books = np.random.default_rng(shape), 5.0, shape[0]
-    codes, ages = random.standard_normal(shape, np.float32), random.integers(2**40, size=shape[:2])
-    sizes = (10 ** random.uniform(-21, 21, shape[:2])).astype(np.float32)
-    sums = codes * sizes[..., None] * np.float32(0.5 if has_fixed_length else 1)
-    steps, revivals = np.array([2**33, 0][:books]), np.array([7, 2**35][:books])
-    kinds = np.where(steps[:, None] == 0, 2, np.arange(shape[1]) % 3)
+def _follow(device: Device, shape: tuple[int, int], steps: int, normalize: bool) -> None:
+    """Every third code is nudged and every third is replaced. Before the first step, all count as replaced."""
+    random, weight = np.random.default_rng(shape), 5.0
+    codes, ages = random.standard_normal(shape, np.float32), random.integers(2**40, size=shape[0])
+    sizes = (10 ** random.uniform(-21, 21, shape[0])).astype(np.float32)
+    sums = codes * sizes[:, None] * np.float32(0.5 if normalize else 1)
+    kinds = np.arange(shape[0]) % 3 if steps else np.full(shape[0], 2)
     codes[kinds == 1, 0] += 0.01
     codes[kinds == 2] *= -1
-    counts, own_sums = [device.tensor(each) for each in (sizes, ages, steps, revivals)], device.tensor(sums)
-    ledgers = [
-        load_ledger(device.tensor(codes[book]), own_sums[book], counts, book, has_fixed_length, weight)
-        for book in range(books)
-    ]
-    sizes = np.where(kinds == 2, np.maximum(sizes * (steps[:, None] > 0), weight), sizes).astype(np.float32)
-    expected = sizes, ages * (kinds < 2), np.maximum(steps, 1), revivals, np.zeros(books, np.int32)
-    for actual, wanted in zip(store_ledgers(ledgers, counts), expected, strict=True):
-        assert_matches(actual, wanted, name="counts", rtol=0, atol=0)
-    assert_matches(own_sums, np.where(kinds[..., None] > 0, codes * sizes[..., None], sums), name="sums", atol=0)
+    state = tuple(map(device.tensor, (codes, sums, sizes, ages, np.array(steps), np.array(7))))
+    followed = follow(state, Rule(0, 0.5, 0, 0, normalize, "l2"), weight)
+    sizes = np.where(kinds == 2, np.maximum(sizes * (steps > 0), weight), sizes).astype(np.float32)
+    assert_matches(followed.cluster_size, sizes, name="cluster_size", rtol=0, atol=0)
+    assert_matches(followed.ages, ages * (kinds < 2), name="ages")
+    assert_matches(followed.embed_sum, np.where(kinds[:, None] > 0, codes * sizes[:, None], sums), name="sums", atol=0)

@@ -30,7 +30,7 @@ def dead(state: dict[str, Array], dead_threshold: float, grace_steps: int) -> Ar
     return np.asarray((ages == -1) | ((sizes < dead_threshold * sizes.mean()) & (ages >= grace_steps)))
 
 
-def lottery(distances: Array, seed: int, steps: int) -> Array:
+def priorities(distances: Array, seed: int, steps: int) -> Array:
     """Each row's priority: its distance over an exponential variate, from a hash of the seed, the step and the row."""
 
     def scrambled(word: int) -> int:

@@ -1,6 +1,5 @@
 """Vector-quantization layers, whose codes are searched and trained on a Vulkan device."""
 
-import json
 from typing import Any, ClassVar, Self
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 from hostrt import vq
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import integer
+from hostrt.runtime.device import device_beside
 from hostrt.runtime.spec import as_array
 from hostrt.torch.crossing import to_tensor
 from hostrt.torch.library import is_tracing, ops
@@ -45,8 +45,8 @@ class _Quantizer(PlainQuantizer):
 
     def _codebook(self, number: int) -> vq.Codebook:
         state = [self.codebooks().view(self.codes.shape), *(getattr(self, name) for name in STATE[1:])]
-        options = json.loads(self.rule())
-        return learning.codebook_of(learning.followed(state, options), options, number)
+        with device_beside(self.codes.device).as_default():
+            return learning.codebook_of(state, self.rule(), number)
 
     def _take(self, codes: Tensor) -> Self:
         """On the meta device, the layer gets them from `reset_parameters`."""

@@ -1,151 +1,226 @@
-"""A quantizing layer's buffers as `vq.Codebook`s, and their step on a batch."""
+"""A quantizing layer's search and training step, for all stages.
 
+Each is one operator, and so one round trip for CUDA tensors. Where that cannot be, the same stages run on arrays: for
+rows that must stream, for the step that starts the codes, and for replicas, which exchange summaries within a step.
+"""
+
+import json
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from hostrt import vq
+from hostrt.operators import operator
+from hostrt.ops.batches import batch_bytes
+from hostrt.runtime import Tensor
+from hostrt.runtime.cuda import shares
 from hostrt.runtime.device import device_beside
-from hostrt.torch.crossing import to_array, to_tensor
-from hostrt.torch.quantize import replicas, resident
+from hostrt.torch.crossing import to_array, to_operand, to_tensor
+from hostrt.torch.quantize import replicas
 from hostrt.torch.quantize.queued import QueuedSteps
-from hostrt.torch.quantize.stages import by_stage, metric_of
-from hostrt.torch.quantize.state import STATE
-from hostrt.vq.codebook.step import Rule
+from hostrt.torch.quantize.stages import metric_of, unit
+from hostrt.vq.codebook.state import CodebookState
+from hostrt.vq.codebook.step import Rule, encode, follow, update
+from hostrt.vq.quantizers.stages import by_stage
 
-# A code's running sum implies the code but for rounding. If it is further off than this part, someone set the code.
-ROUNDING, SUBNORMAL = 1e-4, 1e-25
-# One that was moved by more than this part of its length is a new code.
-REPLACED = 0.25
-
-
-def blank_codebook(num_codes: int, code_dim: int, options: Mapping[str, Any], stage: int) -> vq.Codebook:
-    return vq.Codebook(num_codes, code_dim, **_rule_of(options, stage)._asdict())
+# Given a stage, its rows and its mask if there is one, gives their indices and the codes that those are of.
+Visit = Callable[..., tuple[Any, Any]]
 
 
-def codebook_of(state: Sequence[Tensor], options: Mapping[str, Any], stage: int) -> vq.Codebook:
-    """From what `followed` gives."""
-    codebook = blank_codebook(state[0].shape[1], state[0].shape[2], options, stage)
-    codebook.load_state_dict({name: to_array(each[stage]) for name, each in zip(STATE, state, strict=True)})
-    return codebook
+class _Batch(NamedTuple):
+    """All are of one kind: PyTorch's tensors, Tensors or arrays."""
+
+    rows: Any  # a matrix
+    target: Any  # what the stages approximate together, or None for the rows
+    masks: Any  # (stages, rows), or None
 
 
-def followed(buffers: Sequence[Tensor], options: Mapping[str, Any], weight: float = 1.0) -> list[Tensor]:
-    """The state on the host, with an axis for the codebooks, and with its averages fitted to codes that were set.
-
-    `vq_codebook_load` does the same on the device.
-    """
-    state = [each.detach().cpu() if buffers[-1].dim() else each.detach().cpu()[None] for each in buffers]
-    codes, sums, sizes, ages, steps, revivals = state
-    scales = sizes
-    if options["normalize"] or options["metric"] == "cosine":
-        scales = torch.cat([(_lengths(sums[:1]) / _lengths(codes[:1]).clamp(min=SUBNORMAL)).float(), sizes[1:]])
-    implied = codes * scales.unsqueeze(-1)
-    gaps, is_blank = sums - implied, (steps == 0).unsqueeze(-1)
-    is_first = is_blank & codes.flatten(1).any(1, keepdim=True)
-    is_kept = (gaps.abs().sub_(implied.abs(), alpha=ROUNDING) <= SUBNORMAL).all(-1) | is_blank
-    is_new = (~is_kept & (_lengths(gaps) > REPLACED * _lengths(implied))) | is_first
-    sizes = torch.where(is_new, sizes.masked_fill(is_first, 0).clamp_(min=weight), sizes)
-    sums = torch.where((is_kept ^ is_first).unsqueeze(-1), sums, codes * sizes.unsqueeze(-1))
-    return [codes, sums, sizes, ages.masked_fill(is_new, 0), steps + is_first.squeeze(-1), revivals]
-
-
-def nearest(rows: Tensor, codes: Tensor, metric: str) -> Tensor:
-    found = vq.assign(to_array(rows).reshape(-1, rows.shape[-1]), to_array(codes), metric=metric)
-    return torch.from_numpy(found).long().view(rows.shape[:-1])
+def search(
+    rows: torch.Tensor, depths: torch.Tensor | None, codebooks: torch.Tensor, stages: int, metric: str
+) -> torch.Tensor:
+    """The indices (..., stages) of rows (..., D). A row has -1 from the stage that its depth names."""
+    function, taken = (_search_at_once, to_operand) if _fits(rows, codebooks) else (_search, to_array)
+    batch = _batch(rows, depths, stages, metric, taken)
+    with device_beside(rows.device).as_default():
+        return _as_indices(function(batch, taken(codebooks[:stages].to(rows.device)), stages, metric), rows)
 
 
 def step(
-    rows: Tensor,
-    depths: Tensor | None,
-    buffers: Sequence[Tensor],
+    rows: torch.Tensor,
+    depths: torch.Tensor | None,
+    buffers: Sequence[torch.Tensor],
     stages: int,
-    options: Mapping[str, Any],
+    options: str,
     group: replicas.Group | None,
     queued: QueuedSteps,
-) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """The rows' indices, the codebooks that those are of, and the new state.
+) -> tuple[torch.Tensor, torch.Tensor, list[torch.Tensor]]:
+    """The rows' indices, the codebooks that those are of, and the new state. `options` are a Codebook's, in JSON.
 
     The codes are those from before the step, unless it has to start them.
     """
-    codebooks = buffers[0] if buffers[0].dim() == 3 else buffers[0].unsqueeze(0)
-    copies, numbers = stages if len(codebooks) == 1 else 1, range(len(codebooks))
+    codebooks, metric = buffers[0] if buffers[0].dim() == 3 else buffers[0].unsqueeze(0), rule_of(options, 0).metric
+    count, copies = codebooks.shape[0], stages if codebooks.shape[0] == 1 else 1
     weight = max(copies * math.prod(rows.shape[:-1]) / codebooks.shape[1], 1.0)
-    is_resident = group is None and resident.fits(rows, codebooks, copies)
-    if not (queued.is_sound(buffers[2:]) and is_resident):
-        state = followed(buffers, options, weight)
-        books = [codebook_of(state, options, at) for at in numbers]
-        if not (is_resident and all(each.steps for each in books)):
-            with device_beside(rows.device).as_default():
-                indices, used, new = _step_by_host(rows, depths, books, stages, options, group)
-            return indices, used, [each.view(old.shape) for each, old in zip(new, buffers, strict=True)]
-    rules = tuple(_rule_of(options, at) for at in numbers)
-    indices, new, overflowed = resident.step(queued.routine, rows, depths, buffers, stages, rules, weight)
-    queued.note_step(buffers[2:], overflowed)
-    return indices, codebooks.clone(memory_format=torch.contiguous_format), new
+    is_at_once = group is None and _fits(rows, codebooks, copies)
+    if not (queued.is_sound(buffers[2:]) and is_at_once):
+        with device_beside(rows.device).as_default():
+            books = [codebook_of(buffers, options, number, weight) for number in range(count)]
+            if not (is_at_once and all(each.steps for each in books)):
+                batch = _batch(rows, depths, stages, metric, to_array)
+                found, used = _step_with_codebooks(batch, books, stages, options, group)
+                new = [*map(to_tensor, _stacked([[*each.state_dict().values()] for each in books]))]
+                new = replicas.first_of(new, group) if group else new
+                new = [each.view(old.shape) for each, old in zip(new, buffers, strict=True)]
+                return _as_indices(found, rows), to_tensor(np.stack(used)), new
+    state = tuple([to_operand(each.to(rows.device)) for each in buffers])
+    results = _step_at_once(_batch(rows, depths, stages, metric, to_operand), state, stages, options, weight)
+    found, *new, dropped = results if rows.is_cuda else map(to_tensor, results)
+    queued.note_step(buffers[2:], dropped)
+    if stages < count:  # codes that were set count as a step, also in the stages that were left out
+        CodebookState(*new).steps.clamp_(min=1)
+    return _as_indices(found, rows), codebooks.clone(memory_format=torch.contiguous_format), new
 
 
-def _rule_of(options: Mapping[str, Any], stage: int) -> Rule:
-    own = {"seed": options["seed"] + stage, "metric": metric_of(stage, options["metric"]), "normalize": False}
-    return Rule(**({**options, **own} if stage else options))
+def codebook_of(buffers: Sequence[torch.Tensor], options: str, number: int, weight: float = 1.0) -> vq.Codebook:
+    """A checked copy of one of a layer's codebooks, with its averages fitted to any codes that were set."""
+    state = CodebookState(*(to_array(each[number] if buffers[-1].dim() else each) for each in buffers))
+    rule = rule_of(options, number)
+    if state.steps or state.codes.any():
+        state = follow(state, rule, weight)._replace(steps=state.steps + (state.steps == 0))
+    codebook = vq.Codebook(*state.codes.shape, **rule._asdict())
+    codebook.load_state_dict(state._asdict())
+    return codebook
 
 
-def _step_by_host(
-    rows: Tensor, depths: Tensor | None, books: list[vq.Codebook], stages: int, options: Mapping[str, Any], group: Any
-) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """A step that starts a codebook, that has replicas, or whose rows must be streamed."""
-    rows, depths, is_shared = rows.cpu(), None if depths is None else depths.cpu(), len(books) == 1 and stages > 1
-    used = [to_tensor(each.codes) for each in books]
+@lru_cache(maxsize=256)
+def rule_of(options: str, stage: int) -> Rule:
+    first = Rule(**json.loads(options))
+    later = first._replace(seed=first.seed + stage, metric=metric_of(stage, first.metric), normalize=False)
+    return later if stage else first
 
-    def update(stage: int, rows: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
-        indices, used[stage] = _update(books[stage], rows, kept, group)
+
+def _search(batch: Any, codebooks: Any, stages: int, metric: str) -> Any:
+    return _indices(batch, stages, _nearest(codebooks, metric))
+
+
+_search_at_once = operator(_search)
+
+
+@operator
+def _step_at_once(batch: Any, buffers: tuple[Tensor, ...], stages: int, options: str, weight: float) -> Any:
+    """The indices, the new buffers, and whether each codebook overflowed instead. All must have codes."""
+    count, zero = buffers[-1].size, batch.rows.device.zeros((), np.int32)
+    states = [tuple(each[at] for each in buffers) for at in range(count)] if buffers[-1].ndim else [buffers]
+    books = [(follow(state, rule_of(options, at), weight), zero) for at, state in enumerate(states)]
+    used = [state.codes for state, _ in books]
+
+    def learn(stage: int, *given: Tensor) -> tuple[Tensor, Tensor]:
+        indices, state, dropped = update(*books[stage], rule_of(options, stage), *given)
+        books[stage] = state, dropped
         return indices, used[stage]
 
-    if is_shared:
-        indices, used[0] = _update_shared(books[0], rows, depths, stages, options, group)
-    else:
-        indices = by_stage(rows, depths, stages, options["metric"], update)
-    arrays = [each.state_dict() for each in books]
-    new = [to_tensor(np.stack([each[name] for each in arrays])) for name in STATE]
-    return indices, torch.stack(used), replicas.first_of(new, group) if group else new
+    found = _learned(batch, stages, learn, _nearest(used, "l2") if count < stages else None)
+    *new, dropped = _stacked([(*state, dropped) for state, dropped in books])
+    return found, *(each.view(old.shape) for each, old in zip(new, buffers, strict=True)), dropped
 
 
-def _update(book: vq.Codebook, rows: Tensor, kept: Tensor | None, group: Any) -> tuple[Tensor, Tensor]:
-    before, batch = book.codes if book.steps else None, (to_array(rows), None if kept is None else to_array(kept))
+def _step_with_codebooks(
+    batch: _Batch, books: Sequence[vq.Codebook], stages: int, options: str, group: replicas.Group | None
+) -> tuple[Any, list[Any]]:
+    """The indices, and the codes that they are of."""
+    used = [each.codes for each in books]
+
+    def learn(stage: int, *given: Any) -> tuple[Any, Any]:
+        indices, used[stage] = _update(books[stage], group, *given)
+        return indices, used[stage]
+
+    def start_alone(stage: int, *given: Any) -> tuple[Any, Any]:
+        return _update(vq.Codebook(*used[0].shape, **rule_of(options, stage)._asdict()), None, *given)
+
+    if len(books) >= stages or books[0].steps:
+        return _learned(batch, stages, learn, _nearest(used, "l2") if len(books) < stages else None), used
+    _learned(batch, stages, learn, start_alone)  # shared codes start from what codebooks of their own would leave over
+    return _search(batch, used, stages, "l2"), used
+
+
+def _update(book: vq.Codebook, group: replicas.Group | None, *given: Any) -> tuple[Any, Any]:
+    before = book.codes if book.steps else None
     if group:
-        indices, summary = book.gather(*batch)
+        indices, summary = book.gather(*given)
         book.apply(*replicas.all_summaries(summary, group))
     else:
-        indices = book.update(*batch)
-    if before is None:
-        return nearest(rows, codes := to_tensor(book.codes), book.metric), codes
-    return to_tensor(np.asarray(indices, np.int64)), to_tensor(before)
+        indices = book.update(*given)
+    return (encode(book.codes, book.metric, *given), book.codes) if before is None else (indices, before)
 
 
-def _update_shared(
-    book: vq.Codebook, rows: Tensor, depths: Tensor | None, stages: int, options: Mapping[str, Any], group: Any
-) -> tuple[Tensor, Tensor]:
-    """One step on the rows of all stages. To start, those are what codebooks of their own would leave over."""
-    seen, is_started, codes = list[tuple[Tensor, Any]](), book.steps > 0, to_tensor(book.codes)
+def _learned(batch: _Batch, stages: int, learn: Visit, search_shared: Visit | None) -> Any:
+    """The indices. If the stages share a codebook, each only searches it, and it takes one step on all their rows."""
+    if search_shared is None:
+        return _indices(batch, stages, learn)
+    seen = []
 
-    def note(stage: int, rows: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
-        seen.append((rows, kept))
-        if is_started:
-            return nearest(rows, codes, "l2"), codes
-        return _update(blank_codebook(book.num_codes, book.code_dim, options, stage), rows, kept, None)
+    def note(stage: int, *given: Any) -> tuple[Any, Any]:
+        seen.append(given)
+        return search_shared(stage, *given)
 
-    indices = by_stage(rows, depths, stages, "l2", note)
-    batches, masks = zip(*seen, strict=True)
-    _, codes = _update(book, torch.stack(batches), None if depths is None else torch.stack(masks), group)
-    if not is_started:
-        indices = by_stage(rows, depths, stages, "l2", lambda _, rows, __: (nearest(rows, codes, "l2"), codes))
-    return indices, codes
+    found = _indices(batch, stages, note)
+    learn(0, *_stacked(seen))
+    return found
 
 
-def _lengths(rows: Tensor) -> Tensor:
-    lengths: Tensor = torch.linalg.vector_norm(rows, dim=-1, dtype=torch.float64)
-    return lengths
+def _nearest(codebooks: Any, metric: str) -> Visit:
+    def visit(stage: int, *given: Any) -> tuple[Any, Any]:
+        codes = codebooks[stage % len(codebooks)]
+        return encode(codes, metric_of(stage, metric), *given), codes
+
+    return visit
+
+
+def _indices(batch: _Batch, stages: int, visit: Visit) -> Any:
+    """As (stages, rows)."""
+
+    def with_mask(stage: int, rows: Any) -> tuple[Any, Any]:
+        return visit(stage, rows) if batch.masks is None else visit(stage, rows, batch.masks[stage])
+
+    return _stacked([[each] for each in by_stage(batch.rows, stages, with_mask, batch.target)[0]])[0]
+
+
+def _stacked(records: Sequence[Sequence[Any]]) -> list[Any]:
+    """Each field of the records, with a first axis for them."""
+    if not isinstance(records[0][0], Tensor):
+        return [np.stack(field) for field in zip(*records, strict=True)]
+    if len(records) == 1:
+        return [each.view((1, *each.shape)) for each in records[0]]
+    results = [each.device.empty((len(records), *each.shape), each.dtype) for each in records[0]]
+    for at, record in enumerate(records):  # in this order, the copies of a record need not wait for each other
+        for result, each in zip(results, record, strict=True):
+            result[at].copy_from(each)
+    return results
+
+
+def _fits(rows: torch.Tensor, codebooks: torch.Tensor, copies: int = 1) -> bool:
+    """Whether there are rows, and no need to stream them."""
+    device = device_beside(rows.device)
+    most = device.info.max_buffer_bytes // 2 if shares(device, rows.device) else batch_bytes(device.info)
+    return rows.numel() > 0 and max(copies * rows.nbytes, codebooks.nbytes) <= most
+
+
+def _batch(
+    rows: torch.Tensor, depths: torch.Tensor | None, stages: int, metric: str, taken: Callable[[torch.Tensor], Any]
+) -> _Batch:
+    matrix = rows.reshape(-1, rows.shape[-1])
+    return _Batch(
+        taken(matrix),
+        taken(unit(matrix)) if stages > 1 and metric == "cosine" else None,
+        None if depths is None else taken(depths.reshape(-1) > torch.arange(stages, device=rows.device).unsqueeze(1)),
+    )
+
+
+def _as_indices(found: Any, rows: torch.Tensor) -> torch.Tensor:
+    found = found if isinstance(found, torch.Tensor) else torch.from_numpy(found)
+    indices = found.T.to(rows.device, torch.int64, memory_format=torch.contiguous_format)
+    return indices.view(*rows.shape[:-1], found.shape[0])

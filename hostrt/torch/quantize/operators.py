@@ -1,6 +1,5 @@
 """The search and the training step of the quantizing layers, as `torch.ops.hostrt`. Each covers all stages."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,22 +8,9 @@ from torch import Tensor
 
 from hostrt.torch.errors import CallIndexError, UnsupportedError
 from hostrt.torch.library import Rules, backward_position, define, each_in_turn
-from hostrt.torch.quantize import history, learning, replicas, resident
+from hostrt.torch.quantize import history, learning, replicas
 from hostrt.torch.quantize.queued import queued_steps_of
-from hostrt.torch.quantize.stages import by_stage, codes_of, metric_of
 from hostrt.torch.quantize.state import STATE
-
-
-def _search(rows: Tensor, depths: Tensor | None, codebooks: Tensor, stages: int, metric: str) -> Tensor:
-    if resident.fits(rows, codebooks):
-        return resident.search(rows, depths, codebooks.to(rows.device), stages, metric)
-    codebooks = codebooks.cpu()
-
-    def nearest(stage: int, rows: Tensor, _: Tensor | None) -> tuple[Tensor, Tensor]:
-        codes = codes_of(stage, codebooks)
-        return learning.nearest(rows, codes, metric_of(stage, metric)), codes
-
-    return by_stage(rows.cpu(), None if depths is None else depths.cpu(), stages, metric, nearest).to(rows.device)
 
 
 def _blank_indices(rows: Tensor, stages: int) -> Tensor:
@@ -44,20 +30,20 @@ def _search_as_more_rows(operator: Any, info: Any, axes: Sequence[Any], *argumen
 
 def _step(rows: Tensor, depths: Tensor | None, *arguments: Any) -> tuple[Tensor, ...]:
     """Gives the indices, the codebooks that they are of, and the new state. `options` are a Codebook's, in JSON."""
-    *state, stages, text, group_name = arguments
-    options, steps, device = json.loads(text), state[STATE.index("steps")], rows.device
+    *state, stages, options, group_name = arguments
+    steps = state[STATE.index("steps")]
     is_backward = backward_position()[0] >= 0
     if is_backward and (codebooks := history.recall(steps, rows)) is not None:
         new = [each.clone() for each in state]
         queued_steps_of(steps).note_repeat()
-        indices = _search(rows, depths, codebooks, stages, options["metric"])
+        indices = learning.search(rows, depths, codebooks, stages, learning.rule_of(options, 0).metric)
     else:
         group = replicas.group_of(group_name, steps.device)
         indices, codebooks, new = learning.step(rows, depths, state, stages, options, group, queued_steps_of(steps))
         if not is_backward:
             history.remember(steps, rows, codebooks)
     new = [each.to(old.device).contiguous() for each, old in zip(new, state, strict=True)]
-    return indices.to(device), codebooks.to(state[0].device), *new
+    return indices, codebooks.to(state[0].device), *new
 
 
 def _fake_step(rows: Tensor, _: Tensor | None, *arguments: Any) -> tuple[Tensor, ...]:
@@ -80,7 +66,7 @@ def _checked_indices(indices: Tensor, num_codes: int, layer: str) -> Tensor:
 
 define(
     "vq_search(Tensor rows, Tensor? depths, Tensor codebooks, int stages, str metric) -> Tensor",
-    _search,
+    learning.search,
     lambda rows, depths, codebooks, stages, metric: _blank_indices(rows, stages),
     Rules(batched=_search_as_more_rows),
 )

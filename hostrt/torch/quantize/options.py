@@ -8,7 +8,7 @@ import torch.distributed as dist
 from hostrt import vq
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import flag, integer, real
-from hostrt.vq.quantizers.models import MAX_STAGES
+from hostrt.vq.quantizers.stages import MAX_STAGES
 
 LAYOUTS = {"sequence": "(..., {})", "image": "(N, {}, ...)"}
 # Those that are passed on to `vq.Codebook`, with the metric.

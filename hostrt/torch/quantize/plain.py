@@ -9,8 +9,9 @@ from torch import Tensor, fx, nn
 from hostrt.torch.errors import CallError, CallTypeError, UnsupportedError
 from hostrt.torch.library import is_tracing
 from hostrt.torch.quantize.options import LAYOUTS
-from hostrt.torch.quantize.stages import by_stage, codes_of, look_up, metric_of, unit
+from hostrt.torch.quantize.stages import codes_of, less_codes, look_up, metric_of, unit
 from hostrt.torch.quantize.state import QuantizerState
+from hostrt.vq.quantizers.stages import by_stage
 
 # How far a value of a unit vector may move when it is scaled to length 1 again.
 ROUNDING = 1e-6
@@ -82,11 +83,13 @@ class PlainQuantizer(QuantizerState):
             self._check_can_learn()
         codebooks = self.codebooks()
 
-        def nearest(stage: int, rows: Tensor, _: Any) -> Any:  # PyTorch 2.6 cannot compile a union here
+        def nearest(stage: int, rows: Tensor) -> tuple[Tensor, Tensor]:
             codes = codes_of(stage, codebooks.detach())
-            return _nearest(rows, codes, metric_of(stage, self.metric)), codes
+            indices = _nearest(rows, codes, metric_of(stage, self.metric))
+            return indices if depths is None else torch.where(depths > stage, indices, -1), codes
 
-        return by_stage(rows, depths, stages, self.metric, nearest), codebooks
+        target = unit(rows) if stages > 1 and self.metric == "cosine" else None
+        return torch.stack(by_stage(rows, stages, nearest, target, less_codes)[0], -1), codebooks
 
     def checked_indices(self, indices: Tensor) -> Tensor:
         return indices.long()

@@ -1,4 +1,4 @@
-"""What the host knows of a layer's state on a card without reading it, so that a training step need not wait."""
+"""What is known of a layer's state on a card without reading it, so that a training step need not wait."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from hostrt.runtime.cuda import Routine
 from hostrt.vq.codebook.state import overflow_error
 
 
@@ -15,7 +14,6 @@ class QueuedSteps:
     """`counts` are the buffers after the codes and their sums. A fault in those two shows as an overflow."""
 
     def __init__(self) -> None:
-        self.routine = Routine()
         self._expected: list[tuple[int, int]] | None = None
         self._outcomes: deque[tuple[torch.cuda.Event, Tensor]] = deque()
 

@@ -12,10 +12,10 @@ from hostrt.errors import ArgumentError
 from hostrt.torch.errors import UnsupportedError
 from hostrt.torch.quantize.options import FIXED, OF_CODEBOOK, OF_EVERY_LAYER, OF_STAGES, checked_options
 from hostrt.torch.quantize.stages import unit
-from hostrt.vq.codebook.state import UNBORN
+from hostrt.vq.codebook.state import UNBORN, CodebookState
 
 # The buffers of a `vq.Codebook`. With stages, each has a first axis for the codebooks.
-STATE = ("codes", "embed_sum", "cluster_size", "ages", "steps", "revivals")
+STATE = CodebookState._fields
 _FLOATS = STATE[:3]
 # Of a pickle. Version 0 has no number, and has the options as attributes.
 VERSION, _VERSION_KEY = 1, "hostrt_version"

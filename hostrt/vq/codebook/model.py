@@ -1,7 +1,8 @@
 """A codebook that learns from a stream of batches."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import Array, Operand, device_of, flag, integer, operand, real
 from hostrt.ops.batches import batch_rows
-from hostrt.ops.calls import run
 from hostrt.ops.copy import host_array, resident
-from hostrt.ops.cuda import takes_cuda
 from hostrt.runtime import Device, Tensor, default_device
+from hostrt.runtime.cuda import deliver, receive
+from hostrt.runtime.device import device_beside
+from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.graph import refuse_capture
 from hostrt.vq.arguments import (
     MAX_CODE_DIM,
@@ -24,9 +26,10 @@ from hostrt.vq.arguments import (
     reals,
     reshaped,
 )
+from hostrt.vq.codebook import step
 from hostrt.vq.codebook.start import first_state, first_summary
-from hostrt.vq.codebook.state import UNBORN, State, overflow_error
-from hostrt.vq.codebook.step import Rule, plan_apply, plan_encode, plan_update
+from hostrt.vq.codebook.state import UNBORN, CodebookState, KeptState, overflow_error
+from hostrt.vq.codebook.step import Rule
 from hostrt.vq.codebook.summary import (
     BatchSummary,
     check_resolved,
@@ -41,6 +44,23 @@ from hostrt.vq.kmeans.fitting import checked_metric
 from hostrt.vq.model import Model, NotFittedError, parameters_of
 from hostrt.vq.nearest.lookup import lookup
 from hostrt.vq.rows import decode_with, encode_with
+
+
+def _giving_cuda(method: Callable[..., Any]) -> Callable[..., Any]:
+    """An operator gives all its results in one kind, but here only the method's goes to CUDA, and the state stays."""
+
+    @wraps(method)
+    def call(*arguments: Any, **named: Any) -> Any:
+        values = *arguments, *named.values()
+        if not (sources := [each for each in values if is_cuda_tensor(each)]):
+            return method(*arguments, **named)
+        own = next((each.device for each in values if isinstance(each, Tensor)), None)
+        tensors = iter(receive(own or device_beside(sources[0].device), sources))
+        given = [next(tensors) if is_cuda_tensor(each) else each for each in values]
+        result = method(*given[: len(arguments)], **dict(zip(named, given[len(arguments) :], strict=True)))
+        return deliver([result], sources[0].device)[0] if own is None and isinstance(result, Tensor) else result
+
+    return call
 
 
 class Codebook(Model):
@@ -82,7 +102,7 @@ class Codebook(Model):
         self.metric = checked_metric("Codebook", metric)
         if self.normalize and self.metric == "cosine":
             raise ArgumentError("Codebook: normalize must be False with metric 'cosine', whose codes have length 1")
-        self._state, self._lock = State.blank(self.num_codes, self.code_dim), threading.RLock()
+        self._state, self._lock = KeptState.blank(self.num_codes, self.code_dim), threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -92,7 +112,8 @@ class Codebook(Model):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         arrays = state["arrays" if "version" in state else "_state"]
-        self._state, self._lock = State.of({name: np.array(each) for name, each in arrays.items()}), threading.RLock()
+        self._state = KeptState.restored({name: np.array(each) for name, each in arrays.items()})
+        self._lock = threading.RLock()
 
     @property
     def codes(self) -> Array:
@@ -102,29 +123,29 @@ class Codebook(Model):
     @property
     def steps(self) -> int:
         """Updates so far, not counting those that had no usable row."""
-        return int(self._read().counts()["steps"])
+        return int(self._read().array("steps"))
 
     @property
     def revivals(self) -> int:
         """How many times a dead code has been restarted."""
-        return int(self._read().counts()["revivals"])
+        return int(self._read().array("revivals"))
 
     @property
     def usage(self) -> float:
         """The share of the codes that are in use: started, and not under the dead threshold."""
-        counts = self._read().counts()
-        sizes = counts["cluster_size"]
+        state = self._read()
+        sizes = state.array("cluster_size")
         is_fed = (sizes > 0) & (sizes >= self.dead_threshold * sizes.mean(dtype=np.float64))
-        return float(np.mean((counts["ages"] != UNBORN) & is_fed))
+        return float(np.mean((state.array("ages") != UNBORN) & is_fed))
 
     @property
     def perplexity(self) -> float:
         """The exponential of the entropy of the running counts: `num_codes` if all are used alike."""
-        sizes = self._read().counts()["cluster_size"].astype(np.float64)
+        sizes = self._read().array("cluster_size").astype(np.float64)
         shares = sizes[sizes > 0] / sizes.sum()
         return float(np.exp(-np.sum(shares * np.log(shares)))) if len(shares) else 0.0
 
-    @takes_cuda
+    @_giving_cuda
     def update(self, batch: Any, mask: Any = None) -> Any:
         """Learn from rows (..., code_dim), and give the indices (...) that they were assigned.
 
@@ -141,7 +162,7 @@ class Codebook(Model):
             frame = self._state.frame
             if isinstance(batch, Tensor) and frame.is_plain:
                 indices, *parts = self._run_update(device, batch, mask)
-                self._state = self._state.followed_by(parts)
+                self._state = self._state.followed_by(*parts)
                 return indices
             self._read()
             rows, kept = self._flattened(batch, mask)
@@ -154,17 +175,16 @@ class Codebook(Model):
             found, *parts = self._run_update(device, framed(frame, self._rule(), rows), kept)
             indices = found.numpy()
             if is_wide(rows) or not frame.is_plain:
-                check_resolved(frame, self._rule(), self._state.framed_codes(), rows, indices)
-            self._adopt(parts)
+                check_resolved(frame, self._rule(), self._state.array("codes"), rows, indices)
+            self._adopt(*parts)
             return reshaped(found if isinstance(batch, Tensor) else indices, batch.shape[:-1])
 
-    @takes_cuda
+    @_giving_cuda
     def encode(self, x: Any, mask: Any = None) -> Any:
         """The nearest code of each row of `x` (..., code_dim), or -1 where `update` would leave it out."""
         state = self._started()
         if isinstance(x, Tensor) and state.frame.is_plain:
-            operands = uploaded(x.device, *self._checked("x", x, mask))
-            return run(plan_encode, [state.codes_on(x.device), *operands], (self.metric,))
+            return step.encode(state.codes_on(x.device), self.metric, *uploaded(x.device, *self._checked("x", x, mask)))
         is_resident = state.frame.is_plain and not is_dask_array(x)
         indices = encode_with(
             "Codebook", state.codes_on(default_device()) if is_resident else state.codes(), self.metric, x
@@ -174,7 +194,7 @@ class Codebook(Model):
         masked = np.where(_checked_mask(mask, indices.shape), np.asarray(indices), np.int32(-1))
         return resident(x.device, masked) if isinstance(x, Tensor) else masked
 
-    @takes_cuda
+    @_giving_cuda
     def decode(self, indices: Any) -> Any:
         """The codes that `indices` name, and zeros for -1."""
         state = self._started()
@@ -210,9 +230,8 @@ class Codebook(Model):
                     sample = np.concatenate([each.candidates for each in checked])
                     self._state = first_state(self._rule(), self.num_codes, sample, self.revivals)
             elif checked:
-                device = default_device()
-                tensors = *state.tensors(device), *merged(device, state.frame, checked)
-                self._adopt(run(plan_apply, tensors, (self._rule(),)))
+                tensors = state.tensors(default_device())
+                self._adopt(*step.apply(*tensors, self._rule(), *merged(state.frame, checked)))
 
     def state_dict(self) -> dict[str, Array]:
         """A copy of everything that updates change, as arrays."""
@@ -220,7 +239,7 @@ class Codebook(Model):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take the `state_dict` of a codebook of this size."""
-        loaded = State.checked(state, self.num_codes, self.code_dim)
+        loaded = KeptState.checked(state, self.num_codes, self.code_dim)
         with self._lock:
             self._state = loaded
 
@@ -235,7 +254,7 @@ class Codebook(Model):
         )
 
     def _flattened(self, batch: Any, mask: Any) -> tuple[Any, Array | None]:
-        """On the host."""
+        """As arrays."""
         rows = as_rows("Codebook", "batch", batch.numpy() if isinstance(batch, Tensor) else batch, self.code_dim)
         return rows, None if mask is None else host_array(mask).astype(bool, copy=False).ravel()
 
@@ -249,23 +268,23 @@ class Codebook(Model):
         return self.encode(batch, mask)
 
     def _run_update(self, device: Device, batch: Operand, mask: Operand | None) -> Any:
-        return run(plan_update, [*self._state.tensors(device), *uploaded(device, batch, mask)], (self._rule(),))
+        return step.update(*self._state.tensors(device), self._rule(), *uploaded(device, batch, mask))
 
-    def _adopt(self, parts: Sequence[Tensor]) -> None:
+    def _adopt(self, new: CodebookState, dropped: Tensor) -> None:
         """Wait for a step, and take its state unless it overflowed."""
-        state = self._state.followed_by(parts)
+        state = self._state.followed_by(new, dropped)
         if state.take_dropped():
             raise overflow_error()
         self._state = state
 
-    def _read(self) -> State:
+    def _read(self) -> KeptState:
         """The state, once its steps are done. An overflow among them is raised, once."""
         with self._lock:
             if dropped := self._state.take_dropped():
                 raise overflow_error(dropped)
             return self._state
 
-    def _started(self) -> State:
+    def _started(self) -> KeptState:
         if not (state := self._state).is_started:
             raise NotFittedError("Codebook: it has no codes yet, as it starts from the data; call update first")
         return state
@@ -278,7 +297,7 @@ class Codebook(Model):
 
 
 def _checked_mask(mask: Any, shape: tuple[int, ...], device: Device | None = None) -> Operand:
-    """A Tensor that is on `device` as it is, and any other mask as booleans on the host."""
+    """A Tensor that is on `device` as it is, and any other mask as an array of booleans."""
     flags = operand("Codebook", "mask", mask)
     if flags.shape != shape or flags.dtype.kind not in "biuf":
         raise ArgumentError(f"Codebook: mask must be booleans of shape {shape}, got {flags.dtype} of {flags.shape}")

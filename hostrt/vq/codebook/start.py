@@ -5,10 +5,8 @@ from typing import Any
 import numpy as np
 
 from hostrt.ops.arguments import Array, Operand, device_of
-from hostrt.ops.batches import map_rows
-from hostrt.ops.copy import as_float32, host_array
-from hostrt.runtime import Device, default_device
-from hostrt.vq.codebook.state import UNBORN, State, overflow_error
+from hostrt.ops.copy import host_array
+from hostrt.vq.codebook.state import UNBORN, CodebookState, KeptState, overflow_error
 from hostrt.vq.codebook.step import Rule
 from hostrt.vq.codebook.summary import BatchSummary, check_resolved
 from hostrt.vq.frames import PLAIN, Frame, exponent_of, is_wide
@@ -38,14 +36,15 @@ def first_summary(rule: Rule, num_codes: int, rows: Operand, mask: Operand | Non
     drawn = np.random.default_rng([rule.seed, 0]).permutation(np.flatnonzero(usable))
     sample = rows_at(rows, np.sort(drawn[: START_ROWS_PER_CODE * num_codes]))
     if rule.code_length(code_dim):
-        sample = _scaled(device, rule, Frame(each_row=True).rounded(sample[sample.any(axis=1)]))
+        with device.as_default():
+            sample = _scaled(rule, Frame(each_row=True).rounded(sample[sample.any(axis=1)]))
     elif not is_wide(rows):
         sample = sample.astype(np.float32)
     counts, sums = np.zeros(num_codes, np.float32), np.zeros((num_codes, code_dim), np.float32)
     return BatchSummary(counts, sums, sample, np.ones(len(sample), np.float32))
 
 
-def first_state(rule: Rule, num_codes: int, sample: Array, revivals: int) -> State:
+def first_state(rule: Rule, num_codes: int, sample: Array, revivals: int) -> KeptState:
     """The state after one step. If the sample has too few distinct rows, the other codes are copies of code 0."""
     original, frame = sample, Frame.of(sample) if is_wide(sample) else PLAIN
     sample = frame.rounded(original)
@@ -58,7 +57,7 @@ def first_state(rule: Rule, num_codes: int, sample: Array, revivals: int) -> Sta
         centers = fit_centers("Codebook", shards, shape, [rule.seed], init=init, **options).centers
         codes = scaling.restored(centers).astype(np.float32)
         if rule.code_length(sample.shape[1]):
-            codes = _scaled(default_device(), rule, codes)
+            codes = _scaled(rule, codes)
     born = np.arange(num_codes) < len(codes)
     codes = codes[np.where(born, np.arange(num_codes), 0)]
     labels = assign(sample, codes)
@@ -70,14 +69,12 @@ def first_state(rule: Rule, num_codes: int, sample: Array, revivals: int) -> Sta
         embed_sum = codes * sizes[:, None]
     if not np.isfinite(embed_sum).all():
         raise overflow_error()
-    averages = {"codes": codes, "embed_sum": embed_sum, "cluster_size": sizes}
-    return State.of(averages | {"ages": np.where(born, 0, UNBORN), "steps": 1, "revivals": revivals}).in_frame(frame)
+    return KeptState.of(CodebookState(codes, embed_sum, sizes, np.where(born, 0, UNBORN), 1, revivals), frame)
 
 
 def _is_finite(rows: Array) -> Array:
     return np.asarray(np.isfinite(rows).all(axis=1, keepdims=True))
 
 
-def _scaled(device: Device, rule: Rule, rows: Array) -> Array:
-    units = map_rows(device, lambda piece: unit_rows(as_float32(device, piece)), rows, rows.shape[1:], np.float32)
-    return host_array(units) * np.float32(rule.code_length(rows.shape[1]))
+def _scaled(rule: Rule, rows: Array) -> Array:
+    return np.asarray(unit_rows(rows) * np.float32(rule.code_length(rows.shape[1])))

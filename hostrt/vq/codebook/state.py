@@ -1,7 +1,7 @@
-"""All that updates change in a `Codebook`, as the host and the device each lay it out."""
+"""All that updates change in a codebook."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,58 +15,63 @@ from hostrt.vq.model import stored_array
 # The age of a code that has not yet had a row of its own to start from.
 UNBORN = -1
 
-_CODES, _EMBED_SUM, _LEDGER = _PARTS = range(3)
-# A ledger is words: a header, then a record for each code, as shaders/ml/vq/codebook/ledger.slang has them.
-_HEADER = np.dtype([("of_step", "u4", 2), ("dropped", "u4"), ("unused", "u4"), ("steps", "i8"), ("revivals", "i8")])
-_RECORD = np.dtype([("cluster_size", "f4"), ("rank", "u4"), ("ages", "i8")])
-_HEADER_WORDS, _RECORD_WORDS = _HEADER.itemsize // 4, _RECORD.itemsize // 4
+
+class CodebookState(NamedTuple):
+    """As the kernels, a `state_dict` and a layer's buffers all have it. The first three are float32, the rest int64."""
+
+    codes: Any  # (num_codes, code_dim)
+    embed_sum: Any  # (num_codes, code_dim)
+    cluster_size: Any  # (num_codes,)
+    ages: Any  # (num_codes,)
+    steps: Any  # ()
+    revivals: Any  # ()
 
 
-class State:
-    """The state between two steps. Its values never change, so whoever holds one has a whole state.
+_DTYPES = CodebookState(*[np.float32] * 3, *[np.int64] * 3)
+_PARTS = {name: at for at, name in enumerate((*CodebookState._fields, "dropped"))}
 
-    Its codes and their sums are in `frame`.
+
+class KeptState:
+    """A `Codebook`'s state between two steps, on a device or not. It never changes, so whoever holds one has it whole.
+
+    Its parts are those of a CodebookState, whose codes and sums are in `frame`, and a count of steps that overflowed.
     """
 
     def __init__(
         self, parts: Sequence[Tensor] | Sequence[Array], is_started: bool, frame: Frame, reported: int = 0
     ) -> None:
         self._snapshot, self.is_started, self.frame = Snapshot(parts), is_started, frame
-        self._reported = reported  # of the dropped steps that the ledger counts
+        self._reported = reported  # of the steps that overflowed
 
     @classmethod
-    def of(cls, arrays: Mapping[str, Any]) -> "State":
+    def of(cls, state: CodebookState, frame: Frame = PLAIN) -> "KeptState":
+        """From arrays, which it takes over."""
+        return cls([*map(np.asarray, state, _DTYPES), np.zeros((), np.int32)], bool(state.steps), frame)
+
+    @classmethod
+    def blank(cls, num_codes: int, code_dim: int) -> "KeptState":
+        zeros = np.zeros((num_codes, code_dim), np.float32)
+        return cls.of(CodebookState(zeros, zeros, np.zeros(num_codes), np.full(num_codes, UNBORN), 0, 0))
+
+    @classmethod
+    def restored(cls, arrays: Mapping[str, Any]) -> "KeptState":
         """From what `arrays` gives, which it takes over."""
-        ledger = np.zeros(ledger_words(len(arrays["codes"])), np.uint32)
-        for name, field in _fields(ledger).items():
-            field[...] = arrays[name]
-        codes, frame = arrays["codes"], PLAIN
-        if "offset" in arrays:
-            frame = Frame(arrays["offset"], int(arrays["exponent"]))
-            # The framed codes have digits that float64 may not, but a caller may have set the others.
-            codes = np.where(
-                frame.restored(arrays["framed_codes"]) == codes, arrays["framed_codes"], frame.rounded(codes)
-            )
-        return cls([codes, arrays["embed_sum"], ledger], bool(arrays["steps"]), frame)
+        state = CodebookState(*(arrays[name] for name in CodebookState._fields))
+        if "offset" not in arrays:
+            return cls.of(state)
+        frame, framed = Frame(arrays["offset"], int(arrays["exponent"])), arrays["framed_codes"]
+        # The framed codes have digits that float64 may not, but a caller may have set the others.
+        codes = np.where(frame.restored(framed) == state.codes, framed, frame.rounded(state.codes))
+        return cls.of(state._replace(codes=codes), frame)
 
     @classmethod
-    def blank(cls, num_codes: int, code_dim: int) -> "State":
-        matrices = {name: np.zeros((num_codes, code_dim), np.float32) for name in ("codes", "embed_sum")}
-        return cls.of(matrices | {"cluster_size": 0, "ages": UNBORN, "steps": 0, "revivals": 0})
-
-    @classmethod
-    def checked(cls, arrays: Mapping[str, Any], num_codes: int, code_dim: int) -> "State":
+    def checked(cls, arrays: Mapping[str, Any], num_codes: int, code_dim: int) -> "KeptState":
         """From a copy of a caller's arrays."""
-        kinds: dict[str, tuple[Any, tuple[int, ...]]] = {
-            "codes": (np.float32, (num_codes, code_dim)),
-            "embed_sum": (np.float32, (num_codes, code_dim)),
-            "cluster_size": (np.float32, (num_codes,)),
-            "ages": (np.int64, (num_codes,)),
-            "steps": (np.int64, ()),
-            "revivals": (np.int64, ()),
-        }
+        matrix = num_codes, code_dim
+        shapes = matrix, matrix, (num_codes,), (num_codes,), (), ()
+        kinds = dict(zip(CodebookState._fields, zip(_DTYPES, shapes, strict=True), strict=True))
         if arrays.keys() & {"offset", "exponent", "framed_codes"}:
-            kinds |= {"codes": (np.float64, (num_codes, code_dim)), "framed_codes": kinds["codes"]}
+            kinds |= {"codes": (np.float64, matrix), "framed_codes": kinds["codes"]}
             kinds |= {"offset": (np.float64, (code_dim,)), "exponent": (np.int16, ())}
         try:
             loaded = {name: stored_array(arrays, name, *kind) for name, kind in kinds.items()}
@@ -77,56 +82,44 @@ class State:
                 raise ArgumentError(f"Codebook: {name} must not be negative, got {loaded[name].min()}")
         if loaded["ages"].min() < UNBORN:
             raise ArgumentError(f"Codebook: ages must be at least {UNBORN}, got {loaded['ages'].min()}")
-        return cls.of(loaded)
+        return cls.restored(loaded)
 
-    def in_frame(self, frame: Frame) -> "State":
-        """The same values, as those of another frame."""
-        return State([self._snapshot.array(part) for part in _PARTS], self.is_started, frame)
+    def followed_by(self, state: CodebookState, dropped: Tensor) -> "KeptState":
+        """What a step made from this one's `tensors`."""
+        return KeptState([*state, dropped], True, self.frame, self._reported)
 
-    def followed_by(self, tensors: Sequence[Tensor]) -> "State":
-        """The state that a step made from this one's `tensors`."""
-        return State(tensors, True, self.frame, self._reported)
-
-    def tensors(self, device: Device) -> list[Tensor]:
-        """The codes, their running sums and the ledger."""
-        return [self._snapshot.tensor(part, device) for part in _PARTS]
+    def tensors(self, device: Device) -> tuple[CodebookState, Tensor]:
+        """The state and the count of dropped steps."""
+        *state, dropped = [self._snapshot.tensor(part, device) for part in _PARTS.values()]
+        return CodebookState(*state), dropped
 
     def codes_on(self, device: Device) -> Tensor:
-        return self._snapshot.tensor(_CODES, device)
+        return self._snapshot.tensor(_PARTS["codes"], device)
 
-    def framed_codes(self) -> Array:
-        return self._snapshot.array(_CODES)
+    def array(self, name: str) -> Array:
+        """One part, read-only and in the frame."""
+        return self._snapshot.array(_PARTS[name])
 
     def codes(self) -> Array:
         """Read-only. They are float64 if there is a frame."""
-        if self.frame.is_plain:
-            return self.framed_codes()
-        codes = self.frame.restored(self.framed_codes())
+        codes = self.array("codes") if self.frame.is_plain else self.frame.restored(self.array("codes"))
         codes.flags.writeable = False
         return codes
 
-    def counts(self) -> dict[str, Array]:
-        """`cluster_size`, `ages`, `steps` and `revivals`, read-only."""
-        return _fields(self._snapshot.array(_LEDGER))
-
     def arrays(self) -> dict[str, Array]:
         """A copy of it all."""
-        views = {"codes": self.codes(), "embed_sum": self._snapshot.array(_EMBED_SUM), **self.counts()}
+        views = {name: self.array(name) for name in CodebookState._fields} | {"codes": self.codes()}
         if not self.frame.is_plain:
             offset = np.zeros(views["codes"].shape[1]) if self.frame.offset is None else self.frame.offset
-            views |= {"framed_codes": self.framed_codes(), "offset": offset}
+            views |= {"framed_codes": self.array("codes"), "offset": offset}
             views["exponent"] = np.array(self.frame.exponent, np.int16)
         return {name: view.copy() for name, view in views.items()}
 
     def take_dropped(self) -> int:
         """How many steps have overflowed since this was last asked."""
-        dropped = int(self._snapshot.array(_LEDGER)[:_HEADER_WORDS].view(_HEADER)["dropped"][0])
+        dropped = int(self.array("dropped"))
         unreported, self._reported = dropped - self._reported, dropped
         return unreported
-
-
-def ledger_words(num_codes: int) -> int:
-    return _HEADER_WORDS + _RECORD_WORDS * num_codes
 
 
 def overflow_error(earlier: int = 0) -> ArgumentError:
@@ -135,10 +128,3 @@ def overflow_error(earlier: int = 0) -> ArgumentError:
     if earlier:
         message += f". That was in {earlier:,} of the earlier updates on Tensors, which changed nothing"
     return ArgumentError(message)
-
-
-def _fields(ledger: Array) -> dict[str, Array]:
-    header, records = ledger[:_HEADER_WORDS].view(_HEADER).reshape(()), ledger[_HEADER_WORDS:].view(_RECORD)
-    return {name: records[name] for name in ("cluster_size", "ages")} | {
-        name: header[name] for name in ("steps", "revivals")
-    }

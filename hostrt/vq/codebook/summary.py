@@ -7,14 +7,14 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import LARGEST_FLOAT, Array, Operand
-from hostrt.ops.batches import in_batches
-from hostrt.ops.calls import run
+from hostrt.ops.batches import batch_rows, spans
 from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Device, Tensor
 from hostrt.vq.arguments import reals
 from hostrt.vq.candidates import ROUNDING, Candidates, merge_candidates, read_picks
-from hostrt.vq.codebook.state import State
-from hostrt.vq.codebook.step import Rule, plan_gather
+from hostrt.vq.codebook import step
+from hostrt.vq.codebook.state import KeptState
+from hostrt.vq.codebook.step import Rule
 from hostrt.vq.frames import Frame, blocks_of, directions, is_wide, resolves, unresolved
 from hostrt.vq.mapping import SMALLEST_MAGNITUDE
 from hostrt.vq.nearest.assign import assign
@@ -34,7 +34,7 @@ class BatchSummary(NamedTuple):
 
 
 def uploaded(device: Device, rows: Operand, mask: Operand | None) -> list[Tensor]:
-    """Rows and their mask, if there is one, as the plans take them."""
+    """Rows and their mask, if there is one, as the step takes them."""
     tensors = [rows if isinstance(rows, Tensor) else as_float32(device, rows)]
     if mask is not None:
         tensors.append(mask if isinstance(mask, Tensor) else device.tensor(mask, layout="contiguous"))
@@ -42,7 +42,7 @@ def uploaded(device: Device, rows: Operand, mask: Operand | None) -> list[Tensor
 
 
 def framed(frame: Frame, rule: Rule, rows: Operand) -> Operand:
-    """A batch as the plans see it, which is float32 unless it is a Tensor."""
+    """A batch as the step sees it, which is float32 unless it is a Tensor."""
     if frame.is_plain and not is_wide(rows):
         return rows
     return (Frame(each_row=True) if rule.metric == "cosine" else frame).rounded(host_array(rows))
@@ -74,21 +74,22 @@ def _cost_of_ties(units: Array, codes: Array, indices: Array) -> float:
 
 
 def summarize(
-    device: Device, state: State, rule: Rule, rows: Operand, mask: Operand | None
+    device: Device, state: KeptState, rule: Rule, rows: Operand, mask: Operand | None
 ) -> tuple[Operand, BatchSummary]:
-    """The indices and the summary of a Tensor, or of a matrix on the host, which streams through the device."""
-    tensors, frame, parts = state.tensors(device), state.frame, list[Any]()
-    num_codes, code_dim = tensors[0].shape
-    best, total, first_row = Candidates(np.empty((0, code_dim), np.float32), np.empty(0, np.float32)), None, 0
-    for piece, kept in in_batches(device, code_dim, rows, mask):
+    """The indices and the summary of a Tensor, or of a matrix that is not one, which streams through the device."""
+    (tensors, _), frame, parts = state.tensors(device), state.frame, list[Any]()
+    num_codes, code_dim = tensors.codes.shape
+    best, total = Candidates(np.empty((0, code_dim), np.float32), np.empty(0, np.float32)), None
+    is_whole = isinstance(rows, Tensor) or not len(rows)
+    for span in [slice(0, None)] if is_whole else spans(len(rows), batch_rows(device.info, code_dim)):
+        piece, kept = (rows, mask) if is_whole else (rows[span], None if mask is None else mask[span])
         operands = uploaded(device, framed(frame, rule, piece), kept)
-        indices, counts, sums, *offers = run(plan_gather, [*tensors, *operands], (rule, first_row))
-        total = Statistics(counts, sums) if total is None else total + Statistics(counts, sums)
+        indices, statistics, *offers = step.summarize(tensors, rule, span.start % 2**32, *operands)
+        total = statistics if total is None else total + statistics
         best = merge_candidates([best, read_picks(*offers)], num_codes)
         parts.append(indices if isinstance(rows, Tensor) else indices.numpy())
         if is_wide(piece) or not frame.is_plain:
-            check_resolved(frame, rule, state.framed_codes(), piece, parts[-1])
-        first_row += indices.size
+            check_resolved(frame, rule, state.array("codes"), piece, parts[-1])
     assert total is not None  # even an empty batch is one piece
     candidates = best.rows if frame.is_plain else frame.restored(best.rows)
     summary = BatchSummary(total.counts.numpy(), total.sums.numpy(), candidates, best.priorities)
@@ -113,8 +114,8 @@ def checked_summary(summary: Any, num_codes: int, code_dim: int) -> BatchSummary
     return BatchSummary(counts, sums, candidates, priorities.ravel())
 
 
-def merged(device: Device, frame: Frame, summaries: Sequence[BatchSummary]) -> list[Tensor]:
-    """One or more summaries as one, on a device."""
+def merged(frame: Frame, summaries: Sequence[BatchSummary]) -> tuple[Array, ...]:
+    """One or more summaries as one, in the frame."""
     first, *others = (Statistics(each.counts, each.sums) for each in summaries)
     with np.errstate(over="ignore", invalid="ignore"):  # the step finds an overflow
         total = sum(others, first)
@@ -123,5 +124,4 @@ def merged(device: Device, frame: Frame, summaries: Sequence[BatchSummary]) -> l
     rows, priorities = merge_candidates(candidates, num_codes)
     # So that few plans serve any number of rows. The padding has no priority.
     padding = min(num_codes, 1 << (len(rows) - 1).bit_length()) - len(rows) if len(rows) else 0
-    offers = np.pad(rows, ((0, padding), (0, 0))), np.pad(priorities, (0, padding))
-    return [as_float32(device, each) for each in (*total, *offers)]
+    return *total, np.pad(rows, ((0, padding), (0, 0))), np.pad(priorities, (0, padding))

@@ -1,7 +1,7 @@
 """Quantizers that give each row several indices, one from each of several k-means codebooks."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
@@ -10,38 +10,35 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array, Operand, device_of, flag, integer
-from hostrt.ops.batches import map_rows
+from hostrt.operators import operator
+from hostrt.operators.untraced import map_parts
+from hostrt.ops.arguments import Array, Operand, flag, integer
 from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Device, Tensor
 from hostrt.vq.arguments import (
     MAX_CODE_DIM,
     MAX_CODES,
-    as_rows,
     check_codebook_shape,
     check_integers,
     check_width,
     checked_codes,
     integers,
     is_dask_array,
-    reshaped,
 )
 from hostrt.vq.estimator import Estimator, check_columns, fitted, in_both_words
 from hostrt.vq.frames import FLOAT64_ROUNDING, Frame, is_wide
 from hostrt.vq.kmeans.clustering import fit_data, is_negligible, rounding_of
 from hostrt.vq.kmeans.fitting import check_enough_rows, draw_seeds, fit_centers, storable
 from hostrt.vq.kmeans.training_data import TrainingData
-from hostrt.vq.mapping import mapped
-from hostrt.vq.matrices import add_scaled, copy_columns, look_up_rows, take_columns
+from hostrt.vq.matrices import copy_columns, take_columns
 from hostrt.vq.model import parameters_of, stored_array
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.compact import check_codes, check_model, compact_tensor, index_dtype
 from hostrt.vq.nearest.decoding import Decoder, uploaded
-from hostrt.vq.nearest.lookup import lookup
 from hostrt.vq.nearest.search import checked_request, search_by
+from hostrt.vq.quantizers.stages import MAX_STAGES, by_stage, less_codes
 from hostrt.vq.rows import apply_to_rows
 
-MAX_STAGES = 256
 # Beside the quantizers and not in them, so that no pickle, copy or clone takes a device's memory along.
 _KEPT: WeakKeyDictionary[Estimator, Decoder] = WeakKeyDictionary()
 
@@ -94,7 +91,13 @@ class _Quantizer(Estimator):
         """The rows (..., D) that indices (..., parts) of any integer dtype stand for. A -1 contributes zeros."""
         decoder = self._decoder()
         check_model(self._KIND, indices, decoder.codebooks)
-        return _decode(self._KIND, decoder, indices)
+        indices = indices if is_dask_array(indices) else integers(self._KIND, "indices", indices)
+        check_integers(self._KIND, "indices", indices)
+        check_width(self._KIND, "indices", indices.shape, decoder.parts)
+        decoder = decoder.for_tensors(may_centre=False, is_result=True) if isinstance(indices, Tensor) else decoder
+        function, width = partial(_decode, self._KIND, decoder), decoder.row_width
+        words = max(decoder.parts, width * decoder.dtype.itemsize // 4)
+        return map_parts(f"{self._KIND}: indices", function, indices, [((width,), decoder.dtype)], width=words)
 
     def search(self, queries: Any, codes: Any, k: int, *, metric: str = "l2") -> Any:
         """`vq.search` over the rows that `codes` (rows, parts) decode to, which are never all decoded at once."""
@@ -116,11 +119,11 @@ class _Quantizer(Estimator):
 
     @staticmethod
     @abstractmethod
-    def _indices(codebooks: Sequence[Operand], rows: Operand) -> Iterator[Operand]:
+    def _indices(codebooks: Sequence[Operand], rows: Operand) -> list[Any]:
         """The rows' indices into each codebook. All are float32 Tensors, or the rows are a float64 array."""
 
     def _train(self, data: TrainingData, parts: int, shape: tuple[int, int]) -> list[Array]:
-        """The device makes each codebook's input from rounded rows, until rounding matters. Then the host does."""
+        """Each codebook's input is made from rounded Tensors until rounding matters, and then from float64 arrays."""
         frame, codebooks, rounding = data.frame(), list[Array](), 0.0
         framed: list[Array] | None = [] if frame.is_plain or not data.is_wide else None
         for part, seed in enumerate(draw_seeds(self._KIND, self.random_state, parts)):
@@ -199,10 +202,8 @@ class ResidualQuantizer(_Quantizer):
         return partial(_residual, trained)
 
     @staticmethod
-    def _indices(codebooks: Sequence[Operand], rows: Operand) -> Iterator[Operand]:
-        for codebook in codebooks:
-            indices, rows = _subtract_nearest(rows, codebook)
-            yield indices
+    def _indices(codebooks: Sequence[Operand], rows: Operand) -> list[Any]:
+        return _stages(codebooks, rows)[0]
 
 
 class ProductQuantizer(_Quantizer):
@@ -236,14 +237,13 @@ class ProductQuantizer(_Quantizer):
         return partial(_columns, len(trained), width)
 
     @staticmethod
-    def _indices(codebooks: Sequence[Operand], rows: Operand) -> Iterator[Operand]:
-        for part, codebook in enumerate(codebooks):
-            yield assign(_columns(part, codebook.shape[1], rows), codebook)
+    def _indices(codebooks: Sequence[Operand], rows: Operand) -> list[Any]:
+        return [assign(_columns(part, codes.shape[1], rows), codes) for part, codes in enumerate(codebooks)]
 
 
 def _encode(
-    operator: str,
-    indices_of: Callable[[Sequence[Operand], Operand], Iterator[Operand]],
+    name: str,
+    indices_of: Callable[[Sequence[Operand], Operand], list[Any]],
     decoder: Decoder,
     dtype: np.dtype[Any],
     refuses_absent: bool,
@@ -254,51 +254,38 @@ def _encode(
         decoder = decoder.for_tensors(may_centre=True)
         rows = decoder.centred(rows)
     if decoder.is_wide or is_wide(rows):
-        with device.as_default():
-            found = list(indices_of(list(decoder.codebooks), host_array(rows).astype(np.float64, copy=False)))
-        return compact_tensor(operator, uploaded(device, np.stack(found, axis=1)), dtype, refuses_absent)
-    result: Tensor = device.empty((len(rows), decoder.parts), np.int32)
+        found = indices_of(list(decoder.codebooks), host_array(rows).astype(np.float64, copy=False))
+        return compact_tensor(name, uploaded(device, np.stack(found, axis=1)), dtype, refuses_absent)
     codebooks = [decoder.codebook(device, part) for part in range(decoder.parts)]
-    for part, indices in enumerate(indices_of(codebooks, as_float32(device, rows))):
-        copy_columns(uploaded(device, indices), result, 1, result_first=part)
-    return compact_tensor(operator, result, dtype, refuses_absent)
+    return compact_tensor(name, _side_by_side(indices_of, codebooks, as_float32(device, rows)), dtype, refuses_absent)
 
 
-def _decode(operator: str, decoder: Decoder, indices: Any) -> Any:
-    width = decoder.row_width
-    if is_dask_array(indices):
-        from hostrt.vq.distributed import map_chunks
+@operator
+def _side_by_side(indices_of: Callable[..., list[Tensor]], codebooks: list[Tensor], rows: Tensor) -> Any:
+    result = rows.device.empty((len(rows), len(codebooks)), np.int32)
+    for part, indices in enumerate(indices_of(codebooks, rows)):
+        copy_columns(indices, result, 1, result_first=part)
+    return result
 
-        check_integers(operator, "indices", indices)
-        check_width(operator, "indices", indices.shape, decoder.parts)
-        return map_chunks(partial(_decode, operator, decoder), indices, (width,), decoder.dtype)
-    indices = integers(operator, "indices", indices)
-    rows = as_rows(operator, "indices", indices, decoder.parts)
-    check_codes(operator, "indices", rows, decoder.num_codes)
-    device = device_of(operator, indices=rows)
-    decoder = decoder.for_tensors(may_centre=False, is_result=True) if isinstance(rows, Tensor) else decoder
-    if not decoder.is_wide:
-        decoded = map_rows(device, partial(decoder.decode, device), rows, (width,), np.float32)
-        return reshaped(decoded, (*indices.shape[:-1], width))
-    with device.as_default():
-        decoded = np.asarray(mapped(rows, decoder.rows, width, np.float64)).reshape(*indices.shape[:-1], width)
-    return uploaded(device, decoded) if isinstance(rows, Tensor) else decoded
+
+def _decode(name: str, decoder: Decoder, indices: Operand) -> Operand:
+    check_codes(name, "indices", indices, decoder.num_codes)
+    if not isinstance(indices, Tensor):
+        return decoder.rows(indices)
+    return decoder.rows(indices.numpy()) if decoder.is_wide else decoder.decode(indices.device, indices)
 
 
 def _columns(part: int, width: int, rows: Operand) -> Operand:
     return take_columns(rows, part * width, width) if isinstance(rows, Tensor) else rows[:, part * width :][:, :width]
 
 
-def _subtract_nearest(rows: Operand, codebook: Operand) -> tuple[Operand, Operand]:
-    if not isinstance(rows, Tensor):
-        indices = assign(rows, codebook)
-        return indices, np.subtract(rows, lookup(codebook, indices), dtype=np.float64)
-    codes = as_float32(rows.device, codebook)
-    indices = assign(rows, codes)
-    return indices, add_scaled(rows, look_up_rows(codes, indices), -1.0)
+def _stages(codebooks: Sequence[Operand], rows: Operand) -> tuple[list[Any], Operand]:
+    return by_stage(rows, len(codebooks), lambda stage, own: (assign(own, codebooks[stage]), codebooks[stage]))
 
 
-def _residual(codebooks: Sequence[Array], rows: Operand) -> Operand:
-    for codes in codebooks:
-        _, rows = _subtract_nearest(rows, codes)
-    return rows
+def _residual(trained: Sequence[Array], rows: Operand) -> Any:
+    if not trained:
+        return rows
+    codebooks = [as_float32(rows.device, each) for each in trained] if isinstance(rows, Tensor) else trained
+    found, last = _stages(codebooks, rows)
+    return less_codes(last, codebooks[-1], found[-1])

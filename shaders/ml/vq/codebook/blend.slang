@@ -1,21 +1,21 @@
-// Blends a batch's `counts` and `sums` into a Codebook's moving averages, and ages its codes.
+// Blends a batch's `counts` and `sums` into a Codebook's moving averages, and notes an overflow.
 // A code with no rows stays where it is, and so does one that must have a length but has no direction.
 import attributes;
 import "../common/direction";
-import ledger;
+import scratch;
 import "../common/quads";
 import storage;
 import "../common/group_size";
 
 struct PushConstants {
-    [buffer("f32", "num_codes")] uint counts_index;
-    [buffer("f32", "num_codes * code_dim")] uint sums_index;
-    [buffer("f32", "num_codes * code_dim")] uint codes_index;
-    [buffer("f32", "num_codes * code_dim")] uint embed_sum_index;
-    [buffer("u32", "8 + 4 * num_codes")] uint ledger_index;
-    [buffer("f32", "num_codes * code_dim")] uint new_codes_index;
-    [buffer("f32", "num_codes * code_dim")] uint new_embed_sum_index;
-    [buffer("u32", "8 + 4 * num_codes")] uint new_ledger_index;
+    [buffer("f32", "")] [shape("num_codes")] uint counts_index;
+    [buffer("f32", "")] [shape("num_codes, code_dim")] uint sums_index;
+    [buffer("f32", "")] [shape("num_codes, code_dim")] uint codes_index;
+    [buffer("f32", "")] [shape("num_codes, code_dim")] uint embed_sum_index;
+    [buffer("f32", "")] [shape("num_codes")] uint cluster_size_index;
+    [buffer("u32", "")] [shape("3 + 2 * num_codes")] uint scratch_index;
+    [buffer("f32", "")] [shape("num_codes, code_dim")] [overwrites] uint new_codes_index;
+    [buffer("f32", "")] [shape("num_codes, code_dim")] [overwrites] uint new_embed_sum_index;
     uint num_codes;
     uint code_dim;
     [bounds("1", "256")] uint lanes;  // threads to a code, a power of two
@@ -54,7 +54,7 @@ float4 average(uint code, uint quad, float count, float size) {
 [shader("compute")] [numthreads(GROUP_SIZE, 1, 1)]
 void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
     let new_sums = storage_buffers[push.new_embed_sum_index];
-    let new_ledger = storage_buffers[push.new_ledger_index];
+    let words = storage_buffers[push.scratch_index];
     uint code = folded_index(id) / push.lanes, lane = thread % push.lanes;
     uint quads = code < push.num_codes ? quads_in(push.code_dim) : 0;
     bool fits = true;
@@ -68,9 +68,9 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
     if (push.code_length > 0) direction = direction_of(new_sums, code, quads, push.code_dim, thread, push.lanes);
     if (code >= push.num_codes) return;
 
-    let record = load_record(storage_buffers[push.ledger_index], code);
+    float past_size = load_f32(storage_buffers[push.cluster_size_index], code);
     float count = load_f32(storage_buffers[push.counts_index], code);
-    float size = push.decay * record.size + (1 - push.decay) * count;
+    float size = push.decay * past_size + (1 - push.decay) * count;
     for (uint quad = lane; quad < quads; quad += push.lanes) {
         float4 values;
         if (count == 0 || direction.is_zero) values = load(storage_buffers[push.codes_index], code, quad);
@@ -78,7 +78,6 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
         else values = average(code, quad, count, size);
         if (!store(storage_buffers[push.new_codes_index], code, quad, values)) fits = false;
     }
-    uint2 age = record.is_unborn() ? record.age : incremented(record.age);
-    if (lane == 0) store_size_and_age(new_ledger, code, size, age);
-    if (!(fits && is_finite(size))) new_ledger.InterlockedMax(OUTCOME * 4, OVERFLOWED);
+    if (lane == 0) store_blended_size(words, code, size);
+    if (!(fits && is_finite(size))) words.InterlockedMax(OUTCOME * 4, OVERFLOWED);
 }

@@ -5,7 +5,7 @@ import storage;
 
 struct PushConstants {
     [buffer("any", "rows")] uint mask_index;
-    [buffer("i32", "rows")] uint indices_index;
+    [buffer("i32", "")] [shape("rows")] uint indices_index;
     uint rows;
     uint channels;
     uint positions;

@@ -3,7 +3,7 @@
 import attributes;
 import "../common/direction";
 import "../common/hashing";
-import ledger;
+import scratch;
 import "../common/quads";
 import storage;
 import summation;
@@ -11,11 +11,12 @@ import workgroup;
 import "../common/group_size";
 
 struct PushConstants {
-    [buffer("f32", "rows * code_dim")] uint batch_index;
-    [buffer("i32", "rows")] uint indices_index;
-    [buffer("f32", "num_codes * code_dim")] uint codes_index;
-    [buffer("u32", "8")] uint new_ledger_index;
-    [buffer("f32", "rows")] uint priorities_index;
+    [buffer("f32", "")] [shape("rows, code_dim")] uint batch_index;
+    [buffer("i32", "")] [shape("rows")] uint indices_index;
+    [buffer("f32", "")] [shape("num_codes, code_dim")] uint codes_index;
+    [buffer("i64", "1")] uint steps_index;
+    [buffer("u32", "3")] uint scratch_index;
+    [buffer("f32", "")] [shape("rows")] uint priorities_index;
     [buffer("f32", "rescaled ? rows * code_dim : 0")] uint scaled_index;
     uint rows;
     uint code_dim;
@@ -45,13 +46,12 @@ float exponential(uint row, uint2 steps) {
     return share < 1.0 / 256 ? share * (1 + share / 2) : -log(1 - share);
 }
 
-[kernel_name("vq_codebook_lottery")] [domain("ml")] [dtype("f32")] [status("internal")]
+[kernel_name("vq_codebook_draw")] [domain("ml")] [dtype("f32")] [status("internal")]
 [grid("fold(rows * lanes)")]
 [shader("compute")] [numthreads(GROUP_SIZE, 1, 1)]
 void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
     let batch = storage_buffers[push.batch_index];
-    let new_ledger = storage_buffers[push.new_ledger_index];
-    if (load_u32(new_ledger, WANTED) == 0) return;
+    if (load_u32(storage_buffers[push.scratch_index], WANTED) == 0) return;
     uint row = folded_index(id) / push.lanes, code = push.num_codes;
     if (row < push.rows) code = load_u32(storage_buffers[push.indices_index], row);
     uint quads = code < push.num_codes ? quads_in(push.code_dim) : 0;
@@ -76,7 +76,8 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
     if (row >= push.rows || thread % push.lanes != 0) return;
     bool is_apart = asuint(squares.y) > asuint(at_most_largest(squares.z));
     bool is_eligible = is_apart && (push.code_length == 0 || squares.z > 0);
-    float draw = exponential(push.first_row + row, load_u32x2(new_ledger, STEPS)), priority = squares.x / draw;
+    float draw = exponential(push.first_row + row, load_steps(storage_buffers[push.steps_index]));
+    float priority = squares.x / draw;
     if (push.code_length == 0 && squares.x < SMALL) {
         // An eighth of the bits keeps such rows in their order, and below the others.
         is_eligible = is_finite(squares.w) && squares.w > 0;
