@@ -136,7 +136,7 @@ def kinds_of(kernel: Kernel, arguments: Mapping[str, Any]) -> Callable[..., Hash
     for number, (name, value) in enumerate(arguments.items(), 1):
         argument, own = kernel.arguments.get(name), f"a{number}"
         if isinstance(argument, Buffer) or isinstance(value, Shaped):
-            parts.append(f"{own} is None or ((s := {own}.spec)[1], s[2], s[5], len(s[0]))")
+            parts.append(f"{own} is None or ((s := {own}.spec)[1], s[2], s[5], len(s[0]), not s[3])")
         elif isinstance(argument, Constant) and argument.type[0] == "f":  # 0.0 equals -0.0
             parts.append(f"repr({own})")
         elif not isinstance(argument, Scalar):  # 2.0 equals 2
@@ -149,8 +149,8 @@ def kinds_of(kernel: Kernel, arguments: Mapping[str, Any]) -> Callable[..., Hash
 
 def shortcut_for(model: Dispatch, threads: Any, arguments: Mapping[str, Any], plans: Plans) -> Shortcut | None:
     """For the dispatches of the same kind as these arguments, whose plan is `model`."""
-    kernel, tensors = model.kernel, [each for each in arguments.values() if isinstance(each, Shaped)]
-    if model.main is None or model.launch.variables or not all(each.size for each in (*tensors, *model.plan.outputs)):
+    kernel = model.kernel
+    if model.main is None or model.launch.variables or not all(each.size for each in model.plan.outputs):
         return None
     if not all(name in kernel.arguments for name in arguments):  # bit fields, or a struct that is not yet apart
         return None
