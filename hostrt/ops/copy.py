@@ -1,15 +1,13 @@
-"""Putting operands on a device, and converting them there to the type and layout that a kernel takes."""
+"""Putting operands on a device, and reading them back."""
 
 from collections.abc import Callable
 
 import numpy as np
 
+from hostrt.operators.conversions import widened
 from hostrt.ops.arguments import Array, Operand
-from hostrt.ops.calls import run
-from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.plan import Builder, Slot
-from hostrt.runtime.spec import CONTIGUOUS, empty_array, short_name, stored_bytes
+from hostrt.runtime.spec import CONTIGUOUS, empty_array, stored_bytes
 
 
 def resident(device: Device, value: Operand, layout: str | None = CONTIGUOUS) -> Tensor:
@@ -27,7 +25,7 @@ def int32_indices(indices: Array) -> Array:
 
 def as_float32(device: Device, value: Operand) -> Tensor:
     if isinstance(value, Tensor):
-        return value if value.dtype == np.float32 else run(widened, [value])
+        return widened(value)
     with np.errstate(over="ignore"):  # too large for float32 becomes inf, which callers handle
         return device.tensor(value, np.float32, layout=CONTIGUOUS)
 
@@ -46,21 +44,3 @@ def read_later(tensor: Tensor) -> Callable[[], Array]:
         return array
 
     return read
-
-
-def widened(plan: Builder, source: Slot) -> Slot:
-    """Floats as float32."""
-    if source.dtype == np.float32:
-        return source
-    result = plan.empty(source.shape)
-    plan.dispatch(builtin("vq_widen", short_name(source.dtype)), source=source, result=result, count=source.size)
-    return result
-
-
-def narrowed(plan: Builder, indices: Slot) -> Slot:
-    """Indices as int32. One that does not fit becomes -1."""
-    if indices.dtype.itemsize == 4:
-        return indices.view(indices.shape, np.int32, layout=indices.layout)
-    result = plan.empty(indices.shape, np.int32, layout=indices.layout)
-    plan.dispatch(builtin("narrow_indices"), source=indices, result=result, count=indices.size)
-    return result

@@ -23,8 +23,6 @@ from hostrt.runtime.storage import reserved_bytes, storage_bytes
 
 # A plan of this many steps is recorded if it runs twice on the same buffers. Fewer do not repay their own submission.
 REPLAYED_STEPS = 16
-# Called with a Builder, a Slot for each tensor, and the options. Gives the outputs: a Slot, a tuple of them, or None.
-Planner = Callable[..., Any]
 
 
 class Slot(Shaped):

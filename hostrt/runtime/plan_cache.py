@@ -1,6 +1,6 @@
 """A device's plans, found by what they were made from."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +15,7 @@ from hostrt.runtime.binding.dispatch import Dispatch, choose_kernel, plan_dispat
 from hostrt.runtime.binding.names import flattened, holds_arguments
 from hostrt.runtime.binding.shortcut import DOUBTS, Shortcut, kinds_of, shortcut_for
 from hostrt.runtime.copies import Place, add_copy
-from hostrt.runtime.plan import Builder, Plan, Planner, Slot
+from hostrt.runtime.plan import Builder, Plan, Slot
 from hostrt.runtime.spec import Shaped
 from hostrt.runtime.tuning.lookup import rivals_of, stored_winner, winners_of
 from hostrt.runtime.variable import Variable
@@ -50,17 +50,6 @@ class PlanCache:
     def untuned(self) -> "PlanCache":
         """An empty one, whose dispatches take no notice of the tuner's winners."""
         return PlanCache(self.info, self.registry, uses_winners=False)
-
-    def for_call(self, planner: Planner, tensors: Sequence[Shaped], options: tuple[Any, ...]) -> Plan:
-        key: Hashable = planner, repr(options)
-        for tensor in tensors:
-            key = key, tensor.spec
-        plan: Plan | None = self._plans.get(key)
-        if plan is None:
-            builder = Builder(self, len(tensors))
-            outputs = planner(builder, *(Slot(number, each.spec) for number, each in enumerate(tensors)), *options)
-            self._keep(key, options, plan := Plan(builder.steps, self.info, builder.allocated, outputs))
-        return plan
 
     def for_dispatch(
         self, kernel: Any, threads: Any, arguments: Mapping[str, Any], allocates: bool = False

@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 import hostrt
 import hostrt.torch as ht
+from hostrt.ops import batches
 from hostrt.torch import ResidualVQ, VectorQuantize
 from tests.environments import ROOT, run_example
 from tests.torch.layers import LAYERS, started
@@ -267,3 +268,20 @@ def test_mimis_codebooks_give_the_tokens_of_float64():
     output = run_example("mimi_tokens.py", "--seconds", 2)
     assert "25 frames of 32 tokens" in output
     assert "differ from float64's: 0" in output
+
+
+@pytest.mark.parametrize("options", [{}, {"shared": True}, {"metric": "cosine"}], ids=str)
+def test_rows_that_stream_train_as_those_that_fit(one_dev, monkeypatch, options):
+    whole, x = ResidualVQ(2, 8, 4, **options), random(100, 4, seed=1)
+    whole(random(100, 4))
+    streamed, mask = copy.deepcopy(whole), x[:, 0] < 1
+    expected = whole(x, mask), whole.eval()(x, mask)
+    monkeypatch.setattr(batches, "MAX_BATCH_BYTES", 1024)
+    assert_close((streamed(x, mask), streamed.eval()(x, mask)), expected)
+    assert_close(streamed.state_dict(), whole.state_dict())
+
+
+def test_codes_that_were_set_count_as_a_step_in_stages_that_are_left_out(one_dev):
+    layer = ResidualVQ.from_codes(random(3, 8, 4))
+    layer(random(20, 4), stages=1)
+    assert layer.steps.tolist() == [2, 1, 1]

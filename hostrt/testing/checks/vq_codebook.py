@@ -28,9 +28,9 @@ def checks() -> Iterator[Check]:
         for name, options in (("l2", {}), ("normalized", {"normalize": True}), ("cosine", {"metric": "cosine"})):
             yield Check(f"vq Codebook step {shape}, {name}", partial(_step, shape=shape, options=options))
     yield Check("vq_mask_indices", _masks)
-    for shape, steps, normalize in (((301, 7), 2**33, False), ((301, 7), 0, False), ((9, 1028), 2**33, True)):
-        check = partial(_follow, shape=shape, steps=steps, normalize=normalize)
-        yield Check(f"vq_codebook_follow {shape}, after {steps} steps", check)
+    for matrix, steps, normalize in (((301, 7), 2**33, False), ((301, 7), 0, False), ((9, 1028), 2**33, True)):
+        check = partial(_follow, shape=matrix, steps=steps, normalize=normalize)
+        yield Check(f"vq_codebook_follow {matrix}, after {steps} steps", check)
 
 
 def pick(device: Device, matrix: Array, priorities: Array, wanted: int, most: int, *barred: Array) -> Any:

@@ -222,5 +222,5 @@ def _batch(
 
 def _as_indices(found: Any, rows: torch.Tensor) -> torch.Tensor:
     found = found if isinstance(found, torch.Tensor) else torch.from_numpy(found)
-    indices = found.T.to(rows.device, torch.int64, memory_format=torch.contiguous_format)
+    indices: torch.Tensor = found.T.to(rows.device, torch.int64, memory_format=torch.contiguous_format)
     return indices.view(*rows.shape[:-1], found.shape[0])

@@ -97,7 +97,7 @@ def apply(
 def follow(state: tuple[Tensor, ...], rule: Rule, weight: float) -> Any:
     """The state with its averages fitted to any codes that were set, which get a running count of at least `weight`."""
     codes, embed_sum, cluster_size, ages, steps, revivals = state
-    averages = builtin("vq_codebook_follow")(
+    embed_sum, cluster_size, ages = builtin("vq_codebook_follow")(
         codes=codes,
         embed_sum=embed_sum,
         cluster_size=cluster_size,
@@ -107,7 +107,7 @@ def follow(state: tuple[Tensor, ...], rule: Rule, weight: float) -> Any:
         has_fixed_length=rule.code_length(codes.shape[1]) > 0,
         weight=weight,
     )
-    return CodebookState(codes, *averages, steps, revivals)
+    return CodebookState(codes, embed_sum, cluster_size, ages, steps, revivals)
 
 
 def _assigned(codes: Tensor, rule: Rule, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Statistics]:
