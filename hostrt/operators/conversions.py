@@ -13,9 +13,8 @@ def widened(source: Tensor) -> Tensor:
     """Floats as float32."""
     if source.dtype == np.float32:
         return source
-    result: Tensor = source.device.empty(source.shape)
-    builtin("vq_widen", short_name(source.dtype))(source=source, result=result, count=source.size)
-    return result
+    result: Tensor = builtin("vq_widen", short_name(source.dtype))(source=source.view(source.size))
+    return result.view(source.shape)
 
 
 def narrowed(indices: Tensor) -> Tensor:

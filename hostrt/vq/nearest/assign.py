@@ -16,7 +16,7 @@ from hostrt.vq.arguments import check_codebook_shape, is_dask_array, is_float, i
 from hostrt.vq.frames import exactly_float32
 from hostrt.vq.matrices import distinct
 from hostrt.vq.nearest.methods import UPLOAD_BYTES, Configuration, Sizes, cut_up, fastest
-from hostrt.vq.nearest.passes import Screening, check_metric, empty_shortlists, operands, rerank, rounded_buffers
+from hostrt.vq.nearest.passes import Reranking, Screening, check_metric, empty_shortlists, operands, rounded_buffers
 from hostrt.vq.nearest.search import float64_search, rounded_distances, steered
 
 
@@ -68,13 +68,11 @@ def _assign(
     partition = cut_up(device.info, sizes, method or fastest(device.info, sizes, (metric, x.dtype.itemsize)))
     screen, band_rows, section_codes, _, _ = partition
     matrix = x if x.ndim == 2 else x.view((sizes.rows, sizes.code_dim))
-    indices, distances = device.empty(sizes.rows, np.int32), device.empty(sizes.rows * with_distances)
-    best_so_far = device.empty(3 * band_rows * (section_codes < sizes.num_codes), np.uint32)
-    shortlists, unused = empty_shortlists(device, partition), device.empty(0, np.uint32)
+    indices, shortlists = device.empty(sizes.rows, np.int32), empty_shortlists(device, partition)
+    reranking = Reranking(partition, indices, with_distances=with_distances, merging=section_codes < sizes.num_codes)
     if screen:
         rounded = rounded_buffers(device, screen, band_rows, section_codes)
         keys = device.empty(screen.key_words(band_rows), np.uint32) if screen.splits > 1 else None
-    optional = {"distances": distances, "best_so_far": best_so_far, "shifts": device.empty(0)}
     kept, rounded_section = {} if kept is None else kept, None
     for band in spans(sizes.rows, band_rows):
         for section in spans(sizes.num_codes, section_codes):
@@ -86,15 +84,15 @@ def _assign(
                     kept[key] = resident(device, codebook[section])
                 vectors = operands(metric, matrix, band, kept[key], slice(0, len(kept[key])))
             if screen:
-                screening = Screening(screen, rounded, vectors, unused)
+                screening = Screening(screen, rounded, vectors, reranking.best_so_far)
                 if is_new := section != rounded_section:
                     screening.centre()
                 screening.round(with_codes=is_new)
                 screening.write_shortlists(shortlists, keys)
                 rounded_section = section
-            rerank(partition, vectors, shortlists, indices, first_index=section.start, **optional)
+            reranking.run(vectors, shortlists, section.start)
     if with_distances:
-        return indices.view(x.shape[:-1]), distances.view(x.shape[:-1])
+        return indices.view(x.shape[:-1]), reranking.distances.view(x.shape[:-1])
     return indices if x.ndim == 2 else indices.view(x.shape[:-1])
 
 

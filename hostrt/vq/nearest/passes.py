@@ -54,13 +54,16 @@ def rounded_buffers(device: Any, screen: Screen, rows: int, codes: int, copies: 
 
 
 def empty_shortlists(device: Any, partition: Partition) -> Tensor:
-    rows = round_up(partition.band_rows, partition.screen.row_multiple) if partition.screen else 0
+    rows = round_up(partition.band_rows, partition.screen.row_multiple) if partition.screen else 1
     shortlists: Tensor = device.empty(4 * rows, np.uint32)
     return shortlists
 
 
 class Screening:
-    """The passes in low precision, for one band of rows and one section of the codes. `unused` is an empty tensor."""
+    """The passes in low precision, for one band of rows and one section of the codes.
+
+    `unused` is any other tensor of uint32, which is bound in place of a selection.
+    """
 
     def __init__(self, screen: Screen, rounded: dict[str, Tensor], vectors: Operands, unused: Tensor) -> None:
         self._screen, self._vectors, self._dispatch, codes = (
@@ -79,9 +82,10 @@ class Screening:
             },
         )
 
-    def centre(self) -> None:
+    def centre(self, rows: int | None = None) -> None:
+        """On a sample of the band, or of this many rows from its first."""
         own = {"normalization": self._rounded["normalization"], "padded_dim": self._screen.padded_dim}
-        self._dispatch(builtin("vq_assign_centre"), **self._vectors, **own)
+        self._dispatch(builtin("vq_assign_centre"), **self._vectors | {"rows": rows or self._vectors["rows"]}, **own)
 
     def round(self, with_rows: bool = True, with_codes: bool = True) -> None:
         own = self._vectors | self._rounded
@@ -120,34 +124,38 @@ class Screening:
         }
 
 
-def rerank(
-    partition: Partition,
-    vectors: Operands,
-    shortlists: Tensor,
-    indices: Tensor,
-    *,
-    distances: Tensor,
-    best_so_far: Tensor,
-    shifts: Tensor,
-    first_index: int = 0,
-) -> None:
-    """The tensors that go by name are empty unless they are needed."""
-    screen = partition.screen
-    indices.device.dispatch(
-        partition.rerank,
-        shortlists=shortlists,
-        indices=indices,
-        distances=distances,
-        best_so_far=best_so_far,
-        shifts=shifts,
-        first_index=first_index,
-        columns=screen.columns if screen else 1,
-        split_codes=screen.split_codes(vectors["num_codes"]) if screen else 1,
-        codes_per_key=screen.constants["codes_per_key"] if screen else 1,
-        shortlisted=screen is not None,
-        with_distances=distances.size > 0,
-        merging=best_so_far.size > 0,
-        tracked=shifts.size > 0,
-        **vectors,
-        **partition.rerank_arguments,
-    )
+class Reranking:
+    """The last pass, with its outputs. A buffer that it will not use has one element, since none can be left out."""
+
+    def __init__(
+        self,
+        partition: Partition,
+        indices: Tensor,
+        *,
+        with_distances: bool = False,
+        merging: bool = False,
+        shifts: Tensor | None = None,
+    ) -> None:
+        device, screen, self._partition = indices.device, partition.screen, partition
+        self.distances: Tensor = device.empty(indices.size if with_distances else 1)
+        self.best_so_far: Tensor = device.empty(3 * partition.band_rows if merging else 1, np.uint32)
+        self._arguments = {
+            "indices": indices,
+            "distances": self.distances,
+            "best_so_far": self.best_so_far,
+            "shifts": device.empty(1) if shifts is None else shifts,
+            "columns": screen.columns if screen else 1,
+            "codes_per_key": screen.constants["codes_per_key"] if screen else 1,
+            "shortlisted": 1 if screen else 0,
+            "with_distances": int(with_distances),
+            "merging": int(merging),
+            "tracked": int(shifts is not None),
+            **partition.rerank_arguments,
+        }
+
+    def run(self, vectors: Operands, shortlists: Tensor, first_index: int = 0) -> None:
+        """The section starts at code `first_index`. Sections must come in order."""
+        screen, kernel = self._partition.screen, self._partition.rerank
+        own = {"shortlists": shortlists, "first_index": first_index}
+        own["split_codes"] = screen.split_codes(vectors["num_codes"]) if screen else 1
+        shortlists.device.dispatch(kernel, **vectors, **self._arguments, **own)

@@ -48,9 +48,9 @@ def nearest_lists(
         device.info, sizes, k, method, most_rows
     )
     decoded = device.empty((section_rows, sizes.code_dim)) if tables else None
-    candidates = device.empty(band_rows * (screen.splits * screen.columns + 2) if screen else 0, np.uint32)
+    candidates = device.empty(band_rows * (screen.splits * screen.columns + 2) if screen else 1, np.uint32)
     if screen:
-        rounded, unused = rounded_buffers(device, screen, band_rows, section_rows), device.empty(0, np.uint32)
+        rounded = rounded_buffers(device, screen, band_rows, section_rows)
         keys = device.empty(screen.key_words(band_rows), np.uint32)
     is_final = first_index is None and len(base) <= section_rows and lists == 1
     shared = {"candidates": candidates, "k": k, "capacity": capacity(k), "lists": lists, "threads": threads}
@@ -69,13 +69,13 @@ def nearest_lists(
                 decode_rows(holder, held, decoded, tables)
                 holder, held = decoded, from_zero
             shared |= {"first_index": (first_index or 0) + section.start, "resuming": section.start > 0}
-            if screen:
-                Screening(screen, rounded, operands(metric, queries, batch, holder, held), unused).centre()
             for band in spans(list_rows, band_rows):
                 rows, deal = slice(batch.start + band.start, batch.start + band.stop), _UNSCREENED
                 vectors = operands(metric, queries, rows, holder, held)
                 if screen:
-                    screening = Screening(screen, rounded, vectors, unused)
+                    screening = Screening(screen, rounded, vectors, candidates)
+                    if band.start == 0:
+                        screening.centre(list_rows)
                     screening.round(with_codes=band.start == 0)
                     screening.write_keys(keys)
                     deal = _list_candidates(screen, rounded, vectors, k, keys=keys, candidates=candidates)

@@ -14,7 +14,7 @@ from hostrt.ops.batches import spans
 from hostrt.runtime import Tensor
 from hostrt.vq.nearest.assign import assign_by
 from hostrt.vq.nearest.methods import HALF_PANEL, PANEL, Configuration, Sizes, cut_up
-from hostrt.vq.nearest.passes import SUMMARY_WORDS, Screening, empty_shortlists, operands, rerank, rounded_buffers
+from hostrt.vq.nearest.passes import SUMMARY_WORDS, Reranking, Screening, empty_shortlists, operands, rounded_buffers
 
 # Rows are rounded about a centre among the codes. The first codes may lie anywhere, but the next are means of rows.
 ROUNDING_CALLS = 2
@@ -73,12 +73,11 @@ def _track(
 ) -> None:
     device = x.device
     partition = cut_up(device.info, Sizes(len(x), x.shape[1], len(codes)), method, crowded=True)
-    screen, unused = partition.screen, device.empty(0, np.uint32)
-    optional = {"distances": device.empty(0), "best_so_far": unused, "shifts": device.empty(0) if is_fresh else shifts}
+    screen, reranking = partition.screen, Reranking(partition, indices, shifts=None if is_fresh else shifts)
     assert screen
     for rows, band in zip(spans(len(x), partition.band_rows), bands, strict=True):
         vectors = operands("l2", x, rows, codes, slice(0, len(codes)))
-        screening = Screening(screen, band.rounded, vectors, unused)
+        screening = Screening(screen, band.rounded, vectors, reranking.best_so_far)
         padded_rows = round_up(vectors["rows"], screen.row_multiple)
         panels = padded_rows // (HALF_PANEL if screen.half_vectors else PANEL)
         selection = device.empty(1 + padded_rows + panels, np.uint32)
@@ -91,4 +90,4 @@ def _track(
         screening.select(is_fresh, selection=selection, shifts=shifts, indices=indices, packed=band.packed)
         keys = device.empty(screen.key_words(vectors["rows"]), np.uint32) if screen.splits > 1 else None
         screening.write_shortlists(band.shortlists, keys, selection)
-        rerank(partition, vectors, band.shortlists, indices, **optional)
+        reranking.run(vectors, band.shortlists)

@@ -3,8 +3,8 @@ import attributes;
 import storage;
 
 struct PushConstants {
-    [buffer("dtype", "count")] uint source_index;
-    [buffer("f32", "count")] uint result_index;
+    [buffer("dtype", "")] [shape("count")] uint source_index;
+    [buffer("f32", "")] [shape("count")] [overwrites] uint result_index;
     uint count;
 };
 [[vk::push_constant]] PushConstants push;
