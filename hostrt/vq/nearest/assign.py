@@ -16,7 +16,15 @@ from hostrt.vq.arguments import check_codebook_shape, is_dask_array, is_float, i
 from hostrt.vq.frames import exactly_float32
 from hostrt.vq.matrices import distinct
 from hostrt.vq.nearest.methods import UPLOAD_BYTES, Configuration, Sizes, cut_up, fastest
-from hostrt.vq.nearest.passes import Reranking, Screening, check_metric, empty_shortlists, operands, rounded_buffers
+from hostrt.vq.nearest.passes import (
+    Reranking,
+    Screening,
+    check_metric,
+    empty_shortlists,
+    operands,
+    rounded_buffers,
+    scratch,
+)
 from hostrt.vq.nearest.search import float64_search, rounded_distances, steered
 
 
@@ -72,7 +80,7 @@ def _assign(
     reranking = Reranking(partition, indices, with_distances=with_distances, merging=section_codes < sizes.num_codes)
     if screen:
         rounded = rounded_buffers(device, screen, band_rows, section_codes)
-        keys = device.empty(screen.key_words(band_rows), np.uint32) if screen.splits > 1 else None
+        keys = scratch(device, screen.key_words(band_rows)) if screen.splits > 1 else None
     kept, rounded_section = {} if kept is None else kept, None
     for band in spans(sizes.rows, band_rows):
         for section in spans(sizes.num_codes, section_codes):

@@ -14,6 +14,7 @@ from hostrt.vq.nearest.methods import PANEL, Partition, Screen
 METRICS = ("l2", "cosine", "dot")
 # The `normalization` buffer starts with what sums up the codes, and has the centre after its header.
 SUMMARY_WORDS, _NORMALIZATION_HEADER_WORDS = 64, 68
+ROOMY_WORDS = 2**22
 
 # The arguments of shaders/ml/vq/nearest/operands.slangh.
 Operands = dict[str, Any]
@@ -40,23 +41,28 @@ def operands(metric: str, x: Tensor, rows: slice, codebook: Tensor, codes: slice
     }
 
 
+def scratch(device: Any, words: int) -> Tensor:
+    """At least so many. Small ones come in few sizes, so that new row counts find their buffers and bindings ready."""
+    tensor: Tensor = device.empty(1 << (words - 1).bit_length() if words < ROOMY_WORDS else words, np.uint32)
+    return tensor
+
+
 def rounded_buffers(device: Any, screen: Screen, rows: int, codes: int, copies: int = 1) -> dict[str, Tensor]:
     """What `vq_assign_prepare` writes and a screen reads, with room for `copies` of the rounded rows."""
     rows, codes = round_up(rows, screen.row_multiple), round_up(codes, PANEL)
     words = screen.padded_dim // (1 + screen.half_vectors)
     return {
         "normalization": device.empty(_NORMALIZATION_HEADER_WORDS + screen.padded_dim, np.uint32),
-        "rounded_rows": device.empty(copies * rows * words, np.uint32),
-        "rounded_codes": device.empty(codes * words, np.uint32),
-        "row_facts": device.empty(4 * rows, np.uint32),
+        "rounded_rows": scratch(device, copies * rows * words),
+        "rounded_codes": scratch(device, codes * words),
+        "row_facts": scratch(device, 4 * rows),
         "biases": device.empty(3 * codes),
     }
 
 
 def empty_shortlists(device: Any, partition: Partition) -> Tensor:
     rows = round_up(partition.band_rows, partition.screen.row_multiple) if partition.screen else 1
-    shortlists: Tensor = device.empty(4 * rows, np.uint32)
-    return shortlists
+    return scratch(device, 4 * rows)
 
 
 class Screening:
@@ -66,21 +72,13 @@ class Screening:
     """
 
     def __init__(self, screen: Screen, rounded: dict[str, Tensor], vectors: Operands, unused: Tensor) -> None:
-        self._screen, self._vectors, self._dispatch, codes = (
-            screen,
-            vectors,
-            unused.device.dispatch,
-            vectors["num_codes"],
-        )
-        self._unused, self._rounded = (
-            unused,
-            {
-                **rounded,
-                "padded_rows": round_up(vectors["rows"], screen.row_multiple),
-                "padded_codes": round_up(codes, PANEL),
-                "padded_dim": screen.padded_dim,
-            },
-        )
+        self._screen, self._vectors, self._unused, self._dispatch = screen, vectors, unused, unused.device.dispatch
+        self._rounded: dict[str, Any] = {
+            **rounded,
+            "padded_rows": round_up(vectors["rows"], screen.row_multiple),
+            "padded_codes": round_up(vectors["num_codes"], PANEL),
+            "padded_dim": screen.padded_dim,
+        }
 
     def centre(self, rows: int | None = None) -> None:
         """On a sample of the band, or of this many rows from its first."""

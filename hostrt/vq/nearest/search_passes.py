@@ -12,7 +12,7 @@ from hostrt.runtime import Tensor
 from hostrt.runtime.plan import runtime_kernel
 from hostrt.vq.nearest.decoding import decode_rows, uploaded
 from hostrt.vq.nearest.methods import UPLOAD_BYTES, Screen, Sizes
-from hostrt.vq.nearest.passes import METRICS, Operands, Screening, operands, rounded_buffers
+from hostrt.vq.nearest.passes import METRICS, Operands, Screening, operands, rounded_buffers, scratch
 from hostrt.vq.nearest.search_methods import (
     NEIGHBOUR_WORDS,
     SECTION_ROWS,
@@ -48,10 +48,10 @@ def nearest_lists(
         device.info, sizes, k, method, most_rows
     )
     decoded = device.empty((section_rows, sizes.code_dim)) if tables else None
-    candidates = device.empty(band_rows * (screen.splits * screen.columns + 2) if screen else 1, np.uint32)
+    candidates = scratch(device, band_rows * (screen.splits * screen.columns + 2) if screen else 1)
     if screen:
         rounded = rounded_buffers(device, screen, band_rows, section_rows)
-        keys = device.empty(screen.key_words(band_rows), np.uint32)
+        keys = scratch(device, screen.key_words(band_rows))
     is_final = first_index is None and len(base) <= section_rows and lists == 1
     shared = {"candidates": candidates, "k": k, "capacity": capacity(k), "lists": lists, "threads": threads}
     for batch in spans(sizes.rows, batch_rows):
