@@ -118,7 +118,7 @@ def nearest_codes(device: Device, rows: Array, codes: Array, metric: str, with_d
 def _assign_part(options: tuple[Configuration | None, str, bool], kept: Any, codebook: Any, rows: Any) -> Any:
     """For a matrix, where either side is not of a kernel's floats or the codebook may not fit a buffer."""
     device, (_, metric, with_distances) = default_device(), options
-    if is_float(codebook) and is_float(rows := rows if is_float(rows) else exactly_float32(rows)):
+    if is_float(codebook) and (isinstance(rows, Tensor) or is_float(rows) or is_float(rows := exactly_float32(rows))):
         return _assign(resident(device, rows), codebook, *options, kept)
     exact, indices = nearest_codes(device, rows, host_array(codebook), metric, with_distances)
     return (indices, rounded_distances(exact, metric)) if with_distances else indices

@@ -13,9 +13,10 @@ from hostrt.compare import assert_matches
 from hostrt.testing.checks import vq_search as checks
 from hostrt.testing.checks.vq_search import assert_exact, search_methods
 from hostrt.testing.references.vq_search import assert_neighbours
-from hostrt.vq.nearest.methods import DIRECT
+from hostrt.vq.nearest.methods import DIRECT, Sizes
 from hostrt.vq.nearest.passes import METRICS
 from hostrt.vq.nearest.search import Request, search_by
+from hostrt.vq.nearest.search_methods import cut_up
 from tests.scratch import buffer_of, watched
 from tests.vq.samples import L2_UNLESS_EXHAUSTIVE, awkward, noise, on_one_backend
 
@@ -89,7 +90,8 @@ class TestByEveryMethod:
             with watched(dev) as capture:
                 search_by(Request("search", 20, metric, method), queries, base)
             words = buffer_of(dev, capture, "vq_search_candidates", "candidates")
-            groups, bins = words.reshape(16, -1)[:, :2].T
+            screen = cut_up(dev.info, Sizes(16, 52, 8192), 20, method).screen
+            groups, bins = words[: 16 * (screen.splits * screen.columns + 2)].reshape(16, -1)[:, :2].T
             assert (groups + bins >= 20).all()
             assert groups.mean() < 25, method
             assert bins.mean() < 2, method

@@ -98,7 +98,8 @@ def test_a_short_base_leaves_places_empty(dev, in_this_thread, rows):
 
 def test_tensors_take_one_plan_that_a_graph_replays(dev, small_parts):
     queries, base = dev.tensor(QUERIES[::-1]), dev.tensor(BASE)
-    vq.search(queries, base, K)
+    for _ in range(2):  # the first call of new sizes may go without a plan
+        vq.search(queries, base, K)
     plans = len(dev.plans)
     with dev.capture() as graph:
         results = vq.search(queries, base, np.int64(K))
