@@ -27,7 +27,7 @@ def as_float32(device: Device, value: Operand) -> Tensor:
     if isinstance(value, Tensor):
         return widened(value)
     with np.errstate(over="ignore"):  # too large for float32 becomes inf, which callers handle
-        return device.tensor(value, np.float32, layout=CONTIGUOUS)
+        return device.tensor(np.asarray(value, np.float32), layout=CONTIGUOUS)
 
 
 def host_array(value: Operand) -> Array:

@@ -210,9 +210,13 @@ def as_array(data: Any, what: str = "tensor: data") -> NDArray[Any]:
         if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | Shaped):
             return from_dlpack(data)
         array = np.asanyarray(memoryview(data) if isinstance(data, bytes) else data)
+        # NumPy takes a list of integers for floats if only some of them need a uint64.
+        is_suspect = isinstance(data, list | tuple) and array.dtype == np.float64 and (array >= 2**63).any()
+        if is_suspect and all(isinstance(each, numbers.Integral) for each in np.array(data, object).flat):
+            array = np.array(data, np.uint64)
     except ArgumentError:
         raise
-    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+    except (TypeError, ValueError, RuntimeError, BufferError, OverflowError) as error:
         raise ArgumentError(f"{what} must be an array in host memory, got {type(data).__name__}: {error}") from None
     if array is not data:
         _refuse_masked(array, what)
@@ -236,21 +240,27 @@ def _refuse_masked(data: Any, what: str, depth: int = 0) -> None:
 
 
 def castable(data: Any, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """`data`, or the `array` made from it, to be cast. As in NumPy, arrays wrap but Python's integers must fit."""
+    """The `array` made from `data`, cast if it holds plain numbers. They may be rounded to floats, and must fit."""
     if array.dtype.kind not in "biufV":
         raise TypeError("it must hold real numbers")
-    return (
-        np.asarray(data, dtype)
-        if isinstance(data, list | tuple | int) and array.dtype != dtype and not dtype.names
-        else array
-    )
-
-
-def fits(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
-    """Whether a cast keeps every value, but for rounding one float to another."""
+    if array.dtype == dtype or array.dtype.names or dtype.names:
+        return array
     with np.errstate(invalid="ignore", over="ignore"):
-        cast = array.astype(dtype, copy=False)
-        if cast is array or (is_float(array.dtype) and is_float(dtype)):
+        cast = np.asarray(data if isinstance(data, list | tuple | int) else array, dtype)
+    if not _keeps(array, cast, rounds=True):
+        raise ValueError("some values do not fit; to wrap or truncate them, cast the array with .astype")
+    return cast
+
+
+def fits(array: NDArray[Any], dtype: np.dtype[Any], *, rounds: bool = False) -> bool:
+    """Whether a cast keeps every value, but for rounding a float, or if it `rounds` any number, to a float."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return _keeps(array, array.astype(dtype, copy=False), rounds=rounds)
+
+
+def _keeps(array: NDArray[Any], cast: NDArray[Any], *, rounds: bool) -> bool:
+    with np.errstate(invalid="ignore", over="ignore"):
+        if cast is array or ((rounds or is_float(array.dtype)) and is_float(cast.dtype)):
             return cast is array or not np.isinf(cast).any() or np.array_equal(np.isinf(cast), np.isinf(array))
         return np.array_equal(cast, array) and np.array_equal(cast.astype(array.dtype), array)
 
@@ -275,7 +285,7 @@ def laid_out(data: Any, dtype: np.dtype[Any], argument: str = "") -> NDArray[Any
 def cast_to(array: NDArray[Any], dtype: np.dtype[Any], argument: str = "") -> NDArray[Any]:
     """As `astype`, but a struct's fields go by name, and last axes that are short of a subarray's are padded.
 
-    If it is a kernel's `argument`, whose caller asked for no cast, values that do not fit are refused.
+    Values that do not fit are refused. Nobody asked to cast a kernel's `argument`, so its integers are not rounded.
     """
     if dtype.base.names == _PADDED and not array.dtype.names:
         array = np.ascontiguousarray(array).view([(*_PADDED, array.dtype)])
@@ -295,8 +305,8 @@ def cast_to(array: NDArray[Any], dtype: np.dtype[Any], argument: str = "") -> ND
     for name in dtype.base.names or ():
         filled[name] = cast_to(array[name], dtype.base[name], argument)
     if not dtype.base.names:
-        if argument and not fits(array, dtype.base):
-            raise ArgumentError(f"{argument} has {array.dtype} values that do not fit {dtype.base}")
+        if not fits(array, dtype.base, rounds=not argument):
+            raise ArgumentError(f"{argument or 'tensor: data'} has {array.dtype} values that do not fit {dtype.base}")
         filled[...] = array
     return result
 

@@ -194,3 +194,28 @@ def test_truth_and_equality_go_by_the_values(dev):
     assert {x: "by identity"}[x] == "by identity"
     with pytest.raises(hostrt.ArgumentError, match=r"truth of a Tensor of shape \(2,\) is ambiguous"):
         bool(x)
+
+
+@pytest.mark.parametrize(
+    ("data", "dtype"),
+    [
+        (np.int64([2**40]), "i32"),
+        (np.int32([-1]), "u32"),
+        (range(255, 257), "u8"),
+        ([1.5], "i32"),
+        (np.float32([np.nan]), "i32"),
+        ([1e300], "f32"),
+        (np.int32([70_000]), "f16"),
+        (np.int64([[2**40, 1, 1]]), ("i4", 4)),
+        (np.array([(2**40,)], [("a", "i8")]), [("a", "i4")]),
+    ],
+)
+def test_values_that_do_not_fit_the_dtype_are_refused(plain, data, dtype):
+    with pytest.raises(hostrt.ArgumentError, match="do not fit"):
+        plain.tensor(data, dtype)
+
+
+def test_numbers_are_rounded_to_floats_and_integers_stay_exact(plain):
+    assert plain.tensor(np.int64([2**24 + 1]), "f32").item() == 2**24
+    assert plain.tensor([0.1, -np.inf], "f16").numpy().tolist() == [float(np.float16(0.1)), -np.inf]
+    assert plain.tensor([[2**63 + 1, 1]]).numpy().tolist() == [[2**63 + 1, 1]]
