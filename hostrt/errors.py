@@ -82,6 +82,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 
+def type_name(value: object) -> str:
+    """With its package if that is all that tells it from one of hostrt's, as for `torch.Tensor`."""
+    kind = type(value)
+    return f"{kind.__module__.partition('.')[0]}." * (kind.__name__ in ("Tensor", "Texture")) + kind.__name__
+
+
 def size_text(nbytes: int) -> str:
     """A byte count for a message: exact, and rounded too where that is easier to read."""
     for unit, scale in (("GiB", 2**30), ("MiB", 2**20)):

@@ -207,3 +207,29 @@ def test_numbers_that_std140_pads(dev):
 def test_a_header_before_an_array(dev):
     kernel = glsl_first("binding = 0) buffer A { uint last; vec3 points[]; }", "source.points[source.last].z")
     assert outputs(dev, kernel, 1, source=dev.tensor((3, POINTS), kernel.dtype_of("source", 4))) == [12]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"source": np.float32([1]).tobytes()}, "source holds float32, got bytes"),
+        ({"source": [1j]}, "source must hold real numbers .* complex128"),
+        ({"source": [1, None]}, "source must hold real numbers .* object"),
+        ({"gain": np.ma.masked}, "gain must have no masked values"),
+    ],
+)
+def test_what_is_not_plainly_numbers_is_refused(dev, change, message):
+    kernel = snippet(f"StructuredBuffer<float> source; {RESULT}", "result[0] = gain * source[0];", "uniform float gain")
+    with pytest.raises(hostrt.ArgumentError, match=message):
+        dev.call(kernel, 1, **{"source": [1], "result": np.zeros(1), "gain": 1} | change)
+
+
+def test_a_tensor_of_torch_is_not_mistaken_for_ours(dev):
+    torch = pytest.importorskip("torch")
+    kernel, result = snippet(RESULT, "result[0] = 1;"), torch.zeros(1)
+    with pytest.raises(hostrt.ArgumentError, match=r"got torch\.Tensor; its \.numpy\(\)"):
+        kernel(1, result=result)
+    with pytest.raises(hostrt.ArgumentError, match=r"got torch\.Tensor; dev\.tensor"):
+        dev.dispatch(kernel, 1, result=result)
+    dev.call(kernel, 1, result=result.numpy())
+    assert result.item() == 1

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt.backends.protocol import DeviceInfo
-from hostrt.errors import ArgumentError
+from hostrt.errors import ArgumentError, type_name
 from hostrt.registry import Buffer, Kernel
 from hostrt.registry.layout import STRUCT
 from hostrt.runtime.binding.dispatch import choose_kernel
@@ -47,7 +47,9 @@ def upload_arrays(device: Any, kernel: Any, arguments: Mapping[str, Any]) -> dic
         if buffer.writes and not (isinstance(arguments[name], np.ndarray) and array.flags.writeable):
             raise ArgumentError(
                 f"{first.name}: {name} is written, so it must be a Tensor, or a NumPy array that can be changed in "
-                f"place, got {'a read-only array' if array is arguments[name] else type(arguments[name]).__name__}"
+                f"place, got {'a read-only array' if array is arguments[name] else type_name(arguments[name])}"
+                + "; its .numpy() gives such an array"
+                * hasattr(arguments[name], "detach")
             )
         if buffer.writes and (
             other := next((key for key in arrays if key != name and np.shares_memory(arrays[key], array)), None)
@@ -131,7 +133,13 @@ def _host_array(kernel: Kernel, name: str, value: Any, info: DeviceInfo) -> NDAr
             return laid_out(value, kernel.dtype_of(name), f"{kernel.name}: {name}")
         if len({leaf.type for _, leaf in buffer.elements.item().leaves()}) > 1:
             raise ArgumentError(f"{kernel.name}: {name} holds structs, so a list for it must have a tuple for each")
-    return as_array(value, f"{kernel.name}: {name}")
+    array = as_array(value, what := f"{kernel.name}: {name}")
+    if not (array.dtype.names or short_name(array.dtype)):
+        raise ArgumentError(f"{what} must hold real numbers of at most 64 bits, got the dtype {array.dtype}")
+    is_raw = isinstance(value, bytes | bytearray)
+    if is_raw and isinstance(buffer, Buffer) and (dtype := dtype_for(kernel, buffer, array)) != array.dtype:
+        raise ArgumentError(f"{what} holds {dtype}, got bytes; say what they stand for with np.frombuffer(data, dtype)")
+    return array
 
 
 def uploaded(device: Any, kernel: Kernel, buffer: Buffer, array: NDArray[Any]) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hostrt.backends.protocol import DeviceInfo, ImageBinding, Sampler
-from hostrt.errors import ArgumentError, DeviceError
+from hostrt.errors import ArgumentError, DeviceError, type_name
 from hostrt.registry import Buffer, Kernel, Scalar
 from hostrt.registry.expression import Values, evaluate, parse
 from hostrt.registry.kernel import COMBINED, ELEMENT_TYPES, IMAGE, TextureUse
@@ -22,7 +22,7 @@ def check_resource(kernel: Kernel, buffer: Buffer, value: Any, info: DeviceInfo)
     kind = "Texture" if buffer.is_texture else "Tensor"
     if not isinstance(value, Shaped) or value.spec.is_texture != buffer.is_texture:
         got = "a Texture" if isinstance(value, Shaped) and value.spec.is_texture else "a Tensor"
-        got = got if isinstance(value, Shaped) else type(value).__name__
+        got = got if isinstance(value, Shaped) else type_name(value)
         raise ArgumentError(f"{prefix} be a {kind}, got {got}; dev.{kind.lower()}(array) makes one")
     if buffer.is_texture:
         if buffer.texture:

@@ -11,6 +11,7 @@ from hostrt.backends.protocol import Step
 from hostrt.errors import ArgumentError
 from hostrt.registry import Constant, Kernel, Scalar
 from hostrt.registry.kernel import DTYPES
+from hostrt.runtime.spec import as_array
 
 _SCALAR_TYPES = ("bool", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "f32", "f64")
 PACKING = {name: f"<{code}" for name, code in zip(_SCALAR_TYPES, "IbBhHiIqQefd", strict=True)}
@@ -87,7 +88,7 @@ def _checked(kernel: Kernel, argument: Scalar | Constant, value: Any) -> int | f
 def _convert(kernel: Kernel, name: str, scalar_type: str, value: Any) -> int | float:
     """`value` as a Python number that fits `scalar_type`."""
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
-        value = value.item()
+        value = (value if isinstance(value, np.generic) else as_array(value, f"{kernel.name}: {name}")).item()
     if scalar_type[0] == "f":
         expected = f"a number in the range of {scalar_type}"
         try:
