@@ -41,7 +41,8 @@ def assert_matches(
 def _excess(got: NDArray[Any], wanted: NDArray[Any], rtol: float, atol: float) -> NDArray[np.float64]:
     """How far beyond the tolerance each element is: zero if it matches."""
     with np.errstate(invalid="ignore", over="ignore"):
-        wide_got, wide_wanted = got.astype(np.float64), wanted.astype(np.float64)
+        wide = np.complex128 if np.iscomplexobj(got) or np.iscomplexobj(wanted) else np.float64
+        wide_got, wide_wanted = got.astype(wide), wanted.astype(wide)
         error = np.abs(wide_got - wide_wanted)
         if got.dtype.kind in "iub" and not (rtol or atol):
             return np.where(got == wanted, 0.0, np.maximum(error, 1.0))

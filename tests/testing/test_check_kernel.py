@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import hostrt
-from hostrt.testing import check_kernel
+from hostrt.testing import assert_matches, check_kernel
 from tests.environments import ROOT, run_python, run_script
 
 VALUES = np.linspace(-3, 3, 10)
@@ -157,3 +157,9 @@ def test_structs_and_textures(dev):
     check_kernel(dev, "dim", dim, arguments, registry=registry)
     with pytest.raises(AssertionError, match=r"picture: 8 of 24 elements were never written"):
         check_kernel(dev, "dim", dim, arguments | {"width": 2}, registry=registry)
+
+
+def test_an_imaginary_part_counts():
+    assert_matches(np.float32([1]), [1 + 0j])
+    with pytest.raises(AssertionError, match="1 of 1 elements differ"):
+        assert_matches(np.float32([1]), [1 + 1j])
