@@ -206,9 +206,7 @@ def _sized_output(
 
 
 def _blank(device: Device, buffer: Buffer, shape: tuple[int, ...], kind: Any) -> Any:
-    if buffer.is_texture:
-        return device.empty_texture(shape, kind)
-    return (device.empty if device.checked and not buffer.reads else device.zeros)(shape, kind)
+    return device.empty_texture(shape, kind) if buffer.is_texture else device.zeros(shape, kind)
 
 
 def _check_names(kernel: Kernel, names: list[str], written: list[str]) -> None:

@@ -68,9 +68,9 @@ def test_a_forgotten_source_is_suggested(capsys, word):
     assert "hostrt run blur --source blur.slang" in capsys.readouterr().err
 
 
-def test_an_element_never_written_shows_as_nan(run):
-    np.save("x.npy", np.zeros(8, np.float32))
-    assert "nan" in run("flawed --variant lazy source=x.npy count=8")
+def test_an_element_never_written_is_zero(run):
+    np.save("x.npy", np.ones(8, np.float32))
+    assert "[2. 3. 2. 7. 2. 2. 0. 2.]" in run("flawed --variant lazy source=x.npy count=8")
 
 
 def test_profiling(run):
