@@ -180,7 +180,7 @@ def _upload(device: Device, candidates: Iterable[Kernel], name: str, path: str) 
         )
     kernel = next(iter(candidates))
     is_picture = buffers and buffers[0].is_texture and not run_values.is_array_file(path)
-    array = pictures.read_texels(Path(path)) if is_picture else run_values.load_array(name, path)
+    array = pictures.read_texels(Path(path)) if is_picture else run_values.load_array(name, path, device.info)
     if buffers and (buffers[0].is_texture or array.dtype.names):
         return uploaded(device, kernel, buffers[0], array)
     return device.tensor(array, layout=CONTIGUOUS)

@@ -1,5 +1,6 @@
 """Turning the words of a `hostrt run` command into a kernel's arguments."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from tokenize import TokenError
@@ -8,10 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hostrt.backends.protocol import DeviceInfo
+from hostrt.data.formats.npy import read_header
 from hostrt.errors import ArgumentError
 from hostrt.files import replacing
 from hostrt.registry import Constant, Kernel, Scalar
 from hostrt.registry.kernel import DTYPES, Sampler
+from hostrt.runtime.spec import short_name
+from hostrt.runtime.storage import refuse_too_large
 from hostrt.runtime.texture import make_sampler
 
 _BOOLS = {"true": True, "1": True, "false": False, "0": False}
@@ -61,16 +66,28 @@ def is_array_file(path: str) -> bool:
     return Path(path).suffix.lower() == ".npy"
 
 
-def load_array(name: str, path: str) -> NDArray[Any]:
-    """A .npy file, mapped so that one too large for the device is refused before it is read."""
+def load_array(name: str, path: str, info: DeviceInfo) -> NDArray[Any]:
+    """A .npy file. One too large for the device is refused before it is read."""
     try:
-        array = np.lib.format.open_memmap(path, mode="r")
+        with open(path, "rb") as file:
+            header, size = read_header(file), os.fstat(file.fileno()).st_size
+            header.check(size)
+            if extra := size - header.end:
+                raise ArgumentError(
+                    f"run: {name} must be a .npy file of one array, but {path} has {extra:,} bytes after it"
+                )
+            dtype = DTYPES["bf16"] if header.dtype == _STORED_BFLOAT16 else header.dtype
+            if not (dtype.names or short_name(dtype)):
+                raise ValueError(f"its dtype is {dtype}")
+            refuse_too_large(header, dtype, info)
+            file.seek(0)
+            array = np.lib.format.read_array(file)
+            return array if dtype.names else array.view(dtype)
+    except ArgumentError:
+        raise
     except (OSError, ValueError, OverflowError, TokenError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise ArgumentError(f"run: {name} must be a .npy file of numbers, got {path!r}: {cause}") from None
-    if extra := Path(path).stat().st_size - array.offset - array.nbytes:
-        raise ArgumentError(f"run: {name} must be a .npy file of one array, but {path} has {extra:,} bytes after it")
-    return array.view(DTYPES["bf16"]) if array.dtype == _STORED_BFLOAT16 else array
 
 
 def save_array(path: str, array: NDArray[Any]) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import hostrt
 from hostrt.cli import main
 from tests.environments import NO_OTHER_PLUGINS, ROOT, run_python
 
@@ -96,6 +97,7 @@ def test_profiling(run):
         ("twice source=text.npy count=3", "must be a .npy file"),
         ("twice source=objects.npy count=3", "must be a .npy file"),
         ("twice source=doubles.npy count=3", "float64"),
+        ("twice source=complex.npy count=3", "source must be a .npy file of numbers, got 'complex.npy'"),
         ("twice source=both.npy count=3", "one array, but both.npy has"),
         ("twice source=x.npy count=3 result=./x.npy", "is also an input"),
         ("twice source=x.npy count=3 result=3", "must be a .npy file in a folder that exists"),
@@ -117,6 +119,7 @@ def test_a_mistake_is_explained_and_nothing_is_written(run, tmp_path, words, mes
         np.save(file, VALUES)
     np.save("objects.npy", np.array([{}]))
     np.save("doubles.npy", np.zeros(3))
+    np.save("complex.npy", np.zeros(3, complex))
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert message in run(words, status=1)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
@@ -168,3 +171,14 @@ def test_structs_and_matrices(scene):
     np.save("in.npy", np.array([((1, 2), (0, 0, 5), (0,))], fields))
     scene("move particles=in.npy moved=out.npy gain=10 turn=0,1,-1,0")
     assert np.load("out.npy")["position"].tolist() == [[20, -10, 5]]
+
+
+def test_an_input_that_changes_once_it_is_open_keeps_its_values(run, monkeypatch):
+    upload = hostrt.Device.tensor
+
+    def late(*arguments, **options):
+        np.save("x.npy", 0 * VALUES)
+        return upload(*arguments, **options)
+
+    monkeypatch.setattr(hostrt.Device, "tensor", late)
+    assert "[ 2. -4.  6.]" in run("twice source=x.npy count=3")
