@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from hostrt import nn, vq
-from hostrt.files import replacing
-from hostrt.pictures import open_picture
+from hostrt.pictures import open_picture, write_texels
 
 Array = NDArray[Any]
 
@@ -91,8 +90,7 @@ def write_picture(path: Path, photo: Array, panels: Sequence[Panel]) -> None:
         left = MARGIN + column * pitch
         ImageDraw.Draw(picture).text((left, (CAPTION_HEIGHT - FONT_SIZE) // 2), caption, "black", font)
         picture.paste(Image.fromarray(pixels), (left, CAPTION_HEIGHT))
-    with replacing(path) as file:
-        picture.save(file, "PNG")
+    write_texels(path, np.asarray(picture))
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

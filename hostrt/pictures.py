@@ -43,6 +43,8 @@ def can_write(path: Path) -> bool:
 def write_texels(path: Path, texels: NDArray[Any]) -> None:
     """In 8 bits, and the format of the path's suffix. White is 1 for floats, and 255 or 65,535 for integers."""
     white = 1 if texels.dtype.kind == "f" else 2**16 - 1 if texels.dtype == np.uint16 else 255
+    if texels.dtype.kind != "f" and not 0 <= texels.min() <= texels.max() <= white:
+        raise ArgumentError(f"{path} cannot hold integers from {texels.min()} to {texels.max()}; write a .npy file")
     values = np.rint(np.clip(np.nan_to_num(texels.astype(np.float32) / white), 0, 1) * 255).astype(np.uint8)
     values = values.reshape(*values.shape[:2], -1)
     if values.shape[2] == 2:

@@ -81,3 +81,12 @@ def test_a_bad_image_is_an_error(photo, tmp_path, capsys, name, words):
     assert main(["demo", str(tmp_path / name), "-o", str(tmp_path / "out.png")]) == 1
     assert words in capsys.readouterr().err
     assert (tmp_path / "out.png").read_bytes() == before
+
+
+def test_the_suffix_chooses_the_format(tmp_path, capsys):
+    Image.new("L", (1, 1), 77).save(tmp_path / "flat.png")
+    assert main(["demo", str(tmp_path / "flat.png"), "-o", str(tmp_path / "out.JPG")]) == 0
+    with Image.open(tmp_path / "out.JPG") as picture:
+        assert picture.format == "JPEG"
+    assert main(["demo", str(tmp_path / "flat.png"), "-o", str(tmp_path / "out.txt")]) == 1
+    assert "must be a picture" in capsys.readouterr().err

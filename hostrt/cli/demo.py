@@ -5,7 +5,8 @@ from importlib import resources
 from pathlib import Path
 
 from hostrt.cli.options import Commands, add_command, add_device_options, check_outputs
-from hostrt.errors import Error
+from hostrt.errors import ArgumentError, Error
+from hostrt.pictures import can_write
 from hostrt.runtime import Device
 from hostrt.tables import printable, table
 
@@ -18,11 +19,13 @@ def register(commands: Commands) -> None:
 
 
 def run(options: Namespace) -> None:
-    """Pool a photo, train a codebook on its patches, and write the results side by side as a PNG."""
+    """Pool a photo, train a codebook on its patches, and write the results side by side."""
     try:
         from hostrt import demo
 
         check_outputs([options.output], [options.image or Path(str(resources.files("skimage.data")), "astronaut.png")])
+        if not can_write(options.output):
+            raise ArgumentError(f"demo: the output must be a picture, such as demo.png, got {str(options.output)!r}")
         photo = demo.read_photo(options.image)
     except ModuleNotFoundError as error:
         raise Error(f"the demo needs Pillow and scikit-image ({error}): pip install pillow scikit-image") from None

@@ -112,8 +112,9 @@ def prepare(device: Device, options: Namespace, saves: list[str]) -> Job:
     _check_names(kernel, [*saved, *shapes], [buffer.name for buffer in written])
     scalars = run_values.scalars(kernel, texts)
     files = {each.name: texts[each.name] for each in written if each.name in texts and each.name not in inputs}
-    _check_destinations(kernel, files, saved)
+    _check_destinations(kernel, files)
     check_outputs([*map(Path, (files | saved).values())], [*map(Path, inputs.values()), *sources])
+    _check_destinations(kernel, saved)  # last, since an input's name is the graver mistake
     threads = options.threads and run_values.sizes("--threads", options.threads)
     if not (threads or kernel.grid):
         raise ArgumentError(f"{kernel.name}: it has no grid attribute, so pass --threads")
@@ -217,12 +218,12 @@ def _check_names(kernel: Kernel, names: list[str], written: list[str]) -> None:
             )
 
 
-def _check_destinations(kernel: Kernel, files: dict[str, str], saves: dict[str, str]) -> None:
-    for name, text in (files | saves).items():
+def _check_destinations(kernel: Kernel, files: dict[str, str]) -> None:
+    for name, text in files.items():
         path = Path(text)
         use = next(each.texture for each in kernel.buffers if each.name == name)
         can_be_picture = use is not None and use.dimensions == 2
-        is_known = run_values.is_array_file(text) or (pictures.can_write(path) if can_be_picture else name not in files)
+        is_known = run_values.is_array_file(text) or (can_be_picture and pictures.can_write(path))
         if path.is_dir() or not path.parent.is_dir() or not is_known:
             kind = "a picture or a .npy file" if can_be_picture else "a .npy file"
             raise ArgumentError(f"{kernel.name}: {name} must be {kind} in a folder that exists, got {text!r}")

@@ -101,6 +101,7 @@ def test_profiling(run):
         ("twice source=both.npy count=3", "one array, but both.npy has"),
         ("twice source=x.npy count=3 result=./x.npy", "is also an input"),
         ("twice source=x.npy count=3 result=3", "must be a .npy file in a folder that exists"),
+        ("twice source=x.npy count=3 --save result=y.png", "must be a .npy file"),
         ("twice source=x.npy count=3 result=no/y.npy", "a folder that exists"),
         ("twice source=x.npy count=3 --save source=y.npy", "take an output (result)"),
         ("twice source=x.npy count=3 --variant wide", "subgroup_size=4096"),
@@ -182,3 +183,14 @@ def test_an_input_that_changes_once_it_is_open_keeps_its_values(run, monkeypatch
 
     monkeypatch.setattr(hostrt.Device, "tensor", late)
     assert "[ 2. -4.  6.]" in run("twice source=x.npy count=3")
+
+
+def test_integers_are_not_clipped_to_fit_a_picture(tmp_path, capsys):
+    (tmp_path / "ids.slang").write_text(
+        '[shader("compute")] [numthreads(1, 1, 1)] void ids(RWTexture2D<uint> y, uniform uint n) { y[uint2(0)] = n; }'
+    )
+    words = ["run", "ids", "y=y.png", "--source", "ids.slang", "--threads", "1", "--shape", "y=1,1"]
+    assert main([*words[:3], "n=200", *words[3:]]) == 0
+    assert main([*words[:3], "n=1000", *words[3:]]) == 1
+    assert "cannot hold integers from 1000" in capsys.readouterr().err
+    assert np.asarray(Image.open("y.png")).tolist() == [[200]]
