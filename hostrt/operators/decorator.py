@@ -25,6 +25,7 @@ from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.spec import CONTIGUOUS, as_array
 
 Function = Callable[..., Any]
+_RESULTS = (Tensor, Texture, np.ndarray, np.generic, np.dtype, str, int, float, type(None))
 _READY = frozenset({Tensor, Texture, type(None)})
 _VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 
@@ -200,7 +201,14 @@ class Router:
             results, written = call.run(device)
             results = mapped(lambda leaf: leaf.numpy() if isinstance(leaf, Tensor | Texture) else leaf, results)
         changed = [(source, own) for source, own in zip(foreign, received, strict=True) if own.storage in written]
-        stays = not foreign or any(isinstance(each, Tensor | Texture) for each in deciding)
+        is_own_kind = any(isinstance(each, Tensor | Texture) for each in deciding)
+        for leaf in leaves(results) if not is_own_kind and any(map(is_array, deciding)) else ():
+            if not isinstance(leaf, _RESULTS):
+                raise ArgumentError(
+                    f"{self.name}: Tensors in a {type(leaf).__name__} could not be given back as arrays; "
+                    "return them in a tuple, a NamedTuple, a list or a dict"
+                )
+        stays = is_own_kind or not foreign
         if stays and not changed:
             return results
         copies, values = _delivered((None if stays else results, [own for _, own in changed]), foreign[0].device)

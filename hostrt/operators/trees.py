@@ -1,6 +1,7 @@
 """An operator's arguments and results, which may nest in tuples, lists and dicts."""
 
 import dataclasses
+from collections import OrderedDict
 from collections.abc import Callable
 from enum import Enum
 from functools import cached_property
@@ -22,8 +23,9 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     if issubclass(kind, (tuple, list)):
         parts = [each if type(each) is int else mapped(function, each) for each in value]
         return getattr(kind, "_make", kind)(parts)
-    if kind is dict:
-        return {name: mapped(function, each) for name, each in value.items()}
+    if kind is dict or kind is OrderedDict:
+        items = {name: mapped(function, each) for name, each in value.items()}
+        return items if kind is dict else kind(items)
     return function(value)
 
 
@@ -48,7 +50,7 @@ def key_of(value: Any, found: list[Any]) -> Any:
         return value.spec if kind is Tensor else (value.spec, value.ndim)
     if isinstance(value, tuple | list):
         return kind, *(value if _INTEGERS.issuperset(map(type, value)) else [key_of(each, found) for each in value])
-    if kind is dict:
+    if kind is dict or kind is OrderedDict:
         return kind, *[(key_of(name, found), key_of(each, found)) for name, each in value.items()]
     if isinstance(value, _BY_VALUE):
         return kind, value

@@ -1,5 +1,6 @@
 """An operator takes arrays of any size, lazy rows and Dask arrays, and gives results of their kind."""
 
+import collections
 import dataclasses
 import types
 
@@ -159,3 +160,15 @@ def test_a_shape_follows_the_rows_of_each_part(dev):
         hostrt.ArgumentError, match=r"blank: x must have the shape \(4, ...\), which starts as shape does"
     ):
         blank(x, (4, 5))
+
+
+def test_no_tensor_hides_in_the_results_for_arrays(dev):
+    ordered = hostrt.operator(lambda given: collections.OrderedDict(y=lowered(given["x"])))
+    for x in (X, dev.tensor(X), dev.tensor(X)):
+        result = ordered(collections.OrderedDict(x=x))
+        assert (type(result), type(result["y"])) == (collections.OrderedDict, type(x))
+        assert_array_equal(result["y"], expected(X))
+    boxed = hostrt.operator(lambda x: dataclasses.make_dataclass("Box", ["y"])(lowered(x)))
+    assert_array_equal(boxed(dev.tensor(X)).y, expected(X))
+    with pytest.raises(hostrt.ArgumentError, match="Tensors in a Box"):
+        boxed(X)
