@@ -111,10 +111,11 @@ def run(
     if found is None:
         return eagerly(function, device, arguments, options)
     traced, plan = found
-    for slot in traced.written:  # whose overlaps only each dispatch can judge
-        if any(overlap(tensors[slot], other) for at, other in enumerate(tensors) if at != slot):
-            return eagerly(function, device, arguments, options)
     storages = [each.storage for each in tensors]
+    if traced.written and len(set(map(id, storages))) < len(storages):
+        for slot in traced.written:  # whose overlaps only each dispatch can judge
+            if any(overlap(tensors[slot], other) for at, other in enumerate(tensors) if at != slot):
+                return eagerly(function, device, arguments, options)
     device.queue.run(on_views(device.plans, plan, tensors), storages)
     if (only := traced.only) is not None:
         return Tensor(device, storages[only.slot], only.spec, only.offset)
