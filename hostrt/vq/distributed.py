@@ -62,22 +62,10 @@ class DaskShards:
         return []
 
 
-def map_chunks(function: Callable[[Array], Array], x: Any, tail: tuple[int, ...], dtype: Any) -> Any:
-    """A lazy array in which `function` has turned each row of `x` (..., D) into one of shape `tail`."""
-    x = _with_whole_rows(x)
-    leading = tuple(range(x.ndim - 1))
-    added = {x.ndim + axis: size for axis, size in enumerate(tail)}
-    return _dask.array.blockwise(
-        operator.call,
-        (*leading, *added),
-        shared(function),
-        None,
-        x,
-        (*leading, x.ndim - 1),
-        new_axes=added,
-        concatenate=True,
-        meta=np.empty((0,) * (len(leading) + len(tail)), dtype),
-    )
+def lazy_labels(label: Callable[[Array], Array], x: Any) -> Any:
+    """What `label` gives for each chunk of a matrix. A model's pickle holds the graph, so it names nothing private."""
+    rows, meta = _with_whole_rows(x), np.empty(0, np.int32)
+    return _dask.array.blockwise(operator.call, "i", shared(label), None, rows, "ij", concatenate=True, meta=meta)
 
 
 def reduce_pairs(x: Any, others: Any, functions: Sequence[Callable[..., Array]], tail: tuple[int, ...]) -> Any:
@@ -146,5 +134,5 @@ def _reduce_chunk(
     rows: Array,
     weights: Array | None,
     first_row: int,
-) -> T:
+) -> Any:
     return LocalShards([reals("fit", "a chunk of X", rows)], weights, prepare, first_row, frame).reduce(task, merge)

@@ -144,7 +144,8 @@ def _update(latent: Tensor, indices: Tensor, embed_sum: Tensor, cluster_size: Te
     latent, indices = flattened(_checked_update(latent, indices, embed_sum, cluster_size)[0]).values()
     latent, (rows, code_dim), num_codes = widened(latent), latent.shape, len(embed_sum)
     if rows > MAX_ROWS_IN_ONE_PASS or num_codes > MAX_CODES_IN_ONE_PASS:
-        return _blended(*sum_by_code(latent, indices, num_codes), embed_sum, cluster_size, latent, **rule)
+        counts, sums = sum_by_code(latent, indices, num_codes)
+        return _blended(counts, sums, embed_sum, cluster_size, latent, **rule)
     codebook, sums, sizes = map(latent.device.empty, (embed_sum.shape, embed_sum.shape, num_codes))
     builtin("vq_ema_update")(
         latent=latent,

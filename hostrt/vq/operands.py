@@ -8,10 +8,10 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.ops.arguments import LARGEST_FLOAT
-from hostrt.ops.copy import host_array
+from hostrt.ops.copy import host_array, int32_indices
 from hostrt.runtime import Tensor
 from hostrt.runtime.dlpack import is_cuda_tensor
-from hostrt.vq.arguments import MAX_CODES, code_numbers, is_float, reals, reshaped
+from hostrt.vq.arguments import code_numbers, is_float, reals, reshaped
 from hostrt.vq.frames import PLAIN, blocks_of, is_wide, resolves
 from hostrt.vq.mapping import SMALLEST_MAGNITUDE
 
@@ -52,16 +52,12 @@ def flattened(batch: Operands) -> Operands:
 
 
 def for_kernels(operands: Operands) -> Operands:
-    """With each array in a dtype that the kernels read. An index that no code could have becomes -1."""
+    """With each array in a dtype that the kernels read."""
     results = dict(operands)
     for name, value in operands.items():
-        if is_on_device(value):
-            continue
-        if name != "indices":
+        if not (is_on_device(value) or is_float(value)):
             with np.errstate(over="ignore"):  # in a row that has no code
-                results[name] = value if is_float(value) else np.asarray(value).astype(np.float32)
-        elif (indices := np.asarray(value)).dtype != np.int32:
-            results[name] = np.where((indices >= 0) & (indices < MAX_CODES), indices.astype(np.int32), np.int32(-1))
+                results[name] = int32_indices(np.asarray(value)) if name == "indices" else np.asarray(value, np.float32)
     return results
 
 

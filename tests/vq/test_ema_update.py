@@ -113,11 +113,22 @@ def test_statistics_of_several_batches_merge(dev):
     assert_all_match(vq.apply_statistics(merged, *state, decay=0.5), reference.ema_update(*inputs, decay=0.5))
 
 
-def test_arrays_larger_than_a_piece_stream_through(dev, monkeypatch):
+def test_arrays_larger_than_a_batch_stream_through(dev, monkeypatch):
     monkeypatch.setattr(batches, "MAX_BATCH_BYTES", 2**14)
     inputs = ema_inputs(2100, 8, 700)
     assert_all_match(vq.ema_update(*inputs, **RULE), reference.ema_update(*inputs, **RULE))
     assert_matches(vq.lookup(inputs[2], inputs[1]), reference.lookup(inputs[2], inputs[1]))
+
+
+@pytest.mark.parametrize("nbytes", [2**14, 2**20])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rows_in_a_file_update_averages_on_the_device(dev, monkeypatch, tmp_path, dtype, nbytes):
+    monkeypatch.setattr(batches, "MAX_BATCH_BYTES", nbytes)
+    latent, indices, *averages = inputs = ema_inputs(2100, 8, 700)
+    np.save(tmp_path / "x.npy", latent.astype(dtype))
+    results = vq.ema_update(vq.open(tmp_path / "x.npy"), indices.astype(np.int16), *map(dev.tensor, averages), **RULE)
+    assert all(isinstance(each, hostrt.Tensor) for each in results)
+    assert_all_match(results, reference.ema_update(*inputs, **RULE))
 
 
 def test_leading_axes_strides_byte_order_and_wide_indices(dev):

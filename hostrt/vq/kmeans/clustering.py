@@ -94,10 +94,10 @@ def measure(data: TrainingData, centers: Array, metric: str, exponent: int = 0) 
 def labels_of(data: TrainingData, centers: Array, metric: str) -> Any:
     """Each row's nearest center, lazily for a Dask array."""
     label = partial(assign, codebook=centers, metric=metric)
-    if data.is_distributed:  # a graph that names nothing private, since the model's pickle holds it
-        from hostrt.vq.distributed import map_chunks
+    if data.is_distributed:
+        from hostrt.vq.distributed import lazy_labels
 
-        return map_chunks(label, data.parts[0], (), np.int32)
+        return lazy_labels(label, data.parts[0])
     return np.concatenate([host_array(label(part)) for part in data.parts])
 
 

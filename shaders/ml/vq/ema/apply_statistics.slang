@@ -35,7 +35,7 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
     uint code = folded_index(id) / push.lanes;
     float count = 0;
     if (code < push.num_codes) count = load_f32(storage_buffers[push.counts_index], code);
-    EmaStep step = {
+    EmaUpdate update = {
         storage_buffers[push.latent_index], storage_buffers[push.sums_index],
         storage_buffers[push.embed_sum_input_index], storage_buffers[push.cluster_size_input_index],
         storage_buffers[push.embed_sum_output_index], storage_buffers[push.cluster_size_output_index],
@@ -44,5 +44,5 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
     };
     uint spare_row = NO_ROW;
     if (push.rows > 0) spare_row = push.picked != 0 ? code : revival_row(code, push.seed, push.rows);
-    step.apply(code, count, spare_row, thread, push.lanes);
+    update.apply(code, count, spare_row, thread, push.lanes);
 }

@@ -15,7 +15,7 @@ public uint revival_row(uint code, uint seed, uint rows) {
     return (hash ^ hash >> 16) % rows;
 }
 
-public struct EmaStep {
+public struct EmaUpdate {
     public RWByteAddressBuffer latent;
     public RWByteAddressBuffer sums;  // may be embed_sum_output
     public RWByteAddressBuffer embed_sum_input;

@@ -80,12 +80,12 @@ void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
     if (code >= push.num_codes) return;
     find_members(code, thread);
     sum_members(code, thread);
-    EmaStep step = {
+    EmaUpdate update = {
         storage_buffers[push.latent_index], storage_buffers[push.embed_sum_output_index],
         storage_buffers[push.embed_sum_input_index], storage_buffers[push.cluster_size_input_index],
         storage_buffers[push.embed_sum_output_index], storage_buffers[push.cluster_size_output_index],
         storage_buffers[push.codebook_output_index],
         push.code_dim, push.num_codes, push.decay, push.epsilon, push.dead_threshold, push.normalize != 0,
     };
-    step.apply(code, member_count, revival_row(code, push.seed, push.rows), thread, GROUP_SIZE);
+    update.apply(code, member_count, revival_row(code, push.seed, push.rows), thread, GROUP_SIZE);
 }
