@@ -50,6 +50,8 @@ class Rules(NamedTuple):
     # Given the arguments, those to use under autocast.
     autocast: Callable[..., Sequence[Any]] | None = None
     why_no_gradient: str = "it has no derivative"
+    # Its one caller detaches every argument, so autograd can pass it by without a call of Python.
+    is_detached: bool = False
 
 
 def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any], rules: Rules | None = None) -> Any:
@@ -59,7 +61,10 @@ def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any], rules
     operator = getattr(ops, name).default
     implement: Any = partial(_LIBRARY.impl, name)
     implement(torch.compiler.disable(_as_kernel(operator, run)), "CompositeExplicitAutograd")
-    implement(_autograd_kernel(operator, rules), "Autograd", with_keyset=True)
+    if rules.is_detached:
+        implement(torch.library.fallthrough_kernel, "Autograd")
+    else:
+        implement(_autograd_kernel(operator, rules), "Autograd", with_keyset=True)
     torch.library.register_fake(operator, _as_kernel(operator, fake), lib=_LIBRARY)
     torch.library.register_vmap(operator, partial(rules.batched or each_in_turn, operator), lib=_LIBRARY)
     for device, key in (("cpu", "AutocastCPU"), ("cuda", "AutocastCUDA")) if rules.autocast else ():

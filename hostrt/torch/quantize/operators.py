@@ -75,7 +75,7 @@ define(
     f"str? group) -> ({', '.join(['Tensor'] * (2 + len(STATE)))})",
     _step,
     _fake_step,
-    Rules(batched=_refuse_vmap),
+    Rules(batched=_refuse_vmap, is_detached=True),
 )
 define(
     "vq_checked_indices(Tensor indices, int num_codes, str layer) -> Tensor",
