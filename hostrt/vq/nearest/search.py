@@ -55,7 +55,7 @@ def search(queries: Any, base: Any, k: int, *, metric: str = "l2") -> Any:
     (array([0., 1.], dtype=float32), array([2, 1], dtype=int32))
     """
     if type(queries) is Tensor and type(base) is Tensor and type(k) is int:
-        return _on_device(queries, base, "search", k, metric)
+        return _on_device(queries, base, "search", k, metric, None)
     return search_by(checked_request("search", k, metric), queries, base)
 
 
@@ -68,7 +68,7 @@ def search_by(request: Request, queries: Any, base: Any, decoder: Decoder | None
     """`search`, or with a decoder that over the rows which the indices in `base` stand for."""
     name, k, metric, method = request
     if decoder is None and is_on_device(queries) and is_on_device(base):
-        return _on_device(queries, base, name, k, metric, *[method] * (method is not None))
+        return _on_device(queries, base, name, k, metric, method)
     queries, base = _checked(name, queries, base, decoder)
     if decoder and isinstance(queries, Tensor) and not is_dask_array(base):
         decoder = decoder.for_tensors(may_centre=metric == "l2")
@@ -111,7 +111,7 @@ def steered(
 
 
 def _search(
-    queries: Tensor, base: Any, name: str, k: int, metric: str, method: Any = None, tables: Sequence[Tensor] = ()
+    queries: Tensor, base: Any, name: str, k: int, metric: str, method: Any, tables: Sequence[Tensor] = ()
 ) -> tuple[Tensor, Tensor]:
     request = Request(*checked_request(name, k, metric)[:3], method)
     if not tables:
