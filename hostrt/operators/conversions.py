@@ -6,15 +6,7 @@ import numpy as np
 
 from hostrt.ops.kernels import builtin, formats
 from hostrt.runtime import Tensor
-from hostrt.runtime.spec import CHANNELS_LAST, short_name
-
-
-def widened(source: Tensor) -> Tensor:
-    """Floats as float32."""
-    if source.dtype == np.float32:
-        return source
-    result: Tensor = builtin("vq_widen", short_name(source.dtype))(source=source.view(source.size))
-    return result.view(source.shape)
+from hostrt.runtime.spec import CHANNELS_LAST
 
 
 def narrowed(indices: Tensor) -> Tensor:

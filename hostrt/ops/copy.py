@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hostrt.operators.conversions import widened
 from hostrt.ops.arguments import Array, Operand
+from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.spec import CONTIGUOUS, empty_array, stored_bytes
+from hostrt.runtime.spec import CONTIGUOUS, empty_array, short_name, stored_bytes
 
 
 def resident(device: Device, value: Operand, layout: str | None = CONTIGUOUS) -> Tensor:
@@ -28,6 +28,14 @@ def as_float32(device: Device, value: Operand) -> Tensor:
         return widened(value)
     with np.errstate(over="ignore"):  # too large for float32 becomes inf, which callers handle
         return device.tensor(np.asarray(value, np.float32), layout=CONTIGUOUS)
+
+
+def widened(source: Tensor) -> Tensor:
+    """Floats as float32."""
+    if source.dtype == np.float32:
+        return source
+    result: Tensor = source.device.call(builtin("vq_widen", short_name(source.dtype)), source=source.view(source.size))
+    return result.view(source.shape)
 
 
 def host_array(value: Operand) -> Array:

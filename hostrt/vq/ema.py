@@ -6,9 +6,10 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.operators import operator
-from hostrt.operators.conversions import narrowed, widened
+from hostrt.operators.conversions import narrowed
 from hostrt.ops.arguments import Array, device_of, flag, integer, real
 from hostrt.ops.batches import batch_rows
+from hostrt.ops.copy import widened
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.vq.arguments import MAX_SEED, check_codebook_shape, check_width

@@ -11,10 +11,10 @@ import numpy as np
 from hostrt.errors import ArgumentError
 from hostrt.integers import ceil_div, spans
 from hostrt.operators import operator
-from hostrt.operators.conversions import narrowed, widened
+from hostrt.operators.conversions import narrowed
 from hostrt.ops.arguments import device_of, integer
 from hostrt.ops.batches import batch_rows
-from hostrt.ops.copy import as_float32
+from hostrt.ops.copy import as_float32, widened
 from hostrt.ops.kernels import builtin
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES
