@@ -53,9 +53,8 @@ class Resident:
         self._shards, self._options = shards.resident(), (spherical, tolerance)
         device = self._shards[0].rows.device
         self._trackers = [Tracker(shard.rows, len(centers)) for shard in self._shards]
-        self._movement: _Movement = _unmoved(device.tensor(centers, np.float32))
-        self._sums = device.zeros(sums_shape(*centers.shape), np.int32)
-        self._old_labels = [_filled(device.empty(len(shard.rows), np.int32), 2**32 - 1) for shard in self._shards]
+        start = _started(device.tensor(centers, np.float32), *(shard.rows for shard in self._shards))
+        self._movement, self._sums, *self._old_labels = start
         self.can_run_ahead = all(tracker.skips_rows for tracker in self._trackers)
 
     def queue_iteration(self) -> None:
@@ -159,6 +158,12 @@ def _moved(centers: Array, progress: Array, spherical: bool, tolerance: float, s
 
 
 @operator
+def _started(centers: Tensor, *matrices: Tensor) -> tuple[Any, ...]:
+    """The movement, the sums, and each matrix's labels, before any row has a cluster."""
+    labels = [_filled(centers.device.empty(len(each), np.int32), 2**32 - 1) for each in matrices]
+    return _unmoved(centers), centers.device.zeros(sums_shape(len(centers), centers.shape[1]), np.int32), *labels
+
+
 def _unmoved(centers: Tensor) -> _Movement:
     device, count = centers.device, len(centers)
     return _Movement(
