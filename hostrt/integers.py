@@ -1,10 +1,15 @@
 """The integer arithmetic with which work and memory are cut up."""
 
+import math
 from collections.abc import Iterator
+
+from hostrt.symbols import lifted
+
+gcd = lifted(math.gcd)
 
 
 def spans(rows: int, step: int) -> Iterator[slice]:
-    return (slice(first, min(first + step, rows)) for first in range(0, rows, step))
+    return (slice(at * step, min((at + 1) * step, rows)) for at in range(ceil_div(rows, step)))
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

@@ -81,16 +81,16 @@ def algorithm(manager: Any, kernel: str | Kernel, threads: Any = None, /, **argu
     given |= {each.name: stand_in(each.name, given[each.name]) for each in kernel.buffers if each.name in given}
     dispatch, plan, tensors = PlanCache(info, None).untuned().for_dispatch(kernel, threads, _with_shapes(kernel, given))
     owner.check_tensors(dispatch, tensors)
-    slots = dict(enumerate(each.storage for each in tensors))
-    program, push, groups, bound = Program(_NOTHING, 0, 0, b"", None), b"", (1, 1, 1), tuple(slots)
+    roles = dict(enumerate(each.storage for each in tensors))
+    program, push, groups, bound = Program(_NOTHING, 0, 0, b"", None), b"", (1, 1, 1), tuple(roles)
     for step in (each for each in plan.steps if all(each.groups)):  # one, unless the launch is empty
-        program, push, groups, bound = step.program, step.push, step.groups, step.slots
-        for slot, data in step.extras.blocks if step.extras else ():  # a host tensor needs no sync
-            slots[slot] = manager.tensor_t(_words(data), kp.TensorTypes.host)
+        program, push, groups, bound = step.program, step.push, step.groups, step.roles
+        for role, data in step.extras.blocks if step.extras else ():  # a host tensor needs no sync
+            roles[role] = manager.tensor_t(_words(data), kp.TensorTypes.host)
     spirv = rewrite(program.spirv) if (rewrite := workaround(info.name)) else program.spirv
     # kp copies uint32 arrays bit for bit, and its Algorithm keeps its tensors alive. It needs at least one.
     return manager.algorithm(
-        [slots[each] for each in bound] or [spare], spirv, groups, _words(program.constants), _words(push)
+        [roles[each] for each in bound] or [spare], spirv, groups, _words(program.constants), _words(push)
     )
 
 
@@ -135,7 +135,7 @@ def _with_shapes(kernel: Kernel, given: Mapping[str, Any]) -> dict[str, Any]:
             values.pop(name, None)
     for scalar in kernel.scalars:
         if scalar.name in given:
-            scalars.pack(kernel, scalar, given[scalar.name], bytearray(max(scalar.offsets) + 8), values)
+            scalars.add_value(kernel, scalar, given[scalar.name], values)
     while pending:
         buffer = min(pending, key=lambda each: len(_unknown(each, values)))
         spec, tensor = pending.pop(buffer), given[buffer.name]

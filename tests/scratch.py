@@ -19,5 +19,5 @@ def watched(dev):
 def buffer_of(dev, capture, kernel, name):
     """What a buffer of the kernel's last step holds."""
     step = next(each for each in reversed(capture.steps) if each.origin.kernel.name.startswith(kernel))
-    storage = list(capture.slots)[step.slots[step.origin.kernel.arguments[name].binding]]
+    storage = list(capture.roles)[step.roles[step.origin.kernel.arguments[name].binding]]
     return hostrt.Tensor(dev, storage, step.origin.specs[name]).numpy()

@@ -9,7 +9,7 @@ import pytest
 from tests.environments import ROOT
 
 PACKAGE = ROOT / "hostrt"
-SHARED = {"compare", "errors", "files", "integers", "pictures", "tables", "texture_formats"}
+SHARED = {"compare", "errors", "files", "integers", "pictures", "symbols", "tables", "texture_formats"}
 # What each part may import besides itself and SHARED. "hostrt" is the package's own public names.
 ALLOWED = {
     **{name: set() for name in SHARED},
@@ -19,15 +19,14 @@ ALLOWED = {
     "backends": {"spirv.detours", "spirv.opaque_bits"},
     "compiler": {"registry", "spirv"},
     "runtime": {"registry", "spirv", "backends"},
-    "operators": {"registry", "runtime", "ops", "backends.protocol"},
-    "ops": {"registry", "runtime", "backends.protocol"},
-    "nn": {"operators", "ops", "registry", "runtime", "backends.protocol"},
-    "vq": {"operators", "data", "ops", "registry", "runtime", "backends.protocol"},
-    "torch": {"operators", "ops", "registry", "runtime", "nn", "vq"},
+    "operators": {"registry", "runtime", "data", "backends.protocol"},
+    "nn": {"operators", "registry", "runtime", "backends.protocol"},
+    "vq": {"operators", "data", "registry", "runtime", "backends.protocol"},
+    "torch": {"operators", "registry", "runtime", "nn", "vq"},
     "kompute": {"registry", "runtime", "backends"},
     "demo": {"runtime", "nn", "vq"},
-    "testing": {"ops", "registry", "backends", "runtime", "nn", "vq"},
-    "bench": {"ops", "hostrt", "registry", "backends", "runtime", "nn", "vq", "testing", "torch"},
+    "testing": {"operators", "registry", "backends", "runtime", "nn", "vq"},
+    "bench": {"operators", "hostrt", "registry", "backends", "runtime", "nn", "vq", "testing", "torch"},
     "cli": {
         "hostrt",
         "registry",
@@ -36,7 +35,7 @@ ALLOWED = {
         "compiler",
         "runtime",
         "data",
-        "ops",
+        "operators",
         "nn",
         "vq",
         "demo",

@@ -97,20 +97,20 @@ class Program(NamedTuple):
     has_full_subgroups: bool = False
 
 
-# In place of a pipeline: the step sets the image in its one slot to zeros. It must have Extras.
+# In place of a pipeline: the step sets the image in its one role to zeros. It must have Extras.
 CLEAR_IMAGE = Program(b"", 1, 0, b"", None)
 
 
 class Pointer(NamedTuple):
-    """The address of byte `start` of a slot, which goes at `offset` in a block's slot, or else in the push bytes."""
+    """The address of byte `start` of a role, which goes at `offset` in a block's role, or else in the push bytes."""
 
-    slot: int
+    role: int
     start: int
     block: int | None
     offset: int
 
 
-# Each is a place among a step's slots, and the offset and length to bind there.
+# Each is a place among a step's roles, and the offset and length to bind there.
 Ranges = tuple[tuple[int, int, int], ...]
 
 
@@ -119,36 +119,36 @@ class Extras(NamedTuple):
 
     ranges: Ranges = ()
     pointers: tuple[Pointer, ...] = ()
-    blocks: tuple[tuple[int, bytes], ...] = ()  # slots, with what the runtime uploads to them first
-    launch: int | None = None  # a native slot from which the device reads the groups
+    blocks: tuple[tuple[int, bytes], ...] = ()  # roles, with what the runtime uploads to them first
+    launch: int | None = None  # a native role from which the device reads the groups
 
 
 class Step(NamedTuple):
-    """One dispatch. It names its buffers by slot: their places in the list that it is run with."""
+    """One dispatch. It names its buffers by role: their places in the list that it is run with."""
 
     program: Program
     push: bytes
     groups: tuple[int, int, int]
-    slots: tuple[int, ...]  # by binding, leaving out samplers
-    written: tuple[int, ...]  # the slots that it writes
+    roles: tuple[int, ...]  # by binding, leaving out samplers
+    written: tuple[int, ...]  # the roles that it writes
     work: int
     origin: Any  # what the runtime knows of it
     extras: Extras | None = None
 
     @property
     def native(self) -> tuple[int, ...]:
-        """The slots that it reaches by address or reads its groups from."""
+        """The roles that it reaches by address or reads its groups from."""
         if self.extras is None:
             return ()
         launch = () if self.extras.launch is None else (self.extras.launch,)
-        return (*(pointer.slot for pointer in self.extras.pointers), *launch)
+        return (*(pointer.role for pointer in self.extras.pointers), *launch)
 
 
 def with_addresses(data: bytes, block: int | None, pointers: Sequence[Pointer], buffers: Sequence[Buffer]) -> bytes:
     """The bytes of a block, or the push bytes, with those of the pointers that belong in them."""
-    for slot, start, owner, offset in pointers:
+    for role, start, owner, offset in pointers:
         if owner == block:
-            data = data[:offset] + (buffers[slot].address + start).to_bytes(8, "little") + data[offset + 8 :]
+            data = data[:offset] + (buffers[role].address + start).to_bytes(8, "little") + data[offset + 8 :]
     return data
 
 
@@ -156,14 +156,14 @@ class Segment(NamedTuple):
     """Successive steps that fit one submission."""
 
     steps: tuple[tuple[Step, bool], ...]  # each with whether it needs a barrier after those before it
-    read: tuple[int, ...]  # the slots that it only reads
+    read: tuple[int, ...]  # the roles that it only reads
     written: tuple[int, ...]
     work: int
 
 
 # A step with its first and last tick, for each that has finished.
 Timings = list[tuple[Step, int, int]]
-# Makes the step that copies this many 32-bit words from slot 0 to slot 1.
+# Makes the step that copies this many 32-bit words from role 0 to role 1.
 WordCopy = Callable[[DeviceInfo, int], Step]
 
 

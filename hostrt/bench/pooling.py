@@ -11,7 +11,7 @@ import numpy as np
 from hostrt import nn
 from hostrt.bench.timing import SMALL_CALLS, Call, Record, race
 from hostrt.compare import assert_matches
-from hostrt.ops.kernels import builtin
+from hostrt.operators.kernels import builtin
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, empty_array, make_spec, stored_order

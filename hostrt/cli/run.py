@@ -122,8 +122,8 @@ def prepare(device: Device, options: Namespace, saves: list[str]) -> Job:
         if buffer.name not in tensors and (made := _sized_output(device, kernel, buffer, shapes, tensors)) is not None:
             tensors[buffer.name] = made
     _, plan, _ = device.plans.for_dispatch(kernel, threads, tensors | scalars, allocates=True)
-    for buffer, slot in zip([each for each in written if each.name not in tensors], plan.outputs, strict=True):
-        tensors[buffer.name] = _blank(device, buffer, slot.shape, slot.layout if buffer.is_texture else slot.dtype)
+    for buffer, role in zip([each for each in written if each.name not in tensors], plan.outputs, strict=True):
+        tensors[buffer.name] = _blank(device, buffer, role.shape, role.layout if buffer.is_texture else role.dtype)
     return Job(candidates, kernel, threads, tensors | scalars, files | saved)
 
 

@@ -87,7 +87,7 @@ def _tune_operators(device: Device, cases: list["Case"], deadline: float, option
     from tqdm import tqdm
 
     from hostrt.bench.tunable import POOLING, calls_of
-    from hostrt.ops.tuning import tunables_of, tune_one
+    from hostrt.operators.tuning import tunables_of, tune_one
 
     rows, passes_left = (
         list[tuple[object, ...]](),

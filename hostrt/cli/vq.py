@@ -74,7 +74,7 @@ def _convert(options: Namespace, action: str) -> None:
     from hostrt import vq
     from hostrt.data import writing
     from hostrt.data.formats.stored import Output
-    from hostrt.ops.batches import NARROWEST_ROW, spans
+    from hostrt.operators.batches import NARROWEST_ROW, spans
     from hostrt.vq.nearest.compact import check_model, fingerprint, index_dtype
 
     name, suffixes = ("indices", writing.INDEX_SUFFIXES) if action == "encode" else ("rows", writing.ROW_SUFFIXES)

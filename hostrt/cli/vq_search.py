@@ -107,7 +107,7 @@ def _spool(options: Namespace) -> IO[bytes]:
 def _indices(options: Namespace, function: Search, queries: Any, spool: IO[bytes]) -> Iterator[Any]:
     from tqdm import tqdm
 
-    from hostrt.ops.batches import spans
+    from hostrt.operators.batches import spans
 
     unanswered, step = 0, max(BLOCK_VALUES // max(queries.shape[1], options.neighbours), 1)
     with tqdm(desc="search", total=len(queries), unit="query", disable=options.quiet) as bar:

@@ -102,7 +102,7 @@ def _stream(options: Namespace, rows: Any) -> Any:
     from tqdm import tqdm
 
     from hostrt import vq
-    from hostrt.ops.batches import NARROWEST_ROW, spans
+    from hostrt.operators.batches import NARROWEST_ROW, spans
 
     codebook = vq.Codebook(options.codes, rows.shape[1], metric=options.metric, seed=options.seed)
     random = np.random.default_rng(options.seed)

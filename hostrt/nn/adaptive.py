@@ -7,7 +7,7 @@ from hostrt.nn.geometry import OutputSize, adaptive_axes, checked_shape
 from hostrt.nn.operands import spatial_shape
 from hostrt.nn.ranks import Function, for_each_rank
 from hostrt.nn.windowed import backward, forward
-from hostrt.ops.arguments import check_floats, flag
+from hostrt.operators.arguments import check_floats, flag
 from hostrt.runtime import Tensor
 
 

@@ -1,20 +1,17 @@
 """From PyTorch's pooling arguments to the windows along each axis."""
 
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.integers import ceil_div
-from hostrt.operators.trees import key_of
-from hostrt.ops.arguments import flag
+from hostrt.integers import ceil_div, gcd
+from hostrt.operators.arguments import flag
+from hostrt.symbols import index
 
-T = TypeVar("T")
 Sizes = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]
 OutputSize = int | Sequence[int | None] | None
@@ -22,16 +19,13 @@ OutputSize = int | Sequence[int | None] | None
 # Kernels do their window arithmetic, and give indices, in 32 bits.
 LARGEST_SIZE = 2**31 - 1
 PADDING_MODES = ("same", "same_lower", "valid")
-# How many answers each cache of the planning keeps. Images of ever new sizes still repeat each of their sides.
-REMEMBERED = 4096
 
 
-@dataclass(eq=False)
+@dataclass(unsafe_hash=True)
 class Axis:
-    """The windows along one axis, as `Axis` in the window shader module defines them.
+    """The windows along one axis, as `Axis` in the window shader module defines them."""
 
-    It never changes, and caches find it by identity, so get it from the functions that remember it.
-    """
+    rebuilt_from: ClassVar[tuple[str, ...]]
 
     inputs: int
     outputs: int
@@ -45,7 +39,7 @@ class Axis:
 
     def __post_init__(self) -> None:
         inputs, outputs, stride, parts, extent = self.inputs, self.outputs, self.stride, self.parts, self.extent
-        longest, last_start = (parts - math.gcd(stride, parts) + extent) // parts, (outputs - 1) * stride // parts
+        longest, last_start = (parts - gcd(stride, parts) + extent) // parts, (outputs - 1) * stride // parts
         self.window = extent, stride, self.padding
         # The most input positions that one window has, and the most windows that span one input position.
         self.taps, self.windows = min(ceil_div(longest, self.dilation), inputs), min(ceil_div(extent, stride), outputs)
@@ -58,7 +52,9 @@ class Axis:
         self.has_wide_products = max(outputs * stride + extent, (self.padded + 1) * parts) > LARGEST_SIZE
 
 
-@lru_cache(REMEMBERED)
+Axis.rebuilt_from = Axis.__match_args__
+
+
 def bins(inputs: int, outputs: int) -> Axis:
     """The axis of adaptive pooling. With as many outputs as inputs, it is not pooled."""
     if outputs and inputs % outputs == 0:  # equal bins are fixed windows, which have faster kernels
@@ -101,19 +97,13 @@ class Window(NamedTuple):
         return outputs, extent, before, padded
 
 
-_OUTPUTS = operator.attrgetter("outputs")
-_checked: dict[object, Any] = {}
-
-
 def pooled_size(axes: Sequence[Axis]) -> tuple[int, ...]:
-    return tuple(map(_OUTPUTS, axes))
+    return tuple(axis.outputs for axis in axes)
 
 
 def checked_shape(name: str, argument: str, shape: Any, rank: int, *, adaptive_avg: bool = False) -> tuple[int, ...]:
     """A shape of (N, C, *spatial) or (C, *spatial). As in PyTorch, only the batch may be empty."""
-    sizes: tuple[int, ...] = shape
-    if not (type(shape) is tuple and {*map(type, shape)} == {int} and min(shape) >= 0 and max(shape) <= 2**62):
-        sizes = tuple(_integer(name, argument, size, shape, 0, 2**62) for size in _sequence(shape) or ())
+    sizes = tuple(_integer(name, argument, size, shape, 0, 2**62) for size in _sequence(shape) or ())
     if len(sizes) not in (rank + 1, rank + 2):
         spatial = ", ".join("DHW"[-rank:] if rank > 1 else "L")
         raise ArgumentError(f"{name}: {argument} must have the shape (N, C, {spatial}) or (C, {spatial}), got {shape}")
@@ -126,23 +116,7 @@ def checked_shape(name: str, argument: str, shape: Any, rank: int, *, adaptive_a
 
 def fixed_axes(name: str, spatial: Sequence[int], *window: Any) -> tuple[Axis, ...]:
     """The windows of max, average and power-average pooling. `window` is the last arguments of `checked_windows`."""
-    return tuple(map(_fixed_axis, checked_once(checked_windows, name, len(spatial), window), spatial))
-
-
-def checked_once(check: Callable[..., T], name: str, rank: int, options: tuple[Any, ...]) -> T:
-    """What `check` makes of them. `lru_cache` would take (2, 2.0) for the (2, 2) that passed, and refuse a list."""
-    unkeyed: list[Any] = []
-    key: list[object] = [check, name, rank]
-    for each in options:
-        key.append(each if type(each) is int else key_of(each, unkeyed))
-    if unkeyed:
-        return check(name, rank, *options)
-    found: T | None = _checked.get(whole := tuple(key))
-    if found is None:
-        if len(_checked) >= REMEMBERED:
-            _checked.clear()
-        found = _checked[whole] = check(name, rank, *options)
-    return found
+    return tuple(map(_fixed_axis, checked_windows(name, len(spatial), *window), spatial))
 
 
 def checked_windows(
@@ -156,7 +130,6 @@ def checked_windows(
     return [Window(name, str(kernel_size), *each, rounds_up) for each in axes]
 
 
-@lru_cache(REMEMBERED)
 def _fixed_axis(window: Window, size: int) -> Axis:
     outputs, extent, before, padded = window.over(size)
     stride, dilation = window.stride if outputs > 1 else extent, window.dilation if window.kernel > 1 else 1
@@ -207,8 +180,8 @@ def _spread(name: str, argument: str, value: Any, rank: int) -> list[Any]:
 
 def _integer(name: str, argument: str, value: Any, whole: Any, lowest: int, highest: int = LARGEST_SIZE) -> int:
     try:
-        if not isinstance(value, bool) and lowest <= operator.index(value) <= highest:
-            return operator.index(value)
+        if not isinstance(value, bool) and lowest <= index(value) <= highest:
+            return index(value)
     except TypeError:
         pass
     raise ArgumentError(f"{name}: {argument} must hold integers from {lowest} to {highest}, got {whole!r}")

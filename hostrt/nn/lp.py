@@ -10,9 +10,9 @@ from hostrt.nn.geometry import Axis, Sizes, fixed_axes, pooled_size
 from hostrt.nn.operands import INDEX, in_kernel_layout, new_result, require_shape, spatial_shape
 from hostrt.nn.ranks import Function, for_each_rank
 from hostrt.nn.windowed import pool
+from hostrt.operators.arguments import check_floats
 from hostrt.operators.conversions import in_layout
-from hostrt.ops.arguments import check_floats
-from hostrt.ops.kernels import builtin, format_of, formats
+from hostrt.operators.kernels import builtin, format_of, formats
 from hostrt.runtime import Tensor
 
 # The values of the `function` constant in power.slang.

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from hostrt.errors import ArgumentError, BufferTooLargeError, size_text
-from hostrt.nn.geometry import LARGEST_SIZE, checked_shape
+from hostrt.nn.geometry import checked_shape
+from hostrt.operators.arguments import check_floats
 from hostrt.operators.conversions import in_layout, narrowed
-from hostrt.ops.arguments import check_floats
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, TensorSpec
 
@@ -18,10 +18,7 @@ INDEX = np.dtype(np.int32)
 def spatial_shape(name: str, x: Tensor, rank: int, *, adaptive_avg: bool = False) -> tuple[int, ...]:
     """That of a forward's input, which is checked."""
     check_floats(name, "x", x)
-    shape, _, _, size, _, _ = x.spec
-    if not (0 < size <= LARGEST_SIZE and rank < len(shape) <= rank + 2):  # or it would pass
-        checked_shape(name, "x", shape, rank, adaptive_avg=adaptive_avg)
-    return shape[-rank:]
+    return checked_shape(name, "x", x.shape, rank, adaptive_avg=adaptive_avg)[-rank:]
 
 
 def require_shape(name: str, argument: str, value: Tensor, expected: tuple[int, ...]) -> None:

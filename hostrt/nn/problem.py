@@ -1,12 +1,11 @@
 """One pooling pass, as the kernels see it."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo
-from hostrt.nn.geometry import REMEMBERED, Axis
-from hostrt.ops.kernels import FORMATS, builtin
+from hostrt.nn.geometry import Axis
+from hostrt.operators.kernels import FORMATS, builtin
 from hostrt.registry import Kernel
 from hostrt.registry.needs import unsupported_reason
 
@@ -62,23 +61,14 @@ class Problem:
         return (self.outer, *self.source_size[1:], self.inner), (self.outer, *self.result_size[1:], self.inner)
 
 
-class Specialized:
+class Specialized(NamedTuple):
     """A kernel with the values of its constants, which makes one pipeline."""
 
-    def __init__(self, kernel: Kernel, constants: dict[str, int]) -> None:
-        self.kernel = kernel
-        self.constants: dict[str, Any] = kernel.defaults | constants
-        # Each argument costs every new dispatch some time.
-        self.arguments = {
-            name: self.constants[name] for name, default in kernel.defaults.items() if self.constants[name] != default
-        }
-        self._verdict: tuple[DeviceInfo | None, bool] = None, False
+    kernel: Kernel
+    constants: dict[str, Any]
 
     def runs_on(self, info: DeviceInfo) -> bool:
-        if (verdict := self._verdict)[0] is not info:
-            reason = unsupported_reason(self.kernel, info, self.constants)
-            verdict = self._verdict = info, reason is None
-        return verdict[1]
+        return unsupported_reason(self.kernel, info, self.constants) is None
 
 
 class KernelCall(NamedTuple):
@@ -90,14 +80,14 @@ class KernelCall(NamedTuple):
     result_shape: int | tuple[int, ...]
 
 
-@lru_cache(REMEMBERED)
 def specialized(method: str, traits: Traits, **constants: int) -> Specialized:
     """A method's kernel, with these constants and those of the traits that it declares."""
     operation, backward, source_type, result_type, *values = traits
     kernel = builtin(f"{operation}_pool_{method}{'_backward' * backward}")
     known = dict(zip(_TRAIT_CONSTANTS, map(int, values), strict=True))
     known |= {"source_format": FORMATS[source_type], "result_format": FORMATS[result_type]}
-    return Specialized(kernel, {name: known[name] for name in known if name in kernel.defaults} | constants)
+    known |= constants
+    return Specialized(kernel, {name: int(known.get(name, default)) for name, default in kernel.defaults.items()})
 
 
 def magic(divisor: int) -> int:
@@ -105,13 +95,11 @@ def magic(divisor: int) -> int:
     return (((1 << (divisor - 1).bit_length()) - divisor) << 32) // divisor + 1
 
 
-@lru_cache(REMEMBERED)
 def fast_divisor(name: str, value: int) -> dict[str, int]:
     """The scalars of a `FastDivisor`."""
     return {f"{name}_value": value, f"{name}_magic": magic(value)}
 
 
-@lru_cache(REMEMBERED)
 def axis_scalars(name: str, axis: Axis, *sizes: str, is_fast: bool = True) -> dict[str, int]:
     """Those of a `FastAxis` or an `ExactAxis`. `sizes` is whichever of "inputs" and "outputs" no shape gives."""
     scalars = {f"{name}_{field}": getattr(axis, field) for field in (*sizes, "extent", "dilation", "padding", "padded")}

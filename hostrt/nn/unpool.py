@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hostrt.errors import ArgumentError
-from hostrt.nn.geometry import Sizes, checked_once, checked_shape, per_axis
+from hostrt.nn.geometry import Sizes, checked_shape, per_axis
 from hostrt.nn.operands import (
     INDEX,
     checked_indices,
@@ -16,8 +16,8 @@ from hostrt.nn.operands import (
     spatial_shape,
 )
 from hostrt.nn.ranks import Function, for_each_rank
-from hostrt.ops.arguments import check_floats
-from hostrt.ops.kernels import builtin, formats
+from hostrt.operators.arguments import check_floats
+from hostrt.operators.kernels import builtin, formats
 from hostrt.runtime import Tensor
 
 
@@ -78,8 +78,10 @@ def _unpooled_size(
     output_size: Any,
 ) -> tuple[int, ...]:
     rank = len(spatial)
-    strides, margins = checked_once(_checked_window, name, rank, (kernel_size, stride, padding))
-    sizes = [(size - 1) * step + margin for size, step, margin in zip(spatial, strides, margins, strict=True)]
+    kernels, paddings = per_axis(name, "kernel_size", kernel_size, rank, 1), per_axis(name, "padding", padding, rank, 0)
+    strides = kernels if stride is None else per_axis(name, "stride", stride, rank, 1)
+    axes = zip(spatial, strides, kernels, paddings, strict=True)
+    sizes = [(size - 1) * step + kernel - 2 * pad for size, step, kernel, pad in axes]
     if output_size is not None:
         has_leading_axes = isinstance(output_size, tuple | list) and len(output_size) in (len(shape), rank + 2)
         natural, sizes = (
@@ -93,13 +95,6 @@ def _unpooled_size(
     if min(sizes) < 1:
         raise ArgumentError(f"{name}: padding {padding} leaves an output of size {tuple(sizes)}")
     return tuple(sizes)
-
-
-def _checked_window(name: str, rank: int, kernel_size: Any, stride: Any, padding: Any) -> tuple[list[int], list[int]]:
-    """For each axis, the stride, and the outputs that a single input gives."""
-    kernels, paddings = per_axis(name, "kernel_size", kernel_size, rank, 1), per_axis(name, "padding", padding, rank, 0)
-    strides = kernels if stride is None else per_axis(name, "stride", stride, rank, 1)
-    return strides, [kernel - 2 * pad for kernel, pad in zip(kernels, paddings, strict=True)]
 
 
 def take(source: Tensor, indices: Tensor, result: Tensor, outer: int, inner: int, bias: int = 0) -> None:

@@ -70,7 +70,7 @@ def _run(choice: KernelCall | Split, source: Tensor, result: Tensor, indices: Te
     device = source.device
     if isinstance(choice, KernelCall):
         specialized, scalars, source_shape, result_shape = choice
-        arguments = {**specialized.arguments, **scalars}
+        arguments = {**specialized.constants, **scalars}
         if indices is not None:
             arguments["indices"] = indices.view(source_shape if is_backward else result_shape)
         device.dispatch(

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.operators.kinds import is_array
+from hostrt.operators.kinds import is_array, is_foreign
 from hostrt.operators.planned import eagerly, plan_of, run
-from hostrt.operators.tracing import Conversion, Trace, Traced
+from hostrt.operators.tracing import Conversion, Traced
 from hostrt.operators.trees import key_of, leaves, mapped
 from hostrt.runtime import Tensor, Texture
 from hostrt.runtime.binding.arrays import download_arrays
-from hostrt.runtime.guard import Untraceable
 from hostrt.runtime.queue import Observer, Run
 from hostrt.runtime.spec import CONTIGUOUS, as_array, as_dtype, cast_to, layout_of, make_spec
 from hostrt.runtime.storage import Storage, storage_bytes
@@ -27,7 +26,7 @@ class _Writes(Observer):
         self.storages: set[Storage] = set()
 
     def started(self, run: Run) -> None:
-        self.storages.update(run.storages[slot] for slot in run.plan.written)
+        self.storages.update(run.storages[role] for role in run.plan.written)
 
 
 class Call(NamedTuple):
@@ -48,23 +47,22 @@ class Call(NamedTuple):
         sizes = next(iter(rows.values())).shape[:leading]
         return self.with_values({**rows, **{name: (*sizes, *self.arguments[name][leading:]) for name in self.shapes}})
 
-    def spread(self) -> tuple[tuple[Any, ...], dict[str, Any], list[Hashable] | None, list[Any]]:
-        """As `planned.run` takes them: the arguments by position and by name, their keys, and their tensors."""
+    def spread(self) -> tuple[tuple[Any, ...], dict[str, Any], Hashable | None, list[Any]]:
+        """As `planned.run` takes them: the arguments by position and by name, their key, and their tensors."""
         bound, found = BoundArguments(self.signature, self.arguments), list[Any]()
         keys = [key_of(each, found) for each in (*bound.args, *bound.kwargs.values())]
         tensors = [each for each in found if isinstance(each, Tensor | Texture)]
-        return bound.args, bound.kwargs, keys if len(tensors) == len(found) else None, tensors
+        key = (self.function, *bound.kwargs, None, *keys) if len(tensors) == len(found) else None
+        return bound.args, bound.kwargs, key, tensors
 
     def sketched(self, device: Any) -> tuple["Call", Traced | None]:
         """The call with a Tensor that has no memory for each array, in the dtype that the kernels take, and its plan.
 
         Such a Tensor's `storage` is the array.
         """
-        if isinstance(device, Trace) and any(map(_is_on_host, leaves(self.arguments))):
-            raise Untraceable
 
         def sketch(name: str, leaf: Any) -> Any:
-            if not _is_on_host(leaf):
+            if not is_foreign(leaf):
                 return leaf
             try:
                 layout = self.layout or (layout_of(leaf) if isinstance(leaf, np.ndarray) else CONTIGUOUS)
@@ -79,23 +77,19 @@ class Call(NamedTuple):
         call = self.with_values({name: mapped(partial(sketch, name), value) for name, value in self.arguments.items()})
         converted: list[Tensor] = []
         while True:
-            arguments, options, keys, tensors = call.spread()
+            arguments, options, key, tensors = call.spread()
             loose = [
                 at
                 for at, each in enumerate(tensors)
                 if _is_sketch(each) and not any(each is done for done in converted)
             ]
             try:
-                found = (
-                    None
-                    if isinstance(device, Trace)
-                    else plan_of(self.function, device, arguments, options, keys, len(tensors), loose)
-                )
+                traced = plan_of(self.function, device, arguments, options, key, len(tensors), loose)
             except Conversion as needed:
-                old = new = tensors[needed.slot]
+                old = new = tensors[needed.role]
                 if needed.upload:
                     new = needed.upload(as_array(old.storage))
-                    name = next(key for key, each in call.arguments.items() if id(old) in map(id, leaves(each)))
+                    name = next(name for name, each in call.arguments.items() if id(old) in map(id, leaves(each)))
                     call = call._replace(textures=(*call.textures, (new, (name, old.storage))))
                 elif needed.dtype is None:
                     new = old.storage if old.dtype.names else np.asarray(old.storage).tolist()
@@ -109,7 +103,7 @@ class Call(NamedTuple):
                 continue
             for each in filter(_is_sketch, tensors):
                 storage_bytes(each.spec, device.info)
-            return call, found and found[0]
+            return call, traced
 
     def run(self, device: Any) -> tuple[Any, set[Storage]]:
         """Its results, and the storages that it wrote. Arrays among those are changed in place."""
@@ -139,13 +133,11 @@ class Call(NamedTuple):
     def run_sketched(self, device: Any, traced: Traced | None) -> tuple[Any, set[Storage]]:
         values, sources = self.with_uploads(device)
         call = self.with_values(values)
-        arguments, options, keys, tensors = call.spread()
+        arguments, options, key, tensors = call.spread()
         if traced is not None:
-            written = {tensors[slot].storage for slot in traced.written}
+            written = {tensors[role].storage for role in traced.written}
             self._check_written(sources, written)
-            results = run(self.function, device, arguments, options, keys, tensors)
-        elif isinstance(device, Trace):
-            return self.function(*arguments, **options), set()
+            results = run(self.function, device, arguments, options, key, tensors)
         else:
             writes = _Writes()
             try:
@@ -173,10 +165,6 @@ class Call(NamedTuple):
                     raise ArgumentError(
                         f"{self.name}: {name} and {other_name} overlap, and one is written; pass separate arrays"
                     )
-
-
-def _is_on_host(leaf: Any) -> bool:
-    return is_array(leaf) and not isinstance(leaf, Tensor | Texture)
 
 
 def _is_sketch(leaf: Any) -> bool:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hostrt.ops.kernels import builtin, formats
+from hostrt.operators.kernels import builtin, formats
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import CHANNELS_LAST
 

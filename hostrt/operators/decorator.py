@@ -15,10 +15,10 @@ from hostrt.operators.calls import Call
 from hostrt.operators.kinds import as_data, is_array, is_dask_array
 from hostrt.operators.planned import planned
 from hostrt.operators.streaming import streamed
-from hostrt.operators.tracing import Traced, current_device
+from hostrt.operators.tracing import Traced
 from hostrt.operators.trees import key_of, leaves, mapped
 from hostrt.registry import Kernel
-from hostrt.runtime import Tensor, Texture
+from hostrt.runtime import Tensor, Texture, default_device
 from hostrt.runtime.cuda import deliver, receive, shares, spec_of
 from hostrt.runtime.device import device_beside
 from hostrt.runtime.dlpack import is_cuda_tensor
@@ -170,9 +170,7 @@ class Router:
         found = [(name, leaf) for name, value in call.arguments.items() for leaf in leaves(value)]
         tensors = [(name, leaf) for name, leaf in found if isinstance(leaf, Tensor | Texture)]
         for name, tensor in tensors:
-            if getattr(tensor.device, "real", tensor.device) is not getattr(
-                tensors[0][1].device, "real", tensors[0][1].device
-            ):
+            if tensor.device is not tensors[0][1].device:
                 raise ArgumentError(
                     f"{self.name}: {name} must be on the device of {tensors[0][0]}, got a tensor of another device"
                 )
@@ -185,7 +183,7 @@ class Router:
 
             return lazily(call, list(rows), leading)
         foreign = [leaf for _, leaf in found if is_cuda_tensor(leaf)]
-        device = tensors[0][1].device if tensors else device_beside(foreign[0].device) if foreign else current_device()
+        device = tensors[0][1].device if tensors else device_beside(foreign[0].device) if foreign else default_device()
         deciding = list(rows.values()) or [leaf for _, leaf in found]
         received = receive(device, foreign, self.layout) if foreign else []
         if foreign:  # all cross together, in one round trip

@@ -9,6 +9,7 @@ from hostrt.errors import ArgumentError
 from hostrt.runtime import Tensor, Texture
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.spec import as_array
+from hostrt.symbols import Symbol
 
 
 def is_dask_array(value: object) -> bool:
@@ -33,3 +34,8 @@ def as_data(value: Any, what: str) -> Any:
     if hasattr(value, "toarray"):
         raise ArgumentError(f"{what} must be dense, got a sparse matrix; convert it with .toarray()")
     return as_array(value, what)
+
+
+def is_foreign(value: Any) -> bool:
+    """Whether it is data that kernels cannot take as it is."""
+    return is_array(value) and not isinstance(value, Tensor | Texture | Symbol)

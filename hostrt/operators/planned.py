@@ -1,42 +1,23 @@
 """Running an operator's function on the Tensors of one device, by a plan that is kept for later calls."""
 
-import math
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from contextlib import suppress
-from contextvars import copy_context
-from dataclasses import dataclass
-from operator import attrgetter
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from threading import get_ident
 from typing import Any
 
-from hostrt.operators.tracing import Number, Trace, Traced, ValueNeeded, trace
-from hostrt.operators.trees import key_of
+from hostrt.operators.kinds import is_foreign
+from hostrt.operators.tracing import Traced, trace
+from hostrt.operators.trees import key_of, leaves
 from hostrt.runtime import Tensor, Texture
-from hostrt.runtime.device import chosen_device
-from hostrt.runtime.guard import Untraceable
-from hostrt.runtime.plan import Plan
+from hostrt.runtime.families import describe, with_numbers
+from hostrt.runtime.guard import Untraceable, traces
+from hostrt.runtime.plan_cache import PlanCache
+from hostrt.runtime.spec import TensorSpec
 from hostrt.runtime.views import on_views, overlap
 
-_NUMBERS = (int, float, bool)
 # Kept in place of the plan of a function that is simply run at each call.
 _EAGER: Any = "eager"
-# A plan only pays if its call comes again. So once an operator has needed this many, it runs a call with new sizes as
-# it is, and traces the second. Not if it writes an argument, since a late refusal would leave that half changed; nor
-# for large tensors, whose scratch a plan shares, and beside which tracing costs nothing.
-SHAPES_TRACED_AT_ONCE, MAX_UNTRACED_BYTES = 16, 2**26
-_SEEN: Any = "seen"
-_NBYTES = attrgetter("spec.nbytes")
-_NONE = frozenset[int]()
-
-
-@dataclass(slots=True)
-class _Family:
-    """Calls that differ only in their numbers. `traced` serves those that differ only in the `varying` ones."""
-
-    keys: list[Hashable]  # of the last call's arguments
-    varying: frozenset[int]
-    needed: frozenset[int]  # the positions of those whose values the plan depends on
-    traced: Traced | None = None
-    latest: tuple[list[Hashable], Plan] | None = None
+# An operator's second set of numbers gets a formula.
+PATIENCE = 2
 
 
 def planned(
@@ -48,10 +29,12 @@ def planned(
 
     With the arguments, `route` gets their Tensors and all else that has no key.
     """
-    shapes_traced = 0.0
 
     def call(*arguments: Any, **options: Any) -> Any:
-        nonlocal shapes_traced
+        if traces and get_ident() in traces:
+            if checks_lists(arguments, options) or any(map(is_foreign, leaves((arguments, options)))):
+                raise Untraceable
+            return function(*arguments, **options)
         keys: list[Hashable] = []
         tensors: list[Any] = []
         for value in (*arguments, *options.values()) if options else arguments:  # inline, as this is every call's path
@@ -60,8 +43,6 @@ def planned(
                 keys.append(value.spec)
             elif kind is int or value is None:
                 keys.append(value)
-            elif kind is Number:
-                return function(*arguments, **options)
             else:
                 keys.append(key_of(value, tensors))
         device, storages, has_views = None, [], False
@@ -81,19 +62,11 @@ def planned(
         if type(traced) is Traced and not (has_views or traced.written):
             device.queue.run(traced.plan, storages)
             if (only := traced.only) is not None:
-                return Tensor(device, storages[only.slot], only.spec, only.offset)
+                return Tensor(device, storages[only.role], only.spec, only.offset)
             return traced.returned(device, tensors, storages)
-        if traced is not None:
-            return run(function, device, arguments, options, keys, tensors)
-        if checks_lists(arguments, options):
+        if traced is None and checks_lists(arguments, options):
             return route(arguments, options, tensors)
-        if shapes_traced >= SHAPES_TRACED_AT_ONCE and sum(map(_NBYTES, tensors)) <= MAX_UNTRACED_BYTES:
-            device.plans.keep(key, _SEEN)
-            return eagerly(function, device, arguments, options)
-        results = run(function, device, arguments, options, keys, tensors)
-        if type(traced := device.plans.get(key)) is Traced:
-            shapes_traced = -math.inf if traced.written else shapes_traced + 1
-        return results
+        return run(function, device, arguments, options, key, tensors)
 
     return call
 
@@ -103,32 +76,27 @@ def run(
     device: Any,
     arguments: Sequence[Any],
     options: Mapping[str, Any],
-    keys: list[Hashable] | None,
+    key: Hashable | None,
     tensors: Sequence[Any],
 ) -> Any:
-    """`keys` are those of the arguments, or None if one has none."""
-    found = None if type(device) is Trace else plan_of(function, device, arguments, options, keys, len(tensors))
-    if found is None:
+    """`key` is that of the whole call, or None if an argument has none."""
+    if (traced := plan_of(function, device, arguments, options, key, len(tensors))) is None:
         return eagerly(function, device, arguments, options)
-    traced, plan = found
     storages = [each.storage for each in tensors]
     if traced.written and len(set(map(id, storages))) < len(storages):
-        for slot in traced.written:  # whose overlaps only each dispatch can judge
-            if any(overlap(tensors[slot], other) for at, other in enumerate(tensors) if at != slot):
+        for role in traced.written:  # whose overlaps only each dispatch can judge
+            if any(overlap(tensors[role], other) for at, other in enumerate(tensors) if at != role):
                 return eagerly(function, device, arguments, options)
-    device.queue.run(on_views(device.plans, plan, tensors), storages)
+    device.queue.run(on_views(device.plans, traced.plan, tensors), storages)
     if (only := traced.only) is not None:
-        return Tensor(device, storages[only.slot], only.spec, only.offset)
+        return Tensor(device, storages[only.role], only.spec, only.offset)
     return traced.returned(device, tensors, storages)
 
 
 def eagerly(function: Callable[..., Any], device: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """Call the function itself. As in a trace, its kernels that are given no tensor run on the operator's device."""
-    if type(device) is Trace:
+    with device.as_default():
         return function(*arguments, **options)
-    context = copy_context()  # which is quicker than `as_default`
-    context.run(chosen_device.set, device)
-    return context.run(function, *arguments, **options)
 
 
 def plan_of(
@@ -136,70 +104,49 @@ def plan_of(
     device: Any,
     arguments: Sequence[Any],
     options: Mapping[str, Any],
-    keys: list[Hashable] | None,
+    key: Hashable | None,
     inputs: int,
     loose: Collection[int] = (),
-) -> tuple[Traced, Plan] | None:
+) -> Traced | None:
     """None if the function uses more of the device than its arguments, so that no plan could stand for it."""
-    plans, key, family = device.plans, (function, *options, None, *(keys or ())), None
-    if keys is None or (traced := plans.get(key)) is _SEEN:
-        traced = None
-    if traced is None and keys is not None:
-        values = (*arguments, *options.values())
-        kinds = [type(value) if type(value) in _NUMBERS else own for value, own in zip(values, keys, strict=True)]
-        if kinds != keys and (family := plans.get(kin := (_Family, function, *options, None, *kinds))) is None:
-            plans.keep(kin, _Family(keys, _NONE, _NONE))
-        elif family is not None:
-            changed = {at for at, own in enumerate(keys) if own != family.keys[at]}
-            if (general := family.traced) is not None and changed <= family.varying:
-                if (latest := family.latest) is None or latest[0] != keys:
-                    latest = family.latest = keys, general.with_numbers(values)
-                return general, latest[1]
-    if traced is None:
-        try:
-            traced = trace(function, device, inputs, arguments, options, loose)
-        except Untraceable:
-            traced = _EAGER
-        if keys is not None:
-            plans.keep(key, traced)
-        if family is not None and keys is not None:
-            new = _Family(keys, (family.varying | changed) - family.needed, family.needed)
-            if new.varying and changed.isdisjoint(new.needed) and traced is not _EAGER:
-                _generalize(new, traced, function, device, inputs, arguments, options)
-            plans.keep(kin, new)
-    return None if traced is _EAGER else (traced, traced.plan)
+    plans: PlanCache = device.plans
+    if (traced := plans.get(key)) is not None:
+        return None if traced is _EAGER else traced
+    values = (*arguments, *options.values())
+    numbers: list[Any] = []
+    tensors: list[Any] = []
+    kinds: list[Any] = [function, *options, None]
+    describe(values, kinds, numbers, tensors, _key_of)
+    for each in tensors:
+        if type(each) is Texture:
+            kinds.append(each.ndim)
+    if key is not None and (found := plans.family(tuple(kinds), PATIENCE).find(numbers)):
+        plans.keep(key, traced := Traced(found[0], found[1], inputs))
+        return traced
+
+    def plan_anew(symbols: Iterator[Any]) -> list[Any]:
+        given = with_numbers(values, symbols, _placed)
+        named = dict(zip(options, given[len(arguments) :], strict=True))
+        traced = trace(function, device, inputs, given[: len(arguments)], named, plans=plans.uncached())
+        return [traced.plan, traced.results]
+
+    try:
+        traced = trace(function, device, inputs, arguments, options, loose)
+    except Untraceable:
+        traced = _EAGER
+    if key is not None:
+        plans.keep(key, traced)
+        if traced is not _EAGER:
+            plans.family(tuple(kinds), PATIENCE).add(numbers, [traced.plan, traced.results], plan_anew)
+    return None if traced is _EAGER else traced
 
 
-def _generalize(
-    family: _Family,
-    exact: Traced,
-    function: Callable[..., Any],
-    device: Any,
-    inputs: int,
-    arguments: Sequence[Any],
-    options: Mapping[str, Any],
-) -> None:
-    """Trace again with Numbers for the arguments that vary, leaving out each whose value turns out to be needed."""
-    while family.varying:
-        values = [
-            Number(at, each) if at in family.varying else each
-            for at, each in enumerate((*arguments, *options.values()))
-        ]
-        needed = set(family.varying)
-        with suppress(Exception, Untraceable):
-            try:
-                traced = trace(
-                    function,
-                    device,
-                    inputs,
-                    values[: len(arguments)],
-                    dict(zip(options, values[len(arguments) :], strict=True)),
-                )
-            except ValueNeeded as use:
-                needed = {use.position}
-            else:
-                if (traced.plan.steps, traced.results) == (exact.plan.steps, exact.results):
-                    family.traced = traced
-                    return
-        family.varying -= needed
-        family.needed |= needed
+def _key_of(value: Any) -> Hashable:
+    key: Hashable = key_of(value, [])
+    return key
+
+
+def _placed(like: Any, spec: TensorSpec, _: int | None) -> Any:
+    return (
+        Texture(None, None, spec, like.ndim == len(spec.shape)) if type(like) is Texture else Tensor(None, None, spec)
+    )

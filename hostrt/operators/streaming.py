@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from hostrt.errors import ArgumentError, BufferTooLargeError, LaunchTooLargeError, size_text
+from hostrt.operators.batches import batch_bytes, stays_resident
 from hostrt.operators.calls import Call
 from hostrt.operators.kinds import is_array
 from hostrt.operators.tracing import Result
 from hostrt.operators.trees import leaves, mapped
-from hostrt.ops.batches import batch_bytes, stays_resident
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import TensorSpec, empty_array, layout_of, make_spec
 from hostrt.runtime.storage import Storage
@@ -48,7 +48,7 @@ def streamed(call: Call, device: Any, names: Sequence[str], leading: int) -> tup
         check_rows(call.name, results, shape)
         return mapped(lambda leaf: leaf.numpy() if isinstance(leaf, Tensor) else leaf, results), written
     own_rows = [sketch.arguments[name] for name in names]
-    if traced and any(all(sketch.spread()[3][slot] is not each for each in own_rows) for slot in traced.written):
+    if traced and any(all(sketch.spread()[3][role] is not each for each in own_rows) for role in traced.written):
         raise _shared_write(call)
 
     def host_arrays(results: Any) -> list[Any]:

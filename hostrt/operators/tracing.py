@@ -5,23 +5,23 @@ from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter, itemgetter
 from threading import get_ident
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
 from hostrt.backends.protocol import Step
 from hostrt.errors import ArgumentError, Error
 from hostrt.operators.trees import mapped
-from hostrt.registry import Buffer, Scalar
+from hostrt.registry import Buffer
 from hostrt.runtime import Device, Tensor, Texture, default_device
 from hostrt.runtime.binding.arrays import uploaded, variant_for
 from hostrt.runtime.binding.dispatch import Dispatch
 from hostrt.runtime.binding.elements import dtype_for
 from hostrt.runtime.binding.names import flattened
-from hostrt.runtime.binding.scalars import with_scalar
 from hostrt.runtime.dispatcher import Dispatcher
 from hostrt.runtime.guard import Untraceable, traces
-from hostrt.runtime.plan import Builder, Plan, Slot, renumbered
+from hostrt.runtime.plan import Builder, Plan, Role, renumbered
+from hostrt.runtime.plan_cache import PlanCache
 from hostrt.runtime.queue import READING
 from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, TensorSpec
 
@@ -36,64 +36,29 @@ class Conversion(BaseException):
     If it needs a Texture, `upload` makes that of the array.
     """
 
-    def __init__(self, slot: int, dtype: np.dtype[Any] | None, upload: Callable[[Any], Texture] | None = None) -> None:
-        self.slot, self.dtype, self.upload = slot, dtype, upload
-
-
-class ValueNeeded(BaseException):
-    """The plan depends on the value of the Number at this position."""
-
-    def __init__(self, position: int) -> None:
-        self.position = position
-
-
-class Number:
-    """Stands for a number that changes between calls, to see whether the function only hands it to kernels."""
-
-    def __init__(self, position: int, held: Any) -> None:
-        self.position, self.held = position, held
-
-    def needed(self, *_: object, **__: object) -> NoReturn:
-        raise ValueNeeded(self.position)
-
-    __class__ = property(needed)  # which isinstance asks for
-
-
-_USES = (
-    "getattr repr format hash bool int float complex index round trunc floor ceil abs neg pos invert eq ne lt le gt ge"
-)
-_ARITHMETIC = "add sub mul truediv floordiv mod divmod pow lshift rshift and or xor"
-for _name in (*_USES.split(), *(side + each for each in _ARITHMETIC.split() for side in ("", "r"))):
-    setattr(Number, f"__{_name}__", Number.needed)
+    def __init__(self, role: int, dtype: np.dtype[Any] | None, upload: Callable[[Any], Texture] | None = None) -> None:
+        self.role, self.dtype, self.upload = role, dtype, upload
 
 
 @dataclass(slots=True)
 class Result:
-    """A tensor that an operator returns, as a part of a slot."""
+    """A tensor that an operator returns, as a part of a role."""
 
     kind: Any
-    slot: int
+    role: int
     spec: TensorSpec
     offset: int | None
+    rebuilt_from: ClassVar = ("kind", "role", "spec", "offset")
 
 
 class Traced:
     """An operator's plan for one kind of call, and what it returns."""
 
-    def __init__(self, plan: Plan, results: Any, inputs: int, numbers: Sequence[tuple[int, Scalar, int]]) -> None:
-        self.plan, self.results, self.numbers = plan, results, numbers
-        self.written = [slot for segment in plan.segments for slot in segment.written if slot < inputs]
+    def __init__(self, plan: Plan, results: Any, inputs: int) -> None:
+        self.plan, self.results = plan, results
+        self.written = [role for segment in plan.segments for role in segment.written if role < inputs]
         # A single new Tensor is the commonest result.
-        self.only = results if type(results) is Result and results.kind is Tensor and results.slot >= inputs else None
-
-    def with_numbers(self, values: Sequence[Any]) -> Plan:
-        """The plan for other values of the arguments that were traced as Numbers."""
-        plan, steps = self.plan, self.plan.steps
-        for at, scalar, position in self.numbers:
-            steps[at] = with_scalar(steps[at], scalar, values[position])
-        for at in {at for at, _, _ in self.numbers}:
-            plan = plan.with_step(at, steps[at])
-        return plan
+        self.only = results if type(results) is Result and results.kind is Tensor and results.role >= inputs else None
 
     def returned(self, device: Any, tensors: Sequence[Any], storages: Sequence[Any]) -> Any:
         def made(leaf: Any) -> Any:
@@ -101,24 +66,24 @@ class Traced:
                 return leaf
             if leaf.kind is Texture:
                 return (
-                    tensors[leaf.slot] if leaf.slot < len(tensors) else Texture(device, storages[leaf.slot], leaf.spec)
+                    tensors[leaf.role] if leaf.role < len(tensors) else Texture(device, storages[leaf.role], leaf.spec)
                 )
-            start = tensors[leaf.slot].offset if leaf.slot < len(tensors) else None
+            start = tensors[leaf.role].offset if leaf.role < len(tensors) else None
             offset = leaf.offset if start is None else start + (leaf.offset or 0)
-            return Tensor(device, storages[leaf.slot], leaf.spec, offset)
+            return Tensor(device, storages[leaf.role], leaf.spec, offset)
 
         return mapped(made, self.results)
 
 
 class _Queue:
-    """Stands for a device's queue. Its storages are the slots of a plan."""
+    """Stands for a device's queue. Its storages are the roles of a plan."""
 
     observers = ()
 
     def __init__(self, name: str, builder: Builder) -> None:
-        self.name, self.builder, self.steps, self.is_open = name, builder, builder.steps, True
+        self.name, self.builder, self.is_open = name, builder, True
 
-    def allocate(self, spec: TensorSpec) -> Slot:
+    def allocate(self, spec: TensorSpec) -> Role:
         return self._open().add(spec)
 
     def run(self, plan: Plan, storages: list[Any]) -> None:
@@ -158,13 +123,9 @@ class _Queue:
 class Trace(Dispatcher):
     """The device of stand-ins. For anything but making tensors and running kernels, it defers to the real one."""
 
-    plain_types = Dispatcher.plain_types | {Number}
-
-    def __init__(self, name: str, real: Device, inputs: int, loose: Collection[int]) -> None:
-        self.real, self.plans, self.info, self._loose = real, real.plans, real.plans.info, loose
-        self.queue = _Queue(name, Builder(real.plans, inputs))
-        self.has_numbers = False
-        self.numbers: list[tuple[int, Scalar, int]] = []  # a step, its scalar, and the position of the argument
+    def __init__(self, name: str, real: Device, plans: PlanCache, inputs: int, loose: Collection[int]) -> None:
+        self.real, self.plans, self.info, self._loose = real, plans, plans.info, loose
+        self.queue = _Queue(name, Builder(plans, inputs))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.real, name)
@@ -175,45 +136,32 @@ class Trace(Dispatcher):
     def run_kernel(
         self, kernel: Any, threads: Any, arguments: Mapping[str, Any], allocates: bool
     ) -> tuple[Dispatch, Plan, list[Any]]:
-        numbers = self.has_numbers and {name: each for name, each in arguments.items() if type(each) is Number}
-        if numbers:
-            arguments = {**arguments, **{name: each.held for name, each in numbers.items()}}
-        first = len(self.queue.steps)
         try:
-            done = Dispatcher.run_kernel(self, kernel, threads, arguments, allocates)
+            return super().run_kernel(kernel, threads, arguments, allocates)
         except ArgumentError:
             if self._loose:
                 self._convert(kernel, flattened(arguments))
             raise
-        for name, number in numbers.items() if numbers else ():
-            chosen = done[0].kernel
-            scalar: Any = chosen.arguments.get(name)
-            is_plain = isinstance(scalar, Scalar) and scalar.name not in chosen.sizing_names
-            if not is_plain or done[0].launch.variables or self.plans.has_winners(kernel, chosen):
-                number.needed()
-            steps = enumerate(self.queue.steps[first:], first)
-            self.numbers += [(at, scalar, number.position) for at, step in steps if step.origin.kernel is chosen]
-        return done
 
     def _convert(self, kernel: Any, arguments: Mapping[str, Any]) -> None:
         """Ask for a host array in the type that `Device.call` would give it."""
-        slots = {name: each.storage for name, each in arguments.items() if type(each) is Tensor and each.device is self}
-        slots = {
-            name: slot
-            for name, slot in slots.items()
-            if slot.number in self._loose and slot.dtype == arguments[name].dtype
+        roles = {name: each.storage for name, each in arguments.items() if type(each) is Tensor and each.device is self}
+        roles = {
+            name: role
+            for name, role in roles.items()
+            if role.number in self._loose and role.dtype == arguments[name].dtype
         }
-        arrays = {name: np.empty(0, slot.dtype) for name, slot in slots.items()}
+        arrays = {name: np.empty(0, role.dtype) for name, role in roles.items()}
         chosen = variant_for(self, kernel, arguments, arrays) if arrays else kernel
         for name, array in arrays.items():
             if not isinstance(argument := chosen.arguments.get(name), Buffer):
                 if argument or array.dtype.names:  # a struct's members are the arguments
-                    raise Conversion(slots[name].number, None)
+                    raise Conversion(roles[name].number, None)
                 continue
             if argument.is_texture:
-                raise Conversion(slots[name].number, None, partial(uploaded, self.real, chosen, argument))
+                raise Conversion(roles[name].number, None, partial(uploaded, self.real, chosen, argument))
             if (dtype := dtype_for(chosen, argument, array)) != array.dtype:
-                raise Conversion(slots[name].number, dtype)
+                raise Conversion(roles[name].number, dtype)
 
 
 def current_device() -> Any:
@@ -228,22 +176,23 @@ def trace(
     arguments: Sequence[Any],
     options: Mapping[str, Any],
     loose: Collection[int] = (),
+    plans: PlanCache | None = None,
 ) -> Traced:
     """The arguments hold so many tensors, of which those at the `loose` places are host arrays that may be converted.
 
-    Raises Untraceable, Conversion or ValueNeeded.
+    Raises Untraceable or Conversion.
     """
-    stand_in, slots = Trace(getattr(function, "__name__", "operator"), device, inputs, loose), list[Slot]()
+    name, roles = getattr(function, "__name__", "operator"), list[Role]()
+    stand_in = Trace(name, device, device.plans if plans is None else plans, inputs, loose)
 
     def replaced(leaf: Any) -> Any:
         if (kind := type(leaf)) is Tensor or kind is Texture:
-            slots.append(Slot(len(slots), leaf.spec))
+            roles.append(Role(len(roles), leaf.spec))
             return (
-                Tensor(stand_in, slots[-1], leaf.spec)
+                Tensor(stand_in, roles[-1], leaf.spec)
                 if kind is Tensor
-                else Texture(stand_in, slots[-1], leaf.spec, leaf.ndim > len(leaf.spec.shape) - 1)
+                else Texture(stand_in, roles[-1], leaf.spec, leaf.ndim > len(leaf.spec.shape) - 1)
             )
-        stand_in.has_numbers |= kind is Number
         return leaf
 
     def described(leaf: Any) -> Any:
@@ -252,14 +201,11 @@ def trace(
                 raise Untraceable
             results.append(Result(kind, leaf.storage.number, leaf.spec, leaf.offset))
             return results[-1]
-        if not isinstance(
-            leaf, str | int | float | np.generic | np.dtype | None
-        ):  # it may hold a stand-in, or be changed
-            raise Untraceable
+        if not isinstance(leaf, str | int | float | np.generic | np.dtype | None):
+            raise Untraceable  # it may hold a stand-in, or be changed
         return leaf
 
-    arguments = [each if type(each) is int else mapped(replaced, each) for each in arguments]
-    options = options and mapped(replaced, options)
+    arguments, options = mapped(replaced, (arguments, options))
     thread, results = get_ident(), list[Result]()
     outer = traces.get(thread)
     try:
@@ -273,45 +219,40 @@ def trace(
             traces[thread] = outer
     builder = stand_in.queue.builder
     # Shared scratch would hold an earlier step's values where checked mode promises poison.
-    kept = [each.number for each in builder.allocated] if device.checked else [each.slot for each in results]
+    kept = [each.number for each in builder.allocated] if device.checked else [each.role for each in results]
     steps, allocated, numbers = _with_shared_scratch(builder, kept)
     for each in results if numbers else ():
-        each.slot = numbers[each.slot]
-    return Traced(Plan(steps, stand_in.info, allocated), returned, inputs, stand_in.numbers)
+        each.role = numbers[each.role]
+    return Traced(Plan(steps, stand_in.info, allocated), returned, inputs)
 
 
-def _with_shared_scratch(builder: Builder, results: Collection[int]) -> tuple[list[Step], list[Slot], list[int]]:
-    """Give scratch the slot of earlier scratch that no later step uses. Also gives the slots' new numbers, if any."""
-    if len(builder.allocated) - len(results) < 2:
-        return builder.steps, builder.allocated, []
+def _with_shared_scratch(builder: Builder, results: Collection[int]) -> tuple[list[Step], list[Role], list[int]]:
+    """Give scratch the role of earlier scratch that no later step uses. Also gives the roles' new numbers, if any."""
     sizes = {
         each.number: each.spec.nbytes
         for each in builder.allocated
-        if each.spec.nbytes >= SHARED_SCRATCH_BYTES
-        and each.spec.layout in (CONTIGUOUS, CHANNELS_LAST)
-        and each.number not in results
+        if each.spec.layout in (CONTIGUOUS, CHANNELS_LAST) and each.number not in results
     }
-    if len(sizes) < 2:
-        return builder.steps, builder.allocated, []
     firsts, lasts = dict[int, int](), dict[int, int]()
     for at, step in enumerate(builder.steps):
-        for slot in sizes.keys() & step.slots:
-            firsts.setdefault(slot, at)
-            lasts[slot] = at
+        for role in sizes.keys() & step.roles:
+            firsts.setdefault(role, at)
+            lasts[role] = at
         if step.extras is not None:  # what has an address, or is filled before the first step, keeps its own
-            for slot in (*step.native, *(slot for slot, _ in step.extras.blocks)):
-                sizes.pop(slot, None)
+            for role in (*step.native, *(role for role, _ in step.extras.blocks)):
+                sizes.pop(role, None)
     owners, ends = dict[int, int](), dict[int, int]()  # each owner with the last step that needs it so far
-    for slot, first in firsts.items():
-        if slot in sizes:
+    for role, first in firsts.items():
+        if role in sizes:
             free = [owner for owner, end in ends.items() if end < first]
-            owner = min(free, key=lambda each: abs(sizes[each] - sizes[slot]), default=slot)
-            owners[slot], ends[owner], sizes[owner] = owner, lasts[slot], max(sizes[owner], sizes[slot])
+            free = [each for each in free if sizes[role] >= SHARED_SCRATCH_BYTES <= sizes[each]]
+            owner = min(free, key=lambda each: abs(sizes[each] - sizes[role]), default=role)
+            owners[role], ends[owner], sizes[owner] = owner, lasts[role], max(sizes[owner], sizes[role])
     if len(ends) == len(owners):
         return builder.steps, builder.allocated, []
     numbers, allocated, specs = (
         list(range(builder.inputs + len(builder.allocated))),
-        list[Slot](),
+        list[Role](),
         dict[int, TensorSpec](),
     )
     for each in builder.allocated:
@@ -319,7 +260,7 @@ def _with_shared_scratch(builder: Builder, results: Collection[int]) -> tuple[li
         if owner not in specs or each.spec.nbytes > specs[owner].nbytes:
             specs[owner] = each.spec
     for owner, spec in specs.items():
-        allocated.append(Slot(builder.inputs + len(allocated), spec))
+        allocated.append(Role(builder.inputs + len(allocated), spec))
         numbers[owner] = allocated[-1].number
-    numbers = [numbers[owners.get(slot, slot)] for slot in range(len(numbers))]
+    numbers = [numbers[owners.get(role, role)] for role in range(len(numbers))]
     return renumbered(builder.steps, numbers), allocated, numbers

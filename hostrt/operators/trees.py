@@ -19,7 +19,7 @@ _INTEGERS = frozenset({int})
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     """`value`, with the function's result for each leaf but the integers in sequences."""
-    kind = type(value)  # and not isinstance, which a Number would take for a use
+    kind = type(value)
     if issubclass(kind, (tuple, list)):
         parts = [each if type(each) is int else mapped(function, each) for each in value]
         return getattr(kind, "_make", kind)(parts)

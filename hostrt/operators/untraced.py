@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 
 from hostrt.data.lazy import merge_axes
 from hostrt.integers import spans
+from hostrt.operators.batches import batch_rows
 from hostrt.operators.kinds import is_dask_array
-from hostrt.ops.batches import batch_rows
 from hostrt.runtime import Tensor, default_device
 from hostrt.runtime.cuda import deliver, receive
 from hostrt.runtime.device import device_beside

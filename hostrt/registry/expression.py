@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from hostrt.integers import ceil_div
+from hostrt.symbols import lifted
 
 Values = Mapping[str, Any]
 Name = tuple[str, int | None]  # an argument, with the component if it is a vector
@@ -42,7 +43,7 @@ _BINARY = {
 }
 _BINARY |= {sign: f"(({{}} {sign} {{}}) + 0)" for sign in ("==", "!=", "<", "<=", ">", ">=")}
 _UNARY = {"-": "-{}", "+": "+{}", "!": "+(not {})", "~": "(-1 - {})"}
-FUNCTIONS: dict[str, Callable[[int, int], int]] = {"min": min, "max": max, "ceil_div": ceil_div}
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {"min": lifted(min), "max": lifted(max), "ceil_div": ceil_div}
 _COMPONENTS = {"x": 0, "y": 1, "z": 2, "w": 3}
 
 
@@ -60,20 +61,17 @@ class Expression:
     folded: bool
 
     def __call__(self, values: Values) -> tuple[Any, ...]:
-        """The values are Python's integers, or PyTorch's symbols for them."""
+        """The values are Python's integers, or symbols for them."""
         given = [values[name] if component is None else values[name][component] for name, component in self.names]
         return tuple(self.function(*given))
-
-    def python(self, variables: Sequence[str]) -> list[str]:
-        """The source of each value that it gives, with a variable for each of `names`. It may call `FUNCTIONS`."""
-        terms = [term.format(*variables) for term in self.terms]
-        return [f"min({terms[0]}, {FOLD_WIDTH})", f"-(-({terms[0]}) // {FOLD_WIDTH})"] if self.folded else terms
 
     @cached_property
     def function(self) -> Any:
         variables = [f"v{number}" for number in range(len(self.names))]
-        terms = ", ".join(f"({each}) + 0" for each in self.python(variables))  # which makes a number of a bool
-        return eval(f"lambda {', '.join(variables)}: [{terms}]", {"__name__": __name__, **FUNCTIONS})
+        terms = [f"({term.format(*variables)}) + 0" for term in self.terms]  # which makes a number of a bool
+        if self.folded:
+            terms = [f"min({terms[0]}, {FOLD_WIDTH})", f"ceil_div({terms[0]}, {FOLD_WIDTH})"]
+        return eval(f"lambda {', '.join(variables)}: [{', '.join(terms)}]", {"__name__": __name__, **_FUNCTIONS})
 
 
 @lru_cache(maxsize=4096)
@@ -91,7 +89,8 @@ def parse(text: str) -> Expression:
 
 def evaluate(text: str, values: Values) -> int:
     """The value of an expression that has one term."""
-    return int(parse(text)(values)[0])
+    value: int = parse(text)(values)[0]
+    return value
 
 
 class _Parser:
@@ -155,8 +154,8 @@ class _Parser:
         return self.call(token) if self.accept("(") else self.argument(token)
 
     def call(self, name: str) -> str:
-        if name not in FUNCTIONS:
-            raise ExpressionError(f"unknown function {name!r}; there are {', '.join(FUNCTIONS)}")
+        if name not in _FUNCTIONS:
+            raise ExpressionError(f"unknown function {name!r}; there are {', '.join(_FUNCTIONS)}")
         left = self.conditional()
         self.expect(",")
         right = self.conditional()

@@ -6,14 +6,14 @@ import numpy as np
 
 from hostrt.integers import ceil_div
 from hostrt.registry.layout import Layout
-from hostrt.runtime.plan import Builder, Slot, runtime_kernel, with_ranges
+from hostrt.runtime.plan import Builder, Role, runtime_kernel, with_ranges
 from hostrt.runtime.spec import make_spec
 
 
 class Place(NamedTuple):
-    """A slot, and where the bytes start in it. None stands for all of it, with the rest of its last word."""
+    """A role, and where the bytes start in it. None stands for all of it, with the rest of its last word."""
 
-    slot: int
+    role: int
     offset: int | None = None
 
 
@@ -24,8 +24,8 @@ def add_copy(plan: Builder, source: Place, result: Place, nbytes: int) -> None:
     starts = [(place.offset or 0) % plan.info.offset_alignment for place in (source, result)]
     words = [ceil_div(start + nbytes, 4) for start in starts]
     ends = {
-        "source": Slot(source.slot, make_spec(words[0], np.uint32)),
-        "result": Slot(result.slot, make_spec(words[1], np.uint32)),
+        "source": Role(source.role, make_spec(words[0], np.uint32)),
+        "result": Role(result.role, make_spec(words[1], np.uint32)),
     }
     if any(starts) or (nbytes % 4 and result.offset is not None):
         plan.dispatch(
@@ -41,7 +41,7 @@ def add_copy(plan: Builder, source: Place, result: Place, nbytes: int) -> None:
     plan.steps[-1] = with_ranges(plan.steps[-1], ranges)
 
 
-def add_strided_copy(plan: Builder, packed: Slot, laid_out: Slot, elements: Layout, *, inward: bool) -> None:
+def add_strided_copy(plan: Builder, packed: Role, laid_out: Role, elements: Layout, *, inward: bool) -> None:
     """Between an array of vectors or matrices in C's order, and the layout that a kernel has for them."""
     (rows, columns), size = (1, *elements.shape[1:])[-2:], elements.item_bytes
     ends = [

@@ -187,8 +187,8 @@ class Device(Dispatcher):
             self.queue.watch(capture)
             yield graph
         finally:
-            capture.active, slots, capture.slots = False, capture.slots, {}
-        graph.finish(list(slots))
+            capture.active, roles, capture.roles = False, capture.roles, {}
+        graph.finish(list(roles))
 
     @contextmanager
     def profile(self) -> Iterator[Profile]:
@@ -209,11 +209,11 @@ class Device(Dispatcher):
     @contextmanager
     def as_default(self) -> Iterator[Self]:
         """Have operators run on this device when they are given NumPy arrays."""
-        token = chosen_device.set(self)
+        token = _chosen.set(self)
         try:
             yield self
         finally:
-            chosen_device.reset(token)
+            _chosen.reset(token)
 
     def statistics(self) -> dict[str, int]:
         """Counts of buffers, pipelines and submissions, for finding leaks and stalls."""
@@ -237,19 +237,19 @@ def _check_registry(registry: object) -> None:
         )
 
 
-chosen_device: ContextVar[Device | None] = ContextVar("hostrt_device", default=None)
+_chosen: ContextVar[Device | None] = ContextVar("hostrt_device", default=None)
 _defaults: dict[tuple[str | None, ...], Device] = {}
 _defaults_lock = threading.Lock()
 
 
 def default_device() -> Device:
     """The device that operators use for NumPy arrays: that of `as_default`, or a shared `Device()`."""
-    return chosen_device.get() or _shared_device(None, None)
+    return _chosen.get() or _shared_device(None, None)
 
 
 def device_beside(place: Any) -> Device:
     """The default device for tensors on one of PyTorch's. That for CUDA is the same card, on `vulkan`, unless told."""
-    if chosen_device.get() is None and (index := cuda.vulkan_index(place)) is not None:
+    if _chosen.get() is None and (index := cuda.vulkan_index(place)) is not None:
         return _shared_device("vulkan", str(index))
     return default_device()
 

@@ -14,21 +14,22 @@ from hostrt.runtime.binding.arrays import download_arrays, upload_arrays
 from hostrt.runtime.binding.dispatch import Dispatch
 from hostrt.runtime.binding.names import flattened
 from hostrt.runtime.guard import Untraceable, traces
-from hostrt.runtime.plan import Builder, Plan, Slot, runtime_kernel
+from hostrt.runtime.plan import Builder, Plan, Role, runtime_kernel
 from hostrt.runtime.plan_cache import PlanCache
 from hostrt.runtime.spec import CONTIGUOUS, TensorSpec, make_spec
 from hostrt.runtime.tensor import Tensor
 from hostrt.runtime.texture import Texture
 from hostrt.runtime.views import on_views, overlap
+from hostrt.symbols import Symbol
 
 T = TypeVar("T", Tensor, Texture)
+_PLAIN_TYPES = frozenset({Tensor, Texture, int, float, bool, Symbol})  # of arguments that need no conversion
 
 
 class Dispatcher:
     queue: Any
     plans: PlanCache
     info: DeviceInfo
-    plain_types = frozenset[type]({Tensor, Texture, int, float, bool})  # of arguments that need no conversion
 
     def empty(self, shape: Any, dtype: DTypeLike = "float32", *, layout: str = CONTIGUOUS) -> Tensor:
         """A tensor with arbitrary contents, or in checked mode with poison: NaN if it holds floats."""
@@ -55,15 +56,15 @@ class Dispatcher:
 
     def call_kernel(self, kernel: str | Kernel, threads: Any, arguments: Mapping[str, Any]) -> Any:
         device, arrays = self._acting() if traces else self, None
-        if not device.plain_types.issuperset(map(type, arguments.values())):
+        if not _PLAIN_TYPES.issuperset(map(type, arguments.values())):
             arrays = upload_arrays(device, kernel, arguments := flattened(arguments))
         dispatch, plan, storages = device.run_kernel(
             kernel, threads, {**arguments, **arrays} if arrays else arguments, True
         )
         results: list[Any] = []
-        for slot in plan.outputs:
+        for role in plan.outputs:
             results.append(
-                (Tensor if slot.spec.layout is CONTIGUOUS else Texture)(device, storages[slot.number], slot.spec)
+                (Tensor if role.spec.layout is CONTIGUOUS else Texture)(device, storages[role.number], role.spec)
             )
         if arrays:
             buffers = {name: dispatch.kernel.arguments[name] for name in arrays}
@@ -86,7 +87,7 @@ class Dispatcher:
     def clear(self, tensor: T) -> T:
         """Zero a new tensor or texture."""
         if isinstance(tensor, Texture):
-            (builder := Builder(self.plans, 1)).clear(Slot(0, tensor.spec))
+            (builder := Builder(self.plans, 1)).clear(Role(0, tensor.spec))
             self.queue.run(Plan(builder.steps, self.info), [tensor.storage])
         else:
             words = Tensor(tensor.device, tensor.storage, make_spec(-(-tensor.nbytes // 4), "u32"))
@@ -96,31 +97,29 @@ class Dispatcher:
     def run_kernel(
         self, kernel: Any, threads: Any, arguments: Mapping[str, Any], allocates: bool
     ) -> tuple[Dispatch, Plan, list[Any]]:
-        """Also gives the storages of the plan's slots."""
+        """Also gives the storages of the plan's roles."""
         dispatch, plan, tensors = self.plans.for_dispatch(kernel, threads, arguments, allocates)
-        storages, has_views = [], False
+        storages: list[Any] = []
         for tensor in tensors:  # comprehensions would slow every call
             if tensor.device is not self or tensor.storage in storages:
                 self.check_tensors(dispatch, tensors)
-            if tensor.offset is not None:
-                has_views = True
             storages.append(tensor.storage)
-        self.queue.run(on_views(self.plans, plan, tensors) if has_views and not plan.binds_views else plan, storages)
+        self.queue.run(plan if plan.binds_views else on_views(self.plans, plan, tensors), storages)
         return dispatch, plan, storages
 
     def check_tensors(self, dispatch: Dispatch, tensors: Sequence[Any]) -> None:
         kernel = dispatch.kernel.name
-        for slot, tensor in enumerate(tensors):
+        for role, tensor in enumerate(tensors):
             if tensor.device is not self:
                 if get_ident() in traces:
                     raise Untraceable
-                name = next((use.name for use in dispatch.uses if use.slot == slot), "every tensor")
+                name = next((use.name for use in dispatch.uses if use.role == role), "every tensor")
                 raise ArgumentError(
                     f"{kernel}: {name} must be on this Device, got a tensor of another device, {tensor.device!r}"
                 )
         for first, second in combinations(dispatch.uses, 2):
             if first.writes or second.writes:
-                one, other = tensors[first.slot], tensors[second.slot]
+                one, other = tensors[first.role], tensors[second.role]
                 if one is other or overlap(one, other):
                     is_same = (one.offset, one.nbytes) == (other.offset, other.nbytes)
                     raise ArgumentError(

@@ -14,16 +14,16 @@ from hostrt.runtime.variable import Variable
 
 
 class Capture(Observer):
-    """Gathers the steps that one thread runs, with a slot for each storage."""
+    """Gathers the steps that one thread runs, with a role for each storage."""
 
     def __init__(self) -> None:
         self._thread = threading.get_ident()
         self.steps: list[Step] = []
-        self.slots: dict[Storage, int] = {}
+        self.roles: dict[Storage, int] = {}
 
     def started(self, run: Run) -> None:
         if self.is_of_this_thread():
-            numbers = [self.slots.setdefault(storage, len(self.slots)) for storage in run.storages]
+            numbers = [self.roles.setdefault(storage, len(self.roles)) for storage in run.storages]
             self.steps += renumbered(run.plan.steps, numbers)
 
     def accessing(self, action: str) -> None:
@@ -76,7 +76,7 @@ class Graph:
         raise TypeError("a Graph cannot be pickled or copied")
 
     def finish(self, storages: list[Storage]) -> None:
-        """End the capture, given the storages of its slots."""
+        """End the capture, given the storages of its roles."""
         self._storages, self._buffers = storages, [storage.buffer for storage in storages]
         report = self._device.queue.report
         self._report = report if report and report.storage in storages else None
@@ -95,8 +95,8 @@ class Graph:
             queue.unread[self._report] = None
         if queue.observers:
             plan, storages = Plan(self._current_steps(self._segments), queue.info), list(self._storages)
-            for slot, data in dict(block for extras in plan.uploading for block in extras.blocks).items():
-                storages[slot] = queue.allocate(make_spec(len(data), "u8"))  # which an outer capture keeps as it is now
+            for role, data in dict(block for extras in plan.uploading for block in extras.blocks).items():
+                storages[role] = queue.allocate(make_spec(len(data), "u8"))  # which an outer capture keeps as it is now
             queue.run(plan, storages)
             return
         for number, segment in enumerate(self._segments):

@@ -25,20 +25,20 @@ from hostrt.runtime.storage import reserved_bytes, storage_bytes
 REPLAYED_STEPS = 16
 
 
-class Slot(Shaped):
-    """A tensor's stand-in. A plan's slots are its inputs, then the tensors that it allocates."""
+class Role(Shaped):
+    """A tensor's part in a plan, which any of its spec can play. The inputs come first, then what is allocated."""
 
-    __slots__ = ("number",)
-    offset = None
+    __slots__ = ("number", "offset")
+    rebuilt_from = ("number", "spec")
 
-    def __init__(self, number: int, spec: TensorSpec) -> None:
-        self.number, self.spec = number, spec
+    def __init__(self, number: int, spec: TensorSpec, offset: int | None = None) -> None:
+        self.number, self.spec, self.offset = number, spec, offset
 
     def __repr__(self) -> str:
         return "a Texture" if self.spec.is_texture else "a Tensor"
 
-    def view(self, shape: Any, dtype: Any = None, *, layout: str = CONTIGUOUS) -> "Slot":
-        return Slot(self.number, make_spec(shape, self.dtype if dtype is None else dtype, layout))
+    def view(self, shape: Any, dtype: Any = None, *, layout: str = CONTIGUOUS) -> "Role":
+        return Role(self.number, make_spec(shape, self.dtype if dtype is None else dtype, layout))
 
 
 class Plan:
@@ -47,7 +47,7 @@ class Plan:
     __slots__ = ("allocated", "allocations", "binds_views", "is_long", "outputs", "segments", "uploading")
 
     def __init__(
-        self, steps: Sequence[Step], info: DeviceInfo, allocated: Sequence[Slot] = (), outputs: Any = None
+        self, steps: Sequence[Step], info: DeviceInfo, allocated: Sequence[Role] = (), outputs: Any = None
     ) -> None:
         self.segments, self.outputs = schedule(steps, submission_work(info)), outputs
         self.uploading: list[Extras] = []
@@ -66,26 +66,16 @@ class Plan:
 
     @property
     def written(self) -> set[int]:
-        return {slot for segment in self.segments for slot in segment.written}
+        return {role for segment in self.segments for role in segment.written}
 
-    def with_segments(self, segments: list[Segment]) -> "Plan":
-        """A copy for one run, whose steps differ in their scalars or ranges and so need the same barriers."""
+    def with_parts(self, segments: list[Segment], allocated: Sequence[Role], allocations: Any, outputs: Any) -> "Plan":
+        """A plan like it, whose steps differ in their numbers or ranges."""
         plan = object.__new__(Plan)
-        plan.segments, plan.is_long, plan.uploading = segments, False, self.uploading
-        plan.binds_views = self.binds_views
-        plan.allocated, plan.allocations, plan.outputs = self.allocated, self.allocations, self.outputs
+        plan.segments, plan.allocated, plan.allocations, plan.outputs = segments, allocated, allocations, outputs
+        plan.is_long, plan.binds_views, plan.uploading = self.is_long, self.binds_views, self.uploading
         if self.uploading:
             plan.uploading = [step.extras for step in plan.steps if step.extras and step.extras.blocks]
         return plan
-
-    def with_step(self, at: int, step: Step) -> "Plan":
-        segments = self.segments.copy()
-        for number, (steps, read, written, work) in enumerate(segments):
-            if at < len(steps):
-                segments[number] = Segment((*steps[:at], (step, steps[at][1]), *steps[at + 1 :]), read, written, work)
-                break
-            at -= len(steps)
-        return self.with_segments(segments)
 
 
 class Plans(Protocol):
@@ -99,38 +89,38 @@ class Plans(Protocol):
 class Builder:
     """What a planner adds its tensors and steps to. It has the same methods for that as a Device."""
 
-    def __init__(self, plans: Plans, inputs: int, allocated: Sequence[Slot] = ()) -> None:
+    def __init__(self, plans: Plans, inputs: int, allocated: Sequence[Role] = ()) -> None:
         self._plans, self.info, self.inputs = plans, plans.info, inputs
         self.steps: list[Step] = []
         self.allocated = list(allocated)
 
-    def add(self, spec: TensorSpec) -> Slot:
+    def add(self, spec: TensorSpec) -> Role:
         """A tensor for one run, unless the planner returns it."""
         if spec.nbytes > self.info.max_buffer_bytes:
             storage_bytes(spec, self.info)  # refused here, or a kernel would refuse its size less clearly
-        self.allocated.append(Slot(self.inputs + len(self.allocated), spec))
+        self.allocated.append(Role(self.inputs + len(self.allocated), spec))
         return self.allocated[-1]
 
-    def empty(self, shape: Any, dtype: Any = np.float32, *, layout: str = CONTIGUOUS, inferred: bool = False) -> Slot:
+    def empty(self, shape: Any, dtype: Any = np.float32, *, layout: str = CONTIGUOUS, inferred: bool = False) -> Role:
         return self.add(make_spec(shape, dtype, layout, layout_inferred=inferred))
 
-    def clear(self, slot: Slot, word: int = 0) -> Slot:
+    def clear(self, role: Role, word: int = 0) -> Role:
         """Fill a tensor with a word, or a texture with zeros."""
-        if slot.spec.is_texture:
-            self.clear(slot.view(1, np.uint32))  # for a step that profiles and graphs can tell the origin of
+        if role.spec.is_texture:
+            self.clear(role.view(1, np.uint32))  # for a step that profiles and graphs can tell the origin of
             step = self.steps.pop()
-            origin = step.origin._replace(nbytes=slot.nbytes)
-            self.steps.append(step._replace(program=CLEAR_IMAGE, work=slot.nbytes, origin=origin, extras=Extras()))
-            return slot
-        words = slot.view(ceil_div(slot.nbytes, 4), np.uint32)
+            origin = step.origin._replace(nbytes=role.nbytes)
+            self.steps.append(step._replace(program=CLEAR_IMAGE, work=role.nbytes, origin=origin, extras=Extras()))
+            return role
+        words = role.view(ceil_div(role.nbytes, 4), np.uint32)
         self.dispatch(runtime_kernel("fill_words"), result=words, count=words.size, value=word)
-        return slot
+        return role
 
     def dispatch(self, kernel: Kernel, work: int = 0, /, **arguments: Any) -> None:
         """`work` is for a kernel that computes more than its bytes suggest."""
-        _, plan, slots = self._plans.for_dispatch(kernel, None, arguments)
-        slots += [self.add(each.spec) for each in plan.allocated]
-        for step in renumbered(plan.steps, [slot.number for slot in slots]):
+        _, plan, roles = self._plans.for_dispatch(kernel, None, arguments)
+        roles += [self.add(each.spec) for each in plan.allocated]
+        for step in renumbered(plan.steps, [role.number for role in roles]):
             self.steps.append(step._replace(work=max(step.work, work)))
 
 
@@ -142,19 +132,19 @@ def runtime_kernel(name: str) -> Kernel:
 def schedule(steps: Iterable[Step], max_work: int) -> list[Segment]:
     """Cut steps into what one submission may hold, with a barrier before each that conflicts with earlier ones."""
     segments, ordered, work = [], list[tuple[Step, bool]](), 0
-    used, written = dict[int, int](), dict[int, int]()  # each slot with the number of barriers before its last use
+    used, written = dict[int, int](), dict[int, int]()  # each role with the number of barriers before its last use
     barriers = 0
     for step in steps:
         if ordered and (work + step.work > max_work or len(ordered) == STEPS_PER_SUBMISSION):
             segments.append(Segment(tuple(ordered), tuple(used.keys() - written), tuple(written), work))
             ordered, used, written, work = [], {}, {}, 0
-        own, waits = step.slots if step.extras is None else (*step.slots, *step.native), False
+        own, waits = step.roles if step.extras is None else (*step.roles, *step.native), False
         if ordered and (waits := barriers in map(written.get, own) or barriers in map(used.get, step.written)):
             barriers += 1
-        for slot in own:
-            used[slot] = barriers
-        for slot in step.written:
-            used[slot] = written[slot] = barriers
+        for role in own:
+            used[role] = barriers
+        for role in step.written:
+            used[role] = written[role] = barriers
         ordered.append((step, waits))
         work += step.work
     if ordered:
@@ -163,22 +153,22 @@ def schedule(steps: Iterable[Step], max_work: int) -> list[Segment]:
 
 
 def renumbered(steps: Iterable[Step], numbers: Sequence[int]) -> list[Step]:
-    """The steps, with slot i become `numbers[i]`."""
+    """The steps, with role i become `numbers[i]`."""
     new, result = numbers.__getitem__, []
-    for program, push, groups, slots, written, work, origin, extras in steps:
+    for program, push, groups, roles, written, work, origin, extras in steps:
         if extras is not None:
-            pointers = (each._replace(slot=new(each.slot), block=_or_none(new, each.block)) for each in extras.pointers)
-            blocks = ((new(slot), data) for slot, data in extras.blocks)
+            pointers = (each._replace(role=new(each.role), block=_or_none(new, each.block)) for each in extras.pointers)
+            blocks = ((new(role), data) for role, data in extras.blocks)
             extras = Extras(extras.ranges, tuple(pointers), tuple(blocks), _or_none(new, extras.launch))
-        fields = program, push, groups, tuple(map(new, slots)), tuple(map(new, written)), work, origin, extras
+        fields = program, push, groups, tuple(map(new, roles)), tuple(map(new, written)), work, origin, extras
         result.append(made(Step, fields))
     return result
 
 
 def with_ranges(step: Step, ranges: Sequence[tuple[int, int, int]]) -> Step:
-    """The step, binding only parts of some slots."""
+    """The step, binding only parts of some roles."""
     return step._replace(extras=(step.extras or Extras())._replace(ranges=tuple(ranges))) if ranges else step
 
 
-def _or_none(function: Callable[[int], int], slot: int | None) -> int | None:
-    return None if slot is None else function(slot)
+def _or_none(function: Callable[[int], int], role: int | None) -> int | None:
+    return None if role is None else function(role)

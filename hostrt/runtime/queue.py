@@ -31,7 +31,7 @@ class Run:
     """A plan on its way to the backend. An observer may change how it is executed, and have it timed."""
 
     plan: Plan
-    storages: Sequence[Storage]  # by slot
+    storages: Sequence[Storage]  # by role
     execute: Callable[[Sequence[Segment], Sequence[Buffer], Timings | None], None]
     timings: Timings | None = None
 
@@ -111,9 +111,9 @@ class Queue:
     def fill_blocks(self, steps: Iterable[Extras], buffers: Sequence[Buffer]) -> None:
         """Upload the constant buffers of steps. Only within a call of the guard."""
         for extras in steps:
-            for slot, data in extras.blocks:
-                filled = with_addresses(data, slot, extras.pointers, buffers)
-                self._backend.upload(buffers[slot], np.frombuffer(filled, np.uint8))
+            for role, data in extras.blocks:
+                filled = with_addresses(data, role, extras.pointers, buffers)
+                self._backend.upload(buffers[role], np.frombuffer(filled, np.uint8))
 
     def wait(self) -> None:
         self.announce(WAITING)

@@ -14,6 +14,7 @@ from hostrt.backends.protocol import DeviceInfo, made
 from hostrt.errors import ArgumentError, DeviceError
 from hostrt.registry.kernel import DTYPES, ELEMENT_TYPES, SHORT_TYPES
 from hostrt.runtime.dlpack import from_dlpack
+from hostrt.symbols import index
 from hostrt.texture_formats import FORMATS
 
 CONTIGUOUS, CHANNELS_LAST = "contiguous", "channels_last"
@@ -62,6 +63,7 @@ class Shaped:
 
     __slots__ = ("spec",)
     spec: TensorSpec
+    offset: int | None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -170,10 +172,10 @@ def texture_spec(shape: tuple[int, ...], format: str, info: DeviceInfo) -> Tenso
 
 def as_shape(shape: Any, what: str) -> tuple[int, ...]:
     try:
-        sizes = tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+        sizes = tuple(map(index, shape)) if np.iterable(shape) else (index(shape),)
     except TypeError:
         sizes = (-1,)
-    if min(sizes, default=0) < 0 or len(sizes) > MAX_AXES:
+    if any(size < 0 for size in sizes) or len(sizes) > MAX_AXES:
         raise ArgumentError(f"{what}: shape must be up to {MAX_AXES} integers, none negative, got {shape!r}")
     return sizes
 

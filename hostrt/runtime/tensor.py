@@ -87,11 +87,9 @@ class Tensor(Readable):
         """A view of the elements that integers and slices pick, which must be one run of memory."""
         shape, dtype, layout, size, nbytes, _ = self.spec
         if type(index) is slice and index.step is None and layout is CONTIGUOUS and size and shape:
-            try:  # the commonest view, at a tenth of the cost
-                first, end, _ = index.indices(shape[0])
-            except TypeError:
-                first = end = 0
-            if 0 < (rows := end - first) < shape[0]:
+            first, end = index.start, index.stop  # the commonest view, at a tenth of the cost
+            first, end = 0 if first is None else first, shape[0] if end is None else end
+            if type(first) is int is type(end) and 0 <= first < end <= shape[0] > (rows := end - first):
                 nbytes //= shape[0]
                 sizes = (rows,) if len(shape) == 1 else (rows, *shape[1:])
                 spec = made(TensorSpec, (sizes, dtype, layout, rows * size // shape[0], rows * nbytes, False))

@@ -8,9 +8,9 @@ import numpy as np
 
 from hostrt.data.lazy import LazyRows, is_real, merge_axes
 from hostrt.errors import ArgumentError
+from hostrt.operators.arguments import FLOAT_TYPES, Array, Operand, check_indices, operand
 from hostrt.operators.kinds import is_dask_array as is_dask_array
-from hostrt.ops.arguments import FLOAT_TYPES, Array, Operand, check_indices, operand
-from hostrt.ops.copy import host_array
+from hostrt.operators.transfers import host_array
 from hostrt.runtime import Tensor
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.spec import CONTIGUOUS, Shaped, as_array, short_name

@@ -7,8 +7,8 @@ import numpy as np
 
 from hostrt.integers import ceil_div, round_up
 from hostrt.operators import operator
-from hostrt.ops.arguments import Array
-from hostrt.ops.kernels import builtin
+from hostrt.operators.arguments import Array
+from hostrt.operators.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.vq.matrices import distinct, look_up_rows
 

@@ -20,9 +20,9 @@ import numpy as np
 
 from hostrt.data.lazy import LazyRows
 from hostrt.errors import Error
+from hostrt.operators.arguments import Array
+from hostrt.operators.batches import spans
 from hostrt.operators.dask import shared
-from hostrt.ops.arguments import Array
-from hostrt.ops.batches import spans
 from hostrt.vq.arguments import reals
 from hostrt.vq.frames import PLAIN, Frame
 from hostrt.vq.kmeans.shards import FAN_IN, Finish, LocalShards, Prepare, Shard

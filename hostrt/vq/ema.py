@@ -6,11 +6,11 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.operators import operator
+from hostrt.operators.arguments import Array, device_of, flag, integer, real
+from hostrt.operators.batches import batch_rows
 from hostrt.operators.conversions import narrowed
-from hostrt.ops.arguments import Array, device_of, flag, integer, real
-from hostrt.ops.batches import batch_rows
-from hostrt.ops.copy import widened
-from hostrt.ops.kernels import builtin
+from hostrt.operators.kernels import builtin
+from hostrt.operators.transfers import widened
 from hostrt.runtime import Tensor
 from hostrt.vq.arguments import MAX_SEED, check_codebook_shape, check_width
 from hostrt.vq.matrices import threads_per_row

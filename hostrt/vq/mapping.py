@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hostrt.data.lazy import LazyRows, Selection
+from hostrt.operators.arguments import Array
 from hostrt.operators.untraced import map_parts
-from hostrt.ops.arguments import Array
 from hostrt.runtime import Tensor
 from hostrt.vq.arguments import is_dask_array
 from hostrt.vq.frames import blocks_of

@@ -7,10 +7,10 @@ import numpy as np
 
 from hostrt.integers import ceil_div
 from hostrt.operators import operator
+from hostrt.operators.arguments import Array, Operand
 from hostrt.operators.conversions import narrowed
-from hostrt.ops.arguments import Array, Operand
-from hostrt.ops.copy import resident
-from hostrt.ops.kernels import builtin
+from hostrt.operators.kernels import builtin
+from hostrt.operators.transfers import resident
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import short_name
 

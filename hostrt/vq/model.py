@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from hostrt.errors import ArgumentError
 from hostrt.files import write_atomically
-from hostrt.ops.arguments import Array
+from hostrt.operators.arguments import Array
 from hostrt.runtime.spec import as_array
 
 # One metadata entry holds the whole header: safetensors would write several in any order.

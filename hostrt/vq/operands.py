@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import LARGEST_FLOAT
-from hostrt.ops.copy import host_array, int32_indices
+from hostrt.operators.arguments import LARGEST_FLOAT
+from hostrt.operators.transfers import host_array, int32_indices
 from hostrt.runtime import Tensor
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.vq.arguments import code_numbers, is_float, reals, reshaped

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from hostrt.operators.arguments import Array, Operand, check_indices
+from hostrt.operators.transfers import as_float32, host_array
 from hostrt.operators.untraced import map_parts
-from hostrt.ops.arguments import Array, Operand, check_indices
-from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.vq.arguments import check_width, code_numbers, is_dask_array, real_rows, reals
 from hostrt.vq.frames import for_tensors, is_wide

@@ -11,11 +11,11 @@ import numpy as np
 from hostrt.errors import ArgumentError
 from hostrt.integers import ceil_div, spans
 from hostrt.operators import operator
+from hostrt.operators.arguments import device_of, integer
+from hostrt.operators.batches import batch_rows
 from hostrt.operators.conversions import narrowed
-from hostrt.ops.arguments import device_of, integer
-from hostrt.ops.batches import batch_rows
-from hostrt.ops.copy import as_float32, widened
-from hostrt.ops.kernels import builtin
+from hostrt.operators.kernels import builtin
+from hostrt.operators.transfers import as_float32, widened
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES
 from hostrt.vq.matrices import add_scaled

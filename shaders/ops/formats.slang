@@ -1,4 +1,4 @@
-// The values of a constant that says how a tensor's elements are stored. hostrt/ops/kernels.py has the same numbers.
+// The values of a constant that says how a tensor's elements are stored. hostrt/operators/kernels.py has the same numbers.
 module formats;
 
 // Indices are moved as WORD too, and keep their bits.

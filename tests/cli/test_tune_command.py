@@ -11,7 +11,7 @@ import hostrt
 from hostrt import nn, vq
 from hostrt.cli import main
 from hostrt.nn.methods import choice
-from hostrt.ops import tuning
+from hostrt.operators import tuning
 from hostrt.runtime.tuning import race
 
 IMAGES = np.random.default_rng(0).standard_normal((3, 16, 32, 32), np.float32)

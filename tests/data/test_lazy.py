@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from hostrt import vq
 from hostrt.data.lazy import merge_axes
-from hostrt.ops import batches
+from hostrt.operators import batches
 from tests.data.files import peak_bytes
 from tests.vq.samples import noise, on_one_backend
 

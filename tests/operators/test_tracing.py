@@ -48,6 +48,7 @@ def test_a_number_that_only_kernels_take_needs_no_new_trace(dev):
         lambda t: float(np.sqrt(t * t)),
         lambda t: t if isinstance(t, float) else 0.0,
         lambda t: t if type(t) is float else 9.0,
+        lambda t: t if type(t) is float else 1.0,
         lambda t: {1.0: 5.0}.get(t, 7.0),
         lambda t: float(f"{t}"),
     ],
@@ -233,7 +234,7 @@ def test_a_kernel_with_no_input_runs_on_the_operator_s_device(fresh, wrap):
         for function in (traced, traced, eager):
             function(y)
         like = hostrt.operator(lambda x: ramp(len(x)))
-        assert all(like(fresh.zeros(count)).device is fresh for count in range(1, 40))  # most are not traced
+        assert all(like(fresh.zeros(count)).device is fresh for count in range(1, 40))
     assert (y.numpy().tolist(), outside.numpy().tolist(), len(runs)) == ([0, 4, 8], [0, 1, 2], 1)
 
 
@@ -243,15 +244,12 @@ def test_a_buffer_by_position_is_told_its_name(dev):
             axpy()(x, gain=1)
 
 
-def test_sizes_that_keep_changing_are_traced_only_when_they_come_again(fresh):
-    operator, runs = counted(lambda x: shift(source=x, peaks=row_max(source=x), scale=1))
-    whole = fresh.tensor(x := whole_numbers(40))
-    for rows in range(1, 30):
-        assert_array_equal(operator(whole[:rows]), expected(x[:rows]))
-    plans = plans_run(fresh)
-    for _ in range(4):
-        assert_array_equal(operator(whole), expected(x))
-    assert (runs.count((40, 3)), [len(plan.steps) for plan in plans]) == (2, [1, 1, 2, 2, 2])
+def test_new_sizes_need_no_new_trace(fresh):
+    operator, runs = counted(lambda x: shift(source=x, peaks=row_max(source=x), scale=1 / x.shape[0]))
+    whole, plans = fresh.tensor(x := whole_numbers(90)), plans_run(fresh)
+    for rows in range(65, 85):
+        assert_array_equal(operator(whole[:rows]), expected(x[:rows], np.float32(1 / rows)))
+    assert (len(runs), {len(plan.steps) for plan in plans}) == (3, {2})
 
 
 def test_rows_that_name_no_parameter_are_explained():

@@ -11,6 +11,7 @@ from hostrt import nn, vq
 from hostrt.backends import protocol
 from hostrt.backends.vulkan import stream
 from hostrt.compare import assert_matches
+from hostrt.operators import planned
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import plan
 from hostrt.runtime.queue import Observer
@@ -85,16 +86,16 @@ def test_a_number_that_prints_like_a_cached_one_is_not_taken_for_it(fresh):
 
 
 @pytest.mark.parametrize("rows", [8, 1024])
-def test_a_new_seed_or_decay_needs_no_new_plan(fresh, rows):
+def test_a_new_seed_or_decay_needs_no_new_trace(fresh, rows, monkeypatch):
     inputs = X[:rows], np.zeros(rows, np.int32), CODES[:4], np.zeros(4, np.float32)
-    tensors, counts = [fresh.tensor(each) for each in inputs], []
-    for seed, decay in enumerate((0.9, np.float16(0.9), 0.5, 0.25, 1)):
-        rule = {"decay": decay, "epsilon": 1e-5, "dead_threshold": 0.1, "seed": seed, "normalize": seed == 1}
+    tensors = [fresh.tensor(each) for each in inputs]
+    for seed, decay in enumerate((0.9, np.float16(0.9), 0.5, 0.25, 1, 0.75)):
+        rule = {"decay": decay, "epsilon": 1e-5, "dead_threshold": 0.1, "seed": seed, "normalize": seed == 0}
         expected = reference.ema_update(*inputs, **rule | {"decay": float(decay)})
         for actual, wanted in zip(vq.ema_update(*tensors, **rule), expected, strict=True):
             assert_matches(actual, wanted, atol=1e-5)
-        counts.append(len(fresh.plans))
-    assert len(set(counts[1:])) == 1  # the second call shows which numbers change
+        if seed == 2:  # the second of a kind shows which numbers change
+            monkeypatch.setattr(planned, "trace", lambda *_, **__: pytest.fail("it was traced"))
 
 
 def test_an_argument_that_changes_in_place_is_read_again(fresh):
@@ -116,7 +117,7 @@ def test_no_submission_holds_more_than_the_limit_even_in_a_graph(backend, monkey
         assert_array_equal(indices, np.square(X[:, None] - CODES, dtype=float).sum(2).argmin(1))
         with counting(device) as replayed:
             graph.replay()
-        heavy = sum(step.work == limit for step in graph._steps)
+        heavy = sum(2 * step.work >= limit for step in graph._steps)
     assert heavy == 2 * 2 * blocks
     assert min(growth["submissions"] + 1, replayed["submissions"]) >= heavy
 

@@ -17,7 +17,7 @@ from tests.runtime.support import KERNELS, add, held_back, mix, open_device, wor
 def random_program(device, seed, steps):
     """Dispatch, upload, drop, replay and read in a random order, beside the same program in NumPy."""
     choices, size = random.Random(seed), 1500
-    arrays = [words(size, seed + slot) for slot in range(5)]
+    arrays = [words(size, seed + role) for role in range(5)]
     tensors = [device.tensor(array) for array in arrays]
     # Graphs are tied to their tensors, so the first two are never replaced.
     with device.capture() as graph:

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 import hostrt
 import hostrt.torch as ht
-from hostrt.ops import batches
+from hostrt.operators import batches
 from hostrt.torch import ResidualVQ, VectorQuantize
 from tests.environments import ROOT, run_example
 from tests.torch.layers import LAYERS, started

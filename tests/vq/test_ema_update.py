@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import hostrt
 from hostrt import vq
 from hostrt.compare import assert_matches
-from hostrt.ops import batches
+from hostrt.operators import batches
 from hostrt.testing.checks.vq_training import ema_inputs, in_halves, in_one_dispatch
 from hostrt.testing.references import vq_training as reference
 from tests.environments import ROOT

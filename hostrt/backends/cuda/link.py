@@ -125,12 +125,12 @@ class CudaLink:
                 semaphore.in_cuda.wait(semaphore.signalled, stream)
         self._following = stream, self._of_vulkan.signalled, self._of_cuda.signalled
 
-    def _submit(self, semaphore: _Semaphore, value: int, role: str) -> None:
+    def _submit(self, semaphore: _Semaphore, value: int, side: str) -> None:
         """A submission that only does "Wait" or "Signal"."""
         handles, values = ffi.new("VkSemaphore[]", [semaphore.handle]), ffi.new("uint64_t[]", [value])
         stages = ffi.new("VkPipelineStageFlags[]", [_EVERY_STAGE])
-        of_values = {f"{role.lower()}SemaphoreValueCount": 1, f"p{role}SemaphoreValues": values}
-        of_handles = {f"{role.lower()}SemaphoreCount": 1, f"p{role}Semaphores": handles}
+        of_values = {f"{side.lower()}SemaphoreValueCount": 1, f"p{side}SemaphoreValues": values}
+        of_handles = {f"{side.lower()}SemaphoreCount": 1, f"p{side}Semaphores": handles}
         timeline = struct("VkTimelineSemaphoreSubmitInfo", **of_values)
         submission = struct("VkSubmitInfo", pNext=timeline, pWaitDstStageMask=stages, **of_handles)
         check(lib.vkQueueSubmit(self._provider.queue, 1, submission, NULL), "ordering work with CUDA's")

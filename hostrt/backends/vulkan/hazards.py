@@ -27,13 +27,13 @@ class Hazards:
         self.clock = tick = self.clock + 1
         ordered = own.ordered
         conflicts = False
-        for slot in segment.written:
-            buffer = buffers[slot]
+        for role in segment.written:
+            buffer = buffers[role]
             if buffer.used > ordered:
                 conflicts = True
             buffer.used = buffer.written = tick
-        for slot in segment.read:
-            buffer = buffers[slot]
+        for role in segment.read:
+            buffer = buffers[role]
             if buffer.written > ordered:
                 conflicts = True
             buffer.used = tick

@@ -50,7 +50,7 @@ class Recorder:
         self._pipelines, self._descriptors, self._set = pipelines, sets, sets.one
         self._has_new_barriers = "synchronization2" in provider.adapter.features.enabled
         self._step: Step | None = None
-        self._slots: Sequence[Buffer] = ()
+        self._roles: Sequence[Buffer] = ()
 
     def forget(self) -> None:
         """Trust nothing to be bound."""
@@ -63,27 +63,27 @@ class Recorder:
             barrier = _BARRIERS[sources][target].old
             lib.vkCmdPipelineBarrier(self.handle, sources, target, 0, 1, barrier, 0, NULL, 0, NULL)
 
-    def dispatch(self, step: Step, slots: Sequence[Buffer]) -> None:
+    def dispatch(self, step: Step, roles: Sequence[Buffer]) -> None:
         program, push, (x, y, z), bound, _, _, _, extras = step
         handle, last = self.handle, self._step
         if extras is not None and (
             program.images or extras.pointers or extras.launch is not None or program is CLEAR_IMAGE
         ):
-            self._dispatch_with_extras(step, extras, slots)
+            self._dispatch_with_extras(step, extras, roles)
             return
         is_same_program = last is not None and program is last.program
         if not is_same_program:
             self._pipeline = self._pipelines(program)
             self._pipeline.bind(handle)
-        if not (is_same_program and bound is last.slots and extras is last.extras and slots == self._slots):  # type: ignore[union-attr]
-            buffers, pipeline = tuple(map(slots.__getitem__, bound)), self._pipeline
+        if not (is_same_program and bound is last.roles and extras is last.extras and roles == self._roles):  # type: ignore[union-attr]
+            buffers, pipeline = tuple(map(roles.__getitem__, bound)), self._pipeline
             ranges = extras.ranges if extras is not None else ()
             found = self._descriptors.sets.get((buffers, ranges) if ranges else buffers)
             self._set[0] = found or self._descriptors.add(pipeline.set_layout, buffers, ranges)
             lib.vkCmdBindDescriptorSets(handle, _BIND_POINT, pipeline.layout, 0, 1, self._set, 0, NULL)
         if push and step is not last:
             lib.vkCmdPushConstants(handle, self._pipeline.layout, _STAGE, 0, len(push), push)
-        self._step, self._slots = step, slots
+        self._step, self._roles = step, roles
         lib.vkCmdDispatch(handle, x, y, z)
 
     def copy(self, source: Buffer, target: Buffer) -> None:
@@ -94,11 +94,11 @@ class Recorder:
         zeros, whole = ffi.new("VkClearColorValue*"), ffi.new("VkImageSubresourceRange*", WHOLE_IMAGE)
         lib.vkCmdClearColorImage(self.handle, image, vk.VK_IMAGE_LAYOUT_GENERAL, zeros, 1, whole)
 
-    def _dispatch_with_extras(self, step: Step, extras: Extras, slots: Sequence[Buffer]) -> None:
+    def _dispatch_with_extras(self, step: Step, extras: Extras, roles: Sequence[Buffer]) -> None:
         self._step = None
         if step.program is CLEAR_IMAGE:  # other work is ordered against it as if it were a dispatch
             self.barrier(COMPUTE | TRANSFER, TRANSFER)
-            image: Any = slots[step.slots[0]]
+            image: Any = roles[step.roles[0]]
             self.clear(image.handle)
             self.barrier(TRANSFER, COMPUTE)
             self.barrier(TRANSFER, TRANSFER)
@@ -106,12 +106,12 @@ class Recorder:
         handle, pipeline = self.handle, self._pipelines(step.program)
         pipeline.bind(handle)
         if step.program.bindings:
-            self._set[0] = self._descriptors.of_parts(pipeline.set_layout, step, tuple(slots[at] for at in step.slots))
+            self._set[0] = self._descriptors.of_parts(pipeline.set_layout, step, tuple(roles[at] for at in step.roles))
             lib.vkCmdBindDescriptorSets(handle, _BIND_POINT, pipeline.layout, 0, 1, self._set, 0, NULL)
-        if push := with_addresses(step.push, None, extras.pointers, slots):
+        if push := with_addresses(step.push, None, extras.pointers, roles):
             lib.vkCmdPushConstants(handle, pipeline.layout, _STAGE, 0, len(push), push)
         if extras.launch is None:
             lib.vkCmdDispatch(handle, *step.groups)
         else:
             self.barrier(COMPUTE, INDIRECT)
-            lib.vkCmdDispatchIndirect(handle, slots[extras.launch].slab.handle, slots[extras.launch].offset)
+            lib.vkCmdDispatchIndirect(handle, roles[extras.launch].slab.handle, roles[extras.launch].offset)

@@ -20,7 +20,7 @@ from hostrt.nn.methods.shared_tile import SHARED_TILE
 from hostrt.nn.methods.sparse import SPARSE
 from hostrt.nn.methods.spread import SPREAD
 from hostrt.nn.problem import KernelCall, Problem
-from hostrt.ops.tuning import Settings, Tunable, tuned
+from hostrt.operators.tuning import Settings, Tunable, tuned
 from hostrt.runtime.tuning.winners import size_class
 
 # Where several suit a problem, the first is the fastest, unless `_favours_registers`.

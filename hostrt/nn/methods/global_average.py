@@ -1,7 +1,6 @@
 """The method for the backward of an average over whole planes."""
 
-import math
-
+from hostrt.integers import gcd
 from hostrt.nn.methods.method import VECTOR, Configuration, Method
 from hostrt.nn.problem import KernelCall, Problem, magic, specialized
 
@@ -26,7 +25,7 @@ def _call(problem: Problem, group_size: int, stores: int) -> KernelCall:
         group_size=group_size,
         stores=stores,
         planar=inner == 1,
-        load_width=math.gcd(inner, VECTOR),
+        load_width=gcd(inner, VECTOR),
     )
     scalars = {
         "divisor_override": problem.divisor_override,

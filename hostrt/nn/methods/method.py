@@ -3,12 +3,11 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.integers import ceil_div
-from hostrt.nn.geometry import REMEMBERED, Axis
+from hostrt.nn.geometry import Axis
 from hostrt.nn.problem import KernelCall, Problem, Specialized, axis_scalars, fast_divisor
 
 VECTOR = 4
@@ -31,10 +30,7 @@ class Method(NamedTuple):
 
     def choose(self, problem: Problem, info: DeviceInfo) -> KernelCall | None:
         """The call of the first of `configurations`, for a problem that it suits."""
-        if call := self.runnable(problem, info, preferred := self.preferred(problem)):
-            return call
-        others = _others(preferred, *self.options.values())
-        return next(filter(None, (self.runnable(problem, info, each) for each in others)), None)
+        return next(filter(None, (self.runnable(problem, info, each) for each in self._nearest_first(problem))), None)
 
     def runnable(self, problem: Problem, info: DeviceInfo, configuration: Configuration) -> KernelCall | None:
         call = self.call(problem, *configuration)
@@ -42,16 +38,9 @@ class Method(NamedTuple):
 
     def _nearest_first(self, problem: Problem) -> Iterator[Configuration]:
         yield (preferred := self.preferred(problem))
-        yield from _others(preferred, *self.options.values())
-
-
-@lru_cache(REMEMBERED)
-def _others(preferred: Configuration, *values: Sequence[int]) -> list[Configuration]:
-    target, others = (
-        list(map(math.log1p, preferred)),
-        (each for each in itertools.product(*values) if each != preferred),
-    )
-    return sorted(others, key=lambda each: math.dist(map(math.log1p, each), target))
+        target = list(map(math.log1p, preferred))
+        others = (each for each in itertools.product(*self.options.values()) if each != preferred)
+        yield from sorted(others, key=lambda each: math.dist(map(math.log1p, each), target))
 
 
 def vectors(elements: int, group_size: int, width: int = VECTOR) -> int:
@@ -95,16 +84,8 @@ def regions(problem: Problem, capacity: int) -> tuple[int, int, int]:
 
 def call_on_regions(problem: Problem, kernel: Specialized, length: int, whole_planes: int) -> KernelCall:
     y, x = problem.y, problem.x
-    scalars = {
-        "length": length,
-        "whole_planes": whole_planes,
-        **_region_scalars("y", "rows", y),
-        **_region_scalars("x", "columns", x),
-    }
+    scalars = {"length": length, "whole_planes": whole_planes}
+    for name, lines, axis in ("y", "rows", y), ("x", "columns", x):
+        scalars |= axis_scalars(name, axis, "inputs")
+        scalars |= fast_divisor(f"input_{lines}", axis.inputs) | fast_divisor(f"output_{lines}", axis.outputs)
     return KernelCall(kernel, scalars, (problem.outer, y.outputs, x.outputs), problem.result_count)
-
-
-@lru_cache(REMEMBERED)
-def _region_scalars(name: str, lines: str, axis: Axis) -> dict[str, int]:
-    divisors = fast_divisor(f"input_{lines}", axis.inputs) | fast_divisor(f"output_{lines}", axis.outputs)
-    return axis_scalars(name, axis, "inputs") | divisors

@@ -1,12 +1,11 @@
 """The register-tile method, which keeps small fixed windows in registers."""
 
 import math
-from functools import lru_cache
 
-from hostrt.integers import ceil_div, even_share, round_up
-from hostrt.nn.geometry import REMEMBERED
+from hostrt.integers import ceil_div, even_share, gcd, round_up
 from hostrt.nn.methods.method import VECTOR, Configuration, Method
 from hostrt.nn.problem import KernelCall, Problem, Specialized, Traits, fast_divisor, specialized
+from hostrt.symbols import lifted
 
 MAX_TAPS, LONGEST_STRIDE = 32, 8
 # What a thread's registers hold without spilling, and MARGIN in the stage's shader.
@@ -51,11 +50,16 @@ def _preferred(problem: Problem) -> Configuration:
     rows = min(rows, 4) if problem.operation == "argmax" else rows
     columns = 3 if "odd" in storage and windows == DENSE and problem.gathered <= 9 else columns
     if "odd" not in storage or columns == 1 or width > 256 * columns:
-        return rows, columns if narrow or problem.inner > 1 else math.gcd(columns, width), 128, DIRECT
+        return rows, columns if narrow or problem.inner > 1 else gcd(columns, width), 128, DIRECT
     if windows == DENSE and _can_stage_source(problem) and max(y.extent, x.extent) <= 5 and x.stride == 1:
-        group_size = min(64, 96, 128, 256, key=lambda size: size % ceil_div(width, columns) / size + size / 1024)
+        group_size = _fullest_group(ceil_div(width, columns))
         return even_share(problem.result_size[1], 10) if narrow else 9, columns, group_size, BOTH
     return rows, columns, 128 if width <= 128 * columns else 256, RESULT
+
+
+@lifted
+def _fullest_group(across: int) -> int:
+    return min(64, 96, 128, 256, key=lambda size: size % across / size + size / 1024)
 
 
 def _can_stage_source(problem: Problem) -> bool:
@@ -67,8 +71,8 @@ def _call(problem: Problem, rows: int, columns: int, group_size: int, staging: i
     _, source_height, source_width = problem.source_size
     if staging and (problem.inner > 1 or (staging == BOTH and not _can_stage_source(problem))):
         return None
-    divisor, lanes = _common_divisor(problem) if problem.operation == "avg" else 0, math.gcd(problem.inner, VECTOR)
-    alignments = math.gcd(source_width, VECTOR), math.gcd(width, VECTOR)
+    divisor, lanes = _common_divisor(problem) if problem.operation == "avg" else 0, gcd(problem.inner, VECTOR)
+    alignments = gcd(source_width, VECTOR), gcd(width, VECTOR)
     configuration = min(rows, height), columns, group_size, staging
     tile = _tile(problem.traits, (z.window, y.window, x.window), divisor != 0, lanes, alignments, configuration)
     if tile is None:
@@ -99,7 +103,6 @@ def _call(problem: Problem, rows: int, columns: int, group_size: int, staging: i
     return KernelCall(kernel, scalars, problem.source_count, problem.result_count)
 
 
-@lru_cache(REMEMBERED)
 def _tile(
     traits: Traits,
     windows: tuple[tuple[int, int, int], ...],
@@ -120,8 +123,8 @@ def _tile(
     rows = round_up(rows, stride_y if backward else 1)
     columns = round_up(columns, math.lcm(stride_x if backward else 1, 1 + (narrow and is_direct)))
     step_y, step_x = (rows // stride_y, columns // stride_x) if backward else (rows * stride_y, columns * stride_x)
-    load_width = lanes if interleaved or staging == BOTH else math.gcd(alignments[0], step_x)
-    store_width = lanes if interleaved else math.gcd(alignments[1], columns)
+    load_width = lanes if interleaved or staging == BOTH else gcd(alignments[0], step_x)
+    store_width = lanes if interleaved else gcd(alignments[1], columns)
     spare = int(is_direct and store_width == 1 and columns % 2 == 0 and (narrow or backward))
     shifts = load_width == 1 and source_type != "f32" and not (interleaved or staging == BOTH or routes)
     rows_before, patch_rows = _patch(*windows[1], rows, 1, backward)

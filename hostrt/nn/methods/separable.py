@@ -3,10 +3,10 @@
 import math
 from functools import lru_cache
 
-from hostrt.integers import ceil_div, even_share, round_up
-from hostrt.nn.geometry import REMEMBERED
+from hostrt.integers import ceil_div, even_share, gcd, round_up
 from hostrt.nn.methods.method import VECTOR, Configuration, Method
 from hostrt.nn.problem import KernelCall, Problem, fast_divisor, specialized
+from hostrt.symbols import lifted
 
 # A tile's quads, of four elements each, along the channels, where they come last. With fewer, two passes are as fast.
 DEPTH = 4
@@ -34,7 +34,8 @@ def _quads(problem: Problem) -> tuple[int, int]:
     return (round_up(width, VECTOR), DEPTH) if problem.inner > 1 else (ceil_div(width, VECTOR), 1)
 
 
-@lru_cache(REMEMBERED)
+@lifted
+@lru_cache(1024)
 def _group_size(tile_threads: int) -> int:
     return min(GROUP_SIZES, key=lambda size: max(size % tile_threads / size, IDLE_SHARE))
 
@@ -56,9 +57,7 @@ def _call(problem: Problem, group_size: int, rows: int) -> KernelCall | None:
     longest_line = max((rows - 1) * y.stride + y.extent, (VECTOR - 1) * x.stride + x.extent)
     if longest_line > LONGEST_LINE or across * depth > group_size or (interleaved and rows % VECTOR):
         return None
-    load_width, store_width = (
-        (VECTOR, VECTOR) if interleaved else (math.gcd(x.inputs, VECTOR), math.gcd(x.outputs, VECTOR))
-    )
+    load_width, store_width = (VECTOR, VECTOR) if interleaved else (gcd(x.inputs, VECTOR), gcd(x.outputs, VECTOR))
     # Staging spares 16-bit results their atomics. It also pays for narrow f32 stores, but not beside indices.
     staged = store_width < (2 if problem.result_type != "f32" else 1 if problem.operation == "argmax" else VECTOR)
     kernel = specialized(

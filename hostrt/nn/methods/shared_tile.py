@@ -1,16 +1,16 @@
 """The shared-tile method, which pools large and adaptive windows through shared memory."""
 
 import bisect
-import math
 import operator
 from functools import lru_cache, partial
 
 import numpy as np
 
-from hostrt.integers import ceil_div, even_share, power_of_two_below
-from hostrt.nn.geometry import REMEMBERED, Axis
+from hostrt.integers import ceil_div, even_share, gcd, power_of_two_below
+from hostrt.nn.geometry import Axis
 from hostrt.nn.methods.method import VECTOR, Configuration, Method, repeats, vectors
 from hostrt.nn.problem import KernelCall, Problem, axis_scalars, fast_divisor, magic, specialized
+from hostrt.symbols import lifted
 
 OPTIONS = {"group_size": (64, 96, 128, 256), "accesses": (2, 3, 4, 5, 8), "most_runs": (1, 4)}
 MAX_COLUMNS, MAX_CANDIDATES, BANKS = 16, 32, 32
@@ -20,6 +20,8 @@ BIN_WIDTHS = 1, 4, 6, 10, 12, MAX_COLUMNS
 MAX_TAPS_PER_THREAD = 192
 # Finding a column's windows costs about as much as summing this many rows.
 SETUP_ROWS = 8
+# How many results of each search are kept. Images of ever new sizes still repeat each of their sides.
+REMEMBERED = 2**14
 
 
 def _suits(problem: Problem) -> bool:
@@ -45,7 +47,7 @@ def _call(problem: Problem, group_size: int, accesses: int, most_runs: int) -> K
     y, x = problem.y, problem.x
     per_word = 1 if problem.source_type == "f32" or problem.operation == "argmax" else 2
     width = VECTOR * per_word
-    slack = width - math.gcd(x.inputs, width)  # how far into an access a row can start
+    slack = width - gcd(x.inputs, width)  # how far into an access a row can start
     capacity = group_size * accesses * width - slack
     if not (rows := _rows_within(y, capacity // x.inputs, group_size // x.outputs)):
         return None
@@ -84,6 +86,7 @@ def _call(problem: Problem, group_size: int, accesses: int, most_runs: int) -> K
     return KernelCall(kernel, scalars, problem.source_count, problem.result_count)
 
 
+@lifted
 def _column_range(x: Axis) -> tuple[int, int]:
     """Bounds on the columns of a window."""
     if x.is_global:
@@ -95,6 +98,7 @@ def _column_range(x: Axis) -> tuple[int, int]:
     return 1 if is_clipped else max(x.taps - 2, 1), x.taps
 
 
+@lifted
 def _shares_banks(y: Axis, x: Axis, windows: int, per_word: int) -> bool:
     """Whether five of a subgroup's threads would start in one bank, if a workgroup takes so many windows at once."""
     height, down, width, across = y.inputs, y.outputs, x.inputs, x.outputs
@@ -107,15 +111,17 @@ def _shares_banks(y: Axis, x: Axis, windows: int, per_word: int) -> bool:
     return any(map(operator.eq, banks, banks[4:]))
 
 
+@lifted
 def _rows_within(axis: Axis, input_rows: int, most: int) -> int:
     """The most output rows that have no more input rows under them."""
     return bisect.bisect(range(1, most + 1), input_rows, key=partial(_rows_under, axis))
 
 
-@lru_cache(4 * REMEMBERED)
+@lifted
+@lru_cache(REMEMBERED)
 def _rows_under(axis: Axis, output_rows: int) -> int:
     """The most input rows under a run of output rows, which starts at a multiple of its length."""
-    first = np.arange(0, axis.outputs, math.gcd(output_rows, axis.outputs))
+    first = np.arange(0, axis.outputs, gcd(output_rows, axis.outputs))
     planes, last = np.divmod(first + output_rows - 1, axis.outputs)
     start = np.maximum(first * axis.stride // axis.parts - axis.padding, 0)
     end = np.minimum((last * axis.stride + axis.extent) // axis.parts - axis.padding, axis.inputs)
@@ -127,13 +133,7 @@ def _backward(problem: Problem, group_size: int, stores: int) -> KernelCall | No
     segment = length if length <= group_size or length % VECTOR else group_size
     if not (rows := (group_size * stores * VECTOR - (VECTOR - 1) * bool(segment % VECTOR)) // segment):
         return None
-
-    most = 0.0
-    for height in _band_heights(y, rows):
-        count, rounds = _fullest_bands(rows // height, segment, group_size)
-        throughput = count * height / (rounds * (height + min(y.taps, y.inputs - height) + SETUP_ROWS))
-        if throughput > most:
-            most, band_rows, bands = throughput, height, count
+    band_rows, bands = _bands(y, rows, segment, group_size)
     kernel = specialized(
         "shared_tile",
         problem.traits,
@@ -145,7 +145,7 @@ def _backward(problem: Problem, group_size: int, stores: int) -> KernelCall | No
     scalars = {
         "band_rows": band_rows,
         "bands_per_group": bands,
-        "width_inverse": pow(x.inputs // (x.inputs & -x.inputs), -1, 2**32),
+        "width_inverse": lifted(pow)(x.inputs // (x.inputs & -x.inputs), -1, 2**32),
         "divisor_override": problem.divisor_override,
         "inner_magic": magic(problem.inner),
         **fast_divisor("bands", ceil_div(y.inputs, band_rows)),
@@ -156,9 +156,16 @@ def _backward(problem: Problem, group_size: int, stores: int) -> KernelCall | No
     return KernelCall(kernel, scalars, *problem.image_shapes())
 
 
-@lru_cache(REMEMBERED)
-def _band_heights(y: Axis, rows: int) -> list[int]:
-    return sorted({even_share(y.inputs, ceil_div(rows, bands)) for bands in range(1, 9)})
+@lifted
+def _bands(y: Axis, rows: int, segment: int, group_size: int) -> tuple[int, int]:
+    """The height and number of a workgroup's bands that give the most rows for their work."""
+    most = 0.0
+    for height in sorted({even_share(y.inputs, ceil_div(rows, bands)) for bands in range(1, 9)}):
+        count, rounds = _fullest_bands(rows // height, segment, group_size)
+        throughput = count * height / (rounds * (height + min(y.taps, y.inputs - height) + SETUP_ROWS))
+        if throughput > most:
+            most, best = throughput, (height, count)
+    return best
 
 
 @lru_cache(REMEMBERED)

@@ -1,8 +1,6 @@
 """The spread method, for the backward of large windows that barely overlap."""
 
-import math
-
-from hostrt.integers import ceil_div, even_share, power_of_two_below, round_up
+from hostrt.integers import ceil_div, even_share, gcd, power_of_two_below, round_up
 from hostrt.nn.methods.method import (
     THREADS_TO_FILL_A_GPU,
     VECTOR,
@@ -37,7 +35,7 @@ def _interleaved(problem: Problem, group_size: int, most_stores: int) -> KernelC
     # A row is stored as a column is, and that has bands.
     y, x = (problem.x, problem.y) if problem.y.is_unit else (problem.y, problem.x)
     outer, inner = problem.outer, problem.inner
-    band_rows, lanes = min(ceil_div(y.stride, y.parts), y.inputs), math.gcd(inner, VECTOR)
+    band_rows, lanes = min(ceil_div(y.stride, y.parts), y.inputs), gcd(inner, VECTOR)
     rows = even_share(band_rows, most_stores)
     scalars = {
         "section_rows": rows,
@@ -56,7 +54,7 @@ def _interleaved(problem: Problem, group_size: int, most_stores: int) -> KernelC
 def _planar(problem: Problem, group_size: int, most_stores: int) -> KernelCall:
     y, x, outer = problem.y, problem.x, problem.outer
     slabs = power_of_two_below(min(problem.result_count // (VECTOR * THREADS_TO_FILL_A_GPU), most_stores, outer))
-    slab_planes = min(round_up(ceil_div(outer, slabs), VECTOR // math.gcd(y.inputs * x.inputs, VECTOR)), outer)
+    slab_planes = min(round_up(ceil_div(outer, slabs), VECTOR // gcd(y.inputs * x.inputs, VECTOR)), outer)
     rows = 2 * output_rows_over(problem, VECTOR * group_size) + (1 if y.stride > y.extent else -1)  # gaps have zones
     zones = rows * (2 * x.outputs - 1) + 1
     capacity = round_up(zones, max(power_of_two_below(zones) // 2, 32))  # two sizes to an octave make few pipelines

@@ -12,7 +12,7 @@ from hostrt.registry import Buffer, Kernel
 from hostrt.registry.layout import STRUCT
 from hostrt.runtime.binding.dispatch import choose_kernel
 from hostrt.runtime.binding.elements import dtype_for
-from hostrt.runtime.plan import Slot
+from hostrt.runtime.plan import Role
 from hostrt.runtime.spec import (
     CONTIGUOUS,
     Shaped,
@@ -67,10 +67,10 @@ def variant_for(device: Any, kernel: str | Kernel, arguments: Mapping[str, Any],
         return kernel
     registry = device.plans.registry_with(kernel)
     offered = {each.dtype for each in registry.variants(kernel)}
-    slots = {
-        name: Slot(0, make_spec((), _offered(each, offered))) for name, each in arrays.items() if short_name(each.dtype)
+    roles = {
+        name: Role(0, make_spec((), _offered(each, offered))) for name, each in arrays.items() if short_name(each.dtype)
     }
-    return choose_kernel(registry, kernel, device.info, {**arguments, **slots})
+    return choose_kernel(registry, kernel, device.info, {**arguments, **roles})
 
 
 def download_arrays(name: str, written: Iterable[tuple[str, NDArray[Any], Any, bool]]) -> None:

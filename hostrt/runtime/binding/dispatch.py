@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,28 +17,27 @@ from hostrt.runtime.binding.names import check_missing, resolved
 from hostrt.runtime.binding.resources import check_resource, exact_ranges, inferred_sizes, output_spec
 from hostrt.runtime.copies import Place, add_copy, add_strided_copy
 from hostrt.runtime.debug.reports import reporting
-from hostrt.runtime.plan import Builder, Plan, Slot, runtime_kernel, with_ranges
+from hostrt.runtime.plan import Builder, Plan, Role, runtime_kernel, with_ranges
 from hostrt.runtime.spec import Shaped, short_name
 
 
 class Use(NamedTuple):
     """An input of a dispatch, and the argument that it is."""
 
-    slot: int
+    role: int
     name: str
     writes: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Dispatch:
-    """A call that has passed its checks. The outputs of its plan are a Slot for each buffer that was left out."""
+    """A call that has passed its checks. The outputs of its plan are a Role for each buffer that was left out."""
 
     kernel: Kernel
-    launch: Launch
+    launch: Launch = field(compare=False)
     uses: list[Use]
     left_out: list[Buffer]
-    plan: Plan
-    main: int | None  # the place of the kernel's own step, unless the launch is empty
+    plan: Plan = field(compare=False)  # so calls that differ only in numbers are equal
 
 
 def choose_kernel(registry: Registry, name: str, info: DeviceInfo, arguments: Mapping[str, Any]) -> Kernel:
@@ -67,7 +66,7 @@ def choose_kernel(registry: Registry, name: str, info: DeviceInfo, arguments: Ma
 def plan_dispatch(
     plan: Builder, kernel: Kernel, threads: Any, arguments: Mapping[str, Any], *, allocates: bool
 ) -> Dispatch:
-    """Check all that does not depend on which tensors they are, for which `arguments` and `threads` hold Slots.
+    """Check all that does not depend on which tensors they are, for which `arguments` and `threads` hold Roles.
 
     If it `allocates`, the written buffers that are not among the arguments are its outputs.
     """
@@ -78,7 +77,7 @@ def plan_dispatch(
     inputs = {buffer: given[buffer.name] for buffer in kernel.buffers if buffer.name in given}
     for buffer, value in inputs.items():
         check_resource(kernel, buffer, value, plan.info)
-    given = inferred_sizes(kernel, {buffer: slot.spec for buffer, slot in inputs.items()}) | given
+    given = inferred_sizes(kernel, {buffer: role.spec for buffer, role in inputs.items()}) | given
     left_out = [buffer for buffer in kernel.buffers if allocates and buffer.writes and buffer not in inputs]
     check_missing(kernel, [*given, *(buffer.name for buffer in left_out)])
     groups = plan.empty(3, np.uint32) if isinstance(threads, Shaped) else None
@@ -89,28 +88,26 @@ def plan_dispatch(
         outputs = {buffer: plan.add(output_spec(kernel, buffer, launch.values, plan.info)) for buffer in left_out}
     # `[overwrites]` speaks of the kernel's own grid.
     is_whole = (
-        not launch.has_varying_size and not groups and (threads is None or (kernel.grid is None and np.all(threads)))
+        not launch.has_varying_size and not groups and (threads is None or (kernel.grid is None and launch.has_threads))
     )
-    for buffer, slot in outputs.items():
-        check_resource(kernel, buffer, slot, plan.info)
+    for buffer, role in outputs.items():
+        check_resource(kernel, buffer, role, plan.info)
         if not (buffer.overwrites and is_whole):
-            plan.clear(slot)
-    tensors: dict[Buffer, Slot] = inputs | outputs
-    slots = {buffer.name: _stand_in(plan, buffer, slot) for buffer, slot in tensors.items() if buffer.required}
-    staged = {buffer: slot for buffer, slot in tensors.items() if slots.get(buffer.name, slot) is not slot}
-    specs = {buffer: slot.spec for buffer, slot in tensors.items()}
-    main = None
-    if step := launch.step(specs, slots, lambda nbytes: plan.empty(nbytes, np.uint8).number):
-        for buffer, slot in staged.items():
-            _stage(plan, buffer, slot, slots[buffer.name], inward=True)
-        main = len(plan.steps)
+            plan.clear(role)
+    tensors: dict[Buffer, Role] = inputs | outputs
+    roles = {buffer.name: _stand_in(plan, buffer, role) for buffer, role in tensors.items() if buffer.required}
+    staged = {buffer: role for buffer, role in tensors.items() if roles.get(buffer.name, role) is not role}
+    specs = {buffer: role.spec for buffer, role in tensors.items()}
+    if step := launch.step(specs, roles, lambda nbytes: plan.empty(nbytes, np.uint8).number):
+        for buffer, role in staged.items():
+            _stage(plan, buffer, role, roles[buffer.name], inward=True)
         plan.steps.append(with_ranges(step, exact_ranges(kernel, step.origin.specs)))
-        for buffer, slot in staged.items():
+        for buffer, role in staged.items():
             if buffer.writes:
-                _stage(plan, buffer, slot, slots[buffer.name], inward=False)
-    uses = [Use(slot.number, buffer.name, buffer.writes) for buffer, slot in inputs.items() if buffer.required]
+                _stage(plan, buffer, role, roles[buffer.name], inward=False)
+    uses = [Use(role.number, buffer.name, buffer.writes) for buffer, role in inputs.items() if buffer.required]
     return Dispatch(
-        kernel, launch, uses, left_out, Plan(plan.steps, plan.info, plan.allocated, tuple(outputs.values())), main
+        kernel, launch, uses, left_out, Plan(plan.steps, plan.info, plan.allocated, tuple(outputs.values()))
     )
 
 
@@ -120,7 +117,7 @@ def _needs_a_value(kernel: Kernel, name: str, allocates: bool) -> bool:
     return not isinstance(argument, Buffer) or (argument.required and not (allocates and argument.writes))
 
 
-def _size_launch(plan: Builder, launch: Launch, threads: Slot, groups: Slot) -> None:
+def _size_launch(plan: Builder, launch: Launch, threads: Role, groups: Role) -> None:
     if threads.dtype != np.uint32 or not 1 <= threads.size <= 3 or threads.spec.is_texture:
         raise ArgumentError(
             f"{launch.kernel.name}: threads on the device must be a Tensor of one to three uint32 counts, "
@@ -137,19 +134,19 @@ def _size_launch(plan: Builder, launch: Launch, threads: Slot, groups: Slot) -> 
     plan.dispatch(runtime_kernel("size_launch"), threads=threads, groups=groups, **limits, **report)
 
 
-def _stand_in(plan: Builder, buffer: Buffer, slot: Slot) -> Slot:
-    """The slot itself, or scratch that has the layout or the address that it lacks."""
-    if buffer.elements and needs_repacking(buffer, slot.spec):
-        count = slot.size // math.prod(buffer.elements.shape[1:])
-        return plan.empty(count * buffer.elements.strides[0] // slot.dtype.itemsize, slot.dtype)
-    if buffer.kind == POINTER and not plan.info.addresses_tensors and slot.number < plan.inputs:
-        return plan.add(slot.spec)
-    return slot
+def _stand_in(plan: Builder, buffer: Buffer, role: Role) -> Role:
+    """The role itself, or scratch that has the layout or the address that it lacks."""
+    if buffer.elements and needs_repacking(buffer, role.spec):
+        count = role.size // math.prod(buffer.elements.shape[1:])
+        return plan.empty(count * buffer.elements.strides[0] // role.dtype.itemsize, role.dtype)
+    if buffer.kind == POINTER and not plan.info.addresses_tensors and role.number < plan.inputs:
+        return plan.add(role.spec)
+    return role
 
 
-def _stage(plan: Builder, buffer: Buffer, slot: Slot, stand_in: Slot, *, inward: bool) -> None:
-    if buffer.elements and needs_repacking(buffer, slot.spec):
-        add_strided_copy(plan, slot, stand_in, buffer.elements, inward=inward)
+def _stage(plan: Builder, buffer: Buffer, role: Role, stand_in: Role, *, inward: bool) -> None:
+    if buffer.elements and needs_repacking(buffer, role.spec):
+        add_strided_copy(plan, role, stand_in, buffer.elements, inward=inward)
     else:
-        source, result = (slot, stand_in) if inward else (stand_in, slot)
-        add_copy(plan, Place(source.number), Place(result.number), slot.nbytes)
+        source, result = (role, stand_in) if inward else (stand_in, role)
+        add_copy(plan, Place(source.number), Place(result.number), role.nbytes)

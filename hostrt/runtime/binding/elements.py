@@ -62,7 +62,7 @@ def _layout_flaw(element: Layout, stride: int, spec: TensorSpec) -> str | None:
         return flaw and f"has elements of {stride} bytes, but {flaw}"
     if dtype.kind == "b" and "bool" in _types(element):
         return "holds bools of 4 bytes, got bools of 1 byte"
-    if (packed in rows or (dtype.names and packed == dtype.itemsize)) and packed < stride and stride not in rows:
+    if packed < stride and (packed in rows or (dtype.names and packed == dtype.itemsize)) and stride not in rows:
         return f"has elements of {stride} bytes, padding included, got {_described(spec)}, with {packed} bytes for each"
     if (
         any(leaf.is_column_major and spec.shape[-2:] == leaf.shape[-2:] for _, leaf in element.leaves())
@@ -89,7 +89,7 @@ def _straddling(element: Layout, stride: int, spec: TensorSpec) -> str | None:
     (first, *others), size = (leaf for _, leaf in element.leaves()), spec.dtype.itemsize
     if others or first.rank != VECTOR or size != first.item_bytes or stride in _row_bytes(spec) or len(spec.shape) < 2:
         return None
-    if {spec.shape[-1], stride // size} != {3, 4}:
+    if (spec.shape[-1], stride // size) not in ((3, 4), (4, 3)):
         return None
     got = f"{_described(spec)}, with rows of {spec.shape[-1]}"
     return f"has elements of {stride} bytes, or {stride // size} numbers, got {got}"
@@ -108,8 +108,8 @@ def _packed_bytes(element: Layout) -> int:
     return sum(len(leaf.offsets()) * leaf.item_bytes for _, leaf in element.leaves())
 
 
-def _row_bytes(spec: TensorSpec) -> set[int]:
-    return {math.prod(spec.shape[axis:]) * spec.dtype.itemsize for axis in range(1, len(spec.shape))}
+def _row_bytes(spec: TensorSpec) -> list[int]:
+    return [math.prod(spec.shape[axis:]) * spec.dtype.itemsize for axis in range(1, len(spec.shape))]
 
 
 def axes_of(kernel: Kernel, buffer: Buffer, spec: TensorSpec) -> tuple[int, ...]:

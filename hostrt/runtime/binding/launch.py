@@ -1,8 +1,6 @@
 """Packing a dispatch's checked arguments into a step, and packing them again when its variables change."""
 
 import math
-import operator
-import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -17,15 +15,16 @@ from hostrt.registry.kernel import IMAGE, POINTER
 from hostrt.registry.needs import needs_full_subgroups, required_subgroup_size, storage_buffers, unsupported_reason
 from hostrt.runtime.binding import scalars
 from hostrt.runtime.binding.resources import image_bindings, used_bytes
-from hostrt.runtime.plan import Slot
+from hostrt.runtime.plan import Role
 from hostrt.runtime.spec import Shaped, TensorSpec
 from hostrt.runtime.variable import substituted, unshared, variable_names
 from hostrt.spirv.module import Module
 from hostrt.spirv.rebinding import set_image_formats, without_push_constants
+from hostrt.symbols import index, lifted
 
 _LARGEST_THREAD_ID = 2**32
 # A step's work is the bytes that it declares, or this much for each workgroup if that is more.
-WORK_PER_GROUP = 1024
+_WORK_PER_GROUP = 1024
 
 
 class Origin(NamedTuple):
@@ -39,7 +38,7 @@ class Origin(NamedTuple):
 
 
 class Launch:
-    """A kernel's scalars and constants, checked and packed. `threads` is a Slot if the device holds the counts."""
+    """A kernel's scalars and constants, checked and packed. `threads` is a Role if the device holds the counts."""
 
     def __init__(self, kernel: Kernel, threads: Any, given: Mapping[str, Any], info: DeviceInfo) -> None:
         # A graph reads them again at each change, by when the caller may have changed a list.
@@ -52,18 +51,12 @@ class Launch:
                 f"{kernel.label} cannot run on this device and backend: {reason}"
             )
         self.workgroup = [evaluate(axis, self.values) for axis in kernel.workgroup]
-        self.blocks = {None: bytearray(kernel.push_size)} | {
-            at: bytearray(each.size) for at, each in enumerate(kernel.blocks)
-        }
-        _pack_slots(kernel, self.blocks)
         self._settings: dict[str, Any] = {}
         self._varying: list[Scalar] = []
         self.variables = set(variable_names(threads))
         for scalar in kernel.scalars:
             if scalar.name in given:
-                scalars.pack(
-                    kernel, scalar, substituted(given[scalar.name], {}), self.blocks[scalar.block], self.values
-                )
+                scalars.add_value(kernel, scalar, substituted(given[scalar.name], {}), self.values)
                 if names := set(variable_names(given[scalar.name])):
                     self.variables |= names
                     self._varying.append(scalar)
@@ -80,6 +73,11 @@ class Launch:
         limits = zip(self._info.max_groups, self.workgroup, strict=True)
         return [min(limit, _LARGEST_THREAD_ID // size, _LARGEST_THREAD_ID - 1) for limit, size in limits]
 
+    @property
+    def has_threads(self) -> bool:
+        with self.sizing():
+            return all(self._count_groups())
+
     @contextmanager
     def sizing(self) -> Iterator[None]:
         """For a block that evaluates the kernel's expressions."""
@@ -94,37 +92,37 @@ class Launch:
             ) from None
 
     def step(
-        self, specs: Mapping[Buffer, TensorSpec], slots: Mapping[str, Slot], new_block: Callable[[int], int]
+        self, specs: Mapping[Buffer, TensorSpec], roles: Mapping[str, Role], new_block: Callable[[int], int]
     ) -> Step | None:
         """The step, or None if there is nothing to run.
 
-        `specs` are of the caller's tensors, and `slots` what the kernel is given for them. `new_block` makes a slot of
+        `specs` are of the caller's tensors, and `roles` what the kernel is given for them. `new_block` makes a role of
         this many bytes.
         """
         kernel, self._specs = self.kernel, specs
         self._measure()
-        images = image_bindings(kernel, {**self._given, **slots}, self._info)
+        images = image_bindings(kernel, {**self._given, **roles}, self._info)
         if not (kernel.has_effect and (all(self._groups) or self.variables)):
             return None
         keys = [*self.kernel.bound_blocks, *[None] * (not self._is_pushed)]
-        numbers = {key: new_block(len(self.blocks[key])) for key in keys}
+        numbers = {key: new_block(kernel.push_size if key is None else kernel.blocks[key].size) for key in keys}
         used = [buffer for buffer in kernel.buffers if buffer.required]
-        formats = tuple((each.binding, slots[each.name].layout) for each in used if each.kind == IMAGE)
+        formats = tuple((each.binding, roles[each.name].layout) for each in used if each.kind == IMAGE)
         spirv = kernel.spirv if self._is_pushed and not formats else _fitted(kernel, formats, self._is_pushed)
         bindings, size = kernel.bindings + (not self._is_pushed), required_subgroup_size(kernel, self._info)
         push_size = kernel.push_size * self._is_pushed
         program = Program(spirv, bindings, push_size, self._constants, size, images, needs_full_subgroups(kernel))
         pointers = tuple(
-            Pointer(slots[each.name].number, 0, numbers.get(each.block), each.offset or 0)
+            Pointer(roles[each.name].number, 0, numbers.get(each.block), each.offset or 0)
             for each in used
             if each.kind == POINTER
         )
-        launch = self._threads.number if isinstance(self._threads, Slot) else None
-        extras = Extras((), pointers, tuple((slot, b"") for slot in numbers.values()), launch)
-        bound = (*(slots[each.name].number for each in kernel.bound_buffers), *numbers.values())
-        written = tuple(slots[each.name].number for each in used if each.writes)
+        launch = self._threads.number if isinstance(self._threads, Role) else None
+        extras = Extras((), pointers, tuple((role, b"") for role in numbers.values()), launch)
+        bound = (*(roles[each.name].number for each in kernel.bound_buffers), *numbers.values())
+        written = tuple(roles[each.name].number for each in used if each.writes)
         constants = {name: self.values[name] for name in kernel.defaults}
-        self._origin = Origin(kernel, {each.name: slots[each.name].spec for each in used}, constants, 0, None)
+        self._origin = Origin(kernel, {each.name: roles[each.name].spec for each in used}, constants, 0, None)
         return self.fill(
             Step(program, b"", (0, 0, 0), bound, written, 0, None, extras if images or extras != Extras() else None)
         )
@@ -133,30 +131,23 @@ class Launch:
         """A copy whose variables have these values. Only what depends on them is checked again."""
         other: Launch = object.__new__(Launch)
         other.__dict__.update(self.__dict__)
-        other._settings, other.values, other.blocks = (
-            {**self._settings, **settings},
-            dict(self.values),
-            dict(self.blocks),
-        )
+        other._settings, other.values = {**self._settings, **settings}, dict(self.values)
         for scalar in self._varying:
-            block = other.blocks[scalar.block] = bytearray(other.blocks[scalar.block])
-            scalars.pack(
-                self.kernel, scalar, substituted(self._given[scalar.name], other._settings), block, other.values
-            )
+            scalars.add_value(self.kernel, scalar, substituted(self._given[scalar.name], other._settings), other.values)
         if self.has_varying_size:
             other._measure()
         return other
 
     def fill(self, step: Step) -> Step:
         """A step of this dispatch, with what the scalars decide."""
-        program, _, _, slots, written, _, _, extras = step
-        push = bytes(self.blocks[None])
+        program, _, _, roles, written, _, _, extras = step
+        push = scalars.packed(self.kernel, None, self.values)
         if extras and extras.blocks:
-            data = [*(bytes(self.blocks[key]) for key in self.kernel.bound_blocks), push]
-            extras = extras._replace(blocks=tuple((slot, data[at]) for at, (slot, _) in enumerate(extras.blocks)))
+            data = [*(scalars.packed(self.kernel, key, self.values) for key in self.kernel.bound_blocks), push]
+            extras = extras._replace(blocks=tuple((role, data[at]) for at, (role, _) in enumerate(extras.blocks)))
         origin = Origin(*self._origin[:3], self._nbytes, self if self.variables else None)
-        work = max(self._nbytes, self._work, WORK_PER_GROUP * math.prod(self._groups))
-        return Step(program, push if self._is_pushed else b"", self._groups, slots, written, work, origin, extras)
+        work = lifted(max)(self._nbytes, self._work, _WORK_PER_GROUP * math.prod(self._groups))
+        return Step(program, push if self._is_pushed else b"", self._groups, roles, written, work, origin, extras)
 
     def _measure(self) -> None:
         with self.sizing():
@@ -170,15 +161,15 @@ class Launch:
         if threads is not None:
             threads = substituted(threads, self._settings) if self.variables else threads
             try:
-                counts = tuple(map(operator.index, threads if isinstance(threads, tuple | list) else [threads]))
+                counts = tuple(map(index, threads if isinstance(threads, tuple | list) else [threads]))
             except TypeError:
                 counts = ()
         else:
             threads = counts = _grid(kernel, self.workgroup, self.values)
-        if not 1 <= len(counts) <= 3 or min(counts) < 0:
+        if not 1 <= len(counts) <= 3 or any(count < 0 for count in counts):
             raise ArgumentError(f"{kernel.name}: threads must be one to three integers, none negative, got {threads!r}")
         x, y, z = map(ceil_div, (*counts, 1, 1), self.workgroup)
-        if not x * y * z:
+        if not (x and y and z):
             return 0, 0, 0
         for axis, count, limit in zip("xyz", (x, y, z), self.max_groups, strict=True):
             if count > limit:
@@ -199,18 +190,6 @@ def _grid(kernel: Kernel, workgroup: Sequence[int], values: Values) -> tuple[int
     if grid.folded:
         check_foldable(workgroup)
     return grid(values)
-
-
-def _pack_slots(kernel: Kernel, blocks: Mapping[int | None, bytearray]) -> None:
-    """Each slot holds its binding's number. The record does not say how wide it is."""
-    fields = [(each.block, each.offset, each.binding) for group in (kernel.buffers, kernel.samplers) for each in group]
-    starts = {(block, offset) for block, offset, _ in fields} | {
-        (each.block, each.offsets[0]) for each in kernel.scalars
-    }
-    for block, offset, binding in fields:
-        if offset is not None and binding is not None:
-            is_byte = (block, offset + 1) in starts or offset + 1 == len(blocks[block])
-            struct.pack_into("<B" if is_byte else "<H", blocks[block], offset, binding)
 
 
 @lru_cache(maxsize=256)

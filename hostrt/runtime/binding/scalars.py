@@ -2,19 +2,20 @@
 
 import numbers
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from hostrt.backends.protocol import Step
 from hostrt.errors import ArgumentError
 from hostrt.registry import Constant, Kernel, Scalar
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime.spec import as_array
+from hostrt.symbols import lifted, plain
 
 _SCALAR_TYPES = ("bool", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "f32", "f64")
-PACKING = {name: f"<{code}" for name, code in zip(_SCALAR_TYPES, "IbBhHiIqQefd", strict=True)}
+_PACKING = {name: f"<{code}" for name, code in zip(_SCALAR_TYPES, "IbBhHiIqQefd", strict=True)}
 
 
 def constant_values(kernel: Kernel, given: Mapping[str, Any]) -> tuple[dict[str, Any], bytes]:
@@ -25,30 +26,46 @@ def constant_values(kernel: Kernel, given: Mapping[str, Any]) -> tuple[dict[str,
         if constant.name in given:
             values[constant.name] = _checked(kernel, constant, given[constant.name])
         if constant.id is not None:
-            data += struct.pack(PACKING[constant.type], values[constant.name])
+            data += struct.pack(_PACKING[constant.type], values[constant.name])
     return values, data
 
 
-def pack(kernel: Kernel, scalar: Scalar, value: Any, block: bytearray, values: dict[str, Any]) -> None:
-    """Check a scalar's value, write it into its block, and add it to the `values` of expressions."""
+def add_value(kernel: Kernel, scalar: Scalar, value: Any, values: dict[str, Any]) -> None:
+    """Check a scalar's value, and add it to the `values` under each of its names."""
     parts = [_checked(kernel, scalar, part) for part in _components(kernel, scalar, value)]
-    for offset, part in zip(scalar.offsets, parts, strict=True):
-        struct.pack_into(PACKING[scalar.type], block, offset, part)
     for name in (scalar.name, *scalar.aliases):
         values[name] = parts if len(parts) > 1 else parts[0]
 
 
-def with_scalar(step: Step, scalar: Scalar, value: Any) -> Step:
-    """The step with another value, which is checked, of a scalar that no size depends on."""
-    kernel, extras = step.origin.kernel, step.extras
-    if scalar.block is None and step.push:
-        pack(kernel, scalar, value, push := bytearray(step.push), {})
-        return Step(step.program, bytes(push), *step[2:])
-    assert extras is not None
-    blocks, at = list(extras.blocks), [*kernel.bound_blocks, None].index(scalar.block)
-    pack(kernel, scalar, value, data := bytearray(blocks[at][1]), {})
-    blocks[at] = blocks[at][0], bytes(data)
-    return step._replace(extras=extras._replace(blocks=tuple(blocks)))
+def packed(kernel: Kernel, block: int | None, values: Mapping[str, Any]) -> bytes:
+    """The bytes of a constant buffer, or with None of the push constants. A scalar that has no value is zeros."""
+    pack, fields = _layout(kernel, block)
+    parts = ((values.get(name, number), component) for name, component, number in fields)
+    return pack(*[value[component] if type(value) is list else value for value, component in parts])
+
+
+@lru_cache(maxsize=4096)
+def _layout(kernel: Kernel, block: int | None) -> tuple[Callable[..., bytes], list[tuple[str, int, int]]]:
+    """What packs a block, and for each of its fields a name, a component, and the number if that has no value."""
+    size = kernel.push_size if block is None else kernel.blocks[block].size
+    fields = {
+        offset: (_PACKING[each.type][1], each.name, component, 0)
+        for each in kernel.scalars
+        if each.block == block
+        for component, offset in enumerate(each.offsets)
+    }
+    slots = [each for group in (kernel.buffers, kernel.samplers) for each in group if each.block == block]
+    starts = {size, *fields, *(each.offset for each in slots)}
+    for each in slots:  # each holds its binding's number. The record does not say how wide it is
+        if each.offset is not None and each.binding is not None:
+            fields[each.offset] = "B" if each.offset + 1 in starts else "H", "", 0, each.binding
+    codes, end = ["<"], 0
+    for offset, (code, *_) in sorted(fields.items()):
+        codes.append(f"{offset - end}x{code}")
+        end = offset + struct.calcsize(f"<{code}")
+    return lifted(struct.Struct(f"{''.join(codes)}{size - end}x").pack), [
+        each[1:] for _, each in sorted(fields.items())
+    ]
 
 
 def _components(kernel: Kernel, scalar: Scalar, value: Any) -> Any:
@@ -92,8 +109,8 @@ def _convert(kernel: Kernel, name: str, scalar_type: str, value: Any) -> int | f
     if scalar_type[0] == "f":
         expected = f"a number in the range of {scalar_type}"
         try:
-            if isinstance(value, numbers.Real) and struct.pack(PACKING[scalar_type], float(value)):
-                return float(value)
+            if isinstance(value, numbers.Real) and struct.pack(_PACKING[scalar_type], float(plain(value))):
+                return value if isinstance(value, float) else lifted(float)(value)
         except OverflowError:
             pass
     else:
@@ -104,5 +121,5 @@ def _convert(kernel: Kernel, name: str, scalar_type: str, value: Any) -> int | f
             "a bool" if scalar_type == "bool" else f"an integer in the range of {scalar_type}, {lowest} to {highest}"
         )
         if isinstance(value, int) and lowest <= value <= highest:
-            return int(value)
+            return value + 0  # which makes a number of a bool
     raise ArgumentError(f"{kernel.name}: {name} must be {expected}, got {value!r}")

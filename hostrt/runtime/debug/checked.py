@@ -222,7 +222,7 @@ def _with_known_extras(backend: Backend, step: Step, buffers: Sequence[Buffer], 
     if (extras := step.extras) is None:
         return step
     pointers = tuple(
-        each._replace(start=address - buffers[each.slot].address)
+        each._replace(start=address - buffers[each.role].address)
         for address, each in zip(seen, extras.pointers, strict=True)
     )
     for block, data in extras.blocks if pointers else ():

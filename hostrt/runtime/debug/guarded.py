@@ -32,16 +32,16 @@ class Guarded(NamedTuple):
 
     module: Instrumented
     seat: Seat
-    place: int | None  # among the step's slots, of the buffer whose binding the report shares
+    place: int | None  # among the step's roles, of the buffer whose binding the report shares
 
-    def step(self, step: Step, slot: int) -> Step:
-        """The step with its guards, and with the report in `slot`."""
-        program, slots, extras = step.program, (*step.slots, slot), step.extras
+    def step(self, step: Step, role: int) -> Step:
+        """The step with its guards, and with the report in `role`."""
+        program, roles, extras = step.program, (*step.roles, role), step.extras
         if self.place is not None:
-            slots = (*step.slots[: self.place], slot, *step.slots[self.place + 1 :])
+            roles = (*step.roles[: self.place], role, *step.roles[self.place + 1 :])
             extras = extras and extras._replace(ranges=tuple(each for each in extras.ranges if each[0] != self.place))
         program = program._replace(spirv=self.module.spirv, bindings=program.bindings + (self.place is None))
-        return step._replace(program=program, slots=slots, written=(*step.written, slot), extras=extras)
+        return step._replace(program=program, roles=roles, written=(*step.written, role), extras=extras)
 
     def front(self, backend: Backend, step: Step, buffers: Sequence[Buffer]) -> Words:
         """The words before the report: a copy of the buffer that it shares a binding with, if any."""
@@ -53,17 +53,17 @@ class Guarded(NamedTuple):
 
     def copy_back(self, backend: Backend, step: Step, buffers: Sequence[Buffer], report: Buffer) -> None:
         """Give that buffer what the kernel wrote to its copy."""
-        if self.place is not None and step.slots[self.place] in step.written:
+        if self.place is not None and step.roles[self.place] in step.written:
             start, stored = self._stored(backend, step, buffers, self.place)
             backend.download(report, stored[start:].view(np.uint8))
-            backend.upload(buffers[step.slots[self.place]], stored.view(np.uint8))
+            backend.upload(buffers[step.roles[self.place]], stored.view(np.uint8))
 
     def _stored(self, backend: Backend, step: Step, buffers: Sequence[Buffer], place: int) -> tuple[int, Words]:
         """The word at which its binding starts, and its storage up to that binding's end."""
         start = next((offset for at, offset, _ in (step.extras or Extras()).ranges if at == place), 0)
         nbytes = step.origin.specs[step.origin.kernel.bound_buffers[place].name].nbytes
         stored = np.empty(round_up(start + nbytes, 4) // 4, np.uint32)
-        backend.download(buffers[step.slots[place]], stored.view(np.uint8))
+        backend.download(buffers[step.roles[place]], stored.view(np.uint8))
         return start // 4, stored
 
 
@@ -101,7 +101,7 @@ def pointer_names(kernel: Kernel) -> list[str]:
 
 
 def addresses(step: Step, buffers: Sequence[Buffer]) -> list[int]:
-    return [buffers[each.slot].address + each.start for each in (step.extras or Extras()).pointers]
+    return [buffers[each.role].address + each.start for each in (step.extras or Extras()).pointers]
 
 
 def inputs_of(step: Step, buffers: Sequence[Buffer], seen: Sequence[int]) -> dict[Hashable, int]:
@@ -129,7 +129,7 @@ def _thread_bytes(program: Program) -> int:
 
 
 def _seats(info: DeviceInfo, step: Step) -> list[tuple[Seat, int | None]]:
-    """The places for a report, the best first, each with the place of the slot that it would share."""
+    """The places for a report, the best first, each with the place of the role that it would share."""
     kernel, specs, program = step.origin.kernel, step.origin.specs, step.program
     if program.bindings - len(program.images) < info.max_bindings:
         return [(Seat(program.bindings), None)]

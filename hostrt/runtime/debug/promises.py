@@ -28,11 +28,11 @@ class _Output:
         kernel, extras = step.origin.kernel, step.extras or Extras()
         self.argument, self.spec, self._backend = argument, step.origin.specs[argument.name], backend
         if argument.kind == POINTER:
-            slot, self._start, *_ = extras.pointers[pointer_names(kernel).index(argument.name)]
+            role, self._start, *_ = extras.pointers[pointer_names(kernel).index(argument.name)]
         else:
-            slot = step.slots[place := kernel.bound_buffers.index(argument)]
+            role = step.roles[place := kernel.bound_buffers.index(argument)]
             self._start = next((offset for at, offset, _ in extras.ranges if at == place), 0)
-        self._memory = buffers[slot]
+        self._memory = buffers[role]
 
     def read(self) -> Bytes:
         return self._storage()[self._start :][: self.spec.nbytes]

@@ -117,11 +117,11 @@ class Safeguard:
                 if id(step.origin.kernel) not in trusted:
                     if (report := self._report(step, buffers)) is None:
                         return None
-                    slot, reports[report] = (len(extended),), None
+                    role, reports[report] = (len(extended),), None
                     extended.append(report.storage.buffer)
-                    written += slot
+                    written += role
                     _, push, groups, bound, stored, work, origin, extras = step  # `_replace` is slower
-                    step = Step(report.program, push, groups, bound + slot, stored + slot, work, origin, extras)
+                    step = Step(report.program, push, groups, bound + role, stored + role, work, origin, extras)
                 steps.append((step, waits))
             is_same = written is segment.written
             guarded.append(segment if is_same else Segment(tuple(steps), segment.read, written, segment.work))

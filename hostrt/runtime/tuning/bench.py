@@ -69,7 +69,7 @@ class Bench:
         self.implied = [*made, *(name for name in inferred if name not in self._arguments)]
         self.implied += [name for name in self._arguments if self._is_implied(name, first, dispatch)]
         self._used: tuple[dict[str, Any], Arrays | None] | None = None
-        self._starts |= {name: self._zeros(slot) for name, slot in zip(made, dispatch.plan.outputs, strict=True)}
+        self._starts |= {name: self._zeros(role) for name, role in zip(made, dispatch.plan.outputs, strict=True)}
         self._copies = {name: self._zeros(start) for name, start in self._starts.items()}
         self._arguments |= self._copies
         self.call = inferred | self._arguments

@@ -11,6 +11,7 @@ from hostrt.registry.kernel import ANY_DTYPE
 from hostrt.runtime.spec import Shaped
 from hostrt.runtime.tuning import winners
 from hostrt.runtime.variable import variable_names
+from hostrt.symbols import lifted
 
 
 def rivals_of(default: Kernel, registry: Registry | None) -> list[Kernel]:
@@ -50,7 +51,7 @@ def stored_winner(
     info: DeviceInfo, rivals: Sequence[Kernel], threads: Any, arguments: Mapping[str, Any]
 ) -> tuple[Kernel, dict[str, Any]] | None:
     """Its kernel, and the arguments for that. A winner serves only the call that it was checked on."""
-    if not (stored := winners_of(info, rivals)) or (call := described(rivals, threads, arguments)) is None:
+    if not (stored := _winners_of(info, rivals)) or (call := described(rivals, threads, arguments)) is None:
         return None
     for winner in stored:
         checked = winner["call"]
@@ -70,7 +71,7 @@ def for_variant(kernel: Kernel, rivals: Sequence[Kernel], arguments: Mapping[str
     }
 
 
-def winners_of(info: DeviceInfo, rivals: Sequence[Kernel]) -> list[Any]:
+def _winners_of(info: DeviceInfo, rivals: Sequence[Kernel]) -> list[Any]:
     if len(rivals) == 1 and not any(each.tune for each in rivals[0].constants):
         return []
     return winners.remembered(
@@ -81,10 +82,14 @@ def winners_of(info: DeviceInfo, rivals: Sequence[Kernel]) -> list[Any]:
 def _text(value: Any) -> str:
     """The same for 2, 2.0 and NumPy's 2, and for a list, a tuple and an array."""
     if isinstance(value, Shaped):
-        return f"{value.spec.dtype} {value.spec.shape} {value.spec.layout}"
+        return lifted("{} {} {}".format)(*value.spec[:3])
+    return lifted(_text_of_numbers)(value)
+
+
+def _text_of_numbers(value: Any) -> str:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, tuple | list):
-        return " ".join(map(_text, value))
+        return " ".join(map(_text_of_numbers, value))
     is_whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer() and repr(value) != "-0.0")
     return repr(int(value) if is_whole else value)

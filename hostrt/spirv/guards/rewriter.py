@@ -178,9 +178,9 @@ class Rewriter:
         first, *details = map(code.load, self._fault)
         with code.when(code.test(Op.I_NOT_EQUAL, first, code.number(0))):
             rank, site = code.bits(first, _RANK_SHIFT, 8), code.bits(first, 0, _RANK_SHIFT)
-            slot = self.atomic(code, Op.ATOMIC_I_ADD, rank, code.number(1))
-            with code.when(code.test(Op.U_LESS_THAN, slot, code.number(self._max_faults))):
-                record = code.add(code.scaled(code.compute(Op.I_SUB, rank, code.number(1)), self._max_faults), slot)
+            entry = self.atomic(code, Op.ATOMIC_I_ADD, rank, code.number(1))
+            with code.when(code.test(Op.U_LESS_THAN, entry, code.number(self._max_faults))):
+                record = code.add(code.scaled(code.compute(Op.I_SUB, rank, code.number(1)), self._max_faults), entry)
                 for field, value in enumerate([site, *details, *self.thread(code)], COUNTERS):
                     code.do(
                         Op.STORE, self.word(code, code.add(code.scaled(record, FAULT_WORDS), code.number(field))), value

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hostrt import vq
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import integer
+from hostrt.operators.arguments import integer
 from hostrt.runtime.device import device_beside
 from hostrt.runtime.spec import as_array
 from hostrt.torch.crossing import to_tensor

@@ -15,7 +15,7 @@ import torch
 
 from hostrt import vq
 from hostrt.operators import operator
-from hostrt.ops.batches import batch_bytes
+from hostrt.operators.batches import batch_bytes
 from hostrt.runtime import Tensor
 from hostrt.runtime.cuda import shares
 from hostrt.runtime.device import device_beside

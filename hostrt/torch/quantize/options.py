@@ -7,7 +7,7 @@ import torch.distributed as dist
 
 from hostrt import vq
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import flag, integer, real
+from hostrt.operators.arguments import flag, integer, real
 from hostrt.vq.quantizers.stages import MAX_STAGES
 
 LAYOUTS = {"sequence": "(..., {})", "image": "(N, {}, ...)"}

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array, Operand, device_of, flag, integer, operand, real
-from hostrt.ops.batches import batch_rows
-from hostrt.ops.copy import host_array, resident
+from hostrt.operators.arguments import Array, Operand, device_of, flag, integer, operand, real
+from hostrt.operators.batches import batch_rows
+from hostrt.operators.transfers import host_array, resident
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.cuda import deliver, receive
 from hostrt.runtime.device import device_beside

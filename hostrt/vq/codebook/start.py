@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from hostrt.ops.arguments import Array, Operand, device_of
-from hostrt.ops.copy import host_array
+from hostrt.operators.arguments import Array, Operand, device_of
+from hostrt.operators.transfers import host_array
 from hostrt.vq.codebook.state import UNBORN, CodebookState, KeptState, overflow_error
 from hostrt.vq.codebook.step import Rule
 from hostrt.vq.codebook.summary import BatchSummary, check_resolved

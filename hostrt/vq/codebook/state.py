@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array
+from hostrt.operators.arguments import Array
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.snapshot import Snapshot
 from hostrt.vq.frames import PLAIN, Frame

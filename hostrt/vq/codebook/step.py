@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.operators import operator
-from hostrt.ops.copy import as_float32
-from hostrt.ops.kernels import builtin
+from hostrt.operators.kernels import builtin
+from hostrt.operators.transfers import as_float32
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import CHANNELS_LAST
 from hostrt.vq.arguments import as_rows

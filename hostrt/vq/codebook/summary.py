@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import LARGEST_FLOAT, Array, Operand
-from hostrt.ops.batches import batch_rows, spans
-from hostrt.ops.copy import as_float32, host_array
+from hostrt.operators.arguments import LARGEST_FLOAT, Array, Operand
+from hostrt.operators.batches import batch_rows, spans
+from hostrt.operators.transfers import as_float32, host_array
 from hostrt.runtime import Device, Tensor
 from hostrt.vq.arguments import reals
 from hostrt.vq.candidates import ROUNDING, Candidates, merge_candidates, read_picks

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hostrt.ops.arguments import LARGEST_FLOAT, Array
-from hostrt.ops.copy import host_array
+from hostrt.operators.arguments import LARGEST_FLOAT, Array
+from hostrt.operators.transfers import host_array
 from hostrt.runtime import default_device
 from hostrt.vq.frames import MEAN_ROUNDING, Frame, is_wide, resolves, unresolved
 from hostrt.vq.kmeans import costs

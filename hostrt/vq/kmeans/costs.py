@@ -9,9 +9,9 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.operators import operator
-from hostrt.ops.arguments import LARGEST_FLOAT, Array
-from hostrt.ops.copy import as_float32, read_later
-from hostrt.ops.kernels import builtin
+from hostrt.operators.arguments import LARGEST_FLOAT, Array
+from hostrt.operators.kernels import builtin
+from hostrt.operators.transfers import as_float32, read_later
 from hostrt.runtime import Tensor
 from hostrt.vq.kmeans.shards import Shard, Shards, added
 from hostrt.vq.kmeans.sums import ClusterSums, exact_total, rounded

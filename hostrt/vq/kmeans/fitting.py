@@ -7,7 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array, integer, real
+from hostrt.operators.arguments import Array, integer, real
 from hostrt.vq.kmeans import lloyd, seeding
 from hostrt.vq.kmeans.iterations import Clustering
 from hostrt.vq.kmeans.shards import Shards

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.operators import operator
-from hostrt.ops.arguments import Array
-from hostrt.ops.copy import as_float32, read_later
-from hostrt.ops.kernels import builtin
+from hostrt.operators.arguments import Array
+from hostrt.operators.kernels import builtin
+from hostrt.operators.transfers import as_float32, read_later
 from hostrt.runtime import Tensor, default_device
 from hostrt.runtime.plan import runtime_kernel
 from hostrt.vq.candidates import Candidates, best_rows, merge_candidates, pick_rows

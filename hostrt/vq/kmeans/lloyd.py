@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from hostrt.ops.arguments import LARGEST_FLOAT, Array
+from hostrt.operators.arguments import LARGEST_FLOAT, Array
 from hostrt.vq.kmeans.costs import is_safe, variance
 from hostrt.vq.kmeans.iterations import AWAITING_REFILL, RUNNING, Clustering, Resident, Streamed
 from hostrt.vq.kmeans.shards import Shard, Shards

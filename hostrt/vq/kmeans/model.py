@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array, integer
+from hostrt.operators.arguments import Array, integer
 from hostrt.vq.arguments import MAX_CODES, check_codebook_shape, checked_codes, is_dask_array, reals
 from hostrt.vq.estimator import Estimator, check_columns, fitted, in_both_words
 from hostrt.vq.kmeans.clustering import fit_data, labels_of, measure

@@ -8,10 +8,10 @@ import numpy as np
 
 from hostrt.integers import ceil_div, spans
 from hostrt.operators import operator
-from hostrt.ops.arguments import Array
-from hostrt.ops.batches import NARROWEST_ROW, stays_resident
-from hostrt.ops.copy import as_float32
-from hostrt.ops.kernels import builtin
+from hostrt.operators.arguments import Array
+from hostrt.operators.batches import NARROWEST_ROW, stays_resident
+from hostrt.operators.kernels import builtin
+from hostrt.operators.transfers import as_float32
 from hostrt.runtime import Tensor, default_device
 from hostrt.vq.candidates import Candidates, best_rows, merge_candidates
 from hostrt.vq.kmeans.shards import Shard, Shards

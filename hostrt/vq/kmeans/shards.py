@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from hostrt.ops.arguments import Array, Operand
-from hostrt.ops.batches import batch_rows, spans, stays_resident
-from hostrt.ops.copy import as_float32
+from hostrt.operators.arguments import Array, Operand
+from hostrt.operators.batches import batch_rows, spans, stays_resident
+from hostrt.operators.transfers import as_float32
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.vq.frames import PLAIN, Frame
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.integers import round_up, spans
-from hostrt.ops.arguments import Array
-from hostrt.ops.batches import batch_bytes
-from hostrt.ops.kernels import builtin
+from hostrt.operators.arguments import Array
+from hostrt.operators.batches import batch_bytes
+from hostrt.operators.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.vq.kmeans.shards import Shard
 

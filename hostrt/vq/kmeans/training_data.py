@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array
-from hostrt.ops.copy import host_array
+from hostrt.operators.arguments import Array
+from hostrt.operators.transfers import host_array
 from hostrt.runtime import Tensor
 from hostrt.vq.arguments import (
     MAX_CODE_DIM,

@@ -8,9 +8,9 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.operators import operator
-from hostrt.ops.arguments import Array
-from hostrt.ops.batches import spans, stays_resident
-from hostrt.ops.copy import host_array, resident
+from hostrt.operators.arguments import Array
+from hostrt.operators.batches import spans, stays_resident
+from hostrt.operators.transfers import host_array, resident
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.vq.arguments import check_codebook_shape, is_dask_array, is_float, is_on_device, real_rows, reals
 from hostrt.vq.frames import exactly_float32

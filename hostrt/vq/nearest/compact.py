@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 from hostrt.data.lazy import LazyRows
 from hostrt.data.rows import Rows
 from hostrt.errors import ArgumentError
-from hostrt.ops.arguments import Array
-from hostrt.ops.kernels import builtin
+from hostrt.operators.arguments import Array
+from hostrt.operators.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.graph import is_capturing
 from hostrt.vq.arguments import check_integers

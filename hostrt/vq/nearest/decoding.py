@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from hostrt.ops.arguments import Array, Operand
-from hostrt.ops.batches import batch_bytes, spans
-from hostrt.ops.copy import as_float32
-from hostrt.ops.kernels import builtin
+from hostrt.operators.arguments import Array, Operand
+from hostrt.operators.batches import batch_bytes, spans
+from hostrt.operators.kernels import builtin
+from hostrt.operators.transfers import as_float32
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.spec import CONTIGUOUS, TensorSpec
 from hostrt.runtime.storage import Storage

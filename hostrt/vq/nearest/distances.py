@@ -3,10 +3,10 @@
 import numpy as np
 
 from hostrt.backends.protocol import submission_work
-from hostrt.ops.arguments import Array, Operand
-from hostrt.ops.batches import spans
-from hostrt.ops.copy import as_float32, host_array
-from hostrt.ops.kernels import builtin
+from hostrt.operators.arguments import Array, Operand
+from hostrt.operators.batches import spans
+from hostrt.operators.kernels import builtin
+from hostrt.operators.transfers import as_float32, host_array
 from hostrt.runtime import Device, Tensor
 from hostrt.vq.frames import Frame, for_tensors, is_wide, sample_positions
 from hostrt.vq.matrices import unit_rows

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hostrt.ops.arguments import LARGEST_FLOAT, Array
-from hostrt.ops.batches import batch_rows, spans
-from hostrt.ops.kernels import builtin
+from hostrt.operators.arguments import LARGEST_FLOAT, Array
+from hostrt.operators.batches import batch_rows, spans
+from hostrt.operators.kernels import builtin
 from hostrt.runtime import Device
 from hostrt.runtime.spec import CONTIGUOUS
 from hostrt.vq.frames import Frame, directions, is_wide, row_exponents, sample_positions, unresolved

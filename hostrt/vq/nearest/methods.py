@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo, submission_work
 from hostrt.integers import ceil_div, even_share, power_of_two_below, round_up
-from hostrt.ops.batches import batch_bytes
-from hostrt.ops.kernels import builtin
-from hostrt.ops.tuning import Settings, Tunable, tuned
+from hostrt.operators.batches import batch_bytes
+from hostrt.operators.kernels import builtin
+from hostrt.operators.tuning import Settings, Tunable, tuned
 from hostrt.registry import Kernel, Registry
 from hostrt.registry.needs import required_subgroup_size, unsupported_reason
 from hostrt.runtime.tuning.winners import size_class

@@ -6,7 +6,7 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.integers import round_up
-from hostrt.ops.kernels import builtin, format_of
+from hostrt.operators.kernels import builtin, format_of
 from hostrt.runtime import Tensor
 from hostrt.vq.nearest.methods import PANEL, Partition, Screen
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.operators import operator
+from hostrt.operators.arguments import Array, device_of, integer
+from hostrt.operators.batches import batch_rows, spans
 from hostrt.operators.untraced import Output, map_parts
-from hostrt.ops.arguments import Array, device_of, integer
-from hostrt.ops.batches import batch_rows, spans
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.vq.arguments import (
     MAX_CODE_DIM,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo, submission_work
 from hostrt.integers import ceil_div, even_share, power_of_two_below, round_up
-from hostrt.ops.batches import batch_bytes
+from hostrt.operators.batches import batch_bytes
 from hostrt.registry import Kernel
 from hostrt.registry.needs import unsupported_reason
 from hostrt.vq.nearest import methods

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.integers import ceil_div
-from hostrt.ops.batches import spans
-from hostrt.ops.kernels import builtin
+from hostrt.operators.batches import spans
+from hostrt.operators.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.plan import runtime_kernel
 from hostrt.vq.nearest.decoding import decode_rows, uploaded

@@ -10,7 +10,7 @@ import numpy as np
 
 from hostrt.integers import round_up
 from hostrt.operators import operator
-from hostrt.ops.batches import spans
+from hostrt.operators.batches import spans
 from hostrt.runtime import Tensor
 from hostrt.vq.nearest.assign import assign_by
 from hostrt.vq.nearest.methods import HALF_PANEL, PANEL, Configuration, Sizes, cut_up

@@ -11,9 +11,9 @@ from numpy.typing import DTypeLike
 
 from hostrt.errors import ArgumentError
 from hostrt.operators import operator
+from hostrt.operators.arguments import Array, Operand, flag, integer
+from hostrt.operators.transfers import as_float32, host_array
 from hostrt.operators.untraced import map_parts
-from hostrt.ops.arguments import Array, Operand, flag, integer
-from hostrt.ops.copy import as_float32, host_array
 from hostrt.runtime import Device, Tensor
 from hostrt.vq.arguments import (
     MAX_CODE_DIM,

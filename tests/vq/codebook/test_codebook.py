@@ -8,7 +8,7 @@ import pytest
 import hostrt
 from hostrt import vq
 from hostrt.compare import assert_matches
-from hostrt.ops import batches
+from hostrt.operators import batches
 from tests.vq.samples import blobs, error_of, noise, squared_distances
 
 # Codes die within a few steps.

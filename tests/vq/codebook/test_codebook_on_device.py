@@ -14,7 +14,7 @@ import pytest
 import hostrt
 from hostrt import vq
 from hostrt.compare import assert_matches
-from hostrt.ops import batches
+from hostrt.operators import batches
 from hostrt.runtime.queue import Observer
 from tests.vq.codebook.test_codebook import HASTY, bits
 from tests.vq.samples import noise, on_one_backend

@@ -7,7 +7,7 @@ import sklearn.cluster
 import hostrt
 from hostrt import vq
 from hostrt.compare import assert_matches
-from hostrt.ops import batches
+from hostrt.operators import batches
 from hostrt.testing.references.vq_training import greedy_seeds
 from hostrt.vq.kmeans import seeding, shards
 from hostrt.vq.kmeans.shards import Shard

@@ -11,7 +11,7 @@ import pytest
 
 from hostrt import vq
 from hostrt.compare import assert_matches
-from hostrt.ops import batches
+from hostrt.operators import batches
 from hostrt.runtime.queue import Observer
 from hostrt.testing.references.vq_assign import assert_nearest
 from hostrt.vq.kmeans import seeding

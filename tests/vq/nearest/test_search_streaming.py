@@ -17,8 +17,8 @@ import hostrt
 from hostrt import vq
 from hostrt.backends.protocol import submission_work
 from hostrt.compare import assert_matches
+from hostrt.operators import batches
 from hostrt.operators.tracing import trace
-from hostrt.ops import batches
 from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime.spec import make_spec
 from hostrt.testing.checks.vq_search import search_methods

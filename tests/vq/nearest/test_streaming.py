@@ -13,7 +13,7 @@ import hostrt
 from hostrt import vq
 from hostrt.bench import vq_data
 from hostrt.compare import assert_matches
-from hostrt.ops import batches
+from hostrt.operators import batches
 from hostrt.registry.needs import unsupported_reason
 from hostrt.testing.checks.vq_assign import assign_methods
 from hostrt.testing.references import vq_assign as reference

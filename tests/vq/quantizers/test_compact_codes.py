@@ -15,7 +15,7 @@ from sklearn.base import clone
 import hostrt
 from hostrt import vq
 from hostrt.compare import assert_matches
-from hostrt.ops import batches
+from hostrt.operators import batches
 from hostrt.testing.references import vq_search as reference
 from hostrt.vq.nearest import search_methods
 from tests.scratch import watched

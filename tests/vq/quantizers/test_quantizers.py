@@ -6,7 +6,7 @@ import pytest
 import hostrt
 from hostrt import vq
 from hostrt.compare import assert_matches
-from hostrt.ops import batches
+from hostrt.operators import batches
 from tests.vq.samples import error_of, noise, on_one_backend, squared_distances
 
 SETTINGS = {"num_codes": 8, "max_iter": 4, "random_state": 0}

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hostrt.ops.arguments import Array, Operand
-from hostrt.ops.kernels import builtin
+from hostrt.operators.arguments import Array, Operand
+from hostrt.operators.kernels import builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.spec import CONTIGUOUS, empty_array, short_name, stored_bytes
 

@@ -1,4 +1,4 @@
-"""The checks that operators share. Those of operands take Tensors, arrays and a plan's slots alike."""
+"""The checks that operators share. Those of operands take Tensors, arrays and a plan's roles alike."""
 
 import math
 import numbers
@@ -12,6 +12,7 @@ from hostrt.runtime import Device, Tensor, Texture, default_device
 from hostrt.runtime.device import device_beside
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.spec import CONTIGUOUS, Shaped, as_array, short_name
+from hostrt.symbols import index
 
 Array = NDArray[Any]
 Operand = Tensor | Array
@@ -22,8 +23,8 @@ LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 def integer(operator: str, name: str, value: Any, lowest: int, highest: int | None = None) -> int:
     is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if is_integer and lowest <= int(value) <= (math.inf if highest is None else highest):
-        return int(value)
+    if is_integer and lowest <= index(value) <= (math.inf if highest is None else highest):
+        return index(value)
     expected = f"of at least {lowest}" if highest is None else f"from {lowest} to {highest:,}"
     raise ArgumentError(f"{operator}: {name} must be an integer {expected}, got {value!r}")
 
@@ -31,7 +32,7 @@ def integer(operator: str, name: str, value: Any, lowest: int, highest: int | No
 def real(operator: str, name: str, value: Any, lowest: float = -LARGEST_FLOAT, highest: float = LARGEST_FLOAT) -> float:
     number: Any = value.item() if isinstance(value, np.generic) else value
     if isinstance(number, int | float) and lowest <= number <= highest:
-        return float(number)
+        return number * 1.0
     raise ArgumentError(f"{operator}: {name} must be a number from {lowest:g} to {highest:g}, got {value!r}")
 
 
@@ -42,7 +43,7 @@ def flag(operator: str, name: str, value: Any) -> bool:
 
 
 def operand(operator: str, name: str, value: Any) -> Any:
-    """A Tensor or a slot as it is, a CUDA tensor as a Tensor, and anything else as an array."""
+    """A Tensor or a role as it is, a CUDA tensor as a Tensor, and anything else as an array."""
     if is_cuda_tensor(value):
         return device_beside(value.device).tensor(value, layout=CONTIGUOUS)
     if isinstance(value, Texture):

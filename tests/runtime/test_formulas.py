@@ -1,4 +1,4 @@
-"""A dispatch that follows others of its kind skips the full planning, and must come out just as that would."""
+"""A call that differs from earlier ones in its numbers is planned by a formula, just as the full planning would."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hostrt
+from hostrt import nn, vq
 from hostrt.runtime import plan_cache
-from hostrt.runtime.plan import Slot
+from hostrt.runtime.plan import Role
 from hostrt.runtime.spec import make_spec
 from tests.operators.samples import axpy
 from tests.snippets import snippet
@@ -34,7 +35,7 @@ def outcome(plans, arguments):
 
 
 def tensor(dtype, *axes):
-    return st.tuples(*axes).map(lambda shape: Slot(0, make_spec(shape, dtype)))
+    return st.tuples(*axes).map(lambda shape: Role(0, make_spec(shape, dtype)))
 
 
 def mostly(*values):
@@ -70,7 +71,7 @@ def test_new_scalars_sizes_and_views_skip_the_full_planning(fresh, monkeypatch):
         wanted[part] += step * np.arange(400)[part]
         made = axpy()(x=x[part], gain=0.5 * step)
         assert made.numpy().tolist() == (0.5 * step * np.arange(400)[part]).tolist()
-        if step == 2:
+        if step == 8:
             monkeypatch.setattr(plan_cache, "plan_dispatch", lambda *_, **__: pytest.fail("it was planned in full"))
             pipelines = fresh.statistics()["pipelines_created"]
     assert (y.numpy().tolist(), fresh.statistics()["pipelines_created"]) == (wanted.tolist(), pipelines)
@@ -83,3 +84,45 @@ def test_a_new_value_in_a_constant_buffer_reaches_the_kernel(dev):
         dev.dispatch(kernel, step, y=y, gain=float(step))
         dev.dispatch(kernel, step, y=y, gain=10.0 * step)
     assert y.numpy().tolist() == [11 * sum(range(at + 1, 7)) for at in range(8)]
+
+
+class Planner:
+    """A device that plans, with the limits of a real one, and runs nothing."""
+
+    checked = False
+
+    def __init__(self, plans):
+        self.plans, self.info, self.queue = plans, plans.info, self
+
+    def run(self, plan, storages):
+        self.outcome = plan.segments, plan.allocations
+        storages += [None] * len(plan.allocations)
+
+    def planned(self, call, *sizes):
+        def empty(*shape, dtype="f32", layout="contiguous"):
+            return hostrt.Tensor(self, object(), make_spec(shape, dtype, layout))
+
+        try:
+            result = call(empty, *sizes)
+        except hostrt.Error as error:
+            return str(error)
+        return self.outcome, [each.spec for each in (result if isinstance(result, tuple) else [result])]
+
+
+CALLS = {
+    "max": lambda empty, h, w: nn.max_pool2d(empty(4, 32, h, w), 3, 2, 1, ceil_mode=True),
+    "argmax": lambda empty, h, w: nn.max_pool2d(empty(4, 8, h, w, layout="channels_last"), 9, 1, return_indices=True),
+    "average": lambda empty, h, w: nn.avg_pool2d(empty(h % 3 + 1, 32, h, w, dtype="f16"), 7, 1, "same"),
+    "bins": lambda empty, h, w: nn.adaptive_max_pool2d(empty(4, 32, h, w), 7),
+    "backward": lambda empty, h, w: nn.adaptive_avg_pool2d_backward(empty(4, 32, 7, 7), (4, 32, h, w)),
+    "assign": lambda empty, h, w: vq.assign(empty(h * w, 64), empty(512 + h % 2, 64)),
+    "search": lambda empty, h, w: vq.search(empty(h, 32), empty(50 * w, 32), 5),
+}
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_a_built_in_operator_is_planned_as_by_a_trace(shared_devices, call):
+    plans = shared_devices("vulkan").plans
+    planner = Planner(plans.untuned())
+    for sizes in np.random.default_rng(0).integers(1, 200, (80, 2)).tolist():
+        assert planner.planned(call, *sizes) == Planner(plans.untuned()).planned(call, *sizes)

@@ -1,1 +1,0 @@
-"""What operators share: argument checks, streaming, copies and integer helpers."""
