@@ -223,7 +223,8 @@ def trace(
     steps, allocated, numbers = _with_shared_scratch(builder, kept)
     for each in results if numbers else ():
         each.role = numbers[each.role]
-    return Traced(Plan(steps, stand_in.info, allocated), returned, inputs)
+    outputs = [allocated[each.role - inputs] for each in results if each.role >= inputs]
+    return Traced(Plan(steps, stand_in.info, allocated, outputs), returned, inputs)
 
 
 def _with_shared_scratch(builder: Builder, results: Collection[int]) -> tuple[list[Step], list[Role], list[int]]:

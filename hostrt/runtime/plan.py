@@ -47,7 +47,7 @@ class Plan:
     __slots__ = ("allocated", "allocations", "binds_views", "is_long", "outputs", "segments", "uploading")
 
     def __init__(
-        self, steps: Sequence[Step], info: DeviceInfo, allocated: Sequence[Role] = (), outputs: Any = None
+        self, steps: Sequence[Step], info: DeviceInfo, allocated: Sequence[Role] = (), outputs: Sequence[Role] = ()
     ) -> None:
         self.segments, self.outputs = schedule(steps, submission_work(info)), outputs
         self.uploading: list[Extras] = []
@@ -57,7 +57,12 @@ class Plan:
                 native.update(step.native)
                 self.uploading += [step.extras] * bool(step.extras.blocks)
         self.allocated, self.binds_views = allocated, False  # whether it is already fitted to its inputs' ranges
-        self.allocations = [(reserved_bytes(each.spec, info), each.spec, each.number in native) for each in allocated]
+        own = native.union(each.number for each in outputs)
+        # With the bytes and the spec, whether it needs an address, and whether it is plain scratch.
+        self.allocations = [
+            (reserved_bytes(spec, info), spec, number in native, number not in own and spec.layout == CONTIGUOUS)
+            for number, spec in ((each.number, each.spec) for each in allocated)
+        ]
         self.is_long = len(steps) >= REPLAYED_STEPS and not self.uploading
 
     @property

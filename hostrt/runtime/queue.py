@@ -23,6 +23,8 @@ from hostrt.texture_formats import FORMATS
 
 READING, WAITING = "reading a tensor on the host", "wait"
 MAX_RECORDINGS = 32
+# Plans share small scratch, which spares each run the trip through the pool.
+KEPT_SCRATCH_BYTES, MAX_KEPT_SCRATCH = 2**20, 256
 _SPECIAL_LAYOUTS = frozenset({*FORMATS, REPORT.layout})
 
 
@@ -67,6 +69,7 @@ class Queue:
         # Runs a plan on its inputs. What it allocates is appended to them.
         self.run: Callable[[Plan, list[Storage]], None] = partial(self.guard.use, self._run)
         self._recordings: dict[tuple[Any, ...], Recording | None] = {}  # by a long plan and its buffers
+        self._scratch: dict[tuple[int, int], Storage] = {}  # by role and size
         self.report: Report | None = None
         # Each of these waits for work that may have reported an error, and gives that.
         self.unread: dict[Callable[[], Error | None], None] = {}
@@ -146,8 +149,14 @@ class Queue:
 
     def _run(self, plan: Plan, storages: list[Storage]) -> None:
         buffers = []
-        for nbytes, spec, is_native in plan.allocations:
-            storages.append(self._allocate(nbytes, spec, is_native))
+        for nbytes, spec, is_native, is_scratch in plan.allocations:
+            if not is_scratch or nbytes > KEPT_SCRATCH_BYTES or self._observers:
+                storage = self._allocate(nbytes, spec, is_native)
+            elif (storage := self._scratch.get(key := (len(storages), nbytes))) is None:  # type: ignore[assignment]
+                if len(self._scratch) >= MAX_KEPT_SCRATCH:
+                    self._scratch.clear()
+                storage = self._scratch[key] = self._allocate(nbytes, spec)
+            storages.append(storage)
         for storage in storages:
             buffers.append(storage.buffer)
         if plan.uploading:
@@ -210,6 +219,7 @@ class Queue:
             else:  # one call less, on the path of every operator
                 storage = Storage(backend.allocate(nbytes), backend.release)
         except OutOfMemoryError:
+            self._scratch.clear()
             gc.collect()  # tensors in reference cycles may hold the memory
             for observer in self._observers:
                 observer.touching(())

@@ -151,7 +151,7 @@ def test_scratch_is_used_again(fresh):
         wanted = expected(wanted[: 200 - number], -1)
         if number in (2, 11):
             assert_array_equal(results[number == 2], wanted)
-    assert sum(nbytes >= x.nbytes // 2 for nbytes, _, _ in plans[0].allocations) == 4
+    assert sum(nbytes >= x.nbytes // 2 for nbytes, *_ in plans[0].allocations) == 4
 
 
 def test_a_long_plan_is_replayed(fresh):

@@ -42,7 +42,7 @@ def nearest_lists(
     A base that is no Tensor is uploaded a section at a time. With `tables` it holds indices to decode, and with
     `first_index` it is one chunk of a larger one.
     """
-    device, (_, k, metric, method), sizes = queries.device, request, Sizes(len(queries), queries.shape[1], len(base))
+    device, (_, k, metric, method), sizes = queries.device, request, Sizes(*queries.shape, base.shape[0])
     most_rows = SECTION_ROWS if isinstance(base, Tensor) else UPLOAD_BYTES // (base.shape[1] * base.dtype.itemsize)
     screen, selection, threads, lists, batch_rows, band_rows, section_rows = cut_up(
         device.info, sizes, k, method, most_rows
@@ -52,7 +52,7 @@ def nearest_lists(
     if screen:
         rounded = rounded_buffers(device, screen, band_rows, section_rows)
         keys = scratch(device, screen.key_words(band_rows))
-    is_final = first_index is None and len(base) <= section_rows and lists == 1
+    is_final = first_index is None and sizes.num_codes <= section_rows and lists == 1
     shared = {"candidates": candidates, "k": k, "capacity": capacity(k), "lists": lists, "threads": threads}
     for batch in spans(sizes.rows, batch_rows):
         list_rows = batch.stop - batch.start
