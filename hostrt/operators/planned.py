@@ -35,7 +35,7 @@ def planned(
             if checks_lists(arguments, options) or any(map(is_foreign, leaves((arguments, options)))):
                 raise Untraceable
             return function(*arguments, **options)
-        keys: list[Hashable] = []
+        keys: list[Hashable] = [function, *options, None] if options else [function, None]
         tensors: list[Any] = []
         for value in (*arguments, *options.values()) if options else arguments:  # inline, as this is every call's path
             if (kind := type(value)) is Tensor:
@@ -58,7 +58,7 @@ def planned(
             storages.append(tensor.storage)
         if device is None:
             return route(arguments, options, tensors)
-        traced = device.plans.get(key := (function, *options, None, *keys))
+        traced = device.plans.get(key := tuple(keys))
         if type(traced) is Traced and not (has_views or traced.written):
             device.queue.run(traced.plan, storages)
             if (only := traced.only) is not None:

@@ -17,7 +17,7 @@ from hostrt.symbols import Formula, lifted
 # A family may always have the first number of formulas, one more for so many calls that they served, and no more.
 FREE_FORMULAS, CALLS_PER_FORMULA, MAX_FORMULAS = 8, 4, 256
 MAX_KNOWN, MAX_NUMBERS = 64, 1024
-_NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "bhilqBHILQefd")
+_NUMBERS = frozenset({int, float, *(np.dtype(code).type for code in "bhilqBHILQefd")})
 
 
 def describe(
@@ -25,17 +25,15 @@ def describe(
 ) -> None:
     """Add their numbers to one list, and all else that tells them apart to another. `key_of` is for other objects."""
     for value in values:
-        if (kind := type(value)) is float or kind is int or kind in _NUMPY_NUMBERS:
+        if (kind := type(value)) in _NUMBERS:
             key.append(kind if value or kind is int else (kind, repr(value)))  # 0.0 equals -0.0
             numbers.append(value)
         elif value is None or kind is bool:
             key.append(value)
-        elif issubclass(kind, Shaped):
-            (shape, dtype, layout, _, _, is_inferred), offset = value.spec, value.offset
-            key += dtype, layout, is_inferred, len(shape), offset is None
-            numbers += shape
-            if offset is not None:
-                numbers.append(offset)
+        elif isinstance(value, Shaped):
+            shape, dtype, layout, _, _, is_inferred = value.spec
+            key += (dtype, layout, is_inferred, len(shape), value.offset is None)
+            numbers += shape if value.offset is None else (*shape, value.offset)
             tensors.append(value)
         elif (parts := _sequence(value)) is not None:
             key += kind, len(parts)
@@ -46,7 +44,7 @@ def describe(
 
 def with_numbers(value: Any, numbers: Iterator[Any], placed: Callable[[Any, TensorSpec, int | None], Any]) -> Any:
     """The reverse of `describe`. `placed` makes a tensor's stand-in from it, its spec and its offset."""
-    if (kind := type(value)) is float or kind is int or kind in _NUMPY_NUMBERS:
+    if (kind := type(value)) in _NUMBERS:
         return next(numbers)
     if issubclass(kind, Shaped):
         size = prod(shape := tuple(next(numbers) for _ in value.spec.shape))

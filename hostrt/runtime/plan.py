@@ -57,11 +57,11 @@ class Plan:
                 native.update(step.native)
                 self.uploading += [step.extras] * bool(step.extras.blocks)
         self.allocated, self.binds_views = allocated, False  # whether it is already fitted to its inputs' ranges
-        own = native.union(each.number for each in outputs)
-        # With the bytes and the spec, whether it needs an address, and whether it is plain scratch.
+        returned = {each.number for each in outputs}
+        # With the bytes and the spec, whether it needs an address, and whether it is scratch.
         self.allocations = [
-            (reserved_bytes(spec, info), spec, number in native, number not in own and spec.layout == CONTIGUOUS)
-            for number, spec in ((each.number, each.spec) for each in allocated)
+            (reserved_bytes(each.spec, info), each.spec, each.number in native, each.number not in returned)
+            for each in allocated
         ]
         self.is_long = len(steps) >= REPLAYED_STEPS and not self.uploading
 

@@ -150,13 +150,15 @@ class Queue:
     def _run(self, plan: Plan, storages: list[Storage]) -> None:
         buffers = []
         for nbytes, spec, is_native, is_scratch in plan.allocations:
-            if not is_scratch or nbytes > KEPT_SCRATCH_BYTES or self._observers:
-                storage = self._allocate(nbytes, spec, is_native)
-            elif (storage := self._scratch.get(key := (len(storages), nbytes))) is None:  # type: ignore[assignment]
-                if len(self._scratch) >= MAX_KEPT_SCRATCH:
-                    self._scratch.clear()
-                storage = self._scratch[key] = self._allocate(nbytes, spec)
-            storages.append(storage)
+            if is_native or self._observers or spec.layout in _SPECIAL_LAYOUTS:
+                storages.append(self._allocate(nbytes, spec, is_native))
+            elif is_scratch and nbytes <= KEPT_SCRATCH_BYTES:
+                storages.append(self._scratch.get(key := (len(storages), nbytes)) or self._new_scratch(key, spec))
+            else:
+                try:  # two calls less, on the path of every operator
+                    storages.append(Storage(self._backend.allocate(nbytes), self._backend.release))
+                except OutOfMemoryError:
+                    storages.append(self._allocate(nbytes, spec))
         for storage in storages:
             buffers.append(storage.buffer)
         if plan.uploading:
@@ -199,6 +201,11 @@ class Queue:
         nbytes = storage_bytes(spec, self.info)
         return self.guard.call(partial(self._allocate, nbytes, spec._replace(layout=CONTIGUOUS), True))
 
+    def _new_scratch(self, key: tuple[int, int], spec: TensorSpec) -> Storage:
+        if len(self._scratch) >= MAX_KEPT_SCRATCH:
+            self._scratch.clear()
+        return self._scratch.setdefault(key, self._allocate(key[1], spec))
+
     def _new_storage(self, nbytes: int, spec: TensorSpec, is_native: bool) -> Storage:
         backend = self._backend
         if spec.layout == REPORT.layout:
@@ -214,10 +221,7 @@ class Queue:
     def _allocate(self, nbytes: int, spec: TensorSpec, is_native: bool = False) -> Storage:
         backend = self._backend
         try:
-            if is_native or spec.layout in _SPECIAL_LAYOUTS:
-                storage = self._new_storage(nbytes, spec, is_native)
-            else:  # one call less, on the path of every operator
-                storage = Storage(backend.allocate(nbytes), backend.release)
+            storage = self._new_storage(nbytes, spec, is_native)
         except OutOfMemoryError:
             self._scratch.clear()
             gc.collect()  # tensors in reference cycles may hold the memory
