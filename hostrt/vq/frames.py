@@ -65,6 +65,8 @@ class Frame(NamedTuple):
 
     def rounded(self, rows: Array, limit: float = LARGEST_FLOAT) -> Array:
         """A matrix in this frame, as float32. A finite value stays finite, and stops at `limit`."""
+        if self.is_plain and not is_wide(rows) and limit == LARGEST_FLOAT:
+            return np.array(rows, np.float32, order="C")
         result = np.empty(rows.shape, np.float32)
         for span in blocks_of(rows):
             block, part = rows[span], result[span]
