@@ -53,8 +53,8 @@ def operator(
 ) -> Any:
     """Make an operator of a function that calls kernels on Tensors.
 
-    The function is traced on stand-ins for its tensors, once for each set of shapes, dtypes and other arguments, and
-    its dispatches become one plan. The operator takes Tensors, arrays, lazy rows, CUDA tensors and Dask arrays. Its
+    The function is traced on stand-ins for its tensors, and its dispatches become one plan, which later calls of
+    that kind run instead. The operator takes Tensors, arrays, lazy rows, CUDA tensors and Dask arrays. Its
     results are of the kind of the `rows` argument, or else Tensors if any argument is one.
 
     `rows` names the arguments whose first axis holds independent rows, as each result's then must. Such an argument

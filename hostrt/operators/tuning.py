@@ -23,7 +23,7 @@ _SUBJECT = "operators"
 
 
 class Tunable(NamedTuple):
-    """One choice that a planner makes. Its key must settle all that a result's bits depend on.
+    """One choice that an operator makes. Its key must settle all that a result's bits depend on.
 
     So only a count of rows that are computed apart may be in it as a size class.
     """

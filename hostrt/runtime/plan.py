@@ -92,7 +92,7 @@ class Plans(Protocol):
 
 
 class Builder:
-    """What a planner adds its tensors and steps to. It has the same methods for that as a Device."""
+    """The roles and steps of a plan in the making."""
 
     def __init__(self, plans: Plans, inputs: int, allocated: Sequence[Role] = ()) -> None:
         self._plans, self.info, self.inputs = plans, plans.info, inputs
@@ -100,7 +100,7 @@ class Builder:
         self.allocated = list(allocated)
 
     def add(self, spec: TensorSpec) -> Role:
-        """A tensor for one run, unless the planner returns it."""
+        """A tensor for one run, unless it is an output."""
         if spec.nbytes > self.info.max_buffer_bytes:
             storage_bytes(spec, self.info)  # refused here, or a kernel would refuse its size less clearly
         self.allocated.append(Role(self.inputs + len(self.allocated), spec))

@@ -1,6 +1,6 @@
 """How a built-in kernel reports an error that only the device can see. The host raises it at the next wait or read.
 
-A planner passes `**reporting(plan, ...)` to a kernel that calls `report_error` of shaders/runtime/reports.slang.
+An operator passes `**reporting(plan, ...)` to a kernel that calls `report_error` of shaders/runtime/reports.slang.
 """
 
 import threading
