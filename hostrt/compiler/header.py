@@ -93,23 +93,16 @@ def _declarations(kernel: Kernel, prefix: str, names: _Names) -> Iterator[str]:
     texts = {"name": kernel.name, "grid": kernel.grid or "", "needs": ",".join(kernel.capabilities + kernel.requires)}
     for key, text in texts.items():
         yield f"static const char {names(f'{prefix}_{key}')}[] = {_string_literal(text)};"
-    bound = [
-        each for group in (kernel.buffers, kernel.blocks, kernel.samplers) for each in group if each.binding is not None
-    ]
-    numbers: list[tuple[str, int | None]] = [
-        ("buffer_count", len(kernel.bound_buffers)),
-        ("binding_count", kernel.bindings),
-    ]
-    numbers += [(f"binding_{each.name}", each.binding) for each in bound]
+    bound = (each for group in (kernel.buffers, kernel.blocks, kernel.samplers) for each in group)
+    numbers = [("buffer_count", len(kernel.bound_buffers)), ("binding_count", kernel.bindings)]
+    numbers += [(f"binding_{each.name}", each.binding) for each in bound if each.binding is not None]
     numbers += [(f"stride_{each.name}", each.elements.strides[0]) for each in kernel.buffers if each.elements]
     for field in (field for scalar in kernel.scalars for field in scalar.bits):
         numbers += [(f"shift_{field.name}", field.shift), (f"width_{field.name}", field.width)]
     numbers += [(f"constant_{each.name}", each.id) for each in kernel.constants if each.id is not None]
-    sizes = (evaluate(size, kernel.defaults) for size in kernel.workgroup)
-    numbers += [
-        *zip(("workgroup_x", "workgroup_y", "workgroup_z"), sizes, strict=True),
-        ("push_size", kernel.push_size),
-    ]
+    sizes = zip("xyz", kernel.workgroup, strict=True)
+    numbers += [(f"workgroup_{axis}", evaluate(size, kernel.defaults)) for axis, size in sizes]
+    numbers.append(("push_size", kernel.push_size))
     yield "enum {"
     yield from (f"    {names(f'{prefix}_{key}')} = {value}," for key, value in numbers)
     yield "};"

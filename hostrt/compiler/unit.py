@@ -1,19 +1,20 @@
 """Compiling one source into its kernels."""
 
 import re
+from array import array
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from hostrt.compiler.frontend import attributes, dialect
-from hostrt.compiler.frontend.binary import little_endian
 from hostrt.compiler.frontend.glsl import GlslCompiler
 from hostrt.compiler.frontend.slang import GenericError, Output, Slang
 from hostrt.compiler.frontend.text import SourceFiles
 from hostrt.compiler.lowering.floats import forbid_contraction
 from hostrt.compiler.lowering.record import make_kernel
-from hostrt.compiler.lowering.reflection import entry_points, read_interface
+from hostrt.compiler.lowering.reflection import Interface, entry_points, read_interface
 from hostrt.compiler.lowering.resources import DynamicSlotError
 from hostrt.compiler.problem import KernelError, explained, file_named, locate, without_comments
 from hostrt.compiler.sources import LANGUAGES, SPIRV, SourceTree, StrPath
@@ -30,6 +31,7 @@ _UNROLL_EVERYTHING = "-Dunroll=ForceUnroll"
 _AS_WRITTEN = ("-O0", "-fp-mode", "precise")
 _COLUMN_MAJOR = "-matrix-layout-column-major"
 _TEXT = Path("<text>")
+_MAGIC = b"\x03\x02\x23\x07"
 
 
 class UnreadableFileError(CompileError):
@@ -48,7 +50,7 @@ class Unit:
 def compile_file(slang: Slang, path: Path, name: str, tree: SourceTree) -> Unit:
     """Compile every compute entry point of `path`, which the records will call `name`."""
     language = LANGUAGES.get(PurePosixPath(name).suffix.lower(), "slang")
-    source = _Source(slang, path, name, language, tree, SourceFiles())
+    source = _Source(slang, path, name, language, tree)
     generics = []
     for number, (function, _) in source.entry_points.items():
         try:
@@ -69,12 +71,10 @@ def compile_text(
     _check_text_arguments(text, name, language, types)
     assert isinstance(types, Sequence)
     tree = SourceTree(".", include, {} if defines is None else defines)
-    files = SourceFiles({_TEXT: text} if isinstance(text, str) else None)
     with closing(Slang()) as slang:
         if isinstance(text, bytes | bytearray | memoryview):
-            source = _Source(slang, _TEXT, "kernel", SPIRV, tree, files, bytes(text))
-        else:
-            source = _Source(slang, _TEXT, "kernel", str(language), tree, files)
+            text, language = bytes(text), SPIRV
+        source = _Source(slang, _TEXT, "kernel", str(language), tree, text)
         number = source.pick(name if isinstance(name, str) else None)
         try:
             source.add_kernel(number, types)
@@ -86,33 +86,26 @@ def compile_text(
 class _Source:
     """A source that has been checked as a whole, and whose entry points can be compiled."""
 
-    def __init__(
-        self,
-        slang: Slang,
-        path: Path,
-        name: str,
-        language: str,
-        tree: SourceTree,
-        files: SourceFiles,
-        spirv: bytes = b"",
-    ) -> None:
+    def __init__(self, slang: Slang, path: Path, name: str, language: str, tree: SourceTree, text: Any = None) -> None:
+        """`text` stands in for the file: a string, or the bytes of SPIR-V."""
+        files = SourceFiles({path: text} if isinstance(text, str) else None)
         self._slang, self._path, self._name, self._language, self._tree = slang, path, name, language, tree
         self.unit, self._spirv = Unit(files), b""
         self._more_flags: Sequence[str] | None = None  # of the file that Slang has open
         try:
             if language == SPIRV:
                 files.texts[path] = ""
-                self._spirv = little_endian(path, spirv or files.data(path) or b"")
+                self._spirv = _little_endian(path, text or files.data(path) or b"")
                 if complaint := slang.validate(path, self._spirv):
                     raise CompileError(f"{path}:1: error: the SPIR-V is not valid: {complaint}")
             elif language == "glsl":
                 self._spirv = self._noted(GlslCompiler(slang, path, files, tree).compile()).spirv
             else:
                 output = self._noted(self._open_adapted())
+                self._check_attributes(output)
         except CompileError as error:
             raise UnreadableFileError(str(explained(error, files.texts))) from None
         if not self._spirv:
-            self._check_attributes(output)
             self.entry_points = entry_points(output.reflection or {})
         else:
             self.entry_points = {at: (each, None) for at, each in enumerate(compute_entry_points(Module(self._spirv)))}
@@ -173,11 +166,8 @@ class _Source:
             finally:
                 files.changed, self._more_flags = kept, None
 
-        try:
-            attributes.check_spelling(output.warnings)
-            attributes.check_places(files.texts | files.changed, output.reflection or {}, diagnose)
-        except CompileError as error:
-            raise UnreadableFileError(str(error)) from None
+        attributes.check_spelling(output.warnings)
+        attributes.check_places(files.texts | files.changed, output.reflection or {}, diagnose)
 
     def _file_name(self, identity: str) -> tuple[str, bool]:
         """A name that is the same wherever the tree lies."""
@@ -194,24 +184,22 @@ class _Source:
     def _from_spirv(self, number: int, types: Sequence[str]) -> Kernel:
         if types:
             raise GenericError(f"has no generic parameters, and {len(types)} types were given")
-        module, function = Module(self._spirv), self.entry_points[number][0]
+        module = Module(self._spirv)
         remove_instruction_sets(module, "NonSemantic.Shader.DebugInfo")
         keep_entry_point(module, number)
-        try:
-            return make_kernel(Module(bytes(module)), None, self._name, function, self._file_name)
-        except DynamicSlotError:
-            return make_kernel(
-                Module(self._slang.optimize(self._path, bytes(module)).spirv),
-                None,
-                self._name,
-                function,
-                self._file_name,
-            )
+        with suppress(DynamicSlotError):
+            return self._lowered(number, Module(bytes(module)))
+        return self._lowered(number, self._optimized(module))
+
+    def _optimized(self, module: Module) -> Module:
+        return Module(self._slang.optimize(self._path, bytes(module)).spirv)
+
+    def _lowered(self, number: int, module: Module, interface: Interface | None = None) -> Kernel:
+        return make_kernel(module, interface, self._name, self.entry_points[number][0], self._file_name)
 
     def _from_slang(self, number: int, types: Sequence[str]) -> Kernel:
-        is_precise = any(
-            re.search(r"\bprecise\s+\w", without_comments(each)) for each in self.unit.files.texts.values()
-        )
+        texts = self.unit.files.texts.values()
+        is_precise = any(re.search(r"\bprecise\s+\w", without_comments(each)) for each in texts)
 
         def attempt(*flags: str) -> Kernel:
             if (wanted := (*flags, *_AS_WRITTEN * is_precise)) != self._more_flags:
@@ -220,9 +208,8 @@ class _Source:
             module = Module(output.spirv)
             if is_precise:
                 forbid_contraction(module)
-                module = Module(self._slang.optimize(self._path, bytes(module)).spirv)
-            interface = read_interface(output.reflection or {}, self.unit.files.texts.values())
-            kernel = make_kernel(module, interface, self._name, self.entry_points[number][0], self._file_name)
+                module = self._optimized(module)
+            kernel = self._lowered(number, module, read_interface(output.reflection or {}, texts))
             if not flags:
                 self._noted(output)
             return kernel
@@ -235,6 +222,16 @@ class _Source:
             with suppress(DynamicSlotError, CompileError):  # a loop may have no constant bound
                 return attempt(_INLINE_EVERYTHING, _UNROLL_EVERYTHING)
             raise
+
+
+def _little_endian(path: Path, data: bytes) -> bytes:
+    """A module's words in the order that Vulkan takes. SPIR-V may be stored in either."""
+    if len(data) % 4 or len(data) < 20 or data[:4] not in (_MAGIC, _MAGIC[::-1]):
+        raise CompileError(f"{path}:1: error: this is not a SPIR-V binary, which is whole words after a magic number")
+    words = array("I", data)
+    if data[:4] != _MAGIC:
+        words.byteswap()
+    return words.tobytes()
 
 
 def _check_text_arguments(text: object, name: object, language: object, types: object) -> None:

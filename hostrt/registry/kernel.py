@@ -21,14 +21,7 @@ ELEMENT_TYPES = {
     "bf16": "bfloat16",
     "f32": "float32",
     "f64": "float64",
-    "i8": "int8",
-    "i16": "int16",
-    "i32": "int32",
-    "i64": "int64",
-    "u8": "uint8",
-    "u16": "uint16",
-    "u32": "uint32",
-    "u64": "uint64",
+    **{f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
     "bool": "bool",
 }
 SHORT_TYPES = {long: short for short, long in ELEMENT_TYPES.items()}

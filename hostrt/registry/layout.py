@@ -43,12 +43,8 @@ class Layout:
     @property
     def extent(self) -> int:
         """The bytes from its start to the end of its last number."""
-        if 0 in self.shape:
-            return 0
-        return (
-            sum((length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True))
-            + self.item_bytes
-        )
+        last = sum((length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True))
+        return 0 if 0 in self.shape else last + self.item_bytes
 
     @property
     def is_column_major(self) -> bool:
@@ -60,9 +56,8 @@ class Layout:
 
     def item(self, index: int = 0) -> "Layout":
         """One item along its first axis."""
-        return replace(
-            self, offset=self.offset + index * self.strides[0], shape=self.shape[1:], strides=self.strides[1:]
-        )
+        offset = self.offset + index * self.strides[0]
+        return replace(self, offset=offset, shape=self.shape[1:], strides=self.strides[1:])
 
     def sized(self, length: int) -> "Layout":
         """With this length for an array at its end that only the tensor gives one."""
@@ -118,12 +113,7 @@ def scalar_bytes(scalar_type: str) -> int:
 
 def _struct_dtype(members: tuple[Layout, ...], itemsize: int) -> np.dtype[Any]:
     formats = [member.dtype() for member in members]
-    ends = [member.offset + each.itemsize for member, each in zip(members, formats, strict=True)]
-    return np.dtype(
-        {
-            "names": ["_".join(bit.name for bit in member.bits) or member.name for member in members],
-            "formats": formats,
-            "offsets": [member.offset for member in members],
-            "itemsize": max([itemsize, *ends]),
-        }
-    )
+    names = ["_".join(bit.name for bit in member.bits) or member.name for member in members]
+    offsets = [member.offset for member in members]
+    ends = [offset + each.itemsize for offset, each in zip(offsets, formats, strict=True)]
+    return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": max([itemsize, *ends])})

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hostrt.spirv.codes import ACCESS_CHAINS, ATOMIC_UPDATES, Decoration, Op, Storage
+from hostrt.spirv.codes import ATOMIC_UPDATES, DERIVED_POINTERS, Decoration, Op, Storage
 from hostrt.spirv.module import Instruction, Module
 
 READS, WRITES, UPDATES = "reads", "writes", "updates"
@@ -22,6 +22,12 @@ OPAQUE_USES: dict[int, slice] = {
     Op.FUNCTION_CALL: slice(3, None),
     Op.EXT_INST: slice(4, None),
 }
+# Where an instruction can name a variable among its words.
+POINTER_OPERANDS: dict[int, slice] = (
+    {op: slice(at, at + 1) for op, (at, _) in _OPERANDS.items()}
+    | dict.fromkeys((*DERIVED_POINTERS, Op.PTR_ACCESS_CHAIN, Op.IMAGE_TEXEL_POINTER, Op.ARRAY_LENGTH), slice(2, 3))
+    | {Op.PHI: slice(2, None), Op.SELECT: slice(3, None), **OPAQUE_USES}
+)
 
 
 class UntraceableAccessError(Exception):
@@ -47,20 +53,22 @@ class Access(NamedTuple):
         return UPDATES if self.instruction.op in ATOMIC_UPDATES else READS if self.result_type else WRITES
 
 
+def pointer_paths(module: Module) -> dict[int, tuple[int, ...]]:
+    """For each pointer that is made from another, its root and then its indices."""
+    paths: dict[int, tuple[int, ...]] = {}
+    for words in (each.words for each in module.code if each.op in DERIVED_POINTERS):
+        paths[words[1]] = (*paths.get(words[2], words[2:3]), *words[3:])
+    return paths
+
+
 def find_accesses(module: Module) -> Iterator[Access]:
     """Every load, store and atomic."""
-    paths, types = dict[int, tuple[int, ...]](), module.value_types()
-    for each in list(module.code):
-        op, words = each.op, each.words
-        if op in (*ACCESS_CHAINS, Op.COPY_OBJECT):
-            paths[words[1]] = (*paths.get(words[2], words[2:3]), *words[3:])
-        elif op in _OPERANDS:
-            at, count = _OPERANDS[op]
-            pointer, (root, *chain), end = words[at], paths.get(words[at], words[at : at + 1]), at + 1 + count
-            storage = module.definitions[types[pointer]].words[1]
-            yield Access(
-                each, pointer, types[pointer], storage, root, tuple(chain), words[at + 1 : end], (*words[end:],)
-            )
+    paths, types = pointer_paths(module), module.value_types()
+    for each in [each for each in module.code if each.op in _OPERANDS]:
+        at, count = _OPERANDS[each.op]
+        pointer, *rest = each.words[at:]
+        path, storage = paths.get(pointer, (pointer,)), module.definitions[types[pointer]].words[1]
+        yield Access(each, pointer, types[pointer], storage, path[0], path[1:], rest[:count], tuple(rest[count:]))
 
 
 def escaping_storages(module: Module, *ops: int) -> set[int]:

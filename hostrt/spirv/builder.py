@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 
-from hostrt.spirv.codes import Op
+from hostrt.spirv.codes import Decoration, Op, Storage
 from hostrt.spirv.module import Instruction, Module
 
 LARGEST_UINT = 2**32 - 1
@@ -14,8 +14,8 @@ class Function:
     """Appends a function to a module, one instruction at a time. Values are known by their ids."""
 
     def __init__(self, module: Module, result_type: int | None = None, parameter_types: Sequence[int] = ()) -> None:
-        self.module = module
-        self.uint, self.bool = module.intern(Op.TYPE_INT, 32, 0), module.intern(Op.TYPE_BOOL)
+        self.module, self.number = module, module.number
+        self.uint, self.bool = module.uint, module.intern(Op.TYPE_BOOL)
         self.result_type = result_type or module.intern(Op.TYPE_VOID)
         signature = module.intern(Op.TYPE_FUNCTION, self.result_type, *parameter_types)
         self.id = self.value(Op.FUNCTION, self.result_type, 0, signature)
@@ -30,9 +30,6 @@ class Function:
         self.do(op, result_type, result, *operands)
         return result
 
-    def number(self, value: int) -> int:
-        return self.module.intern(Op.CONSTANT, self.uint, value)
-
     def compute(self, op: int, *operands: int) -> int:
         """An operation that gives an unsigned word."""
         return self.value(op, self.uint, *operands)
@@ -43,6 +40,18 @@ class Function:
 
     def load(self, pointer: int) -> int:
         return self.compute(Op.LOAD, pointer)
+
+    def increment(self, pointer: int) -> None:
+        self.do(Op.STORE, pointer, self.add(self.load(pointer), self.number(1)))
+
+    def built_in(self, number: int, components: int = 3) -> list[int]:
+        """The components of a built-in input, which a module may declare only once."""
+        module = self.module
+        if (variable := module.built_in(number)) is None:
+            kind = module.intern(Op.TYPE_VECTOR, self.uint, components) if components > 1 else self.uint
+            module.decorate(variable := module.add_variable(kind, Storage.INPUT), Decoration.BUILT_IN, number)
+        kind = module.pointee(variable).words[0]
+        return self.words_of(self.value(Op.LOAD, kind, variable), kind)
 
     def add(self, *terms: int) -> int:
         return reduce(partial(self.compute, Op.I_ADD), terms)
@@ -63,9 +72,8 @@ class Function:
         return self.select(condition, index, self.number(0))
 
     def all(self, *conditions: int) -> int:
-        return reduce(
-            partial(self.test, Op.LOGICAL_AND), conditions or [self.module.intern(Op.CONSTANT_TRUE, self.bool)]
-        )
+        conditions = conditions or (self.module.intern(Op.CONSTANT_TRUE, self.bool),)
+        return reduce(partial(self.test, Op.LOGICAL_AND), conditions)
 
     def any(self, *conditions: int) -> int:
         return reduce(partial(self.test, Op.LOGICAL_OR), conditions)
@@ -98,17 +106,17 @@ class Function:
         if bits < 32:
             return word
         fits = self.test(Op.U_LESS_THAN, value, self.module.intern(Op.CONSTANT, integer_type, LARGEST_UINT, 0))
-        return self.compute(Op.SELECT, fits, word, self.number(LARGEST_UINT))
+        return self.select(fits, word, self.number(LARGEST_UINT))
 
     def saturating_add(self, left: int, right: int) -> int:
         total = self.compute(Op.I_ADD, left, right)
-        return self.compute(Op.SELECT, self.test(Op.U_LESS_THAN, total, left), self.number(LARGEST_UINT), total)
+        return self.select(self.test(Op.U_LESS_THAN, total, left), self.number(LARGEST_UINT), total)
 
     def saturating_multiply(self, value: int, factor: int) -> int:
         is_zero = self.test(Op.I_EQUAL, factor, self.number(0))
-        divisor = self.compute(Op.SELECT, is_zero, self.number(1), factor)
+        divisor = self.select(is_zero, self.number(1), factor)
         fits = self.test(Op.U_LESS_THAN_EQUAL, value, self.compute(Op.U_DIV, self.number(LARGEST_UINT), divisor))
-        return self.compute(Op.SELECT, fits, self.compute(Op.I_MUL, value, factor), self.number(LARGEST_UINT))
+        return self.select(fits, self.compute(Op.I_MUL, value, factor), self.number(LARGEST_UINT))
 
     @contextmanager
     def when(self, condition: int) -> Iterator[None]:

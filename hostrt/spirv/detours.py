@@ -62,8 +62,7 @@ def _longer(successors: dict[int, list[int]], arms: list[int]) -> int:
 
 def _detour(module: Module, condition: int, holds: bool, labels: list[int], arm: int) -> list[Instruction]:
     """Blocks that test the condition again. The driver's optimizer keeps them only for the barrier that never runs."""
-    uint = module.intern(Op.TYPE_INT, 32, 0)
-    barrier = [module.intern(Op.CONSTANT, uint, each) for each in (Scope.WORKGROUP, _ORDERS_WORKGROUP_MEMORY)]
+    barrier = [module.number(Scope.WORKGROUP), module.number(_ORDERS_WORKGROUP_MEMORY)]
     steps: list[tuple[int, list[int]]] = []
     for label, following in pairwise(labels):
         never = module.new_id()

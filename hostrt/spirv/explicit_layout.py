@@ -34,60 +34,49 @@ class _Matrix(NamedTuple):
 _PACKED = _Matrix()
 
 
-class ExplicitLayout:
-    def __init__(self, module: Module) -> None:
-        self._module = module
-        self._members = {
-            (*each.words[:3],): each.words[3:] for each in module.annotations if each.op == Op.MEMBER_DECORATE
-        }
-
-    def follow(self, variable: int, chain: Sequence[int]) -> tuple[Place, list[int]]:
-        """Also gives the index of each step that is not a member."""
-        module = self._module
-        kind, matrix, offset = module.pointee(variable), _PACKED, 0
-        steps, indices = [], []
-        for index in chain:
-            if kind.op == Op.TYPE_STRUCT:
-                member = module.constant(index) or 0
-                offset += self._members[kind.words[0], member, Decoration.OFFSET][0]
-                steps.append(Index(member))
-                kind, matrix = module.definitions[kind.words[1 + member]], self._matrix(kind, member)
-            else:
-                steps.append(Index(None, self._stride(kind, matrix)))
-                indices.append(index)
-                kind = module.definitions[kind.words[1]]
-        return Place(tuple(steps), offset, self.size(kind, matrix)), indices
-
-    def size(self, kind: Instruction, matrix: _Matrix = _PACKED) -> int:
-        definitions = self._module.definitions
-        if kind.op in (Op.TYPE_INT, Op.TYPE_FLOAT, Op.TYPE_POINTER):
-            return 8 if kind.op == Op.TYPE_POINTER else kind.words[1] // 8
+def follow(module: Module, variable: int, chain: Sequence[int]) -> tuple[Place, list[int]]:
+    """Also gives the index of each step that is not a member."""
+    kind, matrix, offset = module.pointee(variable), _PACKED, 0
+    steps, indices = [], []
+    for index in chain:
         if kind.op == Op.TYPE_STRUCT:
-            offsets = self._module.member_offsets(kind.words[0]).items()
-            return max(
-                (
-                    at + self.size(definitions[kind.words[1 + member]], self._matrix(kind, member))
-                    for member, at in offsets
-                ),
-                default=0,
-            )
-        count = kind.words[2] if kind.op in (Op.TYPE_VECTOR, Op.TYPE_MATRIX) else None
-        if kind.op == Op.TYPE_ARRAY:
-            count = self._module.constant(kind.words[2])
-        if count is None:
-            raise UntraceableAccessError("it accesses a value whose size is not fixed")
-        return (count - 1) * self._stride(kind, matrix) + self.size(definitions[kind.words[1]], matrix)
+            steps.append(Index(member := module.constant(index) or 0))
+            start, kind, matrix = _member(module, kind, member)
+            offset += start
+        else:
+            steps.append(Index(None, _stride(module, kind, matrix)))
+            indices.append(index)
+            kind = module.definitions[kind.words[1]]
+    return Place(tuple(steps), offset, size_of(module, kind, matrix)), indices
 
-    def _matrix(self, struct: Instruction, member: int) -> _Matrix:
-        (stride,) = self._members.get((struct.words[0], member, Decoration.MATRIX_STRIDE), [0])
-        is_row_major = (struct.words[0], member, Decoration.ROW_MAJOR) in self._members
-        return _Matrix(0, stride) if is_row_major else _Matrix(stride)
 
-    def _stride(self, kind: Instruction, matrix: _Matrix) -> int:
-        if kind.op in (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY):
-            return self._module.decorations(kind.words[0])[Decoration.ARRAY_STRIDE][0]
-        item = self._module.definitions[kind.words[1]]
-        if kind.op == Op.TYPE_MATRIX:
-            scalar_bytes = self._module.definitions[item.words[1]].words[1] // 8
-            return matrix.column_stride or scalar_bytes * (1 if matrix.component_stride else item.words[2])
-        return matrix.component_stride or item.words[1] // 8
+def size_of(module: Module, kind: Instruction, matrix: _Matrix = _PACKED) -> int:
+    if kind.op in (Op.TYPE_INT, Op.TYPE_FLOAT, Op.TYPE_POINTER):
+        return 8 if kind.op == Op.TYPE_POINTER else kind.words[1] // 8
+    if kind.op == Op.TYPE_STRUCT:
+        members = (_member(module, kind, member) for member in range(len(kind.words) - 1))
+        return max((start + size_of(module, part, strides) for start, part, strides in members), default=0)
+    count = kind.words[2] if kind.op in (Op.TYPE_VECTOR, Op.TYPE_MATRIX) else None
+    if kind.op == Op.TYPE_ARRAY:
+        count = module.constant(kind.words[2])
+    if count is None:
+        raise UntraceableAccessError("it accesses a value whose size is not fixed")
+    return (count - 1) * _stride(module, kind, matrix) + size_of(module, module.definitions[kind.words[1]], matrix)
+
+
+def _member(module: Module, struct: Instruction, member: int) -> tuple[int, Instruction, _Matrix]:
+    """Its offset, its type, and the strides of any matrix in it."""
+    decorations = module.decorations(struct.words[0], member)
+    (stride,) = decorations.get(Decoration.MATRIX_STRIDE, [0])
+    matrix = _Matrix(0, stride) if Decoration.ROW_MAJOR in decorations else _Matrix(stride)
+    return decorations[Decoration.OFFSET][0], module.definitions[struct.words[1 + member]], matrix
+
+
+def _stride(module: Module, kind: Instruction, matrix: _Matrix) -> int:
+    if kind.op in (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY):
+        return module.decorations(kind.words[0])[Decoration.ARRAY_STRIDE][0]
+    item = module.definitions[kind.words[1]]
+    if kind.op == Op.TYPE_MATRIX:
+        scalar_bytes = module.definitions[item.words[1]].words[1] // 8
+        return matrix.column_stride or scalar_bytes * (1 if matrix.component_stride else item.words[2])
+    return matrix.component_stride or item.words[1] // 8

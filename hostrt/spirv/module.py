@@ -1,10 +1,10 @@
 """A SPIR-V module as editable lists of instructions."""
 
 import struct
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from hostrt.spirv.codes import CAPABILITY_NUMBERS, Decoration, Op
+from hostrt.spirv.codes import CAPABILITY_NUMBERS, Decoration, Op, Storage
 
 _HEADER_WORDS, _SLANG_GENERATOR = 5, 40
 _PREAMBLE = {
@@ -91,7 +91,8 @@ class Module:
             if op in (Op.LINE, Op.NO_LINE):
                 line = (words[position + 1], words[position + 2]) if op == Op.LINE else None
             else:
-                self._section_for(op).append(Instruction(op, words[position + 1 : position + length], line))
+                section = self.code if self.code or op == Op.FUNCTION else self._section_for(op)
+                section.append(Instruction(op, words[position + 1 : position + length], line))
             position += max(length, 1)
         self.definitions = {each.result: each for each in self if each.result is not None}
 
@@ -110,7 +111,23 @@ class Module:
 
     @property
     def entry_point(self) -> Instruction:
-        return next(each for each in self.preamble if each.op == Op.ENTRY_POINT)
+        return self.find(Op.ENTRY_POINT)[0]
+
+    @property
+    def uint(self) -> int:
+        return self.intern(Op.TYPE_INT, 32, 0)
+
+    def number(self, value: int) -> int:
+        return self.intern(Op.CONSTANT, self.uint, value)
+
+    def find(self, *ops: int) -> list[Instruction]:
+        """The instructions of these kinds, which belong to one section before the code."""
+        return [each for each in self._section_for(ops[0]) if each.op in ops]
+
+    def drop(self, *ops: int, where: Callable[[list[int]], object] = lambda _: True) -> None:
+        """Delete those of them whose words meet a condition."""
+        section = self._section_for(ops[0])
+        section[:] = [each for each in section if not (each.op in ops and where(each.words))]
 
     def new_id(self) -> int:
         self.header[3] += 1
@@ -136,9 +153,14 @@ class Module:
             self._interned[key] = found.words[at] if found else self.declare(op, *operands)
         return self._interned[key]
 
+    def add_variable(self, kind: int, storage: int, *initializer: int) -> int:
+        variable = self.declare(Op.VARIABLE, self.intern(Op.TYPE_POINTER, storage, kind), storage, *initializer)
+        self.expose(variable, storage)
+        return variable
+
     def expose(self, variable: int, storage: int) -> None:
         """List a new global in the entry point's interface, if this SPIR-V version wants it."""
-        if storage == 1 or self.header[1] >= 0x10400:
+        if storage == Storage.INPUT or self.header[1] >= 0x10400:
             self.entry_point.words.append(variable)
 
     def remove(self, ids: Iterable[int]) -> None:
@@ -152,27 +174,22 @@ class Module:
     def forget(self, doomed: Collection[int]) -> None:
         """Delete only those."""
         self.annotations[:] = [each for each in self.annotations if each.words[0] not in doomed]
-        self.debug[:] = [
-            each for each in self.debug if each.op not in (Op.NAME, Op.MEMBER_NAME) or each.words[0] not in doomed
-        ]
+        self.drop(Op.NAME, Op.MEMBER_NAME, where=lambda words: words[0] in doomed)
         entry = self.entry_point.words
         start = 2 + len(encode_string(decode_string(entry[2:])))
         entry[start:] = [each for each in entry[start:] if each not in doomed]
 
     def change_capabilities(self, added: Iterable[str] = (), removed: Iterable[str] = ()) -> None:
         new, old = ({CAPABILITY_NUMBERS[name] for name in names} for names in (added, removed))
-        kept = [each for each in self.preamble if each.op != Op.CAPABILITY or each.words[0] not in new | old]
-        self.preamble[:] = [*(Instruction(Op.CAPABILITY, [number]) for number in sorted(new)), *kept]
+        self.drop(Op.CAPABILITY, where=lambda words: words[0] in new | old)
+        self.preamble[:0] = [Instruction(Op.CAPABILITY, [number]) for number in sorted(new)]
 
     def add_extension(self, name: str) -> None:
         self.remove_extensions(name)
-        at = sum(each.op == Op.CAPABILITY for each in self.preamble)
-        self.preamble.insert(at, Instruction(Op.EXTENSION, encode_string(name)))
+        self.preamble.insert(len(self.find(Op.CAPABILITY)), Instruction(Op.EXTENSION, encode_string(name)))
 
     def remove_extensions(self, *names: str) -> None:
-        self.preamble[:] = [
-            each for each in self.preamble if each.op != Op.EXTENSION or decode_string(each.words) not in names
-        ]
+        self.drop(Op.EXTENSION, where=lambda words: decode_string(words) in names)
 
     def retype(self, variable: int, pointer_type: int) -> None:
         """Give a global another type, which may have been declared after it."""
@@ -184,31 +201,25 @@ class Module:
     def decorate(self, target: int, decoration: int, *operands: int) -> None:
         self.annotations.append(Instruction(Op.DECORATE, [target, decoration, *operands]))
 
-    def decorate_member(self, struct_type: int, member: int, decoration: int, *operands: int) -> None:
-        self.annotations.append(Instruction(Op.MEMBER_DECORATE, [struct_type, member, decoration, *operands]))
+    def bind(self, variable: int, binding: int) -> None:
+        self.decorate(variable, Decoration.DESCRIPTOR_SET, 0)
+        self.decorate(variable, Decoration.BINDING, binding)
 
-    def decorations(self, target: int) -> dict[int, list[int]]:
-        """The operands of each decoration on `target`."""
-        return {
-            each.words[1]: each.words[2:]
-            for each in self.annotations
-            if each.op == Op.DECORATE and each.words[0] == target
-        }
+    def decorations(self, *target: int) -> dict[int, list[int]]:
+        """The operands of each decoration on an id, or on a struct's member."""
+        op, at = Op.MEMBER_DECORATE if target[1:] else Op.DECORATE, len(target)
+        own = (each.words for each in self.annotations if each.words[0] == target[0] and each.op == op)
+        return {words[at]: words[at + 1 :] for words in own if (*words[:at],) == target}
 
-    def member_offsets(self, struct_type: int) -> dict[int, int]:
-        """The byte offset of each member of an explicitly laid out struct."""
-        return {
-            each.words[1]: each.words[3]
-            for each in self.annotations
-            if each.op == Op.MEMBER_DECORATE and each.words[0] == struct_type and each.words[2] == Decoration.OFFSET
-        }
+    def decorated(self, decoration: int) -> list[Instruction]:
+        return [each for each in self.find(Op.DECORATE) if each.words[1] == decoration]
 
-    def member_decorations(self, struct_type: int, member: int) -> dict[int, list[int]]:
-        return {
-            each.words[2]: each.words[3:]
-            for each in self.annotations
-            if each.op == Op.MEMBER_DECORATE and each.words[:2] == [struct_type, member]
-        }
+    def built_in(self, number: int) -> int | None:
+        """The variable or constant that is this built-in."""
+        return next((each.words[0] for each in self.decorated(Decoration.BUILT_IN) if each.words[2] == number), None)
+
+    def member_offset(self, struct_type: int, member: int) -> int:
+        return self.decorations(struct_type, member).get(Decoration.OFFSET, [0])[0]
 
     def value_types(self) -> dict[int, int]:
         """The type of every value. Only an instruction that makes a value starts with another's type."""
@@ -220,7 +231,7 @@ class Module:
         }
 
     def strings(self) -> dict[int, str]:
-        return {each.words[0]: decode_string(each.words[1:]) for each in self.debug if each.op == Op.STRING}
+        return {each.words[0]: decode_string(each.words[1:]) for each in self.find(Op.STRING)}
 
     def parts(self, kind: Instruction) -> list[int]:
         """The types of a composite's members: of an array, only the first few, and none unless its length is fixed."""
@@ -230,25 +241,29 @@ class Module:
             return kind.words[1:2] * kind.words[2]
         return kind.words[1:] if kind.op == Op.TYPE_STRUCT else []
 
-    def name(self, target: int) -> str:
-        for each in self.debug:
-            if each.op == Op.NAME and each.words[0] == target:
-                return decode_string(each.words[1:])
-        return ""
+    def indexed_types(self, pointer_type: int, chain: Iterable[int]) -> Iterator[tuple[int, Instruction]]:
+        """Each index of an access chain, with the type that it goes into."""
+        kind = self.target(pointer_type)
+        for index in chain:
+            yield index, kind
+            member = (self.constant(index) or 0) if kind.op == Op.TYPE_STRUCT else 0
+            kind = self.definitions[kind.words[1 + member]]
 
-    def member_name(self, struct_type: int, member: int) -> str:
-        for each in self.debug:
-            if each.op == Op.MEMBER_NAME and each.words[:2] == [struct_type, member]:
-                return decode_string(each.words[2:])
-        return ""
+    def name(self, *target: int) -> str:
+        """Of an id, or of a struct's member."""
+        names = (each.words for each in self.find(Op.MEMBER_NAME if target[1:] else Op.NAME))
+        return next((decode_string(words[len(target) :]) for words in names if (*words[: len(target)],) == target), "")
 
     def variables(self, *storages: int) -> list[int]:
         """The global variables in these storage classes."""
-        return [each.words[1] for each in self.declarations if each.op == Op.VARIABLE and each.words[2] in storages]
+        return [each.words[1] for each in self.find(Op.VARIABLE) if each.words[2] in storages]
 
     def pointee(self, pointer: int) -> Instruction:
         """The type that a variable or access chain points to."""
-        return self.definitions[self.definitions[self.definitions[pointer].words[0]].words[2]]
+        return self.target(self.definitions[pointer].words[0])
+
+    def target(self, pointer_type: int) -> Instruction:
+        return self.definitions[self.definitions[pointer_type].words[2]]
 
     def constant(self, value: int) -> int | None:
         """The bits of `value` if it is an ordinary scalar constant."""
@@ -258,8 +273,6 @@ class Module:
         return definition.words[2] if definition and definition.op == Op.CONSTANT else None
 
     def _section_for(self, op: int) -> list[Instruction]:
-        if self.code or op == Op.FUNCTION:
-            return self.code
         if op in _PREAMBLE:
             return self.preamble
         if op in _DEBUG:

@@ -20,12 +20,12 @@ def mark_narrow_accesses(module: Module) -> None:
         if each.op == Op.BIT_FIELD_U_EXTRACT and [module.constant(word) for word in each.words[3:]] in _FIELDS:
             each.op, each.words = Op.SHIFT_RIGHT_LOGICAL, each.words[:4]
             marked.add(each.words[1])
-    module.debug[:] = [each for each in module.debug if each.op != Op.NAME or each.words[0] not in marked]
+    module.drop(Op.NAME, where=lambda words: words[0] in marked)
     module.debug += [Instruction(Op.NAME, [word, *encode_string(_MARK)]) for word in sorted(marked)]
 
 
 def narrow_elements(module: Module) -> dict[int, tuple[int, int]]:
     """For each marked word index, the element index that it came from, and the shift between them."""
-    names = (each.words for each in module.debug if each.op == Op.NAME)
+    names = (each.words for each in module.find(Op.NAME))
     shifts = [module.definitions[words[0]].words for words in names if decode_string(words[1:]) == _MARK]
     return {word: (element, module.constant(shift) or 0) for _, word, element, shift in shifts}

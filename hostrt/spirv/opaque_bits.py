@@ -7,7 +7,7 @@ combined with a zero that it cannot know.
 from functools import cache
 
 from hostrt.spirv.builder import Function
-from hostrt.spirv.codes import BuiltIn, Decoration, Op, Storage
+from hostrt.spirv.codes import BuiltIn, Op
 from hostrt.spirv.module import Instruction, Module
 
 
@@ -20,9 +20,8 @@ def hide_float_bits(spirv: bytes) -> bytes:
 
     @cache
     def cast(result_type: int, operand_type: int) -> int:
-        code, groups = Function(module, result_type, [operand_type]), _workgroups(module)
-        vector, (integer, width, _) = module.pointee(groups).words[0], item(result_type).words
-        count = code.words_of(code.value(Op.LOAD, vector, groups), vector)[0]
+        code, (integer, width, _) = Function(module, result_type, [operand_type]), item(result_type).words
+        count = code.built_in(BuiltIn.WORKGROUPS)[0]
         one, none = (module.intern(Op.CONSTANT, integer, each, *[0] * (width == 64)) for each in (1, 0))
         zero = code.value(Op.SELECT, integer, code.test(Op.I_EQUAL, count, code.number(0)), one, none)
         if parts := module.parts(module.definitions[result_type]):
@@ -36,15 +35,3 @@ def hide_float_bits(spirv: bytes) -> bytes:
         if (item(result_type).op, item(types[operand]).op) == (Op.TYPE_INT, Op.TYPE_FLOAT):
             each.op, each.words = Op.FUNCTION_CALL, [result_type, result, cast(result_type, types[operand]), operand]
     return bytes(module)
-
-
-def _workgroups(module: Module) -> int:
-    """The built-in variable, which a module may declare only once."""
-    for variable in module.variables(Storage.INPUT):
-        if module.decorations(variable).get(Decoration.BUILT_IN) == [BuiltIn.WORKGROUPS]:
-            return variable
-    vector = module.intern(Op.TYPE_VECTOR, module.intern(Op.TYPE_INT, 32, 0), 3)
-    variable = module.declare(Op.VARIABLE, module.intern(Op.TYPE_POINTER, Storage.INPUT, vector), Storage.INPUT)
-    module.decorate(variable, Decoration.BUILT_IN, BuiltIn.WORKGROUPS)
-    module.expose(variable, Storage.INPUT)
-    return variable

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Mapping
 from functools import lru_cache
 
-from hostrt.spirv.codes import ACCESS_CHAINS, CAPABILITY_NUMBERS, Decoration, Op, Storage
+from hostrt.spirv.codes import CAPABILITY_NUMBERS, DERIVED_POINTERS, Decoration, Op, Storage
 from hostrt.spirv.module import Module
 from hostrt.texture_formats import SPIRV_FORMATS
 
@@ -28,7 +28,7 @@ def move_variable(module: Module, variable: int, storage: int) -> None:
     module.retype(variable, moved(variable))
     derived = {variable}
     for each in module.code:
-        if each.op in (*ACCESS_CHAINS, Op.COPY_OBJECT) and each.words[2] in derived:
+        if each.op in DERIVED_POINTERS and each.words[2] in derived:
             each.words[0] = moved(each.words[1])
             derived.add(each.words[1])
 
@@ -36,7 +36,7 @@ def move_variable(module: Module, variable: int, storage: int) -> None:
 def move_to_buffer(module: Module, block: int) -> None:
     """Make a push-constant block a storage buffer, whose rules of layout are the same."""
     move_variable(module, block, Storage.STORAGE_BUFFER)
-    declared = {each.words[0] for each in module.preamble if each.op == Op.CAPABILITY}
+    declared = {each.words[0] for each in module.find(Op.CAPABILITY)}
     narrow = [bits for bits in (8, 16) if CAPABILITY_NUMBERS[f"StoragePushConstant{bits}"] in declared]
     module.change_capabilities(added=[f"StorageBuffer{bits}BitAccess" for bits in narrow])
 
@@ -45,8 +45,7 @@ def without_push_constants(module: Module, binding: int) -> None:
     """Have the kernel read its push constants from a buffer at `binding`."""
     for block in module.variables(Storage.PUSH_CONSTANT):
         move_to_buffer(module, block)
-        module.decorate(block, Decoration.DESCRIPTOR_SET, 0)
-        module.decorate(block, Decoration.BINDING, binding)
+        module.bind(block, binding)
         module.decorate(block, Decoration.NON_WRITABLE)
 
 
@@ -61,7 +60,7 @@ def set_image_formats(module: Module, formats: Mapping[int, str]) -> None:
         module.retype(variable, pointer)
         types = {variable: pointer}
         for each in module.code:
-            if each.op in (*ACCESS_CHAINS, Op.COPY_OBJECT, Op.LOAD) and each.words[2] in types:
+            if each.op in (*DERIVED_POINTERS, Op.LOAD) and each.words[2] in types:
                 each.words[0] = types[each.words[1]] = image if each.op == Op.LOAD else types[each.words[2]]
     module.change_capabilities(
         added=["StorageImageExtendedFormats"],

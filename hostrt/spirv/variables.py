@@ -35,9 +35,9 @@ def thread_bytes(module: Module, constants: bytes) -> int:
         kind = module.definitions[type_id]
         if kind.op == Op.TYPE_ARRAY:
             return number(kind.words[2]) * size(kind.words[1])
-        return (
-            kind.words[1] // 8 if kind.op in (Op.TYPE_INT, Op.TYPE_FLOAT) else sum(map(size, module.parts(kind))) or 4
-        )
+        if kind.op in (Op.TYPE_INT, Op.TYPE_FLOAT):
+            return kind.words[1] // 8
+        return sum(map(size, module.parts(kind))) or 4
 
     own = (each for each in module if each.op == Op.VARIABLE and each.words[2] in (Storage.PRIVATE, Storage.FUNCTION))
     return sum(size(module.pointee(each.words[1]).words[0]) for each in own)

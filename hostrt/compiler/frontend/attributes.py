@@ -141,11 +141,8 @@ def _is_ignored(name: str, before: str, whole: str, entries: Mapping[str, Json],
     if before.count("(") > before.count(")") and not is_kernel:
         return True
     is_static = re.search(r"\b(static|groupshared)\b", bare.partition("(")[0])
-    if (
-        is_static
-        and not is_kernel
-        and not re.search("SpecializationConstant|constant_id|specialization_constant", whole)
-    ):
+    is_specialized = re.search("SpecializationConstant|constant_id|specialization_constant", whole)
+    if is_static and not is_kernel and not is_specialized:
         return True
     declared = re.sub(r"\[[^\[\]]*\]|<[^<>]*>", " ", whole[len(before) :].partition("]")[2]).partition(",")[0]
     return any((name, word) in ignored for word in re.findall(r"\w+", declared))

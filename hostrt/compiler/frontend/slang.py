@@ -16,16 +16,8 @@ from hostrt.errors import CompileError
 
 # 41012 says that a kernel needs more than the base profile; the record's capabilities say which.
 # The others are about which binding a buffer gets, and lowering replaces those.
-_TARGET = (
-    "-target",
-    "spirv",
-    "-profile",
-    "spirv_1_3",
-    "-O2",
-    "-g1",
-    "-warnings-disable",
-    "41012,31106,31107,39001,39029",
-)
+_SILENCED = ("-warnings-disable", "41012,31106,31107,39001,39029")
+_TARGET = ("-target", "spirv", "-profile", "spirv_1_3", "-O2", "-g1", *_SILENCED)
 _DIAGNOSTIC = re.compile(r"^((?:fatal |internal )?error|warning)(\[\w+\])?: (.*)\n *--> (.*:\d+:\d+)$", re.MULTILINE)
 _GLSL_DIAGNOSTIC = re.compile(r"^(ERROR|WARNING): (.*?:\d+): ", re.MULTILINE)
 # The oldest with subgroups, and the newest that Vulkan 1.1 takes.
@@ -68,32 +60,31 @@ class Slang:
     def open(self, source: Path, files: SourceFiles, language: str, flags: Sequence[str]) -> Output:
         """Check a file and list its entry points, generating no code."""
         self._source, self._files = source, files
-        return self._output(
-            self._ask(source, "open", ["-lang", language, str(source), *_TARGET, *flags, "-no-codegen"])
-        )
+        return self._output(self._ask("open", ["-lang", language, str(source), *_TARGET, *flags, "-no-codegen"]))
 
     def generate(self, number: int, types: Sequence[str] = ()) -> Output:
         """Compile the entry point at this place in the open file's reflection."""
-        reply = self._ask(self._source, "generate", number, list(types))
+        reply = self._ask("generate", number, list(types))
         if (count := reply["generics"]) != len(types):
             raise GenericError(f"has {count} generic parameter{'s' * (count != 1)}, and {len(types)} types were given")
         return self._output(reply)
 
     def compile_glsl(self, source: Path, text: str) -> Output:
         """With the glslang that ships with Slang."""
-        reply = self._ask(source, "glsl", str(source), text, _GLSL_SPIRV_VERSION)
-        diagnostics = _GLSL_DIAGNOSTIC.sub(lambda match: f"{match[2]}: {match[1].lower()}: ", reply["diagnostics"])
         self._source = source
+        reply = self._ask("glsl", str(source), text, _GLSL_SPIRV_VERSION)
+        diagnostics = _GLSL_DIAGNOSTIC.sub(lambda match: f"{match[2]}: {match[1].lower()}: ", reply["diagnostics"])
         return self._output(reply | {"diagnostics": diagnostics})
 
     def optimize(self, source: Path, spirv: bytes) -> Output:
         """Inline every function, among other things."""
         self._source = source
-        return self._output(self._ask(source, "optimize", spirv.hex()))
+        return self._output(self._ask("optimize", spirv.hex()))
 
     def validate(self, source: Path, spirv: bytes) -> str | None:
         """The validator's complaint about `spirv`, if it has one."""
-        reply = self._ask(source, "validate", spirv.hex())
+        self._source = source
+        reply = self._ask("validate", spirv.hex())
         return None if reply["ok"] else str(reply["diagnostics"]).strip()
 
     def close(self) -> None:
@@ -110,7 +101,7 @@ class Slang:
             raise CompileError(diagnostics if source in diagnostics else f"{diagnostics}\nwhile compiling {source}")
         return Output(bytes.fromhex(reply.get("spirv", "")), reply.get("reflection"), diagnostics)
 
-    def _ask(self, source: Path, job: str, *arguments: object) -> Any:
+    def _ask(self, job: str, *arguments: object) -> Any:
         if self._worker is None:
             script = Path(__file__).with_name("slang_worker.py")
             self._worker = subprocess.Popen(
@@ -131,4 +122,4 @@ class Slang:
                 print(json.dumps(None if data is None else data.hex()), file=worker.stdin, flush=True)
         status = worker.wait()
         self.close()
-        raise CompileError(f"{source}:1: error: the Slang compiler crashed on this file (exit status {status})")
+        raise CompileError(f"{self._source}:1: error: the Slang compiler crashed on this file (exit status {status})")

@@ -117,9 +117,8 @@ class Arguments:
             path = (*path[:-1], path[-1].removesuffix(SLOT_SUFFIX) or path[-1])
         short = joined(path[len(block.path) :] or path)
         is_pushed = is_push or block.path in self._interface.push_blocks
-        self._found.append(
-            _Argument(Candidate(path, short, is_pushed, is_read or is_push), own, position, usage, field, number)
-        )
+        candidate = Candidate(path, short, is_pushed, is_read or is_push)
+        self._found.append(_Argument(candidate, own, position, usage, field, number))
 
     def _add_resources(self) -> None:
         resources, declared = self._resources, self._interface.resources
@@ -131,23 +130,14 @@ class Arguments:
             for index in range(usage.path in declared and (declared[usage.path].length or 0)):
                 usages[*usage.path, str(index)] = Usage(usage.kind, usage.path)
         usages |= used
-        usages |= {
-            path: Usage(kind, path)
-            for path, kind in resources.unused.items()
-            if kind not in ("", BLOCK) and not declared
-            if path not in usages
-        }
+        if not declared:
+            unused = ((path, kind) for path, kind in resources.unused.items() if kind not in ("", BLOCK))
+            usages |= {path: Usage(kind, path) for path, kind in unused if path not in usages}
         order = {path: at for at, path in enumerate(declared)}
         for path, usage in sorted(usages.items(), key=lambda pair: order.get(pair[1].path, 0)):
             short, own = joined(path[len(usage.path) - 1 :]), self._interface.marks.get(usage.path, {})
-            self._found.append(
-                _Argument(
-                    Candidate(path, short, usage.kind == STORAGE, bool(usage.variables)),
-                    own,
-                    self._interface.position(path),
-                    usage,
-                )
-            )
+            candidate = Candidate(path, short, usage.kind == STORAGE, bool(usage.variables))
+            self._found.append(_Argument(candidate, own, self._interface.position(path), usage))
 
     def _bind(self, usage: Usage) -> int | None:
         if usage.variables:

@@ -1,14 +1,16 @@
 """Following a function's values back to the bytes of push constants, or of a constant buffer, that they came from."""
 
 from collections.abc import Collection
+from functools import cache
 
-from hostrt.spirv.codes import ACCESS_CHAINS, Decoration, Op, Storage
-from hostrt.spirv.module import Instruction, Module
+from hostrt.spirv.codes import ACCESS_CHAINS, DERIVED_POINTERS, Decoration, Op, Storage
+from hostrt.spirv.module import Module
 
 Field = tuple[int, int]  # a block's variable, and an offset in it
 _Path = tuple[int | None, ...]  # a block's variable, then indices; None for one that varies
 
 _COPIES = (Op.COPY_OBJECT, Op.COPY_LOGICAL, Op.BITCAST, Op.U_CONVERT, Op.S_CONVERT)
+_UNINITIALIZED = ([Storage.PRIVATE], [Storage.FUNCTION])  # the operands of a thread's own variable
 _CYCLE = (0, -1)  # a loop-carried value that leads back to itself says nothing about its origin
 
 
@@ -16,7 +18,7 @@ class BlockFlow:
     """Which field of a block a value is, and which fields are read at all."""
 
     def __init__(self, module: Module, blocks: Collection[int]) -> None:
-        self.module, self.blocks = module, blocks
+        self.module, self.blocks, self._members = module, blocks, cache(self._find_members)
 
     def origin(self, value: int) -> Field | None:
         """The field that `value` always equals, if there is one."""
@@ -67,18 +69,14 @@ class BlockFlow:
             or (each.op in (*ACCESS_CHAINS, Op.FUNCTION_CALL) and variable in each.words[2:])
         ]
         definition = self.module.definitions.get(variable)
-        private = (
-            definition
-            and definition.op == Op.VARIABLE
-            and definition.words[2:] in ([Storage.PRIVATE], [Storage.FUNCTION])
-        )
+        private = definition and definition.op == Op.VARIABLE and definition.words[2:] in _UNINITIALIZED
         return writers[0].words[1] if private and len(writers) == 1 and writers[0].op == Op.STORE else None
 
     def _pointer_path(self, pointer: int) -> _Path | None:
         if pointer in self.blocks:
             return (pointer,)
         chain = self.module.definitions.get(pointer)
-        if chain is None or chain.op not in (*ACCESS_CHAINS, Op.COPY_OBJECT):
+        if chain is None or chain.op not in DERIVED_POINTERS:
             return None
         base = self._pointer_path(chain.words[2])
         return None if base is None else (*base, *map(self.module.constant, chain.words[3:]))
@@ -111,13 +109,12 @@ class BlockFlow:
 
         return [(block, offset) for offset in walk(self.module.pointee(block).words[0], 0, path[1:])]
 
-    def _members(self, type_id: int) -> list[tuple[int, int]]:
+    def _find_members(self, type_id: int) -> list[tuple[int, int]]:
         """The type and relative offset of each member of a composite type."""
         module = self.module
-        kind: Instruction = module.definitions[type_id]
+        kind = module.definitions[type_id]
         if kind.op == Op.TYPE_STRUCT:
-            offsets = module.member_offsets(type_id)
-            return [(member, offsets.get(index, 0)) for index, member in enumerate(kind.words[1:])]
+            return [(member, module.member_offset(type_id, index)) for index, member in enumerate(kind.words[1:])]
         if kind.op == Op.TYPE_VECTOR:
             width = module.definitions[kind.words[1]].words[1:2] or [32]
             return [(kind.words[1], index * width[0] // 8) for index in range(kind.words[2])]

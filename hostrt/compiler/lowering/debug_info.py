@@ -5,8 +5,8 @@ from collections.abc import Callable
 from hostrt.compiler.problem import KernelError
 from hostrt.registry.kernel import DebugCall
 from hostrt.spirv.codes import ATOMIC_UPDATES, Op
-from hostrt.spirv.entry_points import remove_instruction_sets
-from hostrt.spirv.module import Instruction, Module, decode_string
+from hostrt.spirv.entry_points import instruction_sets, remove_instruction_sets
+from hostrt.spirv.module import Instruction, Module
 
 # Gives a file's name for a report, from the compiler's, and whether it is one of hostrt's own modules.
 FileNamer = Callable[[str], tuple[str, bool]]
@@ -21,9 +21,7 @@ _REPORTED = {
 
 def take_debug_info(module: Module, namer: FileNamer) -> tuple[str, tuple[DebugCall, ...]]:
     """A Kernel's `lines` and `debug_calls`. No later pass may add or remove code."""
-    strings = module.strings()
-    imports = (each.words for each in module.preamble if each.op == Op.EXT_INST_IMPORT)
-    sets = {words[0]: decode_string(words[1:]) for words in imports}
+    strings, sets = module.strings(), instruction_sets(module)
     places, lines, calls = _places(module, strings, namer), list[tuple[int, str]](), []
     position = 0
     for each in module.code:
@@ -32,14 +30,13 @@ def take_debug_info(module: Module, namer: FileNamer) -> tuple[str, tuple[DebugC
             first, *rest = each.words[4:]
             if not strings.keys().isdisjoint(rest):
                 raise KernelError("printf takes only numbers and vectors after its format", near="printf")
-            calls.append(
-                DebugCall(position, places[each], strings.get(first), tuple(rest or [first][first in strings :]))
-            )
+            arguments = rest if rest or first in strings else [first]
+            calls.append(DebugCall(position, places[each], strings.get(first), tuple(arguments)))
         elif each.op in _REPORTED and places[each] != (lines[-1][1] if lines else ""):
             lines.append((position, places[each]))
         position += not name.startswith("NonSemantic.")
     remove_instruction_sets(module, "NonSemantic.")
-    module.debug[:] = [each for each in module.debug if each.op != Op.STRING]
+    module.drop(Op.STRING)
     return "\n".join(f"{position} {place}" for position, place in lines), tuple(calls)
 
 

@@ -23,7 +23,7 @@ def scalar_type(module: Module, type_id: int) -> str:
 class Layouts:
     def __init__(self, module: Module) -> None:
         self._module = module
-        languages = (each.words[0] for each in module.debug if each.op == Op.SOURCE)
+        languages = (each.words[0] for each in module.find(Op.SOURCE))
         self._has_rows = next(languages, 0) in _ROW_LANGUAGES or module.header[2] >> 16 in _ROW_GENERATORS
 
     def of_block(self, variable: int) -> Layout:
@@ -60,8 +60,8 @@ class Layouts:
     def _struct(self, type_id: int, types: list[int], depth: int) -> Layout:
         module, members = self._module, []
         for index, member_type in enumerate(types):
-            decorations = module.member_decorations(type_id, index)
-            name, (offset,) = module.member_name(type_id, index), decorations.get(Decoration.OFFSET, [0])
+            decorations = module.decorations(type_id, index)
+            name, (offset,) = module.name(type_id, index), decorations.get(Decoration.OFFSET, [0])
             member = self._of(member_type, decorations, depth)
             if member.type != STRUCT or member.members:
                 members.append(replace(member, name=name or f"member_{index}", offset=offset))
@@ -82,19 +82,11 @@ def annotated(found: Layout, declared: Layout | None) -> Layout:
     if found.type == declared.type == STRUCT and len(members) == len(declared.members):
         by_name = {each.name: each for each in declared.members}  # `packoffset` can reorder them
         is_named = by_name.keys() == {each.name for each in members}
-        members = tuple(
-            map(annotated, members, [by_name[each.name] for each in members] if is_named else declared.members)
-        )
-    is_bool = declared.type == "bool" and found.type in ("i32", "u32")
+        counterparts = [by_name[each.name] for each in members] if is_named else declared.members
+        members = tuple(map(annotated, members, counterparts))
+    kind = "bool" if declared.type == "bool" and found.type in ("i32", "u32") else found.type
     rank = declared.rank if found.shape == declared.shape else found.rank
-    return replace(
-        found,
-        name=declared.name,
-        type="bool" if is_bool else found.type,
-        rank=rank,
-        members=members,
-        bits=declared.bits,
-    )
+    return replace(found, name=declared.name, type=kind, rank=rank, members=members, bits=declared.bits)
 
 
 def alignment(layout: Layout) -> int:

@@ -1,7 +1,7 @@
 """Rewrites that let Slang's output run on plain Vulkan 1.1, and be the same from any folder."""
 
 from hostrt.compiler.lowering.floats import classify_by_bits
-from hostrt.spirv.codes import CAPABILITIES, CAPABILITY_NUMBERS, BuiltIn, Decoration, Op
+from hostrt.spirv.codes import CAPABILITIES, CAPABILITY_NUMBERS, EXECUTION_MODES, BuiltIn, Decoration, Op
 from hostrt.spirv.module import Module
 from hostrt.spirv.narrow import mark_narrow_accesses
 
@@ -29,7 +29,7 @@ OPTIONAL_CAPABILITIES = [
 
 def make_portable(module: Module) -> None:
     """Apply every rewrite, after the buffers have been split."""
-    module.debug[:] = [each for each in module.debug if each.op not in _SOURCE_INFO]
+    module.drop(*_SOURCE_INFO)
     _drop_descriptor_indexing(module)
     _sample_the_only_level(module)
     _sample_any_format(module)
@@ -42,16 +42,14 @@ def make_portable(module: Module) -> None:
 
 def capabilities(module: Module) -> tuple[str, ...]:
     """The names of the capabilities that the module declares, beyond those of any shader."""
-    numbers = {each.words[0] for each in module.preamble if each.op == Op.CAPABILITY}
+    numbers = {each.words[0] for each in module.find(Op.CAPABILITY)}
     return tuple(sorted({CAPABILITIES.get(number, f"Capability{number}") for number in numbers} - {"Shader", "Matrix"}))
 
 
 def workgroup_ids(module: Module) -> list[int]:
     """The constants that give the workgroup's size on each axis, if it has any, before `make_portable`."""
-    for each in module.annotations:
-        if each.op == Op.DECORATE and each.words[1:] == [Decoration.BUILT_IN, BuiltIn.WORKGROUP_SIZE]:
-            return module.definitions[each.words[0]].words[2:]
-    return _mode(module, _LOCAL_SIZE_ID)
+    size = module.built_in(BuiltIn.WORKGROUP_SIZE)
+    return module.definitions[size].words[2:] if size else _mode(module, _LOCAL_SIZE_ID)
 
 
 def fixed_workgroup(module: Module) -> list[int]:
@@ -59,19 +57,15 @@ def fixed_workgroup(module: Module) -> list[int]:
 
 
 def _mode(module: Module, mode: int) -> list[int]:
-    modes = (each.words for each in module.preamble if each.op in (Op.EXECUTION_MODE, Op.EXECUTION_MODE_ID))
-    return next((words[2:] for words in modes if words[1] == mode), [])
+    return next((each.words[2:] for each in module.find(*EXECUTION_MODES) if each.words[1] == mode), [])
 
 
 def _drop_descriptor_indexing(module: Module) -> None:
     module.change_capabilities(removed=_ARRAY_CAPABILITIES)
     module.remove_extensions("SPV_EXT_descriptor_indexing")
-    for each in module.preamble:
-        if each.op == Op.CAPABILITY:
-            each.words[0] = _NARROWER.get(each.words[0], each.words[0])
-    module.annotations[:] = [
-        each for each in module.annotations if each.op != Op.DECORATE or each.words[1] != Decoration.NON_UNIFORM
-    ]
+    for each in module.find(Op.CAPABILITY):
+        each.words[0] = _NARROWER.get(each.words[0], each.words[0])
+    module.drop(Op.DECORATE, where=lambda words: words[1] == Decoration.NON_UNIFORM)
 
 
 def _sample_the_only_level(module: Module) -> None:
@@ -86,11 +80,7 @@ def _sample_the_only_level(module: Module) -> None:
     if not any(each.op == Op.IMAGE_QUERY_LOD or Op.DPDX <= each.op <= Op.FWIDTH_COARSE for each in module.code):
         module.change_capabilities(removed=["ComputeDerivativeGroupQuadsKHR", "ComputeDerivativeGroupLinearKHR"])
         module.remove_extensions("SPV_KHR_compute_shader_derivatives", "SPV_NV_compute_shader_derivatives")
-        module.preamble[:] = [
-            each
-            for each in module.preamble
-            if each.op != Op.EXECUTION_MODE or each.words[1] not in _DERIVATIVE_GROUP_MODES
-        ]
+        module.drop(Op.EXECUTION_MODE, where=lambda words: words[1] in _DERIVATIVE_GROUP_MODES)
 
 
 def _sample_any_format(module: Module) -> None:
@@ -115,11 +105,7 @@ def _index_by_element(module: Module) -> None:
 
     It keeps drivers from folding constant offsets into loads, and wraps a wild index into range.
     """
-    buffers = {
-        each.words[1]
-        for each in module.declarations
-        if each.op == Op.VARIABLE and Decoration.BINDING in module.decorations(each.words[1])
-    }
+    buffers = {each.words[0] for each in module.decorated(Decoration.BINDING)}
     for chain in module.code:
         if chain.op != Op.ACCESS_CHAIN or chain.words[2] not in buffers:
             continue
@@ -150,27 +136,22 @@ def _specialize_workgroup_by_built_in(module: Module) -> None:
     if not axes:
         return
     built_in = [Decoration.BUILT_IN, BuiltIn.WORKGROUP_SIZE]
-    module.annotations[:] = [
-        each for each in module.annotations if each.op != Op.DECORATE or each.words[1:] != built_in
-    ]
-    uint = module.intern(Op.TYPE_INT, 32, 0)
-    zero = module.intern(Op.CONSTANT, uint, 0)
+    module.drop(Op.DECORATE, where=lambda words: words[1:] == built_in)
+    uint, zero = module.uint, module.number(0)
     signed = [each for each in dict.fromkeys(axes) if module.definitions[each].words[0] != uint]
     unsigned = {each: _as_unsigned(module, each) for each in signed if module.definitions[each].op == Op.SPEC_CONSTANT}
     sizes = []
     for axis in axes:
         if (fixed := module.constant(axis)) is not None:
-            sizes.append(module.intern(Op.CONSTANT, uint, fixed))
-        elif module.definitions[axis].words[0] == uint:
-            sizes.append(axis)
-        elif axis in unsigned:
-            sizes.append(unsigned[axis])
+            sizes.append(module.number(fixed))
+        elif axis in unsigned or axis not in signed:
+            sizes.append(unsigned.get(axis, axis))
         else:
             sizes.append(module.declare(Op.SPEC_CONSTANT_OP, uint, Op.I_ADD, axis, zero))
     size = module.declare(Op.SPEC_CONSTANT_COMPOSITE, module.intern(Op.TYPE_VECTOR, uint, 3), *sizes)
     module.decorate(size, *built_in)
-    for each in module.preamble:
-        if each.op == Op.EXECUTION_MODE_ID and each.words[1] == _LOCAL_SIZE_ID:
+    for each in module.find(Op.EXECUTION_MODE_ID):
+        if each.words[1] == _LOCAL_SIZE_ID:
             each.op, each.words = Op.EXECUTION_MODE, [each.words[0], _LOCAL_SIZE, 1, 1, 1]
 
 
@@ -179,13 +160,12 @@ def _as_unsigned(module: Module, constant: int) -> int:
 
     MoltenVK takes each axis of the workgroup's size from the id on that very value.
     """
-    old, uint = module.definitions[constant], module.intern(Op.TYPE_INT, 32, 0)
-    zero = module.intern(Op.CONSTANT, uint, 0)
+    old, uint, zero = module.definitions[constant], module.uint, module.number(0)
     new = module.declare(Op.SPEC_CONSTANT, uint, old.words[2])
     first = [module.definitions[each] for each in (uint, zero, new)]
     module.declarations[:] = [*first, *(each for each in module.declarations if each not in first)]
     old.op, old.words[2:] = Op.SPEC_CONSTANT_OP, [Op.I_ADD, new, zero]
-    for each in module.annotations:
-        if each.op == Op.DECORATE and each.words[:2] == [constant, Decoration.SPEC_ID]:
+    for each in module.decorated(Decoration.SPEC_ID):
+        if each.words[0] == constant:
             each.words[0] = new
     return new

@@ -12,7 +12,7 @@ from hostrt.compiler.lowering.specialization import Specialization, constants_of
 from hostrt.compiler.problem import KernelError
 from hostrt.compiler.sources import LANGUAGES
 from hostrt.errors import suggest
-from hostrt.registry import expression
+from hostrt.registry.expression import ExpressionError, Name, check_foldable, evaluate, parse
 from hostrt.registry.kernel import ANY_DTYPE, STATUSES, Constant, Kernel, Scalar
 from hostrt.registry.needs import REQUIREMENT, SCALAR_LAYOUT
 from hostrt.spirv.module import Module
@@ -39,7 +39,7 @@ def make_kernel(module: Module, interface: Interface | None, source: str, entry_
         variant=str(attributes.get("variant", "generic")),
         dtype=dtype,
         status=str(attributes.get("status", "experimental")),
-        priority=_priority(attributes.get("priority", 0)),
+        priority=attributes.get("priority", 0),
         layout=attributes.get("layout"),
         tune_family=attributes.get("tune_family"),
         source=source,
@@ -109,13 +109,9 @@ def _passable_constants(interface: Interface) -> Collection[str]:
     return names
 
 
-def _priority(value: object) -> int:
-    if not isinstance(value, int):
-        raise KernelError(f"priority must be an integer, not {value!r}", near="priority")
-    return value
-
-
 def _check(kernel: Kernel) -> None:
+    if not isinstance(kernel.priority, int):
+        raise KernelError(f"priority must be an integer, not {kernel.priority!r}", near="priority")
     if kernel.status not in STATUSES:
         raise KernelError(
             f"unknown status {kernel.status!r}; use one of {', '.join(STATUSES)}", near=f'"{kernel.status}"'
@@ -124,50 +120,46 @@ def _check(kernel: Kernel) -> None:
         raise KernelError("kernel_name, variant and dtype cannot be empty", near='""')
     try:
         for size in (*kernel.workgroup, kernel.shared_bytes):
-            expression.evaluate(size, kernel.defaults)
+            evaluate(size, kernel.defaults)
     except (ZeroDivisionError, ValueError) as error:
         raise KernelError(f"cannot work out the workgroup's size and shared memory: {error}") from None
 
 
 def _check_expressions(kernel: Kernel) -> set[object]:
     """Gives the arguments that they read, but for the shapes of unused buffers, which need not be passed."""
-    texts = [("grid", kernel.grid, 3, True), ("work", kernel.work, 1, True)]
+    needed = [*_checked_names(kernel, "grid", kernel.grid, 3), *_checked_names(kernel, "work", kernel.work, 1)]
     for buffer in kernel.buffers:
-        is_needed = buffer.required or buffer.offset is not None
-        texts += [("buffer", buffer.count, 1, True), ("shape", buffer.shape, MAX_SHAPE_AXES, is_needed)]
-    found = [
-        (_check_expression(kernel, attribute, str(text), most), is_needed)
-        for attribute, text, most, is_needed in texts
-        if text is not None
-    ]
-    return {kernel.arguments[name] for parsed, is_needed in found for name, _ in parsed.names if is_needed}
+        needed += _checked_names(kernel, "buffer", buffer.count, 1)
+        of_shape = _checked_names(kernel, "shape", buffer.shape, MAX_SHAPE_AXES)
+        needed += of_shape if buffer.required or buffer.offset is not None else ()
+    return {kernel.arguments[name] for name, _ in needed}
 
 
-def _check_expression(kernel: Kernel, attribute: str, text: str, most_terms: int) -> expression.Expression:
+def _checked_names(kernel: Kernel, attribute: str, text: str | None, most_terms: int) -> tuple[Name, ...]:
+    if text is None:
+        return ()
     lengths = {
         name: len(each.offsets) if isinstance(each, Scalar) else 1
         for name, each in kernel.arguments.items()
         if (isinstance(each, Scalar) or (isinstance(each, Constant) and each.id is not None)) and each.type[0] != "f"
     }
     try:
-        parsed = expression.parse(text)
+        parsed = parse(text := str(text))
         if attribute != "shape" and not parsed.terms:
-            raise expression.ExpressionError("it is empty")
+            raise ExpressionError("it is empty")
         if attribute == "shape" and parsed.folded:
-            raise expression.ExpressionError("fold is only for a grid")
+            raise ExpressionError("fold is only for a grid")
         if len(parsed.terms) + parsed.folded > most_terms:
-            raise expression.ExpressionError(f"it may have at most {most_terms} comma-separated terms")
+            raise ExpressionError(f"it may have at most {most_terms} comma-separated terms")
         for name, component in sorted(parsed.names, key=str):
             if any(each.name == name and each.id is None for each in kernel.constants):
-                raise expression.ExpressionError(f"the kernel never reads the constant {name!r}, so it has no value")
+                raise ExpressionError(f"the kernel never reads the constant {name!r}, so it has no value")
             if name not in lengths:
-                raise expression.ExpressionError(
-                    f"{name!r} is not an integer argument of the kernel.{suggest(name, lengths)}"
-                )
+                raise ExpressionError(f"{name!r} is not an integer argument of the kernel.{suggest(name, lengths)}")
             if (component is None) != (lengths[name] == 1) or (component or 0) >= lengths[name]:
-                raise expression.ExpressionError(f"{name!r} has {lengths[name]} components")
+                raise ExpressionError(f"{name!r} has {lengths[name]} components")
         if parsed.folded:
-            expression.check_foldable([expression.evaluate(axis, kernel.defaults) for axis in kernel.workgroup])
-    except expression.ExpressionError as error:
+            check_foldable([evaluate(axis, kernel.defaults) for axis in kernel.workgroup])
+    except ExpressionError as error:
         raise KernelError(f"bad {attribute} expression {text!r}: {error}", near=f'"{text}"') from None
-    return parsed
+    return parsed.names

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from hostrt.compiler.lowering.bit_fields import BACKING_WORD, bit_fields
 from hostrt.compiler.lowering.layouts import alignment
@@ -28,8 +28,7 @@ _SINGLE_ATTRIBUTES = (
 )
 
 
-@dataclass(frozen=True)
-class DeclaredConstant:
+class DeclaredConstant(NamedTuple):
     name: str
     type: str
     id: int
@@ -128,9 +127,8 @@ class _Reader:
         if shape in ("structuredBuffer", "byteAddressBuffer"):
             return DeclaredResource(STORAGE, elements, None, shape == "structuredBuffer", _has_integer_columns(kind))
         if shape in ("texture2D", "texture3D"):
-            return DeclaredResource(
-                COMBINED if kind.get("combined") else IMAGE if "access" in kind else TEXTURE, elements
-            )
+            separate = IMAGE if "access" in kind else TEXTURE
+            return DeclaredResource(COMBINED if kind.get("combined") else separate, elements)
         return DeclaredResource(SAMPLER) if kind["kind"] == "samplerState" else None
 
     def layout(self, kind: Json, name: str, size: int = 0) -> Layout | None:

@@ -7,14 +7,15 @@ from hostrt.compiler.lowering.reflection import ENTRY, SAMPLER, Path
 from hostrt.compiler.problem import KernelError
 from hostrt.registry.kernel import COMBINED, IMAGE, STORAGE, TEXTURE
 from hostrt.spirv.codes import ACCESS_CHAINS, Decoration, Op, Storage
-from hostrt.spirv.entry_points import unused_variables
+from hostrt.spirv.entry_points import RESOURCE_STORAGE, unused_variables
 from hostrt.spirv.module import Instruction, Module
 from hostrt.spirv.rebinding import move_to_buffer
 
 BLOCK = "block"
 _ARRAYS = (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY)
 _PASSING = (Op.FUNCTION_CALL, Op.PHI, Op.SELECT)
-_RESOURCES = (Storage.UNIFORM, Storage.UNIFORM_CONSTANT, Storage.STORAGE_BUFFER)
+_BINDING = (Decoration.DESCRIPTOR_SET, Decoration.BINDING)
+_USES = (Decoration.NON_WRITABLE, Decoration.RESTRICT, Decoration.ALIASED)
 _GLOBAL_SCOPES = ("globalParams", "$Globals")  # Slang's and DXC's blocks of global uniforms
 _SHAPES = {0: "a 1D texture", 3: "a cube texture", 4: "a rectangle texture", 5: "a texel buffer", 6: "a subpass input"}
 
@@ -63,21 +64,9 @@ class Resources:
     def bind(self, usage: Usage, binding: int) -> None:
         """Put a resource's variables at `binding` of set 0, and tell the driver how they are used."""
         module = self.module
-        replaced = (
-            Decoration.BINDING,
-            Decoration.DESCRIPTOR_SET,
-            Decoration.NON_WRITABLE,
-            Decoration.RESTRICT,
-            Decoration.ALIASED,
-        )
-        module.annotations[:] = [
-            each
-            for each in module.annotations
-            if not (each.op == Op.DECORATE and each.words[0] in usage.variables and each.words[1] in replaced)
-        ]
+        module.drop(Op.DECORATE, where=lambda words: words[0] in usage.variables and words[1] in _BINDING + _USES)
         for variable in usage.variables:
-            module.decorate(variable, Decoration.DESCRIPTOR_SET, 0)
-            module.decorate(variable, Decoration.BINDING, binding)
+            module.bind(variable, binding)
             if usage.writes:
                 # The runtime refuses written memory that is passed twice, so only its own variables can alias it.
                 module.decorate(variable, Decoration.ALIASED if len(usage.variables) > 1 else Decoration.RESTRICT)
@@ -86,7 +75,7 @@ class Resources:
 
     def _sort_variables(self) -> None:
         module, unused = self.module, unused_variables(self.module)
-        variables = module.variables(*_RESOURCES)
+        variables = module.variables(*RESOURCE_STORAGE)
         # glslang declares them in the order of their first use.
         for variable in variables if module.is_from_slang else sorted(variables, key=self._binding):
             path, kind = self._path(variable), self._kind(variable, is_used=variable not in unused)
@@ -102,9 +91,8 @@ class Resources:
             at = {Op.TYPE_POINTER.value: 1, Op.VARIABLE.value: 2}.get(each.op)
             if at and each.words[at] == Storage.UNIFORM:
                 each.words[at] = Storage.STORAGE_BUFFER
-        for each in module.annotations:
-            if each.op == Op.DECORATE and each.words[1] == Decoration.BUFFER_BLOCK:
-                each.words[1] = Decoration.BLOCK
+        for each in module.decorated(Decoration.BUFFER_BLOCK):
+            each.words[1] = Decoration.BLOCK
 
     def _usage(self, variable: int, kind: str, path: Path) -> Usage:
         """Slang's variables for one buffer share its name. GLSL's blocks can share a binding instead."""
@@ -120,7 +108,7 @@ class Resources:
 
     def _binding(self, variable: int) -> tuple[int, ...]:
         decorations = self.module.decorations(variable)
-        return tuple(decorations.get(each, [-1])[0] for each in (Decoration.DESCRIPTOR_SET, Decoration.BINDING))
+        return tuple(decorations.get(each, [-1])[0] for each in _BINDING)
 
     def _path(self, variable: int) -> Path:
         module, (group, binding) = self.module, self._binding(variable)
@@ -171,9 +159,7 @@ class Resources:
                     handles[instruction.words[1]] = split[array, usage]
         passed = {word for each in module.code if each.op in _PASSING for word in each.words[2:]}
         types = {module.pointee(array).words[0] for array in self._arrays}
-        pointers = {
-            each.words[0] for each in module.declarations if each.op == Op.TYPE_POINTER and each.words[2] in types
-        }
+        pointers = {each.words[0] for each in module.find(Op.TYPE_POINTER) if each.words[2] in types}
         module.remove(self._arrays.keys() | types | pointers | handles.keys() - passed)
 
     def _indexed(self, array: int, chain: Instruction) -> Usage:
@@ -184,29 +170,19 @@ class Resources:
             return self.slots.setdefault(slot, Usage(whole.kind, whole.path))
         if constant is not None and module.pointee(array).op == Op.TYPE_ARRAY:
             return self.named.setdefault((*whole.path, str(constant)), Usage(whole.kind, whole.path))
-        if module.pointee(array).op == Op.TYPE_ARRAY:
-            raise DynamicSlotError(
-                f"{whole.path[-1]!r} is indexed by a slot picked at run time; each index must be a constant, or one "
-                "push-constant field, unchanged. Mark a loop over them [unroll], or write it out",
-                near=whole.path[-1],
-                place=place_of(module, chain),
-            )
         how = "a slot picked at run time" if constant is None else f"the constant {constant}"
-        raise DynamicSlotError(
-            f"{whole.path[-1]!r} is indexed by {how}; each index must be one push-constant field, unchanged. "
-            "To choose between buffers, branch and name one field in each arm",
-            near=whole.path[-1],
-            place=place_of(module, chain),
+        remedy = (
+            "a constant, or one push-constant field, unchanged. Mark a loop over them [unroll], or write it out"
+            if module.pointee(array).op == Op.TYPE_ARRAY
+            else "one push-constant field, unchanged. To choose between buffers, branch and name one field in each arm"
         )
+        cause = f"{whole.path[-1]!r} is indexed by {how}; each index must be {remedy}"
+        raise DynamicSlotError(cause, near=whole.path[-1], place=place_of(module, chain))
 
     def _declare_element(self, array: int) -> int:
-        module, storage = self.module, self.module.definitions[array].words[2]
-        variable = module.declare(
-            Op.VARIABLE, module.intern(Op.TYPE_POINTER, storage, self._item(array).words[0]), storage
-        )
-        for decoration, operands in module.decorations(array).items():
-            module.decorate(variable, decoration, *operands)
-        module.expose(variable, storage)
+        variable = self.module.add_variable(self._item(array).words[0], self.module.definitions[array].words[2])
+        for decoration, operands in self.module.decorations(array).items():
+            self.module.decorate(variable, decoration, *operands)
         return variable
 
 

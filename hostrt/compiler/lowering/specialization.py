@@ -8,7 +8,7 @@ from hostrt.compiler.lowering.reflection import DeclaredConstant
 from hostrt.compiler.problem import KernelError
 from hostrt.registry.kernel import Constant
 from hostrt.spirv.codes import Decoration, Op, Storage
-from hostrt.spirv.module import Instruction, Module
+from hostrt.spirv.module import Module
 
 _FORMATS = {"u32": "<I", "i32": "<i", "f32": "<f"}
 _OPERATORS: dict[int, str] = {
@@ -47,11 +47,9 @@ def constants_of(module: Module, workgroup: Sequence[int]) -> list[DeclaredConst
     """Those of a module with no reflection. One with no name goes by its axis of the workgroup, or by its id."""
     axes = dict(zip(workgroup, ("local_size_x", "local_size_y", "local_size_z"), strict=False))
     constants = []
-    for each in module.annotations:
-        if each.op == Op.DECORATE and each.words[1] == Decoration.SPEC_ID:
-            value, _, number = each.words
-            name = module.name(value) or axes.get(value, f"constant_{number}")
-            constants.append(DeclaredConstant(name, scalar_type(module, module.definitions[value].words[0]), number))
+    for value, _, number in (each.words for each in module.decorated(Decoration.SPEC_ID)):
+        name = module.name(value) or axes.get(value, f"constant_{number}")
+        constants.append(DeclaredConstant(name, scalar_type(module, module.definitions[value].words[0]), number))
     # GLSL can give a constant and an axis of the workgroup one id, which makes them one argument.
     ordered = sorted(constants, key=lambda each: (each.id, not each.name.startswith(("local_size_", "constant_"))))
     return list({each.id: each for each in ordered}.values())
@@ -67,24 +65,19 @@ class Specialization:
         self.module = module
         self.constants: list[Constant] = []
         self._names: dict[int, str] = {}
-        decorations: dict[int, list[Instruction]] = {}
-        for each in module.annotations:
-            if each.op == Op.DECORATE and each.words[1] == Decoration.SPEC_ID:
-                decorations.setdefault(each.words[2], []).append(each)
+        numbered = [(each.words[2], each) for each in module.decorated(Decoration.SPEC_ID)]
         owners: dict[int, str] = {}
-        for parameter in declared:
-            if (owner := owners.setdefault(parameter.id, parameter.name)) != parameter.name:
+        for name, kind, declared_id in declared:
+            if (owner := owners.setdefault(declared_id, name)) != name:
                 raise KernelError(
-                    f"specialization constants {owner!r} and {parameter.name!r} share the id {parameter.id}",
-                    near=parameter.name,
+                    f"specialization constants {owner!r} and {name!r} share the id {declared_id}", near=name
                 )
-            if parameter.type not in ("bool", *_FORMATS):
+            if kind not in ("bool", *_FORMATS):
                 raise KernelError(
-                    f"specialization constant {parameter.name!r} is {parameter.type}; use bool, int, uint or float",
-                    near=parameter.name,
+                    f"specialization constant {name!r} is {kind}; use bool, int, uint or float", near=name
                 )
-            own = decorations.pop(parameter.id, [])
-            if parameter.name not in passable:
+            own = [each for number, each in numbered if number == declared_id]
+            if name not in passable:
                 for decoration in own:
                     module.annotations.remove(decoration)
                     definition = module.definitions[decoration.words[0]]
@@ -92,12 +85,12 @@ class Specialization:
             elif own:
                 number = len(set(self._names.values()))
                 for decoration in own:
-                    decoration.words[2], self._names[decoration.words[0]] = number, parameter.name
-                named = max(own, key=lambda decoration: module.name(decoration.words[0]) == parameter.name)
-                default = self._default(named.words[0], parameter.type)
-                self.constants.append(Constant(parameter.name, parameter.type, number, default))
+                    decoration.words[2], self._names[decoration.words[0]] = number, name
+                named = max(own, key=lambda decoration: module.name(decoration.words[0]) == name)
+                default = self._default(named.words[0], kind)
+                self.constants.append(Constant(name, kind, number, default))
             else:
-                self.constants.append(Constant(parameter.name, parameter.type, None, None))
+                self.constants.append(Constant(name, kind, None, None))
 
     def shared_bytes(self) -> str:
         """An expression for the workgroup memory that the kernel declares, padding aside."""

@@ -5,16 +5,16 @@ from collections.abc import Collection, Mapping
 from hostrt.compiler.lowering.block_flow import BlockFlow, Field
 from hostrt.compiler.lowering.resources import DynamicSlotError, Usage, place_of, unbindable
 from hostrt.compiler.problem import KernelError
-from hostrt.spirv.codes import ACCESS_CHAINS, ATOMIC_UPDATES, Op, Storage
+from hostrt.spirv.accesses import OPAQUE_USES
+from hostrt.spirv.codes import ATOMIC_UPDATES, DERIVED_POINTERS, FIRST_EXTENSION_OP, Op, Storage
 from hostrt.spirv.module import Instruction, Module
 
 _READS = {Op.LOAD, Op.ATOMIC_LOAD, Op.COOPERATIVE_MATRIX_LOAD, *range(Op.IMAGE_SAMPLE_IMPLICIT_LOD, Op.IMAGE_READ + 1)}
 _WRITES = {Op.STORE, Op.ATOMIC_STORE, Op.COOPERATIVE_MATRIX_STORE, Op.IMAGE_WRITE}
-_DERIVED = (*ACCESS_CHAINS, Op.COPY_OBJECT, Op.SAMPLED_IMAGE, Op.IMAGE, Op.IMAGE_TEXEL_POINTER)
+_DERIVED = (*DERIVED_POINTERS, Op.SAMPLED_IMAGE, Op.IMAGE, Op.IMAGE_TEXEL_POINTER)
 _DEPTH_COMPARISONS = (89, 90, 93, 94, 97)
 _TO_NUMBER = (Op.BITCAST, Op.CONVERT_PTR_TO_U)
 _RELATIONS = (Op.I_SUB, *range(Op.I_EQUAL, Op.S_LESS_THAN_EQUAL + 1))
-_FIRST_EXTENSION_OP = 4096
 
 
 def find_resource_accesses(module: Module, usages: Collection[Usage]) -> None:
@@ -48,8 +48,7 @@ def find_resource_accesses(module: Module, usages: Collection[Usage]) -> None:
 
 def find_pointer_accesses(module: Module, flow: BlockFlow, pointers: Mapping[Field, Usage]) -> None:
     """An access that cannot be followed back to some of the arguments counts for all of them."""
-    kinds = {each.words[0] for each in module.declarations if each.op == Op.TYPE_POINTER}
-    kinds = {kind for kind in kinds if module.definitions[kind].words[1] == Storage.PHYSICAL_STORAGE_BUFFER}
+    kinds = {each.words[0] for each in module.find(Op.TYPE_POINTER) if each.words[1] == Storage.PHYSICAL_STORAGE_BUFFER}
     physical = {value for value, kind in module.value_types().items() if kind in kinds} if kinds else set()
 
     def origins(value: int, seen: set[int]) -> set[Field]:
@@ -59,7 +58,7 @@ def find_pointer_accesses(module: Module, flow: BlockFlow, pointers: Mapping[Fie
         seen.add(value)
         if (origin := flow.origin(value)) and origin in pointers:
             return {origin}
-        if definition and definition.op in (*ACCESS_CHAINS, Op.PTR_ACCESS_CHAIN, Op.COPY_OBJECT, *_TO_NUMBER):
+        if definition and definition.op in (*DERIVED_POINTERS, Op.PTR_ACCESS_CHAIN, *_TO_NUMBER):
             return origins(definition.words[2], seen)
         if definition and definition.op in (Op.PHI, Op.SELECT):
             sources = definition.words[2::2] if definition.op == Op.PHI else definition.words[3:]
@@ -106,6 +105,6 @@ def _accessed(instruction: Instruction) -> tuple[list[int], list[int]]:
         return words[1:2], words[:1]
     if op in ATOMIC_UPDATES:
         return words[2:3], words[2:3]
-    if op in (Op.FUNCTION_CALL, Op.EXT_INST):
-        return (words[3:], words[3:]) if op == Op.FUNCTION_CALL else (words[4:], words[4:])
-    return (words, words) if op >= _FIRST_EXTENSION_OP else ([], [])  # it may do anything with a pointer
+    if op in OPAQUE_USES:
+        return words[OPAQUE_USES[op]], words[OPAQUE_USES[op]]
+    return (words, words) if op >= FIRST_EXTENSION_OP else ([], [])  # it may do anything with a pointer

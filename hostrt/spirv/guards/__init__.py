@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from hostrt.spirv.accesses import UntraceableAccessError, escaping_storages, find_accesses
-from hostrt.spirv.codes import Decoration, Op, Storage
+from hostrt.spirv.codes import Op, Storage
 from hostrt.spirv.guards.arrays import ArrayGuards
 from hostrt.spirv.guards.buffers import BufferGuards
 from hostrt.spirv.guards.calls import add_assert, add_printf
@@ -18,6 +18,7 @@ from hostrt.spirv.guards.report import FEW_FAULTS, LOG_WORDS, MAX_FAULTS, Instru
 from hostrt.spirv.guards.rewriter import Rewriter
 from hostrt.spirv.guards.textures import TextureGuards
 from hostrt.spirv.module import Instruction, Module
+from hostrt.spirv.rebinding import measured_bindings
 
 # A position in the code, a file and line, a format or None for an assert, and the ids of the arguments.
 Call = tuple[int, str, str | None, tuple[int, ...]]
@@ -45,17 +46,15 @@ def instrument(
         calls = ()
     else:
         _refuse_escapes(module, is_strict)
-    measured = (module.decorations(each.words[2]) for each in code if each.op == Op.ARRAY_LENGTH)
-    if seat.start and any(each.get(Decoration.BINDING) == [seat.binding] for each in measured):
+    if seat.start and seat.binding in measured_bindings(spirv):
         raise UntraceableAccessError("it uses every binding, and asks for the length of the one that could be shared")
     log_words = LOG_WORDS * any(text is not None for _, _, text, _ in calls)
     max_faults = FEW_FAULTS if checks.is_safeguard else MAX_FAULTS
     inputs_start = faults_end(max_faults) + log_words
     rewriter = Rewriter(module, seat, _places(code, lines), max_faults, inputs_start)
     guard_escapes(rewriter)
-    watches_groups = is_strict and (
-        module.variables(Storage.WORKGROUP) or any(each.op == Op.CONTROL_BARRIER for each in code)
-    )
+    has_barriers = any(each.op == Op.CONTROL_BARRIER for each in code)
+    watches_groups = is_strict and (has_barriers or module.variables(Storage.WORKGROUP))
     if watches_groups:
         hide_parts(rewriter)
     accesses = list(find_accesses(module))
@@ -66,11 +65,8 @@ def instrument(
             add_assert(rewriter, code[position], place, arguments[0])
         else:
             add_printf(rewriter, code[position], place, text, arguments)
-    buffers, textures, arrays = (
-        BufferGuards(rewriter, pointers),
-        TextureGuards(rewriter),
-        ArrayGuards(rewriter, locations, races),
-    )
+    buffers, textures = BufferGuards(rewriter, pointers), TextureGuards(rewriter)
+    arrays = ArrayGuards(rewriter, locations, races)
     guards = {
         Storage.STORAGE_BUFFER.value: buffers.guard_buffer,
         Storage.PHYSICAL_STORAGE_BUFFER.value: buffers.guard_pointer,
@@ -105,10 +101,8 @@ def _refuse_escapes(module: Module, is_strict: bool) -> None:
 
 
 def _places(code: Iterable[Instruction], lines: str) -> dict[Instruction, str]:
-    changes = {
-        int(position): place for position, _, place in (line.partition(" ") for line in lines.split("\n") if line)
-    }
+    changes = dict(line.partition(" ")[::2] for line in lines.split("\n"))
     places, place = {}, ""
     for position, each in enumerate(code):
-        places[each] = place = changes.get(position, place)
+        places[each] = place = changes.get(str(position), place)
     return places

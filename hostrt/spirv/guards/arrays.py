@@ -1,7 +1,7 @@
 """Guards for `groupshared`, static and local variables, whose types give their lengths."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import partial
 
 from hostrt.spirv.accesses import MATRIX_OPS, Access
 from hostrt.spirv.builder import Function
@@ -16,35 +16,30 @@ from hostrt.spirv.module import Instruction
 _WRAPPER_MEMBER = "data"  # of the struct that Slang puts around an array that has a layout
 
 
-class _Axis(NamedTuple):
-    """One index of a chain, and the type that it indexes."""
-
-    value: int
-    kind: Instruction
-
-
 class ArrayGuards:
     def __init__(self, rewriter: Rewriter, locations: Locations, races: Races | None) -> None:
         self._rewriter, self._module, self._locations, self._races = rewriter, rewriter.module, locations, races
 
     def guard(self, access: Access) -> None:
         rewriter, op = self._rewriter, access.instruction.op
-        axes, races = list(self._axes(access)), self._races if access.storage == Storage.WORKGROUP else None
-        indexed = [axis for axis in axes if axis.kind.op != Op.TYPE_STRUCT]
-        doubtful = [at for at, axis in enumerate(indexed) if not self._is_surely_inside(axis)]
+        axes = list(self._module.indexed_types(rewriter.types[access.root], access.chain))
+        races = self._races if access.storage == Storage.WORKGROUP else None
+        indexed = [(index, kind) for index, kind in axes if kind.op != Op.TYPE_STRUCT]
+        doubtful = [at for at, axis in enumerate(indexed) if not self._is_surely_inside(*axis)]
         if not (doubtful or races or op in MATRIX_OPS):
             return
         is_global = self._module.definitions[access.root].op == Op.VARIABLE and access.storage != Storage.FUNCTION
         place, name = rewriter.places[access.instruction], self._name(access.root, axes)
+        shape = tuple(index if kind.op == Op.TYPE_STRUCT else None for index, kind in axes)
         site = Site(ARRAY, place, access.action, name)
         sites = [rewriter.site(site), *(races.sites(site._replace(kind=SHARED)) if races else [])]
 
         def body(code: Function, values: list[int], operands: list[int]) -> int | None:
             root = access.root if is_global else values[-1]
             indices = [code.as_word(each, rewriter.types[each]) for each in values[len(sites) :][: len(indexed)]]
-            inside = self._check(code, values[0], [(indices[at], indexed[at].kind, at) for at in doubtful])
+            inside = self._check(code, values[0], [(indices[at], indexed[at][1], at) for at in doubtful])
             remaining = (code.index_if(inside, each) if at in doubtful else each for at, each in enumerate(indices))
-            chain = [axis.value if axis.kind.op == Op.TYPE_STRUCT else next(remaining) for axis in axes]
+            chain = [member or next(remaining) for member in shape]
             area = None
             if op in MATRIX_OPS and access.storage == Storage.WORKGROUP:
                 area = footprint(rewriter, code, access, operands, self._locations.item_bytes(access))
@@ -60,8 +55,7 @@ class ArrayGuards:
 
             return code.only_if(inside, op, access.result_type, words)
 
-        shape = tuple(axis.value if axis.kind.op == Op.TYPE_STRUCT else None for axis in axes)
-        values = [*sites, *(axis.value for axis in indexed), *[access.root] * (not is_global)]
+        values = [*sites, *(index for index, _ in indexed), *[access.root] * (not is_global)]
         rewriter.guard(access, (is_global and access.root, shape, tuple(doubtful)), values, body)
 
     def _check(self, code: Function, site: int, doubtful: Sequence[tuple[int, Instruction, int]]) -> int:
@@ -69,37 +63,25 @@ class ArrayGuards:
         inside, details = code.all(), [code.number(0)] * 3
         for index, kind, number in reversed(doubtful):
             fits = code.test(Op.U_LESS_THAN, index, length := self._locations.length(code, kind))
-            details = [
-                code.select(fits, old, new)
-                for old, new in zip(details, (index, length, code.number(number)), strict=True)
-            ]
+            details = [*map(partial(code.select, fits), details, (index, length, code.number(number)))]
             inside = code.all(inside, fits)
         if doubtful:
             self._rewriter.check(code, inside, site, *details)
         return inside
 
-    def _axes(self, access: Access) -> Iterator[_Axis]:
-        definitions = self._module.definitions
-        kind = definitions[definitions[self._rewriter.types[access.root]].words[2]]
-        for index in access.chain:
-            yield _Axis(index, kind)
-            kind = definitions[kind.words[1 + (self._module.constant(index) or 0) * (kind.op == Op.TYPE_STRUCT)]]
-
-    def _is_surely_inside(self, axis: _Axis) -> bool:
-        if axis.kind.op == Op.TYPE_COOPERATIVE_MATRIX:  # only the driver knows how many a thread holds
+    def _is_surely_inside(self, value: int, kind: Instruction) -> bool:
+        if kind.op == Op.TYPE_COOPERATIVE_MATRIX:  # only the driver knows how many a thread holds
             return True
-        index, length = self._module.constant(axis.value), axis.kind.words[2]
-        return index is not None and index < (
-            self._module.constant(length) or 0 if axis.kind.op == Op.TYPE_ARRAY else length
-        )
+        index = self._module.constant(value)
+        length = self._module.constant(kind.words[2]) if kind.op == Op.TYPE_ARRAY else kind.words[2]
+        return index is not None and index < (length or 0)
 
-    def _name(self, root: int, axes: Sequence[_Axis]) -> str:
+    def _name(self, root: int, axes: Sequence[tuple[int, Instruction]]) -> str:
         name = self._module.name(root) or "an unnamed array"
         for index, kind in axes:
-            if kind.op != Op.TYPE_STRUCT:
+            if kind.op == Op.TYPE_STRUCT:
+                member = self._module.name(kind.words[0], self._module.constant(index) or 0)
+                name += f".{member}" if member != _WRAPPER_MEMBER or len(kind.words) > 2 else ""
+            else:
                 name += "[{}]"
-            elif (
-                member := self._module.member_name(kind.words[0], self._module.constant(index) or 0)
-            ) != _WRAPPER_MEMBER or len(kind.words) > 2:
-                name += f".{member}"
         return name

@@ -1,9 +1,11 @@
 """Guards for storage buffers and for pointers. A store outside is dropped, and a load gives zero."""
 
+from functools import partial
+
 from hostrt.spirv.accesses import MATRIX_OPS, Access
 from hostrt.spirv.builder import Function
 from hostrt.spirv.codes import Decoration, Op, Storage
-from hostrt.spirv.explicit_layout import ExplicitLayout, Index, Place
+from hostrt.spirv.explicit_layout import Index, Place, follow, size_of
 from hostrt.spirv.guards.matrices import footprint
 from hostrt.spirv.guards.report import BUFFER, MATRIX, POINTER, Site
 from hostrt.spirv.guards.rewriter import Rewriter
@@ -14,13 +16,13 @@ class BufferGuards:
     def __init__(self, rewriter: Rewriter, pointers: int) -> None:
         self._rewriter, self._pointers = rewriter, pointers
         self._variables = rewriter.module.variables(Storage.STORAGE_BUFFER)
-        self._narrow, self._layout = narrow_elements(rewriter.module), ExplicitLayout(rewriter.module)
+        self._narrow = narrow_elements(rewriter.module)
 
     def guard_buffer(self, access: Access) -> None:
         rewriter, op = self._rewriter, access.instruction.op
         if access.root not in self._variables:  # a function's parameter, which was checked at the call
             return
-        place, indices = self._layout.follow(access.root, access.chain)
+        place, indices = follow(rewriter.module, access.root, access.chain)
         if indices and indices[-1] in self._narrow and place.size == place.steps[-1].stride == 4:
             indices[-1], shift = self._narrow[indices[-1]]
             place = Place((*place.steps[:-1], Index(None, 4 >> shift, shift)), place.offset, 4 >> shift)
@@ -40,16 +42,12 @@ class BufferGuards:
                 code.test(Op.U_LESS_THAN_EQUAL, reach, length), code.test(Op.U_LESS_THAN_EQUAL, index, last)
             )
             rewriter.check(code, inside, values[0], index, reach)
-            return code.only_if(
-                inside,
-                op,
-                access.result_type,
-                lambda: [
-                    _chain(code, access, place, [code.index_if(inside, each) for each in words]),
-                    *operands,
-                    *access.literals,
-                ],
-            )
+
+            def guarded() -> list[int]:
+                pointer = _chain(code, access, place, [code.index_if(inside, each) for each in words])
+                return [pointer, *operands, *access.literals]
+
+            return code.only_if(inside, op, access.result_type, guarded)
 
         kind, shape = MATRIX if op in MATRIX_OPS else BUFFER, (strides[0] if strides else 1, place.size)
         site = rewriter.site(Site(kind, rewriter.places[access.instruction], access.action, binding, shape))
@@ -58,7 +56,7 @@ class BufferGuards:
     def guard_pointer(self, access: Access) -> None:
         """Translates an address, since checked mode makes them up so that each shows which argument it came from."""
         rewriter, module, op = self._rewriter, self._rewriter.module, access.instruction.op
-        size = self._layout.size(module.definitions[module.definitions[access.pointer_type].words[2]])
+        size = size_of(module, module.target(access.pointer_type))
         pair = module.intern(Op.TYPE_VECTOR, rewriter.uint, 2)
 
         def body(code: Function, values: list[int], operands: list[int]) -> int | None:
@@ -75,10 +73,8 @@ class BufferGuards:
                     code.test(Op.I_EQUAL, high, code.add(seen_high, borrow)),
                     code.test(Op.U_LESS_THAN_EQUAL, code.saturating_add(own, nbytes), _usable(code, length, size)),
                 )
-                base_high, base_low, offset = (
-                    code.select(is_it, new, old)
-                    for new, old in zip((*base, own), (base_high, base_low, offset), strict=True)
-                )
+                pick = partial(code.select, is_it)
+                base_high, base_low, offset = map(pick, (*base, own), (base_high, base_low, offset))
                 inside = code.any(inside, is_it)
             rewriter.check(code, inside, values[0], low, high)
             real_low = code.add(base_low, offset)

@@ -25,9 +25,8 @@ def add_printf(rewriter: Rewriter, before: Instruction, place: str, text: str, a
         used = rewriter.atomic(code, Op.ATOMIC_LOAD, code.number(PRINTED_WORDS))
         with code.when(code.test(Op.U_LESS_THAN, used, code.number(LOG_WORDS))):
             start = rewriter.atomic(code, Op.ATOMIC_I_ADD, code.number(PRINTED_WORDS), code.number(len(words)))
-            with code.when(
-                code.test(Op.U_LESS_THAN_EQUAL, code.add(start, code.number(len(words))), code.number(LOG_WORDS))
-            ):
+            end = code.add(start, code.number(len(words)))
+            with code.when(code.test(Op.U_LESS_THAN_EQUAL, end, code.number(LOG_WORDS))):
                 for at, word in enumerate(words, LOG_START):
                     code.do(Op.STORE, rewriter.word(code, code.add(start, code.number(at))), word)
 

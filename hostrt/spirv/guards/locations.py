@@ -1,6 +1,7 @@
 """Numbering a workgroup's shared memory in locations: numbers, or vectors that are only ever used whole."""
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
 from hostrt.spirv.accesses import Access
 from hostrt.spirv.builder import Function
@@ -15,7 +16,7 @@ class Locations:
     def __init__(self, module: Module, accesses: Sequence[Access]) -> None:
         self._module, self._variables = module, module.variables(Storage.WORKGROUP)
         shared = (each for each in accesses if each.root in self._variables)
-        self._split = {each.root for each in shared if any(kind.op == Op.TYPE_VECTOR for kind in self._kinds(each))}
+        self._split = {each.root for each in shared if any(kind.op == Op.TYPE_VECTOR for _, kind in self._steps(each))}
 
     @property
     def fewest_bytes(self) -> int:
@@ -35,14 +36,13 @@ class Locations:
         def count(kind: Instruction) -> int | None:
             if self._is_leaf(access.root, kind) or kind.op == Op.TYPE_ARRAY:
                 return None if kind.op == Op.TYPE_ARRAY else 1
-            parts = kind.words[1:] if kind.op == Op.TYPE_STRUCT else kind.words[1:2] * kind.words[2]
-            counts = [count(self._module.definitions[part]) for part in parts]
+            counts = [count(self._module.definitions[part]) for part in self._module.parts(kind)]
             return None if None in counts else sum(filter(None, counts))
 
-        return count(self._target(access))
+        return count(self._module.target(access.pointer_type))
 
     def count(self, code: Function, access: Access) -> int:
-        return self._count(code, access.root, self._target(access))
+        return self._count(code, access.root, self._module.target(access.pointer_type))
 
     def first(self, code: Function, access: Access, chain: Sequence[int]) -> int:
         """The first location that it covers, among those of all variables."""
@@ -53,7 +53,7 @@ class Locations:
 
     def item_bytes(self, access: Access) -> int:
         """Of the number or vector that a cooperative matrix's pointer points to."""
-        return self._bytes(self._target(access))
+        return self._bytes(self._module.target(access.pointer_type))
 
     def location_bytes(self, access: Access) -> int:
         return self.item_bytes(access) // (self.fixed_count(access) or 1)
@@ -68,7 +68,7 @@ class Locations:
 
     def _offset(self, code: Function, access: Access, chain: Sequence[int]) -> int:
         location, definitions = code.number(0), self._module.definitions
-        for kind, index in zip(self._kinds(access), chain, strict=True):
+        for (_, kind), index in zip(self._steps(access), chain, strict=True):
             if kind.op == Op.TYPE_STRUCT:
                 for member in kind.words[1:][: self._module.constant(index)]:
                     location = code.add(location, self._count(code, access.root, definitions[member]))
@@ -78,28 +78,15 @@ class Locations:
         return location
 
     def _count(self, code: Function, variable: int, kind: Instruction) -> int:
-        definitions = self._module.definitions
         if self._is_leaf(variable, kind):
             return code.number(1)
-        if kind.op != Op.TYPE_STRUCT:
-            return code.compute(
-                Op.I_MUL, self.length(code, kind), self._count(code, variable, definitions[kind.words[1]])
-            )
-        total = code.number(0)
-        for member in kind.words[1:]:
-            total = code.add(total, self._count(code, variable, definitions[member]))
-        return total
+        parts = (self._count(code, variable, self._module.definitions[part]) for part in kind.words[1:])
+        if kind.op == Op.TYPE_STRUCT:
+            return reduce(code.add, parts, code.number(0))
+        return code.compute(Op.I_MUL, self.length(code, kind), next(parts))
 
-    def _kinds(self, access: Access) -> Iterator[Instruction]:
-        """The type that each index of its chain goes into."""
-        kind = self._module.pointee(access.root)
-        for index in access.chain:
-            yield kind
-            member = (self._module.constant(index) or 0) if kind.op == Op.TYPE_STRUCT else 0
-            kind = self._module.definitions[kind.words[1 + member]]
-
-    def _target(self, access: Access) -> Instruction:
-        return self._module.definitions[self._module.definitions[access.pointer_type].words[2]]
+    def _steps(self, access: Access) -> Iterator[tuple[int, Instruction]]:
+        return self._module.indexed_types(self._module.definitions[access.root].words[0], access.chain)
 
     def _is_leaf(self, variable: int, kind: Instruction) -> bool:
         if kind.op == Op.TYPE_VECTOR:

@@ -21,12 +21,12 @@ def watch_loops(rewriter: Rewriter, instructions: Sequence[Instruction]) -> None
         if each.op == Op.LOOP_MERGE:
             if (place := rewriter.places[each]) not in counters:
                 counters[place] = rewriter.private()
-            rewriter.insert(each, (LOOP, place), [], lambda code, _, place=place: _count(code, counters[place]))  # type: ignore[misc]
+            rewriter.insert(each, (LOOP, place), [], lambda code, _, place=place: code.increment(counters[place]))  # type: ignore[misc]
 
     def probe(code: Function) -> None:
         turns, two = rewriter.private(), rewriter.input(code, "two")  # which a compiler cannot know
         with code.repeat(code.number(0), two, code.number(1)):
-            _count(code, turns)
+            code.increment(turns)
         site, most = rewriter.site(Site(LOOP, "")), code.number(0)
         for place, counter in counters.items():
             is_more = code.test(Op.U_GREATER_THAN, count := code.load(counter), most)
@@ -56,7 +56,3 @@ def leave_loops_after_faults(rewriter: Rewriter, instructions: Sequence[Instruct
             fault = rewriter.compute_before(before, Op.LOAD, rewriter.uint, rewriter.fault)
             state = rewriter.compute_before(before, test, boolean, fault, rewriter.number(0))
             branch.words[0] = rewriter.compute_before(before, join, boolean, branch.words[0], state)
-
-
-def _count(code: Function, counter: int) -> None:
-    code.do(Op.STORE, counter, code.add(code.load(counter), code.number(1)))

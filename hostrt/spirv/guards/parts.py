@@ -10,7 +10,7 @@ def hide_parts(rewriter: Rewriter) -> None:
     """Turn the kernel's ids into variables that hold what they would be in the whole dispatch."""
     module, variables = rewriter.module, {}
     for number in (BuiltIn.GLOBAL_INVOCATION_ID, BuiltIn.WORKGROUP_ID, BuiltIn.WORKGROUPS):
-        if (variable := rewriter.built_in_variable(number)) is not None:
+        if (variable := module.built_in(number)) is not None:
             module.forget({variable})
             move_variable(module, variable, Storage.PRIVATE)
             module.expose(variable, Storage.PRIVATE)
@@ -21,7 +21,7 @@ def hide_parts(rewriter: Rewriter) -> None:
             if number == BuiltIn.WORKGROUPS:
                 parts = [rewriter.input(code, "groups", axis) for axis in range(3)]
             elif number == BuiltIn.WORKGROUP_ID:
-                own = rewriter.built_in(code, number)
+                own = code.built_in(number)
                 parts = [code.add(each, rewriter.input(code, "first group", axis)) for axis, each in enumerate(own)]
             else:
                 parts = rewriter.thread(code)

@@ -40,10 +40,8 @@ class Races:
         self._epoch_bits = min(30 - self._kind_shift, MAX_EPOCH_BITS)
         self._sites: dict[Site, int] = {}
         self._barriers: list[tuple[Site, int]] = []  # each one's site, and a thread's count of it
-        self._epoch, self._thread, self._shadow, self._first_location = (
-            rewriter.private(1),
-            *(rewriter.private() for _ in "abc"),
-        )
+        self._epoch = rewriter.private(1)
+        self._thread, self._shadow, self._first_location = (rewriter.private() for _ in range(3))
         # Threads whose numbers differ only below this have met at a subgroup barrier in this epoch.
         self._peers = rewriter.private(1)
         # The locations of a thread's last store in this epoch. It may read those even if others store the same.
@@ -77,21 +75,15 @@ class Races:
         locations, first = self._locations, self._locations.first(code, access, chain)
         stored = self._hash(code, operands[0]) if access.instruction.op == Op.STORE else code.load(self._thread)
         if area:  # its subgroup shares the locations out
-            size = code.number(locations.location_bytes(access))
-            width = code.compute(
-                Op.U_DIV, code.add(area.line_bytes, code.number(locations.location_bytes(access) - 1)), size
-            )
-            (lane,), (lanes,) = (
-                self._rewriter.built_in(code, each, 1) for each in (BuiltIn.LANE, BuiltIn.SUBGROUP_SIZE)
-            )
+            nbytes = locations.location_bytes(access)
+            size = code.number(nbytes)
+            width = code.compute(Op.U_DIV, code.add(area.line_bytes, code.number(nbytes - 1)), size)
+            (lane,), (lanes,) = code.built_in(BuiltIn.LANE, 1), code.built_in(BuiltIn.SUBGROUP_SIZE, 1)
             self._rewriter.module.change_capabilities(added=["GroupNonUniform"])
             with code.repeat(lane, code.compute(Op.I_MUL, area.lines, width), lanes) as at:
-                line = code.compute(
-                    Op.I_MUL, code.compute(Op.U_DIV, at, width), code.compute(Op.U_DIV, area.pitch, size)
-                )
-                self._mark(
-                    code, access, code.add(code.add(first, line), code.compute(Op.U_MOD, at, width)), stored, values
-                )
+                line, pitch = code.compute(Op.U_DIV, at, width), code.compute(Op.U_DIV, area.pitch, size)
+                start = code.add(first, code.compute(Op.I_MUL, line, pitch))
+                self._mark(code, access, code.add(start, code.compute(Op.U_MOD, at, width)), stored, values)
         elif (count := locations.fixed_count(access)) is not None and count <= MAX_UNROLLED_LOCATIONS:
             for at in range(count):
                 self._mark(code, access, code.add(first, code.number(at)), stored, values)
@@ -120,7 +112,7 @@ class Races:
                 code.do(Op.CONTROL_BARRIER, *words)
                 if orders:
                     rewriter.module.change_capabilities(added=["GroupNonUniform"])
-                    code.do(Op.STORE, self._peers, rewriter.built_in(code, BuiltIn.SUBGROUP_SIZE, 1)[0])
+                    code.do(Op.STORE, self._peers, code.built_in(BuiltIn.SUBGROUP_SIZE, 1)[0])
                 return
             memory = words[1] if semantics else code.number(Scope.WORKGROUP)
             with_shadow = semantics & ~_ORDERINGS | _ACQUIRE_RELEASE | _BUFFER_MEMORY
@@ -130,9 +122,9 @@ class Races:
             rewriter.atomic(code, Op.ATOMIC_I_ADD, counter, code.number(1))
             code.do(Op.CONTROL_BARRIER, words[0], memory, code.number(with_shadow))
             self._barriers.append((Site(BARRIER, rewriter.places[barrier]), count := rewriter.private()))
-            for counter in (count, *[self._epoch] * orders):
-                code.do(Op.STORE, counter, code.add(code.load(counter), code.number(1)))
+            code.increment(count)
             if orders:
+                code.increment(self._epoch)
                 code.do(Op.STORE, self._peers, code.number(1))
                 code.do(Op.STORE, self._stored_count, code.number(0))
 
@@ -199,17 +191,13 @@ class Races:
         return result
 
     def _start(self, code: Function) -> None:
-        rewriter = self._rewriter
-        (x, y, z), (width, height, _) = (
-            rewriter.built_in(code, each) for each in (BuiltIn.WORKGROUP_ID, BuiltIn.WORKGROUPS)
-        )
+        (x, y, z), (width, height, _) = code.built_in(BuiltIn.WORKGROUP_ID), code.built_in(BuiltIn.WORKGROUPS)
         group = code.add(x, code.compute(Op.I_MUL, width, code.add(y, code.compute(Op.I_MUL, height, z))))
-        start = code.add(
-            rewriter.input(code, "shadow start"), code.compute(Op.I_MUL, group, rewriter.input(code, "shadow words"))
-        )
+        first, words = self._rewriter.input(code, "shadow start"), self._rewriter.input(code, "shadow words")
+        start = code.add(first, code.compute(Op.I_MUL, group, words))
         code.do(Op.STORE, self._shadow, start)
         code.do(Op.STORE, self._first_location, code.add(start, code.number(len(self._barriers))))
-        code.do(Op.STORE, self._thread, rewriter.built_in(code, BuiltIn.LOCAL_INDEX, 1)[0])
+        code.do(Op.STORE, self._thread, code.built_in(BuiltIn.LOCAL_INDEX, 1)[0])
 
     def _end(self, code: Function) -> None:
         """Each thread swaps its count of each barrier for that of the thread that ended before it."""

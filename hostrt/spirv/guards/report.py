@@ -123,8 +123,6 @@ class Instrumented:
             return Fault(Rank.BARRIER, self.shadow.barriers[waiting[0]], (), (), int(report[WAITING + waiting[0]]))
         if rank is None:
             return None
-        records = report[COUNTERS : faults_end(self.max_faults)].reshape(len(Rank), -1, FAULT_WORDS)[
-            rank - 1, : report[rank]
-        ]
-        site, *rest = min(records.tolist(), key=lambda record: record[:DETAILS:-1])
+        records = report[COUNTERS : faults_end(self.max_faults)].reshape(len(Rank), -1, FAULT_WORDS)
+        site, *rest = min(records[rank - 1, : report[rank]].tolist(), key=lambda record: record[:DETAILS:-1])
         return Fault(rank, self.sites[site], tuple(rest[:DETAILS]), tuple(rest[DETAILS:]), int(report[rank]))

@@ -4,12 +4,13 @@ from collections.abc import Callable, Hashable, Sequence
 
 from hostrt.spirv.accesses import Access
 from hostrt.spirv.builder import Function
-from hostrt.spirv.codes import BuiltIn, Decoration, Op, Scope, Storage
+from hostrt.spirv.codes import EXECUTION_MODES, BuiltIn, Decoration, Op, Scope, Storage
 from hostrt.spirv.guards.report import COUNTERS, DETAILS, FAULT_WORDS, Rank, Seat, Site
 from hostrt.spirv.module import Instruction, Module
 
 # Writes the body of a function, given its values, and gives its result.
 Body = Callable[[Function, list[int]], int | None]
+AccessBody = Callable[[Function, list[int], list[int]], int | None]
 
 _VULKAN_MEMORY_MODEL, _RANK_SHIFT = 3, 24
 
@@ -24,7 +25,7 @@ class Rewriter:
         self, module: Module, seat: Seat, places: dict[Instruction, str], max_faults: int, inputs_start: int
     ) -> None:
         self.module, self.places, self._max_faults, self._inputs_start = module, places, max_faults, inputs_start
-        self.uint, self.types = module.intern(Op.TYPE_INT, 32, 0), module.value_types()
+        self.uint, self.number, self.types = module.uint, module.number, module.value_types()
         self.sites: dict[Site, int] = {}
         self.inputs: dict[Hashable, int] = {}
         # These write what runs before the kernel, and after it.
@@ -36,17 +37,13 @@ class Rewriter:
         self.fault = self._fault[0]  # zero until the thread has one
         self._report, self._report_start = self._declare_report(seat.binding), seat.start
         # Under the Vulkan memory model, device scope needs a feature of its own.
-        model = next(each.words[1] for each in module.preamble if each.op == Op.MEMORY_MODEL)
+        model = module.find(Op.MEMORY_MODEL)[0].words[1]
         self._scope = Scope.QUEUE_FAMILY if model == _VULKAN_MEMORY_MODEL else Scope.DEVICE
-
-    def number(self, value: int) -> int:
-        return self.module.intern(Op.CONSTANT, self.uint, value)
 
     def private(self, initial: int = 0) -> int:
         """A new word of each thread's."""
         pointer = self.module.intern(Op.TYPE_POINTER, Storage.PRIVATE, self.uint)
-        variable = self.module.declare(Op.VARIABLE, pointer, Storage.PRIVATE, self.number(initial))
-        self.module.expose(variable, Storage.PRIVATE)
+        variable = self.module.add_variable(self.uint, Storage.PRIVATE, self.number(initial))
         self.types[variable] = pointer
         return variable
 
@@ -69,33 +66,14 @@ class Rewriter:
     def atomic(self, code: Function, op: int, index: int, *values: int) -> int:
         return code.compute(op, self.word(code, index), code.number(self._scope), code.number(0), *values)
 
-    def built_in(self, code: Function, number: int, components: int = 3) -> list[int]:
-        """The components of a built-in input, which a module may declare only once."""
-        module = self.module
-        variable = self.built_in_variable(number)
-        if variable is None:
-            kind = module.intern(Op.TYPE_VECTOR, self.uint, components) if components > 1 else self.uint
-            variable = module.declare(Op.VARIABLE, module.intern(Op.TYPE_POINTER, Storage.INPUT, kind), Storage.INPUT)
-            module.decorate(variable, Decoration.BUILT_IN, number)
-            module.expose(variable, Storage.INPUT)
-        kind = module.pointee(variable).words[0]
-        return code.words_of(code.value(Op.LOAD, kind, variable), kind)
-
-    def built_in_variable(self, number: int) -> int | None:
-        inputs = self.module.variables(Storage.INPUT)
-        return next(
-            (each for each in inputs if self.module.decorations(each).get(Decoration.BUILT_IN) == [number]), None
-        )
-
     def replace(
         self, instruction: Instruction, result_type: int | None, key: Hashable, values: Sequence[int], body: Body
     ) -> None:
         """Make an instruction a call. Those with one key, whose values have the same types, share a function."""
         call = self._call(result_type, key, values, body)
-        instruction.op, instruction.words = (
-            call.op,
-            [call.words[0], instruction.words[1] if result_type else call.words[1], *call.words[2:]],
-        )
+        if result_type:
+            call.words[1] = instruction.words[1]
+        instruction.op, instruction.words = call.op, call.words
 
     def insert(self, before: Instruction, key: Hashable, values: Sequence[int], body: Body) -> None:
         self._inserted.setdefault(before, []).append(self._call(None, key, values, body))
@@ -106,13 +84,7 @@ class Rewriter:
         self.types[result] = result_type
         return result
 
-    def guard(
-        self,
-        access: Access,
-        key: Hashable,
-        values: Sequence[int],
-        body: Callable[[Function, list[int], list[int]], int | None],
-    ) -> None:
+    def guard(self, access: Access, key: Hashable, values: Sequence[int], body: AccessBody) -> None:
         """As `replace`. `body` also gets the access's operands, of which scopes and layouts must stay constants."""
         fixed = tuple(each if self.is_constant(each) else None for each in access.operands)
         passed = [each for each, constant in zip(access.operands, fixed, strict=True) if constant is None]
@@ -141,7 +113,7 @@ class Rewriter:
 
     def thread(self, code: Function) -> list[int]:
         """SV_DispatchThreadID, in the whole of a dispatch that may be run in parts."""
-        own = self.built_in(code, BuiltIn.GLOBAL_INVOCATION_ID)
+        own = code.built_in(BuiltIn.GLOBAL_INVOCATION_ID)
         return [code.add(each, self.input(code, "first thread", axis)) for axis, each in enumerate(own)]
 
     def finish(self) -> None:
@@ -161,9 +133,8 @@ class Rewriter:
         module.code[start:] = module.code[end:] + module.code[start:end]
         module.code[:] = [each for own in module.code for each in (*self._inserted.get(own, ()), own)]
         module.entry_point.words[1] = code.id
-        for each in module.preamble:
-            if each.op in (Op.EXECUTION_MODE, Op.EXECUTION_MODE_ID):
-                each.words[0] = code.id
+        for each in module.find(*EXECUTION_MODES):
+            each.words[0] = code.id
 
     def _call(self, result_type: int | None, key: Hashable, values: Sequence[int], body: Body) -> Instruction:
         types = tuple(self.types.get(each) or self.module.definitions[each].words[0] for each in values)
@@ -182,22 +153,18 @@ class Rewriter:
             with code.when(code.test(Op.U_LESS_THAN, entry, code.number(self._max_faults))):
                 record = code.add(code.scaled(code.compute(Op.I_SUB, rank, code.number(1)), self._max_faults), entry)
                 for field, value in enumerate([site, *details, *self.thread(code)], COUNTERS):
-                    code.do(
-                        Op.STORE, self.word(code, code.add(code.scaled(record, FAULT_WORDS), code.number(field))), value
-                    )
+                    index = code.add(code.scaled(record, FAULT_WORDS), code.number(field))
+                    code.do(Op.STORE, self.word(code, index), value)
 
     def _declare_report(self, binding: int) -> int:
         module = self.module
         words = module.declare(Op.TYPE_RUNTIME_ARRAY, self.uint)
         block = module.declare(Op.TYPE_STRUCT, words)
-        pointer = module.declare(Op.TYPE_POINTER, Storage.STORAGE_BUFFER, block)
-        report = module.declare(Op.VARIABLE, pointer, Storage.STORAGE_BUFFER)
+        report = module.add_variable(block, Storage.STORAGE_BUFFER)
         module.decorate(words, Decoration.ARRAY_STRIDE, 4)
         module.decorate(block, Decoration.BLOCK)
-        module.decorate_member(block, 0, Decoration.OFFSET, 0)
-        module.decorate(report, Decoration.DESCRIPTOR_SET, 0)
-        module.decorate(report, Decoration.BINDING, binding)
-        module.expose(report, Storage.STORAGE_BUFFER)
+        module.annotations.append(Instruction(Op.MEMBER_DECORATE, [block, 0, Decoration.OFFSET, 0]))
+        module.bind(report, binding)
         if module.header[1] < 0x10300:
             module.add_extension("SPV_KHR_storage_buffer_storage_class")
         return report

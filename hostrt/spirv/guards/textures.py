@@ -2,22 +2,20 @@
 
 from hostrt.spirv.accesses import READS, WRITES, Access, UntraceableAccessError
 from hostrt.spirv.builder import Function
-from hostrt.spirv.codes import ACCESS_CHAINS, Decoration, Op
+from hostrt.spirv.codes import DERIVED_POINTERS, Decoration, Op
 from hostrt.spirv.guards.report import TEXTURE, Site
 from hostrt.spirv.guards.rewriter import Rewriter
 from hostrt.spirv.module import Instruction
 
 _LOD, _OFFSETS = 2, 8 | 16  # image operands
-_DERIVED = (Op.LOAD, Op.IMAGE, Op.COPY_OBJECT, *ACCESS_CHAINS)
+_MAKERS = (*DERIVED_POINTERS, Op.LOAD, Op.IMAGE, Op.SAMPLED_IMAGE, Op.IMAGE_TEXEL_POINTER)
 
 
 class TextureGuards:
     def __init__(self, rewriter: Rewriter) -> None:
         self._rewriter = rewriter
-        ops = (*_DERIVED, Op.SAMPLED_IMAGE, Op.IMAGE_TEXEL_POINTER)
-        self._makers = {
-            each.words[1]: Instruction(each.op, [*each.words]) for each in rewriter.module.code if each.op in ops
-        }
+        makers = (each for each in rewriter.module.code if each.op in _MAKERS)
+        self._makers = {each.words[1]: Instruction(each.op, [*each.words]) for each in makers}
 
     def guard_atomic(self, access: Access) -> None:
         kind, _, image, coordinate, sample = self._makers[access.root].words
@@ -29,9 +27,8 @@ class TextureGuards:
 
             return code.only_if(self._check(code, variable, values), access.instruction.op, access.result_type, words)
 
-        self._rewriter.guard(
-            access, variable, [self._site(access.instruction, access.action, variable), coordinate], body
-        )
+        site = self._site(access.instruction, access.action, variable)
+        self._rewriter.guard(access, variable, [site, coordinate], body)
 
     def guard_texel(self, instruction: Instruction) -> None:
         if instruction.op not in (Op.IMAGE_FETCH, Op.IMAGE_READ, Op.IMAGE_WRITE):
