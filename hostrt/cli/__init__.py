@@ -1,27 +1,16 @@
 """The `hostrt` command. Each module adds its subcommands with a `register` function."""
 
 import argparse
+import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
 
 import hostrt
-from hostrt.cli import bench, check, compile, demo, doctor, kernels, new, run, setup, tune, vq
 
-_COMMANDS = (
-    new,
-    compile,
-    run,
-    tune,
-    kernels,
-    check,
-    bench,
-    demo,
-    vq,
-    doctor,
-    setup,
-)
+_MODULES = ("new", "compile", "run", "tune", "kernels", "check", "bench", "demo", "vq", "doctor", "setup")
+_SHARING = {"show": "kernels"}  # commands that are in another's module
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
@@ -30,9 +19,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="hostrt", description=hostrt.__doc__)
     parser.add_argument("--version", action="version", version=f"hostrt {hostrt.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in _COMMANDS:
-        module.register(commands)
     arguments = sys.argv[1:] if arguments is None else arguments
+    command = arguments[0] if arguments else ""
+    # A command loads only its own module, and so only what it needs.
+    for name in [name for name in _MODULES if name == _SHARING.get(command, command)] or _MODULES:
+        importlib.import_module(f"hostrt.cli.{name}").register(commands)
     options, rest = parser.parse_known_args(arguments or ["--help"])
     # argparse takes a list of positional arguments only up to the next option.
     if "assignments" in options and not any(word.startswith("-") for word in rest):

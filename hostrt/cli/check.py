@@ -9,6 +9,9 @@ from hostrt.files import write_atomically
 from hostrt.registry import Registry
 from hostrt.runtime.debug.checked import STRICT, Mode
 from hostrt.tables import printable, table
+from hostrt.testing import checks
+from hostrt.testing.junit import junit_xml
+from hostrt.testing.suite import CheckDevice, combine, run_checks
 
 _MODES: dict[str, Mode] = {"plain": False, "checked": True, "strict": STRICT}
 
@@ -22,10 +25,6 @@ def register(commands: Commands) -> None:
 
 def run(options: Namespace) -> int:
     """Run every built-in kernel against its NumPy reference, plain and in strict checked mode."""
-    from hostrt.testing.checks import builtin_checks
-    from hostrt.testing.junit import junit_xml
-    from hostrt.testing.suite import CheckDevice, combine, run_checks
-
     if options.junit:
         options.junit.parent.mkdir(parents=True, exist_ok=True)
         check_outputs([options.junit])
@@ -34,11 +33,10 @@ def run(options: Namespace) -> int:
         with CheckDevice(options.backend, options.device, checked=_MODES[mode]) as device:
             title = f"{device.name} on {device.backend}"
             print(f"{title}, {mode}", flush=True)
-            runs.append(run_checks(device, builtin_checks(), Registry.builtin()))
+            runs.append(run_checks(device, checks.builtin_checks(), Registry.builtin()))
     verdicts = combine(runs)
-    print(
-        table(("kernel", "checks", "result", ""), [(v.subject, v.checks, v.outcome, v.skipped or "") for v in verdicts])
-    )
+    rows = [(each.subject, each.checks, each.outcome, each.skipped or "") for each in verdicts]
+    print(table(("kernel", "checks", "result", ""), rows))
     for failure in dict.fromkeys(failure for verdict in verdicts for failure in verdict.failures):
         print(printable(failure))
     counts = Counter(verdict.outcome if verdict.ok else "fail" for verdict in verdicts)

@@ -4,16 +4,17 @@ import sys
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hostrt.cli.options import Commands, add_command, add_source_options, chosen_defines, registry_files
+from hostrt.compiler import SHADER_DIRECTORY, Build, build
+from hostrt.compiler.depfile import depfile
+from hostrt.compiler.header import c_header
+from hostrt.compiler.sources import LANGUAGES
+from hostrt.compiler.watch import watch
 from hostrt.errors import ArgumentError, CompileError
 from hostrt.files import check_apart, write_atomically
 from hostrt.registry.catalog import BUILTIN_DIRECTORY
 from hostrt.registry.store import INDEX_NAME
-
-if TYPE_CHECKING:
-    from hostrt.compiler import Build
 
 
 def register(commands: Commands) -> None:
@@ -41,10 +42,6 @@ def register(commands: Commands) -> None:
 
 def run(options: Namespace) -> None:
     """Compile Slang kernels to SPIR-V and a registry.json."""
-    from hostrt.compiler import SHADER_DIRECTORY
-    from hostrt.compiler.sources import LANGUAGES
-    from hostrt.compiler.watch import watch
-
     source = options.source or SHADER_DIRECTORY
     output = options.output or (Path("build") if options.source else BUILTIN_DIRECTORY)
     extras = [path for path in (options.header, options.depfile) if path]
@@ -62,11 +59,7 @@ def run(options: Namespace) -> None:
             print(f"watching {source} for changes; Ctrl-C stops", flush=True)
 
 
-def _compile(source: Path, output: Path, options: Namespace) -> "Build":
-    from hostrt.compiler import build
-    from hostrt.compiler.depfile import depfile
-    from hostrt.compiler.header import c_header
-
+def _compile(source: Path, output: Path, options: Namespace) -> Build:
     def check_inputs(inputs: list[Path]) -> None:
         check_apart([*registry_files(output), *filter(None, (options.header, options.depfile))], inputs)
 

@@ -78,12 +78,10 @@ def _describe(kernel: Kernel) -> str:
     ]
     lines = [printable(f"{name + ':':15}{value}") for name, value in facts.items() if value is not None]
     lines += ["", table(("argument", "kind", "type", "size"), rows)]
-    for buffer in kernel.buffers:
-        if buffer.elements and (
-            buffer.elements.type == STRUCT or buffer.elements.strides[0] > buffer.elements.item_bytes
-        ):
-            lines += ["", printable(f"each element of {buffer.name} has {buffer.elements.strides[0]} bytes:")]
-            lines.append(table(("offset", "member", "type", "strides"), list(_members(buffer.elements.item()))))
+    for name, elements in ((each.name, each.elements) for each in kernel.buffers if each.elements):
+        if elements.type == STRUCT or elements.strides[0] > elements.item_bytes:
+            lines += ["", printable(f"each element of {name} has {elements.strides[0]} bytes:")]
+            lines.append(table(("offset", "member", "type", "strides"), list(_members(elements.item()))))
     return printable(kernel.label) + "\n" + textwrap.indent("\n".join(lines), "  ")
 
 

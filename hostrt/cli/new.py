@@ -8,6 +8,7 @@ from pathlib import Path
 from string import Template
 
 from hostrt.cli.options import Commands, add_command
+from hostrt.compiler import SHADER_DIRECTORY
 from hostrt.errors import ArgumentError
 from hostrt.files import write_atomically
 
@@ -23,8 +24,6 @@ def register(commands: Commands) -> None:
 
 def run(options: Namespace) -> None:
     """Write a starter kernel, NAME.slang, and its test, test_NAME.py."""
-    from hostrt.compiler import SHADER_DIRECTORY
-
     name = options.name
     if not _NAME.fullmatch(name):
         raise ArgumentError(f"new: NAME must be a letter and up to 99 letters, digits or underscores, got {name!r}")

@@ -4,7 +4,7 @@ import os
 from argparse import ArgumentParser, Namespace, _SubParsersAction
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TypeAlias
 
 from hostrt import backends
 from hostrt.errors import ArgumentError
@@ -13,10 +13,7 @@ from hostrt.registry import Registry
 from hostrt.registry.catalog import BUILTIN_DIRECTORY
 from hostrt.registry.store import INDEX_NAME
 
-if TYPE_CHECKING:
-    Commands = _SubParsersAction[ArgumentParser]
-else:
-    Commands = _SubParsersAction
+Commands: TypeAlias = "_SubParsersAction[ArgumentParser]"
 
 
 def add_command(commands: Commands, name: str, run: Callable[[Namespace], int | None]) -> ArgumentParser:

@@ -49,14 +49,9 @@ class Job(NamedTuple):
 def register(commands: Commands) -> None:
     parser = add_command(commands, "run", run)
     parser.add_argument("name", metavar="KERNEL")
-    parser.add_argument(
-        "assignments",
-        nargs="*",
-        default=[],
-        metavar="name=value",
-        help="a number, numbers with commas, a .npy file or a picture: an input's values, or where to save an output",
+    add_kernel_options(
+        parser, "a number, numbers with commas, a .npy file or a picture: an input's values, or where to save an output"
     )
-    add_kernel_options(parser)
     parser.add_argument(
         "--save", action="append", default=[], metavar="NAME=FILE", help="save a buffer that is also an input"
     )
@@ -67,7 +62,8 @@ def register(commands: Commands) -> None:
     add_device_options(parser)
 
 
-def add_kernel_options(parser: ArgumentParser) -> None:
+def add_kernel_options(parser: ArgumentParser, assignments: str) -> None:
+    parser.add_argument("assignments", nargs="*", default=[], metavar="name=value", help=assignments)
     parser.add_argument("--source", type=Path, metavar="PATH", help="a source file or a folder to compile first")
     add_source_options(parser)
     add_registry_option(parser)
@@ -103,15 +99,18 @@ def prepare(device: Device, options: Namespace, saves: list[str]) -> Job:
     texts, saved, shapes = (_named(candidates, words) for words in (options.assignments, saves, options.shape))
     inputs = _inputs(candidates, texts, saved)
     tensors = {name: _upload(device, candidates, name, path) for name, path in inputs.items()}
-    kernel = (
-        choose_kernel(candidates, options.name, device.info, tensors)
-        if tensors
-        else candidates.find(options.name, target=device.info)
-    )
+    if tensors:
+        kernel = choose_kernel(candidates, options.name, device.info, tensors)
+    else:
+        kernel = candidates.find(options.name, target=device.info)
     written = [buffer for buffer in kernel.buffers if buffer.writes]
-    _check_names(kernel, [*saved, *shapes], [buffer.name for buffer in written])
+    outputs = [buffer.name for buffer in written]
+    if others := [name for name in (*saved, *shapes) if name not in outputs]:
+        raise ArgumentError(
+            f"{kernel.name}: --save and --shape take an output ({', '.join(outputs)}), got {others[0]!r}"
+        )
     scalars = run_values.scalars(kernel, texts)
-    files = {each.name: texts[each.name] for each in written if each.name in texts and each.name not in inputs}
+    files = {name: texts[name] for name in outputs if name in texts and name not in inputs}
     _check_destinations(kernel, files)
     check_outputs([*map(Path, (files | saved).values())], [*map(Path, inputs.values()), *sources])
     _check_destinations(kernel, saved)  # last, since an input's name is the graver mistake
@@ -208,14 +207,6 @@ def _sized_output(
 
 def _blank(device: Device, buffer: Buffer, shape: tuple[int, ...], kind: Any) -> Any:
     return device.empty_texture(shape, kind) if buffer.is_texture else device.zeros(shape, kind)
-
-
-def _check_names(kernel: Kernel, names: list[str], written: list[str]) -> None:
-    for name in names:
-        if name not in written:
-            raise ArgumentError(
-                f"{kernel.name}: --save and --shape take an output ({', '.join(written)}), got {name!r}"
-            )
 
 
 def _check_destinations(kernel: Kernel, files: dict[str, str]) -> None:

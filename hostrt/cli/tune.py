@@ -6,18 +6,20 @@ import time
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tqdm import tqdm
+
+from hostrt.bench.tunable import POOLING, Case, calls_of, common_cases, is_tunable
 from hostrt.cli import run_values
 from hostrt.cli.options import Commands, add_command, add_device_options
 from hostrt.cli.run import add_kernel_options, prepare
 from hostrt.errors import ArgumentError
+from hostrt.operators.tuning import tunables_of, tune_one
 from hostrt.runtime import Device
+from hostrt.runtime.tuning.kernels import autotune
 from hostrt.runtime.tuning.race import Trial, deadline_of
 from hostrt.tables import printable, table
-
-if TYPE_CHECKING:
-    from hostrt.bench.tunable import Case
 
 # A software device tunes the common cases at this fraction of their batch.
 SOFTWARE_SHRINK = 32
@@ -26,14 +28,9 @@ SOFTWARE_SHRINK = 32
 def register(commands: Commands) -> None:
     parser = add_command(commands, "tune", tune)
     parser.add_argument("name", nargs="?", metavar="KERNEL|OPERATOR", help="default: common calls of the operators")
-    parser.add_argument(
-        "assignments",
-        nargs="*",
-        default=[],
-        metavar="name=value",
-        help="a kernel's arguments, as for run; or an operator's, with a shape for each array: x=8,64,56,56",
+    add_kernel_options(
+        parser, "a kernel's arguments, as for run; or an operator's, with a shape for each array: x=8,64,56,56"
     )
-    add_kernel_options(parser)
     parser.add_argument("--layout", choices=("contiguous", "channels_last"), default="contiguous", help="for pooling")
     parser.add_argument("--budget", type=float, default=120, metavar="SECONDS", help="for trying; default: %(default)s")
     parser.add_argument("--rtol", type=float, help="for a kernel's outputs; default: by their dtype")
@@ -44,15 +41,12 @@ def register(commands: Commands) -> None:
 
 def tune(options: Namespace) -> None:
     """Find and store the fastest configuration of a kernel, or of the built-in operators, on a device."""
-    from hostrt.bench.tunable import common_cases, is_tunable
-
     deadline = deadline_of(options.budget)
     with Device(options.backend, options.device, checked=False) as device:
         print(printable(f"{device.name} on {device.backend}"), flush=True)
         if options.name is None:
-            _tune_operators(
-                device, common_cases(SOFTWARE_SHRINK if device.info.kind == "software" else 1), deadline, options
-            )
+            shrink = SOFTWARE_SHRINK if device.info.kind == "software" else 1
+            _tune_operators(device, common_cases(shrink), deadline, options)
         elif is_tunable(options.name) and not (options.source or options.registry):
             _tune_operators(device, [_case(options)], deadline, options)
         else:
@@ -60,10 +54,6 @@ def tune(options: Namespace) -> None:
 
 
 def _tune_kernel(device: Device, options: Namespace) -> None:
-    from tqdm import tqdm
-
-    from hostrt.runtime.tuning.kernels import autotune
-
     job = prepare(device, options, saves=[])
     device.registry = job.candidates
     settings = {name: getattr(options, name) for name in ("rtol", "atol", "budget")}
@@ -83,16 +73,9 @@ def _tune_kernel(device: Device, options: Namespace) -> None:
         print(f"{best.untried:,} configurations were not tried within the budget of {options.budget:g} s")
 
 
-def _tune_operators(device: Device, cases: list["Case"], deadline: float, options: Namespace) -> None:
-    from tqdm import tqdm
-
-    from hostrt.bench.tunable import POOLING, calls_of
-    from hostrt.operators.tuning import tunables_of, tune_one
-
-    rows, passes_left = (
-        list[tuple[object, ...]](),
-        sum(1 + bool(POOLING.fullmatch(each.operator)) + ("max" in each.operator) for each in cases),
-    )
+def _tune_operators(device: Device, cases: list[Case], deadline: float, options: Namespace) -> None:
+    rows: list[tuple[object, ...]] = []
+    passes_left = sum(1 + bool(POOLING.fullmatch(each.operator)) + ("max" in each.operator) for each in cases)
     with tqdm(total=passes_left, unit=" passes", leave=False, disable=options.quiet) as bar:
 
         def shown(all_settings: Iterable[Any]) -> Iterator[Any]:
@@ -104,7 +87,7 @@ def _tune_operators(device: Device, cases: list["Case"], deadline: float, option
             if rows and time.monotonic() > deadline:
                 rows.append((case.operator, case, "", "", "", "", "not tried within the budget"))
                 continue
-            for name, calls in _checked_call(calls_of, device, case):
+            for name, calls in _checked_calls(device, case):
                 bar.set_description(name)
                 tunables = tunables_of(device, calls[0])
                 rows += [(name, case, "", "", "", "", "too small to have a choice")] * (not tunables)
@@ -112,23 +95,14 @@ def _tune_operators(device: Device, cases: list["Case"], deadline: float, option
                     share = (deadline - time.monotonic()) / passes_left / (len(tunables) - at)
                     default, winner, trials = tune_one(device, tunable, calls, time.monotonic() + share, shown)
                     choice = "the default" if winner is default else _described(winner.configuration)
-                    rows.append(
-                        (
-                            name,
-                            case,
-                            len(trials),
-                            _microseconds(default),
-                            _microseconds(winner),
-                            _gain(default, winner),
-                            choice,
-                        )
-                    )
+                    times = _microseconds(default), _microseconds(winner), _gain(default, winner)
+                    rows.append((name, case, len(trials), *times, choice))
                 passes_left -= 1
                 bar.update()
     print(table(("operator", "case", "tried", "default us", "tuned us", "gain", "choice"), rows))
 
 
-def _checked_call(calls_of: Any, device: Device, case: "Case") -> Iterator[Any]:
+def _checked_calls(device: Device, case: Case) -> Iterator[Any]:
     """Python raises TypeError for an operator's missing or unknown argument."""
     try:
         for name, calls in calls_of(device, case):
@@ -138,20 +112,12 @@ def _checked_call(calls_of: Any, device: Device, case: "Case") -> Iterator[Any]:
         raise ArgumentError(f"tune: {error}") from None
 
 
-def _case(options: Namespace) -> "Case":
-    from hostrt.bench.tunable import Case
-
+def _case(options: Namespace) -> Case:
     texts = run_values.pairs(options.assignments)
-    shapes: dict[str, tuple[int, ...]] = {
-        name: run_values.sizes(f"the shape of {name}", texts.pop(name)) for name in ("x", "codebook") if name in texts
-    }
-    return Case(
-        options.name,
-        shapes,
-        {name: _value(text) for name, text in texts.items()},
-        options.dtype or "f32",
-        options.layout,
-    )
+    arrays = [name for name in ["x", "codebook"] if name in texts]
+    shapes = {name: run_values.sizes(f"the shape of {name}", texts.pop(name)) for name in arrays}
+    others = {name: _value(text) for name, text in texts.items()}
+    return Case(options.name, shapes, others, options.dtype or "f32", options.layout)
 
 
 def _value(text: str) -> Any:

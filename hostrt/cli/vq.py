@@ -1,28 +1,24 @@
 """`hostrt vq`, and its actions `encode` and `decode`."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
+from hostrt import vq
 from hostrt.cli import vq_search, vq_train
+from hostrt.cli import vq_shared as shared
 from hostrt.cli.options import Commands, add_command, check_outputs
-from hostrt.cli.vq_shared import (
-    FILES,
-    INDEX_FILES,
-    add_shared_options,
-    codes_of,
-    files_of,
-    interruptible,
-    on_device,
-    open_rows,
-    warn,
-)
+from hostrt.data import writing
+from hostrt.data.formats.stored import Output
 from hostrt.errors import ArgumentError
+from hostrt.integers import spans
+from hostrt.operators.batches import NARROWEST_ROW
 from hostrt.tables import printable
+from hostrt.vq.nearest.compact import check_model, compact_array, fingerprint, index_dtype
 
 INDEX_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
 # Values read or written between two updates of the progress bar.
@@ -36,7 +32,7 @@ def register(commands: Commands) -> None:
     )
     vq_train.register(actions)
     for name, run, source, files, suffixes in (
-        ("encode", encode, "DATA", FILES, INDEX_FILES),
+        ("encode", encode, "DATA", shared.FILES, shared.INDEX_FILES),
         ("decode", decode, "INDICES", "what `encode` wrote", ".npy, .npz, .safetensors, .parquet or .fvecs"),
     ):
         parser = add_command(actions, name, run)
@@ -44,7 +40,7 @@ def register(commands: Commands) -> None:
             "model", type=Path, metavar="CODEBOOK", help="a file that `train` or a model's `save` wrote"
         )
         parser.add_argument("data", type=Path, metavar=source, help=files)
-        add_shared_options(parser, f"the file to write: {suffixes}")
+        shared.add_options(parser, f"the file to write: {suffixes}")
         if run is encode:
             parser.add_argument(
                 "--dtype", choices=INDEX_TYPES, default="int32", metavar="TYPE", help="such as uint8; default: int32"
@@ -62,47 +58,34 @@ def decode(options: Namespace) -> None:
     _convert(options, "decode")
 
 
-def _encode(model: Any, dtype: np.dtype[Any], rows: Any) -> Any:
-    from hostrt.vq.nearest.compact import compact_array
-
-    return compact_array(type(model).__name__, model.encode(rows), dtype)
-
-
 def _convert(options: Namespace, action: str) -> None:
-    from tqdm import tqdm
-
-    from hostrt import vq
-    from hostrt.data import writing
-    from hostrt.data.formats.stored import Output
-    from hostrt.operators.batches import NARROWEST_ROW, spans
-    from hostrt.vq.nearest.compact import check_model, fingerprint, index_dtype
-
     name, suffixes = ("indices", writing.INDEX_SUFFIXES) if action == "encode" else ("rows", writing.ROW_SUFFIXES)
-    check_outputs([options.output], files_of(options.model, options.data))
+    check_outputs([options.output], shared.files_of(options.model, options.data))
     writing.check_suffix(options.output, name, suffixes)
     model = vq.load(options.model)
-    function: Callable[[Any], Any] = getattr(model, action)
-    if action == "encode":
-        dtype = index_dtype("encode", options.dtype, codes_of(model).shape[-2])
-        function = partial(_encode, model, dtype)
-    row_axes = int(action == "encode" or codes_of(model).ndim == 3)
-    source, stored_shape = open_rows(options.data, options.key, action, row_axes, action == "decode")
-    if action == "decode":
-        check_model(f"cannot decode with {options.model}", source, codes_of(model))
-    maker = fingerprint(codes_of(model)) if action == "encode" else None
+    codes, encodes = shared.codes_of(model), action == "encode"
+    dtype = index_dtype("encode", options.dtype, codes.shape[-2]) if encodes else None
+    row_axes = int(encodes or codes.ndim == 3)
+    source, stored_shape = shared.open_rows(options.data, options.key, action, row_axes, not encodes)
+    if not encodes:
+        check_model(f"cannot decode with {options.model}", source, codes)
+    maker = fingerprint(codes) if encodes else None
+
+    def function(rows: Any) -> Any:
+        return model.decode(rows) if dtype is None else compact_array(type(model).__name__, model.encode(rows), dtype)
 
     def blocks(step: int) -> Iterator[Any]:
         missing = 0
         with tqdm(desc=action, total=len(source), unit="row", disable=options.quiet) as bar:
             for span in spans(len(source), step):
                 block = function(source[span])
-                missing += int(np.count_nonzero(block < 0)) if action == "encode" else 0
+                missing += int(np.count_nonzero(block < 0)) if encodes else 0
                 yield block
                 bar.update(span.stop - span.start)
         if missing:
-            warn(f"{options.data} has rows that hold NaN or inf, so {missing:,} of the indices are -1")
+            shared.warn(f"{options.data} has rows that hold NaN or inf, so {missing:,} of the indices are -1")
 
-    with interruptible(), on_device(options):
+    with shared.interruptible(), shared.on_device(options):
         try:
             # An empty block checks the rows' width and dtype, and shows the form of the result.
             empty = function(source[:0])

@@ -8,22 +8,19 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from tqdm import tqdm
 
+from hostrt import vq
+from hostrt.cli import vq_shared as shared
 from hostrt.cli.options import Commands, add_command, check_outputs
-from hostrt.cli.vq_shared import (
-    FILES,
-    INDEX_FILES,
-    add_shared_options,
-    codes_of,
-    files_of,
-    interruptible,
-    on_device,
-    open_rows,
-    warn,
-    warnings_shown,
-)
+from hostrt.data import writing
+from hostrt.data.formats.stored import Output
+from hostrt.data.lazy import Column
 from hostrt.errors import ArgumentError
+from hostrt.integers import spans
 from hostrt.tables import printable
+from hostrt.vq.nearest.compact import check_model
+from hostrt.vq.nearest.search_methods import MAX_K
 
 METRICS = ("l2", "cosine", "dot")
 # The values of a block of queries, or of its results. The base is read once for each block.
@@ -34,27 +31,24 @@ Search = Callable[[Any], tuple[Any, Any]]
 
 def register(actions: Commands) -> None:
     parser = add_command(actions, "search", search)
-    parser.add_argument("queries", type=Path, metavar="QUERIES", help=f"rows (..., D): {FILES}")
+    parser.add_argument("queries", type=Path, metavar="QUERIES", help=f"rows (..., D): {shared.FILES}")
     parser.add_argument("base", type=Path, metavar="BASE", help="the rows to search, or with --model their indices")
     parser.add_argument("-k", "--neighbours", type=int, default=10, metavar="N", help="from 1 to 1024 (default: 10)")
     parser.add_argument("--metric", choices=METRICS, help="default: the model's, or else l2")
     parser.add_argument("--model", type=Path, metavar="CODEBOOK", help="what `encode` made BASE with")
     parser.add_argument("--distances", type=Path, metavar="FILE", help="also write the float32 distances")
     parser.add_argument("--query-key", metavar="NAME", help="as --key, which is for BASE, but for QUERIES")
-    add_shared_options(parser, f"the file of int32 indices to write: {INDEX_FILES}")
+    shared.add_options(parser, f"the file of int32 indices to write: {shared.INDEX_FILES}")
 
 
 def search(options: Namespace) -> None:
     """Write the indices of each query's nearest rows, exactly and nearest first: -1 where no row is left."""
-    from hostrt.data import writing
-    from hostrt.data.formats.stored import Output
-
     _check_options(options)
     k = options.neighbours
-    queries, stored_shape = open_rows(options.queries, options.query_key, "search for")
+    queries, stored_shape = shared.open_rows(options.queries, options.query_key, "search for")
     shape, function = (*stored_shape[:-1], k), _searcher(options)
     # A file takes one array at a time, so the distances wait in another.
-    with interruptible(), warnings_shown(), on_device(options), _spool(options) as spool:
+    with shared.interruptible(), shared.warnings_shown(), shared.on_device(options), _spool(options) as spool:
         try:
             blocks = _indices(options, function, queries, spool)
             stored = writing.write(options.output, Output("indices", shape, (k,), np.dtype(np.int32), blocks))
@@ -70,29 +64,22 @@ def search(options: Namespace) -> None:
 
 
 def _check_options(options: Namespace) -> None:
-    from hostrt.data import writing
-    from hostrt.vq.nearest.search_methods import MAX_K
-
     if not 1 <= options.neighbours <= MAX_K:
         raise ArgumentError(f"-k must be from 1 to {MAX_K:,}, got {options.neighbours}")
     named = {name: path for name, path in (("indices", options.output), ("distances", options.distances)) if path}
-    check_outputs([*named.values()], files_of(options.queries, options.base, options.model))
+    check_outputs([*named.values()], shared.files_of(options.queries, options.base, options.model))
     for name, path in named.items():
         writing.check_suffix(path, name, writing.INDEX_SUFFIXES)
 
 
 def _searcher(options: Namespace) -> Search:
-    from hostrt import vq
-    from hostrt.data.lazy import Column
-    from hostrt.vq.nearest.compact import check_model
-
     k = options.neighbours
     if not options.model:
-        base, metric = open_rows(options.base, options.key, "search")[0], options.metric or "l2"
+        base, metric = shared.open_rows(options.base, options.key, "search")[0], options.metric or "l2"
         return partial(vq.search, base=base, k=k, metric=metric)
     model = vq.load(options.model)
-    metric, codes = options.metric or getattr(model, "metric", "l2"), codes_of(model)
-    base = open_rows(options.base, options.key, "search", codes.ndim - 2, integers=True)[0]
+    metric, codes = options.metric or getattr(model, "metric", "l2"), shared.codes_of(model)
+    base = shared.open_rows(options.base, options.key, "search", codes.ndim - 2, integers=True)[0]
     check_model(f"cannot search with {options.model}", base, codes)
     if codes.ndim == 2:  # a single codebook is a quantizer of one stage
         model, base = vq.ResidualQuantizer(1, len(codes)), Column(base)
@@ -105,10 +92,6 @@ def _spool(options: Namespace) -> IO[bytes]:
 
 
 def _indices(options: Namespace, function: Search, queries: Any, spool: IO[bytes]) -> Iterator[Any]:
-    from tqdm import tqdm
-
-    from hostrt.operators.batches import spans
-
     unanswered, step = 0, max(BLOCK_VALUES // max(queries.shape[1], options.neighbours), 1)
     with tqdm(desc="search", total=len(queries), unit="query", disable=options.quiet) as bar:
         # With no queries, an empty block still checks the files against each other.
@@ -120,7 +103,7 @@ def _indices(options: Namespace, function: Search, queries: Any, spool: IO[bytes
             yield indices
             bar.update(len(indices))
     if unanswered:
-        warn(
+        shared.warn(
             f"{unanswered:,} of the queries got an index of -1: they hold NaN or inf, "
             f"or {options.base} has fewer than {options.neighbours:,} rows that do not"
         )

@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from hostrt.cli.options import add_device_options
+from hostrt.data import reading
+from hostrt.data.folders import walk
+from hostrt.data.formats.stored import Request
 from hostrt.errors import ArgumentError
 from hostrt.runtime import Device
 from hostrt.tables import printable
@@ -19,7 +22,7 @@ FILES = "a .npy, .npz, .safetensors, .fvecs, .bvecs or .parquet file, or a folde
 INDEX_FILES = ".npy, .npz, .safetensors or .parquet"
 
 
-def add_shared_options(parser: ArgumentParser, output: str) -> None:
+def add_options(parser: ArgumentParser, output: str) -> None:
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help=output)
     parser.add_argument("--key", metavar="NAME", help="the array or column to read, where a file has several")
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress bar")
@@ -28,8 +31,6 @@ def add_shared_options(parser: ArgumentParser, output: str) -> None:
 
 def files_of(*paths: Path | None) -> list[Path]:
     """What reading these looks at: each file, or each folder and all that is below it."""
-    from hostrt.data.folders import walk
-
     return [each for path in paths if path for each in walk(path)]
 
 
@@ -37,9 +38,6 @@ def open_rows(
     path: Path, key: str | None, action: str, row_axes: int = 1, integers: bool = False
 ) -> tuple[Any, tuple[int, ...]]:
     """The rows of a file, and the shape that they are stored in. Those of several arrays have one leading axis."""
-    from hostrt.data import reading
-    from hostrt.data.formats.stored import Request
-
     arrays = reading.open_arrays([path], Request(key, row_axes, integers))
     for array in arrays:
         if len(array.stored_shape) <= row_axes:

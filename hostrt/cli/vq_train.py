@@ -5,10 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
+from hostrt import vq
+from hostrt.cli import vq_shared as shared
 from hostrt.cli.options import Commands, add_command, check_outputs
-from hostrt.cli.vq_shared import FILES, add_shared_options, interruptible, on_device, warn, warnings_shown
+from hostrt.data import folders, reading, writing
 from hostrt.errors import ArgumentError, Error
+from hostrt.integers import spans
+from hostrt.operators.batches import NARROWEST_ROW
 from hostrt.tables import printable
 
 METHODS = ("kmeans", "ema", "residual", "product")
@@ -20,7 +25,7 @@ DRAWN_VALUES = 2**24
 
 def register(actions: Commands) -> None:
     training = add_command(actions, "train", train)
-    training.add_argument("data", type=Path, metavar="DATA", help=f"rows (..., D): {FILES}")
+    training.add_argument("data", type=Path, metavar="DATA", help=f"rows (..., D): {shared.FILES}")
     training.add_argument("-k", "--codes", type=int, default=256, metavar="N", help="in each codebook (default: 256)")
     training.add_argument("--method", choices=METHODS, help="default: kmeans, unless another's option is given")
     training.add_argument("--metric", choices=METRICS, default="l2", help="cosine is for kmeans and ema; default: l2")
@@ -32,15 +37,13 @@ def register(actions: Commands) -> None:
     training.add_argument("--iterations", type=int, metavar="N", help="at most, for each codebook; for ema, its steps")
     training.add_argument("--seed", type=int, default=0, help="default: 0")
     training.add_argument("--scheduler", metavar="ADDRESS", help="train on this Dask cluster, whose workers read DATA")
-    add_shared_options(training, "the .safetensors file to write")
+    shared.add_options(training, "the .safetensors file to write")
 
 
 def train(options: Namespace) -> None:
     """Train a codebook, and save it as a safetensors file."""
-    from hostrt.data import folders, reading, writing
-
     method = _method(options)
-    with interruptible(), warnings_shown():
+    with shared.interruptible(), shared.warnings_shown():
         # A model may lie among the shards, since reading the folder passes over it.
         check_outputs([options.output], folders.data_paths(options.data))
         writing.check_suffix(options.output, "a codebook", writing.MODEL_SUFFIXES)
@@ -51,7 +54,7 @@ def train(options: Namespace) -> None:
             with _cluster().connected(options.scheduler):
                 model = _fit(method, options, _cluster().from_files(rows.arrays, rows))
         else:
-            with on_device(options):
+            with shared.on_device(options):
                 model = _stream(options, rows) if method == "ema" else _fit(method, options, rows)
         model.save(options.output)
     print(printable(f"{options.output}: {model!r}, trained on {len(rows):,} rows of {rows.shape[1]}"))
@@ -81,8 +84,6 @@ def _method(options: Namespace) -> str:
 
 
 def _fit(method: str, options: Namespace, data: Any) -> Any:
-    from hostrt import vq
-
     settings: dict[str, Any] = {"random_state": options.seed, "verbose": not options.quiet}
     if options.iterations:
         settings["max_iter"] = options.iterations
@@ -99,11 +100,6 @@ def _fit(method: str, options: Namespace, data: Any) -> Any:
 
 def _stream(options: Namespace, rows: Any) -> Any:
     """A Codebook, trained on batches drawn at random from all the rows."""
-    from tqdm import tqdm
-
-    from hostrt import vq
-    from hostrt.operators.batches import NARROWEST_ROW, spans
-
     codebook = vq.Codebook(options.codes, rows.shape[1], metric=options.metric, seed=options.seed)
     random = np.random.default_rng(options.seed)
     steps, size = options.iterations or DEFAULT_EMA_STEPS, options.batch_size or DEFAULT_BATCH_SIZE
@@ -117,7 +113,7 @@ def _stream(options: Namespace, rows: Any) -> Any:
     if not codebook.steps:
         raise ArgumentError(f"{options.data} must hold rows without NaN or inf, and no batch had one")
     if codebook.usage < 1:
-        warn(f"only {round(codebook.usage * options.codes):,} of the {options.codes:,} codes are in use")
+        shared.warn(f"only {round(codebook.usage * options.codes):,} of the {options.codes:,} codes are in use")
     return codebook
 
 

@@ -120,7 +120,7 @@ def test_new_says_when_pytest_is_missing(command, monkeypatch, tmp_path):
     assert "pip install pytest" in command("new", "second", "-o", tmp_path)
 
 
-@pytest.mark.parametrize("name", [each.__name__.rpartition(".")[2] for each in cli._COMMANDS] + ["show", "vq train"])
+@pytest.mark.parametrize("name", [*cli._MODULES, "show", "vq train"])
 def test_every_command_and_flag_is_in_the_manual(capsys, name):
     with pytest.raises(SystemExit):
         main([*name.split(), "--help"])
