@@ -6,14 +6,14 @@ from typing import Any
 from hostrt.errors import ArgumentError
 from hostrt.nn.geometry import Axis, Padding, Sizes, checked_shape, divisor, fixed_axes, per_axis
 from hostrt.nn.operands import spatial_shape
-from hostrt.nn.ranks import Function, for_each_rank
-from hostrt.nn.windowed import backward, forward
+from hostrt.nn.ranks import Function
+from hostrt.nn.windowed import Pooling
 from hostrt.operators.arguments import check_floats, flag
 from hostrt.runtime import Tensor
 
 
-def _max_pool(name: str, rank: int) -> Function:
-    def max_pool(
+def max_pool(name: str, rank: int) -> Function:
+    def forward(
         x: Tensor,
         kernel_size: Sizes,
         stride: Sizes | None = None,
@@ -28,13 +28,13 @@ def _max_pool(name: str, rank: int) -> Function:
         misses the input gives -inf and -1.
         """
         axes = fixed_axes(name, spatial_shape(name, x, rank), kernel_size, stride, padding, dilation, ceil_mode)
-        return forward(name, "argmax" if flag(name, "return_indices", return_indices) else "max", axes, x)
+        return Pooling("argmax" if flag(name, "return_indices", return_indices) else "max", axes).forward(name, x)
 
-    return max_pool
+    return forward
 
 
-def _max_pool_backward(name: str, rank: int) -> Function:
-    def max_pool_backward(
+def max_pool_backward(name: str, rank: int) -> Function:
+    def backward(
         grad_output: Tensor,
         input_shape: Sequence[int],
         indices: Tensor,
@@ -52,13 +52,13 @@ def _max_pool_backward(name: str, rank: int) -> Function:
         check_floats(name, "grad_output", grad_output)
         shape = checked_shape(name, "input_shape", input_shape, rank)
         axes = fixed_axes(name, shape[-rank:], kernel_size, stride, padding, dilation, ceil_mode)
-        return backward(name, "max", axes, shape, grad_output, indices)
+        return Pooling("max", axes).backward(name, shape, grad_output, indices)
 
-    return max_pool_backward
+    return backward
 
 
-def _avg_pool(name: str, rank: int) -> Function:
-    def avg_pool(
+def avg_pool(name: str, rank: int) -> Function:
+    def forward(
         x: Tensor,
         kernel_size: Sizes,
         stride: Sizes | None = None,
@@ -72,13 +72,13 @@ def _avg_pool(name: str, rank: int) -> Function:
         """The mean of each window, summed in float32. What `ceil_mode` adds is never counted."""
         axes = average_axes(name, spatial_shape(name, x, rank), kernel_size, stride, padding, dilation, ceil_mode)
         counts_padding = flag(name, "count_include_pad", count_include_pad)
-        return forward(name, "avg", axes, x, counts_padding, divisor(name, divisor_override))
+        return Pooling("avg", axes, counts_padding, divisor(name, divisor_override)).forward(name, x)
 
-    return avg_pool
+    return forward
 
 
-def _avg_pool_backward(name: str, rank: int) -> Function:
-    def avg_pool_backward(
+def avg_pool_backward(name: str, rank: int) -> Function:
+    def backward(
         grad_output: Tensor,
         input_shape: Sequence[int],
         kernel_size: Sizes,
@@ -95,9 +95,9 @@ def _avg_pool_backward(name: str, rank: int) -> Function:
         shape = checked_shape(name, "input_shape", input_shape, rank)
         axes = average_axes(name, shape[-rank:], kernel_size, stride, padding, dilation, ceil_mode)
         counts_padding = flag(name, "count_include_pad", count_include_pad)
-        return backward(name, "avg", axes, shape, grad_output, None, counts_padding, divisor(name, divisor_override))
+        return Pooling("avg", axes, counts_padding, divisor(name, divisor_override)).backward(name, shape, grad_output)
 
-    return avg_pool_backward
+    return backward
 
 
 def average_axes(name: str, spatial: tuple[int, ...], *window: Any) -> tuple[Axis, ...]:
@@ -116,13 +116,3 @@ def _is_pytorch_form(name: str, padding: Any, dilation: Any) -> bool:
     except ArgumentError:
         return False
     return max(per_axis(name, "dilation", dilation, 3, 1)) == 1
-
-
-max_pool1d, max_pool2d, max_pool3d = for_each_rank("max_pool{}d", _max_pool, "x")
-avg_pool1d, avg_pool2d, avg_pool3d = for_each_rank("avg_pool{}d", _avg_pool, "x")
-max_pool1d_backward, max_pool2d_backward, max_pool3d_backward = for_each_rank(
-    "max_pool{}d_backward", _max_pool_backward, "grad_output", "indices"
-)
-avg_pool1d_backward, avg_pool2d_backward, avg_pool3d_backward = for_each_rank(
-    "avg_pool{}d_backward", _avg_pool_backward, "grad_output"
-)

@@ -40,7 +40,6 @@ class Axis:
     def __post_init__(self) -> None:
         inputs, outputs, stride, parts, extent = self.inputs, self.outputs, self.stride, self.parts, self.extent
         longest, last_start = (parts - gcd(stride, parts) + extent) // parts, (outputs - 1) * stride // parts
-        self.window = extent, stride, self.padding
         # The most input positions that one window has, and the most windows that span one input position.
         self.taps, self.windows = min(ceil_div(longest, self.dilation), inputs), min(ceil_div(extent, stride), outputs)
         self.is_padded, self.overhangs = self.padded > inputs, last_start + extent > self.padded

@@ -7,9 +7,9 @@ from typing import Any
 from hostrt.errors import ArgumentError
 from hostrt.nn.fixed import average_axes
 from hostrt.nn.geometry import Axis, Sizes, fixed_axes, pooled_size
-from hostrt.nn.operands import INDEX, in_kernel_layout, new_result, require_shape, spatial_shape
-from hostrt.nn.ranks import Function, for_each_rank
-from hostrt.nn.windowed import pool
+from hostrt.nn.operands import in_kernel_layout, new_result, require_shape, spatial_shape
+from hostrt.nn.ranks import Function
+from hostrt.nn.windowed import Pooling
 from hostrt.operators.arguments import check_floats
 from hostrt.operators.conversions import in_layout
 from hostrt.operators.kernels import builtin, format_of, formats
@@ -19,8 +19,8 @@ from hostrt.runtime import Tensor
 _POWER, _POWER_OR_ZERO, _MAGNITUDE, _SIGN = range(4)
 
 
-def _lp_pool(name: str, rank: int) -> Function:
-    def lp_pool(
+def lp_pool(name: str, rank: int) -> Function:
+    def forward(
         x: Tensor, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
     ) -> Tensor:
         """(sum of x ** p) ** (1 / p) over each window, for p = `norm_type`.
@@ -29,14 +29,13 @@ def _lp_pool(name: str, rank: int) -> Function:
         scaled up to a whole one, and p = inf or -inf gives the largest or smallest magnitude.
         """
         p, axes = _checked(name, spatial_shape(name, x, rank), norm_type, kernel_size, stride, 0, 1, ceil_mode)
-        x = in_kernel_layout(x, rank)
-        return _norm(name, p, axes, x, new_result(name, x, pooled_size(axes), widens=True))
+        return _norm(name, p, axes, x)
 
-    return lp_pool
+    return forward
 
 
-def _lp_pool_backward(name: str, rank: int) -> Function:
-    def lp_pool_backward(
+def lp_pool_backward(name: str, rank: int) -> Function:
+    def backward(
         grad_output: Tensor,
         x: Tensor,
         norm_type: float,
@@ -51,10 +50,9 @@ def _lp_pool_backward(name: str, rank: int) -> Function:
         require_shape(name, "grad_output", grad_output, (*x.shape[:-rank], *pooled_size(axes)))
         if grad_output.dtype != x.dtype:
             raise ArgumentError(f"{name}: grad_output must have the dtype of x, {x.dtype}, got {grad_output.dtype}")
-        x = in_kernel_layout(x, rank)
-        return _norm(name, p, axes, x, new_result(name, x, spatial, widens=True), in_layout(grad_output, x.layout))
+        return _norm(name, p, axes, x, grad_output)
 
-    return lp_pool_backward
+    return backward
 
 
 def _checked(name: str, spatial: tuple[int, ...], norm_type: Any, *window: Any) -> tuple[float, tuple[Axis, ...]]:
@@ -63,49 +61,37 @@ def _checked(name: str, spatial: tuple[int, ...], norm_type: Any, *window: Any) 
     return float(norm_type), (fixed_axes if math.isinf(norm_type) else average_axes)(name, spatial, *window)
 
 
-def _norm(
-    name: str, p: float, axes: tuple[Axis, ...], x: Tensor, result: Tensor, gradient: Tensor | None = None
-) -> Tensor:
-    """Fills `result` with the forward's output, or with the input's gradient if it is given that of the output."""
+def _norm(name: str, p: float, axes: tuple[Axis, ...], x: Tensor, gradient: Tensor | None = None) -> Tensor:
+    """The forward's output, or the input's gradient if it is given that of the output."""
+    x = in_kernel_layout(x, len(axes))
+    result = new_result(name, x, pooled_size(axes) if gradient is None else x.shape[-len(axes) :], widens=True)
+    gradient = None if gradient is None else in_layout(gradient, x.layout)
     if result.size:
-        mapped = x.device.empty(x.shape, layout=x.layout)
-        pooled = new_result(name, mapped, pooled_size(axes))
-        (_extreme if math.isinf(p) else _finite)(p, axes, x, mapped, pooled, result, gradient)
+        (_extreme if math.isinf(p) else _finite)(name, p, axes, x, result, gradient)
     return result
 
 
-def _finite(
-    p: float, axes: tuple[Axis, ...], x: Tensor, powers: Tensor, means: Tensor, result: Tensor, gradient: Tensor | None
-) -> None:
-    window = math.prod([axis.extent for axis in axes])
+def _finite(name: str, p: float, axes: tuple[Axis, ...], x: Tensor, result: Tensor, gradient: Tensor | None) -> None:
+    window, powers = math.prod([axis.extent for axis in axes]), x.device.empty(x.shape, layout=x.layout)
     _map(_POWER, x, powers, exponent=p)
-    pool("avg", False, axes, powers, means)
+    means = Pooling("avg", axes).forward(name, powers)
     if gradient is None:
         _map(_POWER, means, result, exponent=1 / p, scale=window)
         return
     shares = x.device.allocate(means.spec)
     _map(_POWER_OR_ZERO, means, shares, gradient, exponent=1 / p - 1, scale=window, gain=window)
-    pool("avg", True, axes, shares, powers)
+    Pooling("avg", axes).fill(powers, shares, backward=True)
     _map(_POWER, x, result, powers, exponent=p - 1)
 
 
-def _extreme(
-    p: float,
-    axes: tuple[Axis, ...],
-    x: Tensor,
-    magnitudes: Tensor,
-    extremes: Tensor,
-    result: Tensor,
-    gradient: Tensor | None,
-) -> None:
+def _extreme(name: str, p: float, axes: tuple[Axis, ...], x: Tensor, result: Tensor, gradient: Tensor | None) -> None:
+    magnitudes = x.device.empty(x.shape, layout=x.layout)
     _map(_MAGNITUDE, x, magnitudes, gain=math.copysign(1, p))
     if gradient is None:
-        pool("max", False, axes, magnitudes, extremes)
-        _map(_MAGNITUDE, extremes, result)
+        _map(_MAGNITUDE, Pooling("max", axes).forward(name, magnitudes), result)
         return
-    indices = x.device.empty(extremes.shape, INDEX, layout=x.layout)
-    pool("argmax", False, axes, magnitudes, extremes, indices)
-    pool("max", True, axes, gradient, magnitudes, indices)
+    _, indices = Pooling("argmax", axes).forward(name, magnitudes)
+    Pooling("max", axes).fill(magnitudes, gradient, indices, backward=True)
     _map(_SIGN, x, result, magnitudes)
 
 
@@ -119,9 +105,3 @@ def _map(function: int, source: Tensor, result: Tensor, factor: Tensor | None = 
         factor_format=format_of(source if factor is None else factor),
         **{"exponent": 1.0, "scale": 1.0, "gain": 1.0, **numbers, **formats(source, result)},
     )
-
-
-lp_pool1d, lp_pool2d, lp_pool3d = for_each_rank("lp_pool{}d", _lp_pool, "x")
-lp_pool1d_backward, lp_pool2d_backward, lp_pool3d_backward = for_each_rank(
-    "lp_pool{}d_backward", _lp_pool_backward, "x", "grad_output"
-)

@@ -61,7 +61,7 @@ def new_result(name: str, like: Tensor, spatial: tuple[int, ...], dtype: Any = N
     return result
 
 
-def outer_and_inner(tensor: Tensor, rank: int) -> tuple[int, ...]:
+def outer_and_inner(tensor: Tensor, rank: int) -> tuple[int, int]:
     """How many planes are stored one after another, and how many are interleaved in each of those."""
-    shape, _, layout, _, _, _ = tensor.spec
-    return shape[:2] if layout == CHANNELS_LAST else (math.prod(shape[:-rank]), 1)
+    shape = tensor.shape
+    return (shape[0], shape[1]) if tensor.layout == CHANNELS_LAST else (math.prod(shape[:-rank]), 1)

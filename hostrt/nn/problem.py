@@ -3,18 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from hostrt.backends.protocol import DeviceInfo
 from hostrt.nn.geometry import Axis
 from hostrt.operators.kernels import FORMATS, builtin
 from hostrt.registry import Kernel
-from hostrt.registry.needs import unsupported_reason
 
 # Pooling along one axis and then the others pays once each input lies in this many windows.
 SEPARABLE_OVERLAP = 4
-# What every method's kernels are chosen and specialized by: the operation, whether it is backward, the source's and
-# the result's type, and the values of `_TRAIT_CONSTANTS`.
-Traits = tuple[str, bool, str, str, bool, bool, bool, bool]
-_TRAIT_CONSTANTS = "counts_padding", "adaptive", "volumetric", "interleaved"
 
 
 @dataclass(unsafe_hash=True)
@@ -51,10 +45,6 @@ class Problem:
         self.has_wide_products = z.has_wide_products or y.has_wide_products or x.has_wide_products
         # Whether the kernels that take a height and a width as `FastAxis` can run this.
         self.suits_fast_axes = z.is_unit and self.is_dense and not self.has_wide_products
-        self.traits: Traits = (
-            self.operation, self.backward, self.source_type, self.result_type,
-            self.counts_padding and self.is_padded, self.is_adaptive, not z.is_unit, self.inner > 1,
-        )  # fmt: skip
 
     def image_shapes(self) -> tuple[tuple[int, ...], ...]:
         """The source and the result as (outer, height, width, inner)."""
@@ -67,9 +57,6 @@ class Specialized(NamedTuple):
     kernel: Kernel
     constants: dict[str, Any]
 
-    def runs_on(self, info: DeviceInfo) -> bool:
-        return unsupported_reason(self.kernel, info, self.constants) is None
-
 
 class KernelCall(NamedTuple):
     """All of a dispatch but its tensors. Those are viewed in these shapes, which give the kernel its other scalars."""
@@ -80,12 +67,14 @@ class KernelCall(NamedTuple):
     result_shape: int | tuple[int, ...]
 
 
-def specialized(method: str, traits: Traits, **constants: int) -> Specialized:
-    """A method's kernel, with these constants and those of the traits that it declares."""
-    operation, backward, source_type, result_type, *values = traits
-    kernel = builtin(f"{operation}_pool_{method}{'_backward' * backward}")
-    known = dict(zip(_TRAIT_CONSTANTS, map(int, values), strict=True))
-    known |= {"source_format": FORMATS[source_type], "result_format": FORMATS[result_type]}
+def specialized(method: str, problem: Problem, **constants: int) -> Specialized:
+    """A method's kernel, with these constants and whichever of the problem's own it declares."""
+    kernel = builtin(f"{problem.operation}_pool_{method}{'_backward' * problem.backward}")
+    known = {"source_format": FORMATS[problem.source_type], "result_format": FORMATS[problem.result_type]}
+    known |= {"counts_padding": problem.counts_padding and problem.is_padded, "adaptive": problem.is_adaptive}
+    known |= {"volumetric": not problem.z.is_unit, "interleaved": problem.inner > 1}
+    for name, axis in zip("zyx", problem.axes, strict=True):
+        known |= {f"kernel_{name}": axis.extent, f"stride_{name}": axis.stride, f"padding_{name}": axis.padding}
     known |= constants
     return Specialized(kernel, {name: int(known.get(name, default)) for name, default in kernel.defaults.items()})
 
@@ -95,14 +84,15 @@ def magic(divisor: int) -> int:
     return (((1 << (divisor - 1).bit_length()) - divisor) << 32) // divisor + 1
 
 
-def fast_divisor(name: str, value: int) -> dict[str, int]:
-    """The scalars of a `FastDivisor`."""
-    return {f"{name}_value": value, f"{name}_magic": magic(value)}
+def fast_divisors(**values: int) -> dict[str, int]:
+    """The scalars of a `FastDivisor` of each name."""
+    multipliers = {f"{name}_magic": magic(value) for name, value in values.items()}
+    return {f"{name}_value": value for name, value in values.items()} | multipliers
 
 
 def axis_scalars(name: str, axis: Axis, *sizes: str, is_fast: bool = True) -> dict[str, int]:
     """Those of a `FastAxis` or an `ExactAxis`. `sizes` is whichever of "inputs" and "outputs" no shape gives."""
     scalars = {f"{name}_{field}": getattr(axis, field) for field in (*sizes, "extent", "dilation", "padding", "padded")}
-    for field, value in (f"{name}_stride", axis.stride), (f"{name}_parts", axis.parts):
-        scalars |= fast_divisor(field, value) if is_fast else {f"{field}_value": value}
+    divisors = {f"{name}_stride": axis.stride, f"{name}_parts": axis.parts}
+    scalars |= fast_divisors(**divisors) if is_fast else {f"{key}_value": each for key, each in divisors.items()}
     return scalars

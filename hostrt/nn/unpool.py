@@ -15,14 +15,14 @@ from hostrt.nn.operands import (
     require_shape,
     spatial_shape,
 )
-from hostrt.nn.ranks import Function, for_each_rank
+from hostrt.nn.ranks import Function
 from hostrt.operators.arguments import check_floats
 from hostrt.operators.kernels import builtin, formats
 from hostrt.runtime import Tensor
 
 
-def _max_unpool(name: str, rank: int) -> Function:
-    def max_unpool(
+def max_unpool(name: str, rank: int) -> Function:
+    def forward(
         x: Tensor,
         indices: Tensor,
         kernel_size: Sizes,
@@ -35,7 +35,7 @@ def _max_unpool(name: str, rank: int) -> Function:
         An index out of range is skipped, and the last of duplicate indices wins.
         """
         spatial = spatial_shape(name, x, rank)
-        sizes = _unpooled_size(name, x.shape, spatial, kernel_size, stride, padding, output_size)
+        sizes = _unpooled_size(name, rank, x.shape, kernel_size, stride, padding, output_size)
         require_shape(name, "indices", indices, x.shape)
         x = in_kernel_layout(x, rank)
         result, indices = new_result(name, x, sizes, widens=True), checked_indices(name, indices, x.layout)
@@ -48,11 +48,11 @@ def _max_unpool(name: str, rank: int) -> Function:
             take(x, claims, result, outer, inner, bias=1)
         return result
 
-    return max_unpool
+    return forward
 
 
-def _max_unpool_backward(name: str, rank: int) -> Function:
-    def max_unpool_backward(grad_output: Tensor, indices: Tensor) -> Tensor:
+def max_unpool_backward(name: str, rank: int) -> Function:
+    def backward(grad_output: Tensor, indices: Tensor) -> Tensor:
         """The input's gradient: for each index, the gradient at the position that it names, or else 0."""
         check_floats(name, "grad_output", grad_output)
         spatial = checked_shape(name, "indices", indices.shape, rank)[-rank:]
@@ -61,33 +61,23 @@ def _max_unpool_backward(name: str, rank: int) -> Function:
         gradient = in_kernel_layout(grad_output, rank)
         result, indices = new_result(name, gradient, spatial), checked_indices(name, indices, gradient.layout)
         if result.size:
-            outer, inner = outer_and_inner(gradient, rank)
-            take(gradient, indices, result, outer, inner)
+            take(gradient, indices, result, *outer_and_inner(gradient, rank))
         return result
 
-    return max_unpool_backward
+    return backward
 
 
 def _unpooled_size(
-    name: str,
-    shape: tuple[int, ...],
-    spatial: tuple[int, ...],
-    kernel_size: Any,
-    stride: Any,
-    padding: Any,
-    output_size: Any,
+    name: str, rank: int, shape: tuple[int, ...], kernel_size: Any, stride: Any, padding: Any, output_size: Any
 ) -> tuple[int, ...]:
-    rank = len(spatial)
     kernels, paddings = per_axis(name, "kernel_size", kernel_size, rank, 1), per_axis(name, "padding", padding, rank, 0)
     strides = kernels if stride is None else per_axis(name, "stride", stride, rank, 1)
-    axes = zip(spatial, strides, kernels, paddings, strict=True)
+    axes = zip(shape[-rank:], strides, kernels, paddings, strict=True)
     sizes = [(size - 1) * step + kernel - 2 * pad for size, step, kernel, pad in axes]
     if output_size is not None:
         has_leading_axes = isinstance(output_size, tuple | list) and len(output_size) in (len(shape), rank + 2)
-        natural, sizes = (
-            sizes,
-            per_axis(name, "output_size", output_size[-rank:] if has_leading_axes else output_size, rank, 1),
-        )
+        wanted = output_size[-rank:] if has_leading_axes else output_size
+        natural, sizes = sizes, per_axis(name, "output_size", wanted, rank, 1)
         if any(abs(size - near) >= step for size, near, step in zip(sizes, natural, strides, strict=True)):
             raise ArgumentError(
                 f"{name}: output_size must be less than a stride away from {tuple(natural)}, got {output_size}"
@@ -107,9 +97,3 @@ def take(source: Tensor, indices: Tensor, result: Tensor, outer: int, inner: int
         index_bias=bias,
         **formats(source, result),
     )
-
-
-max_unpool1d, max_unpool2d, max_unpool3d = for_each_rank("max_unpool{}d", _max_unpool, "x", "indices")
-max_unpool1d_backward, max_unpool2d_backward, max_unpool3d_backward = for_each_rank(
-    "max_unpool{}d_backward", _max_unpool_backward, "grad_output", "indices"
-)

@@ -71,18 +71,13 @@ def _tunable(problem: Problem, info: DeviceInfo, default: str) -> Tunable:
 
     def all_settings(name: str) -> Iterator[Settings]:
         method = METHODS[name]
-        return (
-            {"method": name, **dict(zip(method.options, each, strict=True))}
-            for each in method.configurations(problem, info)
-        )
+        for each in method.configurations(problem, info):
+            yield {"method": name, **dict(zip(method.options, each, strict=True))}
 
     def alternatives() -> Iterator[Settings]:
         if problem.backward or problem.operation == "avg":
-            return (
-                each
-                for each in all_settings(default)
-                if each.get("threads_per_output") == first.get("threads_per_output")
-            )
+            threads = first.get("threads_per_output")
+            return (each for each in all_settings(default) if each.get("threads_per_output") == threads)
         return filter(None, chain.from_iterable(zip_longest(*map(all_settings, METHODS))))
 
     first = next(all_settings(default))
@@ -91,11 +86,8 @@ def _tunable(problem: Problem, info: DeviceInfo, default: str) -> Tunable:
 
 def _call_of(problem: Problem, info: DeviceInfo, settings: Settings) -> KernelCall | None:
     method = METHODS[settings["method"]]
-    return (
-        method.runnable(problem, info, tuple(map(settings.__getitem__, method.options)))
-        if method.suits(problem)
-        else None
-    )
+    configuration = tuple(settings[name] for name in method.options)
+    return method.runnable(problem, info, configuration) if method.suits(problem) else None
 
 
 def _favours_registers(problem: Problem) -> bool:

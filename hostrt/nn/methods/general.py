@@ -47,7 +47,7 @@ def _call(problem: Problem, lanes: int, threads_per_output: int, batch: int) -> 
 
 def _specialized_call(problem: Problem, **constants: int) -> KernelCall:
     kernel = specialized(
-        "general", problem.traits, group_size=GROUP_SIZE, wide_products=problem.has_wide_products, **constants
+        "general", problem, group_size=GROUP_SIZE, wide_products=problem.has_wide_products, **constants
     )
     scalars = {"inner": problem.inner, "divisor_override": problem.divisor_override}
     for name, axis in zip("zyx", problem.axes, strict=True):

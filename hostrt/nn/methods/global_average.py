@@ -19,14 +19,8 @@ def _preferred(problem: Problem) -> Configuration:
 
 def _call(problem: Problem, group_size: int, stores: int) -> KernelCall:
     positions, inner = problem.y.inputs * problem.x.inputs, problem.inner
-    kernel = specialized(
-        "global",
-        problem.traits,
-        group_size=group_size,
-        stores=stores,
-        planar=inner == 1,
-        load_width=gcd(inner, VECTOR),
-    )
+    layout = {"planar": inner == 1, "load_width": gcd(inner, VECTOR)}
+    kernel = specialized("global", problem, group_size=group_size, stores=stores, **layout)
     scalars = {
         "divisor_override": problem.divisor_override,
         "positions_magic": magic(positions),

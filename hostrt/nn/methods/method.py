@@ -8,7 +8,8 @@ from typing import NamedTuple
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.integers import ceil_div
 from hostrt.nn.geometry import Axis
-from hostrt.nn.problem import KernelCall, Problem, Specialized, axis_scalars, fast_divisor
+from hostrt.nn.problem import KernelCall, Problem, Specialized, axis_scalars, fast_divisors
+from hostrt.registry.needs import unsupported_reason
 
 VECTOR = 4
 # A large GPU is busy with this many threads.
@@ -33,8 +34,9 @@ class Method(NamedTuple):
         return next(filter(None, (self.runnable(problem, info, each) for each in self._nearest_first(problem))), None)
 
     def runnable(self, problem: Problem, info: DeviceInfo, configuration: Configuration) -> KernelCall | None:
-        call = self.call(problem, *configuration)
-        return call if call and call.specialized.runs_on(info) else None
+        if not (call := self.call(problem, *configuration)):
+            return None
+        return None if unsupported_reason(call.specialized.kernel, info, call.specialized.constants) else call
 
     def _nearest_first(self, problem: Problem) -> Iterator[Configuration]:
         yield (preferred := self.preferred(problem))
@@ -85,7 +87,6 @@ def regions(problem: Problem, capacity: int) -> tuple[int, int, int]:
 def call_on_regions(problem: Problem, kernel: Specialized, length: int, whole_planes: int) -> KernelCall:
     y, x = problem.y, problem.x
     scalars = {"length": length, "whole_planes": whole_planes}
-    for name, lines, axis in ("y", "rows", y), ("x", "columns", x):
-        scalars |= axis_scalars(name, axis, "inputs")
-        scalars |= fast_divisor(f"input_{lines}", axis.inputs) | fast_divisor(f"output_{lines}", axis.outputs)
+    scalars |= axis_scalars("y", y, "inputs") | fast_divisors(input_rows=y.inputs, output_rows=y.outputs)
+    scalars |= axis_scalars("x", x, "inputs") | fast_divisors(input_columns=x.inputs, output_columns=x.outputs)
     return KernelCall(kernel, scalars, (problem.outer, y.outputs, x.outputs), problem.result_count)

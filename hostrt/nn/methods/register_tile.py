@@ -3,8 +3,9 @@
 import math
 
 from hostrt.integers import ceil_div, even_share, gcd, round_up
+from hostrt.nn.geometry import Axis
 from hostrt.nn.methods.method import VECTOR, Configuration, Method
-from hostrt.nn.problem import KernelCall, Problem, Specialized, Traits, fast_divisor, specialized
+from hostrt.nn.problem import KernelCall, Problem, fast_divisors, specialized
 from hostrt.symbols import lifted
 
 MAX_TAPS, LONGEST_STRIDE = 32, 8
@@ -72,18 +73,39 @@ def _call(problem: Problem, rows: int, columns: int, group_size: int, staging: i
     if staging and (problem.inner > 1 or (staging == BOTH and not _can_stage_source(problem))):
         return None
     divisor, lanes = _common_divisor(problem) if problem.operation == "avg" else 0, gcd(problem.inner, VECTOR)
-    alignments = gcd(source_width, VECTOR), gcd(width, VECTOR)
-    configuration = min(rows, height), columns, group_size, staging
-    tile = _tile(problem.traits, (z.window, y.window, x.window), divisor != 0, lanes, alignments, configuration)
-    if tile is None:
+    backward, interleaved, narrow = problem.backward, problem.inner > 1, problem.result_type != "f32"
+    is_direct, routes = not (interleaved or staging), backward and problem.operation == "max"
+    # A tile must hold whole strides of a backward, and whole words of 16-bit results.
+    rows = round_up(min(rows, height), y.stride if backward else 1)
+    columns = round_up(columns, math.lcm(x.stride if backward else 1, 1 + (narrow and is_direct)))
+    step_y, step_x = (rows // y.stride, columns // x.stride) if backward else (rows * y.stride, columns * x.stride)
+    load_width = lanes if interleaved or staging == BOTH else gcd(gcd(source_width, VECTOR), step_x)
+    store_width = lanes if interleaved else gcd(gcd(width, VECTOR), columns)
+    spare = int(is_direct and store_width == 1 and columns % 2 == 0 and (narrow or backward))
+    shifts = load_width == 1 and problem.source_type != "f32" and not (interleaved or staging == BOTH or routes)
+    rows_before, patch_rows = _patch(y, rows, 1, backward)
+    columns_before, patch_columns = _patch(x, columns + spare, load_width // lanes, backward)
+    row_results = (columns + spare) * lanes
+    if patch_rows * patch_columns * (1 + routes) * lanes > MAX_PATCH_ELEMENTS or rows * row_results > MAX_TILE_ELEMENTS:
         return None
-    kernel, rows, columns, step_y = tile
+    if not backward and patch_rows * (rows + patch_columns * (staging == BOTH)) * row_results > MAX_UNROLLED_STEPS:
+        return None
+    if staging == BOTH and patch_columns > MAX_STAGED_COLUMNS:
+        return None
+    constants = {"group_size": group_size, "loads": ceil_div(step_y * step_x, VECTOR) + 1 if staging == BOTH else 0}
+    constants |= {"stores": staging and rows * columns // VECTOR + 1, "same_divisors": divisor != 0}
+    constants |= {"tile_rows": rows, "tile_columns": columns, "spare_columns": spare, "lanes": lanes}
+    constants |= {"store_width": store_width, "load_width": load_width + shifts}
+    constants |= {"patch_slices": ceil_div(z.extent, z.stride) if backward else z.extent, "patch_rows": patch_rows}
+    constants |= {"patch_accesses": ceil_div(patch_columns * lanes, load_width + shifts), "rows_before": rows_before}
+    constants |= {"columns_before": columns_before, "shifted_words": shifts * (patch_columns // 2 + 1)}
+    kernel = specialized("register_tile", problem, **constants)
     across, down = ceil_div(width, columns), ceil_div(height, rows)
     bands = group_size // across
     if staging == BOTH:
         # Beyond the first band's patch, each takes its step and its share of any rows between planes.
         gap, loaded = max(source_height - down * step_y, 0), (kernel.constants["loads"] * group_size - 1) * VECTOR
-        spare_rows = loaded // source_width - kernel.constants["patch_rows"] - 1 - gap
+        spare_rows = loaded // source_width - patch_rows - 1 - gap
         bands = min(bands, spare_rows * down // (down * step_y + gap) + 1)
     if staging and bands < 1:
         return None
@@ -95,57 +117,9 @@ def _call(problem: Problem, rows: int, columns: int, group_size: int, staging: i
         "source_size": problem.source_size,
         "result_size": problem.result_size,
         "padded_size": (z.padded, y.padded, x.padded),
-        **fast_divisor("lane_groups", lane_groups),
-        **fast_divisor("tiles_across", across),
-        **fast_divisor("tiles_down", down),
-        **fast_divisor("slices", slices),
+        **fast_divisors(lane_groups=lane_groups, tiles_across=across, tiles_down=down, slices=slices),
     }
     return KernelCall(kernel, scalars, problem.source_count, problem.result_count)
-
-
-def _tile(
-    traits: Traits,
-    windows: tuple[tuple[int, int, int], ...],
-    same_divisors: bool,
-    lanes: int,
-    alignments: tuple[int, int],
-    configuration: Configuration,
-) -> tuple[Specialized, int, int, int] | None:
-    """The kernel, its tile's rows and columns, and the source's rows from one tile to the next, if the tile fits.
-
-    `alignments` are the largest accesses that divide a row of the source and of the result.
-    """
-    operation, backward, source_type, result_type, *_, interleaved = traits
-    rows, columns, group_size, staging = configuration
-    ((extent_z, stride_z, _), (_, stride_y, _), (_, stride_x, _)), narrow = windows, result_type != "f32"
-    is_direct, routes = not (interleaved or staging), backward and operation == "max"
-    # A tile must hold whole strides of a backward, and whole words of 16-bit results.
-    rows = round_up(rows, stride_y if backward else 1)
-    columns = round_up(columns, math.lcm(stride_x if backward else 1, 1 + (narrow and is_direct)))
-    step_y, step_x = (rows // stride_y, columns // stride_x) if backward else (rows * stride_y, columns * stride_x)
-    load_width = lanes if interleaved or staging == BOTH else gcd(alignments[0], step_x)
-    store_width = lanes if interleaved else gcd(alignments[1], columns)
-    spare = int(is_direct and store_width == 1 and columns % 2 == 0 and (narrow or backward))
-    shifts = load_width == 1 and source_type != "f32" and not (interleaved or staging == BOTH or routes)
-    rows_before, patch_rows = _patch(*windows[1], rows, 1, backward)
-    columns_before, patch_columns = _patch(*windows[2], columns + spare, load_width // lanes, backward)
-    row_results = (columns + spare) * lanes
-    if patch_rows * patch_columns * (1 + routes) * lanes > MAX_PATCH_ELEMENTS or rows * row_results > MAX_TILE_ELEMENTS:
-        return None
-    if not backward and patch_rows * (rows + patch_columns * (staging == BOTH)) * row_results > MAX_UNROLLED_STEPS:
-        return None
-    if staging == BOTH and patch_columns > MAX_STAGED_COLUMNS:
-        return None
-    constants = {"group_size": group_size, "loads": ceil_div(step_y * step_x, VECTOR) + 1 if staging == BOTH else 0}
-    constants |= {"stores": staging and rows * columns // VECTOR + 1, "same_divisors": same_divisors}
-    constants |= {"tile_rows": rows, "tile_columns": columns, "spare_columns": spare, "lanes": lanes}
-    constants |= {"store_width": store_width, "load_width": load_width + shifts}
-    constants |= {"patch_slices": ceil_div(extent_z, stride_z) if backward else extent_z, "patch_rows": patch_rows}
-    constants |= {"patch_accesses": ceil_div(patch_columns * lanes, load_width + shifts), "rows_before": rows_before}
-    constants |= {"columns_before": columns_before, "shifted_words": shifts * (patch_columns // 2 + 1)}
-    for name, window in zip("zyx", windows, strict=True):
-        constants |= zip((f"kernel_{name}", f"stride_{name}", f"padding_{name}"), window, strict=True)
-    return specialized("register_tile", traits, **constants), rows, columns, step_y
 
 
 def _common_divisor(problem: Problem) -> int:
@@ -155,8 +129,9 @@ def _common_divisor(problem: Problem) -> int:
     return problem.divisor_override or are_whole * z.extent * y.extent * x.extent
 
 
-def _patch(extent: int, stride: int, padding: int, results: int, group: int, backward: bool) -> tuple[int, int]:
+def _patch(axis: Axis, results: int, group: int, backward: bool) -> tuple[int, int]:
     """How far a tile's patch starts before the tile's origin, and its length, in whole groups."""
+    extent, stride, padding = axis.extent, axis.stride, axis.padding
     if backward:
         before, reach = (extent - 1 - padding) // stride, (results - 1 + padding) // stride + 1
     else:

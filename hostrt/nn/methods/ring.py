@@ -2,7 +2,7 @@
 
 from hostrt.integers import ceil_div, even_share, round_up
 from hostrt.nn.methods.method import THREADS_TO_FILL_A_GPU, Method, windows_over
-from hostrt.nn.problem import KernelCall, Problem, axis_scalars, fast_divisor, specialized
+from hostrt.nn.problem import KernelCall, Problem, axis_scalars, fast_divisors, specialized
 
 OPTIONS = {"group_size": (32, 64, 128), "columns": (2, 4, 5, 6, 8)}
 # What a thread's registers hold, and the rows that keep it within the loop iterations that some drivers allow.
@@ -25,16 +25,10 @@ def _call(problem: Problem, group_size: int, columns: int) -> KernelCall | None:
     lane_groups, strips = problem.inner // lanes, ceil_div(x.inputs, columns)
     threads = problem.outer * lane_groups * strips
     band_rows = even_share(y.inputs, min(max(y.inputs * threads // THREADS_TO_FILL_A_GPU, y.taps), MAX_BAND_ROWS))
-    bands, window = ceil_div(y.inputs, band_rows), {"kernel_y": y.extent, "kernel_x": x.extent, "stride_x": x.stride}
-    kernel = specialized(
-        "ring", problem.traits, group_size=group_size, lanes=lanes, columns=columns, padding_x=x.padding, **window
-    )
+    bands = ceil_div(y.inputs, band_rows)
+    kernel = specialized("ring", problem, group_size=group_size, lanes=lanes, columns=columns)
     scalars = {"band_rows": band_rows, "threads": threads * bands, **axis_scalars("y", y), **axis_scalars("x", x)}
-    scalars |= {
-        **fast_divisor("lane_groups", lane_groups),
-        **fast_divisor("strips", strips),
-        **fast_divisor("bands", bands),
-    }
+    scalars |= fast_divisors(lane_groups=lane_groups, strips=strips, bands=bands)
     return KernelCall(kernel, scalars, *problem.image_shapes())
 
 

@@ -42,7 +42,7 @@ def _call(problem: Problem, group_size: int, stores: int, most_rounds: int) -> K
         return None
     kernel = specialized(
         "scattered",
-        problem.traits,
+        problem,
         group_size=group_size,
         stores=stores,
         rounds=repeats(problem.result_count // capacity * group_size, most_rounds),

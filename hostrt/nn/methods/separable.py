@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from hostrt.integers import ceil_div, even_share, gcd, round_up
 from hostrt.nn.methods.method import VECTOR, Configuration, Method
-from hostrt.nn.problem import KernelCall, Problem, fast_divisor, specialized
+from hostrt.nn.problem import KernelCall, Problem, fast_divisors, specialized
 from hostrt.symbols import lifted
 
 # A tile's quads, of four elements each, along the channels, where they come last. With fewer, two passes are as fast.
@@ -62,7 +62,7 @@ def _call(problem: Problem, group_size: int, rows: int) -> KernelCall | None:
     staged = store_width < (2 if problem.result_type != "f32" else 1 if problem.operation == "argmax" else VECTOR)
     kernel = specialized(
         "separable",
-        problem.traits,
+        problem,
         group_size=group_size,
         tile_rows=rows,
         depth=depth,
@@ -70,12 +70,6 @@ def _call(problem: Problem, group_size: int, rows: int) -> KernelCall | None:
         load_width=load_width,
         store_width=store_width,
         stores=rows + 1 if staged else 0,
-        kernel_y=y.extent,
-        stride_y=y.stride,
-        padding_y=y.padding,
-        kernel_x=x.extent,
-        stride_x=x.stride,
-        padding_x=x.padding,
     )
     channel_blocks, down = ceil_div(problem.inner, VECTOR * depth), ceil_div(y.outputs, rows)
     scalars = {
@@ -85,9 +79,7 @@ def _call(problem: Problem, group_size: int, rows: int) -> KernelCall | None:
         "source_size": problem.source_size,
         "result_size": problem.result_size,
         "padded_size": (1, y.padded, x.padded),
-        **fast_divisor("threads_across", across),
-        **fast_divisor("channel_blocks", channel_blocks),
-        **fast_divisor("tiles_down", down),
+        **fast_divisors(threads_across=across, channel_blocks=channel_blocks, tiles_down=down),
     }
     return KernelCall(kernel, scalars, problem.source_count, problem.result_count)
 

@@ -9,7 +9,7 @@ import numpy as np
 from hostrt.integers import ceil_div, even_share, gcd, power_of_two_below
 from hostrt.nn.geometry import Axis
 from hostrt.nn.methods.method import VECTOR, Configuration, Method, repeats, vectors
-from hostrt.nn.problem import KernelCall, Problem, axis_scalars, fast_divisor, magic, specialized
+from hostrt.nn.problem import KernelCall, Problem, axis_scalars, fast_divisors, magic, specialized
 from hostrt.symbols import lifted
 
 OPTIONS = {"group_size": (64, 96, 128, 256), "accesses": (2, 3, 4, 5, 8), "most_runs": (1, 4)}
@@ -65,7 +65,7 @@ def _call(problem: Problem, group_size: int, accesses: int, most_runs: int) -> K
     min_columns, max_columns = _column_range(x)
     kernel = specialized(
         "shared_tile",
-        problem.traits,
+        problem,
         group_size=group_size,
         loads=loads if loads <= 2 else accesses,
         threads_per_output=threads_per_output,
@@ -78,8 +78,7 @@ def _call(problem: Problem, group_size: int, accesses: int, most_runs: int) -> K
         "rows_per_run": rows,
         "runs_per_group": runs,
         "divisor_override": problem.divisor_override,
-        **fast_divisor("output_rows", y.outputs),
-        **fast_divisor("output_columns", x.outputs),
+        **fast_divisors(output_rows=y.outputs, output_columns=x.outputs),
         **axis_scalars("y", y, "inputs", "outputs"),
         **axis_scalars("x", x, "inputs", "outputs"),
     }
@@ -136,7 +135,7 @@ def _backward(problem: Problem, group_size: int, stores: int) -> KernelCall | No
     band_rows, bands = _bands(y, rows, segment, group_size)
     kernel = specialized(
         "shared_tile",
-        problem.traits,
+        problem,
         group_size=group_size,
         stores=min(vectors(bands * band_rows * segment, group_size), stores),
         candidates=x.windows,
@@ -148,8 +147,7 @@ def _backward(problem: Problem, group_size: int, stores: int) -> KernelCall | No
         "width_inverse": lifted(pow)(x.inputs // (x.inputs & -x.inputs), -1, 2**32),
         "divisor_override": problem.divisor_override,
         "inner_magic": magic(problem.inner),
-        **fast_divisor("bands", ceil_div(y.inputs, band_rows)),
-        **fast_divisor("segment", segment),
+        **fast_divisors(bands=ceil_div(y.inputs, band_rows), segment=segment),
         **axis_scalars("y", y),
         **axis_scalars("x", x),
     }

@@ -9,7 +9,7 @@ from hostrt.nn.methods.method import (
     output_rows_over,
     windows_over,
 )
-from hostrt.nn.problem import KernelCall, Problem, axis_scalars, fast_divisor, specialized
+from hostrt.nn.problem import KernelCall, Problem, axis_scalars, fast_divisors, specialized
 
 MIN_INPUTS_PER_WINDOW = 16
 
@@ -37,17 +37,15 @@ def _interleaved(problem: Problem, group_size: int, most_stores: int) -> KernelC
     outer, inner = problem.outer, problem.inner
     band_rows, lanes = min(ceil_div(y.stride, y.parts), y.inputs), gcd(inner, VECTOR)
     rows = even_share(band_rows, most_stores)
+    sections, bands = ceil_div(band_rows, rows), ceil_div((y.inputs + y.padding) * y.parts, y.stride)
     scalars = {
         "section_rows": rows,
         "divisor_override": problem.divisor_override,
-        **fast_divisor("lane_groups", inner // lanes),
-        **fast_divisor("input_columns", x.inputs),
-        **fast_divisor("sections", ceil_div(band_rows, rows)),
-        **fast_divisor("bands", ceil_div((y.inputs + y.padding) * y.parts, y.stride)),
+        **fast_divisors(lane_groups=inner // lanes, input_columns=x.inputs, sections=sections, bands=bands),
         **axis_scalars("y", y),
         **axis_scalars("x", x),
     }
-    kernel = specialized("spread", problem.traits, group_size=group_size, lanes=lanes)
+    kernel = specialized("spread", problem, group_size=group_size, lanes=lanes)
     return KernelCall(kernel, scalars, (outer, y.outputs, x.outputs, inner), (outer, y.inputs, x.inputs, inner))
 
 
@@ -58,17 +56,11 @@ def _planar(problem: Problem, group_size: int, most_stores: int) -> KernelCall:
     rows = 2 * output_rows_over(problem, VECTOR * group_size) + (1 if y.stride > y.extent else -1)  # gaps have zones
     zones = rows * (2 * x.outputs - 1) + 1
     capacity = round_up(zones, max(power_of_two_below(zones) // 2, 32))  # two sizes to an octave make few pipelines
-    kernel = specialized(
-        "spread_planar",
-        problem.traits,
-        group_size=group_size,
-        slabs=slabs if slab_planes < outer else 1,
-        capacity=capacity,
-    )
+    slabs = slabs if slab_planes < outer else 1
+    kernel = specialized("spread_planar", problem, group_size=group_size, slabs=slabs, capacity=capacity)
     scalars = {"slab_planes": slab_planes, "divisor_override": problem.divisor_override}
-    for name, lines, axis in ("y", "rows", y), ("x", "columns", x):
-        scalars |= axis_scalars(name, axis)
-        scalars |= fast_divisor(f"input_{lines}", axis.inputs) | fast_divisor(f"zone_{lines}", 2 * axis.outputs - 1)
+    scalars |= axis_scalars("y", y) | fast_divisors(input_rows=y.inputs, zone_rows=2 * y.outputs - 1)
+    scalars |= axis_scalars("x", x) | fast_divisors(input_columns=x.inputs, zone_columns=2 * x.outputs - 1)
     return KernelCall(kernel, scalars, (outer, y.outputs, x.outputs), (outer, y.inputs, x.inputs))
 
 
