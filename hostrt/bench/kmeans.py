@@ -10,16 +10,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hostrt import vq
 from hostrt.bench.timing import Record, optional_module, race
 from hostrt.bench.vq_data import FITS, KINDS, make_data, shrunk
 from hostrt.compare import assert_matches
+from hostrt.operators.arguments import Array
 from hostrt.runtime import Device
 from hostrt.vq.kmeans.seeding import TRIALS
 
-Rows = NDArray[np.float32]
 # Gives the labels on the host, and the centers.
 Peer = Callable[[], tuple[Any, Any]]
 
@@ -54,7 +53,7 @@ def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> It
     yield {**shape._asdict(), "data": "normal", **_race(devices, torch, model, x, peers)}
 
 
-def _race(devices: Sequence[Device], torch: Any, make: Callable[[], Any], x: Rows, peers: dict[str, Peer]) -> Record:
+def _race(devices: Sequence[Device], torch: Any, make: Callable[[], Any], x: Array, peers: dict[str, Peer]) -> Record:
     """Besides the times: the inertia of each contender's centers, and our iterations, which end if nothing moves."""
     ours, inertia, iterations = {}, {}, {}
     for device in devices:
@@ -68,7 +67,7 @@ def _race(devices: Sequence[Device], torch: Any, make: Callable[[], Any], x: Row
     return {"times": race(ours, torch, peers, queued=1), "inertia": inertia, "iterations": iterations}
 
 
-def _check(model: Any, x: Rows) -> None:
+def _check(model: Any, x: Array) -> None:
     centers = model.cluster_centers_
     inertia = np.square(x - centers[model.labels_]).sum(dtype=np.float64)
     assert_matches(model.inertia_, inertia, name="inertia", rtol=1e-5)

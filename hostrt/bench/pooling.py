@@ -94,11 +94,8 @@ def measure_forward(rows: Sequence[Row], devices: Sequence[Device], torch: Any, 
         expected = reference.max_pool(x, _windows(row))[0] if row.is_max else reference.avg_pool(x, _windows(row))
         for call in ours.values():
             assert_matches(call(), expected, name=row.label, atol=2e-5)
-        peers = {}
-        if torch:
-            peers["torch"] = partial(
-                getattr(torch.nn.functional, row.operator), torch.from_numpy(x).cuda(), *row.arguments
-            )
+        theirs = torch and getattr(torch.nn.functional, row.operator)
+        peers = {"torch": partial(theirs, torch.from_numpy(x).cuda(), *row.arguments)} if torch else {}
         yield {"row": row.label, "shape": row.shape, "times": race(ours, torch, peers, SMALL_CALLS)}
 
 
@@ -128,14 +125,11 @@ def _race(
     for pair in ours.values():
         for call, check in zip(pair, checks, strict=True):
             check(call())
-    return [
-        race(
-            {device: pair[direction] for device, pair in ours.items()},
-            torch,
-            {name: pair[direction] for name, pair in peers.items()},
-        )
-        for direction in range(len(DIRECTIONS))
-    ]
+    return [race(_side(ours, at), torch, _side(peers, at)) for at in range(len(DIRECTIONS))]
+
+
+def _side(pairs: dict[Any, tuple[Call, Call]], at: int) -> dict[Any, Call]:
+    return {contender: pair[at] for contender, pair in pairs.items()}
 
 
 def arrange(values: Any, shape: tuple[int, ...], layout: str) -> Any:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -26,11 +26,8 @@ Call = Callable[[], object]
 Series = Callable[[Any], Any]  # a call that is given another value each time
 # What a suite says of one case. Under "times" it has the result of `race`.
 Record = dict[str, Any]
-
-
-class Timing(NamedTuple):
-    wall: float  # what a program waits for
-    gpu: float  # the sum over the call's kernels
+# The "wall" time that a program waits for, and the "gpu" time, which is the sum over the call's kernels.
+Timing = dict[str, float]
 
 
 def race(ours: Mapping[Device, Call], torch: Any, peers: Mapping[str, Call], queued: int = LARGE_CALLS) -> Record:
@@ -41,8 +38,7 @@ def race(ours: Mapping[Device, Call], torch: Any, peers: Mapping[str, Call], que
     else:
         warm_up(call, device.wait, WARM_UP_BESIDE_CUDA_S if torch else WARM_UP_S)
     timings = {device.backend: time_call(device, call, queued) for device, call in ours.items()}
-    timings |= {name: time_torch(torch, call, queued) for name, call in peers.items()}
-    return {name: timing._asdict() for name, timing in timings.items()}
+    return timings | {name: time_torch(torch, call, queued) for name, call in peers.items()}
 
 
 def values_needed(queued: int) -> int:
@@ -85,13 +81,13 @@ def race_series(
         with device.profile() as profile:
             for value in islice(left, rounds):
                 call(value)
-        times[device.backend] = Timing(wall, sum(event.duration for event in profile.events) / rounds)
+        times[device.backend] = {"wall": wall, "gpu": sum(event.duration for event in profile.events) / rounds}
     for name, call in peers.items():
         left = warmed(call, torch.cuda.synchronize)
         wall = statistics.median(one_round(call, torch.cuda.synchronize, left) for _ in range(rounds))
         calls = [partial(call, value) for value in islice(left, rounds)]
-        times[name] = Timing(wall, statistics.mean(_cuda_times(torch, calls)))
-    return {"times": {name: timing._asdict() for name, timing in times.items()}, "pipelines": pipelines}
+        times[name] = {"wall": wall, "gpu": statistics.mean(_cuda_times(torch, calls))}
+    return {"times": times, "pipelines": pipelines}
 
 
 def time_call(device: Device, call: Call, queued: int) -> Timing:
@@ -101,7 +97,7 @@ def time_call(device: Device, call: Call, queued: int) -> Timing:
         for _ in range(rounds):
             call()
     durations = np.array([event.duration for event in profile.events]).reshape(rounds, -1)
-    return Timing(wall, float(np.median(durations.sum(axis=1))))
+    return {"wall": wall, "gpu": float(np.median(durations.sum(axis=1)))}
 
 
 def cuda_torch() -> Any:
@@ -121,7 +117,7 @@ def optional_module(name: str) -> Any:
 def time_torch(torch: Any, call: Call, queued: int) -> Timing:
     """Time a PyTorch CUDA call, with CUDA events for its GPU time."""
     wall, rounds = _wall(call, torch.cuda.synchronize, queued)
-    return Timing(wall, statistics.median(_cuda_times(torch, [call] * rounds)))
+    return {"wall": wall, "gpu": statistics.median(_cuda_times(torch, [call] * rounds))}
 
 
 def _cuda_times(torch: Any, calls: Sequence[Call]) -> list[float]:

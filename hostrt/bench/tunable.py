@@ -70,13 +70,8 @@ def calls_of(device: Device, case: Case) -> Iterator[tuple[str, list[Callable[[]
         indices = [[each()[1]] for each in passes]
     gradients = _data(device, (indices[0][0] if indices[0] else passes[0]()).shape, case)
     window = {name: value for name, value in case.options.items() if name not in ("output_size", "return_indices")}
-    yield (
-        f"{case.operator}_backward",
-        [
-            partial(backward, each, case.shapes["x"], *own, **window)
-            for each, own in zip(gradients, indices, strict=True)
-        ],
-    )
+    operands = ((gradient, case.shapes["x"], *own) for gradient, own in zip(gradients, indices, strict=True))
+    yield f"{case.operator}_backward", [partial(backward, *each, **window) for each in operands]
 
 
 def _data(device: Device, shape: Any, case: Case) -> list[Tensor]:

@@ -10,15 +10,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hostrt import vq
 from hostrt.bench.timing import Record, optional_module, race
 from hostrt.bench.vq_data import KINDS, SUITE, WIDE, WIDTHS, Shape, make_data, shrunk
+from hostrt.operators.arguments import Array
 from hostrt.runtime import Device
-from hostrt.testing.references.vq_assign import assert_nearest
+from hostrt.testing.references.vq_search import assert_nearest
 
-Array = NDArray[Any]
 PEERS = {"torch f32": "float32", "torch f16": "float16"}
 # Rows x codes x values that NumPy checks of each result. PyTorch, if it is there, checks every row.
 SAMPLE_WORK = 2**25

@@ -9,15 +9,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hostrt import vq
 from hostrt.bench.timing import Record, optional_module, race
 from hostrt.bench.vq_data import Shape, make_data
+from hostrt.operators.arguments import Array
 from hostrt.runtime import Device
 from hostrt.testing.references.vq_search import assert_neighbours
 
-Array = NDArray[Any]
 # Queries x values x rows of the base, and k.
 SUITE = ((Shape(8192, 96, 1_048_576), 10), (Shape(8192, 384, 262_144), 64))
 MIN_QUERIES, MIN_BASE_ROWS = 16, 2048

@@ -58,7 +58,7 @@ def run(options: Namespace) -> None:
 def _measure(devices: list[Device], options: Namespace) -> None:
     from tqdm import tqdm
 
-    from hostrt.bench import changing, kmeans, pooling, report, vq_assign, vq_cuda, vq_search, vq_step, vq_update
+    from hostrt.bench import changing, kmeans, pooling, report, vq_assign, vq_search, vq_training
     from hostrt.bench.timing import Record, cuda_torch
     from hostrt.runtime.debug.bandwidth import copy_bandwidth
 
@@ -71,14 +71,14 @@ def _measure(devices: list[Device], options: Namespace) -> None:
         "call": partial(pooling.measure_forward, pooling.CALL),
         "layers": partial(pooling.measure_forward, pooling.LAYERS),
         "pooling": partial(pooling.measure, compiled=not options.no_compile),
-        "step": vq_step.measure,
+        "step": vq_training.measure_step,
         "assign": vq_assign.measure,
         "widths": vq_assign.measure_widths,
-        "update": vq_update.measure,
+        "update": vq_training.measure_update,
         "fit": kmeans.measure_from_start,
         "kmeans": kmeans.measure,
         "search": vq_search.measure,
-        "cuda": vq_cuda.measure,
+        "cuda": vq_training.measure_layer,
         "new_scalar": changing.measure_scalar,
         "new_size": changing.measure_size,
     }

@@ -9,10 +9,5 @@ __all__ = ["Check", "builtin_checks"]
 
 
 def builtin_checks() -> Iterator[Check]:
-    yield from runtime.checks()
-    yield from pooling.checks()
-    yield from vq_assign.checks()
-    yield from vq_search.checks()
-    yield from vq_training.checks()
-    yield from vq_fit.checks()
-    yield from vq_codebook.checks()
+    for module in (runtime, pooling, vq_assign, vq_search, vq_training, vq_fit, vq_codebook):
+        yield from module.checks()

@@ -1,6 +1,7 @@
 """One case of `hostrt check`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from hostrt.runtime import Device
@@ -14,3 +15,12 @@ class Check(NamedTuple):
 
     name: str
     run: Callable[[Device], None]
+
+
+@contextmanager
+def blaming(what: object) -> Iterator[None]:
+    """Say which part of a check failed."""
+    try:
+        yield
+    except AssertionError as error:
+        raise AssertionError(f"{what}: {error}") from None

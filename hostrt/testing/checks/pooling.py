@@ -33,16 +33,14 @@ class Case(NamedTuple):
         if self.window is None:
             return [reference.adaptive_windows(size, self.bins) for size in self.shape[2:]]
         kernel, stride, padding, dilation = self.window
-        return [
-            reference.fixed_windows(size, kernel, stride, (padding, padding), dilation, True) for size in self.shape[2:]
-        ]
+        sides = padding, padding
+        return [reference.fixed_windows(size, kernel, stride, sides, dilation, True) for size in self.shape[2:]]
 
     def call(self, operator: str, *operands: Any, backward: bool = False, **options: Any) -> Any:
         name = f"{'' if self.window else 'adaptive_'}{operator}{len(self.shape) - 2}d{'_backward' * backward}"
         if self.window:
-            options |= dict(
-                zip(("kernel_size", "stride", "padding", "dilation"), self.window, strict=True), ceil_mode=True
-            )
+            options.update(zip(("kernel_size", "stride", "padding", "dilation"), self.window, strict=True))
+            options["ceil_mode"] = True
         elif not backward:
             options["output_size"] = self.bins
         return getattr(nn, name)(*operands, **options)
@@ -110,9 +108,8 @@ def _max_pool(device: Device, case: Case) -> None:
         assert_matches(np.signbit(result[expected == 0]), np.signbit(expected[expected == 0]), name="sign of zero")
     gradient, resident = _random(device, expected.shape, case.dtype, case.layout)
     expected = reference.max_pool_backward(gradient, case.shape, expected_indices, case.windows)
-    assert_matches(
-        case.call("max_pool", resident, case.shape, indices, backward=True), expected, name="gradient", atol=_SUM_ATOL
-    )
+    result = case.call("max_pool", resident, case.shape, indices, backward=True)
+    assert_matches(result, expected, name="gradient", atol=_SUM_ATOL)
 
 
 def _extreme_maxima(device: Device, repeats: int) -> None:
@@ -165,6 +162,5 @@ def _max_pool_2d(device: Device, shape: tuple[int, ...], window: tuple[int, int,
     assert_matches(indices, expected_indices, name="indices")
     (gradient, resident), result = _random(device, expected.shape, "f32", CONTIGUOUS), device.empty(shape)
     device.dispatch("max_pool_2d_backward", indices=indices, output_gradient=resident, input_gradient=result, **scalars)
-    assert_matches(
-        result, reference.max_pool_2d_backward(gradient, shape, expected_indices, *window), name="input_gradient"
-    )
+    expected = reference.max_pool_2d_backward(gradient, shape, expected_indices, *window)
+    assert_matches(result, expected, name="input_gradient")

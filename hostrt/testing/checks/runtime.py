@@ -18,12 +18,8 @@ def checks() -> Iterator[Check]:
     for count in _COUNTS:
         yield Check(f"fill_words {count}", partial(_fill_words, count=count))
         yield Check(f"copy_words {count}", partial(_copy_words, count=count))
-    yield Check("copy_bytes", _copy_bytes)
-    yield Check("copy_strided", _copy_strided)
-    yield Check("size_launch", _size_launch)
-    yield Check("narrow_indices", _narrow_indices)
-    yield Check("count_iterations", _count_iterations)
-    yield Check("add_scaled", _add_scaled)
+    for run in (_copy_bytes, _copy_strided, _size_launch, _narrow_indices, _count_iterations, _add_scaled):
+        yield Check(run.__name__.removeprefix("_"), run)
 
 
 def _add_scaled(device: Device) -> None:
@@ -39,10 +35,8 @@ def _fill_words(device: Device, count: int) -> None:
 
 
 def _copy_words(device: Device, count: int) -> None:
-    source, result = (
-        np.random.default_rng(count).integers(2**32, size=count, dtype=np.uint32),
-        device.empty(count, np.uint32),
-    )
+    source = np.random.default_rng(count).integers(2**32, size=count, dtype=np.uint32)
+    result = device.empty(count, np.uint32)
     device.dispatch("copy_words", source=device.tensor(source), result=result, count=count)
     assert_matches(result, source)
 

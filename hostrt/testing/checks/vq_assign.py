@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device
-from hostrt.testing.checks.check import Check
-from hostrt.testing.references.vq_assign import assert_nearest
+from hostrt.testing.checks.check import Check, blaming
+from hostrt.testing.references.vq_search import assert_nearest
 from hostrt.vq.nearest.assign import assign_by
 from hostrt.vq.nearest.methods import Configuration, Sizes, configurations
 
@@ -48,11 +48,9 @@ def assert_exact(device: Device, x: NDArray[Any], codebook: NDArray[Any], metric
     """Assign by every method, with and without distances, and compare with brute force."""
     tensors = device.tensor(x), device.tensor(codebook)
     for method in assign_methods(device, codebook.shape[1]):
-        try:
+        with blaming(method):
             assert_nearest(x, codebook, metric, assign_by(method, *tensors, metric, False))
             assert_nearest(x, codebook, metric, *assign_by(method, *tensors, metric, True))
-        except AssertionError as error:
-            raise AssertionError(f"{method}: {error}") from None
 
 
 def check_case(device: Device, case: Case) -> None:

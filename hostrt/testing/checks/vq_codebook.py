@@ -5,18 +5,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hostrt import vq
 from hostrt.compare import assert_matches
+from hostrt.operators.arguments import Array
 from hostrt.runtime import Device
 from hostrt.testing.checks.check import Check
 from hostrt.testing.references import vq_codebook as reference
 from hostrt.testing.references.vq_training import gather_statistics, unit_rows
 from hostrt.vq.candidates import pick_rows
 from hostrt.vq.codebook.step import Rule, follow
-
-Array = NDArray[Any]
 
 
 def checks() -> Iterator[Check]:

@@ -7,10 +7,10 @@ import numpy as np
 
 from hostrt.compare import assert_matches
 from hostrt.runtime import Device
-from hostrt.testing.checks.check import Check
+from hostrt.testing.checks.check import Check, blaming
 from hostrt.testing.checks.vq_assign import assign_methods
 from hostrt.testing.references import vq_training as reference
-from hostrt.testing.references.vq_assign import assert_nearest
+from hostrt.testing.references.vq_search import assert_nearest
 from hostrt.vq.kmeans import lloyd
 from hostrt.vq.kmeans.shards import LocalShards, Shard
 from hostrt.vq.nearest.tracker import Tracker
@@ -37,10 +37,8 @@ def check_tracking(device: Device, shape: tuple[int, int, int], scale: float = 1
             moved = (codes + steps * (start[random.permutation(num_codes)] - start)).astype(np.float32)
             shifts, codes = 1.001 * np.linalg.norm(moved.astype(np.float64) - codes, axis=1), moved
             indices = tracker.assign(device.tensor(codes), device.tensor([*shifts, shifts.max()], np.float32))
-            try:
+            with blaming(f"{method}, after a step of {step}"):
                 assert_nearest(x, codes, "l2", indices)
-            except AssertionError as error:
-                raise AssertionError(f"{method}, after a step of {step}: {error}") from None
 
 
 class _StreamedShards(LocalShards):

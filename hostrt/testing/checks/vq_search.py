@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hostrt.compare import assert_matches
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device
-from hostrt.testing.checks.check import Check
+from hostrt.testing.checks.check import Check, blaming
 from hostrt.testing.references import vq_search as reference
 from hostrt.vq.nearest.compact import compact_tensor
 from hostrt.vq.nearest.decoding import Decoder
@@ -58,11 +58,9 @@ def assert_exact(device: Device, queries: NDArray[Any], base: NDArray[Any], k: i
     """Search by every method, and compare with brute force."""
     tensors = device.tensor(queries), device.tensor(base)
     for method in search_methods(device, base.shape[1], len(base), k):
-        try:
+        with blaming(method):
             results = search_by(Request("search", k, metric, method), *tensors)
             reference.assert_neighbours(queries, base, k, metric, *results)
-        except AssertionError as error:
-            raise AssertionError(f"{method}: {error}") from None
 
 
 def check_case(device: Device, case: Case) -> None:

@@ -56,21 +56,14 @@ def ema_inputs(rows: int, code_dim: int, num_codes: int) -> list[NDArray[Any]]:
 def in_one_dispatch(device: Device, *inputs: NDArray[Any], **rule: Any) -> tuple[Any, ...]:
     """`vq.ema_update`, through the kernel `vq_ema_update`."""
     latent, indices, embed_sum, cluster_size = map(device.tensor, inputs)
-    outputs = device.empty(embed_sum.shape), device.empty(embed_sum.shape), device.empty(cluster_size.shape)
-    device.dispatch(
-        "vq_ema_update",
-        latent=latent,
-        indices=indices,
-        embed_sum_input=embed_sum,
-        cluster_size_input=cluster_size,
-        codebook_input=embed_sum,
-        **{f"{name}_output": output for name, output in zip(_OUTPUTS, outputs, strict=True)},
-        rows=len(latent),
-        code_dim=embed_sum.shape[1],
-        num_codes=len(embed_sum),
-        **rule,
-    )
-    return outputs
+    outputs = {
+        f"{name}_output": device.empty(like.shape)
+        for name, like in zip(_OUTPUTS, (embed_sum, embed_sum, cluster_size), strict=True)
+    }
+    state = {"embed_sum_input": embed_sum, "cluster_size_input": cluster_size, "codebook_input": embed_sum}
+    sizes = {"rows": len(latent), "code_dim": embed_sum.shape[1], "num_codes": len(embed_sum)}
+    device.dispatch("vq_ema_update", latent=latent, indices=indices, **state, **outputs, **sizes, **rule)
+    return tuple(outputs.values())
 
 
 def in_halves(device: Device, *inputs: NDArray[Any], **rule: Any) -> tuple[Any, ...]:

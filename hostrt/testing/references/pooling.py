@@ -3,12 +3,11 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from hostrt.operators.arguments import Array
 
 
 class Window(NamedTuple):

@@ -1,13 +1,9 @@
 """Plain references for the kernels that pick rows, and that step a `Codebook`."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
+from hostrt.operators.arguments import Array
 from hostrt.testing.references.vq_training import unit_rows
-
-Array = NDArray[Any]
 
 
 def picks(matrix: Array, priorities: Array, wanted: int, most: int, barred: Array | None = None) -> Array:

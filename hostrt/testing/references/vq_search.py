@@ -1,4 +1,4 @@
-"""The k nearest rows by float64 brute force, and decoding a quantizer's indices."""
+"""The nearest code and the k nearest rows by float64 brute force, and decoding a quantizer's indices."""
 
 from typing import Any
 
@@ -6,7 +6,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt.compare import assert_matches
-from hostrt.testing.references.vq_assign import distance_matrix
+from hostrt.testing.references.vq_training import unit_rows
+
+# Differences held at once.
+_BLOCK_ELEMENTS = 2**22
+
+
+def distance_matrix(x: Any, codebook: Any, metric: str = "l2") -> NDArray[np.float64]:
+    """[rows, codes] distances, infinite where the row or the code is not finite."""
+    rows, codes = np.array(x, np.float64), np.array(codebook, np.float64)
+    bad_rows, bad_codes = ~np.isfinite(rows).all(axis=1), ~np.isfinite(codes).all(axis=1)
+    rows[bad_rows], codes[bad_codes] = 0, 0
+    if metric == "cosine":
+        rows, codes = unit_rows(rows), unit_rows(codes)
+    distances = np.empty((len(rows), len(codes)))
+    step = max(_BLOCK_ELEMENTS // codes.size, 1)
+    for first in range(0, len(rows), step):
+        # Not a matrix product, which may round the same sum differently for two equal codes.
+        block = rows[first : first + step, None]
+        terms = np.square(block - codes) if metric == "l2" else -block * codes
+        distances[first : first + step] = terms.sum(axis=2) + (metric == "cosine")
+    distances[bad_rows], distances[:, bad_codes] = np.inf, np.inf
+    return distances
+
+
+def assign(x: Any, codebook: Any, metric: str = "l2") -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+    """Each row's nearest code and its distance, or -1 and NaN if there is none."""
+    distances, indices = search(x, codebook, 1, metric)
+    return indices[:, 0], distances[:, 0]
 
 
 def search(queries: Any, base: Any, k: int, metric: str = "l2") -> tuple[NDArray[np.float64], NDArray[np.int32]]:
@@ -23,16 +50,22 @@ def decode(codebooks: Any, indices: Any, side_by_side: bool) -> NDArray[np.float
     return rows
 
 
+def assert_nearest(x: Any, codebook: Any, metric: str, indices: Any, distances: Any = None) -> None:
+    """As `assert_neighbours`, for the results of an assignment."""
+    columns = (None if each is None else np.asarray(each)[..., None] for each in (distances, indices))
+    assert_neighbours(x, codebook, 1, metric, *columns)
+
+
 def assert_neighbours(queries: Any, base: Any, k: int, metric: str, distances: Any, indices: Any) -> None:
     """Raise AssertionError unless each place has float64's row, or one as near to 1e-8 that is not a later tie.
 
-    Both that and the distances' tolerance of 1e-5 are on the scales of `assert_nearest`.
+    Both that and the distances' tolerance of 1e-5 are relative to the distance for l2, and to the product of the norms
+    for dot. `distances` may be None.
     """
-    matrix, distances, indices = _matrix(queries, base, k, metric), np.asarray(distances), np.asarray(indices)
+    matrix, indices = _matrix(queries, base, k, metric), np.asarray(indices)
     least, expected = _nearest(matrix, k)
     is_found = expected >= 0
     assert_matches(indices == -1, ~is_found, name="places without a row")
-    assert_matches(np.isnan(distances), ~is_found, name="places without a distance")
     if not ((indices >= -1) & (indices < len(base))).all():
         raise AssertionError(f"indices: expected -1 to {len(base) - 1}, got {indices.min()} to {indices.max()}")
     found, scale = np.take_along_axis(matrix, indices, axis=1), least if metric == "l2" else np.ones(least.shape)
@@ -40,9 +73,7 @@ def assert_neighbours(queries: Any, base: Any, k: int, metric: str, distances: A
         query_norms, norms = (np.linalg.norm(np.asarray(each, np.float64), axis=1) for each in (queries, base))
         scale = query_norms[:, None] * np.fmax(norms[indices], norms[expected])
     with np.errstate(over="ignore", invalid="ignore"):
-        is_wrong = is_found & ~(np.abs(found - least) <= 1e-8 * scale)
-        errors = np.maximum(np.abs(distances - found) - np.finfo(np.float32).smallest_normal, 0)
-        is_close = (distances == found.astype(np.float32)) | (errors <= 1e-5 * scale)
+        is_wrong = is_found & (np.isinf(found) | ~(np.abs(found - least) <= 1e-8 * scale))
     for query in np.flatnonzero((indices != expected).any(axis=1)):
         is_wrong[query] |= is_found[query] & _skips_a_tie(matrix[query], indices[query])
     if is_wrong.any():
@@ -52,6 +83,13 @@ def assert_neighbours(queries: Any, base: Any, k: int, metric: str, distances: A
             f"place {place} of query {query} got row {indices[query, place]} at {found[query, place]!r}, "
             f"expected row {expected[query, place]} at {least[query, place]!r}"
         )
+    if distances is None:
+        return
+    distances = np.asarray(distances)
+    assert_matches(np.isnan(distances), ~is_found, name="places without a distance")
+    with np.errstate(over="ignore", invalid="ignore"):
+        errors = np.maximum(np.abs(distances - found) - np.finfo(np.float32).smallest_normal, 0)
+        is_close = (distances == found.astype(np.float32)) | (errors <= 1e-5 * scale)
     assert_matches(is_close | ~is_found, np.ones(least.shape, bool), name="distances are right")
     assert_matches(distances[:, 1:] < distances[:, :-1], np.zeros((len(least), k - 1), bool), name="distances fall")
 
@@ -63,7 +101,7 @@ def _matrix(queries: Any, base: Any, k: int, metric: str) -> NDArray[np.float64]
 
 
 def _nearest(matrix: NDArray[np.float64], k: int) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
-    order = np.argsort(matrix, axis=1, kind="stable")[:, :k]
+    order = matrix.argmin(axis=1, keepdims=True) if k == 1 else np.argsort(matrix, axis=1, kind="stable")[:, :k]
     least = np.take_along_axis(matrix, order, axis=1)
     return np.where(np.isfinite(least), least, np.nan), np.where(np.isfinite(least), order, -1).astype(np.int32)
 

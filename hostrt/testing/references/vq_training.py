@@ -1,11 +1,8 @@
 """Plain float64 references for the kernels that look up and train a codebook."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from hostrt.operators.arguments import Array
 
 
 def lookup(codebook: Array, indices: Array) -> Array:

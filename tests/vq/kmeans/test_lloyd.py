@@ -13,7 +13,7 @@ from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.operators import batches
 from hostrt.runtime.queue import Observer
-from hostrt.testing.references.vq_assign import assert_nearest
+from hostrt.testing.references.vq_search import assert_nearest
 from hostrt.vq.kmeans import seeding
 from hostrt.vq.kmeans.sums import exact_total
 from hostrt.vq.nearest import methods

@@ -16,7 +16,7 @@ from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.testing.checks.vq_assign import CASES as CHECK_CASES
 from hostrt.testing.checks.vq_assign import assert_exact, assign_methods, check_case
-from hostrt.testing.references.vq_assign import assert_nearest
+from hostrt.testing.references.vq_search import assert_nearest
 from hostrt.vq.nearest.assign import assign_by
 from hostrt.vq.nearest.passes import METRICS
 from tests.environments import ROOT

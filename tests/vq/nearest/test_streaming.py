@@ -16,7 +16,7 @@ from hostrt.compare import assert_matches
 from hostrt.operators import batches
 from hostrt.registry.needs import unsupported_reason
 from hostrt.testing.checks.vq_assign import assign_methods
-from hostrt.testing.references import vq_assign as reference
+from hostrt.testing.references import vq_search as reference
 from hostrt.vq.nearest import methods
 from hostrt.vq.nearest.assign import assign_by
 from tests.vq.samples import noise, on_one_backend

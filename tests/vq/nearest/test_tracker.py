@@ -5,7 +5,7 @@ import pytest
 
 from hostrt.testing.checks.vq_assign import assign_methods
 from hostrt.testing.checks.vq_fit import check_tracking
-from hostrt.testing.references.vq_assign import assert_nearest
+from hostrt.testing.references.vq_search import assert_nearest
 from hostrt.vq.nearest import methods
 from hostrt.vq.nearest.tracker import Tracker
 from tests.scratch import buffer_of, watched
