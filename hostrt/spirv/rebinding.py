@@ -4,6 +4,7 @@ import struct
 from collections.abc import Mapping
 from functools import lru_cache
 
+from hostrt.spirv.accesses import pointer_paths
 from hostrt.spirv.codes import CAPABILITY_NUMBERS, DERIVED_POINTERS, Decoration, Op, Storage
 from hostrt.spirv.module import Module
 from hostrt.texture_formats import SPIRV_FORMATS
@@ -15,7 +16,9 @@ def measured_bindings(spirv: bytes) -> frozenset[int]:
     if struct.pack("<HH", Op.ARRAY_LENGTH, 5) not in spirv:  # the instruction's first word, which saves parsing
         return frozenset()
     module = Module(spirv)
-    measured = (module.decorations(each.words[2]) for each in module.code if each.op == Op.ARRAY_LENGTH)
+    paths = pointer_paths(module)  # a slot's buffer is reached through a chain
+    pointers = (each.words[2] for each in module.code if each.op == Op.ARRAY_LENGTH)
+    measured = (module.decorations(paths.get(each, [each])[0]) for each in pointers)
     return frozenset(binding for each in measured for binding in each.get(Decoration.BINDING, ()))
 
 

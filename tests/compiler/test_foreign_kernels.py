@@ -87,11 +87,13 @@ def test_a_branch_can_choose_between_slots(dev, foreign, row, expected):
     assert result.numpy() == expected
 
 
-def test_a_buffer_has_its_own_length_rounded_up_to_a_word(dev, foreign):
+def test_a_slots_buffer_has_its_tensors_length(dev, foreign):
     kernel, result = foreign.find("length_only"), dev.empty(1, "u32")
     assert uses(kernel) == {"first": "", "result": "w"}
-    dev.dispatch(kernel, 1, first=dev.zeros(301, "u8"), result=result, row_index=0)
-    assert result.numpy() == 304
+    dev.dispatch(kernel, 1, first=dev.zeros(300, "u8"), result=result, row_index=0)
+    assert result.numpy() == 300
+    with pytest.raises(hostrt.ArgumentError, match="first has 301 bytes, which GetDimensions cannot count"):
+        dev.dispatch(kernel, 1, first=dev.zeros(301, "u8"), result=result, row_index=0)
 
 
 def test_24_slots_in_an_array_and_a_vector(dev, foreign):
