@@ -41,7 +41,7 @@ def check_apart(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
             raise ArgumentError(f"the output {output} is also an input{alias}; choose another name")
         if identity in written:
             raise ArgumentError(f"the outputs {written[identity]} and {output} must be different files")
-        if folder := read.get(_identity(Path(os.path.realpath(output)).parent)):
+        if (folder := read.get(_identity(Path(os.path.realpath(output)).parent))) and folder.is_dir():
             raise ArgumentError(
                 f"the output {output} would become part of the folder {folder}, which is an input; write it elsewhere"
             )
