@@ -61,7 +61,7 @@ def test_show_gives_the_arguments(command):
     ):
         assert line in shown
     assert "codebook_input buffer, unused" in shown
-    assert "codebook_output buffer, written" in shown
+    assert "codebook_output buffer, overwritten" in shown
 
 
 def test_show_takes_every_built_in_name(command):
