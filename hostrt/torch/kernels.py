@@ -5,6 +5,7 @@ import keyword
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from hostrt.runtime.cuda import deliver, receive, shares
 from hostrt.runtime.device import device_beside
 from hostrt.torch.crossing import to_array
 from hostrt.torch.errors import CallTypeError, UnsupportedError
-from hostrt.torch.library import Rules, Saved, define, ops
+from hostrt.torch.library import Rules, Saved, as_returned, as_tuple, define, ops
 
 GRADIENT = "_gradient"
 
@@ -116,26 +117,26 @@ class _Forward:
             kind += "[]" * (isinstance(parameter, Scalar) and len(parameter.offsets) > 1)
         return f"{kind}? {parameter.name}=None" if self._is_optional(parameter) else f"{kind} {parameter.name}"
 
-    def named(self, arguments: Sequence[Any]) -> dict[str, Any]:
-        """Those that were given, and the sizes that their shapes imply."""
-        given = {each.name: value for each, value in zip(self.parameters, arguments, strict=True) if value is not None}
+    def given(self, arguments: Sequence[Any]) -> dict[str, Any]:
+        return {each.name: value for each, value in zip(self.parameters, arguments, strict=True) if value is not None}
+
+    def with_sizes(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The arguments, and the sizes that their shapes imply."""
         axes = {each: _axes(self.kernel, each, given[each.name]) for each in self.inputs if each.name in given}
         return sizes_on_axes(self.kernel, {each: sizes for each, sizes in axes.items() if each.shape}) | given
 
     def run(self, *arguments: Any) -> Any:
-        given = {each.name: value for each, value in zip(self.parameters, arguments, strict=True) if value is not None}
-        results = _call(self.kernel, given, {})
-        return results[self.outputs[0].name] if len(results) == 1 else tuple(results.values())
+        return as_returned(_call(self.kernel, self.given(arguments), {}).values())
 
     def fake(self, *arguments: Any) -> Any:
-        values = self.kernel.defaults | self.named(arguments)
+        values = self.kernel.defaults | self.with_sizes(self.given(arguments))
         values = {name: values[each.name] for name, each in self.kernel.arguments.items() if each.name in values}
         results = []
         for buffer in self.outputs:
             dtype = output_dtype(self.kernel, buffer)
             shape = (*parse(buffer.shape or buffer.count or "")(values), *dtype.shape)
             results.append(arguments[0].new_empty(shape, dtype=getattr(torch, dtype.base.name)))
-        return results[0] if len(results) == 1 else tuple(results)
+        return as_returned(results)
 
     def cast(self, *arguments: Any) -> list[Any]:
         """Under autocast, floats become those that the kernel takes. As in PyTorch, float64 is left as it is."""
@@ -156,9 +157,9 @@ class _Backward:
         written = {each.name for each in kernel.buffers if each.writes}
         self._sources = [each for each in forward.inputs if each.required and each.name + GRADIENT in written]
         self._check(written)
-        self._carried = [*forward.inputs, *forward.outputs]
         scalars = [each for each in forward.parameters if not isinstance(each, Buffer)]
-        self._names = [each.name for each in self._carried] + [each.name + GRADIENT for each in forward.outputs]
+        self._names = [each.name for each in (*forward.inputs, *forward.outputs)]
+        self._names += [each.name + GRADIENT for each in forward.outputs]
         declared = [f"Tensor? tensor_{at}" for at in range(len(self._names))]
         declared += [forward.declared(each) for each in scalars]
         self._names += [each.name for each in scalars]
@@ -168,47 +169,37 @@ class _Backward:
 
     def keep(self, arguments: Sequence[Any], results: Sequence[Tensor]) -> list[Tensor | None]:
         """Every input, since its shape may size the backward kernel, and the outputs that that takes."""
-        given = dict(zip(self._forward.parameters, arguments, strict=True))
-        outputs = zip(self._forward.outputs, results, strict=True)
-        return [
-            *map(given.get, self._forward.inputs),
-            *(value if self._takes(each) else None for each, value in outputs),
-        ]
+        given, outputs = self._forward.given(arguments), zip(self._forward.outputs, results, strict=True)
+        inputs = [given.get(each.name) for each in self._forward.inputs]
+        return inputs + [value if self._takes(each) else None for each, value in outputs]
 
     def _takes(self, output: Buffer) -> bool:
         own = self._kernel.arguments.get(output.name)
         return isinstance(own, Buffer) and (own.required or own.shape != output.shape)
 
     def of_arguments(self, saved: Saved, *gradients: Tensor) -> list[Tensor | None]:
-        parameters = self._forward.parameters
-        for each, is_wanted in zip(parameters, saved.is_wanted, strict=True):
-            if is_wanted and isinstance(each, Buffer) and each.required and each not in self._sources:
+        parameters, given = self._forward.parameters, self._forward.given(saved.arguments)
+        wanted = {each.name: each for each in compress(parameters, saved.is_wanted)}
+        for each in wanted.values():
+            if isinstance(each, Buffer) and each.required and each not in self._sources:
                 raise UnsupportedError(
                     f"{self._forward.kernel.name}: {each.name} requires a gradient, but {self._kernel.name} writes no "
                     f"{each.name}{GRADIENT}; pass {each.name}.detach()"
                 )
-        scalars = [
-            value for each, value in zip(parameters, saved.arguments, strict=True) if not isinstance(each, Buffer)
-        ]
-        results = self._operator(*saved.kept, *gradients, *scalars)
-        found = dict[Parameter, Tensor](
-            zip(self._sources, [results] if isinstance(results, Tensor) else results, strict=True)
-        )
-        return [
-            found.get(each) if is_wanted else None for each, is_wanted in zip(parameters, saved.is_wanted, strict=True)
-        ]
+        scalars = [given.get(each.name) for each in parameters if not isinstance(each, Buffer)]
+        results = as_tuple(self._operator(*saved.kept, *gradients, *scalars))
+        found = dict[Parameter, Tensor](zip(self._sources, results, strict=True))
+        return [found.get(each) if each.name in wanted else None for each in parameters]
 
     def _run(self, *arguments: Any) -> Any:
-        given = dict(zip(self._names, arguments, strict=True))
-        known = given | self._forward.named([given[each.name] for each in self._forward.parameters])
-        taken = {name: value for name, value in known.items() if name in self._kernel.arguments and value is not None}
-        blanks = self._blanks(given)
-        results = _call(self._kernel, taken, blanks)
-        return results[next(iter(blanks))] if len(blanks) == 1 else tuple(results[name] for name in blanks)
+        given = {name: value for name, value in zip(self._names, arguments, strict=True) if value is not None}
+        known = self._forward.with_sizes(given)
+        taken = {name: value for name, value in known.items() if name in self._kernel.arguments}
+        results = _call(self._kernel, taken, blanks := self._blanks(given))
+        return as_returned(results[name] for name in blanks)
 
     def _fake(self, *arguments: Any) -> Any:
-        results = self._blanks(dict(zip(self._names, arguments, strict=True))).values()
-        return next(iter(results)) if len(results) == 1 else tuple(results)
+        return as_returned(self._blanks(dict(zip(self._names, arguments, strict=True))).values())
 
     def _blanks(self, given: Mapping[str, Any]) -> dict[str, Tensor]:
         """A tensor like each gradient. An input may have been of integers, though its buffer is not."""
@@ -221,10 +212,8 @@ class _Backward:
 
     def _check(self, written: set[str]) -> None:
         forward, kernel = self._forward, self._kernel
-        prefix, wanted = (
-            f"operator: the backward kernel {kernel.name}",
-            [each.name + GRADIENT for each in forward.inputs],
-        )
+        prefix = f"operator: the backward kernel {kernel.name}"
+        wanted = [each.name + GRADIENT for each in forward.inputs]
         own = {*forward.parameters, *forward.outputs}
         offered = [name for name, each in forward.kernel.arguments.items() if each in own]
         offered += [each.name + GRADIENT for each in forward.outputs]

@@ -4,7 +4,7 @@
 hostrt's own, and does what those of PyTorch's operators do. It needs a few of PyTorch's private names.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -142,7 +142,13 @@ def _under_autocast(operator: Any, cast: Any, device: str, *arguments: Any) -> A
         return operator(*cast(*_complete(operator, arguments)))
 
 
-def _as_tuple(results: Any) -> tuple[Tensor, ...]:
+def as_returned(results: Iterable[Tensor]) -> Any:
+    """An operator returns its one tensor alone, and several as a tuple."""
+    first, *others = results
+    return (first, *others) if others else first
+
+
+def as_tuple(results: Any) -> tuple[Tensor, ...]:
     return (results,) if isinstance(results, Tensor) else tuple(results)
 
 
@@ -176,9 +182,9 @@ def _autograd_kernel(operator: Any, rules: Rules) -> Callable[..., Any]:
             results = _below_autograd(operator, keys, primals)
         if not (rules.tangent and any(has_tangents)):
             return results
-        first, *others = results = _as_tuple(results)
+        first, *others = results = as_tuple(results)
         first = forward_ad.make_dual(first, rules.tangent(duals[0].tangent, primals, results), level=_DUAL_LEVEL)
-        return (first, *others) if others else first
+        return as_returned([first, *others])
 
     return kernel
 
@@ -189,7 +195,7 @@ def _backward_node(operator: Any, rules: Rules) -> Any:
         # A Function turns both modes off, but the outer transforms of `torch.func` have yet to see the call.
         with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
             results = _below_autograd(operator, keys, primals)
-        ctx.save_for_backward(*rules.keep(arguments, _as_tuple(results)))
+        ctx.save_for_backward(*rules.keep(arguments, as_tuple(results)))
         ctx.arguments = [each.shape if isinstance(each, Tensor) else each for each in arguments]
         return results
 

@@ -1,6 +1,7 @@
 """The pooling layers of `torch.nn`, computed on a Vulkan device."""
 
 from collections.abc import Callable, Sequence
+from inspect import signature
 from typing import Any, ClassVar, Self
 
 import torch
@@ -14,10 +15,6 @@ from hostrt.torch.pooling import functional
 
 # hostrt's layer for each of PyTorch's.
 REPLACEMENTS: dict[type, type[nn.Module]] = {}
-_MAX = ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices")
-_AVERAGE = ("kernel_size", "stride", "padding", "ceil_mode", "count_include_pad", "divisor_override")
-_ADAPTIVE_MAX, _ADAPTIVE_AVERAGE = ("output_size", "return_indices"), ("output_size",)
-_NORM = ("norm_type", "kernel_size", "stride", "ceil_mode")
 
 
 class _Layer(nn.Module):
@@ -31,10 +28,11 @@ class _Layer(nn.Module):
     _attributes: ClassVar[Sequence[str]]
     is_converted = False
 
-    def __init_subclass__(cls, function: Callable[..., Any] | None = None, attributes: Sequence[str] = ()) -> None:
+    def __init_subclass__(cls, function: Callable[..., Any] | None = None) -> None:
         if function:
             theirs: Any = cls.__bases__[1]
-            cls._function, cls._original, cls._attributes = staticmethod(function), theirs.forward, attributes
+            cls._function, cls._original = staticmethod(function), theirs.forward
+            cls._attributes = [name for name in signature(function).parameters if name in signature(theirs).parameters]
             REPLACEMENTS[theirs] = cls
 
             def forward(self: Any, *arguments: Any, **named: Any) -> Any:
@@ -116,61 +114,49 @@ def _is_for_hostrt(input: Any) -> bool:
     return is_plain and not (input.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
-class MaxPool1d(_Pool, nn.MaxPool1d, function=functional.max_pool1d, attributes=_MAX): ...
+class MaxPool1d(_Pool, nn.MaxPool1d, function=functional.max_pool1d): ...
 
 
-class MaxPool2d(_Pool, nn.MaxPool2d, function=functional.max_pool2d, attributes=_MAX): ...
+class MaxPool2d(_Pool, nn.MaxPool2d, function=functional.max_pool2d): ...
 
 
-class MaxPool3d(_Pool, nn.MaxPool3d, function=functional.max_pool3d, attributes=_MAX): ...
+class MaxPool3d(_Pool, nn.MaxPool3d, function=functional.max_pool3d): ...
 
 
-class AvgPool1d(_Pool, nn.AvgPool1d, function=functional.avg_pool1d, attributes=_AVERAGE[:-1]): ...
+class AvgPool1d(_Pool, nn.AvgPool1d, function=functional.avg_pool1d): ...
 
 
-class AvgPool2d(_Pool, nn.AvgPool2d, function=functional.avg_pool2d, attributes=_AVERAGE): ...
+class AvgPool2d(_Pool, nn.AvgPool2d, function=functional.avg_pool2d): ...
 
 
-class AvgPool3d(_Pool, nn.AvgPool3d, function=functional.avg_pool3d, attributes=_AVERAGE): ...
+class AvgPool3d(_Pool, nn.AvgPool3d, function=functional.avg_pool3d): ...
 
 
-class AdaptiveMaxPool1d(
-    _Pool, nn.AdaptiveMaxPool1d, function=functional.adaptive_max_pool1d, attributes=_ADAPTIVE_MAX
-): ...
+class AdaptiveMaxPool1d(_Pool, nn.AdaptiveMaxPool1d, function=functional.adaptive_max_pool1d): ...
 
 
-class AdaptiveMaxPool2d(
-    _Pool, nn.AdaptiveMaxPool2d, function=functional.adaptive_max_pool2d, attributes=_ADAPTIVE_MAX
-): ...
+class AdaptiveMaxPool2d(_Pool, nn.AdaptiveMaxPool2d, function=functional.adaptive_max_pool2d): ...
 
 
-class AdaptiveMaxPool3d(
-    _Pool, nn.AdaptiveMaxPool3d, function=functional.adaptive_max_pool3d, attributes=_ADAPTIVE_MAX
-): ...
+class AdaptiveMaxPool3d(_Pool, nn.AdaptiveMaxPool3d, function=functional.adaptive_max_pool3d): ...
 
 
-class AdaptiveAvgPool1d(
-    _Pool, nn.AdaptiveAvgPool1d, function=functional.adaptive_avg_pool1d, attributes=_ADAPTIVE_AVERAGE
-): ...
+class AdaptiveAvgPool1d(_Pool, nn.AdaptiveAvgPool1d, function=functional.adaptive_avg_pool1d): ...
 
 
-class AdaptiveAvgPool2d(
-    _Pool, nn.AdaptiveAvgPool2d, function=functional.adaptive_avg_pool2d, attributes=_ADAPTIVE_AVERAGE
-): ...
+class AdaptiveAvgPool2d(_Pool, nn.AdaptiveAvgPool2d, function=functional.adaptive_avg_pool2d): ...
 
 
-class AdaptiveAvgPool3d(
-    _Pool, nn.AdaptiveAvgPool3d, function=functional.adaptive_avg_pool3d, attributes=_ADAPTIVE_AVERAGE
-): ...
+class AdaptiveAvgPool3d(_Pool, nn.AdaptiveAvgPool3d, function=functional.adaptive_avg_pool3d): ...
 
 
-class LPPool1d(_Pool, nn.LPPool1d, function=functional.lp_pool1d, attributes=_NORM): ...
+class LPPool1d(_Pool, nn.LPPool1d, function=functional.lp_pool1d): ...
 
 
-class LPPool2d(_Pool, nn.LPPool2d, function=functional.lp_pool2d, attributes=_NORM): ...
+class LPPool2d(_Pool, nn.LPPool2d, function=functional.lp_pool2d): ...
 
 
-class LPPool3d(_Pool, nn.LPPool3d, function=functional.lp_pool3d, attributes=_NORM): ...
+class LPPool3d(_Pool, nn.LPPool3d, function=functional.lp_pool3d): ...
 
 
 class MaxUnpool1d(_Unpool, nn.MaxUnpool1d, function=functional.max_unpool1d): ...

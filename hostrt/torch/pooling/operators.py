@@ -19,7 +19,7 @@ from hostrt.runtime.cuda import deliver, receive, shares
 from hostrt.runtime.device import device_beside
 from hostrt.torch.crossing import to_array, to_tensor
 from hostrt.torch.errors import CallError
-from hostrt.torch.library import Rules, Saved, define, ops
+from hostrt.torch.library import Rules, Saved, as_returned, define, ops
 
 # `padding` has one number or two for each axis, and is unused if `padding_mode` is not empty.
 _WINDOW = "int[] kernel_size, int[] stride, int[] padding, str padding_mode, int[] dilation, bool ceil_mode"
@@ -101,8 +101,7 @@ def _call(pattern: str, rank: int, first: Tensor, /, *arguments: Any, **options:
         with suppress(BufferTooLargeError):  # arrays are streamed
             results = deliver(call(iter(receive(device, tensors, layout=None))), place)
     results = results or [to_tensor(each, place) for each in call(map(to_array, tensors))]
-    results = [each.contiguous(memory_format=order) for each in results]
-    return results[0] if len(results) == 1 else tuple(results)
+    return as_returned(each.contiguous(memory_format=order) for each in results)
 
 
 def _blank(like: Tensor, spatial: Sizes, dtype: torch.dtype | None = None) -> Tensor:
@@ -110,17 +109,9 @@ def _blank(like: Tensor, spatial: Sizes, dtype: torch.dtype | None = None) -> Te
     return torch.empty(shape, dtype=dtype or like.dtype, device=like.device, memory_format=order)
 
 
-def _window(
-    kernel: Sizes, stride: Sizes, padding: Sizes, mode: str, dilation: Sizes, ceil_mode: bool
-) -> dict[str, Any]:
+def _window(kernel: Sizes, stride: Sizes, padding: Sizes, mode: str, dilation: Sizes, ceil: bool) -> dict[str, Any]:
     sides = padding if len(padding) == len(kernel) else list(zip(padding[::2], padding[1::2], strict=True))
-    return {
-        "kernel_size": kernel,
-        "stride": stride,
-        "padding": mode or sides,
-        "dilation": dilation,
-        "ceil_mode": ceil_mode,
-    }
+    return {"kernel_size": kernel, "stride": stride, "padding": mode or sides, "dilation": dilation, "ceil_mode": ceil}
 
 
 def _pooled_size(name: str, x: Tensor, *window: Any) -> list[int]:
@@ -162,14 +153,8 @@ def _define_maximum(name: str, sizes: str, options: Callable[..., dict[str, Any]
         window = options(None, *arguments) if name == "max_pool" else {}
         return _call(name + "{}d_backward", len(arguments[0]), result_gradient, shape, indices, **window)
 
-    _define(
-        f"{name}(Tensor x, bool with_indices, {sizes}) -> (Tensor, Tensor)",
-        run,
-        fake,
-        gradient,
-        keep=keep,
-        tangent=tangent,
-    )
+    schema = f"{name}(Tensor x, bool with_indices, {sizes}) -> (Tensor, Tensor)"
+    _define(schema, run, fake, gradient, keep=keep, tangent=tangent)
     _define(
         f"{name}_backward(Tensor gradient, Tensor indices, SymInt[] input_shape, {sizes}) -> Tensor",
         run_backward,
