@@ -1,4 +1,4 @@
-"""The checks that operators share. Those of operands take Tensors, arrays and a plan's roles alike."""
+"""The checks that operators share. Those of operands take Tensors and arrays alike."""
 
 import math
 import numbers
@@ -43,7 +43,7 @@ def flag(operator: str, name: str, value: Any) -> bool:
 
 
 def operand(operator: str, name: str, value: Any) -> Any:
-    """A Tensor or a role as it is, a CUDA tensor as a Tensor, and anything else as an array."""
+    """A Tensor as it is, a CUDA tensor as a Tensor, and anything else as an array."""
     if is_cuda_tensor(value):
         return device_beside(value.device).tensor(value, layout=CONTIGUOUS)
     if isinstance(value, Texture):

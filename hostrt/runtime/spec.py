@@ -59,7 +59,7 @@ class TensorSpec(NamedTuple):
 
 
 class Shaped:
-    """What a Tensor has in common with its stand-in in a plan."""
+    """What a Tensor has in common with its role in a plan."""
 
     __slots__ = ("spec",)
     spec: TensorSpec
