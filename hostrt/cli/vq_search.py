@@ -15,7 +15,7 @@ from hostrt.cli import vq_shared as shared
 from hostrt.cli.options import Commands, add_command, check_outputs
 from hostrt.data import writing
 from hostrt.data.formats.stored import Output
-from hostrt.data.lazy import Column
+from hostrt.data.lazy import as_column
 from hostrt.errors import ArgumentError
 from hostrt.integers import spans
 from hostrt.tables import printable
@@ -82,7 +82,7 @@ def _searcher(options: Namespace) -> Search:
     base = shared.open_rows(options.base, options.key, "search", codes.ndim - 2, integers=True)[0]
     check_model(f"cannot search with {options.model}", base, codes)
     if codes.ndim == 2:  # a single codebook is a quantizer of one stage
-        model, base = vq.ResidualQuantizer(1, len(codes)), Column(base)
+        model, base = vq.ResidualQuantizer(1, len(codes)), as_column(base)
         model.codebooks_ = codes[None]
     return partial(model.search, codes=base, k=k, metric=metric)
 

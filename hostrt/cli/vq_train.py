@@ -52,7 +52,7 @@ def train(options: Namespace) -> None:
             raise ArgumentError(f"{options.data} has {len(rows):,} rows" + ", fewer than --batch-size" * bool(rows))
         if options.scheduler is not None:
             with _cluster().connected(options.scheduler):
-                model = _fit(method, options, _cluster().from_files(rows.arrays, rows))
+                model = _fit(method, options, _cluster().from_files(rows))
         else:
             with shared.on_device(options):
                 model = _stream(options, rows) if method == "ema" else _fit(method, options, rows)

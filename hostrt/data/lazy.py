@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -34,10 +34,6 @@ class LazyRows(ABC):
 
     def release(self) -> None:  # noqa: B027 - most hold nothing
         """Let go of the open file and the buffers that make reading on from the last row fast."""
-
-    def astype(self, dtype: DTypeLike) -> "LazyRows":
-        """The same rows, converted as they are read."""
-        return Concatenated([self], dtype)
 
     def blocks(self) -> Iterator[Array]:
         """All the rows, a few megabytes at a time."""
@@ -137,65 +133,19 @@ class Piecewise(LazyRows):
         return result
 
 
-class Concatenated(Piecewise):
-    """Parts of one row shape, one after the other."""
+class Computed(LazyRows):
+    """Rows that a function gives for each selection."""
 
-    def __init__(self, parts: Sequence[LazyRows], dtype: DTypeLike) -> None:
-        self._parts, self._current = parts, 0
-        self._starts = list(accumulate(map(len, parts), initial=0))
-        super().__init__((self._starts[-1], *parts[0].shape[1:]), dtype)
-
-    def release(self) -> None:
-        self._parts[self._current].release()
-
-    def _piece_with(self, row: int) -> tuple[int, LazyRows]:
-        number = bisect_right(self._starts, row) - 1
-        if number != self._current:
-            self.release()
-            self._current = number
-        return self._starts[number], self._parts[number]
-
-
-class _Merged(LazyRows):
-    """An array with its first axes as one."""
-
-    def __init__(self, array: Array, axes: int) -> None:
-        super().__init__((math.prod(array.shape[:axes]), *array.shape[axes:]), array.dtype)
-        self._array, self._axes = array, axes
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike, function: Callable[[Selection], Array]) -> None:
+        super().__init__(shape, dtype)
+        self._function = function
 
     def _read(self, selection: Selection) -> Array:
-        if not isinstance(selection, slice):
-            return self._array[np.unravel_index(selection, self._array.shape[: self._axes])]
-        result = np.empty((selection.stop - selection.start, *self.shape[1:]), self.dtype)
-        _copy_rows(self._array, self._axes, selection.start, result)
-        return result
+        return self._function(selection)
 
 
-class _Values(LazyRows):
-    """The values of a lazy matrix, in row order."""
-
-    def __init__(self, matrix: LazyRows) -> None:
-        super().__init__((matrix.size,), matrix.dtype)
-        self._matrix = matrix
-
-    def _read(self, selection: Selection) -> Array:
-        width = self._matrix.shape[1]
-        if isinstance(selection, slice):
-            first, skipped = divmod(selection.start, width)
-            rows: Array = self._matrix[first : ceil_div(selection.stop, width)]
-            return rows.reshape(-1)[skipped : selection.stop - first * width]
-        return np.asarray(self._matrix[selection // width, selection % width])
-
-
-class Column(LazyRows):
-    """Lazy values as a matrix of one column."""
-
-    def __init__(self, values: LazyRows) -> None:
-        super().__init__((len(values), 1), values.dtype)
-        self._values = values
-
-    def _read(self, selection: Selection) -> Array:
-        return np.asarray(self._values[selection])[:, None]
+def as_column(values: LazyRows) -> LazyRows:
+    return Computed((len(values), 1), values.dtype, lambda selection: values[selection][:, None])
 
 
 def merge_axes(array: Array | LazyRows, kept: int) -> Array | LazyRows:
@@ -204,14 +154,15 @@ def merge_axes(array: Array | LazyRows, kept: int) -> Array | LazyRows:
     if axes == 1:
         return array
     if isinstance(array, LazyRows):
-        return _Values(array)
+        return Computed((array.size,), array.dtype, partial(_values, array))
     moving = [axis for axis in range(axes) if array.shape[axis] > 1]
     is_view = all(
         array.strides[outer] == array.strides[inner] * array.shape[inner] for outer, inner in pairwise(moving)
     )
-    if is_view or not array.size:
-        return array.reshape((math.prod(array.shape[:axes]), *array.shape[axes:]))
-    return _Merged(array, axes)
+    shape = math.prod(array.shape[:axes]), *array.shape[axes:]
+    return (
+        array.reshape(shape) if is_view or not array.size else Computed(shape, array.dtype, partial(_rows, array, axes))
+    )
 
 
 def is_real(dtype: np.dtype[Any]) -> bool:
@@ -220,6 +171,25 @@ def is_real(dtype: np.dtype[Any]) -> bool:
 
 def block_rows(row_shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
     return max(1, BLOCK_BYTES // max(1, math.prod(row_shape) * dtype.itemsize))
+
+
+def _values(matrix: LazyRows, selection: Selection) -> Array:
+    """Counted in row order."""
+    width = matrix.shape[1]
+    if isinstance(selection, slice):
+        first, skipped = divmod(selection.start, width)
+        rows: Array = matrix[first : ceil_div(selection.stop, width)]
+        return rows.reshape(-1)[skipped : selection.stop - first * width]
+    return np.asarray(matrix[selection // width, selection % width])
+
+
+def _rows(array: Array, axes: int, selection: Selection) -> Array:
+    """Counted along its first `axes` axes."""
+    if not isinstance(selection, slice):
+        return array[np.unravel_index(selection, array.shape[:axes])]
+    result = np.empty((selection.stop - selection.start, *array.shape[axes:]), array.dtype)
+    _copy_rows(array, axes, selection.start, result)
+    return result
 
 
 def _copy_rows(array: Array, axes: int, start: int, result: Array) -> None:

@@ -1,7 +1,8 @@
 """What `vq.open` gives, and its pickles, which name no other class."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,29 +13,41 @@ from hostrt.data.formats.npz import CompressedRows
 from hostrt.data.formats.stored import FileRows, PlainRows
 from hostrt.data.formats.suffixes import import_parquet
 from hostrt.data.formats.vecs import Records
-from hostrt.data.lazy import Concatenated
+from hostrt.data.lazy import LazyRows, Piecewise
 from hostrt.errors import ArgumentError
 
 VERSION = 1
 
 
-class Rows(Concatenated):
+class Rows(Piecewise):
     """The rows of some files, as a read-only matrix that is read as it is indexed."""
 
     __module__ = "hostrt.data"
 
     def __init__(self, parts: Sequence["FileRows | Rows"], dtype: DTypeLike) -> None:
-        super().__init__(parts, dtype)
-        self._sources = parts
+        self._parts, self._current = parts, 0
+        self._starts = list(accumulate(map(len, parts), initial=0))
+        super().__init__((self._starts[-1], *parts[0].shape[1:]), dtype)
         self.arrays: list[FileRows] = [
             array for part in parts for array in (part.arrays if isinstance(part, Rows) else [part])
         ]
 
     def astype(self, dtype: DTypeLike) -> "Rows":
+        """The same rows, converted as they are read."""
         return Rows([self], dtype)
 
+    def release(self) -> None:
+        self._parts[self._current].release()
+
+    def _piece_with(self, row: int) -> tuple[int, LazyRows]:
+        number = bisect_right(self._starts, row) - 1
+        if number != self._current:
+            self.release()
+            self._current = number
+        return self._starts[number], self._parts[number]
+
     def __getstate__(self) -> dict[str, Any]:
-        parts = [part if isinstance(part, Rows) else _described(part) for part in self._sources]
+        parts = [part if isinstance(part, Rows) else _described(part) for part in self._parts]
         return {"version": VERSION, "parts": parts, "dtype": self.dtype}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -50,7 +63,8 @@ class Rows(Concatenated):
 
 
 def _described(array: FileRows) -> dict[str, Any]:
-    file = {"path": str(array.file.path), "stamp": array.file.portable_stamp}
+    # Only the size and time of writing: the process that unpickles may be on a machine with its own copy.
+    file = {"path": str(array.file.path), "stamp": array.file.stamp[:2]}
     values = {"shape": array.stored_shape, "dtype": array.stored_dtype, "row_axes": array.ndim - 1}
     return {"kind": array.KIND, **file, **values, "model": array.model, **array.place}
 

@@ -29,10 +29,8 @@ def check_suffix(path: Path, contents: str, honoured: tuple[str, ...]) -> None:
 
 def write(path: Path, output: Output) -> tuple[int, ...]:
     """Give the shape that the file holds. `path` appears only once it is whole."""
-    chosen, leading = (
-        format_named(path.suffix.lower(), str(path)),
-        output.shape[: len(output.shape) - len(output.row_shape)],
-    )
+    chosen = format_named(path.suffix.lower(), str(path))
+    leading = output.shape[: len(output.shape) - len(output.row_shape)]
     with replacing(path) as file:
         chosen.write(file, output)
     return (math.prod(leading), *output.row_shape) if chosen.is_table else output.shape

@@ -18,14 +18,14 @@ import dask
 import dask.array
 import numpy as np
 
-from hostrt.data.lazy import LazyRows
+from hostrt.data import Rows
 from hostrt.errors import Error
 from hostrt.operators.arguments import Array
 from hostrt.operators.batches import spans
 from hostrt.operators.dask import shared
 from hostrt.vq.arguments import reals
 from hostrt.vq.frames import PLAIN, Frame
-from hostrt.vq.kmeans.shards import FAN_IN, Finish, LocalShards, Prepare, Shard
+from hostrt.vq.kmeans.shards import FAN_IN, Finish, LocalShards, Prepare, Shard, Shards
 
 T = TypeVar("T")
 CHUNK_BYTES = 2**26
@@ -35,31 +35,25 @@ _dask: Any = dask
 _call = _dask.delayed(operator.call)
 
 
-class DaskShards:
+class DaskShards(Shards):
     """The row chunks of a Dask array, computed by the current client or scheduler."""
 
     def __init__(self, x: Any, weights: Any, prepare: Prepare | None = None, frame: Frame = PLAIN) -> None:
-        self._x, self._prepare, self._frame = _with_whole_rows(x), prepare, frame
-        sizes, self.rows = self._x.chunks[0], x.shape[0]
+        x, self._local = _with_whole_rows(x), partial(LocalShards, prepare=prepare, frame=frame)
+        sizes, self.rows = x.chunks[0], x.shape[0]
         weight_chunks = [None] * len(sizes)
         if weights is not None:
             weight_chunks = _dask.array.asarray(weights).rechunk((sizes,)).to_delayed()
-        chunks = zip(self._x.to_delayed().ravel(), weight_chunks, np.cumsum([0, *sizes]).tolist(), strict=False)
+        chunks = zip(x.to_delayed().ravel(), weight_chunks, np.cumsum([0, *sizes]).tolist(), strict=False)
         self._chunks = [chunk for chunk, size in zip(chunks, sizes, strict=True) if size]
 
     def reduce(self, task: Callable[[Shard], T], merge: Callable[[list[T]], T], finish: Finish[T] = None) -> Any:
-        return self.reduce_chunks(partial(_reduce_chunk, task, merge, self._prepare, self._frame), merge, finish)
+        return self.reduce_chunks(partial(_reduce_chunk, self._local, task, merge), merge, finish)
 
     def reduce_chunks(self, task: Callable[..., T], merge: Callable[[list[T]], T], finish: Finish[T] = None) -> Any:
         """`task` takes a chunk as it is, its weights, and its place in the whole."""
         work = shared(task)
         return _merged([_call(work, *chunk) for chunk in self._chunks], merge, finish).compute()
-
-    def only_shard(self) -> None:
-        return None
-
-    def resident(self) -> list[Shard]:
-        return []
 
 
 def lazy_labels(label: Callable[[Array], Array], x: Any) -> Any:
@@ -86,12 +80,12 @@ def reduce_pairs(x: Any, others: Any, functions: Sequence[Callable[..., Array]],
     return _dask.array.concatenate(results)
 
 
-def from_files(files: Sequence[LazyRows], whole: LazyRows) -> Any:
-    """The files that make up `whole`, as one array. Workers read the chunks themselves."""
-    width = whole.shape[1]
+def from_files(whole: Rows) -> Any:
+    """The rows as one array. Workers read the chunks themselves."""
+    width, files = whole.shape[1], [Rows([array], whole.dtype) for array in whole.arrays]
     chunks = [(file, span) for file in files for span in spans(len(file), max(1, CHUNK_BYTES // (4 * width)))]
     name, sizes = f"hostrt-read-{uuid.uuid4().hex}", tuple(span.stop - span.start for _, span in chunks)
-    graph = {(name, number, 0): (partial(_read_chunk, *chunk, whole.dtype),) for number, chunk in enumerate(chunks)}
+    graph = {(name, number, 0): (partial(_read_chunk, *chunk),) for number, chunk in enumerate(chunks)}
     return _dask.array.Array(graph, name, (sizes, (width,)), whole.dtype)
 
 
@@ -116,8 +110,8 @@ def _merged(level: list[Any], merge: Callable[[list[T]], T], finish: Finish[T]) 
     return _call(shared(finish), level[0]) if finish else level[0]
 
 
-def _read_chunk(file: LazyRows, span: slice, dtype: np.dtype[Any]) -> Array:
-    chunk = np.array(file[span], dtype, order="C")
+def _read_chunk(file: Rows, span: slice) -> Array:
+    chunk = np.ascontiguousarray(file[span])
     file.release()
     return chunk
 
@@ -126,13 +120,5 @@ def _with_whole_rows(x: Any) -> Any:
     return x if x.numblocks[-1] == 1 else x.rechunk({x.ndim - 1: -1})
 
 
-def _reduce_chunk(
-    task: Callable[[Shard], T],
-    merge: Callable[[list[T]], T],
-    prepare: Prepare | None,
-    frame: Frame,
-    rows: Array,
-    weights: Array | None,
-    first_row: int,
-) -> Any:
-    return LocalShards([reals("fit", "a chunk of X", rows)], weights, prepare, first_row, frame).reduce(task, merge)
+def _reduce_chunk(local: Callable[..., Shards], task: Any, merge: Any, rows: Array, weights: Any, first: int) -> Any:
+    return local([reals("fit", "a chunk of X", rows)], weights, first_row=first).reduce(task, merge)

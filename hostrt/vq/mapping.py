@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hostrt.data.lazy import LazyRows, Selection
+from hostrt.data.lazy import Computed, Selection
 from hostrt.operators.arguments import Array
 from hostrt.operators.untraced import map_parts
 from hostrt.runtime import Tensor
@@ -19,27 +19,21 @@ from hostrt.vq.matrices import look_up_rows
 SMALLEST_MAGNITUDE = 2.0**-100
 
 
-class _Mapped(LazyRows):
-    def __init__(self, rows: Any, function: Callable[[Array], Array], width: int, dtype: DTypeLike) -> None:
-        super().__init__((len(rows), width), dtype)
-        self._rows, self._function = rows, function
-
-    def _read(self, selection: Selection) -> Array:
-        positions = np.arange(selection.start, selection.stop) if isinstance(selection, slice) else selection
-        result = np.empty((len(positions), self.shape[1]), self.dtype)
-        for span in blocks_of(np.broadcast_to(0, (len(result), max(self.shape[1], self._rows.shape[1])))):
-            own = positions[span]
-            result[span] = self._function(
-                self._rows[slice(own[0], own[-1] + 1) if isinstance(selection, slice) else own]
-            )
-        return result
-
-
 def mapped(rows: Any, function: Callable[[Array], Array], width: int, dtype: DTypeLike) -> Any:
     """A lazy matrix in which `function` has turned each row into one of this width."""
     if is_dask_array(rows):
         return map_parts("a chunk", function, rows, [((width,), dtype)], most=sys.maxsize)
-    return _Mapped(rows.numpy() if isinstance(rows, Tensor) else rows, function, width, dtype)
+    source = rows.numpy() if isinstance(rows, Tensor) else rows
+
+    def read(selection: Selection) -> Array:
+        positions = np.r_[selection]
+        result = np.empty((len(positions), width), dtype)
+        for span in blocks_of(np.broadcast_to(0, (len(result), max(width, source.shape[1])))):
+            own = positions[span]
+            result[span] = function(source[slice(own[0], own[-1] + 1) if isinstance(selection, slice) else own])
+        return result
+
+    return Computed((len(source), width), dtype, read)
 
 
 def rows_at(rows: Any, positions: Array) -> Array:

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from io import FileIO
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -41,11 +40,6 @@ class DataFile:
     def size(self) -> int:
         return self.stamp[0]
 
-    @property
-    def portable_stamp(self) -> tuple[int, ...]:
-        """For another process, which may be on a machine with its own copy."""
-        return self.stamp[:2]
-
     @contextmanager
     def unchanged(self) -> Iterator[None]:
         """Whatever the block read or raised is void if the file changed meanwhile."""
@@ -57,9 +51,6 @@ class DataFile:
 
     def __str__(self) -> str:
         return self.name
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return DataFile, (self.path, self.portable_stamp)
 
     def _check(self) -> None:
         try:

@@ -120,8 +120,7 @@ class PlainRows(FileRows):
     def _read_columns(self, stream: FileIO, selection: Selection) -> Array:
         leading, order = self.stored_shape[: len(self.stored_shape) - self.ndim + 1], np.s_[:]
         if len(leading) > 1:
-            rows = np.arange(selection.start, selection.stop) if isinstance(selection, slice) else selection
-            positions = np.ravel_multi_index(np.unravel_index(rows, leading), leading, order="F")
+            positions = np.ravel_multi_index(np.unravel_index(np.r_[selection], leading), leading, order="F")
             selection, order = np.unique(positions, return_inverse=True)  # type: ignore[assignment]
         items, width = Items(selection, (), self.stored_dtype), math.prod(self.shape[1:])
         columns = np.empty((width, items.count), self.dtype)
@@ -143,9 +142,6 @@ class StreamedRows(FileRows, Piecewise):
 
     def release(self) -> None:
         vars(self).pop("_cursor", None)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_cursor"}
 
     def _piece_with(self, row: int) -> tuple[int, Array | LazyRows]:
         # The cursor is taken out while in use, so that threads do not share one and an error leaves none.

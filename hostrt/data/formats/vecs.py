@@ -23,7 +23,7 @@ class Records(FileRows):
             record = _record(self.place["order"], self.dtype.str[1:], self.shape[1])
             records = Items(selection, (), record).read(stream, 0)
         for place in np.flatnonzero(records["length"] != self.shape[1]):
-            row = selection.start + place if isinstance(selection, slice) else selection[place]
+            row = np.r_[selection][place]
             raise ArgumentError(
                 f"{self.file} is ragged or damaged: row {row} has {records['length'][place]} values, "
                 f"but row 0 has {self.shape[1]}"

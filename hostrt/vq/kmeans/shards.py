@@ -4,8 +4,9 @@ An algorithm is a task that summarizes one shard and a merge of such summaries. 
 in an order that depends only on how the data is cut, so the result does too.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -37,20 +38,23 @@ class Shard(NamedTuple):
         return {"weights": self.rows if self.weights is None else self.weights, "weighted": self.weights is not None}
 
 
-class Shards(Protocol):
+class Shards(ABC):
     rows: int
 
+    @abstractmethod
     def reduce(self, task: Callable[[Shard], T], merge: Callable[[list[T]], T], finish: Finish[T] = None) -> Any:
         """The merged summaries of all the shards, or what `finish` makes of that where there is a default device."""
 
     def only_shard(self) -> Shard | None:
         """All the data, if it is one shard in this process."""
+        return None
 
     def resident(self) -> list[Shard]:
         """All the data, if it stays on a device of this process."""
+        return []
 
 
-class LocalShards:
+class LocalShards(Shards):
     """Matrices that this process can read, one after the other. `weights` has a value for each row of them all."""
 
     def __init__(
@@ -103,6 +107,6 @@ class LocalShards:
 
 def added(parts: list[Any]) -> Any:
     """The merge of summaries that add up, or that are tuples of such."""
-    return (
-        tuple(map(added, map(list, zip(*parts, strict=True)))) if type(parts[0]) is tuple else sum(parts[1:], parts[0])
-    )
+    if type(parts[0]) is tuple:
+        return tuple(added(list(field)) for field in zip(*parts, strict=True))
+    return sum(parts[1:], parts[0])
