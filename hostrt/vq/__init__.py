@@ -59,4 +59,4 @@ def __dir__() -> list[str]:
 # A pickle then names this package, and not the file that holds the thing today. The lazy ones say so themselves.
 for _name in {*__all__, "open"} - _LAZY.keys():
     globals()[_name].__module__ = __name__
-add_old_modules()
+add_old_modules({*__all__, "open", *_LAZY})
