@@ -1,7 +1,6 @@
 """Checking the arrays that the operators and classes are given."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,16 +12,19 @@ from hostrt.operators.kinds import is_dask_array as is_dask_array
 from hostrt.operators.transfers import host_array
 from hostrt.runtime import Tensor
 from hostrt.runtime.dlpack import is_cuda_tensor
-from hostrt.runtime.spec import CONTIGUOUS, Shaped, as_array, short_name
+from hostrt.runtime.spec import CONTIGUOUS, Shaped, short_name
 
 MAX_CODES = 2**20
 MAX_CODE_DIM = 4096
 MAX_SEED = 2**32 - 1
 
 
-def reals(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = None) -> Any:
-    """An argument that holds numbers. An array may have any real dtype, and a Tensor one of the kernels' floats."""
-    checked = _contiguous(operator, name, value)
+def reals(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = None, *, lazy: bool = False) -> Any:
+    """An argument that holds numbers. An array may have any real dtype, and a Tensor one of the kernels' floats.
+
+    A Dask array is computed, unless it may stay `lazy`.
+    """
+    checked = _contiguous(operator, name, value, lazy)
     if isinstance(checked, Shaped):
         if not is_float(checked):
             raise ArgumentError(
@@ -30,22 +32,21 @@ def reals(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = 
                 "pass it as a NumPy array, which may have any real dtype"
             )
     else:
-        if checked.dtype == object and checked.ndim:  # as from a data frame with columns of several types
+        # A data frame with columns of several types gives objects.
+        if checked.dtype == object and checked.ndim and not is_dask_array(checked):
             try:
                 checked = checked.astype(np.float64)
             except (TypeError, ValueError, OverflowError) as error:
                 raise ArgumentError(f"{operator}: {name} must hold real numbers, got dtype object: {error}") from None
-        check_real_dtype(operator, name, checked.dtype)
+        if not is_real(checked.dtype):
+            raise ArgumentError(f"{operator}: {name} must hold real numbers, got dtype {checked.dtype}")
     _check_shape(operator, name, checked, shape)
     return checked
 
 
 def real_rows(operator: str, name: str, value: Any) -> Any:
     """As `reals`, but a Dask array stays lazy, and a CUDA tensor is left for an operator to fetch and check."""
-    if is_dask_array(value):
-        check_real_dtype(operator, name, value.dtype)
-        return value
-    return value if is_cuda_tensor(value) else reals(operator, name, value)
+    return value if is_cuda_tensor(value) else reals(operator, name, value, lazy=True)
 
 
 def is_on_device(value: Any) -> bool:
@@ -57,11 +58,6 @@ def is_float(value: Any) -> bool:
     return short_name(value.dtype) in FLOAT_TYPES
 
 
-def check_real_dtype(operator: str, name: str, dtype: np.dtype[Any]) -> None:
-    if not is_real(dtype):
-        raise ArgumentError(f"{operator}: {name} must hold real numbers, got dtype {dtype}")
-
-
 def code_numbers(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = None) -> Any:
     """An argument that holds indices into a codebook."""
     checked = _contiguous(operator, name, value)
@@ -71,15 +67,11 @@ def code_numbers(operator: str, name: str, value: Any, shape: tuple[int, ...] | 
 
 
 def integers(operator: str, name: str, value: Any) -> Any:
-    """Indices for kernels that read every integer dtype."""
-    checked = _contiguous(operator, name, value)
-    check_integers(operator, name, checked)
+    """Indices for kernels that read every integer dtype. A Dask array stays lazy."""
+    checked = _contiguous(operator, name, value, lazy=True)
+    if checked.dtype.kind not in "iu":
+        raise ArgumentError(f"{operator}: {name} must have dtype int32 or another integer type, got {checked.dtype}")
     return checked
-
-
-def check_integers(operator: str, name: str, value: Any) -> None:
-    if value.dtype.kind not in "iu":
-        raise ArgumentError(f"{operator}: {name} must have dtype int32 or another integer type, got {value.dtype}")
 
 
 def check_codebook_shape(operator: str, name: str, shape: tuple[int, ...]) -> tuple[int, int]:
@@ -122,19 +114,8 @@ def reshaped(value: Any, shape: tuple[int, ...]) -> Any:
     return merge_axes(value, len(shape) - 1)
 
 
-def is_host_matrix(value: object) -> bool:
-    return isinstance(value, np.ndarray | LazyRows) and value.ndim == 2
-
-
-def unmasked_chunks(operator: str, name: str, value: Any) -> Any:
-    """A Dask array whose chunks are refused, once they are computed, if they have masked values."""
-    return value.map_blocks(
-        partial(as_array, what=f"{operator}: {name}"), meta=np.empty((0,) * value.ndim, value.dtype)
-    )
-
-
-def _contiguous(operator: str, name: str, value: Any) -> Any:
-    if type(value) is Tensor and value.layout == CONTIGUOUS:
+def _contiguous(operator: str, name: str, value: Any, lazy: bool = False) -> Any:
+    if (type(value) is Tensor and value.layout == CONTIGUOUS) or (lazy and is_dask_array(value)):
         return value
     if not isinstance(value, Shaped) and _is_sparse(value[0] if isinstance(value, list | tuple) and value else value):
         raise ArgumentError(f"{operator}: {name} must be dense, got a sparse matrix; convert it with .toarray()")

@@ -12,9 +12,9 @@ from hostrt.operators.conversions import narrowed
 from hostrt.operators.kernels import builtin
 from hostrt.operators.transfers import widened
 from hostrt.runtime import Tensor
-from hostrt.vq.arguments import MAX_SEED, check_codebook_shape, check_width
+from hostrt.vq.arguments import MAX_SEED, check_codebook_shape, check_width, is_on_device
 from hostrt.vq.matrices import threads_per_row
-from hostrt.vq.operands import Operands, check_rounding, checked, flattened, for_kernels, is_on_device, named
+from hostrt.vq.operands import Operands, check_rounding, checked, flattened, for_kernels, named
 from hostrt.vq.statistics import Statistics, streamed_statistics, sum_by_code
 
 # Up to here one dispatch beats five or more, though it reads every index for every code.
@@ -146,7 +146,7 @@ def _update(latent: Tensor, indices: Tensor, embed_sum: Tensor, cluster_size: Te
     latent, (rows, code_dim), num_codes = widened(latent), latent.shape, len(embed_sum)
     if rows > MAX_ROWS_IN_ONE_PASS or num_codes > MAX_CODES_IN_ONE_PASS:
         counts, sums = sum_by_code(latent, indices, num_codes)
-        return _blended(counts, sums, embed_sum, cluster_size, latent, **rule)
+        return _apply(counts, sums, embed_sum, cluster_size, latent, **rule)
     codebook, sums, sizes = map(latent.device.empty, (embed_sum.shape, embed_sum.shape, num_codes))
     builtin("vq_ema_update")(
         latent=latent,
@@ -170,12 +170,6 @@ def _apply(
     counts: Tensor, sums: Tensor, embed_sum: Tensor, cluster_size: Tensor, latent: Tensor | None = None, **rule: float
 ) -> Any:
     _checked_apply(counts, sums, embed_sum, cluster_size, latent)
-    return _blended(counts, sums, embed_sum, cluster_size, latent, **rule)
-
-
-def _blended(
-    counts: Tensor, sums: Tensor, embed_sum: Tensor, cluster_size: Tensor, latent: Tensor | None, **rule: float
-) -> tuple[Tensor, Tensor, Tensor]:
     sums, code_dim = widened(sums), sums.shape[1]
     embed_sum, cluster_size, codebook = builtin("vq_apply_statistics")(
         counts=widened(counts),

@@ -103,7 +103,8 @@ class Frame(NamedTuple):
         errors = np.ldexp(FLOAT64_ROUNDING * np.abs(rows, dtype=np.float64) + noise, -self.exponent)
         if self.each_row:
             exact, rounded, errors = directions(exact), directions(rounded), np.full(rows.shape, 2 * FLOAT64_ROUNDING)
-        firsts = first_of_label(labels)
+        _, positions, places = np.unique(labels, return_index=True, return_inverse=True)
+        firsts = positions[places]  # for each row, the first one with its label
         apart = exact - exact[firsts]
         lost = np.maximum(np.minimum(np.abs(apart - (rounded - rounded[firsts])), np.abs(apart)) - errors, 0)
         if codes is not None:
@@ -189,12 +190,6 @@ def directions(rows: Array) -> Array:
     rows = Frame(each_row=True).exact(rows)
     with np.errstate(invalid="ignore", over="ignore"):
         return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 0.5))
-
-
-def first_of_label(labels: Array) -> Array:
-    """For each row, the position of the first one with its label."""
-    _, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
-    return np.asarray(firsts[places])
 
 
 def sample_positions(rows: int) -> Array:

@@ -12,6 +12,7 @@ from hostrt.operators.conversions import narrowed
 from hostrt.operators.kernels import builtin
 from hostrt.operators.transfers import resident
 from hostrt.runtime import Tensor
+from hostrt.runtime.plan import runtime_kernel
 from hostrt.runtime.spec import short_name
 
 MAX_THREADS_PER_ROW = 64
@@ -30,10 +31,9 @@ def copy_columns(source: Tensor, result: Tensor, columns: int, source_first: int
     builtin("vq_copy_columns")(source=source, result=result, **part)
 
 
-def take_columns(matrix: Tensor, first: int, columns: int) -> Tensor:
-    result: Tensor = matrix.device.empty((len(matrix), columns), matrix.dtype)
-    copy_columns(matrix, result, columns, source_first=first)
-    return result
+def filled(tensor: Tensor, word: int) -> Tensor:
+    runtime_kernel("fill_words")(result=tensor.view(tensor.size, np.uint32), count=tensor.size, value=word)
+    return tensor
 
 
 def look_up_rows(matrix: Tensor, indices: Operand) -> Tensor:

@@ -9,9 +9,8 @@ import numpy as np
 from hostrt.errors import ArgumentError
 from hostrt.operators.arguments import LARGEST_FLOAT
 from hostrt.operators.transfers import host_array, int32_indices
-from hostrt.runtime import Tensor
 from hostrt.runtime.dlpack import is_cuda_tensor
-from hostrt.vq.arguments import code_numbers, is_float, reals, reshaped
+from hostrt.vq.arguments import code_numbers, is_float, is_on_device, reals, reshaped
 from hostrt.vq.frames import PLAIN, blocks_of, is_wide, resolves
 from hostrt.vq.mapping import SMALLEST_MAGNITUDE
 
@@ -28,10 +27,6 @@ def named(name: str) -> Callable[[F], F]:
         return function
 
     return rename
-
-
-def is_on_device(value: Any) -> bool:
-    return isinstance(value, Tensor) or is_cuda_tensor(value)
 
 
 def checked(operator: str, shape: tuple[int, ...] | None = None, /, **operands: Any) -> Operands:

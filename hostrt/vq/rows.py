@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 from hostrt.operators.arguments import Array, Operand, check_indices
 from hostrt.operators.transfers import as_float32, host_array
 from hostrt.operators.untraced import map_parts
-from hostrt.runtime import Device, Tensor, default_device
-from hostrt.vq.arguments import check_width, code_numbers, is_dask_array, real_rows, reals
+from hostrt.runtime import Tensor, default_device
+from hostrt.vq.arguments import check_width, code_numbers, is_dask_array, reals
 from hostrt.vq.frames import for_tensors, is_wide
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.compact import check_codes
@@ -19,19 +19,15 @@ from hostrt.vq.nearest.lookup import lookup
 
 
 def apply_to_rows(
-    operator: str, function: Callable[[Device, Any], Any], x: Any, width: int, tail: tuple[int, ...], dtype: DTypeLike
+    operator: str, function: Callable[[Any], Any], x: Any, width: int, tail: tuple[int, ...], dtype: DTypeLike
 ) -> Any:
     """Turn each row of `x` (..., width) into one of shape `tail`, keeping the kind of array that `x` is.
 
-    `function` takes a device and a matrix, and gives a Tensor or an array.
+    `function` takes a matrix, whose device is the default one, and gives a Tensor or an array.
     """
-    x = (real_rows if is_dask_array(x) else reals)(operator, "x", x)
+    x = reals(operator, "x", x, lazy=True)
     check_width(operator, "x", x.shape, width)
-    return map_parts(f"{operator}: x", partial(_on_default, function), x, [(tail, dtype)], width=max((width, *tail)))
-
-
-def _on_default(function: Callable[[Device, Any], Any], rows: Operand) -> Any:
-    return function(default_device(), rows)
+    return map_parts(f"{operator}: x", function, x, [(tail, dtype)], width=max((width, *tail)))
 
 
 def encode_with(operator: str, codes: Operand, metric: str, x: Any) -> Any:
@@ -39,7 +35,8 @@ def encode_with(operator: str, codes: Operand, metric: str, x: Any) -> Any:
     return apply_to_rows(operator, partial(_nearest, codes, metric), x, codes.shape[1], (), np.int32)
 
 
-def _nearest(codes: Operand, metric: str, device: Device, rows: Operand) -> Any:
+def _nearest(codes: Operand, metric: str, rows: Operand) -> Any:
+    device = default_device()
     is_mixed = isinstance(rows, Tensor) and not isinstance(codes, Tensor) and is_wide(codes)
     if is_mixed and (frame := for_tensors(host_array(codes), may_centre=metric == "l2")):
         rows, codes = frame.on_device(device, rows), frame.rounded(host_array(codes))

@@ -17,9 +17,9 @@ from hostrt.operators.conversions import narrowed
 from hostrt.operators.kernels import builtin
 from hostrt.operators.transfers import as_float32, widened
 from hostrt.runtime import Device, Tensor, default_device
-from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES
+from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, is_on_device
 from hostrt.vq.matrices import add_scaled
-from hostrt.vq.operands import Operands, check_rounding, checked, flattened, for_kernels, is_on_device, named
+from hostrt.vq.operands import Operands, check_rounding, checked, flattened, for_kernels, named
 
 # These mirror the shaders.
 DIGIT_BITS = 8

@@ -113,7 +113,7 @@ def _seeding(device: Device, shape: tuple[int, int], weighted: bool) -> None:
 
 def _distances(device: Device, code_dim: int) -> None:
     x, codebook = np.split(100 + np.random.default_rng(0).standard_normal((320, code_dim), np.float32), [301])
-    assert_matches(all_distances(device, x, codebook), reference.distances(x, codebook))
+    assert_matches(all_distances(x, codebook), reference.distances(x, codebook))
 
 
 def _unit_rows(device: Device, code_dim: int) -> None:
@@ -123,7 +123,7 @@ def _unit_rows(device: Device, code_dim: int) -> None:
     assert_matches(unit_rows(device.tensor(x)), reference.unit_rows(x))
     codes = random.standard_normal((9, code_dim), np.float32)
     expected = 1 - reference.unit_rows(x) @ reference.unit_rows(codes).T
-    assert_matches(all_distances(device, x, codes, cosine=True), expected, name="cosine", atol=1e-5)
+    assert_matches(all_distances(x, codes, cosine=True), expected, name="cosine", atol=1e-5)
 
 
 def _copy_columns(device: Device) -> None:

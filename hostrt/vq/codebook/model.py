@@ -10,35 +10,19 @@ import numpy as np
 from hostrt.errors import ArgumentError
 from hostrt.operators.arguments import Array, Operand, device_of, flag, integer, operand, real
 from hostrt.operators.batches import batch_rows
+from hostrt.operators.kinds import is_dask_array
 from hostrt.operators.transfers import host_array, resident
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.cuda import deliver, receive
 from hostrt.runtime.device import device_beside
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.graph import refuse_capture
-from hostrt.vq.arguments import (
-    MAX_CODE_DIM,
-    MAX_CODES,
-    as_rows,
-    check_width,
-    code_numbers,
-    is_dask_array,
-    reals,
-    reshaped,
-)
+from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, as_rows, check_width, code_numbers, reals, reshaped
 from hostrt.vq.codebook import step
 from hostrt.vq.codebook.start import first_state, first_summary
 from hostrt.vq.codebook.state import UNBORN, CodebookState, KeptState, overflow_error
 from hostrt.vq.codebook.step import Rule
-from hostrt.vq.codebook.summary import (
-    BatchSummary,
-    check_resolved,
-    checked_summary,
-    framed,
-    merged,
-    summarize,
-    uploaded,
-)
+from hostrt.vq.codebook.summary import BatchSummary, batch_on, check_resolved, checked_summary, merged, summarize
 from hostrt.vq.frames import is_wide
 from hostrt.vq.kmeans.fitting import checked_metric
 from hostrt.vq.model import Model, NotFittedError, parameters_of
@@ -172,7 +156,7 @@ class Codebook(Model):
                     self.apply(summary)
                 return indices
             rows = rows[:]
-            found, *parts = self._run_update(device, framed(frame, self._rule(), rows), kept)
+            found, *parts = self._run_update(device, rows, kept)
             indices = found.numpy()
             if is_wide(rows) or not frame.is_plain:
                 check_resolved(frame, self._rule(), self._state.array("codes"), rows, indices)
@@ -184,11 +168,11 @@ class Codebook(Model):
         """The nearest code of each row of `x` (..., code_dim), or -1 where `update` would leave it out."""
         state = self._started()
         if isinstance(x, Tensor) and state.frame.is_plain:
-            return step.encode(state.codes_on(x.device), self.metric, *uploaded(x.device, *self._checked("x", x, mask)))
+            operands = batch_on(x.device, state.frame, self.metric, *self._checked("x", x, mask))
+            return step.encode(state.codes_on(x.device), self.metric, *operands)
         is_resident = state.frame.is_plain and not is_dask_array(x)
-        indices = encode_with(
-            "Codebook", state.codes_on(default_device()) if is_resident else state.codes(), self.metric, x
-        )
+        codes = state.codes_on(default_device()) if is_resident else state.codes()
+        indices = encode_with("Codebook", codes, self.metric, x)
         if mask is None:
             return indices
         masked = np.where(_checked_mask(mask, indices.shape), np.asarray(indices), np.int32(-1))
@@ -249,9 +233,8 @@ class Codebook(Model):
     def _checked(self, name: str, x: Any, mask: Any) -> tuple[Any, Any]:
         x = reals("Codebook", name, x)
         check_width("Codebook", name, x.shape, self.code_dim)
-        return x, None if mask is None else _checked_mask(
-            mask, x.shape[:-1], x.device if isinstance(x, Tensor) else None
-        )
+        device = x.device if isinstance(x, Tensor) else None
+        return x, None if mask is None else _checked_mask(mask, x.shape[:-1], device)
 
     def _flattened(self, batch: Any, mask: Any) -> tuple[Any, Array | None]:
         """As arrays."""
@@ -268,7 +251,8 @@ class Codebook(Model):
         return self.encode(batch, mask)
 
     def _run_update(self, device: Device, batch: Operand, mask: Operand | None) -> Any:
-        return step.update(*self._state.tensors(device), self._rule(), *uploaded(device, batch, mask))
+        operands = batch_on(device, self._state.frame, self.metric, batch, mask)
+        return step.update(*self._state.tensors(device), self._rule(), *operands)
 
     def _adopt(self, new: CodebookState, dropped: Tensor) -> None:
         """Wait for a step, and take its state unless it overflowed."""

@@ -26,6 +26,9 @@ SAME_DIRECTION = 1e-6
 MAX_DRAW_LANES = 8
 _WORD, _OLDEST = 2**32, 2**63 - 1
 
+# Statistics, or rows to restart codes from and their priorities.
+Pair = tuple[Tensor, Tensor]
+
 
 class Rule(NamedTuple):
     """The options of a `Codebook` that its steps follow."""
@@ -61,7 +64,7 @@ def update(state: tuple[Tensor, ...], dropped: Tensor, rule: Rule, x: Tensor, ma
     indices, rows, statistics = _assigned(state.codes, rule, x, mask)
     scratch = _ranked(state, rule, statistics.counts, counted=True)
     offers = _drawn(state, rule, scratch, rows, indices, first_row=0)
-    return indices, *_stepped(state, dropped, rule, scratch, statistics, *offers)
+    return indices, *_stepped(state, dropped, rule, scratch, statistics, offers)
 
 
 @operator
@@ -78,19 +81,10 @@ def summarize(state: tuple[Tensor, ...], rule: Rule, first_row: int, x: Tensor, 
 
 
 @operator
-def apply(
-    state: tuple[Tensor, ...],
-    dropped: Tensor,
-    rule: Rule,
-    counts: Tensor,
-    sums: Tensor,
-    offers: Tensor,
-    priorities: Tensor,
-) -> Any:
-    """The new state and count of `dropped` steps. `offers` are rows to restart codes from."""
-    state = CodebookState(*state)
-    scratch = _ranked(state, rule, counts, counted=True)
-    return _stepped(state, dropped, rule, scratch, Statistics(counts, sums), offers, priorities)
+def apply(state: tuple[Tensor, ...], dropped: Tensor, rule: Rule, statistics: Pair, offers: Pair) -> Any:
+    """The new state and count of `dropped` steps."""
+    state, statistics = CodebookState(*state), Statistics(*statistics)
+    return _stepped(state, dropped, rule, _ranked(state, rule, statistics.counts, counted=True), statistics, offers)
 
 
 @operator
@@ -128,9 +122,7 @@ def _ranked(state: CodebookState, rule: Rule, counts: Tensor, counted: bool) -> 
     return scratch
 
 
-def _drawn(
-    state: CodebookState, rule: Rule, scratch: Tensor, rows: Tensor, indices: Tensor, first_row: int
-) -> tuple[Tensor, Tensor]:
+def _drawn(state: CodebookState, rule: Rule, scratch: Tensor, rows: Tensor, indices: Tensor, first_row: int) -> Pair:
     """The rows at the codes' length, and their priorities. Neither is written unless a code waits."""
     priorities, scaled = rows.device.empty(len(rows)), rows.device.empty(rows.shape if rule.normalize else 1)
     seed_low, seed_high = np.random.SeedSequence(rule.seed).generate_state(2).tolist()
@@ -154,25 +146,19 @@ def _drawn(
 
 
 def _stepped(
-    state: CodebookState,
-    dropped: Tensor,
-    rule: Rule,
-    scratch: Tensor,
-    statistics: Statistics,
-    offers: Tensor,
-    priorities: Tensor,
+    state: CodebookState, dropped: Tensor, rule: Rule, scratch: Tensor, statistics: Statistics, offers: Pair
 ) -> tuple[CodebookState, Tensor]:
-    num_codes, code_dim = state.codes.shape
+    (rows, priorities), (num_codes, code_dim) = offers, state.codes.shape
     shared = {"scratch": scratch, "decay": rule.decay}
     matrices = {"codes": state.codes, "embed_sum": state.embed_sum}
     scaling = {"lanes": threads_per_row(code_dim), "code_length": rule.code_length(code_dim)}
     codes, embed_sum = builtin("vq_codebook_blend")(
         cluster_size=state.cluster_size, **statistics._asdict(), **matrices, **scaling, **shared
     )
-    picks = pick_rows(offers, priorities, scratch, min(len(offers), num_codes), codes)
+    picks = pick_rows(rows, priorities, scratch, min(len(rows), num_codes), codes)
     shared |= {"picks": picks, "ages": state.ages}
     cluster_size, ages = builtin("vq_codebook_age")(cluster_size=state.cluster_size, **shared)
-    builtin("vq_codebook_commit")(offers=offers, new_codes=codes, new_embed_sum=embed_sum, **matrices, **shared)
+    builtin("vq_codebook_commit")(offers=rows, new_codes=codes, new_embed_sum=embed_sum, **matrices, **shared)
     counters = builtin("vq_codebook_count")(
         scratch=scratch, steps=state.steps, revivals=state.revivals, dropped=dropped
     )

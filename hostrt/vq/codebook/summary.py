@@ -8,7 +8,7 @@ import numpy as np
 from hostrt.errors import ArgumentError
 from hostrt.operators.arguments import LARGEST_FLOAT, Array, Operand
 from hostrt.operators.batches import batch_rows, spans
-from hostrt.operators.transfers import as_float32, host_array
+from hostrt.operators.transfers import host_array
 from hostrt.runtime import Device, Tensor
 from hostrt.vq.arguments import reals
 from hostrt.vq.candidates import ROUNDING, Candidates, merge_candidates, read_picks
@@ -18,6 +18,7 @@ from hostrt.vq.codebook.step import Rule
 from hostrt.vq.frames import Frame, blocks_of, directions, is_wide, resolves, unresolved
 from hostrt.vq.mapping import SMALLEST_MAGNITUDE
 from hostrt.vq.nearest.assign import assign
+from hostrt.vq.nearest.decoding import uploaded
 from hostrt.vq.statistics import Statistics
 
 # Where rows are this near their codes in squared angle, a step's assignment may take different codes for a tie.
@@ -33,19 +34,12 @@ class BatchSummary(NamedTuple):
     priorities: Array  # (n,)
 
 
-def uploaded(device: Device, rows: Operand, mask: Operand | None) -> list[Tensor]:
-    """Rows and their mask, if there is one, as the step takes them."""
-    tensors = [rows if isinstance(rows, Tensor) else as_float32(device, rows)]
-    if mask is not None:
-        tensors.append(mask if isinstance(mask, Tensor) else device.tensor(mask, layout="contiguous"))
-    return tensors
-
-
-def framed(frame: Frame, rule: Rule, rows: Operand) -> Operand:
-    """A batch as the step sees it, which is float32 unless it is a Tensor."""
-    if frame.is_plain and not is_wide(rows):
-        return rows
-    return (Frame(each_row=True) if rule.metric == "cosine" else frame).rounded(host_array(rows))
+def batch_on(device: Device, frame: Frame, metric: str, rows: Operand, mask: Operand | None) -> list[Tensor]:
+    """Rows and their mask, if there is one, as the step takes them. An array is put in the frame, as float32."""
+    if not isinstance(rows, Tensor):
+        seen = Frame(each_row=True) if metric == "cosine" and (is_wide(rows) or not frame.is_plain) else frame
+        rows = seen.on_device(device, rows)
+    return [rows] if mask is None else [rows, uploaded(device, mask)]
 
 
 def check_resolved(frame: Frame, rule: Rule, codes: Array, rows: Any, indices: Array) -> None:
@@ -83,7 +77,7 @@ def summarize(
     is_whole = isinstance(rows, Tensor) or not len(rows)
     for span in [slice(0, None)] if is_whole else spans(len(rows), batch_rows(device.info, code_dim)):
         piece, kept = (rows, mask) if is_whole else (rows[span], None if mask is None else mask[span])
-        operands = uploaded(device, framed(frame, rule, piece), kept)
+        operands = batch_on(device, frame, rule.metric, piece, kept)
         indices, statistics, *offers = step.summarize(tensors, rule, span.start % 2**32, *operands)
         total = statistics if total is None else total + statistics
         best = merge_candidates([best, read_picks(*offers)], num_codes)
@@ -114,7 +108,7 @@ def checked_summary(summary: Any, num_codes: int, code_dim: int) -> BatchSummary
     return BatchSummary(counts, sums, candidates, priorities.ravel())
 
 
-def merged(frame: Frame, summaries: Sequence[BatchSummary]) -> tuple[Array, ...]:
+def merged(frame: Frame, summaries: Sequence[BatchSummary]) -> tuple[Statistics, Candidates]:
     """One or more summaries as one, in the frame."""
     first, *others = (Statistics(each.counts, each.sums) for each in summaries)
     with np.errstate(over="ignore", invalid="ignore"):  # the step finds an overflow
@@ -124,4 +118,4 @@ def merged(frame: Frame, summaries: Sequence[BatchSummary]) -> tuple[Array, ...]
     rows, priorities = merge_candidates(candidates, num_codes)
     # So that few plans serve any number of rows. The padding has no priority.
     padding = min(num_codes, 1 << (len(rows) - 1).bit_length()) - len(rows) if len(rows) else 0
-    return *total, np.pad(rows, ((0, padding), (0, 0))), np.pad(priorities, (0, padding))
+    return total, Candidates(np.pad(rows, ((0, padding), (0, 0))), np.pad(priorities, (0, padding)))

@@ -1,6 +1,7 @@
 """One of Lloyd's iterations, on rows that stay on the device and on rows that pass through devices.
 
 Both add the rows up exactly, and the same kernels turn the sums into centers, so they give the same bits.
+A read starts at once, and only the function that it gives waits.
 """
 
 from collections.abc import Callable
@@ -14,12 +15,11 @@ from hostrt.operators.arguments import Array
 from hostrt.operators.kernels import builtin
 from hostrt.operators.transfers import as_float32, read_later
 from hostrt.runtime import Tensor, default_device
-from hostrt.runtime.plan import runtime_kernel
 from hostrt.vq.candidates import Candidates, best_rows, merge_candidates, pick_rows
 from hostrt.vq.kmeans.costs import inertia_of, measure, priorities_of
 from hostrt.vq.kmeans.shards import Shard, Shards, added
 from hostrt.vq.kmeans.sums import ClusterSums, code_blocks, rounded, sums_shape
-from hostrt.vq.matrices import look_up_rows, threads_per_row
+from hostrt.vq.matrices import filled, look_up_rows, threads_per_row
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.tracker import Tracker
 
@@ -55,9 +55,11 @@ class Resident:
         self._trackers = [Tracker(shard.rows, len(centers)) for shard in self._shards]
         start = _started(device.tensor(centers, np.float32), *(shard.rows for shard in self._shards))
         self._movement, self._sums, *self._old_labels = start
+        # Whether an iteration that comes after a stop costs little.
         self.can_run_ahead = all(tracker.skips_rows for tracker in self._trackers)
 
     def queue_iteration(self) -> None:
+        """It changes nothing once the centers have settled, or while they await a refill."""
         progress = self._movement.progress
         for shard, new, old in zip(self._shards, self._labels(), self._old_labels, strict=True):
             labels = {"labels": new, "old_labels": old, "labelled": True, "first_code": 0}
@@ -65,12 +67,14 @@ class Resident:
         _move_all(self._sums, *self._options, *self._movement)
 
     def read_progress(self) -> Callable[[], Array]:
+        """The words of shaders/ml/vq/kmeans/progress.slang."""
         return read_later(self._movement.progress)
 
     def refill(self, count: int) -> None:
+        """Put the empty clusters on the rows that were farthest from any center."""
         (progress, centers, old_centers, _, shifts, empty_clusters), shards = self._movement, self._shards
         device, offers = centers.device, []
-        wanted = _filled(device.empty(1, np.uint32), count)
+        wanted = filled(device.empty(1, np.uint32), count)
         for shard, labels in zip(shards, self._old_labels, strict=True):
             priorities = priorities_of(shard, old_centers, labels, self._options[0])
             offers.append((shard.rows, priorities, pick_rows(shard.rows, priorities, wanted, count)))
@@ -160,7 +164,7 @@ def _moved(centers: Array, progress: Array, spherical: bool, tolerance: float, s
 @operator
 def _started(centers: Tensor, *matrices: Tensor) -> tuple[Any, ...]:
     """The movement, the sums, and each matrix's labels, before any row has a cluster."""
-    labels = [_filled(centers.device.empty(len(each), np.int32), 2**32 - 1) for each in matrices]
+    labels = [filled(centers.device.empty(len(each), np.int32), 2**32 - 1) for each in matrices]
     return _unmoved(centers), centers.device.zeros(sums_shape(len(centers), centers.shape[1]), np.int32), *labels
 
 
@@ -192,8 +196,3 @@ def _end_iteration(movement: _Movement, tolerance: float) -> None:
     builtin("vq_end_iteration")(
         progress=progress, moves=moves, shifts=shifts, empty_clusters=empty, tolerance=tolerance
     )
-
-
-def _filled(tensor: Tensor, word: int) -> Tensor:
-    runtime_kernel("fill_words")(result=tensor.view(tensor.size, np.uint32), count=tensor.size, value=word)
-    return tensor

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,23 +26,6 @@ class Schedule(NamedTuple):
     advance: Callable[[int], object] = lambda _: None
 
 
-class Iterations(Protocol):
-    """What the loop asks of the data. A read starts at once, and only the function that it gives waits."""
-
-    can_run_ahead: bool  # whether an iteration that comes after a stop costs little
-
-    def queue_iteration(self) -> None:
-        """It changes nothing once the centers have settled, or while they await a refill."""
-
-    def read_progress(self) -> Callable[[], Array]:
-        """The words of shaders/ml/vq/kmeans/progress.slang."""
-
-    def refill(self, count: int) -> None:
-        """Put the empty clusters on the rows that were farthest from any center."""
-
-    def read_result(self, with_labels: bool) -> Callable[[int], Clustering]: ...
-
-
 def schedule_for(operator: str, shards: Shards, max_iter: int, tol: float) -> Schedule:
     """Its tolerance is `tol` times the variance of the columns, on average."""
     if tol or not shards.resident():
@@ -61,7 +44,7 @@ def iterate(
     """
     (max_iter, tolerance, confirm, advance), resident = schedule, shards.resident()
     kind = Resident if resident and len(code_blocks(resident[0].rows.device.info, *centers.shape)) == 1 else Streamed
-    data: Iterations = kind(shards, _unit_codes(centers) if spherical else centers, spherical, tolerance)
+    data = kind(shards, _unit_codes(centers) if spherical else centers, spherical, tolerance)
     first, later = QUEUED_ITERATIONS if data.can_run_ahead else (1, 1)
     status, done, ahead, result = RUNNING, 0, False, None
     while status == RUNNING and done < max_iter:

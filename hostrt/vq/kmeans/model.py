@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 
 from hostrt.errors import ArgumentError
 from hostrt.operators.arguments import Array, integer
-from hostrt.vq.arguments import MAX_CODES, check_codebook_shape, checked_codes, is_dask_array, reals
+from hostrt.vq.arguments import MAX_CODES, check_codebook_shape, checked_codes, reals
 from hostrt.vq.estimator import Estimator, check_columns, fitted, in_both_words
 from hostrt.vq.kmeans.clustering import fit_data, labels_of, measure
 from hostrt.vq.kmeans.costs import check_finite
@@ -27,6 +28,7 @@ _GIVEN = "array"
 _OF_A_FIT = {"inertia": ("inertia_", np.float64), "iterations": ("n_iter_", np.int64)}
 
 
+@dataclass(eq=False, repr=False)
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):  # type: ignore[misc]
     """Greedy k-means++ and Lloyd's iterations on the device.
 
@@ -42,27 +44,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     __module__, _KIND = "hostrt.vq", "KMeans"
 
-    cluster_centers_: Array
-    labels_: Any
-    inertia_: float
-    n_iter_: int
-    n_features_in_: int
-
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        init: Any = "k-means++",
-        n_init: int | str = 1,
-        max_iter: int = 300,
-        tol: float = 1e-4,
-        verbose: bool | int = False,
-        random_state: Any = None,
-        metric: str = "l2",
-    ) -> None:
-        # scikit-learn's `clone` needs these stored as they came, so `fit` is what checks them.
-        self.n_clusters, self.init, self.n_init, self.max_iter = n_clusters, init, n_init, max_iter
-        self.tol, self.verbose, self.random_state, self.metric = tol, verbose, random_state, metric
+    # scikit-learn's `clone` needs these stored as they came, so `fit` is what checks them.
+    n_clusters: int = 8
+    _: KW_ONLY
+    init: Any = "k-means++"
+    n_init: int | str = 1
+    max_iter: int = 300
+    tol: float = 1e-4
+    verbose: bool | int = False
+    random_state: Any = None
+    metric: str = "l2"
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Set `cluster_centers_`, `labels_`, `inertia_`, `n_iter_` and `n_features_in_`. `y` is ignored."""
@@ -73,11 +64,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         metric, init = checked_metric("KMeans", self.metric), self._checked_init((clusters, data.code_dim))
         runs, needs_seeds = self._runs(init), isinstance(init, str) or self.random_state is not None
         seeds = draw_seeds("KMeans", self.random_state, runs) if needs_seeds else [0]
-        options: dict[str, Any] = {
-            "max_iter": self.max_iter,
-            "tol": self.tol,
-            "title": "k-means" if self.verbose else None,
-        }
+        options: Any = {"max_iter": self.max_iter, "tol": self.tol, "title": "k-means" if self.verbose else None}
         fit = fit_data("KMeans", data, clusters, seeds, metric=metric, init=init, **options)
         labels = labels_of(data, fit.centers, metric) if fit.labels is None else fit.labels
         check_columns(self, X, reset=True)
@@ -163,7 +150,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         width = self._centers().shape[1]
         check_columns(self, x)
         with in_both_words(self, x):
-            rows = x if is_dask_array(x) else reals("KMeans", "X", x)
+            rows = reals("KMeans", "X", x, lazy=True)
             if rows.shape[1:] != (width,):
                 raise ArgumentError(
                     f"KMeans: X must have shape (rows, {width}), the features it was fit on, got {rows.shape}"

@@ -7,18 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from hostrt.data.lazy import LazyRows
 from hostrt.errors import ArgumentError
 from hostrt.operators.arguments import Array
 from hostrt.operators.transfers import host_array
 from hostrt.runtime import Tensor
-from hostrt.vq.arguments import (
-    MAX_CODE_DIM,
-    check_real_dtype,
-    is_dask_array,
-    is_host_matrix,
-    reals,
-    unmasked_chunks,
-)
+from hostrt.runtime.spec import as_array
+from hostrt.vq.arguments import MAX_CODE_DIM, is_dask_array, reals
 from hostrt.vq.frames import FAR, PLAIN, Frame, blocks_of, exponent_of, is_wide, sample_positions
 from hostrt.vq.kmeans.shards import LocalShards, Prepare, Shards
 from hostrt.vq.mapping import mapped, rows_at
@@ -33,15 +28,11 @@ class TrainingData:
 
     def __init__(self, operator: str, x: Any, sample_weight: Any = None) -> None:
         self.is_distributed = is_dask_array(x)
-        if self.is_distributed:
-            check_real_dtype(operator, "X", x.dtype)
-            if np.isnan(x.size):
-                raise ArgumentError(f"{operator}: X must have known chunk sizes; call X.compute_chunk_sizes()")
-            parts = [x]
-        elif isinstance(x, list | tuple) and x and all(is_host_matrix(each) for each in x):
-            parts = [reals(operator, "X", each) for each in x]
-        else:
-            parts = [reals(operator, "X", x)]
+        is_list = isinstance(x, list | tuple) and x
+        are_shards = is_list and all(isinstance(each, np.ndarray | LazyRows) and each.ndim == 2 for each in x)
+        parts = [reals(operator, "X", each, lazy=True) for each in (x if are_shards else [x])]
+        if self.is_distributed and np.isnan(x.size):
+            raise ArgumentError(f"{operator}: X must have known chunk sizes; call X.compute_chunk_sizes()")
         for part in parts:
             if part.ndim != 2 or not 1 <= part.shape[1] <= MAX_CODE_DIM:
                 raise ArgumentError(
@@ -149,12 +140,12 @@ def _extremes(part: Any) -> Array:
 def _scaled_weights(operator: str, sample_weight: Any, rows: int) -> tuple[Array | None, float]:
     if sample_weight is None:
         return None, 1.0
-    if is_dask_array(sample_weight):
-        weights = unmasked_chunks(operator, "sample_weight", sample_weight)
-        check_real_dtype(operator, "sample_weight", weights.dtype)
+    weights = reals(operator, "sample_weight", sample_weight, lazy=True)
+    if is_dask_array(weights):  # a chunk with masked values is refused once it is computed
+        unmasked = partial(as_array, what=f"{operator}: sample_weight")
+        weights = weights.map_blocks(unmasked, meta=np.empty((0,) * weights.ndim, weights.dtype))
     else:
-        weights = host_array(reals(operator, "sample_weight", sample_weight))
-        weights = weights if weights.ndim else np.broadcast_to(weights, rows)
+        weights = host_array(weights) if weights.ndim else np.broadcast_to(host_array(weights), rows)
     if weights.shape != (rows,):
         raise ArgumentError(f"{operator}: sample_weight must have shape {(rows,)}, got {weights.shape}")
     lowest, highest = float(weights.min()), float(weights.max())

@@ -94,7 +94,7 @@ def _assign(
             if screen:
                 screening = Screening(screen, rounded, vectors, reranking.best_so_far)
                 if is_new := section != rounded_section:
-                    screening.centre()
+                    screening.run("vq_assign_centre")
                 screening.round(with_codes=is_new)
                 screening.write_shortlists(shortlists, keys)
                 rounded_section = section

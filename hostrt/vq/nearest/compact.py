@@ -13,7 +13,7 @@ from hostrt.operators.arguments import Array
 from hostrt.operators.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.runtime.graph import is_capturing
-from hostrt.vq.arguments import check_integers
+from hostrt.vq.arguments import integers
 
 
 def index_dtype(operator: str, dtype: DTypeLike, num_codes: int) -> np.dtype[Any]:
@@ -34,7 +34,7 @@ def index_dtype(operator: str, dtype: DTypeLike, num_codes: int) -> np.dtype[Any
 
 def check_codes(operator: str, name: str, indices: Any, num_codes: int) -> None:
     """Refuse an array that another codebook made. An unsigned -1, the largest value, passes. A Tensor is not read."""
-    check_integers(operator, name, indices)
+    integers(operator, name, indices)
     if not isinstance(indices, np.ndarray | LazyRows) or not indices.size:
         return
     is_unsigned, largest = indices.dtype.kind == "u", np.iinfo(indices.dtype).max

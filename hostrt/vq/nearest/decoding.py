@@ -1,7 +1,7 @@
 """A quantizer's codebooks on the devices that use them, and turning its indices back into rows there."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -68,10 +68,7 @@ class Decoder:
 
     def tables(self, device: Device, keeps_zeros: bool = True) -> list[Tensor]:
         """What `decode_rows` takes. An index of -1 stands for zeros, or else for NaN, which no search finds."""
-
-        def absent() -> Array:
-            return np.full(self.row_width, 0 if keeps_zeros else np.nan)
-
+        absent = partial(np.full, self.row_width, 0 if keeps_zeros else np.nan)
         groups = spans(self.parts, max(batch_bytes(device.info) // self.codebooks[0].nbytes, 1))
         tables = [self._uploaded(device, (each.start, each.stop), self.codebooks[each].view) for each in groups]
         return [self._uploaded(device, ("absent", keeps_zeros), absent), *tables]

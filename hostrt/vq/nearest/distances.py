@@ -7,14 +7,15 @@ from hostrt.operators.arguments import Array, Operand
 from hostrt.operators.batches import spans
 from hostrt.operators.kernels import builtin
 from hostrt.operators.transfers import as_float32, host_array
-from hostrt.runtime import Device, Tensor
+from hostrt.runtime import Device, Tensor, default_device
 from hostrt.vq.frames import Frame, for_tensors, is_wide, sample_positions
 from hostrt.vq.matrices import unit_rows
 from hostrt.vq.nearest.float64 import LIMIT, REPORTING, ROUNDING, UNDERFLOW, euclidean, pair_spans
 
 
-def all_distances(device: Device, rows: Operand, centers: Array, cosine: bool = False) -> Operand:
+def all_distances(rows: Operand, centers: Array, cosine: bool = False) -> Operand:
     """Euclidean, or 1 - cos, in the centers' dtype. A row with NaN or inf gets distances that are not finite."""
+    device = default_device()
     if isinstance(rows, Tensor) and is_wide(centers) and (frame := for_tensors(centers, may_centre=not cosine)):
         rows, centers = frame.on_device(device, rows), frame.rounded(centers)
     if not (is_wide(rows) or is_wide(centers)):

@@ -65,6 +65,14 @@ def empty_shortlists(device: Any, partition: Partition) -> Tensor:
     return scratch(device, 4 * rows)
 
 
+def dealing(screen: Screen | None, num_codes: int) -> dict[str, int]:
+    """How a screen deals the codes of a section into its bins."""
+    if screen is None:
+        return {"columns": 1, "split_codes": 1, "codes_per_key": 1}
+    codes_per_key = screen.constants["codes_per_key"]
+    return {"columns": screen.columns, "split_codes": screen.split_codes(num_codes), "codes_per_key": codes_per_key}
+
+
 class Screening:
     """The passes in low precision, for one band of rows and one section of the codes.
 
@@ -72,54 +80,39 @@ class Screening:
     """
 
     def __init__(self, screen: Screen, rounded: dict[str, Tensor], vectors: Operands, unused: Tensor) -> None:
-        self._screen, self._vectors, self._unused, self._dispatch = screen, vectors, unused, unused.device.dispatch
-        self._rounded: dict[str, Any] = {
-            **rounded,
+        self._screen, self._device = screen, unused.device
+        self._known: dict[str, Any] = vectors | rounded | dealing(screen, vectors["num_codes"])
+        self._known |= {
             "padded_rows": round_up(vectors["rows"], screen.row_multiple),
             "padded_codes": round_up(vectors["num_codes"], PANEL),
             "padded_dim": screen.padded_dim,
+            "half_vectors": screen.half_vectors,
+            "group_mask": screen.group_mask(vectors["num_codes"]),
+            "selection": unused,
+            "selective": False,
         }
 
-    def centre(self, rows: int | None = None) -> None:
-        """On a sample of the band, or of this many rows from its first."""
-        own = {"normalization": self._rounded["normalization"], "padded_dim": self._screen.padded_dim}
-        self._dispatch(builtin("vq_assign_centre"), **self._vectors | {"rows": rows or self._vectors["rows"]}, **own)
+    def run(self, name: str, **own: Any) -> None:
+        """Besides its own arguments, the kernel gets those that it declares of the band, the section and the screen."""
+        kernel = self._screen.kernel if name == "vq_assign_screen" else builtin(name)
+        known = {each: self._known[each] for each in kernel.arguments if each in self._known}
+        self._device.dispatch(kernel, **known | own)
 
     def round(self, with_rows: bool = True, with_codes: bool = True) -> None:
-        own = self._vectors | self._rounded
-        own["padded_rows"] *= with_rows
-        own["padded_codes"] *= with_codes
-        self._dispatch(builtin("vq_assign_prepare"), **own, half_vectors=self._screen.half_vectors)
-
-    def select(self, is_fresh: bool, **tensors: Tensor) -> None:
-        """Select the rows whose clearance the codes' shifts have used up, or all if they are freshly rounded."""
-        known = self._vectors | self._rounded | {"half_vectors": self._screen.half_vectors}
-        names = "normalization row_facts rounded_rows first_row rows num_codes padded_rows padded_dim half_vectors"
-        own = {name: known[name] for name in names.split()}
-        self._dispatch(builtin("vq_select_rows"), is_fresh=is_fresh, **tensors, **own)
+        rows, codes = self._known["padded_rows"] * with_rows, self._known["padded_codes"] * with_codes
+        self.run("vq_assign_prepare", padded_rows=rows, padded_codes=codes)
 
     def write_keys(self, keys: Tensor) -> None:
         """As [rows, parts, columns, 2]: the two lowest of each bin."""
-        own = {"split": True, "keys_by_row": True, "result": keys}
-        self._dispatch(self._screen.kernel, **self._shortlisting(None), **own, **self._screen.constants)
+        self.run("vq_assign_screen", split=True, keys_by_row=True, result=keys, **self._screen.constants)
 
     def write_shortlists(self, result: Tensor, keys: Tensor | None, selection: Tensor | None = None) -> None:
         """One for each row, or each selected one. A split screen needs `keys`, as scratch."""
-        screen, shared = self._screen, self._shortlisting(selection)
+        chosen = {} if selection is None else {"selection": selection, "selective": True}
         written = result if keys is None else keys
-        self._dispatch(screen.kernel, **shared, split=keys is not None, result=written, **screen.constants)
+        self.run("vq_assign_screen", split=keys is not None, result=written, **chosen, **self._screen.constants)
         if keys is not None:
-            shared |= {"codes_per_key": screen.constants["codes_per_key"], "half_vectors": screen.half_vectors}
-            self._dispatch(builtin("vq_assign_merge"), **shared, columns=screen.columns, keys=keys, result=result)
-
-    def _shortlisting(self, selection: Tensor | None) -> dict[str, Any]:
-        return self._rounded | {
-            "selective": selection is not None,
-            "selection": self._unused if selection is None else selection,
-            "split_codes": self._screen.split_codes(self._vectors["num_codes"]),
-            "group_mask": self._screen.group_mask(self._vectors["num_codes"]),
-            "metric": self._vectors["metric"],
-        }
+            self.run("vq_assign_merge", keys=keys, result=result, **chosen)
 
 
 class Reranking:
@@ -142,8 +135,6 @@ class Reranking:
             "distances": self.distances,
             "best_so_far": self.best_so_far,
             "shifts": device.empty(1) if shifts is None else shifts,
-            "columns": screen.columns if screen else 1,
-            "codes_per_key": screen.constants["codes_per_key"] if screen else 1,
             "shortlisted": 1 if screen else 0,
             "with_distances": int(with_distances),
             "merging": int(merging),
@@ -153,7 +144,6 @@ class Reranking:
 
     def run(self, vectors: Operands, shortlists: Tensor, first_index: int = 0) -> None:
         """The section starts at code `first_index`. Sections must come in order."""
-        screen, kernel = self._partition.screen, self._partition.rerank
         own = {"shortlists": shortlists, "first_index": first_index}
-        own["split_codes"] = screen.split_codes(vectors["num_codes"]) if screen else 1
-        shortlists.device.dispatch(kernel, **vectors, **self._arguments, **own)
+        deal = dealing(self._partition.screen, vectors["num_codes"])
+        shortlists.device.dispatch(self._partition.rerank, **vectors, **self._arguments, **own, **deal)

@@ -14,16 +14,7 @@ from hostrt.operators.arguments import Array, device_of, integer
 from hostrt.operators.batches import batch_rows, spans
 from hostrt.operators.untraced import Output, map_parts
 from hostrt.runtime import Device, Tensor, default_device
-from hostrt.vq.arguments import (
-    MAX_CODE_DIM,
-    check_integers,
-    integers,
-    is_dask_array,
-    is_float,
-    is_on_device,
-    real_rows,
-    reals,
-)
+from hostrt.vq.arguments import MAX_CODE_DIM, integers, is_dask_array, is_float, is_on_device, real_rows, reals
 from hostrt.vq.frames import is_wide
 from hostrt.vq.mapping import mapped
 from hostrt.vq.nearest.compact import check_codes
@@ -205,13 +196,8 @@ def _finish_chunks(metric: str, lists: Array) -> Array:
 def _checked(operator: str, queries: Any, base: Any, decoder: Decoder | None) -> tuple[Any, Any]:
     name = "codes" if decoder else "base"
     # A quantizer gives Tensors for CUDA tensors, so those are fetched here.
-    queries = (reals if decoder and not is_dask_array(queries) else real_rows)(operator, "queries", queries)
-    if not is_dask_array(base):
-        base = (integers if decoder else reals)(operator, name, base)
-    elif decoder:
-        check_integers(operator, name, base)
-    else:
-        real_rows(operator, name, base)
+    queries = reals(operator, "queries", queries, lazy=True) if decoder else real_rows(operator, "queries", queries)
+    base = integers(operator, name, base) if decoder else reals(operator, name, base, lazy=True)
     if is_dask_array(base) and any(map(math.isnan, (*queries.shape, *base.shape))):
         raise ArgumentError(
             f"{operator}: the sizes of the chunks must be known, got shapes {queries.shape} and {base.shape}; "

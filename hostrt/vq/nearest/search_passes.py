@@ -9,10 +9,10 @@ from hostrt.integers import ceil_div
 from hostrt.operators.batches import spans
 from hostrt.operators.kernels import builtin
 from hostrt.runtime import Tensor
-from hostrt.runtime.plan import runtime_kernel
+from hostrt.vq.matrices import filled
 from hostrt.vq.nearest.decoding import decode_rows, uploaded
-from hostrt.vq.nearest.methods import UPLOAD_BYTES, Screen, Sizes
-from hostrt.vq.nearest.passes import METRICS, Operands, Screening, operands, rounded_buffers, scratch
+from hostrt.vq.nearest.methods import UPLOAD_BYTES, Sizes
+from hostrt.vq.nearest.passes import METRICS, Screening, dealing, operands, rounded_buffers, scratch
 from hostrt.vq.nearest.search_methods import (
     NEIGHBOUR_WORDS,
     SECTION_ROWS,
@@ -24,7 +24,6 @@ from hostrt.vq.nearest.search_methods import (
 
 # Lists merged in one step.
 FAN_IN = 16
-_UNSCREENED = {"bins": 0, "columns": 1, "split_codes": 1, "codes_per_key": 1}
 
 
 class Request(NamedTuple):
@@ -59,9 +58,7 @@ def nearest_lists(
         neighbours = device.empty((lists, list_rows, k, NEIGHBOUR_WORDS), np.uint32)
         shared |= {"neighbours": neighbours, "list_rows": list_rows, "is_final": is_final}
         if not len(base):
-            runtime_kernel("fill_words")(
-                result=neighbours.view(neighbours.size), count=neighbours.size, value=2**32 - 1
-            )
+            filled(neighbours, 2**32 - 1)
         for section in spans(len(base), section_rows):
             from_zero = slice(0, section.stop - section.start)
             holder, held = (base, section) if isinstance(base, Tensor) else (uploaded(device, base[section]), from_zero)
@@ -69,17 +66,20 @@ def nearest_lists(
                 decode_rows(holder, held, decoded, tables)
                 holder, held = decoded, from_zero
             shared |= {"first_index": (first_index or 0) + section.start, "resuming": section.start > 0}
+            deal = dealing(screen, from_zero.stop)
+            bins = ceil_div(from_zero.stop, deal["split_codes"]) * screen.columns if screen else 0
             for band in spans(list_rows, band_rows):
-                rows, deal = slice(batch.start + band.start, batch.start + band.stop), _UNSCREENED
+                rows = slice(batch.start + band.start, batch.start + band.stop)
                 vectors = operands(metric, queries, rows, holder, held)
                 if screen:
                     screening = Screening(screen, rounded, vectors, candidates)
                     if band.start == 0:
-                        screening.centre(list_rows)
+                        screening.run("vq_assign_centre", rows=list_rows)  # on a sample of the whole batch
                     screening.round(with_codes=band.start == 0)
                     screening.write_keys(keys)
-                    deal = _list_candidates(screen, rounded, vectors, k, keys=keys, candidates=candidates)
-                device.dispatch(selection, first_list_row=band.start, **vectors, **shared, **deal)
+                    own = {"keys": keys, "candidates": candidates, "thread_buckets": thread_buckets(k)}
+                    screening.run("vq_search_candidates", k=k, bins=bins, **own)
+                device.dispatch(selection, first_list_row=band.start, bins=bins, **vectors, **shared, **deal)
         yield batch, merged(neighbours)
 
 
@@ -93,28 +93,3 @@ def merged(neighbours: Tensor) -> Tensor:
 def finish(neighbours: Tensor, metric: str, first_row: int, distances: Tensor, indices: Tensor) -> None:
     own = {"neighbours": neighbours, "distances": distances, "indices": indices}
     indices.device.dispatch(builtin("vq_search_finish"), first_row=first_row, metric=METRICS.index(metric), **own)
-
-
-def _list_candidates(
-    screen: Screen, rounded: dict[str, Tensor], vectors: Operands, k: int, keys: Tensor, candidates: Tensor
-) -> dict[str, int]:
-    """Give how the screen dealt the rows."""
-    rows, split_codes = vectors["num_codes"], screen.split_codes(vectors["num_codes"])
-    deal = {"bins": ceil_div(rows, split_codes) * screen.columns, "columns": screen.columns}
-    deal |= {"split_codes": split_codes, "codes_per_key": screen.constants["codes_per_key"]}
-    keys.device.dispatch(
-        builtin("vq_search_candidates"),
-        normalization=rounded["normalization"],
-        row_facts=rounded["row_facts"],
-        keys=keys,
-        candidates=candidates,
-        rows=vectors["rows"],
-        k=k,
-        thread_buckets=thread_buckets(k),
-        group_mask=screen.group_mask(rows),
-        padded_dim=screen.padded_dim,
-        metric=vectors["metric"],
-        half_vectors=screen.half_vectors,
-        **deal,
-    )
-    return deal

@@ -83,11 +83,13 @@ def _track(
         selection = device.empty(1 + padded_rows + panels, np.uint32)
         device.clear(selection[:1])
         if is_fresh:
-            screening.centre()
+            screening.run("vq_assign_centre")
         else:
             device.clear(band.rounded["normalization"][:SUMMARY_WORDS])
         screening.round(with_rows=is_fresh)
-        screening.select(is_fresh, selection=selection, shifts=shifts, indices=indices, packed=band.packed)
+        # Those whose clearance the codes' shifts have used up, or all if they are freshly rounded.
+        tensors = {"selection": selection, "shifts": shifts, "indices": indices, "packed": band.packed}
+        screening.run("vq_select_rows", is_fresh=is_fresh, **tensors)
         keys = device.empty(screen.key_words(vectors["rows"]), np.uint32) if screen.splits > 1 else None
         screening.write_shortlists(band.shortlists, keys, selection)
         reranking.run(vectors, band.shortlists)

@@ -1,7 +1,7 @@
 """Quantizers that give each row several indices, one from each of several k-means codebooks."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
@@ -14,23 +14,14 @@ from hostrt.operators import operator
 from hostrt.operators.arguments import Array, Operand, flag, integer
 from hostrt.operators.transfers import as_float32, host_array
 from hostrt.operators.untraced import map_parts
-from hostrt.runtime import Device, Tensor
-from hostrt.vq.arguments import (
-    MAX_CODE_DIM,
-    MAX_CODES,
-    check_codebook_shape,
-    check_integers,
-    check_width,
-    checked_codes,
-    integers,
-    is_dask_array,
-)
+from hostrt.runtime import Tensor, default_device
+from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, check_codebook_shape, check_width, checked_codes, integers
 from hostrt.vq.estimator import Estimator, check_columns, fitted, in_both_words
 from hostrt.vq.frames import FLOAT64_ROUNDING, Frame, is_wide
 from hostrt.vq.kmeans.clustering import fit_data, is_negligible, rounding_of
 from hostrt.vq.kmeans.fitting import check_enough_rows, draw_seeds, fit_centers, storable
 from hostrt.vq.kmeans.training_data import TrainingData
-from hostrt.vq.matrices import copy_columns, take_columns
+from hostrt.vq.matrices import copy_columns
 from hostrt.vq.model import parameters_of, stored_array
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.compact import check_codes, check_model, compact_tensor, index_dtype
@@ -43,18 +34,20 @@ from hostrt.vq.rows import apply_to_rows
 _KEPT: WeakKeyDictionary[Estimator, Decoder] = WeakKeyDictionary()
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _Quantizer(Estimator):
-    """`codebooks_` is (parts, num_codes, width) once fitted."""
+    """`codebooks_` is (parts, num_codes, width) once fitted. Codes narrower than a row lie side by side in it."""
 
-    _PARTS: ClassVar[str]  # the parameter that counts the codebooks
-    _MAX_PARTS: ClassVar[int]
+    _LIMITS: ClassVar[dict[str, int]]  # of the parameters that count the codebooks, and the codes in each
+    _SPLITS_ROWS: ClassVar[bool]
 
-    codebooks_: Array
+    # scikit-learn's `clone` needs parameters stored as they came, and `set_params` can change them before a fit.
+    max_iter: int = 50
+    tol: float = 1e-4
+    verbose: bool = False
+    random_state: Any = None
 
-    def __init__(self, num_codes: int, max_iter: int, tol: float, verbose: bool, random_state: Any) -> None:
-        # scikit-learn's `clone` needs these stored as they came, and `set_params` can change them before a fit.
-        self.num_codes, self.max_iter, self.tol = num_codes, max_iter, tol
-        self.verbose, self.random_state = verbose, random_state
+    def __post_init__(self) -> None:
         self._counts()
 
     def fit(self, x: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
@@ -63,14 +56,18 @@ class _Quantizer(Estimator):
         with in_both_words(self, x, fitting=True):
             data = TrainingData(self._KIND, x, sample_weight)
         check_enough_rows(self._KIND, "num_codes", num_codes, data.rows)
-        codebooks = self._train(data, parts, (num_codes, self._code_width(data.code_dim, parts)))
+        width, left_over = divmod(data.code_dim, parts if self._SPLITS_ROWS else 1)
+        if left_over:
+            raise ArgumentError(f"{self._KIND}: num_subspaces must divide the {data.code_dim} columns, got {parts}")
+        codebooks = self._train(data, parts, (num_codes, width))
         check_columns(self, x, reset=True)
         self.codebooks_ = np.stack(codebooks)
         return self
 
     @property
     def n_features_in_(self) -> int:
-        return self._row_width(self._fitted().shape)
+        parts, _, width = self._fitted().shape
+        return int(parts * width if self._SPLITS_ROWS else width)
 
     def encode(self, x: Any, dtype: DTypeLike = "int32", *, check_finite: bool = True) -> Any:
         """Indices (..., parts) for rows (..., D). One is -1 where the columns that it covers hold NaN or inf.
@@ -84,15 +81,14 @@ class _Quantizer(Estimator):
         refuses = flag(self._KIND, "check_finite", check_finite) and dtype.kind == "u"
         check_columns(self, x)
         refuses = refuses and not (isinstance(x, Tensor) and np.iinfo(dtype).max >= decoder.num_codes)
-        function = partial(_encode, self._KIND, self._indices, decoder, dtype, refuses)
+        function = partial(_encode, self._KIND, decoder, dtype, refuses)
         return apply_to_rows(self._KIND, function, x, decoder.row_width, (decoder.parts,), dtype)
 
     def decode(self, indices: Any) -> Any:
         """The rows (..., D) that indices (..., parts) of any integer dtype stand for. A -1 contributes zeros."""
         decoder = self._decoder()
         check_model(self._KIND, indices, decoder.codebooks)
-        indices = indices if is_dask_array(indices) else integers(self._KIND, "indices", indices)
-        check_integers(self._KIND, "indices", indices)
+        indices = integers(self._KIND, "indices", indices)
         check_width(self._KIND, "indices", indices.shape, decoder.parts)
         decoder = decoder.for_tensors(may_centre=False, is_result=True) if isinstance(indices, Tensor) else decoder
         function, width = partial(_decode, self._KIND, decoder), decoder.row_width
@@ -106,22 +102,6 @@ class _Quantizer(Estimator):
         check_model(self._KIND, codes, decoder.codebooks)
         return search_by(request, queries, codes, decoder)
 
-    @abstractmethod
-    def _code_width(self, row_width: int, parts: int) -> int: ...
-
-    @abstractmethod
-    def _row_width(self, shape: tuple[int, ...]) -> int:
-        """That of codebooks of this shape."""
-
-    @abstractmethod
-    def _next_input(self, trained: Sequence[Array], width: int) -> Callable[[Any], Any]:
-        """What makes, from a Tensor or a float64 array of the data, the rows that the next codebook is trained on."""
-
-    @staticmethod
-    @abstractmethod
-    def _indices(codebooks: Sequence[Operand], rows: Operand) -> list[Any]:
-        """The rows' indices into each codebook. All are float32 Tensors, or the rows are a float64 array."""
-
     def _train(self, data: TrainingData, parts: int, shape: tuple[int, int]) -> list[Array]:
         """Each codebook's input is made from rounded Tensors until rounding matters, and then from float64 arrays."""
         frame, codebooks, rounding = data.frame(), list[Array](), 0.0
@@ -130,7 +110,7 @@ class _Quantizer(Estimator):
             title = f"codebook {part + 1} of {parts}" if self.verbose else None
             options: dict[str, Any] = {"max_iter": self.max_iter, "tol": self.tol, "title": title}
             if framed is not None:
-                shards = data.shards(self._next_input(tuple(framed), shape[1]), frame)
+                shards = data.shards(partial(_next_input, tuple(framed), shape[1]), frame)
                 found = fit_centers(self._KIND, shards, shape, [seed], **options)
                 if np.count_nonzero(found.sizes) < shape[0] and not part:
                     data.check_weights(self._KIND)
@@ -142,30 +122,30 @@ class _Quantizer(Estimator):
                     framed.append(found.centers)
                     codebooks.append(own_frame.restored(found.centers).astype(np.float32))
                     continue
-            framed, inputs = None, data.mapped(self._next_input(tuple(codebooks), shape[1]), shape[1])
+            framed, inputs = None, data.mapped(partial(_next_input, tuple(codebooks), shape[1]), shape[1])
             is_residual = codebooks and shape[1] == data.code_dim
             noise = 4 * FLOAT64_ROUNDING * float(np.abs(codebooks[0]).max()) if is_residual else 0.0
             codebooks.append(fit_data(self._KIND, inputs, shape[0], [seed], noise=noise, **options).centers)
         return codebooks
 
-    def _counts(self) -> tuple[int, int]:
-        parts = integer(self._KIND, self._PARTS, getattr(self, self._PARTS), 1, self._MAX_PARTS)
-        return parts, integer(self._KIND, "num_codes", self.num_codes, 1, MAX_CODES)
+    def _counts(self) -> list[int]:
+        return [integer(self._KIND, name, getattr(self, name), 1, most) for name, most in self._LIMITS.items()]
 
     def _decoder(self) -> Decoder:
         kept, codebooks = _KEPT.get(self), fitted(self, "codebooks_")
         if kept is None or not (isinstance(codebooks, np.ndarray) and kept.is_of(codebooks)):
             codebooks = self._fitted()
             if kept is None or not kept.is_of(codebooks):
-                kept = _KEPT[self] = Decoder(codebooks, self._row_width(codebooks.shape))
+                kept = _KEPT[self] = Decoder(codebooks, self.n_features_in_)
         return kept
 
     def _fitted(self) -> Array:
-        return checked_codes(self._KIND, "codebooks_", fitted(self, "codebooks_"), f"{self._PARTS}, num_codes, width")
+        axes = ", ".join([*self._LIMITS, "width"])
+        return checked_codes(self._KIND, "codebooks_", fitted(self, "codebooks_"), axes)
 
     def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
         codebooks = self._fitted()
-        sizes = {self._PARTS: len(codebooks), "num_codes": codebooks.shape[1]}
+        sizes = dict(zip(self._LIMITS, codebooks.shape, strict=False))
         return storable(parameters_of(self)) | sizes, {"codes": codebooks}
 
     def _restore(self, arrays: Mapping[str, Any]) -> None:
@@ -173,97 +153,44 @@ class _Quantizer(Estimator):
         check_codebook_shape(self._KIND, "each codebook", self.codebooks_.shape[1:])
 
 
+@dataclass(eq=False, repr=False)
 class ResidualQuantizer(_Quantizer):
     """Codebooks that each quantize what the stages before them left over. A row decodes to the sum of its codes."""
 
-    __module__, _KIND, _PARTS = "hostrt.vq", "ResidualQuantizer", "num_stages"
-    _MAX_PARTS = MAX_STAGES
+    __module__, _KIND, _SPLITS_ROWS = "hostrt.vq", "ResidualQuantizer", False
+    _LIMITS: ClassVar[dict[str, int]] = {"num_stages": MAX_STAGES, "num_codes": MAX_CODES}
 
-    def __init__(
-        self,
-        num_stages: int,
-        num_codes: int = 256,
-        *,
-        max_iter: int = 50,
-        tol: float = 1e-4,
-        verbose: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.num_stages = num_stages
-        super().__init__(num_codes, max_iter, tol, verbose, random_state)
-
-    def _code_width(self, row_width: int, parts: int) -> int:
-        return row_width
-
-    def _row_width(self, shape: tuple[int, ...]) -> int:
-        return shape[2]
-
-    def _next_input(self, trained: Sequence[Array], width: int) -> Callable[[Any], Any]:
-        return partial(_residual, trained)
-
-    @staticmethod
-    def _indices(codebooks: Sequence[Operand], rows: Operand) -> list[Any]:
-        return _stages(codebooks, rows)[0]
+    num_stages: int
+    num_codes: int = 256
 
 
+@dataclass(eq=False, repr=False)
 class ProductQuantizer(_Quantizer):
     """A codebook for each of `num_subspaces` equal groups of neighbouring columns."""
 
-    __module__, _KIND, _PARTS = "hostrt.vq", "ProductQuantizer", "num_subspaces"
-    _MAX_PARTS = MAX_CODE_DIM
+    __module__, _KIND, _SPLITS_ROWS = "hostrt.vq", "ProductQuantizer", True
+    _LIMITS: ClassVar[dict[str, int]] = {"num_subspaces": MAX_CODE_DIM, "num_codes": MAX_CODES}
 
-    def __init__(
-        self,
-        num_subspaces: int,
-        num_codes: int = 256,
-        *,
-        max_iter: int = 50,
-        tol: float = 1e-4,
-        verbose: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.num_subspaces = num_subspaces
-        super().__init__(num_codes, max_iter, tol, verbose, random_state)
-
-    def _code_width(self, row_width: int, parts: int) -> int:
-        if row_width % parts:
-            raise ArgumentError(f"{self._KIND}: num_subspaces must divide the {row_width} columns, got {parts}")
-        return row_width // parts
-
-    def _row_width(self, shape: tuple[int, ...]) -> int:
-        return shape[0] * shape[2]
-
-    def _next_input(self, trained: Sequence[Array], width: int) -> Callable[[Any], Any]:
-        return partial(_columns, len(trained), width)
-
-    @staticmethod
-    def _indices(codebooks: Sequence[Operand], rows: Operand) -> list[Any]:
-        return [assign(_columns(part, codes.shape[1], rows), codes) for part, codes in enumerate(codebooks)]
+    num_subspaces: int
+    num_codes: int = 256
 
 
-def _encode(
-    name: str,
-    indices_of: Callable[[Sequence[Operand], Operand], list[Any]],
-    decoder: Decoder,
-    dtype: np.dtype[Any],
-    refuses_absent: bool,
-    device: Device,
-    rows: Operand,
-) -> Tensor:
+def _encode(name: str, decoder: Decoder, dtype: np.dtype[Any], refuses_absent: bool, rows: Operand) -> Tensor:
+    device = default_device()
     if isinstance(rows, Tensor):
         decoder = decoder.for_tensors(may_centre=True)
         rows = decoder.centred(rows)
     if decoder.is_wide or is_wide(rows):
-        found = indices_of(list(decoder.codebooks), host_array(rows).astype(np.float64, copy=False))
+        found = _indices(list(decoder.codebooks), host_array(rows).astype(np.float64, copy=False))
         return compact_tensor(name, uploaded(device, np.stack(found, axis=1)), dtype, refuses_absent)
     codebooks = [decoder.codebook(device, part) for part in range(decoder.parts)]
-    return compact_tensor(name, _side_by_side(indices_of, codebooks, as_float32(device, rows)), dtype, refuses_absent)
+    return compact_tensor(name, _side_by_side(codebooks, as_float32(device, rows)), dtype, refuses_absent)
 
 
 @operator
-def _side_by_side(indices_of: Callable[..., list[Tensor]], codebooks: list[Tensor], rows: Tensor) -> Any:
+def _side_by_side(codebooks: list[Tensor], rows: Tensor) -> Any:
     result = rows.device.empty((len(rows), len(codebooks)), np.int32)
-    for part, indices in enumerate(indices_of(codebooks, rows)):
+    for part, indices in enumerate(_indices(codebooks, rows)):
         copy_columns(indices, result, 1, result_first=part)
     return result
 
@@ -275,17 +202,31 @@ def _decode(name: str, decoder: Decoder, indices: Operand) -> Operand:
     return decoder.rows(indices.numpy()) if decoder.is_wide else decoder.decode(indices.device, indices)
 
 
-def _columns(part: int, width: int, rows: Operand) -> Operand:
-    return take_columns(rows, part * width, width) if isinstance(rows, Tensor) else rows[:, part * width :][:, :width]
+def _indices(codebooks: Sequence[Operand], rows: Operand) -> list[Any]:
+    """The rows' indices into each codebook. All are float32 Tensors, or the rows are a float64 array."""
+    if (width := codebooks[0].shape[1]) == rows.shape[1]:
+        return _stages(codebooks, rows)[0]
+    return [assign(_columns(part, width, rows), codes) for part, codes in enumerate(codebooks)]
 
 
-def _stages(codebooks: Sequence[Operand], rows: Operand) -> tuple[list[Any], Operand]:
-    return by_stage(rows, len(codebooks), lambda stage, own: (assign(own, codebooks[stage]), codebooks[stage]))
-
-
-def _residual(trained: Sequence[Array], rows: Operand) -> Any:
+def _next_input(trained: Sequence[Array], width: int, rows: Operand) -> Any:
+    """From a Tensor or a float64 array of the data, the rows that the next codebook is trained on."""
+    if width < rows.shape[1]:
+        return _columns(len(trained), width, rows)
     if not trained:
         return rows
     codebooks = [as_float32(rows.device, each) for each in trained] if isinstance(rows, Tensor) else trained
     found, last = _stages(codebooks, rows)
     return less_codes(last, codebooks[-1], found[-1])
+
+
+def _columns(part: int, width: int, rows: Operand) -> Operand:
+    if not isinstance(rows, Tensor):
+        return rows[:, part * width :][:, :width]
+    result: Tensor = rows.device.empty((len(rows), width), rows.dtype)
+    copy_columns(rows, result, width, source_first=part * width)
+    return result
+
+
+def _stages(codebooks: Sequence[Operand], rows: Operand) -> tuple[list[Any], Operand]:
+    return by_stage(rows, len(codebooks), lambda stage, own: (assign(own, codebooks[stage]), codebooks[stage]))
