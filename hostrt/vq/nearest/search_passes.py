@@ -41,7 +41,8 @@ def nearest_lists(
     A base that is no Tensor is uploaded a section at a time. With `tables` it holds indices to decode, and with
     `first_index` it is one chunk of a larger one.
     """
-    device, (_, k, metric, method), sizes = queries.device, request, Sizes(*queries.shape, base.shape[0])
+    device, (_, k, metric, method) = queries.device, request
+    sizes = Sizes(queries.shape[0], queries.shape[1], base.shape[0])
     most_rows = SECTION_ROWS if isinstance(base, Tensor) else UPLOAD_BYTES // (base.shape[1] * base.dtype.itemsize)
     screen, selection, threads, lists, batch_rows, band_rows, section_rows = cut_up(
         device.info, sizes, k, method, most_rows
