@@ -14,7 +14,7 @@ import numpy as np
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_OPERANDS = (int, float, str, np.number)
+MAX_LINES = 2**15  # `size in range(limit)` compares a Symbol with each number in turn
 _open: set["Formula"] = set()
 
 
@@ -41,20 +41,24 @@ class Formula:
     def computed(self, expression: str, value: Any) -> Any:
         if expression not in self._known:
             self._known[expression] = symbol = Symbol(self, f"v{len(self._lines)}", value)
-            self._lines.append(f"{symbol.name} = {expression}")
+            self._write(f"{symbol.name} = {expression}")
         return self._known[expression]
 
     def require(self, condition: str, observed: str = "0") -> None:
         if condition not in self._known:
             self._known[condition] = None
-            self._lines.append(f"if not ({condition}): return {len(self._lines)}, {observed}")
+            self._write(f"if not ({condition}): return {len(self._lines)}, {observed}")
 
-    def function(self, results: list[Any]) -> Callable[..., Any]:
+    def function(self, results: list[Any]) -> Any:
         """It gives a list of the results, or a tuple that tells which condition failed, and on what value."""
-        self._lines.append(f"return [{', '.join(map(self.source, results))}]")
+        self._write(f"return [{', '.join(map(self.source, results))}]")
         exec("\n    ".join([f"def formula({', '.join(self._parameters)}):", *self._lines]), self._objects)
-        function: Callable[..., Any] = self._objects["formula"]
-        return function
+        return self._objects["formula"]
+
+    def _write(self, line: str) -> None:
+        if len(self._lines) == MAX_LINES:
+            raise OverflowError("the formula is too long")
+        self._lines.append(line)
 
     def source(self, value: Any) -> str:
         """Of a number, or of the tuples, lists, dicts and objects with `rebuilt_from` that hold some."""
@@ -66,12 +70,11 @@ class Formula:
             return name
         if (kind := type(value)) is Symbol:
             return str(value.name)
-        parts = [self.source(each) for each in _parts(value)]
-        if kind is dict:
-            items = "".join(f"{self.source(key)}: {part}, " for key, part in zip(value, parts, strict=True))
-            expression = f"{{{items}}}"
+        if isinstance(value, dict):
+            items = "".join(f"{self.source(key)}: {self.source(part)}, " for key, part in value.items())
+            expression = f"{{{items}}}" if kind is dict else f"{self.source(kind)}({{{items}}})"
         else:
-            listed = "".join(f"{part}, " for part in parts)
+            listed = "".join(f"{self.source(part)}, " for part in _parts(value))
             if kind is tuple or kind is list:
                 expression = f"({listed})" if kind is tuple else f"[{listed}]"
             elif isinstance(value, tuple):
@@ -94,10 +97,9 @@ class Symbol:
 
     def pinned(self) -> Any:
         if is_live(self):
-            # 0.0 equals -0.0, and NaN equals nothing.
-            name, value = (
-                (self.name, self.value) if isinstance(self.value, int) else (f"repr({self.name})", repr(self.value))
-            )
+            name, value = self.name, self.value
+            if type(value) is not int:  # 0.0 equals -0.0, and NaN equals nothing
+                name, value = f"repr({name})", repr(value)
             self.formula.require(f"{name} == {self.formula.source(value)}", name)
             self.formula = None
         return self.value
@@ -117,8 +119,8 @@ class Symbol:
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(self.pinned(), dtype)
 
-    def __rpow__(self, other: Any) -> Any:
-        return other ** self.pinned()
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        return getattr(ufunc, method)(*_pinned(operands), **options)  # as an array it would widen a float32
 
     def __divmod__(self: Any, other: Any) -> Any:
         return self // other, self % other
@@ -141,9 +143,12 @@ def plain(value: Any) -> Any:
     if not _holds(value, lambda _: True):
         return value
     parts, kind = [plain(each) for each in _parts(value)], type(value)
-    if kind is dict:
-        return dict(zip(value, parts, strict=True))
-    return kind(parts) if kind in (tuple, list) else kind(*parts)
+    return kind(parts) if kind is tuple or issubclass(kind, (list, dict)) else kind(*parts)
+
+
+def _pinned(value: Any) -> Any:
+    _holds(value, lambda each: each.pinned() is None)
+    return plain(value)
 
 
 def lifted(function: Callable[P, T]) -> Callable[P, T]:
@@ -161,15 +166,14 @@ def lifted(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def index(value: Any) -> int:
-    """As `operator.index`, but a Symbol stays one."""
-    return value if value.__class__ is int else operator.index(value)
+    """As `operator.index`, but a live Symbol stays one."""
+    return value if type(value) is int or (is_live(value) and type(value.value) is int) else operator.index(value)
 
 
 def _parts(value: Any) -> Any:
-    kind = type(value)
-    if issubclass(kind, (tuple, list)):
-        return value
-    return value.values() if kind is dict else [getattr(value, name) for name in getattr(kind, "rebuilt_from", ())]
+    if issubclass(kind := type(value), (tuple, list, dict)):
+        return value.items() if issubclass(kind, dict) else value
+    return [getattr(value, name) for name in getattr(kind, "rebuilt_from", ())]
 
 
 def _holds(value: Any, test: Callable[[Any], bool]) -> Any:
@@ -183,7 +187,11 @@ def _holds(value: Any, test: Callable[[Any], bool]) -> Any:
 
 
 def _applied(template: str, function: Callable[..., Any], *operands: Any) -> Any:
-    value = function(*plain(operands))
+    try:
+        value = function(*plain(operands))
+    except Exception:  # which the caller may catch, and so take a branch that only these values take
+        _pinned(operands)
+        raise
     if not (found := _holds(operands, is_live)):
         return value
     formula = found[0].formula
@@ -193,11 +201,11 @@ def _applied(template: str, function: Callable[..., Any], *operands: Any) -> Any
     return tuple(formula.computed(f"{whole.name}[{at}]", each) for at, each in enumerate(value))
 
 
-def _arithmetic(name: str, sign: str, neutral: int | None, is_reflected: bool) -> Callable[[Symbol, Any], Any]:
-    function = getattr(operator, f"__{name}__")
+def _arithmetic(name: str, sign: str, is_reflected: bool) -> Callable[[Symbol, Any], Any]:
+    function, neutral = getattr(operator, f"__{name}__"), {"+": 0, "-": 0, "*": 1, "//": 1}.get(sign)
 
     def method(self: Symbol, other: Any) -> Any:
-        if not isinstance(other, _OPERANDS) or isinstance(other, str):
+        if not isinstance(other, (int, float, np.number)):
             return function(other, self.pinned()) if is_reflected else function(self.pinned(), other)
         if type(other) is int is type(self.value) and other == neutral and (sign in "+*" or not is_reflected):
             return self
@@ -210,7 +218,7 @@ def _comparison(name: str, sign: str) -> Callable[[Symbol, Any], Any]:
     function = getattr(operator, name)
 
     def method(self: Symbol, other: Any) -> Any:
-        if not isinstance(other, _OPERANDS):
+        if not isinstance(other, (int, float, np.number, str)):
             return function(self.value if other is None else self.pinned(), other)
         outcome = function(self.value, plain(other))
         if found := _holds((self, other), is_live):
@@ -221,12 +229,9 @@ def _comparison(name: str, sign: str) -> Callable[[Symbol, Any], Any]:
     return method
 
 
-def _unary(template: str, function: Callable[[Any], Any]) -> Callable[[Symbol], Any]:
-    return lambda self: _applied(template, function, self)
-
-
-def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *others: function(self.pinned(), *others)
+def _method(function: Callable[..., Any], template: str = "") -> Callable[..., Any]:
+    """With no template it pins its operands."""
+    return lambda *operands: _applied(template, function, *operands) if template else function(*_pinned(operands))
 
 
 def _add_methods() -> None:
@@ -234,15 +239,15 @@ def _add_methods() -> None:
     signs |= {"lshift": "<<", "rshift": ">>", "and": "&", "or": "|", "xor": "^"}
     for name, sign in signs.items():
         for side in ("", "r"):
-            neutral = {"+": 0, "-": 0, "*": 1, "//": 1}.get(sign)
-            setattr(Symbol, f"__{side}{name}__", _arithmetic(name, sign, neutral, bool(side)))
+            setattr(Symbol, f"__{side}{name}__", _arithmetic(name, sign, bool(side)))
     for name, sign in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items():
         setattr(Symbol, f"__{name}__", _comparison(name, sign))
     for name, template in {"neg": "-{}", "pos": "+{}", "abs": "abs({})", "invert": "~{}"}.items():
-        setattr(Symbol, f"__{name}__", _unary(template, getattr(operator, name)))
+        setattr(Symbol, f"__{name}__", _method(getattr(operator, name), template))
     pinning: list[Any] = [repr, str, format, hash, int, float, complex, round, pow]
     for function in (*pinning, operator.index, math.trunc, math.floor, math.ceil):
-        setattr(Symbol, f"__{function.__name__}__", _pinning(function))
+        setattr(Symbol, f"__{function.__name__}__", _method(function))
+    setattr(Symbol, "__rpow__", _method(lambda self, other: other**self))  # noqa: B010
 
 
 _add_methods()

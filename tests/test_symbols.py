@@ -2,11 +2,12 @@
 
 import math
 import operator
+from collections import OrderedDict
 
 import numpy as np
 import pytest
 
-from hostrt.symbols import Formula, lifted
+from hostrt.symbols import Formula, index, lifted
 
 POINTS = [(first, second) for first in (-7, 0, 1, 12, 2**40) for second in (1, 3, 12)]
 ARITHMETIC = [
@@ -15,6 +16,7 @@ ARITHMETIC = [
     lambda a, b: [1 << b, a >> 1, a & b, 3 | a, a ^ b, b.bit_length(), *divmod(a, b), *divmod(99, b)],
     lambda a, b: {"size": math.prod((a, b, 3)), "sum": sum((a, b)), "shared": lifted(math.gcd)(a, b)},
     lambda a, b: lifted(divmod)(a, b)[1] + isinstance(a, int),
+    lambda a, b: OrderedDict(first=a, both=[a, b]),
 ]
 DECISIONS = [
     lambda a, b: (min(a, b), max(a, b, 2), a if a else b, a == b, a in (0, 1)),
@@ -50,6 +52,35 @@ def test_any_other_use_gives_the_same_or_fails_a_condition(function):
 def test_a_pinned_float_tells_the_zeros_apart():
     formula = formula_of(lambda a: math.copysign(1, a), 0.0)
     assert (formula(0.0), type(formula(-0.0))) == ([1.0], tuple)
+
+
+def test_an_error_that_the_code_catches_is_a_condition():
+    def inverse(a, b):
+        try:
+            return 1 / (a - b)
+        except ZeroDivisionError:
+            return 0.0
+
+    formula = formula_of(inverse, 2, 2)
+    assert (formula(2, 2), type(formula(6, 2))) == ([0.0], tuple)
+
+
+def test_numpy_takes_it_for_a_python_number():
+    def scaled(a, b):
+        return np.float32(0.5) * a * b, np.maximum(np.float32(1), a), np.uint8(2) + a
+
+    assert repr(formula_of(scaled, 3, 0.1)(3, 0.1)) == repr([scaled(3, 0.1)])
+
+
+def test_no_symbol_is_left_in_a_key_or_a_later_size():
+    kept = []
+    formula = formula_of(lambda a: kept.append(a) or {a: "rows"}, 3)
+    assert [type(each) for each in (*formula(3)[0], index(kept[0]))] == [int, int]
+
+
+def test_a_search_of_a_long_range_gives_up():
+    with pytest.raises(OverflowError, match="too long"):
+        formula_of(lambda a: a in range(2**32), 40_000)
 
 
 def test_text_stays_text():

@@ -1,5 +1,6 @@
 """Running an operator's function on the Tensors of one device, by a plan that is kept for later calls."""
 
+import inspect
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from threading import get_ident
 from typing import Any
@@ -125,6 +126,8 @@ def plan_of(
         return traced
 
     def plan_anew(symbols: Iterator[Any]) -> list[Any]:
+        if _asks_for_type(function, set()):
+            raise Untraceable
         given = with_numbers(values, symbols, _placed)
         named = dict(zip(options, given[len(arguments) :], strict=True))
         traced = trace(function, device, inputs, given[: len(arguments)], named, plans=plans.uncached())
@@ -141,12 +144,18 @@ def plan_of(
     return None if traced is _EAGER else traced
 
 
-def _key_of(value: Any) -> Hashable:
-    key: Hashable = key_of(value, [])
-    return key
+def _asks_for_type(function: Any, seen: set[Any]) -> bool:
+    """Whether a user's function, or one that it names, uses `type`, which tells a Symbol from its number unseen."""
+    if not inspect.isfunction(function) or function in seen or str(function.__module__).startswith("hostrt."):
+        return False
+    seen.add(function)
+    cells, known, builtins, _ = inspect.getclosurevars(getattr(function, "__wrapped__", function))
+    return "type" in builtins or any(_asks_for_type(each, seen) for each in (*cells.values(), *known.values()))
+
+
+def _key_of(value: Any) -> Any:
+    return key_of(value, [])
 
 
 def _placed(like: Any, spec: TensorSpec, _: int | None) -> Any:
-    return (
-        Texture(None, None, spec, like.ndim == len(spec.shape)) if type(like) is Texture else Tensor(None, None, spec)
-    )
+    return Tensor(None, None, spec) if type(like) is Tensor else Texture(None, None, spec, like.ndim == len(spec.shape))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from operator import attrgetter, itemgetter
 from threading import get_ident
 from typing import Any, ClassVar, NoReturn
@@ -64,11 +65,10 @@ class Traced:
         def made(leaf: Any) -> Any:
             if type(leaf) is not Result:
                 return leaf
+            is_input = leaf.role < len(tensors)
             if leaf.kind is Texture:
-                return (
-                    tensors[leaf.role] if leaf.role < len(tensors) else Texture(device, storages[leaf.role], leaf.spec)
-                )
-            start = tensors[leaf.role].offset if leaf.role < len(tensors) else None
+                return tensors[leaf.role] if is_input else Texture(device, storages[leaf.role], leaf.spec)
+            start = tensors[leaf.role].offset if is_input else None
             offset = leaf.offset if start is None else start + (leaf.offset or 0)
             return Tensor(device, storages[leaf.role], leaf.spec, offset)
 
@@ -145,12 +145,9 @@ class Trace(Dispatcher):
 
     def _convert(self, kernel: Any, arguments: Mapping[str, Any]) -> None:
         """Ask for a host array in the type that `Device.call` would give it."""
-        roles = {name: each.storage for name, each in arguments.items() if type(each) is Tensor and each.device is self}
-        roles = {
-            name: role
-            for name, role in roles.items()
-            if role.number in self._loose and role.dtype == arguments[name].dtype
-        }
+        own = {name: each for name, each in arguments.items() if type(each) is Tensor and each.device is self}
+        roles = {name: each.storage for name, each in own.items() if each.storage.number in self._loose}
+        roles = {name: role for name, role in roles.items() if role.dtype == own[name].dtype}
         arrays = {name: np.empty(0, role.dtype) for name, role in roles.items()}
         chosen = variant_for(self, kernel, arguments, arrays) if arrays else kernel
         for name, array in arrays.items():
@@ -182,17 +179,13 @@ def trace(
 
     Raises Untraceable or Conversion.
     """
-    name, roles = getattr(function, "__name__", "operator"), list[Role]()
+    name, roles = getattr(function, "__name__", "operator"), count()
     stand_in = Trace(name, device, device.plans if plans is None else plans, inputs, loose)
 
     def replaced(leaf: Any) -> Any:
         if (kind := type(leaf)) is Tensor or kind is Texture:
-            roles.append(Role(len(roles), leaf.spec))
-            return (
-                Tensor(stand_in, roles[-1], leaf.spec)
-                if kind is Tensor
-                else Texture(stand_in, roles[-1], leaf.spec, leaf.ndim > len(leaf.spec.shape) - 1)
-            )
+            place = stand_in, Role(next(roles), leaf.spec), leaf.spec
+            return Tensor(*place) if kind is Tensor else Texture(*place, leaf.ndim == len(leaf.spec.shape))
         return leaf
 
     def described(leaf: Any) -> Any:
@@ -251,11 +244,8 @@ def _with_shared_scratch(builder: Builder, results: Collection[int]) -> tuple[li
             owners[role], ends[owner], sizes[owner] = owner, lasts[role], max(sizes[owner], sizes[role])
     if len(ends) == len(owners):
         return builder.steps, builder.allocated, []
-    numbers, allocated, specs = (
-        list(range(builder.inputs + len(builder.allocated))),
-        list[Role](),
-        dict[int, TensorSpec](),
-    )
+    numbers = list(range(builder.inputs + len(builder.allocated)))
+    allocated, specs = list[Role](), dict[int, TensorSpec]()
     for each in builder.allocated:
         owner = owners.get(each.number, each.number)
         if owner not in specs or each.spec.nbytes > specs[owner].nbytes:

@@ -76,10 +76,8 @@ class PlanCache:
 
         def plan_anew(symbols: Iterator[Any]) -> list[Any]:
             *values, own = with_numbers((*arguments.values(), threads), symbols, lambda _, *place: Role(0, *place))
-            return [
-                self.uncached().for_dispatch(kernel, own, dict(zip(arguments, values, strict=True)), allocates)[1],
-                dispatch,
-            ]
+            named = dict(zip(arguments, values, strict=True))
+            return [self.uncached().for_dispatch(kernel, own, named, allocates)[1], dispatch]
 
         dispatch, plan, _ = self.planned_anew(kernel, threads, arguments, allocates)
         self.family(whole, PATIENCE, kernel).add(numbers, [plan, dispatch], plan_anew)

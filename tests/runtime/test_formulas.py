@@ -86,6 +86,14 @@ def test_a_new_value_in_a_constant_buffer_reaches_the_kernel(dev):
     assert y.numpy().tolist() == [11 * sum(range(at + 1, 7)) for at in range(8)]
 
 
+def test_an_operator_that_asks_for_a_type_gets_the_number(dev):
+    def at_least_one(gain):
+        return max(gain, 1.0) if type(gain) is float else 1.0
+
+    scaled, x = hostrt.operator(lambda x, gain: axpy()(x=x, gain=at_least_one(gain))), dev.tensor([1], "f32")
+    assert [scaled(x, gain).item() for gain in (0.25, 0.5, 3.0)] == [1, 1, 3]
+
+
 class Planner:
     """A device that plans, with the limits of a real one, and runs nothing."""
 
