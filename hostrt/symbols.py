@@ -147,7 +147,7 @@ def plain(value: Any) -> Any:
 
 
 def _pinned(value: Any) -> Any:
-    _holds(value, lambda each: each.pinned() is None)
+    _holds(value, lambda each: each.pinned() is None)  # never true, so it visits them all
     return plain(value)
 
 
@@ -177,9 +177,9 @@ def _parts(value: Any) -> Any:
 
 
 def _holds(value: Any, test: Callable[[Any], bool]) -> Any:
-    """The first Symbol in it that passes the test, in a list, or None."""
+    """The formula of the first Symbol in it that passes the test, True if that is pinned, or else None."""
     if type(value) is Symbol:
-        return [value] if test(value) else None
+        return (value.formula or True) if test(value) else None
     for each in _parts(value):
         if type(each) is not int and (found := _holds(each, test)):
             return found
@@ -192,9 +192,8 @@ def _applied(template: str, function: Callable[..., Any], *operands: Any) -> Any
     except Exception:  # which the caller may catch, and so take a branch that only these values take
         _pinned(operands)
         raise
-    if not (found := _holds(operands, is_live)):
+    if not (formula := _holds(operands, is_live)):
         return value
-    formula = found[0].formula
     whole = formula.computed(template.format(*map(formula.source, operands)), value)
     if type(value) is not tuple:
         return whole
@@ -221,8 +220,7 @@ def _comparison(name: str, sign: str) -> Callable[[Symbol, Any], Any]:
         if not isinstance(other, (int, float, np.number, str)):
             return function(self.value if other is None else self.pinned(), other)
         outcome = function(self.value, plain(other))
-        if found := _holds((self, other), is_live):
-            formula = found[0].formula
+        if formula := _holds((self, other), is_live):
             formula.require(f"{'not ' * (not outcome)}{formula.source(self)} {sign} {formula.source(other)}")
         return outcome
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -87,11 +88,10 @@ class PlanCache:
         if not isinstance(kernel, (str, Kernel)):
             raise ArgumentError(f"dispatch: kernel must be a name or a Kernel, got {type(kernel).__name__}")
         arguments = flattened(arguments)
-        tensors = [each for each in (*arguments.values(), threads) if isinstance(each, Shaped)]
+        given = *arguments.values(), threads
+        tensors = [each for each in given if isinstance(each, Shaped)]
         roles = (Role(number, tensor.spec) for number, tensor in enumerate(tensors))
-        *values, threads = (
-            next(roles) if isinstance(each, Shaped) else each for each in (*arguments.values(), threads)
-        )
+        *values, threads = (next(roles) if isinstance(each, Shaped) else each for each in given)
         dispatch = self._dispatch(kernel, threads, dict(zip(arguments, values, strict=True)), len(tensors), allocates)
         plan, copied = with_view_ranges(self.info, dispatch.plan, tensors)
         if not copied:
@@ -123,6 +123,9 @@ class _Uncached(PlanCache):
     for_dispatch = PlanCache.planned_anew
 
 
+_plans_for_copies = lru_cache(maxsize=16)(PlanCache)
+
+
 def _key_of(value: Any) -> Hashable:
     if type(value) in (str, Sampler, Variable):
         return repr(value)
@@ -131,6 +134,6 @@ def _key_of(value: Any) -> Hashable:
 
 
 def word_copy(info: DeviceInfo, count: int) -> Step:
-    builder = Builder(PlanCache(info, None), 2)
+    builder = Builder(_plans_for_copies(info, None), 2)
     add_copy(builder, Place(0), Place(1), 4 * count)
     return builder.steps[0]
