@@ -1,6 +1,5 @@
 """`hostrt.operator`, which makes an operator of a Python function that calls kernels, and calling a Kernel itself."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,8 @@ from hostrt.runtime.dlpack import is_cuda_tensor
 __all__ = ["operator"]
 
 
-def _call_kernel(kernel: Kernel, threads: Any, arguments: Mapping[str, Any]) -> Any:
+def _call_kernel(kernel: Kernel, threads: Any = None, /, **arguments: Any) -> Any:
+    """`Device.call`, on the device of the tensors, or on the default one if there are none."""
     for value in arguments.values():
         if type(value) is Tensor:
             return value.device.call_kernel(kernel, threads, arguments)
@@ -36,4 +36,4 @@ def _on_cuda(kernel: Kernel, threads: Any, /, **arguments: Any) -> Any:
     return kernel(threads, **arguments)
 
 
-Kernel.caller = _call_kernel
+Kernel.__call__ = _call_kernel

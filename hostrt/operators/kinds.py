@@ -24,7 +24,7 @@ def is_lazy(value: object) -> bool:
 def is_array(value: object) -> bool:
     """Of any kind, on the host or not. NumPy's scalars are numbers."""
     has_protocol = hasattr(value, "__array__") or hasattr(value, "__dlpack__") or hasattr(value, "toarray")
-    return (has_protocol or isinstance(value, memoryview)) and not isinstance(value, np.generic | type)
+    return (has_protocol or isinstance(value, memoryview)) and not isinstance(value, np.generic | type | Symbol)
 
 
 def as_data(value: Any, what: str) -> Any:
@@ -38,4 +38,4 @@ def as_data(value: Any, what: str) -> Any:
 
 def is_foreign(value: Any) -> bool:
     """Whether it is data that kernels cannot take as it is."""
-    return is_array(value) and not isinstance(value, Tensor | Texture | Symbol)
+    return is_array(value) and not isinstance(value, Tensor | Texture)

@@ -1,8 +1,10 @@
 """Running an operator's function on the Tensors of one device, by a plan that is kept for later calls."""
 
-import inspect
+import sys
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from threading import get_ident
+from types import FrameType
 from typing import Any
 
 from hostrt.operators.kinds import is_foreign
@@ -126,11 +128,10 @@ def plan_of(
         return traced
 
     def plan_anew(symbols: Iterator[Any]) -> list[Any]:
-        if _asks_for_type(function, set()):
-            raise Untraceable
         given = with_numbers(values, symbols, _placed)
         named = dict(zip(options, given[len(arguments) :], strict=True))
-        traced = trace(function, device, inputs, given[: len(arguments)], named, plans=plans.uncached())
+        with _refusing_type():
+            traced = trace(function, device, inputs, given[: len(arguments)], named, plans=plans.uncached())
         return [traced.plan, traced.results]
 
     try:
@@ -144,13 +145,22 @@ def plan_of(
     return None if traced is _EAGER else traced
 
 
-def _asks_for_type(function: Any, seen: set[Any]) -> bool:
-    """Whether a user's function, or one that it names, uses `type`, which tells a Symbol from its number unseen."""
-    if not inspect.isfunction(function) or function in seen or str(function.__module__).startswith("hostrt."):
-        return False
-    seen.add(function)
-    cells, known, builtins, _ = inspect.getclosurevars(getattr(function, "__wrapped__", function))
-    return "type" in builtins or any(_asks_for_type(each, seen) for each in (*cells.values(), *known.values()))
+@contextmanager
+def _refusing_type() -> Iterator[None]:
+    """Give no formula if any user's code that runs has the name `type`, which tells a Symbol from its number unseen."""
+    packages, debugger = set[str](), sys.gettrace()
+
+    def note(frame: FrameType, *_: object) -> None:
+        if "type" in frame.f_code.co_names:
+            packages.add(str(frame.f_globals.get("__name__")).partition(".")[0])
+
+    try:
+        sys.settrace(note)
+        yield
+    finally:
+        sys.settrace(debugger)
+    if packages - sys.stdlib_module_names - {"hostrt", "numpy"}:
+        raise Untraceable
 
 
 def _key_of(value: Any) -> Any:

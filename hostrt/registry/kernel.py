@@ -172,11 +172,7 @@ class Kernel:
     work: str | None = None  # an expression for the values that it handles, if they are more than its bytes
 
     # Set by hostrt.operators, since a record knows no device.
-    caller: ClassVar[Callable[..., Any]]
-
-    def __call__(self, threads: Any = None, /, **arguments: Any) -> Any:
-        """`Device.call`, on the device of the tensors, or on the default one if there are none."""
-        return Kernel.caller(self, threads, arguments)
+    __call__: ClassVar[Callable[..., Any]]
 
     def __hash__(self) -> int:
         return hash(self.spirv)

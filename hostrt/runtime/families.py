@@ -29,13 +29,13 @@ def describe(
         if (kind := type(value)) in _NUMBERS:
             key.append(kind if value or kind is int else (kind, repr(value)))  # 0.0 equals -0.0
             numbers.append(value)
-        elif value is None or kind is bool:
-            key.append(value)
         elif isinstance(value, Shaped):
             shape, dtype, layout, _, _, is_inferred = value.spec
-            key += (dtype, layout, is_inferred, len(shape), value.offset is None)
-            numbers += shape if value.offset is None else (*shape, value.offset)
+            key += (dtype, layout, is_inferred, len(shape), (offset := value.offset) is None)
+            numbers += shape if offset is None else (*shape, offset)
             tensors.append(value)
+        elif value is None or kind is bool:
+            key.append(value)
         elif (parts := _sequence(value)) is not None:
             key += kind, len(parts)
             describe(parts, key, numbers, tensors, key_of)

@@ -67,7 +67,8 @@ class PlanCache:
         key: list[Any] = [kernel if type(kernel) is str else id(kernel), allocates, *arguments]
         numbers: list[Any] = []
         tensors: list[Any] = []
-        describe((*arguments.values(), threads), key, numbers, tensors, _key_of)
+        given = arguments.values() if threads is None else (*arguments.values(), threads)
+        describe(given, key, numbers, tensors, _key_of)
         if (known := self._families.get(whole := tuple(key))) and (found := known[0].find(numbers)):
             return found[1], found[0], tensors
         if any(map(holds_arguments, arguments.values())):

@@ -258,3 +258,20 @@ def test_rows_that_name_no_parameter_are_explained():
     for rows in (None, 0):
         with pytest.raises(hostrt.ArgumentError, match=f"rows must name parameters .* got {rows}"):
             hostrt.operator(rows=rows)(lambda x: x)
+
+
+def test_a_type_that_a_method_asks_for_gives_no_wrong_plan(dev):
+    class Limits:
+        def applied(self, scale):
+            return scale if type(scale) is float else min(scale, 5.0)
+
+    operator, x = hostrt.operator(lambda x, scale: lowered(x, scale=Limits().applied(scale))), dev.tensor(X)
+    for scale in (1.0, 2.0, 3.0, 4.0, 9.0):
+        assert_array_equal(operator(x, scale), expected(X, scale))
+
+
+def test_a_number_that_the_function_stored_is_a_number(dev):
+    stored, x = [], dev.tensor(X)
+    operator = hostrt.operator(lambda x, scale: stored.append(scale) or lowered(x, scale=scale))
+    operator(x, 1.0), operator(x, 2.0)
+    assert_array_equal(lowered(X, scale=stored[-1]), expected(X, 2), strict=True)

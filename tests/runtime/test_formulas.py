@@ -134,3 +134,11 @@ def test_a_built_in_operator_is_planned_as_by_a_trace(shared_devices, call):
     planner = Planner(plans.untuned())
     for sizes in np.random.default_rng(0).integers(1, 200, (80, 2)).tolist():
         assert planner.planned(call, *sizes) == Planner(plans.untuned()).planned(call, *sizes)
+
+
+def test_a_scalar_is_checked_even_if_nothing_runs(fresh):
+    x, y = fresh.zeros(0), fresh.zeros(0)
+    for gain in range(1, 6):
+        axpy()(x=x, y=y, gain=float(gain))
+    with pytest.raises(hostrt.ArgumentError, match="gain must be a number in the range of f32"):
+        axpy()(x=x, y=y, gain=1e300)

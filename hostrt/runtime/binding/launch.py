@@ -103,6 +103,8 @@ class Launch:
         self._measure()
         images = image_bindings(kernel, {**self._given, **roles}, self._info)
         if not (kernel.has_effect and (all(self._groups) or self.variables)):
+            for block in {each.block for each in kernel.scalars}:  # packing is how a formula checks a float's range
+                scalars.packed(kernel, block, self.values)
             return None
         keys = [*self.kernel.bound_blocks, *[None] * (not self._is_pushed)]
         numbers = {key: new_block(kernel.push_size if key is None else kernel.blocks[key].size) for key in keys}
