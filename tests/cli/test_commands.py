@@ -97,7 +97,10 @@ def test_doctor_proves_each_backend_and_notes_only_loops_that_are_cut(command, m
 
 def test_doctor_fails_on_wrong_data_and_names_a_missing_backend(command, monkeypatch):
     monkeypatch.setattr(backends, "installed", lambda: ["vulkan"])
-    monkeypatch.setattr(hostrt.Device, "dispatch", lambda *_, **__: None)
+    dispatch = hostrt.Device.dispatch
+    monkeypatch.setattr(
+        hostrt.Device, "dispatch", lambda dev, name, **given: name == "copy_words" or dispatch(dev, name, **given)
+    )
     report = command("doctor", status=1)
     assert "vulkan: FAILED: a copy kernel gave wrong data" in report
     assert "kompute: not installed (optional): `hostrt setup kompute`" in report
