@@ -34,7 +34,7 @@ def pick_rows(matrix: Tensor, priorities: Tensor, wanted: Tensor, most: int, bar
     count as the best of them. The first word of `wanted` says how many to pick, and at 0 no row is read.
     A pick that equals a row of `barred` keeps its place, but as -1.
     """
-    device, rows, barred_rows = matrix.device, len(matrix), 0 if barred is None else len(barred)
+    device, rows, barred_rows = matrix.device, matrix.shape[0], 0 if barred is None else barred.shape[0]
     entries = rows + barred_rows
     table, places = device.empty(round_up(entries + entries // 2 + 1, 4), np.uint32), device.empty(rows, np.uint32)
     shared = {"priorities": priorities, "wanted": wanted, "most": most, "table": table, "places": places}
@@ -63,7 +63,7 @@ def read_picks(matrix: Tensor, priorities: Tensor, picks: Tensor) -> Candidates:
 def best_rows(matrix: Tensor, priorities: Tensor, count: int) -> Candidates:
     """The best `count` distinct rows of those with a positive priority, on the host."""
     wanted = matrix.device.tensor([count], np.uint32)
-    return read_picks(matrix, priorities, pick_rows(matrix, priorities, wanted, min(count, len(matrix))))
+    return read_picks(matrix, priorities, pick_rows(matrix, priorities, wanted, min(count, matrix.shape[0])))
 
 
 def merge_candidates(parts: Sequence[Candidates], count: int) -> Candidates:

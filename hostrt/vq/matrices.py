@@ -26,7 +26,7 @@ def add_scaled(base: Tensor, term: Tensor, factor: float = 1.0) -> Tensor:
 
 def copy_columns(source: Tensor, result: Tensor, columns: int, source_first: int = 0, result_first: int = 0) -> None:
     """Between two matrices. A vector counts as one column."""
-    source, result = (each.view((len(each), math.prod(each.shape[1:]))) for each in (source, result))
+    source, result = (each.view((each.shape[0], math.prod(each.shape[1:]))) for each in (source, result))
     part = {"columns": columns, "source_first": source_first, "result_first": result_first}
     builtin("vq_copy_columns")(source=source, result=result, **part)
 
@@ -51,7 +51,7 @@ def unit_rows(matrix: Tensor) -> Any:
 
 def distinct(rows: Array) -> Array:
     """The position of each row that is the first of its value, in order."""
-    if not len(rows):
+    if not rows.shape[0]:
         return np.empty(0, np.intp)
     whole_rows = np.ascontiguousarray(rows + np.float32(0)).view(f"V{rows[0].nbytes}")  # adding 0 drops the sign of -0
     return np.sort(np.unique(whole_rows, return_index=True)[1])

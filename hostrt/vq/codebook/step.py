@@ -77,7 +77,7 @@ def summarize(state: tuple[Tensor, ...], rule: Rule, first_row: int, x: Tensor, 
     indices, rows, statistics = _assigned(state.codes, rule, x, mask)
     scratch = _ranked(state, rule, statistics.counts, counted=False)
     offers = _drawn(state, rule, scratch, rows, indices, first_row)
-    return indices, statistics, *offers, pick_rows(*offers, scratch, min(len(rows), len(state.codes)))
+    return indices, statistics, *offers, pick_rows(*offers, scratch, min(rows.shape[0], state.codes.shape[0]))
 
 
 @operator
@@ -109,7 +109,7 @@ def _assigned(codes: Tensor, rule: Rule, x: Tensor, mask: Tensor | None) -> tupl
     indices = encode(codes, rule.metric, x, mask)
     rows = as_float32(x.device, as_rows("Codebook", "batch", x, codes.shape[1]))
     rows = unit_rows(rows) if rule.metric == "cosine" else rows
-    return indices, rows, sum_by_code(rows, indices.view(indices.size), len(codes))
+    return indices, rows, sum_by_code(rows, indices.view(indices.size), codes.shape[0])
 
 
 def _ranked(state: CodebookState, rule: Rule, counts: Tensor, counted: bool) -> Tensor:
@@ -124,11 +124,11 @@ def _ranked(state: CodebookState, rule: Rule, counts: Tensor, counted: bool) -> 
 
 def _drawn(state: CodebookState, rule: Rule, scratch: Tensor, rows: Tensor, indices: Tensor, first_row: int) -> Pair:
     """The rows at the codes' length, and their priorities. Neither is written unless a code waits."""
-    priorities, scaled = rows.device.empty(len(rows)), rows.device.empty(rows.shape if rule.normalize else 1)
+    priorities, scaled = rows.device.empty(rows.shape[0]), rows.device.empty(rows.shape if rule.normalize else 1)
     seed_low, seed_high = np.random.SeedSequence(rule.seed).generate_state(2).tolist()
     builtin("vq_codebook_draw")(
         batch=rows,
-        indices=indices.view(len(rows)),
+        indices=indices.view(rows.shape[0]),
         codes=state.codes,
         steps=state.steps,
         scratch=scratch,
@@ -155,7 +155,7 @@ def _stepped(
     codes, embed_sum = builtin("vq_codebook_blend")(
         cluster_size=state.cluster_size, **statistics._asdict(), **matrices, **scaling, **shared
     )
-    picks = pick_rows(rows, priorities, scratch, min(len(rows), num_codes), codes)
+    picks = pick_rows(rows, priorities, scratch, min(rows.shape[0], num_codes), codes)
     shared |= {"picks": picks, "ages": state.ages}
     cluster_size, ages = builtin("vq_codebook_age")(cluster_size=state.cluster_size, **shared)
     builtin("vq_codebook_commit")(offers=rows, new_codes=codes, new_embed_sum=embed_sum, **matrices, **shared)

@@ -110,7 +110,7 @@ def _report_and_sizes(x: Tensor, weights: Tensor | None, centers: Tensor, labels
 @operator
 def _bounds_report(x: Tensor) -> Any:
     # The first row is the one center, so it does not matter what the labels are.
-    return _costs(x, None, x[:1], x.view(x.size, np.int32)[: len(x)], limit=SAFE_MAGNITUDE)[1]
+    return _costs(x, None, x[:1], x.view(x.size, np.int32)[: x.shape[0]], limit=SAFE_MAGNITUDE)[1]
 
 
 def _costs(x: Tensor, weights: Tensor | None, centers: Tensor, labels: Tensor, **mode: float) -> Any:

@@ -33,21 +33,9 @@ class Tracker:
     """The nearest codes of a float32 matrix, by squared distance."""
 
     def __init__(self, x: Tensor, num_codes: int, method: Configuration | None = None) -> None:
-        self._x, self._method, self._calls, device = x, method, 0, x.device
-        partition = cut_up(device.info, Sizes(len(x), x.shape[1], num_codes), method, crowded=True)
-        screen, band_rows, section_codes, _, _ = partition
-        # A problem too small for a screen, or a codebook in several sections, is simply assigned each time.
-        self.skips_rows = screen is not None and section_codes == num_codes
-        if screen and self.skips_rows:
-            self._indices: Tensor = device.zeros(len(x), np.int32)
-            self._bands = [
-                _Band(
-                    rounded_buffers(device, screen, band_rows, num_codes, copies=2),
-                    empty_shortlists(device, partition),
-                    device.empty(round_up(band_rows, SELECTING_ROWS) // 32, np.uint32),
-                )
-                for _ in spans(len(x), band_rows)
-            ]
+        self._x, self._method, self._calls = x, method, 0
+        self._indices, self._bands = _kept(x, num_codes, method)
+        self.skips_rows = bool(self._bands)
 
     def assign(self, codes: Tensor, shifts: Tensor) -> Tensor:
         """The indices, which the next call may overwrite.
@@ -62,6 +50,23 @@ class Tracker:
 
 
 @operator
+def _kept(x: Tensor, num_codes: int, method: Configuration | None) -> tuple[Tensor | None, list[_Band]]:
+    """Nothing for a problem too small for a screen, or for several sections. That is simply assigned each time."""
+    device, sizes = x.device, Sizes(x.shape[0], x.shape[1], num_codes)
+    screen, band_rows, section_codes, _, _ = partition = cut_up(device.info, sizes, method, crowded=True)
+    if screen is None or section_codes < num_codes:
+        return None, []
+    return device.zeros(sizes.rows, np.int32), [
+        _Band(
+            rounded_buffers(device, screen, band_rows, num_codes, copies=2),
+            empty_shortlists(device, partition),
+            device.empty(round_up(band_rows, SELECTING_ROWS) // 32, np.uint32),
+        )
+        for _ in spans(sizes.rows, band_rows)
+    ]
+
+
+@operator
 def _track(
     x: Tensor,
     codes: Tensor,
@@ -72,11 +77,11 @@ def _track(
     is_fresh: bool,
 ) -> None:
     device = x.device
-    partition = cut_up(device.info, Sizes(len(x), x.shape[1], len(codes)), method, crowded=True)
+    partition = cut_up(device.info, Sizes(x.shape[0], x.shape[1], codes.shape[0]), method, crowded=True)
     screen, reranking = partition.screen, Reranking(partition, indices, shifts=None if is_fresh else shifts)
     assert screen
-    for rows, band in zip(spans(len(x), partition.band_rows), bands, strict=True):
-        vectors = operands("l2", x, rows, codes, slice(0, len(codes)))
+    for rows, band in zip(spans(x.shape[0], partition.band_rows), bands, strict=True):
+        vectors = operands("l2", x, rows, codes, slice(0, codes.shape[0]))
         screening = Screening(screen, band.rounded, vectors, reranking.best_so_far)
         padded_rows = round_up(vectors["rows"], screen.row_multiple)
         panels = padded_rows // (HALF_PANEL if screen.half_vectors else PANEL)

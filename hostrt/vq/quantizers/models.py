@@ -189,7 +189,7 @@ def _encode(name: str, decoder: Decoder, dtype: np.dtype[Any], refuses_absent: b
 
 @operator
 def _side_by_side(codebooks: list[Tensor], rows: Tensor) -> Any:
-    result = rows.device.empty((len(rows), len(codebooks)), np.int32)
+    result = rows.device.empty((rows.shape[0], len(codebooks)), np.int32)
     for part, indices in enumerate(_indices(codebooks, rows)):
         copy_columns(indices, result, 1, result_first=part)
     return result
@@ -223,7 +223,7 @@ def _next_input(trained: Sequence[Array], width: int, rows: Operand) -> Any:
 def _columns(part: int, width: int, rows: Operand) -> Operand:
     if not isinstance(rows, Tensor):
         return rows[:, part * width :][:, :width]
-    result: Tensor = rows.device.empty((len(rows), width), rows.dtype)
+    result: Tensor = rows.device.empty((rows.shape[0], width), rows.dtype)
     copy_columns(rows, result, width, source_first=part * width)
     return result
 
