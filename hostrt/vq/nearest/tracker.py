@@ -34,6 +34,7 @@ class Tracker:
 
     def __init__(self, x: Tensor, num_codes: int, method: Configuration | None = None) -> None:
         self._x, self._method, self._calls = x, method, 0
+        self._indices: Tensor
         self._indices, self._bands = _kept(x, num_codes, method)
         self.skips_rows = bool(self._bands)
 
