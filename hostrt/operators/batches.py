@@ -1,7 +1,6 @@
 """How much of a device's memory an operator may take."""
 
 from hostrt.backends.protocol import DeviceInfo
-from hostrt.integers import spans as spans
 
 # One tensor of a batch, or of scratch. An operator holds several at once.
 MAX_BATCH_BYTES, BATCH_SHARE = 2**29, 1 / 16

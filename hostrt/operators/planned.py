@@ -64,7 +64,7 @@ def planned(
         traced = device.plans.get(key := tuple(keys))
         if type(traced) is Traced and not (has_views or traced.written):
             device.queue.run(traced.plan, storages)
-            if (only := traced.only) is not None:
+            if (only := traced.only) is not None:  # as `returned` starts, with one call less
                 return Tensor(device, storages[only.role], only.spec, only.offset)
             return traced.returned(device, tensors, storages)
         if traced is None and checks_lists(arguments, options):
@@ -91,8 +91,6 @@ def run(
             if any(overlap(tensors[role], other) for at, other in enumerate(tensors) if at != role):
                 return eagerly(function, device, arguments, options)
     device.queue.run(on_views(device.plans, traced.plan, tensors), storages)
-    if (only := traced.only) is not None:
-        return Tensor(device, storages[only.role], only.spec, only.offset)
     return traced.returned(device, tensors, storages)
 
 

@@ -62,6 +62,9 @@ class Traced:
         self.only = results if type(results) is Result and results.kind is Tensor and results.role >= inputs else None
 
     def returned(self, device: Any, tensors: Sequence[Any], storages: Sequence[Any]) -> Any:
+        if (only := self.only) is not None:
+            return Tensor(device, storages[only.role], only.spec, only.offset)
+
         def made(leaf: Any) -> Any:
             if type(leaf) is not Result:
                 return leaf

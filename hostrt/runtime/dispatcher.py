@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.errors import ArgumentError
+from hostrt.integers import ceil_div
 from hostrt.registry import Buffer, Kernel
 from hostrt.runtime.binding.arrays import download_arrays, upload_arrays
 from hostrt.runtime.binding.dispatch import Dispatch
@@ -90,7 +91,7 @@ class Dispatcher:
             (builder := Builder(self.plans, 1)).clear(Role(0, tensor.spec))
             self.queue.run(Plan(builder.steps, self.info), [tensor.storage])
         else:
-            words = Tensor(tensor.device, tensor.storage, make_spec(-(-tensor.nbytes // 4), "u32"))
+            words = Tensor(tensor.device, tensor.storage, make_spec(ceil_div(tensor.nbytes, 4), "u32"))
             self.dispatch(runtime_kernel("fill_words"), result=words, count=words.size, value=0)
         return tensor
 

@@ -17,7 +17,7 @@ from hostrt.symbols import Formula, lifted
 # A family may always have the first number of formulas, one more for so many calls that they served, and no more.
 FREE_FORMULAS, CALLS_PER_FORMULA, MAX_FORMULAS = 8, 4, 256
 MAX_KNOWN, MAX_NUMBERS = 64, 1024
-Planner = Callable[[Iterator[Any]], list[Any]]
+Replanning = Callable[[Iterator[Any]], list[Any]]
 _NUMBERS = frozenset({int, float, *(np.dtype(code).type for code in "bhilqBHILQefd")})
 
 
@@ -100,7 +100,7 @@ class Family:
             return None
         return self._known.get(tuple(numbers))
 
-    def add(self, numbers: list[Any], found: list[Any], plan_anew: Planner) -> None:
+    def add(self, numbers: list[Any], found: list[Any], plan_anew: Replanning) -> None:
         """Keep what the full planning gave. `plan_anew` does that again, for numbers that may be Symbols."""
         if len(self._known) >= MAX_KNOWN:
             self._known.clear()
@@ -115,7 +115,7 @@ class Family:
             with suppress(Exception, Untraceable):  # as from code that can tell a Symbol from a number
                 self._add_formula(numbers, found, plan_anew)
 
-    def _add_formula(self, numbers: list[Any], found: list[Any], plan_anew: Planner) -> None:
+    def _add_formula(self, numbers: list[Any], found: list[Any], plan_anew: Replanning) -> None:
         with Formula() as formula:
             symbols = enumerate(map(formula.parameter, numbers))
             plan, *rest = plan_anew(iter([each if at in self._varying else each.pinned() for at, each in symbols]))

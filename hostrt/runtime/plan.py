@@ -106,20 +106,19 @@ class Builder:
         self.allocated.append(Role(self.inputs + len(self.allocated), spec))
         return self.allocated[-1]
 
-    def empty(self, shape: Any, dtype: Any = np.float32, *, layout: str = CONTIGUOUS, inferred: bool = False) -> Role:
-        return self.add(make_spec(shape, dtype, layout, layout_inferred=inferred))
+    def empty(self, shape: Any, dtype: Any) -> Role:
+        return self.add(make_spec(shape, dtype))
 
-    def clear(self, role: Role, word: int = 0) -> Role:
-        """Fill a tensor with a word, or a texture with zeros."""
+    def clear(self, role: Role) -> None:
+        """Fill a tensor or a texture with zeros."""
         if role.spec.is_texture:
             self.clear(role.view(1, np.uint32))  # for a step that profiles and graphs can tell the origin of
             step = self.steps.pop()
             origin = step.origin._replace(nbytes=role.nbytes)
             self.steps.append(step._replace(program=CLEAR_IMAGE, work=role.nbytes, origin=origin, extras=Extras()))
-            return role
+            return
         words = role.view(ceil_div(role.nbytes, 4), np.uint32)
-        self.dispatch(runtime_kernel("fill_words"), result=words, count=words.size, value=word)
-        return role
+        self.dispatch(runtime_kernel("fill_words"), result=words, count=words.size, value=0)
 
     def dispatch(self, kernel: Kernel, work: int = 0, /, **arguments: Any) -> None:
         """`work` is for a kernel that computes more than its bytes suggest."""

@@ -20,8 +20,8 @@ import numpy as np
 
 from hostrt.data import Rows
 from hostrt.errors import Error
+from hostrt.integers import spans
 from hostrt.operators.arguments import Array
-from hostrt.operators.batches import spans
 from hostrt.operators.dask import shared
 from hostrt.vq.arguments import reals
 from hostrt.vq.frames import PLAIN, Frame

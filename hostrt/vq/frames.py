@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.errors import ArgumentError
+from hostrt.integers import spans
 from hostrt.operators.arguments import LARGEST_FLOAT, Array, Operand
-from hostrt.operators.batches import spans
 from hostrt.operators.transfers import as_float32, host_array
 from hostrt.runtime import Device, Tensor
 from hostrt.vq.matrices import add_scaled, look_up_rows

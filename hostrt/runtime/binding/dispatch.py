@@ -36,7 +36,6 @@ class Dispatch:
     kernel: Kernel
     launch: Launch = field(compare=False)
     uses: list[Use]
-    left_out: list[Buffer]
     plan: Plan = field(compare=False)  # so calls that differ only in numbers are equal
 
 
@@ -106,9 +105,7 @@ def plan_dispatch(
             if buffer.writes:
                 _stage(plan, buffer, role, roles[buffer.name], inward=False)
     uses = [Use(role.number, buffer.name, buffer.writes) for buffer, role in inputs.items() if buffer.required]
-    return Dispatch(
-        kernel, launch, uses, left_out, Plan(plan.steps, plan.info, plan.allocated, tuple(outputs.values()))
-    )
+    return Dispatch(kernel, launch, uses, Plan(plan.steps, plan.info, plan.allocated, tuple(outputs.values())))
 
 
 def _needs_a_value(kernel: Kernel, name: str, allocates: bool) -> bool:

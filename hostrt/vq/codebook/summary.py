@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.errors import ArgumentError
+from hostrt.integers import spans
 from hostrt.operators.arguments import LARGEST_FLOAT, Array, Operand
-from hostrt.operators.batches import batch_rows, spans
+from hostrt.operators.batches import batch_rows
 from hostrt.operators.transfers import host_array
 from hostrt.runtime import Device, Tensor
 from hostrt.vq.arguments import reals

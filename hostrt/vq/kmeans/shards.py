@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from hostrt.integers import spans
 from hostrt.operators.arguments import Array, Operand
-from hostrt.operators.batches import batch_rows, spans, stays_resident
+from hostrt.operators.batches import batch_rows, stays_resident
 from hostrt.operators.transfers import as_float32
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.vq.frames import PLAIN, Frame

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from hostrt.errors import ArgumentError
+from hostrt.integers import spans
 from hostrt.operators import operator
 from hostrt.operators.arguments import Array
-from hostrt.operators.batches import spans, stays_resident
+from hostrt.operators.batches import stays_resident
 from hostrt.operators.transfers import host_array, resident
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.vq.arguments import check_codebook_shape, is_dask_array, is_float, is_on_device, real_rows, reals

@@ -7,8 +7,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from hostrt.integers import spans
 from hostrt.operators.arguments import Array, Operand
-from hostrt.operators.batches import batch_bytes, spans
+from hostrt.operators.batches import batch_bytes
 from hostrt.operators.kernels import builtin
 from hostrt.operators.transfers import as_float32
 from hostrt.runtime import Device, Tensor, default_device

@@ -3,8 +3,8 @@
 import numpy as np
 
 from hostrt.backends.protocol import submission_work
+from hostrt.integers import spans
 from hostrt.operators.arguments import Array, Operand
-from hostrt.operators.batches import spans
 from hostrt.operators.kernels import builtin
 from hostrt.operators.transfers import as_float32, host_array
 from hostrt.runtime import Device, Tensor, default_device

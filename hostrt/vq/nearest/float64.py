@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hostrt.integers import spans
 from hostrt.operators.arguments import LARGEST_FLOAT, Array
-from hostrt.operators.batches import batch_rows, spans
+from hostrt.operators.batches import batch_rows
 from hostrt.operators.kernels import builtin
 from hostrt.runtime import Device
 from hostrt.runtime.spec import CONTIGUOUS

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from hostrt.errors import ArgumentError
+from hostrt.integers import spans
 from hostrt.operators import operator
 from hostrt.operators.arguments import Array, device_of, integer
-from hostrt.operators.batches import batch_rows, spans
+from hostrt.operators.batches import batch_rows
 from hostrt.operators.untraced import Output, map_parts
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.vq.arguments import MAX_CODE_DIM, integers, is_dask_array, is_float, is_on_device, real_rows, reals

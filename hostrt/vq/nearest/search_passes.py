@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hostrt.integers import ceil_div
-from hostrt.operators.batches import spans
+from hostrt.integers import ceil_div, spans
 from hostrt.operators.kernels import builtin
 from hostrt.runtime import Tensor
 from hostrt.vq.matrices import filled

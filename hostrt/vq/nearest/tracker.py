@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hostrt.integers import round_up
+from hostrt.integers import round_up, spans
 from hostrt.operators import operator
-from hostrt.operators.batches import spans
 from hostrt.runtime import Tensor
 from hostrt.vq.nearest.assign import assign_by
 from hostrt.vq.nearest.methods import HALF_PANEL, PANEL, Configuration, Sizes, cut_up
