@@ -99,7 +99,7 @@ def test_no_import_circle_even_inside_functions_or_for_types():
     ("folder", "other"),
     [
         ("backends/vulkan/", "backends.kompute"),
-        ("backends/kompute/", "backends.vulkan.direct"),
+        ("backends/cuda/", "backends.vulkan"),
         ("compiler/lowering/", "compiler.frontend"),
         ("compiler/frontend/", "compiler.lowering"),
     ],

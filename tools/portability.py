@@ -10,9 +10,9 @@ from typing import Any
 from unittest.mock import patch
 
 from hostrt.backends.protocol import Backend, DeviceInfo, Program
-from hostrt.backends.vulkan.direct import DirectProvider
 from hostrt.backends.vulkan.instance import Adapter, Instance
 from hostrt.backends.vulkan.pipelines import Pipelines
+from hostrt.backends.vulkan.provider import Provider
 from hostrt.registry import Kernel, Registry
 from hostrt.registry.needs import needs_full_subgroups, required_subgroup_size, unsupported_reason
 from hostrt.runtime.binding.scalars import constant_values
@@ -66,7 +66,7 @@ def compile_pipelines(path: str) -> bool:
     """Compile those, each kernel at its defaults, and the screens that this device would pick. It needs no memory."""
     with patch.object(Adapter, "heap_of", return_value=0):
         adapter = Instance().adapters[0]
-    info, pipelines = adapter.info, Pipelines(DirectProvider(adapter), lambda destroy: destroy())
+    info, pipelines = adapter.info, Pipelines(Provider(adapter), lambda destroy: destroy())
     defaults: list[Specialized] = [(kernel, {}) for kernel in Registry.builtin()]
     compiled = set[Kernel]()
     for kernel, given in [*pickle.loads(Path(path).read_bytes()), *defaults, *_screens(info)]:

@@ -38,17 +38,15 @@ def open_backend(name: str | None, device: int | str | None, word_copy: WordCopy
     # Imported late, since that loads the Vulkan loader.
     from hostrt.backends.kompute.provider import KomputeProvider
     from hostrt.backends.vulkan.backend import VulkanBackend
-    from hostrt.backends.vulkan.direct import DirectProvider
     from hostrt.backends.vulkan.instance import Instance
+    from hostrt.backends.vulkan.provider import Provider
 
-    if name == "kompute":
-        extension.import_extension()  # before there is a device to close
     instance = Instance()
     try:
         chosen = choose([adapter.info for adapter in instance.adapters], device)
         check_driver(chosen)
         adapter = next(each for each in instance.adapters if each.info is chosen)
-        return VulkanBackend(KomputeProvider(adapter, word_copy) if name == "kompute" else DirectProvider(adapter))
+        return VulkanBackend(KomputeProvider(adapter, word_copy) if name == "kompute" else Provider(adapter))
     except BaseException:
         instance.close()
         raise
@@ -59,7 +57,8 @@ def choose(devices: list[DeviceInfo], wanted: int | str | None) -> DeviceInfo:
     if wanted is None:
         matches = devices
     elif isinstance(wanted, str) and not (wanted.isdecimal() and len(wanted) < 3):
-        matches = [info for info in devices if wanted.casefold() in f"{info.name} {_alias(info)}".casefold()]
+        names = {info: info.name + " lavapipe" * info.name.startswith("llvmpipe") for info in devices}
+        matches = [info for info in devices if wanted.casefold() in names[info].casefold()]
     else:
         try:
             index = int(wanted) if isinstance(wanted, str) else operator.index(wanted)
@@ -80,7 +79,3 @@ def check_driver(info: DeviceInfo) -> None:
     version = re.match(r"MoltenVK (\d+)\.(\d+)", info.driver)
     if version and (int(version[1]), int(version[2])) < (1, 3):
         raise DeviceError(f"{info.driver} ignores constants that size arrays; upgrade to MoltenVK 1.3.0 or newer")
-
-
-def _alias(info: DeviceInfo) -> str:
-    return "lavapipe" if info.name.startswith("llvmpipe") else ""

@@ -25,8 +25,10 @@ def room_to_open() -> Iterator[None]:
         return
     advice = f"the process may map only {size_text(limit)}; raise its limit on address space (ulimit -v)"
     needed = DRIVER_BYTES + CORE_BYTES * min(os.cpu_count() or 1, MAX_CORES)
-    if not _can_map(needed):
-        raise OutOfMemoryError(f"out of memory: opening a device needs {needed >> 20} MiB more, and {advice}")
+    try:
+        mmap.mmap(-1, needed, mmap.MAP_PRIVATE, prot=0).close()
+    except OSError:
+        raise OutOfMemoryError(f"out of memory: opening a device needs {needed >> 20} MiB more, and {advice}") from None
     try:
         yield
     except (NoDriverError, MemoryError, RuntimeError) as error:  # the last, if a thread cannot start
@@ -40,11 +42,3 @@ def _limit() -> int | None:
 
     soft, _ = resource.getrlimit(resource.RLIMIT_AS)
     return None if soft == resource.RLIM_INFINITY else soft
-
-
-def _can_map(nbytes: int) -> bool:
-    try:
-        mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE, prot=0).close()
-    except OSError:
-        return False
-    return True

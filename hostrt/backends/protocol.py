@@ -13,13 +13,8 @@ Buffer = Any  # or an image
 Recording = Any
 T = TypeVar("T")
 
-
-class _Maker(Protocol):
-    def __call__(self, kind: type[T], fields: tuple[Any, ...], /) -> T: ...
-
-
 # `made(Step, fields)` gives a named tuple in half the time of `Step(*fields)`, for what is on the path of every call.
-made: _Maker = tuple.__new__  # type: ignore[assignment]
+made: Callable[[type[T], tuple[Any, ...]], T] = tuple.__new__  # type: ignore[assignment]
 
 # Drivers reset a device whose submission runs long, AMD's after two seconds, so each is bounded in steps and in
 # work. A unit of work is about a byte moved or a pair of values compared. Vulkan does not say how fast a device is,

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,16 +27,6 @@ class _Header(ctypes.Structure):
         ("code", ctypes.c_uint8),
         ("bits", ctypes.c_uint8),
     )
-
-
-class _Exported:
-    """A producer of one capsule that has already been made."""
-
-    def __init__(self, capsule: object) -> None:
-        self._capsule = capsule
-
-    def __dlpack__(self, **_: object) -> Any:
-        return self._capsule
 
 
 def is_cuda_tensor(value: object) -> bool:
@@ -70,5 +61,5 @@ def from_dlpack(data: Any) -> NDArray[Any]:
         header.code = _UNSIGNED
         import ml_dtypes  # which is slow to load
 
-        array: NDArray[Any] = np.from_dlpack(_Exported(capsule)).view(ml_dtypes.bfloat16)
-        return array
+        bits: NDArray[Any] = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
+        return bits.view(ml_dtypes.bfloat16)

@@ -12,8 +12,8 @@ import torch
 
 import hostrt
 import hostrt.torch
-from hostrt.backends.cuda import link
 from hostrt.backends.vulkan import backend as vulkan_backend
+from hostrt.backends.vulkan import cuda_link as link
 from hostrt.backends.vulkan.api import ffi, lib, struct
 from hostrt.operators import decorator
 from hostrt.runtime import cuda

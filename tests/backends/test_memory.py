@@ -90,10 +90,9 @@ def test_50000_small_tensors_share_one_allocation(vulkan):
     assert vulkan.statistics()["buffers"] == pool.MAX_IDLE_BUFFERS
 
 
-def test_the_heap_never_overlaps_ranges_and_gives_everything_back(vulkan, monkeypatch):
-    monkeypatch.setattr(memory, "SLAB_BYTES", 2**16)
-    monkeypatch.setattr(memory, "LARGEST_SHARED", 2**14)
-    heap, choices, live = inner(vulkan)._tensors.heap, random.Random(0), []
+def test_the_heap_never_overlaps_ranges_and_gives_everything_back(vulkan):
+    provider = inner(vulkan)._provider
+    heap, choices, live = memory.Heap(provider.adapter, provider.slab, 2**16), random.Random(0), []
     for _ in range(2000):
         if len(live) > choices.randrange(80):
             heap.free(live.pop(choices.randrange(len(live))))

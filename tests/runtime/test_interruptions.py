@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hostrt
-from hostrt.backends.vulkan import direct, stream
+from hostrt.backends.vulkan import provider, stream
 from hostrt.backends.vulkan.api import lib, vk
 from hostrt.runtime import device as device_module
 from tests.environments import run_script
@@ -152,7 +152,7 @@ def test_ctrl_c_while_objects_are_made_leaves_none_to_outlive_the_device(backend
 
         def interrupt_after(name):
             def hook(frame, event, _):
-                is_provider = frame.f_globals["__name__"].endswith((".provider", ".direct"))
+                is_provider = frame.f_globals["__name__"].endswith(".provider")
                 if event == "return" and frame.f_code.co_name == name and is_provider:
                     raise KeyboardInterrupt
             sys.setprofile(hook)
@@ -184,7 +184,7 @@ def test_a_lost_device_is_reported_from_then_on(vulkan, monkeypatch, function, r
         add(tensor, 1)
     vulkan.wait()
     with monkeypatch.context() as patch:
-        for module in (stream, direct):
+        for module in (stream, provider):
             patch.setattr(module, "lib", Driver(**{function: lambda *_: result, "vkGetFenceStatus": lambda *_: 1}))
         with pytest.raises(hostrt.DeviceLostError, match=r"the device was lost while .* Open a new Device"):
             mix(tensor).numpy()

@@ -15,7 +15,6 @@ from torch.utils.checkpoint import checkpoint
 import hostrt
 import hostrt.torch as ht
 from hostrt import vq
-from hostrt.backends.vulkan.backend import VulkanBackend
 from hostrt.runtime.device import device_beside
 from tests.torch.strides import assert_strides_are_kept
 
@@ -34,12 +33,13 @@ def shared():
 
 
 @pytest.fixture
-def no_transfers(monkeypatch):
+def no_transfers(shared, monkeypatch):
     """Call it, and any later wait for the card, or copy through the host, fails."""
 
     def forbid():
-        for name in ("start_download", "wait"):
-            monkeypatch.setattr(VulkanBackend, name, lambda *_, name=name: pytest.fail(f"the host did a {name}"))
+        backend = shared.queue.guard.backend
+        for name in ("download", "start_download", "wait"):
+            monkeypatch.setattr(backend, name, lambda *_, name=name: pytest.fail(f"the host did a {name}"))
         torch.cuda.set_sync_debug_mode("error")
 
     yield forbid

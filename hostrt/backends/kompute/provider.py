@@ -1,6 +1,7 @@
 """Buffers as kp Tensors, pipelines as kp Algorithms, and command buffers as kp Sequences."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,27 +10,26 @@ import numpy as np
 from hostrt.backends.kompute.extension import import_extension
 from hostrt.backends.protocol import Bytes, Program, WordCopy
 from hostrt.backends.vulkan.api import Handle, ffi
-from hostrt.backends.vulkan.compiler import PipelineCompiler
+from hostrt.backends.vulkan.compiler import Compiled
 from hostrt.backends.vulkan.instance import Adapter
 from hostrt.backends.vulkan.memory import DEVICE, VulkanSlab
-from hostrt.backends.vulkan.provider import Compiled
+from hostrt.backends.vulkan.provider import Provider
 from hostrt.errors import DeviceError
 
 _ADDRESS, _COMMAND_BUFFER = ffi.typeof("uintptr_t"), ffi.typeof("VkCommandBuffer")
 
 
-class KomputeProvider:
+class KomputeProvider(Provider):
+    """A storage Tensor hides its memory and is made for shaders alone, and a Sequence runs once at a time."""
+
     name = "kompute"
-    # A storage Tensor hides its memory and is made for shaders alone, and a Sequence runs once at a time.
-    maps_slabs = exports_slabs = overlaps_replays = False
+    overlaps_replays = False
 
     def __init__(self, adapter: Adapter, word_copy: WordCopy) -> None:
-        self._extension = import_extension()
-        self.adapter, (self.device, self.queue) = adapter, adapter.open()
-        self.word_copy: WordCopy | None = word_copy
+        self._extension = import_extension()  # before there is a device to close
+        super().__init__(adapter, word_copy)
         handles = map(_address, (adapter.physical, self.device, self.queue))
         self._kompute = self._extension.Device(*handles, adapter.queue_family)
-        self._compiler = PipelineCompiler(adapter, self.device)
         self._placeholder: _Slab | None = None
 
     def slab(self, size: int) -> "_Slab":
@@ -39,8 +39,8 @@ class KomputeProvider:
         return _Slab(tensor, ffi.cast("VkBuffer", self._extension.buffer_of(tensor)), size)
 
     def compile(self, program: Program, layout: Handle) -> Compiled:
-        if self._compiler.fixes_subgroups(program) or program.images or not program.bindings:  # an Algorithm cannot
-            return self._compiler.compile(program, layout)
+        if self.compiler.fixes_subgroups(program) or program.images or not program.bindings:  # an Algorithm cannot
+            return super().compile(program, layout)
         # An Algorithm fixes its tensors, but each dispatch binds a descriptor set of its own over them.
         self._placeholder = self._placeholder or self.slab(4)
         tensors, bind = [self._placeholder.tensor] * program.bindings, self._extension.bind
@@ -49,22 +49,23 @@ class KomputeProvider:
             algorithm = self._kompute.algorithm(tensors, spirv, constants, program.push_size // 4)
         except RuntimeError as error:
             raise DeviceError(f"Kompute failed while compiling a pipeline: {error}") from None
-        return Compiled(lambda commands: bind(algorithm, _address(commands)), algorithm.destroy)
+        return lambda commands: bind(algorithm, _address(commands)), algorithm.destroy
 
     def command_buffer(self, *, reusable: bool) -> "_Sequences":
         return _Sequences(self._extension, self._kompute)
 
     def destroy(self) -> None:
-        self._compiler.destroy()
         self._kompute.destroy()  # also whatever the traceback of a Ctrl-C still holds
+        super().destroy()
 
 
+@dataclass(eq=False)
 class _Slab:
-    address = 0
+    tensor: Any
+    handle: Handle
+    size: int
+    address: int = 0
     host: Bytes | None = None
-
-    def __init__(self, tensor: Any, handle: Handle, size: int) -> None:
-        self.tensor, self.handle, self.size = tensor, handle, size
 
     def destroy(self) -> None:
         self.tensor.destroy()

@@ -5,6 +5,7 @@ Its Python wrappers are too slow for recording, so hostrt calls the C functions 
 
 import re
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 from hostrt.backends.address_space import NoDriverError
@@ -21,7 +22,7 @@ try:
 except OSError:
     raise NoDriverError(f"the Vulkan loader is not installed. {INSTALL_A_DRIVER}") from None
 
-__all__ = ["NULL", "Handle", "check", "create", "ffi", "lib", "listed", "struct", "vk"]
+__all__ = ["NULL", "Handle", "check", "create", "fetch", "ffi", "lib", "listed", "struct", "vk"]
 
 Handle = Any
 ffi: Any = vk.ffi
@@ -56,14 +57,20 @@ def struct(name: str, **fields: Any) -> Any:
     return ffi.new(f"{name}*", {"sType": _structure_type(name), **fields})
 
 
+def fetch(kind: str, function: Any, *arguments: Any, doing: str | None = None) -> Any:
+    """The value that a function gives through its last parameter."""
+    out = ffi.new(f"{kind}*")
+    check(function(*arguments, out) or 0, doing or f"getting a {kind}")
+    return out[0]
+
+
 def create(kind: str, parent: Handle, **fields: Any) -> Handle:
-    """Call `vkCreate<kind>` with a `Vk<kind>CreateInfo` of these fields."""
-    handle = ffi.new(f"Vk{kind}*")
-    check(
-        getattr(lib, f"vkCreate{kind}")(parent, struct(f"Vk{kind}CreateInfo", **fields), NULL, handle),
-        f"creating a {kind}",
-    )
-    return handle[0]
+    """Call `vkCreate<kind>` with a `Vk<kind>CreateInfo` of these fields. A list gives an array, and its count."""
+    for (count, _), (name, member) in pairwise(ffi.typeof(f"Vk{kind}CreateInfo").fields):
+        if isinstance(items := fields.get(name), list):
+            fields[count], fields[name] = len(items), ffi.new(ffi.getctype(member.type.item, "[]"), items)
+    request = struct(f"Vk{kind}CreateInfo", **fields)
+    return fetch(f"Vk{kind}", getattr(lib, f"vkCreate{kind}"), parent, request, NULL, doing=f"creating a {kind}")
 
 
 def listed(function: Any, element: str, *arguments: Any) -> Any:

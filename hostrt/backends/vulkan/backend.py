@@ -7,19 +7,20 @@ from dataclasses import replace
 from functools import partial
 
 from hostrt.backends.cuda.driver import card_uuids
-from hostrt.backends.cuda.link import CudaLink
-from hostrt.backends.protocol import Bytes, Segment, Timings
-from hostrt.backends.vulkan.allocator import Allocator
-from hostrt.backends.vulkan.api import NULL, lib
+from hostrt.backends.protocol import Segment, Timings
+from hostrt.backends.vulkan.api import lib
+from hostrt.backends.vulkan.cuda_link import CudaLink
 from hostrt.backends.vulkan.hazards import COMPUTE
-from hostrt.backends.vulkan.images import Image, Images
-from hostrt.backends.vulkan.mapped import MappedBuffers
-from hostrt.backends.vulkan.memory import DEVICE, Buffer, VulkanSlab
+from hostrt.backends.vulkan.images import Image
+from hostrt.backends.vulkan.memory import Buffer, Heap
+from hostrt.backends.vulkan.pool import BufferPool
 from hostrt.backends.vulkan.provider import Provider
 from hostrt.backends.vulkan.recording import Recording
 from hostrt.backends.vulkan.stream import Stream
 from hostrt.backends.vulkan.transfers import Transfers
 from hostrt.errors import OutOfMemoryError
+
+MAPPED_SLAB_BYTES = 2**20
 
 
 class VulkanBackend:
@@ -28,29 +29,26 @@ class VulkanBackend:
     def __init__(self, provider: Provider) -> None:
         adapter, self.name, self._provider = provider.adapter, provider.name, provider
         self.info = replace(adapter.info, addresses_tensors=provider.word_copy is None)
-        self._stream = Stream(provider)
-        self._tensors = self._natives = Allocator(adapter, provider.slab, self._stream, self._make_room)
-        if provider.word_copy:
-            options = {"mapped": False, "addressed": adapter.has_addresses}
-            slab = partial(VulkanSlab, provider.device, memory_types=adapter.memory_types(DEVICE), **options)
-            self._natives = Allocator(adapter, slab, self._stream, self._make_room)
-        self._allocators = {self._tensors, self._natives}
-        self._images = Images(provider, self._stream)
-        self._transfers = Transfers(provider, self._stream)
-        self._mapped = MappedBuffers(provider)
+        self._stream = stream = Stream(provider)
+        self._transfers = Transfers(provider, stream)
+        pool = partial(BufferPool, stream=stream, make_room=self._make_room)
+        self._tensors = pool(Heap(adapter, provider.slab))
+        natives = pool(Heap(adapter, provider.native_slab)) if provider.word_copy else self._tensors
+        self._pools = {self._tensors, natives}
+        # Like the staging ring, these are the backend's own overhead, and are in no statistic.
+        self._mapped = pool(Heap(adapter, provider.host_slab, MAPPED_SLAB_BYTES))
         self._cuda: CudaLink | None = None
+        self._images: set[Image] = set()
         self._recordings: set[Recording] = set()
-        self._discarded: deque[Recording] = deque()
-        self.allocate, self.allocate_native, self.copy_image = (
-            self._tensors.allocate,
-            self._natives.allocate,
-            self._images.copy,
-        )
-        self.release: Callable[[Buffer], None] = self._tensors.release
-        self.release_native: Callable[[Buffer], None] = self._natives.release
-        self.release_mapped: Callable[[Buffer], None] = self._mapped.release
-        self.release_image: Callable[[Image], None] = self._images.release
-        self.discard: Callable[[Recording], None] = self._discarded.append
+        self._dropped: deque[Image | Recording] = deque()
+        self.allocate, self.release = self._tensors.allocate, self._tensors.release
+        self.allocate_native, self.release_native = natives.allocate, natives.release
+        self.allocate_mapped, self.release_mapped = self._mapped.allocate, self._mapped.release
+        self.release_image: Callable[[Image], None] = self._dropped.append
+        self.discard: Callable[[Recording], None] = self._dropped.append
+        self.upload, self.download = self._transfers.upload, self._transfers.download
+        self.start_download, self.copy_image = self._transfers.start_download, Image.copy
+        self.flush, self.recover = stream.submit, stream.recover
 
     @property
     def lost(self) -> bool:
@@ -61,24 +59,12 @@ class VulkanBackend:
         batch = self._stream.open
         return math.inf if batch is None else batch.opened
 
-    def allocate_mapped(self, nbytes: int) -> Buffer:
-        return self._mapped.allocate(nbytes)
-
     def allocate_image(self, format_name: str, sizes: Sequence[int]) -> Image:
         try:
-            return self._images.allocate(format_name, sizes, self._buffer_bytes)
+            return self._new_image(format_name, sizes)
         except OutOfMemoryError:
             self._make_room()
-            return self._images.allocate(format_name, sizes, self._buffer_bytes)
-
-    def upload(self, buffer: Buffer, data: Bytes) -> None:
-        self._transfers.upload(buffer, data)
-
-    def download(self, buffer: Buffer, out: Bytes) -> None:
-        self.start_download(buffer, out)()
-
-    def start_download(self, buffer: Buffer, out: Bytes) -> Callable[[], None]:
-        return self._transfers.start_download(buffer, out)
+            return self._new_image(format_name, sizes)
 
     def run(self, segments: Sequence[Segment], buffers: Sequence[Buffer], timings: Timings | None = None) -> None:
         stream = self._stream
@@ -107,13 +93,13 @@ class VulkanBackend:
 
     def replay(self, recording: Recording) -> None:
         stream = self._stream
-        if not self._provider.overlaps_replays and recording.tick > stream.completed:
+        if not self._provider.overlaps_replays and recording.used > stream.completed:
             stream.poll()
-            if recording.tick > stream.completed:  # the device is behind, so the host has time to record anew
+            if recording.used > stream.completed:  # the device is behind, so the host has time to record anew
                 self.run(recording.segments, recording.buffers)
                 return
         for commands, segment in zip(recording.handles, recording.segments, strict=True):
-            recording.tick = stream.clock + 1  # first, so that Ctrl-C cannot leave running work unmarked
+            recording.used = stream.clock + 1  # first, so that Ctrl-C cannot leave running work unmarked
             stream.submit_recorded(commands, segment, recording.buffers)
 
     def cuda_link(self) -> CudaLink | None:
@@ -121,27 +107,22 @@ class VulkanBackend:
             self._cuda = CudaLink(self._provider, self._stream, card_uuids().index(self.info.uuid))
         return self._cuda
 
-    def flush(self) -> None:
-        self._stream.submit()
-
     def wait(self) -> None:
         self._stream.wait_idle()
         self._collect()
 
-    def recover(self) -> None:
-        self._stream.recover()
-
     def statistics(self) -> dict[str, int]:
         self._collect()
+        heaps = [pool.heap for pool in self._pools]
         return {
-            "buffers_created": sum(each.created for each in self._allocators),
-            "buffers": sum(each.created - each.freed for each in self._allocators),
+            "buffers_created": sum(heap.created for heap in heaps),
+            "buffers": sum(heap.created - heap.freed for heap in heaps),
             "textures": len(self._images),
             "pipelines_created": self._stream.pipelines.created,
             "pipelines": len(self._stream.pipelines),
             "sequences": len(self._recordings),
-            "allocations": sum(len(each.heap) for each in self._allocators),
-            "reserved_bytes": self._buffer_bytes + self._images.reserved_bytes,
+            "allocations": sum(map(len, heaps)),
+            "reserved_bytes": self._reserved_bytes(),
             "submissions": self._stream.submissions,
             "barriers": self._stream.barriers,
         }
@@ -152,33 +133,43 @@ class VulkanBackend:
         lib.vkDeviceWaitIdle(self._provider.device)  # returns at once from a lost device
         if self._cuda:
             self._cuda.destroy()
-        for recording in self._recordings:
-            recording.destroy()
-        for part in (self._stream, self._transfers, self._images, self._mapped):
-            part.destroy()
-        for allocator in self._allocators:
-            allocator.heap.destroy()
+        self._stream.destroy()  # first, since it frees what was waiting for its work
+        self._transfers.destroy()
+        for each in self._images | self._recordings:
+            each.destroy()
+        for pool in (*self._pools, self._mapped):
+            pool.heap.destroy()
         self._provider.destroy()
-        lib.vkDestroyDevice(self._provider.device, NULL)
-        self._provider.adapter.instance.close()
 
-    @property
-    def _buffer_bytes(self) -> int:
-        return sum(each.heap.reserved_bytes for each in self._allocators)
+    def _new_image(self, format_name: str, sizes: Sequence[int]) -> Image:
+        self._collect()
+        self._stream.poll()
+        if len(self._images) >= (most := self._provider.adapter.properties.limits.maxMemoryAllocationCount // 2):
+            raise OutOfMemoryError(f"the driver's limit on allocations leaves room for {most:,} textures")
+        self._images.add(image := Image(self._provider, self._stream))
+        try:
+            image.allocate(format_name, sizes, self._reserved_bytes())
+        except BaseException:
+            self.release_image(image)
+            raise
+        return image
+
+    def _reserved_bytes(self) -> int:
+        return sum(pool.heap.reserved_bytes for pool in self._pools) + sum(image.nbytes for image in self._images)
 
     def _make_room(self) -> None:
-        for allocator in self._allocators:
-            allocator.clear()
+        for pool in self._pools:
+            pool.collect(keeps_none=True)
         self.wait()
 
     def _collect(self) -> None:
-        for allocator in self._allocators:
-            allocator.collect()
-        self._images.collect()
-        while self._discarded:
-            recording = self._discarded.popleft()
-            self._stream.after(partial(self._free_recording, recording), recording.tick)
+        for pool in self._pools:
+            pool.collect()
+        while self._dropped:
+            dropped = self._dropped.popleft()
+            self._stream.after(partial(self._free, dropped), dropped.used)
 
-    def _free_recording(self, recording: Recording) -> None:
-        self._recordings.remove(recording)
-        recording.destroy()
+    def _free(self, dropped: Image | Recording) -> None:
+        self._images.discard(dropped)
+        self._recordings.discard(dropped)
+        dropped.destroy()

@@ -1,18 +1,21 @@
 """Compiling pipelines with Vulkan's own calls, and the driver's cache of them on disk."""
 
 import hashlib
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 from hostrt.backends.protocol import Program
-from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
+from hostrt.backends.vulkan.api import NULL, Handle, create, fetch, ffi, lib, struct, vk
 from hostrt.backends.vulkan.instance import Adapter
-from hostrt.backends.vulkan.provider import Compiled
 from hostrt.files import cache_directory, write_atomically
 
 MAX_CACHE_FILE_BYTES = 128 * 2**20
 _DIGEST_BYTES = 32
 _REQUIRE_FULL_SUBGROUPS = 2  # a VkPipelineShaderStageCreateFlagBits that the binding lacks
+
+# The functions that bind a pipeline to a command buffer, and that destroy it.
+Compiled = tuple[Callable[[Handle], None], Callable[[], None]]
 
 
 class PipelineCompiler:
@@ -35,34 +38,28 @@ class PipelineCompiler:
         entries = ffi.new("VkSpecializationMapEntry[]", [(index, 4 * index, 4) for index in range(count)])
         data, name = ffi.from_buffer(program.constants), ffi.new("char[]", b"main")
         specialization = ffi.new("VkSpecializationInfo*", (count, entries, len(program.constants), data))
-        stage = struct(
-            "VkPipelineShaderStageCreateInfo",
-            flags=_REQUIRE_FULL_SUBGROUPS * program.has_full_subgroups,
-            stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
-            pName=name,
-            pSpecializationInfo=specialization,
-        )
+        code = ffi.from_buffer("uint32_t[]", program.spirv)
+        module = create("ShaderModule", self._device, codeSize=len(program.spirv), pCode=code)
         size = struct(
             "VkPipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=program.subgroup_size or 0
         )
-        if self._chooses_size(program):
-            stage.pNext = size
-        stage.module = create(
-            "ShaderModule",
-            self._device,
-            codeSize=len(program.spirv),
-            pCode=ffi.from_buffer("uint32_t[]", program.spirv),
+        stage = struct(
+            "VkPipelineShaderStageCreateInfo",
+            pNext=size if self._chooses_size(program) else NULL,
+            flags=_REQUIRE_FULL_SUBGROUPS * program.has_full_subgroups,
+            stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
+            module=module,
+            pName=name,
+            pSpecializationInfo=specialization,
         )
-        handle = ffi.new("VkPipeline*")
-        request = struct("VkComputePipelineCreateInfo", stage=stage[0], layout=layout)
-        result = lib.vkCreateComputePipelines(self._device, self._cache, 1, request, NULL, handle)
-        lib.vkDestroyShaderModule(self._device, stage.module, NULL)
-        check(result, "compiling a pipeline")
-        self._has_compiled, pipeline, bind_point = True, handle[0], vk.VK_PIPELINE_BIND_POINT_COMPUTE
-        return Compiled(
-            lambda commands: lib.vkCmdBindPipeline(commands, bind_point, pipeline),
-            partial(lib.vkDestroyPipeline, self._device, pipeline, NULL),
-        )
+        request = self._device, self._cache, 1, struct("VkComputePipelineCreateInfo", stage=stage[0], layout=layout)
+        try:
+            pipeline = fetch("VkPipeline", lib.vkCreateComputePipelines, *request, NULL, doing="compiling a pipeline")
+        finally:
+            lib.vkDestroyShaderModule(self._device, module, NULL)
+        self._has_compiled, bind_point = True, vk.VK_PIPELINE_BIND_POINT_COMPUTE
+        destroy = partial(lib.vkDestroyPipeline, self._device, pipeline, NULL)
+        return lambda commands: lib.vkCmdBindPipeline(commands, bind_point, pipeline), destroy
 
     def destroy(self) -> None:
         if self._has_compiled:

@@ -103,8 +103,6 @@ class Descriptors:
 
     def _start_pool(self, descriptors: int) -> None:
         self.retire()
-        sizes = ffi.new("VkDescriptorPoolSize[]", [(kind, descriptors) for kind in self._types])
-        pool = create(
-            "DescriptorPool", self._device, maxSets=self._capacity, poolSizeCount=len(sizes), pPoolSizes=sizes
-        )
+        sizes = [(kind, descriptors) for kind in self._types]
+        pool = create("DescriptorPool", self._device, maxSets=self._capacity, pPoolSizes=sizes)
         self._request.descriptorPool, self._sets_left, self._descriptors_left = pool, self._capacity, descriptors

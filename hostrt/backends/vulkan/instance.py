@@ -1,12 +1,14 @@
 """The Vulkan instance, and what it says about each physical device."""
 
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from hostrt.backends.address_space import NoDriverError
 from hostrt.backends.protocol import DeviceInfo
-from hostrt.backends.vulkan.api import INSTALL_A_DRIVER, NULL, Handle, check, create, ffi, lib, listed, struct, vk
+from hostrt.backends.vulkan.api import INSTALL_A_DRIVER, NULL, Handle, create, fetch, ffi, lib, listed, struct, vk
 from hostrt.backends.vulkan.features import Features
-from hostrt.errors import DeviceError, OutOfMemoryError
+from hostrt.errors import DeviceError, OutOfMemoryError, size_text
 from hostrt.texture_formats import FORMATS
 
 OLDEST_VERSION, NEWEST_VERSION = (1, 1), (1, 3)
@@ -53,13 +55,10 @@ class Instance:
             enabledExtensionCount=int(portable),
             ppEnabledExtensionNames=extensions,
         )
-        handle, version = ffi.new("VkInstance*"), ffi.new("uint32_t*")
         self.handle = None
         try:
-            check(lib.vkCreateInstance(create_info, NULL, handle), "starting")
-            self.handle = handle[0]
-            check(lib.vkEnumerateInstanceVersion(version), "reading the loader's version")
-            self.version = _version(version[0])
+            self.handle = fetch("VkInstance", lib.vkCreateInstance, create_info, NULL, doing="starting")
+            self.version = _version(fetch("uint32_t", lib.vkEnumerateInstanceVersion))
             physicals = listed(lib.vkEnumeratePhysicalDevices, "VkPhysicalDevice", self.handle)
             self.adapters = [Adapter(self, index, each) for index, each in enumerate(physicals) if _is_usable(each)]
             if not self.adapters:
@@ -90,8 +89,7 @@ def _compute_families(physical: Handle) -> list[tuple[int, int]]:
 
 
 def _is_usable(physical: Handle) -> bool:
-    properties = ffi.new("VkPhysicalDeviceProperties*")
-    lib.vkGetPhysicalDeviceProperties(physical, properties)
+    properties = fetch("VkPhysicalDeviceProperties", lib.vkGetPhysicalDeviceProperties, physical)
     return _version(properties.apiVersion) >= OLDEST_VERSION and bool(_compute_families(physical))
 
 
@@ -102,13 +100,11 @@ class Adapter:
         self.instance, self.physical = instance, physical
         offered = listed(lib.vkEnumerateDeviceExtensionProperties, "VkExtensionProperties", physical, NULL)
         self.extensions = {_text(each.extensionName) for each in offered}
-        self.properties = ffi.new("VkPhysicalDeviceProperties*")
-        lib.vkGetPhysicalDeviceProperties(physical, self.properties)
+        self.properties = fetch("VkPhysicalDeviceProperties", lib.vkGetPhysicalDeviceProperties, physical)
         self.version = min(_version(self.properties.apiVersion), instance.version)
         self.features = Features(physical, self.version, self.extensions)
         self.queue_family, self._timestamp_bits = _compute_families(physical)[0]
-        self.memory = ffi.new("VkPhysicalDeviceMemoryProperties*")
-        lib.vkGetPhysicalDeviceMemoryProperties(physical, self.memory)
+        self.memory = fetch("VkPhysicalDeviceMemoryProperties", lib.vkGetPhysicalDeviceMemoryProperties, physical)
         self.device_heap = self.heap_of(vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
         has_control = self._has((1, 3), "VK_EXT_subgroup_size_control")
         self._control = self._query("SubgroupSizeControlProperties") if has_control else None
@@ -129,20 +125,11 @@ class Adapter:
         names = [*self.features.extensions, *self.extensions & {_PORTABILITY_SUBSET}]
         names += _CUDA_EXTENSIONS * self.may_meet_cuda
         extensions = [ffi.new("char[]", name.encode()) for name in names]
-        priority, queue = ffi.new("float[]", [1.0]), ffi.new("VkQueue*")
-        device = create(
-            "Device",
-            self.physical,
-            pNext=self.features.chain,
-            queueCreateInfoCount=1,
-            pQueueCreateInfos=struct(
-                "VkDeviceQueueCreateInfo", queueFamilyIndex=self.queue_family, queueCount=1, pQueuePriorities=priority
-            ),
-            enabledExtensionCount=len(extensions),
-            ppEnabledExtensionNames=ffi.new("char*[]", extensions),
-        )
-        lib.vkGetDeviceQueue(device, self.queue_family, 0, queue)
-        return device, queue[0]
+        family, priority = self.queue_family, ffi.new("float[]", [1.0])
+        queue = struct("VkDeviceQueueCreateInfo", queueFamilyIndex=family, queueCount=1, pQueuePriorities=priority)
+        wanted = {"pQueueCreateInfos": [queue[0]], "ppEnabledExtensionNames": list(extensions)}
+        device = create("Device", self.physical, pNext=self.features.chain, **wanted)
+        return device, fetch("VkQueue", lib.vkGetDeviceQueue, device, family, 0)
 
     def memory_types(self, flags: int) -> list[int]:
         """The memory types that have all of these properties, in the driver's order of preference."""
@@ -152,8 +139,11 @@ class Adapter:
     def heap_of(self, flags: int) -> int:
         return int(self.memory.memoryTypes[self.memory_types(flags)[0]].heapIndex)
 
-    def free_bytes(self, used: int) -> int:
-        """What is left of the device's heap, of which the caller uses `used` bytes. Other programs count too."""
+    def require_room(self, nbytes: int, used: int) -> int:
+        """What is left of the device's heap, of which the caller uses `used` bytes. Other programs count too.
+
+        Some drivers promise more than the heap holds, and fail on first touch.
+        """
         heap = self.device_heap
         free = self.memory.memoryHeaps[heap].size - used
         # A software device's budget follows the system's free pages, and ignores what can be reclaimed.
@@ -163,7 +153,9 @@ class Adapter:
                 self.physical, struct("VkPhysicalDeviceMemoryProperties2", pNext=budget)
             )
             free = min(free, budget.heapBudget[heap] - budget.heapUsage[heap])
-        return max(int(free), 0)
+        if nbytes > free:
+            raise OutOfMemoryError(f"only {size_text(max(free, 0))} are free")
+        return int(free)
 
     def _has(self, core_since: tuple[int, int], extension: str) -> bool:
         return self.version >= core_since or extension in self.extensions
@@ -219,12 +211,9 @@ class Adapter:
         )
 
     def _formats(self, feature: int) -> frozenset[str]:
-        def features(name: str) -> int:
-            properties = ffi.new("VkFormatProperties*")
-            lib.vkGetPhysicalDeviceFormatProperties(self.physical, getattr(vk, name), properties)
-            return int(properties.optimalTilingFeatures)
-
-        return frozenset(name for name, each in FORMATS.items() if features(each.vulkan) & feature)
+        query = partial(fetch, "VkFormatProperties", lib.vkGetPhysicalDeviceFormatProperties, self.physical)
+        offered = {name: query(getattr(vk, each.vulkan)).optimalTilingFeatures for name, each in FORMATS.items()}
+        return frozenset(name for name in FORMATS if offered[name] & feature)
 
     def _subgroup_sizes(self, usual: int) -> tuple[int, ...]:
         """A size that varies, and that a pipeline cannot ask for, is promised to no kernel."""
@@ -244,12 +233,5 @@ class Adapter:
         half, single = vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
         wanted = (half, half, single, single, vk.VK_SCOPE_SUBGROUP_KHR)
         offered = listed(function, "VkCooperativeMatrixPropertiesKHR", self.physical)
-        return tuple(
-            sorted(
-                {
-                    f"{each.MSize}x{each.NSize}x{each.KSize}"
-                    for each in offered
-                    if (each.AType, each.BType, each.CType, each.ResultType, each.scope) == wanted
-                }
-            )
-        )
+        types = attrgetter("AType", "BType", "CType", "ResultType", "scope")
+        return tuple(sorted({f"{each.MSize}x{each.NSize}x{each.KSize}" for each in offered if types(each) == wanted}))

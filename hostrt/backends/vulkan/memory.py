@@ -8,14 +8,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from hostrt.backends.protocol import Bytes
-from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
+from hostrt.backends.vulkan.api import NULL, Handle, check, create, fetch, ffi, lib, struct, vk
 from hostrt.backends.vulkan.instance import Adapter
-from hostrt.errors import OutOfMemoryError, size_text
+from hostrt.errors import size_text
 from hostrt.integers import round_up
 
 SLAB_BYTES = 64 * 2**20
-# Larger buffers get a slab of their own, which goes back to the driver with them.
-LARGEST_SHARED = SLAB_BYTES // 4
 # A whole number of cache lines, so that a subgroup's loads straddle none needlessly.
 MIN_ALIGNMENT = 256
 
@@ -37,9 +35,8 @@ def _usage(addressed: bool) -> int:
 
 def can_export_slabs(adapter: Adapter) -> bool:
     request = struct("VkPhysicalDeviceExternalBufferInfo", usage=_usage(adapter.has_addresses), handleType=_AS_FILE)
-    lib.vkGetPhysicalDeviceExternalBufferProperties(
-        adapter.physical, request, answer := struct("VkExternalBufferProperties")
-    )
+    answer = struct("VkExternalBufferProperties")
+    lib.vkGetPhysicalDeviceExternalBufferProperties(adapter.physical, request, answer)
     wanted, unwanted = vk.VK_EXTERNAL_MEMORY_FEATURE_EXPORTABLE_BIT, vk.VK_EXTERNAL_MEMORY_FEATURE_DEDICATED_ONLY_BIT
     return bool(answer.externalMemoryProperties.externalMemoryFeatures & (wanted | unwanted) == wanted)
 
@@ -48,9 +45,8 @@ def allocate_memory(device: Handle, needs: Handle, memory_types: list[int], flag
     """For a VkMemoryRequirements, of the first of `memory_types` that suits it."""
     memory_type = next(index for index in memory_types if needs.memoryTypeBits >> index & 1)
     request = struct("VkMemoryAllocateInfo", pNext=flags, allocationSize=needs.size, memoryTypeIndex=memory_type)
-    memory = ffi.new("VkDeviceMemory*")
-    check(lib.vkAllocateMemory(device, request, NULL, memory), f"allocating {size_text(needs.size)}")
-    return memory[0]
+    doing = f"allocating {size_text(needs.size)}"
+    return fetch("VkDeviceMemory", lib.vkAllocateMemory, device, request, NULL, doing=doing)
 
 
 class Slab(Protocol):
@@ -65,17 +61,10 @@ class Slab(Protocol):
 
 
 class VulkanSlab:
-    """A slab of the first of `memory_types` that suits it. If it is `exported`, CUDA can import it."""
+    """A slab of the first of the memory `types` that suits it. If it is `exported`, CUDA can import it."""
 
     def __init__(
-        self,
-        device: Handle,
-        size: int,
-        memory_types: list[int],
-        *,
-        mapped: bool,
-        addressed: bool = False,
-        exported: bool = False,
+        self, device: Handle, size: int, types: list[int], mapped: bool, addressed: bool = False, exported: bool = False
     ) -> None:
         self.device, self.size, self.address = device, size, 0
         external = struct("VkExternalMemoryBufferCreateInfo", handleTypes=_AS_FILE) if exported else NULL
@@ -84,21 +73,18 @@ class VulkanSlab:
         self.host: Bytes | None = None
         self.in_cuda: Any = None
         try:
-            needs = ffi.new("VkMemoryRequirements*")
-            lib.vkGetBufferMemoryRequirements(device, self.handle, needs)
+            needs = fetch("VkMemoryRequirements", lib.vkGetBufferMemoryRequirements, device, self.handle)
             export = struct("VkExportMemoryAllocateInfo", handleTypes=_AS_FILE) if exported else NULL
             flags = struct("VkMemoryAllocateFlagsInfo", pNext=export, flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
-            self.memory = allocate_memory(device, needs, memory_types, flags if addressed else export)
+            self.memory = allocate_memory(device, needs, types, flags if addressed else export)
             self.allocated: int = needs.size
             check(lib.vkBindBufferMemory(device, self.handle, self.memory, 0), "binding memory")
             if addressed:
-                self.address = lib.vkGetBufferDeviceAddress(
-                    device, struct("VkBufferDeviceAddressInfo", buffer=self.handle)
-                )
+                request = struct("VkBufferDeviceAddressInfo", buffer=self.handle)
+                self.address = lib.vkGetBufferDeviceAddress(device, request)
             if mapped:
-                address = ffi.new("void**")
-                check(lib.vkMapMemory(device, self.memory, 0, size, 0, address), "mapping memory")
-                self.host = np.frombuffer(ffi.buffer(address[0], size), np.uint8)
+                start = fetch("void*", lib.vkMapMemory, device, self.memory, 0, size, 0, doing="mapping memory")
+                self.host = np.frombuffer(ffi.buffer(start, size), np.uint8)
         except BaseException:
             self.destroy()
             raise
@@ -126,19 +112,22 @@ class Buffer:
 
 
 class Heap:
-    """A best-fit allocator. Slabs lie far apart on one line of positions, so ranges merge only within one."""
+    """A best-fit allocator. Slabs lie far apart on one line of positions, so ranges merge only within one.
+
+    A buffer of more than a quarter of `slab_bytes` gets a slab of its own, which goes back to the driver with it.
+    """
 
     _SLAB_SPACING = 2**40
 
-    def __init__(self, adapter: Adapter, make_slab: Callable[[int], Slab]) -> None:
-        self._adapter, self._make_slab = adapter, make_slab
+    def __init__(self, adapter: Adapter, make_slab: Callable[[int], Slab], slab_bytes: int = SLAB_BYTES) -> None:
+        self.adapter, self._make_slab, self._slab_bytes = adapter, make_slab, slab_bytes
         self._alignment = max(adapter.properties.limits.minStorageBufferOffsetAlignment, MIN_ALIGNMENT)
         self._slabs: dict[int, Slab] = {}
         self._numbers = itertools.count()
         self._free: list[tuple[int, int]] = []  # (length, position), sorted
         self._free_starts: dict[int, int] = {}  # position -> length
         self._free_ends: dict[int, int] = {}
-        self.reserved_bytes = 0
+        self.reserved_bytes = self.created = self.freed = 0
 
     def __len__(self) -> int:
         return len(self._slabs)
@@ -146,7 +135,7 @@ class Heap:
     def allocate(self, nbytes: int) -> Buffer:
         span = round_up(max(nbytes, 1), self._alignment)
         at = bisect.bisect_left(self._free, (span, 0))
-        if span <= LARGEST_SHARED and at < len(self._free):
+        if span <= self._slab_bytes // 4 and at < len(self._free):
             length, position = self._free[at]
             self._claim(position, length)
         else:
@@ -154,11 +143,13 @@ class Heap:
         if length > span:
             self._offer(position + span, length - span)
         number, offset = divmod(position, self._SLAB_SPACING)
+        self.created += 1
         return Buffer(self._slabs[number], offset, nbytes, position, span)
 
     def free(self, buffer: Buffer) -> None:
         """Return a buffer that no queued work uses."""
         position, length = buffer.position, buffer.span
+        self.freed += 1
         if before := self._free_ends.get(position):
             position, length = position - before, length + before
             self._claim(position, before)
@@ -176,11 +167,8 @@ class Heap:
             self._slabs.popitem()[1].destroy()
 
     def _add_slab(self, span: int) -> tuple[int, int]:
-        # Some drivers promise more than the heap holds and fail on first touch, so count first.
-        free = self._adapter.free_bytes(self.reserved_bytes)
-        if span > free:
-            raise OutOfMemoryError(f"only {size_text(free)} are free")
-        size = SLAB_BYTES if span <= LARGEST_SHARED and free >= SLAB_BYTES else span
+        free = self.adapter.require_room(span, self.reserved_bytes)
+        size = self._slab_bytes if 4 * span <= self._slab_bytes <= free else span
         number = next(self._numbers)
         self._slabs[number] = self._make_slab(size)
         self.reserved_bytes += size

@@ -3,11 +3,12 @@
 import re
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from hostrt.backends.protocol import ImageBinding, Program, Sampler
 from hostrt.backends.vulkan.api import NULL, Handle, create, ffi, lib, vk
 from hostrt.backends.vulkan.descriptors import descriptor_types
-from hostrt.backends.vulkan.provider import Compiled, Provider
+from hostrt.backends.vulkan.provider import Provider
 from hostrt.spirv.detours import add_detours
 from hostrt.spirv.opaque_bits import hide_float_bits
 
@@ -22,14 +23,13 @@ _ADDRESS_MODES = {
 }
 
 
+@dataclass(slots=True, eq=False)
 class Pipeline:
-    """A pipeline and the layouts that go with it."""
-
-    __slots__ = ("bind", "destroy", "layout", "recordings", "set_layout")
-
-    def __init__(self, compiled: Compiled, set_layout: Handle, layout: Handle) -> None:
-        (self.bind, self.destroy), self.set_layout, self.layout = compiled, set_layout, layout
-        self.recordings = 0  # while a recording holds it, it is not evicted
+    bind: Callable[[Handle], None]
+    destroy: Callable[[], None]
+    set_layout: Handle
+    layout: Handle
+    recordings: int = 0  # while a recording holds it, it is not evicted
 
 
 class Pipelines:
@@ -56,7 +56,7 @@ class Pipelines:
                 self._evict()
             set_layout, layout = self._layout(program.bindings, program.push_size, program.images)
             fitted = program._replace(spirv=self._workaround(program.spirv)) if self._workaround else program
-            pipeline = self._pipelines[program] = Pipeline(self._provider.compile(fitted, layout), set_layout, layout)
+            pipeline = self._pipelines[program] = Pipeline(*self._provider.compile(fitted, layout), set_layout, layout)
             self.created += 1
         else:
             self._pipelines.move_to_end(program)
@@ -89,23 +89,10 @@ class Pipelines:
             samplers = {each.binding: self._sampler(each.sampler) for each in images if each.sampler}
             types = descriptor_types(bindings, images)
             entries = [(binding, kind, 1, stage, samplers.get(binding, NULL)) for binding, kind in enumerate(types)]
-            set_layout = create(
-                "DescriptorSetLayout",
-                self._device,
-                bindingCount=bindings,
-                pBindings=ffi.new("VkDescriptorSetLayoutBinding[]", entries),
-            )
-            self._layouts[bindings, push_size, images] = (
-                set_layout,
-                create(
-                    "PipelineLayout",
-                    self._device,
-                    setLayoutCount=1,
-                    pSetLayouts=ffi.new("VkDescriptorSetLayout[]", [set_layout]),
-                    pushConstantRangeCount=int(push_size > 0),
-                    pPushConstantRanges=ffi.new("VkPushConstantRange*", (stage, 0, push_size)),
-                ),
-            )
+            set_layout = create("DescriptorSetLayout", self._device, pBindings=entries)
+            ranges = [(stage, 0, push_size)] if push_size else []
+            layout = create("PipelineLayout", self._device, pSetLayouts=[set_layout], pPushConstantRanges=ranges)
+            self._layouts[bindings, push_size, images] = set_layout, layout
         return self._layouts[bindings, push_size, images]
 
 

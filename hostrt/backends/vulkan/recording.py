@@ -19,7 +19,7 @@ class Recording:
     def __init__(self, segments: Sequence[Segment], buffers: Sequence[Buffer]) -> None:
         self.segments, self.buffers = segments, buffers
         self.handles: list[Handle] = []
-        self.tick = 0  # of its last replay
+        self.used = 0  # the tick of its last replay
         self._pinned: set[Pipeline] = set()
         self._cleanups: list[Callable[[], None]] = []
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hostrt.backends.protocol import Bytes, Segment
 from hostrt.backends.vulkan.hazards import TRANSFER
 from hostrt.backends.vulkan.host_copy import HostCopier
-from hostrt.backends.vulkan.memory import CACHED_HOST, HOST, MIN_ALIGNMENT, Buffer, VulkanSlab
+from hostrt.backends.vulkan.memory import MIN_ALIGNMENT, Buffer, VulkanSlab
 from hostrt.backends.vulkan.provider import Provider
 from hostrt.backends.vulkan.stream import Stream
 from hostrt.integers import round_up
@@ -58,6 +58,9 @@ class Transfers:
             if data.size >= self._chunk:
                 self._stream.submit()
 
+    def download(self, buffer: Buffer, out: Bytes) -> None:
+        self.start_download(buffer, out)()
+
     def start_download(self, buffer: Buffer, out: Bytes) -> Callable[[], None]:
         if buffer.slab.host is not None:
             self._stream.wait(buffer.written)
@@ -104,8 +107,7 @@ class Transfers:
     def _reserve(self, size: int) -> tuple[Buffer, Bytes]:
         """The next `size` bytes of the ring, once the device has finished with them, and their memory."""
         if self._ring is None:
-            types = self._provider.adapter.memory_types
-            self._ring = VulkanSlab(self._provider.device, RING_BYTES, types(CACHED_HOST) + types(HOST), mapped=True)
+            self._ring = self._provider.host_slab(RING_BYTES)
         start = self._head if self._head % RING_BYTES + size <= RING_BYTES else round_up(self._head, RING_BYTES)
         end = start + round_up(size, MIN_ALIGNMENT)
         self._receive(end - RING_BYTES)
@@ -126,6 +128,5 @@ class Transfers:
             self._stream.admit(Segment((), read, written, part.nbytes), [buffer], TRANSFER).recorder.copy(*ends)
         else:
             step = self._word_copy(part.nbytes // 4)
-            self._stream.admit(Segment(((step, False),), read, written, step.work), [buffer]).recorder.dispatch(
-                step, ends
-            )
+            segment = Segment(((step, False),), read, written, step.work)
+            self._stream.admit(segment, [buffer]).recorder.dispatch(step, ends)

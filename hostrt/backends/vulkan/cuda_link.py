@@ -5,7 +5,7 @@ from typing import Any
 
 from hostrt.backends.cuda.driver import Context, Mapping, Timeline
 from hostrt.backends.protocol import Segment
-from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
+from hostrt.backends.vulkan.api import NULL, Handle, check, create, fetch, ffi, lib, struct, vk
 from hostrt.backends.vulkan.memory import Buffer, VulkanSlab
 from hostrt.backends.vulkan.provider import Provider
 from hostrt.backends.vulkan.stream import Stream
@@ -43,10 +43,7 @@ class CudaLink:
 
     def __init__(self, provider: Provider, queue: Stream, ordinal: int) -> None:
         self.ordinal, self.context, self._provider, self._queue = ordinal, Context(ordinal), provider, queue
-        self._of_vulkan, self._of_cuda = (
-            _Semaphore(provider.device, self.context),
-            _Semaphore(provider.device, self.context),
-        )
+        self._of_vulkan, self._of_cuda = (_Semaphore(provider.device, self.context) for _ in range(2))
         self._signalled_tick = 0  # up to which the queue's work comes before its last signal
         self._awaited = 0  # by the queue, of CUDA's signals
         self._following = (0, 0, 0)  # the last stream to be used, and the two values that it comes after
@@ -148,6 +145,5 @@ class CudaLink:
 
 def _exported(device: Handle, name: str, request: Any) -> int:
     """A new file descriptor."""
-    descriptor = ffi.new("int*")
-    check(ffi.cast(f"PFN_{name}", lib.vkGetDeviceProcAddr(device, name.encode()))(device, request, descriptor), name)
-    return int(descriptor[0])
+    function = ffi.cast(f"PFN_{name}", lib.vkGetDeviceProcAddr(device, name.encode()))
+    return int(fetch("int", function, device, request, doing=f"calling {name}"))
