@@ -61,5 +61,5 @@ def from_dlpack(data: Any) -> NDArray[Any]:
         header.code = _UNSIGNED
         import ml_dtypes  # which is slow to load
 
-        bits: NDArray[Any] = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
-        return bits.view(ml_dtypes.bfloat16)
+        exported = SimpleNamespace(__dlpack__=lambda **_: capsule)
+        return np.asarray(np.from_dlpack(exported).view(ml_dtypes.bfloat16))
