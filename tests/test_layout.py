@@ -13,7 +13,7 @@ SHARED = {"compare", "errors", "files", "integers", "pictures", "symbols", "tabl
 # What each part may import besides itself and SHARED. "hostrt" is the package's own public names.
 ALLOWED = {
     **{name: set() for name in SHARED},
-    "registry": set(),
+    "registry": {"backends.protocol"},
     "spirv": set(),
     "data": set(),
     "backends": {"spirv.detours", "spirv.opaque_bits"},

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
+from hostrt.backends.protocol import DeviceInfo
 from hostrt.errors import ArgumentError, DeviceError, KernelNotFoundError, RegistryError, suggest
 from hostrt.registry import store
 from hostrt.registry.kernel import ANY_DTYPE, SHORT_TYPES, Kernel
-from hostrt.registry.needs import Target, unsupported_reason
+from hostrt.registry.needs import unsupported_reason
 
 BUILTIN_DIRECTORY = Path(__file__).parent.parent / "_builtin"
 
@@ -70,7 +71,7 @@ class Registry:
         return list(self._by_name[name])
 
     def find(
-        self, name: str, variant: str | None = None, dtype: str | None = None, *, target: Target | None = None
+        self, name: str, variant: str | None = None, dtype: str | None = None, *, target: DeviceInfo | None = None
     ) -> Kernel:
         """The kernel of highest priority with this name, variant and dtype.
 
@@ -85,7 +86,7 @@ class Registry:
         raise DeviceError(f"{name}: this device and backend can run no variant ({reasons})")
 
     def explain(
-        self, name: str, variant: str | None = None, dtype: str | None = None, *, target: Target | None = None
+        self, name: str, variant: str | None = None, dtype: str | None = None, *, target: DeviceInfo | None = None
     ) -> list[tuple[Kernel, str | None]]:
         """Each kernel of this name, with why `find` passes over it, or None for the one it picks."""
         kernels = self.variants(name)

@@ -2,61 +2,27 @@
 
 import math
 import re
-from collections.abc import Collection, Sequence
-from typing import Protocol
 
+from hostrt.backends.protocol import DeviceInfo
 from hostrt.registry.expression import Values, evaluate
 from hostrt.registry.kernel import COMBINED, IMAGE, STORAGE, TEXTURE, Kernel
 
-# The terms of a `requires` attribute.
-REQUIREMENT = re.compile(r"subgroup_size(>=|=)([0-9]{1,4})|matrix=([0-9]+x[0-9]+x[0-9]+)|(gpu)")
+SUBGROUP_TERM = re.compile(r"subgroup_size(>=|=)([0-9]{1,4})")  # of a `requires` attribute
 # Listed among a kernel's capabilities, though SPIR-V has none for this feature.
 SCALAR_LAYOUT = "ScalarBlockLayout"
 # A dispatch writes each texture's format into the SPIR-V, which then needs none of these.
 FORMAT_CAPABILITIES = ("StorageImageReadWithoutFormat", "StorageImageWriteWithoutFormat", "StorageImageExtendedFormats")
 
 
-class Target(Protocol):
-    """What a device offers through one backend. `Device.info` is one."""
-
-    @property
-    def kind(self) -> str: ...
-    @property
-    def capabilities(self) -> Collection[str]: ...
-    @property
-    def spirv_version(self) -> tuple[int, int]: ...
-    @property
-    def subgroup_sizes(self) -> Collection[int]: ...
-    @property
-    def subgroup_size(self) -> int: ...
-    @property
-    def max_subgroups(self) -> int: ...
-    @property
-    def matrix_shapes(self) -> Collection[str]: ...
-    @property
-    def max_push_bytes(self) -> int: ...
-    @property
-    def max_bindings(self) -> int: ...
-    @property
-    def max_textures(self) -> tuple[int, int, int]: ...
-    @property
-    def max_shared_bytes(self) -> int: ...
-    @property
-    def max_workgroup(self) -> tuple[int, ...]: ...
-    @property
-    def max_workgroup_threads(self) -> int: ...
-
-
-def unsupported_reason(kernel: Kernel, target: Target, constants: Values | None = None) -> str | None:
+def unsupported_reason(kernel: Kernel, target: DeviceInfo, constants: Values | None = None) -> str | None:
     """Why `target` cannot run `kernel` with these specialization constants, or None if it can."""
     needed = (name for name in kernel.capabilities if name not in FORMAT_CAPABILITIES)
     if missing := [name for name in needed if name not in target.capabilities]:
         return f"it needs the SPIR-V capability {', '.join(missing)}"
     if (version := (kernel.spirv[6], kernel.spirv[5])) > target.spirv_version:
         return f"it needs SPIR-V {version[0]}.{version[1]}"
-    for term in kernel.requires:
-        if not _is_met(term, target):
-            return f"it requires {term}"
+    if unmet := [term for term in kernel.requires if not _is_met(term, target)]:
+        return f"it requires {unmet[0]}"
     values = kernel.defaults if constants is None else constants
     try:
         *workgroup, shared_bytes = (evaluate(size, values) for size in (*kernel.workgroup, kernel.shared_bytes))
@@ -66,39 +32,18 @@ def unsupported_reason(kernel: Kernel, target: Target, constants: Values | None 
         return f"its shared memory would be {shared_bytes} bytes"
     if min(workgroup) < 1:
         return f"its workgroup size {tuple(workgroup)} has an empty axis"
+    kinds, (sampled, writable, samplers) = [buffer.kind for buffer in kernel.bound_buffers], target.max_textures
     for what, count, limit in (
         ("buffers", storage_buffers(kernel, target), target.max_bindings),
-        *zip(
-            ("sampled textures", "writable textures", "samplers"), _textures(kernel), target.max_textures, strict=True
-        ),
+        ("sampled textures", kinds.count(TEXTURE) + kinds.count(COMBINED), sampled),
+        ("writable textures", kinds.count(IMAGE), writable),
+        ("samplers", sum(sampler.binding is not None for sampler in kernel.samplers), samplers),
         ("bytes of shared memory", shared_bytes, target.max_shared_bytes),
         ("threads in a workgroup", math.prod(workgroup), target.max_workgroup_threads),
         *zip(("workgroup threads on " + axis for axis in "xyz"), workgroup, target.max_workgroup, strict=True),
     ):
         if count > limit:
             return f"it needs {count:,} {what}, and the device's limit is {limit:,}"
-    return _subgroups_reason(kernel, target, workgroup)
-
-
-def storage_buffers(kernel: Kernel, target: Target) -> int:
-    """How many the kernel binds. Push constants that are too large for the device go in one."""
-    blocks = sum(block.binding is not None for block in kernel.blocks) + (kernel.push_size > target.max_push_bytes)
-    return blocks + sum(buffer.kind == STORAGE for buffer in kernel.bound_buffers)
-
-
-def required_subgroup_size(kernel: Kernel, target: Target) -> int | None:
-    """The subgroup size that the kernel's pipeline must be fixed to, if it states one."""
-    for term in kernel.requires:
-        if (match := REQUIREMENT.fullmatch(term)) and match[1]:
-            return min(size for size in target.subgroup_sizes if size >= int(match[2]))
-    return None
-
-
-def needs_full_subgroups(kernel: Kernel) -> bool:
-    return "CooperativeMatrixKHR" in kernel.capabilities
-
-
-def _subgroups_reason(kernel: Kernel, target: Target, workgroup: Sequence[int]) -> str | None:
     required = required_subgroup_size(kernel, target)
     if needs_full_subgroups(kernel) and workgroup[0] % (size := required or target.subgroup_size):
         return f"its cooperative matrices need whole subgroups of {size} on x, which has {workgroup[0]} threads"
@@ -107,21 +52,29 @@ def _subgroups_reason(kernel: Kernel, target: Target, workgroup: Sequence[int]) 
     return None
 
 
-def _textures(kernel: Kernel) -> tuple[int, int, int]:
-    kinds = [buffer.kind for buffer in kernel.bound_buffers]
-    samplers = sum(sampler.binding is not None for sampler in kernel.samplers)
-    return kinds.count(TEXTURE) + kinds.count(COMBINED), kinds.count(IMAGE), samplers
+def storage_buffers(kernel: Kernel, target: DeviceInfo) -> int:
+    """How many the kernel binds. Push constants that are too large for the device go in one."""
+    blocks = sum(block.binding is not None for block in kernel.blocks) + (kernel.push_size > target.max_push_bytes)
+    return blocks + sum(buffer.kind == STORAGE for buffer in kernel.bound_buffers)
 
 
-def _is_met(term: str, target: Target) -> bool:
-    match = REQUIREMENT.fullmatch(term)
-    if match is None:
-        return term in target.capabilities
-    comparison, size, shape, gpu = match.groups()
-    if gpu:
-        return target.kind != "software"
-    if shape:
-        return shape in target.matrix_shapes
-    if comparison == "=":
-        return int(size) in target.subgroup_sizes
-    return any(offered >= int(size) for offered in target.subgroup_sizes)
+def required_subgroup_size(kernel: Kernel, target: DeviceInfo) -> int | None:
+    """The subgroup size that the kernel's pipeline must be fixed to, if it states one."""
+    for term in kernel.requires:
+        if match := SUBGROUP_TERM.fullmatch(term):
+            return min(size for size in target.subgroup_sizes if size >= int(match[2]))
+    return None
+
+
+def needs_full_subgroups(kernel: Kernel) -> bool:
+    return "CooperativeMatrixKHR" in kernel.capabilities
+
+
+def _is_met(term: str, target: DeviceInfo) -> bool:
+    if match := SUBGROUP_TERM.fullmatch(term):
+        return any(
+            size == int(match[2]) or (match[1] == ">=" and size > int(match[2])) for size in target.subgroup_sizes
+        )
+    if term.startswith("matrix="):
+        return term.removeprefix("matrix=") in target.matrix_shapes
+    return target.kind != "software" if term == "gpu" else term in target.capabilities

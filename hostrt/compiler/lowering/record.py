@@ -1,5 +1,6 @@
 """Joining reflection and the lowered SPIR-V into a kernel record."""
 
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -14,7 +15,7 @@ from hostrt.compiler.sources import LANGUAGES
 from hostrt.errors import suggest
 from hostrt.registry.expression import ExpressionError, Name, check_foldable, evaluate, parse
 from hostrt.registry.kernel import ANY_DTYPE, STATUSES, Constant, Kernel, Scalar
-from hostrt.registry.needs import REQUIREMENT, SCALAR_LAYOUT
+from hostrt.registry.needs import SCALAR_LAYOUT, SUBGROUP_TERM
 from hostrt.spirv.module import Module
 
 MAX_SHAPE_AXES = 16
@@ -28,7 +29,7 @@ def make_kernel(module: Module, interface: Interface | None, source: str, entry_
     dtype = marks.short_type(str(attributes.get("dtype", ANY_DTYPE)))
     passable = _passable_constants(interface)
     arguments = Arguments(module, interface, passable, dtype)
-    specialization = Specialization(module, interface.constants, passable)
+    specialization = Specialization(module, interface, passable)
     workgroup = [*map(specialization.expression, axes)] or map(str, portability.fixed_workgroup(module))
     shared_bytes = specialization.shared_bytes()
     portability.make_portable(module)
@@ -46,7 +47,7 @@ def make_kernel(module: Module, interface: Interface | None, source: str, entry_
         entry_point=entry_point,
         buffers=arguments.buffers,
         scalars=arguments.scalars,
-        constants=tuple(_with_attributes(each, interface) for each in specialization.constants),
+        constants=tuple(specialization.constants),
         push_size=arguments.push_size,
         grid=attributes.get("grid"),
         workgroup=tuple(workgroup),
@@ -72,11 +73,6 @@ def _stem(source: str) -> str:
     return stem.stem if is_foreign and stem.suffix.lower() in LANGUAGES else stem.name
 
 
-def _with_attributes(constant: Constant, interface: Interface) -> Constant:
-    name, own = constant.name, interface.marks.get((constant.name,), {})
-    return replace(constant, bounds=marks.bounds(name, own), tune=marks.tune(name, constant.type, own))
-
-
 def _terms(attribute: object) -> tuple[str, ...]:
     return tuple(filter(None, str(attribute).replace(" ", "").split(",")))
 
@@ -85,8 +81,8 @@ def _requirements(attribute: object) -> tuple[str, ...]:
     """A term that no device can meet would drop its variant in silence."""
     terms, names = _terms(attribute), [*portability.OPTIONAL_CAPABILITIES, SCALAR_LAYOUT]
     for term in terms:
-        match = REQUIREMENT.fullmatch(term)
-        if not match and term not in names:
+        match = SUBGROUP_TERM.fullmatch(term)
+        if not (match or term in names or re.fullmatch("gpu|matrix=[0-9]+x[0-9]+x[0-9]+", term)):
             forms = ["gpu", "subgroup_size=32", "subgroup_size>=16", "matrix=16x16x16"]
             advice = suggest(term, names + forms) or f" Use {', '.join(forms)}, or a SPIR-V capability."
             raise KernelError(f"no device meets the unknown requirement {term!r}.{advice}", near="requires")

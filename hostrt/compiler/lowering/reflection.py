@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from hostrt.compiler.lowering.bit_fields import BACKING_WORD, bit_fields
 from hostrt.compiler.lowering.layouts import alignment
 from hostrt.compiler.problem import KernelError
 from hostrt.integers import round_up
-from hostrt.registry.kernel import COMBINED, IMAGE, SHORT_TYPES, STORAGE, TEXTURE
+from hostrt.registry.kernel import COMBINED, IMAGE, SHORT_TYPES, STORAGE, TEXTURE, Constant
 from hostrt.registry.layout import BASE_STRUCT, MATRIX, POINTER, STRUCT, VECTOR, Layout
 
 Json = dict[str, Any]
@@ -26,12 +26,6 @@ _SINGLE_ATTRIBUTES = (
     *("kernel_name", "domain", "variant", "dtype", "status", "priority", "layout", "tune_family", "grid", "work"),
     *("buffer", "bounds", "shape", "tune"),
 )
-
-
-class DeclaredConstant(NamedTuple):
-    name: str
-    type: str
-    id: int
 
 
 @dataclass(frozen=True)
@@ -54,7 +48,7 @@ class Interface:
     resources: dict[Path, DeclaredResource] = field(default_factory=dict)
     blocks: dict[Path, Layout | KernelError] = field(default_factory=dict)  # an error counts only if it is used
     push_blocks: list[Path] = field(default_factory=list)
-    constants: list[DeclaredConstant] = field(default_factory=list)
+    constants: list[Constant] = field(default_factory=list)  # with the ids of the source
     order: dict[Path, int] = field(default_factory=dict)  # of the declarations
 
     def position(self, path: Path) -> int:
@@ -88,7 +82,7 @@ class _Reader:
         for each in parameters:
             if _binding(each).get("kind") == "specializationConstant":
                 scalar = SHORT_TYPES.get(each["type"].get("scalarType"), each["type"]["kind"])
-                self.interface.constants.append(DeclaredConstant(each["name"], scalar, _binding(each)["index"]))
+                self.interface.constants.append(Constant(each["name"], scalar, _binding(each)["index"], None))
             self.add_member(path, each)
         self.add_block(path, {"kind": "struct", "fields": [each for each in parameters if "offset" in _binding(each)]})
         if path in self.interface.blocks and path:

@@ -3,8 +3,9 @@
 import struct
 from collections.abc import Collection, Sequence
 
+from hostrt.compiler.lowering import marks
 from hostrt.compiler.lowering.layouts import scalar_type
-from hostrt.compiler.lowering.reflection import DeclaredConstant
+from hostrt.compiler.lowering.reflection import Interface
 from hostrt.compiler.problem import KernelError
 from hostrt.registry.kernel import Constant
 from hostrt.spirv.codes import Decoration, Op, Storage
@@ -43,13 +44,13 @@ _PLAIN: dict[int, int] = {
 _PREFIXES: dict[int, str] = {Op.U_CONVERT: "", Op.S_CONVERT: "", Op.LOGICAL_NOT: "!", Op.S_NEGATE: "-", Op.NOT: "~"}
 
 
-def constants_of(module: Module, workgroup: Sequence[int]) -> list[DeclaredConstant]:
+def constants_of(module: Module, workgroup: Sequence[int]) -> list[Constant]:
     """Those of a module with no reflection. One with no name goes by its axis of the workgroup, or by its id."""
     axes = dict(zip(workgroup, ("local_size_x", "local_size_y", "local_size_z"), strict=False))
     constants = []
     for value, _, number in (each.words for each in module.decorated(Decoration.SPEC_ID)):
         name = module.name(value) or axes.get(value, f"constant_{number}")
-        constants.append(DeclaredConstant(name, scalar_type(module, module.definitions[value].words[0]), number))
+        constants.append(Constant(name, scalar_type(module, module.definitions[value].words[0]), number, None))
     # GLSL can give a constant and an axis of the workgroup one id, which makes them one argument.
     ordered = sorted(constants, key=lambda each: (each.id, not each.name.startswith(("local_size_", "constant_"))))
     return list({each.id: each for each in ordered}.values())
@@ -61,13 +62,13 @@ class Specialization:
     Those that are not `passable` become plain constants.
     """
 
-    def __init__(self, module: Module, declared: Sequence[DeclaredConstant], passable: Collection[str]) -> None:
+    def __init__(self, module: Module, interface: Interface, passable: Collection[str]) -> None:
         self.module = module
         self.constants: list[Constant] = []
         self._names: dict[int, str] = {}
         numbered = [(each.words[2], each) for each in module.decorated(Decoration.SPEC_ID)]
-        owners: dict[int, str] = {}
-        for name, kind, declared_id in declared:
+        owners: dict[int | None, str] = {}
+        for name, kind, declared_id in ((each.name, each.type, each.id) for each in interface.constants):
             if (owner := owners.setdefault(declared_id, name)) != name:
                 raise KernelError(
                     f"specialization constants {owner!r} and {name!r} share the id {declared_id}", near=name
@@ -82,15 +83,15 @@ class Specialization:
                     module.annotations.remove(decoration)
                     definition = module.definitions[decoration.words[0]]
                     definition.op = _PLAIN[definition.op]
-            elif own:
-                number = len(set(self._names.values()))
-                for decoration in own:
-                    decoration.words[2], self._names[decoration.words[0]] = number, name
-                named = max(own, key=lambda decoration: module.name(decoration.words[0]) == name)
-                default = self._default(named.words[0], kind)
-                self.constants.append(Constant(name, kind, number, default))
-            else:
-                self.constants.append(Constant(name, kind, None, None))
+                continue
+            number, default = len(set(self._names.values())) if own else None, None
+            # The one that has the constant's name comes last, and gives the default.
+            for decoration in sorted(own, key=lambda each: module.name(each.words[0]) == name):
+                decoration.words[2], self._names[decoration.words[0]] = number or 0, name
+                default = self._default(decoration.words[0], kind)
+            attributes = interface.marks.get((name,), {})
+            bounds, tune = marks.bounds(name, attributes), marks.tune(name, kind, attributes)
+            self.constants.append(Constant(name, kind, number, default, bounds, tune))
 
     def shared_bytes(self) -> str:
         """An expression for the workgroup memory that the kernel declares, padding aside."""
