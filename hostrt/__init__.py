@@ -64,10 +64,10 @@ def compile(
 
     `include` lists folders to search for imports, and `defines` gives preprocessor macros.
     """
-    from hostrt.compiler import compile_cached
+    from hostrt.compiler import SourceTree, compile_cached
 
     try:
-        build = compile_cached(source, [include] if isinstance(include, str | os.PathLike) else include, defines)
+        build = compile_cached(SourceTree(source, include, defines))
     except CompileError as error:  # the fault is in the shader, so the compiler's own frames are only noise
         raise error.with_traceback(None) from None
     for warning in build.warnings:
@@ -89,12 +89,10 @@ def kernel(
     `name` picks among several entry points. `language` is "slang", "hlsl" or "glsl". `types` specializes a generic
     entry point, as in `("half",)`. Imports are looked for in the current folder, then in `include`.
     """
-    from hostrt.compiler import compile_text
+    from hostrt.compiler import SourceTree, compile_text
 
     try:
-        unit = compile_text(
-            text, name, language, types, [include] if isinstance(include, str | os.PathLike) else include, defines
-        )
+        unit = compile_text(text, name, language, types, SourceTree(".", include, defines))
     except CompileError as error:
         raise error.with_traceback(None) from None
     for warning in unit.warnings:

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from hostrt import backends
-from hostrt.compiler import SHADER_DIRECTORY, build
+from hostrt.compiler import SHADER_DIRECTORY, SourceTree, build
 from hostrt.registry.catalog import BUILTIN_DIRECTORY
 from hostrt.testing.suite import CheckDevice
 from tests.compilers import share_workers
@@ -26,7 +26,7 @@ def pytest_configure(config):
     os.environ["HOSTRT_CACHE"] = folder.name
     # Subprocesses must import this checkout.
     os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)
-    build(SHADER_DIRECTORY, BUILTIN_DIRECTORY)
+    build(SourceTree(SHADER_DIRECTORY), BUILTIN_DIRECTORY)
     share_workers(config)
 
 

@@ -131,9 +131,9 @@ def _candidates(options: Namespace) -> tuple[Registry, list[Path]]:
     if options.source and options.registry:
         raise ArgumentError("run: give --source or --registry, not both")
     if options.source:
-        from hostrt.compiler import compile_cached
+        from hostrt.compiler import SourceTree, compile_cached
 
-        build = compile_cached(options.source, options.include, chosen_defines(options))
+        build = compile_cached(SourceTree(options.source, options.include, chosen_defines(options)))
         registry, sources = build.registry, build.dependencies
         for warning in build.warnings:
             print(warning, file=sys.stderr)

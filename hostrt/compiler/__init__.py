@@ -1,7 +1,7 @@
 """Slang, HLSL and GLSL sources to SPIR-V and kernel records. Needs no Vulkan device."""
 
 from hostrt.compiler.build import Build, build, compile_cached
-from hostrt.compiler.sources import SHADER_DIRECTORY
+from hostrt.compiler.sources import SHADER_DIRECTORY, SourceTree
 from hostrt.compiler.unit import compile_text
 
-__all__ = ["SHADER_DIRECTORY", "Build", "build", "compile_cached", "compile_text"]
+__all__ = ["SHADER_DIRECTORY", "Build", "SourceTree", "build", "compile_cached", "compile_text"]

@@ -61,20 +61,17 @@ class _Field(NamedTuple):
     length: int = 1
 
 
-class _Names:
+class _Names(set[str]):
     """Hands out identifiers, each once."""
-
-    def __init__(self) -> None:
-        self.taken: set[str] = set()
 
     def __call__(self, text: str) -> str:
         stem = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
         stem = stem if stem[:1].isalpha() else f"field_{stem}"
         name, number = stem + "_" * bool(_RESERVED.fullmatch(stem)), 1
-        while name in self.taken:
+        while name in self:
             number += 1
             name = f"{stem}_{number}"
-        self.taken.add(name)
+        self.add(name)
         return name
 
 

@@ -3,12 +3,11 @@
 import hashlib
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
 from hostrt.compiler.frontend.slang import library_path
-from hostrt.compiler.frontend.text import SourceFiles
 from hostrt.errors import ArgumentError, CompileError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -21,15 +20,19 @@ SPIRV = "spirv"
 # By suffix. Any other file is Slang.
 LANGUAGES = {".hlsl": "hlsl", ".comp": "glsl", ".glsl": "glsl", ".spv": SPIRV}
 
-StrPath = str | os.PathLike[str]
-
 
 class SourceTree:
     """A file or folder of kernels, with the include paths and defines that it is compiled with."""
 
-    def __init__(self, source: StrPath, include: Sequence[StrPath], defines: object) -> None:
-        _check_arguments(source, include, defines)
-        assert isinstance(defines, Mapping)
+    def __init__(self, source: object, include: object = (), defines: object = None) -> None:
+        include, defines = [include] if isinstance(include, str | os.PathLike) else include, defines or {}
+        if not isinstance(source, str | os.PathLike):
+            raise ArgumentError(f"compile: source must be the path of a file or a folder, got {source!r}")
+        if not (isinstance(include, Collection) and all(isinstance(each, str | os.PathLike) for each in include)):
+            raise ArgumentError(f"compile: include must be a list of folders, got {include!r}")
+        if not isinstance(defines, Mapping):
+            raise ArgumentError(f"compile: defines must map macro names to values, got {defines!r}")
+        self.macros = dict(sorted(map(_macro, defines.items())))
         self.source = Path(source).resolve()
         self.name = Path(source).name  # which differs if it is a link
         if not self.source.exists():
@@ -40,13 +43,8 @@ class SourceTree:
             if not folder.is_dir():
                 raise CompileError(f"include path {folder} is not a folder")
         self.search_paths = [self.root, *includes, SHADER_DIRECTORY / "core"]
-        self.macros = {name: _macro_text(value) for name, value in sorted(defines.items())}
-
-    @property
-    def flags(self) -> list[str]:
-        """Slang's flags for the include paths and defines."""
-        defines = (f"-D{name}={text}" for name, text in self.macros.items())
-        return [*(part for folder in self.search_paths for part in ("-I", str(folder))), *defines]
+        self.flags = [part for folder in self.search_paths for part in ("-I", str(folder))]
+        self.flags += [f"-D{name}={text}" for name, text in self.macros.items()]
 
     def files(self) -> dict[str, Path]:
         """The Slang files, by their path from the root."""
@@ -79,13 +77,9 @@ class SourceTree:
         """The inverse of `without_folders`."""
         return re.sub("\0([0-9]+)\0", lambda match: os.path.join(self.path(f"{match[1]}:"), ""), message)
 
-    def fingerprint(self, dependencies: Iterable[str]) -> str:
-        """A hash of everything that decides what a file compiles to, given the paths that were tried for it."""
-        digest = hashlib.sha256(repr((_compiler_version(), self.macros, len(self.search_paths))).encode())
-        for name in sorted(dependencies):
-            data = SourceFiles().data(self.path(name))
-            digest.update(b"missing" if data is None else hashlib.sha256(data).digest())
-        return digest.hexdigest()
+    def fingerprint(self) -> str:
+        """A hash of all but the files that decides what a source compiles to."""
+        return hashlib.sha256(repr((_compiler_version(), self.macros, len(self.search_paths))).encode()).hexdigest()
 
 
 def slang_files(root: Path) -> Iterator[Path]:
@@ -99,20 +93,11 @@ def slang_files(root: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in names if name.lower().endswith(".slang") and name[0] != ".")
 
 
-def _check_arguments(source: object, include: object, defines: object) -> None:
-    if not isinstance(source, str | os.PathLike):
-        raise ArgumentError(f"compile: source must be the path of a file or a folder, got {source!r}")
-    if not (isinstance(include, Collection) and all(isinstance(each, str | os.PathLike) for each in include)):
-        raise ArgumentError(f"compile: include must be a list of folders, got {include!r}")
-    if not isinstance(defines, Mapping):
-        raise ArgumentError(f"compile: defines must map macro names to values, got {defines!r}")
-    for name in defines:
-        if not re.fullmatch(r"[A-Za-z_]\w*", str(name)):
-            raise ArgumentError(f"compile: define {name!r} is not a macro name")
-
-
-def _macro_text(value: object) -> str:
-    return "1" if value is None else str(int(value) if isinstance(value, bool) else value)
+def _macro(define: tuple[object, object]) -> tuple[str, str]:
+    name, value = define
+    if not re.fullmatch(r"[A-Za-z_]\w*", str(name)):
+        raise ArgumentError(f"compile: define {name!r} is not a macro name")
+    return str(name), "1" if value is None else str(int(value) if isinstance(value, bool) else value)
 
 
 @cache

@@ -4,7 +4,6 @@ import re
 from array import array
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -17,7 +16,7 @@ from hostrt.compiler.lowering.record import make_kernel
 from hostrt.compiler.lowering.reflection import Interface, entry_points, read_interface
 from hostrt.compiler.lowering.resources import DynamicSlotError
 from hostrt.compiler.problem import KernelError, explained, file_named, locate, without_comments
-from hostrt.compiler.sources import LANGUAGES, SPIRV, SourceTree, StrPath
+from hostrt.compiler.sources import LANGUAGES, SPIRV, SourceTree
 from hostrt.errors import ArgumentError, CompileError, KernelNotFoundError, suggest
 from hostrt.registry.kernel import Kernel
 from hostrt.spirv.entry_points import compute_entry_points, keep_entry_point, remove_instruction_sets
@@ -38,82 +37,77 @@ class UnreadableFileError(CompileError):
     """The compiler rejects the file as a whole, as it may one that is only made to be included."""
 
 
-@dataclass
-class Unit:
-    """The kernels of one file, the files that they were made from, and any warnings."""
-
-    files: SourceFiles
-    kernels: list[Kernel] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-
-def compile_file(slang: Slang, path: Path, name: str, tree: SourceTree) -> Unit:
+def compile_file(slang: Slang, path: Path, name: str, tree: SourceTree) -> "Unit":
     """Compile every compute entry point of `path`, which the records will call `name`."""
-    language = LANGUAGES.get(PurePosixPath(name).suffix.lower(), "slang")
-    source = _Source(slang, path, name, language, tree)
-    generics = []
-    for number, (function, _) in source.entry_points.items():
+    unit, generics = Unit(slang, path, name, LANGUAGES.get(PurePosixPath(name).suffix.lower(), "slang"), tree), []
+    for number, (function, _) in unit.entry_points.items():
         try:
-            source.add_kernel(number)
+            unit.add_kernel(number)
         except GenericError:
             remedy = f"{function!r} is generic; compile it with hostrt.kernel(text, types=...)"
-            generics.append(f"{locate(source.unit.files.texts, function)}: warning: {remedy}")
-    if generics and not source.unit.kernels and not tree.source.is_dir():
+            generics.append(f"{locate(unit.files.texts, function)}: warning: {remedy}")
+    if generics and not unit.kernels and not tree.source.is_dir():
         raise CompileError("\n".join(generics).replace(": warning: ", ": error: "))
-    source.unit.warnings += generics
-    return source.unit
+    unit.warnings += generics
+    return unit
 
 
-def compile_text(
-    text: object, name: object, language: object, types: object, include: Sequence[StrPath], defines: object
-) -> Unit:
+def compile_text(text: object, name: object, language: object, types: object, tree: SourceTree) -> "Unit":
     """Compile one entry point of a text, or of SPIR-V. The arguments are those of `hostrt.kernel`."""
-    _check_text_arguments(text, name, language, types)
-    assert isinstance(types, Sequence)
-    tree = SourceTree(".", include, {} if defines is None else defines)
+    if not isinstance(text, str | bytes | bytearray | memoryview):
+        raise ArgumentError(
+            f"kernel: text must be source text or SPIR-V bytes, got {type(text).__name__}; hostrt.compile takes a path"
+        )
+    if not isinstance(name, str | None):
+        raise ArgumentError(f"kernel: name must be an entry point's name, got {name!r}")
+    if language not in ("slang", "hlsl", "glsl"):
+        raise ArgumentError(f"kernel: language must be 'slang', 'hlsl' or 'glsl', got {language!r}")
+    if not (isinstance(types, tuple | list) and all(isinstance(each, str) for each in types)):
+        raise ArgumentError(f"kernel: types must be a tuple of Slang types or values, as in ('half',), got {types!r}")
     with closing(Slang()) as slang:
-        if isinstance(text, bytes | bytearray | memoryview):
-            text, language = bytes(text), SPIRV
-        source = _Source(slang, _TEXT, "kernel", str(language), tree, text)
-        number = source.pick(name if isinstance(name, str) else None)
+        unit = Unit(slang, _TEXT, "kernel", str(language) if isinstance(text, str) else SPIRV, tree, text)
+        number = unit.pick(name)
         try:
-            source.add_kernel(number, types)
+            unit.add_kernel(number, types)
         except GenericError as error:
-            raise ArgumentError(f"kernel: {source.entry_points[number][0]!r} {error}") from None
-    return source.unit
+            raise ArgumentError(f"kernel: {unit.entry_points[number][0]!r} {error}") from None
+    return unit
 
 
-class _Source:
-    """A source that has been checked as a whole, and whose entry points can be compiled."""
+class Unit:
+    """A source that has been checked as a whole, the files that it read, and the kernels and warnings that it gave."""
 
     def __init__(self, slang: Slang, path: Path, name: str, language: str, tree: SourceTree, text: Any = None) -> None:
         """`text` stands in for the file: a string, or the bytes of SPIR-V."""
-        files = SourceFiles({path: text} if isinstance(text, str) else None)
-        self._slang, self._path, self._name, self._language, self._tree = slang, path, name, language, tree
-        self.unit, self._spirv = Unit(files), b""
+        self.files = files = SourceFiles({path: text} if isinstance(text, str) else None)
+        self.kernels, self.warnings, self._spirv = list[Kernel](), list[str](), b""
+        self._slang, self._name, self._language, self._tree = slang, name, language, tree
         self._more_flags: Sequence[str] | None = None  # of the file that Slang has open
+        slang.source, slang.files = path, files
         try:
             if language == SPIRV:
                 files.texts[path] = ""
-                self._spirv = _little_endian(path, text or files.data(path) or b"")
-                if complaint := slang.validate(path, self._spirv):
+                self._spirv = _little_endian(path, bytes(text or files.data(path) or b""))
+                if complaint := slang.validate(self._spirv):
                     raise CompileError(f"{path}:1: error: the SPIR-V is not valid: {complaint}")
             elif language == "glsl":
-                self._spirv = self._noted(GlslCompiler(slang, path, files, tree).compile()).spirv
+                self._spirv = self._noted(GlslCompiler(slang, tree).compile()).spirv
             else:
                 output = self._noted(self._open_adapted())
-                self._check_attributes(output)
+                attributes.check_spelling(output.warnings)
+                attributes.check_places(files.texts | files.changed, output.reflection, self._warnings_with)
+                self.entry_points = entry_points(output.reflection)
         except CompileError as error:
             raise UnreadableFileError(str(explained(error, files.texts))) from None
-        if not self._spirv:
-            self.entry_points = entry_points(output.reflection or {})
-        else:
+        if self._spirv:
             self.entry_points = {at: (each, None) for at, each in enumerate(compute_entry_points(Module(self._spirv)))}
 
     def pick(self, name: str | None) -> int:
         """The entry point with this function's name or `kernel_name`, or the only one."""
         if not self.entry_points:
-            raise CompileError(f'{self._path}:1: error: no compute entry point; mark one with [shader("compute")]')
+            raise CompileError(
+                f'{self._slang.source}:1: error: no compute entry point; mark one with [shader("compute")]'
+            )
         known = [function for function, _ in self.entry_points.values()]
         bare = name and name.replace("::", ".").rpartition(".")[2]
         matches = [
@@ -128,24 +122,24 @@ class _Source:
         return matches[0]
 
     def add_kernel(self, number: int, types: Sequence[str] = ()) -> None:
-        function, texts = self.entry_points[number][0], self.unit.files.texts
+        function, texts = self.entry_points[number][0], self.files.texts
         try:
             kernel = self._from_spirv(number, types) if self._spirv else self._from_slang(number, types)
-            if complaint := self._slang.validate(self._path, kernel.spirv):
+            if complaint := self._slang.validate(kernel.spirv):
                 raise KernelError(f"the SPIR-V of {function!r} is not valid: {complaint}")
         except KernelError as error:
             raise error.located(texts, function) from None
         except CompileError as error:
             raise error if isinstance(error, GenericError) else explained(error, texts, function) from None
-        self.unit.kernels.append(kernel)
+        self.kernels.append(kernel)
 
     def _open(self, *flags: str) -> Output:
         self._more_flags, own = flags, [dialect.FLAG, *[_COLUMN_MAJOR] * (self._language == "hlsl")]
-        return self._slang.open(self._path, self.unit.files, self._language, [*self._tree.flags, *own, *flags])
+        return self._slang.open(self._language, [*self._tree.flags, *own, *flags])
 
     def _open_adapted(self) -> Output:
         """The first reading finds the files. Where they need changes, its errors may come from the lack of those."""
-        files = self.unit.files
+        files = self.files
         try:
             output = self._open()
         except CompileError:
@@ -156,29 +150,23 @@ class _Source:
             dialect.check_raw_matrices(files.texts | files.changed)
         return self._open() if files.changed else output
 
-    def _check_attributes(self, output: Output) -> None:
-        files = self.unit.files
-
-        def diagnose(texts: dict[Path, str]) -> str:
-            kept, files.changed = files.changed, files.changed | texts
-            try:
-                return self._open().warnings
-            finally:
-                files.changed, self._more_flags = kept, None
-
-        attributes.check_spelling(output.warnings)
-        attributes.check_places(files.texts | files.changed, output.reflection or {}, diagnose)
+    def _warnings_with(self, texts: dict[Path, str]) -> str:
+        kept, self.files.changed = self.files.changed, self.files.changed | texts
+        try:
+            return self._open().warnings
+        finally:
+            self.files.changed, self._more_flags = kept, None
 
     def _file_name(self, identity: str) -> tuple[str, bool]:
         """A name that is the same wherever the tree lies."""
-        path = file_named(self.unit.files.texts, identity)
-        name = self._tree.portable_name(path).partition(":")[2] if path in self.unit.files.found else path.name
+        path = file_named(self.files.texts, identity)
+        name = self._tree.portable_name(path).partition(":")[2] if self.files.hashes.get(path) else path.name
         return printable(name), path.parent == self._tree.search_paths[-1]
 
     def _noted(self, output: Output) -> Output:
         # Generating code repeats the warnings about the file as a whole.
-        if output.warnings and not any(output.warnings in known for known in self.unit.warnings):
-            self.unit.warnings.append(output.warnings)
+        if output.warnings and not any(output.warnings in known for known in self.warnings):
+            self.warnings.append(output.warnings)
         return output
 
     def _from_spirv(self, number: int, types: Sequence[str]) -> Kernel:
@@ -189,16 +177,13 @@ class _Source:
         keep_entry_point(module, number)
         with suppress(DynamicSlotError):
             return self._lowered(number, Module(bytes(module)))
-        return self._lowered(number, self._optimized(module))
-
-    def _optimized(self, module: Module) -> Module:
-        return Module(self._slang.optimize(self._path, bytes(module)).spirv)
+        return self._lowered(number, Module(self._slang.optimize(bytes(module))))
 
     def _lowered(self, number: int, module: Module, interface: Interface | None = None) -> Kernel:
         return make_kernel(module, interface, self._name, self.entry_points[number][0], self._file_name)
 
     def _from_slang(self, number: int, types: Sequence[str]) -> Kernel:
-        texts = self.unit.files.texts.values()
+        texts = self.files.texts.values()
         is_precise = any(re.search(r"\bprecise\s+\w", without_comments(each)) for each in texts)
 
         def attempt(*flags: str) -> Kernel:
@@ -208,8 +193,8 @@ class _Source:
             module = Module(output.spirv)
             if is_precise:
                 forbid_contraction(module)
-                module = self._optimized(module)
-            kernel = self._lowered(number, module, read_interface(output.reflection or {}, texts))
+                module = Module(self._slang.optimize(bytes(module)))
+            kernel = self._lowered(number, module, read_interface(output.reflection, texts))
             if not flags:
                 self._noted(output)
             return kernel
@@ -232,16 +217,3 @@ def _little_endian(path: Path, data: bytes) -> bytes:
     if data[:4] != _MAGIC:
         words.byteswap()
     return words.tobytes()
-
-
-def _check_text_arguments(text: object, name: object, language: object, types: object) -> None:
-    if not isinstance(text, str | bytes | bytearray | memoryview):
-        raise ArgumentError(
-            f"kernel: text must be source text or SPIR-V bytes, got {type(text).__name__}; hostrt.compile takes a path"
-        )
-    if not isinstance(name, str | None):
-        raise ArgumentError(f"kernel: name must be an entry point's name, got {name!r}")
-    if language not in ("slang", "hlsl", "glsl"):
-        raise ArgumentError(f"kernel: language must be 'slang', 'hlsl' or 'glsl', got {language!r}")
-    if not (isinstance(types, tuple | list) and all(isinstance(each, str) for each in types)):
-        raise ArgumentError(f"kernel: types must be a tuple of Slang types or values, as in ('half',), got {types!r}")

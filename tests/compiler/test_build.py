@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import hostrt
-from hostrt.compiler import build, compile_cached
+from hostrt.compiler import SourceTree, build, compile_cached
 from hostrt.registry import store
 from tests.environments import ROOT, run_python
 
@@ -27,7 +27,7 @@ SOURCES = {
 
 
 def run(folder):
-    return build(folder / "src", folder / "out", [folder / "lib"])
+    return build(SourceTree(folder / "src", [folder / "lib"]), folder / "out")
 
 
 def contents(folder):
@@ -127,7 +127,7 @@ def test_bad_arguments_are_named(arguments, message):
 def test_a_define_counts(tmp_path):
     (tmp_path / "a.slang").write_text(KERNEL.format("VALUE"))
     for value in (3, 4):
-        assert answer(build(tmp_path, tmp_path / "out", defines={"VALUE": value}).registry, "a") == value
+        assert answer(build(SourceTree(tmp_path, defines={"VALUE": value}), tmp_path / "out").registry, "a") == value
 
 
 def test_a_deleted_source_goes_and_other_files_stay(project):
@@ -192,8 +192,8 @@ def test_a_failed_build_keeps_the_old_registry(project, original):
 
 # Dies as by `kill -9` just before the given step of writing: a rename of new SPIR-V or of the index, or a deletion.
 KILLED_BUILD = """
-import os, sys
-from hostrt.compiler import build
+import os, pathlib, sys
+from hostrt.compiler import SourceTree, build
 
 steps = iter(range(int(sys.argv[1])))
 
@@ -203,7 +203,7 @@ def count(event, arguments):
             os.kill(os.getpid(), 9)
 
 sys.addaudithook(count)
-build("src", "out", ["lib"])
+build(SourceTree("src", ["lib"]), pathlib.Path("out"))
 """
 
 
@@ -242,7 +242,7 @@ def test_a_foreign_or_newer_index_is_not_overwritten(project, text):
 
 def test_the_cache_is_used_and_is_not_needed(project, monkeypatch):
     source = project / "src" / "plain.slang"
-    assert [compile_cached(source).compiled for _ in range(2)] == [["plain.slang"], []]
+    assert [compile_cached(SourceTree(source)).compiled for _ in range(2)] == [["plain.slang"], []]
     monkeypatch.setenv("HOSTRT_CACHE", str(source / "no folder can be made here"))
     assert answer(hostrt.compile(source), "plain") == 1
 
@@ -254,7 +254,7 @@ def test_no_state_of_the_cache_fails_a_compile(project, monkeypatch, damage):
 
     source = project / "src" / "plain.slang"
     monkeypatch.setenv("HOSTRT_CACHE", str(project / "cache"))
-    compile_cached(source)
+    compile_cached(SourceTree(source))
     (index,) = (project / "cache").rglob("registry.json")
     index.unlink()
     if damage in ("foreign", "newer"):
@@ -266,4 +266,4 @@ def test_no_state_of_the_cache_fails_a_compile(project, monkeypatch, damage):
         blocked.unlink(missing_ok=True)
         blocked.mkdir()
     assert answer(hostrt.compile(source), "plain") == 1
-    assert (compile_cached(source).compiled == []) == (damage in ("foreign", "newer"))
+    assert (compile_cached(SourceTree(source)).compiled == []) == (damage in ("foreign", "newer"))

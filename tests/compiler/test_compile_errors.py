@@ -7,7 +7,6 @@ import pytest
 import hostrt
 from hostrt.cli import main
 from hostrt.compiler.frontend.slang import Slang
-from hostrt.compiler.frontend.text import SourceFiles
 from tests.environments import run_python
 
 TEMPLATE = """import attributes;
@@ -174,14 +173,15 @@ def test_a_mistaken_command(tmp_path, monkeypatch, capsys, words, message):
 
 
 def test_a_compiler_that_dies_is_an_error_and_the_next_file_compiles(tmp_path):
-    path, slang = tmp_path / "a.slang", Slang()
-    path.write_text('[shader("compute")] [numthreads(1, 1, 1)] void main() {}')
+    slang = Slang()
+    slang.source = tmp_path / "a.slang"
+    slang.source.write_text('[shader("compute")] [numthreads(1, 1, 1)] void main() {}')
     try:
-        slang.open(path, SourceFiles(), "slang", [])
+        slang.open("slang", [])
         slang._worker.kill()
         with pytest.raises(hostrt.CompileError, match=r"a.slang:1: error: the Slang compiler crashed"):
-            slang.open(path, SourceFiles(), "slang", [])
-        slang.open(path, SourceFiles(), "slang", [])
+            slang.open("slang", [])
+        slang.open("slang", [])
         assert slang.generate(0).spirv
     finally:
         slang.close()

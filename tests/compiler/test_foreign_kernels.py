@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hostrt
-from hostrt.compiler import compile_cached
+from hostrt.compiler import SourceTree, compile_cached
 from hostrt.registry import store
 from hostrt.runtime.debug.guarded import instrumented
 from hostrt.spirv.guards import Checks
@@ -20,7 +20,7 @@ FOLDER = ROOT / "tests" / "kernels" / "foreign"
 @pytest.fixture(scope="module")
 def foreign():
     options = {"include": [FOLDER / "include"], "defines": {"BASE": "(2 + 5)", "SWITCH": True}}
-    assert compile_cached(FOLDER / "kernels", **options).warnings == []
+    assert compile_cached(SourceTree(FOLDER / "kernels", **options)).warnings == []
     return hostrt.compile(FOLDER / "kernels", **options)  # read back from the cache
 
 

@@ -2,7 +2,6 @@
 
 import subprocess
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,7 +53,7 @@ def test_glsl(dev, glsl):
 def spirv():
     """As glslang writes it."""
     with closing(Slang()) as slang:
-        return slang.compile_glsl(Path("scale.comp"), GLSL).spirv
+        return slang.compile_glsl(GLSL).spirv
 
 
 def test_spirv_in_either_byte_order(dev, spirv):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hostrt.compiler.frontend.slang import Output, Slang
-from hostrt.compiler.frontend.text import SourceFiles
 from hostrt.compiler.sources import SourceTree
 from hostrt.errors import CompileError
 
@@ -31,8 +30,8 @@ class _Include:
 class GlslCompiler:
     """Leaves every `#if` to glslang: an include is an `#error` until glslang reaches it, and only then is it read."""
 
-    def __init__(self, slang: Slang, path: Path, files: SourceFiles, tree: SourceTree) -> None:
-        self._slang, self._path, self._files, self._tree = slang, path, files, tree
+    def __init__(self, slang: Slang, tree: SourceTree) -> None:
+        self._slang, self._path, self._files, self._tree = slang, slang.source, slang.files, tree
         self._includes: list[_Include] = []
         self._guards: dict[str, str] = {}
 
@@ -40,7 +39,7 @@ class GlslCompiler:
         text = self._prepared(self._path, ())
         for _ in range(MAX_INCLUDES + 1):
             try:
-                return self._slang.compile_glsl(self._path, text)
+                return self._slang.compile_glsl(text)
             except CompileError as error:
                 if not (reached := _REACHED.search(str(error))):
                     raise
@@ -55,7 +54,7 @@ class GlslCompiler:
         if written := re.fullmatch(r'"([^"]+)"|<([^>]+)>', include.operand):
             return written[1] or written[2]
         try:
-            self._slang.compile_glsl(self._path, probe)
+            self._slang.compile_glsl(probe)
         except CompileError as error:
             reached = _REACHED.search(str(error))
             if reached and not reached[1].isdecimal() and reached[1] != _line_name(include.includers[-1]):

@@ -1,15 +1,14 @@
 """Talking to the Slang compiler, which runs in a worker process."""
 
 import importlib.util
-import json
+import marshal
 import re
-import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from subprocess import DEVNULL, PIPE, Popen
+from typing import Any, NamedTuple
 
 from hostrt.compiler.frontend.text import SourceFiles
 from hostrt.errors import CompileError
@@ -22,19 +21,19 @@ _DIAGNOSTIC = re.compile(r"^((?:fatal |internal )?error|warning)(\[\w+\])?: (.*)
 _GLSL_DIAGNOSTIC = re.compile(r"^(ERROR|WARNING): (.*?:\d+): ", re.MULTILINE)
 # The oldest with subgroups, and the newest that Vulkan 1.1 takes.
 _GLSL_SPIRV_VERSION = (1, 3)
+_COMPILE_WITH_LINES, _OPTIMIZE_FULLY = {"action": 0, "debug_info": 1}, {"action": 2, "optimization": 2}
 
 
 class GenericError(CompileError):
     """An entry point was not given one type or value for each of its generic parameters."""
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(NamedTuple):
     """What one run of a compiler gave. Only Slang has reflection."""
 
     spirv: bytes
-    reflection: dict[str, Any] | None = None
-    warnings: str = ""
+    reflection: dict[str, Any]
+    warnings: str
 
 
 def library_path() -> Path:
@@ -54,38 +53,33 @@ class Slang:
     """One worker process, started on first use. Not for several threads at once."""
 
     def __init__(self) -> None:
-        self._worker: subprocess.Popen[str] | None = None
-        self._source, self._files = Path(), SourceFiles()
+        self._worker: Popen[bytes] | None = None
+        self.source, self.files = Path(), SourceFiles()  # what the jobs are about
 
-    def open(self, source: Path, files: SourceFiles, language: str, flags: Sequence[str]) -> Output:
-        """Check a file and list its entry points, generating no code."""
-        self._source, self._files = source, files
-        return self._output(self._ask("open", ["-lang", language, str(source), *_TARGET, *flags, "-no-codegen"]))
+    def open(self, language: str, flags: Sequence[str]) -> Output:
+        """Check the source and list its entry points, generating no code."""
+        return self._output(self._ask("open", ["-lang", language, str(self.source), *_TARGET, *flags, "-no-codegen"]))
 
     def generate(self, number: int, types: Sequence[str] = ()) -> Output:
         """Compile the entry point at this place in the open file's reflection."""
-        reply = self._ask("generate", number, list(types))
+        reply = self._ask("generate", number, list(map(str, types)))
         if (count := reply["generics"]) != len(types):
             raise GenericError(f"has {count} generic parameter{'s' * (count != 1)}, and {len(types)} types were given")
         return self._output(reply)
 
-    def compile_glsl(self, source: Path, text: str) -> Output:
+    def compile_glsl(self, text: str) -> Output:
         """With the glslang that ships with Slang."""
-        self._source = source
-        reply = self._ask("glsl", str(source), text, _GLSL_SPIRV_VERSION)
-        diagnostics = _GLSL_DIAGNOSTIC.sub(lambda match: f"{match[2]}: {match[1].lower()}: ", reply["diagnostics"])
-        return self._output(reply | {"diagnostics": diagnostics})
+        data = text.encode(errors="replace")
+        return self._output(self._ask("glslang", str(self.source), data, _GLSL_SPIRV_VERSION, _COMPILE_WITH_LINES))
 
-    def optimize(self, source: Path, spirv: bytes) -> Output:
+    def optimize(self, spirv: bytes) -> bytes:
         """Inline every function, among other things."""
-        self._source = source
-        return self._output(self._ask("optimize", spirv.hex()))
+        return self._output(self._ask("glslang", "", spirv, (spirv[6], spirv[5]), _OPTIMIZE_FULLY)).spirv
 
-    def validate(self, source: Path, spirv: bytes) -> str | None:
+    def validate(self, spirv: bytes) -> str | None:
         """The validator's complaint about `spirv`, if it has one."""
-        self._source = source
-        reply = self._ask("validate", spirv.hex())
-        return None if reply["ok"] else str(reply["diagnostics"]).strip()
+        reply = self._ask("validate", spirv)
+        return reply["diagnostics"].decode(errors="replace").strip() if reply["failed"] else None
 
     def close(self) -> None:
         worker, self._worker = self._worker, None
@@ -96,30 +90,31 @@ class Slang:
 
     def _output(self, reply: dict[str, Any]) -> Output:
         # Lead with the place, as editors and build tools expect.
-        diagnostics, source = _DIAGNOSTIC.sub(r"\4: \1\2: \3", reply["diagnostics"]).strip(), str(self._source)
-        if not reply["ok"]:
-            raise CompileError(diagnostics if source in diagnostics else f"{diagnostics}\nwhile compiling {source}")
-        return Output(bytes.fromhex(reply.get("spirv", "")), reply.get("reflection"), diagnostics)
+        text = _DIAGNOSTIC.sub(r"\4: \1\2: \3", reply["diagnostics"].decode(errors="replace")).strip()
+        text = _GLSL_DIAGNOSTIC.sub(lambda match: f"{match[2]}: {match[1].lower()}: ", text)
+        if reply["failed"]:
+            raise CompileError(text if str(self.source) in text else f"{text}\nwhile compiling {self.source}")
+        return Output(reply.get("spirv", b""), reply.get("reflection", {}), text)
 
-    def _ask(self, job: str, *arguments: object) -> Any:
+    def _ask(self, *job: Any) -> Any:
         if self._worker is None:
-            script = Path(__file__).with_name("slang_worker.py")
-            self._worker = subprocess.Popen(
-                [sys.executable, "-I", "-S", str(script), str(library_path())],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                text=True,
-            )
-        worker = self._worker
+            command = [
+                sys.executable,
+                "-I",
+                "-S",
+                str(Path(__file__).with_name("slang_worker.py")),
+                str(library_path()),
+            ]
+            self._worker = Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+        worker, reply = self._worker, None
+        assert worker.stdin
         assert worker.stdout
-        with suppress(OSError):
-            print(json.dumps([job, arguments]), file=worker.stdin, flush=True)
-            while line := worker.stdout.readline():
-                if "load" not in (reply := json.loads(line)):
-                    return reply
-                data = self._files.for_slang(reply["load"])
-                print(json.dumps(None if data is None else data.hex()), file=worker.stdin, flush=True)
+        with suppress(OSError, EOFError):
+            while not isinstance(reply, dict):
+                marshal.dump(job if reply is None else self.files.for_slang(reply), worker.stdin)
+                worker.stdin.flush()
+                reply = marshal.load(worker.stdout)
+            return reply
         status = worker.wait()
         self.close()
-        raise CompileError(f"{self._source}:1: error: the Slang compiler crashed on this file (exit status {status})")
+        raise CompileError(f"{self.source}:1: error: the Slang compiler crashed on this file (exit status {status})")

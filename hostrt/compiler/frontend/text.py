@@ -1,5 +1,6 @@
 """The files of one compilation. The compilers read nothing but through this."""
 
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -14,8 +15,7 @@ class SourceFiles:
 
     def __init__(self, given: dict[Path, str] | None = None) -> None:
         self.texts = dict(given or {})
-        self.found: dict[Path, None] = {}
-        self.absent: dict[Path, None] = {}  # a file at any of these paths could change the result
+        self.hashes: dict[Path, str | None] = {}  # None for a path with no file, where one could change the result
         self.changed: dict[Path, str] = {}  # what Slang gets in place of these texts
         self._outranked = ""
 
@@ -24,8 +24,12 @@ class SourceFiles:
             data = path.read_bytes() if path.is_file() else None
         except (OSError, ValueError):
             data = None
-        (self.absent if data is None else self.found)[path] = None
+        self.hashes.setdefault(path, None if data is None else hashlib.sha256(data).hexdigest())
         return data
+
+    def digest(self, path: Path) -> str | None:
+        self.data(path)
+        return self.hashes[path]
 
     def text(self, path: Path) -> str | None:
         """UTF-8, or UTF-16 or UTF-32. A byte of another encoding becomes U+FFFD, which does a comment no harm."""
