@@ -1,9 +1,9 @@
 """From PyTorch's pooling arguments to the windows along each axis."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -64,38 +64,6 @@ def bins(inputs: int, outputs: int) -> Axis:
 UNIT = bins(1, 1)
 
 
-class Window(NamedTuple):
-    """The checked arguments of a fixed window along one axis. The first two are for errors."""
-
-    name: str
-    kernel_size: str
-    kernel: int
-    stride: int
-    dilation: int
-    padding: int | str | tuple[int, int]
-    rounds_up: bool
-
-    def over(self, size: int) -> tuple[int, int, int, int]:
-        """The outputs, the extent, the padding before and the padded size. `size` may be symbolic."""
-        name, kernel_size, kernel, stride, dilation, padding, rounds_up = self
-        extent = (kernel - 1) * dilation + 1
-        before, after = _resolve_padding(name, padding, size, kernel, stride, extent)
-        padded = size + before + after
-        if max(padded, extent) > LARGEST_SIZE:
-            raise ArgumentError(
-                f"{name}: the input with its padding, and kernel_size with its dilation, must span under 2^31"
-            )
-        outputs = (padded - extent + (stride - 1) * rounds_up) // stride + 1
-        if rounds_up and (outputs - 1) * stride >= size + before:
-            outputs -= 1
-        if outputs < 1:
-            raise ArgumentError(
-                f"{name}: kernel_size {kernel_size} spans {extent}, more than the input's {size} with padding "
-                f"({before}, {after}), so the output would be empty"
-            )
-        return outputs, extent, before, padded
-
-
 def pooled_size(axes: Sequence[Axis]) -> tuple[int, ...]:
     return tuple(axis.outputs for axis in axes)
 
@@ -114,25 +82,39 @@ def checked_shape(name: str, argument: str, shape: Any, rank: int, *, adaptive_a
 
 
 def fixed_axes(name: str, spatial: Sequence[int], *window: Any) -> tuple[Axis, ...]:
-    """The windows of max, average and power-average pooling. `window` is the last arguments of `checked_windows`."""
-    return tuple(map(_fixed_axis, checked_windows(name, len(spatial), *window), spatial))
+    """The windows of max, average and power-average pooling. `window` is the last arguments of `fixed_windows`."""
+    windows = zip(spatial, fixed_windows(name, spatial, *window), strict=True)
+    return tuple(
+        Axis(size, outputs, stride if outputs > 1 else extent, 1, extent, *others)
+        for size, (outputs, stride, extent, *others) in windows
+    )
 
 
-def checked_windows(
-    name: str, rank: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
-) -> list[Window]:
-    kernels = per_axis(name, "kernel_size", kernel_size, rank, 1)
+def fixed_windows(
+    name: str, spatial: Sequence[int], kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
+) -> Iterator[tuple[Any, ...]]:
+    """Each axis's outputs, stride, extent, dilation, padding before and padded size. Sizes may be PyTorch's symbols."""
+    kernels = per_axis(name, "kernel_size", kernel_size, rank := len(spatial), 1)
     strides = kernels if stride is None or _sequence(stride) == [] else per_axis(name, "stride", stride, rank, 1)
-    dilations = per_axis(name, "dilation", dilation, rank, 1)
-    rounds_up = flag(name, "ceil_mode", ceil_mode)
-    axes = zip(kernels, strides, dilations, _paddings(name, padding, rank), strict=True)
-    return [Window(name, str(kernel_size), *each, rounds_up) for each in axes]
-
-
-def _fixed_axis(window: Window, size: int) -> Axis:
-    outputs, extent, before, padded = window.over(size)
-    stride, dilation = window.stride if outputs > 1 else extent, window.dilation if window.kernel > 1 else 1
-    return Axis(size, outputs, stride, 1, extent, dilation, before, padded)
+    dilations, rounds_up = per_axis(name, "dilation", dilation, rank, 1), flag(name, "ceil_mode", ceil_mode)
+    axes = zip(spatial, kernels, strides, dilations, _paddings(name, padding, rank), strict=True)
+    for size, kernel, step, spacing, sides in axes:
+        extent = (kernel - 1) * spacing + 1
+        before, after = _resolve_padding(name, sides, size, kernel, step, extent)
+        padded = size + before + after
+        if max(padded, extent) > LARGEST_SIZE:
+            raise ArgumentError(
+                f"{name}: the input with its padding, and kernel_size with its dilation, must span under 2^31"
+            )
+        outputs = (padded - extent + (step - 1) * rounds_up) // step + 1
+        if rounds_up and (outputs - 1) * step >= size + before:
+            outputs -= 1
+        if outputs < 1:
+            raise ArgumentError(
+                f"{name}: kernel_size {kernel_size} spans {extent}, more than the input's {size} with padding "
+                f"({before}, {after}), so the output would be empty"
+            )
+        yield outputs, step, extent, spacing if kernel > 1 else 1, before, padded
 
 
 def adaptive_axes(
@@ -195,7 +177,7 @@ def _paddings(name: str, padding: Any, rank: int) -> list[Any]:
         return [padding] * rank
     if rank == 1 and len(_sequence(padding) or ()) == 2:
         padding = [padding]
-    paddings: list[Any] = []
+    found: list[Any] = []
     for each in _spread(name, "padding", padding, rank):
         pair = _sequence(each)
         if pair is not None and len(pair) != 2:
@@ -203,8 +185,8 @@ def _paddings(name: str, padding: Any, rank: int) -> list[Any]:
                 f"{name}: padding must have an integer or a (before, after) pair for each axis, got {padding!r}"
             )
         sides = [_integer(name, "padding", side, padding, 0) for side in pair or [each]]
-        paddings.append(tuple(sides) if pair else sides[0])
-    return paddings
+        found.append(tuple(sides) if pair else sides[0])
+    return found
 
 
 def _resolve_padding(name: str, padding: Any, size: int, kernel: int, stride: int, extent: int) -> tuple[int, int]:

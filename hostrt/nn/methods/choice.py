@@ -12,12 +12,11 @@ from hostrt.nn.geometry import UNIT, Axis, bins
 from hostrt.nn.methods.general import GENERAL, GROUP_SIZE, untuned
 from hostrt.nn.methods.global_average import GLOBAL_AVERAGE
 from hostrt.nn.methods.method import THREADS_TO_FILL_A_GPU, VECTOR
+from hostrt.nn.methods.regions import SCATTERED, SPARSE
 from hostrt.nn.methods.register_tile import MAX_TAPS, REGISTER_TILE
 from hostrt.nn.methods.ring import RING
-from hostrt.nn.methods.scattered import SCATTERED
 from hostrt.nn.methods.separable import SEPARABLE
 from hostrt.nn.methods.shared_tile import SHARED_TILE
-from hostrt.nn.methods.sparse import SPARSE
 from hostrt.nn.methods.spread import SPREAD
 from hostrt.nn.problem import KernelCall, Problem
 from hostrt.operators.tuning import Settings, Tunable, tuned

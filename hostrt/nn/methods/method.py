@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.integers import ceil_div
 from hostrt.nn.geometry import Axis
-from hostrt.nn.problem import KernelCall, Problem, Specialized, axis_scalars, fast_divisors
+from hostrt.nn.problem import KernelCall, Problem
 from hostrt.registry.needs import unsupported_reason
 
 VECTOR = 4
@@ -67,26 +67,3 @@ def output_rows_over(problem: Problem, elements: int) -> int:
     # The remaining rows may lie in two planes, and each plane's count is rounded up.
     in_both = ((rows - 1) * y.parts + 2 * (y.extent + y.stride - 1)) // y.stride
     return planes * y.outputs + min(in_both, (rows + 1) * y.windows)
-
-
-def suits_regions(problem: Problem) -> bool:
-    """Whether it is the backward of a maximum over planes, whose rows are short enough for `Regions`."""
-    is_planar = problem.inner == 1 and problem.suits_fast_axes and problem.x.inputs <= 2048
-    return problem.backward and problem.operation == "max" and is_planar
-
-
-def regions(problem: Problem, capacity: int) -> tuple[int, int, int]:
-    """For `Regions` of at most so many elements: the most windows that reach one, its length, and its whole planes."""
-    plane = problem.y.inputs * problem.x.inputs
-    planes = (capacity - (VECTOR - 1) * bool(plane % VECTOR)) // plane
-    if planes * plane >= 0.75 * capacity:
-        return planes * problem.y.outputs * problem.x.outputs, planes * plane, planes
-    return output_rows_over(problem, capacity) * problem.x.outputs, capacity, 0
-
-
-def call_on_regions(problem: Problem, kernel: Specialized, length: int, whole_planes: int) -> KernelCall:
-    y, x = problem.y, problem.x
-    scalars = {"length": length, "whole_planes": whole_planes}
-    scalars |= axis_scalars("y", y, "inputs") | fast_divisors(input_rows=y.inputs, output_rows=y.outputs)
-    scalars |= axis_scalars("x", x, "inputs") | fast_divisors(input_columns=x.inputs, output_columns=x.outputs)
-    return KernelCall(kernel, scalars, (problem.outer, y.outputs, x.outputs), problem.result_count)

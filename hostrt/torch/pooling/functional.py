@@ -4,7 +4,7 @@ They only put their arguments in the operators' one form, in Python that `torch.
 """
 
 from collections.abc import Callable, Sequence
-from inspect import Signature, signature
+from inspect import signature
 from typing import Any, Concatenate, NamedTuple, ParamSpec
 
 import numpy as np
@@ -224,46 +224,39 @@ def _bins(operator: RankedName, input: Tensor, output_size: Any) -> list[int]:
     return [operators.SAME_SIZE if size is None else size for size in sizes]
 
 
-def _for_each_rank(pattern: str, function: Callable[Concatenate[RankedName, P], Any]) -> Sequence[Callable[P, Any]]:
+def _for_each_rank(function: Callable[Concatenate[RankedName, P], Any]) -> Sequence[Callable[P, Any]]:
     """The 1d, 2d and 3d forms, each with the name, signature and help of a public function."""
+    return [_public(function, function.__name__[1:] + f"{rank}d") for rank in (1, 2, 3)]
+
+
+def _public(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     whole = signature(function)
     public = whole.replace(parameters=list(whole.parameters.values())[1:], return_annotation=Any)
-    forms: list[Any] = []
-    for rank in (1, 2, 3):
-        call: Any = _with_operator(operator := RankedName(pattern.format(rank), rank), function, public)
-        call.__name__ = call.__qualname__ = operator.name
-        call.__doc__, call.__signature__ = function.__doc__, public
-        forms.append(call)
-    return forms
 
-
-def _with_operator(operator: RankedName, function: Callable[..., Any], public: Signature) -> Callable[..., Any]:
     def call(*arguments: Any, **options: Any) -> Any:
         for each in (*arguments, *options.values()):
             if isinstance(each, fx.Proxy):
                 return each.tracer.create_proxy("call_function", call, arguments, options)
         try:
             # PyTorch 2.6 would compile the rank as a dynamic size, which it cannot do to text.
-            return function(RankedName(operator.name, int(operator.name[-2])), *arguments, **options)
+            return function(RankedName(name, int(name[-2])), *arguments, **options)
         except ArgumentError as error:
             raise as_call_error(error) from None
         except TypeError:
             try:
                 public.bind(*arguments, **options)
             except TypeError as error:  # Python's own message would name a private function
-                raise TypeError(f"{operator.name}: {error}") from None
+                raise TypeError(f"{name}: {error}") from None
             raise
 
+    call.__name__ = call.__qualname__ = name
+    call.__doc__, vars(call)["__signature__"] = function.__doc__, public
     return call
 
 
-max_pool1d, max_pool2d, max_pool3d = _for_each_rank("max_pool{}d", _max_pool)
-avg_pool1d, avg_pool2d, avg_pool3d = _for_each_rank("avg_pool{}d", _avg_pool)
-adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _for_each_rank(
-    "adaptive_max_pool{}d", _adaptive_max_pool
-)
-adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _for_each_rank(
-    "adaptive_avg_pool{}d", _adaptive_avg_pool
-)
-lp_pool1d, lp_pool2d, lp_pool3d = _for_each_rank("lp_pool{}d", _lp_pool)
-max_unpool1d, max_unpool2d, max_unpool3d = _for_each_rank("max_unpool{}d", _max_unpool)
+max_pool1d, max_pool2d, max_pool3d = _for_each_rank(_max_pool)
+avg_pool1d, avg_pool2d, avg_pool3d = _for_each_rank(_avg_pool)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _for_each_rank(_adaptive_max_pool)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _for_each_rank(_adaptive_avg_pool)
+lp_pool1d, lp_pool2d, lp_pool3d = _for_each_rank(_lp_pool)
+max_unpool1d, max_unpool2d, max_unpool3d = _for_each_rank(_max_unpool)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from inspect import signature
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import torch
 import torch.nn.functional as F  # noqa: F401 - which TorchScript looks up here, for PyTorch's own `forward`
@@ -13,8 +13,11 @@ from hostrt.torch.errors import UnsupportedError
 from hostrt.torch.library import is_tracing
 from hostrt.torch.pooling import functional
 
+Theirs = TypeVar("Theirs", bound=nn.Module)
+
 # hostrt's layer for each of PyTorch's.
 REPLACEMENTS: dict[type, type[nn.Module]] = {}
+_UNPOOLS = nn.MaxUnpool1d, nn.MaxUnpool2d, nn.MaxUnpool3d
 
 
 class _Layer(nn.Module):
@@ -25,22 +28,7 @@ class _Layer(nn.Module):
 
     _function: ClassVar[Callable[..., Any]]
     _original: ClassVar[Callable[..., Any]]
-    _attributes: ClassVar[Sequence[str]]
     is_converted = False
-
-    def __init_subclass__(cls, function: Callable[..., Any] | None = None) -> None:
-        if function:
-            theirs: Any = cls.__bases__[1]
-            cls._function, cls._original = staticmethod(function), theirs.forward
-            cls._attributes = [name for name in signature(function).parameters if name in signature(theirs).parameters]
-            REPLACEMENTS[theirs] = cls
-
-            def forward(self: Any, *arguments: Any, **named: Any) -> Any:
-                return self._pooled(*arguments, **named)
-
-            # `inspect` follows this, so the signature is PyTorch's, and so is the source that TorchScript compiles.
-            forward.__wrapped__ = theirs.forward  # type: ignore[attr-defined]
-            cls.forward = forward
 
     def __prepare_scriptable__(self) -> Self:
         if not self.is_converted:
@@ -79,18 +67,26 @@ class _Layer(nn.Module):
             return has_indices or not input.is_cpu or (input.requires_grad and torch.is_grad_enabled())
         if rank == 3:
             return isinstance(self, nn.MaxPool3d)
-        return (rank == 2 and input.is_cpu) or not isinstance(self, _Unpool)
+        return (rank == 2 and input.is_cpu) or not isinstance(self, _UNPOOLS)
 
 
-class _Pool(_Layer):
-    def _pooled(self, input: Tensor) -> Any:
-        return self._call([input], [input, *[getattr(self, name) for name in self._attributes]])
+def _replacement(theirs: type[Theirs], function: Callable[..., Any]) -> type[Theirs]:
+    """hostrt's subclass of one of PyTorch's layers."""
+    attributes = [name for name in signature(function).parameters if name in signature(theirs).parameters]
 
+    def pool(self: Any, input: Tensor) -> Any:
+        return self._call([input], [input, *[getattr(self, name) for name in attributes]])
 
-class _Unpool(_Layer):
-    def _pooled(self, input: Tensor, indices: Tensor, output_size: list[int] | None = None) -> Any:
+    def unpool(self: Any, input: Tensor, indices: Tensor, output_size: list[int] | None = None) -> Any:
         window = self.kernel_size, self.stride, self.padding
         return self._call([input, indices, output_size], [input, indices, *window, output_size])
+
+    forward = unpool if issubclass(theirs, _UNPOOLS) else pool
+    # `inspect` follows this, so the signature is PyTorch's, and so is the source that TorchScript compiles.
+    vars(forward)["__wrapped__"] = theirs.forward
+    members = {"forward": forward, "_function": staticmethod(function), "_original": theirs.forward}
+    REPLACEMENTS[theirs] = type(theirs.__name__, (_Layer, theirs), members)
+    return cast(type[Theirs], REPLACEMENTS[theirs])
 
 
 def is_beyond_pytorch(layer: nn.Module) -> bool:
@@ -114,55 +110,21 @@ def _is_for_hostrt(input: Any) -> bool:
     return is_plain and not (input.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
-class MaxPool1d(_Pool, nn.MaxPool1d, function=functional.max_pool1d): ...
-
-
-class MaxPool2d(_Pool, nn.MaxPool2d, function=functional.max_pool2d): ...
-
-
-class MaxPool3d(_Pool, nn.MaxPool3d, function=functional.max_pool3d): ...
-
-
-class AvgPool1d(_Pool, nn.AvgPool1d, function=functional.avg_pool1d): ...
-
-
-class AvgPool2d(_Pool, nn.AvgPool2d, function=functional.avg_pool2d): ...
-
-
-class AvgPool3d(_Pool, nn.AvgPool3d, function=functional.avg_pool3d): ...
-
-
-class AdaptiveMaxPool1d(_Pool, nn.AdaptiveMaxPool1d, function=functional.adaptive_max_pool1d): ...
-
-
-class AdaptiveMaxPool2d(_Pool, nn.AdaptiveMaxPool2d, function=functional.adaptive_max_pool2d): ...
-
-
-class AdaptiveMaxPool3d(_Pool, nn.AdaptiveMaxPool3d, function=functional.adaptive_max_pool3d): ...
-
-
-class AdaptiveAvgPool1d(_Pool, nn.AdaptiveAvgPool1d, function=functional.adaptive_avg_pool1d): ...
-
-
-class AdaptiveAvgPool2d(_Pool, nn.AdaptiveAvgPool2d, function=functional.adaptive_avg_pool2d): ...
-
-
-class AdaptiveAvgPool3d(_Pool, nn.AdaptiveAvgPool3d, function=functional.adaptive_avg_pool3d): ...
-
-
-class LPPool1d(_Pool, nn.LPPool1d, function=functional.lp_pool1d): ...
-
-
-class LPPool2d(_Pool, nn.LPPool2d, function=functional.lp_pool2d): ...
-
-
-class LPPool3d(_Pool, nn.LPPool3d, function=functional.lp_pool3d): ...
-
-
-class MaxUnpool1d(_Unpool, nn.MaxUnpool1d, function=functional.max_unpool1d): ...
-
-
-class MaxUnpool2d(_Unpool, nn.MaxUnpool2d, function=functional.max_unpool2d): ...
-
-
-class MaxUnpool3d(_Unpool, nn.MaxUnpool3d, function=functional.max_unpool3d): ...
+MaxPool1d = _replacement(nn.MaxPool1d, functional.max_pool1d)
+MaxPool2d = _replacement(nn.MaxPool2d, functional.max_pool2d)
+MaxPool3d = _replacement(nn.MaxPool3d, functional.max_pool3d)
+AvgPool1d = _replacement(nn.AvgPool1d, functional.avg_pool1d)
+AvgPool2d = _replacement(nn.AvgPool2d, functional.avg_pool2d)
+AvgPool3d = _replacement(nn.AvgPool3d, functional.avg_pool3d)
+AdaptiveMaxPool1d = _replacement(nn.AdaptiveMaxPool1d, functional.adaptive_max_pool1d)
+AdaptiveMaxPool2d = _replacement(nn.AdaptiveMaxPool2d, functional.adaptive_max_pool2d)
+AdaptiveMaxPool3d = _replacement(nn.AdaptiveMaxPool3d, functional.adaptive_max_pool3d)
+AdaptiveAvgPool1d = _replacement(nn.AdaptiveAvgPool1d, functional.adaptive_avg_pool1d)
+AdaptiveAvgPool2d = _replacement(nn.AdaptiveAvgPool2d, functional.adaptive_avg_pool2d)
+AdaptiveAvgPool3d = _replacement(nn.AdaptiveAvgPool3d, functional.adaptive_avg_pool3d)
+LPPool1d = _replacement(nn.LPPool1d, functional.lp_pool1d)
+LPPool2d = _replacement(nn.LPPool2d, functional.lp_pool2d)
+LPPool3d = _replacement(nn.LPPool3d, functional.lp_pool3d)
+MaxUnpool1d = _replacement(nn.MaxUnpool1d, functional.max_unpool1d)
+MaxUnpool2d = _replacement(nn.MaxUnpool2d, functional.max_unpool2d)
+MaxUnpool3d = _replacement(nn.MaxUnpool3d, functional.max_unpool3d)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from hostrt import nn
 from hostrt.errors import BufferTooLargeError
-from hostrt.nn.geometry import checked_windows
+from hostrt.nn.geometry import fixed_windows
 from hostrt.runtime.cuda import deliver, receive, shares
 from hostrt.runtime.device import device_beside
 from hostrt.torch.crossing import to_array, to_tensor
@@ -116,8 +116,7 @@ def _window(kernel: Sizes, stride: Sizes, padding: Sizes, mode: str, dilation: S
 
 def _pooled_size(name: str, x: Tensor, *window: Any) -> list[int]:
     rank = len(window[0])
-    windows = checked_windows(f"{name}{rank}d", rank, **_window(*window))
-    return [each.over(size)[0] for each, size in zip(windows, x.shape[-rank:], strict=True)]
+    return [outputs for outputs, *_ in fixed_windows(f"{name}{rank}d", x.shape[-rank:], **_window(*window))]
 
 
 def _bins(x: Tensor, size: Sizes) -> list[int]:
