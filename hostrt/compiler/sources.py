@@ -106,5 +106,6 @@ def _compiler_version() -> str:
     digest = hashlib.sha256(library_path().name.encode())
     for part in ("compiler", "spirv", "registry"):
         for path in sorted((_PACKAGE / part).rglob("*.py")):
-            digest.update(path.read_bytes())
+            if path.parent.name != "guards":  # which only a dispatch applies
+                digest.update(path.read_bytes())
     return digest.hexdigest()
