@@ -93,9 +93,9 @@ def _tune_operators(device: Device, cases: list[Case], deadline: float, options:
                 rows += [(name, case, "", "", "", "", "too small to have a choice")] * (not tunables)
                 for at, tunable in enumerate(tunables):
                     share = (deadline - time.monotonic()) / passes_left / (len(tunables) - at)
-                    default, winner, trials = tune_one(device, tunable, calls, time.monotonic() + share, shown)
-                    choice = "the default" if winner is default else _described(winner.configuration)
-                    times = _microseconds(default), _microseconds(winner), _gain(default, winner)
+                    winner, trials = tune_one(device, tunable, calls, time.monotonic() + share, shown)
+                    choice = "the default" if winner is trials[0] else _described(winner.configuration)
+                    times = _microseconds(trials[0]), _microseconds(winner), _gain(trials[0], winner)
                     rows.append((name, case, len(trials), *times, choice))
                 passes_left -= 1
                 bar.update()

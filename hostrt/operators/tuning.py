@@ -1,17 +1,17 @@
 """Letting an operator's choice of method be tuned, without changing its results."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.errors import DeviceError, DeviceLostError
 from hostrt.registry import Registry
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.debug.checked import Poisoner, checked_by
+from hostrt.runtime.debug.checked import Poisoner, checked_by, setting
 from hostrt.runtime.tuning import winners
 from hostrt.runtime.tuning.race import Trial, Work, race
 
@@ -33,15 +33,21 @@ class Tunable(NamedTuple):
     alternatives: Callable[[], Iterable[Settings]]  # that sum in the same order; the most promising first
 
 
-class Outcome(NamedTuple):
-    default: Trial[Settings]
-    winner: Trial[Settings]
-    trials: list[Trial[Settings]]
+class _Session:
+    """Runs calls with some choices forced, by the repr of their keys, and notes all that they ask about."""
 
+    def __init__(self, device: Device, forced: dict[str, Settings]) -> None:
+        self.forced, self.asked = forced, dict[str, Tunable]()
+        self._device, self._plans = device, device.plans.untuned()
 
-class _Session(NamedTuple):
-    asked: list[Tunable]
-    forced: dict[str, Settings]  # by the repr of a key
+    def run(self, call: Callable[[], T]) -> T:
+        """The device gets plans of their own meanwhile, so no other thread may use it."""
+        own, self._device.plans = self._device.plans, self._plans
+        try:
+            with setting(_session, self):
+                return call()
+        finally:
+            self._device.plans = own
 
 
 _session: ContextVar[_Session | None] = ContextVar("hostrt_tuning", default=None)
@@ -50,7 +56,8 @@ _session: ContextVar[_Session | None] = ContextVar("hostrt_tuning", default=None
 def tuned(info: DeviceInfo, describe: Callable[[], Tunable], resolve: Callable[[Settings], T | None]) -> T | None:
     """What `resolve` makes of a choice's winner. None if there is none, or if it is no alternative at this size."""
     if (session := _session.get()) is not None:
-        session.asked.append(tunable := describe())
+        tunable = describe()
+        session.asked[repr(tunable.key)] = tunable
         settings = session.forced.get(repr(tunable.key))
     elif stored := winners.remembered(info, (), lambda: winners.load(info, _SUBJECT)):
         settings = stored.get(_stored_key(tunable := describe()))
@@ -61,9 +68,8 @@ def tuned(info: DeviceInfo, describe: Callable[[], Tunable], resolve: Callable[[
 
 
 def tunables_of(device: Device, call: Callable[[], object]) -> list[Tunable]:
-    with _forcing(device, {}) as session:
-        call()
-    return list({repr(each.key): each for each in session.asked}.values())
+    (session := _Session(device, {})).run(call)
+    return list(session.asked.values())
 
 
 def tune_one(
@@ -72,23 +78,17 @@ def tune_one(
     calls: Sequence[Callable[[], Any]],
     deadline: float,
     progress: Callable[[Iterable[Settings]], Iterable[Settings]] = iter,
-) -> Outcome:
-    """`calls` all make the choice, on different data. The first is timed, and all must keep their bits."""
+) -> tuple[Trial[Settings], list[Trial[Settings]]]:
+    """As `race`. `calls` all make the choice, on different data. The first is timed, and all must keep their bits."""
     expected: list[bytes] = []
 
     def prepare(trial: Trial[Settings]) -> Work | None:
-        forced, plans = {repr(tunable.key): trial.configuration}, device.plans.untuned()
-
-        def work(start: Callable[[], None]) -> None:
-            with _forcing(device, forced, plans):
-                start()
-                calls[0]()
-
+        forcing = _Session(device, {repr(tunable.key): trial.configuration})
         poisoner = Poisoner()  # or an output's memory could still hold the default's results
         try:
             device.queue.watch(poisoner)
-            with _forcing(device, forced, plans), checked_by(None):
-                results = [_bits(call()) for call in calls]
+            with checked_by(None):
+                results = [_bits(forcing.run(call)) for call in calls]
         except DeviceLostError:
             raise
         except DeviceError as error:
@@ -100,29 +100,14 @@ def tune_one(
             poisoner.active = False
         expected[:] = expected or results
         trial.dropped = None if results == expected else "its bits differ from the default's"
-        return None if trial.dropped else work
+        return None if trial.dropped else lambda: partial(forcing.run, calls[0])
 
-    def all_settings() -> Iterator[Settings]:
-        yield tunable.default
-        yield from (each for each in tunable.alternatives() if each != tunable.default)
-
-    winner, trials = race(device, progress(all_settings()), prepare, deadline)
+    others = (each for each in tunable.alternatives() if each != tunable.default)
+    winner, trials = race(device, progress(chain([tunable.default], others)), prepare, deadline)
     assert winner is not None
     winners.save(device.info, _SUBJECT, _stored_key(tunable), None if winner is trials[0] else winner.configuration)
     device.plans.clear()
-    return Outcome(trials[0], winner, trials)
-
-
-@contextmanager
-def _forcing(device: Device, forced: dict[str, Settings], plans: Any = None) -> Iterator[_Session]:
-    """The device gets plans of their own meanwhile, so no other thread may use it."""
-    own, device.plans = device.plans, device.plans.untuned() if plans is None else plans
-    token = _session.set(session := _Session([], forced))
-    try:
-        yield session
-    finally:
-        _session.reset(token)
-        device.plans = own
+    return winner, trials
 
 
 def _bits(result: Tensor | tuple[Tensor, ...]) -> bytes:

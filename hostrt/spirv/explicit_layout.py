@@ -8,19 +8,12 @@ from hostrt.spirv.codes import Decoration, Op
 from hostrt.spirv.module import Instruction, Module
 
 
-class Index(NamedTuple):
-    """One index of an access chain: a struct's member, or else an index into items `stride` bytes apart."""
-
-    member: int | None
-    stride: int = 0
-    shift: int = 0  # the index counts narrow elements, and this turns it into a word's index
-
-
 class Place(NamedTuple):
     """Where a pointer leads, but for the values of its indices."""
 
-    steps: tuple[Index, ...]
-    offset: int  # the bytes that the struct members add
+    members: tuple[int | None, ...]  # for each step of its chain, the constant that picks a member, or None
+    strides: tuple[int, ...]  # of the other steps, in bytes
+    offset: int  # the bytes that the members add
     size: int  # of what it points to
 
 
@@ -37,17 +30,17 @@ _PACKED = _Matrix()
 def follow(module: Module, variable: int, chain: Sequence[int]) -> tuple[Place, list[int]]:
     """Also gives the index of each step that is not a member."""
     kind, matrix, offset = module.pointee(variable), _PACKED, 0
-    steps, indices = [], []
+    members, strides, indices = list[int | None](), [], []
     for index in chain:
+        members.append(index if kind.op == Op.TYPE_STRUCT else None)
         if kind.op == Op.TYPE_STRUCT:
-            steps.append(Index(member := module.constant(index) or 0))
-            start, kind, matrix = _member(module, kind, member)
+            start, kind, matrix = _member(module, kind, module.constant(index) or 0)
             offset += start
         else:
-            steps.append(Index(None, _stride(module, kind, matrix)))
+            strides.append(_stride(module, kind, matrix))
             indices.append(index)
             kind = module.definitions[kind.words[1]]
-    return Place(tuple(steps), offset, size_of(module, kind, matrix)), indices
+    return Place(tuple(members), tuple(strides), offset, size_of(module, kind, matrix)), indices
 
 
 def size_of(module: Module, kind: Instruction, matrix: _Matrix = _PACKED) -> int:

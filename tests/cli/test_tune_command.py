@@ -79,8 +79,8 @@ def test_a_configuration_that_writes_nothing_does_not_pass_on_the_defaults_resul
     monkeypatch.setenv("HOSTRT_CACHE", str(tmp_path))
     choice = tuning.Tunable("key", {"is_lazy": False}, lambda: [{"is_lazy": True}])
     with hostrt.Device("vulkan", checked=False) as device:
-        outcome = tuning.tune_one(device, choice, [call], float("inf"))
-    assert [trial.dropped for trial in outcome.trials] == [None, "its bits differ from the default's"]
+        _, trials = tuning.tune_one(device, choice, [call], float("inf"))
+    assert [trial.dropped for trial in trials] == [None, "its bits differ from the default's"]
 
 
 def test_assignment(tune):

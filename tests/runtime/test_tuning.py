@@ -32,7 +32,7 @@ def cache(tmp_path, monkeypatch, samples):
 def dev(backend, samples, cache, monkeypatch):
     def cost(device, work):
         with device.profile() as profile:
-            work(lambda: None)
+            work()()
         constants = profile.events[-1].constants
         return constants.get("waste", 3000) + constants.get("group", 64) / 32 - 1000 * constants.get("flaw", 0)
 

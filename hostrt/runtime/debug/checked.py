@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,20 +17,15 @@ from hostrt.backends.protocol import CLEAR_IMAGE, Backend, Buffer, Bytes, Segmen
 from hostrt.errors import ArgumentError, Error
 from hostrt.integers import ceil_div
 from hostrt.registry.expression import evaluate
+from hostrt.runtime.debug.contents import pointer_names
 from hostrt.runtime.debug.faults import explain, with_caller
-from hostrt.runtime.debug.guarded import guard, inputs_of, pointer_names, trusted_kernels
+from hostrt.runtime.debug.guarded import Guarded, trusted_kernels
 from hostrt.runtime.debug.printing import printed
 from hostrt.runtime.debug.promises import broken_promise
 from hostrt.runtime.plan import schedule
 from hostrt.runtime.queue import READING, WAITING, Observer, Run
 from hostrt.spirv.guards import Checks
-from hostrt.spirv.guards.report import (
-    COUNTERS,
-    OUT_OF_EPOCHS,
-    POINTER_SPACING,
-    PRINT_CALLS,
-    Fault,
-)
+from hostrt.spirv.guards.report import OUT_OF_EPOCHS, POINTER_SPACING, PRINT_CALLS, Fault
 
 Mode = bool | Literal["strict"]
 Triple = tuple[int, int, int]
@@ -44,29 +39,23 @@ MAX_SHADOW_WORDS = 2**21
 MAX_PRINTS = 10_000
 _OFF = ("", "0", "false", "no", "off")
 
-
 _in_charge: ContextVar["Checker | Literal['default'] | None"] = ContextVar("hostrt_checker", default="default")
 _holds_promises = ContextVar("hostrt_promises", default=False)
 
 
 @contextmanager
-def checked_by(checker: "Checker | None") -> Iterator[None]:
-    """Have this thread's work checked by another checker than its Device's own, or by none."""
-    token = _in_charge.set(checker)
+def setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _in_charge.reset(token)
+        variable.reset(token)
 
 
-@contextmanager
-def holding_promises() -> Iterator[None]:
-    """Have checked mode hold this thread's kernels to `[overwrites]`, as strict mode always does."""
-    token = _holds_promises.set(True)
-    try:
-        yield
-    finally:
-        _holds_promises.reset(token)
+# Has this thread's work checked by another checker than its Device's own, or by None.
+checked_by = partial(setting, _in_charge)
+# Has checked mode hold this thread's kernels to `[overwrites]`, as strict mode always does.
+holding_promises = partial(setting, _holds_promises, True)
 
 
 def checked_mode(given: object) -> Mode:
@@ -97,8 +86,6 @@ class Checker(Poisoner):
 
     def __init__(self, *, is_strict: bool, is_default: bool = True) -> None:
         self._is_strict, self._is_default = is_strict, is_default
-        self._report: Buffer = None
-        self._report_bytes = 0
         self._error: Error | None = None
         self._output: list[str] = []
         self._prints_cut = 0
@@ -112,17 +99,11 @@ class Checker(Poisoner):
         if action in (READING, WAITING) and self._is_in_charge():
             self.raise_fault()
 
-    def close(self, backend: Backend) -> None:
-        self.active = False
-        if self._report is not None:
-            backend.release(self._report)
-
     def print_output(self) -> None:
         text, cut, self._output, self._prints_cut = "".join(self._output), self._prints_cut, [], 0
         if cut:
-            text += (
-                "\n" * (text[-1:] not in "\n") + f"hostrt: the output was cut, and {cut:,} printf calls are not shown\n"
-            )
+            text += "\n" * (text[-1:] not in "\n")
+            text += f"hostrt: the output was cut, and {cut:,} printf calls are not shown\n"
         if text:
             print(text, end="", file=sys.stdout, flush=True)
 
@@ -149,55 +130,38 @@ class Checker(Poisoner):
                 backend.run(schedule([step], step.work), buffers, timings)
                 continue
             parts: Timings = []
-            broken = self._broken_promise(backend, step, buffers)
-            self._run_guarded(backend, step, buffers, None if timings is None else parts)
+            broken, groups = None, _groups(backend, step, buffers)
+            if self._is_strict or _holds_promises.get():
+                # The trial runs have a checker of their own, so that nothing that they print or report is kept.
+                trial = partial(Checker(is_strict=False)._run_guarded, backend, step, buffers, groups, None)
+                broken = broken_promise(backend, step._replace(groups=groups), buffers, trial)
+            self._run_guarded(backend, step, buffers, groups, None if timings is None else parts)
             self._error = self._error or broken
             if timings is not None and parts:
                 timings.append((step, parts[0][1], parts[0][1] + sum(last - first for _, first, last in parts)))
 
-    def _broken_promise(self, backend: Backend, step: Step, buffers: Sequence[Buffer]) -> Error | None:
-        """The trial runs have a checker of their own, so that nothing that they print or report is kept."""
-        if not (self._is_strict or _holds_promises.get()):
-            return None
-        trial = Checker(is_strict=False, is_default=False)
-        try:
-            known = step._replace(groups=_groups(backend, step, buffers))
-            return broken_promise(backend, known, buffers, partial(trial._run_guarded, backend, step, buffers, None))
-        finally:
-            trial.close(backend)
-
-    def _run_guarded(self, backend: Backend, step: Step, buffers: Sequence[Buffer], timings: Timings | None) -> None:
+    def _run_guarded(
+        self, backend: Backend, step: Step, buffers: Sequence[Buffer], whole: Triple, timings: Timings | None
+    ) -> None:
         kernel, constants = step.origin.kernel, step.origin.constants
         *workgroup, shared_bytes = (evaluate(size, constants) for size in (*kernel.workgroup, kernel.shared_bytes))
         thread_bits = max((math.prod(workgroup) - 1).bit_length(), 10) if self._is_strict else None
         is_at_risk = backend.info.kind == "software" and id(kernel) not in trusted_kernels()
-        guarded = guard(
-            backend.info, step, Checks(watches_loops=self._is_strict or is_at_risk, thread_bits=thread_bits)
-        )
-        module, seat, own = guarded.module, guarded.seat, step
         seen = [POINTER_SPACING * number for number, _ in enumerate(pointer_names(kernel), 1)]
-        shadow_words, inputs = module.shadow.words(shared_bytes), inputs_of(step, buffers, seen)
+        checks = Checks(watches_loops=self._is_strict or is_at_risk, thread_bits=thread_bits)
+        guarded = Guarded(backend, step, buffers, checks, seen)
+        module, inputs, step = guarded.module, guarded.inputs, _with_addresses(backend, step, buffers, seen)
+        shadow_words = module.shadow.words(shared_bytes)
         inputs |= {("shadow start",): module.shadow_start, ("shadow words",): shadow_words}
-        step = _with_known_extras(backend, guarded.step(step, len(buffers)), buffers, seen)
-        inputs |= {("groups", axis): count for axis, count in enumerate(step.groups)}
+        inputs |= {("groups", axis): count for axis, count in enumerate(whole)}
         faults, prints, calls = list[Fault](), list[tuple[tuple[int, ...], str]](), 0
-        for first, groups in _parts(step.groups, max(MAX_SHADOW_WORDS // shadow_words, 1) if shadow_words else None):
+        for first, groups in _parts(whole, MAX_SHADOW_WORDS // shadow_words if shadow_words else math.prod(whole)):
             for axis, (group, size) in enumerate(zip(first, workgroup, strict=True)):
                 inputs |= {("first group", axis): group, ("first thread", axis): group * size}
-            whole = np.concatenate(
-                [guarded.front(backend, own, buffers), module.blank_report(inputs, shadow_words * math.prod(groups))]
-            )
-            report = whole[seat.start :]
-            self._reserve(backend, whole.nbytes)
-            backend.upload(self._report, whole.view(np.uint8))
-            backend.run(schedule([step._replace(groups=groups)], step.work), [*buffers, self._report], timings)
-            guarded.copy_back(backend, own, buffers, self._report)
-            backend.download(self._report, whole[: seat.start + COUNTERS].view(np.uint8))
-            if report[:COUNTERS].any():
-                backend.download(self._report, whole[: seat.start + module.inputs_start].view(np.uint8))
-                faults += filter(None, [module.fault(report)])
-                prints += printed(report, module.sites) if report[PRINT_CALLS] and len(prints) < MAX_PRINTS else ()
-                calls += int(report[PRINT_CALLS])
+            report = guarded.run(step._replace(groups=groups), timings, shadow_words * math.prod(groups))
+            faults += filter(None, [module.fault(report)])
+            prints += printed(report, module.sites) if report[PRINT_CALLS] and len(prints) < MAX_PRINTS else ()
+            calls += int(report[PRINT_CALLS])
             if report[OUT_OF_EPOCHS]:
                 limit = module.shadow.max_epoch - 1
                 self._warnings[f"{kernel.label}: races were looked for only up to a thread's barrier {limit:,}"] = None
@@ -209,16 +173,9 @@ class Checker(Poisoner):
             worst = worst._replace(threads=sum(fault.threads for fault in faults if fault.rank == worst.rank))
             self._error = with_caller(explain(worst, kernel, step.origin.specs, seen, workgroup, module.shadow))
 
-    def _reserve(self, backend: Backend, nbytes: int) -> None:
-        if nbytes > self._report_bytes:
-            size = 2 ** (nbytes - 1).bit_length()
-            old, self._report, self._report_bytes = self._report, backend.allocate(size), size
-            if old is not None:
-                backend.release(old)
 
-
-def _with_known_extras(backend: Backend, step: Step, buffers: Sequence[Buffer], seen: Sequence[int]) -> Step:
-    """The step with these addresses in its pointers, and with groups that the host knows."""
+def _with_addresses(backend: Backend, step: Step, buffers: Sequence[Buffer], seen: Sequence[int]) -> Step:
+    """The step with these addresses in its pointers, and with no launch that the device reads."""
     if (extras := step.extras) is None:
         return step
     pointers = tuple(
@@ -227,7 +184,7 @@ def _with_known_extras(backend: Backend, step: Step, buffers: Sequence[Buffer], 
     )
     for block, data in extras.blocks if pointers else ():
         backend.upload(buffers[block], np.frombuffer(with_addresses(data, block, pointers, buffers), np.uint8))
-    return step._replace(groups=_groups(backend, step, buffers), extras=extras._replace(pointers=pointers, launch=None))
+    return step._replace(extras=extras._replace(pointers=pointers, launch=None))
 
 
 def _groups(backend: Backend, step: Step, buffers: Sequence[Buffer]) -> Triple:
@@ -238,13 +195,12 @@ def _groups(backend: Backend, step: Step, buffers: Sequence[Buffer]) -> Triple:
     return x, y, z
 
 
-def _parts(groups: Triple, most: int | None) -> Iterator[tuple[Triple, Triple]]:
+def _parts(groups: Triple, most: int) -> Iterator[tuple[Triple, Triple]]:
     """Boxes of at most so many workgroups: the first group of each, and its size."""
-    sizes: list[int] = []
+    axes: list[list[tuple[int, int]]] = []
     for count in groups:
-        sizes.append(max(count if most is None else min(count, most // math.prod(sizes)), 1))
-    for z, y, x in itertools.product(
-        *(range(0, count, size) for count, size in zip(groups[::-1], sizes[::-1], strict=True))
-    ):
-        width, height, depth = (min(size, count - at) for size, count, at in zip(sizes, groups, (x, y, z), strict=True))
+        size = max(min(count, most), 1)
+        axes.append([(at, min(size, count - at)) for at in range(0, count, size)])
+        most //= size
+    for (z, depth), (y, height), (x, width) in itertools.product(*reversed(axes)):
         yield (x, y, z), (width, height, depth)

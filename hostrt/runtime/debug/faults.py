@@ -3,17 +3,16 @@
 import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from hostrt.errors import DeviceError, Error, KernelAssertionError, KernelFaultError, OutOfBoundsError, RaceError
+from hostrt.errors import DeviceError, Error, KernelAssertionError, OutOfBoundsError, RaceError
 from hostrt.registry import Kernel
-from hostrt.runtime.debug.guarded import pointer_names
+from hostrt.runtime.debug.contents import pointer_names
 from hostrt.runtime.spec import TensorSpec
 from hostrt.spirv.guards import report
 from hostrt.spirv.guards.report import Fault, Rank, Shadow, Site
 
 _PACKAGE = Path(__file__).parents[2]
-_Fault = TypeVar("_Fault", bound=KernelFaultError)
 
 
 def explain(
@@ -25,20 +24,18 @@ def explain(
     shadow: Shadow | None = None,
 ) -> Error:
     """`addresses` are those that the kernel's pointers were given. The last two are for strict mode."""
-    site, error = fault.site, Error()
+    site = fault.site
     if site.kind == report.LOOP:
-        error = DeviceError(
+        return DeviceError(
             f"{kernel.label}: the driver cut the loops of thread {fault.thread} short, so its results are wrong. "
             f"The longest{_at(site)} had made {fault.details[0]:,} turns; split the work across threads or dispatches"
         )
-    elif site.kind == report.ASSERT:
+    if site.kind == report.ASSERT:
         others = f"; it failed in {fault.threads} threads" * (fault.threads > 1)
-        error = _made(KernelAssertionError, kernel, fault, f"thread {fault.thread} fails the assert{_at(site)}{others}")
-    elif site.kind in (report.BARRIER, report.SHARED):
-        error = _race(fault, kernel, workgroup, shadow or Shadow())
-    else:
-        error = _out_of_bounds(fault, kernel, specs, addresses)
-    return error
+        return _made(KernelAssertionError, kernel, fault, f"thread {fault.thread} fails the assert{_at(site)}{others}")
+    if site.kind in (report.BARRIER, report.SHARED):
+        return _race(fault, kernel, workgroup, shadow or Shadow())
+    return _out_of_bounds(fault, kernel, specs, addresses)
 
 
 def with_caller(error: Error) -> Error:
@@ -50,9 +47,9 @@ def with_caller(error: Error) -> Error:
     return error
 
 
-def _made(kind: type[_Fault], kernel: Kernel, fault: Fault, text: str) -> _Fault:
+def _made(kind: type[Error], kernel: Kernel, fault: Fault, text: str, **attributes: object) -> Error:
     error = kind(f"{kernel.label}: {text}")
-    error.kernel, error.thread, error.place = kernel.name, fault.thread, fault.site.place
+    vars(error).update(attributes, kernel=kernel.name, thread=fault.thread, place=fault.site.place)
     return error
 
 
@@ -60,18 +57,15 @@ def _at(site: Site | None) -> str:
     return f" at {site.place}" if site and site.place else ""
 
 
-def _race(fault: Fault, kernel: Kernel, workgroup: Sequence[int], shadow: Shadow) -> RaceError:
+def _race(fault: Fault, kernel: Kernel, workgroup: Sequence[int], shadow: Shadow) -> Error:
     site, thread, name = fault.site, fault.thread, str(fault.site.subject)
-    threads: list[tuple[int, ...]] = []
+    threads, missed = list[tuple[int, ...]](), f"not all threads of a workgroup reach the barrier{_at(site)}"
     if fault.rank == Rank.BARRIER and not thread:
-        text = f"not all threads of a workgroup reach the barrier{_at(site)}: {fault.threads} were left waiting"
+        text = f"{missed}: {fault.threads} were left waiting"
     elif fault.rank == Rank.BARRIER:
         count, other, theirs, _ = fault.details
         threads = [thread, _neighbour(thread, other, workgroup)]
-        text = (
-            f"not all threads of a workgroup reach the barrier{_at(site)}: "
-            f"thread {thread} passes it {_times(count)}, and thread {threads[1]} {_times(theirs)}"
-        )
+        text = f"{missed}: thread {thread} passes it {_times(count)}, and thread {threads[1]} {_times(theirs)}"
     else:
         element, (other, their_site) = _element(name, fault.details[1:]), shadow.marker(fault.details[0])
         threads, text = [thread], f"thread {thread} {site.action} groupshared {element}{_at(site)}"
@@ -81,9 +75,11 @@ def _race(fault: Fault, kernel: Kernel, workgroup: Sequence[int], shadow: Shadow
             text = f"a race: {text}, and thread {threads[1]} {action} it{_at(their_site)}, with no barrier between"
         else:
             text += ", before any thread has written it"
-    error = _made(RaceError, kernel, fault, text)
-    error.variable, error.threads = name.partition("[")[0].partition(".")[0], tuple(threads)
-    return error
+    return _made(RaceError, kernel, fault, text, variable=_variable(site), threads=tuple(threads))
+
+
+def _variable(site: Site) -> str:
+    return str(site.subject).partition("[")[0].partition(".")[0]
 
 
 def _neighbour(thread: Sequence[int], index: int, workgroup: Sequence[int]) -> tuple[int, ...]:
@@ -102,15 +98,13 @@ def _element(name: str, indices: Sequence[object]) -> str:
     return first + "".join(f"{indices[at] if at < len(indices) else '...'}{text}" for at, text in enumerate(rest))
 
 
-def _out_of_bounds(
-    fault: Fault, kernel: Kernel, specs: Mapping[str, TensorSpec], addresses: Sequence[int]
-) -> OutOfBoundsError:
+def _out_of_bounds(fault: Fault, kernel: Kernel, specs: Mapping[str, TensorSpec], addresses: Sequence[int]) -> Error:
     site, details, remarks = fault.site, fault.details, []
     index: Any
     length: Any
     if site.kind == report.ARRAY:
         index, length, axis, _ = details
-        argument = str(site.subject).partition("[")[0].partition(".")[0]
+        argument = _variable(site)
         holder = _element("[{}]".join(str(site.subject).split("[{}]")[: axis + 1]), ())
         element, size = f"{holder}[{index}]", f"{holder} has {length} element{'s' * (length != 1)}"
     elif site.kind == report.TEXTURE:
@@ -123,9 +117,7 @@ def _out_of_bounds(
         if argument not in specs:
             where = f"the end of {argument}" if argument else "the tensors of all its pointers"
             text = f"thread {fault.thread} {site.action} beyond {where}, out of bounds{_at(site)}"
-            error = _made(OutOfBoundsError, kernel, fault, text)
-            error.argument, error.index, error.length = argument, start, 0
-            return error
+            return _made(OutOfBoundsError, kernel, fault, text, argument=argument, index=start, length=0)
         length, dtype, is_matrix = specs[argument].size, specs[argument].dtype, site.kind == report.MATRIX
         first, last = start // dtype.itemsize, (end - 1) // dtype.itemsize
         index = first if first < 0 else last if is_matrix else max(first, length)
@@ -136,9 +128,8 @@ def _out_of_bounds(
         remarks.append(f"as a signed index that is {index - 2**32}")
     remarks += [f"{fault.threads} threads went out of bounds"] * (fault.threads > 1)
     text = f"thread {fault.thread} {site.action} {element}, out of bounds: {'; '.join([size, *remarks])}"
-    error = _made(OutOfBoundsError, kernel, fault, text + f" ({site.place})" * bool(site.place))
-    error.argument, error.index, error.length = argument, index, length
-    return error
+    text += f" ({site.place})" * bool(site.place)
+    return _made(OutOfBoundsError, kernel, fault, text, argument=argument, index=index, length=length)
 
 
 def _bytes_reached(fault: Fault, kernel: Kernel, addresses: Sequence[int]) -> tuple[str, int, int]:

@@ -2,18 +2,18 @@
 
 from collections.abc import Hashable, Sequence
 from functools import cache, lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
-from hostrt.backends.protocol import Backend, Buffer, DeviceInfo, Extras, Program, Step
+from hostrt.backends.protocol import Backend, Buffer, DeviceInfo, Extras, Program, Step, Timings
 from hostrt.errors import DeviceError
-from hostrt.integers import round_up
 from hostrt.registry import Kernel, Registry
-from hostrt.registry.kernel import POINTER
+from hostrt.runtime.debug.contents import Contents, pointer_names
+from hostrt.runtime.plan import schedule
+from hostrt.runtime.storage import Storage
 from hostrt.spirv.accesses import UntraceableAccessError
 from hostrt.spirv.guards import Checks, instrument
-from hostrt.spirv.guards.report import Instrumented, Seat, Words
+from hostrt.spirv.guards.report import COUNTERS, Instrumented, Seat, Words
 from hostrt.spirv.module import Module
 from hostrt.spirv.variables import thread_bytes
 
@@ -27,44 +27,41 @@ class UncheckableError(DeviceError):
     """A kernel cannot be guarded."""
 
 
-class Guarded(NamedTuple):
-    """A step's guarded module, and where its report is bound."""
+class Guarded:
+    """A step's guarded kernel, and the report through which the host talks to it.
 
-    module: Instrumented
-    seat: Seat
-    place: int | None  # among the step's roles, of the buffer whose binding the report shares
+    `seen` are the addresses that the kernel is given for its pointers, if those are not the real ones.
+    """
 
-    def step(self, step: Step, role: int) -> Step:
-        """The step with its guards, and with the report in `role`."""
-        program, roles, extras = step.program, (*step.roles, role), step.extras
-        if self.place is not None:
-            roles = (*step.roles[: self.place], role, *step.roles[self.place + 1 :])
-            extras = extras and extras._replace(ranges=tuple(each for each in extras.ranges if each[0] != self.place))
-        program = program._replace(spirv=self.module.spirv, bindings=program.bindings + (self.place is None))
-        return step._replace(program=program, roles=roles, written=(*step.written, role), extras=extras)
+    def __init__(
+        self, backend: Backend, step: Step, buffers: Sequence[Buffer], checks: Checks, seen: Sequence[int] = ()
+    ) -> None:
+        self._backend, self._buffers, program = backend, buffers, step.program
+        self.module, self._seat, self._place = _guard(backend.info, step, checks)
+        self.lender: Contents | None = None  # the buffer whose binding the report shares
+        if self._place is not None:
+            self.lender = Contents(backend, step, buffers, step.origin.kernel.bound_buffers[self._place])
+        self.program = program._replace(spirv=self.module.spirv, bindings=program.bindings + (self.lender is None))
+        self.inputs = _inputs(step, buffers, seen or addresses(step, buffers))
 
-    def front(self, backend: Backend, step: Step, buffers: Sequence[Buffer]) -> Words:
-        """The words before the report: a copy of the buffer that it shares a binding with, if any."""
-        front = np.zeros(self.seat.start, np.uint32)
-        if self.place is not None:
-            start, stored = self._stored(backend, step, buffers, self.place)
-            front[: len(stored) - start] = stored[start:]
-        return front
-
-    def copy_back(self, backend: Backend, step: Step, buffers: Sequence[Buffer], report: Buffer) -> None:
-        """Give that buffer what the kernel wrote to its copy."""
-        if self.place is not None and step.roles[self.place] in step.written:
-            start, stored = self._stored(backend, step, buffers, self.place)
-            backend.download(report, stored[start:].view(np.uint8))
-            backend.upload(buffers[step.roles[self.place]], stored.view(np.uint8))
-
-    def _stored(self, backend: Backend, step: Step, buffers: Sequence[Buffer], place: int) -> tuple[int, Words]:
-        """The word at which its binding starts, and its storage up to that binding's end."""
-        start = next((offset for at, offset, _ in (step.extras or Extras()).ranges if at == place), 0)
-        nbytes = step.origin.specs[step.origin.kernel.bound_buffers[place].name].nbytes
-        stored = np.empty(round_up(start + nbytes, 4) // 4, np.uint32)
-        backend.download(buffers[step.roles[place]], stored.view(np.uint8))
-        return start // 4, stored
+    def run(self, step: Step, timings: Timings | None, shadow_words: int = 0) -> Words:
+        """Wait for the step, or a part of it, and give its report. That starts after a copy of any lender."""
+        backend, lender, start, role = self._backend, self.lender, self._seat.start, len(self._buffers)
+        words = np.concatenate([np.zeros(start, np.uint32), self.module.blank_report(self.inputs, shadow_words)])
+        roles, extras, data = [*step.roles, role], step.extras, words.view(np.uint8)
+        if lender and self._place is not None:
+            data[: lender.spec.nbytes], roles[self._place] = lender.read(), roles.pop()
+            extras = extras and extras._replace(ranges=tuple(each for each in extras.ranges if each[0] != self._place))
+        step = step._replace(program=self.program, roles=tuple(roles), written=(*step.written, role), extras=extras)
+        report = Storage(backend.allocate(2 ** (data.size - 1).bit_length()), backend.release)
+        backend.upload(report.buffer, data)
+        backend.run(schedule([step], step.work), [*self._buffers, report.buffer], timings)
+        backend.download(report.buffer, data[: 4 * (start + COUNTERS)])
+        if words[start:][:COUNTERS].any():
+            backend.download(report.buffer, data[: 4 * (start + self.module.inputs_start)])
+        if lender and lender.argument.writes:
+            lender.write(data[: lender.spec.nbytes])
+        return words[start:]
 
 
 @cache
@@ -73,7 +70,7 @@ def trusted_kernels() -> frozenset[int]:
     return frozenset(map(id, Registry.builtin()))
 
 
-def guard(info: DeviceInfo, step: Step, checks: Checks) -> Guarded:
+def _guard(info: DeviceInfo, step: Step, checks: Checks) -> tuple[Instrumented, Seat, int | None]:
     kernel, program = step.origin.kernel, step.program
     if info.kind == "software" and (nbytes := _thread_bytes(program)) > MAX_SOFTWARE_THREAD_BYTES:
         raise DeviceError(
@@ -83,7 +80,7 @@ def guard(info: DeviceInfo, step: Step, checks: Checks) -> Guarded:
     reason = f"it uses all {info.max_bindings} buffers that the device allows, and each is too large to share a binding"
     for seat, place in _seats(info, step):
         try:
-            return Guarded(instrumented(kernel, program.spirv, seat, checks), seat, place)
+            return instrumented(kernel, program.spirv, seat, checks), seat, place
         except UntraceableAccessError as error:
             reason = str(error)
     raise UncheckableError(f"{kernel.label} cannot run in checked mode: {reason}")
@@ -96,16 +93,12 @@ def instrumented(kernel: Kernel, spirv: bytes, seat: Seat, checks: Checks) -> In
     return instrument(spirv, seat, len(pointer_names(kernel)), kernel.lines, calls, checks)
 
 
-def pointer_names(kernel: Kernel) -> list[str]:
-    return [each.name for each in kernel.buffers if each.kind == POINTER and each.required]
-
-
 def addresses(step: Step, buffers: Sequence[Buffer]) -> list[int]:
     return [buffers[each.role].address + each.start for each in (step.extras or Extras()).pointers]
 
 
-def inputs_of(step: Step, buffers: Sequence[Buffer], seen: Sequence[int]) -> dict[Hashable, int]:
-    """The size of all that a step binds or points to. `seen` are the addresses that its pointers are given."""
+def _inputs(step: Step, buffers: Sequence[Buffer], seen: Sequence[int]) -> dict[Hashable, int]:
+    """The size of all that a step binds or points to."""
     kernel, specs = step.origin.kernel, step.origin.specs
     inputs: dict[Hashable, int] = {("length", step.program.bindings - 1): kernel.push_size}  # if that is in a buffer
     inputs |= {("length", block.binding): block.size for block in kernel.blocks}
@@ -115,10 +108,8 @@ def inputs_of(step: Step, buffers: Sequence[Buffer], seen: Sequence[int]) -> dic
         inputs["length", buffer.binding] = min(spec.nbytes, 2**32 - 4)
         if buffer.is_texture:
             inputs |= {("size", buffer.binding, axis): size for axis, size in enumerate((*spec.shape[-2::-1], 1))}
-    for number, (name, real, given) in enumerate(
-        zip(pointer_names(kernel), addresses(step, buffers), seen, strict=True)
-    ):
-        parts = (specs[name].nbytes, *divmod(real, 2**32), *divmod(given, 2**32))
+    for number, (name, real) in enumerate(zip(pointer_names(kernel), addresses(step, buffers), strict=True)):
+        parts = (specs[name].nbytes, *divmod(real, 2**32), *divmod(seen[number], 2**32))
         inputs |= {("pointer", number, part): value for part, value in enumerate(parts)}
     return inputs
 

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -77,21 +77,13 @@ class Profile:
     @property
     def totals(self) -> list[Total]:
         """One entry for each configuration of each kernel, the one that took longest first."""
-        groups: dict[object, list[Event]] = {}
+        totals: dict[object, Total] = {}
         for event in self.events:
-            groups.setdefault((event.kernel, repr(event.constants)), []).append(event)
-        totals = [
-            Total(
-                first.kernel,
-                1 + len(rest),
-                sum(each.duration for each in events),
-                sum(each.nbytes for each in events),
-                first.constants,
-            )
-            for events in groups.values()
-            for first, *rest in [events]
-        ]
-        return sorted(totals, key=lambda total: -total.seconds)
+            key = event.kernel, repr(event.constants)
+            old = totals.get(key) or Total(event.kernel, 0, 0.0, 0, event.constants)
+            seconds, nbytes = old.seconds + event.duration, old.nbytes + event.nbytes
+            totals[key] = replace(old, calls=old.calls + 1, seconds=seconds, nbytes=nbytes)
+        return sorted(totals.values(), key=lambda total: -total.seconds)
 
     @property
     def copy_bandwidth(self) -> float:
@@ -136,9 +128,8 @@ class Profile:
         for event in self.events:
             kernel = event.kernel
             details: dict[str, Any] = {"variant": kernel.variant, "dtype": kernel.dtype, "bytes": event.nbytes}
-            details |= (
-                {"constants": {name: str(value) for name, value in event.constants.items()}} if event.constants else {}
-            )
+            if event.constants:
+                details["constants"] = {name: str(value) for name, value in event.constants.items()}
             times = {"ts": round(event.start * 1e6, 3), "dur": round(event.duration * 1e6, 3)}
             events.append({"ph": "X", "name": kernel.name, "cat": kernel.domain, **times, **track, "args": details})
         write_atomically(Path(path), json.dumps({"displayTimeUnit": "ns", "traceEvents": events}).encode())

@@ -6,60 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hostrt.backends.protocol import Backend, Bytes, Extras, Step
+from hostrt.backends.protocol import Backend, Extras, Step
 from hostrt.errors import KernelFaultError
-from hostrt.integers import ceil_div, round_up
+from hostrt.integers import ceil_div
 from hostrt.registry import Buffer
 from hostrt.registry.expression import evaluate, parse
-from hostrt.registry.kernel import DTYPES, POINTER
+from hostrt.registry.kernel import DTYPES
 from hostrt.registry.layout import STRUCT, Layout
-from hostrt.runtime.debug.guarded import pointer_names
+from hostrt.runtime.debug.contents import Contents
 from hostrt.runtime.spec import CHANNELS_LAST, TensorSpec
 
 MAX_LISTED_ELEMENTS = 5
 # A byte that keeps both of these was not written, whatever values the kernel writes.
 _PATTERNS = (0xFD, 0x02)
-
-
-class _Output:
-    """The bytes of one argument that a step writes."""
-
-    def __init__(self, backend: Backend, step: Step, buffers: Sequence[Any], argument: Buffer) -> None:
-        kernel, extras = step.origin.kernel, step.extras or Extras()
-        self.argument, self.spec, self._backend = argument, step.origin.specs[argument.name], backend
-        if argument.kind == POINTER:
-            role, self._start, *_ = extras.pointers[pointer_names(kernel).index(argument.name)]
-        else:
-            role = step.roles[place := kernel.bound_buffers.index(argument)]
-            self._start = next((offset for at, offset, _ in extras.ranges if at == place), 0)
-        self._memory = buffers[role]
-
-    def read(self) -> Bytes:
-        return self._storage()[self._start :][: self.spec.nbytes]
-
-    def write(self, data: Bytes | int) -> None:
-        stored = self._storage()
-        stored[self._start :][: self.spec.nbytes] = data
-        self._move(stored, to_device=True)
-
-    def _storage(self) -> Bytes:
-        self._move(stored := np.empty(round_up(self._start + self.spec.nbytes, 4), np.uint8), to_device=False)
-        return stored
-
-    def _move(self, data: Bytes, *, to_device: bool) -> None:
-        backend = self._backend
-        if not self.argument.is_texture:
-            (backend.upload if to_device else backend.download)(self._memory, data)
-            return
-        staging = backend.allocate_native(data.nbytes)
-        try:
-            if to_device:
-                backend.upload(staging, data)
-            backend.copy_image(self._memory, staging, to_image=to_device)
-            if not to_device:
-                backend.download(staging, data)
-        finally:
-            backend.release_native(staging)
 
 
 def broken_promise(
@@ -69,7 +28,7 @@ def broken_promise(
     kernel = step.origin.kernel
     if not any(each.overwrites for each in kernel.buffers) or not _is_whole(step, values := _sizing_values(step)):
         return None
-    outputs = [_Output(backend, step, buffers, each) for each in kernel.buffers if each.writes]
+    outputs = [Contents(backend, step, buffers, each) for each in kernel.buffers if each.writes]
     before = [each.read() for each in outputs]
     kept = {each: np.ones(each.spec.nbytes, bool) for each in outputs if each.argument.overwrites}
     for pattern in _PATTERNS:

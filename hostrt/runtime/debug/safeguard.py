@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from hostrt.backends.protocol import Backend, Buffer, Recording, Segment, Step, Timings
 from hostrt.errors import Error
 from hostrt.runtime.debug.faults import explain
-from hostrt.runtime.debug.guarded import Guarded, UncheckableError, addresses, guard, inputs_of, trusted_kernels
+from hostrt.runtime.debug.guarded import Guarded, UncheckableError, addresses, trusted_kernels
 from hostrt.runtime.plan import schedule
 from hostrt.runtime.storage import Storage
 from hostrt.spirv.guards import Checks
+from hostrt.spirv.guards.report import Instrumented, Words
 
 CHECKS = Checks(is_safeguard=True, watches_loops=True)
 # Past this many, the reports are read and dropped.
@@ -23,26 +25,23 @@ class _Report:
     """The buffer that tells a guarded step its sizes, and that keeps its faults until the host looks."""
 
     def __init__(self, backend: Backend, guarded: Guarded, step: Step, buffers: Sequence[Buffer]) -> None:
-        self.guarded, self._backend, self._origin = guarded, backend, step.origin
-        self.program = guarded.step(step, 0).program
-        self._addresses = addresses(step, buffers)
-        blank = guarded.module.blank_report(inputs_of(step, buffers, self._addresses), 0)
-        self._blank = np.concatenate([guarded.front(backend, step, buffers), blank])
-        if guarded.place is None:
-            self.storage = Storage(backend.allocate_mapped(self._blank.nbytes), backend.release_mapped)
-        else:
-            self.storage = Storage(backend.allocate(self._blank.nbytes), backend.release)
-        backend.upload(self.storage.buffer, self._blank.view(np.uint8))
+        self.program, self._backend = guarded.program, backend
+        self._explain = partial(_error, guarded.module, step, addresses(step, buffers))
+        self._blank = guarded.module.blank_report(guarded.inputs, 0).view(np.uint8)
+        self.storage = Storage(backend.allocate_mapped(self._blank.nbytes), backend.release_mapped)
+        backend.upload(self.storage.buffer, self._blank)
 
     def take_error(self) -> Error | None:
-        words = np.empty_like(self._blank)
-        self._backend.download(self.storage.buffer, words.view(np.uint8))
-        if (fault := self.guarded.module.fault(words[self.guarded.seat.start :])) is None:
-            return None
-        self._backend.upload(self.storage.buffer, self._blank.view(np.uint8))
-        # Real addresses do not show which of several pointers a wild one came from.
-        known = self._addresses if len(self._addresses) == 1 else []
-        return explain(fault, self._origin.kernel, self._origin.specs, known)
+        self._backend.download(self.storage.buffer, data := np.empty_like(self._blank))
+        if error := self._explain(data.view(np.uint32)):
+            self._backend.upload(self.storage.buffer, self._blank)
+        return error
+
+
+def _error(module: Instrumented, step: Step, real: Sequence[int], report: Words) -> Error | None:
+    """Real addresses do not show which of several pointers a wild one came from."""
+    fault = module.fault(report)
+    return fault and explain(fault, step.origin.kernel, step.origin.specs, real if len(real) == 1 else [])
 
 
 class _Work(NamedTuple):
@@ -137,11 +136,7 @@ class Safeguard:
             *(addresses(step, buffers) if step.extras else ()),
         )
         if (report := self._reports.get(key)) is None:
-            try:
-                guarded = guard(self._backend.info, step, CHECKS)
-            except UncheckableError:
-                return None
-            if guarded.place is not None:
+            if (guarded := self._guarded(step, buffers)) is None or guarded.lender:
                 return None
             if len(self._reports) >= MAX_REPORTS:
                 self._read()
@@ -151,18 +146,18 @@ class Safeguard:
 
     def _run_alone(self, step: Step, buffers: Sequence[Buffer], timings: Timings | None) -> None:
         """The report may share a binding, behind a copy of its buffer. That makes the host wait."""
-        backend, guarded = self._backend, None
-        if id(step.origin.kernel) not in trusted_kernels():
-            with suppress(UncheckableError):
-                guarded = guard(backend.info, step, CHECKS)
-        if guarded is None:
-            backend.run(schedule([step], step.work), buffers, timings)
+        if id(step.origin.kernel) in trusted_kernels() or (guarded := self._guarded(step, buffers)) is None:
+            self._backend.run(schedule([step], step.work), buffers, timings)
             return
-        report = _Report(backend, guarded, step, buffers)
-        self._expect({report: None})
-        backend.run(schedule([guarded.step(step, len(buffers))], step.work), [*buffers, report.storage.buffer], timings)
-        guarded.copy_back(backend, step, buffers, report.storage.buffer)
-        self._read()
+        self._expect({})
+        self._read()  # since earlier faults come first
+        error = _error(guarded.module, step, addresses(step, buffers), guarded.run(step, timings))
+        self._error = self._error or error
+
+    def _guarded(self, step: Step, buffers: Sequence[Buffer]) -> Guarded | None:
+        with suppress(UncheckableError):
+            return Guarded(self._backend, step, buffers, CHECKS)
+        return None
 
     def _expect(self, reports: dict[_Report, None]) -> None:
         self._unread |= reports

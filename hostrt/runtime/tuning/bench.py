@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,11 +62,8 @@ class Bench:
         self._starts = {name: value for name, value in self._arguments.items() if name in written and value is not None}
         made = [buffer.name for buffer in dispatch.kernel.buffers if buffer.writes and buffer.name not in self._starts]
         self._expected = self._from_reference(default, dispatch) if options.get("reference") is not None else None
-        inferred = {
-            each.name: dispatch.launch.values[each.name]
-            for each in default.scalars
-            if each.name in dispatch.launch.values
-        }
+        values = dispatch.launch.values
+        inferred = {each.name: values[each.name] for each in default.scalars if each.name in values}
         self.implied = [*made, *(name for name in inferred if name not in self._arguments)]
         self.implied += [name for name in self._arguments if self._is_implied(name, first, dispatch)]
         self._used: tuple[dict[str, Any], Arrays | None] | None = None
@@ -77,16 +75,11 @@ class Bench:
     def prepare(self, trial: Trial[Configuration]) -> Work | None:
         """It must give the right outputs from their given start, and also where they hold an earlier call's data."""
 
-        def work(start: Callable[[], None], starts: Mapping[str, Any] = self._starts) -> None:
+        def work(starts: Mapping[str, Any] = self._starts) -> Callable[[], object]:
             for name, copy in self._copies.items():
                 copy.copy_from(starts[name])
-            start()
-            self._device.queue.run(
-                on_views(self._device.plans, dispatch.plan, tensors), [each.storage for each in tensors]
-            )
-
-        def outputs_from(starts: Mapping[str, Any]) -> Arrays:
-            return self._outputs(lambda: work(lambda: None, starts))
+            plan = on_views(self._device.plans, dispatch.plan, tensors)
+            return partial(self._device.queue.run, plan, [each.storage for each in tensors])
 
         try:
             dispatch, tensors = self._plan(trial.configuration, allocates=False)
@@ -96,15 +89,16 @@ class Bench:
         try:
             if self._output_specs(trial.configuration) != self._output_specs(self._first):
                 raise AssertionError("a call would give outputs of other shapes than the default's")
-            outputs = outputs_from(self._starts)
+            outputs = self._outputs(work, self._starts)
             self._expected = self._expected or outputs
-            self._compare_all(outputs, self._expected)
+            self._compare(outputs, self._expected)
             if self._used is None:
                 self._used = (starts := self._used_starts(trial.configuration.kernel, outputs)), None
                 with suppress(KernelFaultError):  # then it is not meant to run on such data
-                    self._used = starts, outputs_from(starts)
+                    self._used = starts, self._outputs(work, starts)
             elif self._used[1] is not None:
-                self._compare_all(outputs_from(self._used[0]), self._used[1], ", if it starts with other contents")
+                again = self._outputs(work, self._used[0])
+                self._compare(again, self._used[1], ", if it starts with other contents")
         except DeviceLostError:
             raise
         except (AssertionError, KernelFaultError, DeviceError) as error:
@@ -159,36 +153,24 @@ class Bench:
         dispatch, _, tensors = self._device.plans.untuned().for_dispatch(kernel, self._threads, arguments, allocates)
         return dispatch, tensors
 
-    def _outputs(self, run: Callable[[], None]) -> Arrays:
+    def _outputs(self, work: Callable[..., Any], starts: Mapping[str, Any]) -> Arrays:
         """Of a plain run. A checked one comes first, since a tile that does not suit the sizes may go out of bounds."""
         checker = Checker(is_strict=self._device.checked == STRICT, is_default=False)
         self._device.queue.watch(checker)
         try:
             with suppress(UncheckableError), checked_by(checker), holding_promises():
-                run()
+                work(starts)()
                 self._device.wait()
         finally:
-            checker.close(self._device.queue.guard.backend)
+            checker.active = False
         with checked_by(None):
-            run()
+            work(starts)()
             return {name: copy.numpy() for name, copy in self._copies.items()}
-
-    def _compare_all(self, outputs: Arrays, expected: Arrays, remark: str = "") -> None:
-        try:
-            for name, wanted in expected.items():
-                got = outputs[name]
-                self._compare(name, got.reshape(wanted.shape) if got.size == wanted.size else got, wanted)
-        except AssertionError as error:
-            raise AssertionError(f"{error}{remark}") from None
 
     def _zeros(self, like: Shaped) -> Any:
         if like.spec.is_texture:
-            return Texture(
-                self._device,
-                self._device.queue.allocate(like.spec),
-                like.spec,
-                like.ndim == len(like.spec.shape) and isinstance(like, Texture),
-            )
+            has_channel_axis = isinstance(like, Texture) and like.ndim == len(like.spec.shape)
+            return Texture(self._device, self._device.queue.allocate(like.spec), like.spec, has_channel_axis)
         blank = self._device.zeros(like.shape, like.dtype, layout=like.layout)
         return Tensor(self._device, blank.storage, like.spec)
 
@@ -198,15 +180,20 @@ class Bench:
         function = reference if callable(reference) else lambda: reference
         return expected_outputs("autotune", kernel, function, {**dispatch.launch.values, **self._arguments, **arrays})
 
-    def _compare(self, name: str, got: NDArray[Any], wanted: NDArray[Any]) -> None:
+    def _compare(self, outputs: Arrays, expected: Arrays, remark: str = "") -> None:
         """The absolute tolerance defaults to the relative one of the largest value, since sums cancel."""
-        if got.dtype.names and wanted.dtype.names:
-            for field in wanted.dtype.names:
-                self._compare(f"{name}.{field}", got[field], wanted[field])
-            return
-        rtol, atol = self._options.get("rtol"), self._options.get("atol")
-        rtol = LENIENCE * TOLERANCES.get(got.dtype.name, (0.0, 0.0))[0] if rtol is None else rtol
-        if atol is None:
-            values = np.abs(wanted.astype(np.float64))
-            atol = rtol * float(values.max(initial=0, where=np.isfinite(values)))
-        assert_matches(got, wanted, name=name, rtol=rtol, atol=atol)
+        for name, wanted in expected.items():
+            got = outputs[name].reshape(wanted.shape) if outputs[name].size == wanted.size else outputs[name]
+            if got.dtype.names and (fields := wanted.dtype.names):
+                ours, theirs = ({f"{name}.{field}": each[field] for field in fields} for each in (got, wanted))
+                self._compare(ours, theirs, remark)
+                continue
+            rtol, atol = self._options.get("rtol"), self._options.get("atol")
+            rtol = LENIENCE * TOLERANCES.get(got.dtype.name, (0.0, 0.0))[0] if rtol is None else rtol
+            if atol is None:
+                values = np.abs(wanted.astype(np.float64))
+                atol = rtol * float(values.max(initial=0, where=np.isfinite(values)))
+            try:
+                assert_matches(got, wanted, name=name, rtol=rtol, atol=atol)
+            except AssertionError as error:
+                raise AssertionError(f"{error}{remark}") from None

@@ -78,10 +78,8 @@ def _configurations(rivals: Sequence[Kernel], fixed: Mapping[str, Any]) -> list[
         free = [each for each in kernel.constants if each.tune and each.id is not None and each.name not in fixed]
         choices = itertools.product(*(dict.fromkeys((each.default, *each.tune)) for each in free))
         for values in itertools.islice(choices, MAX_CONFIGURATIONS + 1):
-            changes = sum(value != each.default for each, value in zip(free, values, strict=True))
-            found.append(
-                (changes, Configuration(kernel, {each.name: value for each, value in zip(free, values, strict=True)}))
-            )
+            constants = {each.name: value for each, value in zip(free, values, strict=True)}
+            found.append((sum(constants[each.name] != each.default for each in free), Configuration(kernel, constants)))
     if len(found) > MAX_CONFIGURATIONS:
         raise ArgumentError(
             f"autotune: {rivals[0].name} has more than {MAX_CONFIGURATIONS:,} configurations; fix some constants"

@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -13,8 +13,8 @@ from hostrt.runtime.debug.bandwidth import warm_up
 from hostrt.runtime.debug.checked import checked_by
 
 T = TypeVar("T")
-# Runs a configuration once. It first calls what it is given, when its inputs are ready and the clock may start.
-Work = Callable[[Callable[[], None]], object]
+# Readies a configuration's inputs, and gives the call to time.
+Work = Callable[[], Callable[[], object]]
 
 # Each timing is the median of as many runs as fit in this long, within these bounds.
 SECONDS_PER_TIMING, MIN_RUNS, MAX_RUNS = 0.05, 3, 25
@@ -39,10 +39,7 @@ def deadline_of(budget: object) -> float:
 
 
 def race(
-    device: Any,
-    configurations: Iterable[T],
-    prepare: Callable[[Trial[T]], Work | None],
-    deadline: float,
+    device: Any, configurations: Iterable[T], prepare: Callable[[Trial[T]], Work | None], deadline: float
 ) -> tuple[Trial[T] | None, list[Trial[T]]]:
     """The winner, and all that were tried. The first configuration is the default, and is tried whatever the time.
 
@@ -59,12 +56,8 @@ def race(
     if not timed:
         return None, trials
     first, *others = timed
-    finalists = [
-        first,
-        *sorted((each for each in others if each[0].seconds < first[0].seconds), key=lambda each: each[0].seconds)[
-            :FINALISTS
-        ],
-    ]
+    others.sort(key=lambda each: each[0].seconds)
+    finalists = [first, *(each for each in others[:FINALISTS] if each[0].seconds < first[0].seconds)]
     rounds = [[_seconds(device, work) for _, work in finalists] for _ in range(FINAL_ROUNDS * (len(finalists) > 1))]
     for (trial, _), times in zip(finalists, zip(*rounds, strict=True), strict=False):
         trial.seconds = statistics.median(times)
@@ -75,7 +68,7 @@ def race(
 def _seconds(device: Any, work: Work, *, warms: bool = False) -> float:
     with checked_by(None):
         if warms and device.info.kind != "software":
-            warm_up(lambda: work(lambda: None), device.wait)
+            warm_up(lambda: work()(), device.wait)
         started = time.perf_counter()
         times = [_once(device, work)]  # which may compile
         while len(times) <= MIN_RUNS or (len(times) <= MAX_RUNS and time.perf_counter() - started < SECONDS_PER_TIMING):
@@ -85,13 +78,10 @@ def _seconds(device: Any, work: Work, *, warms: bool = False) -> float:
 
 def _once(device: Any, work: Work) -> float:
     """By the device's clock, or if it has none by the host's."""
-    with ExitStack() as stack:
-        starts: list[Any] = []
-
-        def start() -> None:
-            device.wait()
-            starts.append(stack.enter_context(device.profile()) if device.info.timestamp_ns else time.perf_counter())
-
-        work(start)
+    run = work()
+    device.wait()
+    with device.profile() if device.info.timestamp_ns else nullcontext() as profile:
+        started = time.perf_counter()
+        run()
         device.wait()
-    return float(starts[0].seconds if device.info.timestamp_ns else time.perf_counter() - starts[0])
+    return float(profile.seconds) if profile else time.perf_counter() - started

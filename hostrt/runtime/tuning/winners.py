@@ -1,5 +1,6 @@
 """The configurations that won on a device, one small file each in the cache."""
 
+import glob
 import hashlib
 import json
 import math
@@ -34,10 +35,8 @@ def digest(kernel: Kernel) -> str:
 def load(info: DeviceInfo, subject: object) -> dict[str, Any]:
     """The winners of one kernel, or of the operators, by their keys. Damaged files are left out."""
     folder, found = _folder(info, subject), {}
-    paths: list[Path] = []
-    with suppress(OSError):
-        paths += folder.iterdir()
-    for path in {*paths, *(each for each in _unsaved if each.parent == folder)}:
+    stored = [folder / name for name in glob.glob("*.json", root_dir=folder)]  # which raises no OSError
+    for path in {*stored, *(each for each in _unsaved if each.parent == folder)}:
         with suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
             entry = json.loads(_unsaved.get(path) or path.read_bytes())
             if entry["checksum"] == _checksum(entry["key"], entry["winner"]):

@@ -10,7 +10,7 @@ from hostrt.spirv.guards.locations import Locations
 from hostrt.spirv.guards.matrices import footprint
 from hostrt.spirv.guards.races import Races
 from hostrt.spirv.guards.report import ARRAY, DETAILS, SHARED, Site
-from hostrt.spirv.guards.rewriter import Rewriter
+from hostrt.spirv.guards.rewriter import Rewriter, Verdict
 from hostrt.spirv.module import Instruction
 
 _WRAPPER_MEMBER = "data"  # of the struct that Slang puts around an array that has a layout
@@ -34,7 +34,7 @@ class ArrayGuards:
         site = Site(ARRAY, place, access.action, name)
         sites = [rewriter.site(site), *(races.sites(site._replace(kind=SHARED)) if races else [])]
 
-        def body(code: Function, values: list[int], operands: list[int]) -> int | None:
+        def body(code: Function, values: list[int], operands: list[int]) -> Verdict:
             root = access.root if is_global else values[-1]
             indices = [code.as_word(each, rewriter.types[each]) for each in values[len(sites) :][: len(indexed)]]
             inside = self._check(code, values[0], [(indices[at], indexed[at][1], at) for at in doubtful])
@@ -48,12 +48,12 @@ class ArrayGuards:
                 rewriter.check(code, fits, values[0], last, length, code.number(0))
                 inside = code.all(inside, fits)
 
-            def words() -> list[int]:
+            def pointer() -> int:
                 if races:
                     races.mark(code, access, chain, operands, area, [*values[1:3], *indices[: DETAILS - 1]])
-                return [code.value(Op.ACCESS_CHAIN, access.pointer_type, root, *chain), *operands, *access.literals]
+                return code.value(Op.ACCESS_CHAIN, access.pointer_type, root, *chain)
 
-            return code.only_if(inside, op, access.result_type, words)
+            return inside, pointer
 
         values = [*sites, *(index for index, _ in indexed), *[access.root] * (not is_global)]
         rewriter.guard(access, (is_global and access.root, shape, tuple(doubtful)), values, body)

@@ -5,10 +5,10 @@ from functools import partial
 from hostrt.spirv.accesses import MATRIX_OPS, Access
 from hostrt.spirv.builder import Function
 from hostrt.spirv.codes import Decoration, Op, Storage
-from hostrt.spirv.explicit_layout import Index, Place, follow, size_of
+from hostrt.spirv.explicit_layout import follow, size_of
 from hostrt.spirv.guards.matrices import footprint
 from hostrt.spirv.guards.report import BUFFER, MATRIX, POINTER, Site
-from hostrt.spirv.guards.rewriter import Rewriter
+from hostrt.spirv.guards.rewriter import Rewriter, Verdict
 from hostrt.spirv.narrow import narrow_elements
 
 
@@ -23,13 +23,13 @@ class BufferGuards:
         if access.root not in self._variables:  # a function's parameter, which was checked at the call
             return
         place, indices = follow(rewriter.module, access.root, access.chain)
-        if indices and indices[-1] in self._narrow and place.size == place.steps[-1].stride == 4:
+        shift = 0  # which turns the index of a narrow element into that of its word
+        if indices and indices[-1] in self._narrow and not place.members[-1] and place.size == place.strides[-1] == 4:
             indices[-1], shift = self._narrow[indices[-1]]
-            place = Place((*place.steps[:-1], Index(None, 4 >> shift, shift)), place.offset, 4 >> shift)
-        binding = rewriter.module.decorations(access.root)[Decoration.BINDING][0]
-        strides = [step.stride for step in place.steps if step.member is None]
+            place = place._replace(strides=(*place.strides[:-1], 4 >> shift), size=4 >> shift)
+        binding, strides = rewriter.module.decorations(access.root)[Decoration.BINDING][0], place.strides
 
-        def body(code: Function, values: list[int], operands: list[int]) -> int | None:
+        def body(code: Function, values: list[int], operands: list[int]) -> Verdict:
             words = [code.as_word(each, rewriter.types[each]) for each in values[1:]]
             # The access ends `reach` bytes after the start of the item that its first index picks.
             (index, stride), *inner = [*zip(words, strides, strict=True)] or [(code.number(0), 1)]
@@ -43,23 +43,26 @@ class BufferGuards:
             )
             rewriter.check(code, inside, values[0], index, reach)
 
-            def guarded() -> list[int]:
-                pointer = _chain(code, access, place, [code.index_if(inside, each) for each in words])
-                return [pointer, *operands, *access.literals]
+            def pointer() -> int:
+                remaining = (code.index_if(inside, each) for each in words)
+                chain = [member or next(remaining) for member in place.members]
+                if shift:
+                    chain[-1] = code.compute(Op.SHIFT_RIGHT_LOGICAL, chain[-1], code.number(shift))
+                return code.value(Op.ACCESS_CHAIN, access.pointer_type, access.root, *chain)
 
-            return code.only_if(inside, op, access.result_type, guarded)
+            return inside, pointer
 
         kind, shape = MATRIX if op in MATRIX_OPS else BUFFER, (strides[0] if strides else 1, place.size)
         site = rewriter.site(Site(kind, rewriter.places[access.instruction], access.action, binding, shape))
-        rewriter.guard(access, (access.root, place), [site, *indices], body)
+        rewriter.guard(access, (access.root, place, shift), [site, *indices], body)
 
     def guard_pointer(self, access: Access) -> None:
         """Translates an address, since checked mode makes them up so that each shows which argument it came from."""
-        rewriter, module, op = self._rewriter, self._rewriter.module, access.instruction.op
+        rewriter, module = self._rewriter, self._rewriter.module
         size = size_of(module, module.target(access.pointer_type))
         pair = module.intern(Op.TYPE_VECTOR, rewriter.uint, 2)
 
-        def body(code: Function, values: list[int], operands: list[int]) -> int | None:
+        def body(code: Function, values: list[int], operands: list[int]) -> Verdict:
             low, high = code.words_of(values[1], pair)
             nbytes, zero, one = self._size(code, access, operands, size), code.number(0), code.number(1)
             inside, base_high, base_low, offset = code.test(Op.LOGICAL_NOT, code.all()), zero, zero, zero
@@ -80,8 +83,7 @@ class BufferGuards:
             real_low = code.add(base_low, offset)
             carry = code.select(code.test(Op.U_LESS_THAN, real_low, offset), one, zero)
             real = code.value(Op.COMPOSITE_CONSTRUCT, pair, real_low, code.add(base_high, carry))
-            pointer = code.value(Op.BITCAST, access.pointer_type, real)
-            return code.only_if(inside, op, access.result_type, lambda: [pointer, *operands, *access.literals])
+            return inside, lambda: code.value(Op.BITCAST, access.pointer_type, real)
 
         site = rewriter.site(Site(POINTER, rewriter.places[access.instruction], access.action, shape=(1, size)))
         address = rewriter.compute_before(access.instruction, Op.BITCAST, pair, access.pointer)
@@ -98,11 +100,3 @@ def _usable(code: Function, length: int, size: int) -> int:
     if size % 4:
         return length
     return code.compute(Op.BITWISE_AND, code.add(length, code.number(3)), code.number(2**32 - 4))
-
-
-def _chain(code: Function, access: Access, place: Place, indices: list[int]) -> int:
-    chain, remaining = [], iter(indices)
-    for step in place.steps:
-        index = next(remaining) if step.member is None else code.number(step.member)
-        chain.append(code.compute(Op.SHIFT_RIGHT_LOGICAL, index, code.number(step.shift)) if step.shift else index)
-    return code.value(Op.ACCESS_CHAIN, access.pointer_type, access.root, *chain)

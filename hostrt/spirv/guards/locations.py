@@ -93,12 +93,11 @@ class Locations:
             return variable not in self._split
         return kind.op not in (Op.TYPE_STRUCT, Op.TYPE_ARRAY, Op.TYPE_MATRIX)
 
-    def _leaves(self, variable: int, kind: Instruction) -> Iterator[Instruction]:
+    def _leaves(self, variable: int, kind: Instruction) -> list[Instruction]:
         if self._is_leaf(variable, kind):
-            yield kind
-            return
-        for part in kind.words[1:] if kind.op == Op.TYPE_STRUCT else kind.words[1:2]:
-            yield from self._leaves(variable, self._module.definitions[part])
+            return [kind]
+        parts = kind.words[1:] if kind.op == Op.TYPE_STRUCT else kind.words[1:2]
+        return [leaf for part in parts for leaf in self._leaves(variable, self._module.definitions[part])]
 
     def _bytes(self, kind: Instruction) -> int:
         """As the compiler counts them for a kernel's shared memory."""

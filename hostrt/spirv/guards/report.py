@@ -5,7 +5,6 @@ shadows of the workgroups' shared memory follow. All but the inputs starts as ze
 """
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -93,8 +92,7 @@ class Shadow(NamedTuple):
         return thread, self.sites[number - 1] if number else None
 
 
-@dataclass(frozen=True)
-class Instrumented:
+class Instrumented(NamedTuple):
     """A guarded module, and the means to write and read its report."""
 
     spirv: bytes

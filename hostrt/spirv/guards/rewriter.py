@@ -10,7 +10,9 @@ from hostrt.spirv.module import Instruction, Module
 
 # Writes the body of a function, given its values, and gives its result.
 Body = Callable[[Function, list[int]], int | None]
-AccessBody = Callable[[Function, list[int], list[int]], int | None]
+# Whether an access may happen, and what then writes the code for its pointer.
+Verdict = tuple[int, Callable[[], int]]
+AccessBody = Callable[[Function, list[int], list[int]], Verdict]
 
 _VULKAN_MEMORY_MODEL, _RANK_SHIFT = 3, 24
 
@@ -42,9 +44,8 @@ class Rewriter:
 
     def private(self, initial: int = 0) -> int:
         """A new word of each thread's."""
-        pointer = self.module.intern(Op.TYPE_POINTER, Storage.PRIVATE, self.uint)
         variable = self.module.add_variable(self.uint, Storage.PRIVATE, self.number(initial))
-        self.types[variable] = pointer
+        self.types[variable] = self.module.definitions[variable].words[0]
         return variable
 
     def input(self, code: Function, *key: Hashable) -> int:
@@ -85,15 +86,17 @@ class Rewriter:
         return result
 
     def guard(self, access: Access, key: Hashable, values: Sequence[int], body: AccessBody) -> None:
-        """As `replace`. `body` also gets the access's operands, of which scopes and layouts must stay constants."""
-        fixed = tuple(each if self.is_constant(each) else None for each in access.operands)
+        """As `replace`. Those of the access's operands that are constants stay so, as scopes and layouts must."""
+        op, fixed = access.instruction.op, tuple(each if self.is_constant(each) else None for each in access.operands)
         passed = [each for each, constant in zip(access.operands, fixed, strict=True) if constant is None]
 
         def with_operands(code: Function, parameters: list[int]) -> int | None:
             rest = iter(parameters[len(values) :])
-            return body(code, parameters[: len(values)], [each or next(rest) for each in fixed])
+            operands = [each or next(rest) for each in fixed]
+            inside, pointer = body(code, parameters[: len(values)], operands)
+            return code.only_if(inside, op, access.result_type, lambda: [pointer(), *operands, *access.literals])
 
-        whole = (key, access.instruction.op, access.pointer_type, fixed, access.literals)
+        whole = (key, op, access.pointer_type, fixed, access.literals)
         self.replace(access.instruction, access.result_type, whole, [*values, *passed], with_operands)
 
     def is_constant(self, value: int) -> bool:

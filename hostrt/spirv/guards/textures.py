@@ -1,10 +1,12 @@
 """Guards for the texels that a kernel names by their coordinates. Sampling cannot leave a texture."""
 
+from functools import partial
+
 from hostrt.spirv.accesses import READS, WRITES, Access, UntraceableAccessError
 from hostrt.spirv.builder import Function
 from hostrt.spirv.codes import DERIVED_POINTERS, Decoration, Op
 from hostrt.spirv.guards.report import TEXTURE, Site
-from hostrt.spirv.guards.rewriter import Rewriter
+from hostrt.spirv.guards.rewriter import Rewriter, Verdict
 from hostrt.spirv.module import Instruction
 
 _LOD, _OFFSETS = 2, 8 | 16  # image operands
@@ -21,11 +23,9 @@ class TextureGuards:
         kind, _, image, coordinate, sample = self._makers[access.root].words
         variable, _ = self._source(image)
 
-        def body(code: Function, values: list[int], operands: list[int]) -> int | None:
-            def words() -> list[int]:
-                return [code.value(Op.IMAGE_TEXEL_POINTER, kind, variable, values[1], sample), *operands]
-
-            return code.only_if(self._check(code, variable, values), access.instruction.op, access.result_type, words)
+        def body(code: Function, values: list[int], operands: list[int]) -> Verdict:
+            pointer = partial(code.value, Op.IMAGE_TEXEL_POINTER, kind, variable, values[1], sample)
+            return self._check(code, variable, values), pointer
 
         site = self._site(access.instruction, access.action, variable)
         self._rewriter.guard(access, variable, [site, coordinate], body)
