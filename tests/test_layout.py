@@ -50,7 +50,7 @@ OF_LIBRARIES = {"_asdict", "_fields", "_replace", "_SubParsersAction", "_functor
 OF_LIBRARIES |= {"_C", "_schema", "_AutoDispatchBelowAutograd", "_after_autograd_keyset", "_current_graph_task_id"}
 OF_LIBRARIES |= {"_SingleLevelFunction", "_set_fwd_grad_enabled", "_resolve_process_group", "_is_fwd_grad_enabled"}
 OF_LIBRARIES |= {"_current_autograd_node", "_sequence_nr", "_ops", "_version", "_get_sequence_nr", "_base"}
-OF_LIBRARIES |= {"_buffers", "_modules", "_parameters", "_forward_hooks", "_forward_pre_hooks"}
+OF_LIBRARIES |= {"_buffers", "_modules", "_parameters", "_forward_hooks", "_forward_pre_hooks", "_execution_engine"}
 MODULES = {path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_bytes()) for path in PACKAGE.rglob("*.py")}
 
 

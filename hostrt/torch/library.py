@@ -5,6 +5,7 @@ hostrt's own, and does what those of PyTorch's operators do. It needs a few of P
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -91,12 +92,24 @@ def next_node() -> int:
 
 def is_in_function() -> bool:
     """Whether this is the forward of an autograd Function, such as a reentrant checkpoint's or a compiled graph's."""
-    return not (torch.is_grad_enabled() or torch._C._is_fwd_grad_enabled())
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
+def has_saved_tensor_hooks() -> bool:
+    """As there are while a non-reentrant checkpoint runs its forward again."""
+    with suppress(RuntimeError), torch.autograd.graph.disable_saved_tensors_hooks("hostrt looks for hooks"):
+        return False
+    return True
+
+
+def hold_during_backward(value: object) -> None:
+    """Keep it alive until this backward pass has ended or failed."""
+    torch.autograd.Variable._execution_engine.queue_callback(lambda: value)  # type: ignore[arg-type]
 
 
 def is_under_no_grad() -> bool:
     """Not so in the forward of an autograd Function, such as a checkpoint's, which turns forward mode off too."""
-    return not torch.is_grad_enabled() and torch._C._is_fwd_grad_enabled()
+    return not (torch.is_grad_enabled() or is_in_function())
 
 
 def is_tracing() -> bool:

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from hostrt.torch import VectorQuantize
 from hostrt.torch.library import ops
+from hostrt.torch.quantize import history
 from tests.torch.layers import LAYERS, Tokenizer, started
 from tests.torch.test_quantize import random
 from tests.torch.test_transforms import CAPTURES
@@ -83,25 +84,87 @@ def test_a_checkpoint_is_told_from_calls_like_it():
     assert_close(gradient(lambda *call: checkpoint(*call, use_reentrant=False)), expected, rtol=0, atol=0)
 
 
+class Twice(torch.autograd.Function):
+    """Its backward reads a saved tensor, which is what makes a non-reentrant checkpoint run again."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(torch.full_like(x, 2))
+        return 2 * x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * ctx.saved_tensors[0]
+
+
+def gradient_of_equal_calls(pattern, reentrant, used=slice(None), layer=None):
+    """Each letter is a way to make the call. With `reentrant` None, there are no checkpoints."""
+    layer, x = layer or started("plain"), (random(40, 4, seed=3) + 2).requires_grad_()
+    layer.decay = 0.1
+
+    def kept(function, reentrant=reentrant):
+        return function if reentrant is None else partial(checkpoint, function, use_reentrant=reentrant)
+
+    def plain(x):
+        return layer(x).loss
+
+    ways = {
+        "p": plain,
+        "c": kept(plain),
+        "n": kept(kept(plain)),
+        "m": kept(kept(plain, None if reentrant is None else not reentrant)),
+        "f": kept(lambda x: plain(Twice.apply(x) / 2)),
+        "e": kept(lambda x: Twice.apply(plain(x))),
+        "2": kept(lambda x: plain(x) + plain(x)),
+        "C": lambda x: torch.compile(layer, backend="aot_eager")(x).loss,
+        "o": lambda x: plain(x + 1),
+        "i": lambda x: torch.inference_mode()(plain)(x).item(),
+    }
+    sum([3**at * ways[each](x) for at, each in enumerate(pattern)][used]).backward()
+    return x.grad
+
+
 @pytest.mark.filterwarnings("ignore:None of the inputs")
 @pytest.mark.parametrize("reentrant", [False, True])
-@pytest.mark.parametrize("pattern", ["cp", "pc", "cpc", "ccp", "np", "nnp", "pnc", "ffp"])
+@pytest.mark.parametrize("pattern", ["cp", "pc", "cpc", "ccp", "np", "nnp", "pnc", "ffp", "fC", "ep", "Ce", "cip"])
 def test_equal_calls_in_and_outside_checkpoints(pattern, reentrant):
-    """Each call is plain, checkpointed, in nested checkpoints, or checkpointed behind a Function."""
+    assert_close(gradient_of_equal_calls(pattern, reentrant), gradient_of_equal_calls(pattern, None))
 
-    class Same(torch.autograd.Function):
-        forward = backward = staticmethod(lambda _, x: x.clone())
 
-    def gradient(checkpointed):
-        layer, x = started("plain"), (random(40, 4, seed=3) + 2).requires_grad_()
-        layer.decay = 0.1
-        ways = {"p": lambda f, x: f(x), "c": checkpointed, "n": lambda f, x: checkpointed(partial(checkpointed, f), x)}
-        ways["f"] = lambda f, x: checkpointed(lambda x: f(Same.apply(x)), x)
-        calls = [ways[each] for each in pattern]
-        sum(3**at * call(lambda x: layer(x).loss, x) for at, call in enumerate(calls)).backward()
-        return x.grad
+@pytest.mark.parametrize(("pattern", "reentrant"), [("ff", True), ("cc", True), ("cc", False), ("mp", True)])
+def test_an_equal_call_that_the_backward_pass_leaves_out(pattern, reentrant):
+    assert_close(*(gradient_of_equal_calls(pattern, each, slice(1)) for each in (reentrant, None)))
 
-    assert_close(gradient(lambda *call: checkpoint(*call, use_reentrant=reentrant)), gradient(lambda f, x: f(x)))
+
+def test_a_checkpoint_that_ends_in_a_function_before_an_equal_compiled_call():
+    with pytest.raises(NotImplementedError, match="rows that several calls with different codes had"):
+        gradient_of_equal_calls("eC", False)
+    assert_close(gradient_of_equal_calls("eC", True), gradient_of_equal_calls("eC", None))
+
+
+@pytest.mark.parametrize("pattern", ["eC", "2"])
+def test_equal_calls_need_no_telling_apart_if_their_codes_are_equal(pattern):
+    layer = VectorQuantize(8, 4, learnable=True, dead_threshold=0)
+    layer(random(100, 4))
+    assert_close(*(gradient_of_equal_calls(pattern, each, layer=layer) for each in (False, None)))
+
+
+@pytest.mark.parametrize(("pattern", "reentrant"), [("cpp", False), ("copp", False), ("foff", True), ("2o", False)])
+def test_an_equal_call_never_stands_in_for_one_that_is_forgotten(monkeypatch, pattern, reentrant):
+    monkeypatch.setattr(history, "MAX_CALLS", 2)
+    with pytest.raises(NotImplementedError, match="only of its last 2 calls"):
+        gradient_of_equal_calls(pattern, reentrant, slice(1))
+
+
+@pytest.mark.filterwarnings("ignore:None of the inputs")
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("pattern", ["c", "f", "e", "n"])
+def test_training_on_one_batch_outlasts_the_history(monkeypatch, pattern, reentrant):
+    monkeypatch.setattr(history, "MAX_CALLS", 2)
+    ours, plain = started("plain"), started("plain")
+    for _ in range(4):
+        expected = gradient_of_equal_calls(pattern, None, layer=plain)
+        assert_close(gradient_of_equal_calls(pattern, reentrant, layer=ours), expected)
 
 
 def test_an_equal_compiled_call_after_a_checkpoint():

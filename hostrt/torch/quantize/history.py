@@ -4,7 +4,9 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 from functools import lru_cache
+from threading import get_ident
 from typing import NoReturn
+from weakref import WeakSet
 
 import torch
 import torch.nn.functional as F
@@ -12,28 +14,35 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from hostrt.integers import ceil_div
+from hostrt.torch import library
 from hostrt.torch.errors import UnsupportedError
-from hostrt.torch.library import backward_position, is_in_function, is_under_no_grad, may_be_at_checkpoint, next_node
 
 # A layer keeps the codes of as many calls as fit in this many bytes, within these bounds.
 MAX_BYTES, MIN_CALLS, MAX_CALLS = 2**25, 2, 64
 # A call is known by about this many values of its input. A GPU need not recompute them bit for bit.
 SAMPLE_SIZE, TOLERANCE = 1024, 1e-3
+# If it did not, the calls that are within this factor of the nearest may as well be the one.
+SLACK = 4
 
 
-@dataclass
+@dataclass(eq=False)
+class _Run:
+    """Where in autograd's graph a call was made, or repeated. Each thread numbers its own nodes."""
+
+    thread: int = field(default_factory=get_ident)
+    next_node: int = field(default_factory=library.next_node)
+    is_in_function: bool = field(default_factory=library.is_in_function)
+    position: tuple[int, int] = field(default_factory=library.backward_position)
+
+
+@dataclass(eq=False)
 class _Call:
     shape: torch.Size
     sample: Tensor
-    codebooks: Tensor
-    without_gradients: bool
-    next_node: int
-    functions: set[int]  # the latest node, each time that it ran in the forward of an autograd Function
-    repeats: dict[int, int] = field(default_factory=dict)  # each backward pass that asked for it, and its node
-
-    def is_after(self, node: int) -> bool:
-        """Whether it surely is. A Function's own node comes before all that its forward does."""
-        return self.next_node > node and not (self.functions and may_be_at_checkpoint())
+    codebooks: Tensor | None  # which the oldest call gives up, while it marks where the history starts
+    without_gradients: bool = field(default_factory=library.is_under_no_grad)
+    first: _Run = field(default_factory=_Run)
+    repeats: WeakSet[_Run] = field(default_factory=WeakSet)  # in the backward passes that are under way
 
 
 _calls = WeakIdKeyDictionary()
@@ -42,46 +51,63 @@ _calls = WeakIdKeyDictionary()
 def remember(owner: Tensor, rows: Tensor, codebooks: Tensor) -> None:
     """`owner` is a buffer of the layer."""
     most = min(max(MAX_BYTES // codebooks.nbytes, MIN_CALLS), MAX_CALLS)
-    calls = _calls.setdefault(owner, deque(maxlen=most))
-    calls.append(_Call(rows.shape, _sample(rows), codebooks.clone(), is_under_no_grad(), next_node(), _function_node()))
+    calls = _calls.setdefault(owner, deque(maxlen=most + 1))
+    calls.append(_Call(rows.shape, _sample(rows), codebooks.clone()))
+    if len(calls) > most:
+        calls[0].codebooks = None
 
 
 def recall(owner: Tensor, rows: Tensor) -> Tensor | None:
-    """Those of the call with the nearest input, or None for a new call, which a gradient's hook makes.
+    """Those of the call that this one repeats, or None for a new call, which a gradient's hook makes."""
+    calls, now = list(_calls.get(owner, ())), _Run()
+    kept = sum(each.codebooks is not None for each in calls)
+    if not (equal := _with_rows(calls, rows)):
+        if library.is_under_no_grad():
+            return None
+        _refuse(f"on rows that none of its last {kept} calls had")
+    is_second = any(run.position == now.position for each in equal for run in each.repeats)
+    found = equal if is_second else _placed(equal, calls[0], now) or equal
+    codebooks = [each.codebooks for each in found if each.codebooks is not None]
+    if len(codebooks) < len(found):
+        _refuse(f"and has the codes only of its last {kept} calls")
+    if not all(each.equal(codebooks[0]) for each in codebooks[1:]):
+        _refuse("twice on the same rows" if is_second else "on rows that several calls with different codes had")
+    library.hold_during_backward(now)
+    for each in found:
+        each.repeats.add(now)
+    return codebooks[0].clone()
 
-    A backward pass meets checkpoints from the latest back, and so takes calls with equal inputs in that order.
-    Those that came after the node that is asking are in no checkpoint that it still has to meet.
-    """
-    sample, (this_pass, node), without_gradients = _sample(rows), backward_position(), is_under_no_grad()
-    calls: list[_Call] = list(reversed(_calls.get(owner, ())))
-    alike = [each for each in calls if each.shape == rows.shape]
+
+def _with_rows(calls: list[_Call], rows: Tensor) -> list[_Call]:
+    """Those whose input is nearest, if it is near. A call under `no_grad` is repeated under it."""
+    sample, alike = _sample(rows), [each for each in calls if each.shape == rows.shape]
     samples = torch.stack([sample, *(each.sample.to(sample.device) for each in alike)]).cpu()  # in one wait
     samples = samples.nan_to_num(0, 0, 0).double()
-    sample, gaps = samples[0], list(zip((samples[1:] - samples[0]).norm(dim=1).tolist(), alike, strict=True))
-    least = min((gap for gap, _ in gaps), default=math.inf)
-    if least > TOLERANCE * sample.norm():
-        if without_gradients:
-            return None
-        _refuse(f"on rows that none of its last {len(calls)} calls had")
-    equal = [each for gap, each in gaps if gap == least]
-    call = min(
-        equal,
-        key=lambda each: (
-            this_pass in each.repeats,
-            each.without_gradients != without_gradients,
-            node not in each.functions,
-            each.is_after(node),
-        ),
-    )
-    if any(each is not call and each.repeats.get(this_pass) == node for each in equal):
-        _refuse("twice on the same rows")
-    call.repeats[this_pass] = node
-    call.functions |= _function_node()  # an inner checkpoint repeats it again
-    return call.codebooks.clone()
+    gaps = (samples[1:] - samples[0]).norm(dim=1).tolist()
+    widest = min(SLACK * min(gaps, default=math.inf), TOLERANCE * float(samples[0].norm()))
+    equal = [each for each, gap in zip(alike, gaps, strict=True) if gap <= widest]
+    mode = library.is_under_no_grad()
+    return [each for each in equal if each.first.is_in_function or each.without_gradients == mode] or equal
 
 
-def _function_node() -> set[int]:
-    return {next_node() - 1} if is_in_function() else set()
+def _placed(equal: list[_Call], oldest: _Call, now: _Run) -> list[_Call]:
+    """The calls that may lie in the checkpoint of the node that is asking, or none if their places do not tell."""
+    this_pass, node = now.position
+    runs = {run: each for each in equal for run in (each.first, *each.repeats) if run.position[0] != this_pass}
+    if any(run.position[0] >= 0 for run in runs):  # a reentrant checkpoint's own pass, over the nodes of its repeat
+        runs = {run: each for run, each in runs.items() if run.thread == now.thread}
+    if len(threads := {run.thread for run in runs}) > 1:
+        return []
+    if own := [each for run, each in runs.items() if run.is_in_function and run.next_node == node + 1]:
+        return own  # a Function's node comes before all that its forward does
+    if oldest.codebooks is None and oldest.first.thread in threads and oldest.first.next_node > node:
+        return [oldest]
+    ordered, found = sorted(runs, key=lambda run: run.next_node), []
+    if library.has_saved_tensor_hooks():  # any node of a non-reentrant checkpoint may be the one that asks
+        found += [run for run in ordered if run.next_node <= node][-1:]
+    if library.may_be_at_checkpoint():  # Functions within a reentrant one take numbers too
+        found += [run for run in ordered if run.next_node > node and run.is_in_function][:1]
+    return [runs[run] for run in found]
 
 
 def _refuse(how: str) -> NoReturn:
