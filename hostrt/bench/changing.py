@@ -5,16 +5,18 @@ Each contender is a function of the value that changes, and makes its own views.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hostrt import Registry, nn, vq
+from hostrt import Kernel, Registry, nn, vq
 from hostrt.bench import vq_assign
-from hostrt.bench.timing import LARGE_CALLS, SMALL_CALLS, Record, Series, optional_module, race_series, values_needed
+from hostrt.bench.timing import LARGE_CALLS, SMALL_CALLS, Bench, Record, Series, on_host, values_needed
 from hostrt.bench.vq_data import Shape, make_data, shrunk
 from hostrt.compare import assert_matches
-from hostrt.runtime import Device, Tensor
+from hostrt.runtime import Tensor
 from hostrt.testing.references import pooling as reference
 
 LENGTH, LENGTHS, GAIN = 10_000, range(5000, 15_001), 0.5
@@ -30,116 +32,103 @@ extern "C" __global__ void add_scaled(const float* x, float* y, unsigned int cou
 """
 
 
-def measure_scalar(devices: Sequence[Device], torch: Any, shrink: int) -> Iterator[Record]:
+def measure_scalar(bench: Bench) -> Iterator[Record]:
     """One record. A backend's "repeated" time is that of the same call with a gain that stays."""
-    x, kernel, cupy = _noise(LENGTH), Registry.builtin().find("add_scaled"), torch and optional_module("cupy")
+    x, kernel = _noise(LENGTH), _users_kernel()
     gains = _drawn([GAIN + step / 2**16 for step in range(1, 2**16)], SMALL_CALLS)  # distinct in float32 too
+    grid, block, count = (-(-LENGTH // CUDA_GROUP),), (CUDA_GROUP,), np.uint32(LENGTH)
 
-    def on_device(x: Tensor, y: Tensor) -> Series:
-        def call(gain: float) -> Tensor:
-            kernel(x=x, y=y, gain=gain)
-            return y
+    def on_device(x: Tensor, y: Tensor, gain: float) -> None:
+        kernel(x=x, y=y, gain=gain)
 
-        return call
+    def in_cupy(raw: Any, x: Any, y: Any, gain: float) -> None:
+        raw(grid, block, (x, y, count, np.float32(gain)))
 
-    def in_cupy(raw: Any, x: Any, y: Any) -> Series:
-        grid, block, count = (-(-LENGTH // CUDA_GROUP),), (CUDA_GROUP,), np.uint32(LENGTH)
-
-        def call(gain: float) -> Any:
-            raw(grid, block, (x, y, count, np.float32(gain)))
-            return y
-
-        return call
-
-    ours = {device: on_device(device.tensor(x), device.zeros(LENGTH)) for device in devices}
-    peers = {"cupy": in_cupy(*_cupy_operands(cupy, x))} if cupy else {}
-    for call in (*ours.values(), *peers.values()):
-        *_, y = map(call, gains[:CHECKED_CALLS])
-        assert_matches(_on_host(y), sum(gains[:CHECKED_CALLS]) * x, name="y")
-    record = race_series(ours, torch, peers, gains[CHECKED_CALLS:], SMALL_CALLS)
-    repeated = race_series(ours, torch, {}, [GAIN] * len(gains), SMALL_CALLS)["times"]
+    ours = bench.ours(on_device, x, np.zeros_like(x))
+    record = _race_additions(bench, ours | _cupy(bench, "cupy", in_cupy, x), gains, sum(gains[:CHECKED_CALLS]) * x)
+    repeated = bench.race_series(ours, [GAIN] * len(gains), SMALL_CALLS)["times"]
     record["times"] |= {f"repeated {backend}": timing for backend, timing in repeated.items()}
     yield {"row": "y += gain * x", "shape": (LENGTH,), **record}
 
 
-def measure_size(devices: Sequence[Device], torch: Any, shrink: int) -> Iterator[Record]:
+def measure_size(bench: Bench) -> Iterator[Record]:
     """A record for each of three calls. The time of its "peer" is that of the library named under "against"."""
-    yield _lengths(devices, torch)
-    yield _rows(devices, torch, shrink)
-    yield _images(devices, torch, shrink)
+    return (measure(bench) for measure in (_lengths, _rows, _images))
 
 
-def _lengths(devices: Sequence[Device], torch: Any) -> Record:
-    x, kernel, cupy = _noise(LENGTHS[-1]), Registry.builtin().find("add_scaled"), torch and optional_module("cupy")
-    lengths = _drawn(LENGTHS, SMALL_CALLS)
+def _lengths(bench: Bench) -> Record:
+    x, kernel = _noise(LENGTHS[-1]), _users_kernel()
+    lengths, block, gain = _drawn(LENGTHS, SMALL_CALLS), (CUDA_GROUP,), np.float32(GAIN)
 
-    def on_device(x: Tensor, y: Tensor) -> Series:
-        def call(length: int) -> Tensor:
-            kernel(x=x[:length], y=y[:length], gain=GAIN)
-            return y
+    def on_device(x: Tensor, y: Tensor, length: int) -> None:
+        kernel(x=x[:length], y=y[:length], gain=GAIN)
 
-        return call
+    def in_cupy(raw: Any, x: Any, y: Any, length: int) -> None:
+        raw((-(-length // CUDA_GROUP),), block, (x[:length], y[:length], np.uint32(length), gain))
 
-    def in_cupy(raw: Any, x: Any, y: Any) -> Series:
-        block, gain = (CUDA_GROUP,), np.float32(GAIN)
-
-        def call(length: int) -> Any:
-            raw((-(-length // CUDA_GROUP),), block, (x[:length], y[:length], np.uint32(length), gain))
-            return y
-
-        return call
-
-    ours = {device: on_device(device.tensor(x), device.zeros(len(x))) for device in devices}
-    peers = {"peer": in_cupy(*_cupy_operands(cupy, x))} if cupy else {}
+    calls = bench.ours(on_device, x, np.zeros_like(x)) | _cupy(bench, "peer", in_cupy, x)
     additions = sum(np.arange(len(x)) < length for length in lengths[:CHECKED_CALLS])
-    for call in (*ours.values(), *peers.values()):
-        *_, y = map(call, lengths[:CHECKED_CALLS])
-        assert_matches(_on_host(y), additions * GAIN * x, name="y")
-    record = race_series(ours, torch, peers, lengths[CHECKED_CALLS:], SMALL_CALLS)
+    record = _race_additions(bench, calls, lengths, additions * GAIN * x)
     return {"row": "y += gain * x", "shape": f"{LENGTHS[0]:,} to {LENGTHS[-1]:,}", "against": "cupy", **record}
 
 
-def _rows(devices: Sequence[Device], torch: Any, shrink: int) -> Record:
-    (shape,), fewest = shrunk((ASSIGN,), shrink), max(FEWEST_ROWS // shrink, 1)
+def _users_kernel() -> Kernel:
+    """A copy with the default status, since an internal kernel is spared work that a user's is not."""
+    return replace(Registry.builtin().find("add_scaled"), status="experimental")
+
+
+def _cupy(bench: Bench, name: str, function: Callable[..., None], x: Any) -> dict[str, Any]:
+    if not (cupy := bench.library("cupy")):
+        return {}
+    operands = map(cupy.asarray, (x, np.zeros_like(x)))
+    return {name: partial(function, cupy.RawKernel(CUDA_SOURCE, "add_scaled"), *operands)}
+
+
+def _race_additions(bench: Bench, calls: dict[str, Any], values: list[Any], expected: Any) -> Record:
+    """Each call is a `partial` whose last argument is y, which the first few values must bring to `expected`."""
+    for call in calls.values():
+        for value in values[:CHECKED_CALLS]:
+            call(value)
+        assert_matches(on_host(call.args[-1]), expected, name="y")
+    return bench.race_series(calls, values[CHECKED_CALLS:], SMALL_CALLS)
+
+
+def _rows(bench: Bench) -> Record:
+    (shape,), fewest = shrunk((ASSIGN,), bench.shrink), max(FEWEST_ROWS // bench.shrink, 1)
     most = max(shape.rows, fewest + CHECKED_CALLS + values_needed(LARGE_CALLS))
     x, codebook = make_data(shape._replace(rows=most), "normal")
     counts = _drawn(range(fewest, most + 1), LARGE_CALLS)
-
-    def on_device(rows: Tensor, codes: Tensor) -> Series:
-        return lambda count: vq.assign(rows[:count], codes)
-
-    ours, peers = {device: on_device(device.tensor(x), device.tensor(codebook)) for device in devices}, {}
-    if torch:
-        rows, codes = (torch.from_numpy(each).cuda() for each in (x, codebook))
+    ours = bench.ours(lambda rows, codes, count: vq.assign(rows[:count], codes), x, codebook)
+    peers: dict[str, Series] = {}
+    if bench.torch:
+        rows, codes = bench.cuda(x, codebook)
         norms = codes.square().sum(1)
-        peers["peer"] = lambda count: vq_assign.addmm_argmin(torch, rows[:count], codes, norms)
+        peers["peer"] = lambda count: vq_assign.scores(rows[:count], codes, norms).argmin(1)
     for count in counts[:CHECKED_CALLS]:
         for call in ours.values():
-            vq_assign.check_assignment(torch, x[:count], codebook, exact := _on_host(call(count)))
-        if torch and np.mean(_on_host(peers["peer"](count)) != exact) > vq_assign.MAX_PEER_ERRORS:
-            raise AssertionError("PyTorch's assignment is wrong for too many rows")
-    record = race_series(ours, torch, peers, counts[CHECKED_CALLS:], LARGE_CALLS)
+            vq_assign.check_assignment(bench, x[:count], codebook, exact := on_host(call(count)))
+        vq_assign.wrong_shares({name: peer(count) for name, peer in peers.items()}, exact)
+    record = bench.race_series({**ours, **peers}, counts[CHECKED_CALLS:], LARGE_CALLS)
     sizes = f"{fewest:,} to {most:,} x {shape.code_dim}, {shape.num_codes:,} codes"
     return {"row": "assign", "shape": sizes, "against": "torch", **record}
 
 
-def _images(devices: Sequence[Device], torch: Any, shrink: int) -> Record:
-    batch, channels = max(BATCH // shrink, 1), max(CHANNELS * BATCH // max(shrink, BATCH), 1)
+def _images(bench: Bench) -> Record:
+    batch, channels = max(BATCH // bench.shrink, 1), max(CHANNELS * BATCH // max(bench.shrink, BATCH), 1)
     values = _noise(batch * channels * SIDES[-1] ** 2)
     shapes = _drawn([(batch, channels, height, width) for height in SIDES for width in SIDES], SMALL_CALLS)
 
-    def pooling(pool: Callable[..., Any], flat: Any) -> Series:
-        return lambda shape: pool(flat[: math.prod(shape)].view(shape), 3, 2, 1)
+    def pooled(pool: Callable[..., Any], flat: Any, shape: tuple[int, ...]) -> Any:
+        return pool(flat[: math.prod(shape)].view(shape), 3, 2, 1)
 
-    ours = {device: pooling(nn.max_pool2d, device.tensor(values)) for device in devices}
-    peers = {"peer": pooling(torch.nn.functional.max_pool2d, torch.from_numpy(values).cuda())} if torch else {}
-    planes = ([0, -1], [0, -1])
+    calls, planes = bench.ours(partial(pooled, nn.max_pool2d), values), ([0, -1], [0, -1])
+    if bench.torch:
+        calls["peer"] = partial(pooled, bench.torch.nn.functional.max_pool2d, *bench.cuda(values))
     for shape in shapes[:CHECKED_CALLS]:
-        windows = [reference.fixed_windows(side, 3, 2, (1, 1)) for side in shape[2:]]
-        expected, _ = reference.max_pool(values[: math.prod(shape)].reshape(shape)[planes], windows)
-        for call in (*ours.values(), *peers.values()):
-            assert_matches(_on_host(call(shape))[planes], expected, name="max 3/2/1")
-    record = race_series(ours, torch, peers, shapes[CHECKED_CALLS:], SMALL_CALLS)
+        expected, _ = reference.max_pool_2d(values[: math.prod(shape)].reshape(shape)[planes][None], 3, 2, 1)
+        for call in calls.values():
+            assert_matches(on_host(call(shape))[planes], expected[0], name="max 3/2/1")
+    record = bench.race_series(calls, shapes[CHECKED_CALLS:], SMALL_CALLS)
     sizes = f"{batch}x{channels}xHxW, {SIDES[0]} to {SIDES[-1]}"
     return {"row": "max 3/2/1", "shape": sizes, "against": "torch", **record}
 
@@ -152,14 +141,3 @@ def _drawn(choices: Sequence[Any], queued: int) -> list[Any]:
     """Enough of them for the checks and the race, and none twice."""
     places = np.random.default_rng(0).choice(len(choices), CHECKED_CALLS + values_needed(queued), replace=False)
     return [choices[place] for place in places.tolist()]
-
-
-def _cupy_operands(cupy: Any, x: Any) -> tuple[Any, Any, Any]:
-    return cupy.RawKernel(CUDA_SOURCE, "add_scaled"), cupy.asarray(x), cupy.asarray(np.zeros_like(x))
-
-
-def _on_host(result: Any) -> Any:
-    """The values of a Tensor of hostrt's or PyTorch's, or of CuPy's array."""
-    if isinstance(result, Tensor):
-        return result.numpy()
-    return result.cpu().numpy() if hasattr(result, "cpu") else result.get()

@@ -5,18 +5,17 @@ wall times.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hostrt import vq
-from hostrt.bench.timing import Record, optional_module, race
-from hostrt.bench.vq_data import FITS, KINDS, make_data, shrunk
+from hostrt.bench.timing import Bench, Record, on_host
+from hostrt.bench.vq_assign import scores
 from hostrt.compare import assert_matches
 from hostrt.operators.arguments import Array
-from hostrt.runtime import Device
 from hostrt.vq.kmeans.seeding import TRIALS
 
 # Gives the labels on the host, and the centers.
@@ -27,44 +26,38 @@ ITERATIONS, SEEDED_ITERATIONS = 20, 25
 CHECKED_WORK = 2**24
 
 
-def measure_from_start(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
+def measure_from_start(bench: Bench, x: Array, codebook: Array) -> Record:
     """Lloyd's iterations from the first rows, beside a PyTorch loop and FlashLib, whose time includes its casts."""
-    flashlib = torch and optional_module("flashlib")
-    for shape in shrunk(FITS, shrink):
-        for kind in KINDS:
-            (x, _), peers = make_data(shape, kind), dict[str, Peer]()
-            if torch:
-                rows = torch.from_numpy(x).cuda()
-                peers["torch"] = partial(_torch_lloyd, torch, rows, rows[: shape.num_codes], ITERATIONS)
-            if flashlib:
-                peers["flashlib"] = partial(_flashlib_lloyd, flashlib, rows, rows[: shape.num_codes])
-            model = partial(vq.KMeans, shape.num_codes, init=x[: shape.num_codes], max_iter=ITERATIONS, tol=0)
-            yield {**shape._asdict(), "data": kind, **_race(devices, torch, model, x, peers)}
+    count, peers = len(codebook), dict[str, Peer]()
+    if bench.torch:
+        (rows,) = bench.cuda(x)
+        peers["torch"] = partial(_torch_lloyd, bench.torch, rows, rows[:count], ITERATIONS)
+    if flashlib := bench.library("flashlib"):
+        peers["flashlib"] = partial(_flashlib_lloyd, flashlib, rows, rows[:count])
+    return _race(bench, x, peers, n_clusters=count, init=x[:count], max_iter=ITERATIONS)
 
 
-def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
-    """One fit that begins with greedy k-means++, beside the same in PyTorch."""
-    shape = shrunk(FITS, shrink)[0]
-    (x, _), peers = make_data(shape, "normal"), dict[str, Peer]()
-    if torch:
-        rows = torch.from_numpy(x).cuda()
-        peers["torch"] = lambda: _torch_lloyd(torch, rows, _torch_seeds(torch, rows, shape[2]), SEEDED_ITERATIONS)
-    model = partial(vq.KMeans, shape.num_codes, max_iter=SEEDED_ITERATIONS, tol=0, random_state=0)
-    yield {**shape._asdict(), "data": "normal", **_race(devices, torch, model, x, peers)}
+def measure_seeded(bench: Bench, x: Array, codebook: Array) -> Record:
+    """A fit that begins with greedy k-means++, beside the same in PyTorch."""
+    count, peers = len(codebook), dict[str, Peer]()
+    if torch := bench.torch:
+        (rows,) = bench.cuda(x)
+        peers["torch"] = lambda: _torch_lloyd(torch, rows, _torch_seeds(torch, rows, count), SEEDED_ITERATIONS)
+    return _race(bench, x, peers, n_clusters=count, max_iter=SEEDED_ITERATIONS, random_state=0)
 
 
-def _race(devices: Sequence[Device], torch: Any, make: Callable[[], Any], x: Array, peers: dict[str, Peer]) -> Record:
+def _race(bench: Bench, x: Array, peers: dict[str, Peer], **options: Any) -> Record:
     """Besides the times: the inertia of each contender's centers, and our iterations, which end if nothing moves."""
-    ours, inertia, iterations = {}, {}, {}
-    for device in devices:
-        rows, model = device.tensor(x), make()
-        ours[device] = partial(model.fit, rows)
-        _check(ours[device](), x)
+    ours, inertia, iterations = dict[str, Any](), {}, {}
+    for device in bench.devices:
+        rows, model = device.tensor(x), vq.KMeans(tol=0, **options)
+        ours[device.backend] = partial(model.fit, rows)
+        _check(model.fit(rows), x)
         inertia[device.backend], iterations[device.backend] = model.inertia_, model.n_iter_
     for name, peer in peers.items():
-        centers = peer()[1].float().cpu().numpy().reshape(model.cluster_centers_.shape)
+        centers = on_host(peer()[1].float()).reshape(model.cluster_centers_.shape)
         inertia[name] = float(vq.assign(rows, centers, return_distances=True)[1].numpy().sum(dtype=np.float64))
-    return {"times": race(ours, torch, peers, queued=1), "inertia": inertia, "iterations": iterations}
+    return {"times": bench.race(ours | peers, queued=1), "inertia": inertia, "iterations": iterations}
 
 
 def _check(model: Any, x: Array) -> None:
@@ -83,18 +76,13 @@ def _flashlib_lloyd(flashlib: Any, x: Any, start: Any) -> tuple[Any, Any]:
     return labels.cpu(), centers
 
 
-def _torch_scores(torch: Any, x: Any, centers: Any) -> Any:
-    """Squared distances, less each row's own squared length."""
-    return torch.addmm(centers.square().sum(1), x, centers.T, alpha=-2)
-
-
 def _torch_seeds(torch: Any, x: Any, num_codes: int) -> Any:
     torch.manual_seed(0)
     lengths = x.square().sum(1)
     closest = torch.full_like(lengths, math.inf)
     trials, seeds = torch.randint(len(x), (1,), device=x.device), []
     for _ in range(num_codes):
-        costs = torch.minimum(closest[:, None], (_torch_scores(torch, x, x[trials]) + lengths[:, None]).clamp_(min=0))
+        costs = torch.minimum(closest[:, None], (scores(x, x[trials]) + lengths[:, None]).clamp_(min=0))
         winner = costs.sum(0).argmin(0, keepdim=True)
         seeds.append(trials[winner])
         closest = costs[:, winner].squeeze(1)
@@ -105,7 +93,7 @@ def _torch_seeds(torch: Any, x: Any, num_codes: int) -> Any:
 
 def _torch_lloyd(torch: Any, x: Any, centers: Any, iterations: int) -> tuple[Any, Any]:
     for _ in range(iterations):
-        labels = _torch_scores(torch, x, centers).argmin(1)
+        labels = scores(x, centers).argmin(1)
         counts = torch.bincount(labels, minlength=len(centers))[:, None]
         centers = torch.where(counts > 0, torch.zeros_like(centers).index_add_(0, labels, x) / counts, centers)
-    return _torch_scores(torch, x, centers).argmin(1).cpu(), centers
+    return scores(x, centers).argmin(1).cpu(), centers

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt import nn
-from hostrt.bench.timing import SMALL_CALLS, Call, Record, race
+from hostrt.bench.timing import SMALL_CALLS, Bench, Call, Record
 from hostrt.compare import assert_matches
 from hostrt.operators.kernels import builtin
 from hostrt.registry.kernel import DTYPES
@@ -29,8 +29,11 @@ class Row(NamedTuple):
         return "max" in self.operator
 
     @property
-    def is_adaptive(self) -> bool:
-        return "adaptive" in self.operator
+    def windows(self) -> list[list[reference.Window]]:
+        if "adaptive" in self.operator:
+            return [reference.adaptive_windows(size, self.arguments[0]) for size in self.shape[2:]]
+        kernel, stride, padding = self.arguments[:3]
+        return [reference.fixed_windows(size, kernel, stride, (padding, padding)) for size in self.shape[2:]]
 
 
 SUITE = (
@@ -61,93 +64,86 @@ PEERS = ("eager", "compile")
 DIRECTIONS = ("forward", "backward")
 
 
-def measure(devices: Sequence[Device], torch: Any, shrink: int, *, compiled: bool) -> Iterator[Record]:
-    """A record for each row, form and direction. Its "copy" is the fastest of the contenders' own.
-
-    `torch` is PyTorch with a GPU, or None. `shrink` divides the number of planes.
-    """
-    rows = [row._replace(shape=_shrunk(row.shape, shrink)) for row in SUITE]
+def measure(bench: Bench) -> Iterator[Record]:
+    """A record for each row, form and direction. Its "copy" is the fastest of the contenders' own."""
+    rows = [row._replace(shape=_shrunk(row.shape, bench.shrink)) for row in SUITE]
     noise = np.random.default_rng(0).standard_normal(max(math.prod(row.shape) for row in rows), np.float32)
     copies: dict[int, Record] = {}
     for form, (dtype, layout) in FORMS.items():
         values = noise.astype(DTYPES[dtype], copy=False)
         for row in rows:
-            x = arrange(values, row.shape, layout)
-            pooled = (*row.shape[:2], *map(len, _windows(row)))
-            gradient = arrange(values[-math.prod(pooled) :], pooled, layout)
-            times = _race(devices, torch, row, x, gradient, layout, compiled)
+            x = _arranged(values, row.shape, layout)
+            pooled = (*row.shape[:2], *map(len, row.windows))
+            gradient = _arranged(values[-math.prod(pooled) :], pooled, layout)
+            times = _race(bench, row, x, gradient, layout)
             for direction, record in zip(DIRECTIONS, times, strict=True):
                 # Each input is read once and each output written once, with int32 indices in a max backward.
                 nbytes = x.nbytes + gradient.nbytes + 4 * gradient.size * (row.is_max and direction == "backward")
                 if nbytes not in copies:
-                    copies[nbytes] = _time_copy(devices, torch, np.resize(noise, nbytes // 8).view(np.uint32))
+                    copies[nbytes] = _time_copy(bench, np.resize(noise, nbytes // 8).view(np.uint32))
                 case = {"form": form, "row": row.label, "shape": row.shape, "direction": direction}
                 yield {**case, "bytes": nbytes, "times": record | {"copy": copies[nbytes]}}
 
 
-def measure_forward(rows: Sequence[Row], devices: Sequence[Device], torch: Any, shrink: int) -> Iterator[Record]:
+def measure_forward(rows: Sequence[Row], bench: Bench) -> Iterator[Record]:
     """A record for each row's forward in f32, beside PyTorch's."""
     for row in rows:
-        row = row._replace(shape=min(_shrunk(row.shape, shrink), row.shape))
+        row = row._replace(shape=min(_shrunk(row.shape, bench.shrink), row.shape))
         x = np.random.default_rng(0).standard_normal(row.shape, np.float32)
-        ours = {device: partial(getattr(nn, row.operator), device.tensor(x), *row.arguments) for device in devices}
-        expected = reference.max_pool(x, _windows(row))[0] if row.is_max else reference.avg_pool(x, _windows(row))
-        for call in ours.values():
+        forward = getattr(nn, row.operator)
+        calls = {device.backend: partial(forward, device.tensor(x), *row.arguments) for device in bench.devices}
+        expected = reference.max_pool(x, row.windows)[0] if row.is_max else reference.avg_pool(x, row.windows)
+        for call in calls.values():
             assert_matches(call(), expected, name=row.label, atol=2e-5)
-        theirs = torch and getattr(torch.nn.functional, row.operator)
-        peers = {"torch": partial(theirs, torch.from_numpy(x).cuda(), *row.arguments)} if torch else {}
-        yield {"row": row.label, "shape": row.shape, "times": race(ours, torch, peers, SMALL_CALLS)}
+        if bench.torch:
+            calls["torch"] = partial(getattr(bench.torch.nn.functional, row.operator), *bench.cuda(x), *row.arguments)
+        yield {"row": row.label, "shape": row.shape, "times": bench.race(calls, SMALL_CALLS)}
 
 
-def _time_copy(devices: Sequence[Device], torch: Any, words: Any) -> Record:
-    ours, peers = {}, {}
-    for device in devices:
+def _time_copy(bench: Bench, words: Any) -> Record:
+    calls: dict[str, Call] = {}
+    for device in bench.devices:
         tensors = {"source": device.tensor(words), "result": device.empty(words.size, np.uint32)}
-        ours[device] = partial(device.dispatch, builtin("copy_words"), **tensors, count=words.size)
-    if torch:
-        source = torch.from_numpy(words.view(np.int32)).cuda()
-        peers["torch"] = partial(torch.empty_like(source).copy_, source)
-    times = race(ours, torch, peers).values()
+        calls[device.backend] = partial(device.dispatch, builtin("copy_words"), **tensors, count=words.size)
+    if bench.torch:
+        (source,) = bench.cuda(words.view(np.int32))
+        calls["torch"] = partial(bench.torch.empty_like(source).copy_, source)
+    times = bench.race(calls).values()
     return {clock: min(each[clock] for each in times) for clock in ("wall", "gpu")}
 
 
-def _race(
-    devices: Sequence[Device], torch: Any, row: Row, x: Any, gradient: Any, layout: str, compiled: bool
-) -> list[Record]:
-    ours = {device: calls(device, row, x, gradient, layout) for device in devices}
-    peers = {}
-    if torch:
-        operands = [torch.from_numpy(array).cuda() for array in (x, gradient)]
-        peers = {name: torch_calls(torch, row, *operands, compiled=name == "compile") for name in PEERS[: 1 + compiled]}
+def _race(bench: Bench, row: Row, x: Any, gradient: Any, layout: str) -> list[Record]:
+    ours, peers = {device.backend: _calls(device, row, x, gradient, layout) for device in bench.devices}, {}
+    if torch := bench.torch:
+        operands = bench.cuda(x, gradient)
+        for name in PEERS[: 1 + bench.compiles]:
+            peers[name] = _torch_calls(torch, row, *operands, compiled=name == "compile")
         for call in itertools.chain(*peers.values()):
             call()
     checks = _against_torch(torch, row, *operands) if torch else _against_reference(row, x, gradient)
     for pair in ours.values():
         for call, check in zip(pair, checks, strict=True):
             check(call())
-    return [race(_side(ours, at), torch, _side(peers, at)) for at in range(len(DIRECTIONS))]
+    return [bench.race({name: pair[at] for name, pair in (ours | peers).items()}) for at in range(len(DIRECTIONS))]
 
 
-def _side(pairs: dict[Any, tuple[Call, Call]], at: int) -> dict[Any, Call]:
-    return {contender: pair[at] for contender, pair in pairs.items()}
-
-
-def arrange(values: Any, shape: tuple[int, ...], layout: str) -> Any:
+def _arranged(values: Any, shape: tuple[int, ...], layout: str) -> Any:
     """The first of `values`, as an array of this shape and layout."""
     stored = stored_order(empty_array(make_spec(shape, values.dtype, layout)), layout)
     array = values[: stored.size].reshape(stored.shape)
     return np.moveaxis(array, -1, 1) if layout == CHANNELS_LAST else array
 
 
-def calls(device: Device, row: Row, x: Any, gradient: Any, layout: str) -> tuple[Call, Call]:
+def _calls(device: Device, row: Row, x: Any, gradient: Any, layout: str) -> tuple[Call, Call]:
     """The forward and the backward, with their inputs on the device."""
     forward = partial(getattr(nn, row.operator), device.tensor(x, layout=layout), *row.arguments)
     indices = [forward(return_indices=True)[1]] if row.is_max else []
     operands = device.tensor(gradient, layout=layout), row.shape, *indices
-    return forward, partial(getattr(nn, f"{row.operator}_backward"), *operands, *row.arguments * (not row.is_adaptive))
+    window = () if "adaptive" in row.operator else row.arguments
+    return forward, partial(getattr(nn, f"{row.operator}_backward"), *operands, *window)
 
 
-def torch_calls(torch: Any, row: Row, x: Any, gradient: Any, *, compiled: bool) -> tuple[Call, Call]:
+def _torch_calls(torch: Any, row: Row, x: Any, gradient: Any, *, compiled: bool) -> tuple[Call, Call]:
     """The same for PyTorch. The backward is autograd's, from a forward that has already run."""
 
     def pool(tensor: Any) -> Any:
@@ -174,13 +170,13 @@ def _against_torch(torch: Any, row: Row, x: Any, gradient: Any) -> list[Any]:
         actual = torch.from_numpy(result.numpy()).cuda().float()
         torch.testing.assert_close(actual, expected, rtol=1e-5 if x.itemsize == 4 else 1e-3, atol=2e-5)
 
-    return [partial(check, call()) for call in torch_calls(torch, row, *operands, compiled=False)]
+    return [partial(check, call()) for call in _torch_calls(torch, row, *operands, compiled=False)]
 
 
 def _against_reference(row: Row, x: Any, gradient: Any) -> list[Any]:
     """Checks of the first and last plane against NumPy."""
     planes = ([0, -1], [0, -1])
-    sample, shares, windows = x[planes], gradient[planes], _windows(row)
+    sample, shares, windows = x[planes], gradient[planes], row.windows
     if row.is_max:
         forward, indices = reference.max_pool(sample, windows)
         backward = reference.max_pool_backward(shares, sample.shape, indices, windows)
@@ -195,13 +191,7 @@ def _against_reference(row: Row, x: Any, gradient: Any) -> list[Any]:
     return [partial(check, forward), partial(check, backward)]
 
 
-def _windows(row: Row) -> list[list[reference.Window]]:
-    if row.is_adaptive:
-        return [reference.adaptive_windows(size, row.arguments[0]) for size in row.shape[2:]]
-    kernel, stride, padding = row.arguments[:3]
-    return [reference.fixed_windows(size, kernel, stride, (padding, padding)) for size in row.shape[2:]]
-
-
 def _shrunk(shape: tuple[int, ...], shrink: int) -> tuple[int, ...]:
+    """With fewer planes."""
     batch = max(shape[0] // shrink, 1)
     return batch, max(shape[0] * shape[1] // shrink // batch // 4, 1) * 4, *shape[2:]

@@ -3,14 +3,15 @@
 import importlib
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from hostrt.runtime import Device
+from hostrt.runtime import Device, Tensor
 from hostrt.runtime.debug.bandwidth import WARM_UP_S, warm_up
 
 # The calls that are queued before each wait, as a loop would queue them.
@@ -24,21 +25,98 @@ WARM_UP_CALLS = 400
 
 Call = Callable[[], object]
 Series = Callable[[Any], Any]  # a call that is given another value each time
-# What a suite says of one case. Under "times" it has the result of `race`.
+# What a suite says of one case. Under "times" it has the result of `Bench.race`.
 Record = dict[str, Any]
 # The "wall" time that a program waits for, and the "gpu" time, which is the sum over the call's kernels.
 Timing = dict[str, float]
 
 
-def race(ours: Mapping[Device, Call], torch: Any, peers: Mapping[str, Call], queued: int = LARGE_CALLS) -> Record:
-    """Each contender's timing, by its name. Compile and check them first: a GPU slows down as soon as it idles."""
-    device, call = next(iter(ours.items()))
-    if device.info.kind == "software":  # which has no clock to raise, and no latency to hide
-        queued = max(queued // LARGE_CALLS, 1)
-    else:
-        warm_up(call, device.wait, WARM_UP_BESIDE_CUDA_S if torch else WARM_UP_S)
-    timings = {device.backend: time_call(device, call, queued) for device, call in ours.items()}
-    return timings | {name: time_torch(torch, call, queued) for name, call in peers.items()}
+@dataclass
+class Bench:
+    """What a suite runs on. Its contenders go by name: that of one of the devices' backends, or else a peer's."""
+
+    devices: Sequence[Device]
+    torch: Any = None  # PyTorch with a GPU, without which there are no peers
+    shrink: int = 1  # divides the sizes
+    compiles: bool = True  # whether torch.compile is a peer
+
+    def ours(self, function: Callable[..., Any], *arrays: Any, **options: Any) -> dict[str, "partial[Any]"]:
+        """For each backend, the call of a function with these arrays on its device."""
+        return {each.backend: partial(function, *map(each.tensor, arrays), **options) for each in self.devices}
+
+    def cuda(self, *arrays: Any) -> list[Any]:
+        return [self.torch.from_numpy(array).cuda() for array in arrays]
+
+    def library(self, name: str) -> Any:
+        """Another peer's module, if it can take part."""
+        return self.torch and optional_module(name)
+
+    def race(self, calls: Mapping[str, Call], queued: int = LARGE_CALLS) -> dict[str, Timing]:
+        """Each contender's timing. Compile and check them first: a GPU slows down as soon as it idles."""
+        self.warm_up(calls[self.devices[0].backend], self.devices[0].wait)
+        times = {name: self.time(call, self._queued(queued), self._device(name)) for name, call in calls.items()}
+        if self.torch:
+            self.torch.cuda.empty_cache()  # a matrix of scores takes gigabytes that Vulkan may need
+        return times
+
+    def race_series(self, series: Mapping[str, Series], values: Sequence[Any], queued: int) -> Record:
+        """The "times" of `race` for calls that each take the next value, and the "pipelines" compiled while timed.
+
+        Every contender has the same values in each round. GPU time is the mean over a few further calls.
+        """
+        queued, times, pipelines = self._queued(queued), {}, {}
+        rounds, warm_up_rounds = (MIN_ROUNDS, 1) if self._is_software else (ROUNDS, WARM_UP_CALLS // queued)
+        for name, call in series.items():
+            device, calls = self._device(name), (partial(call, value) for value in values)
+            wait = device.wait if device else self.torch.cuda.synchronize
+            for _ in range(warm_up_rounds):
+                _round([*islice(calls, queued)], wait)
+            self.warm_up(partial(call, values[0]), wait)
+            before = device.statistics()["pipelines_created"] if device else 0
+            wall = statistics.median(_round([*islice(calls, queued)], wait) for _ in range(rounds)) / queued
+            if device:
+                pipelines[name] = device.statistics()["pipelines_created"] - before
+            times[name] = {"wall": wall, "gpu": sum(self._durations([*islice(calls, rounds)], device)) / rounds}
+        return {"times": times, "pipelines": pipelines}
+
+    def warm_up(self, call: Call, wait: Call) -> None:
+        if not self._is_software:
+            warm_up(call, wait, WARM_UP_BESIDE_CUDA_S if self.torch else WARM_UP_S)
+
+    def time(self, call: Call, queued: int, device: Device | None = None) -> Timing:
+        """Time a call whose inputs are on this device, or else in CUDA."""
+        wall, rounds = _wall(call, device.wait if device else self.torch.cuda.synchronize, queued)
+        durations = np.reshape(self._durations([call] * rounds, device), (rounds, -1))
+        return {"wall": wall, "gpu": float(np.median(durations.sum(axis=1)))}
+
+    @property
+    def _is_software(self) -> bool:
+        """Such a device has no clock to raise, and no latency to hide."""
+        return self.devices[0].info.kind == "software"
+
+    def _queued(self, on_a_gpu: int) -> int:
+        return max(on_a_gpu // LARGE_CALLS, 1) if self._is_software else on_a_gpu
+
+    def _device(self, name: str) -> Device | None:
+        return next((device for device in self.devices if device.backend == name), None)
+
+    def _durations(self, calls: Sequence[Call], device: Device | None) -> list[float]:
+        """Of each kernel on a device, or else of each call on CUDA's default stream, which CuPy uses too."""
+        if device:
+            with device.profile() as profile:
+                for call in calls:
+                    call()
+            return [event.duration for event in profile.events]
+        cuda = self.torch.cuda
+        marks = [(cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)) for _ in calls]
+        for call, (start, end) in zip(calls, marks, strict=True):
+            # The GPU is kept busy while the call is queued, so that it never waits for the host.
+            cuda._sleep(1_000_000)
+            start.record()
+            call()
+            end.record()
+        cuda.synchronize()
+        return [start.elapsed_time(end) / 1e3 for start, end in marks]
 
 
 def values_needed(queued: int) -> int:
@@ -46,58 +124,11 @@ def values_needed(queued: int) -> int:
     return WARM_UP_CALLS + ROUNDS * (queued + 1)
 
 
-def race_series(
-    ours: Mapping[Device, Series], torch: Any, peers: Mapping[str, Series], values: Sequence[Any], queued: int
-) -> Record:
-    """The "times" of `race` for calls that each take the next value, and the "pipelines" compiled while timed.
-
-    Every contender has the same values in each round. GPU time is the mean over a few further calls.
-    """
-    rounds, warm_up_calls, is_software = ROUNDS, WARM_UP_CALLS, next(iter(ours)).info.kind == "software"
-    if is_software:
-        rounds, queued = MIN_ROUNDS, max(queued // LARGE_CALLS, 1)
-        warm_up_calls = queued
-
-    def warmed(call: Series, wait: Call) -> Iterator[Any]:
-        left = iter(values)
-        for _ in range(warm_up_calls // queued):
-            one_round(call, wait, left)
-        if not is_software:
-            warm_up(partial(call, values[0]), wait, WARM_UP_BESIDE_CUDA_S if torch else WARM_UP_S)
-        return left
-
-    def one_round(call: Series, wait: Call, left: Iterator[Any]) -> float:
-        taken, started = list(islice(left, queued)), time.perf_counter()
-        for value in taken:
-            call(value)
-        wait()
-        return (time.perf_counter() - started) / queued
-
-    times, pipelines = {}, {}
-    for device, call in ours.items():
-        left, before = warmed(call, device.wait), device.statistics()["pipelines_created"]
-        wall = statistics.median(one_round(call, device.wait, left) for _ in range(rounds))
-        pipelines[device.backend] = device.statistics()["pipelines_created"] - before
-        with device.profile() as profile:
-            for value in islice(left, rounds):
-                call(value)
-        times[device.backend] = {"wall": wall, "gpu": sum(event.duration for event in profile.events) / rounds}
-    for name, call in peers.items():
-        left = warmed(call, torch.cuda.synchronize)
-        wall = statistics.median(one_round(call, torch.cuda.synchronize, left) for _ in range(rounds))
-        calls = [partial(call, value) for value in islice(left, rounds)]
-        times[name] = {"wall": wall, "gpu": statistics.mean(_cuda_times(torch, calls))}
-    return {"times": times, "pipelines": pipelines}
-
-
-def time_call(device: Device, call: Call, queued: int) -> Timing:
-    """Time a call whose inputs are on the device."""
-    wall, rounds = _wall(call, device.wait, queued)
-    with device.profile() as profile:
-        for _ in range(rounds):
-            call()
-    durations = np.array([event.duration for event in profile.events]).reshape(rounds, -1)
-    return {"wall": wall, "gpu": float(np.median(durations.sum(axis=1)))}
+def on_host(result: Any) -> Any:
+    """The values of a Tensor of hostrt's or PyTorch's, or of CuPy's array."""
+    if isinstance(result, Tensor):
+        return result.numpy()
+    return result.detach().cpu().numpy() if hasattr(result, "cpu") else result.get()
 
 
 def cuda_torch() -> Any:
@@ -107,41 +138,21 @@ def cuda_torch() -> Any:
 
 
 def optional_module(name: str) -> Any:
-    """A peer's library, if it is installed; otherwise None."""
     try:
         return importlib.import_module(name)
     except ImportError:
         return None
 
 
-def time_torch(torch: Any, call: Call, queued: int) -> Timing:
-    """Time a PyTorch CUDA call, with CUDA events for its GPU time."""
-    wall, rounds = _wall(call, torch.cuda.synchronize, queued)
-    return {"wall": wall, "gpu": statistics.median(_cuda_times(torch, [call] * rounds))}
-
-
-def _cuda_times(torch: Any, calls: Sequence[Call]) -> list[float]:
-    """The events are on CUDA's default stream, which CuPy uses too."""
-    marks = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in calls]
-    for call, (start, end) in zip(calls, marks, strict=True):
-        # The GPU is kept busy while the call is queued, so that it never waits for the host.
-        torch.cuda._sleep(1_000_000)
-        start.record()
+def _round(calls: Sequence[Call], wait: Call) -> float:
+    started = time.perf_counter()
+    for call in calls:
         call()
-        end.record()
-    torch.cuda.synchronize()
-    return [start.elapsed_time(end) / 1e3 for start, end in marks]
+    wait()
+    return time.perf_counter() - started
 
 
 def _wall(call: Call, wait: Call, queued: int) -> tuple[float, int]:
-    def one_round() -> float:
-        started = time.perf_counter()
-        for _ in range(queued):
-            call()
-        wait()
-        return time.perf_counter() - started
-
-    call()  # compiles pipelines and allocates
-    wait()
-    rounds = int(np.clip(BUDGET_S / one_round(), MIN_ROUNDS, ROUNDS))
-    return statistics.median(one_round() for _ in range(rounds)) / queued, rounds
+    _round([call], wait)  # compiles pipelines and allocates
+    rounds = int(np.clip(BUDGET_S / _round([call] * queued, wait), MIN_ROUNDS, ROUNDS))
+    return statistics.median(_round([call] * queued, wait) for _ in range(rounds)) / queued, rounds

@@ -4,21 +4,16 @@ hostrt's time covers every pass from float32 input, and FlashLib's its casts to 
 the codes' norms for free.
 """
 
-import importlib
-from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hostrt import vq
-from hostrt.bench.timing import Record, optional_module, race
-from hostrt.bench.vq_data import KINDS, SUITE, WIDE, WIDTHS, Shape, make_data, shrunk
+from hostrt.bench.timing import Bench, Record, on_host
+from hostrt.integers import spans
 from hostrt.operators.arguments import Array
-from hostrt.runtime import Device
 from hostrt.testing.references.vq_search import assert_nearest
 
-PEERS = {"torch f32": "float32", "torch f16": "float16"}
 # Rows x codes x values that NumPy checks of each result. PyTorch, if it is there, checks every row.
 SAMPLE_WORK = 2**25
 CHECKED_SCORES = 2**27
@@ -26,56 +21,46 @@ CHECKED_SCORES = 2**27
 MAX_PEER_ERRORS = 0.05
 
 
-def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
-    """A record for each shape and kind of data. "wrong" has the share of rows for which a peer picks another code."""
-    return (_measure(devices, torch, shape, kind) for shape in shrunk(SUITE + WIDE, shrink) for kind in KINDS)
-
-
-def measure_widths(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
-    """The same for one size at many widths, on normal data."""
-    return (_measure(devices, torch, shape, "normal") for shape in shrunk(WIDTHS, shrink))
-
-
-def _measure(devices: Sequence[Device], torch: Any, shape: Shape, kind: str) -> Record:
-    x, codebook = make_data(shape, kind)
-    ours = {device: partial(vq.assign, device.tensor(x), device.tensor(codebook)) for device in devices}
+def measure(bench: Bench, x: Array, codebook: Array) -> Record:
+    """Under "wrong" is the share of rows for which a peer picks another code."""
+    ours = bench.ours(vq.assign, x, codebook)
     for call in ours.values():
-        exact = call().numpy()
-        check_assignment(torch, x, codebook, exact)
-    peers = _peers(torch, x, codebook) if torch else {}
-    wrong = {name: float(np.mean(call().cpu().numpy() != exact)) for name, call in peers.items()}
-    if max(wrong.values(), default=0) > MAX_PEER_ERRORS:
-        raise AssertionError(f"a peer's assignment is wrong for too many rows: {wrong}")
-    times = race(ours, torch, peers)
-    if torch:
-        torch.cuda.empty_cache()  # its matrix of scores takes gigabytes that Vulkan may need
-    return {**shape._asdict(), "data": kind, "times": times, "wrong": wrong}
+        check_assignment(bench, x, codebook, exact := call().numpy())
+    peers = _peers(bench, *bench.cuda(x, codebook)) if bench.torch else {}
+    wrong = wrong_shares({name: call() for name, call in peers.items()}, exact)
+    return {"times": bench.race(ours | peers), "wrong": wrong}
 
 
-def check_assignment(torch: Any, x: Array, codebook: Array, indices: Array) -> None:
+def check_assignment(bench: Bench, x: Array, codebook: Array, indices: Array) -> None:
     sample = np.linspace(0, len(x) - 1, min(SAMPLE_WORK // codebook.size, len(x)), dtype=int)
     assert_nearest(x[sample], codebook, "l2", indices[sample])
-    if torch is None:
+    if not bench.torch:
         return
-    codes, step = torch.from_numpy(codebook).cuda().double(), CHECKED_SCORES // len(codebook)
-    norms = codes.square().sum(1)
-    for first in range(0, len(x), step):
-        rows, chosen = x[first : first + step], indices[first : first + step]
-        nearest = addmm_argmin(torch, torch.from_numpy(rows).cuda().double(), codes, norms).cpu().numpy()
-        if (differing := nearest != chosen).any():
+    codes = bench.cuda(codebook)[0].double()
+    for span in spans(len(x), CHECKED_SCORES // len(codebook)):
+        rows, chosen = x[span], indices[span]
+        if (differing := on_host(scores(bench.cuda(rows)[0].double(), codes).argmin(1)) != chosen).any():
             assert_nearest(rows[differing][:64], codebook, "l2", chosen[differing][:64])
 
 
-def addmm_argmin(torch: Any, rows: Any, codes: Any, norms: Any) -> Any:
-    return torch.addmm(norms, rows, codes.T, alpha=-2).argmin(1)
+def wrong_shares(results: dict[str, Any], exact: Array) -> dict[str, float]:
+    wrong = {name: float(np.mean(on_host(indices) != exact)) for name, indices in results.items()}
+    if max(wrong.values(), default=0) > MAX_PEER_ERRORS:
+        raise AssertionError(f"a peer's assignment is wrong for too many rows: {wrong}")
+    return wrong
 
 
-def _peers(torch: Any, x: Array, codebook: Array) -> dict[str, Any]:
-    peers, (rows, codes) = dict[str, Any](), (torch.from_numpy(each).cuda() for each in (x, codebook))
-    for name, dtype in PEERS.items():
-        cast_rows, cast_codes = (each.to(getattr(torch, dtype)) for each in (rows, codes))
-        peers[name] = partial(addmm_argmin, torch, cast_rows, cast_codes, cast_codes.square().sum(1))
-    if optional_module("flashlib"):
-        assign = importlib.import_module("flashlib.primitives.kmeans").euclid_assign_triton
-        peers["flashlib"] = lambda: assign(rows.half()[None], codes.half()[None])[0]
+def scores(rows: Any, codes: Any, norms: Any = None) -> Any:
+    """In PyTorch: squared distances, less each row's own squared length."""
+    return (codes.square().sum(1) if norms is None else norms).addmm(rows, codes.T, alpha=-2)
+
+
+def _peers(bench: Bench, rows: Any, codes: Any) -> dict[str, Any]:
+    def in_torch(rows: Any, codes: Any) -> Any:
+        norms = codes.square().sum(1)
+        return lambda: scores(rows, codes, norms).argmin(1)
+
+    peers = {"torch f32": in_torch(rows, codes), "torch f16": in_torch(rows.half(), codes.half())}
+    if flashlib := bench.library("flashlib.primitives.kmeans"):
+        peers["flashlib"] = lambda: flashlib.euclid_assign_triton(rows.half()[None], codes.half()[None])[0]
     return peers

@@ -1,10 +1,13 @@
 """The shapes and data of the VQ benchmarks."""
 
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+
+from hostrt.bench.timing import Bench, Record
+from hostrt.operators.arguments import Array
 
 KINDS = ("normal", "clustered")
 # In clustered data, one code takes this share of the rows, and a row lies this far from its code on each axis.
@@ -35,6 +38,17 @@ STEPS = (Shape(16_384, 8, 16_384), Shape(4096, 256, 8192), Shape(24_000, 256, 20
 CUDA_STEPS = (Shape(131_072, 64, 8192), Shape(65_536, 256, 8192))
 
 
+def on_shapes(
+    measure: Callable[[Bench, Array, Array], Record], shapes: tuple[Shape, ...], kinds: tuple[str, ...] = ("normal",)
+) -> Callable[[Bench], Iterator[Record]]:
+    """The suite that measures rows and a codebook of each shape and kind."""
+    return lambda bench: (
+        {**shape._asdict(), "data": kind, **measure(bench, *make_data(shape, kind))}
+        for shape in shrunk(shapes, bench.shrink)
+        for kind in kinds
+    )
+
+
 def shrunk(shapes: tuple[Shape, ...], shrink: int) -> list[Shape]:
     """For a small device, `shrink` divides the rows, and its square root the codes."""
     return [
@@ -43,18 +57,17 @@ def shrunk(shapes: tuple[Shape, ...], shrink: int) -> list[Shape]:
     ]
 
 
-def make_data(shape: Shape, kind: str, seed: int = 0) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def make_data(shape: Shape, kind: str) -> tuple[Array, Array]:
     """Rows and a standard normal codebook. Rows are standard normal too, or "clustered" about the codes."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     codebook = rng.standard_normal((shape.num_codes, shape.code_dim), np.float32)
     x = np.empty((shape.rows, shape.code_dim), np.float32)
     popular = rng.integers(shape.num_codes)
-    is_clustered = bool(KINDS.index(kind))
 
     def fill(first: int) -> None:
-        block, block_rng = x[first : first + _BLOCK_ROWS], np.random.default_rng([seed, 1, first])
+        block, block_rng = x[first : first + _BLOCK_ROWS], np.random.default_rng([0, 1, first])
         block_rng.standard_normal(dtype=np.float32, out=block)
-        if is_clustered:
+        if kind == "clustered":
             owners = block_rng.integers(shape.num_codes, size=len(block))
             owners[block_rng.random(len(block)) < POPULAR_SHARE] = popular
             block *= CLUSTER_SPREAD

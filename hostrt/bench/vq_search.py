@@ -4,17 +4,17 @@ hostrt's time covers every pass from float32 input, and FlashLib's its casts to 
 norms for free.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hostrt import vq
-from hostrt.bench.timing import Record, optional_module, race
+from hostrt.bench.timing import Bench, Record, on_host
+from hostrt.bench.vq_assign import scores
 from hostrt.bench.vq_data import Shape, make_data
 from hostrt.operators.arguments import Array
-from hostrt.runtime import Device
 from hostrt.testing.references.vq_search import assert_neighbours
 
 # Queries x values x rows of the base, and k.
@@ -28,52 +28,45 @@ BLOCK_SCORES = 2**28
 MIN_PEER_RECALL = 0.9
 
 
-def measure(devices: Sequence[Device], torch: Any = None, shrink: int = 1) -> Iterator[Record]:
+def measure(bench: Bench) -> Iterator[Record]:
     """A record for each shape. "wrong" has the share of queries for which a peer finds another set of rows."""
     for (rows, code_dim, base_rows), k in SUITE:
-        shape = Shape(max(rows // shrink, MIN_QUERIES), code_dim, max(base_rows // shrink, MIN_BASE_ROWS))
+        shape = Shape(max(rows // bench.shrink, MIN_QUERIES), code_dim, max(base_rows // bench.shrink, MIN_BASE_ROWS))
         queries, base = make_data(shape, "normal")
-        ours = {device: partial(vq.search, device.tensor(queries), device.tensor(base), k) for device in devices}
+        ours = bench.ours(vq.search, queries, base, k=k)
         for call in ours.values():
-            distances, exact = (each.numpy() for each in call())
-            _check(torch, queries, base, distances, exact)
-        peers, wrong = _peers(torch, queries, base, k) if torch else {}, {}
+            distances, exact = map(on_host, call())
+            _check(bench, queries, base, distances, exact)
+        peers, wrong = _peers(bench, k, *bench.cuda(queries, base)) if bench.torch else {}, {}
         for name, peer in peers.items():
-            is_right = (peer().cpu().numpy().reshape(-1, k, 1) == exact[:, None]).any(axis=1)
+            is_right = (on_host(peer()).reshape(-1, k, 1) == exact[:, None]).any(axis=1)
             if is_right.mean() < MIN_PEER_RECALL:
                 raise AssertionError(f"{name} finds only {is_right.mean():.1%} of the nearest rows")
             wrong[name] = float(1 - is_right.all(axis=1).mean())
         case = {"queries": shape.rows, "rows": shape.num_codes, "code_dim": code_dim, "k": k}
-        yield {**case, "times": race(ours, torch, peers), "wrong": wrong}
-        if torch:
-            torch.cuda.empty_cache()  # its scores take gigabytes that Vulkan may need
+        yield {**case, "times": bench.race(ours | peers), "wrong": wrong}
 
 
-def _check(torch: Any, queries: Array, base: Array, distances: Array, indices: Array) -> None:
+def _check(bench: Bench, queries: Array, base: Array, distances: Array, indices: Array) -> None:
     k, sample = indices.shape[1], np.linspace(0, len(queries) - 1, SAMPLED_QUERIES, dtype=int)
-    if torch:
-        nearest = _addmm_topk(torch, *_with_norms(torch, queries, base, torch.float64), k).cpu().numpy()
-        sample = np.append(sample, np.flatnonzero((nearest != indices).any(axis=1))[:8])
+    if bench.torch:
+        rows, others = (each.double() for each in bench.cuda(queries, base))
+        nearest = _addmm_topk(bench.torch, rows, others, others.square().sum(1), k)
+        sample = np.append(sample, np.flatnonzero((on_host(nearest) != indices).any(axis=1))[:8])
     assert_neighbours(queries[sample], base, k, "l2", distances[sample], indices[sample])
 
 
-def _peers(torch: Any, queries: Array, base: Array, k: int) -> dict[str, "partial[Any]"]:
+def _peers(bench: Bench, k: int, queries: Any, base: Any) -> dict[str, Any]:
     """Each gives the indices."""
-    on_gpu = _with_norms(torch, queries, base, torch.float32)
-    peers = {"torch f32": partial(_addmm_topk, torch, *on_gpu, k)}
-    if flashlib := optional_module("flashlib"):
-        peers["flashlib"] = partial(_flash_knn, flashlib, *on_gpu[:2], k)
+    peers = {"torch f32": partial(_addmm_topk, bench.torch, queries, base, base.square().sum(1), k)}
+    if flashlib := bench.library("flashlib"):
+        peers["flashlib"] = partial(_flash_knn, flashlib, queries, base, k)
     return peers
-
-
-def _with_norms(torch: Any, queries: Array, base: Array, dtype: Any) -> tuple[Any, Any, Any]:
-    rows, others = (torch.from_numpy(each).cuda().to(dtype) for each in (queries, base))
-    return rows, others, others.square().sum(1)
 
 
 def _addmm_topk(torch: Any, queries: Any, base: Any, norms: Any, k: int) -> Any:
     blocks = queries.split(max(BLOCK_SCORES // len(base), 1))
-    return torch.cat([torch.addmm(norms, block, base.T, alpha=-2).topk(k, largest=False).indices for block in blocks])
+    return torch.cat([scores(block, base, norms).topk(k, largest=False).indices for block in blocks])
 
 
 def _flash_knn(flashlib: Any, queries: Any, base: Any, k: int) -> Any:

@@ -3,24 +3,24 @@
 import json
 import os
 from argparse import Namespace
-from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from hostrt import backends
 from hostrt.backends.protocol import DeviceInfo
+from hostrt.bench import report
+from hostrt.bench.suites import SUITES
+from hostrt.bench.timing import Bench, cuda_torch
 from hostrt.cli.options import Commands, add_command, add_device_options, check_outputs
 from hostrt.errors import ArgumentError, Error
 from hostrt.files import write_atomically
 from hostrt.runtime import Device
+from hostrt.runtime.debug.bandwidth import copy_bandwidth
 from hostrt.tables import printable
 
-# The memory that each suite needs at full size. PyTorch's assignment stores a score for every row and code.
-_GIGABYTES = {"call": 1, "layers": 1, "pooling": 3, "step": 3, "assign": 20, "widths": 5, "update": 3}
-_GIGABYTES |= {"fit": 6, "kmeans": 3, "search": 6, "cuda": 8, "new_scalar": 1, "new_size": 3}
-SUITES = {name: gigabytes * 2**30 for name, gigabytes in _GIGABYTES.items()}
 LARGEST_TENSOR_BYTES = 2**29
 SOFTWARE_SHRINK = 256
 
@@ -56,44 +56,23 @@ def run(options: Namespace) -> None:
 
 
 def _measure(devices: list[Device], options: Namespace) -> None:
-    from tqdm import tqdm
-
-    from hostrt.bench import changing, kmeans, pooling, report, vq_assign, vq_search, vq_training
-    from hostrt.bench.timing import Record, cuda_torch
-    from hostrt.runtime.debug.bandwidth import copy_bandwidth
-
     info, torch = devices[0].info, cuda_torch()
     bandwidth = copy_bandwidth(info.index)
     peer = f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}" if torch else None
     print(printable(f"{info.name}, {info.driver}: copies at {bandwidth / 1e9:,.1f} GB/s"))
     print(f"Beside {peer}" if peer else "PyTorch is left out, as it is missing or has no GPU")
-    suites: dict[str, Callable[..., Iterable[Record]]] = {
-        "call": partial(pooling.measure_forward, pooling.CALL),
-        "layers": partial(pooling.measure_forward, pooling.LAYERS),
-        "pooling": partial(pooling.measure, compiled=not options.no_compile),
-        "step": vq_training.measure_step,
-        "assign": vq_assign.measure,
-        "widths": vq_assign.measure_widths,
-        "update": vq_training.measure_update,
-        "fit": kmeans.measure_from_start,
-        "kmeans": kmeans.measure,
-        "search": vq_search.measure,
-        "cuda": vq_training.measure_layer,
-        "new_scalar": changing.measure_scalar,
-        "new_size": changing.measure_size,
-    }
     results: dict[str, Any] = {"device": info.name, "peer": peer, "bandwidth": bandwidth}
     for name in dict.fromkeys(options.suites or SUITES):
-        shrink = options.shrink or _fitting_shrink(info, SUITES[name])
-        results[name] = list(tqdm(suites[name](devices, torch, shrink), name, unit=" cases", leave=False, disable=None))
-        if not results[name]:
+        suite, results[name] = SUITES[name], []
+        if suite.needs_torch and not torch:
             print(f"\n{name}: left out, as it needs PyTorch with a GPU")
             continue
+        shrink = options.shrink or _fitting_shrink(info, suite.gigabytes * 2**30)
+        records = suite.measure(Bench(devices, torch, shrink, compiles=not options.no_compile))
+        results[name] += tqdm(records, name, unit=" cases", leave=False, disable=None)
         title = name if shrink == 1 else f"{name}, at 1/{shrink} of its size"
-        print(
-            f"\n{title}: microseconds a call, by wall time and then GPU time\n{report.details(results[name])}",
-            flush=True,
-        )
+        print(f"\n{title}: microseconds a call, by wall time and then GPU time")
+        print(report.details(results[name]), flush=True)
         if options.json:  # after each suite, so that an interruption keeps what is finished
             write_atomically(options.json, json.dumps(results, indent=1).encode())
     if summary := report.summary({name: results[name] for name in SUITES if results.get(name)}):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from hostrt import vq
-from hostrt.bench import kmeans, pooling, report, timing, vq_assign, vq_data, vq_training
+from hostrt.bench import pooling, report, timing, vq_data
 from hostrt.cli import main
 from hostrt.runtime.debug import bandwidth
 
@@ -22,8 +22,7 @@ def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch, every_
     counts = {"call": 1, "layers": 4, "pooling": 12, "step": 3, "assign": 14, "update": 10, "kmeans": 1}
     counts |= {"widths": 14, "fit": 4, "search": 2, "new_scalar": 1, "new_size": 3}
     if not every_shape:
-        for module in (kmeans, vq_assign, vq_training):
-            monkeypatch.setattr(module, "shrunk", lambda *arguments: vq_data.shrunk(*arguments)[:1])
+        monkeypatch.setattr(vq_data, "shrunk", lambda *arguments, shrunk=vq_data.shrunk: shrunk(*arguments)[:1])
         counts |= {"step": 1, "assign": 2, "update": 2, "widths": 1, "fit": 2}
     monkeypatch.delenv("HOSTRT_BACKEND", raising=False)
     assert main(["bench", "--shrink", "16384", "--json", str(tmp_path / "figures.json")]) == 0

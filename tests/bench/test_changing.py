@@ -48,7 +48,7 @@ def devices():
 
 
 def test_new_scalar_is_timed_beside_cupy_and_the_repeated_call(devices, peers):
-    (record,) = changing.measure_scalar(devices, torch, 1)
+    (record,) = changing.measure_scalar(timing.Bench(devices, torch))
     assert list(record["times"]) == ["vulkan", "cupy", "repeated vulkan"]
     assert (record["times"]["cupy"]["gpu"], record["pipelines"]) == (0.002, {"vulkan": 0})
     lines = report.summary({"new_scalar": [record]}).splitlines()
@@ -56,7 +56,7 @@ def test_new_scalar_is_timed_beside_cupy_and_the_repeated_call(devices, peers):
 
 
 def test_new_size_has_one_mean_over_its_peers_and_none_if_one_is_missing(devices, peers):
-    records = list(changing.measure_size(devices, torch, 16384))
+    records = list(changing.measure_size(timing.Bench(devices, torch, 16384)))
     assert [(each["against"], *each["times"]) for each in records] == [
         (library, "vulkan", "peer") for library in ("cupy", "torch", "torch")
     ]
@@ -66,11 +66,24 @@ def test_new_size_has_one_mean_over_its_peers_and_none_if_one_is_missing(devices
     assert "peer GPU" in report.details(records)
 
 
+def test_the_kernel_is_timed_as_a_users(devices, monkeypatch):
+    statuses = set()
+
+    def call(kernel, *, real=hostrt.Kernel.__call__, **arguments):
+        statuses.add(kernel.status)
+        return real(kernel, **arguments)
+
+    monkeypatch.setattr(hostrt.Kernel, "__call__", call)
+    for suite in (changing.measure_scalar, changing.measure_size):
+        next(suite(timing.Bench(devices)))
+    assert statuses == {"experimental"}
+
+
 def test_a_peer_with_a_wrong_result_is_not_timed(devices, peers):
     peers.RawKernel = lambda *_: lambda *_: None
     for suite in (changing.measure_scalar, changing.measure_size):
         with pytest.raises(AssertionError, match="elements differ"):
-            next(suite(devices, torch, 16384))
+            next(suite(timing.Bench(devices, torch, 16384)))
 
 
 def test_on_a_gpu_all_get_the_same_values_and_no_timed_one_repeats(peers, monkeypatch):
@@ -90,7 +103,7 @@ def test_on_a_gpu_all_get_the_same_values_and_no_timed_one_repeats(peers, monkey
             return nullcontext(SimpleNamespace(events=[]))
 
     values = range(timing.values_needed(200))
-    record = timing.race_series({Gpu(): ours.append}, torch, {"peer": theirs.append}, values, 200)
+    record = timing.Bench([Gpu()], torch).race_series({"vulkan": ours.append, "peer": theirs.append}, values, 200)
     assert [each for each in ours if each != "wait"] == theirs == [*range(400), 0, *values[400:]]
     assert ours[ours.index(400) :][:402] == [*range(400, 600), "wait", *range(600, 800), "wait"]
     assert record["pipelines"] == {"vulkan": 2}

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from hostrt import vq
-from hostrt.bench import report, vq_search
+from hostrt.bench import report, timing, vq_search
 from tests.vq.samples import on_one_backend
 
 pytestmark = on_one_backend
@@ -17,7 +17,7 @@ def on_the_cpu(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor: tensor)
     monkeypatch.setattr(vq_search, "SUITE", vq_search.SUITE[:1])
     monkeypatch.setattr(vq_search, "BLOCK_SCORES", 10_000)
-    monkeypatch.setattr(vq_search, "race", lambda ours, _, peers: {name: {"wall": 1, "gpu": 1} for name in peers})
+    monkeypatch.setattr(timing.Bench, "race", lambda _, calls: {name: {"wall": 1, "gpu": 1} for name in calls})
 
 
 def test_a_peers_wrong_queries_are_counted(dev, monkeypatch):
@@ -26,19 +26,19 @@ def test_a_peers_wrong_queries_are_counted(dev, monkeypatch):
         indices[:4, 0] = indices[:4, k]
         return distances[:, :k], indices[:, :k]
 
-    monkeypatch.setattr(vq_search, "optional_module", lambda name: SimpleNamespace(flash_knn=flash_knn))
-    (record,) = vq_search.measure([dev], torch, 16384)
+    monkeypatch.setattr(timing, "optional_module", lambda name: SimpleNamespace(flash_knn=flash_knn))
+    (record,) = vq_search.measure(timing.Bench([dev], torch, 16384))
     assert record["wrong"] == {"torch f32": 0, "flashlib": 4 / 16}
     assert report.details([record]).split()[:4] == ["queries", "rows", "D", "k"]
 
 
 def test_one_wrong_query_is_not_timed(dev, monkeypatch):
-    def search(*arguments, search=vq.search):
-        distances, indices = search(*arguments)
+    def search(*arguments, k, search=vq.search):
+        distances, indices = search(*arguments, k)
         spoiled = indices.numpy()
         spoiled[5, :2] = spoiled[5, 1::-1]
         return distances, dev.tensor(spoiled)
 
     monkeypatch.setattr(vq, "search", search)
     with pytest.raises(AssertionError, match="1 of 3 queries are wrong"):
-        next(vq_search.measure([dev], torch, 16384))
+        next(vq_search.measure(timing.Bench([dev], torch, 16384)))

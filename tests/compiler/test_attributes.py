@@ -65,7 +65,7 @@ def test_a_constant_cannot_break_a_folded_grid(dev, folder):
 
 def test_public_kernels_have_no_tuning_arguments():
     public = {each.name: each.constants for each in hostrt.Registry.builtin() if each.status != "internal"}
-    assert public == {"add_scaled": (), "max_pool_2d": (), "max_pool_2d_backward": (), "vq_ema_update": ()}
+    assert public == {"max_pool_2d": (), "max_pool_2d_backward": (), "vq_ema_update": ()}
 
 
 def test_a_constant_has_bounds(dev, kernel, folder, capsys):

@@ -17,10 +17,9 @@ def gather_statistics(
 ) -> tuple[Array, Array]:
     weights = np.ones(len(latent)) if weights is None else weights.astype(np.float64)
     kept = (indices >= 0) & (indices < num_codes) & (weights != 0)
-    counts, sums = np.zeros(num_codes), np.zeros((num_codes, latent.shape[1]))
-    np.add.at(counts, indices[kept], weights[kept])
-    np.add.at(sums, indices[kept], latent[kept].astype(np.float64) * weights[kept, None])
-    return counts, sums
+    owners, weights = indices[kept].astype(np.intp), weights[kept]
+    sums = [np.bincount(owners, column.astype(np.float64) * weights, num_codes) for column in latent[kept].T]
+    return np.bincount(owners, weights, num_codes), np.stack(sums, axis=1)
 
 
 def revival_row(code: int, seed: int, rows: int) -> int:

@@ -1,0 +1,32 @@
+"""Every suite of `hostrt bench`. A new one is a function of a `Bench` that gives records, and a line here."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+from hostrt.bench import changing, kmeans, pooling, vq_assign, vq_search, vq_training
+from hostrt.bench.timing import Bench, Record
+from hostrt.bench.vq_data import CUDA_STEPS, FITS, KINDS, STEPS, SUITE, WIDE, WIDTHS, on_shapes
+
+
+class Suite(NamedTuple):
+    measure: Callable[[Bench], Iterable[Record]]
+    gigabytes: int  # of memory, at full size
+    needs_torch: bool = False
+
+
+SUITES = {
+    "call": Suite(partial(pooling.measure_forward, pooling.CALL), 1),
+    "layers": Suite(partial(pooling.measure_forward, pooling.LAYERS), 1),
+    "pooling": Suite(pooling.measure, 3),
+    "step": Suite(on_shapes(vq_training.measure_step, STEPS), 3),
+    "assign": Suite(on_shapes(vq_assign.measure, SUITE + WIDE, KINDS), 20),  # PyTorch stores every score
+    "widths": Suite(on_shapes(vq_assign.measure, WIDTHS), 5),
+    "update": Suite(on_shapes(vq_training.measure_update, SUITE, KINDS), 3),
+    "fit": Suite(on_shapes(kmeans.measure_from_start, FITS, KINDS), 6),
+    "kmeans": Suite(on_shapes(kmeans.measure_seeded, FITS[:1]), 3),
+    "search": Suite(vq_search.measure, 6),
+    "cuda": Suite(on_shapes(vq_training.measure_layer, CUDA_STEPS), 8, needs_torch=True),
+    "new_scalar": Suite(changing.measure_scalar, 1),
+    "new_size": Suite(changing.measure_size, 3),
+}
