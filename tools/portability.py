@@ -18,8 +18,8 @@ from hostrt.registry.needs import needs_full_subgroups, required_subgroup_size, 
 from hostrt.runtime.binding.scalars import constant_values
 from hostrt.runtime.debug.checked import STRICT
 from hostrt.runtime.queue import Observer, Run
-from hostrt.testing.checks import builtin_checks
-from hostrt.testing.suite import CheckDevice, combine, run_checks
+from hostrt.testing.checks import CHECKS
+from hostrt.testing.suite import CheckDevice, Verdict, run_checks
 from hostrt.vq.nearest import methods
 
 FLOOR: dict[str, Any] = {"max_shared_bytes": 2**14, "max_workgroup_threads": 256, "max_bindings": 8}
@@ -38,12 +38,11 @@ class _Collector(Observer):
 
 def floor() -> bool:
     """All the checks, plain and strict, on a device that claims the least that the operators need."""
-    runs = []
+    verdicts: list[Verdict] = []
     for mode in (False, STRICT):
         with CheckDevice(checked=mode) as device:
             device.info = device.queue.guard.backend.info = replace(device.info, **FLOOR)
-            runs.append(run_checks(device, builtin_checks(), Registry.builtin()))
-    verdicts = combine(runs)
+            verdicts = run_checks(device, CHECKS, Registry.builtin(), verdicts)
     for verdict in verdicts:
         if verdict.outcome != "pass":
             print(verdict.subject, verdict.outcome, verdict.skipped or "", *verdict.failures)
@@ -56,7 +55,7 @@ def list_pipelines(path: str) -> bool:
     """Store the kernel and constants of every pipeline that the checks run."""
     with CheckDevice() as device:
         device.queue.watch(collector := _Collector())
-        verdicts = run_checks(device, builtin_checks(), Registry.builtin())
+        verdicts = run_checks(device, CHECKS, Registry.builtin())
     Path(path).write_bytes(pickle.dumps(list(collector.found.values())))
     print(f"{len(collector.found)} pipelines")
     return all(verdict.ok for verdict in verdicts)

@@ -11,7 +11,7 @@ from hostrt.runtime.debug.checked import STRICT, Mode
 from hostrt.tables import printable, table
 from hostrt.testing import checks
 from hostrt.testing.junit import junit_xml
-from hostrt.testing.suite import CheckDevice, combine, run_checks
+from hostrt.testing.suite import CheckDevice, Verdict, run_checks
 
 _MODES: dict[str, Mode] = {"plain": False, "checked": True, "strict": STRICT}
 
@@ -28,13 +28,12 @@ def run(options: Namespace) -> int:
     if options.junit:
         options.junit.parent.mkdir(parents=True, exist_ok=True)
         check_outputs([options.junit])
-    runs = []
+    verdicts: list[Verdict] = []
     for mode in [options.only] if options.only else ["plain", "strict"]:
         with CheckDevice(options.backend, options.device, checked=_MODES[mode]) as device:
             title = f"{device.name} on {device.backend}"
             print(f"{title}, {mode}", flush=True)
-            runs.append(run_checks(device, checks.builtin_checks(), Registry.builtin()))
-    verdicts = combine(runs)
+            verdicts = run_checks(device, checks.CHECKS, Registry.builtin(), verdicts)
     rows = [(each.subject, each.checks, each.outcome, each.skipped or "") for each in verdicts]
     print(table(("kernel", "checks", "result", ""), rows))
     for failure in dict.fromkeys(failure for verdict in verdicts for failure in verdict.failures):

@@ -1,6 +1,5 @@
 """Running the checks on a device, and judging each kernel by the checks that reached it."""
 
-import itertools
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -56,10 +55,13 @@ class CheckDevice(Device):
         self.reached = coverage.reached
 
 
-def run_checks(device: CheckDevice, checks: Iterable[Check], kernels: Iterable[Kernel]) -> list[Verdict]:
-    """A verdict for each of `kernels`, then one for each failure that belongs to none of them."""
-    verdicts = {kernel: Verdict(kernel.label, skipped=unsupported_reason(kernel, device.info)) for kernel in kernels}
-    strays: list[Verdict] = []
+def run_checks(
+    device: CheckDevice, checks: Iterable[Check], kernels: Iterable[Kernel], earlier: Iterable[Verdict] = ()
+) -> list[Verdict]:
+    """A verdict for each of `kernels`, then one for each failure that belongs to none. It adds to `earlier` ones."""
+    labels = {kernel: kernel.label for kernel in kernels}
+    verdicts = {label: Verdict(label, skipped=unsupported_reason(each, device.info)) for each, label in labels.items()}
+    verdicts |= {verdict.subject: verdict for verdict in earlier}
     for check in checks:
         device.reached.clear()
         failures, started = [], time.perf_counter()
@@ -69,23 +71,10 @@ def run_checks(device: CheckDevice, checks: Iterable[Check], kernels: Iterable[K
             device.wait()
         except (AssertionError, Error) as error:
             failures.append(f"{check.name}{' (checked)' * bool(device.checked)}: {error}")
-        reached = [verdicts[kernel] for kernel in device.reached if kernel in verdicts]
-        if failures and not reached:
-            strays.append(Verdict(check.name))
-            reached = strays[-1:]
-        for verdict in reached:
+        subjects = [labels[kernel] for kernel in device.reached if kernel in labels] or [check.name] * bool(failures)
+        for subject in subjects:
+            verdict = verdicts.setdefault(subject, Verdict(subject))
             verdict.checks += 1
-            verdict.seconds += (time.perf_counter() - started) / len(reached)
+            verdict.seconds += (time.perf_counter() - started) / len(subjects)
             verdict.failures += failures
-    return [*verdicts.values(), *strays]
-
-
-def combine(runs: Iterable[Iterable[Verdict]]) -> list[Verdict]:
-    """One verdict for each subject of several runs."""
-    totals: dict[str, Verdict] = {}
-    for verdict in itertools.chain(*runs):
-        total = totals.setdefault(verdict.subject, Verdict(verdict.subject, skipped=verdict.skipped))
-        total.checks += verdict.checks
-        total.seconds += verdict.seconds
-        total.failures += verdict.failures
-    return list(totals.values())
+    return list(verdicts.values())

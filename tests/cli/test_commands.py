@@ -144,7 +144,7 @@ def check(command, monkeypatch, tmp_path):
 
     def run(kernels, cases, *words, status):
         monkeypatch.setattr("hostrt.cli.check.Registry", SimpleNamespace(builtin=lambda: Registry(kernels)))
-        monkeypatch.setattr(checks, "builtin_checks", lambda: [checks.Check(*case) for case in cases.items()])
+        monkeypatch.setattr(checks, "CHECKS", [checks.Check(*case) for case in cases.items()])
         report = tmp_path / "reports" / "check.xml"
         output = command("check", "--junit", report, *words, status=status)
         return output, ElementTree.parse(report).find("testsuite")

@@ -12,7 +12,7 @@ from hostrt.spirv.codes import Op
 from hostrt.spirv.guards import races
 from hostrt.spirv.module import Module
 from hostrt.testing import check_kernel
-from hostrt.testing.checks import builtin_checks
+from hostrt.testing.checks import CHECKS
 from tests.environments import newer_lavapipe, run_script, validation, validation_messages
 from tests.snippets import snippet
 from tests.vq.samples import on_one_backend
@@ -200,7 +200,7 @@ def test_the_fixture_can_be_strict(device):
 
 
 def run_check(device, name):
-    (check,) = (each for each in builtin_checks() if each.name == name)
+    (check,) = (each for each in CHECKS if each.name == name)
     with device.as_default():
         check.run(device)
     device.wait()
@@ -215,12 +215,12 @@ def run_check(device, name):
         "max_pool f32[7, 61, 21, 28] contiguous (3, 2, 1, 1)",
         "max_pool f32[3, 132, 23, 30] channels_last to 4",
         "avg_pool f32[1, 3, 301, 307] contiguous to 1",
-        "packing and decoding uint8 indices",
-        "vq ema_update in halves (301, 7, 5)",
-        "vq_ema_update (301, 7, 5)",
-        "vq seeding 37x5",
-        "vq Lloyd's iterations 7",
-        "vq picks (5003, 8, 1500)",
+        "vq_decoding ('uint8', 4, True)",
+        "vq_ema_in_halves ((301, 7, 5), True)",
+        "vq_ema_update ((301, 7, 5), True)",
+        "vq_seeding ((37, 5), False)",
+        "vq_lloyd (7, False, False)",
+        "vq_picks (5003, 8, 1500)",
     ],
 )
 def test_built_in_kernels_have_no_fault(strict, check):
@@ -230,10 +230,10 @@ def test_built_in_kernels_have_no_fault(strict, check):
 @pytest.mark.parametrize(
     ("name", "check", "barriers"),
     [
-        ("vq_count_digits", "vq ema_update in halves (301, 7, 5)", 2),
-        ("vq_pick_sort", "vq picks (5003, 8, 1500)", 2),
-        ("vq_transfer_rows", "vq Lloyd's iterations 7", 2),
-        ("vq_try_seeds", "vq seeding 37x5", 2),
+        ("vq_count_digits", "vq_ema_in_halves ((301, 7, 5), True)", 2),
+        ("vq_pick_sort", "vq_picks (5003, 8, 1500)", 2),
+        ("vq_transfer_rows", "vq_lloyd (7, False, False)", 2),
+        ("vq_try_seeds", "vq_seeding ((37, 5), False)", 2),
     ],
 )
 def test_each_barrier_of_a_built_in_kernel_is_missed(monkeypatch, name, check, barriers):

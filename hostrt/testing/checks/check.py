@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from hostrt.runtime import Device
+
+_Run = TypeVar("_Run", bound=Callable[..., None])
 
 
 class Check(NamedTuple):
@@ -15,6 +17,24 @@ class Check(NamedTuple):
 
     name: str
     run: Callable[[Device], None]
+
+
+CHECKS: list[Check] = []
+
+
+def check(*cases: Any) -> Callable[[_Run], _Run]:
+    """Make a Check of a function for each case. A plain tuple is its arguments after the device, and any other one."""
+
+    def add(run: _Run) -> _Run:
+        CHECKS.extend(_with_case(run, case) for case in cases or [()])
+        return run
+
+    return add
+
+
+def _with_case(run: Callable[..., None], case: Any) -> Check:
+    name, arguments = run.__name__.lstrip("_"), case if type(case) is tuple else (case,)
+    return Check(f"{name} {case}" if arguments else name, lambda device: run(device, *arguments))
 
 
 @contextmanager

@@ -1,8 +1,6 @@
 """Checks of the pooling kernels. Their sizes are awkward, and large enough for the tuned methods."""
 
 import math
-from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +10,7 @@ from hostrt.compare import assert_matches
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS
-from hostrt.testing.checks.check import Check
+from hostrt.testing.checks.check import check
 from hostrt.testing.references import pooling as reference
 
 # Sums of a few unit-sized terms can cancel, so the error is judged against their size.
@@ -27,6 +25,9 @@ class Case(NamedTuple):
     layout: str
     window: tuple[int, int, int, int] | None = None
     bins: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)} {self.layout} {self.window or f'to {self.bins}'}"
 
     @property
     def windows(self) -> list[list[reference.Window]]:
@@ -70,20 +71,6 @@ _CASES = (
 )
 
 
-def checks() -> Iterator[Check]:
-    for case in _CASES:
-        label = f"{case.dtype}{list(case.shape)} {case.layout} {case.window or f'to {case.bins}'}"
-        yield Check(f"max_pool {label}", partial(_max_pool, case=case))
-        yield Check(f"avg_pool {label}", partial(_avg_pool, case=case))
-    for repeats in (1, 999):
-        yield Check(f"max_pool of f16's extremes, {repeats} rows", partial(_extreme_maxima, repeats=repeats))
-    for dtype, layout in (("f32", CHANNELS_LAST), ("f16", CONTIGUOUS)):
-        yield Check(f"lp_pool {dtype}", partial(_lp_pool, dtype=dtype, layout=layout))
-        yield Check(f"max_unpool {dtype}", partial(_max_unpool, dtype=dtype, layout=layout))
-    for shape, window in (((2, 3, 13, 9), (3, 2, 1)), ((1, 2, 141, 139), (137, 3, 1))):
-        yield Check(f"max_pool_2d {shape} {window}", partial(_max_pool_2d, shape=shape, window=window))
-
-
 def _random(
     device: Device, shape: tuple[int, ...], dtype: str, layout: str, *, awkward: bool = False
 ) -> tuple[Any, Tensor]:
@@ -98,6 +85,7 @@ def _random(
     return values, device.tensor(values, layout=layout)
 
 
+@check(*_CASES)
 def _max_pool(device: Device, case: Case) -> None:
     x, tensor = _random(device, case.shape, case.dtype, case.layout, awkward=True)
     expected, expected_indices = reference.max_pool(x, case.windows)
@@ -112,6 +100,7 @@ def _max_pool(device: Device, case: Case) -> None:
     assert_matches(result, expected, name="gradient", atol=_SUM_ATOL)
 
 
+@check(1, 999)
 def _extreme_maxima(device: Device, repeats: int) -> None:
     """Vulkan lets a conversion to f16 lose infinities and subnormals, so a maximum must not go through one."""
     tiny = 2.0**-24
@@ -120,6 +109,7 @@ def _extreme_maxima(device: Device, repeats: int) -> None:
     assert_matches(result, np.maximum(pairs[..., ::2], pairs[..., 1::2]), name="maximum", rtol=0, atol=0)
 
 
+@check(*_CASES)
 def _avg_pool(device: Device, case: Case) -> None:
     x, tensor = _random(device, case.shape, case.dtype, case.layout)
     expected = reference.avg_pool(x, case.windows)
@@ -129,6 +119,7 @@ def _avg_pool(device: Device, case: Case) -> None:
     assert_matches(case.call("avg_pool", resident, case.shape, backward=True), expected, name="gradient")
 
 
+@check(("f32", CHANNELS_LAST), ("f16", CONTIGUOUS))
 def _lp_pool(device: Device, dtype: str, layout: str) -> None:
     x = np.abs(_random(device, (3, 5, 7, 9), dtype, layout)[0])
     tensor, windows = device.tensor(x, layout=layout), [reference.fixed_windows(size, 3, 2) for size in x.shape[2:]]
@@ -140,6 +131,7 @@ def _lp_pool(device: Device, dtype: str, layout: str) -> None:
         assert_matches(nn.lp_pool2d_backward(resident, tensor, p, 3, 2), expected, name="gradient")
 
 
+@check(("f32", CHANNELS_LAST), ("f16", CONTIGUOUS))
 def _max_unpool(device: Device, dtype: str, layout: str) -> None:
     x, tensor = _random(device, (3, 5, 3, 7), dtype, layout)
     indices = np.random.default_rng(0).integers(-5, 80, x.shape, np.int32)  # with duplicates, and some out of range
@@ -151,6 +143,7 @@ def _max_unpool(device: Device, dtype: str, layout: str) -> None:
     assert_matches(nn.max_unpool2d_backward(resident, other_layout), expected, name="gradient", rtol=0, atol=0)
 
 
+@check(((2, 3, 13, 9), (3, 2, 1)), ((1, 2, 141, 139), (137, 3, 1)))
 def _max_pool_2d(device: Device, shape: tuple[int, ...], window: tuple[int, int, int]) -> None:
     x, tensor = _random(device, shape, "f32", CONTIGUOUS, awkward=True)
     expected, expected_indices = reference.max_pool_2d(x, *window)

@@ -1,39 +1,32 @@
 """Checks of the kernels that the runtime and the benchmarks use."""
 
 import itertools
-from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
 from hostrt.compare import assert_matches
 from hostrt.runtime import Device
-from hostrt.testing.checks.check import Check
+from hostrt.testing.checks.check import check
 
 # Below, at and past a vector, and past one row of a folded grid.
 _COUNTS = (1, 4, 1023, 300_001)
 
 
-def checks() -> Iterator[Check]:
-    for count in _COUNTS:
-        yield Check(f"fill_words {count}", partial(_fill_words, count=count))
-        yield Check(f"copy_words {count}", partial(_copy_words, count=count))
-    for run in (_copy_bytes, _copy_strided, _size_launch, _narrow_indices, _count_iterations, _add_scaled):
-        yield Check(run.__name__.removeprefix("_"), run)
-
-
+@check()
 def _add_scaled(device: Device) -> None:
     x, y = np.random.default_rng(0).standard_normal((2, 1023), np.float32)
     device.dispatch("add_scaled", x=device.tensor(x), y=(result := device.tensor(y)), gain=0.5)
     assert_matches(result, y + 0.5 * x)
 
 
+@check(*_COUNTS)
 def _fill_words(device: Device, count: int) -> None:
     result = device.empty(count, np.uint32)
     device.dispatch("fill_words", result=result, count=count, value=0x12345678)
     assert_matches(result, np.full(count, 0x12345678))
 
 
+@check(*_COUNTS)
 def _copy_words(device: Device, count: int) -> None:
     source = np.random.default_rng(count).integers(2**32, size=count, dtype=np.uint32)
     result = device.empty(count, np.uint32)
@@ -41,6 +34,7 @@ def _copy_words(device: Device, count: int) -> None:
     assert_matches(result, source)
 
 
+@check()
 def _copy_bytes(device: Device) -> None:
     source, blank = np.random.default_rng(0).integers(256, size=(2, 2000), dtype=np.uint8)
     for start, place, count in itertools.product(range(4), range(4), (1, 2, 5, 1500)):
@@ -51,6 +45,7 @@ def _copy_bytes(device: Device) -> None:
         assert_matches(result, expected)
 
 
+@check()
 def _copy_strided(device: Device) -> None:
     for dtype in (np.uint8, np.uint16, np.uint32, np.uint64):
         source = np.random.default_rng(0).integers(np.iinfo(dtype).max, size=(70, 2, 3), dtype=dtype)
@@ -61,6 +56,7 @@ def _copy_strided(device: Device) -> None:
         assert_matches(result, expected)
 
 
+@check()
 def _size_launch(device: Device) -> None:
     limits = {"workgroup": (64, 2, 1), "max_groups": (2**26, 4, 5), "message": 7}
     for threads, expected in (
@@ -75,6 +71,7 @@ def _size_launch(device: Device) -> None:
         assert_matches(outputs["report"], [0] * 5 if any(expected) else [7, 3, 9, 1, 0])
 
 
+@check()
 def _narrow_indices(device: Device) -> None:
     source = np.array([0, 7, -1, -5, 2**31 - 1, -(2**31), 2**31, 2**32 + 3, -(2**40)], np.int64)
     result = device.empty(source.size, np.int32)
@@ -82,6 +79,7 @@ def _narrow_indices(device: Device) -> None:
     assert_matches(result, np.where(source.astype(np.int32) == source, source, -1))
 
 
+@check()
 def _count_iterations(device: Device) -> None:
     iterations, state, result = 1000, 1, device.empty(2, np.uint32)
     for step in range(iterations):

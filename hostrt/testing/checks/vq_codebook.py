@@ -1,7 +1,6 @@
 """Checks of the kernels that pick rows, and that step a `Codebook`."""
 
-from collections.abc import Iterator
-from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,25 +9,14 @@ from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.operators.arguments import Array
 from hostrt.runtime import Device
-from hostrt.testing.checks.check import Check
+from hostrt.testing.checks.check import check
 from hostrt.testing.references import vq_codebook as reference
 from hostrt.testing.references.vq_training import gather_statistics, unit_rows
 from hostrt.vq.candidates import pick_rows
 from hostrt.vq.codebook.step import Rule, follow
 
-
-def checks() -> Iterator[Check]:
-    # Rows, D and the most picks: the least; one tile; one merge; two.
-    for shape in ((1, 1, 1), (301, 7, 400), (5003, 8, 1500), (40_001, 5, 70)):
-        yield Check(f"vq picks {shape}", partial(_picks, shape=shape))
-    # Rows, D and codes: the least; odd sizes; more codes than rows, and than one round of the ranking; wide rows.
-    for shape in ((1, 1, 1), (301, 7, 37), (150, 8, 2500), (40, 1030, 9)):
-        for name, options in (("l2", {}), ("normalized", {"normalize": True}), ("cosine", {"metric": "cosine"})):
-            yield Check(f"vq Codebook step {shape}, {name}", partial(_step, shape=shape, options=options))
-    yield Check("vq_mask_indices", _masks)
-    for matrix, steps, normalize in (((301, 7), 2**33, False), ((301, 7), 0, False), ((9, 1028), 2**33, True)):
-        check = partial(_follow, shape=matrix, steps=steps, normalize=normalize)
-        yield Check(f"vq_codebook_follow {matrix}, after {steps} steps", check)
+# Rows, D and codes: the least; odd sizes; more codes than rows, and than one round of the ranking; wide rows.
+_STEP_SHAPES = ((1, 1, 1), (301, 7, 37), (150, 8, 2500), (40, 1030, 9))
 
 
 def pick(device: Device, matrix: Array, priorities: Array, wanted: int, most: int, *barred: Array) -> Any:
@@ -36,8 +24,9 @@ def pick(device: Device, matrix: Array, priorities: Array, wanted: int, most: in
     return pick_rows(device.tensor(matrix), priorities, np.array([wanted], np.uint32), most, *barred)
 
 
-def _picks(device: Device, shape: tuple[int, int, int]) -> None:
-    rows, code_dim, most = shape
+# The least; one tile; one merge; two.
+@check((1, 1, 1), (301, 7, 400), (5003, 8, 1500), (40_001, 5, 70))
+def _vq_picks(device: Device, rows: int, code_dim: int, most: int) -> None:
     random = np.random.default_rng(rows)
     # Few values, so that rows repeat, priorities tie, and zeros have both signs.
     matrix = random.choice(np.array([0.0, -0.0, 1.0, -2.5], np.float32), (rows, code_dim))
@@ -59,7 +48,8 @@ def _worn_state(num_codes: int, code_dim: int, code_length: float) -> dict[str, 
     return {"codes": codes, "embed_sum": codes * sizes[:, None], "cluster_size": sizes, "ages": ages, **counters}
 
 
-def _step(device: Device, shape: tuple[int, int, int], options: dict[str, Any]) -> None:
+@check(*product(_STEP_SHAPES, ({}, {"normalize": True}, {"metric": "cosine"})))
+def _vq_codebook_step(device: Device, shape: tuple[int, int, int], options: dict[str, Any]) -> None:
     rows, code_dim, num_codes = shape
     code_length = code_dim**0.5 if "normalize" in options else float("metric" in options)
     state, random = _worn_state(num_codes, code_dim, code_length), np.random.default_rng(rows)
@@ -86,7 +76,8 @@ def _step(device: Device, shape: tuple[int, int, int], options: dict[str, Any]) 
         assert_matches(actual, expected[name], name=name)
 
 
-def _masks(device: Device) -> None:
+@check()
+def _vq_mask_indices(device: Device) -> None:
     codebook, shape = vq.Codebook(1, 1), (3, 5, 7)
     codebook.load_state_dict(_worn_state(1, 1, 0))
     kept, x = np.random.default_rng(0).random(shape) < 0.5, device.zeros((*shape, 1))
@@ -98,7 +89,8 @@ def _masks(device: Device) -> None:
             assert_matches(codebook.encode(x, mask), np.where(kept, 0, -1), name=f"a {layout} mask of {dtype}")
 
 
-def _follow(device: Device, shape: tuple[int, int], steps: int, normalize: bool) -> None:
+@check(((301, 7), 2**33, False), ((301, 7), 0, False), ((9, 1028), 2**33, True))
+def _vq_codebook_follow(device: Device, shape: tuple[int, int], steps: int, normalize: bool) -> None:
     """Every third code is nudged and every third is replaced. Before the first step, all count as replaced."""
     random, weight = np.random.default_rng(shape), 5.0
     codes, ages = random.standard_normal(shape, np.float32), random.integers(2**40, size=shape[0])

@@ -1,13 +1,10 @@
 """Checks of the kernels that keep a k-means fit on the device."""
 
-from collections.abc import Iterator
-from functools import partial
-
 import numpy as np
 
 from hostrt.compare import assert_matches
 from hostrt.runtime import Device
-from hostrt.testing.checks.check import Check, blaming
+from hostrt.testing.checks.check import blaming, check
 from hostrt.testing.checks.vq_assign import assign_methods
 from hostrt.testing.references import vq_training as reference
 from hostrt.testing.references.vq_search import assert_nearest
@@ -16,17 +13,10 @@ from hostrt.vq.kmeans.shards import LocalShards, Shard
 from hostrt.vq.nearest.tracker import Tracker
 
 
-def checks() -> Iterator[Check]:
-    for shape in ((701, 52, 45), (523, 261, 140)):
-        yield Check("vq moving codes {} x {} x {}".format(*shape), partial(check_tracking, shape=shape))
-    for code_dim, weighted, spherical in ((7, False, False), (132, True, False), (12, True, True)):
-        name = f"vq Lloyd's iterations {code_dim}{', weighted' * weighted}{', spherical' * spherical}"
-        yield Check(name, partial(_iterations, code_dim=code_dim, weighted=weighted, spherical=spherical))
-
-
-def check_tracking(device: Device, shape: tuple[int, int, int], scale: float = 1.0) -> None:
+@check((701, 52, 45), (523, 261, 140))
+def vq_moving_codes(device: Device, rows: int, code_dim: int, num_codes: int, scale: float = 1.0) -> None:
     """Rows between two codes, so that steps of every size take the lead from some of them and not from others."""
-    (rows, code_dim, num_codes), random = shape, np.random.default_rng(shape)
+    random = np.random.default_rng([rows, code_dim, num_codes])
     start = random.standard_normal((num_codes, code_dim))
     shares, (first, second) = random.random((rows, 1)), start[random.integers(num_codes, size=(2, rows))]
     x = (scale * (shares * first + (1 - shares) * second)).astype(np.float32)
@@ -46,7 +36,8 @@ class _StreamedShards(LocalShards):
         return []
 
 
-def _iterations(device: Device, code_dim: int, weighted: bool, spherical: bool) -> None:
+@check((7, False, False), (132, True, False), (12, True, True))
+def _vq_lloyd(device: Device, code_dim: int, weighted: bool, spherical: bool) -> None:
     """In two shards, from a start in which two clusters are empty."""
     random = np.random.default_rng(code_dim)
     x = random.standard_normal((9, code_dim))[random.integers(9, size=600)] + random.standard_normal((600, code_dim))

@@ -1,7 +1,5 @@
 """Checks of the kernels that look up and train a codebook."""
 
-from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,7 @@ from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device
-from hostrt.testing.checks.check import Check
+from hostrt.testing.checks.check import check
 from hostrt.testing.references import vq_training as reference
 from hostrt.vq.kmeans import seeding
 from hostrt.vq.kmeans.shards import Shard
@@ -20,25 +18,8 @@ from hostrt.vq.nearest.distances import all_distances
 
 # Rows, D and codes: the least; odd sizes; two sort digits; three; a row wider than a workgroup.
 _SHAPES = ((1, 1, 1), (301, 7, 5), (20_011, 36, 300), (1500, 2, 70_001), (70, 1030, 3))
+_EMA_CASES = [(shape, number % 2 == 1) for number, shape in enumerate(_SHAPES)]
 _OUTPUTS = ("codebook", "embed_sum", "cluster_size")
-
-
-def checks() -> Iterator[Check]:
-    for dtype in ("f32", "f16", "bf16"):
-        yield Check(f"vq_lookup {dtype}", partial(_lookup, dtype=dtype))
-        yield Check(f"vq statistics merged, {dtype}", partial(_merged_statistics, dtype=dtype))
-    for number, shape in enumerate(_SHAPES):
-        rule = {"decay": 0.75, "epsilon": 1e-5, "dead_threshold": 0.5, "seed": 2**31 + 5, "normalize": number % 2 == 1}
-        yield Check(f"vq ema_update in halves {shape}", partial(_ema_update, run=in_halves, shape=shape, rule=rule))
-        if shape[2] < 1000:
-            yield Check(f"vq_ema_update {shape}", partial(_ema_update, run=in_one_dispatch, shape=shape, rule=rule))
-    # One block of rows, several, and more blocks than `vq_pick_seed` has threads.
-    for rows, code_dim, weighted in ((37, 5, False), (1301, 36, True), (70_001, 1, False)):
-        yield Check(f"vq seeding {rows}x{code_dim}", partial(_seeding, shape=(rows, code_dim), weighted=weighted))
-    for code_dim in (1, 7, 132):
-        yield Check(f"vq_distances {code_dim}", partial(_distances, code_dim=code_dim))
-        yield Check(f"vq_unit_rows {code_dim}", partial(_unit_rows, code_dim=code_dim))
-    yield Check("vq_copy_columns", _copy_columns)
 
 
 def ema_inputs(rows: int, code_dim: int, num_codes: int) -> list[NDArray[Any]]:
@@ -73,14 +54,22 @@ def in_halves(device: Device, *inputs: NDArray[Any], **rule: Any) -> tuple[Any, 
     return vq.apply_statistics(statistics, embed_sum, cluster_size, latent=latent, **rule)
 
 
-def _ema_update(device: Device, run: Any, shape: tuple[int, int, int], rule: dict[str, Any]) -> None:
+@check(*_EMA_CASES)
+def _vq_ema_in_halves(device: Device, shape: tuple[int, int, int], normalize: bool, run: Any = in_halves) -> None:
     inputs = ema_inputs(*shape)
+    rule: Any = {"decay": 0.75, "epsilon": 1e-5, "dead_threshold": 0.5, "seed": 2**31 + 5, "normalize": normalize}
     results = zip(_OUTPUTS, run(device, *inputs, **rule), reference.ema_update(*inputs, **rule), strict=True)
     for name, actual, expected in results:
         assert_matches(actual, expected, name=name)
 
 
-def _lookup(device: Device, dtype: str) -> None:
+@check(*(case for case in _EMA_CASES if case[0][2] < 1000))
+def _vq_ema_update(device: Device, shape: tuple[int, int, int], normalize: bool) -> None:
+    _vq_ema_in_halves(device, shape, normalize, in_one_dispatch)
+
+
+@check("f32", "f16", "bf16")
+def _vq_lookup(device: Device, dtype: str) -> None:
     random = np.random.default_rng(0)
     for rows, code_dim in ((1, 1), (33, 7), (4099, 40)):
         codebook = random.standard_normal((11, code_dim)).astype(DTYPES[dtype])
@@ -88,7 +77,8 @@ def _lookup(device: Device, dtype: str) -> None:
         assert_matches(vq.lookup(codebook, indices), reference.lookup(codebook, indices), rtol=0, atol=0)
 
 
-def _merged_statistics(device: Device, dtype: str) -> None:
+@check("f32", "f16", "bf16")
+def _vq_merged_statistics(device: Device, dtype: str) -> None:
     latent, indices, _, _ = ema_inputs(777, 5, 9)
     latent, weights = latent.astype(DTYPES[dtype]), np.arange(777, dtype=np.float32) % 3
     first, second = (
@@ -101,7 +91,9 @@ def _merged_statistics(device: Device, dtype: str) -> None:
     assert_matches(merged.sums, sums, name="sums", atol=1e-5)
 
 
-def _seeding(device: Device, shape: tuple[int, int], weighted: bool) -> None:
+# One block of rows, several, and more blocks than `vq_pick_seed` has threads.
+@check(((37, 5), False), ((1301, 36), True), ((70_001, 1), False))
+def _vq_seeding(device: Device, shape: tuple[int, int], weighted: bool) -> None:
     # Small integers, and shares of few bits, keep float32 exact, so the same rows must be picked.
     random = np.random.default_rng(shape[0])
     x = random.integers(-4, 5, shape).astype(np.float32)
@@ -111,12 +103,14 @@ def _seeding(device: Device, shape: tuple[int, int], weighted: bool) -> None:
     assert_matches(seeding.pick_seeds(shard, 3, uniforms), reference.greedy_seeds(x, weights, 3, uniforms))
 
 
-def _distances(device: Device, code_dim: int) -> None:
+@check(1, 7, 132)
+def _vq_distances(device: Device, code_dim: int) -> None:
     x, codebook = np.split(100 + np.random.default_rng(0).standard_normal((320, code_dim), np.float32), [301])
     assert_matches(all_distances(x, codebook), reference.distances(x, codebook))
 
 
-def _unit_rows(device: Device, code_dim: int) -> None:
+@check(1, 7, 132)
+def _vq_unit_rows(device: Device, code_dim: int) -> None:
     random = np.random.default_rng(0)
     x = (random.standard_normal((301, code_dim)) * 10.0 ** random.integers(-42, 38, (301, 1))).astype(np.float32)
     x[1], x[2, -1], x[3, 0] = 0, np.nan, -np.inf
@@ -126,7 +120,8 @@ def _unit_rows(device: Device, code_dim: int) -> None:
     assert_matches(all_distances(x, codes, cosine=True), expected, name="cosine", atol=1e-5)
 
 
-def _copy_columns(device: Device) -> None:
+@check()
+def _vq_copy_columns(device: Device) -> None:
     source, expected = np.arange(301 * 7, dtype=np.int32).reshape(301, 7), np.full((301, 5), -1, np.int32)
     result = device.tensor(expected)
     copy_columns(device.tensor(source), result, 3, source_first=4, result_first=1)

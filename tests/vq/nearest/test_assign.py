@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.testing.checks.vq_assign import CASES as CHECK_CASES
-from hostrt.testing.checks.vq_assign import assert_exact, assign_methods, check_case
+from hostrt.testing.checks.vq_assign import assert_exact, assign_methods, vq_assign
 from hostrt.testing.references.vq_search import assert_nearest
 from hostrt.vq.nearest.assign import assign_by
 from hostrt.vq.nearest.passes import METRICS
@@ -78,7 +78,7 @@ class TestByEveryMethod:
 
     @pytest.mark.parametrize("case", CHECK_CASES, ids=str)
     def test_builtin_check(self, dev, case):
-        check_case(dev, case)
+        vq_assign(dev, *case)
 
     @pytest.mark.parametrize("metric", L2_UNLESS_EXHAUSTIVE)
     @settings(max_examples=40)

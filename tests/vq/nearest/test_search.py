@@ -30,7 +30,7 @@ def by_every_method(dev, queries, base, k, metric="l2"):
 class TestByEveryMethod:
     @pytest.mark.parametrize("case", checks.CASES, ids=str)
     def test_builtin_check(self, dev, case):
-        checks.check_case(dev, case)
+        checks.vq_search(dev, *case)
 
     @pytest.mark.parametrize("metric", L2_UNLESS_EXHAUSTIVE)
     @settings(max_examples=15)

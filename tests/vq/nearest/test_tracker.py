@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hostrt.testing.checks.vq_assign import assign_methods
-from hostrt.testing.checks.vq_fit import check_tracking
+from hostrt.testing.checks.vq_fit import vq_moving_codes
 from hostrt.testing.references.vq_search import assert_nearest
 from hostrt.vq.nearest import methods
 from hostrt.vq.nearest.tracker import Tracker
@@ -25,11 +25,11 @@ def screened_rows(dev, tracker, codes, shifts):
 class TestByEveryMethod:
     @pytest.mark.parametrize("scale", [1, 1e-20, 1e15])
     def test_any_scale(self, dev, scale):
-        check_tracking(dev, (701, 48, 45), scale)
+        vq_moving_codes(dev, 701, 48, 45, scale)
 
     def test_codes_in_groups_and_rows_in_bands(self, dev, replanned, monkeypatch):
         monkeypatch.setattr(methods, "submission_work", lambda _: 256 * 300 * 18)
-        check_tracking(dev, (701, 2, 300))
+        vq_moving_codes(dev, 701, 2, 300)
 
     def test_rows_are_passed_over_until_the_codes_have_moved_far(self, dev):
         x, _, centers = blobs(1024, 12, 48)
