@@ -1,5 +1,6 @@
 """The exceptions that hostrt raises."""
 
+import importlib
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
@@ -74,6 +75,14 @@ class BufferTooLargeError(OutOfMemoryError, ArgumentError):
 
 class DeviceLostError(DeviceError):
     """The driver dropped the device. Open a new one."""
+
+
+def import_extra(module: str, need: str, packages: str) -> Any:
+    """A module that rests on optional packages. `need` begins the error, as in "pictures need Pillow"."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise Error(f"{need} ({error}): pip install {packages}") from None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hostrt.errors import ArgumentError, Error
+from hostrt.errors import ArgumentError, import_extra
 from hostrt.files import replacing
 
 
@@ -56,7 +56,4 @@ def write_texels(path: Path, texels: NDArray[Any]) -> None:
 
 
 def _pillow() -> Any:
-    try:
-        return importlib.import_module("PIL.Image")
-    except ImportError as error:
-        raise Error(f"pictures need Pillow ({error}): pip install pillow") from None
+    return import_extra("PIL.Image", "pictures need Pillow", "pillow")

@@ -67,7 +67,7 @@ def walk_imports(tree):
         elif isinstance(node, ast.ImportFrom):
             assert node.level == 0, "write absolute imports"
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
-        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "import_extra")):
             yield from (each.value for each in node.args[:1] if isinstance(each, ast.Constant))
 
 

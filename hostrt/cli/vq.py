@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from hostrt import vq
 from hostrt.cli import vq_search, vq_train
@@ -15,9 +14,7 @@ from hostrt.cli.options import Commands, add_command, check_outputs
 from hostrt.data import writing
 from hostrt.data.formats.stored import Output
 from hostrt.errors import ArgumentError
-from hostrt.integers import spans
 from hostrt.operators.batches import NARROWEST_ROW
-from hostrt.tables import printable
 from hostrt.vq.nearest.compact import check_model, compact_array, fingerprint, index_dtype
 
 INDEX_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
@@ -76,24 +73,20 @@ def _convert(options: Namespace, action: str) -> None:
 
     def blocks(step: int) -> Iterator[Any]:
         missing = 0
-        with tqdm(desc=action, total=len(source), unit="row", disable=options.quiet) as bar:
-            for span in spans(len(source), step):
-                block = function(source[span])
-                missing += int(np.count_nonzero(block < 0)) if encodes else 0
-                yield block
-                bar.update(span.stop - span.start)
+        for block in map(function, shared.blocks(options, source, step, action, "row")):
+            missing += int(np.count_nonzero(block < 0)) if encodes else 0
+            yield block
         if missing:
             shared.warn(f"{options.data} has rows that hold NaN or inf, so {missing:,} of the indices are -1")
 
-    with shared.interruptible(), shared.on_device(options):
+    with shared.long_work(), shared.on_device(options):
         try:
             # An empty block checks the rows' width and dtype, and shows the form of the result.
             empty = function(source[:0])
             row_shape = empty.shape[1:]
             shape = stored_shape[: len(stored_shape) - (source.ndim - 1)] + row_shape
             step = max(1, BLOCK_VALUES // max((NARROWEST_ROW, *source.shape[1:], *row_shape)))
-            shape = writing.write(options.output, Output(name, shape, row_shape, empty.dtype, blocks(step), maker))
+            shared.write(options.output, Output(name, shape, row_shape, empty.dtype, blocks(step), maker))
         except ArgumentError as error:
             cause = str(error).replace(f"got {source[:0].shape}", f"got {stored_shape}")
             raise ArgumentError(f"cannot {action} {options.data}: {cause}") from None
-    print(printable(f"{options.output}: {empty.dtype} of shape {shape}"))

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from tqdm import tqdm
 
 from hostrt import vq
 from hostrt.cli import vq_shared as shared
@@ -17,8 +16,6 @@ from hostrt.data import writing
 from hostrt.data.formats.stored import Output
 from hostrt.data.lazy import as_column
 from hostrt.errors import ArgumentError
-from hostrt.integers import spans
-from hostrt.tables import printable
 from hostrt.vq.nearest.compact import check_model
 from hostrt.vq.nearest.search_methods import MAX_K
 
@@ -43,33 +40,28 @@ def register(actions: Commands) -> None:
 
 def search(options: Namespace) -> None:
     """Write the indices of each query's nearest rows, exactly and nearest first: -1 where no row is left."""
-    _check_options(options)
     k = options.neighbours
-    queries, stored_shape = shared.open_rows(options.queries, options.query_key, "search for")
-    shape, function = (*stored_shape[:-1], k), _searcher(options)
-    # A file takes one array at a time, so the distances wait in another.
-    with shared.interruptible(), shared.warnings_shown(), shared.on_device(options), _spool(options) as spool:
-        try:
-            blocks = _indices(options, function, queries, spool)
-            stored = writing.write(options.output, Output("indices", shape, (k,), np.dtype(np.int32), blocks))
-        except ArgumentError as error:
-            raise ArgumentError(f"cannot search {options.base} for {options.queries}: {error}") from None
-        print(printable(f"{options.output}: int32 of shape {stored}"))
-        if options.distances:
-            spool.seek(0)
-            parts = iter(partial(spool.read, 4 * k * (BLOCK_VALUES // k + 1)), b"")
-            blocks = (np.frombuffer(part, np.float32).reshape(-1, k) for part in parts)
-            stored = writing.write(options.distances, Output("distances", shape, (k,), np.dtype(np.float32), blocks))
-            print(printable(f"{options.distances}: float32 of shape {stored}"))
-
-
-def _check_options(options: Namespace) -> None:
-    if not 1 <= options.neighbours <= MAX_K:
-        raise ArgumentError(f"-k must be from 1 to {MAX_K:,}, got {options.neighbours}")
+    if not 1 <= k <= MAX_K:
+        raise ArgumentError(f"-k must be from 1 to {MAX_K:,}, got {k}")
     named = {name: path for name, path in (("indices", options.output), ("distances", options.distances)) if path}
     check_outputs([*named.values()], shared.files_of(options.queries, options.base, options.model))
     for name, path in named.items():
         writing.check_suffix(path, name, writing.INDEX_SUFFIXES)
+    queries, stored_shape = shared.open_rows(options.queries, options.query_key, "search for")
+    shape, function = (*stored_shape[:-1], k), _searcher(options)
+    # A file takes one array at a time, so the distances wait in another.
+    folder = (options.distances or options.output).parent
+    with shared.long_work(), shared.on_device(options), tempfile.TemporaryFile(dir=folder) as spool:
+        try:
+            blocks = _indices(options, function, queries, spool)
+            shared.write(options.output, Output("indices", shape, (k,), np.dtype(np.int32), blocks))
+        except ArgumentError as error:
+            raise ArgumentError(f"cannot search {options.base} for {options.queries}: {error}") from None
+        if options.distances:
+            spool.seek(0)
+            parts = iter(partial(spool.read, 4 * k * (BLOCK_VALUES // k + 1)), b"")
+            blocks = (np.frombuffer(part, np.float32).reshape(-1, k) for part in parts)
+            shared.write(options.distances, Output("distances", shape, (k,), np.dtype(np.float32), blocks))
 
 
 def _searcher(options: Namespace) -> Search:
@@ -87,21 +79,15 @@ def _searcher(options: Namespace) -> Search:
     return partial(model.search, codes=base, k=k, metric=metric)
 
 
-def _spool(options: Namespace) -> IO[bytes]:
-    return tempfile.TemporaryFile(dir=(options.distances or options.output).parent)
-
-
 def _indices(options: Namespace, function: Search, queries: Any, spool: IO[bytes]) -> Iterator[Any]:
     unanswered, step = 0, max(BLOCK_VALUES // max(queries.shape[1], options.neighbours), 1)
-    with tqdm(desc="search", total=len(queries), unit="query", disable=options.quiet) as bar:
-        # With no queries, an empty block still checks the files against each other.
-        for span in [*spans(len(queries), step)] or [slice(0, 0)]:
-            distances, indices = function(queries[span])
-            unanswered += int(np.count_nonzero(indices[:, -1] < 0))
-            if options.distances:
-                spool.write(distances.tobytes())
-            yield indices
-            bar.update(len(indices))
+    # With no queries, an empty block still checks the files against each other.
+    for block in shared.blocks(options, queries, step, "search", "query") if len(queries) else [queries[:0]]:
+        distances, indices = function(block)
+        unanswered += int(np.count_nonzero(indices[:, -1] < 0))
+        if options.distances:
+            spool.write(distances.tobytes())
+        yield indices
     if unanswered:
         shared.warn(
             f"{unanswered:,} of the queries got an index of -1: they hold NaN or inf, "

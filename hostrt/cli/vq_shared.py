@@ -6,15 +6,18 @@ import threading
 import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from hostrt.cli.options import add_device_options
-from hostrt.data import reading
+from hostrt.data import reading, writing
 from hostrt.data.folders import walk
-from hostrt.data.formats.stored import Request
+from hostrt.data.formats.stored import Output, Request
 from hostrt.errors import ArgumentError
+from hostrt.integers import spans
 from hostrt.runtime import Device
 from hostrt.tables import printable
 
@@ -52,15 +55,16 @@ def codes_of(model: Any) -> Any:
     return next(getattr(model, name) for name in ("codebooks_", "cluster_centers_", "codes") if hasattr(model, name))
 
 
-@contextmanager
-def warnings_shown() -> Iterator[None]:
-    """Print warnings at the end, where they do not break a progress bar."""
-    with warnings.catch_warnings(record=True) as caught:
-        try:
-            yield
-        finally:
-            for warning in caught:
-                warn(warning.message)
+def blocks(options: Namespace, rows: Any, step: int, action: str, unit: str) -> Iterator[Any]:
+    """The rows, `step` at a time, under a progress bar."""
+    with tqdm(desc=action, total=len(rows), unit=unit, disable=options.quiet) as bar:
+        for span in spans(len(rows), step):
+            yield rows[span]
+            bar.update(span.stop - span.start)
+
+
+def write(path: Path, output: Output) -> None:
+    print(printable(f"{path}: {output.dtype} of shape {writing.write(path, output)}"))
 
 
 def warn(message: object) -> None:
@@ -74,13 +78,13 @@ def on_device(options: Namespace) -> Iterator[None]:
 
 
 @contextmanager
-def interruptible() -> Iterator[None]:
-    """Have `kill` unwind as Ctrl-C does, which removes a half-written file."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+def long_work() -> Iterator[None]:
+    """`kill` unwinds as Ctrl-C does, which removes a half-written file. Warnings wait, or they would break a bar."""
+    with warnings.catch_warnings(record=True) as caught, ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        try:
+            yield
+        finally:
+            for warning in caught:
+                warn(warning.message)

@@ -11,7 +11,7 @@ from hostrt import vq
 from hostrt.cli import vq_shared as shared
 from hostrt.cli.options import Commands, add_command, check_outputs
 from hostrt.data import folders, reading, writing
-from hostrt.errors import ArgumentError, Error
+from hostrt.errors import ArgumentError, import_extra
 from hostrt.integers import spans
 from hostrt.operators.batches import NARROWEST_ROW
 from hostrt.tables import printable
@@ -43,7 +43,7 @@ def register(actions: Commands) -> None:
 def train(options: Namespace) -> None:
     """Train a codebook, and save it as a safetensors file."""
     method = _method(options)
-    with shared.interruptible(), shared.warnings_shown():
+    with shared.long_work():
         # A model may lie among the shards, since reading the folder passes over it.
         check_outputs([options.output], folders.data_paths(options.data))
         writing.check_suffix(options.output, "a codebook", writing.MODEL_SUFFIXES)
@@ -51,8 +51,9 @@ def train(options: Namespace) -> None:
         if len(rows) < (options.batch_size or 1):
             raise ArgumentError(f"{options.data} has {len(rows):,} rows" + ", fewer than --batch-size" * bool(rows))
         if options.scheduler is not None:
-            with _cluster().connected(options.scheduler):
-                model = _fit(method, options, _cluster().from_files(rows))
+            cluster = import_extra("hostrt.vq.distributed", "--scheduler needs Dask", "'dask[array,distributed]'")
+            with cluster.connected(options.scheduler):
+                model = _fit(method, options, cluster.from_files(rows))
         else:
             with shared.on_device(options):
                 model = _stream(options, rows) if method == "ema" else _fit(method, options, rows)
@@ -115,11 +116,3 @@ def _stream(options: Namespace, rows: Any) -> Any:
     if codebook.usage < 1:
         shared.warn(f"only {round(codebook.usage * options.codes):,} of the {options.codes:,} codes are in use")
     return codebook
-
-
-def _cluster() -> Any:
-    try:
-        from hostrt.vq import distributed
-    except ImportError as error:
-        raise Error(f"--scheduler needs Dask ({error}): pip install 'dask[array,distributed]'") from None
-    return distributed

@@ -1,16 +1,14 @@
 """Which format a file has, by its first bytes or its name."""
 
-import importlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from types import ModuleType
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from hostrt.data.formats import npy, npz, safetensors, vecs
 from hostrt.data.formats.file import DataFile
 from hostrt.data.formats.stored import FileRows, Output, Request
-from hostrt.errors import ArgumentError, Error
+from hostrt.errors import ArgumentError, import_extra
 
 
 class Format(NamedTuple):
@@ -20,7 +18,14 @@ class Format(NamedTuple):
     is_table: bool = False  # it is written with one leading axis
 
 
-SUFFIXES = (".npy", ".npz", ".safetensors", ".fvecs", ".bvecs", ".parquet")
+_FORMATS = {
+    ".npy": Format(npy.read, npy.write),
+    ".npz": Format(npz.read, npz.write, has_keys=True),
+    ".safetensors": Format(safetensors.read, safetensors.write, has_keys=True),
+    ".fvecs": Format(partial(vecs.read, value_type="f4"), vecs.write, is_table=True),
+    ".bvecs": Format(partial(vecs.read, value_type="u1"), vecs.write, is_table=True),
+}
+SUFFIXES = (*_FORMATS, ".parquet")
 MAGIC = {npy.MAGIC: ".npy", b"PAR1": ".parquet"}
 # Formats of arrays and tables that hostrt neither reads nor writes.
 FOREIGN_ARRAYS = (
@@ -44,23 +49,11 @@ def format_of(file: DataFile) -> Format:
 
 def format_named(suffix: str, name: str) -> Format:
     """.npy for a suffix that is not one of SUFFIXES."""
-    match suffix:
-        case ".npz":
-            return Format(npz.read, npz.write, has_keys=True)
-        case ".safetensors":
-            return Format(safetensors.read, safetensors.write, has_keys=True)
-        case ".fvecs":
-            return Format(partial(vecs.read, value_type="f4"), vecs.write, is_table=True)
-        case ".bvecs":
-            return Format(partial(vecs.read, value_type="u1"), vecs.write, is_table=True)
-        case ".parquet":
-            parquet = import_parquet(name)
-            return Format(parquet.read, parquet.write, has_keys=True, is_table=True)
-    return Format(npy.read, npy.write)
+    if suffix == ".parquet":
+        parquet = import_parquet(name)
+        return Format(parquet.read, parquet.write, has_keys=True, is_table=True)
+    return _FORMATS.get(suffix, _FORMATS[".npy"])
 
 
-def import_parquet(name: str) -> ModuleType:
-    try:
-        return importlib.import_module("hostrt.data.formats.parquet")
-    except ImportError as error:
-        raise Error(f"{name} needs hostrt's parquet extra ({error}): pip install pyarrow") from None
+def import_parquet(name: str) -> Any:
+    return import_extra("hostrt.data.formats.parquet", f"{name} needs hostrt's parquet extra", "pyarrow")
