@@ -1,6 +1,8 @@
 """The built-in kernels, and the constants that several of them take."""
 
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 from hostrt.registry import Kernel, Registry
 from hostrt.runtime.spec import Shaped, short_name
@@ -21,3 +23,8 @@ def formats(source: Shaped, result: Shaped) -> dict[str, int]:
 def builtin(name: str, dtype: str | None = None) -> Kernel:
     """Operators never go by name, which a device's own registry could shadow."""
     return Registry.builtin().find(name, dtype=dtype)
+
+
+def call_with(kernel: Kernel, known: Mapping[str, Any], **own: Any) -> Any:
+    """Besides its own arguments, the kernel gets those that it declares of the `known` ones."""
+    return kernel(**{name: known[name] for name in kernel.arguments if name in known} | own)

@@ -85,14 +85,14 @@ class Dispatcher:
         device = self._acting() if traces else self
         return Tensor(device, device.queue.allocate(spec), spec)
 
-    def clear(self, tensor: T) -> T:
-        """Zero a new tensor or texture."""
+    def clear(self, tensor: T, word: int = 0) -> T:
+        """Zero a new texture, or set every word of a new tensor."""
         if isinstance(tensor, Texture):
             (builder := Builder(self.plans, 1)).clear(Role(0, tensor.spec))
             self.queue.run(Plan(builder.steps, self.info), [tensor.storage])
         else:
             words = Tensor(tensor.device, tensor.storage, make_spec(ceil_div(tensor.nbytes, 4), "u32"))
-            self.dispatch(runtime_kernel("fill_words"), result=words, count=words.size, value=0)
+            self.dispatch(runtime_kernel("fill_words"), result=words, count=words.size, value=word)
         return tensor
 
     def run_kernel(

@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any
 from hostrt.data.reading import open as open  # not in __all__, where `import *` would hide Python's
 from hostrt.vq.codebook.model import Codebook
 from hostrt.vq.codebook.summary import BatchSummary
-from hostrt.vq.ema import apply_statistics, ema_update
-from hostrt.vq.loading import load
-from hostrt.vq.model import NotFittedError
+from hostrt.vq.ema import apply_statistics, ema_update, gather_statistics
+from hostrt.vq.model import NotFittedError, load
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.lookup import lookup
 from hostrt.vq.nearest.search import search
 from hostrt.vq.old_pickles import add_old_modules
-from hostrt.vq.statistics import Statistics, gather_statistics
+from hostrt.vq.statistics import Statistics
 
 if TYPE_CHECKING:
     from hostrt.vq.kmeans.model import KMeans

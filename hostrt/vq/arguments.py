@@ -7,8 +7,8 @@ import numpy as np
 
 from hostrt.data.lazy import LazyRows, is_real, merge_axes
 from hostrt.errors import ArgumentError
-from hostrt.operators.arguments import FLOAT_TYPES, Array, Operand, check_indices, operand
-from hostrt.operators.kinds import is_dask_array as is_dask_array
+from hostrt.operators.arguments import FLOAT_TYPES, Array, check_indices, operand
+from hostrt.operators.kinds import is_dask_array
 from hostrt.operators.transfers import host_array
 from hostrt.runtime import Tensor
 from hostrt.runtime.dlpack import is_cuda_tensor
@@ -18,8 +18,11 @@ MAX_CODES = 2**20
 MAX_CODE_DIM = 4096
 MAX_SEED = 2**32 - 1
 
+# What an argument must have: a whole shape, or only the width of its rows.
+Shape = tuple[int, ...] | int | None
 
-def reals(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = None, *, lazy: bool = False) -> Any:
+
+def reals(operator: str, name: str, value: Any, shape: Shape = None, *, lazy: bool = False) -> Any:
     """An argument that holds numbers. An array may have any real dtype, and a Tensor one of the kernels' floats.
 
     A Dask array is computed, unless it may stay `lazy`.
@@ -40,7 +43,7 @@ def reals(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = 
                 raise ArgumentError(f"{operator}: {name} must hold real numbers, got dtype object: {error}") from None
         if not is_real(checked.dtype):
             raise ArgumentError(f"{operator}: {name} must hold real numbers, got dtype {checked.dtype}")
-    _check_shape(operator, name, checked, shape)
+    check_shape(operator, name, checked, shape)
     return checked
 
 
@@ -58,11 +61,11 @@ def is_float(value: Any) -> bool:
     return short_name(value.dtype) in FLOAT_TYPES
 
 
-def code_numbers(operator: str, name: str, value: Any, shape: tuple[int, ...] | None = None) -> Any:
+def code_numbers(operator: str, name: str, value: Any, shape: Shape = None) -> Any:
     """An argument that holds indices into a codebook."""
     checked = _contiguous(operator, name, value)
     check_indices(operator, name, checked)
-    _check_shape(operator, name, checked, shape)
+    check_shape(operator, name, checked, shape)
     return checked
 
 
@@ -72,6 +75,14 @@ def integers(operator: str, name: str, value: Any) -> Any:
     if checked.dtype.kind not in "iu":
         raise ArgumentError(f"{operator}: {name} must have dtype int32 or another integer type, got {checked.dtype}")
     return checked
+
+
+def checked_metric(operator: str, metric: Any, known: tuple[str, ...] = ("l2", "cosine")) -> str:
+    """By default, one that codes can be trained for."""
+    if not isinstance(metric, str) or metric not in known:
+        choices = f"{', '.join(map(repr, known[:-1]))} or {known[-1]!r}"
+        raise ArgumentError(f"{operator}: metric must be {choices}, got {metric!r}")
+    return str(metric)
 
 
 def check_codebook_shape(operator: str, name: str, shape: tuple[int, ...]) -> tuple[int, int]:
@@ -92,15 +103,16 @@ def checked_codes(operator: str, name: str, value: Any, axes: str = "codes, D") 
     return np.asarray(codes, np.float32 if np.can_cast(codes.dtype, np.float32) else np.float64)
 
 
-def check_width(operator: str, name: str, shape: tuple[int, ...], width: int) -> None:
-    if shape[-1:] != (width,):
-        raise ArgumentError(f"{operator}: {name} must have shape (rows, {width}), got {shape}")
+def check_shape(operator: str, name: str, value: Any, shape: Shape) -> None:
+    if isinstance(shape, int) and value.shape[-1:] != (shape,):
+        raise ArgumentError(f"{operator}: {name} must have shape (rows, {shape}), got {tuple(value.shape)}")
+    if isinstance(shape, tuple) and value.shape != shape:
+        raise ArgumentError(f"{operator}: {name} must have shape {shape}, got {value.shape}")
 
 
-def as_rows(operator: str, name: str, value: Any, width: int) -> Any:
-    """Something of shape (..., width), as a matrix."""
-    check_width(operator, name, value.shape, width)
-    return reshaped(value, (math.prod(value.shape[:-1]), width))
+def as_matrix(value: Any) -> Any:
+    """Something of shape (..., D), with its leading axes merged."""
+    return reshaped(value, (math.prod(value.shape[:-1]), value.shape[-1]))
 
 
 def reshaped(value: Any, shape: tuple[int, ...]) -> Any:
@@ -131,8 +143,3 @@ def _is_sparse(value: Any) -> bool:
     """As SciPy's, pydata's and PyTorch's are."""
     kind = type(value)
     return hasattr(kind, "todense") or (hasattr(kind, "to_sparse") and "sparse" in str(value.layout))
-
-
-def _check_shape(operator: str, name: str, value: Operand, shape: tuple[int, ...] | None) -> None:
-    if shape is not None and value.shape != shape:
-        raise ArgumentError(f"{operator}: {name} must have shape {shape}, got {value.shape}")

@@ -1,27 +1,31 @@
-"""The exponential moving average that trains a codebook."""
+"""The exponential moving average that trains a codebook, whole and in its two halves."""
 
 from typing import Any
 
 import numpy as np
 
 from hostrt.errors import ArgumentError
+from hostrt.integers import spans
 from hostrt.operators import operator
-from hostrt.operators.arguments import Array, device_of, flag, integer, real
+from hostrt.operators.arguments import LARGEST_FLOAT, Array, device_of, flag, integer, real
 from hostrt.operators.batches import batch_rows
 from hostrt.operators.conversions import narrowed
 from hostrt.operators.kernels import builtin
-from hostrt.operators.transfers import widened
-from hostrt.runtime import Tensor
-from hostrt.vq.arguments import MAX_SEED, check_codebook_shape, check_width, is_on_device
-from hostrt.vq.matrices import threads_per_row
-from hostrt.vq.operands import Operands, check_rounding, checked, flattened, for_kernels, named
-from hostrt.vq.statistics import Statistics, streamed_statistics, sum_by_code
+from hostrt.operators.transfers import host_array, int32_indices, widened
+from hostrt.runtime import Device, Tensor, default_device
+from hostrt.runtime.dlpack import is_cuda_tensor
+from hostrt.vq import arguments
+from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, MAX_SEED, as_matrix, is_float, is_on_device, reshaped
+from hostrt.vq.frames import PLAIN, SMALLEST_MAGNITUDE, is_wide, resolves
+from hostrt.vq.matrices import blocks_of, threads_per_row
+from hostrt.vq.statistics import Statistics, sum_by_code
 
 # Up to here one dispatch beats five or more, though it reads every index for every code.
 MAX_ROWS_IN_ONE_PASS = 512
 MAX_CODES_IN_ONE_PASS = 1024
 
-_WORD = 2**32
+# By the names of their parameters.
+Operands = dict[str, Any]
 
 
 def ema_update(
@@ -46,14 +50,31 @@ def ema_update(
     rule = _rule("ema_update", decay, epsilon, dead_threshold, seed, normalize)
     if type(latent) is type(indices) is type(embed_sum) is type(cluster_size) is Tensor:
         return _update(latent, indices, embed_sum, cluster_size, **rule)  # type: ignore[no-any-return]
-    batch, averages = _checked_update(latent, indices, embed_sum, cluster_size)
-    check_rounding("ema_update", batch | averages)
+    operands = _checked("ema_update", embed_sum=embed_sum, cluster_size=cluster_size, latent=latent, indices=indices)
+    _check_rounding("ema_update", operands)
+    batch = {name: operands[name] for name in ("latent", "indices")}
     if not any(map(is_on_device, batch.values())):
-        device, (rows, code_dim) = device_of("ema_update", **averages), flattened(batch)["latent"].shape
-        if rows > batch_rows(device.info, code_dim):
-            statistics = streamed_statistics(device, len(averages["embed_sum"]), batch)
-            return _apply_to_any(statistics._asdict() | averages | {"latent": batch["latent"]}, rule)
-    return _update(**for_kernels(batch | averages), **rule)  # type: ignore[no-any-return]
+        device, (num_codes, code_dim) = device_of("ema_update", **operands), operands["embed_sum"].shape
+        if batch["indices"].size > batch_rows(device.info, code_dim):
+            del operands["indices"]
+            return _apply_to_any(_streamed_statistics(device, num_codes, batch)._asdict() | operands, rule)
+    return _update(**_for_kernels(operands), **rule)  # type: ignore[no-any-return]
+
+
+def gather_statistics(latent: Any, indices: Any, num_codes: int, *, weights: Any = None) -> Statistics:
+    """Count and sum the rows of `latent` (..., D) by their `indices` (...), in float32.
+
+    `weights` (...) scale each row and its count. A row adds nothing, even if it holds NaN, where its
+    index is out of range or its weight is zero.
+    """
+    name = "gather_statistics"
+    num_codes = integer(name, "num_codes", num_codes, 1, MAX_CODES)
+    if type(latent) is type(indices) is Tensor and (weights is None or type(weights) is Tensor):
+        return _gather(num_codes, latent, indices, weights)  # type: ignore[no-any-return]
+    _check_rounding(name, batch := _checked(name, "weights", latent=latent, indices=indices, weights=weights))
+    if not any(map(is_on_device, batch.values())):
+        return _streamed_statistics(default_device(), num_codes, batch)
+    return _gather(num_codes, **_for_kernels(batch))  # type: ignore[no-any-return]
 
 
 def apply_statistics(
@@ -81,7 +102,7 @@ def apply_statistics(
     given = *statistics, embed_sum, cluster_size, latent
     if all(type(each) is Tensor for each in given[: 4 + (latent is not None)]):
         return _apply(*given, **rule)  # type: ignore[no-any-return]
-    check_rounding(name, operands := _checked_apply(*given))
+    _check_rounding(name, operands := _checked_apply(*given))
     return _apply_to_any(operands, rule)
 
 
@@ -96,53 +117,107 @@ def _rule(name: str, decay: Any, epsilon: Any, dead_threshold: Any, seed: Any, n
     }
 
 
-def _checked_averages(name: str, embed_sum: Any, cluster_size: Any) -> Operands:
-    averages = checked(name, embed_sum=embed_sum)
-    num_codes, _ = check_codebook_shape(name, "embed_sum", tuple(averages["embed_sum"].shape))
-    return averages | checked(name, (num_codes,), cluster_size=cluster_size)
+def _checked(operator: str, optional: str | None = None, **given: Any) -> Operands:
+    """`embed_sum` and `latent` settle the shapes of those that follow. The `optional` one is left out if it is None.
 
-
-def _checked_rows(name: str, latent: Any, code_dim: int) -> Operands:
-    shape = tuple((rows := checked(name, latent=latent))["latent"].shape)
-    if 0 in shape:
-        raise ArgumentError(f"{name}: latent must have one or more rows of {code_dim}, got shape {shape}")
-    check_width(name, "latent", shape, code_dim)
-    return rows
-
-
-def _checked_update(latent: Any, indices: Any, embed_sum: Any, cluster_size: Any) -> tuple[Operands, Operands]:
-    averages = _checked_averages("ema_update", embed_sum, cluster_size)
-    rows = _checked_rows("ema_update", latent, averages["embed_sum"].shape[1])
-    return rows | checked("ema_update", tuple(rows["latent"].shape[:-1]), indices=indices), averages
+    A CUDA tensor stays as it is, and is checked once the operator has made a Tensor of it.
+    """
+    operands, shapes = Operands(), dict[str, arguments.Shape]()
+    for name, value in given.items():
+        if value is None and name == optional:
+            continue
+        check = arguments.code_numbers if name == "indices" else arguments.reals
+        operands[name] = value if is_cuda_tensor(value) else check(operator, name, value, shapes.get(name))
+        shape = tuple(operands[name].shape)
+        if name == "embed_sum":
+            arguments.check_codebook_shape(operator, name, shape)
+            shapes |= {"cluster_size": shape[:1], "counts": shape[:1], "sums": shape, "latent": shape[1]}
+        elif name == "latent":
+            if (code_dim := shapes.get(name)) and 0 in shape:
+                raise ArgumentError(f"{operator}: latent must have one or more rows of {code_dim}, got shape {shape}")
+            if not code_dim and (len(shape) < 2 or not 1 <= shape[-1] <= MAX_CODE_DIM):
+                raise ArgumentError(
+                    f"{operator}: latent must have shape (rows, D), with D from 1 to {MAX_CODE_DIM:,}, got {shape}"
+                )
+            shapes |= {"indices": shape[:-1], "weights": shape[:-1]}
+    return operands
 
 
 def _checked_apply(counts: Any, sums: Any, embed_sum: Any, cluster_size: Any, latent: Any) -> Operands:
-    name = "apply_statistics"
-    shape = tuple((averages := _checked_averages(name, embed_sum, cluster_size))["embed_sum"].shape)
-    operands = checked(name, shape[:1], counts=counts) | checked(name, shape, sums=sums) | averages
-    return operands if latent is None else operands | _checked_rows(name, latent, shape[1])
+    averages = {"embed_sum": embed_sum, "cluster_size": cluster_size}
+    return _checked("apply_statistics", "latent", **averages, latent=latent, counts=counts, sums=sums)
+
+
+def _for_kernels(operands: Operands) -> Operands:
+    """With each array in a dtype that the kernels read."""
+    results = dict(operands)
+    for name, value in operands.items():
+        if not (is_on_device(value) or is_float(value)):
+            with np.errstate(over="ignore"):  # in a row that has no code
+                results[name] = int32_indices(np.asarray(value)) if name == "indices" else np.asarray(value, np.float32)
+    return results
+
+
+def _check_rounding(operator: str, operands: Operands) -> None:
+    """Arrays of any real dtype are rounded to the float32 of the results. Refuse those that it cannot resolve."""
+    for name, value in reversed(operands.items()):  # rows before the averages of them
+        if name == "indices" or is_on_device(value) or not is_wide(value):
+            continue
+        is_matrix, indices = value.ndim > 1 and name != "weights", operands.get("indices") if name == "latent" else None
+        rows = as_matrix(value) if is_matrix else np.asarray(value).reshape(-1, 1)
+        if indices is not None:
+            indices = reshaped(host_array(indices.cpu() if is_cuda_tensor(indices) else indices), rows.shape[:1])
+        largest, totals = 0.0, np.zeros((2, 2))
+        for span in blocks_of(rows):
+            block = np.asarray(rows[span], np.float64)
+            own = np.where(np.isfinite(block).all(axis=1), 0 if indices is None else indices[span].astype(np.int64), -1)
+            largest = max(largest, np.abs(block[own >= 0]).max(initial=0))
+            if largest <= LARGEST_FLOAT and is_matrix:
+                totals += [PLAIN.rounding(block, each, None) for each in (np.minimum(own, 0), own)]
+        if largest > LARGEST_FLOAT or 0 < largest < SMALLEST_MAGNITUDE or not all(resolves(*each) for each in totals):
+            raise ArgumentError(
+                f"{operator}: float32 cannot resolve {name}, whose values reach {largest:.3g}, and the results are "
+                "float32; subtract the rows' offset and scale them, or use vq.Codebook, which does"
+            )
+
+
+def _flattened(latent: Any, **others: Any) -> Operands:
+    """`latent` as a matrix, and the others, which have a value for each of its rows, as vectors."""
+    latent = as_matrix(latent)
+    return {"latent": latent} | {name: reshaped(each, latent.shape[:1]) for name, each in others.items()}
+
+
+def _streamed_statistics(device: Device, num_codes: int, batch: Operands) -> Statistics:
+    """Those of checked arrays of any size, as arrays."""
+    batch, total = _flattened(**batch), None
+    rows, code_dim = batch["latent"].shape
+    with device.as_default():
+        for span in spans(max(rows, 1), batch_rows(device.info, code_dim)):
+            part = _gather(num_codes, **_for_kernels({name: each[span] for name, each in batch.items()}))
+            with np.errstate(over="ignore", invalid="ignore"):
+                total = part if total is None else total + part
+    return total  # type: ignore[return-value]
 
 
 def _apply_to_any(operands: Operands, rule: dict[str, Any]) -> tuple[Any, Any, Any]:
     # The rows of an array may not fit on the device, so only the one for each code is sent.
     if picked := "latent" in operands and not is_on_device(operands["latent"]):
-        rows = flattened({"latent": operands["latent"]})["latent"]
+        rows = as_matrix(operands["latent"])
         operands["latent"] = rows[_revival_rows(len(operands["sums"]), rule["seed"], len(rows))]
-    return _apply(**for_kernels(operands), picked=picked, **rule)  # type: ignore[no-any-return]
+    return _apply(**_for_kernels(operands), picked=picked, **rule)  # type: ignore[no-any-return]
 
 
 def _revival_rows(num_codes: int, seed: int, rows: int) -> Array:
     """The shaders' `revival_row` of every code."""
     mixed = np.arange(1, num_codes + 1, dtype=np.uint32) * np.uint32(2654435761)
-    mixed ^= np.uint32((seed * 2246822519 % _WORD) ^ (seed >> 15))
+    mixed ^= np.uint32((seed * 2246822519 % 2**32) ^ (seed >> 15))
     mixed = (mixed ^ (mixed >> 13)) * np.uint32(3266489917)
     return (mixed ^ (mixed >> 16)).astype(np.int64) % rows
 
 
-@operator
-@named("ema_update")
-def _update(latent: Tensor, indices: Tensor, embed_sum: Tensor, cluster_size: Tensor, **rule: float) -> Any:
-    latent, indices = flattened(_checked_update(latent, indices, embed_sum, cluster_size)[0]).values()
+def _updated(latent: Tensor, indices: Tensor, embed_sum: Tensor, cluster_size: Tensor, **rule: float) -> Any:
+    _checked("ema_update", embed_sum=embed_sum, cluster_size=cluster_size, latent=latent, indices=indices)
+    latent, indices = _flattened(latent, indices=indices).values()
     latent, (rows, code_dim), num_codes = widened(latent), latent.shape, len(embed_sum)
     if rows > MAX_ROWS_IN_ONE_PASS or num_codes > MAX_CODES_IN_ONE_PASS:
         counts, sums = sum_by_code(latent, indices, num_codes)
@@ -164,9 +239,7 @@ def _update(latent: Tensor, indices: Tensor, embed_sum: Tensor, cluster_size: Te
     return codebook, sums, sizes
 
 
-@operator
-@named("apply_statistics")
-def _apply(
+def _applied(
     counts: Tensor, sums: Tensor, embed_sum: Tensor, cluster_size: Tensor, latent: Tensor | None = None, **rule: float
 ) -> Any:
     _checked_apply(counts, sums, embed_sum, cluster_size, latent)
@@ -182,3 +255,12 @@ def _apply(
         **{"picked": False} | rule,
     )
     return codebook, embed_sum, cluster_size
+
+
+def _gathered(num_codes: int, latent: Tensor, indices: Tensor, weights: Tensor | None = None) -> Statistics:
+    batch = _checked("gather_statistics", "weights", latent=latent, indices=indices, weights=weights)
+    return sum_by_code(num_codes=num_codes, **_flattened(**batch))
+
+
+_updated.__name__, _gathered.__name__, _applied.__name__ = "ema_update", "gather_statistics", "apply_statistics"
+_update, _gather, _apply = operator(_updated), operator(_gathered), operator(_applied)  # with those names for errors

@@ -1,5 +1,6 @@
 """What the classes that are scikit-learn estimators share. Nothing else makes hostrt import scikit-learn."""
 
+import numbers
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -10,7 +11,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from hostrt.errors import ArgumentError, suggest
-from hostrt.vq.model import Model, NotFittedError
+from hostrt.operators.arguments import integer
+from hostrt.vq.kmeans.training_data import TrainingData
+from hostrt.vq.model import Model, NotFittedError, parameters_of
 
 
 class _NotFittedError(NotFittedError, sklearn.exceptions.NotFittedError):  # type: ignore[misc]
@@ -40,6 +43,33 @@ def fitted(estimator: Estimator, attribute: str) -> Any:
     if not hasattr(estimator, attribute):
         raise _NotFittedError(f"{type(estimator).__name__}: this estimator is not fitted yet; call fit first")
     return getattr(estimator, attribute)
+
+
+def draw_seeds(operator: str, random_state: Any, count: int) -> list[int]:
+    """Seeds from None, an integer, or a NumPy generator of either kind, which they advance."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = int(random_state.randint(2**31))
+    elif not (random_state is None or isinstance(random_state, np.random.Generator)):
+        random_state = integer(operator, "random_state", random_state, 0)
+    return [int(seed) for seed in np.random.default_rng(random_state).integers(2**63, size=count)]
+
+
+def storable(estimator: Estimator) -> dict[str, Any]:
+    """Its parameters as JSON values. A generator cannot be stored, so it becomes None."""
+    parameters = parameters_of(estimator)
+    plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in parameters.items()}
+    if not isinstance(plain["random_state"], numbers.Integral):
+        plain["random_state"] = None
+    return plain
+
+
+def checked_data(estimator: Estimator, operator: str, x: Any, weights: Any, name: str, count: int) -> TrainingData:
+    """For a fit of so many clusters, which the parameter of this name asks for."""
+    with in_both_words(estimator, x, fitting=True):
+        data = TrainingData(operator, x, weights)
+    if (rows := data.rows) < count:
+        raise ArgumentError(f"{operator}: {name} must be at most the number of rows, n_samples={rows}, got {count}")
+    return data
 
 
 def check_columns(estimator: Estimator, x: Any, *, reset: bool = False) -> None:

@@ -5,17 +5,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.integers import spans
 from hostrt.operators.arguments import LARGEST_FLOAT, Array, Operand
 from hostrt.operators.transfers import as_float32, host_array
 from hostrt.runtime import Device, Tensor
-from hostrt.vq.matrices import add_scaled, look_up_rows
+from hostrt.vq.matrices import add_scaled, blocks_of, look_up_rows
 
 # A column is centred if it lies this many times farther from zero than it is wide.
 FAR = 2**8
 # Rows are scaled unless their magnitude is between these, where sums of their squares are safe in float32.
 SMALLEST, LARGEST = 2.0**-30, 2.0**40
-SAMPLE_ROWS, BLOCK_VALUES = 512, 2**20
+# Below this, float32 has too few digits left for the smaller values of an array.
+SMALLEST_MAGNITUDE = 2.0**-100
+SAMPLE_ROWS = 512
 # Rounding may add this share to the squared distances from rows to their codes.
 TOLERANCE = 1e-3
 # What float32 arithmetic may leave on a mean, and float64 on any value, as a share of it.
@@ -48,11 +49,6 @@ class Frame(NamedTuple):
     @property
     def is_plain(self) -> bool:
         return self.offset is None and not self.exponent and not self.each_row
-
-    @property
-    def fits_float32(self) -> bool:
-        """Whether a device can subtract the offset."""
-        return self.offset is None or bool(np.abs(self.offset).max() <= LARGEST_FLOAT)
 
     def exact(self, rows: Array) -> Array:
         """In this frame, as float64."""
@@ -144,7 +140,8 @@ def for_tensors(codes: Array, may_centre: bool, is_result: bool = False, detail:
     if 0 < share * detail < 2.0**-24 * np.abs(exact).max():
         return None
     is_kept = (gaps == 0) | (losses[1:] <= share * gaps)
-    return frame if is_kept.all() and not (frame.exponent or exponent_of(exact)) and frame.fits_float32 else None
+    can_subtract = frame.offset is None or np.abs(frame.offset).max() <= LARGEST_FLOAT
+    return frame if is_kept.all() and not (frame.exponent or exponent_of(exact)) and can_subtract else None
 
 
 def offset_terms(offset: Array) -> list[Array]:
@@ -194,11 +191,6 @@ def directions(rows: Array) -> Array:
 
 def sample_positions(rows: int) -> Array:
     return np.sort(np.random.default_rng(0).choice(rows, min(rows, SAMPLE_ROWS), replace=False))
-
-
-def blocks_of(rows: Any) -> list[slice]:
-    """Spans of a matrix that are small enough to work on in float64."""
-    return list(spans(rows.shape[0], max(BLOCK_VALUES // rows.shape[1], 1)))
 
 
 def _typical(sizes: Array, least: int = 0) -> Array:

@@ -1,21 +1,27 @@
-"""Small steps on matrices of rows."""
+"""Small steps on matrices: Tensors, and for `mapped` and `rows_at` also arrays, lazy rows and Dask arrays."""
 
 import math
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from hostrt.integers import ceil_div
+from hostrt.data.lazy import Computed, Selection
+from hostrt.integers import ceil_div, spans
 from hostrt.operators import operator
 from hostrt.operators.arguments import Array, Operand
 from hostrt.operators.conversions import narrowed
 from hostrt.operators.kernels import builtin
+from hostrt.operators.kinds import is_dask_array
 from hostrt.operators.transfers import resident
+from hostrt.operators.untraced import map_parts
 from hostrt.runtime import Tensor
-from hostrt.runtime.plan import runtime_kernel
 from hostrt.runtime.spec import short_name
 
 MAX_THREADS_PER_ROW = 64
+BLOCK_VALUES = 2**20
 
 
 def add_scaled(base: Tensor, term: Tensor, factor: float = 1.0) -> Tensor:
@@ -29,11 +35,6 @@ def copy_columns(source: Tensor, result: Tensor, columns: int, source_first: int
     source, result = (each.view((each.shape[0], math.prod(each.shape[1:]))) for each in (source, result))
     part = {"columns": columns, "source_first": source_first, "result_first": result_first}
     builtin("vq_copy_columns")(source=source, result=result, **part)
-
-
-def filled(tensor: Tensor, word: int) -> Tensor:
-    runtime_kernel("fill_words")(result=tensor.view(tensor.size, np.uint32), count=tensor.size, value=word)
-    return tensor
 
 
 def look_up_rows(matrix: Tensor, indices: Operand) -> Tensor:
@@ -60,3 +61,33 @@ def distinct(rows: Array) -> Array:
 def threads_per_row(code_dim: int) -> int:
     """For a kernel whose threads each take four columns at a time."""
     return min(MAX_THREADS_PER_ROW, 1 << (ceil_div(code_dim, 4) - 1).bit_length())
+
+
+def blocks_of(rows: Any) -> list[slice]:
+    """Spans of a matrix that are small enough to work on in float64."""
+    return list(spans(rows.shape[0], max(BLOCK_VALUES // rows.shape[1], 1)))
+
+
+def mapped(rows: Any, function: Callable[[Array], Array], width: int, dtype: DTypeLike) -> Any:
+    """A lazy matrix in which `function` has turned each row into one of this width."""
+    if is_dask_array(rows):
+        return map_parts("a chunk", function, rows, [((width,), dtype)], most=sys.maxsize)
+    source = rows.numpy() if isinstance(rows, Tensor) else rows
+
+    def read(selection: Selection) -> Array:
+        positions = np.r_[selection]
+        result = np.empty((len(positions), width), dtype)
+        for span in blocks_of(np.broadcast_to(0, (len(result), max(width, source.shape[1])))):
+            own = positions[span]
+            result[span] = function(source[slice(own[0], own[-1] + 1) if isinstance(selection, slice) else own])
+        return result
+
+    return Computed((len(source), width), dtype, read)
+
+
+def rows_at(rows: Any, positions: Array) -> Array:
+    """Some rows, as float64."""
+    if isinstance(rows, np.ndarray):
+        return np.asarray(rows[positions], np.float64)
+    wanted, places = np.unique(positions, return_inverse=True)
+    return np.asarray(look_up_rows(rows, wanted) if isinstance(rows, Tensor) else rows[wanted], np.float64)[places]

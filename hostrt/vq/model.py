@@ -1,11 +1,12 @@
-"""What the trained classes share: their parameters, applying them to rows, and their file."""
+"""What the trained classes share: their parameters, their pickles and their file."""
 
 import hashlib
 import inspect
 import json
 import os
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,8 +19,9 @@ from hostrt.operators.arguments import Array
 from hostrt.runtime.spec import as_array
 
 # One metadata entry holds the whole header: safetensors would write several in any order.
-HEADER_KEY = "hostrt.vq"
+_HEADER_KEY = "hostrt.vq"
 VERSION = 3
+_KINDS = ("Codebook", "KMeans", "ProductQuantizer", "ResidualQuantizer")
 # The lists of text in a header, and the attributes that they come from.
 _NAMES = {"feature_names": "feature_names_in_", "column_labels": "column_labels_"}
 
@@ -29,15 +31,9 @@ class NotFittedError(ArgumentError, AttributeError):
 
 
 class Model(ABC):
-    """A set of codes that rows can be encoded with."""
+    """A set of trained codes."""
 
     _KIND: ClassVar[str]  # its name in a file
-
-    @abstractmethod
-    def encode(self, x: Any) -> Any: ...
-
-    @abstractmethod
-    def decode(self, indices: Any) -> Any: ...
 
     @abstractmethod
     def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -57,19 +53,17 @@ class Model(ABC):
         contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
         try:
             header = json.dumps(fields | {"checksum": _checksum(fields, contiguous)}, sort_keys=True)
-            restore(
-                [next(each for each in type(self).__mro__ if "_KIND" in vars(each))], json.loads(header), contiguous
-            )
+            _restored(json.loads(header), contiguous)
         except (ValueError, TypeError) as error:
             raise ArgumentError(f"{self._KIND}: cannot save a model that would not load: {error}") from None
-        write_atomically(Path(path), safetensors.numpy.save(contiguous, {HEADER_KEY: header}))
+        write_atomically(Path(path), safetensors.numpy.save(contiguous, {_HEADER_KEY: header}))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"version": VERSION, "attributes": dict(vars(self))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of hostrt 0.1 is the attributes alone. A parameter that is newer than a pickle gets its default."""
-        check_version(f"this pickle of a {self._KIND}", state.get("version", 1))
+        _check_version(f"this pickle of a {self._KIND}", state.get("version", 1))
         declared = inspect.signature(type(self)).parameters.values()
         defaults = {each.name: each.default for each in declared if each.default is not each.empty}
         vars(self).update(defaults | (state["attributes"] if "version" in state else state))
@@ -88,7 +82,28 @@ def parameters_of(model: Model) -> dict[str, Any]:
     return {name: getattr(model, name) for name in inspect.signature(type(model)).parameters}
 
 
-def check_version(what: str, version: int) -> None:
+def load(path: str | os.PathLike[str]) -> Any:
+    """The KMeans, Codebook, ResidualQuantizer or ProductQuantizer that was saved to `path`.
+
+    The file holds only numbers and JSON, so loading it runs no code. It needs no device.
+    """
+    name = os.fspath(path)
+    with open(name, "rb"):  # for Python's own errors, which name the file
+        pass
+    try:
+        with safetensors.safe_open(name, "numpy") as file:
+            header = json.loads((file.metadata() or {})[_HEADER_KEY])
+            _check_version("it", header["version"])
+            arrays = {key: file.get_tensor(key) for key in list(file.keys())}
+        if header["version"] == 1 and arrays.get("codes", np.float32()).dtype == np.float64:
+            raise ValueError("codes must be float32 in version 1, got float64")
+        return _restored(header, arrays)
+    except (safetensors.SafetensorError, ValueError, TypeError, KeyError, RecursionError) as error:
+        cause = f"its header lacks {error}" if isinstance(error, KeyError) else error
+        raise ArgumentError(f"load: cannot read {name} as a hostrt codebook: {cause}") from None
+
+
+def _check_version(what: str, version: int) -> None:
     if version > VERSION:
         raise ArgumentError(
             f"{what} has format version {version}, newer than the version {VERSION} "
@@ -96,26 +111,21 @@ def check_version(what: str, version: int) -> None:
         )
 
 
-def restore(classes: Iterable[type[Model]], header: Any, arrays: Mapping[str, Any]) -> Model:
-    """The model of a file, which is of one of these classes."""
-    for each in classes:
-        if header["kind"] == each._KIND and header["version"] in range(1, VERSION + 1):
-            model = each(**header["parameters"])
-            model._restore(arrays)
-            _check_whole(header, arrays)
-            for key in _NAMES.keys() & header.keys():
-                vars(model)[_NAMES[key]] = np.array(list(map(str, header[key])), object)
-            return model
-    raise ValueError(f"there is no {header['kind']!r} of version {header['version']}")
-
-
-def _check_whole(header: dict[str, Any], arrays: Mapping[str, Array]) -> None:
-    """A file need not have a checksum, so an unknown key may be one whose name was damaged."""
+def _restored(header: Any, arrays: Mapping[str, Any]) -> Any:
+    """The model of a file. As a pickle does, a file names its class by what `hostrt.vq` calls it."""
+    if header["kind"] not in _KINDS or header["version"] not in range(1, VERSION + 1):
+        raise ValueError(f"there is no {header['kind']!r} of version {header['version']}")
+    model = getattr(sys.modules["hostrt.vq"], header["kind"])(**header["parameters"])
+    model._restore(arrays)
     fields = {key: value for key, value in header.items() if key != "checksum"}
+    # A file need not have a checksum, so an unknown key may be one whose name was damaged.
     if unknown := fields.keys() - {"version", "kind", "parameters", *_NAMES}:
         raise ValueError(f"it is damaged: its header has the unknown key {min(unknown)!r}")
     if "checksum" in header and header["checksum"] != _checksum(fields, arrays):
         raise ValueError("it is damaged: its checksum does not match its content")
+    for key in _NAMES.keys() & header.keys():
+        vars(model)[_NAMES[key]] = np.array(list(map(str, header[key])), object)
+    return model
 
 
 def _checksum(fields: Mapping[str, Any], arrays: Mapping[str, Array]) -> str:

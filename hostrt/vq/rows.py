@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hostrt.operators.arguments import Array, Operand, check_indices
+from hostrt.operators.kinds import is_dask_array
 from hostrt.operators.transfers import as_float32, host_array
 from hostrt.operators.untraced import map_parts
 from hostrt.runtime import Tensor, default_device
-from hostrt.vq.arguments import check_width, code_numbers, is_dask_array, reals
+from hostrt.vq.arguments import code_numbers, reals
 from hostrt.vq.frames import for_tensors, is_wide
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.compact import check_codes
@@ -25,8 +26,7 @@ def apply_to_rows(
 
     `function` takes a matrix, whose device is the default one, and gives a Tensor or an array.
     """
-    x = reals(operator, "x", x, lazy=True)
-    check_width(operator, "x", x.shape, width)
+    x = reals(operator, "x", x, width, lazy=True)
     return map_parts(f"{operator}: x", function, x, [(tail, dtype)], width=max((width, *tail)))
 
 

@@ -6,20 +6,14 @@ rows are added in that order: first within runs of equal length, then across the
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from hostrt.errors import ArgumentError
-from hostrt.integers import ceil_div, spans
-from hostrt.operators import operator
-from hostrt.operators.arguments import device_of, integer
-from hostrt.operators.batches import batch_rows
+from hostrt.integers import ceil_div
+from hostrt.operators.arguments import device_of
 from hostrt.operators.conversions import narrowed
 from hostrt.operators.kernels import builtin
 from hostrt.operators.transfers import as_float32, widened
-from hostrt.runtime import Device, Tensor, default_device
-from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, is_on_device
+from hostrt.runtime import Tensor
 from hostrt.vq.matrices import add_scaled
-from hostrt.vq.operands import Operands, check_rounding, checked, flattened, for_kernels, named
 
 # These mirror the shaders.
 DIGIT_BITS = 8
@@ -53,34 +47,6 @@ class Statistics(NamedTuple):
         return self if other == 0 else NotImplemented
 
 
-def gather_statistics(latent: Any, indices: Any, num_codes: int, *, weights: Any = None) -> Statistics:
-    """Count and sum the rows of `latent` (..., D) by their `indices` (...), in float32.
-
-    `weights` (...) scale each row and its count. A row adds nothing, even if it holds NaN, where its
-    index is out of range or its weight is zero.
-    """
-    name = "gather_statistics"
-    num_codes = integer(name, "num_codes", num_codes, 1, MAX_CODES)
-    if type(latent) is type(indices) is Tensor and (weights is None or type(weights) is Tensor):
-        return _gather(num_codes, latent, indices, weights)  # type: ignore[no-any-return]
-    check_rounding(name, batch := _checked_batch(latent, indices, weights))
-    if not any(map(is_on_device, batch.values())):
-        return streamed_statistics(default_device(), num_codes, batch)
-    return _gather(num_codes, **for_kernels(batch))  # type: ignore[no-any-return]
-
-
-def streamed_statistics(device: Device, num_codes: int, batch: Operands) -> Statistics:
-    """Those of checked arrays of any size, as arrays."""
-    batch, total = flattened(batch), None
-    rows, code_dim = batch["latent"].shape
-    with device.as_default():
-        for span in spans(max(rows, 1), batch_rows(device.info, code_dim)):
-            part = _gather(num_codes, **for_kernels({name: each[span] for name, each in batch.items()}))
-            with np.errstate(over="ignore", invalid="ignore"):
-                total = part if total is None else total + part
-    return total  # type: ignore[return-value]
-
-
 def sum_by_code(latent: Tensor, indices: Tensor, num_codes: int, weights: Tensor | None = None) -> Statistics:
     """The statistics of a matrix, from checked arguments."""
     device, latent, (rows, code_dim) = latent.device, widened(latent), latent.shape
@@ -92,20 +58,6 @@ def sum_by_code(latent: Tensor, indices: Tensor, num_codes: int, weights: Tensor
     codes = min(max(PARTIALS_PER_WORKGROUP * num_codes // partials, 1), 32)
     sums, counts = builtin("vq_sum_partials")(spans=spans, codes_per_workgroup=codes, aligned=aligned, **shared)
     return Statistics(counts, sums)
-
-
-def _checked_batch(latent: Any, indices: Any, weights: Any) -> Operands:
-    name = "gather_statistics"
-    shape = tuple((batch := checked(name, latent=latent))["latent"].shape)
-    if len(shape) < 2 or not 1 <= shape[-1] <= MAX_CODE_DIM:
-        raise ArgumentError(f"{name}: latent must have shape (rows, D), with D from 1 to {MAX_CODE_DIM:,}, got {shape}")
-    return batch | checked(name, shape[:-1], indices=indices, **({} if weights is None else {"weights": weights}))
-
-
-@operator
-@named("gather_statistics")
-def _gather(num_codes: int, latent: Tensor, indices: Tensor, weights: Tensor | None = None) -> Statistics:
-    return sum_by_code(num_codes=num_codes, **flattened(_checked_batch(latent, indices, weights)))
 
 
 def _sort_rows(indices: Tensor, num_codes: int) -> Tensor:

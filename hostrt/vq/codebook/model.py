@@ -17,14 +17,13 @@ from hostrt.runtime.cuda import deliver, receive
 from hostrt.runtime.device import device_beside
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.graph import refuse_capture
-from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, as_rows, check_width, code_numbers, reals, reshaped
+from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, as_matrix, checked_metric, code_numbers, reals, reshaped
 from hostrt.vq.codebook import step
 from hostrt.vq.codebook.start import first_state, first_summary
 from hostrt.vq.codebook.state import UNBORN, CodebookState, KeptState, overflow_error
 from hostrt.vq.codebook.step import Rule
 from hostrt.vq.codebook.summary import BatchSummary, batch_on, check_resolved, checked_summary, merged, summarize
 from hostrt.vq.frames import is_wide
-from hostrt.vq.kmeans.fitting import checked_metric
 from hostrt.vq.model import Model, NotFittedError, parameters_of
 from hostrt.vq.nearest.lookup import lookup
 from hostrt.vq.rows import decode_with, encode_with
@@ -141,20 +140,21 @@ class Codebook(Model):
         device = device_of("Codebook", batch=batch)
         refuse_capture(device.queue, "Codebook.update")
         with self._lock:
-            if not self._state.is_started:
-                return self._first_update(device, batch, mask)
-            frame = self._state.frame
-            if isinstance(batch, Tensor) and frame.is_plain:
+            is_first, frame = not self._state.is_started, self._state.frame
+            if isinstance(batch, Tensor) and frame.is_plain and not is_first:
                 indices, *parts = self._run_update(device, batch, mask)
                 self._state = self._state.followed_by(*parts)
                 return indices
             self._read()
-            rows, kept = self._flattened(batch, mask)
-            if len(rows) > batch_rows(device.info, self.code_dim):
+            if is_first or batch.size // self.code_dim > batch_rows(device.info, self.code_dim):
                 indices, summary = self.gather(batch, mask)
                 with device.as_default():
                     self.apply(summary)
-                return indices
+                if not (is_first and self._state.is_started):
+                    return indices
+                self._state.tensors(device)  # so that the next update has nothing to upload
+                return self.encode(batch, mask)
+            rows, kept = _flattened(batch, mask)
             rows = rows[:]
             found, *parts = self._run_update(device, rows, kept)
             indices = found.numpy()
@@ -194,10 +194,10 @@ class Codebook(Model):
         batch, mask = self._checked("batch", batch, mask)
         device, state = device_of("Codebook", batch=batch), self._state
         if not state.is_started:
-            rows = as_rows("Codebook", "batch", batch, self.code_dim)
-            summary, none = first_summary(self._rule(), self.num_codes, rows, mask), np.full(batch.shape[:-1], -1, "i4")
+            summary = first_summary(self._rule(), self.num_codes, as_matrix(batch), mask)
+            none = np.full(batch.shape[:-1], -1, np.int32)
             return device.tensor(none) if isinstance(batch, Tensor) else none, summary
-        operands = (batch, mask) if isinstance(batch, Tensor) and state.frame.is_plain else self._flattened(batch, mask)
+        operands = (batch, mask) if isinstance(batch, Tensor) and state.frame.is_plain else _flattened(batch, mask)
         indices, summary = summarize(device, state, self._rule(), *operands)
         return reshaped(resident(device, indices) if isinstance(batch, Tensor) else indices, batch.shape[:-1]), summary
 
@@ -231,24 +231,9 @@ class Codebook(Model):
         return Rule(self.seed, self.decay, self.dead_threshold, self.grace_steps, self.normalize, self.metric)
 
     def _checked(self, name: str, x: Any, mask: Any) -> tuple[Any, Any]:
-        x = reals("Codebook", name, x)
-        check_width("Codebook", name, x.shape, self.code_dim)
+        x = reals("Codebook", name, x, self.code_dim)
         device = x.device if isinstance(x, Tensor) else None
         return x, None if mask is None else _checked_mask(mask, x.shape[:-1], device)
-
-    def _flattened(self, batch: Any, mask: Any) -> tuple[Any, Array | None]:
-        """As arrays."""
-        rows = as_rows("Codebook", "batch", batch.numpy() if isinstance(batch, Tensor) else batch, self.code_dim)
-        return rows, None if mask is None else host_array(mask).astype(bool, copy=False).ravel()
-
-    def _first_update(self, device: Device, batch: Any, mask: Any) -> Any:
-        indices, summary = self.gather(batch, mask)
-        with device.as_default():
-            self.apply(summary)
-        if not self._state.is_started:
-            return indices
-        self._state.tensors(device)  # so that the next update has nothing to upload
-        return self.encode(batch, mask)
 
     def _run_update(self, device: Device, batch: Operand, mask: Operand | None) -> Any:
         operands = batch_on(device, self._state.frame, self.metric, batch, mask)
@@ -288,3 +273,9 @@ def _checked_mask(mask: Any, shape: tuple[int, ...], device: Device | None = Non
     if isinstance(flags, Tensor) and flags.device is device:
         return flags
     return host_array(flags).astype(bool, copy=False)
+
+
+def _flattened(batch: Any, mask: Any) -> tuple[Any, Array | None]:
+    """As arrays."""
+    rows = as_matrix(batch.numpy() if isinstance(batch, Tensor) else batch)
+    return rows, None if mask is None else host_array(mask).astype(bool, copy=False).ravel()

@@ -10,10 +10,9 @@ from hostrt.vq.codebook.state import UNBORN, CodebookState, KeptState, overflow_
 from hostrt.vq.codebook.step import Rule
 from hostrt.vq.codebook.summary import BatchSummary, check_resolved
 from hostrt.vq.frames import PLAIN, Frame, exponent_of, is_wide
-from hostrt.vq.kmeans.fitting import fit_centers
+from hostrt.vq.kmeans.lloyd import fit_centers
 from hostrt.vq.kmeans.shards import LocalShards
-from hostrt.vq.mapping import mapped, rows_at
-from hostrt.vq.matrices import distinct, unit_rows
+from hostrt.vq.matrices import distinct, mapped, rows_at, unit_rows
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.rows import encode_with
 

@@ -4,16 +4,17 @@
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hostrt.operators import operator
-from hostrt.operators.kernels import builtin
+from hostrt.operators.kernels import builtin, call_with
 from hostrt.operators.transfers import as_float32
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import CHANNELS_LAST
-from hostrt.vq.arguments import as_rows
+from hostrt.vq.arguments import as_matrix, check_shape
 from hostrt.vq.candidates import ROUNDING, pick_rows
 from hostrt.vq.codebook.state import CodebookState
 from hostrt.vq.matrices import threads_per_row, unit_rows
@@ -48,7 +49,8 @@ class Rule(NamedTuple):
 @operator(rows=("x", "mask"), row_ndim=1)
 def encode(codes: Tensor, metric: str, x: Tensor, mask: Tensor | None = None) -> Any:
     """The indices of `x` (..., D), with -1 where `mask` is zero."""
-    indices = assign(as_rows("Codebook", "x", x, codes.shape[1]), codes, metric=metric)
+    check_shape("Codebook", "x", x, codes.shape[1])
+    indices = assign(as_matrix(x), codes, metric=metric)
     if mask is not None:
         is_swapped = mask.layout == CHANNELS_LAST
         axes = {"channels": mask.shape[1] if is_swapped else 1, "positions": math.prod(mask.shape[2:] * is_swapped)}
@@ -90,24 +92,23 @@ def apply(state: tuple[Tensor, ...], dropped: Tensor, rule: Rule, statistics: Pa
 @operator
 def follow(state: tuple[Tensor, ...], rule: Rule, weight: float) -> Any:
     """The state with its averages fitted to any codes that were set, which get a running count of at least `weight`."""
-    codes, embed_sum, cluster_size, ages, steps, revivals = state
-    embed_sum, cluster_size, ages = builtin("vq_codebook_follow")(
-        codes=codes,
-        embed_sum=embed_sum,
-        cluster_size=cluster_size,
-        ages=ages,
-        steps=steps,
-        lanes=threads_per_row(codes.shape[1]),
-        has_fixed_length=rule.code_length(codes.shape[1]) > 0,
-        weight=weight,
-    )
-    return CodebookState(codes, embed_sum, cluster_size, ages, steps, revivals)
+    state = CodebookState(*state)
+    own = {"has_fixed_length": rule.code_length(state.codes.shape[1]) > 0, "weight": weight}
+    embed_sum, cluster_size, ages = _run("vq_codebook_follow", state, rule, **own)
+    return state._replace(embed_sum=embed_sum, cluster_size=cluster_size, ages=ages)
+
+
+def _run(name: str, state: CodebookState, rule: Rule, **own: Any) -> Any:
+    """The kernel also gets what it declares of the state and the rule."""
+    code_dim = state.codes.shape[1]
+    derived = {"lanes": threads_per_row(code_dim), "code_length": rule.code_length(code_dim)}
+    return call_with(builtin(name), state._asdict() | rule._asdict() | derived, **own)
 
 
 def _assigned(codes: Tensor, rule: Rule, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Statistics]:
     """The indices, the rows as a float32 matrix, of unit rows for cosine, and their statistics."""
     indices = encode(codes, rule.metric, x, mask)
-    rows = as_float32(x.device, as_rows("Codebook", "batch", x, codes.shape[1]))
+    rows = as_float32(x.device, as_matrix(x))
     rows = unit_rows(rows) if rule.metric == "cosine" else rows
     return indices, rows, sum_by_code(rows, indices.view(indices.size), codes.shape[0])
 
@@ -116,9 +117,8 @@ def _ranked(state: CodebookState, rule: Rule, counts: Tensor, counted: bool) -> 
     """The step's scratch, whose first word is the number of codes that wait for a row."""
     scratch: Tensor = counts.device.empty(3 + 2 * counts.size, np.uint32)
     high, low = divmod(min(rule.grace_steps, _OLDEST), _WORD)
-    death = {"dead_threshold": rule.dead_threshold, "grace_low": low, "grace_high": high}
-    tensors = {"cluster_size": state.cluster_size, "ages": state.ages, "counts": counts, "scratch": scratch}
-    builtin("vq_codebook_rank")(counted=counted, **tensors, **death)
+    grace = {"grace_low": low, "grace_high": high}
+    _run("vq_codebook_rank", state, rule, counts=counts, scratch=scratch, counted=counted, **grace)
     return scratch
 
 
@@ -126,41 +126,21 @@ def _drawn(state: CodebookState, rule: Rule, scratch: Tensor, rows: Tensor, indi
     """The rows at the codes' length, and their priorities. Neither is written unless a code waits."""
     priorities, scaled = rows.device.empty(rows.shape[0]), rows.device.empty(rows.shape if rule.normalize else 1)
     seed_low, seed_high = np.random.SeedSequence(rule.seed).generate_state(2).tolist()
-    builtin("vq_codebook_draw")(
-        batch=rows,
-        indices=indices.view(rows.shape[0]),
-        codes=state.codes,
-        steps=state.steps,
-        scratch=scratch,
-        priorities=priorities,
-        scaled=scaled,
-        lanes=min(threads_per_row(rows.shape[1]), MAX_DRAW_LANES),
-        first_row=first_row,
-        seed_low=seed_low,
-        seed_high=seed_high,
-        code_length=rule.code_length(rows.shape[1]),
-        rescaled=rule.normalize,
-        rounding=math.sqrt(2 * SAME_DIRECTION if rule.metric == "cosine" else ROUNDING),
-    )
+    tensors = {"batch": rows, "indices": indices.view(rows.shape[0]), "priorities": priorities, "scaled": scaled}
+    draw = {"first_row": first_row, "seed_low": seed_low, "seed_high": seed_high, "rescaled": rule.normalize}
+    lanes = min(threads_per_row(rows.shape[1]), MAX_DRAW_LANES)
+    rounding = math.sqrt(2 * SAME_DIRECTION if rule.metric == "cosine" else ROUNDING)
+    _run("vq_codebook_draw", state, rule, scratch=scratch, lanes=lanes, rounding=rounding, **tensors, **draw)
     return scaled if rule.normalize else rows, priorities
 
 
 def _stepped(
     state: CodebookState, dropped: Tensor, rule: Rule, scratch: Tensor, statistics: Statistics, offers: Pair
 ) -> tuple[CodebookState, Tensor]:
-    (rows, priorities), (num_codes, code_dim) = offers, state.codes.shape
-    shared = {"scratch": scratch, "decay": rule.decay}
-    matrices = {"codes": state.codes, "embed_sum": state.embed_sum}
-    scaling = {"lanes": threads_per_row(code_dim), "code_length": rule.code_length(code_dim)}
-    codes, embed_sum = builtin("vq_codebook_blend")(
-        cluster_size=state.cluster_size, **statistics._asdict(), **matrices, **scaling, **shared
-    )
-    picks = pick_rows(rows, priorities, scratch, min(rows.shape[0], num_codes), codes)
-    shared |= {"picks": picks, "ages": state.ages}
-    cluster_size, ages = builtin("vq_codebook_age")(cluster_size=state.cluster_size, **shared)
-    builtin("vq_codebook_commit")(offers=rows, new_codes=codes, new_embed_sum=embed_sum, **matrices, **shared)
-    counters = builtin("vq_codebook_count")(
-        scratch=scratch, steps=state.steps, revivals=state.revivals, dropped=dropped
-    )
-    steps, revivals, dropped = (each.view(()) for each in counters)
+    (rows, priorities), run = offers, partial(_run, state=state, rule=rule, scratch=scratch)
+    codes, embed_sum = run("vq_codebook_blend", **statistics._asdict())
+    picks = pick_rows(rows, priorities, scratch, min(rows.shape[0], codes.shape[0]), codes)
+    cluster_size, ages = run("vq_codebook_age", picks=picks)
+    run("vq_codebook_commit", offers=rows, picks=picks, new_codes=codes, new_embed_sum=embed_sum)
+    steps, revivals, dropped = (each.view(()) for each in run("vq_codebook_count", dropped=dropped))
     return CodebookState(codes, embed_sum, cluster_size, ages, steps, revivals), dropped

@@ -16,8 +16,8 @@ from hostrt.vq.candidates import ROUNDING, Candidates, merge_candidates, read_pi
 from hostrt.vq.codebook import step
 from hostrt.vq.codebook.state import KeptState
 from hostrt.vq.codebook.step import Rule
-from hostrt.vq.frames import Frame, blocks_of, directions, is_wide, resolves, unresolved
-from hostrt.vq.mapping import SMALLEST_MAGNITUDE
+from hostrt.vq.frames import SMALLEST_MAGNITUDE, Frame, directions, is_wide, resolves, unresolved
+from hostrt.vq.matrices import blocks_of
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.decoding import uploaded
 from hostrt.vq.statistics import Statistics

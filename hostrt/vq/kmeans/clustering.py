@@ -11,8 +11,8 @@ from hostrt.operators.transfers import host_array
 from hostrt.runtime import default_device
 from hostrt.vq.frames import MEAN_ROUNDING, Frame, is_wide, resolves, unresolved
 from hostrt.vq.kmeans import costs
-from hostrt.vq.kmeans.fitting import fit_centers
 from hostrt.vq.kmeans.iterations import Clustering
+from hostrt.vq.kmeans.lloyd import fit_centers
 from hostrt.vq.kmeans.shards import LocalShards, Shard, added
 from hostrt.vq.kmeans.sums import ClusterSums, rounded
 from hostrt.vq.kmeans.training_data import TrainingData
@@ -56,7 +56,7 @@ def fit_data(
         if is_direct:
             return found
         centers, inertia, sizes = frame.restored(found.centers), found.inertia, found.sizes
-        is_resolved, is_settled = True, not data.is_wide or is_negligible(rounding_of(found), inertia)
+        is_resolved, is_settled = True, not data.is_wide or rounding_of(found) <= NEGLIGIBLE * inertia
         if not is_settled:
             centers, is_resolved = _refined(data, frame, found.centers, metric, noise)
         with np.errstate(over="ignore"):
@@ -75,10 +75,6 @@ def rounding_of(found: Clustering) -> float:
     """About the most that rounding its rows to float32 can have moved them, in summed squares."""
     lengths = np.square(found.centers, dtype=np.float64).sum(axis=1)
     return float(found.sizes @ (2.0**-46 * lengths + SMALLEST_INERTIA * NEGLIGIBLE))
-
-
-def is_negligible(rounding: float, inertia: float) -> bool:
-    return rounding <= NEGLIGIBLE * inertia
 
 
 def measure(data: TrainingData, centers: Array, metric: str, exponent: int = 0) -> tuple[float, Array]:

@@ -29,8 +29,7 @@ SAFE_MAGNITUDE = 1e10
 
 def measure(shards: Shards, centers: Array, metric: str = "l2") -> tuple[float, Array]:
     """The weighted sum of distances to the nearest center, and the weight that each center has."""
-    task = _measure_by_cosine if metric == "cosine" else _measure_by_squares
-    inertia, sizes = shards.reduce(partial(task, centers), added)
+    inertia, sizes = shards.reduce(partial(_measure, centers, metric), added)
     return rounded(inertia), sizes
 
 
@@ -53,7 +52,7 @@ def inertia_of(shard: Shard, centers: Tensor, labels: Tensor) -> Callable[[], tu
 
 def is_safe(shard: Shard) -> Callable[[], bool]:
     """Says, later, whether all values are so small that `variance` would accept them."""
-    report = read_later(_bounds_report(shard.rows))
+    report = read_later(_report(shard.rows))
     return lambda: not report().flat[0]
 
 
@@ -87,16 +86,13 @@ def _total(name: str, shard: Shard, report: Array) -> Fraction:
 
 
 def _spread(name: str, mean: Array, shard: Shard) -> Fraction:
-    center, labels = as_float32(shard.rows.device, mean), shard.rows.device.zeros(len(shard.rows), np.int32)
-    return _total(name, shard, _costs(shard.rows, shard.weights, center, labels, summing=True)[1].numpy())
+    return _total(name, shard, _report(shard.rows, shard.weights, as_float32(shard.rows.device, mean)).numpy())
 
 
-def _measure_by_squares(centers: Array, shard: Shard) -> tuple[Fraction, Array]:
-    codes = as_float32(shard.rows.device, centers)
-    return inertia_of(shard, codes, assign(shard.rows, codes))()
-
-
-def _measure_by_cosine(centers: Array, shard: Shard) -> tuple[Fraction, Array]:
+def _measure(centers: Array, metric: str, shard: Shard) -> tuple[Fraction, Array]:
+    if metric == "l2":
+        codes = as_float32(shard.rows.device, centers)
+        return inertia_of(shard, codes, assign(shard.rows, codes))()
     labels, distances = assign(shard.rows, centers, metric="cosine", return_distances=True)
     return measure_costs(distances.numpy(), labels.numpy(), shard.weight_array(), len(centers), shard.first_row)
 
@@ -108,9 +104,10 @@ def _report_and_sizes(x: Tensor, weights: Tensor | None, centers: Tensor, labels
 
 
 @operator
-def _bounds_report(x: Tensor) -> Any:
-    # The first row is the one center, so it does not matter what the labels are.
-    return _costs(x, None, x[:1], x.view(x.size, np.int32)[: x.shape[0]], limit=SAFE_MAGNITUDE)[1]
+def _report(x: Tensor, weights: Tensor | None = None, mean: Tensor | None = None) -> Any:
+    """On the spread about a mean, or else only on the magnitudes. With one center, any words will do as labels."""
+    center, mode = (x[:1], {"limit": SAFE_MAGNITUDE}) if mean is None else (mean, {"summing": True})
+    return _costs(x, weights, center, x.view(x.size, np.int32)[: x.shape[0]], **mode)[1]
 
 
 def _costs(x: Tensor, weights: Tensor | None, centers: Tensor, labels: Tensor, **mode: float) -> Any:

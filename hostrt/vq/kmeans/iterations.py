@@ -12,14 +12,14 @@ import numpy as np
 
 from hostrt.operators import operator
 from hostrt.operators.arguments import Array
-from hostrt.operators.kernels import builtin
+from hostrt.operators.kernels import builtin, call_with
 from hostrt.operators.transfers import as_float32, read_later
 from hostrt.runtime import Tensor, default_device
 from hostrt.vq.candidates import Candidates, best_rows, merge_candidates, pick_rows
 from hostrt.vq.kmeans.costs import inertia_of, measure, priorities_of
 from hostrt.vq.kmeans.shards import Shard, Shards, added
 from hostrt.vq.kmeans.sums import ClusterSums, code_blocks, rounded, sums_shape
-from hostrt.vq.matrices import filled, look_up_rows, threads_per_row
+from hostrt.vq.matrices import look_up_rows, threads_per_row
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.tracker import Tracker
 
@@ -44,6 +44,12 @@ class _Movement(NamedTuple):
     moves: Tensor
     shifts: Tensor
     empty_clusters: Tensor
+
+    def run(self, name: str, **own: Any) -> None:
+        call_with(builtin(name), self._asdict(), **own)
+
+    def move(self, sums: Tensor, spherical: bool) -> None:
+        self.run("vq_move_centers", sums=sums, lanes=threads_per_row(self.centers.shape[1]), spherical=spherical)
 
 
 class Resident:
@@ -72,11 +78,10 @@ class Resident:
 
     def refill(self, count: int) -> None:
         """Put the empty clusters on the rows that were farthest from any center."""
-        (progress, centers, old_centers, _, shifts, empty_clusters), shards = self._movement, self._shards
-        device, offers = centers.device, []
-        wanted = filled(device.empty(1, np.uint32), count)
-        for shard, labels in zip(shards, self._old_labels, strict=True):
-            priorities = priorities_of(shard, old_centers, labels, self._options[0])
+        device, offers = self._movement.centers.device, []
+        wanted = device.clear(device.empty(1, np.uint32), count)
+        for shard, labels in zip(self._shards, self._old_labels, strict=True):
+            priorities = priorities_of(shard, self._movement.old_centers, labels, self._options[0])
             offers.append((shard.rows, priorities, pick_rows(shard.rows, priorities, wanted, count)))
         rows, _, picks = offers[0]
         if len(offers) > 1:
@@ -85,9 +90,7 @@ class Resident:
                 rows[at * count :][:count].copy_from(look_up_rows(matrix, picks))
                 column[at * count :][:count].copy_from(look_up_rows(priorities.view((len(matrix), 1)), picks))
             picks = pick_rows(rows, column.view(len(rows)), wanted, count)
-        builtin("vq_refill_centers")(
-            matrix=rows, picks=picks, progress=progress, centers=centers, shifts=shifts, empty_clusters=empty_clusters
-        )
+        self._movement.run("vq_refill_centers", matrix=rows, picks=picks)
 
     def read_result(self, with_labels: bool) -> Callable[[int], Clustering]:
         """The device makes each part while the host takes in the one before."""
@@ -156,25 +159,25 @@ def _moved(centers: Array, progress: Array, spherical: bool, tolerance: float, s
     movement = _unmoved(as_float32(device, centers))._replace(progress=device.tensor(progress))
     for codes in code_blocks(device.info, *centers.shape):
         block = _Movement(movement.progress, *(each[codes] for each in movement[1:]))
-        _move(block, device.tensor(sums.block(codes)), spherical)
-    _end_iteration(movement, tolerance)
+        block.move(device.tensor(sums.block(codes)), spherical)
+    movement.run("vq_end_iteration", tolerance=tolerance)
     return movement.centers.numpy(), movement.progress.numpy(), movement.empty_clusters.numpy()
 
 
 @operator
 def _started(centers: Tensor, *matrices: Tensor) -> tuple[Any, ...]:
     """The movement, the sums, and each matrix's labels, before any row has a cluster."""
-    labels = [filled(centers.device.empty(len(each), np.int32), 2**32 - 1) for each in matrices]
-    return _unmoved(centers), centers.device.zeros(sums_shape(len(centers), centers.shape[1]), np.int32), *labels
+    labels = [centers.device.clear(centers.device.empty(each.shape[0], np.int32), 2**32 - 1) for each in matrices]
+    return _unmoved(centers), centers.device.zeros(sums_shape(*centers.shape), np.int32), *labels
 
 
 def _unmoved(centers: Tensor) -> _Movement:
-    device, count = centers.device, len(centers)
+    device, count = centers.device, centers.shape[0]
     return _Movement(
         progress=device.zeros(4, np.uint32),
         centers=centers,
         old_centers=device.empty(centers.shape),
-        moves=device.zeros((count, 2)),
+        moves=device.empty((count, 2)),
         shifts=device.zeros(count + 1),
         empty_clusters=device.empty(count, np.uint32),
     )
@@ -182,17 +185,5 @@ def _unmoved(centers: Tensor) -> _Movement:
 
 @operator
 def _move_all(sums: Tensor, spherical: bool, tolerance: float, *movement: Any) -> None:
-    _move(_Movement(*movement), sums, spherical)
-    _end_iteration(_Movement(*movement), tolerance)
-
-
-def _move(movement: _Movement, sums: Tensor, spherical: bool) -> None:
-    own = {name: each for name, each in movement._asdict().items() if name != "empty_clusters"}
-    builtin("vq_move_centers")(sums=sums, lanes=threads_per_row(movement.centers.shape[1]), spherical=spherical, **own)
-
-
-def _end_iteration(movement: _Movement, tolerance: float) -> None:
-    progress, _, _, moves, shifts, empty = movement
-    builtin("vq_end_iteration")(
-        progress=progress, moves=moves, shifts=shifts, empty_clusters=empty, tolerance=tolerance
-    )
+    _Movement(*movement).move(sums, spherical)
+    _Movement(*movement).run("vq_end_iteration", tolerance=tolerance)

@@ -1,15 +1,17 @@
-"""The loop of Lloyd's iterations, wherever the rows are."""
+"""A k-means fit in float32, wherever the rows are: a start, and the loop of Lloyd's iterations."""
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
-from hostrt.operators.arguments import LARGEST_FLOAT, Array
+from hostrt.operators.arguments import LARGEST_FLOAT, Array, integer, real
+from hostrt.vq.kmeans import seeding
 from hostrt.vq.kmeans.costs import is_safe, variance
 from hostrt.vq.kmeans.iterations import AWAITING_REFILL, RUNNING, Clustering, Resident, Streamed
-from hostrt.vq.kmeans.shards import Shard, Shards
+from hostrt.vq.kmeans.shards import Shards
 from hostrt.vq.kmeans.sums import code_blocks
 
 # Iterations queued before the first wait, and before each later one, where one that comes after a stop costs little.
@@ -26,13 +28,41 @@ class Schedule(NamedTuple):
     advance: Callable[[int], object] = lambda _: None
 
 
-def schedule_for(operator: str, shards: Shards, max_iter: int, tol: float) -> Schedule:
-    """Its tolerance is `tol` times the variance of the columns, on average."""
-    if tol or not shards.resident():
-        is_needless = not tol and shards.reduce(_is_safe, all)
-        return Schedule(max_iter, 0.0 if is_needless else min(tol * variance(operator, shards), LARGEST_FLOAT))
-    verdicts = [is_safe(shard) for shard in shards.resident()]
-    return Schedule(max_iter, confirm=cache(lambda: all(each() for each in verdicts) or variance(operator, shards)))
+def fit_centers(
+    operator: str,
+    shards: Shards,
+    shape: tuple[int, int],
+    seeds: list[int],
+    *,
+    init: str | Array = "k-means++",
+    max_iter: Any,
+    tol: Any,
+    title: str | None = None,
+    spherical: bool = False,
+    with_labels: bool = False,
+) -> Clustering:
+    """The best of one run from each seed. A `title` asks for progress bars."""
+    max_iter, tol = integer(operator, "max_iter", max_iter, 1), real(operator, "tol", tol, 0)
+    schedule = _schedule(operator, shards, max_iter, tol)
+    if isinstance(init, str):
+        schedule.confirm()
+
+    def run(seed: int) -> Clustering:
+        if not isinstance(init, str):
+            centers = init
+        elif init == "random":
+            centers = seeding.random_centers(shards, shape[0], seed)
+        else:
+            with tqdm(desc=f"{title}: seeding", total=shape[0], unit="code", disable=not title, leave=False) as bar:
+                centers = seeding.greedy_centers(shards, shape, seed, bar.update)
+        if not title:
+            return iterate(shards, centers, schedule, spherical, with_labels)
+        with tqdm(desc=title, total=max_iter) as bar:
+            clustering = iterate(shards, centers, schedule._replace(advance=bar.update), spherical, with_labels)
+            bar.total = clustering.iterations
+        return clustering
+
+    return min(map(run, seeds), key=lambda clustering: clustering.inertia)
 
 
 def iterate(
@@ -65,12 +95,17 @@ def iterate(
     return (result or data.read_result(with_labels))(done)
 
 
+def _schedule(operator: str, shards: Shards, max_iter: int, tol: float) -> Schedule:
+    """Its tolerance is `tol` times the variance of the columns, on average."""
+    if tol or not shards.resident():
+        is_needless = not tol and shards.reduce(lambda shard: is_safe(shard)(), all)
+        return Schedule(max_iter, 0.0 if is_needless else min(tol * variance(operator, shards), LARGEST_FLOAT))
+    verdicts = [is_safe(shard) for shard in shards.resident()]
+    return Schedule(max_iter, confirm=cache(lambda: all(each() for each in verdicts) or variance(operator, shards)))
+
+
 def _unit_codes(codes: Array) -> Array:
     """At length 1, as float32. One of zeros has no direction, and gets that of the first axis."""
     scaled = np.array(codes, np.float64)
     scaled[~scaled.any(axis=1), 0] = 1
     return np.asarray(scaled / np.linalg.norm(scaled, axis=1, keepdims=True), np.float32)
-
-
-def _is_safe(shard: Shard) -> bool:
-    return is_safe(shard)()

@@ -11,13 +11,12 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 
 from hostrt.errors import ArgumentError
 from hostrt.operators.arguments import Array, integer
-from hostrt.vq.arguments import MAX_CODES, check_codebook_shape, checked_codes, reals
-from hostrt.vq.estimator import Estimator, check_columns, fitted, in_both_words
+from hostrt.vq.arguments import MAX_CODES, check_codebook_shape, checked_codes, checked_metric, reals
+from hostrt.vq.estimator import Estimator, check_columns, checked_data, draw_seeds, fitted, in_both_words, storable
 from hostrt.vq.kmeans.clustering import fit_data, labels_of, measure
 from hostrt.vq.kmeans.costs import check_finite
-from hostrt.vq.kmeans.fitting import INITS, check_enough_rows, checked_metric, draw_seeds, storable
 from hostrt.vq.kmeans.training_data import TrainingData
-from hostrt.vq.model import parameters_of, stored_array
+from hostrt.vq.model import stored_array
 from hostrt.vq.nearest.distances import all_distances
 from hostrt.vq.rows import apply_to_rows, decode_with, encode_with
 
@@ -58,9 +57,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Set `cluster_centers_`, `labels_`, `inertia_`, `n_iter_` and `n_features_in_`. `y` is ignored."""
         clusters = integer("KMeans", "n_clusters", self.n_clusters, 1, MAX_CODES)
-        with in_both_words(self, X, fitting=True):
-            data = TrainingData("KMeans", X, sample_weight)
-        check_enough_rows("KMeans", "n_clusters", clusters, data.rows)
+        data = checked_data(self, "KMeans", X, sample_weight, "n_clusters", clusters)
         metric, init = checked_metric("KMeans", self.metric), self._checked_init((clusters, data.code_dim))
         runs, needs_seeds = self._runs(init), isinstance(init, str) or self.random_state is not None
         seeds = draw_seeds("KMeans", self.random_state, runs) if needs_seeds else [0]
@@ -134,7 +131,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return runs if isinstance(init, str) else 1
 
     def _checked_init(self, shape: tuple[int, int]) -> str | Array:
-        if isinstance(self.init, str) and self.init in INITS:
+        if isinstance(self.init, str) and self.init in ("k-means++", "random"):
             return self.init
         if isinstance(self.init, str) or callable(self.init):
             raise ArgumentError(f"KMeans: init must be 'k-means++', 'random' or an array of centers, got {self.init!r}")
@@ -158,7 +155,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return rows
 
     def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        parameters, arrays = storable(parameters_of(self)), {"codes": self._centers()}
+        parameters, arrays = storable(self), {"codes": self._centers()}
         if not isinstance(self.init, str):
             parameters["init"], arrays["init"] = _GIVEN, checked_codes("KMeans", "init", self.init)
         for name, (attribute, dtype) in _OF_A_FIT.items():

@@ -14,10 +14,10 @@ from hostrt.operators.kernels import builtin
 from hostrt.operators.transfers import as_float32
 from hostrt.runtime import Tensor, default_device
 from hostrt.vq.candidates import Candidates, best_rows, merge_candidates
+from hostrt.vq.ema import gather_statistics
 from hostrt.vq.kmeans.shards import Shard, Shards
 from hostrt.vq.matrices import look_up_rows
 from hostrt.vq.nearest.assign import assign
-from hostrt.vq.statistics import gather_statistics
 
 # These mirror the shader.
 TRIALS = 8
@@ -51,7 +51,7 @@ def greedy_centers(shards: Shards, shape: tuple[int, int], seed: int, advance: A
         return _greedy_seeds(shard, count, seed, advance).numpy()
     seeds_of = partial(_seeds_of_sketch, count, seed)
     if nbytes <= MAX_JOINED_BYTES:
-        centers = shards.reduce(_whole_sketch, _joined, partial(_if_it_fits, nbytes, seeds_of))
+        centers = shards.reduce(_whole_sketch, _joined, partial(seeds_of, nbytes=nbytes))
         if centers is not None:
             return centers
     return shards.reduce(partial(_sketch, count, seed), partial(_merge_sketches, count, seed), seeds_of)
@@ -124,14 +124,11 @@ def _merge_sketches(count: int, seed: int, parts: list[Sketch]) -> Sketch:
     return _sketch(CONDENSED_SKETCH_RATIO * count, seed, _as_shard(sketch))
 
 
-def _seeds_of_sketch(count: int, seed: int, sketch: Sketch) -> Array:
-    return _greedy_seeds(_as_shard(sketch), count, seed).numpy()
-
-
-def _if_it_fits(nbytes: int, seeds_of: Callable[[Sketch], Array], sketch: Sketch) -> Array | None:
+def _seeds_of_sketch(count: int, seed: int, sketch: Sketch, nbytes: int = 0) -> Array | None:
+    """None if the device has no room for a sketch of `nbytes`."""
     info = default_device().info
     has_room = nbytes + 4 * TRIALS * BLOCK_ROWS <= info.max_buffer_bytes and stays_resident(info, nbytes)
-    return seeds_of(sketch) if has_room else None
+    return _greedy_seeds(_as_shard(sketch), count, seed).numpy() if has_room else None
 
 
 def _as_shard(sketch: Sketch) -> Shard:

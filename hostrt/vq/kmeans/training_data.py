@@ -10,13 +10,14 @@ import numpy as np
 from hostrt.data.lazy import LazyRows
 from hostrt.errors import ArgumentError
 from hostrt.operators.arguments import Array
+from hostrt.operators.kinds import is_dask_array
 from hostrt.operators.transfers import host_array
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import as_array
-from hostrt.vq.arguments import MAX_CODE_DIM, is_dask_array, reals
-from hostrt.vq.frames import FAR, PLAIN, Frame, blocks_of, exponent_of, is_wide, sample_positions
+from hostrt.vq.arguments import MAX_CODE_DIM, check_shape, reals
+from hostrt.vq.frames import FAR, PLAIN, Frame, exponent_of, is_wide, sample_positions
 from hostrt.vq.kmeans.shards import LocalShards, Prepare, Shards
-from hostrt.vq.mapping import mapped, rows_at
+from hostrt.vq.matrices import blocks_of, mapped, rows_at
 
 T = TypeVar("T")
 # Data that float32 holds needs no frame if this many of its first rows do not.
@@ -146,8 +147,7 @@ def _scaled_weights(operator: str, sample_weight: Any, rows: int) -> tuple[Array
         weights = weights.map_blocks(unmasked, meta=np.empty((0,) * weights.ndim, weights.dtype))
     else:
         weights = host_array(weights) if weights.ndim else np.broadcast_to(host_array(weights), rows)
-    if weights.shape != (rows,):
-        raise ArgumentError(f"{operator}: sample_weight must have shape {(rows,)}, got {weights.shape}")
+    check_shape(operator, "sample_weight", weights, (rows,))
     lowest, highest = float(weights.min()), float(weights.max())
     if not (lowest >= 0 and 0 < highest < np.inf):
         raise ArgumentError(

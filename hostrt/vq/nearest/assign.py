@@ -11,21 +11,14 @@ from hostrt.integers import spans
 from hostrt.operators import operator
 from hostrt.operators.arguments import Array
 from hostrt.operators.batches import stays_resident
+from hostrt.operators.kinds import is_dask_array
 from hostrt.operators.transfers import host_array, resident
 from hostrt.runtime import Device, Tensor, default_device
-from hostrt.vq.arguments import check_codebook_shape, is_dask_array, is_float, is_on_device, real_rows, reals
+from hostrt.vq.arguments import check_codebook_shape, checked_metric, is_float, is_on_device, real_rows, reals
 from hostrt.vq.frames import exactly_float32
 from hostrt.vq.matrices import distinct
 from hostrt.vq.nearest.methods import UPLOAD_BYTES, Configuration, Sizes, cut_up, fastest
-from hostrt.vq.nearest.passes import (
-    Reranking,
-    Screening,
-    check_metric,
-    empty_shortlists,
-    operands,
-    rounded_buffers,
-    scratch,
-)
+from hostrt.vq.nearest.passes import METRICS, Reranking, Screening, empty_shortlists, operands, rounded_buffers, scratch
 from hostrt.vq.nearest.search import float64_search, rounded_distances, steered
 
 
@@ -126,7 +119,7 @@ def _assign_part(options: tuple[Configuration | None, str, bool], kept: Any, cod
 
 
 def _check(x: Any, codebook: Any, metric: Any) -> Sizes:
-    check_metric("assign", metric)
+    checked_metric("assign", metric, METRICS)
     num_codes, code_dim = check_codebook_shape("assign", "codebook", tuple(codebook.shape))
     if x.ndim < 2 or x.shape[-1] != code_dim:
         raise ArgumentError(

@@ -17,7 +17,7 @@ from hostrt.operators.kernels import builtin
 from hostrt.runtime import Device
 from hostrt.runtime.spec import CONTIGUOUS
 from hostrt.vq.frames import Frame, directions, is_wide, row_exponents, sample_positions, unresolved
-from hostrt.vq.mapping import mapped, rows_at
+from hostrt.vq.matrices import mapped, rows_at
 from hostrt.vq.nearest.search_methods import MAX_K
 
 # Rounded values stop here, so that no squared distance overflows. That never takes two rows farther apart.

@@ -93,7 +93,7 @@ class Screen(NamedTuple):
     columns: int
     row_multiple: int
     padded_dim: int
-    splits: int
+    splits: int = 1
 
     def split_codes(self, num_codes: int) -> int:
         """How many codes each part has."""
@@ -185,11 +185,9 @@ def teams(name: str, info: DeviceInfo, code_dim: int) -> Mapping[str, Team]:
 
 def screens_for(info: DeviceInfo, sizes: Sizes) -> Mapping[tuple[str, Tiling | None], Screen]:
     """Those that the device can run, by variant and tiling, the fastest first."""
-    return _screens(info, sizes.code_dim, _codes_per_key(sizes))
-
-
-def screen_for(info: DeviceInfo, sizes: Sizes, method: str, tiling: Tiling | None, splits: int = 1) -> Screen:
-    return _screen(info, sizes.code_dim, _codes_per_key(sizes), method, tiling, splits)
+    is_grouped = sizes.num_codes >= GROUPED_CODES_PER_VALUE * sizes.code_dim
+    groups = (size for widest, size in CODES_PER_KEY.items() if is_grouped and sizes.code_dim <= widest)
+    return _screens(info, sizes.code_dim, next(groups, 1))
 
 
 def cut_up(info: DeviceInfo, sizes: Sizes, chosen: Configuration | None = None, crowded: bool = False) -> Partition:
@@ -198,7 +196,7 @@ def cut_up(info: DeviceInfo, sizes: Sizes, chosen: Configuration | None = None, 
     `crowded` expects long shortlists, as k-means has while many centers share a cluster, and gives each more subgroups.
     """
     (rows, code_dim, num_codes), is_software, chosen = sizes, info.kind == "software", chosen or choose(info, sizes)
-    screen = None if chosen.method == DIRECT else screen_for(info, sizes, *chosen[:3])
+    screen = None if chosen.method == DIRECT else screens_for(info, sizes)[chosen[:2]]._replace(splits=chosen.splits)
     padded_dim = screen.padded_dim if screen else code_dim
     kernel, lanes = teams("vq_assign_rerank", info, code_dim)[chosen.rerank]
     widening = 2 if crowded and lanes > 1 and not is_software else 1
@@ -213,11 +211,11 @@ def cut_up(info: DeviceInfo, sizes: Sizes, chosen: Configuration | None = None, 
         (SOFTWARE_SECTION_VALUES if is_software else SECTION_VALUES) // padded_dim,
         (offers - _round_offers(1, team_count)) * team_count,
     )
-    section_codes = _share_in_tiles(num_codes, most_codes)
+    section_codes = share(num_codes, most_codes, 2 * PANEL)
 
     row_bytes = 4 * max(padded_dim, 4, 2 * screen.columns * screen.splits if screen and screen.splits > 1 else 0)
     fitting = submission_work(info) // (section_codes * (code_dim + PAIR_OVERHEAD))
-    band_rows = _share_in_tiles(max(rows, 1), min(BAND_ROWS, fitting, max(batch_bytes(info) // row_bytes, 1)))
+    band_rows = share(rows, min(BAND_ROWS, fitting, batch_bytes(info) // row_bytes), 2 * PANEL)
 
     busy_teams = (SOFTWARE_BUSY_THREADS if is_software else BUSY_THREADS) // lanes
     wanted = section_codes // screen.columns if screen else min(busy_teams // band_rows, section_codes // 2)
@@ -234,6 +232,14 @@ def cut_up(info: DeviceInfo, sizes: Sizes, chosen: Configuration | None = None, 
     return Partition(screen, band_rows, section_codes, kernel, arguments)
 
 
+def share(count: int, most: int, tile: int) -> int:
+    """The size of the fewest equal parts of at most `most`, in whole tiles if there are several and a tile fits."""
+    count, most = max(count, 1), max(most, 1)
+    if count <= most:
+        return count
+    return even_share(count, most) if most < tile else round_up(even_share(count, most - most % tile), tile)
+
+
 def _round_offers(num_codes: int, teams_per_row: int) -> int:
     """The most offers that a team makes to rerank one row: its share, a tree, and the last."""
     return ceil_div(num_codes, teams_per_row) + teams_per_row.bit_length() + 1
@@ -248,12 +254,6 @@ def _splits(info: DeviceInfo, sizes: Sizes, screen: Screen) -> int:
     return max(min(max(filling, shortening), codes // MIN_SPLIT_CODES), 1)
 
 
-def _share_in_tiles(count: int, most: int) -> int:
-    """The size of the fewest equal parts of at most `most`. If there are several, they are whole tiles."""
-    most -= most % (2 * PANEL) if most >= 2 * PANEL else 0
-    return count if count <= most else min(round_up(even_share(count, most), 2 * PANEL), most)
-
-
 def _tilings(kernel: Kernel, info: DeviceInfo, code_dim: int) -> Iterator[Tiling]:
     """The fastest first, each followed by forms of it for a device with less shared memory."""
     depth_tiles = ceil_div(code_dim, MATRIX_SIDES[kernel.variant])
@@ -261,14 +261,6 @@ def _tilings(kernel: Kernel, info: DeviceInfo, code_dim: int) -> Iterator[Tiling
     for tiling in [*(each for each in whole if depth_tiles <= each.depth_tiles and info.kind != "software"), sliced]:
         for halvings in range(tiling.stage_tiles.bit_length()):
             yield tiling._replace(stage_tiles=tiling.stage_tiles >> halvings)
-
-
-def _codes_per_key(sizes: Sizes) -> int:
-    if sizes.num_codes >= GROUPED_CODES_PER_VALUE * sizes.code_dim:
-        for widest, size in CODES_PER_KEY.items():
-            if sizes.code_dim <= widest:
-                return size
-    return 1
 
 
 @lru_cache(maxsize=256)
@@ -280,24 +272,20 @@ def _screens(info: DeviceInfo, code_dim: int, codes_per_key: int) -> Mapping[tup
         if unsupported_reason(kernel, info):
             continue
         for tiling in [None] if kernel.variant == "portable" else _tilings(kernel, info, code_dim):
-            screen = _screen(info, code_dim, codes_per_key, kernel.variant, tiling, 1)
+            screen = _screen(info, code_dim, codes_per_key, kernel, tiling)
             if not unsupported_reason(kernel, info, {**kernel.defaults, **screen.constants}):
                 found[kernel.variant, tiling] = screen
     return found
 
 
-@lru_cache(maxsize=1024)
-def _screen(
-    info: DeviceInfo, code_dim: int, codes_per_key: int, variant: str, tiling: Tiling | None, splits: int
-) -> Screen:
-    kernel = Registry.builtin().find("vq_assign_screen", variant)
+def _screen(info: DeviceInfo, code_dim: int, codes_per_key: int, kernel: Kernel, tiling: Tiling | None) -> Screen:
     if tiling is None:
         columns, slice_dim, row_multiple = PORTABLE_COLUMNS, PORTABLE_SLICE, PANEL
         constants = {"codes_per_key": codes_per_key, "threads": 128 if info.kind == "discrete" else 256}
         # Each of its two stages holds a slice of a panel of rows and of one of codes, and if they fit, the biases.
         constants["bias_quads"] = PANEL // 4 * (info.max_shared_bytes >= 2 * 4 * PANEL * (2 * slice_dim + 1))
     else:
-        columns = MATRIX_SIDES[variant]
+        columns = MATRIX_SIDES[kernel.variant]
         slice_dim = round_up(min(code_dim, columns * tiling.depth_tiles), HALF_PANEL)
         row_multiple = max(tiling.subgroups * tiling.row_tiles * columns, PANEL)
         constants = {
@@ -308,4 +296,4 @@ def _screen(
             "batch_tiles": tiling.stage_tiles if code_dim > slice_dim else 1,
         }
     constants |= {"slice_dim": slice_dim, "sliced": code_dim > slice_dim}
-    return Screen(kernel, constants, tiling is not None, columns, row_multiple, round_up(code_dim, slice_dim), splits)
+    return Screen(kernel, constants, tiling is not None, columns, row_multiple, round_up(code_dim, slice_dim))

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from hostrt.errors import ArgumentError
 from hostrt.integers import round_up
-from hostrt.operators.kernels import builtin, format_of
+from hostrt.operators.kernels import builtin, call_with, format_of
 from hostrt.runtime import Tensor
 from hostrt.vq.nearest.methods import PANEL, Partition, Screen
 
@@ -18,11 +17,6 @@ ROOMY_WORDS = 2**22
 
 # The arguments of shaders/ml/vq/nearest/operands.slangh.
 Operands = dict[str, Any]
-
-
-def check_metric(operator: str, metric: Any) -> None:
-    if not isinstance(metric, str) or metric not in METRICS:
-        raise ArgumentError(f"{operator}: metric must be 'l2', 'cosine' or 'dot', got {metric!r}")
 
 
 def operands(metric: str, x: Tensor, rows: slice, codebook: Tensor, codes: slice) -> Operands:
@@ -80,7 +74,7 @@ class Screening:
     """
 
     def __init__(self, screen: Screen, rounded: dict[str, Tensor], vectors: Operands, unused: Tensor) -> None:
-        self._screen, self._device = screen, unused.device
+        self._screen = screen
         self._known: dict[str, Any] = vectors | rounded | dealing(screen, vectors["num_codes"])
         self._known |= {
             "padded_rows": round_up(vectors["rows"], screen.row_multiple),
@@ -93,10 +87,8 @@ class Screening:
         }
 
     def run(self, name: str, **own: Any) -> None:
-        """Besides its own arguments, the kernel gets those that it declares of the band, the section and the screen."""
-        kernel = self._screen.kernel if name == "vq_assign_screen" else builtin(name)
-        known = {each: self._known[each] for each in kernel.arguments if each in self._known}
-        self._device.dispatch(kernel, **known | own)
+        """The kernel also gets what it declares of the band, the section and the screen."""
+        call_with(self._screen.kernel if name == "vq_assign_screen" else builtin(name), self._known, **own)
 
     def round(self, with_rows: bool = True, with_codes: bool = True) -> None:
         rows, codes = self._known["padded_rows"] * with_rows, self._known["padded_codes"] * with_codes

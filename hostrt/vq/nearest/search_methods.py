@@ -5,12 +5,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo, submission_work
-from hostrt.integers import ceil_div, even_share, power_of_two_below, round_up
+from hostrt.integers import ceil_div, power_of_two_below, round_up
 from hostrt.operators.batches import batch_bytes
 from hostrt.registry import Kernel
 from hostrt.registry.needs import unsupported_reason
 from hostrt.vq.nearest import methods
-from hostrt.vq.nearest.methods import DIRECT, PAIR_OVERHEAD, PANEL, Screen, Sizes
+from hostrt.vq.nearest.methods import DIRECT, PAIR_OVERHEAD, PANEL, Screen, Sizes, share
 
 MAX_K = 1024
 NEIGHBOUR_WORDS = 3
@@ -54,6 +54,8 @@ class Partition(NamedTuple):
     screen: Screen | None
     selection: Kernel
     threads: int
+    capacity: int
+    thread_buckets: int
     lists: int
     batch_rows: int
     band_rows: int
@@ -78,10 +80,10 @@ def choose(info: DeviceInfo, sizes: Sizes, k: int) -> Configuration:
 
 
 def cut_up(
-    info: DeviceInfo, sizes: Sizes, k: int, chosen: Configuration | None = None, max_section_rows: int = SECTION_ROWS
+    info: DeviceInfo, sizes: Sizes, k: int, chosen: Configuration | None = None, max_section_rows: int | None = None
 ) -> Partition:
     """Bands and sections whose steps each fit a submission, even if every row ties."""
-    sizes = Sizes(sizes.rows, sizes.code_dim, _share(sizes.num_codes, max_section_rows, PANEL))
+    sizes = Sizes(sizes.rows, sizes.code_dim, share(sizes.num_codes, max_section_rows or SECTION_ROWS, PANEL))
     chosen = chosen or choose(info, sizes, k)
     section_rows, code_dim = _section_rows(info, sizes, chosen.team, chosen.threads), sizes.code_dim
     screen = None if chosen.method == DIRECT else _screen(info, Sizes(sizes.rows, code_dim, section_rows), chosen)
@@ -92,19 +94,16 @@ def cut_up(
         most_rows = min(
             most_rows, batch_bytes(info) // (4 * max(screen.padded_dim, 2 * screen.columns * screen.splits))
         )
-    batch_rows = _share(sizes.rows, batch_rows, 1)
-    band_rows = _share(batch_rows, most_rows, screen.row_multiple if screen else 1)
+    batch_rows = share(sizes.rows, batch_rows, 1)
+    band_rows = share(batch_rows, most_rows, screen.row_multiple if screen else 1)
     selection = _teams(info, code_dim)[chosen.team].kernel
-    return Partition(screen, selection, chosen.threads, lists, batch_rows, band_rows, section_rows)
+    enough = (each for each in THREAD_BUCKETS if each * CANDIDATE_THREADS >= BUCKETS_PER_NEIGHBOUR * k)
+    limits = capacity(k), next(enough, THREAD_BUCKETS[-1])
+    return Partition(screen, selection, chosen.threads, *limits, lists, batch_rows, band_rows, section_rows)
 
 
 def capacity(k: int) -> int:
     return CAPACITIES[k > CAPACITIES[0]]
-
-
-def thread_buckets(k: int) -> int:
-    enough = (each for each in THREAD_BUCKETS if each * CANDIDATE_THREADS >= BUCKETS_PER_NEIGHBOUR * k)
-    return next(enough, THREAD_BUCKETS[-1])
 
 
 def _teams(info: DeviceInfo, code_dim: int) -> Mapping[str, methods.Team]:
@@ -165,22 +164,14 @@ def _section_rows(info: DeviceInfo, sizes: Sizes, team: str, threads: int) -> in
         team_steps = sizes.code_dim * 3 // (8 * lanes) + 6 + 4 * lanes.bit_length()
         queue_steps = 2 * lanes * team_steps + 2 * queue + 12 * (MAX_K // threads + 4)
         most = min(most, (methods.SOFTWARE_THREAD_STEPS // queue_steps - 1) * queue)
-    return _share(sizes.num_codes, most, PANEL)
+    return share(sizes.num_codes, most, PANEL)
 
 
 def _screen(info: DeviceInfo, section: Sizes, chosen: Configuration) -> Screen:
-    screen = methods.screen_for(info, section, chosen.method, chosen.tiling)
+    screen = methods.screens_for(info, section)[chosen.method, chosen.tiling]
     # A part is within the limits of a section of a codebook.
     values = methods.SOFTWARE_SECTION_VALUES if info.kind == "software" else methods.SECTION_VALUES
     longest = max(min(methods.SECTION_CODES, values // screen.padded_dim) // PANEL, 1) * PANEL
     parts = ceil_div(section.num_codes, min(round_up(ceil_div(section.num_codes, chosen.splits), PANEL), longest))
     codes_per_key = min(chosen.codes_per_key, screen.constants.get("stage_tiles", MAX_CODES_PER_KEY))
     return screen._replace(splits=parts, constants={**screen.constants, "codes_per_key": codes_per_key})
-
-
-def _share(count: int, most: int, tile: int) -> int:
-    """The size of the fewest equal parts of at most `most`, in whole tiles if there are several and a tile fits."""
-    count, most = max(count, 1), max(most, 1)
-    if count <= most:
-        return count
-    return even_share(count, most) if most < tile else round_up(even_share(count, most - most % tile), tile)

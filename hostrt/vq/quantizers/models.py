@@ -15,14 +15,14 @@ from hostrt.operators.arguments import Array, Operand, flag, integer
 from hostrt.operators.transfers import as_float32, host_array
 from hostrt.operators.untraced import map_parts
 from hostrt.runtime import Tensor, default_device
-from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, check_codebook_shape, check_width, checked_codes, integers
-from hostrt.vq.estimator import Estimator, check_columns, fitted, in_both_words
+from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, check_codebook_shape, check_shape, checked_codes, integers
+from hostrt.vq.estimator import Estimator, check_columns, checked_data, draw_seeds, fitted, storable
 from hostrt.vq.frames import FLOAT64_ROUNDING, Frame, is_wide
-from hostrt.vq.kmeans.clustering import fit_data, is_negligible, rounding_of
-from hostrt.vq.kmeans.fitting import check_enough_rows, draw_seeds, fit_centers, storable
+from hostrt.vq.kmeans.clustering import NEGLIGIBLE, fit_data, rounding_of
+from hostrt.vq.kmeans.lloyd import fit_centers
 from hostrt.vq.kmeans.training_data import TrainingData
 from hostrt.vq.matrices import copy_columns
-from hostrt.vq.model import parameters_of, stored_array
+from hostrt.vq.model import stored_array
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.compact import check_codes, check_model, compact_tensor, index_dtype
 from hostrt.vq.nearest.decoding import Decoder, uploaded
@@ -53,9 +53,7 @@ class _Quantizer(Estimator):
     def fit(self, x: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Train each codebook with k-means, on anything that `KMeans.fit` takes. `y` is ignored."""
         parts, num_codes = self._counts()
-        with in_both_words(self, x, fitting=True):
-            data = TrainingData(self._KIND, x, sample_weight)
-        check_enough_rows(self._KIND, "num_codes", num_codes, data.rows)
+        data = checked_data(self, self._KIND, x, sample_weight, "num_codes", num_codes)
         width, left_over = divmod(data.code_dim, parts if self._SPLITS_ROWS else 1)
         if left_over:
             raise ArgumentError(f"{self._KIND}: num_subspaces must divide the {data.code_dim} columns, got {parts}")
@@ -89,7 +87,7 @@ class _Quantizer(Estimator):
         decoder = self._decoder()
         check_model(self._KIND, indices, decoder.codebooks)
         indices = integers(self._KIND, "indices", indices)
-        check_width(self._KIND, "indices", indices.shape, decoder.parts)
+        check_shape(self._KIND, "indices", indices, decoder.parts)
         decoder = decoder.for_tensors(may_centre=False, is_result=True) if isinstance(indices, Tensor) else decoder
         function, width = partial(_decode, self._KIND, decoder), decoder.row_width
         words = max(decoder.parts, width * decoder.dtype.itemsize // 4)
@@ -115,7 +113,7 @@ class _Quantizer(Estimator):
                 if np.count_nonzero(found.sizes) < shape[0] and not part:
                     data.check_weights(self._KIND)
                 rounding = max(rounding, rounding_of(found))
-                if not data.is_wide or is_negligible(rounding, found.inertia):
+                if not data.is_wide or rounding <= NEGLIGIBLE * found.inertia:
                     # The codebooks that together span a row take the offset.
                     own = None if frame.offset is None else frame.offset[part * shape[1] :][: shape[1]]
                     own_frame = Frame(own if own is not None and len(own) else None, frame.exponent)
@@ -146,7 +144,7 @@ class _Quantizer(Estimator):
     def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
         codebooks = self._fitted()
         sizes = dict(zip(self._LIMITS, codebooks.shape, strict=False))
-        return storable(parameters_of(self)) | sizes, {"codes": codebooks}
+        return storable(self) | sizes, {"codes": codebooks}
 
     def _restore(self, arrays: Mapping[str, Any]) -> None:
         self.codebooks_ = stored_array(arrays, "codes", None, (*self._counts(), None))
