@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 
+from hostrt import ops
 from hostrt.errors import (
     ArgumentError,
     CompileError,
@@ -51,6 +52,7 @@ __all__ = [
     "default_device",
     "kernel",
     "operator",
+    "ops",
 ]
 
 

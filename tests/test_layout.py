@@ -20,13 +20,14 @@ ALLOWED = {
     "compiler": {"registry", "spirv"},
     "runtime": {"registry", "spirv", "backends"},
     "operators": {"registry", "runtime", "data", "backends.protocol"},
-    "nn": {"operators", "registry", "runtime", "backends.protocol"},
-    "vq": {"operators", "data", "registry", "runtime", "backends.protocol"},
+    "ops": {"operators", "registry", "runtime", "backends.protocol"},
+    "nn": {"ops", "operators", "registry", "runtime", "backends.protocol"},
+    "vq": {"ops", "operators", "data", "registry", "runtime", "backends.protocol"},
     "torch": {"operators", "registry", "runtime", "nn", "vq"},
     "kompute": {"registry", "runtime", "backends"},
     "demo": {"runtime", "nn", "vq"},
-    "testing": {"operators", "registry", "backends", "runtime", "nn", "vq"},
-    "bench": {"operators", "hostrt", "registry", "backends", "runtime", "nn", "vq", "testing", "torch"},
+    "testing": {"ops", "operators", "registry", "backends", "runtime", "nn", "vq"},
+    "bench": {"ops", "operators", "hostrt", "registry", "backends", "runtime", "nn", "vq", "testing", "torch"},
     "cli": {
         "hostrt",
         "registry",
@@ -42,7 +43,7 @@ ALLOWED = {
         "testing",
         "bench",
     },
-    "__init__": {"operators", "registry", "compiler", "runtime"},
+    "__init__": {"ops", "operators", "registry", "compiler", "runtime"},
     "__main__": {"cli"},
 }
 # Names of named tuples, argparse and PyTorch that only look private, or have no public form.

@@ -47,7 +47,7 @@ def checked_indices(name: str, indices: Tensor, layout: str) -> Tensor:
 
 def new_result(name: str, like: Tensor, spatial: tuple[int, ...], dtype: Any = None, *, widens: bool = False) -> Tensor:
     """A tensor with the planes and layout of `like`. If it `widens`, either may need 32-bit scratch of its size."""
-    (shape, own_dtype, layout, own_size, _, is_inferred), device, rank = like.spec, like.device, len(spatial)
+    (shape, own_dtype, layout, own_size, _, is_inferred, _), device, rank = like.spec, like.device, len(spatial)
     shape, dtype = shape[:-rank] + spatial, own_dtype if dtype is None else dtype
     spec = TensorSpec(shape, dtype, layout, size := math.prod(shape), size * dtype.itemsize, is_inferred)
     if 4 * (size + own_size) > (limit := device.info.max_buffer_bytes) and size:

@@ -43,11 +43,13 @@ def flag(operator: str, name: str, value: Any) -> bool:
 
 
 def operand(operator: str, name: str, value: Any) -> Any:
-    """A Tensor as it is, a CUDA tensor as a Tensor, and anything else as an array."""
+    """A Tensor as it is, a strided view or a CUDA tensor as a contiguous Tensor, and anything else as an array."""
     if is_cuda_tensor(value):
         return device_beside(value.device).tensor(value, layout=CONTIGUOUS)
     if isinstance(value, Texture):
         raise ArgumentError(f"{operator}: {name} must be a Tensor or an array, got a Texture; pass texture.numpy()")
+    if isinstance(value, Tensor) and (value.spec.walk or value.spec.layout_inferred):
+        return value.copy()
     return value if isinstance(value, Shaped) else as_array(value, f"{operator}: {name}")
 
 

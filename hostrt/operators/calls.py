@@ -9,24 +9,16 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.operators.kinds import is_array, is_foreign
+from hostrt.operators.packing import noting_writes
 from hostrt.operators.planned import eagerly, plan_of, run
 from hostrt.operators.tracing import Conversion, Traced
-from hostrt.operators.trees import key_of, leaves, mapped
+from hostrt.operators.trees import key_of, leaves, mapped, unchanged
 from hostrt.runtime import Tensor, Texture
 from hostrt.runtime.binding.arrays import download_arrays
-from hostrt.runtime.queue import Observer, Run
 from hostrt.runtime.spec import CONTIGUOUS, as_array, as_dtype, cast_to, layout_of, make_spec
 from hostrt.runtime.storage import Storage, storage_bytes
 
 Sources = dict[Tensor, tuple[str, Any]]  # each with the name of its parameter
-
-
-class _Writes(Observer):
-    def __init__(self) -> None:
-        self.storages: set[Storage] = set()
-
-    def started(self, run: Run) -> None:
-        self.storages.update(run.storages[role] for role in run.plan.written)
 
 
 class Call(NamedTuple):
@@ -139,12 +131,8 @@ class Call(NamedTuple):
             self._check_written(sources, written)
             results = run(self.function, device, arguments, options, key, tensors)
         else:
-            writes = _Writes()
-            try:
-                device.queue.watch(writes)
-                results, written = eagerly(self.function, device, arguments, options), writes.storages
-            finally:
-                writes.active = False
+            with noting_writes(device) as written, unchanged(self.name, arguments, options):
+                results = eagerly(self.function, device, arguments, options)
             self._check_written(sources, written)
         changed = [
             (name, array, tensor, False) for tensor, (name, array) in sources.items() if tensor.storage in written

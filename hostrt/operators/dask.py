@@ -1,5 +1,6 @@
 """An operator over the chunks of Dask arrays. Each task runs it on its worker's own device."""
 
+import copy
 import uuid
 from collections.abc import Callable, Sequence
 from operator import getitem
@@ -11,10 +12,12 @@ import numpy as np
 
 from hostrt.errors import ArgumentError, DeviceError
 from hostrt.operators.calls import Call
+from hostrt.operators.kinds import read_only
 from hostrt.operators.streaming import check_rows, streamed
 from hostrt.operators.tracing import Result
 from hostrt.operators.trees import leaves, mapped
-from hostrt.runtime import Tensor, default_device
+from hostrt.registry import Kernel, Registry
+from hostrt.runtime import Tensor, Texture, default_device
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.spec import as_array
 
@@ -85,16 +88,17 @@ class _Task:
 
     def _on(self, chunks: Sequence[Any]) -> Call:
         arrays = {
-            name: as_array(each, f"{self._call.name}: {name}").view()
+            name: read_only(as_array(each, f"{self._call.name}: {name}"))
             for name, each in zip(self._names, chunks, strict=True)
         }
-        for each in arrays.values():
-            each.flags.writeable = False
         return self._call.with_rows(arrays, self._leading)
 
 
 def _on_host(leaf: Any) -> Any:
-    return as_array(leaf.detach().cpu()) if is_cuda_tensor(leaf) else leaf.numpy() if isinstance(leaf, Tensor) else leaf
+    """A copy, since the caller may change the original before the tasks run."""
+    if is_cuda_tensor(leaf) or isinstance(leaf, Tensor):
+        return leaf.numpy() if isinstance(leaf, Tensor) else as_array(leaf.detach().cpu())
+    return leaf if isinstance(leaf, Kernel | Registry | Texture) else copy.deepcopy(leaf)
 
 
 def _apply(function: Callable[..., Any], *arguments: Any) -> Any:

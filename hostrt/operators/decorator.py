@@ -12,7 +12,8 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.operators.calls import Call
-from hostrt.operators.kinds import as_data, is_array, is_dask_array
+from hostrt.operators.kinds import as_data, is_array, is_dask_array, read_only
+from hostrt.operators.packing import on_packed
 from hostrt.operators.planned import planned
 from hostrt.operators.streaming import streamed
 from hostrt.operators.tracing import Traced
@@ -22,11 +23,13 @@ from hostrt.runtime import Tensor, Texture, default_device
 from hostrt.runtime.cuda import deliver, receive, shares, spec_of
 from hostrt.runtime.device import device_beside
 from hostrt.runtime.dlpack import is_cuda_tensor
-from hostrt.runtime.spec import CONTIGUOUS, as_array
+from hostrt.runtime.spec import CONTIGUOUS, as_array, fits, is_float
 
 Function = Callable[..., Any]
+Rows = str | Sequence[str] | Callable[[Mapping[str, Any]], Sequence[str]]
 _RESULTS = (Tensor, Texture, np.ndarray, np.generic, np.dtype, str, int, float, type(None))
 _READY = frozenset({Tensor, Texture, type(None)})
+_LISTS = frozenset({list, tuple, range})
 _VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 
 
@@ -35,20 +38,22 @@ def operator(function: Function, /) -> Function: ...
 @overload
 def operator(
     *,
-    rows: str | Sequence[str] = (),
+    rows: Rows = (),
     row_ndim: int | None = None,
     shapes: str | Sequence[str] = (),
     channels_last: bool = False,
+    strided: bool = False,
     part_bytes: int | None = None,
 ) -> Callable[[Function], Function]: ...
 def operator(
     function: Function | None = None,
     /,
     *,
-    rows: str | Sequence[str] = (),
+    rows: Rows = (),
     row_ndim: int | None = None,
     shapes: str | Sequence[str] = (),
     channels_last: bool = False,
+    strided: bool = False,
     part_bytes: int | None = None,
 ) -> Any:
     """Make an operator of a function that calls kernels on Tensors.
@@ -63,23 +68,38 @@ def operator(
     the shape of another tensor with those rows, as a backward's `input_shape` is: with a part of the rows, the function
     gets that part's. With `channels_last`, an array whose strides are in that order keeps them, and the function must
     heed its tensors' `layout`. `part_bytes` is the most of a `rows` argument to upload at once, if not all that fits.
+
+    `rows` may also be a function, which picks the names from a dict of the arguments. It is asked only if none of them
+    is on a device. With `strided`, the function gets each view as it lies, where it would get a contiguous copy.
     """
     if function is None:
-        return partial(
-            operator, rows=rows, row_ndim=row_ndim, shapes=shapes, channels_last=channels_last, part_bytes=part_bytes
-        )
+        layouts = {"channels_last": channels_last, "strided": strided}
+        return partial(operator, rows=rows, row_ndim=row_ndim, shapes=shapes, part_bytes=part_bytes, **layouts)
     if not callable(function):
         raise ArgumentError(f"operator: it takes a function, got {function!r}; name the rows with operator(rows=...)")
     if isinstance(function, Kernel) and rows:
         raise ArgumentError(
             f"operator: rows names a function's parameters, so write one that calls the kernel {function.name}"
         )
-    router = Router(function, _names(rows), row_ndim, _names(shapes), channels_last, part_bytes)
-    return update_wrapper(planned(function, router, router.has_lists), function)
+    traced = function if strided else on_packed(function, channels_last)
+    router = Router(traced, rows, row_ndim, _names(shapes), channels_last, part_bytes)
+    return update_wrapper(planned(traced, router, router.has_lists, strided), function)
 
 
 def _names(names: Any) -> tuple[str, ...]:
     return tuple(names) if isinstance(names, tuple | list) else (names,)
+
+
+def _weakly_typed(array: Any, others: Sequence[Any]) -> Any:
+    """The array of a list, in the dtype of another operand that holds such numbers, or else in one of 32 bits."""
+    if array.dtype.kind not in "iuf":
+        return array
+    dtypes = [each.dtype for each in others if isinstance(getattr(each, "dtype", None), np.dtype) and each.ndim]
+    if is_float(array.dtype):
+        with np.errstate(over="ignore"):
+            return array.astype(next(filter(is_float, dtypes), np.float32))
+    narrow = (each for each in (*dtypes, np.dtype(np.int32)) if each.kind in "iu" and fits(array, each))
+    return array.astype(next(narrow, array.dtype))
 
 
 def _delivered(results: Any, place: Any) -> Any:
@@ -95,21 +115,22 @@ class Router:
     def __init__(
         self,
         function: Function,
-        rows: tuple[str, ...],
+        rows: Rows,
         row_ndim: int | None,
         shapes: tuple[str, ...],
         channels_last: bool,
         part_bytes: int | None,
     ) -> None:
-        self.function, self.rows, self.row_ndim, self.shapes = function, rows, row_ndim, shapes
+        self.function, self.row_ndim, self.shapes = function, row_ndim, shapes
+        self.rows, self._pick_rows = ((), rows) if callable(rows) else (_names(rows), None)
         self.layout, self.part_bytes = None if channels_last else CONTIGUOUS, part_bytes
         self.name: str = getattr(function, "__name__", "operator")
         self.signature = inspect.signature(function)
         parameters = self.signature.parameters
-        for name in (*rows, *shapes):
+        for name in (*self.rows, *shapes):
             if name not in parameters or parameters[name].kind in _VARIADIC:
                 raise ArgumentError(
-                    f"operator: {'rows' if name in rows else 'shapes'} must name parameters of {self.name} "
+                    f"operator: {'rows' if name in self.rows else 'shapes'} must name parameters of {self.name} "
                     f"({', '.join(parameters)}), got {name!r}"
                 )
         if row_ndim is not None and not (rows and isinstance(row_ndim, int) and row_ndim >= 0):
@@ -124,18 +145,21 @@ class Router:
         }
         # These take a list for an array; and those take an array for a list, as `kernel_size: Sequence[int]` does.
         single = [name for name, each in parameters.items() if each.kind not in _VARIADIC]
-        self._data = {*rows, *(name for name in single if re.fullmatch(r"[\w.]*Tensor( \| None)?", types[name]))}
+        self._data = {*self.rows, *(name for name in single if re.fullmatch(r"[\w.]*Tensor( \| None)?", types[name]))}
+        # These take a list for an array too, but leave a number as it is.
+        self._operands = {name for name in single if re.match(r"[\w.]*Tensor \| (float|int|bool)", types[name])}
         self._options = {
             name for name, text in types.items() if not re.search("_empty|Any|Tensor|Texture|[Aa]rray", text)
         } - self._data
-        self._positions = [at for at, name in enumerate(parameters) if name in self._data]
+        self._places = [(at, name) for at, name in enumerate(parameters) if name in self._data | self._operands]
 
     def has_lists(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> bool:
         """Whether an argument that must be data is not yet a Tensor."""
-        for at in self._positions:
-            if at < len(arguments) and type(arguments[at]) not in _READY:
+        for at, name in self._places:
+            kind = type(arguments[at] if at < len(arguments) else options.get(name))
+            if kind not in _READY and (kind in _LISTS or name in self._data):
                 return True
-        return bool(options) and not _READY.issuperset(map(type, map(options.get, self._data)))
+        return False
 
     def __call__(self, arguments: Sequence[Any], options: Mapping[str, Any], data: list[Any]) -> Any:
         if data and all(map(is_cuda_tensor, data)):
@@ -149,7 +173,16 @@ class Router:
         except TypeError as error:
             raise TypeError(f"{self.name}: {error}") from None
         given = {name: self._taken(name, value) for name, value in bound.arguments.items()}
-        rows = {name: given[name] for name in self.rows if given.get(name) is not None}
+        for name in self._operands & given.keys():
+            if type(bound.arguments[name]) in _LISTS:
+                given[name] = _weakly_typed(given[name], [bound.arguments.get(other) for other in self._operands])
+        is_on_device = any(isinstance(each, Tensor | Texture) or is_cuda_tensor(each) for each in leaves(given))
+        names = self._pick_rows(given) if self._pick_rows and not is_on_device else self.rows
+        rows = {name: given[name] for name in names if given.get(name) is not None}
+        given = {
+            name: value if name in rows else mapped(partial(self._computed, name), value)
+            for name, value in given.items()
+        }
         return self._on(
             Call(self.function, self.name, self.signature, given, self.layout, part_bytes=self.part_bytes), rows
         )
@@ -216,13 +249,14 @@ class Router:
 
     def _taken(self, name: str, value: Any) -> Any:
         what = f"{self.name}: {name}"
-        if name in self._data and value is not None:
-            return as_array(value, what) if is_dask_array(value) and name not in self.rows else as_data(value, what)
+        if (name in self._data and value is not None) or (name in self._operands and type(value) in _LISTS):
+            return as_data(value, what)
         if name in self._options:
             return mapped(lambda leaf: leaf.tolist() if isinstance(leaf, np.ndarray) else leaf, value)
-        return mapped(
-            lambda leaf: (as_array if is_dask_array(leaf) else as_data)(leaf, what) if is_array(leaf) else leaf, value
-        )
+        return mapped(lambda leaf: as_data(leaf, what) if is_array(leaf) else leaf, value)
+
+    def _computed(self, name: str, leaf: Any) -> Any:
+        return read_only(as_array(leaf, f"{self.name}: {name}")) if is_dask_array(leaf) else leaf
 
     def _has_rows(self, call: Call, name: str, rows: Mapping[str, Any], leading: int) -> bool:
         """Whether an argument is a shape with the rows' first axes. What is no such shape is left to the function."""

@@ -39,3 +39,10 @@ def as_data(value: Any, what: str) -> Any:
 def is_foreign(value: Any) -> bool:
     """Whether it is data that kernels cannot take as it is."""
     return is_array(value) and not isinstance(value, Tensor | Texture)
+
+
+def read_only(array: Any) -> Any:
+    """A view of values that were read or computed for a call, so that a write to them is refused and not lost."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -8,8 +8,9 @@ from types import FrameType
 from typing import Any
 
 from hostrt.operators.kinds import is_foreign
+from hostrt.operators.packing import as_it_lies
 from hostrt.operators.tracing import Traced, trace
-from hostrt.operators.trees import key_of, leaves
+from hostrt.operators.trees import key_of, leaves, mapped
 from hostrt.runtime import Tensor, Texture
 from hostrt.runtime.families import describe, with_numbers
 from hostrt.runtime.guard import Untraceable, traces
@@ -27,6 +28,7 @@ def planned(
     function: Callable[..., Any],
     route: Callable[[Sequence[Any], Mapping[str, Any], list[Any]], Any],
     checks_lists: Callable[..., bool],
+    is_strided: bool,
 ) -> Callable[..., Any]:
     """The operator. It hands `route` every call whose data is not all on one device, or for which `checks_lists`.
 
@@ -69,6 +71,8 @@ def planned(
             return traced.returned(device, tensors, storages)
         if traced is None and checks_lists(arguments, options):
             return route(arguments, options, tensors)
+        if is_strided and has_views and any(as_it_lies(each) is not each for each in tensors):
+            return call(*mapped(as_it_lies, arguments), **mapped(as_it_lies, options))
         return run(function, device, arguments, options, key, tensors)
 
     return call
@@ -109,9 +113,9 @@ def plan_of(
     inputs: int,
     loose: Collection[int] = (),
 ) -> Traced | None:
-    """None if the function uses more of the device than its arguments, so that no plan could stand for it."""
+    """None if no plan could stand for the call: it has no key, or uses more of the device than its arguments."""
     plans: PlanCache = device.plans
-    if (traced := plans.get(key)) is not None:
+    if (traced := _EAGER if key is None else plans.get(key)) is not None:
         return None if traced is _EAGER else traced
     values = (*arguments, *options.values())
     numbers: list[Any] = []
@@ -121,7 +125,7 @@ def plan_of(
     for each in tensors:
         if type(each) is Texture:
             kinds.append(each.ndim)
-    if key is not None and (found := plans.family(tuple(kinds), PATIENCE).find(numbers)):
+    if found := (family := plans.family(tuple(kinds), PATIENCE)).find(numbers):
         plans.keep(key, traced := Traced(found[0], found[1], inputs))
         return traced
 
@@ -135,12 +139,11 @@ def plan_of(
     try:
         traced = trace(function, device, inputs, arguments, options, loose)
     except Untraceable:
-        traced = _EAGER
-    if key is not None:
-        plans.keep(key, traced)
-        if traced is not _EAGER:
-            plans.family(tuple(kinds), PATIENCE).add(numbers, [traced.plan, traced.results], plan_anew)
-    return None if traced is _EAGER else traced
+        plans.keep(key, _EAGER)
+        return None
+    plans.keep(key, traced)
+    family.add(numbers, [traced.plan, traced.results], plan_anew)
+    return traced
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import numpy as np
 from hostrt.errors import ArgumentError, BufferTooLargeError, LaunchTooLargeError, size_text
 from hostrt.operators.batches import batch_bytes, stays_resident
 from hostrt.operators.calls import Call
-from hostrt.operators.kinds import is_array
+from hostrt.operators.kinds import is_array, is_lazy, read_only
 from hostrt.operators.tracing import Result
 from hostrt.operators.trees import leaves, mapped
 from hostrt.runtime import Tensor
@@ -105,7 +105,10 @@ def _on_part(call: Call, rows: dict[str, Any], part: Part, leading: int) -> Call
     if call.layout is None and isinstance(first, np.ndarray):  # the strides of some of its channels show no layout
         has_channels = all(each.ndim > 2 for each in leaves(call.arguments) if is_array(each))
         call = call._replace(layout=layout_of(first) if has_channels else None)
-    return call.with_rows({name: value[part[0] if len(part) == 1 else part] for name, value in rows.items()}, leading)
+    parts = {name: value[part[0] if len(part) == 1 else part] for name, value in rows.items()}
+    return call.with_rows(
+        {name: read_only(own) if is_lazy(rows[name]) else own for name, own in parts.items()}, leading
+    )
 
 
 def _parts(shape: tuple[int, ...], most: int) -> Iterator[Part]:

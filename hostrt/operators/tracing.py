@@ -12,7 +12,7 @@ import numpy as np
 
 from hostrt.backends.protocol import Step
 from hostrt.errors import ArgumentError, Error
-from hostrt.operators.trees import mapped
+from hostrt.operators.trees import mapped, unchanged
 from hostrt.registry import Buffer
 from hostrt.runtime import Device, Tensor, Texture, default_device
 from hostrt.runtime.binding.arrays import uploaded, variant_for
@@ -23,7 +23,7 @@ from hostrt.runtime.dispatcher import Dispatcher
 from hostrt.runtime.guard import Untraceable, traces
 from hostrt.runtime.plan import Builder, Plan, Role, renumbered
 from hostrt.runtime.plan_cache import PlanCache
-from hostrt.runtime.queue import READING
+from hostrt.runtime.queue import READING, Observer, Run
 from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, TensorSpec
 
 # Sharing smaller scratch would save little, and could make independent steps wait for each other.
@@ -71,9 +71,12 @@ class Traced:
             is_input = leaf.role < len(tensors)
             if leaf.kind is Texture:
                 return tensors[leaf.role] if is_input else Texture(device, storages[leaf.role], leaf.spec)
-            start = tensors[leaf.role].offset if is_input else None
-            offset = leaf.offset if start is None else start + (leaf.offset or 0)
-            return Tensor(device, storages[leaf.role], leaf.spec, offset)
+            spec, offset, start = leaf.spec, leaf.offset, tensors[leaf.role].offset if is_input else None
+            if start is not None and spec.walk:
+                spec = spec._replace(walk=(start + spec.walk[0], *spec.walk[1:]))
+            elif start is not None:
+                offset = start + (offset or 0)
+            return Tensor(device, storages[leaf.role], spec, offset)
 
         return mapped(made, self.results)
 
@@ -81,21 +84,25 @@ class Traced:
 class _Queue:
     """Stands for a device's queue. Its storages are the roles of a plan."""
 
-    observers = ()
-
     def __init__(self, name: str, builder: Builder) -> None:
         self.name, self.builder, self.is_open = name, builder, True
+        self.observers: list[Observer] = []
+
+    def watch(self, observer: Observer) -> None:
+        self.observers.append(observer)
 
     def allocate(self, spec: TensorSpec) -> Role:
-        return self._open().add(spec)
+        return self._open().allocate(spec)
 
     def run(self, plan: Plan, storages: list[Any]) -> None:
         builder = self._open()
         for each in plan.allocated:
-            storages.append(builder.add(each.spec))
+            storages.append(builder.allocate(each.spec))
         numbers = list(map(_NUMBER, storages))
         for segment in plan.segments:
             builder.steps += renumbered(map(_STEP, segment.steps), numbers)
+        for observer in self.observers:
+            observer.started(Run(plan, storages, self.announce))
 
     def announce(self, action: str = READING) -> NoReturn:
         self._open()
@@ -206,7 +213,8 @@ def trace(
     outer = traces.get(thread)
     try:
         traces[thread] = stand_in
-        returned = mapped(described, function(*arguments, **options))
+        with unchanged(name, arguments, options):
+            returned = mapped(described, function(*arguments, **options))
     finally:
         stand_in.queue.is_open = False
         if outer is None:

@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import Enum
 from functools import cached_property
 from types import BuiltinFunctionType, FunctionType
@@ -10,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from hostrt.errors import ArgumentError
 from hostrt.registry import Kernel, Registry
 from hostrt.runtime import Tensor, Texture
+from hostrt.symbols import plain
 
 _BY_VALUE = (Kernel, Registry, np.dtype, type, Enum, FunctionType, BuiltinFunctionType, frozenset, bytes, range)
 _INTEGERS = frozenset({int})
@@ -33,6 +36,23 @@ def leaves(value: Any) -> list[Any]:
     found: list[Any] = []
     mapped(found.append, value)
     return found
+
+
+@contextmanager
+def unchanged(name: str, *values: Any) -> Iterator[None]:
+    """Refuse a block that changes their lists, dicts or dataclasses, which a plan would not repeat."""
+
+    def state() -> object:
+        found: list[Any] = []
+        return key_of(plain(values), found), [*map(id, found)]
+
+    before = state()
+    yield
+    if state() != before:
+        raise ArgumentError(
+            f"{name}: it changed a list, a dict or a dataclass among its arguments. An operator's function is traced, "
+            "so later calls would not repeat that; return the new values instead"
+        )
 
 
 def key_of(value: Any, found: list[Any]) -> Any:

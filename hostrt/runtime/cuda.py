@@ -56,7 +56,7 @@ def deliver(results: Sequence[Tensor], place: Place) -> list[Foreign]:
         # PyTorch cannot resize memory that it borrowed.
         return [torch.from_dlpack(capsule_of(each.numpy(), (CPU, 0))).to(place, copy=True) for each in results]
     queue.announce(READING)
-    copies = []
+    copies, results = [], [each.copy() if each.spec.walk else each for each in results]
     for each in results:
         shape = (each.shape[0], *each.shape[2:], each.shape[1]) if each.layout == CHANNELS_LAST else each.shape
         copy = torch.empty(shape, dtype=_dtype_of(each.dtype), device=place)

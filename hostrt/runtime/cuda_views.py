@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hostrt.backends.cuda.driver import DEFAULT_STREAM
 from hostrt.backends.protocol import Backend, Buffer
 from hostrt.runtime.queue import READING, Observer, Queue, Run
-from hostrt.runtime.spec import CONTIGUOUS, TensorSpec
+from hostrt.runtime.spec import Shaped
 from hostrt.runtime.storage import Storage
 
 
@@ -69,19 +69,17 @@ class _Handovers(Observer):
         return list(set(self._views[storage].values()))
 
 
-def cuda_view(queue: Queue, storage: Storage, offset: int, spec: TensorSpec, stream: int | None) -> NDArray[Any]:
+def cuda_view(queue: Queue, storage: Storage, tensor: Shaped, stream: int | None) -> NDArray[Any]:
     """An array whose address is CUDA's, and so must not be read. `stream` is as DLPack gives it."""
     queue.announce(READING)
     stream = stream if stream is not None and stream > 0 else DEFAULT_STREAM
-    flat = np.asarray(queue.guard.call(partial(_viewed_memory, queue, storage, offset, spec, stream))).view(spec.dtype)
-    if spec.layout == CONTIGUOUS:
-        return flat.reshape(spec.shape)
-    return np.moveaxis(flat.reshape(spec.shape[0], *spec.shape[2:], spec.shape[1]), -1, 1)
+    memory = np.asarray(queue.guard.call(partial(_viewed_memory, queue, storage, tensor.window_spec.nbytes, stream)))
+    return np.ndarray(tensor.shape, tensor.dtype, memory, tensor.start, tensor.strides)
 
 
-def _viewed_memory(queue: Queue, storage: Storage, offset: int, spec: TensorSpec, stream: int) -> _Memory:
+def _viewed_memory(queue: Queue, storage: Storage, nbytes: int, stream: int) -> _Memory:
     link = queue.guard.backend.cuda_link()
-    memory = _Memory(link.mapping(storage.buffer), link.address(storage.buffer) + offset, spec.nbytes)
+    memory = _Memory(link.mapping(storage.buffer), link.address(storage.buffer), nbytes)
     handovers = next((each for each in queue.observers if isinstance(each, _Handovers)), None)
     if handovers is None:
         queue.watch(handovers := _Handovers(link))

@@ -3,24 +3,23 @@
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from threading import get_ident
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from numpy.typing import DTypeLike
 
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.errors import ArgumentError
-from hostrt.integers import ceil_div
 from hostrt.registry import Buffer, Kernel
 from hostrt.runtime.binding.arrays import download_arrays, upload_arrays
-from hostrt.runtime.binding.dispatch import Dispatch
+from hostrt.runtime.binding.dispatch import Dispatch, NotPackedError
 from hostrt.runtime.binding.names import flattened
 from hostrt.runtime.guard import Untraceable, traces
 from hostrt.runtime.plan import Builder, Plan, Role, runtime_kernel
 from hostrt.runtime.plan_cache import PlanCache
-from hostrt.runtime.spec import CONTIGUOUS, TensorSpec, make_spec
+from hostrt.runtime.spec import CONTIGUOUS, Shaped, TensorSpec, make_spec
 from hostrt.runtime.tensor import Tensor
 from hostrt.runtime.texture import Texture
-from hostrt.runtime.views import on_views, overlap
+from hostrt.runtime.views import on_views, overlap, share_elements
 from hostrt.symbols import Symbol
 
 T = TypeVar("T", Tensor, Texture)
@@ -31,6 +30,8 @@ class Dispatcher:
     queue: Any
     plans: PlanCache
     info: DeviceInfo
+    if TYPE_CHECKING:  # `hostrt.ops` adds these
+        full = ones = arange = cast(Any, None)
 
     def empty(self, shape: Any, dtype: DTypeLike = "float32", *, layout: str = CONTIGUOUS) -> Tensor:
         """A tensor with arbitrary contents, or in checked mode with poison: NaN if it holds floats."""
@@ -91,7 +92,7 @@ class Dispatcher:
             (builder := Builder(self.plans, 1)).clear(Role(0, tensor.spec))
             self.queue.run(Plan(builder.steps, self.info), [tensor.storage])
         else:
-            words = Tensor(tensor.device, tensor.storage, make_spec(ceil_div(tensor.nbytes, 4), "u32"))
+            words = tensor.window()
             self.dispatch(runtime_kernel("fill_words"), result=words, count=words.size, value=word)
         return tensor
 
@@ -99,7 +100,10 @@ class Dispatcher:
         self, kernel: Any, threads: Any, arguments: Mapping[str, Any], allocates: bool
     ) -> tuple[Dispatch, Plan, list[Any]]:
         """Also gives the storages of the plan's roles."""
-        dispatch, plan, tensors = self.plans.for_dispatch(kernel, threads, arguments, allocates)
+        try:
+            dispatch, plan, tensors = self.plans.for_dispatch(kernel, threads, arguments, allocates)
+        except NotPackedError as error:
+            return self._run_packed(error, threads, flattened(arguments), allocates)
         storages: list[Any] = []
         for tensor in tensors:  # comprehensions would slow every call
             if tensor.device is not self or tensor.storage in storages:
@@ -108,7 +112,19 @@ class Dispatcher:
         self.queue.run(plan if plan.binds_views else on_views(self.plans, plan, tensors), storages)
         return dispatch, plan, storages
 
-    def check_tensors(self, dispatch: Dispatch, tensors: Sequence[Any]) -> None:
+    def _run_packed(
+        self, error: NotPackedError, threads: Any, arguments: dict[str, Any], allocates: bool
+    ) -> tuple[Dispatch, Plan, list[Any]]:
+        names, tensors = zip(*(item for item in arguments.items() if isinstance(item[1], Shaped)), strict=True)
+        self.check_tensors(error, tensors)
+        copies = {names[role]: tensors[role].copy() for role in error.names}
+        ran = self.run_kernel(error.kernel, threads, arguments | copies, allocates)
+        for role, _, is_written in error.uses:
+            if is_written and role in error.names:
+                tensors[role].copy_from(copies[names[role]])
+        return ran
+
+    def check_tensors(self, dispatch: Dispatch | NotPackedError, tensors: Sequence[Any]) -> None:
         kernel = dispatch.kernel.name
         for role, tensor in enumerate(tensors):
             if tensor.device is not self:
@@ -121,8 +137,9 @@ class Dispatcher:
         for first, second in combinations(dispatch.uses, 2):
             if first.writes or second.writes:
                 one, other = tensors[first.role], tensors[second.role]
-                if one is other or overlap(one, other):
-                    is_same = (one.offset, one.nbytes) == (other.offset, other.nbytes)
+                is_strided = one.spec.walk or other.spec.walk
+                if one is other or (overlap(one, other) and (not is_strided or share_elements(one, other))):
+                    is_same = (one.start, one.nbytes) == (other.start, other.nbytes)
                     raise ArgumentError(
                         f"{kernel}: {first.name} and {second.name} {'are the same tensor' if is_same else 'overlap'}, "
                         "and one is written; pass separate tensors"

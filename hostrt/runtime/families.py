@@ -30,9 +30,9 @@ def describe(
             key.append(kind if value or kind is int else (kind, repr(value)))  # 0.0 equals -0.0
             numbers.append(value)
         elif isinstance(value, Shaped):
-            shape, dtype, layout, _, _, is_inferred = value.spec
+            shape, dtype, layout, _, _, is_inferred, walk = value.spec
             key += (dtype, layout, is_inferred, len(shape), (offset := value.offset) is None)
-            numbers += shape if offset is None else (*shape, offset)
+            numbers += shape + walk if offset is None else (*shape, offset)
             tensors.append(value)
         elif value is None or kind is bool:
             key.append(value)
@@ -49,7 +49,8 @@ def with_numbers(value: Any, numbers: Iterator[Any], placed: Callable[[Any, Tens
         return next(numbers)
     if issubclass(kind, Shaped):
         size = prod(shape := tuple(next(numbers) for _ in value.spec.shape))
-        spec = value.spec._replace(shape=shape, size=size, nbytes=size * value.spec.dtype.itemsize)
+        walk = tuple(next(numbers) for _ in value.spec.walk)
+        spec = value.spec._replace(shape=shape, size=size, nbytes=size * value.spec.dtype.itemsize, walk=walk)
         return placed(value, spec, None if value.offset is None else next(numbers))
     if (parts := _sequence(value)) is not None:
         return (tuple if kind is tuple else list)(with_numbers(each, numbers, placed) for each in parts)

@@ -99,7 +99,7 @@ class Builder:
         self.steps: list[Step] = []
         self.allocated = list(allocated)
 
-    def add(self, spec: TensorSpec) -> Role:
+    def allocate(self, spec: TensorSpec) -> Role:
         """A tensor for one run, unless it is an output."""
         if spec.nbytes > self.info.max_buffer_bytes:
             storage_bytes(spec, self.info)  # refused here, or a kernel would refuse its size less clearly
@@ -107,7 +107,7 @@ class Builder:
         return self.allocated[-1]
 
     def empty(self, shape: Any, dtype: Any) -> Role:
-        return self.add(make_spec(shape, dtype))
+        return self.allocate(make_spec(shape, dtype))
 
     def clear(self, role: Role) -> None:
         """Fill a tensor or a texture with zeros."""
@@ -123,7 +123,7 @@ class Builder:
     def dispatch(self, kernel: Kernel, work: int = 0, /, **arguments: Any) -> None:
         """`work` is for a kernel that computes more than its bytes suggest."""
         _, plan, roles = self._plans.for_dispatch(kernel, None, arguments)
-        roles += [self.add(each.spec) for each in plan.allocated]
+        roles += [self.allocate(each.spec) for each in plan.allocated]
         for step in renumbered(plan.steps, [role.number for role in roles]):
             self.steps.append(step._replace(work=max(step.work, work)))
 

@@ -4,6 +4,7 @@ import math
 import numbers
 import operator
 import sys
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,12 +13,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from hostrt.backends.protocol import DeviceInfo, made
 from hostrt.errors import ArgumentError, DeviceError
+from hostrt.integers import ceil_div
 from hostrt.registry.kernel import DTYPES, ELEMENT_TYPES, SHORT_TYPES
 from hostrt.runtime.dlpack import from_dlpack
 from hostrt.symbols import index
 from hostrt.texture_formats import FORMATS
 
-CONTIGUOUS, CHANNELS_LAST = "contiguous", "channels_last"
+CONTIGUOUS, CHANNELS_LAST, STRIDED = "contiguous", "channels_last", "strided"
 _LAYOUTS = {CONTIGUOUS: CONTIGUOUS, "nchw": CONTIGUOUS, CHANNELS_LAST: CHANNELS_LAST}
 MAX_AXES = 32
 # The fields of the structs that stand for a column-major matrix, and for a number with padding.
@@ -47,11 +49,13 @@ class TensorSpec(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    layout: str  # of a texture, its format
+    layout: str  # the name of its strides; of a texture, its format
     size: int
     nbytes: int
-    # Whether it is channels-last only because an array was, which a kernel that names no layout would misread.
+    # Whether it is channels-last only by its strides, and not on request. A kernel that names no layout gets a copy.
     layout_inferred: bool
+    # Only if it is STRIDED: the byte of its storage at which its first element lies, and then its strides.
+    walk: tuple[int, ...] = ()
 
     @property
     def is_texture(self) -> bool:
@@ -75,8 +79,25 @@ class Shaped:
 
     @property
     def layout(self) -> str:
-        """ "contiguous", or "channels_last" if axis 1 is stored innermost. The shape stays logical."""
+        """ "contiguous", "channels_last" if axis 1 is stored innermost, or "strided" for any other view."""
         return self.spec.layout
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The bytes from an element to the next, on each axis."""
+        return self.spec.walk[1:] or dense_strides(self.spec.shape, self.spec.dtype.itemsize, self.spec.layout)
+
+    @property
+    def start(self) -> int:
+        """The byte of its storage at which its first element lies."""
+        return self.spec.walk[0] if self.spec.walk else self.offset or 0
+
+    @property
+    def window_spec(self) -> TensorSpec:
+        """That of the words of its storage, up to the last that it uses."""
+        reach = (max(stride, 0) * (size - 1) for size, stride in zip(self.shape, self.spec.walk[1:], strict=False))
+        nbytes = sum(reach) + self.dtype.itemsize if self.spec.walk else self.nbytes
+        return make_spec(ceil_div(self.start + nbytes, 4), "u32")
 
     @property
     def size(self) -> int:
@@ -109,24 +130,24 @@ class Readable(Shaped):
         if self.size != 1:
             raise ArgumentError(
                 f"the truth of a {type(self).__name__} of shape {self.shape} is ambiguous; "
-                "use .numpy().any() or .numpy().all(), or `is None`"
+                "ask for any() or all() of its values, or test it with `is None`"
             )
         return bool(self.numpy())
 
     def __eq__(self, other: object) -> Any:
-        return self.numpy() == other if _is_comparable(other) else NotImplemented
+        return self.numpy() == other if is_comparable(other) else NotImplemented
 
     def __ne__(self, other: object) -> Any:
-        return self.numpy() != other if _is_comparable(other) else NotImplemented
+        return self.numpy() != other if is_comparable(other) else NotImplemented
 
     def __contains__(self, value: Any) -> bool:
-        return bool(np.any(self == value))
+        return bool(np.any(np.asarray(self == value)))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"a {type(self).__name__} cannot be pickled or copied: use its .numpy()")
 
 
-def _is_comparable(value: object) -> bool:
+def is_comparable(value: object) -> bool:
     return isinstance(value, numbers.Number | list | tuple | range) or hasattr(value, "__array__")
 
 
@@ -141,7 +162,7 @@ def make_spec(shape: Any, dtype: Any, layout: Any = CONTIGUOUS, *, layout_inferr
                 break
             size *= length
         else:
-            return made(TensorSpec, (sizes, element, CONTIGUOUS, size, size * element.itemsize, False))
+            return made(TensorSpec, (sizes, element, CONTIGUOUS, size, size * element.itemsize, False, ()))
     sizes = as_shape(shape, "tensor")
     if not isinstance(layout, str) or layout not in _LAYOUTS:
         raise ArgumentError(f"tensor: layout must be {CONTIGUOUS!r} or {CHANNELS_LAST!r}, got {layout!r}")
@@ -155,6 +176,13 @@ def make_spec(shape: Any, dtype: Any, layout: Any = CONTIGUOUS, *, layout_inferr
     return TensorSpec(
         sizes, element, _LAYOUTS[layout], size, size * element.itemsize, layout_inferred and layout == CHANNELS_LAST
     )
+
+
+def dense_strides(shape: Sequence[int], itemsize: int, layout: str = CONTIGUOUS) -> tuple[int, ...]:
+    strides, order = [0] * len(shape), list(range(len(shape)))
+    for axis in reversed([0, *order[2:], 1] if layout == CHANNELS_LAST else order):
+        strides[axis], itemsize = itemsize, itemsize * shape[axis]
+    return tuple(strides)
 
 
 def texture_spec(shape: tuple[int, ...], format: str, info: DeviceInfo) -> TensorSpec:

@@ -10,7 +10,7 @@ import numpy as np
 from hostrt.errors import ArgumentError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Variable:
     """Stands for a scalar argument or a thread count, and acts as `value`. `graph.replay(name=...)` changes it."""
 
@@ -23,6 +23,25 @@ class Variable:
                 f"Variable: name must be a string that `replay` can take as a keyword, got {self.name!r}"
             )
         object.__setattr__(self, "value", _frozen(self.name, self.value))
+
+    def _refuse(self, other: object = None) -> Any:
+        if hasattr(other, "storage"):  # a Tensor, whose kernel can take it
+            return NotImplemented
+        raise ArgumentError(
+            f"the Variable {self.name!r} changes in a replay, where Python does not run, so Python cannot compute with it "
+            "or test it; pass it to a kernel or to a Tensor's arithmetic"
+        )
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, Variable):
+            return (self.name, self.value) == (other.name, other.value)
+        return self._refuse(other) if isinstance(other, numbers.Number) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.value))
+
+    __bool__ = __float__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = __pow__ = __rpow__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
 
 
 def variable_names(value: Any) -> Iterator[str]:

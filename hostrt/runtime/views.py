@@ -1,16 +1,18 @@
-"""Parts of tensors: which bytes an index picks, and fitting a plan to tensors that are such parts."""
+"""Views: whether they overlap, and fitting a plan to those that are a range of their storage."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
+
+import numpy as np
 
 from hostrt.backends.protocol import DeviceInfo, Extras, Segment, Step, made
-from hostrt.errors import ArgumentError, IndexOutOfRangeError
 from hostrt.runtime.copies import Place, add_copy
 from hostrt.runtime.plan import Builder, Plan, Plans, renumbered
-from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, Shaped, TensorSpec, make_spec
+from hostrt.runtime.spec import Shaped, TensorSpec
 from hostrt.runtime.storage import Storage
-from hostrt.symbols import index
+
+# NumPy gives up on whether two views share an element after this many candidates. They then count as sharing one.
+MAX_OVERLAP_WORK = 10_000
 
 
 class Placed(Protocol):
@@ -19,39 +21,28 @@ class Placed(Protocol):
     spec: TensorSpec
 
 
-def part(spec: TensorSpec, key: Any) -> tuple[int, TensorSpec]:
-    """Where `tensor[key]` starts, in bytes, and its spec."""
-    items = list(key) if isinstance(key, tuple) else [key]
-    gap = next((at for at, item in enumerate(items) if item is Ellipsis), len(items))
-    items[gap : gap + 1] = [slice(None)] * (len(spec.shape) - len(items) + (gap < len(items)))
-    if len(items) > len(spec.shape):
-        raise IndexOutOfRangeError(f"index: {len(items)} indices are too many for a tensor of shape {spec.shape}")
-    start, shape, strides = 0, list[int](), list[int]()
-    for axis, (item, length, stride) in enumerate(
-        zip(items, spec.shape, _strides(spec.shape, spec.layout), strict=True)
-    ):
-        first, count, step = _picked(item, axis, length)
-        start += stride * first
-        if count is not None:
-            shape.append(count)
-            strides.append(stride * step)
-    for layout in (spec.layout, CONTIGUOUS) if len(shape) > 2 else (CONTIGUOUS,):
-        if 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, strides, _strides(shape, layout), strict=True)):
-            return start * spec.dtype.itemsize, make_spec(
-                shape, spec.dtype, layout, layout_inferred=spec.layout_inferred
-            )
-    raise ArgumentError(
-        f"index: a view must be one run of memory, in a layout that tensors have, and {key!r} of a {spec.layout} "
-        f"tensor of shape {spec.shape} is not; index its leading axes, or index tensor.numpy()"
+def overlap(first: Placed, second: Placed) -> bool:
+    """Whether they may have a byte in common. A strided view counts as all of its storage."""
+    if first.storage is not second.storage or first.spec.walk or second.spec.walk:
+        return first.storage is second.storage
+    return max(first.offset or 0, second.offset or 0) < min(
+        (each.offset or 0) + each.spec.nbytes for each in (first, second)
     )
 
 
-def overlap(first: Placed, second: Placed, unit: int = 1) -> bool:
-    """Whether they have any byte in common, or with a `unit` of 4 any word."""
-    if first.storage is not second.storage:
-        return False
-    starts = [(each.offset or 0) // unit * unit for each in (first, second)]
-    return max(starts) < min((each.offset or 0) + each.spec.nbytes for each in (first, second))
+def share_elements(first: Shaped, second: Shaped) -> bool:
+    """Of two views of one storage."""
+    origin = np.zeros(1, np.uint8)  # the arrays are never read
+    arrays = [
+        np.lib.stride_tricks.as_strided(origin, (2, *each.shape, each.dtype.itemsize), (each.start, *each.strides, 1))[
+            1
+        ]
+        for each in (first, second)
+    ]
+    try:
+        return np.shares_memory(*arrays, max_work=MAX_OVERLAP_WORK)
+    except np.exceptions.TooHardError:
+        return True
 
 
 def on_views(plans: Plans, plan: Plan, tensors: Sequence[Placed]) -> Plan:
@@ -116,50 +107,10 @@ def _with_copies(plans: Plans, plan: Plan, tensors: Sequence[Placed], copied: li
     for role in copied:
         if role in plan.written or any(role in segment.read for segment in plan.segments):
             tensor = tensors[role]
-            own, numbers[role] = Place(numbers[role], tensor.offset), builder.add(tensor.spec).number
+            own, numbers[role] = Place(numbers[role], tensor.offset), builder.allocate(tensor.spec).number
             add_copy(builder, own, Place(numbers[role]), tensor.spec.nbytes)
             copies_back += [(Place(numbers[role]), own, tensor.spec.nbytes)] * (role in plan.written)
     builder.steps += renumbered(plan.steps, numbers)
     for copy in copies_back:
         add_copy(builder, *copy)
     return Plan(builder.steps, plans.info, builder.allocated, plan.outputs)
-
-
-def copy_plan(plans: Plans, source: Placed, result: Placed) -> Plan:
-    """For the inputs `source` and `result`."""
-    builder, nbytes = Builder(plans, 2), source.spec.nbytes
-    start, end = Place(0, source.offset), Place(int(source.storage is not result.storage), result.offset)
-    if overlap(source, result, 4):
-        scratch = Place(builder.add(source.spec).number)
-        add_copy(builder, start, scratch, nbytes)
-        start = scratch
-    add_copy(builder, start, end, nbytes)
-    return Plan(builder.steps, plans.info, builder.allocated)
-
-
-def _picked(item: Any, axis: int, length: int) -> tuple[int, int | None, int]:
-    """The first position, how many unless it is an integer, and the step."""
-    try:
-        if isinstance(item, bool):  # which NumPy takes for a mask
-            raise TypeError
-        if not isinstance(item, slice):
-            if not -length <= (at := index(item)) < length:
-                raise IndexError
-            return at + length if at < 0 else at, None, 1
-        if item.step is not None:
-            picked = range(length)[item]
-            return picked.start, len(picked), picked.step
-        ends = (end if each is None else index(each) for each, end in ((item.start, 0), (item.stop, length)))
-        first, end = (max(each + length, 0) if each < 0 else min(each, length) for each in ends)
-        return first, max(end - first, 0), 1
-    except IndexError:
-        raise IndexOutOfRangeError(f"index: {item} is out of range for axis {axis}, of length {length}") from None
-    except (TypeError, ValueError):
-        raise ArgumentError(f"index: a Tensor takes integers and slices, got {item!r}; index tensor.numpy()") from None
-
-
-def _strides(shape: Sequence[int], layout: str) -> list[int]:
-    if layout == CHANNELS_LAST:
-        batch, *spatial, channel = _strides([shape[0], *shape[2:], shape[1]], CONTIGUOUS)
-        return [batch, channel, *spatial]
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]

@@ -14,11 +14,11 @@ from hostrt.registry.kernel import POINTER
 from hostrt.runtime.binding.elements import needs_repacking
 from hostrt.runtime.binding.launch import Launch
 from hostrt.runtime.binding.names import check_missing, resolved
-from hostrt.runtime.binding.resources import check_resource, exact_ranges, inferred_sizes, output_spec
-from hostrt.runtime.copies import Place, add_copy, add_strided_copy
+from hostrt.runtime.binding.resources import check_resource, exact_ranges, inferred_sizes, needs_packing, output_spec
+from hostrt.runtime.copies import Place, add_copy, add_repacking
 from hostrt.runtime.debug.reports import reporting
 from hostrt.runtime.plan import Builder, Plan, Role, runtime_kernel, with_ranges
-from hostrt.runtime.spec import Shaped, short_name
+from hostrt.runtime.spec import CONTIGUOUS, Shaped, short_name
 
 
 class Use(NamedTuple):
@@ -37,6 +37,16 @@ class Dispatch:
     launch: Launch = field(compare=False)
     uses: list[Use]
     plan: Plan = field(compare=False)  # so calls that differ only in numbers are equal
+
+
+class NotPackedError(ArgumentError):
+    """Some tensors are not in the order that a kernel reads. A Device then runs it on copies of them."""
+
+    def __init__(self, kernel: Kernel, inputs: Mapping[Buffer, Role]) -> None:
+        self.kernel = kernel
+        self.uses = [Use(role.number, buffer.name, buffer.writes) for buffer, role in inputs.items() if buffer.required]
+        self.names = {role.number: buffer.name for buffer, role in inputs.items() if needs_packing(kernel, role.spec)}
+        super().__init__(f"{kernel.name}: {', '.join(self.names.values())} must be contiguous here; pass its .copy()")
 
 
 def choose_kernel(registry: Registry, name: str, info: DeviceInfo, arguments: Mapping[str, Any]) -> Kernel:
@@ -76,6 +86,8 @@ def plan_dispatch(
     inputs = {buffer: given[buffer.name] for buffer in kernel.buffers if buffer.name in given}
     for buffer, value in inputs.items():
         check_resource(kernel, buffer, value, plan.info)
+    if any(needs_packing(kernel, role.spec) for role in inputs.values()):
+        raise NotPackedError(kernel, inputs)
     given = inferred_sizes(kernel, {buffer: role.spec for buffer, role in inputs.items()}) | given
     left_out = [buffer for buffer in kernel.buffers if allocates and buffer.writes and buffer not in inputs]
     check_missing(kernel, [*given, *(buffer.name for buffer in left_out)])
@@ -84,7 +96,7 @@ def plan_dispatch(
     if groups:
         _size_launch(plan, launch, threads, groups)
     with launch.sizing():
-        outputs = {buffer: plan.add(output_spec(kernel, buffer, launch.values, plan.info)) for buffer in left_out}
+        outputs = {buffer: plan.allocate(output_spec(kernel, buffer, launch.values, plan.info)) for buffer in left_out}
     # `[overwrites]` speaks of the kernel's own grid.
     is_whole = (
         not launch.has_varying_size and not groups and (threads is None or (kernel.grid is None and launch.has_threads))
@@ -115,9 +127,9 @@ def _needs_a_value(kernel: Kernel, name: str, allocates: bool) -> bool:
 
 
 def _size_launch(plan: Builder, launch: Launch, threads: Role, groups: Role) -> None:
-    if threads.dtype != np.uint32 or not 1 <= threads.size <= 3 or threads.spec.is_texture:
+    if threads.dtype != np.uint32 or not 1 <= threads.size <= 3 or threads.layout != CONTIGUOUS:
         raise ArgumentError(
-            f"{launch.kernel.name}: threads on the device must be a Tensor of one to three uint32 counts, "
+            f"{launch.kernel.name}: threads on the device must be a contiguous Tensor of one to three uint32 counts, "
             f"got {threads.dtype} of shape {threads.shape}"
         )
     limits = {"axes": threads.size, "workgroup": launch.workgroup, "max_groups": launch.max_groups}
@@ -137,13 +149,13 @@ def _stand_in(plan: Builder, buffer: Buffer, role: Role) -> Role:
         count = role.size // math.prod(buffer.elements.shape[1:])
         return plan.empty(count * buffer.elements.strides[0] // role.dtype.itemsize, role.dtype)
     if buffer.kind == POINTER and not plan.info.addresses_tensors and role.number < plan.inputs:
-        return plan.add(role.spec)
+        return plan.allocate(role.spec)
     return role
 
 
 def _stage(plan: Builder, buffer: Buffer, role: Role, stand_in: Role, *, inward: bool) -> None:
     if buffer.elements and needs_repacking(buffer, role.spec):
-        add_strided_copy(plan, role, stand_in, buffer.elements, inward=inward)
+        add_repacking(plan, role, stand_in, buffer.elements, inward=inward)
     else:
         source, result = (role, stand_in) if inward else (stand_in, role)
         add_copy(plan, Place(source.number), Place(result.number), role.nbytes)

@@ -9,7 +9,7 @@ from hostrt.registry import Buffer, Kernel, Scalar
 from hostrt.registry.expression import Values, evaluate, parse
 from hostrt.registry.kernel import COMBINED, ELEMENT_TYPES, IMAGE, TextureUse
 from hostrt.runtime.binding.elements import axes_of, check_elements, needs_repacking, output_dtype
-from hostrt.runtime.spec import CHANNELS_LAST, Shaped, TensorSpec, make_spec, short_name, texture_spec
+from hostrt.runtime.spec import CHANNELS_LAST, STRIDED, Shaped, TensorSpec, make_spec, short_name, texture_spec
 from hostrt.spirv.rebinding import measured_bindings
 from hostrt.texture_formats import FORMATS
 
@@ -31,17 +31,15 @@ def check_resource(kernel: Kernel, buffer: Buffer, value: Any, info: DeviceInfo)
     if buffer.types and short_name(value.dtype) not in buffer.types and not _has_element_dtype(kernel, buffer, value):
         expected = " or ".join(f"{ELEMENT_TYPES[name]} ({name})" for name in buffer.types)
         raise ArgumentError(f"{prefix} have dtype {expected}, got {value.dtype}")
-    if value.layout == CHANNELS_LAST and (kernel.layout or "").lower() == "nchw":
-        raise ArgumentError(
-            f"{prefix} be contiguous NCHW, got channels_last; use dev.tensor(array, layout='contiguous')"
-        )
-    if value.spec.layout_inferred and kernel.layout is None and kernel.status != "internal":
-        raise ArgumentError(
-            f"{prefix} be contiguous, but it kept the channels_last order of a transposed array; "
-            "give dev.tensor layout='contiguous', or layout='channels_last' if the kernel expects that"
-        )
-    if buffer.required and not needs_repacking(buffer, value.spec):
+    if buffer.required and not (needs_packing(kernel, value.spec) or needs_repacking(buffer, value.spec)):
         check_elements(kernel, buffer, value.spec)
+
+
+def needs_packing(kernel: Kernel, spec: TensorSpec) -> bool:
+    """Whether the kernel would misread a tensor in its stored order."""
+    if spec.layout != CHANNELS_LAST:
+        return spec.layout == STRIDED
+    return kernel.layout.lower() == "nchw" if kernel.layout else spec.layout_inferred and kernel.status != "internal"
 
 
 def exact_ranges(kernel: Kernel, specs: Mapping[str, TensorSpec]) -> list[tuple[int, int, int]]:

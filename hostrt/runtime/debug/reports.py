@@ -10,7 +10,6 @@ import numpy as np
 
 from hostrt.backends.protocol import Backend
 from hostrt.errors import Error
-from hostrt.runtime.plan import Builder
 from hostrt.runtime.spec import make_spec
 from hostrt.runtime.storage import Storage
 
@@ -23,15 +22,15 @@ _numbers: dict[tuple[type[Error], str], int] = {}
 _numbers_lock = threading.Lock()
 
 
-def reporting(plan: Builder, kind: type[Error], message: str) -> dict[str, Any]:
-    """The arguments `report` and `message` of a kernel that may raise `kind`.
+def reporting(plan: Any, kind: type[Error], message: str) -> dict[str, Any]:
+    """The arguments `report` and `message` of a kernel that may raise `kind`. `plan` is a Builder or a device.
 
-    In the message, `{0}` to `{3}` stand for the kernel's details, and `{signed[0]}` reads one as an int32. Messages
-    are kept for good, so what changes from call to call belongs in the details.
+    In the message, `{0}` to `{3}` stand for the kernel's details, `{signed[0]}` reads one as an int32, and `{wide}` is
+    the first two as an int64. Messages are kept for good, so what changes from call to call belongs in the details.
     """
     with _numbers_lock:
         number = _numbers.setdefault((kind, message), len(_numbers) + 1)
-    return {"report": plan.add(REPORT).view(REPORT_WORDS), "message": number}
+    return {"report": plan.allocate(REPORT).view(REPORT_WORDS), "message": number}
 
 
 class Report:
@@ -50,7 +49,8 @@ class Report:
             return None
         self._reset()
         kind, message = list(_numbers)[int(words[0]) - 1]
-        return kind(message.format(*words[1:].tolist(), signed=words[1:].view(np.int32).tolist()))
+        signed, wide = words[1:].view(np.int32).tolist(), words[1:3].view(np.int64)[0]
+        return kind(message.format(*words[1:].tolist(), signed=signed, wide=wide))
 
     def _reset(self) -> None:
         self._backend.upload(self.storage.buffer, np.zeros(REPORT.nbytes, np.uint8))

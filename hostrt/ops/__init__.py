@@ -1,0 +1,10 @@
+"""The array library. Names and results are NumPy's, and the promotion of types is PyTorch's."""
+
+from hostrt.ops.elementwise import *  # noqa: F403
+from hostrt.ops.indexing import take as take
+from hostrt.ops.indexing import take_along_axis as take_along_axis
+from hostrt.ops.joining import concatenate as concatenate
+from hostrt.ops.joining import stack as stack
+from hostrt.ops.methods import add_methods
+
+add_methods()
