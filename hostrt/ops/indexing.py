@@ -1,6 +1,7 @@
 """Reading and assigning by arrays of integers and by masks, as NumPy does."""
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -100,7 +101,6 @@ def _check_mask(x: Tensor, mask: Tensor, axis: int) -> None:
 
 def _picks(x: Tensor, items: Sequence[Any]) -> tuple[Tensor, Picks]:
     """The view that the other parts of an index give, and what its arrays pick from that."""
-    from hostrt.ops import nonzero
 
     def width(item: Any) -> int:
         is_mask = isinstance(item, Tensor) and item.dtype == BOOL
@@ -113,7 +113,7 @@ def _picks(x: Tensor, items: Sequence[Any]) -> tuple[Tensor, Picks]:
         if isinstance(item, Tensor):
             if item.dtype == BOOL:
                 _check_mask(x, item, axis)
-            for each in nonzero(item) if item.dtype == BOOL else [item]:
+            for each in sys.modules["hostrt.ops"].nonzero(item) if item.dtype == BOOL else [item]:
                 indices.append(each)
                 axes.append(sum(own is None or isinstance(own, slice) for own in basic))
                 basic.append(slice(None))

@@ -8,6 +8,7 @@ import pytest
 import hostrt
 from hostrt import nn
 from hostrt.cli import main
+from tests.snippets import snippet
 
 SOURCE = """import attributes;
 [buffer("float32", "1")] RWStructuredBuffer<float> values;
@@ -83,12 +84,13 @@ def test_a_bound_is_compared_as_the_kernel_sees_it(dev, kernel):
         dev.dispatch(kernel, values=values, share=np.nextafter(bound, 1))
 
 
-def test_a_layout_taken_from_strides_needs_a_kernel_that_expects_it(dev, kernel):
+def test_a_layout_taken_from_strides_reaches_only_a_kernel_that_expects_it(dev, kernel):
     photo = np.ones((1, 4, 6, 3), np.float32).transpose(0, 3, 1, 2)
     kept = dev.tensor(photo)
+    second = snippet("RWStructuredBuffer<float> values;", "values[1] = 5;")
     for tensor in (kept, nn.max_pool2d(kept, 2), nn.max_pool2d(kept, 2)):  # the second call is remembered
-        with pytest.raises(hostrt.ArgumentError, match=r"values must be contiguous.*layout='contiguous'"):
-            dev.dispatch(kernel, values=tensor, share=0)
+        dev.dispatch(second, 1, values=tensor)
+        assert (tensor.layout, tensor.numpy()[0, 0, 0, 1], tensor.numpy()[0, 1, 0, 0]) == ("channels_last", 5, 1)
     asked = dev.tensor(photo, layout="channels_last")
     for taker, tensor in ((kernel, asked), (dataclasses.replace(kernel, layout="any"), kept)):
         dev.dispatch(taker, values=tensor, share=0)

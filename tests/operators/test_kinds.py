@@ -172,3 +172,23 @@ def test_no_tensor_hides_in_the_results_for_arrays(dev):
     assert_array_equal(boxed(dev.tensor(X)).y, expected(X))
     with pytest.raises(hostrt.ArgumentError, match="Tensors in a Box"):
         boxed(X)
+
+
+def test_a_write_to_a_file_or_a_dask_array_is_refused(dev, tmp_path):
+    def accumulate(x, y):
+        y += x
+
+    np.save(tmp_path / "zeros.npy", np.zeros((50, 3), "f4"))
+    for options, y in (
+        ({"rows": ("x", "y"), "part_bytes": 100}, hostrt.vq.open(tmp_path / "zeros.npy")),
+        ({}, dask.array.zeros((50, 3), dtype="f4")),
+    ):
+        with pytest.raises(hostrt.ArgumentError, match="y is written, so it must be"):
+            hostrt.operator(**options)(accumulate)(whole_numbers(50), y)
+
+
+def test_a_lazy_result_keeps_the_other_arguments_as_they_were(dev):
+    gains = np.float32([1, 2, 3])
+    lazy = hostrt.operator(rows="x")(lambda x, gains: x * gains)(dask.array.ones((2, 3), dtype="f4"), gains)
+    gains *= 5
+    assert lazy.compute().tolist() == [[1, 2, 3]] * 2

@@ -88,7 +88,7 @@ def test_views_the_device_and_other_operators(dev):
         assert (last.numpy().tolist(), count) == (rows[4].tolist(), 5)
 
 
-@pytest.mark.parametrize("read", [np.asarray, bool, hostrt.Tensor.item, lambda x: x == 0, lambda x: x[0].numpy()])
+@pytest.mark.parametrize("read", [np.asarray, bool, hostrt.Tensor.item, lambda x: 0 in x, lambda x: x[0].numpy()])
 def test_reading_a_stand_in_is_an_error(dev, read):
     with pytest.raises(hostrt.Error, match="values cannot be read inside an operator"):
         hostrt.operator(lambda x: read(x[1:2]))(dev.zeros(3))
@@ -275,3 +275,40 @@ def test_a_number_that_the_function_stored_is_a_number(dev):
     operator = hostrt.operator(lambda x, scale: stored.append(scale) or lowered(x, scale=scale))
     operator(x, 1.0), operator(x, 2.0)
     assert_array_equal(lowered(X, scale=stored[-1]), expected(X, 2), strict=True)
+
+
+def test_a_function_with_state_of_its_own_runs_once_a_call(dev):
+    class Clock:
+        ticks = 0
+
+        @hostrt.operator
+        def step(self, x):
+            self.ticks += 1
+            return x * self.ticks
+
+    clock = Clock()
+    assert [clock.step(each).item() for each in (np.ones(1, "f4"), dev.ones(1), np.ones(1, "f4"))] == [1, 2, 3]
+
+
+def test_changing_an_argument_that_is_keyed_by_value_is_refused(dev):
+    @dataclasses.dataclass
+    class Simulation:
+        time: float = 0.0
+
+    def advance(x, simulation):
+        simulation.time += 1
+        return x * simulation.time
+
+    for function, arguments in (
+        (advance, (dev.ones(1), Simulation())),
+        (lambda state: state.update(u=state["u"] * 2), ({"u": dev.ones(1)},)),
+        (lambda pair: pair.reverse(), ([np.ones(1), np.ones(1)],)),
+    ):
+        with pytest.raises(hostrt.ArgumentError, match="changed a list, a dict or a dataclass"):
+            hostrt.operator(function)(*arguments)
+
+
+@pytest.mark.parametrize("use", [bool, lambda gain: gain == 0, lambda gain: gain / 2, lambda gain: gain > 1])
+def test_python_cannot_compute_with_a_variable(dev, use):
+    with pytest.raises(hostrt.ArgumentError, match="Variable 'gain' changes in a replay"):
+        hostrt.operator(lambda x, gain: x * use(gain))(dev.ones(1), hostrt.Variable("gain", 0.0))

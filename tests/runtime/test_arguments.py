@@ -120,10 +120,11 @@ def test_an_unused_slot_is_optional_but_checked(plain):
     assert "unused must have at least 4 elements" in message
 
 
-def test_an_nchw_kernel_refuses_channels_last(plain):
+def test_an_nchw_kernel_gets_a_channels_last_tensor_in_its_own_order(plain):
     kernel = dataclasses.replace(hostrt.compile(KERNELS).find("add"), layout="nchw")
-    result = plain.empty((1, 2, 3), "u32", layout="channels_last")
-    assert "result must be contiguous NCHW, got channels_last" in refusal(plain, kernel, result=result, count=6, term=0)
+    result = plain.zeros((1, 2, 3), "u32", layout="channels_last")
+    plain.dispatch(kernel, result=result, count=3, term=5)
+    assert result.tolist() == [[[5, 5, 5], [0, 0, 0]]]
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_each_replay_reads_the_count_that_earlier_work_wrote(plain):
 
 @pytest.mark.parametrize(("shape", "dtype"), [(4, "u32"), (0, "u32"), (1, "i32")])
 def test_a_tensor_that_is_no_launch(dev, shape, dtype):
-    with pytest.raises(hostrt.ArgumentError, match="a Tensor of one to three uint32 counts"):
+    with pytest.raises(hostrt.ArgumentError, match="a contiguous Tensor of one to three uint32 counts"):
         dev.dispatch(counting_threads(), dev.zeros(shape, dtype), total=dev.zeros(1, "u32"))
 
 

@@ -211,7 +211,8 @@ def run_check(device, name):
 @pytest.mark.parametrize(
     "check",
     [
-        "copy_strided",
+        "copy_strided uint8",
+        "gather_and_scatter",
         "max_pool f32[7, 61, 21, 28] contiguous (3, 2, 1, 1)",
         "max_pool f32[3, 132, 23, 30] channels_last to 4",
         "avg_pool f32[1, 3, 301, 307] contiguous to 1",

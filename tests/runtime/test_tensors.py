@@ -50,7 +50,7 @@ def test_channels_last_strides_are_kept(plain):
     logical = stored.transpose(0, 3, 1, 2)
     tensor = plain.tensor(logical)
     assert (tensor.layout, tensor.shape) == ("channels_last", (1, 4, 2, 3))
-    assert repr(tensor) == f"<Tensor uint32[1, 4, 2, 3] channels_last on {plain.name}>"
+    assert repr(tensor).startswith(f"<Tensor uint32[1, 4, 2, 3] channels_last on {plain.name}:")
     assert tensor.numpy().strides[1:] == logical.strides[1:]
     assert_array_equal(tensor.view(stored.shape).numpy(), stored)
     tensor.copy_from(np.ascontiguousarray(logical) + 1)

@@ -28,11 +28,7 @@ def test_a_view_is_what_numpy_picks(dev, index):
 @pytest.mark.parametrize(
     ("index", "error", "message"),
     [
-        (np.s_[:, 1], hostrt.ArgumentError, "one run of memory"),
-        (np.s_[::2], hostrt.ArgumentError, "one run of memory"),
-        (np.s_[::-1], hostrt.ArgumentError, "one run of memory"),
-        ([0, 1], hostrt.ArgumentError, "takes integers and slices"),
-        (True, hostrt.ArgumentError, "takes integers and slices"),
+        (True, hostrt.ArgumentError, "takes integers, slices"),
         (3, IndexError, "3 is out of range for axis 0, of length 3"),
         ((0, 0, 0, 0), IndexError, "too many"),
     ],

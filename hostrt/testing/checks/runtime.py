@@ -1,7 +1,5 @@
 """Checks of the kernels that the runtime and the benchmarks use."""
 
-import itertools
-
 import numpy as np
 
 from hostrt.compare import assert_matches
@@ -32,28 +30,6 @@ def _copy_words(device: Device, count: int) -> None:
     result = device.empty(count, np.uint32)
     device.dispatch("copy_words", source=device.tensor(source), result=result, count=count)
     assert_matches(result, source)
-
-
-@check()
-def _copy_bytes(device: Device) -> None:
-    source, blank = np.random.default_rng(0).integers(256, size=(2, 2000), dtype=np.uint8)
-    for start, place, count in itertools.product(range(4), range(4), (1, 2, 5, 1500)):
-        expected, result = blank.copy(), device.tensor(blank)
-        expected[place : place + count] = source[start : start + count]
-        words = {"source": device.tensor(source).view(500, np.uint32), "result": result.view(500, np.uint32)}
-        device.dispatch("copy_bytes", **words, source_start=start, result_start=place, count=count)
-        assert_matches(result, expected)
-
-
-@check()
-def _copy_strided(device: Device) -> None:
-    for dtype in (np.uint8, np.uint16, np.uint32, np.uint64):
-        source = np.random.default_rng(0).integers(np.iinfo(dtype).max, size=(70, 2, 3), dtype=dtype)
-        expected, result = np.zeros((70, 3, 4), dtype), device.zeros((70, 3, 4), dtype)
-        (columns := expected.swapaxes(1, 2)[:, :2])[:] = source
-        strides = {"source_strides": source.strides, "result_strides": columns.strides, "number_bytes": source.itemsize}
-        device.dispatch("copy_strided", source=device.tensor(source), result=result, sizes=source.shape, **strides)
-        assert_matches(result, expected)
 
 
 @check()
