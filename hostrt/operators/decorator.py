@@ -122,7 +122,8 @@ class Router:
         part_bytes: int | None,
     ) -> None:
         self.function, self.row_ndim, self.shapes = function, row_ndim, shapes
-        self.rows, self._pick_rows = ((), rows) if callable(rows) else (_names(rows), None)
+        self.rows: tuple[str, ...] = () if callable(rows) else _names(rows)
+        self._pick_rows = rows if callable(rows) else None
         self.layout, self.part_bytes = None if channels_last else CONTIGUOUS, part_bytes
         self.name: str = getattr(function, "__name__", "operator")
         self.signature = inspect.signature(function)

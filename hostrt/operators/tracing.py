@@ -102,7 +102,7 @@ class _Queue:
         for segment in plan.segments:
             builder.steps += renumbered(map(_STEP, segment.steps), numbers)
         for observer in self.observers:
-            observer.started(Run(plan, storages, self.announce))
+            observer.started(Run(plan, storages, self.download))
 
     def announce(self, action: str = READING) -> NoReturn:
         self._open()

@@ -36,7 +36,7 @@ def ones(device: Dispatcher, shape: Any, dtype: DTypeLike = "float32", *, layout
 def arange(
     device: Dispatcher, start: float, stop: Any = None, step: float = 1, dtype: DTypeLike | None = None
 ) -> Tensor:
-    """The numbers from `start`, or from 0, up to but not including `stop`. They are int32, or float32 if any is a float."""
+    """The numbers from `start`, or from 0, up to but not including `stop`, as int32, or float32 if any is a float."""
     start, stop = (0, start) if stop is None else (start, stop)
     if not all(isinstance(each, int | float | np.integer | np.floating) for each in (start, stop, step)):
         raise ArgumentError(f"arange: start, stop and step must be numbers, got {start!r}, {stop!r} and {step!r}")

@@ -86,7 +86,7 @@ def _named(function: Function, name: str, text: str) -> Function:
     return made
 
 
-def _unary(text: str, *rule: Any, **options: bool) -> Function:
+def _unary(text: str, *rule: Any, **options: Any) -> Function:
     own = Rule(*rule, **options)
 
     def function(x: Tensor | float) -> Tensor:
@@ -99,7 +99,7 @@ def _unary(text: str, *rule: Any, **options: bool) -> Function:
 IN_PLACE: dict[str, Function] = {}
 
 
-def _binary(text: str, *rule: Any, **options: bool) -> Function:
+def _binary(text: str, *rule: Any, **options: Any) -> Function:
     own = Rule(*rule, **options)
 
     def function(x: Tensor | float, y: Tensor | float) -> Tensor:
@@ -195,7 +195,7 @@ def clip(x: Tensor | float, min: Tensor | float | None = None, max: Tensor | flo
 
 @array_operator
 def astype(x: Tensor, dtype: Any) -> Tensor:
-    """A copy with another dtype. Floats are rounded, integers wrap, and a float's fraction is dropped for an integer."""
+    """A copy with another dtype. Floats are rounded, integers wrap, and a float loses its fraction as an integer."""
     if x.dtype.names and x.dtype == dtype:
         return x.copy()
     return convert("astype", x, new_result("astype", [x], number_dtype("astype", dtype)))

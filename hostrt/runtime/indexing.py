@@ -49,7 +49,8 @@ def part(tensor: Shaped, items: Sequence[Any]) -> View:
 
 
 def field(tensor: Shaped, name: str) -> View:
-    if name not in (fields := tensor.dtype.fields or {}):
+    fields: Any = tensor.dtype.fields or {}
+    if name not in fields:
         known = f"its fields are {', '.join(fields)}.{suggest(name, fields)}" if fields else f"it holds {tensor.dtype}"
         raise ArgumentError(f"index: the tensor has no field {name!r}; {known}")
     member, offset, *_ = fields[name]

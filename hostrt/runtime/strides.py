@@ -41,9 +41,9 @@ class Cursor:
 
     def __init__(self, shape: Sequence[int], walks: Sequence[Walk]) -> None:
         self.starts = [each.start for each in walks]
-        axes = [axis for axis in zip(shape, *(each.strides for each in walks), strict=True) if axis[0] != 1]
+        axes = [axis for axis in zip(shape, *(each.strides for each in walks), strict=True) if axis[0] != 1][::-1]
         # Each is a size, and then every walk's stride. The innermost comes first.
-        self.axes = merged(sorted(reversed(axes), key=lambda axis: abs(axis[1])))
+        self.axes = merged(sorted(axes, key=lambda axis: abs(axis[1])))
 
     def scalars(self, room: int) -> dict[str, object]:
         """For a kernel with room for that many axes."""

@@ -28,8 +28,8 @@ class Variable:
         if hasattr(other, "storage"):  # a Tensor, whose kernel can take it
             return NotImplemented
         raise ArgumentError(
-            f"the Variable {self.name!r} changes in a replay, where Python does not run, so Python cannot compute with it "
-            "or test it; pass it to a kernel or to a Tensor's arithmetic"
+            f"the Variable {self.name!r} changes in a replay, where Python does not run, so Python cannot "
+            "compute with it or test it; pass it to a kernel or to a Tensor's arithmetic"
         )
 
     def __eq__(self, other: object) -> Any:

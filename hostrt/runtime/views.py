@@ -1,7 +1,7 @@
 """Views: whether they overlap, and fitting a plan to those that are a range of their storage."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def share_elements(first: Shaped, second: Shaped) -> bool:
         for each in (first, second)
     ]
     try:
-        return np.shares_memory(*arrays, max_work=MAX_OVERLAP_WORK)
+        return np.shares_memory(arrays[0], arrays[1], cast(Any, MAX_OVERLAP_WORK))
     except np.exceptions.TooHardError:
         return True
 

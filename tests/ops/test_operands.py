@@ -61,12 +61,12 @@ def test_numbers_and_lists_never_widen(dev):
     small, half = dev.tensor([1, 200], "u8"), dev.tensor([1, 2], "f16")
     results = (
         small + 100,
-        small + [1, 2],
+        small - [1, 2],
         small * 0.5,
         half * [0.5, 2.0],
         half * np.float64(2),
         small / 2,
-        small + [-1, 0],
+        small - [-1, 0],
     )
     assert [each.dtype.name for each in results] == [
         "uint8",

@@ -147,7 +147,8 @@ def test_the_built_in_operators_take_views(dev):
 def test_channels_last_is_kept_by_arithmetic(dev):
     array = whole_numbers(24, 4).reshape(2, 3, 4, 4)
     view = dev.tensor(array).transpose(0, 3, 1, 2)
-    assert (result := view * 2 + dev.ones((4, 1, 1))).layout == "channels_last"
+    result = view * 2 + dev.ones((4, 1, 1))
+    assert result.layout == "channels_last"
     assert_array_equal(result, array.transpose(0, 3, 1, 2) * 2 + 1)
     assert (view + view.copy()).layout == "contiguous"
 
