@@ -6,5 +6,8 @@ from hostrt.ops.indexing import take_along_axis as take_along_axis
 from hostrt.ops.joining import concatenate as concatenate
 from hostrt.ops.joining import stack as stack
 from hostrt.ops.methods import add_methods
+from hostrt.ops.sorting import argsort as argsort
+from hostrt.ops.sorting import sort as sort
+from hostrt.ops.sorting import top_k as top_k
 
 add_methods()

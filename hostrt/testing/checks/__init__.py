@@ -1,6 +1,16 @@
 """The cases that `hostrt check` runs. Importing a module adds those that it marks with `check`."""
 
-from hostrt.testing.checks import indexing, pooling, runtime, vq_assign, vq_codebook, vq_fit, vq_search, vq_training  # noqa: F401
+from hostrt.testing.checks import (  # noqa: F401
+    indexing,
+    pooling,
+    runtime,
+    sorting,
+    vq_assign,
+    vq_codebook,
+    vq_fit,
+    vq_search,
+    vq_training,
+)
 from hostrt.testing.checks.check import CHECKS, Check
 
 __all__ = ["CHECKS", "Check"]
