@@ -1,7 +1,6 @@
 """Reading and assigning by arrays of integers and by masks, as NumPy does."""
 
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from hostrt.operators.kernels import builtin
 from hostrt.operators.kinds import is_array
 from hostrt.ops.elementwise import convert
 from hostrt.ops.mapping import apply
+from hostrt.ops.selection import masked, nonzero
 from hostrt.ops.types import BOOL, format_code, number_dtype, result_type
 from hostrt.runtime import Tensor, Variable
 from hostrt.runtime.copies import Offsets, strided_copy
@@ -35,7 +35,11 @@ class Picks(NamedTuple):
 
 def gathered(x: Tensor, items: Sequence[Any]) -> Any:
     """`x[items]`, for an index with arrays in it."""
-    return _gather(*_picks(x, [_index(x, each) for each in items]))
+    first, *others = items = [_index(x, each) for each in items]
+    if not others and first.dtype == BOOL:
+        _check_mask(x, first, 0)
+        return masked(x, first)
+    return _gather(*_picks(x, items))
 
 
 def assign(x: Tensor, key: Any, value: Any) -> None:
@@ -113,7 +117,7 @@ def _picks(x: Tensor, items: Sequence[Any]) -> tuple[Tensor, Picks]:
         if isinstance(item, Tensor):
             if item.dtype == BOOL:
                 _check_mask(x, item, axis)
-            for each in sys.modules["hostrt.ops"].nonzero(item) if item.dtype == BOOL else [item]:
+            for each in nonzero(item) if item.dtype == BOOL else [item]:
                 indices.append(each)
                 axes.append(sum(own is None or isinstance(own, slice) for own in basic))
                 basic.append(slice(None))

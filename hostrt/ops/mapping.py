@@ -53,7 +53,7 @@ def apply(what: str, operation: str, operands: Sequence[Any], dtype: DType, resu
         if isinstance(operand, Tensor):
             own_dtype = operand.dtype
             if operand.storage is not result.storage:
-                tensors[name] = operand if _is_aligned(operand) else operand.copy()
+                tensors[name] = operand if is_aligned(operand) else operand.copy()
             elif walk_of(operand, shape) == walk_of(result, shape) and own_dtype.itemsize == result.dtype.itemsize:
                 access = _RESULT
             else:
@@ -66,7 +66,7 @@ def apply(what: str, operation: str, operands: Sequence[Any], dtype: DType, resu
     if not result.size:
         return result
     cursor = Cursor(shape, [walk_of(each, shape) for each in (result, *tensors.values())])
-    if len(cursor.axes) > _AXES or not _is_aligned(result):
+    if len(cursor.axes) > _AXES or not is_aligned(result):
         packed = [_expanded(each, shape) if isinstance(each, Tensor) else each for each in operands]
         result.copy_elements(apply(what, operation, packed, dtype, device.empty(shape, result.dtype)))
         return result
@@ -106,7 +106,7 @@ def _number(what: str, value: Any, dtype: DType) -> Any:
     return number
 
 
-def _is_aligned(tensor: Tensor) -> bool:
+def is_aligned(tensor: Tensor) -> bool:
     """A field of a packed struct may not be."""
     return not any(each % min(tensor.dtype.itemsize, 4) for each in (tensor.start, *tensor.spec.walk))
 

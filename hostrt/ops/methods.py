@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hostrt.operators.trees import mapped
-from hostrt.ops import creation, elementwise, indexing
+from hostrt.ops import creation, elementwise, indexing, reductions, selection
 from hostrt.runtime import Tensor
 from hostrt.runtime.dispatcher import Dispatcher
 from hostrt.runtime.spec import is_comparable
@@ -79,6 +79,7 @@ def add_methods() -> None:
     methods |= {"astype": elementwise.astype, "__pos__": Tensor.copy}
     methods |= {"__divmod__": lambda x, y: (x // y, x % y), "__rdivmod__": lambda y, x: (x // y, x % y)}
     methods |= {"__array_ufunc__": _array_ufunc, "__array_function__": _array_function}
+    methods |= {function.__name__: function for function in (*reductions.METHODS, selection.nonzero)}
     for sign, name in (_ARITHMETIC | _COMPARISONS | _UNARY).items():
         methods[f"__{sign}__"] = getattr(elementwise, name)
     for sign, name in _ARITHMETIC.items():

@@ -42,7 +42,8 @@ class Tensor(Readable):
         __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = cast(Any, None)
         __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = cast(Any, None)
         __neg__ = __abs__ = __invert__ = __setitem__ = gathered = astype = cast(Any, None)
-        sum = mean = min = max = argmin = argmax = any = all = cumsum = cast(Any, None)
+        sum = prod = mean = var = std = min = max = argmin = argmax = any = all = cast(Any, None)
+        cumsum = cumprod = nonzero = cast(Any, None)
 
     def __init__(self, device: Any, storage: Any, spec: TensorSpec, offset: int | None = None) -> None:
         """`offset` is the byte at which a view starts. It is None if the tensor is all of its storage, or is strided.

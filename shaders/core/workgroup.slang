@@ -13,7 +13,7 @@ struct Terms<T, let SIZE : uint> {
 
 static const uint SPAN = 16;  // the threads that a scan sums one by one
 
-// An associative operation, for `reduce_over_lanes`.
+// An associative operation. `reduce_over_lanes` also needs it to be commutative.
 public interface ICombiner<T> {
     static T combine(T left, T right);
 }
@@ -67,21 +67,60 @@ public T workgroup_max<let SIZE : uint, T : IComparable>(T term, uint thread, ui
     return reduce_over_lanes<SIZE, T, Largest<T>>(term, thread, all_lanes(threads), threads);
 }
 
-// The sum over the threads before this one, and over all of them.
-public T sum_before<let SIZE : uint, T : IArithmetic>(T term, uint thread, out T total, uint threads = SIZE) {
+// The first thread that has the smallest or the largest term.
+public uint workgroup_argmin<let SIZE : uint, T : IComparable>(T term, uint thread, uint threads = SIZE) {
+    bool is_beaten = workgroup_min<SIZE>(term, thread, threads) < term;
+    return workgroup_min<SIZE>(is_beaten ? threads : thread, thread, threads);
+}
+
+public uint workgroup_argmax<let SIZE : uint, T : IComparable>(T term, uint thread, uint threads = SIZE) {
+    bool is_beaten = term < workgroup_max<SIZE>(term, thread, threads);
+    return workgroup_min<SIZE>(is_beaten ? threads : thread, thread, threads);
+}
+
+public bool workgroup_any<let SIZE : uint>(bool holds, uint thread, uint threads = SIZE) {
+    return workgroup_max<SIZE>(uint(holds), thread, threads) != 0;
+}
+
+public bool workgroup_all<let SIZE : uint>(bool holds, uint thread, uint threads = SIZE) {
+    return !workgroup_any<SIZE>(!holds, thread, threads);
+}
+
+// The terms of the threads before this one in its run of `lanes`, combined in their order, and those of the whole run.
+// `lanes` is the workgroup's size, or a power of two that divides it. Combining with `identity` changes nothing.
+public T scan_over_lanes<let SIZE : uint, T, Combiner : ICombiner<T>>(
+    T term, T identity, uint thread, uint lanes, out T total)
+{
     typealias Shared = Terms<T, SIZE>;
+    T before = identity;
+    total = term;
+    if (lanes == 1) return before;
+    uint lane = thread % lanes, first = thread - lane;
     Shared.scanned[thread] = term;
     GroupMemoryBarrierWithGroupSync();
-    T before = T(0);
-    for (uint other = thread - thread % SPAN; other < thread; other++) before = before + Shared.scanned[other];
-    if (thread % SPAN == SPAN - 1 || (threads % SPAN != 0 && thread == threads - 1)) {
-        Shared.span_totals[thread / SPAN] = before + term;
+    total = identity;
+    uint start = thread - lane % SPAN, length = min(first + lanes - start, SPAN);
+    for (uint other = 0; other < length; other++) {
+        if (other == lane % SPAN) before = total;
+        total = Combiner.combine(total, Shared.scanned[start + other]);
     }
+    if (lanes > SPAN && thread == start) Shared.span_totals[thread / SPAN] = total;
     GroupMemoryBarrierWithGroupSync();
-    total = T(0);
-    for (uint span = 0; span < (threads + SPAN - 1) / SPAN; span++) {
-        if (span == thread / SPAN) before = before + total;
-        total = total + Shared.span_totals[span];
+    if (lanes <= SPAN) return before;
+    total = identity;
+    for (uint span = 0; span < (lanes + SPAN - 1) / SPAN; span++) {
+        if (span == lane / SPAN) before = Combiner.combine(total, before);
+        total = Combiner.combine(total, Shared.span_totals[first / SPAN + span]);
     }
     return before;
+}
+
+// The sum over the threads before this one, and over all of them.
+public T sum_before<let SIZE : uint, T : IArithmetic>(T term, uint thread, out T total, uint threads = SIZE) {
+    return scan_over_lanes<SIZE, T, Sum<T>>(term, T(0), thread, threads, total);
+}
+
+// How many of the threads before this one are kept, which is its place in a compacted list, and how many are in all.
+public uint count_before<let SIZE : uint>(bool is_kept, uint thread, out uint count, uint threads = SIZE) {
+    return sum_before<SIZE>(uint(is_kept), thread, count, threads);
 }

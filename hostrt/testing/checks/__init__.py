@@ -3,6 +3,7 @@
 from hostrt.testing.checks import (  # noqa: F401
     indexing,
     pooling,
+    reductions,
     runtime,
     sorting,
     vq_assign,
