@@ -61,15 +61,19 @@ def compile(
     *,
     include: Sequence[str | os.PathLike[str]] = (),
     defines: Mapping[str, object] | None = None,
+    flags: Sequence[str] = (),
+    conformances: Mapping[str, Sequence[str]] | None = None,
 ) -> Registry:
     """Compile a Slang, HLSL, GLSL or SPIR-V file, or a folder of Slang files. The result is cached on disk, by content.
 
-    `include` lists folders to search for imports, and `defines` gives preprocessor macros.
+    `include` lists folders to search for imports, and `defines` gives preprocessor macros. `flags` go to Slang, as in
+    `["-fvk-use-scalar-layout"]`. `conformances` lists the types that an interface's values may have at run time, as in
+    `{"IStep": ["Twice", "Negate"]}`, and their order gives their numbers.
     """
     from hostrt.compiler import SourceTree, compile_cached
 
     try:
-        build = compile_cached(SourceTree(source, include, defines))
+        build = compile_cached(SourceTree(source, include, defines, flags, conformances))
     except CompileError as error:  # the fault is in the shader, so the compiler's own frames are only noise
         raise error.with_traceback(None) from None
     for warning in build.warnings:
@@ -85,16 +89,19 @@ def kernel(
     types: Sequence[str] = (),
     include: Sequence[str | os.PathLike[str]] = (),
     defines: Mapping[str, object] | None = None,
+    flags: Sequence[str] = (),
+    conformances: Mapping[str, Sequence[str]] | None = None,
 ) -> Kernel:
     """Compile one kernel from source text, or from the bytes of a SPIR-V module.
 
-    `name` picks among several entry points. `language` is "slang", "hlsl" or "glsl". `types` specializes a generic
-    entry point, as in `("half",)`. Imports are looked for in the current folder, then in `include`.
+    `name` picks the entry point, which then needs no attribute. `language` is "slang", "hlsl" or "glsl". `types`
+    specializes a generic entry point, as in `("half",)`. Imports are looked for in the current folder, then in
+    `include`. The other options are those of `compile`.
     """
     from hostrt.compiler import SourceTree, compile_text
 
     try:
-        unit = compile_text(text, name, language, types, SourceTree(".", include, defines))
+        unit = compile_text(text, name, language, types, SourceTree(".", include, defines, flags, conformances))
     except CompileError as error:
         raise error.with_traceback(None) from None
     for warning in unit.warnings:

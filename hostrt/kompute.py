@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 import struct
 from bisect import bisect_left
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.expression import parse
 from hostrt.registry.kernel import POINTER
 from hostrt.registry.layout import STRUCT
+from hostrt.registry.needs import described
 from hostrt.runtime import Tensor
 from hostrt.runtime.binding import scalars
 from hostrt.runtime.binding.dispatch import choose_kernel
@@ -102,7 +104,9 @@ def _offered(name: str) -> DeviceInfo:
     return dataclasses.replace(
         info,
         spirv_version=(1, 3),
-        capabilities=frozenset(each for each in info.capabilities if each.startswith("GroupNonUniform")),
+        capabilities=frozenset(
+            each for each in info.capabilities if re.fullmatch(r"GroupNonUniform\w*(?<!EXT|KHR)", each)
+        ),
         subgroup_sizes=info.subgroup_sizes if len(info.subgroup_sizes) == 1 else (),
         matrix_shapes=(),
     )
@@ -113,7 +117,7 @@ def _check_features(kernel: Kernel, info: DeviceInfo) -> None:
     used = [each for each in kernel.buffers if each.required]
     needs = [f"a texture, {each.name}" for each in used if each.is_texture]
     needs += [f"a pointer, {each.name} (bufferDeviceAddress)" for each in used if each.kind == POINTER]
-    needs += [f"the SPIR-V capability {name}" for name in kernel.capabilities if name not in info.capabilities]
+    needs += [described([name]) for name in kernel.capabilities if name not in info.capabilities]
     if needs:
         raise DeviceError(
             f"{kernel.label} needs more than a kp.Manager enables: {'; '.join(needs)}. Run it on a hostrt.Device"

@@ -9,7 +9,7 @@ import pytest
 from tests.environments import ROOT
 
 PACKAGE = ROOT / "hostrt"
-SHARED = {"compare", "errors", "files", "integers", "pictures", "symbols", "tables", "texture_formats"}
+SHARED = {"compare", "errors", "files", "integers", "khronos", "pictures", "symbols", "tables", "texture_formats"}
 # What each part may import besides itself and SHARED. "hostrt" is the package's own public names.
 ALLOWED = {
     **{name: set() for name in SHARED},

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -86,10 +87,17 @@ class Program(NamedTuple):
     spirv: bytes
     bindings: int
     push_size: int
-    constants: bytes  # four for each specialization constant, in the order of their ids
+    constants: bytes  # the specialization constants, packed in the order of their ids
     subgroup_size: int | None
     images: tuple[ImageBinding, ...] = ()
     has_full_subgroups: bool = False
+    constant_sizes: tuple[int, ...] = ()  # unless each has four bytes
+
+    @property
+    def constant_ranges(self) -> list[tuple[int, int]]:
+        """The offset and size of each constant."""
+        sizes = self.constant_sizes or [4] * (len(self.constants) // 4)
+        return list(zip(accumulate(sizes, initial=0), sizes, strict=False))
 
 
 # In place of a pipeline: the step sets the image in its one role to zeros. It must have Extras.

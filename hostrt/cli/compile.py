@@ -5,7 +5,7 @@ from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
-from hostrt.cli.options import Commands, add_command, add_source_options, chosen_defines, registry_files
+from hostrt.cli.options import Commands, add_command, add_source_options, registry_files, source_options
 from hostrt.compiler import SHADER_DIRECTORY, Build, SourceTree, build
 from hostrt.compiler.depfile import depfile
 from hostrt.compiler.header import c_header
@@ -64,7 +64,7 @@ def _compile(source: Path, output: Path, options: Namespace) -> Build:
         check_apart([*registry_files(output), *filter(None, (options.header, options.depfile))], inputs)
 
     check_inputs([source] if source.is_file() else [])
-    result = build(SourceTree(source, options.include, chosen_defines(options)), output, check_inputs)
+    result = build(SourceTree(source, **source_options(options)), output, check_inputs)
     if options.header:
         _update(options.header, c_header(result.registry).encode())
     if options.depfile:

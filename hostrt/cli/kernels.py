@@ -49,6 +49,10 @@ def show(options: Namespace) -> None:
         print("\n\n".join(map(_describe, kernels)))
 
 
+def _newer_spirv(kernel: Kernel) -> list[str]:
+    return ["SPIR-V {}.{}".format(*kernel.spirv_version)] * (kernel.spirv_version > (1, 3))
+
+
 def _describe(kernel: Kernel) -> str:
     facts = {
         "domain": kernel.domain,
@@ -60,7 +64,7 @@ def _describe(kernel: Kernel) -> str:
         "grid": kernel.grid or "none: pass the threads to dispatch",
         "workgroup": " x ".join(kernel.workgroup),
         "shared memory": f"{evaluate(kernel.shared_bytes, kernel.defaults)} bytes",
-        "needs": ", ".join((*kernel.capabilities, *kernel.requires)) or "Vulkan 1.1",
+        "needs": ", ".join((*_newer_spirv(kernel), *kernel.capabilities, *kernel.requires)) or "Vulkan 1.1",
     }
     rows = [(each.name, _access(each), _type(each), _size(each)) for each in kernel.buffers]
     rows += [(each.name, "sampler" + ", optional" * (not each.required), "", "") for each in kernel.samplers]

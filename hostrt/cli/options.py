@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import os
+import re
 from argparse import ArgumentParser, Namespace, _SubParsersAction
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -53,10 +54,30 @@ def add_source_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-D", "--define", action="append", default=[], metavar="NAME[=VALUE]", help="a preprocessor macro"
     )
+    parser.add_argument(
+        "--flags", action="append", default=[], metavar="FLAGS", help='for Slang, as in --flags="-O3 -fp-mode precise"'
+    )
+    parser.add_argument(
+        "--conformance",
+        action="append",
+        default=[],
+        metavar="INTERFACE=TYPE,...",
+        help="the types that an interface's values may have at run time, numbered from 0",
+    )
 
 
-def chosen_defines(options: Namespace) -> dict[str, str]:
-    return {name: value if sign else "1" for name, sign, value in (each.partition("=") for each in options.define)}
+def source_options(options: Namespace) -> dict[str, object]:
+    """As `hostrt.compile` takes them."""
+    defines = {name: value if sign else "1" for name, sign, value in (each.partition("=") for each in options.define)}
+    conformances: dict[str, list[str]] = {}
+    for interface, _, types in (each.partition("=") for each in options.conformance):
+        # A comma between angle brackets is part of a generic type.
+        names = (each.strip() for each in re.findall(r"(?:[^,<]|<(?:[^<>]|<[^<>]*>)*>)+", types))
+        conformances.setdefault(interface.strip(), []).extend(names)
+        if not types:
+            raise ArgumentError(f"--conformance takes INTERFACE=TYPE,..., as in IStep=Twice,Negate, got {interface!r}")
+    flags = " ".join(options.flags)
+    return {"include": options.include, "defines": defines, "flags": flags, "conformances": conformances}
 
 
 def registry_files(folder: Path) -> list[Path]:

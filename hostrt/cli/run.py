@@ -19,10 +19,10 @@ from hostrt.cli.options import (
     add_registry_option,
     add_source_options,
     check_outputs,
-    chosen_defines,
     chosen_registry,
     narrowed,
     registry_files,
+    source_options,
 )
 from hostrt.errors import ArgumentError, KernelNotFoundError, suggest
 from hostrt.registry import Buffer, Kernel, Registry
@@ -133,7 +133,7 @@ def _candidates(options: Namespace) -> tuple[Registry, list[Path]]:
     if options.source:
         from hostrt.compiler import SourceTree, compile_cached
 
-        build = compile_cached(SourceTree(options.source, options.include, chosen_defines(options)))
+        build = compile_cached(SourceTree(options.source, **source_options(options)))
         registry, sources = build.registry, build.dependencies
         for warning in build.warnings:
             print(warning, file=sys.stderr)

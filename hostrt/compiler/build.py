@@ -17,7 +17,7 @@ from hostrt.compiler.frontend.slang import Slang
 from hostrt.compiler.frontend.text import SourceFiles
 from hostrt.compiler.problem import locate
 from hostrt.compiler.sources import SourceTree
-from hostrt.compiler.unit import Unit, UnreadableFileError, compile_file
+from hostrt.compiler.unit import Unit, UnreadableFileError, compile_file, no_entry_point
 from hostrt.errors import CompileError, RegistryError
 from hostrt.files import cache_directory
 from hostrt.registry import Kernel, Registry, store
@@ -42,7 +42,7 @@ def compile_cached(tree: SourceTree) -> Build:
 
     The cache only saves time, so one that is damaged, full or read-only fails nothing.
     """
-    key = hashlib.sha256(repr((store.VERSION, str(tree.source), tree.name, tree.flags)).encode()).hexdigest()
+    key = hashlib.sha256(repr((store.VERSION, str(tree.source), tree.name, tree.options)).encode()).hexdigest()
     folder = cache_directory() / "registries" / key[:24]
     lock, previous = FileLock(folder / _LOCK_NAME), store.Contents([], {})
     with ExitStack() as held:
@@ -94,7 +94,8 @@ def _update(tree: SourceTree, files: dict[str, Path], previous: store.Contents) 
     if failures:
         raise CompileError("\n".join(dict.fromkeys(failures)))
     if not kernels:
-        raise CompileError(f'{tree.source}:1: error: no compute entry point; mark one with [shader("compute")]')
+        raise no_entry_point(tree.source)
+    tree.options.check_conformances(tree.source, [name for note in notes.values() for name in note["types"]])
     registry = Registry(kernels)
     _check_namesakes(registry, files)
     contents = store.Contents(list(registry), dict(sorted(notes.items())))
@@ -115,7 +116,12 @@ def _note(tree: SourceTree, unit: Unit) -> dict[str, Any]:
     """It has the hashes of what the compiler read, so a file saved during the build does not count as built."""
     hashes = {tree.portable_name(path): digest for path, digest in unit.files.hashes.items()}
     warnings = list(map(tree.without_folders, unit.warnings))
-    return {"fingerprint": tree.fingerprint(), "files": dict(sorted(hashes.items())), "warnings": warnings}
+    return {
+        "fingerprint": tree.fingerprint(),
+        "files": dict(sorted(hashes.items())),
+        "warnings": warnings,
+        "types": sorted(unit.types),
+    }
 
 
 def _is_current(tree: SourceTree, note: dict[str, Any]) -> bool:

@@ -13,14 +13,15 @@ from hostrt.compiler.lowering.arguments import SLOT_SUFFIX
 from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.expression import evaluate
 from hostrt.registry.kernel import COMBINED, IMAGE, POINTER, STORAGE, TEXTURE
-from hostrt.registry.layout import STRUCT, Layout, scalar_bytes
+from hostrt.registry.layout import SMALL_FLOATS, STRUCT, Layout, scalar_bytes
 
 # VkDescriptorType.
 _SAMPLER_DESCRIPTOR, _DESCRIPTORS = 0, {COMBINED: 1, TEXTURE: 2, IMAGE: 3, STORAGE: 7}
 WORDS_PER_LINE = 8
-_C_TYPES = {"f32": "float", "f64": "double", "f16": "uint16_t", "bf16": "uint16_t", "bool": "uint32_t"} | {
+_C_TYPES = {"f32": "float", "f64": "double", "f16": "uint16_t", "bool": "uint32_t"} | {
     f"{short}{bits}": f"{long}{bits}_t" for short, long in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)
 }
+_C_TYPES |= {name: f"uint{8 * scalar_bytes(name)}_t" for name in SMALL_FLOATS}
 # What a field cannot be called: the keywords of C and C++, and names that are often macros or types.
 _RESERVED = re.compile(
     "alignas|alignof|and|and_eq|asm|assert|auto|bitand|bitor|bool|break|case|catch|char|class|co_await|co_return|"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from hostrt.errors import CompileError
+_MARKED_FUNCTION = re.compile(r"(?i:\b(?:shader|numthreads))\s*\([^{};]*?\bvoid\s+(\w+)")
 
 
 class KernelError(Exception):
@@ -13,12 +13,6 @@ class KernelError(Exception):
     def __init__(self, cause: str, *, near: str = "", place: tuple[str, int] | None = None) -> None:
         super().__init__(cause)
         self.near, self.place = near, place
-
-    def located(self, sources: Mapping[Path, str], entry_point: str) -> CompileError:
-        """The error to show the user."""
-        if self.place:
-            return CompileError(f"{file_named(sources, self.place[0])}:{self.place[1]}: error: {self}")
-        return CompileError(f"{locate(sources, entry_point, self.near)}: error: {self}")
 
 
 def file_named(paths: Iterable[Path], identity: str) -> Path:
@@ -49,10 +43,25 @@ def locate(sources: Mapping[Path, str], entry_point: str, near: str = "") -> str
     return fallback
 
 
-def explained(error: CompileError, sources: Mapping[Path, str], entry_point: str = "") -> CompileError:
-    """Give a place to an error of Slang's that has none, and a cause to the one that is known."""
-    if re.search(r":\d+: (\w+ )?error", str(error)) or not sources:
-        return error
+def explained(error: Exception, sources: Mapping[Path, str], entry_point: str = "") -> str:
+    """The message to show. One that is about an imported file also says which kernels that was read for."""
+    if not sources:
+        return str(error)
+    message, (path, text) = _placed(error, sources, entry_point), next(iter(sources.items()))
+    if (first := re.search(r"^(.*?)(:\d+)+: (\w+ )?error", message, re.MULTILINE)) and first[1] == str(path):
+        return message
+    names = [entry_point] if entry_point else _MARKED_FUNCTION.findall(without_comments(text))
+    kernels = f"the kernel{'s' * (len(names) > 1)} {', '.join(map(repr, names))} in " * bool(names)
+    return f"{message}\nwhile compiling {kernels}{path}"
+
+
+def _placed(error: Exception, sources: Mapping[Path, str], entry_point: str) -> str:
+    """Give a place to an error that has none, and a cause to the one of Slang's that is known."""
+    if isinstance(error, KernelError):
+        place = error.place and f"{file_named(sources, error.place[0])}:{error.place[1]}"
+        return f"{place or locate(sources, entry_point, error.near)}: error: {error}"
+    if re.search(r":\d+: (\w+ )?error", str(error)):
+        return str(error)
     texts = {path: without_comments(text) for path, text in sources.items()}
     if "needed a known integer value" in str(error):
         whole = "\n".join(texts.values())
@@ -60,11 +69,11 @@ def explained(error: CompileError, sources: Mapping[Path, str], entry_point: str
         for length in (*(rf"\b{name}\b" for name in constants), "[A-Za-z_]"):
             for path, text in texts.items():
                 if array := re.search(rf"\[[^\];]*{length}[^\];]*\](\s*\[[^\];]*\])*\s*(\w+\s*)?=\s*\{{", text):
-                    return CompileError(
+                    return (
                         f"{place_at(path, text, array.start())}: error: Slang cannot initialize an array whose length "
                         "depends on a specialization constant; fill it in a loop"
                     )
-    return CompileError(f"{locate(sources, entry_point)}: {error}")
+    return f"{locate(sources, entry_point)}: {error}"
 
 
 def without_comments(text: str) -> str:

@@ -3,11 +3,14 @@
 import hashlib
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from hostrt.compiler.frontend.slang import library_path
+from hostrt.compiler.frontend.text import STANDARD_MODULES
+from hostrt.compiler.options import read_options
 from hostrt.errors import ArgumentError, CompileError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -18,33 +21,23 @@ _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 SPIRV = "spirv"
 # By suffix. Any other file is Slang.
-LANGUAGES = {".hlsl": "hlsl", ".comp": "glsl", ".glsl": "glsl", ".spv": SPIRV}
+LANGUAGES = {".hlsl": "hlsl", ".comp": "glsl", ".glsl": "glsl", ".spv": SPIRV, ".wgsl": "wgsl"}
 
 
 class SourceTree:
-    """A file or folder of kernels, with the include paths and defines that it is compiled with."""
+    """A file or folder of kernels, with the options that it is compiled with, which are those of `hostrt.compile`."""
 
-    def __init__(self, source: object, include: object = (), defines: object = None) -> None:
-        include, defines = [include] if isinstance(include, str | os.PathLike) else include, defines or {}
+    def __init__(self, source: object, *options: object, **named: object) -> None:
         if not isinstance(source, str | os.PathLike):
             raise ArgumentError(f"compile: source must be the path of a file or a folder, got {source!r}")
-        if not (isinstance(include, Collection) and all(isinstance(each, str | os.PathLike) for each in include)):
-            raise ArgumentError(f"compile: include must be a list of folders, got {include!r}")
-        if not isinstance(defines, Mapping):
-            raise ArgumentError(f"compile: defines must map macro names to values, got {defines!r}")
-        self.macros = dict(sorted(map(_macro, defines.items())))
+        self.options = read_options(*options, **named)
         self.source = Path(source).resolve()
         self.name = Path(source).name  # which differs if it is a link
         if not self.source.exists():
             raise CompileError(f"{source}: no such file or folder")
         self.root = self.source if self.source.is_dir() else self.source.parent
-        includes = [Path(folder).resolve() for folder in include]
-        for folder in includes:
-            if not folder.is_dir():
-                raise CompileError(f"include path {folder} is not a folder")
-        self.search_paths = [self.root, *includes, SHADER_DIRECTORY / "core"]
-        self.flags = [part for folder in self.search_paths for part in ("-I", str(folder))]
-        self.flags += [f"-D{name}={text}" for name, text in self.macros.items()]
+        standard = library_path().parent.glob(STANDARD_MODULES)
+        self.search_paths = [self.root, *self.options.include, *standard, SHADER_DIRECTORY / "core"]
 
     def files(self) -> dict[str, Path]:
         """The Slang files, by their path from the root."""
@@ -79,7 +72,8 @@ class SourceTree:
 
     def fingerprint(self) -> str:
         """A hash of all but the files that decides what a source compiles to."""
-        return hashlib.sha256(repr((_compiler_version(), self.macros, len(self.search_paths))).encode()).hexdigest()
+        facts = (_compiler_version(), replace(self.options, include=[]), len(self.search_paths))
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 def slang_files(root: Path) -> Iterator[Path]:
@@ -93,17 +87,10 @@ def slang_files(root: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in names if name.lower().endswith(".slang") and name[0] != ".")
 
 
-def _macro(define: tuple[object, object]) -> tuple[str, str]:
-    name, value = define
-    if not re.fullmatch(r"[A-Za-z_]\w*", str(name)):
-        raise ArgumentError(f"compile: define {name!r} is not a macro name")
-    return str(name), "1" if value is None else str(int(value) if isinstance(value, bool) else value)
-
-
 @cache
 def _compiler_version() -> str:
     """Slang's version and a hash of hostrt's own passes."""
-    digest = hashlib.sha256(library_path().name.encode())
+    digest = hashlib.sha256(library_path().name.encode() + (_PACKAGE / "khronos.json").read_bytes())
     for part in ("compiler", "spirv", "registry"):
         for path in sorted((_PACKAGE / part).rglob("*.py")):
             if path.parent.name != "guards":  # which only a dispatch applies

@@ -4,12 +4,13 @@ import re
 from array import array
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from hostrt.compiler.frontend import attributes, dialect
 from hostrt.compiler.frontend.glsl import GlslCompiler
-from hostrt.compiler.frontend.slang import GenericError, Output, Slang
+from hostrt.compiler.frontend.slang import CrashError, GenericError, Output, Slang
 from hostrt.compiler.frontend.text import SourceFiles
 from hostrt.compiler.lowering.floats import forbid_contraction
 from hostrt.compiler.lowering.record import make_kernel
@@ -21,6 +22,7 @@ from hostrt.errors import ArgumentError, CompileError, KernelNotFoundError, sugg
 from hostrt.registry.kernel import Kernel
 from hostrt.spirv.entry_points import compute_entry_points, keep_entry_point, remove_instruction_sets
 from hostrt.spirv.module import Module
+from hostrt.spirv.versions import FLOOR, at_the_floor, version_wanted, without_old_forms
 from hostrt.tables import printable
 
 # Each call of a function, or turn of a loop, may name another slot. Slang leaves these two hints to the driver.
@@ -29,6 +31,9 @@ _UNROLL_EVERYTHING = "-Dunroll=ForceUnroll"
 # Slang drops `precise`, so the optimizer must wait until the arithmetic has been marked.
 _AS_WRITTEN = ("-O0", "-fp-mode", "precise")
 _COLUMN_MAJOR = "-matrix-layout-column-major"
+# For SPIR-V 1.3, Slang makes plain loads and stores of these, and crashes on an exchange whose result is used.
+_ATOMIC_ACCESS = re.compile(r"\bAtomic\s*<|InterlockedExchange|[aA]tomic_?(?i:exchange|load|store)")
+_PRECISE = re.compile(r"\bprecise\s+\w")
 _TEXT = Path("<text>")
 _MAGIC = b"\x03\x02\x23\x07"
 
@@ -37,9 +42,19 @@ class UnreadableFileError(CompileError):
     """The compiler rejects the file as a whole, as it may one that is only made to be included."""
 
 
+class _InvalidError(KernelError):
+    """The validator rejects a kernel."""
+
+
+def no_entry_point(path: Path) -> CompileError:
+    return CompileError(f'{path}:1: error: no compute entry point; mark one with [shader("compute")]')
+
+
 def compile_file(slang: Slang, path: Path, name: str, tree: SourceTree) -> "Unit":
     """Compile every compute entry point of `path`, which the records will call `name`."""
     unit, generics = Unit(slang, path, name, LANGUAGES.get(PurePosixPath(name).suffix.lower(), "slang"), tree), []
+    if not tree.source.is_dir():
+        tree.options.check_conformances(path, unit.types)
     for number, (function, _) in unit.entry_points.items():
         try:
             unit.add_kernel(number)
@@ -60,13 +75,17 @@ def compile_text(text: object, name: object, language: object, types: object, tr
         )
     if not isinstance(name, str | None):
         raise ArgumentError(f"kernel: name must be an entry point's name, got {name!r}")
-    if language not in ("slang", "hlsl", "glsl"):
+    if language not in ("slang", "hlsl", "glsl", "wgsl"):
         raise ArgumentError(f"kernel: language must be 'slang', 'hlsl' or 'glsl', got {language!r}")
     if not (isinstance(types, tuple | list) and all(isinstance(each, str) for each in types)):
         raise ArgumentError(f"kernel: types must be a tuple of Slang types or values, as in ('half',), got {types!r}")
     with closing(Slang()) as slang:
-        unit = Unit(slang, _TEXT, "kernel", str(language) if isinstance(text, str) else SPIRV, tree, text)
+        try:
+            unit = Unit(slang, _TEXT, "kernel", str(language) if isinstance(text, str) else SPIRV, tree, text, name)
+        except UnreadableFileError as error:
+            raise CompileError(str(error)) from None
         number = unit.pick(name)
+        tree.options.check_conformances(_TEXT, unit.types)
         try:
             unit.add_kernel(number, types)
         except GenericError as error:
@@ -77,13 +96,27 @@ def compile_text(text: object, name: object, language: object, types: object, tr
 class Unit:
     """A source that has been checked as a whole, the files that it read, and the kernels and warnings that it gave."""
 
-    def __init__(self, slang: Slang, path: Path, name: str, language: str, tree: SourceTree, text: Any = None) -> None:
-        """`text` stands in for the file: a string, or the bytes of SPIR-V."""
-        self.files = files = SourceFiles({path: text} if isinstance(text, str) else None)
+    def __init__(
+        self, slang: Slang, path: Path, name: str, language: str, tree: SourceTree, text: Any = None, entry: Any = None
+    ) -> None:
+        """`text` stands in for the file: a string, or the bytes of SPIR-V. The function `entry` needs no attribute."""
+        options = tree.options
+        # Slang's flag defines only macros that have no parameters.
+        definitions = options.definitions(each for each in options.macros if "(" in each)
+        self.files = files = SourceFiles({path: text} if isinstance(text, str) else None, definitions)
         self.kernels, self.warnings, self._spirv = list[Kernel](), list[str](), b""
+        self.entry_points: dict[int, tuple[str, str | None]] = {}
+        self.types: set[str] = set()  # those that it has of the conformances' types and interfaces
         self._slang, self._name, self._language, self._tree = slang, name, language, tree
+        self._flags = [part for folder in tree.search_paths for part in ("-I", str(folder))]
+        self._flags += [f"-D{macro}={value}" for macro, value in options.macros.items() if "(" not in macro]
+        self._flags += [dialect.FLAG, *[_COLUMN_MAJOR] * (language == "hlsl"), *options.flags]
         self._more_flags: Sequence[str] | None = None  # of the file that Slang has open
         slang.source, slang.files = path, files
+        if language == "wgsl":
+            raise CompileError(f"{path}:1: error: hostrt does not compile WGSL; convert it to SPIR-V first, with naga")
+        if language in (SPIRV, "glsl") and options.flags:
+            raise ArgumentError(f"compile: {' '.join(options.flags)} would go to Slang, which does not compile {path}")
         try:
             if language == SPIRV:
                 files.texts[path] = ""
@@ -93,26 +126,17 @@ class Unit:
             elif language == "glsl":
                 self._spirv = self._noted(GlslCompiler(slang, tree).compile()).spirv
             else:
-                output = self._noted(self._open_adapted())
-                attributes.check_spelling(output.warnings)
-                attributes.check_places(files.texts | files.changed, output.reflection, self._warnings_with)
-                self.entry_points = entry_points(output.reflection)
+                self._read_slang(entry)
         except CompileError as error:
-            raise UnreadableFileError(str(explained(error, files.texts))) from None
+            raise UnreadableFileError(explained(error, files.texts, entry or "")) from None
         if self._spirv:
             self.entry_points = {at: (each, None) for at, each in enumerate(compute_entry_points(Module(self._spirv)))}
 
     def pick(self, name: str | None) -> int:
         """The entry point with this function's name or `kernel_name`, or the only one."""
         if not self.entry_points:
-            raise CompileError(
-                f'{self._slang.source}:1: error: no compute entry point; mark one with [shader("compute")]'
-            )
-        known = [function for function, _ in self.entry_points.values()]
-        bare = name and name.replace("::", ".").rpartition(".")[2]
-        matches = [
-            at for at, (function, label) in self.entry_points.items() if name in (None, label) or bare == function
-        ]
+            raise no_entry_point(self._slang.source)
+        known, matches = [function for function, _ in self.entry_points.values()], self._matches(name)
         if not matches:
             raise KernelNotFoundError(
                 f"kernel: no entry point is named {name!r}; there are {', '.join(known)}.{suggest(str(name), known)}"
@@ -122,20 +146,38 @@ class Unit:
         return matches[0]
 
     def add_kernel(self, number: int, types: Sequence[str] = ()) -> None:
-        function, texts = self.entry_points[number][0], self.files.texts
         try:
-            kernel = self._from_spirv(number, types) if self._spirv else self._from_slang(number, types)
-            if complaint := self._slang.validate(kernel.spirv):
-                raise KernelError(f"the SPIR-V of {function!r} is not valid: {complaint}")
-        except KernelError as error:
-            raise error.located(texts, function) from None
-        except CompileError as error:
-            raise error if isinstance(error, GenericError) else explained(error, texts, function) from None
-        self.kernels.append(kernel)
+            self.kernels.append(self._from_spirv(number, types) if self._spirv else self._from_slang(number, types))
+        except GenericError:
+            raise
+        except (KernelError, CompileError) as error:
+            raise CompileError(explained(error, self.files.texts, self.entry_points[number][0])) from None
+
+    def _matches(self, name: str | None) -> list[int]:
+        bare = name and name.replace("::", ".").rpartition(".")[2]
+        return [at for at, (function, label) in self.entry_points.items() if name in (None, label) or bare == function]
+
+    def _read_slang(self, entry: str | None) -> None:
+        output = self._noted(self._open_adapted())
+        self.entry_points = entry_points(output.reflection)
+        has_stage = entry in (each["name"] for each in output.reflection.get("entryPoints", ()))
+        if entry and re.fullmatch(r"[\w:.]+", entry) and not (has_stage or self._matches(entry)):
+            flags = ["-entry", entry, "-stage", "compute"]
+            try:
+                output = self._open(*flags)
+                self._flags, self.entry_points = self._flags + flags, entry_points(output.reflection)
+            except CompileError as error:
+                if "no function found" not in str(error):
+                    raise
+                self._open()
+        if names := {name for each in self._tree.options.conformances for name in each[:2]}:
+            self.types = self._slang.find_types(names)
+        attributes.check_spelling(output.warnings)
+        attributes.check_places(self.files.texts | self.files.changed, output.reflection, self._warnings_with)
 
     def _open(self, *flags: str) -> Output:
-        self._more_flags, own = flags, [dialect.FLAG, *[_COLUMN_MAJOR] * (self._language == "hlsl")]
-        return self._slang.open(self._language, [*self._tree.flags, *own, *flags])
+        self._more_flags = flags
+        return self._slang.open(self._language, [*self._flags, *flags])
 
     def _open_adapted(self) -> Output:
         """The first reading finds the files. Where they need changes, its errors may come from the lack of those."""
@@ -146,7 +188,7 @@ class Unit:
             if not dialect.adapted(files.texts):
                 raise
         files.changed = dialect.adapted(files.texts)
-        if self._language == "hlsl":
+        if [each for each in self._flags if each.startswith("-matrix-layout-")][-1:] == [_COLUMN_MAJOR]:
             dialect.check_raw_matrices(files.texts | files.changed)
         return self._open() if files.changed else output
 
@@ -172,25 +214,48 @@ class Unit:
     def _from_spirv(self, number: int, types: Sequence[str]) -> Kernel:
         if types:
             raise GenericError(f"has no generic parameters, and {len(types)} types were given")
-        module = Module(self._spirv)
-        remove_instruction_sets(module, "NonSemantic.Shader.DebugInfo")
-        keep_entry_point(module, number)
+        module = _with_only(without_old_forms(self._spirv), number)
         with suppress(DynamicSlotError):
             return self._lowered(number, Module(bytes(module)))
         return self._lowered(number, Module(self._slang.optimize(bytes(module))))
 
     def _lowered(self, number: int, module: Module, interface: Interface | None = None) -> Kernel:
-        return make_kernel(module, interface, self._name, self.entry_points[number][0], self._file_name)
+        function = self.entry_points[number][0]
+        kernel = make_kernel(module, interface, self._name, function, self._file_name)
+        if complaint := self._slang.validate(kernel.spirv):
+            raise _InvalidError(f"the SPIR-V of {function!r} is not valid: {complaint}")
+        return kernel
 
     def _from_slang(self, number: int, types: Sequence[str]) -> Kernel:
-        texts = self.files.texts.values()
-        is_precise = any(re.search(r"\bprecise\s+\w", without_comments(each)) for each in texts)
+        """In the oldest version of SPIR-V that will do. Slang does not always notice that it needs a later one."""
+        least = self._tree.options.spirv_version
+        version, first_error = max(least, FLOOR + self._mentions(_ATOMIC_ACCESS)), None
+        while True:
+            try:
+                kernel = self._in_version(number, types, version)
+                break
+            except (CrashError, _InvalidError) as error:
+                self._more_flags, first_error = None, first_error or error
+                needed = max(FLOOR + 1, version_wanted(str(error)))
+                if needed <= version:
+                    raise first_error from None
+                version = needed
+        if least == FLOOR < version and not self._slang.validate(older := at_the_floor(kernel.spirv)):
+            return replace(kernel, spirv=older)
+        return kernel
+
+    def _in_version(self, number: int, types: Sequence[str], version: int) -> Kernel:
+        options, is_precise = self._tree.options, self._mentions(_PRECISE)
+        common = [*_AS_WRITTEN * is_precise, *["-capability", f"spirv_1_{version}"] * (version > FLOOR)]
+        conformances = [each for each in options.conformances if self.types.issuperset(each[:2])]
+        # The texts give the bit fields as Slang packs them by default.
+        texts = [] if "-msvc-style-bitfield-packing" in options.flags else self.files.texts.values()
 
         def attempt(*flags: str) -> Kernel:
-            if (wanted := (*flags, *_AS_WRITTEN * is_precise)) != self._more_flags:
+            if (wanted := (*flags, *common)) != self._more_flags:
                 self._open(*wanted)
-            output = self._slang.generate(number, types)
-            module = Module(output.spirv)
+            output = self._slang.generate(number, types, conformances)
+            module = _with_only(without_old_forms(output.spirv), 0) if options.flags else Module(output.spirv)
             if is_precise:
                 forbid_contraction(module)
                 module = Module(self._slang.optimize(bytes(module)))
@@ -207,6 +272,17 @@ class Unit:
             with suppress(DynamicSlotError, CompileError):  # a loop may have no constant bound
                 return attempt(_INLINE_EVERYTHING, _UNROLL_EVERYTHING)
             raise
+
+    def _mentions(self, pattern: re.Pattern[str]) -> bool:
+        return any(
+            pattern.search(each) and pattern.search(without_comments(each)) for each in self.files.texts.values()
+        )
+
+
+def _with_only(module: Module, entry_point: int) -> Module:
+    remove_instruction_sets(module, "NonSemantic.Shader.DebugInfo")
+    keep_entry_point(module, entry_point)
+    return module
 
 
 def _little_endian(path: Path, data: bytes) -> bytes:

@@ -1,6 +1,5 @@
 """What the compiler learned about one kernel."""
 
-import importlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +9,7 @@ import numpy as np
 
 from hostrt.errors import ArgumentError, suggest
 from hostrt.registry.expression import parse
-from hostrt.registry.layout import BitField, Layout
+from hostrt.registry.layout import SMALL_FLOATS, BitField, Layout, scalar_bytes, small_float
 
 STATUSES = ("experimental", "stable", "deprecated", "internal")
 ANY_DTYPE = "any"
@@ -18,7 +17,7 @@ ANY_DTYPE = "any"
 # The short type names of shaders, and NumPy's names for them.
 ELEMENT_TYPES = {
     "f16": "float16",
-    "bf16": "bfloat16",
+    **SMALL_FLOATS,
     "f32": "float32",
     "f64": "float64",
     **{f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
@@ -28,10 +27,10 @@ SHORT_TYPES = {long: short for short, long in ELEMENT_TYPES.items()}
 
 
 class _Dtypes(dict[str, np.dtype[Any]]):
-    """By the shaders' names. bfloat16 is slow to import, so it comes on first use."""
+    """By the shaders' names. ml_dtypes is slow to import, so its types come on first use."""
 
     def __missing__(self, name: str) -> np.dtype[Any]:
-        self[name] = np.dtype(importlib.import_module("ml_dtypes").bfloat16 if name == "bf16" else ELEMENT_TYPES[name])
+        self[name] = small_float(name) if name in SMALL_FLOATS else np.dtype(ELEMENT_TYPES[name])
         return self[name]
 
 
@@ -184,6 +183,16 @@ class Kernel:
     def label(self) -> str:
         """Name, variant and dtype, which together identify a kernel in a registry."""
         return f"{self.name} ({self.variant}, {self.dtype})"
+
+    @property
+    def spirv_version(self) -> tuple[int, int]:
+        return self.spirv[6], self.spirv[5]
+
+    @cached_property
+    def constant_sizes(self) -> tuple[int, ...]:
+        """The bytes of each specialization constant that it reads, or nothing if all have four."""
+        sizes = tuple(scalar_bytes(each.type) for each in self.constants if each.id is not None)
+        return () if set(sizes) <= {4} else sizes
 
     @cached_property
     def bound_buffers(self) -> list[Buffer]:

@@ -1,5 +1,6 @@
 """Where the numbers of a shader's type lie in memory."""
 
+import importlib
 import itertools
 import operator
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ import numpy as np
 STRUCT, POINTER = "struct", "pointer"
 BASE_STRUCT = "$base"  # the member that holds what a struct inherits
 SCALAR, VECTOR, MATRIX = 0, 1, 2
+SMALL_FLOATS = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}  # with their names in ml_dtypes
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,8 @@ class Layout:
         outer = [room, *strides]
         if self.type == STRUCT:
             base = _struct_dtype(self.members, outer[-1] or self.item_bytes)
+        elif self.type in SMALL_FLOATS:
+            base = small_float(self.type)
         else:
             base = np.dtype("u4" if self.type == "bool" else f"{self.type[0]}{self.item_bytes}")
         if (outer[-1] or 0) > base.itemsize:
@@ -108,7 +112,12 @@ class Layout:
 
 def scalar_bytes(scalar_type: str) -> int:
     """The size of a number in a shader's memory."""
-    return 4 if scalar_type == "bool" else int(scalar_type.lstrip("bfiu")) // 8
+    return 4 if scalar_type == "bool" else int(scalar_type.lstrip("bfiu").partition("e")[0]) // 8
+
+
+def small_float(scalar_type: str) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = np.dtype(getattr(importlib.import_module("ml_dtypes"), SMALL_FLOATS[scalar_type]))
+    return dtype
 
 
 def _struct_dtype(members: tuple[Layout, ...], itemsize: int) -> np.dtype[Any]:

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Iterable
+from itertools import groupby
 
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.registry.expression import Values, evaluate
@@ -18,9 +20,9 @@ def unsupported_reason(kernel: Kernel, target: DeviceInfo, constants: Values | N
     """Why `target` cannot run `kernel` with these specialization constants, or None if it can."""
     needed = (name for name in kernel.capabilities if name not in FORMAT_CAPABILITIES)
     if missing := [name for name in needed if name not in target.capabilities]:
-        return f"it needs the SPIR-V capability {', '.join(missing)}"
-    if (version := (kernel.spirv[6], kernel.spirv[5])) > target.spirv_version:
-        return f"it needs SPIR-V {version[0]}.{version[1]}"
+        return f"it needs {described(missing)}"
+    if kernel.spirv_version > target.spirv_version:
+        return "it needs SPIR-V {}.{}".format(*kernel.spirv_version)
     if unmet := [term for term in kernel.requires if not _is_met(term, target)]:
         return f"it requires {unmet[0]}"
     values = kernel.defaults if constants is None else constants
@@ -50,6 +52,17 @@ def unsupported_reason(kernel: Kernel, target: DeviceInfo, constants: Values | N
     if required and len(target.subgroup_sizes) > 1 and math.prod(workgroup) > required * target.max_subgroups:
         return f"a workgroup may have only {target.max_subgroups} subgroups of the size {required} that it requires"
     return None
+
+
+def described(needs: Iterable[str]) -> str:
+    """Some of a kernel's `capabilities`, each as the kind of thing that it is."""
+
+    def kind(name: str) -> str:
+        return (
+            "SPIR-V extension" if name[:4] == "SPV_" else "Vulkan feature" if name[0].islower() else "SPIR-V capability"
+        )
+
+    return " and ".join(f"the {what} {', '.join(names)}" for what, names in groupby(needs, kind))
 
 
 def storage_buffers(kernel: Kernel, target: DeviceInfo) -> int:

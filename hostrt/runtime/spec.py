@@ -15,6 +15,7 @@ from hostrt.backends.protocol import DeviceInfo, made
 from hostrt.errors import ArgumentError, DeviceError
 from hostrt.integers import ceil_div
 from hostrt.registry.kernel import DTYPES, ELEMENT_TYPES, SHORT_TYPES
+from hostrt.registry.layout import SMALL_FLOATS
 from hostrt.runtime.dlpack import from_dlpack
 from hostrt.symbols import index
 from hostrt.texture_formats import FORMATS
@@ -29,7 +30,7 @@ _COLUMNS, _PADDED = ("columns",), ("value",)
 _PLAIN_DTYPES = {
     id(name): DTYPES[short]
     for short, long in ELEMENT_TYPES.items()
-    if short != "bf16"
+    if short not in SMALL_FLOATS
     for name in (short, long, DTYPES[short], DTYPES[short].type)
 }
 
@@ -41,7 +42,7 @@ def short_name(dtype: np.dtype[Any]) -> str:
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    return short_name(dtype) in ("f16", "bf16", "f32", "f64")
+    return short_name(dtype).startswith(("f", "bf"))
 
 
 class TensorSpec(NamedTuple):
@@ -291,7 +292,8 @@ def fits(array: NDArray[Any], dtype: np.dtype[Any], *, rounds: bool = False) -> 
 def _keeps(array: NDArray[Any], cast: NDArray[Any], *, rounds: bool) -> bool:
     with np.errstate(invalid="ignore", over="ignore"):
         if cast is array or ((rounds or is_float(array.dtype)) and is_float(cast.dtype)):
-            return cast is array or not np.isinf(cast).any() or np.array_equal(np.isinf(cast), np.isinf(array))
+            overflows = np.isnan if short_name(cast.dtype) == "f8e4m3" else np.isinf  # it has no infinity
+            return cast is array or not overflows(cast).any() or np.array_equal(overflows(cast), overflows(array))
         return np.array_equal(cast, array) and np.array_equal(cast.astype(array.dtype), array)
 
 

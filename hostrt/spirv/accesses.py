@@ -22,6 +22,14 @@ OPAQUE_USES: dict[int, slice] = {
     Op.FUNCTION_CALL: slice(3, None),
     Op.EXT_INST: slice(4, None),
 }
+# NVIDIA's cooperative instructions, whose extent no guard follows: the words that they read and write through.
+COOPERATIVE_POINTERS: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = {
+    5289: ((4,), ()),  # a matrix times a vector
+    5292: ((4, 7), ()),  # the same with a bias
+    **dict.fromkeys((5290, 5291), ((0,), (0,))),  # accumulations
+    **dict.fromkeys((5302, 5359, 5367), ((2,), ())),  # loads
+    **dict.fromkeys((5303, 5360, 5368), ((), (0,))),  # stores
+}
 # Where an instruction can name a variable among its words.
 POINTER_OPERANDS: dict[int, slice] = (
     {op: slice(at, at + 1) for op, (at, _) in _OPERANDS.items()}

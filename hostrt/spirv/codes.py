@@ -146,7 +146,11 @@ class Op(IntEnum):
     COOPERATIVE_MATRIX_LOAD = 4457
     COOPERATIVE_MATRIX_STORE = 4458
     TYPE_RAY_QUERY = 4472
+    TYPE_COOPERATIVE_VECTOR = 5288
     TYPE_ACCELERATION_STRUCTURE = 5341
+    TYPE_COOPERATIVE_MATRIX_NV = 5358
+    TYPE_TENSOR_LAYOUT = 5370
+    TYPE_TENSOR_VIEW = 5371
     ATOMIC_F_MIN = 5614
     ATOMIC_F_MAX = 5615
     DECORATE_STRING = 5632
@@ -208,61 +212,3 @@ FIRST_EXTENSION_OP = 4096
 ATOMIC_UPDATES = frozenset(
     [*range(Op.ATOMIC_EXCHANGE, Op.ATOMIC_XOR + 1), Op.ATOMIC_F_MIN, Op.ATOMIC_F_MAX, Op.ATOMIC_F_ADD]
 )
-
-CAPABILITIES = {
-    0: "Matrix",
-    1: "Shader",
-    9: "Float16",
-    10: "Float64",
-    11: "Int64",
-    12: "Int64Atomics",
-    22: "Int16",
-    25: "ImageGatherExtended",
-    28: "UniformBufferArrayDynamicIndexing",
-    29: "SampledImageArrayDynamicIndexing",
-    30: "StorageBufferArrayDynamicIndexing",
-    31: "StorageImageArrayDynamicIndexing",
-    39: "Int8",
-    49: "StorageImageExtendedFormats",
-    50: "ImageQuery",
-    55: "StorageImageReadWithoutFormat",
-    56: "StorageImageWriteWithoutFormat",
-    61: "GroupNonUniform",
-    62: "GroupNonUniformVote",
-    63: "GroupNonUniformArithmetic",
-    64: "GroupNonUniformBallot",
-    65: "GroupNonUniformShuffle",
-    66: "GroupNonUniformShuffleRelative",
-    67: "GroupNonUniformClustered",
-    68: "GroupNonUniformQuad",
-    4433: "StorageBuffer16BitAccess",
-    4434: "UniformAndStorageBuffer16BitAccess",
-    4435: "StoragePushConstant16",
-    4441: "VariablePointersStorageBuffer",
-    4442: "VariablePointers",
-    4448: "StorageBuffer8BitAccess",
-    4449: "UniformAndStorageBuffer8BitAccess",
-    4450: "StoragePushConstant8",
-    5288: "ComputeDerivativeGroupQuadsKHR",
-    5301: "ShaderNonUniform",
-    5302: "RuntimeDescriptorArray",
-    5306: "UniformBufferArrayNonUniformIndexing",
-    5307: "SampledImageArrayNonUniformIndexing",
-    5308: "StorageBufferArrayNonUniformIndexing",
-    5309: "StorageImageArrayNonUniformIndexing",
-    5345: "VulkanMemoryModel",
-    5346: "VulkanMemoryModelDeviceScope",
-    5347: "PhysicalStorageBufferAddresses",
-    5350: "ComputeDerivativeGroupLinearKHR",
-    5612: "AtomicFloat32MinMaxEXT",
-    5613: "AtomicFloat64MinMaxEXT",
-    6016: "DotProductInputAll",
-    6017: "DotProductInput4x8Bit",
-    6018: "DotProductInput4x8BitPacked",
-    6019: "DotProduct",
-    6022: "CooperativeMatrixKHR",
-    6033: "AtomicFloat32AddEXT",
-    6034: "AtomicFloat64AddEXT",
-    6095: "AtomicFloat16AddEXT",
-}
-CAPABILITY_NUMBERS = {name: number for number, name in CAPABILITIES.items()}

@@ -7,6 +7,13 @@ from hostrt.spirv.codes import EXECUTION_MODES, FIRST_EXTENSION_OP, Op, Storage
 from hostrt.spirv.module import Instruction, Module, decode_string, encode_string
 
 _COMPUTE = 5
+# Besides a call, NVIDIA's reductions, tensor loads and maps of cooperative matrices take a function.
+_FUNCTION_OPERANDS: dict[int, slice] = {
+    Op.FUNCTION_CALL: slice(2, 3),
+    5366: slice(4, 5),
+    5367: slice(-1, None),
+    5369: slice(3, 4),
+}
 RESOURCE_STORAGE = (Storage.UNIFORM, Storage.UNIFORM_CONSTANT, Storage.STORAGE_BUFFER)
 
 
@@ -23,8 +30,8 @@ def keep_entry_point(module: Module, number: int) -> None:
     module.drop(*EXECUTION_MODES, where=lambda words: words[0] != main)
     functions, reached = dict(_functions(module)), [main]
     for function in reached:
-        called = (each.words[2] for each in functions[function] if each.op == Op.FUNCTION_CALL)
-        reached += dict.fromkeys(each for each in called if each not in reached)
+        named = (word for each in functions[function] for word in each.words[_FUNCTION_OPERANDS.get(each.op, slice(0))])
+        reached += dict.fromkeys(each for each in named if each in functions and each not in reached)
     values = set(module.value_types())
     labels = {each.words[0] for key in functions.keys() - reached for each in functions[key] if each.op == Op.LABEL}
     module.code[:] = [each for key, body in functions.items() if key in reached for each in body]

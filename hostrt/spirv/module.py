@@ -4,7 +4,8 @@ import struct
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from hostrt.spirv.codes import CAPABILITY_NUMBERS, Decoration, Op, Storage
+from hostrt.khronos import CAPABILITY_NUMBERS
+from hostrt.spirv.codes import Decoration, Op, Storage
 
 _HEADER_WORDS, _SLANG_GENERATOR = 5, 40
 _PREAMBLE = {
@@ -23,9 +24,7 @@ _MERGES, _STARTS = (Op.LOOP_MERGE, Op.SELECTION_MERGE), (Op.FUNCTION, Op.FUNCTIO
 _MAX_PARTS = 64
 _TYPES = {
     *range(Op.TYPE_VOID, Op.TYPE_FORWARD_POINTER),
-    Op.TYPE_COOPERATIVE_MATRIX,
-    Op.TYPE_RAY_QUERY,
-    Op.TYPE_ACCELERATION_STRUCTURE,
+    *(op for op in Op if op.name.startswith("TYPE_") and op > Op.TYPE_FORWARD_POINTER),
 }
 # Telling a result from an operand takes the full grammar, so only what the passes follow is indexed.
 _VALUES = {
@@ -175,9 +174,13 @@ class Module:
         """Delete only those."""
         self.annotations[:] = [each for each in self.annotations if each.words[0] not in doomed]
         self.drop(Op.NAME, Op.MEMBER_NAME, where=lambda words: words[0] in doomed)
+        self.unlist(doomed)
+
+    def unlist(self, variables: Collection[int]) -> None:
+        """Take them out of the entry point's interface."""
         entry = self.entry_point.words
         start = 2 + len(encode_string(decode_string(entry[2:])))
-        entry[start:] = [each for each in entry[start:] if each not in doomed]
+        entry[start:] = [each for each in entry[start:] if each not in variables]
 
     def change_capabilities(self, added: Iterable[str] = (), removed: Iterable[str] = ()) -> None:
         new, old = ({CAPABILITY_NUMBERS[name] for name in names} for names in (added, removed))

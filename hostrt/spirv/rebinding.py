@@ -4,8 +4,9 @@ import struct
 from collections.abc import Mapping
 from functools import lru_cache
 
+from hostrt.khronos import CAPABILITY_NUMBERS
 from hostrt.spirv.accesses import pointer_paths
-from hostrt.spirv.codes import CAPABILITY_NUMBERS, DERIVED_POINTERS, Decoration, Op, Storage
+from hostrt.spirv.codes import DERIVED_POINTERS, Decoration, Op, Storage
 from hostrt.spirv.module import Module
 from hostrt.texture_formats import SPIRV_FORMATS
 

@@ -1,8 +1,7 @@
 """How much memory each thread's own variables take."""
 
 import operator
-import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from hostrt.spirv.codes import Decoration, Op, Storage
 from hostrt.spirv.module import Module
@@ -17,18 +16,20 @@ _OPERATORS: dict[int, Callable[[int, int], int]] = {
 }
 
 
-def thread_bytes(module: Module, constants: bytes) -> int:
+def thread_bytes(module: Module, constants: Sequence[int]) -> int:
     """Of its local and static variables.
 
-    `constants` are as in a Program. A length that takes more than arithmetic to work out counts as 1.
+    `constants` are the specialization constants, by id. A length that takes more than arithmetic counts as 1.
     """
 
     def number(value: int) -> int:
         kind = module.definitions[value]
         if kind.op == Op.SPEC_CONSTANT and (given := module.decorations(value).get(Decoration.SPEC_ID)):
-            return int(struct.unpack_from("<I", constants, 4 * given[0])[0])
+            return constants[given[0]]
         if kind.op == Op.SPEC_CONSTANT_OP and kind.words[2] in _OPERATORS:
             return _OPERATORS[kind.words[2]](*map(number, kind.words[3:])) % 2**32
+        if kind.op == Op.SPEC_CONSTANT_OP and kind.words[2] in (Op.U_CONVERT, Op.S_CONVERT):
+            return number(kind.words[3])
         return 0 if (fixed := module.constant(value)) == 0 else fixed or 1
 
     def size(type_id: int) -> int:

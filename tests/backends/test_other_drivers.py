@@ -10,7 +10,7 @@ import pytest
 
 import hostrt
 from hostrt import Registry, nn, vq
-from hostrt.backends.vulkan import instance
+from hostrt.backends.vulkan import features, instance
 from hostrt.backends.vulkan.api import lib
 from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime.debug.profile import Profiler
@@ -68,7 +68,7 @@ def test_a_subgroup_size_that_cannot_be_enforced_is_refused(monkeypatch):
     info = hostrt.backends.list_devices()[0]
     assert unsupported_reason(kernel, info) is None
     assert "only 2 subgroups" in unsupported_reason(kernel, replace(info, subgroup_sizes=(4, 8), max_subgroups=2))
-    monkeypatch.setattr(instance, "lib", Driver(vkGetPhysicalDeviceProperties2=properties))
+    monkeypatch.setattr(features, "lib", Driver(vkGetPhysicalDeviceProperties2=properties))
     assert unsupported_reason(kernel, hostrt.backends.list_devices()[0]) == "it requires subgroup_size>=4"
 
 

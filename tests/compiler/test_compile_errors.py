@@ -80,7 +80,7 @@ FAULTS = {
         DECLARATION,
         "cannot bind 'queue'",
     ),
-    "wide_constant": (reading("[SpecializationConstant] const double big = 1;", "uint(big)"), DECLARATION, "is f64"),
+    "small_float": (reading("uniform BFloat16 gain;", "uint(float(gain))"), DECLARATION, "it is bf16; pass a float"),
     "same_id": (
         reading("[vk::constant_id(1)] const uint a = 1; [vk::constant_id(1)] const uint b = 2;", "a + b"),
         DECLARATION,

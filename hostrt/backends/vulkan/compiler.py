@@ -34,10 +34,10 @@ class PipelineCompiler:
         return program.has_full_subgroups or self._chooses_size(program)
 
     def compile(self, program: Program, layout: Handle) -> Compiled:
-        count = len(program.constants) // 4
-        entries = ffi.new("VkSpecializationMapEntry[]", [(index, 4 * index, 4) for index in range(count)])
+        ranges = program.constant_ranges
+        entries = ffi.new("VkSpecializationMapEntry[]", [(number, *each) for number, each in enumerate(ranges)])
         data, name = ffi.from_buffer(program.constants), ffi.new("char[]", b"main")
-        specialization = ffi.new("VkSpecializationInfo*", (count, entries, len(program.constants), data))
+        specialization = ffi.new("VkSpecializationInfo*", (len(ranges), entries, len(program.constants), data))
         code = ffi.from_buffer("uint32_t[]", program.spirv)
         module = create("ShaderModule", self._device, codeSize=len(program.spirv), pCode=code)
         size = struct(

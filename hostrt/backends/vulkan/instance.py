@@ -7,7 +7,7 @@ from typing import Any
 from hostrt.backends.address_space import NoDriverError
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.backends.vulkan.api import INSTALL_A_DRIVER, NULL, Handle, create, fetch, ffi, lib, listed, struct, vk
-from hostrt.backends.vulkan.features import Features
+from hostrt.backends.vulkan.features import Features, queried
 from hostrt.errors import DeviceError, OutOfMemoryError, size_text
 from hostrt.texture_formats import FORMATS
 
@@ -23,11 +23,6 @@ _PORTABILITY_SUBSET = "VK_KHR_portability_subset"  # must be enabled wherever it
 _CUDA_EXTENSIONS, _NVIDIA = ("VK_KHR_external_memory_fd", "VK_KHR_external_semaphore_fd"), 0x10DE
 _KINDS = ("other", "integrated", "discrete", "virtual", "software")
 _SPIRV_VERSIONS = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}
-# In the order of VkSubgroupFeatureFlagBits. They need no feature.
-_SUBGROUP_CAPABILITIES = tuple(
-    f"GroupNonUniform{name}"
-    for name in ("", "Vote", "Arithmetic", "Ballot", "Shuffle", "ShuffleRelative", "Clustered", "Quad")
-)
 
 
 def _version(packed: int) -> tuple[int, int]:
@@ -107,7 +102,7 @@ class Adapter:
         self.memory = fetch("VkPhysicalDeviceMemoryProperties", lib.vkGetPhysicalDeviceMemoryProperties, physical)
         self.device_heap = self.heap_of(vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
         has_control = self._has((1, 3), "VK_EXT_subgroup_size_control")
-        self._control = self._query("SubgroupSizeControlProperties") if has_control else None
+        self._control = queried(self.physical, "SubgroupSizeControlProperties") if has_control else None
         self.info = self._describe(index)
 
     @property
@@ -160,19 +155,14 @@ class Adapter:
     def _has(self, core_since: tuple[int, int], extension: str) -> bool:
         return self.version >= core_since or extension in self.extensions
 
-    def _query(self, name: str) -> Any:
-        result = struct(f"VkPhysicalDevice{name}")
-        lib.vkGetPhysicalDeviceProperties2(self.physical, struct("VkPhysicalDeviceProperties2", pNext=result))
-        return result
-
     def _describe(self, index: int) -> DeviceInfo:
-        limits, subgroup = self.properties.limits, self._query("SubgroupProperties")
-        in_compute = subgroup.supportedOperations if subgroup.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT else 0
-        operations = {name for bit, name in enumerate(_SUBGROUP_CAPABILITIES) if in_compute >> bit & 1}
-        driver = self._query("DriverProperties") if self._has((1, 2), "VK_KHR_driver_properties") else None
-        identity = self._query("IDProperties")
+        limits, subgroup = self.properties.limits, queried(self.physical, "SubgroupProperties")
+        driver = queried(self.physical, "DriverProperties") if self._has((1, 2), "VK_KHR_driver_properties") else None
+        identity = queried(self.physical, "IDProperties")
         largest = min(
-            limits.maxStorageBufferRange, self._query("Maintenance3Properties").maxMemoryAllocationSize, LARGEST_BUFFER
+            limits.maxStorageBufferRange,
+            queried(self.physical, "Maintenance3Properties").maxMemoryAllocationSize,
+            LARGEST_BUFFER,
         )
         return DeviceInfo(
             index=index,
@@ -181,8 +171,8 @@ class Adapter:
             kind=_KINDS[self.properties.deviceType],
             driver=f"{_text(driver.driverName)} {_text(driver.driverInfo)}" if driver else "unknown",
             vulkan_version=self.version,
-            spirv_version=_SPIRV_VERSIONS[self.version],
-            capabilities=frozenset(operations | self.features.capabilities | {"ImageQuery"}),
+            spirv_version=(1, 4) if "VK_KHR_spirv_1_4" in self.features.extensions else _SPIRV_VERSIONS[self.version],
+            capabilities=frozenset(self.features.capabilities),
             subgroup_size=subgroup.subgroupSize,
             subgroup_sizes=self._subgroup_sizes(subgroup.subgroupSize),
             matrix_shapes=self._matrix_shapes(),

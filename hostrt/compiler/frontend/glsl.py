@@ -2,12 +2,14 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from hostrt.compiler.frontend.slang import Output, Slang
 from hostrt.compiler.sources import SourceTree
 from hostrt.errors import CompileError
+from hostrt.spirv.versions import NEWEST, version_wanted
 
 MAX_INCLUDES, MAX_DEPTH = 1000, 64
 _COMMENT_OR_NAME = re.compile(r'("[^"\n]*"|include[ \t]*<[^>\n]*>)|//(?:\\\n|[^\n])*|/\*.*?\*/', re.DOTALL)
@@ -34,19 +36,30 @@ class GlslCompiler:
         self._slang, self._path, self._files, self._tree = slang, slang.source, slang.files, tree
         self._includes: list[_Include] = []
         self._guards: dict[str, str] = {}
+        self._text, self._count = self._prepared(self._path, ()), 0  # with the includes that have been reached
 
     def compile(self) -> Output:
-        text = self._prepared(self._path, ())
-        for _ in range(MAX_INCLUDES + 1):
+        """To the oldest version of SPIR-V that will do. glslang's errors do not all say that they are about that."""
+        for version in range(self._tree.options.spirv_version, NEWEST):
+            with suppress(CompileError):
+                output = self._in_version(version)
+                if version_wanted(self._slang.validate(output.spirv) or "") <= version:
+                    return output
+            self._in_version(NEWEST)  # which raises the errors that no version mends
+        return self._in_version(NEWEST)
+
+    def _in_version(self, version: int) -> Output:
+        while self._count <= MAX_INCLUDES:
             try:
-                return self._slang.compile_glsl(text)
+                return self._slang.compile_glsl(self._text, version)
             except CompileError as error:
                 if not (reached := _REACHED.search(str(error))):
                     raise
-            before, stop, after = text.partition(f"#error hostrt_include_{reached[2]}\n")
+            before, stop, after = self._text.partition(f"#error hostrt_include_{reached[2]}\n")
             include = self._includes[int(reached[2])]
             name = self._name(include, f"{before}#line 1 {include.operand}\n{stop}{after}")
-            text = f"{before}{self._included(include, name)}\n{_at(include.includers[-1], include.line + 1)}\n{after}"
+            included, place = self._included(include, name), _at(include.includers[-1], include.line + 1)
+            self._text, self._count = f"{before}{included}\n{place}\n{after}", self._count + 1
         raise CompileError(f"{self._path}:1: error: it has more than {MAX_INCLUDES:,} includes")
 
     def _name(self, include: _Include, probe: str) -> str:
@@ -54,7 +67,7 @@ class GlslCompiler:
         if written := re.fullmatch(r'"([^"]+)"|<([^>]+)>', include.operand):
             return written[1] or written[2]
         try:
-            self._slang.compile_glsl(probe)
+            self._slang.compile_glsl(probe, NEWEST)
         except CompileError as error:
             reached = _REACHED.search(str(error))
             if reached and not reached[1].isdecimal() and reached[1] != _line_name(include.includers[-1]):
@@ -100,8 +113,12 @@ class GlslCompiler:
             elif includers:
                 lines.append("\n" * breaks)
             else:
-                defines = (f"#define {key} {value}" for key, value in self._tree.macros.items())
-                lines += [joined, _LINE_NAMES, *defines, _at(path, number)]
+                lines += [
+                    joined,
+                    _LINE_NAMES,
+                    self._tree.options.definitions(self._tree.options.macros),
+                    _at(path, number),
+                ]
         return "\n".join(lines)
 
 

@@ -4,7 +4,7 @@ import importlib.util
 import marshal
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
@@ -12,20 +12,25 @@ from typing import Any, NamedTuple
 
 from hostrt.compiler.frontend.text import SourceFiles
 from hostrt.errors import CompileError
+from hostrt.spirv.versions import FLOOR
+
+Conformance = tuple[str, str, int]  # a type, its interface, and its number among that interface's
 
 # 41012 says that a kernel needs more than the base profile; the record's capabilities say which.
 # The others are about which binding a buffer gets, and lowering replaces those.
 _SILENCED = ("-warnings-disable", "41012,31106,31107,39001,39029")
-_TARGET = ("-target", "spirv", "-profile", "spirv_1_3", "-O2", "-g1", *_SILENCED)
+_TARGET = ("-target", "spirv", "-O2", "-g1", *_SILENCED)
 _DIAGNOSTIC = re.compile(r"^((?:fatal |internal )?error|warning)(\[\w+\])?: (.*)\n *--> (.*:\d+:\d+)$", re.MULTILINE)
 _GLSL_DIAGNOSTIC = re.compile(r"^(ERROR|WARNING): (.*?:\d+): ", re.MULTILINE)
-# The oldest with subgroups, and the newest that Vulkan 1.1 takes.
-_GLSL_SPIRV_VERSION = (1, 3)
 _COMPILE_WITH_LINES, _OPTIMIZE_FULLY = {"action": 0, "debug_info": 1}, {"action": 2, "optimization": 2}
 
 
 class GenericError(CompileError):
     """An entry point was not given one type or value for each of its generic parameters."""
+
+
+class CrashError(CompileError):
+    """The worker died."""
 
 
 class Output(NamedTuple):
@@ -58,19 +63,26 @@ class Slang:
 
     def open(self, language: str, flags: Sequence[str]) -> Output:
         """Check the source and list its entry points, generating no code."""
-        return self._output(self._ask("open", ["-lang", language, str(self.source), *_TARGET, *flags, "-no-codegen"]))
+        own = [*_TARGET, *["-profile", f"spirv_1_{FLOOR}"] * ("-profile" not in flags), "-no-codegen"]
+        return self._output(self._ask("open", ["-lang", language, str(self.source), *own, *flags]))
 
-    def generate(self, number: int, types: Sequence[str] = ()) -> Output:
+    def find_types(self, names: Iterable[str]) -> set[str]:
+        """Those that are types in the open file."""
+        return {name for name, is_found in self._ask("find", list(names)).items() if is_found}
+
+    def generate(self, number: int, types: Sequence[str] = (), conformances: Sequence[Conformance] = ()) -> Output:
         """Compile the entry point at this place in the open file's reflection."""
-        reply = self._ask("generate", number, list(map(str, types)))
+        reply = self._ask("generate", number, list(map(str, types)), list(conformances))
         if (count := reply["generics"]) != len(types):
             raise GenericError(f"has {count} generic parameter{'s' * (count != 1)}, and {len(types)} types were given")
+        if "conformance" in reply:
+            raise CompileError("error: conformances: {} does not conform to {}".format(*reply["conformance"]))
         return self._output(reply)
 
-    def compile_glsl(self, text: str) -> Output:
-        """With the glslang that ships with Slang."""
+    def compile_glsl(self, text: str, version: int = FLOOR) -> Output:
+        """With the glslang that ships with Slang, to a minor version of SPIR-V."""
         data = text.encode(errors="replace")
-        return self._output(self._ask("glslang", str(self.source), data, _GLSL_SPIRV_VERSION, _COMPILE_WITH_LINES))
+        return self._output(self._ask("glslang", str(self.source), data, (1, version), _COMPILE_WITH_LINES))
 
     def optimize(self, spirv: bytes) -> bytes:
         """Inline every function, among other things."""
@@ -93,7 +105,7 @@ class Slang:
         text = _DIAGNOSTIC.sub(r"\4: \1\2: \3", reply["diagnostics"].decode(errors="replace")).strip()
         text = _GLSL_DIAGNOSTIC.sub(lambda match: f"{match[2]}: {match[1].lower()}: ", text)
         if reply["failed"]:
-            raise CompileError(text if str(self.source) in text else f"{text}\nwhile compiling {self.source}")
+            raise CompileError(text)
         return Output(reply.get("spirv", b""), reply.get("reflection", {}), text)
 
     def _ask(self, *job: Any) -> Any:
@@ -117,4 +129,4 @@ class Slang:
             return reply
         status = worker.wait()
         self.close()
-        raise CompileError(f"{self.source}:1: error: the Slang compiler crashed on this file (exit status {status})")
+        raise CrashError(f"{self.source}:1: error: the Slang compiler crashed on this file (exit status {status})")

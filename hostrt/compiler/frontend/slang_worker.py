@@ -21,11 +21,11 @@ from typing import Any
 Json = dict[str, Any]
 
 # Places in the method tables of slang.h: of every interface, then of ISlangBlob, ISession and IComponentType.
-_RELEASE, _BLOB_POINTER, _BLOB_SIZE, _COMPOSE = 2, 3, 4, 6
+_RELEASE, _BLOB_POINTER, _BLOB_SIZE, _COMPOSE, _CONFORM = 2, 3, 4, 6, 15
 _GET_SESSION, _GET_LAYOUT, _COUNT_GENERICS, _GET_CODE, _SPECIALIZE, _LINK = 3, 4, 5, 6, 9, 10
 _FILE_SYSTEM = uuid.UUID("003a09fc-3a4d-4ba0-ad60-1fd863a915ab").bytes_le
 _NO_INTERFACE, _NOT_FOUND = 0x80004002 - 2**32, 0x82000005 - 2**32
-_LANGUAGE_VERSION, _EXPRESSION, _COMPUTE_STAGE, _COLUMN_MAJOR = 2025, 2, 6, 2
+_LANGUAGE_VERSION, _EXPRESSION, _COMPUTE_STAGE, _COLUMN_MAJOR, _BYTES = 2025, 2, 6, 2, 8
 _C_ESCAPES = {b"a": b"\a", b"v": b"\v", b"'": b"'", b"?": b"?"}
 _Sink = CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
 
@@ -122,17 +122,21 @@ class Library:
         reply = {"failed": failed, "diagnostics": api("spGetDiagnosticOutput", request, result=c_char_p)}
         return reply if failed else reply | {"reflection": self._reflection(api("spGetReflection", request))}
 
-    def generate(self, number: int, types: list[str]) -> Json:
-        """Compile one entry point of the open file."""
+    def find(self, names: list[str]) -> Json:
+        """Which of these are types in the open file."""
+        return {name: bool(self._type(name)) for name in names}
+
+    def generate(self, number: int, types: list[str], conformances: list[tuple[str, str, int]]) -> Json:
+        """Compile one entry point of the open file. A conformance is a type, its interface, and its number."""
         modules, entry_point = c_void_p(), c_void_p()
         self._api("spCompileRequest_getProgram", self._request, byref(modules))
         self._api("spCompileRequest_getEntryPoint", self._request, number, byref(entry_point))
         made, generics = [modules, entry_point], _method(entry_point, _COUNT_GENERICS, result=c_size_t)
         reply: Json = {"failed": True, "diagnostics": b"", "generics": generics}
 
-        def make(instance: c_void_p, place: int, *arguments: Any) -> c_void_p:
+        def make(instance: c_void_p, place: int, *arguments: Any, last: tuple[int, ...] = ()) -> c_void_p:
             result, diagnostics = c_void_p(), c_void_p()
-            status = _method(instance, place, *arguments, byref(result), byref(diagnostics), result=c_int)
+            status = _method(instance, place, *arguments, byref(result), *last, byref(diagnostics), result=c_int)
             reply["diagnostics"] += _take(diagnostics)
             if status < 0 or not result:
                 raise LookupError
@@ -144,8 +148,12 @@ class Library:
                 if types:
                     values = (_SpecializationArgument * generics)(*((_EXPRESSION, each.encode()) for each in types))
                     entry_point = make(entry_point, _SPECIALIZE, values, generics)
-                parts = (c_void_p * 2)(modules, entry_point)
-                program = make(make(_method(modules, _GET_SESSION), _COMPOSE, parts, len(parts)), _LINK)
+                session, parts = _method(modules, _GET_SESSION), [modules, entry_point]
+                for *names, order in conformances:
+                    reply["conformance"] = names  # in case it fails, of which Slang says nothing
+                    parts.append(make(session, _CONFORM, *map(self._type, names), last=(order,)))
+                    del reply["conformance"]
+                program = make(make(session, _COMPOSE, (c_void_p * len(parts))(*parts), len(parts)), _LINK)
                 make(program, _GET_CODE, 0, 0)
                 reflection = self._reflection(_method(program, _GET_LAYOUT, 0, None))
                 reply |= {"failed": False, "spirv": _take(made.pop()), "reflection": reflection}
@@ -180,6 +188,9 @@ class Library:
     def _api(self, name: str, *arguments: Any, result: Any = c_void_p) -> Any:
         return _call((name, self._slang), *arguments, result=result)
 
+    def _type(self, name: str) -> Any:
+        return self._api("spReflection_FindTypeByName", self._api("spGetReflection", self._request), name.encode())
+
     def _load(self, path: str) -> Any:
         data = self._ask(path)  # and Slang makes no empty blob
         return None if data is None else self._api("slang_createBlob", data or b"\n", max(len(data), 1))
@@ -190,24 +201,27 @@ class Library:
         # Slang escapes strings as C does, with octal for every byte outside ASCII.
         text = re.sub(rb"\\([0-7]{1,3}|.)", _unescape, _take(blob))
         reflection = json.loads(text.decode(errors="replace"), strict=False)
-        self._note_orders(reflection.get("parameters", []), "spReflection_GetParameterByIndex", layout)
+        self._note_layouts(reflection.get("parameters", []), "spReflection_GetParameterByIndex", layout)
         for at, entry in enumerate(reflection.get("entryPoints", ())):
             owner = self._api("spReflection_getEntryPointByIndex", layout, at)
-            self._note_orders(entry.get("parameters", []), "spReflectionEntryPoint_getParameterByIndex", owner)
+            self._note_layouts(entry.get("parameters", []), "spReflectionEntryPoint_getParameterByIndex", owner)
         return reflection
 
-    def _note_orders(self, variables: list[Json], by_index: str, owner: int) -> None:
-        """The JSON does not say which matrices are stored by columns."""
+    def _note_layouts(self, variables: list[Json], by_index: str, owner: int) -> None:
+        """The JSON gives no buffer's stride, and does not say which matrices are stored by columns."""
         api = self._api
         for at, variable in enumerate(variables):
             kind, layout = variable["type"], api("spReflectionVariableLayout_GetTypeLayout", api(by_index, owner, at))
             while layout and kind["kind"] != "matrix" and (inner := kind.get("elementType") or kind.get("resultType")):
-                kind, layout = inner, api("spReflectionTypeLayout_GetElementTypeLayout", layout)
+                layout = api("spReflectionTypeLayout_GetElementTypeLayout", layout)
+                if layout and kind.get("baseShape") == "structuredBuffer":
+                    kind["stride"] = api("spReflectionTypeLayout_GetStride", layout, _BYTES, result=c_size_t)
+                kind = inner
             if layout and kind["kind"] == "matrix":
                 order = api("spReflectionTypeLayout_GetMatrixLayoutMode", layout, result=c_int)
                 kind["isColumnMajor"] = order == _COLUMN_MAJOR
             elif layout:
-                self._note_orders(kind.get("fields", []), "spReflectionTypeLayout_GetFieldByIndex", layout)
+                self._note_layouts(kind.get("fields", []), "spReflectionTypeLayout_GetFieldByIndex", layout)
 
 
 def _unescape(match: re.Match[bytes]) -> bytes:

@@ -3,21 +3,27 @@
 import hashlib
 import json
 import os
+from fnmatch import fnmatch
 from pathlib import Path
 
 from hostrt.compiler.frontend.dialect import HEADERS
 
+STANDARD_MODULES = "slang-standard-module-*"  # a folder beside the compiler
 _BINARY_MODULE = ".slang-module"
 
 
 class SourceFiles:
-    """Decodes each source, and notes what was looked for. `given` are texts that are in no file."""
+    """Decodes each source, and notes what was looked for.
 
-    def __init__(self, given: dict[Path, str] | None = None) -> None:
+    `given` are texts that are in no file, and `definitions` are directives for Slang to read before each.
+    """
+
+    def __init__(self, given: dict[Path, str] | None = None, definitions: str = "") -> None:
         self.texts = dict(given or {})
         self.hashes: dict[Path, str | None] = {}  # None for a path with no file, where one could change the result
         self.changed: dict[Path, str] = {}  # what Slang gets in place of these texts
         self._outranked = ""
+        self._start = definitions and f"#ifndef hostrt_macros\n#define hostrt_macros\n{definitions}\n#endif\n#line 1\n"
 
     def data(self, path: Path) -> bytes | None:
         try:
@@ -42,9 +48,10 @@ class SourceFiles:
         path = Path(os.path.normpath(name))
         if path.suffix != _BINARY_MODULE:
             self._outranked, text = "", HEADERS.get(path.name) or self.changed.get(path) or self.text(path)
-            return None if text is None else text.encode(errors="replace")
+            return None if text is None else (self._start + text).encode(errors="replace")
         module = path.stem.replace("-", "_")
-        if self._outranked == module or self.text(path.with_suffix(".slang")) is not None:
+        is_slangs_own = any(fnmatch(part, STANDARD_MODULES) for part in path.parts)  # whose sources take seconds
+        if self._outranked == module or not (is_slangs_own or self.text(path.with_suffix(".slang")) is None):
             self._outranked = module
             return None
         return self.data(path)

@@ -11,13 +11,16 @@ from hostrt.spirv.module import Module
 # Slang and DXC make each row of a matrix a SPIR-V column. These are their numbers as languages, and as generators.
 _ROW_LANGUAGES, _ROW_GENERATORS = (5, 11), (14, 40)
 _WRAPPERS, _WRAPPED_MEMBER = ("_Array_", "_MatrixStorage_"), "__member0"
+_ENCODINGS = {0: "bf16", 4214: "f8e4m3", 4215: "f8e5m2"}
 
 
 def scalar_type(module: Module, type_id: int) -> str:
     kind = module.definitions[type_id]
     if kind.op == Op.TYPE_INT:
         return f"{'ui'[kind.words[2]]}{kind.words[1]}"
-    return f"f{kind.words[1]}" if kind.op == Op.TYPE_FLOAT else "bool"
+    if kind.op == Op.TYPE_FLOAT:
+        return _ENCODINGS[kind.words[2]] if kind.words[2:] else f"f{kind.words[1]}"
+    return "bool"
 
 
 class Layouts:

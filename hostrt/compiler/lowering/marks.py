@@ -6,10 +6,10 @@ from contextlib import suppress
 from hostrt.compiler.lowering.reflection import Attributes
 from hostrt.compiler.problem import KernelError
 from hostrt.registry.kernel import ANY_DTYPE, ELEMENT_TYPES, SHORT_TYPES
-from hostrt.registry.layout import MATRIX, Layout
+from hostrt.registry.layout import MATRIX, SMALL_FLOATS, Layout
 
 # What a buffer of numbers or vectors accepts without a `buffer` attribute.
-_IMPLIED_TYPES = ("f16", "f32", "f64", "i32")
+_IMPLIED_TYPES = ("f16", "f32", "f64", "i32", *SMALL_FLOATS)
 
 
 def short_type(element_type: str) -> str:
@@ -49,7 +49,8 @@ def tune(name: str, scalar_type: str, marks: Attributes) -> tuple[float, ...]:
     for text in map(str, marks.get("tune", ())):
         with suppress(ValueError, OverflowError):
             values = [_number({"true": "1", "false": "0"}.get(part.strip(), part.strip())) for part in text.split(",")]
-            legal = {"bool": range(2), "u32": range(2**32), "i32": range(-(2**31), 2**31)}.get(scalar_type)
+            count = 2 ** (1 if scalar_type == "bool" else int(scalar_type[1:]))
+            legal = {"f": None, "i": range(-count // 2, count // 2)}.get(scalar_type[0], range(count))
             if all(math.isfinite(each) if legal is None else type(each) is int and each in legal for each in values):
                 return tuple(dict.fromkeys(map(bool, values) if scalar_type == "bool" else values))
         raise KernelError(

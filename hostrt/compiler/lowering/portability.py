@@ -1,35 +1,39 @@
 """Rewrites that let Slang's output run on plain Vulkan 1.1, and be the same from any folder."""
 
+import re
+
 from hostrt.compiler.lowering.floats import classify_by_bits
-from hostrt.spirv.codes import CAPABILITIES, CAPABILITY_NUMBERS, EXECUTION_MODES, BuiltIn, Decoration, Op
-from hostrt.spirv.module import Module
+from hostrt.khronos import CAPABILITY_NUMBERS
+from hostrt.spirv.codes import EXECUTION_MODES, BuiltIn, Decoration, Op
+from hostrt.spirv.module import Module, decode_string
 from hostrt.spirv.narrow import mark_narrow_accesses
 
 _SOURCE_INFO = (Op.SOURCE, Op.SOURCE_CONTINUED, Op.SOURCE_EXTENSION, Op.MODULE_PROCESSED)
 _LOCAL_SIZE, _LOCAL_SIZE_ID = 17, 38
+_FRAGMENT_MODES = (5088, 5089)  # which Slang gives any kernel that votes in a quad
+_COUNTER_BUFFER = 5634  # a decoration
 _SAMPLED = 1  # as against a storage image
 _DERIVATIVE_GROUP_MODES = (5289, 5290)
 _BIAS, _LOD, _CONSTANT_OFFSET, _OFFSET = 1, 2, 8, 16  # image operands
 _ARRAY_CAPABILITIES = [
-    name for name in CAPABILITY_NUMBERS if "Indexing" in name or name in ("ShaderNonUniform", "RuntimeDescriptorArray")
+    name
+    for name in CAPABILITY_NUMBERS
+    if re.fullmatch(r"\w+Array\w+Indexing|ShaderNonUniform|RuntimeDescriptorArray", name)
 ]
 # With no uniform buffers left, the narrower capability is enough, and more devices have it.
 _NARROWER = {
     CAPABILITY_NUMBERS[f"UniformAndStorageBuffer{bits}BitAccess"]: CAPABILITY_NUMBERS[f"StorageBuffer{bits}BitAccess"]
     for bits in (8, 16)
 }
-# Those that a device can be asked for. No lowered kernel declares the others, or every one does.
-OPTIONAL_CAPABILITIES = [
-    name
-    for name, number in CAPABILITY_NUMBERS.items()
-    if name not in ("Shader", "Matrix", *_ARRAY_CAPABILITIES) and number not in _NARROWER
-    if not name.startswith(("StorageImage", "ComputeDerivative"))
-]
+# Extensions that only tools read, or that Vulkan 1.1 has under another name. Few devices would take them.
+_NEEDLESS = ("SPV_GOOGLE_", "SPV_AMD_gpu_shader_", "SPV_KHR_relaxed_extended_instruction")
 
 
 def make_portable(module: Module) -> None:
     """Apply every rewrite, after the buffers have been split."""
     module.drop(*_SOURCE_INFO)
+    module.drop(Op.EXECUTION_MODE, where=lambda words: words[1] in _FRAGMENT_MODES)
+    _drop_needless_extensions(module)
     _drop_descriptor_indexing(module)
     _sample_the_only_level(module)
     _sample_any_format(module)
@@ -38,12 +42,6 @@ def make_portable(module: Module) -> None:
     _mark_specialized_composites(module)
     mark_narrow_accesses(module)
     _specialize_workgroup_by_built_in(module)
-
-
-def capabilities(module: Module) -> tuple[str, ...]:
-    """The names of the capabilities that the module declares, beyond those of any shader."""
-    numbers = {each.words[0] for each in module.find(Op.CAPABILITY)}
-    return tuple(sorted({CAPABILITIES.get(number, f"Capability{number}") for number in numbers} - {"Shader", "Matrix"}))
 
 
 def workgroup_ids(module: Module) -> list[int]:
@@ -58,6 +56,15 @@ def fixed_workgroup(module: Module) -> list[int]:
 
 def _mode(module: Module, mode: int) -> list[int]:
     return next((each.words[2:] for each in module.find(*EXECUTION_MODES) if each.words[1] == mode), [])
+
+
+def _drop_needless_extensions(module: Module) -> None:
+    module.drop(Op.DECORATE_STRING, Op.MEMBER_DECORATE_STRING)
+    module.drop(Op.DECORATE_ID, where=lambda words: words[1] == _COUNTER_BUFFER)
+    module.drop(Op.EXTENSION, where=lambda words: decode_string(words).startswith(_NEEDLESS))
+    if any(decode_string(each.words) == "SPV_EXT_physical_storage_buffer" for each in module.find(Op.EXTENSION)):
+        module.remove_extensions("SPV_EXT_physical_storage_buffer")
+        module.add_extension("SPV_KHR_physical_storage_buffer")
 
 
 def _drop_descriptor_indexing(module: Module) -> None:

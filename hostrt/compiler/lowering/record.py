@@ -8,13 +8,16 @@ from pathlib import PurePosixPath
 from hostrt.compiler.lowering import marks, portability
 from hostrt.compiler.lowering.arguments import Arguments
 from hostrt.compiler.lowering.debug_info import FileNamer, take_debug_info
+from hostrt.compiler.lowering.needs import needs
 from hostrt.compiler.lowering.reflection import Interface
 from hostrt.compiler.lowering.specialization import Specialization, constants_of
 from hostrt.compiler.problem import KernelError
 from hostrt.compiler.sources import LANGUAGES
 from hostrt.errors import suggest
+from hostrt.khronos import ENABLERS
 from hostrt.registry.expression import ExpressionError, Name, check_foldable, evaluate, parse
 from hostrt.registry.kernel import ANY_DTYPE, STATUSES, Constant, Kernel, Scalar
+from hostrt.registry.layout import SMALL_FLOATS
 from hostrt.registry.needs import SCALAR_LAYOUT, SUBGROUP_TERM
 from hostrt.spirv.module import Module
 
@@ -53,7 +56,7 @@ def make_kernel(module: Module, interface: Interface | None, source: str, entry_
         workgroup=tuple(workgroup),
         shared_bytes=shared_bytes,
         requires=_requirements(attributes.get("requires", "")),
-        capabilities=(*portability.capabilities(module), *[SCALAR_LAYOUT] * arguments.needs_scalar_layout),
+        capabilities=(*needs(module), *[SCALAR_LAYOUT] * arguments.needs_scalar_layout),
         spirv=bytes(module),
         blocks=arguments.blocks,
         samplers=arguments.samplers,
@@ -79,7 +82,7 @@ def _terms(attribute: object) -> tuple[str, ...]:
 
 def _requirements(attribute: object) -> tuple[str, ...]:
     """A term that no device can meet would drop its variant in silence."""
-    terms, names = _terms(attribute), [*portability.OPTIONAL_CAPABILITIES, SCALAR_LAYOUT]
+    terms, names = _terms(attribute), list(ENABLERS)
     for term in terms:
         match = SUBGROUP_TERM.fullmatch(term)
         if not (match or term in names or re.fullmatch("gpu|matrix=[0-9]+x[0-9]+x[0-9]+", term)):
@@ -111,6 +114,10 @@ def _check(kernel: Kernel) -> None:
     if kernel.status not in STATUSES:
         raise KernelError(
             f"unknown status {kernel.status!r}; use one of {', '.join(STATUSES)}", near=f'"{kernel.status}"'
+        )
+    for scalar in (each for each in kernel.scalars if each.type in SMALL_FLOATS):
+        raise KernelError(
+            f"cannot bind {scalar.name!r}: it is {scalar.type}; pass a float, and convert it", near=scalar.name
         )
     if not (kernel.name and kernel.variant and kernel.dtype):
         raise KernelError("kernel_name, variant and dtype cannot be empty", near='""')

@@ -18,6 +18,7 @@ Path = tuple[str, ...]
 Attributes = dict[str, list[Any]]
 
 ENTRY, SAMPLER = "entryPointParams", "sampler"
+_SCALAR_TYPES = SHORT_TYPES | {"float_e4m3": "f8e4m3", "float_e5m2": "f8e5m2"}
 _BLOCKS = ("constantBuffer", "parameterBlock")
 _OPAQUE = ("resource", "samplerState", "textureBuffer", "shaderStorageBuffer", "feedback", *_BLOCKS)
 # Ours, as against any that a kernel's author declares. Repeats of a list are joined.
@@ -81,7 +82,7 @@ class _Reader:
     def add_scope(self, path: Path, parameters: list[Json]) -> None:
         for each in parameters:
             if _binding(each).get("kind") == "specializationConstant":
-                scalar = SHORT_TYPES.get(each["type"].get("scalarType"), each["type"]["kind"])
+                scalar = _SCALAR_TYPES.get(each["type"].get("scalarType"), each["type"]["kind"])
                 self.interface.constants.append(Constant(each["name"], scalar, _binding(each)["index"], None))
             self.add_member(path, each)
         self.add_block(path, {"kind": "struct", "fields": [each for each in parameters if "offset" in _binding(each)]})
@@ -117,7 +118,7 @@ class _Reader:
         shape, elements = kind.get("baseShape"), None
         with suppress(KernelError):
             if "resultType" in kind and (item := self.layout(kind["resultType"], "")):
-                elements = item.repeated(0, round_up(max(item.extent, 1), alignment(item)))
+                elements = item.repeated(0, kind.get("stride") or round_up(max(item.extent, 1), alignment(item)))
         if shape in ("structuredBuffer", "byteAddressBuffer"):
             return DeclaredResource(STORAGE, elements, None, shape == "structuredBuffer", _has_integer_columns(kind))
         if shape in ("texture2D", "texture3D"):
@@ -132,8 +133,8 @@ class _Reader:
             return self.struct(kind, name)
         if what == "pointer":
             return Layout(name, POINTER)
-        if what == "scalar" and kind["scalarType"] in SHORT_TYPES:
-            return Layout(name, SHORT_TYPES[kind["scalarType"]])
+        if what == "scalar" and kind["scalarType"] in _SCALAR_TYPES:
+            return Layout(name, _SCALAR_TYPES[kind["scalarType"]])
         if what in _OPAQUE:
             return None
         if what not in ("array", "vector", "matrix"):

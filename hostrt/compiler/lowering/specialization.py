@@ -1,17 +1,18 @@
 """Specialization constants, and the sizes that depend on them."""
 
-import struct
 from collections.abc import Collection, Sequence
+
+import numpy as np
 
 from hostrt.compiler.lowering import marks
 from hostrt.compiler.lowering.layouts import scalar_type
 from hostrt.compiler.lowering.reflection import Interface
 from hostrt.compiler.problem import KernelError
-from hostrt.registry.kernel import Constant
+from hostrt.registry.kernel import DTYPES, ELEMENT_TYPES, Constant
+from hostrt.registry.layout import SMALL_FLOATS
 from hostrt.spirv.codes import Decoration, Op, Storage
 from hostrt.spirv.module import Module
 
-_FORMATS = {"u32": "<I", "i32": "<i", "f32": "<f"}
 _OPERATORS: dict[int, str] = {
     op: sign
     for sign, ops in {
@@ -73,9 +74,10 @@ class Specialization:
                 raise KernelError(
                     f"specialization constants {owner!r} and {name!r} share the id {declared_id}", near=name
                 )
-            if kind not in ("bool", *_FORMATS):
+            if kind not in ELEMENT_TYPES or kind in SMALL_FLOATS:
                 raise KernelError(
-                    f"specialization constant {name!r} is {kind}; use bool, int, uint or float", near=name
+                    f"specialization constant {name!r} is {kind}; use bool, an integer, half, float or double",
+                    near=name,
                 )
             own = [each for number, each in numbered if number == declared_id]
             if name not in passable:
@@ -125,7 +127,7 @@ class Specialization:
         definition = self.module.definitions[value]
         if kind == "bool":
             return definition.op == Op.SPEC_CONSTANT_TRUE
-        default: int | float = struct.unpack(_FORMATS[kind], struct.pack("<I", definition.words[2]))[0]
+        default: int | float = np.array(definition.words[2:], np.uint32).view(DTYPES[kind])[0].item()
         return default
 
     def _size(self, type_id: int) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from hostrt.compiler.lowering.block_flow import BlockFlow, Field
 from hostrt.compiler.lowering.resources import DynamicSlotError, Usage, place_of, unbindable
 from hostrt.compiler.problem import KernelError
-from hostrt.spirv.accesses import OPAQUE_USES
+from hostrt.spirv.accesses import COOPERATIVE_POINTERS, OPAQUE_USES
 from hostrt.spirv.codes import ATOMIC_UPDATES, DERIVED_POINTERS, FIRST_EXTENSION_OP, Op, Storage
 from hostrt.spirv.module import Instruction, Module
 
@@ -105,6 +105,9 @@ def _accessed(instruction: Instruction) -> tuple[list[int], list[int]]:
         return words[1:2], words[:1]
     if op in ATOMIC_UPDATES:
         return words[2:3], words[2:3]
+    if op in COOPERATIVE_POINTERS:
+        read, written = COOPERATIVE_POINTERS[op]
+        return [words[at] for at in read], [words[at] for at in written]
     if op in OPAQUE_USES:
         return words[OPAQUE_USES[op]], words[OPAQUE_USES[op]]
     return (words, words) if op >= FIRST_EXTENSION_OP else ([], [])  # it may do anything with a pointer

@@ -113,7 +113,16 @@ class Launch:
         spirv = kernel.spirv if self._is_pushed and not formats else _fitted(kernel, formats, self._is_pushed)
         bindings, size = kernel.bindings + (not self._is_pushed), required_subgroup_size(kernel, self._info)
         push_size = kernel.push_size * self._is_pushed
-        program = Program(spirv, bindings, push_size, self._constants, size, images, needs_full_subgroups(kernel))
+        program = Program(
+            spirv,
+            bindings,
+            push_size,
+            self._constants,
+            size,
+            images,
+            needs_full_subgroups(kernel),
+            kernel.constant_sizes,
+        )
         pointers = tuple(
             Pointer(roles[each.name].number, 0, numbers.get(each.block), each.offset or 0)
             for each in used

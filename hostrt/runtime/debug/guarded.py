@@ -116,7 +116,8 @@ def _inputs(step: Step, buffers: Sequence[Buffer], seen: Sequence[int]) -> dict[
 
 @lru_cache(maxsize=1024)
 def _thread_bytes(program: Program) -> int:
-    return thread_bytes(Module(program.spirv), program.constants)
+    constants = [int.from_bytes(program.constants[at : at + size], "little") for at, size in program.constant_ranges]
+    return thread_bytes(Module(program.spirv), constants)
 
 
 def _seats(info: DeviceInfo, step: Step) -> list[tuple[Seat, int | None]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from hostrt.spirv.accesses import UntraceableAccessError, escaping_storages, find_accesses
+from hostrt.spirv.accesses import COOPERATIVE_POINTERS, UntraceableAccessError, escaping_storages, find_accesses
 from hostrt.spirv.codes import Op, Storage
 from hostrt.spirv.guards.arrays import ArrayGuards
 from hostrt.spirv.guards.buffers import BufferGuards
@@ -92,6 +92,8 @@ def instrument(
 
 
 def _refuse_escapes(module: Module, is_strict: bool) -> None:
+    if any(each.op in COOPERATIVE_POINTERS for each in module.code):
+        raise UntraceableAccessError("it reaches memory through one of NVIDIA's cooperative vectors or matrices")
     copied = escaping_storages(module, Op.COPY_MEMORY, Op.EXT_INST)
     passed = copied | escaping_storages(module, Op.FUNCTION_CALL)
     if Storage.PHYSICAL_STORAGE_BUFFER in copied:
