@@ -32,6 +32,8 @@ def number_dtype(what: str, dtype: Any) -> DType:
         raise ArgumentError(f"{what}: it takes numbers, got structs; pick a field, as in tensor[{own.names[0]!r}]")
     if own.shape:
         raise ArgumentError(f"{what}: dtype must be that of one number, got {own}")
+    if short_name(own).startswith("f8"):
+        raise ArgumentError(f"{what}: only your own kernels compute on {own}; convert it in one, or on the host")
     return own
 
 

@@ -91,6 +91,9 @@ def test_small_floats_have_their_own_dtypes(dev):
         assert dev.tensor([1.5, -3], dtype).numpy().tolist() == [1.5, -3]
         with pytest.raises(hostrt.ArgumentError, match="do not fit"):
             dev.tensor([1e6], dtype)
+        for operation in (lambda x: x + x, lambda x: x.astype("f32"), lambda x: dev.ones(2).astype(x.dtype)):
+            with pytest.raises(hostrt.ArgumentError, match="only your own kernels compute on float8"):
+                operation(dev.zeros(2, dtype))
 
 
 def test_no_feature_that_slows_every_kernel_is_enabled():
