@@ -21,6 +21,7 @@ from hostrt.errors import (
     RaceError,
     RegistryError,
 )
+from hostrt.functions import Function
 from hostrt.operators import operator
 from hostrt.registry import Kernel, Registry
 from hostrt.runtime import Device, Graph, Profile, Sampler, Tensor, Texture, Variable, default_device
@@ -33,6 +34,7 @@ __all__ = [
     "DeviceError",
     "DeviceLostError",
     "Error",
+    "Function",
     "Graph",
     "Kernel",
     "KernelAssertionError",
@@ -50,6 +52,7 @@ __all__ = [
     "Variable",
     "compile",
     "default_device",
+    "function",
     "kernel",
     "operator",
     "ops",
@@ -107,6 +110,29 @@ def kernel(
     for warning in unit.warnings:
         warnings.warn(warning, stacklevel=2)
     return unit.kernels[0]
+
+
+def function(
+    source: str | os.PathLike[str],
+    name: str | None = None,
+    *,
+    include: Sequence[str | os.PathLike[str]] = (),
+    defines: Mapping[str, object] | None = None,
+) -> Function:
+    """Make an operator of a plain Slang function, which applies it to each element of arrays, broadcast as in NumPy.
+
+    `source` is text or a file's path, and `name` picks among its functions. `include` and `defines` are as for
+    `compile`. Its kernels are compiled when they are first needed, and cached on disk.
+    """
+    from hostrt.compiler import FunctionSource
+
+    try:
+        own = FunctionSource(source, name, include, defines)
+    except CompileError as error:
+        raise error.with_traceback(None) from None
+    for warning in own.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return Function(own)
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -21,6 +21,7 @@ ALLOWED = {
     "runtime": {"registry", "spirv", "backends"},
     "operators": {"registry", "runtime", "data", "backends.protocol"},
     "ops": {"operators", "registry", "runtime", "backends.protocol"},
+    "functions": {"ops", "operators", "registry", "runtime"},
     "nn": {"ops", "operators", "registry", "runtime", "backends.protocol"},
     "vq": {"ops", "operators", "data", "registry", "runtime", "backends.protocol"},
     "torch": {"operators", "registry", "runtime", "nn", "vq"},
@@ -43,7 +44,7 @@ ALLOWED = {
         "testing",
         "bench",
     },
-    "__init__": {"ops", "operators", "registry", "compiler", "runtime"},
+    "__init__": {"functions", "ops", "operators", "registry", "compiler", "runtime"},
     "__main__": {"cli"},
 }
 # Names of named tuples, argparse and PyTorch that only look private, or have no public form.

@@ -6,7 +6,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,6 +57,20 @@ def compile_cached(tree: SourceTree) -> Build:
             with suppress(OSError):
                 store.write(folder, done.contents)
     return done
+
+
+def compile_piece(tree: SourceTree, key: object, job: Callable[[Slang], tuple[Unit, Any]]) -> tuple[list[Kernel], Any]:
+    """The kernels of the job's Unit, and its other result, which JSON can hold. Both are cached like a registry."""
+    digest = hashlib.sha256(repr((store.VERSION, tree.search_paths, tree.fingerprint(), key)).encode()).hexdigest()
+    folder = cache_directory() / "functions" / digest[:24]
+    with suppress(OSError, RegistryError):
+        if _is_current(tree, note := (found := store.read(folder)).sources[""]):
+            return list(found.kernels), note["result"]
+    with closing(Slang()) as slang:
+        unit, result = job(slang)
+    with suppress(OSError), FileLock(folder / _LOCK_NAME):
+        store.write(folder, store.Contents(unit.kernels, {"": _note(tree, unit) | {"result": result}}))
+    return unit.kernels, result
 
 
 def build(tree: SourceTree, directory: Path, check_inputs: Callable[[list[Path]], None] = lambda _: None) -> Build:

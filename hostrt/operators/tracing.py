@@ -153,11 +153,14 @@ class Trace(Dispatcher):
                 self._convert(kernel, flattened(arguments))
             raise
 
+    def is_host_array(self, tensor: Tensor) -> bool:
+        """Whether a stand-in is for an array of the caller's, which a Conversion can give another dtype."""
+        return tensor.storage.number in self._loose and tensor.storage.dtype == tensor.dtype
+
     def _convert(self, kernel: Any, arguments: Mapping[str, Any]) -> None:
         """Ask for a host array in the type that `Device.call` would give it."""
         own = {name: each for name, each in arguments.items() if type(each) is Tensor and each.device is self}
-        roles = {name: each.storage for name, each in own.items() if each.storage.number in self._loose}
-        roles = {name: role for name, role in roles.items() if role.dtype == own[name].dtype}
+        roles = {name: each.storage for name, each in own.items() if self.is_host_array(each)}
         arrays = {name: np.empty(0, role.dtype) for name, role in roles.items()}
         chosen = variant_for(self, kernel, arguments, arrays) if arrays else kernel
         for name, array in arrays.items():

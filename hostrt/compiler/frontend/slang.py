@@ -84,6 +84,10 @@ class Slang:
         data = text.encode(errors="replace")
         return self._output(self._ask("glslang", str(self.source), data, (1, version), _COMPILE_WITH_LINES))
 
+    def functions(self, name: str | None) -> dict[str, Any]:
+        """The "names" of the open file's own functions, and the "signature" of the one that has this name."""
+        return dict(self._ask("functions", name))
+
     def optimize(self, spirv: bytes) -> bytes:
         """Inline every function, among other things."""
         return self._output(self._ask("glslang", "", spirv, (spirv[6], spirv[5]), _OPTIMIZE_FULLY)).spirv

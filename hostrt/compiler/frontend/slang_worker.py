@@ -26,6 +26,9 @@ _GET_SESSION, _GET_LAYOUT, _COUNT_GENERICS, _GET_CODE, _SPECIALIZE, _LINK = 3, 4
 _FILE_SYSTEM = uuid.UUID("003a09fc-3a4d-4ba0-ad60-1fd863a915ab").bytes_le
 _NO_INTERFACE, _NOT_FOUND = 0x80004002 - 2**32, 0x82000005 - 2**32
 _LANGUAGE_VERSION, _EXPRESSION, _COMPUTE_STAGE, _COLUMN_MAJOR, _BYTES = 2025, 2, 6, 2, 8
+_GET_DECLARATION, _FUNCTION, _GENERIC, _NAMESPACE, _STRUCTURED_BUFFER_RULES = 28, 2, 4, 6, 2
+_TYPE_KINDS = {1: "struct", 2: "array", 3: "matrix", 4: "vector", 5: "scalar", 20: "enum"}
+_MODIFIERS = {"no_diff": 1, "static": 2, "differentiable": 6, "in": 8, "out": 9, "inout": 10}
 _C_ESCAPES = {b"a": b"\a", b"v": b"\v", b"'": b"'", b"?": b"?"}
 _Sink = CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
 
@@ -97,6 +100,133 @@ class _FileSystem:
         self.instance = c_void_p(ctypes.addressof(self._table))
 
 
+class _Declarations:
+    """Functions and types, of which Slang's JSON has only the entry points and their parameters."""
+
+    def __init__(self, api: Callable[..., Any], program: int) -> None:
+        self._api, self._program, self._has_layouts = api, program, True
+
+    def functions(self, declaration: int, scope: str = "") -> dict[int, str]:
+        """The declarations of those in a module or a namespace, with their names."""
+        found = {}
+        for child in self._each("Decl_getChildrenCount", "Decl_getChild", declaration):
+            name = scope + self._text("Decl_getName", child)
+            if self._number("Decl_getKind", child) == _GENERIC:
+                child = self._get("Generic_GetInnerDecl", self._get("Decl_castToGeneric", child))
+            kind = self._number("Decl_getKind", child)
+            found |= self.functions(child, f"{name}::") if kind == _NAMESPACE else {}
+            found |= {child: name} if kind == _FUNCTION else {}
+        return found
+
+    def signature(self, name: str, own: dict[int, str]) -> Json | None:
+        """The file's `own` functions win over Slang's of the same name."""
+        bare, _, values = name.removesuffix(">").partition("<")
+        found = [self._get("Decl_castToFunction", each) for each, other in own.items() if other == bare]
+        found = found or [self._get("_FindFunctionByName", self._program, bare.encode())]
+        if len(found) > 1 or (found[0] and self._get("Function_isOverloaded", found[0], result=c_bool)):
+            return {"is_overloaded": True}
+        function = self._specialized(found[0], name, values) if found[0] and values else found[0]
+        if not function:
+            return None
+        generic = not values and self._get("Function_GetGenericContainer", function)
+        self._has_layouts = not generic
+        parameters = self._each("Function_GetParameterCount", "Function_GetParameter", function)
+        return {
+            "modifiers": self._modifiers("Function", function),
+            "generics": self._generics(generic) if generic else {},
+            "parameters": [self._variable(each) | self._default(each) for each in parameters],
+            "result": self._type(self._get("Function_GetResultType", function)),
+        }
+
+    def _specialized(self, function: int, name: str, values: str) -> Any:
+        """A name with types is ambiguous if Slang has such a function too. The parameters then give the types."""
+        generic = self._get("Function_GetGenericContainer", function)
+        if (found := self._get("_FindFunctionByName", self._program, name.encode())) or not generic:
+            return found
+        given = dict(zip(self._generics(generic), values.split(","), strict=False))
+        parameters = self._each("Function_GetParameterCount", "Function_GetParameter", function)
+        names = (self._name(self._get("Variable_GetType", each)) for each in parameters)
+        names = (re.sub(r"\w+", lambda word: given.get(word[0], word[0]), each) for each in names)
+        types = [self._get("_FindTypeByName", self._program, each.encode()) for each in names]
+        array = (c_void_p * len(types))(*types)
+        return all(types) and self._get("Function_specializeWithArgTypes", function, len(types), array)
+
+    def _generics(self, generic: int) -> dict[str, list[str]]:
+        """In order, each with the interfaces that it must conform to."""
+        found = {}
+        for each in self._each("Generic_GetValueParameterCount", "Generic_GetValueParameter", generic):
+            found[self._text("Variable_GetName", each)] = list[str]()
+        for each in self._each("Generic_GetTypeParameterCount", "Generic_GetTypeParameter", generic):
+            getter = "Generic_GetTypeParameterConstraint"
+            bounds = self._each(f"{getter}Count", f"{getter}Type", generic, each)
+            found[self._text("Variable_GetName", each)] = list(map(self._name, bounds))
+        children = self._each("Decl_getChildrenCount", "Decl_getChild", self._get("Generic_asDecl", generic))
+        return {name: found[name] for each in children if (name := self._text("Decl_getName", each)) in found}
+
+    def _variable(self, variable: int, layout: int | None = None) -> Json:
+        return {
+            "name": self._text("Variable_GetName", variable),
+            "modifiers": self._modifiers("Variable", variable),
+            "type": self._type(self._get("Variable_GetType", variable), layout),
+        }
+
+    def _default(self, variable: int) -> Json:
+        """Slang gives the value only of a literal."""
+        if not self._get("Variable_HasDefaultValue", variable, result=c_bool):
+            return {}
+        for getter, value in (("Int", ctypes.c_int64()), ("Float", ctypes.c_float())):
+            if self._number(f"Variable_GetDefaultValue{getter}", variable, byref(value)) >= 0:
+                return {"default": value.value}
+        return {"default": None}
+
+    def _type(self, own: int, layout: int | None = None) -> Json:
+        """A struct is laid out as in a structured buffer. Generic types have no sizes but in their names."""
+        kind = _TYPE_KINDS.get(self._number("Type_GetKind", own), "other")
+        found: Json = {"name": self._name(own), "kind": kind}
+        if kind == "scalar":
+            found["scalar"] = self._number("Type_GetScalarType", own)
+        elif kind == "struct" and self._has_layouts:
+            layout = layout or self._get("_GetTypeLayout", self._program, own, _STRUCTURED_BUFFER_RULES)
+            interface = self._get("_FindTypeByName", self._program, b"IDifferentiable")
+            found["is_differentiable"] = self._get("_isSubType", self._program, own, interface, result=c_bool)
+            found["fields"] = [
+                self._variable(
+                    self._get("VariableLayout_GetVariable", each), self._get("VariableLayout_GetTypeLayout", each)
+                )
+                | {"offset": self._number("VariableLayout_GetOffset", each, _BYTES)}
+                for each in self._each("TypeLayout_GetFieldCount", "TypeLayout_GetFieldByIndex", layout)
+            ]
+        elif kind not in ("struct", "other"):
+            inner = layout and self._get("TypeLayout_GetElementTypeLayout", layout)
+            found["element"] = self._type(self._get("Type_GetElementType", own), inner)
+            counts = {"matrix": ("Row", "Column"), "enum": ()}.get(kind, ("Element",)) * self._has_layouts
+            found["shape"] = [self._number(f"Type_Get{each}Count", own) for each in counts]
+        if layout:
+            found["bytes"] = self._number("TypeLayout_GetStride", layout, _BYTES)
+            found["is_column_major"] = self._number("TypeLayout_GetMatrixLayoutMode", layout) == _COLUMN_MAJOR
+        return found
+
+    def _modifiers(self, kind: str, owner: int) -> list[str]:
+        return [name for name, code in _MODIFIERS.items() if self._get(f"{kind}_FindModifier", owner, code)]
+
+    def _name(self, own: int) -> str:
+        blob = c_void_p()
+        self._get("Type_GetFullName", own, byref(blob))
+        return _take(blob).rstrip(b"\0").decode(errors="replace")
+
+    def _each(self, count: str, item: str, *owner: Any) -> list[int]:
+        return [self._get(item, *owner, at) for at in range(self._number(count, *owner))]
+
+    def _text(self, name: str, owner: int) -> str:
+        return (self._get(name, owner, result=c_char_p) or b"").decode(errors="replace")
+
+    def _number(self, name: str, *arguments: Any) -> Any:
+        return self._get(name, *arguments, result=c_int)
+
+    def _get(self, name: str, *arguments: Any, result: Any = c_void_p) -> Any:
+        return self._api(f"spReflection{name}", *arguments, result=result)
+
+
 class Library:
     """Each public method is a job. It gives its `diagnostics`, and what it made, which is nothing if it `failed`."""
 
@@ -160,6 +290,15 @@ class Library:
         for each in reversed(made):
             _method(each, _RELEASE)
         return reply
+
+    def functions(self, name: str | None) -> Json:
+        """The names of the open file's own functions, and the signature of the one that has this name."""
+        module = c_void_p()
+        self._api("spCompileRequest_getModule", self._request, 0, byref(module))
+        declarations = _Declarations(self._api, self._api("spGetReflection", self._request))
+        own = declarations.functions(_method(module, _GET_DECLARATION))
+        _method(module, _RELEASE)
+        return {"names": [*own.values()], "signature": declarations.signature(name, own) if name else None}
 
     def glslang(self, path: str, data: bytes, spirv_version: tuple[int, int], options: dict[str, int]) -> Json:
         """Compile GLSL, or optimize SPIR-V."""
