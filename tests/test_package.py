@@ -23,6 +23,7 @@ def test_the_wheel_holds_the_package_the_registry_and_the_sources(wheel):
     code = [path for path in (ROOT / "hostrt").rglob("*") if path.suffix in (".py", ".in", ".cpp", ".cmake")]
     expected = [
         "hostrt/py.typed",
+        "hostrt/khronos.json",
         "hostrt/_builtin/registry.json",
         *{f"hostrt/_builtin/{store.describe(kernel)['file']}" for kernel in hostrt.Registry.builtin()},
         *(path.relative_to(ROOT).as_posix() for path in code),

@@ -34,7 +34,7 @@ class DeviceInfo:
     driver: str
     vulkan_version: tuple[int, int]
     spirv_version: tuple[int, int]
-    capabilities: frozenset[str]  # SPIR-V capabilities
+    capabilities: frozenset[str]  # the needs of kernels that it meets, as in khronos.ENABLERS
     subgroup_size: int
     subgroup_sizes: tuple[int, ...]  # those that a kernel can require
     matrix_shapes: tuple[str, ...]  # MxNxK of cooperative products, f16 summed in f32

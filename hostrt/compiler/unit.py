@@ -20,6 +20,8 @@ from hostrt.compiler.problem import KernelError, explained, file_named, locate, 
 from hostrt.compiler.sources import LANGUAGES, SPIRV, SourceTree
 from hostrt.errors import ArgumentError, CompileError, KernelNotFoundError, suggest
 from hostrt.registry.kernel import Kernel
+from hostrt.spirv.accesses import find_accesses
+from hostrt.spirv.codes import Op, Storage
 from hostrt.spirv.entry_points import compute_entry_points, keep_entry_point, remove_instruction_sets
 from hostrt.spirv.module import Module
 from hostrt.spirv.versions import FLOOR, at_the_floor, version_wanted, without_old_forms
@@ -227,22 +229,26 @@ class Unit:
         return kernel
 
     def _from_slang(self, number: int, types: Sequence[str]) -> Kernel:
-        """In the oldest version of SPIR-V that will do. Slang does not always notice that it needs a later one."""
+        """In the oldest version of SPIR-V that will do."""
         least = self._tree.options.spirv_version
-        version, first_error = max(least, FLOOR + self._mentions(_ATOMIC_ACCESS)), None
-        while True:
-            try:
-                kernel = self._in_version(number, types, version)
-                break
-            except (CrashError, _InvalidError) as error:
-                self._more_flags, first_error = None, first_error or error
-                needed = max(FLOOR + 1, version_wanted(str(error)))
-                if needed <= version:
-                    raise first_error from None
-                version = needed
-        if least == FLOOR < version and not self._slang.validate(older := at_the_floor(kernel.spirv)):
-            return replace(kernel, spirv=older)
-        return kernel
+        if least == FLOOR and self._mentions(_ATOMIC_ACCESS):
+            kernel = self._from_version(number, types, FLOOR + 1)
+            accesses = (each for each in find_accesses(Module(kernel.spirv)) if each.storage == Storage.STORAGE_BUFFER)
+            if any(Op.ATOMIC_LOAD <= each.instruction.op <= Op.ATOMIC_EXCHANGE for each in accesses):
+                older = at_the_floor(kernel.spirv)
+                return kernel if self._slang.validate(older) else replace(kernel, spirv=older)
+        return self._from_version(number, types, least)
+
+    def _from_version(self, number: int, types: Sequence[str], version: int) -> Kernel:
+        """Or a later one. Slang does not always notice that it needs that."""
+        try:
+            return self._in_version(number, types, version)
+        except (CrashError, _InvalidError) as error:
+            self._more_flags, later = None, max(FLOOR + 1, version_wanted(str(error)))
+            if later > version:
+                with suppress(CrashError, _InvalidError):
+                    return self._from_version(number, types, later)
+            raise
 
     def _in_version(self, number: int, types: Sequence[str], version: int) -> Kernel:
         options, is_precise = self._tree.options, self._mentions(_PRECISE)

@@ -88,6 +88,15 @@ def test_atomic_accesses_stay_atomic_on_the_floor(dev, declaration, body, atomic
     assert y.numpy().tolist() == [4, 7]
 
 
+def test_slang_gets_a_later_version_where_it_writes_an_instruction_of_one(dev):
+    """A selection between vectors by one bool came with 1.4."""
+    kernel = hostrt.kernel(f"""RWStructuredBuffer<Atomic<int>> y;
+        {ENTRY} void main(uniform int at) {{ y[0].store(select(at > 0, int2(at, 5), int2(2, at))[at]); }}""")
+    assert kernel.spirv_version == (1, 4)
+    dev.dispatch(kernel, 1, y=(y := dev.zeros(1, "i32")), at=1)
+    assert y.item() == 5
+
+
 @pytest.mark.parametrize(
     ("extensions", "code", "minor"),
     [
