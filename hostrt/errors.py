@@ -46,7 +46,7 @@ class OutOfBoundsError(KernelFaultError):
     """A kernel tried to reach outside a tensor, a texture or an array."""
 
     argument: str  # or the array's name
-    index: Any  # in elements of the tensor's dtype, in their stored order; of a texture, x, y and z
+    index: Any  # in elements of the tensor's dtype, in their stored order; of a texture, x, y and z, or a level
     length: Any
 
 

@@ -116,6 +116,7 @@ def _check_features(kernel: Kernel, info: DeviceInfo) -> None:
     """Before the arguments, since none could make up for these."""
     used = [each for each in kernel.buffers if each.required]
     needs = [f"a texture, {each.name}" for each in used if each.is_texture]
+    needs += [f"a texel buffer, {each.name}" for each in used if each.texels]
     needs += [f"a pointer, {each.name} (bufferDeviceAddress)" for each in used if each.kind == POINTER]
     needs += [described([name]) for name in kernel.capabilities if name not in info.capabilities]
     if needs:

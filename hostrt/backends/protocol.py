@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from hostrt.texture_formats import Form
+
 Bytes = NDArray[np.uint8]
 # Each backend has its own types for these. The runtime only hands them back.
 Buffer = Any  # or an image
@@ -52,10 +54,14 @@ class DeviceInfo:
     offset_alignment: int  # where in an allocation a binding may start
     addresses_tensors: bool  # whether a pointer can reach any tensor, and not only native buffers
     max_textures: tuple[int, int, int]  # in one kernel: sampled textures, writable textures and samplers
-    max_texture_sizes: tuple[int, int]  # of a side, in 2D and in 3D
+    max_texture_sizes: tuple[int, int, int, int]  # of a side: in 2D, in 3D, in 1D and of a cube
+    max_texture_layers: int
+    max_buffer_texels: int
     sampled_formats: frozenset[str]
     filtered_formats: frozenset[str]  # those that a linear sampler takes
     writable_formats: frozenset[str]
+    sampled_buffer_formats: frozenset[str]  # of texel buffers
+    writable_buffer_formats: frozenset[str]
     uuid: bytes = b""  # the same in every API
 
 
@@ -73,12 +79,18 @@ class Sampler:
 
 
 class ImageBinding(NamedTuple):
-    """A binding that is not a storage buffer: a texture, a sampler, or both. The sampler is part of the pipeline."""
+    """A binding that is not a storage buffer: a texel buffer, a texture, a sampler, or the last two together.
+
+    The sampler is part of the pipeline.
+    """
 
     binding: int
     is_sampled: bool
     is_writable: bool
     sampler: Sampler | None
+    kind: str = ""  # of texture that the kernel sees
+    buffer_format: str = ""  # of a texel buffer, whose role is native
+    has_integer_border: bool = False
 
 
 class Program(NamedTuple):
@@ -100,8 +112,9 @@ class Program(NamedTuple):
         return list(zip(accumulate(sizes, initial=0), sizes, strict=False))
 
 
-# In place of a pipeline: the step sets the image in its one role to zeros. It must have Extras.
-CLEAR_IMAGE = Program(b"", 1, 0, b"", None)
+# A step with no SPIR-V has Extras and native roles. The first of these sets the image in its one role to zeros. The
+# second copies its first role to its second, of which one is an image, whose range gives the level.
+CLEAR_IMAGE, COPY_IMAGE = Program(b"", 1, 0, b"", None), Program(b"", 2, 0, b"", None)
 
 
 class Pointer(NamedTuple):
@@ -113,7 +126,7 @@ class Pointer(NamedTuple):
     offset: int
 
 
-# Each is a place among a step's roles, and the offset and length to bind there.
+# Each is a place among a step's roles, and the offset and length to bind there. An image's count levels.
 Ranges = tuple[tuple[int, int, int], ...]
 
 
@@ -140,11 +153,12 @@ class Step(NamedTuple):
 
     @property
     def native(self) -> tuple[int, ...]:
-        """The roles that it reaches by address or reads its groups from."""
+        """The roles that it reaches by address, reads its groups from, or uses other than as storage buffers."""
         if self.extras is None:
             return ()
         launch = () if self.extras.launch is None else (self.extras.launch,)
-        return (*(pointer.role for pointer in self.extras.pointers), *launch)
+        has_texels = not self.program.spirv or any(each.buffer_format for each in self.program.images)
+        return (*(pointer.role for pointer in self.extras.pointers), *launch, *self.roles * has_texels)
 
 
 def with_addresses(data: bytes, block: int | None, pointers: Sequence[Pointer], buffers: Sequence[Buffer]) -> bytes:
@@ -195,15 +209,15 @@ class Backend(Protocol):
         """A buffer of `nbytes`, a multiple of four. Its content is arbitrary."""
 
     def allocate_native(self, nbytes: int) -> Buffer:
-        """A buffer that also has an address, and that indirect launches and copies of images can use."""
+        """A buffer that also has an address, and that indirect launches, texel buffers and copies of images can use."""
 
     def allocate_mapped(self, nbytes: int) -> Buffer:
         """A small buffer in the host's memory, for a software device. Copying to or from it takes no command."""
 
-    def allocate_image(self, format_name: str, sizes: Sequence[int]) -> Buffer:
-        """An image of zeros. `sizes` are its height and width, after its depth if it has one."""
+    def allocate_image(self, form: Form, sizes: Sequence[int]) -> Buffer:
+        """An image of zeros. `sizes` are on the axes of its kind."""
 
-    def copy_image(self, image: Buffer, native: Buffer, *, to_image: bool) -> None: ...
+    def copy_image(self, image: Buffer, level: int, native: Buffer, *, to_image: bool) -> None: ...
 
     def upload(self, buffer: Buffer, data: Bytes) -> None:
         """Copy `data` to the start of the buffer. The caller may change `data` afterwards."""

@@ -12,6 +12,7 @@ from hostrt.registry.kernel import POINTER
 from hostrt.registry.layout import STRUCT, Layout
 from hostrt.runtime.binding.names import field_name
 from hostrt.tables import printable, table
+from hostrt.texture_formats import kind_text
 
 
 def register(commands: Commands) -> None:
@@ -105,7 +106,7 @@ def _access(buffer: Buffer) -> str:
 
 def _type(buffer: Buffer) -> str:
     if buffer.texture:
-        return f"{buffer.texture.dimensions}D, seen as {buffer.texture.seen_as}"
+        return f"{'texels' if buffer.texels else kind_text(buffer.texture.kind)}, seen as {buffer.texture.seen_as}"
     if buffer.elements and (buffer.elements.shape[1:] or not buffer.types):
         return _with_axes(buffer.elements.item())
     return "|".join(buffer.types) or "any"

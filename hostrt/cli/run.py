@@ -122,7 +122,9 @@ def prepare(device: Device, options: Namespace, saves: list[str]) -> Job:
             tensors[buffer.name] = made
     _, plan, _ = device.plans.for_dispatch(kernel, threads, tensors | scalars, allocates=True)
     for buffer, role in zip([each for each in written if each.name not in tensors], plan.outputs, strict=True):
-        tensors[buffer.name] = _blank(device, buffer, role.shape, role.layout if buffer.is_texture else role.dtype)
+        tensors[buffer.name] = _blank(
+            device, buffer, role.shape, role.spec.form.format if buffer.is_texture else role.dtype
+        )
     return Job(candidates, kernel, threads, tensors | scalars, files | saved)
 
 
@@ -190,30 +192,33 @@ def _sized_output(
     device: Device, kernel: Kernel, buffer: Buffer, shapes: dict[str, str], inputs: dict[str, Any]
 ) -> Any:
     """An output that `--shape` describes, or a texture of an input's size. None if its attributes must size it."""
-    default = buffer.texture.format if buffer.texture else output_dtype(kernel, buffer)
+    use = buffer.texture if buffer.is_texture else None
+    default = use.format if use else output_dtype(kernel, buffer)
     if buffer.name in shapes:
         counts, _, named = shapes[buffer.name].partition(":")
-        whole = default if buffer.texture or buffer.shape is not None else np.dtype(default).base
+        whole = default if use or buffer.shape is not None else np.dtype(default).base
         return _blank(device, buffer, run_values.sizes(f"the shape of {buffer.name}", counts), named or whole)
-    if buffer.shape is not None or (buffer.count is not None and not buffer.texture):
+    if buffer.shape is not None or (buffer.count is not None and not use):
         return None
     for each in inputs.values():
-        if buffer.texture and isinstance(each, Texture) and len(each.spec.shape) == buffer.texture.dimensions + 1:
-            return device.empty_texture((*each.spec.shape[:-1], FORMATS[str(default)].channels), str(default))
+        if use and isinstance(each, Texture) and len(each.spec.shape) == use.dimensions + 1:
+            return _blank(device, buffer, (*each.spec.shape[:-1], FORMATS[use.format].channels), use.format)
     raise ArgumentError(
         f"{kernel.name}: {buffer.name} has no shape or buffer attribute to size it, so pass --shape {buffer.name}=SIZES"
     )
 
 
-def _blank(device: Device, buffer: Buffer, shape: tuple[int, ...], kind: Any) -> Any:
-    return device.empty_texture(shape, kind) if buffer.is_texture else device.zeros(shape, kind)
+def _blank(device: Device, buffer: Buffer, shape: tuple[int, ...], element: Any) -> Any:
+    if buffer.is_texture:
+        return device.empty_texture(shape, element, kind=buffer.texture.kind if buffer.texture else None)
+    return device.zeros(shape, element)
 
 
 def _check_destinations(kernel: Kernel, files: dict[str, str]) -> None:
     for name, text in files.items():
         path = Path(text)
         use = next(each.texture for each in kernel.buffers if each.name == name)
-        can_be_picture = use is not None and use.dimensions == 2
+        can_be_picture = use is not None and use.kind == "2d"
         is_known = run_values.is_array_file(text) or (can_be_picture and pictures.can_write(path))
         if path.is_dir() or not path.parent.is_dir() or not is_known:
             kind = "a picture or a .npy file" if can_be_picture else "a .npy file"

@@ -17,6 +17,7 @@ from hostrt.registry.layout import SMALL_FLOATS, STRUCT, Layout, scalar_bytes
 
 # VkDescriptorType.
 _SAMPLER_DESCRIPTOR, _DESCRIPTORS = 0, {COMBINED: 1, TEXTURE: 2, IMAGE: 3, STORAGE: 7}
+_TO_TEXELS = 2  # from an image's type to that of the texel buffer which is used alike
 WORDS_PER_LINE = 8
 _C_TYPES = {"f32": "float", "f64": "double", "f16": "uint16_t", "bool": "uint32_t"} | {
     f"{short}{bits}": f"{long}{bits}_t" for short, long in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)
@@ -123,7 +124,9 @@ def _declarations(kernel: Kernel, prefix: str, names: _Names) -> Iterator[str]:
 
 def _descriptor_types(kernel: Kernel) -> list[int]:
     types = {sampler.binding: _SAMPLER_DESCRIPTOR for sampler in kernel.samplers}
-    types |= {buffer.binding: _DESCRIPTORS[buffer.kind] for buffer in kernel.bound_buffers}
+    types |= {
+        buffer.binding: _DESCRIPTORS[buffer.kind] + _TO_TEXELS * bool(buffer.texels) for buffer in kernel.bound_buffers
+    }
     return [types.get(binding, _DESCRIPTORS[STORAGE]) for binding in range(kernel.bindings)]
 
 

@@ -122,9 +122,6 @@ def plan_of(
     tensors: list[Any] = []
     kinds: list[Any] = [function, *options, None]
     describe(values, kinds, numbers, tensors, _key_of)
-    for each in tensors:
-        if type(each) is Texture:
-            kinds.append(each.ndim)
     if found := (family := plans.family(tuple(kinds), PATIENCE)).find(numbers):
         plans.keep(key, traced := Traced(found[0], found[1], inputs))
         return traced
@@ -169,4 +166,4 @@ def _key_of(value: Any) -> Any:
 
 
 def _placed(like: Any, spec: TensorSpec, _: int | None) -> Any:
-    return Tensor(None, None, spec) if type(like) is Tensor else Texture(None, None, spec, like.ndim == len(spec.shape))
+    return type(like)(None, None, spec)

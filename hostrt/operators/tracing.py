@@ -70,7 +70,8 @@ class Traced:
                 return leaf
             is_input = leaf.role < len(tensors)
             if leaf.kind is Texture:
-                return tensors[leaf.role] if is_input else Texture(device, storages[leaf.role], leaf.spec)
+                is_same = is_input and tensors[leaf.role].spec == leaf.spec
+                return tensors[leaf.role] if is_same else Texture(device, storages[leaf.role], leaf.spec)
             spec, offset, start = leaf.spec, leaf.offset, tensors[leaf.role].offset if is_input else None
             if start is not None and spec.walk:
                 spec = spec._replace(walk=(start + spec.walk[0], *spec.walk[1:]))
@@ -197,8 +198,7 @@ def trace(
 
     def replaced(leaf: Any) -> Any:
         if (kind := type(leaf)) is Tensor or kind is Texture:
-            place = stand_in, Role(next(roles), leaf.spec), leaf.spec
-            return Tensor(*place) if kind is Tensor else Texture(*place, leaf.ndim == len(leaf.spec.shape))
+            return kind(stand_in, Role(next(roles), leaf.spec), leaf.spec)
         return leaf
 
     def described(leaf: Any) -> Any:

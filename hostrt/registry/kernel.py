@@ -38,17 +38,25 @@ DTYPES = _Dtypes()
 
 # The kinds of Buffer. A kernel samples or loads a TEXTURE, and may write an IMAGE. COMBINED has a sampler of its own.
 STORAGE, POINTER, TEXTURE, IMAGE, COMBINED = "storage", "pointer", "texture", "image", "combined"
+# The kind of a TextureUse that takes a Tensor.
+TEXEL_BUFFER = "buffer"
 
 
 @dataclass(frozen=True)
 class TextureUse:
     """What a kernel asks of a texture."""
 
-    dimensions: int
-    seen_as: str  # f32, u32 or i32
+    dimensions: int  # with the axis of layers or faces
+    seen_as: str  # as a Format's
     format: str  # for one that hostrt makes
     samplers: tuple[str, ...] = ()  # those that it is sampled with
     atomic: bool = False
+    kind: str = ""
+    channels: int = 0  # that it declares, if it does
+    derives_level: bool = False  # from its neighbours' coordinates, as `Sample` does
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", self.kind or f"{self.dimensions}d")
 
 
 @dataclass(frozen=True)
@@ -76,7 +84,12 @@ class Buffer:
 
     @property
     def is_texture(self) -> bool:
-        return self.kind in (TEXTURE, IMAGE, COMBINED)
+        return self.kind in (TEXTURE, IMAGE, COMBINED) and self.texels is None
+
+    @property
+    def texels(self) -> TextureUse | None:
+        """Its use, if it is a texel buffer."""
+        return self.texture if self.texture and self.texture.kind == TEXEL_BUFFER else None
 
     def __hash__(self) -> int:
         return hash(self.name)

@@ -21,7 +21,7 @@ from hostrt.runtime.debug.checked import STRICT, Checker, Mode, checked_mode
 from hostrt.runtime.debug.profile import Profile, Profiler
 from hostrt.runtime.dispatcher import Dispatcher
 from hostrt.runtime.dlpack import is_cuda_tensor
-from hostrt.runtime.graph import Capture, Graph, is_capturing
+from hostrt.runtime.graph import Capture, Graph
 from hostrt.runtime.guard import refuse_if_forked
 from hostrt.runtime.plan_cache import PlanCache
 from hostrt.runtime.queue import Queue
@@ -143,24 +143,19 @@ class Device(Dispatcher):
         self.queue.upload(tensor.storage, stored)
         return tensor
 
-    def texture(self, array: Any, format: str | None = None) -> Texture:
-        """Upload a picture of shape (H, W) or (H, W, C), or a volume of shape (D, H, W, C).
+    def texture(
+        self, array: Any, format: str | None = None, *, kind: str | None = None, levels: int | str = 1
+    ) -> Texture:
+        """Upload an array of shape (W,), (H, W), (H, W, C) or (D, H, W, C), or one with the axes of a `kind`.
 
         `format` is a name such as "rgba8", "r32f" or "rgba16f". It defaults to what holds the array's dtype.
+        `kind` is "1d", "2d", "3d", or with layers or faces on the first axis "1d_array", "2d_array", "cube" or
+        "cube_array". `levels` is a number or "all", and the smaller ones are made on the device.
         """
         array = as_array(array, "texture: data")
-        spec = texture.spec_of_array(array, format, self.info)
-        made = Texture(self, self.queue.allocate(spec), spec, array.ndim > 2)
-        self.queue.upload_image(
-            made.storage, spec, texture.texels(array if array.ndim > 2 else array[..., None], spec.layout)
-        )
+        spec = texture.spec_of_array(array, format, kind, levels, self.info)
+        (made := Texture(self, self.queue.allocate(spec), spec)).upload(array)
         return made
-
-    def empty_texture(self, shape: Any, format: str) -> Texture:
-        """A texture of zeros. A graph that captures this call zeroes it again on each replay."""
-        spec, has_channel_axis = texture.spec_of_shape(shape, format, self.info)
-        made = Texture(self, self.queue.allocate(spec), spec, has_channel_axis)
-        return self.clear(made) if is_capturing(self) else made
 
     def sampler(self, filter: str = "linear", address: str = "clamp") -> Sampler:
         """`filter` is "linear" or "nearest". `address` is "clamp", "repeat", "mirror", or "border" for zeros."""

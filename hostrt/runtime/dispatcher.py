@@ -13,12 +13,13 @@ from hostrt.registry import Buffer, Kernel
 from hostrt.runtime.binding.arrays import download_arrays, upload_arrays
 from hostrt.runtime.binding.dispatch import Dispatch, NotPackedError
 from hostrt.runtime.binding.names import flattened
+from hostrt.runtime.graph import is_capturing
 from hostrt.runtime.guard import Untraceable, traces
 from hostrt.runtime.plan import Builder, Plan, Role, runtime_kernel
 from hostrt.runtime.plan_cache import PlanCache
 from hostrt.runtime.spec import CONTIGUOUS, Shaped, TensorSpec, make_spec
 from hostrt.runtime.tensor import Tensor
-from hostrt.runtime.texture import Texture
+from hostrt.runtime.texture import Texture, spec_of_shape
 from hostrt.runtime.views import on_views, overlap, share_elements
 from hostrt.symbols import Symbol
 
@@ -40,6 +41,12 @@ class Dispatcher:
     def zeros(self, shape: Any, dtype: DTypeLike = "float32", *, layout: str = CONTIGUOUS) -> Tensor:
         """A tensor of zeros. A graph that captures this call zeroes it again on each replay."""
         return self.clear(self.allocate(make_spec(shape, dtype, layout)))
+
+    def empty_texture(self, shape: Any, format: str, *, kind: str | None = None, levels: int | str = 1) -> Texture:
+        """A texture of zeros. A graph that captures this call zeroes it again on each replay."""
+        device, spec = self._acting(), spec_of_shape(shape, format, kind, levels, self.info)
+        made = Texture(device, device.queue.allocate(spec), spec)
+        return device.clear(made) if get_ident() in traces or is_capturing(device) else made
 
     def dispatch(self, kernel: str | Kernel, threads: Any = None, /, **arguments: Any) -> None:
         """Queue a kernel, given by name or as a record, with its buffers and scalars by name.
@@ -74,7 +81,7 @@ class Dispatcher:
             download_arrays(
                 dispatch.kernel.name,
                 [
-                    (name, arguments[name], arrays[name], not (each.reads or each.texture))
+                    (name, arguments[name], arrays[name], not (each.reads or each.is_texture))
                     for name, each in written.items()
                 ],
             )

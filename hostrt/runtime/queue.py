@@ -17,15 +17,14 @@ from hostrt.runtime.debug.safeguard import Safeguard
 from hostrt.runtime.guard import BackendGuard
 from hostrt.runtime.plan import Plan
 from hostrt.runtime.plan_cache import word_copy
-from hostrt.runtime.spec import CONTIGUOUS, TensorSpec
+from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, TensorSpec
 from hostrt.runtime.storage import Storage, reserved_bytes, storage_bytes
-from hostrt.texture_formats import FORMATS
 
 READING, WAITING = "reading a tensor on the host", "wait"
 MAX_RECORDINGS = 32
 # Plans share small scratch, which spares each run the trip through the pool.
 KEPT_SCRATCH_BYTES, MAX_KEPT_SCRATCH = 2**20, 256
-_SPECIAL_LAYOUTS = frozenset({*FORMATS, REPORT.layout})
+_PLAIN_LAYOUTS = frozenset({CONTIGUOUS, CHANNELS_LAST})  # and not those of a texture or of the report
 
 
 @dataclass
@@ -103,12 +102,14 @@ class Queue:
     def upload_image(self, image: Storage, spec: TensorSpec, data: Bytes) -> None:
         staging = self._staging(spec)
         self.upload(staging, data)
-        self.guard.call(partial(self._backend.copy_image, image.buffer, staging.buffer, to_image=True))
+        self.guard.call(partial(self._backend.copy_image, image.buffer, spec.form.first, staging.buffer, to_image=True))
 
     def download_image(self, image: Storage, spec: TensorSpec, out: Bytes) -> None:
         self.announce(READING)
         staging = self._staging(spec)
-        self.guard.call(partial(self._backend.copy_image, image.buffer, staging.buffer, to_image=False))
+        self.guard.call(
+            partial(self._backend.copy_image, image.buffer, spec.form.first, staging.buffer, to_image=False)
+        )
         self.download(staging, out)
 
     def fill_blocks(self, steps: Iterable[Extras], buffers: Sequence[Buffer]) -> None:
@@ -150,7 +151,7 @@ class Queue:
     def _run(self, plan: Plan, storages: list[Storage]) -> None:
         buffers = []
         for nbytes, spec, is_native, is_scratch in plan.allocations:
-            if is_native or self._observers or spec.layout in _SPECIAL_LAYOUTS:
+            if is_native or self._observers or spec.layout not in _PLAIN_LAYOUTS:
                 storages.append(self._allocate(nbytes, spec, is_native))
             elif is_scratch and nbytes <= KEPT_SCRATCH_BYTES:
                 storages.append(self._scratch.get(key := (len(storages), nbytes)) or self._new_scratch(key, spec))
@@ -213,7 +214,7 @@ class Queue:
             self.unread[self.report] = None
             return self.report.storage
         if spec.is_texture:
-            return Storage(backend.allocate_image(spec.layout, spec.shape[:-1]), backend.release_image)
+            return Storage(backend.allocate_image(spec.form, spec.shape[:-1]), backend.release_image)
         if is_native:
             return Storage(backend.allocate_native(nbytes), backend.release_native)
         return Storage(backend.allocate(nbytes), backend.release)
@@ -237,6 +238,6 @@ class Queue:
                     f"of its {size_text(self.info.memory_bytes)}; {error}"
                 ) from None
         for observer in self._observers:
-            if spec.layout not in _SPECIAL_LAYOUTS:
+            if spec.layout in _PLAIN_LAYOUTS:
                 observer.allocated(backend, storage.buffer, nbytes)
         return storage

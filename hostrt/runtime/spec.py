@@ -18,11 +18,12 @@ from hostrt.registry.kernel import DTYPES, ELEMENT_TYPES, SHORT_TYPES
 from hostrt.registry.layout import SMALL_FLOATS
 from hostrt.runtime.dlpack import from_dlpack
 from hostrt.symbols import index
-from hostrt.texture_formats import FORMATS
+from hostrt.texture_formats import FORMATS, KINDS, Form, form_of, kind_text
 
 CONTIGUOUS, CHANNELS_LAST, STRIDED = "contiguous", "channels_last", "strided"
 _LAYOUTS = {CONTIGUOUS: CONTIGUOUS, "nchw": CONTIGUOUS, CHANNELS_LAST: CHANNELS_LAST}
 MAX_AXES = 32
+_CUBES = "SampledCubeArray"
 # The fields of the structs that stand for a column-major matrix, and for a number with padding.
 _COLUMNS, _PADDED = ("columns",), ("value",)
 
@@ -50,7 +51,7 @@ class TensorSpec(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    layout: str  # the name of its strides; of a texture, its format
+    layout: str  # the name of its strides; of a texture, its Form
     size: int
     nbytes: int
     # Whether it is channels-last only by its strides, and not on request. A kernel that names no layout gets a copy.
@@ -60,7 +61,11 @@ class TensorSpec(NamedTuple):
 
     @property
     def is_texture(self) -> bool:
-        return self.layout in FORMATS
+        return " " in self.layout
+
+    @property
+    def form(self) -> Form:
+        return form_of(self.layout)
 
 
 class Shaped:
@@ -186,17 +191,34 @@ def dense_strides(shape: Sequence[int], itemsize: int, layout: str = CONTIGUOUS)
     return tuple(strides)
 
 
-def texture_spec(shape: tuple[int, ...], format: str, info: DeviceInfo) -> TensorSpec:
-    """`shape` ends in the format's channels."""
-    sizes = shape[:-1]
-    if len(sizes) not in (2, 3):
-        raise ArgumentError(f"texture: it must have two or three axes, got {sizes}")
-    limit = info.max_texture_sizes[len(sizes) - 2]
-    if not 1 <= min(sizes) <= max(sizes) <= limit:
-        raise ArgumentError(f"texture: each side of a {len(sizes)}D texture must be from 1 to {limit:,}, got {sizes}")
-    if format not in info.sampled_formats:
-        raise DeviceError(f"texture: {info.name} has no {format} textures")
-    return make_spec(shape, FORMATS[format].dtype)._replace(layout=format)
+def texture_spec(sizes: tuple[int, ...], form: Form, info: DeviceInfo) -> TensorSpec:
+    """`sizes` leave out the channels."""
+    axes, format, sides = KINDS[form.kind], FORMATS[form.format], sizes[form.is_layered :]
+    is_cube = len(sizes) == 3 and sizes[1] == sizes[2] and not sizes[0] % 6 and (sizes[0] == 6 or axes[0] != "6")
+    if len(sizes) != len(axes) or (form.is_cube and not is_cube):
+        raise ArgumentError(
+            f"texture: a {kind_text(form.kind)} texture must have sizes ({', '.join(axes)}), got {sizes}"
+        )
+    limit = info.max_texture_sizes[3 if form.is_cube else (2, 0, 1)[len(sides) - 1]]
+    if not 1 <= min(sides) <= max(sides) <= limit:
+        raise ArgumentError(
+            f"texture: each side of a {kind_text(form.kind)} texture must be from 1 to {limit:,}, got {sizes}"
+        )
+    if form.is_layered and not 1 <= sizes[0] <= info.max_texture_layers:
+        raise ArgumentError(f"texture: it must have from 1 to {info.max_texture_layers:,} layers, got {sizes}")
+    is_offered = form.format in info.sampled_formats or form.format in info.writable_formats
+    if not is_offered or (form.kind == "cube_array" and _CUBES not in info.capabilities):
+        raise DeviceError(f"texture: {info.name} has no {kind_text(form.kind)} textures of {form.format}")
+    form = form._replace(has_channel_axis=form.has_channel_axis or format.channels > 1)
+    return make_spec((*sizes, format.channels), format.dtype)._replace(layout=form.layout)
+
+
+def level_spec(spec: TensorSpec, number: int) -> TensorSpec:
+    """Of one level of a texture."""
+    form, (*sizes, channels) = spec.form, spec.shape
+    sizes[form.is_layered :] = (max(side >> number, 1) for side in sizes[form.is_layered :])
+    layout = form._replace(levels=1, first=form.first + number).layout
+    return make_spec((*sizes, channels), spec.dtype)._replace(layout=layout)
 
 
 def as_shape(shape: Any, what: str) -> tuple[int, ...]:

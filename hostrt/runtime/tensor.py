@@ -32,6 +32,8 @@ from hostrt.runtime.spec import (
 )
 from hostrt.runtime.storage import Storage
 from hostrt.runtime.strides import walk_of
+from hostrt.runtime.texture import Texture
+from hostrt.runtime.texture_copies import copy_texels
 
 
 class Tensor(Readable):
@@ -91,12 +93,15 @@ class Tensor(Readable):
     def copy_from(self, data: Any) -> None:
         """Overwrite the tensor with data of its shape and dtype, in order with other work.
 
-        A Tensor of the same Device is copied on the device. Anything else crosses the host.
+        A Tensor or a Texture of the same Device is copied on the device. Anything else crosses the host.
         """
         layout = CONTIGUOUS if self.spec.walk else self.layout
         if is_cuda_tensor(data):
             self.device.queue.announce("copy_from of a CUDA tensor")
             data = self.device.tensor(data, layout=layout)
+        if isinstance(data, Texture) and data.device is self.device:
+            self._copy_texels(data)
+            return
         is_on_device = isinstance(data, Tensor) and data.device is self.device
         if not is_on_device:
             self.device.queue.announce("copy_from" + " of another Device" * isinstance(data, Tensor))
@@ -191,6 +196,14 @@ class Tensor(Readable):
     def window(self) -> "Tensor":
         """The words of its storage, for a kernel that walks its strides."""
         return Tensor(self.device, self.storage, self.window_spec)
+
+    def _copy_texels(self, texture: Texture) -> None:
+        if self.shape not in (texture.shape, texture.spec.shape) or self.dtype != texture.dtype:
+            got = f"{texture.dtype} of shape {texture.shape}"
+            raise ArgumentError(f"copy_from: data must be {self.dtype} of shape {self.shape}, got {got}")
+        copy_texels(texture, packed := self if self.layout == CONTIGUOUS else self.device.empty(self.shape, self.dtype))
+        if packed is not self:
+            self.copy_elements(packed)
 
     def _new(self, spec: TensorSpec) -> "Tensor":
         return Tensor(self.device, self.device.queue.allocate(spec), spec)

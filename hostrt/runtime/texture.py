@@ -1,15 +1,27 @@
-"""A picture or a volume in device memory."""
+"""Texels in device memory, which kernels can sample."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hostrt.backends.protocol import DeviceInfo, Sampler
-from hostrt.errors import ArgumentError, suggest
+from hostrt.errors import ArgumentError, IndexOutOfRangeError, suggest
 from hostrt.registry.kernel import DTYPES
-from hostrt.runtime.spec import Readable, TensorSpec, as_array, as_shape, fits, is_float, short_name, texture_spec
-from hostrt.texture_formats import FORMATS, default_format
+from hostrt.runtime.spec import (
+    Readable,
+    TensorSpec,
+    as_array,
+    as_shape,
+    fits,
+    is_float,
+    level_spec,
+    short_name,
+    texture_spec,
+)
+from hostrt.runtime.texture_copies import copy_texels, make_levels
+from hostrt.texture_formats import FORMATS, KINDS, Form, default_format
 
 FILTERS, ADDRESS_MODES = ("linear", "nearest"), ("clamp", "repeat", "mirror", "border")
 
@@ -17,42 +29,80 @@ FILTERS, ADDRESS_MODES = ("linear", "nearest"), ("clamp", "repeat", "mirror", "b
 class Texture(Readable):
     """Made by `Device.texture` and `empty_texture`. Its spec always ends in an axis of channels."""
 
-    __slots__ = ("__weakref__", "_has_channel_axis", "device", "storage")
+    __slots__ = ("__weakref__", "device", "storage")
     offset: int | None = None
 
-    def __init__(self, device: Any, storage: Any, spec: TensorSpec, has_channel_axis: bool = False) -> None:
+    def __init__(self, device: Any, storage: Any, spec: TensorSpec) -> None:
         self.device, self.storage, self.spec = device, storage, spec
-        self._has_channel_axis = has_channel_axis or spec.shape[-1] > 1
 
     @property
     def format(self) -> str:
-        return self.spec.layout
+        return self.spec.form.format
+
+    @property
+    def kind(self) -> str:
+        return self.spec.form.kind
+
+    @property
+    def levels(self) -> int:
+        return self.spec.form.levels
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.spec.shape if self._has_channel_axis else self.spec.shape[:-1]
+        """That of its first level."""
+        return self.spec.shape if self.spec.form.has_channel_axis else self.spec.shape[:-1]
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
+    def level(self, number: int) -> "Texture":
+        """A view of one of its levels, to read, write or bind alone."""
+        if not _is_integer(number):
+            raise ArgumentError(f"level: the number must be an integer, got {number!r}")
+        if not -self.levels <= number < self.levels:
+            raise IndexOutOfRangeError(f"level: {number} is out of range for a texture with levels={self.levels}")
+        return Texture(self.device, self.storage, level_spec(self.spec, int(number) % self.levels))
+
+    def make_levels(self) -> None:
+        """Make its smaller levels anew from the first, as after a kernel has written that."""
+        if self.levels > 1:
+            make_levels(self)
+
     def numpy(self) -> NDArray[Any]:
-        """A new array with its texels as they are stored, once the work that writes them is done."""
+        """A new array with the texels of its first level as they are stored, once the work that writes them is done."""
         array = np.empty(self.shape, self.dtype)
         self.device.queue.download_image(self.storage, self.spec, array.reshape(-1).view(np.uint8))
         return array
 
     def copy_from(self, data: Any) -> None:
-        """Overwrite it with host data of its size, converted as by `Device.texture`, in order with other work."""
-        self.device.queue.announce("copy_from")
-        array = as_array(data, "copy_from: data")
-        array = array[..., None] if array.ndim < len(self.spec.shape) else array
-        if array.shape[:-1] != self.spec.shape[:-1]:
-            raise ArgumentError(f"copy_from: data must have shape {self.shape}, got {np.shape(data)}")
-        self.device.queue.upload_image(self.storage, self.spec, texels(array, self.format))
+        """Overwrite it with data of its size, in order with other work. Levels that the data lacks are made anew.
+
+        A Texture or a Tensor of the same Device, dtype and channels is copied on the device. Anything else
+        crosses the host, and is converted as by `Device.texture`.
+        """
+        is_near = isinstance(data, Readable) and getattr(data, "device", None) is self.device
+        if not is_near:
+            self.device.queue.announce("copy_from")
+            data = as_array(data, "copy_from: data")
+        sizes, whole = self.spec.shape[:-1], data.shape if data.ndim == len(self.spec.shape) else (*data.shape, 1)
+        if whole[:-1] != sizes:
+            raise ArgumentError(f"copy_from: data must have shape {self.shape}, got {data.shape}")
+        if is_near and (data.dtype, whole) == (self.dtype, self.spec.shape):
+            copy_texels(data if data.spec.is_texture else data.packed(), self)
+            return
+        self.device.queue.announce("copy_from" + " of another dtype or number of channels" * is_near)
+        self.upload(as_array(data))
+
+    def upload(self, array: NDArray[Any]) -> None:
+        """For an array of its sizes."""
+        stored = texels(array.reshape(*self.spec.shape[:-1], -1), self.format)
+        self.device.queue.upload_image(self.storage, self.spec, stored)
+        self.make_levels()
 
     def __repr__(self) -> str:
-        return f"<Texture {self.format}{list(self.shape)} on {self.device.name}>"
+        kind = f" {self.kind}" * self.spec.form.is_layered + f" with {self.levels} levels" * (self.levels > 1)
+        return f"<Texture {self.format}{list(self.shape)}{kind} on {self.device.name}>"
 
 
 def make_sampler(filter: str, address: str) -> Sampler:
@@ -62,30 +112,33 @@ def make_sampler(filter: str, address: str) -> Sampler:
     return Sampler(filter, address)
 
 
-def spec_of_array(array: NDArray[Any], format: str | None, info: DeviceInfo) -> TensorSpec:
-    """For (H, W), (H, W, C) or (D, H, W, C)."""
-    *sizes, channels = array.shape if array.ndim > 2 else (*array.shape, 1)
-    if len(sizes) not in (2, 3) or not 1 <= channels <= 4:
-        raise ArgumentError(
-            f"texture: data must have shape (H, W), (H, W, C) or (D, H, W, C), with 1 to 4 channels, got {array.shape}"
-        )
+def spec_of_array(
+    array: NDArray[Any], format: str | None, kind: str | None, levels: Any, info: DeviceInfo
+) -> TensorSpec:
+    """With no `kind`, three axes are a picture's."""
+    rank = _rank(kind) if kind is not None else 3 if array.ndim > 3 else 2 if array.ndim > 1 else 1
+    sizes, (channels, *rest) = array.shape[:rank], array.shape[rank:] or [1]
+    if len(sizes) < rank or rest or not 1 <= channels <= 4:
+        shapes = "(W,), (H, W), (H, W, C) or (D, H, W, C)" if kind is None else f"({', '.join(KINDS[kind])}[, C])"
+        remedy = "; for a volume or layers of one channel, give the kind" * (kind is None and array.ndim == 3)
+        raise ArgumentError(f"texture: data must have shape {shapes}, with 1 to 4 channels, got {array.shape}{remedy}")
     if format is None:
         dtype = short_name(array.dtype)
-        format = default_format({"f64": "f32", "bf16": "f32", "i64": "i32"}.get(dtype, dtype), channels)
+        format = default_format({"f64": "f32", "bf16": "f32", "i64": "i32", "u64": "u32"}.get(dtype, dtype), channels)
         if format is None:
             raise ArgumentError(f"texture: no format holds {array.dtype}; cast it, or name a format such as 'r32f'")
-    return texture_spec((*sizes, _channels(format)), format, info)
+    return _spec(sizes, format, kind, levels, array.ndim > rank, info)
 
 
-def spec_of_shape(shape: Any, format: str, info: DeviceInfo) -> tuple[TensorSpec, bool]:
-    """Also gives whether the shape has an axis of channels. Three axes are a volume's unless the last could be that."""
+def spec_of_shape(shape: Any, format: str, kind: str | None, levels: Any, info: DeviceInfo) -> TensorSpec:
+    """With no `kind`, three axes are a volume's unless the last could be the channels."""
     sizes, channels = as_shape(shape, "texture"), _channels(format)
-    has_channel_axis = len(sizes) > 2 and (sizes[-1] == channels or (sizes[-1], channels) == (3, 4))
-    if len(sizes) - has_channel_axis not in (2, 3):
-        raise ArgumentError(
-            f"texture: shape must be (H, W) or (D, H, W), then {channels} for {format} if at all, got {sizes}"
-        )
-    return texture_spec((*sizes[: len(sizes) - has_channel_axis], channels), format, info), has_channel_axis
+    could_have_channels = len(sizes) > (2 if kind is None else _rank(kind))
+    has_channel_axis = could_have_channels and (sizes[-1] == channels or (sizes[-1], channels) == (3, 4))
+    if (rank := len(sizes) - has_channel_axis) not in ((1, 2, 3) if kind is None else (_rank(kind),)):
+        shapes = "(W,), (H, W) or (D, H, W)" if kind is None else f"({', '.join(KINDS[kind])})"
+        raise ArgumentError(f"texture: shape must be {shapes}, then {channels} for {format} if at all, got {sizes}")
+    return _spec(sizes[:rank], format, kind, levels, has_channel_axis, info)
 
 
 def texels(array: NDArray[Any], format: str) -> NDArray[np.uint8]:
@@ -105,6 +158,30 @@ def texels(array: NDArray[Any], format: str) -> NDArray[np.uint8]:
     if not fits(array, dtype):
         raise ArgumentError(f"texture: {format} holds {dtype}, which the {array.dtype} values of the data do not fit")
     return result.reshape(-1).view(np.uint8)
+
+
+def _spec(
+    sizes: tuple[int, ...], format: str, kind: str | None, levels: Any, has_channel_axis: bool, info: DeviceInfo
+) -> TensorSpec:
+    _channels(format)
+    form = Form(format, kind or f"{len(sizes)}d", has_channel_axis=has_channel_axis)
+    spec = texture_spec(sizes, form, info)
+    if type(levels) is int and levels == 1:  # so that an operator's sizes stay free
+        return spec
+    most = int(max(sizes[form.is_layered :])).bit_length()
+    if not (levels == "all" if isinstance(levels, str) else _is_integer(levels) and 1 <= levels <= most):
+        raise ArgumentError(f"texture: levels must be 'all', or from 1 to {most} for sizes {sizes}, got {levels!r}")
+    return texture_spec(sizes, form._replace(levels=most if levels == "all" else int(levels)), info)
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def _rank(kind: Any) -> int:
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise ArgumentError(f"texture: kind must be one of {', '.join(map(repr, KINDS))}, got {kind!r}")
+    return len(KINDS[kind])
 
 
 def _channels(format: Any) -> int:

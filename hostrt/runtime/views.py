@@ -25,6 +25,9 @@ def overlap(first: Placed, second: Placed) -> bool:
     """Whether they may have a byte in common. A strided view counts as all of its storage."""
     if first.storage is not second.storage or first.spec.walk or second.spec.walk:
         return first.storage is second.storage
+    if first.spec.is_texture:
+        forms = first.spec.form, second.spec.form
+        return max(each.first for each in forms) < min(each.first + each.levels for each in forms)
     return max(first.offset or 0, second.offset or 0) < min(
         (each.offset or 0) + each.spec.nbytes for each in (first, second)
     )

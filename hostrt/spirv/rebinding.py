@@ -56,7 +56,7 @@ def without_push_constants(module: Module, binding: int) -> None:
 def set_image_formats(module: Module, formats: Mapping[int, str]) -> None:
     """Give the storage image at each binding a format. Not all devices can read or write one that has none."""
     for variable in module.variables(Storage.UNIFORM_CONSTANT):
-        if (name := formats.get(module.decorations(variable)[Decoration.BINDING][0])) is None:
+        if (name := formats.get(module.decorations(variable).get(Decoration.BINDING, [-1])[0])) is None:
             continue
         _, *operands = module.pointee(variable).words
         image = module.intern(Op.TYPE_IMAGE, *operands[:6], SPIRV_FORMATS.index(name))
@@ -66,7 +66,3 @@ def set_image_formats(module: Module, formats: Mapping[int, str]) -> None:
         for each in module.code:
             if each.op in (*DERIVED_POINTERS, Op.LOAD) and each.words[2] in types:
                 each.words[0] = types[each.words[1]] = image if each.op == Op.LOAD else types[each.words[2]]
-    module.change_capabilities(
-        added=["StorageImageExtendedFormats"],
-        removed=["StorageImageReadWithoutFormat", "StorageImageWriteWithoutFormat"],
-    )

@@ -173,7 +173,7 @@ def _inferred(kernel: Kernel, own: Mapping[str, Any]) -> dict[str, Any]:
     """The sizes that `shape` attributes give, for the reference. Refuses a missing argument before that is called."""
     arrays = {each: as_array(own[each.name]) for each in kernel.buffers if each.name in own and each.shape is not None}
     specs = {
-        each: make_spec(array.shape + (1,) * (each.is_texture and array.ndim == 2), dtype_for(kernel, each, array))
+        each: make_spec(array.shape + (1,) * _lacks_channels(each, array), dtype_for(kernel, each, array))
         for each, array in arrays.items()
     }
     sizes = inferred_sizes(kernel, specs)
@@ -181,6 +181,10 @@ def _inferred(kernel: Kernel, own: Mapping[str, Any]) -> dict[str, Any]:
     shaped = (kernel.arguments[name].name for each in outputs for name, _ in parse(each.shape or "").names)
     check_missing(kernel, [*own, *sizes, *shaped, *(each.name for each in outputs)])
     return sizes
+
+
+def _lacks_channels(buffer: Buffer, array: NDArray[Any]) -> bool:
+    return buffer.is_texture and array.ndim == (buffer.texture.dimensions if buffer.texture else 2)
 
 
 def _converted(kernel: Kernel, arguments: Mapping[str, Any]) -> dict[str, Any]:

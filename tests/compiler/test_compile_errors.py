@@ -60,13 +60,11 @@ FAULTS = {
     "buffer_count": (source(field='[buffer("f32", "rows")] uint x_index;'), FIELD, "bad buffer expression 'rows'"),
     "buffer_type": (source(field='[buffer("float", "1")] uint x_index;'), FIELD, "unknown element type 'float'"),
     "namesakes": (source(field="uint first;"), FIELD, "two arguments are both passed as 'first'"),
-    "cube": (
-        reading("TextureCube<float> sky; SamplerState how;", "sky.SampleLevel(how, 1, 0)"),
+    "samples": (
+        reading("Texture2DMS<uint> photo;", "photo.Load(id.xy, 0)"),
         DECLARATION,
-        "cannot bind 'sky': it is a cube texture",
+        "it is a multisampled texture",
     ),
-    "layers": (reading("Texture2DArray<uint> photo;", "photo[id]"), DECLARATION, "'photo': it is an array texture"),
-    "texels": (reading("Buffer<uint> table;", "table[0]"), DECLARATION, "cannot bind 'table': it is a texel buffer"),
     "blocks": (reading("ConstantBuffer<Push> more[2];", "more[1].count"), DECLARATION, "an array of constant buffers"),
     "links": (
         reading("struct Link { uint* next; }; StructuredBuffer<Link> links;", "*links[0].next"),

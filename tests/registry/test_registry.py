@@ -183,7 +183,9 @@ def test_later_format_versions_load_and_run(backend, capsys, folder):
 def test_what_is_written_changes_only_with_the_version(tmp_path):
     store.write(tmp_path, store.read(VERSION_3))
     written, stored = (json.loads((each / "registry.json").read_text()) for each in (tmp_path, VERSION_3))
-    assert written == stored or written["version"] > 3
+    for buffer in stored["kernels"][0]["buffers"]:  # the sample lacks these keys, so they have their defaults
+        (buffer["texture"] or {}).update(kind="2d", channels=0, derives_level=False)
+    assert written | {"checksum": ""} == stored | {"checksum": ""} or written["version"] > 3
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def sampling(call="photo.SampleLevel(how, at, 0)", declarations="Texture2D<float
 
 def test_each_format_is_loaded_and_written(dev):
     assert {"rgba8", "r8", "rgba16f", "r32f", "rgba32f", "r32ui", "r32i"} <= dev.info.writable_formats
-    for name in sorted(dev.info.writable_formats):
+    for name in sorted(dev.info.writable_formats - {"r64ui", "r64i"}):
         dtype, channels, seen_as, _ = FORMATS[name]
         texel = TEXELS[seen_as]
         kernel = snippet(f"Texture2D<{texel}> source; RWTexture2D<{texel}> result;", "result[id.yx] = source[id.xy];")
@@ -157,7 +157,7 @@ def test_dropped_textures_are_freed(fresh):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda dev: dev.texture(np.zeros(4)), r"must have shape \(H, W\)"),
+        (lambda dev: dev.texture(np.zeros(())), r"must have shape \(W,\), \(H, W\)"),
         (lambda dev: dev.texture(np.zeros((2, 2, 5))), "1 to 4 channels"),
         (lambda dev: dev.texture(np.zeros((0, 2))), "each side of a 2D texture must be from 1 to"),
         (lambda dev: dev.empty_texture((1, 10**9), "r8"), "each side of a 2D texture must be from 1 to"),

@@ -10,7 +10,7 @@ from hostrt.backends.cuda.driver import card_uuids
 from hostrt.backends.protocol import Segment, Timings
 from hostrt.backends.vulkan.api import lib
 from hostrt.backends.vulkan.cuda_link import CudaLink
-from hostrt.backends.vulkan.hazards import COMPUTE
+from hostrt.backends.vulkan.hazards import COMPUTE, TRANSFER
 from hostrt.backends.vulkan.images import Image
 from hostrt.backends.vulkan.memory import Buffer, Heap
 from hostrt.backends.vulkan.pool import BufferPool
@@ -19,6 +19,7 @@ from hostrt.backends.vulkan.recording import Recording
 from hostrt.backends.vulkan.stream import Stream
 from hostrt.backends.vulkan.transfers import Transfers
 from hostrt.errors import OutOfMemoryError
+from hostrt.texture_formats import Form
 
 MAPPED_SLAB_BYTES = 2**20
 
@@ -47,7 +48,7 @@ class VulkanBackend:
         self.release_image: Callable[[Image], None] = self._dropped.append
         self.discard: Callable[[Recording], None] = self._dropped.append
         self.upload, self.download = self._transfers.upload, self._transfers.download
-        self.start_download, self.copy_image = self._transfers.start_download, Image.copy
+        self.start_download = self._transfers.start_download
         self.flush, self.recover = stream.submit, stream.recover
 
     @property
@@ -59,12 +60,17 @@ class VulkanBackend:
         batch = self._stream.open
         return math.inf if batch is None else batch.opened
 
-    def allocate_image(self, format_name: str, sizes: Sequence[int]) -> Image:
+    def allocate_image(self, form: Form, sizes: Sequence[int]) -> Image:
         try:
-            return self._new_image(format_name, sizes)
+            return self._new_image(form, sizes)
         except OutOfMemoryError:
             self._make_room()
-            return self._new_image(format_name, sizes)
+            return self._new_image(form, sizes)
+
+    def copy_image(self, image: Image, level: int, native: Buffer, *, to_image: bool) -> None:
+        ends = (native, image) if to_image else (image, native)
+        commands = self._stream.admit(Segment((), (0,), (1,), native.nbytes), ends, TRANSFER).recorder.handle
+        image.copy(commands, level, native, 0, to_image=to_image)
 
     def run(self, segments: Sequence[Segment], buffers: Sequence[Buffer], timings: Timings | None = None) -> None:
         stream = self._stream
@@ -141,14 +147,15 @@ class VulkanBackend:
             pool.heap.destroy()
         self._provider.destroy()
 
-    def _new_image(self, format_name: str, sizes: Sequence[int]) -> Image:
+    def _new_image(self, form: Form, sizes: Sequence[int]) -> Image:
         self._collect()
         self._stream.poll()
         if len(self._images) >= (most := self._provider.adapter.properties.limits.maxMemoryAllocationCount // 2):
             raise OutOfMemoryError(f"the driver's limit on allocations leaves room for {most:,} textures")
-        self._images.add(image := Image(self._provider, self._stream))
+        self._images.add(image := Image(self._provider.device, form, sizes))
         try:
-            image.allocate(format_name, sizes, self._reserved_bytes())
+            image.allocate(self._provider.adapter, self._reserved_bytes())
+            image.start(self._stream.admit(Segment((), (), (0,), image.nbytes), [image], TRANSFER).recorder.handle)
         except BaseException:
             self.release_image(image)
             raise

@@ -8,23 +8,29 @@ from typing import Any
 from hostrt.backends.protocol import ImageBinding, Ranges, Step
 from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
 from hostrt.backends.vulkan.memory import Buffer
+from hostrt.texture_formats import TEXEL_FORMATS
 
 SETS_PER_POOL, SETS_AT_ONCE = 1024, 32
 DESCRIPTORS_PER_SET = 8  # on average
 
 _BUFFER_INFOS, _DESCRIPTOR = ffi.typeof("VkDescriptorBufferInfo[]"), attrgetter("descriptor")
 _STORAGE = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
-# By whether a binding is sampled, whether it is writable, and whether it has a sampler.
+# By whether a binding is sampled, whether it is writable, whether it has a sampler, and whether it is a texel buffer.
 _IMAGE_TYPES = {
-    (False, False, True): vk.VK_DESCRIPTOR_TYPE_SAMPLER,
-    (True, False, True): vk.VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER,
-    (True, False, False): vk.VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE,
-    (False, True, False): vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE,
+    (False, False, True, False): vk.VK_DESCRIPTOR_TYPE_SAMPLER,
+    (True, False, True, False): vk.VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER,
+    (True, False, False, False): vk.VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE,
+    (False, True, False, False): vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE,
+    (True, False, False, True): vk.VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER,
+    (False, True, False, True): vk.VK_DESCRIPTOR_TYPE_STORAGE_TEXEL_BUFFER,
 }
 
 
 def descriptor_types(bindings: int, images: tuple[ImageBinding, ...]) -> list[int]:
-    types = {each.binding: _IMAGE_TYPES[each.is_sampled, each.is_writable, bool(each.sampler)] for each in images}
+    types = {
+        each.binding: _IMAGE_TYPES[each.is_sampled, each.is_writable, bool(each.sampler), bool(each.buffer_format)]
+        for each in images
+    }
     return [types.get(binding, _STORAGE) for binding in range(bindings)]
 
 
@@ -38,6 +44,7 @@ class Descriptors:
         self._types = [_STORAGE]  # that its pools have
         self._sets_left = self._descriptors_left = 0
         self._spare: dict[Handle, list[Handle]] = {}  # by layout
+        self._texel_views: list[Handle] = []  # that the sets of its pool use
         self._request = struct("VkDescriptorSetAllocateInfo")
         self._write = struct("VkWriteDescriptorSet", descriptorType=_STORAGE)
 
@@ -65,14 +72,12 @@ class Descriptors:
             self._types = [_STORAGE, *_IMAGE_TYPES.values()]
         descriptor_set = self._allocate(layout, program.bindings)
         ranges = {place: (offset, length) for place, offset, length in step.extras.ranges}
+        images = {each.binding: each for each in program.images}
         types = enumerate(descriptor_types(program.bindings, program.images))
         for place, (binding, kind) in enumerate(each for each in types if each[1] != vk.VK_DESCRIPTOR_TYPE_SAMPLER):
-            fields = {"dstSet": descriptor_set, "dstBinding": binding, "descriptorCount": 1, "descriptorType": kind}
-            write, descriptor = struct("VkWriteDescriptorSet", **fields), resources[place].descriptor
-            if place in ranges:
-                descriptor = (descriptor[0], descriptor[1] + ranges[place][0], ranges[place][1])
-            info = ffi.new("VkDescriptorBufferInfo*" if kind == _STORAGE else "VkDescriptorImageInfo*", descriptor)
-            setattr(write, "pBufferInfo" if kind == _STORAGE else "pImageInfo", info)
+            target = {"dstSet": descriptor_set, "dstBinding": binding, "descriptorCount": 1, "descriptorType": kind}
+            described = self._described(resources[place], ranges.get(place), images.get(binding))
+            write = struct("VkWriteDescriptorSet", **target, **described)
             lib.vkUpdateDescriptorSets(self._device, 1, write, 0, NULL)
         self.sets[key] = descriptor_set
         return descriptor_set
@@ -83,6 +88,21 @@ class Descriptors:
         pool, self._request.descriptorPool = self._request.descriptorPool, NULL
         if pool:
             self._retire(partial(lib.vkDestroyDescriptorPool, self._device, pool, NULL))
+        while self._texel_views:
+            self._retire(partial(lib.vkDestroyBufferView, self._device, self._texel_views.pop(), NULL))
+
+    def _described(self, resource: Any, part: tuple[int, int] | None, use: ImageBinding | None) -> dict[str, Any]:
+        """The field of a VkWriteDescriptorSet that binds it."""
+        if use and not use.buffer_format:
+            return {"pImageInfo": ffi.new("VkDescriptorImageInfo*", resource.descriptor(use.kind, *part or (0, 1)))}
+        handle, start, length = resource.descriptor
+        start, length = (start + part[0], part[1]) if part else (start, length)
+        if use is None:
+            return {"pBufferInfo": ffi.new("VkDescriptorBufferInfo*", (handle, start, length))}
+        number = getattr(vk, TEXEL_FORMATS[use.buffer_format].vulkan)
+        view = create("BufferView", self._device, buffer=handle, format=number, offset=start, range=length)
+        self._texel_views.append(view)
+        return {"pTexelBufferView": ffi.new("VkBufferView*", view)}
 
     def _allocate(self, layout: Handle, descriptors: int) -> Any:
         """Sets come from the driver several at a time, once many are in use."""

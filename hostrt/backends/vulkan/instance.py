@@ -9,7 +9,7 @@ from hostrt.backends.protocol import DeviceInfo
 from hostrt.backends.vulkan.api import INSTALL_A_DRIVER, NULL, Handle, create, fetch, ffi, lib, listed, struct, vk
 from hostrt.backends.vulkan.features import Features, queried
 from hostrt.errors import DeviceError, OutOfMemoryError, size_text
-from hostrt.texture_formats import FORMATS
+from hostrt.texture_formats import FORMATS, SPIRV_FORMATS, TEXEL_FORMATS
 
 OLDEST_VERSION, NEWEST_VERSION = (1, 1), (1, 3)
 # Kernels index with 32-bit words, and kp crashes on a tensor of 4 GiB.
@@ -21,6 +21,7 @@ MIN_OFFSET_ALIGNMENT = 16
 _PORTABILITY = b"VK_KHR_portability_enumeration"
 _PORTABILITY_SUBSET = "VK_KHR_portability_subset"  # must be enabled wherever it is offered
 _CUDA_EXTENSIONS, _NVIDIA = ("VK_KHR_external_memory_fd", "VK_KHR_external_semaphore_fd"), 0x10DE
+_WRITABLE_TEXELS = vk.VK_FORMAT_FEATURE_STORAGE_TEXEL_BUFFER_BIT
 _KINDS = ("other", "integrated", "discrete", "virtual", "software")
 _SPIRV_VERSIONS = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}
 
@@ -185,7 +186,9 @@ class Adapter:
             max_workgroup=tuple(limits.maxComputeWorkGroupSize),
             max_workgroup_threads=limits.maxComputeWorkGroupInvocations,
             timestamp_ns=limits.timestampPeriod if self._timestamp_bits and limits.timestampComputeAndGraphics else 0.0,
-            offset_alignment=max(limits.minStorageBufferOffsetAlignment, MIN_OFFSET_ALIGNMENT),
+            offset_alignment=max(
+                limits.minStorageBufferOffsetAlignment, limits.minTexelBufferOffsetAlignment, MIN_OFFSET_ALIGNMENT
+            ),
             timestamp_bits=self._timestamp_bits,
             max_subgroups=self._control.maxComputeWorkgroupSubgroups if self._control else 0,
             addresses_tensors=True,
@@ -194,16 +197,22 @@ class Adapter:
                 min(limits.maxPerStageDescriptorStorageImages, limits.maxDescriptorSetStorageImages),
                 min(limits.maxPerStageDescriptorSamplers, limits.maxDescriptorSetSamplers),
             ),
-            max_texture_sizes=(limits.maxImageDimension2D, limits.maxImageDimension3D),
+            max_texture_sizes=attrgetter(*(f"maxImageDimension{kind}" for kind in ("2D", "3D", "1D", "Cube")))(limits),
+            max_texture_layers=limits.maxImageArrayLayers,
+            max_buffer_texels=limits.maxTexelBufferElements,
             sampled_formats=self._formats(vk.VK_FORMAT_FEATURE_SAMPLED_IMAGE_BIT),
             filtered_formats=self._formats(vk.VK_FORMAT_FEATURE_SAMPLED_IMAGE_FILTER_LINEAR_BIT),
-            writable_formats=self._formats(vk.VK_FORMAT_FEATURE_STORAGE_IMAGE_BIT) - {"rgba8_srgb"},  # SPIR-V has none
+            writable_formats=self._formats(vk.VK_FORMAT_FEATURE_STORAGE_IMAGE_BIT) & set(SPIRV_FORMATS),
+            sampled_buffer_formats=self._formats(vk.VK_FORMAT_FEATURE_UNIFORM_TEXEL_BUFFER_BIT, of_buffers=True),
+            writable_buffer_formats=self._formats(_WRITABLE_TEXELS, of_buffers=True) & set(SPIRV_FORMATS),
         )
 
-    def _formats(self, feature: int) -> frozenset[str]:
+    def _formats(self, feature: int, *, of_buffers: bool = False) -> frozenset[str]:
         query = partial(fetch, "VkFormatProperties", lib.vkGetPhysicalDeviceFormatProperties, self.physical)
-        offered = {name: query(getattr(vk, each.vulkan)).optimalTilingFeatures for name, each in FORMATS.items()}
-        return frozenset(name for name in FORMATS if offered[name] & feature)
+        formats, member = (TEXEL_FORMATS, "bufferFeatures") if of_buffers else (FORMATS, "optimalTilingFeatures")
+        return frozenset(
+            name for name in formats if getattr(query(getattr(vk, formats[name].vulkan)), member) & feature
+        )
 
     def _subgroup_sizes(self, usual: int) -> tuple[int, ...]:
         """A size that varies, and that a pipeline cannot ask for, is promised to no kernel."""

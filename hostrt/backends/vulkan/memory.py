@@ -22,6 +22,8 @@ CACHED_HOST = HOST | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 DEVICE = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
 _USAGE = (
     vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
+    | vk.VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT
+    | vk.VK_BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT
     | vk.VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT
     | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
     | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
@@ -121,7 +123,7 @@ class Heap:
 
     def __init__(self, adapter: Adapter, make_slab: Callable[[int], Slab], slab_bytes: int = SLAB_BYTES) -> None:
         self.adapter, self._make_slab, self._slab_bytes = adapter, make_slab, slab_bytes
-        self._alignment = max(adapter.properties.limits.minStorageBufferOffsetAlignment, MIN_ALIGNMENT)
+        self._alignment = max(adapter.info.offset_alignment, MIN_ALIGNMENT)
         self._slabs: dict[int, Slab] = {}
         self._numbers = itertools.count()
         self._free: list[tuple[int, int]] = []  # (length, position), sorted

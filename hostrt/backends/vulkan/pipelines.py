@@ -14,7 +14,7 @@ from hostrt.spirv.opaque_bits import hide_float_bits
 
 MAX_PIPELINES = 1024
 _SOUND_LLVM = 15  # the newest that is known to leave tests of a float's bits alone
-_FILTERS = {"nearest": vk.VK_FILTER_NEAREST, "linear": vk.VK_FILTER_LINEAR}
+_FILTERS = {"nearest": vk.VK_FILTER_NEAREST, "linear": vk.VK_FILTER_LINEAR}  # which number the mipmap modes too
 _ADDRESS_MODES = {
     "clamp": vk.VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_EDGE,
     "repeat": vk.VK_SAMPLER_ADDRESS_MODE_REPEAT,
@@ -42,7 +42,7 @@ class Pipelines:
         self._provider, self._device, self._retire = provider, provider.device, retire
         self._pipelines: OrderedDict[Program, Pipeline] = OrderedDict()
         self._layouts: dict[tuple[object, ...], tuple[Handle, Handle]] = {}
-        self._samplers: dict[Sampler, Handle] = {}  # each as an array of one
+        self._samplers: dict[tuple[Sampler, bool], Handle] = {}  # each as an array of one
         self._workaround = workaround(provider.adapter.info.name)
         self.created = 0
 
@@ -76,17 +76,22 @@ class Pipelines:
         for program in unpinned[: MAX_PIPELINES // 4]:
             self._retire(self._pipelines.pop(program).destroy)
 
-    def _sampler(self, sampler: Sampler) -> Handle:
-        if sampler not in self._samplers:
-            filters = dict.fromkeys(("magFilter", "minFilter"), _FILTERS[sampler.filter])
-            modes = {f"addressMode{axis}": _ADDRESS_MODES[sampler.address] for axis in "UVW"}
-            self._samplers[sampler] = ffi.new("VkSampler[]", [create("Sampler", self._device, **filters, **modes)])
-        return self._samplers[sampler]
+    def _sampler(self, sampler: Sampler, has_integer_border: bool) -> Handle:
+        if (key := (sampler, has_integer_border)) not in self._samplers:
+            fields = dict.fromkeys(("magFilter", "minFilter", "mipmapMode"), _FILTERS[sampler.filter])
+            fields |= {f"addressMode{axis}": _ADDRESS_MODES[sampler.address] for axis in "UVW"}
+            if has_integer_border:
+                fields["borderColor"] = vk.VK_BORDER_COLOR_INT_TRANSPARENT_BLACK
+            handle = create("Sampler", self._device, maxLod=vk.VK_LOD_CLAMP_NONE, **fields)
+            self._samplers[key] = ffi.new("VkSampler[]", [handle])
+        return self._samplers[key]
 
     def _layout(self, bindings: int, push_size: int, images: tuple[ImageBinding, ...]) -> tuple[Handle, Handle]:
         if (bindings, push_size, images) not in self._layouts:
             stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
-            samplers = {each.binding: self._sampler(each.sampler) for each in images if each.sampler}
+            samplers = {
+                each.binding: self._sampler(each.sampler, each.has_integer_border) for each in images if each.sampler
+            }
             types = descriptor_types(bindings, images)
             entries = [(binding, kind, 1, stage, samplers.get(binding, NULL)) for binding, kind in enumerate(types)]
             set_layout = create("DescriptorSetLayout", self._device, pBindings=entries)

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hostrt.backends.protocol import CLEAR_IMAGE, Extras, Program, Step, with_addresses
+from hostrt.backends.protocol import Extras, Program, Step, with_addresses
 from hostrt.backends.vulkan.api import NULL, Handle, ffi, lib, struct, vk
 from hostrt.backends.vulkan.descriptors import Descriptors
 from hostrt.backends.vulkan.hazards import COMPUTE, HOST, INDIRECT, TRANSFER
+from hostrt.backends.vulkan.images import Image
 from hostrt.backends.vulkan.memory import Buffer
 from hostrt.backends.vulkan.pipelines import Pipeline
 from hostrt.backends.vulkan.provider import CommandBuffer, Provider
 
-WHOLE_IMAGE = (vk.VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1)  # a VkImageSubresourceRange
 _BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
 _STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 _WRITES = {COMPUTE: vk.VK_ACCESS_SHADER_WRITE_BIT, TRANSFER: vk.VK_ACCESS_TRANSFER_WRITE_BIT}
@@ -66,9 +66,7 @@ class Recorder:
     def dispatch(self, step: Step, roles: Sequence[Buffer]) -> None:
         program, push, (x, y, z), bound, _, _, _, extras = step
         handle, last = self.handle, self._step
-        if extras is not None and (
-            program.images or extras.pointers or extras.launch is not None or program is CLEAR_IMAGE
-        ):
+        if extras is not None and (program.images or extras.pointers or extras.launch is not None or not program.spirv):
             self._dispatch_with_extras(step, extras, roles)
             return
         is_same_program = last is not None and program is last.program
@@ -90,18 +88,10 @@ class Recorder:
         region: Handle = ffi.new("VkBufferCopy*", (source.offset, target.offset, source.nbytes))
         lib.vkCmdCopyBuffer(self.handle, source.slab.handle, target.slab.handle, 1, region)
 
-    def clear(self, image: Handle) -> None:
-        zeros, whole = ffi.new("VkClearColorValue*"), ffi.new("VkImageSubresourceRange*", WHOLE_IMAGE)
-        lib.vkCmdClearColorImage(self.handle, image, vk.VK_IMAGE_LAYOUT_GENERAL, zeros, 1, whole)
-
     def _dispatch_with_extras(self, step: Step, extras: Extras, roles: Sequence[Buffer]) -> None:
         self._step = None
-        if step.program is CLEAR_IMAGE:  # other work is ordered against it as if it were a dispatch
-            self.barrier(COMPUTE | TRANSFER, TRANSFER)
-            image: Any = roles[step.roles[0]]
-            self.clear(image.handle)
-            self.barrier(TRANSFER, COMPUTE)
-            self.barrier(TRANSFER, TRANSFER)
+        if not step.program.spirv:
+            self._transfer([roles[at] for at in step.roles], extras)
             return
         handle, pipeline = self.handle, self._pipelines(step.program)
         pipeline.bind(handle)
@@ -115,3 +105,14 @@ class Recorder:
         else:
             self.barrier(COMPUTE, INDIRECT)
             lib.vkCmdDispatchIndirect(handle, roles[extras.launch].slab.handle, roles[extras.launch].offset)
+
+    def _transfer(self, ends: list[Any], extras: Extras) -> None:
+        """Clear or copy an image. Other work is ordered against that as if it were a dispatch."""
+        self.barrier(COMPUTE | TRANSFER, TRANSFER)
+        if len(ends) == 1:
+            ends[0].clear(self.handle)
+        else:
+            starts, at = {place: start for place, start, _ in extras.ranges}, isinstance(ends[1], Image)
+            ends[at].copy(self.handle, starts[at], ends[1 - at], starts.get(1 - at, 0), to_image=at)
+        self.barrier(TRANSFER, COMPUTE)
+        self.barrier(TRANSFER, TRANSFER)

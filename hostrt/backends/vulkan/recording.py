@@ -37,7 +37,7 @@ class Recording:
                     recorder.barrier(COMPUTE, COMPUTE)
                 recorder.dispatch(step, self.buffers)
             if provider.maps_slabs:
-                recorder.barrier(COMPUTE, HOST)
+                recorder.barrier(COMPUTE | TRANSFER, HOST)
             check(recorder.end(), "recording commands")
             self.handles.append(recorder.handle)
 

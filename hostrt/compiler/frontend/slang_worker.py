@@ -347,7 +347,7 @@ class Library:
         return reflection
 
     def _note_layouts(self, variables: list[Json], by_index: str, owner: int) -> None:
-        """The JSON gives no buffer's stride, and does not say which matrices are stored by columns."""
+        """The JSON gives no buffer's stride or texel buffer's channels, nor which matrices are stored by columns."""
         api = self._api
         for at, variable in enumerate(variables):
             kind, layout = variable["type"], api("spReflectionVariableLayout_GetTypeLayout", api(by_index, owner, at))
@@ -359,6 +359,9 @@ class Library:
             if layout and kind["kind"] == "matrix":
                 order = api("spReflectionTypeLayout_GetMatrixLayoutMode", layout, result=c_int)
                 kind["isColumnMajor"] = order == _COLUMN_MAJOR
+            elif layout and kind.get("baseShape") == "textureBuffer":
+                texel = api("spReflectionType_GetResourceResultType", api("spReflectionTypeLayout_GetType", layout))
+                kind["channels"] = api("spReflectionType_GetColumnCount", texel, result=c_int)
             elif layout:
                 self._note_layouts(kind.get("fields", []), "spReflectionTypeLayout_GetFieldByIndex", layout)
 

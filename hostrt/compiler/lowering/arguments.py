@@ -13,12 +13,14 @@ from hostrt.compiler.lowering.usage import find_pointer_accesses, find_resource_
 from hostrt.compiler.problem import KernelError
 from hostrt.integers import round_up
 from hostrt.registry.expression import ExpressionError, parse
-from hostrt.registry.kernel import COMBINED, POINTER, STORAGE, Block, Buffer, Sampler, Scalar, TextureUse
+from hostrt.registry.kernel import COMBINED, POINTER, STORAGE, TEXEL_BUFFER, Block, Buffer, Sampler, Scalar, TextureUse
 from hostrt.registry.layout import MATRIX, Layout
 from hostrt.spirv.module import Module
-from hostrt.texture_formats import FORMATS, SPIRV_FORMATS, default_format
+from hostrt.spirv.rebinding import set_image_formats
+from hostrt.texture_formats import FORMATS, KINDS, SPIRV_FORMATS, default_format
 
 SLOT_SUFFIX = "_index"
+_TEXTURE_KINDS = {0: "1d", 1: "2d", 2: "3d", 3: "cube", 5: TEXEL_BUFFER}  # by SPIR-V's Dim
 _OF_TENSORS = {"buffer", "shape", "overwrites"}
 
 
@@ -206,12 +208,22 @@ class Arguments:
         return layouts[0] if len(layouts) == 1 and declared.is_typed else None
 
     def _texture(self, usage: Usage, declared: DeclaredResource) -> TextureUse:
-        _, texel, shape, *_, number = image_type(self._module, self._module.pointee(usage.variables[0])).words[:8]
+        image = image_type(self._module, self._module.pointee(usage.variables[0]))
+        _, texel, shape, _, is_array, _, _, number = image.words[:8]
         seen_as, stated = scalar_type(self._module, texel), SPIRV_FORMATS[number] if number < len(SPIRV_FORMATS) else ""
-        channels = len(declared.elements.item().offsets()) if declared.elements else 4
+        counts = [len(declared.elements.item().offsets())] if declared.elements else []
+        channels = min(counts + [FORMATS[each].channels for each in FORMATS.keys() & {stated}], default=0)
         samplers = dict.fromkeys(each.names[0] for each in self._found if each.usage in usage.samplers)
-        name = stated if stated in FORMATS else default_format(seen_as, channels)
-        return TextureUse(shape + 1, seen_as, str(name), tuple(samplers), usage.atomic)
+        name = str(
+            stated
+            if stated in FORMATS
+            else default_format(seen_as, 1 if usage.atomic or "64" in seen_as else channels or 4)
+        )
+        if usage.atomic and not stated:  # which SPIR-V requires, and Slang leaves out for floats
+            set_image_formats(self._module, {self._bindings[usage]: name})
+        kind = _TEXTURE_KINDS[shape] + "_array" * is_array
+        axes = len(KINDS.get(kind, "W"))
+        return TextureUse(axes, seen_as, name, tuple(samplers), usage.atomic, kind, channels, usage.derives_level)
 
     def _samplers(self, found: list[_Argument]) -> Iterator[Sampler]:
         for each in found:

@@ -1,6 +1,7 @@
 """Rewrites that let Slang's output run on plain Vulkan 1.1, and be the same from any folder."""
 
 import re
+from collections.abc import Collection
 
 from hostrt.compiler.lowering.floats import classify_by_bits
 from hostrt.khronos import CAPABILITY_NUMBERS
@@ -29,13 +30,14 @@ _NARROWER = {
 _NEEDLESS = ("SPV_GOOGLE_", "SPV_AMD_gpu_shader_", "SPV_KHR_relaxed_extended_instruction")
 
 
-def make_portable(module: Module) -> None:
+def make_portable(module: Module, requirements: Collection[str]) -> None:
     """Apply every rewrite, after the buffers have been split."""
     module.drop(*_SOURCE_INFO)
     module.drop(Op.EXECUTION_MODE, where=lambda words: words[1] in _FRAGMENT_MODES)
     _drop_needless_extensions(module)
     _drop_descriptor_indexing(module)
-    _sample_the_only_level(module)
+    if not any("Derivative" in each for each in requirements):
+        _sample_the_only_level(module)
     _sample_any_format(module)
     _index_by_element(module)
     classify_by_bits(module)
@@ -76,7 +78,9 @@ def _drop_descriptor_indexing(module: Module) -> None:
 
 
 def _sample_the_only_level(module: Module) -> None:
-    """A texture has one level, so `Sample` can do without derivatives, which few devices have in compute shaders."""
+    """On a texture of one level, `Sample` can do without derivatives, which few devices have in compute shaders."""
+    if any(each.op == Op.IMAGE_QUERY_LOD or Op.DPDX <= each.op <= Op.FWIDTH_COARSE for each in module.code):
+        return
     for each in module.code:
         if each.op == Op.IMAGE_SAMPLE_IMPLICIT_LOD:
             mask, *operands = each.words[4:] or [0]
@@ -84,10 +88,9 @@ def _sample_the_only_level(module: Module) -> None:
             level = module.intern(Op.CONSTANT, module.intern(Op.TYPE_FLOAT, 32), 0)
             each.op = Op.IMAGE_SAMPLE_EXPLICIT_LOD
             each.words[4:] = [mask & (_CONSTANT_OFFSET | _OFFSET) | _LOD, level, *offset]
-    if not any(each.op == Op.IMAGE_QUERY_LOD or Op.DPDX <= each.op <= Op.FWIDTH_COARSE for each in module.code):
-        module.change_capabilities(removed=["ComputeDerivativeGroupQuadsKHR", "ComputeDerivativeGroupLinearKHR"])
-        module.remove_extensions("SPV_KHR_compute_shader_derivatives", "SPV_NV_compute_shader_derivatives")
-        module.drop(Op.EXECUTION_MODE, where=lambda words: words[1] in _DERIVATIVE_GROUP_MODES)
+    module.change_capabilities(removed=["ComputeDerivativeGroupQuadsKHR", "ComputeDerivativeGroupLinearKHR"])
+    module.remove_extensions("SPV_KHR_compute_shader_derivatives", "SPV_NV_compute_shader_derivatives")
+    module.drop(Op.EXECUTION_MODE, where=lambda words: words[1] in _DERIVATIVE_GROUP_MODES)
 
 
 def _sample_any_format(module: Module) -> None:

@@ -35,7 +35,8 @@ def make_kernel(module: Module, interface: Interface | None, source: str, entry_
     specialization = Specialization(module, interface, passable)
     workgroup = [*map(specialization.expression, axes)] or map(str, portability.fixed_workgroup(module))
     shared_bytes = specialization.shared_bytes()
-    portability.make_portable(module)
+    requires = _requirements(attributes.get("requires", ""))
+    portability.make_portable(module, requires)
     lines, debug_calls = take_debug_info(module, namer)
     kernel = Kernel(
         name=str(attributes.get("kernel_name", _stem(source) if entry_point == "main" else entry_point)),
@@ -55,7 +56,7 @@ def make_kernel(module: Module, interface: Interface | None, source: str, entry_
         grid=attributes.get("grid"),
         workgroup=tuple(workgroup),
         shared_bytes=shared_bytes,
-        requires=_requirements(attributes.get("requires", "")),
+        requires=requires,
         capabilities=(*needs(module), *[SCALAR_LAYOUT] * arguments.needs_scalar_layout),
         spirv=bytes(module),
         blocks=arguments.blocks,

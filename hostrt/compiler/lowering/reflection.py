@@ -121,7 +121,11 @@ class _Reader:
                 elements = item.repeated(0, kind.get("stride") or round_up(max(item.extent, 1), alignment(item)))
         if shape in ("structuredBuffer", "byteAddressBuffer"):
             return DeclaredResource(STORAGE, elements, None, shape == "structuredBuffer", _has_integer_columns(kind))
-        if shape in ("texture2D", "texture3D"):
+        if shape == "textureBuffer":  # which takes a Tensor
+            return DeclaredResource(
+                STORAGE, Layout("", "f32").repeated(kind["channels"], 4).repeated(0, 16), is_typed=False
+            )
+        if shape in ("texture1D", "texture2D", "texture3D", "textureCube"):
             separate = IMAGE if "access" in kind else TEXTURE
             return DeclaredResource(COMBINED if kind.get("combined") else separate, elements)
         return DeclaredResource(SAMPLER) if kind["kind"] == "samplerState" else None

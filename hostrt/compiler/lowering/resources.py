@@ -17,7 +17,7 @@ _PASSING = (Op.FUNCTION_CALL, Op.PHI, Op.SELECT)
 _BINDING = (Decoration.DESCRIPTOR_SET, Decoration.BINDING)
 _USES = (Decoration.NON_WRITABLE, Decoration.RESTRICT, Decoration.ALIASED)
 _GLOBAL_SCOPES = ("globalParams", "$Globals")  # Slang's and DXC's blocks of global uniforms
-_SHAPES = {0: "a 1D texture", 3: "a cube texture", 4: "a rectangle texture", 5: "a texel buffer", 6: "a subpass input"}
+_SHAPES, _BUFFER = {4: "a rectangle texture", 6: "a subpass input"}, 5
 
 
 class DynamicSlotError(KernelError):
@@ -35,6 +35,7 @@ class Usage:
     reads: bool = False
     writes: bool = False
     atomic: bool = False
+    derives_level: bool = False
     samplers: list["Usage"] = field(default_factory=list)
 
 
@@ -132,14 +133,17 @@ class Resources:
         elif item.op == Op.TYPE_SAMPLER:
             return SAMPLER
         elif item.op in (Op.TYPE_IMAGE, Op.TYPE_SAMPLED_IMAGE):
-            _, texel, shape, _, arrayed, multisampled, sampled, *_ = image_type(module, item).words
-            is_wide = module.definitions[texel].words[1] != 32
-            flaws = {"an array texture": arrayed, "a multisampled texture": multisampled, "a 64-bit texture": is_wide}
+            _, texel, shape, _, _, multisampled, sampled, *_ = image_type(module, item).words
+            number = module.definitions[texel]
+            is_odd = number.words[1] not in ((32, 64) if number.op == Op.TYPE_INT else (32,))
+            flaws = {"a multisampled texture": multisampled, f"a texture of {number.words[1]}-bit numbers": is_odd}
             what = _SHAPES.get(shape) or next((name for name, has in flaws.items() if has), "")
+            if not what and shape == _BUFFER:  # which takes a Tensor, and no sampler
+                return STORAGE if not is_used else IMAGE if sampled == 2 else TEXTURE
             if not what:
                 return COMBINED if item.op == Op.TYPE_SAMPLED_IMAGE else IMAGE if sampled == 2 else TEXTURE
         if is_used:
-            raise unbindable(self._path(variable), f"it is {what}; use buffers, and 2D or 3D textures")
+            raise unbindable(self._path(variable), f"it is {what}")
         return ""
 
     def _split_arrays(self) -> None:

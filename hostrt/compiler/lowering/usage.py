@@ -30,6 +30,8 @@ def find_resource_accesses(module: Module, usages: Collection[Usage]) -> None:
             if op == Op.SAMPLED_IMAGE:
                 usage.samplers.append(owners[words[3]])
             continue
+        if op == Op.IMAGE_SAMPLE_IMPLICIT_LOD:
+            owners[words[2]].derives_level = True
         if op in _DEPTH_COMPARISONS:
             raise unbindable(owners[words[2]].path, "it is sampled with a depth comparison")
         is_picked = op in (Op.PHI, Op.SELECT) and not owners.keys().isdisjoint(words[2:])

@@ -148,9 +148,10 @@ def uploaded(device: Any, kernel: Kernel, buffer: Buffer, array: NDArray[Any]) -
         use = buffer.texture
         array = array[..., None] if use and use.dimensions == array.ndim else array
         # Unsigned bytes would be normalized by default, which a kernel of integers cannot take.
-        is_unsigned = use and use.seen_as == "u32" and array.dtype.kind in "iu" and array.ndim > 2
+        is_unsigned = use and use.seen_as == "u32" and array.dtype.kind in "iu" and array.ndim > use.dimensions
         name = default_format(f"u{min(8 * array.itemsize, 32)}", array.shape[-1], "u32") if is_unsigned else None
-        return device.texture(array, name)
+        name = use.format if use and "64" in use.seen_as else name
+        return device.texture(array, name, kind=use and use.kind)
     refuse_too_large(array, dtype_for(kernel, buffer, array), device.info)
     cast = converted(kernel, buffer, array)
     if buffer.writes and not buffer.reads and cast is not array:

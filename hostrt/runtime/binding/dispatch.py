@@ -148,7 +148,7 @@ def _stand_in(plan: Builder, buffer: Buffer, role: Role) -> Role:
     if buffer.elements and needs_repacking(buffer, role.spec):
         count = role.size // math.prod(buffer.elements.shape[1:])
         return plan.empty(count * buffer.elements.strides[0] // role.dtype.itemsize, role.dtype)
-    if buffer.kind == POINTER and not plan.info.addresses_tensors and role.number < plan.inputs:
+    if (buffer.kind == POINTER or buffer.texels) and not plan.info.addresses_tensors and role.number < plan.inputs:
         return plan.allocate(role.spec)
     return role
 

@@ -11,7 +11,9 @@ from hostrt.registry import Buffer, Kernel
 from hostrt.registry.expression import parse
 from hostrt.registry.kernel import DTYPES, ELEMENT_TYPES
 from hostrt.registry.layout import MATRIX, STRUCT, VECTOR, Layout
+from hostrt.runtime.binding.texel_buffers import texel_channels, texel_dtype
 from hostrt.runtime.spec import CONTIGUOUS, TensorSpec, is_float, short_name
+from hostrt.texture_formats import FORMATS
 
 
 def check_elements(kernel: Kernel, buffer: Buffer, spec: TensorSpec) -> None:
@@ -117,8 +119,11 @@ def axes_of(kernel: Kernel, buffer: Buffer, spec: TensorSpec) -> tuple[int, ...]
     rank, elements = len(parse(buffer.shape or "").terms), buffer.elements
     axes, tail = spec.shape[:rank], spec.shape[rank:]
     nbytes = math.prod(tail) * spec.dtype.itemsize
-    if len(axes) == rank and (not tail or buffer.texture or spec.layout == CONTIGUOUS):
-        if elements is None:
+    if len(axes) == rank and (not tail or buffer.is_texture or spec.layout == CONTIGUOUS):
+        if buffer.texels:
+            if math.prod(tail) == texel_channels(buffer.texels, spec):
+                return axes
+        elif elements is None:
             if len(tail) == bool(buffer.texture):
                 return axes
         elif nbytes == (stride := elements.strides[0]) or needs_repacking(buffer, spec):
@@ -143,6 +148,9 @@ def needs_repacking(buffer: Buffer, spec: TensorSpec) -> bool:
 
 def output_dtype(kernel: Kernel, buffer: Buffer) -> np.dtype[Any]:
     """Of what a kernel writes. With a `shape` attribute, it has the axes of a vector or a matrix."""
+    if use := buffer.texels:
+        channels = use.channels or FORMATS[use.format].channels
+        return np.dtype((DTYPES[FORMATS[use.format].dtype], (channels,) * (channels > 1 and buffer.shape is not None)))
     elements, declared = buffer.elements, DTYPES[buffer.types[0]] if buffer.types else None
     if elements is None or (declared is not None and buffer.shape is None):
         return declared or DTYPES[kernel.dtype if kernel.dtype in ELEMENT_TYPES else "f32"]
@@ -165,6 +173,8 @@ def dtype_for(kernel: Kernel, buffer: Buffer, array: NDArray[Any]) -> np.dtype[A
     if buffer.types:
         alike = [name for name in buffer.types if is_float(DTYPES[name]) == is_float(array.dtype)]
         return DTYPES[short if short in buffer.types else (alike or buffer.types)[0]]
+    if buffer.texels or buffer.is_texture:
+        return texel_dtype(buffer.texels, array.dtype) if buffer.texels else array.dtype
     types = _types(elements) if elements else set()
     if not types and buffer.required and array.itemsize == 8 and short:
         raise ArgumentError(

@@ -12,7 +12,13 @@ from hostrt.integers import ceil_div
 from hostrt.registry import Buffer, Kernel, Scalar
 from hostrt.registry.expression import Values, check_foldable, evaluate, parse
 from hostrt.registry.kernel import IMAGE, POINTER
-from hostrt.registry.needs import needs_full_subgroups, required_subgroup_size, storage_buffers, unsupported_reason
+from hostrt.registry.needs import (
+    FORMAT_CAPABILITIES,
+    needs_full_subgroups,
+    required_subgroup_size,
+    storage_buffers,
+    unsupported_reason,
+)
 from hostrt.runtime.binding import scalars
 from hostrt.runtime.binding.resources import image_bindings, used_bytes
 from hostrt.runtime.plan import Role
@@ -109,7 +115,9 @@ class Launch:
         keys = [*self.kernel.bound_blocks, *[None] * (not self._is_pushed)]
         numbers = {key: new_block(kernel.push_size if key is None else kernel.blocks[key].size) for key in keys}
         used = [buffer for buffer in kernel.buffers if buffer.required]
-        formats = tuple((each.binding, roles[each.name].layout) for each in used if each.kind == IMAGE)
+        texels: dict[int | None, str] = {each.binding: each.buffer_format for each in images}
+        writable = (each for each in kernel.bound_buffers if each.kind == IMAGE)
+        formats = tuple((each.binding, texels[each.binding] or roles[each.name].spec.form.format) for each in writable)
         spirv = kernel.spirv if self._is_pushed and not formats else _fitted(kernel, formats, self._is_pushed)
         bindings, size = kernel.bindings + (not self._is_pushed), required_subgroup_size(kernel, self._info)
         push_size = kernel.push_size * self._is_pushed
@@ -208,6 +216,7 @@ def _fitted(kernel: Kernel, formats: tuple[tuple[int, str], ...], is_pushed: boo
     module = Module(kernel.spirv)
     if formats:
         set_image_formats(module, dict(formats))
+        module.change_capabilities(added=["StorageImageExtendedFormats"], removed=FORMAT_CAPABILITIES)
     if not is_pushed:
         without_push_constants(module, kernel.bindings)
     return bytes(module)

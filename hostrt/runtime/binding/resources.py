@@ -9,11 +9,13 @@ from hostrt.registry import Buffer, Kernel, Scalar
 from hostrt.registry.expression import Values, evaluate, parse
 from hostrt.registry.kernel import COMBINED, ELEMENT_TYPES, IMAGE, TextureUse
 from hostrt.runtime.binding.elements import axes_of, check_elements, needs_repacking, output_dtype
+from hostrt.runtime.binding.texel_buffers import texel_format
 from hostrt.runtime.spec import CHANNELS_LAST, STRIDED, Shaped, TensorSpec, make_spec, short_name, texture_spec
 from hostrt.spirv.rebinding import measured_bindings
-from hostrt.texture_formats import FORMATS
+from hostrt.texture_formats import FORMATS, Form, kind_text
 
 _NUMBERS = {"f32": "floats", "u32": "unsigned integers", "i32": "signed integers"}
+_NUMBERS |= {"u64": "unsigned 64-bit integers", "i64": "signed 64-bit integers"}
 
 
 def check_resource(kernel: Kernel, buffer: Buffer, value: Any, info: DeviceInfo) -> None:
@@ -26,7 +28,7 @@ def check_resource(kernel: Kernel, buffer: Buffer, value: Any, info: DeviceInfo)
         raise ArgumentError(f"{prefix} be a {kind}, got {got}; dev.{kind.lower()}(array) makes one")
     if buffer.is_texture:
         if buffer.texture:
-            _check_texture(prefix, buffer, buffer.texture, value.spec, info)
+            _check_texture(kernel, buffer, buffer.texture, value.spec.form, info)
         return
     if buffer.types and short_name(value.dtype) not in buffer.types and not _has_element_dtype(kernel, buffer, value):
         expected = " or ".join(f"{ELEMENT_TYPES[name]} ({name})" for name in buffer.types)
@@ -43,10 +45,17 @@ def needs_packing(kernel: Kernel, spec: TensorSpec) -> bool:
 
 
 def exact_ranges(kernel: Kernel, specs: Mapping[str, TensorSpec]) -> list[tuple[int, int, int]]:
-    """What to bind of each tensor whose length the kernel asks for. Its buffer may be longer."""
+    """What to bind of each texture, and of each tensor whose length the kernel can see. Its buffer may be longer."""
     ranges = []
     for place, buffer in enumerate(kernel.bound_buffers):
-        if buffer.binding in measured_bindings(kernel.spirv):
+        if buffer.is_texture:
+            form = specs[buffer.name].form
+            ranges.append((place, form.first, 1 if buffer.kind == IMAGE else form.levels))
+        elif buffer.texels:
+            if not specs[buffer.name].nbytes:
+                raise ArgumentError(f"{kernel.name}: {buffer.name} is a texel buffer, which Vulkan cannot bind empty")
+            ranges.append((place, 0, specs[buffer.name].nbytes))
+        elif buffer.binding in measured_bindings(kernel.spirv):
             nbytes, stride = specs[buffer.name].nbytes, buffer.elements.strides[0] if buffer.elements else 4
             if (nbytes % 4 and not stride % 4) or (not nbytes and stride == 1):
                 raise ArgumentError(
@@ -98,14 +107,14 @@ def used_bytes(kernel: Kernel, buffer: Buffer, spec: TensorSpec, values: Values)
 def output_spec(kernel: Kernel, buffer: Buffer, values: Values, info: DeviceInfo) -> TensorSpec:
     """Of a written buffer that the caller left out."""
     prefix = f"{kernel.name}: missing argument {buffer.name}"
-    if buffer.shape is None and (buffer.count is None or buffer.texture):
+    if buffer.shape is None and (buffer.count is None or buffer.is_texture):
         raise ArgumentError(f"{prefix}, which has no shape attribute to size it by; pass it, or give it one")
     shape = parse(buffer.shape)(values) if buffer.shape is not None else (max(evaluate(buffer.count or "", values), 0),)
     if min(shape, default=0) < 0:
         raise ArgumentError(f"{prefix}, whose shape ({buffer.shape}) would be {shape}")
-    if buffer.texture is None:
+    if buffer.texture is None or buffer.texels:
         return make_spec(shape, output_dtype(kernel, buffer))
-    return texture_spec((*shape, FORMATS[buffer.texture.format].channels), buffer.texture.format, info)
+    return texture_spec(shape, Form(buffer.texture.format, buffer.texture.kind), info)
 
 
 def image_bindings(kernel: Kernel, given: Mapping[str, Any], info: DeviceInfo) -> tuple[ImageBinding, ...]:
@@ -114,36 +123,60 @@ def image_bindings(kernel: Kernel, given: Mapping[str, Any], info: DeviceInfo) -
         if not isinstance(value := given.get(each.name), Sampler) and (value is not None or each.required):
             raise ArgumentError(f"{kernel.name}: {each.name} must be a Sampler, got {value!r}; dev.sampler() makes one")
     samplers = {each.binding: given.get(each.name) for each in kernel.samplers if each.binding is not None}
-    bindings = []
+    bindings, borders = [], dict[int | None, bool]()  # whether a sampler's is of integers
     for buffer in kernel.bound_buffers:
-        if buffer.texture and buffer.binding is not None:
-            name, sampler = given[buffer.name].layout, samplers.pop(buffer.binding, None)
-            is_filtered = name in info.filtered_formats
-            if buffer.kind == COMBINED:
-                sampler = sampler or Sampler("linear" if is_filtered else "nearest", "clamp")
-            used = [sampler, *(given[each] for each in buffer.texture.samplers)]
-            if not is_filtered and any(each and each.filter == "linear" for each in used):
+        if (use := buffer.texture) is None or buffer.binding is None:
+            continue
+        spec, sampler = given[buffer.name].spec, samplers.pop(buffer.binding, None)
+        binding = ImageBinding(buffer.binding, buffer.kind != IMAGE, buffer.kind == IMAGE, None)
+        if buffer.texels:
+            bindings.append(binding._replace(buffer_format=texel_format(kernel, buffer, spec, info)))
+            continue
+        is_filtered, has_integers = spec.form.format in info.filtered_formats, use.seen_as != "f32"
+        if buffer.kind == COMBINED:
+            sampler = sampler or Sampler("linear" if is_filtered else "nearest", "clamp")
+        if not is_filtered and any(
+            each and each.filter == "linear" for each in (sampler, *map(given.get, use.samplers))
+        ):
+            raise ArgumentError(
+                f"{kernel.name}: {buffer.name} is {spec.form.format}, which {info.name} cannot filter; "
+                "use dev.sampler('nearest')"
+            )
+        for each in (each for each in kernel.samplers if each.name in use.samplers):
+            if given[each.name].address == "border" and borders.setdefault(each.binding, has_integers) != has_integers:
                 raise ArgumentError(
-                    f"{kernel.name}: {buffer.name} is {name}, which {info.name} cannot filter; "
-                    "use dev.sampler('nearest')"
+                    f"{kernel.name}: {each.name} samples both floats and integers, and Vulkan's borders are of one or "
+                    "the other; declare a sampler for each"
                 )
-            bindings.append(ImageBinding(buffer.binding, buffer.kind != IMAGE, buffer.kind == IMAGE, sampler))
-    return (*bindings, *(ImageBinding(binding, False, False, sampler) for binding, sampler in samplers.items()))
+        bindings.append(binding._replace(sampler=sampler, kind=use.kind, has_integer_border=has_integers))
+    for number, sampler in samplers.items():
+        bindings.append(ImageBinding(number, False, False, sampler, has_integer_border=borders.get(number, False)))
+    return tuple(bindings)
 
 
 def _has_element_dtype(kernel: Kernel, buffer: Buffer, value: Shaped) -> bool:
     return bool(value.dtype.names and buffer.elements) and value.dtype == kernel.dtype_of(buffer.name)
 
 
-def _check_texture(prefix: str, buffer: Buffer, use: TextureUse, spec: TensorSpec, info: DeviceInfo) -> None:
-    name = spec.layout
-    if len(spec.shape) - 1 != use.dimensions:
-        raise ArgumentError(f"{prefix} be a {use.dimensions}D texture, got a {len(spec.shape) - 1}D one")
+def _check_texture(kernel: Kernel, buffer: Buffer, use: TextureUse, form: Form, info: DeviceInfo) -> None:
+    prefix, name = f"{kernel.name}: {buffer.name} must", form.format
+    if form.kind != use.kind and not (form.is_cube and use.kind == "2d_array"):  # which is how HLSL writes a cube
+        raise ArgumentError(
+            f"{prefix} be a {kind_text(use.kind)} texture, got a {kind_text(form.kind)} one; "
+            f"make it with kind={use.kind!r}"
+        )
+    if use.derives_level and form.levels > 1 and not any("Derivative" in each for each in kernel.capabilities):
+        raise ArgumentError(
+            f"{prefix} have one level, since Sample would pick among its {form.levels} by derivatives. Pass its "
+            '.level(0), use SampleLevel or SampleGrad, or give the kernel [requires("ComputeDerivativeGroupQuadsKHR")]'
+        )
     if FORMATS[name].seen_as != use.seen_as:
         raise ArgumentError(
             f"{prefix} have a format that a kernel sees as {_NUMBERS[use.seen_as]}, such as {use.format}, got {name}"
         )
-    if use.atomic and name not in ("r32ui", "r32i"):
-        raise ArgumentError(f"{prefix} be r32ui or r32i, since it is updated atomically, got {name}")
+    if use.atomic and name != use.format:
+        raise ArgumentError(f"{prefix} be {use.format}, since it is updated atomically, got {name}")
+    if buffer.kind != IMAGE and name not in info.sampled_formats:
+        raise DeviceError(f"{prefix} be declared as RW, since {info.name} cannot sample {name}")
     if buffer.kind == IMAGE and name not in info.writable_formats:
         raise DeviceError(f"{prefix} have a format that {info.name} can write, such as rgba8 or rgba32f, got {name}")

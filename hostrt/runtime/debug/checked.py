@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hostrt.backends.protocol import CLEAR_IMAGE, Backend, Buffer, Bytes, Segment, Step, Timings, with_addresses
+from hostrt.backends.protocol import Backend, Buffer, Bytes, Segment, Step, Timings, with_addresses
 from hostrt.errors import ArgumentError, Error
 from hostrt.integers import ceil_div
 from hostrt.registry.expression import evaluate
@@ -126,7 +126,7 @@ class Checker(Poisoner):
         self, backend: Backend, segments: Sequence[Segment], buffers: Sequence[Buffer], timings: Timings | None
     ) -> None:
         for step, _ in (each for segment in segments for each in segment.steps):
-            if step.program is CLEAR_IMAGE:
+            if not step.program.spirv:
                 backend.run(schedule([step], step.work), buffers, timings)
                 continue
             parts: Timings = []

@@ -8,7 +8,8 @@ from typing import Any
 from hostrt.errors import DeviceError, Error, KernelAssertionError, OutOfBoundsError, RaceError
 from hostrt.registry import Kernel
 from hostrt.runtime.debug.contents import pointer_names
-from hostrt.runtime.spec import TensorSpec
+from hostrt.runtime.debug.guarded import texel_sizes
+from hostrt.runtime.spec import TensorSpec, level_spec
 from hostrt.spirv.guards import report
 from hostrt.spirv.guards.report import Fault, Rank, Shadow, Site
 
@@ -108,10 +109,19 @@ def _out_of_bounds(fault: Fault, kernel: Kernel, specs: Mapping[str, TensorSpec]
         holder = _element("[{}]".join(str(site.subject).split("[{}]")[: axis + 1]), ())
         element, size = f"{holder}[{index}]", f"{holder} has {length} element{'s' * (length != 1)}"
     elif site.kind == report.TEXTURE:
-        argument = kernel.bound_buffers[int(site.subject)].name
-        length = specs[argument].shape[-2::-1]
-        index = tuple(at - 2**32 * (at >= 2**31) for at in details[: len(length)])
-        element, size = f"{argument}{list(index)}", f"{argument} has {' x '.join(map(str, length))} texels"
+        buffer, (level, *place) = (
+            kernel.bound_buffers[int(site.subject)],
+            (at - 2**32 * (at >= 2**31) for at in details),
+        )
+        argument, spec = buffer.name, specs[buffer.name]
+        length = spec.form.levels if spec.is_texture else 1
+        if not 0 <= level < length:
+            index, element = level, f"level {level} of {argument}"
+            size = f"{argument} has {length} level{'s' * (length != 1)}"
+        else:
+            length = texel_sizes(buffer, level_spec(spec, level) if level else spec)
+            index, holder = tuple(place[: len(length)]), f"level {level} of " * bool(level) + argument
+            element, size = f"{holder}{list(index)}", f"{holder} has {' x '.join(map(str, length))} texels"
     else:
         argument, start, end = _bytes_reached(fault, kernel, addresses)
         if argument not in specs:

@@ -7,9 +7,12 @@ import numpy as np
 
 from hostrt.backends.protocol import Backend, Buffer, DeviceInfo, Extras, Program, Step, Timings
 from hostrt.errors import DeviceError
+from hostrt.registry import Buffer as Argument
 from hostrt.registry import Kernel, Registry
+from hostrt.runtime.binding.texel_buffers import texel_channels
 from hostrt.runtime.debug.contents import Contents, pointer_names
 from hostrt.runtime.plan import schedule
+from hostrt.runtime.spec import TensorSpec
 from hostrt.runtime.storage import Storage
 from hostrt.spirv.accesses import UntraceableAccessError
 from hostrt.spirv.guards import Checks, instrument
@@ -97,6 +100,11 @@ def addresses(step: Step, buffers: Sequence[Buffer]) -> list[int]:
     return [buffers[each.role].address + each.start for each in (step.extras or Extras()).pointers]
 
 
+def texel_sizes(buffer: Argument, spec: TensorSpec) -> tuple[int, ...]:
+    """Of a texture or a texel buffer, in the order of a kernel's coordinates."""
+    return (spec.size // texel_channels(buffer.texels, spec),) if buffer.texels else spec.shape[-2::-1]
+
+
 def _inputs(step: Step, buffers: Sequence[Buffer], seen: Sequence[int]) -> dict[Hashable, int]:
     """The size of all that a step binds or points to."""
     kernel, specs = step.origin.kernel, step.origin.specs
@@ -106,8 +114,12 @@ def _inputs(step: Step, buffers: Sequence[Buffer], seen: Sequence[int]) -> dict[
     for buffer in kernel.bound_buffers:
         spec = specs[buffer.name]
         inputs["length", buffer.binding] = min(spec.nbytes, 2**32 - 4)
-        if buffer.is_texture:
-            inputs |= {("size", buffer.binding, axis): size for axis, size in enumerate((*spec.shape[-2::-1], 1))}
+        if buffer.texture:
+            sizes, levels = texel_sizes(buffer, spec), spec.form.levels if spec.is_texture else 1
+            halved = len(sizes) - (spec.is_texture and spec.form.is_layered)
+            inputs["levels", buffer.binding] = levels
+            inputs |= {("size", buffer.binding, axis): size for axis, size in enumerate((*sizes, 1, 1))}
+            inputs |= {("is halved", buffer.binding, axis): axis < halved for axis in range(3)}
     for number, (name, real) in enumerate(zip(pointer_names(kernel), addresses(step, buffers), strict=True)):
         parts = (specs[name].nbytes, *divmod(real, 2**32), *divmod(seen[number], 2**32))
         inputs |= {("pointer", number, part): value for part, value in enumerate(parts)}
@@ -128,7 +140,7 @@ def _seats(info: DeviceInfo, step: Step) -> list[tuple[Seat, int | None]]:
     offers = sorted(
         (each.writes, specs[each.name].nbytes, place, each.binding)
         for place, each in enumerate(kernel.bound_buffers)
-        if not each.is_texture and 4 * specs[each.name].nbytes <= info.max_buffer_bytes
+        if not each.texture and 4 * specs[each.name].nbytes <= info.max_buffer_bytes
     )
     return [
         (Seat(binding, max(2 ** nbytes.bit_length() // 4, MIN_FRONT_WORDS)), place)

@@ -169,8 +169,8 @@ class Bench:
 
     def _zeros(self, like: Shaped) -> Any:
         if like.spec.is_texture:
-            has_channel_axis = isinstance(like, Texture) and like.ndim == len(like.spec.shape)
-            return Texture(self._device, self._device.queue.allocate(like.spec), like.spec, has_channel_axis)
+            spec = like.spec._replace(layout=like.spec.form._replace(first=0).layout)
+            return Texture(self._device, self._device.queue.allocate(spec), spec)
         blank = self._device.zeros(like.shape, like.dtype, layout=like.layout)
         return Tensor(self._device, blank.storage, like.spec)
 

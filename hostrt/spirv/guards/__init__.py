@@ -79,6 +79,7 @@ def instrument(
                 guards[access.storage](access)
     for each in code:
         with suppress(*tolerated):
+            textures.guard_level(each, of_samples=is_strict)
             textures.guard_texel(each)
     if races:
         races.watch_barriers(code)

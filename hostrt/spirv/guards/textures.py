@@ -1,6 +1,8 @@
-"""Guards for the texels that a kernel names by their coordinates. Sampling cannot leave a texture."""
+"""Guards for the texels that a kernel names by their coordinates, and for levels. Sampling cannot leave a texture."""
 
+import struct
 from functools import partial
+from itertools import zip_longest
 
 from hostrt.spirv.accesses import READS, WRITES, Access, UntraceableAccessError
 from hostrt.spirv.builder import Function
@@ -10,6 +12,7 @@ from hostrt.spirv.guards.rewriter import Rewriter, Verdict
 from hostrt.spirv.module import Instruction
 
 _LOD, _OFFSETS = 2, 8 | 16  # image operands
+_HIGHEST_LEVEL = 2**16  # that is reported as it is
 _MAKERS = (*DERIVED_POINTERS, Op.LOAD, Op.IMAGE, Op.SAMPLED_IMAGE, Op.IMAGE_TEXEL_POINTER)
 
 
@@ -25,7 +28,7 @@ class TextureGuards:
 
         def body(code: Function, values: list[int], operands: list[int]) -> Verdict:
             pointer = partial(code.value, Op.IMAGE_TEXEL_POINTER, kind, variable, values[1], sample)
-            return self._check(code, variable, values), pointer
+            return self._check(code, variable, values[0], code.number(0), values[1:]), pointer
 
         site = self._site(access.instruction, access.action, variable)
         self._rewriter.guard(access, variable, [site, coordinate], body)
@@ -43,7 +46,9 @@ class TextureGuards:
         def body(code: Function, values: list[int]) -> int | None:
             passed = iter(values[2 + is_write :])
             operands = [each or next(passed) for each in fixed]
-            offset = operands[bool(mask[0] & _LOD) :][:1] if mask and mask[0] & _OFFSETS else []
+            has_level = bool(mask and mask[0] & _LOD)
+            level = self._word(code, operands[0]) if has_level else code.number(0)
+            offset = operands[has_level:][:1] if mask and mask[0] & _OFFSETS else []
 
             def words() -> list[int]:
                 handle = variable
@@ -51,11 +56,41 @@ class TextureGuards:
                     handle = code.value(step, kind, handle)
                 return [handle, *values[1 : 2 + is_write], *mask, *operands]
 
-            return code.only_if(self._check(code, variable, [*values[:2], *offset]), op, result_type, words)
+            return code.only_if(
+                self._check(code, variable, values[0], level, [values[1], *offset]), op, result_type, words
+            )
 
         site = self._site(instruction, WRITES if is_write else READS, variable)
         values = [site, coordinate, *texel, *(each for each in extras if not rewriter.is_constant(each))]
         rewriter.replace(instruction, result_type, (op, variable, steps, *mask, fixed), values, body)
+
+    def guard_level(self, instruction: Instruction, *, of_samples: bool) -> None:
+        """That whose size is asked for, or that is sampled. A sampler clamps its level, which does no harm."""
+        op, words = instruction.op, instruction.words
+        is_sample = op == Op.IMAGE_SAMPLE_EXPLICIT_LOD and of_samples and bool(words[4] & _LOD)
+        if not (is_sample or op == Op.IMAGE_QUERY_SIZE_LOD):
+            return
+        level, (variable, _) = words[5 if is_sample else 3], self._source(words[2])
+
+        def body(code: Function, values: list[int]) -> None:
+            number = self._whole_level(code, values[1]) if is_sample else self._word(code, values[1])
+            self._check(code, variable, values[0], number, [])
+
+        if self._rewriter.module.constant(level) != 0:
+            site = self._site(instruction, "samples" if is_sample else "measures", variable)
+            self._rewriter.insert(instruction, (op, variable), [site, level], body)
+
+    def _whole_level(self, code: Function, level: int) -> int:
+        def reaches(bound: int) -> int:
+            (bits,) = struct.unpack("<I", struct.pack("<f", bound))
+            constant = code.module.intern(Op.CONSTANT, self._rewriter.types[level], bits)
+            return code.test(Op.F_ORD_GREATER_THAN_EQUAL, level, constant)
+
+        whole = code.select(reaches(1), code.compute(Op.CONVERT_F_TO_U, level), code.number(0))
+        return code.select(reaches(_HIGHEST_LEVEL), code.number(_HIGHEST_LEVEL), whole)
+
+    def _word(self, code: Function, integer: int) -> int:
+        return code.as_word(integer, self._rewriter.types[integer])
 
     def _source(self, handle: int) -> tuple[int, tuple[tuple[int, int], ...]]:
         """The variable behind a handle, and the ops and types that make such a handle from it."""
@@ -63,7 +98,7 @@ class TextureGuards:
         while maker := self._makers.get(handle):
             handle = maker.words[2]
             if maker.op == Op.SAMPLED_IMAGE:  # which the last step took apart again
-                steps.pop()
+                del steps[-1:]
             elif maker.op in (Op.LOAD, Op.IMAGE):
                 steps.append((maker.op, maker.words[0]))
         return handle, tuple(reversed(steps))
@@ -76,12 +111,18 @@ class TextureGuards:
     def _site(self, instruction: Instruction, action: str, variable: int) -> int:
         return self._rewriter.site(Site(TEXTURE, self._rewriter.places[instruction], action, self._binding(variable)))
 
-    def _check(self, code: Function, variable: int, values: list[int]) -> int:
-        """`values` are the site, the coordinate, and any offset."""
-        rewriter, (site, *terms) = self._rewriter, values
-        parts = zip(*(code.words_of(each, rewriter.types[each]) for each in terms), strict=False)
-        place = [code.add(*each) if len(each) > 1 else each[0] for each in parts][:3]
-        sizes = (rewriter.input(code, "size", self._binding(variable), axis) for axis in range(len(place)))
-        inside = code.all(*(code.test(Op.U_LESS_THAN, at, size) for at, size in zip(place, sizes, strict=True)))
-        rewriter.check(code, inside, site, *place)
+    def _check(self, code: Function, variable: int, site: int, level: int, terms: list[int]) -> int:
+        """`terms` are the coordinate and any offset, which has no layer."""
+        rewriter, binding, zero = self._rewriter, self._binding(variable), code.number(0)
+        parts = zip_longest(*(code.words_of(each, rewriter.types[each]) for each in terms), fillvalue=zero)
+        place = [code.add(*each) for each in parts][:3]
+        conditions = [code.test(Op.U_LESS_THAN, level, rewriter.input(code, "levels", binding))]
+        for axis, at in enumerate(place):
+            size = rewriter.input(code, "size", binding, axis)
+            if level != zero:
+                halvings = code.compute(Op.I_MUL, level, rewriter.input(code, "is halved", binding, axis))
+                size = code.compute(Op.SHIFT_RIGHT_LOGICAL, size, code.index_if(conditions[0], halvings))
+            conditions.append(code.any(code.test(Op.U_LESS_THAN, at, size), code.test(Op.I_EQUAL, at, zero)))
+        inside = code.all(*conditions)
+        rewriter.check(code, inside, site, level, *place)
         return inside

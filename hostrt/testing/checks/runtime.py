@@ -5,6 +5,7 @@ import numpy as np
 from hostrt.compare import assert_matches
 from hostrt.runtime import Device
 from hostrt.testing.checks.check import check
+from hostrt.testing.references.textures import area_means
 
 # Below, at and past a vector, and past one row of a folded grid.
 _COUNTS = (1, 4, 1023, 300_001)
@@ -53,6 +54,13 @@ def _narrow_indices(device: Device) -> None:
     result = device.empty(source.size, np.int32)
     device.dispatch("narrow_indices", source=device.tensor(source), result=result, count=source.size)
     assert_matches(result, np.where(source.astype(np.int32) == source, source, -1))
+
+
+@check(("r8", 1, 0.501), ("rg16_snorm", 2, 0.51), ("rgba16f", 4, 0.07), ("r32f", 1, 1e-4))
+def _halve_texels(device: Device, format: str, channels: int, tolerance: float) -> None:
+    values = np.random.default_rng(0).integers(-100 * (format != "r8"), 100, (5, 6, 71, channels))
+    smaller = device.texture(values, format, levels=2).level(1)
+    assert_matches(smaller.numpy().astype(np.float64), area_means(values, (2, 3, 35)), rtol=0, atol=tolerance)
 
 
 @check()
