@@ -65,7 +65,8 @@ class Rule(NamedTuple):
                 return apply(name, "copy", [getattr(python_operators, _COMPARISONS[name])(*numbers)], BOOL, result)
         if name == "invert" and dtype == BOOL:
             return apply(name, "equal", [*operands, False], BOOL, result)
-        if name == "power" and category(dtype) == INTEGERS and isinstance(operands[1], int) and operands[1] < 0:
+        is_whole_power = name == "power" and category(dtype) == INTEGERS and isinstance(operands[1], int | np.integer)
+        if is_whole_power and operands[1] < 0:
             raise ArgumentError(f"power: an integer has no negative powers, got {operands[1]}; use floats")
         return apply(name, name, operands, dtype, result)
 
@@ -118,6 +119,7 @@ multiply = _binary("x * y.", "multiply")
 divide = _binary("x / y, which is a float.", "divide", makes_floats=True)
 floor_divide = _binary("x // y, rounded down. An integer divided by zero gives 0.", "floor_divide", _NUMBERS)
 remainder = _binary("x % y, with the sign of y.", "remainder", _NUMBERS)
+fmod = _binary("The remainder of x / y, with the sign of x.", "fmod", _NUMBERS)
 power = _binary("x ** y.", "power", _NUMBERS)
 minimum = _binary("The smaller of x and y, or NaN if either is.", "minimum")
 maximum = _binary("The larger of x and y, or NaN if either is.", "maximum")
@@ -141,9 +143,36 @@ floor = _unary("x rounded down.", "floor")
 ceil = _unary("x rounded up.", "ceil")
 trunc = _unary("x rounded toward zero.", "trunc")
 rint = _unary("x rounded to the nearest whole number, and to the even one at a tie.", "rint")
+round = rint
 isnan = _unary("Whether x is NaN.", "isnan", gives_bools=True)
 isinf = _unary("Whether x is infinite.", "isinf", gives_bools=True)
 isfinite = _unary("Whether x is neither NaN nor infinite.", "isfinite", gives_bools=True)
+signbit = _unary("Whether x has a minus sign, as -0.0 does.", "signbit", gives_bools=True)
+reciprocal = _unary("1 / x, which is a float.", "reciprocal", makes_floats=True)
+sqrt = _unary("The square root of x.", "sqrt", makes_floats=True)
+exp = _unary("e ** x.", "exp", makes_floats=True)
+exp2 = _unary("2 ** x.", "exp2", makes_floats=True)
+expm1 = _unary("exp(x) - 1, which stays accurate near 0.", "expm1", makes_floats=True)
+log = _unary("The natural logarithm of x.", "log", makes_floats=True)
+log2 = _unary("The logarithm of x to base 2.", "log2", makes_floats=True)
+log10 = _unary("The logarithm of x to base 10.", "log10", makes_floats=True)
+log1p = _unary("log(1 + x), which stays accurate near 0.", "log1p", makes_floats=True)
+sin = _unary("The sine of x, in radians.", "sin", makes_floats=True)
+cos = _unary("The cosine of x, in radians.", "cos", makes_floats=True)
+tan = _unary("The tangent of x, in radians.", "tan", makes_floats=True)
+sinh = _unary("The hyperbolic sine of x.", "sinh", makes_floats=True)
+cosh = _unary("The hyperbolic cosine of x.", "cosh", makes_floats=True)
+tanh = _unary("The hyperbolic tangent of x.", "tanh", makes_floats=True)
+arcsin = _unary("The angle from -pi / 2 to pi / 2 whose sine is x.", "arcsin", makes_floats=True)
+arccos = _unary("The angle from 0 to pi whose cosine is x.", "arccos", makes_floats=True)
+arctan = _unary("The angle from -pi / 2 to pi / 2 whose tangent is x.", "arctan", makes_floats=True)
+erf = _unary("The error function of x.", "erf", makes_floats=True)
+sigmoid = _unary("1 / (1 + exp(-x)).", "sigmoid", makes_floats=True)
+arctan2 = _binary(
+    "The angle whose tangent is x / y, from -pi to pi by the signs of both.", "arctan2", makes_floats=True
+)
+hypot = _binary("sqrt(x * x + y * y), with no overflow on the way.", "hypot", makes_floats=True)
+copysign = _binary("The magnitude of x, with the sign of y.", "copysign", makes_floats=True)
 
 
 def _truth(x: Any) -> Any:

@@ -17,11 +17,12 @@ from hostrt.runtime.strides import ABSENT, Cursor, broadcast_shape, walk_of
 # In the order of shaders/ops/elementwise/operations.slang.
 OPERATIONS = (
     *("copy", "arange", "where", "clip"),
-    *("add", "subtract", "multiply", "floor_divide", "remainder", "power", "minimum", "maximum"),
+    *("add", "subtract", "multiply", "floor_divide", "remainder", "fmod", "power", "minimum", "maximum"),
     *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
-    *("negative", "abs", "sign", "square", "floor", "ceil", "trunc", "rint", "isnan", "isinf", "isfinite"),
+    *("negative", "abs", "sign", "square", "floor", "ceil", "trunc", "rint", "isnan", "isinf", "isfinite", "signbit"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
-    *("divide",),
+    *("divide", "reciprocal", "copysign", "sqrt", "hypot", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "arcsin", "arccos", "arctan", "arctan2", "erf", "sigmoid"),
 )
 # As an operand, this stands for the number of each element.
 INDEX = "index"

@@ -1,6 +1,7 @@
 """The cases that `hostrt check` runs. Importing a module adds those that it marks with `check`."""
 
 from hostrt.testing.checks import (  # noqa: F401
+    elementwise,
     indexing,
     pooling,
     reductions,

@@ -1,6 +1,7 @@
 // One operation on up to three strided, broadcast operands of any dtypes. There is an entry point for each type that it
 // computes in.
 import attributes;
+import float_bits;
 import float_operations;
 import integer_operations;
 import numbers;
@@ -44,6 +45,7 @@ struct Values<T : INumber> {
     }
 }
 
+// The driver unrolls the last loop, once it has dropped the other operations.
 #define ENTRY(name, T, Operations) \
     [kernel_name("array_elementwise")] [dtype(#name)] [domain("ops")] [status("internal")] \
     [grid("fold(ceil_div(count, 4))")] [work("3 * count * (result_format % 16)")] \
@@ -59,7 +61,7 @@ struct Values<T : INumber> {
         let b = Values<T>(cursor, second, second_walk, second_number, second_format, second_access); \
         let c = Values<T>(cursor, third, third_walk, third_number, third_format, third_access); \
         Quad quad = {}; \
-        [ForceUnroll] for (uint at = 0; at < 4; at++) \
+        [unroll] for (uint at = 0; at < 4; at++) \
             quad[at] = Operations.apply(Operation(operation), a.each[at], b.each[at], c.each[at]).encode(result_format); \
         cursor.store(result, result_walk, bytes_of(result_format), result_access, quad); \
     }

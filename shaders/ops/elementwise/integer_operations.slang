@@ -16,6 +16,12 @@ public struct IntegerOperations<T : __BuiltinIntegerType, Unsigned : __BuiltinIn
         return T(0) - quotient - truth(magnitude(a) % magnitude(b) != Unsigned(0));
     }
 
+    static T fmod(T a, T b) {
+        if (b == T(0)) return T(0);
+        T rest = bit_cast<T>(magnitude(a) % magnitude(b));
+        return a < T(0) ? T(0) - rest : rest;
+    }
+
     // A negative exponent gives the power without its fraction.
     static T power(T base, T exponent) {
         if (exponent < T(0) && magnitude(base) != Unsigned(1)) return T(0);
@@ -39,6 +45,7 @@ public struct IntegerOperations<T : __BuiltinIntegerType, Unsigned : __BuiltinIn
         case Operation.MULTIPLY: return a * b;
         case Operation.FLOOR_DIVIDE: return floor_divide(a, b);
         case Operation.REMAINDER: return b == T(0) ? T(0) : a - floor_divide(a, b) * b;
+        case Operation.FMOD: return fmod(a, b);
         case Operation.POWER: return power(a, b);
         case Operation.MINIMUM: return min(a, b);
         case Operation.MAXIMUM: return max(a, b);
@@ -54,6 +61,7 @@ public struct IntegerOperations<T : __BuiltinIntegerType, Unsigned : __BuiltinIn
         case Operation.SQUARE: return a * a;
         case Operation.ISNAN: case Operation.ISINF: return T(0);
         case Operation.ISFINITE: return T(1);
+        case Operation.SIGNBIT: return truth(a < T(0));
         case Operation.BITWISE_AND: return a & b;
         case Operation.BITWISE_OR: return a | b;
         case Operation.BITWISE_XOR: return a ^ b;

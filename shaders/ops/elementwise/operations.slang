@@ -1,15 +1,16 @@
-// What the elementwise kernel computes. `hostrt/ops/elementwise.py` names the same operations in the same order.
+// What the elementwise kernel computes. `hostrt/ops/mapping.py` names the same operations in the same order.
 module operations;
 
 import numbers;
 
 public enum Operation : uint {
     COPY, ARANGE, WHERE, CLIP,
-    ADD, SUBTRACT, MULTIPLY, FLOOR_DIVIDE, REMAINDER, POWER, MINIMUM, MAXIMUM,
+    ADD, SUBTRACT, MULTIPLY, FLOOR_DIVIDE, REMAINDER, FMOD, POWER, MINIMUM, MAXIMUM,
     EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL,
-    NEGATIVE, ABS, SIGN, SQUARE, FLOOR, CEIL, TRUNC, RINT, ISNAN, ISINF, ISFINITE,
+    NEGATIVE, ABS, SIGN, SQUARE, FLOOR, CEIL, TRUNC, RINT, ISNAN, ISINF, ISFINITE, SIGNBIT,
     BITWISE_AND, BITWISE_OR, BITWISE_XOR, INVERT, LEFT_SHIFT, RIGHT_SHIFT,
-    DIVIDE,
+    DIVIDE, RECIPROCAL, COPYSIGN, SQRT, HYPOT, EXP, EXP2, EXPM1, LOG, LOG2, LOG10, LOG1P,
+    SIN, COS, TAN, SINH, COSH, TANH, ARCSIN, ARCCOS, ARCTAN, ARCTAN2, ERF, SIGMOID,
 }
 
 // A comparison gives 0 or 1.
