@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from hostrt.bench import changing, function, kmeans, pooling, sorting, stream, vq_assign, vq_search, vq_training
+from hostrt.bench import changing, function, kmeans, pooling, small, sorting, stream, vq_assign, vq_search, vq_training
 from hostrt.bench.timing import Bench, Record
 from hostrt.bench.vq_data import CUDA_STEPS, FITS, KINDS, STEPS, SUITE, WIDE, WIDTHS, on_shapes
 
@@ -32,4 +32,5 @@ SUITES = {
     "cuda": Suite(on_shapes(vq_training.measure_layer, CUDA_STEPS), 8, needs_torch=True),
     "new_scalar": Suite(changing.measure_scalar, 1),
     "new_size": Suite(changing.measure_size, 3),
+    "small": Suite(small.measure, 1),
 }

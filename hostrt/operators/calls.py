@@ -1,6 +1,6 @@
 """One call of an operator whose arguments include host arrays: uploading those, and bringing back what was written."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from inspect import BoundArguments, Signature
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from hostrt.operators.kinds import is_array, is_foreign
 from hostrt.operators.packing import noting_writes
 from hostrt.operators.planned import eagerly, plan_of, run
 from hostrt.operators.tracing import Conversion, Traced
-from hostrt.operators.trees import key_of, leaves, mapped, unchanged
+from hostrt.operators.trees import leaves, mapped, unchanged
 from hostrt.runtime import Tensor, Texture
 from hostrt.runtime.binding.arrays import download_arrays
 from hostrt.runtime.spec import CONTIGUOUS, as_array, as_dtype, cast_to, layout_of, make_spec
@@ -39,13 +39,11 @@ class Call(NamedTuple):
         sizes = next(iter(rows.values())).shape[:leading]
         return self.with_values({**rows, **{name: (*sizes, *self.arguments[name][leading:]) for name in self.shapes}})
 
-    def spread(self) -> tuple[tuple[Any, ...], dict[str, Any], Hashable | None, list[Any]]:
-        """As `planned.run` takes them: the arguments by position and by name, their key, and their tensors."""
-        bound, found = BoundArguments(self.signature, self.arguments), list[Any]()
-        keys = [key_of(each, found) for each in (*bound.args, *bound.kwargs.values())]
-        tensors = [each for each in found if isinstance(each, Tensor | Texture)]
-        key = (self.function, *bound.kwargs, None, *keys) if len(tensors) == len(found) else None
-        return bound.args, bound.kwargs, key, tensors
+    def spread(self) -> tuple[tuple[Any, ...], dict[str, Any], list[Any]]:
+        """As `planned.run` takes them: the arguments by position and by name, and their tensors."""
+        bound = BoundArguments(self.signature, self.arguments)
+        tensors = [each for each in leaves((bound.args, bound.kwargs)) if isinstance(each, Tensor | Texture)]
+        return bound.args, bound.kwargs, tensors
 
     def sketched(self, device: Any) -> tuple["Call", Traced | None]:
         """The call with a Tensor that has no memory for each array, in the dtype that the kernels take, and its plan.
@@ -69,14 +67,14 @@ class Call(NamedTuple):
         call = self.with_values({name: mapped(partial(sketch, name), value) for name, value in self.arguments.items()})
         converted: list[Tensor] = []
         while True:
-            arguments, options, key, tensors = call.spread()
+            arguments, options, tensors = call.spread()
             loose = [
                 at
                 for at, each in enumerate(tensors)
                 if _is_sketch(each) and not any(each is done for done in converted)
             ]
             try:
-                traced = plan_of(self.function, device, arguments, options, key, len(tensors), loose)
+                traced = plan_of(self.function, device, arguments, options, loose)
             except Conversion as needed:
                 old = new = tensors[needed.role]
                 if needed.upload:
@@ -125,11 +123,11 @@ class Call(NamedTuple):
     def run_sketched(self, device: Any, traced: Traced | None) -> tuple[Any, set[Storage]]:
         values, sources = self.with_uploads(device)
         call = self.with_values(values)
-        arguments, options, key, tensors = call.spread()
+        arguments, options, tensors = call.spread()
         if traced is not None:
             written = {tensors[role].storage for role in traced.written}
             self._check_written(sources, written)
-            results = run(self.function, device, arguments, options, key, tensors)
+            results = run(self.function, device, arguments, options, traced, tensors)
         else:
             with noting_writes(device) as written, unchanged(self.name, arguments, options):
                 results = eagerly(self.function, device, arguments, options)

@@ -14,10 +14,10 @@ from hostrt.errors import ArgumentError
 from hostrt.operators.calls import Call
 from hostrt.operators.kinds import as_data, is_array, is_dask_array, read_only
 from hostrt.operators.packing import on_packed
-from hostrt.operators.planned import planned
+from hostrt.operators.planned import plan_of, planned
 from hostrt.operators.streaming import streamed
 from hostrt.operators.tracing import Traced
-from hostrt.operators.trees import key_of, leaves, mapped
+from hostrt.operators.trees import leaves, mapped
 from hostrt.registry import Kernel
 from hostrt.runtime import Tensor, Texture, default_device
 from hostrt.runtime.cuda import deliver, receive, shares, spec_of
@@ -196,9 +196,9 @@ class Router:
             return None
         nowhere: Any = None
         models = {id(each): Tensor(device, nowhere, spec_of(each, self.layout)) for each in sources}
-        values = mapped(lambda leaf: models.get(id(leaf), leaf), [*arguments, *options.values()])
-        traced = device.plans.get((self.function, *options, None, *[key_of(each, []) for each in values]))
-        return traced if type(traced) is Traced and not traced.written else None
+        arguments, options = mapped(lambda leaf: models.get(id(leaf), leaf), (arguments, options))
+        traced = plan_of(self.function, device, arguments, options, None)
+        return None if traced is None or traced.written else traced
 
     def _on(self, call: Call, rows: dict[str, Any]) -> Any:
         found = [(name, leaf) for name, value in call.arguments.items() for leaf in leaves(value)]

@@ -22,6 +22,8 @@ from hostrt.runtime.views import on_views, overlap
 _EAGER: Any = "eager"
 # An operator's second set of numbers gets a formula.
 PATIENCE = 2
+# The plans that are kept for one set of sizes.
+MAX_FLOATS = 16
 
 
 def planned(
@@ -42,12 +44,16 @@ def planned(
             return function(*arguments, **options)
         keys: list[Hashable] = [function, *options, None] if options else [function, None]
         tensors: list[Any] = []
+        floats: tuple[float, ...] = ()
         for value in (*arguments, *options.values()) if options else arguments:  # inline, as this is every call's path
             if (kind := type(value)) is Tensor:
                 tensors.append(value)
                 keys.append(value.spec)
             elif kind is int or value is None:
                 keys.append(value)
+            elif kind is float and value:  # as a key, 0.0 would equal -0.0
+                floats += (value,)
+                keys.append(kind)
             else:
                 keys.append(key_of(value, tensors))
         device, storages, has_views = None, [], False
@@ -59,21 +65,24 @@ def planned(
                     return route(arguments, options, tensors)
                 device = tensor.device
             if tensor.offset is not None:
+                if is_strided and as_it_lies(tensor) is not tensor:
+                    return call(*mapped(as_it_lies, arguments), **mapped(as_it_lies, options))
                 has_views = True
             storages.append(tensor.storage)
         if device is None:
             return route(arguments, options, tensors)
-        traced = device.plans.get(key := tuple(keys))
-        if type(traced) is Traced and not (has_views or traced.written):
-            device.queue.run(traced.plan, storages)
-            if (only := traced.only) is not None:  # as `returned` starts, with one call less
-                return Tensor(device, storages[only.role], only.spec, only.offset)
-            return traced.returned(device, tensors, storages)
-        if traced is None and checks_lists(arguments, options):
-            return route(arguments, options, tensors)
-        if is_strided and has_views and any(as_it_lies(each) is not each for each in tensors):
-            return call(*mapped(as_it_lies, arguments), **mapped(as_it_lies, options))
-        return run(function, device, arguments, options, key, tensors)
+        if (alike := device.plans.get(key := tuple(keys))) is None:
+            device.plans.keep(key, alike := Alike(device.plans, function, arguments, options))
+        if (traced := alike.known.get(floats) or alike.find(floats)) is None:
+            if checks_lists(arguments, options):
+                return route(arguments, options, tensors)
+            traced = alike.traced(device, arguments, options)
+        if has_views or traced is _EAGER or (traced.written and len(set(storages)) < len(storages)):
+            return run(function, device, arguments, options, None if traced is _EAGER else traced, tensors)
+        device.queue.run(traced.plan, storages)
+        if (only := traced.only) is not None:  # as `returned` starts, with one call less
+            return Tensor(device, storages[only.role], only.spec, only.offset)
+        return traced.returned(device, tensors, storages)
 
     return call
 
@@ -83,14 +92,14 @@ def run(
     device: Any,
     arguments: Sequence[Any],
     options: Mapping[str, Any],
-    key: Hashable | None,
+    traced: Traced | None,
     tensors: Sequence[Any],
 ) -> Any:
-    """`key` is that of the whole call, or None if an argument has none."""
-    if (traced := plan_of(function, device, arguments, options, key, len(tensors))) is None:
+    """By the call's plan, if it has one."""
+    if traced is None:
         return eagerly(function, device, arguments, options)
     storages = [each.storage for each in tensors]
-    if traced.written and len(set(map(id, storages))) < len(storages):
+    if traced.written and len(set(storages)) < len(storages):
         for role in traced.written:  # whose overlaps only each dispatch can judge
             if any(overlap(tensors[role], other) for at, other in enumerate(tensors) if at != role):
                 return eagerly(function, device, arguments, options)
@@ -109,38 +118,81 @@ def plan_of(
     device: Any,
     arguments: Sequence[Any],
     options: Mapping[str, Any],
-    key: Hashable | None,
-    inputs: int,
-    loose: Collection[int] = (),
+    loose: Collection[int] | None = (),
 ) -> Traced | None:
-    """None if no plan could stand for the call: it has no key, or uses more of the device than its arguments."""
-    plans: PlanCache = device.plans
-    if (traced := _EAGER if key is None else plans.get(key)) is not None:
-        return None if traced is _EAGER else traced
-    values = (*arguments, *options.values())
-    numbers: list[Any] = []
-    tensors: list[Any] = []
-    kinds: list[Any] = [function, *options, None]
-    describe(values, kinds, numbers, tensors, _key_of)
-    if found := (family := plans.family(tuple(kinds), PATIENCE)).find(numbers):
-        plans.keep(key, traced := Traced(found[0], found[1], inputs))
+    """None if no plan could stand for the call: it has no key, or uses more of the device than its arguments.
+
+    `loose` is as `trace` takes it. With None, only a plan that needs no trace is given.
+    """
+    values, found = (*arguments, *options.values()), list[Any]()
+    floats = tuple(each for each in values if type(each) is float and each)
+    key = (
+        function,
+        *options,
+        None,
+        *[float if type(each) is float and each else key_of(each, found) for each in values],
+    )
+    if not all(type(each) in (Tensor, Texture) for each in found):
+        return None
+    if (alike := device.plans.get(key)) is None:
+        device.plans.keep(key, alike := Alike(device.plans, function, arguments, options))
+    if (traced := alike.known.get(floats) or alike.find(floats)) is None and loose is not None:
+        traced = alike.traced(device, arguments, options, loose)
+    return None if traced is _EAGER else traced
+
+
+class Alike:
+    """The calls of an operator that differ only in the arguments that are floats."""
+
+    __slots__ = ("_family", "_function", "_inputs", "_numbers", "_places", "known")
+
+    def __init__(
+        self, plans: PlanCache, function: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
+    ) -> None:
+        self.known: dict[tuple[float, ...], Any] = {}
+        self._numbers: list[Any] = []
+        self._places: list[int] = []  # of the floats, among those
+        kinds: list[Any] = [function, *options, None]
+        tensors: list[Any] = []
+        for value in (*arguments, *options.values()):
+            if type(value) is float and value:
+                self._places.append(len(self._numbers))
+            describe((value,), kinds, self._numbers, tensors, _key_of)
+        self._function, self._inputs, self._family = function, len(tensors), plans.family(tuple(kinds), PATIENCE)
+
+    def find(self, floats: tuple[float, ...]) -> Traced | None:
+        """By a formula, or as an earlier call was planned."""
+        numbers = self._numbers.copy()
+        for at, place in enumerate(self._places):
+            numbers[place] = floats[at]
+        if (found := self._family.find(numbers)) is None:
+            return None
+        if len(self.known) >= MAX_FLOATS:
+            self.known.clear()
+        traced = self.known[floats] = Traced(*found)
         return traced
 
-    def plan_anew(symbols: Iterator[Any]) -> list[Any]:
-        given = with_numbers(values, symbols, _placed)
-        named = dict(zip(options, given[len(arguments) :], strict=True))
-        with _refusing_type():
-            traced = trace(function, device, inputs, given[: len(arguments)], named, plans=plans.uncached())
-        return [traced.plan, traced.results]
+    def traced(
+        self, device: Any, arguments: Sequence[Any], options: Mapping[str, Any], loose: Collection[int] = ()
+    ) -> Any:
+        values, numbers = (*arguments, *options.values()), list[Any]()
+        describe(values, [], numbers, [], _key_of)
 
-    try:
-        traced = trace(function, device, inputs, arguments, options, loose)
-    except Untraceable:
-        plans.keep(key, _EAGER)
-        return None
-    plans.keep(key, traced)
-    family.add(numbers, [traced.plan, traced.results], plan_anew)
-    return traced
+        def plan_anew(symbols: Iterator[Any]) -> list[Any]:
+            given = with_numbers(values, symbols, _placed)
+            named, plans = dict(zip(options, given[len(arguments) :], strict=True)), device.plans.uncached()
+            with _refusing_type():
+                return trace(self._function, device, self._inputs, given[: len(arguments)], named, plans=plans).parts()
+
+        try:
+            traced = trace(self._function, device, self._inputs, arguments, options, loose)
+            self._family.add(numbers, traced.parts(), plan_anew)
+        except Untraceable:
+            traced = _EAGER
+        if len(self.known) >= MAX_FLOATS:
+            self.known.clear()
+        self.known[tuple(numbers[place] for place in self._places)] = traced
+        return traced
 
 
 @contextmanager

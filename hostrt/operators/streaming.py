@@ -48,7 +48,7 @@ def streamed(call: Call, device: Any, names: Sequence[str], leading: int) -> tup
         check_rows(call.name, results, shape)
         return mapped(lambda leaf: leaf.numpy() if isinstance(leaf, Tensor) else leaf, results), written
     own_rows = [sketch.arguments[name] for name in names]
-    if traced and any(all(sketch.spread()[3][role] is not each for each in own_rows) for role in traced.written):
+    if traced and any(all(sketch.spread()[2][role] is not each for each in own_rows) for role in traced.written):
         raise _shared_write(call)
 
     def host_arrays(results: Any) -> list[Any]:

@@ -55,11 +55,14 @@ class Result:
 class Traced:
     """An operator's plan for one kind of call, and what it returns."""
 
-    def __init__(self, plan: Plan, results: Any, inputs: int) -> None:
-        self.plan, self.results = plan, results
-        self.written = [role for segment in plan.segments for role in segment.written if role < inputs]
-        # A single new Tensor is the commonest result.
-        self.only = results if type(results) is Result and results.kind is Tensor and results.role >= inputs else None
+    __slots__ = ("only", "plan", "results", "written")
+
+    def __init__(self, plan: Plan, results: Any, written: list[int], is_single: bool) -> None:
+        """`written` are the inputs that it writes. It `is_single` if it gives one new Tensor, as most do."""
+        self.plan, self.results, self.written, self.only = plan, results, written, results if is_single else None
+
+    def parts(self) -> list[Any]:
+        return [self.plan, self.results, self.written, self.only is not None]
 
     def returned(self, device: Any, tensors: Sequence[Any], storages: Sequence[Any]) -> Any:
         if (only := self.only) is not None:
@@ -231,7 +234,9 @@ def trace(
     for each in results if numbers else ():
         each.role = numbers[each.role]
     outputs = [allocated[each.role - inputs] for each in results if each.role >= inputs]
-    return Traced(Plan(steps, stand_in.info, allocated, outputs), returned, inputs)
+    plan = Plan(steps, stand_in.info, allocated, outputs)
+    is_single = type(returned) is Result and returned.kind is Tensor and returned.role >= inputs
+    return Traced(plan, returned, sorted(role for role in plan.written if role < inputs), is_single)
 
 
 def _with_shared_scratch(builder: Builder, results: Collection[int]) -> tuple[list[Step], list[Role], list[int]]:

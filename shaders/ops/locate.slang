@@ -38,7 +38,10 @@ void locate(
 // Of the positions that pick one place, only the last keeps it. It runs twice, on `owners` that start as zeros.
 [kernel_name("array_claim")] [domain("ops")] [status("internal")] [grid("fold(count)")]
 [shader("compute")] [numthreads(256, 1, 1)]
-void claim(uint3 id : SV_DispatchThreadID, uniform RWStructuredBuffer<uint> owners, uniform uint count) {
+void claim(
+    uint3 id : SV_DispatchThreadID, [shape("choices")] uniform RWStructuredBuffer<uint> owners, uniform uint count,
+    uniform uint choices)
+{
     uint at = folded_index(id);
     if (at >= count || places[at].x == NOWHERE) return;
     if (!is_claimed) InterlockedMax(owners[places[at].y], at);
