@@ -126,15 +126,10 @@ def plan_of(
     """
     values, found = (*arguments, *options.values()), list[Any]()
     floats = tuple(each for each in values if type(each) is float and each)
-    key = (
-        function,
-        *options,
-        None,
-        *[float if type(each) is float and each else key_of(each, found) for each in values],
-    )
+    keys = [float if type(each) is float and each else key_of(each, found) for each in values]
     if not all(type(each) in (Tensor, Texture) for each in found):
         return None
-    if (alike := device.plans.get(key)) is None:
+    if (alike := device.plans.get(key := (function, *options, None, *keys))) is None:
         device.plans.keep(key, alike := Alike(device.plans, function, arguments, options))
     if (traced := alike.known.get(floats) or alike.find(floats)) is None and loose is not None:
         traced = alike.traced(device, arguments, options, loose)
@@ -144,7 +139,7 @@ def plan_of(
 class Alike:
     """The calls of an operator that differ only in the arguments that are floats."""
 
-    __slots__ = ("_family", "_function", "_inputs", "_numbers", "_places", "known")
+    __slots__ = ("_family", "_function", "_numbers", "_places", "known")
 
     def __init__(
         self, plans: PlanCache, function: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
@@ -153,12 +148,11 @@ class Alike:
         self._numbers: list[Any] = []
         self._places: list[int] = []  # of the floats, among those
         kinds: list[Any] = [function, *options, None]
-        tensors: list[Any] = []
         for value in (*arguments, *options.values()):
             if type(value) is float and value:
                 self._places.append(len(self._numbers))
-            describe((value,), kinds, self._numbers, tensors, _key_of)
-        self._function, self._inputs, self._family = function, len(tensors), plans.family(tuple(kinds), PATIENCE)
+            describe((value,), kinds, self._numbers, [], _key_of)
+        self._function, self._family = function, plans.family(tuple(kinds), PATIENCE)
 
     def find(self, floats: tuple[float, ...]) -> Traced | None:
         """By a formula, or as an earlier call was planned."""
@@ -182,10 +176,10 @@ class Alike:
             given = with_numbers(values, symbols, _placed)
             named, plans = dict(zip(options, given[len(arguments) :], strict=True)), device.plans.uncached()
             with _refusing_type():
-                return trace(self._function, device, self._inputs, given[: len(arguments)], named, plans=plans).parts()
+                return trace(self._function, device, given[: len(arguments)], named, plans=plans).parts()
 
         try:
-            traced = trace(self._function, device, self._inputs, arguments, options, loose)
+            traced = trace(self._function, device, arguments, options, loose)
             self._family.add(numbers, traced.parts(), plan_anew)
         except Untraceable:
             traced = _EAGER

@@ -12,7 +12,7 @@ import numpy as np
 
 from hostrt.backends.protocol import Step
 from hostrt.errors import ArgumentError, Error
-from hostrt.operators.trees import mapped, unchanged
+from hostrt.operators.trees import leaves, mapped, unchanged
 from hostrt.registry import Buffer
 from hostrt.runtime import Device, Tensor, Texture, default_device
 from hostrt.runtime.binding.arrays import uploaded, variant_for
@@ -186,17 +186,17 @@ def current_device() -> Any:
 def trace(
     function: Callable[..., Any],
     device: Device,
-    inputs: int,
     arguments: Sequence[Any],
     options: Mapping[str, Any],
     loose: Collection[int] = (),
     plans: PlanCache | None = None,
 ) -> Traced:
-    """The arguments hold so many tensors, of which those at the `loose` places are host arrays that may be converted.
+    """Of the arguments' tensors, those at the `loose` places are host arrays that may be converted.
 
     Raises Untraceable or Conversion.
     """
     name, roles = getattr(function, "__name__", "operator"), count()
+    inputs = sum(type(each) in (Tensor, Texture) for each in leaves((arguments, options)))
     stand_in = Trace(name, device, device.plans if plans is None else plans, inputs, loose)
 
     def replaced(leaf: Any) -> Any:
