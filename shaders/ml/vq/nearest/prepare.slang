@@ -125,10 +125,16 @@ uint place_of_code(uint code) {
     return half_vectors ? code : code / 64 * 64 + code % 16 * 4 + code / 16 % 4;
 }
 
+// A plain load would race with the other workgroups' atomics.
+uint load_atomically(RWByteAddressBuffer buffer, uint word) {
+    let words = __getEquivalentStructuredBuffer<uint>(buffer);
+    return spirv_asm { result:$$uint = OpAtomicLoad &words[word] Device None };
+}
+
 // Adds one word of this workgroup's summary to that of all the codes.
 void publish(uint word) {
     let normalization = storage_buffers[push.normalization_index];
-    uint value = summary[word], seen = load_u32(normalization, word);
+    uint value = summary[word], seen = load_atomically(normalization, word);
     for (uint lower = LARGEST + word % 2; lower < word; lower += 2) value = max(value, summary[lower]);
     // A word only grows, so an old value of it is enough to spare most of the atomics.
     if (word == OMISSIONS) normalization.InterlockedOr(word * 4, value);
