@@ -55,9 +55,9 @@ class KernelAssertionError(KernelFaultError, AssertionError):
 
 
 class RaceError(KernelFaultError):
-    """Strict mode found a race on `groupshared` memory, a read of it before any write, or a barrier that some miss."""
+    """Strict mode found a race, a read of memory that nothing has written, or a barrier that some threads miss."""
 
-    variable: str  # "" for a barrier
+    variable: str  # the buffer or the `groupshared` variable; "" for a barrier
     threads: tuple[tuple[int, ...], ...]  # `thread`, and any other that takes part
 
 

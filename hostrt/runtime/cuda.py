@@ -46,6 +46,8 @@ def receive(device: Any, sources: Sequence[Foreign], layout: str | None = CONTIG
     tensors = [Tensor(device, device.queue.allocate(spec), spec) for spec in specs]
     stored = [_stored(source, spec) for source, spec in zip(sources, specs, strict=True)]
     device.queue.guard.call(partial(_copy, tensors, stored, inward=True))
+    for tensor in tensors:
+        device.queue.note_filled(tensor.storage)
     return tensors
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt.backends.cuda.driver import DEFAULT_STREAM
-from hostrt.backends.protocol import Backend, Buffer
+from hostrt.backends.protocol import Backend
 from hostrt.runtime.queue import READING, Observer, Queue, Run
-from hostrt.runtime.spec import Shaped
+from hostrt.runtime.spec import Shaped, TensorSpec
 from hostrt.runtime.storage import Storage
 
 
@@ -36,7 +36,7 @@ class _Handovers(Observer):
         self._views.setdefault(storage, {})[weakref.ref(memory)] = stream
         self.touched()
 
-    def allocated(self, backend: Backend, buffer: Buffer, nbytes: int) -> None:
+    def allocated(self, backend: Backend, storage: Storage, spec: TensorSpec, nbytes: int) -> None:
         self.touching(())
 
     def starting(self, backend: Backend, run: Run) -> None:
@@ -84,4 +84,5 @@ def _viewed_memory(queue: Queue, storage: Storage, nbytes: int, stream: int) -> 
     if handovers is None:
         queue.watch(handovers := _Handovers(link))
     handovers.add(storage, memory, stream)
+    queue.note_filled(storage)  # as CUDA may do
     return memory

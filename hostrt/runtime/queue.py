@@ -42,7 +42,10 @@ class Observer:
 
     active = True
 
-    def allocated(self, backend: Backend, buffer: Buffer, nbytes: int) -> None: ...
+    def allocated(self, backend: Backend, storage: Storage, spec: TensorSpec, nbytes: int) -> None: ...
+
+    def filled(self, storage: Storage) -> None:
+        """It gets all its values from outside any plan."""
 
     def starting(self, backend: Backend, run: Run) -> None: ...
 
@@ -87,6 +90,11 @@ class Queue:
 
     def upload(self, storage: Storage, data: Bytes) -> None:
         self.guard.call(partial(self._transfer, self._backend.upload, storage, data))
+        self.note_filled(storage)
+
+    def note_filled(self, storage: Storage) -> None:
+        for observer in self._observers:
+            observer.filled(storage)
 
     def download(self, storage: Storage, out: Bytes) -> None:
         self._tell_observers(READING)
@@ -239,5 +247,5 @@ class Queue:
                 ) from None
         for observer in self._observers:
             if spec.layout in _PLAIN_LAYOUTS:
-                observer.allocated(backend, storage.buffer, nbytes)
+                observer.allocated(backend, storage, spec, nbytes)
         return storage

@@ -18,7 +18,7 @@ class Storage:
     Its last use is marked on the buffer, so that the next Storage of a pooled one is ordered after it.
     """
 
-    __slots__ = ("_give_back", "buffer")
+    __slots__ = ("__weakref__", "_give_back", "buffer")
 
     def __init__(self, buffer: Buffer, give_back: Callable[[Buffer], None]) -> None:
         self.buffer, self._give_back = buffer, give_back

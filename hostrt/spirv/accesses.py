@@ -1,5 +1,6 @@
 """Finding every instruction that touches memory, and the variable and indices that lead there."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from hostrt.spirv.codes import ATOMIC_UPDATES, DERIVED_POINTERS, Decoration, Op,
 from hostrt.spirv.module import Instruction, Module
 
 READS, WRITES, UPDATES = "reads", "writes", "updates"
+ATOMICS = (Op.ATOMIC_LOAD, Op.ATOMIC_STORE, *ATOMIC_UPDATES)
 MATRIX_OPS = (Op.COOPERATIVE_MATRIX_LOAD, Op.COOPERATIVE_MATRIX_STORE)
 # For each kind of access: where its pointer is among its words, and how many ids follow it at most.
 # Any words after those are literals, or ids of constants.
@@ -77,6 +79,28 @@ def find_accesses(module: Module) -> Iterator[Access]:
         pointer, *rest = each.words[at:]
         path, storage = paths.get(pointer, (pointer,)), module.definitions[types[pointer]].words[1]
         yield Access(each, pointer, types[pointer], storage, path[0], path[1:], rest[:count], tuple(rest[count:]))
+
+
+def mentions(module: Module) -> Counter[int]:
+    """How often the code has each id, its definition included. A literal may add to that."""
+    return Counter(word for each in module.code for word in each.words)
+
+
+def used_components(module: Module) -> dict[Instruction, list[int]]:
+    """Of each load of a vector, the components that are used, if that is surely not all."""
+    counts, picks = mentions(module), defaultdict[int, list[int]](list)
+    for each in module.code:
+        if each.op == Op.COMPOSITE_EXTRACT or (each.op == Op.VECTOR_SHUFFLE and each.words[2] == each.words[3]):
+            vectors = 1 + (each.op == Op.VECTOR_SHUFFLE)
+            counts[each.words[2]] -= vectors
+            picks[each.words[2]] += each.words[2 + vectors :]
+    found = {}
+    for each in module.code:
+        if each.op == Op.LOAD and (kind := module.definitions[each.words[0]]).op == Op.TYPE_VECTOR:
+            used = sorted({at % kind.words[2] for at in picks[each.words[1]]})
+            if counts[each.words[1]] == 1 and 0 < len(used) < kind.words[2]:
+                found[each] = used
+    return found
 
 
 def escaping_storages(module: Module, *ops: int) -> set[int]:

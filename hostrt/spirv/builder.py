@@ -78,6 +78,9 @@ class Function:
     def any(self, *conditions: int) -> int:
         return reduce(partial(self.test, Op.LOGICAL_OR), conditions)
 
+    def none(self, *conditions: int) -> int:
+        return self.test(Op.LOGICAL_NOT, self.any(*conditions))
+
     def words_of(self, value: int, type_id: int) -> list[int]:
         """The bits of its numbers, with narrow ones widened to a word."""
         module, kind = self.module, self.module.definitions[type_id]

@@ -7,6 +7,9 @@ from hostrt.spirv.accesses import UntraceableAccessError
 from hostrt.spirv.codes import Decoration, Op
 from hostrt.spirv.module import Instruction, Module
 
+# Ranges of bytes in order, each a start and an end.
+Runs = tuple[tuple[int, int], ...]
+
 
 class Place(NamedTuple):
     """Where a pointer leads, but for the values of its indices."""
@@ -14,7 +17,12 @@ class Place(NamedTuple):
     members: tuple[int | None, ...]  # for each step of its chain, the constant that picks a member, or None
     strides: tuple[int, ...]  # of the other steps, in bytes
     offset: int  # the bytes that the members add
-    size: int  # of what it points to
+    runs: Runs  # of what it points to, less any padding
+    shift: int = 0  # if its last index counts narrow elements, what turns that into a word's index
+
+    @property
+    def size(self) -> int:
+        return self.runs[-1][1] if self.runs else 0
 
 
 class _Matrix(NamedTuple):
@@ -40,21 +48,27 @@ def follow(module: Module, variable: int, chain: Sequence[int]) -> tuple[Place, 
             strides.append(_stride(module, kind, matrix))
             indices.append(index)
             kind = module.definitions[kind.words[1]]
-    return Place(tuple(members), tuple(strides), offset, size_of(module, kind, matrix)), indices
+    return Place(tuple(members), tuple(strides), offset, runs_of(module, kind, matrix)), indices
 
 
-def size_of(module: Module, kind: Instruction, matrix: _Matrix = _PACKED) -> int:
+def runs_of(module: Module, kind: Instruction, matrix: _Matrix = _PACKED) -> Runs:
     if kind.op in (Op.TYPE_INT, Op.TYPE_FLOAT, Op.TYPE_POINTER):
-        return 8 if kind.op == Op.TYPE_POINTER else kind.words[1] // 8
+        return ((0, 8 if kind.op == Op.TYPE_POINTER else kind.words[1] // 8),)
     if kind.op == Op.TYPE_STRUCT:
         members = (_member(module, kind, member) for member in range(len(kind.words) - 1))
-        return max((start + size_of(module, part, strides) for start, part, strides in members), default=0)
-    count = kind.words[2] if kind.op in (Op.TYPE_VECTOR, Op.TYPE_MATRIX) else None
-    if kind.op == Op.TYPE_ARRAY:
-        count = module.constant(kind.words[2])
-    if count is None:
-        raise UntraceableAccessError("it accesses a value whose size is not fixed")
-    return (count - 1) * _stride(module, kind, matrix) + size_of(module, module.definitions[kind.words[1]], matrix)
+        parts = [(start, runs_of(module, part, strides)) for start, part, strides in members]
+    else:
+        count = kind.words[2] if kind.op in (Op.TYPE_VECTOR, Op.TYPE_MATRIX) else None
+        if kind.op == Op.TYPE_ARRAY:
+            count = module.constant(kind.words[2])
+        if count is None:
+            raise UntraceableAccessError("it accesses a value whose size is not fixed")
+        item, stride = runs_of(module, module.definitions[kind.words[1]], matrix), _stride(module, kind, matrix)
+        parts = [(at * stride, item) for at in range(count)]
+    joined: list[tuple[int, int]] = []
+    for start, end in sorted((at + start, at + end) for at, runs in parts for start, end in runs):
+        joined.append((joined.pop()[0] if joined and joined[-1][1] == start else start, end))
+    return tuple(joined)
 
 
 def _member(module: Module, struct: Instruction, member: int) -> tuple[int, Instruction, _Matrix]:

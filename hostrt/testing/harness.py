@@ -19,7 +19,8 @@ from hostrt.runtime.binding.arrays import converted, uploaded
 from hostrt.runtime.binding.elements import dtype_for, output_dtype
 from hostrt.runtime.binding.names import check_missing, flattened, resolved
 from hostrt.runtime.binding.resources import inferred_sizes
-from hostrt.runtime.debug.checked import holding_promises, poison
+from hostrt.runtime.debug.checked import holding_promises
+from hostrt.runtime.debug.contents import poison
 from hostrt.runtime.debug.promises import describe_unwritten
 from hostrt.runtime.debug.reference import expected_outputs
 from hostrt.runtime.spec import as_array, make_spec

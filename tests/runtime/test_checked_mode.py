@@ -7,7 +7,7 @@ import hostrt
 from hostrt.runtime.debug.guarded import instrumented
 from hostrt.runtime.debug.safeguard import CHECKS
 from hostrt.spirv.guards import Checks
-from hostrt.spirv.guards.report import Seat
+from hostrt.spirv.guards.report import Seat, Strict
 from tests.environments import ROOT, newer_lavapipe, run_script, validation, validation_messages
 from tests.spirv_tools import assert_valid
 
@@ -204,7 +204,7 @@ def test_an_unchecked_device_runs_the_kernel_as_compiled(faulty):
     [
         pytest.param(Checks(), marks=pytest.mark.exhaustive),
         pytest.param(CHECKS, marks=pytest.mark.exhaustive),
-        Checks(watches_loops=True, thread_bits=10),
+        Checks(watches_loops=True, strict=Strict(watched=((0, 4), (1, 1), (2, 2), (3, 4), ("pointer", 4)))),
     ],
     ids=["checked", "safeguard", "strict"],
 )

@@ -6,8 +6,7 @@ from numpy.testing import assert_array_equal
 
 import hostrt
 from hostrt import Registry
-from hostrt.runtime.debug import checked as checking
-from hostrt.runtime.debug import guarded
+from hostrt.runtime.debug import checked_step, guarded
 from hostrt.spirv.codes import Op
 from hostrt.spirv.guards import races
 from hostrt.spirv.module import Module
@@ -33,7 +32,7 @@ def strict(backend):
 
 def error_of(device, body, threads=64, **arguments):
     kernel = snippet(SHARED, body, ", ".join(f"uniform uint {name}" for name in arguments), threads=64)
-    device.dispatch(kernel, threads, result=device.zeros(64), **arguments)
+    device.dispatch(kernel, threads, result=device.zeros(max(threads, 64)), **arguments)
     try:
         device.wait()
     except hostrt.Error as error:
@@ -91,7 +90,10 @@ def test_a_writer_that_is_one_of_many_readers(strict, writer):
     ids=["atomics", "same value", "own value", "own location", "components", "subgroup", "loop"],
 )
 def test_what_is_no_race(strict, body):
-    assert error_of(strict, f"{CLEARED} result[lane] = 0; {body} {USED}", 256) is None
+    assert (
+        error_of(strict, f"{CLEARED} result[lane] = 0; {body} {USED}".replace("result[lane]", "result[id.x]"), 256)
+        is None
+    )
 
 
 @pytest.mark.parametrize(
@@ -161,7 +163,7 @@ def test_a_loop_is_whole_or_reported(strict):
 
 
 def test_a_dispatch_in_parts_is_the_same_dispatch(strict, monkeypatch):
-    monkeypatch.setattr(checking, "MAX_SHADOW_WORDS", 100)
+    monkeypatch.setattr(checked_step, "MAX_SHADOW_WORDS", 100)
     kernel = snippet(
         "import glsl; RWStructuredBuffer<uint> result; groupshared uint tile[4];",
         f"uint at = (id.z * gl_NumWorkGroups.y + id.y) * 12 + id.x; tile[lane] = at; if (at / 4 != odd) {SYNC}"

@@ -1,7 +1,5 @@
 """Checked mode, as observers of the queue, so that an unchecked device pays nothing for it."""
 
-import itertools
-import math
 import os
 import sys
 import warnings
@@ -13,30 +11,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hostrt.backends.protocol import Backend, Buffer, Bytes, Segment, Step, Timings, with_addresses
+from hostrt.backends.protocol import Backend, Buffer, Segment, Step, Timings
 from hostrt.errors import ArgumentError, Error
-from hostrt.integers import ceil_div
-from hostrt.registry.expression import evaluate
-from hostrt.runtime.debug.contents import pointer_names
-from hostrt.runtime.debug.faults import explain, with_caller
-from hostrt.runtime.debug.guarded import Guarded, trusted_kernels
-from hostrt.runtime.debug.printing import printed
+from hostrt.runtime.debug.checked_step import MAX_PRINTS, Triple, check_step
+from hostrt.runtime.debug.contents import poison
 from hostrt.runtime.debug.promises import broken_promise
+from hostrt.runtime.debug.shadows import Unwritten
 from hostrt.runtime.plan import schedule
 from hostrt.runtime.queue import READING, WAITING, Observer, Run
-from hostrt.spirv.guards import Checks
-from hostrt.spirv.guards.report import OUT_OF_EPOCHS, POINTER_SPACING, PRINT_CALLS, Fault
+from hostrt.runtime.spec import TensorSpec
+from hostrt.runtime.storage import Storage
 
 Mode = bool | Literal["strict"]
-Triple = tuple[int, int, int]
 
 STRICT: Literal["strict"] = "strict"
-# NaN in every float type, and far out of range as an index.
-POISON = 0xFFFDFFFD
-# A dispatch whose workgroups need more shadow than this runs in parts.
-MAX_SHADOW_WORDS = 2**21
-# Of the printf calls between two waits.
-MAX_PRINTS = 10_000
 _OFF = ("", "0", "false", "no", "off")
 
 _in_charge: ContextVar["Checker | Literal['default'] | None"] = ContextVar("hostrt_checker", default="default")
@@ -68,17 +56,12 @@ def checked_mode(given: object) -> Mode:
     return STRICT if given == STRICT else bool(given)
 
 
-def poison(nbytes: int) -> Bytes:
-    """The bytes that a new buffer holds."""
-    return np.full(ceil_div(nbytes, 4), POISON, np.uint32).view(np.uint8)[:nbytes]
-
-
 class Poisoner(Observer):
-    """Fills each buffer with POISON as it is handed out."""
+    """Fills each buffer with poison as it is handed out."""
 
-    def allocated(self, backend: Backend, buffer: Buffer, nbytes: int) -> None:
+    def allocated(self, backend: Backend, storage: Storage, spec: TensorSpec, nbytes: int) -> None:
         if nbytes:
-            backend.upload(buffer, poison(nbytes))
+            backend.upload(storage.buffer, poison(nbytes))
 
 
 class Checker(Poisoner):
@@ -90,10 +73,22 @@ class Checker(Poisoner):
         self._output: list[str] = []
         self._prints_cut = 0
         self._warnings: dict[str, None] = {}
+        self._unwritten = Unwritten()
+
+    def allocated(self, backend: Backend, storage: Storage, spec: TensorSpec, nbytes: int) -> None:
+        super().allocated(backend, storage, spec, nbytes)
+        if self._is_strict:
+            self._unwritten[storage] = np.ones(spec.nbytes, bool)
+
+    def filled(self, storage: Storage) -> None:
+        self._unwritten.pop(storage, None)
 
     def starting(self, backend: Backend, run: Run) -> None:
         if self._is_in_charge():
-            run.execute = partial(self._execute, backend)
+            run.execute = partial(self._execute, backend, run.storages)
+        else:
+            for role in run.plan.written:
+                self.filled(run.storages[role])
 
     def accessing(self, action: str) -> None:
         if action in (READING, WAITING) and self._is_in_charge():
@@ -123,68 +118,29 @@ class Checker(Poisoner):
         return _in_charge.get() is self or (self._is_default and _in_charge.get() == "default")
 
     def _execute(
-        self, backend: Backend, segments: Sequence[Segment], buffers: Sequence[Buffer], timings: Timings | None
+        self,
+        backend: Backend,
+        storages: Sequence[Storage],
+        segments: Sequence[Segment],
+        buffers: Sequence[Buffer],
+        timings: Timings | None,
     ) -> None:
         for step, _ in (each for segment in segments for each in segment.steps):
             if not step.program.spirv:
                 backend.run(schedule([step], step.work), buffers, timings)
+                for role in step.written:
+                    self.filled(storages[role])
                 continue
-            parts: Timings = []
-            broken, groups = None, _groups(backend, step, buffers)
+            known, broken = step._replace(groups=_groups(backend, step, buffers)), None
             if self._is_strict or _holds_promises.get():
-                # The trial runs have a checker of their own, so that nothing that they print or report is kept.
-                trial = partial(Checker(is_strict=False)._run_guarded, backend, step, buffers, groups, None)
-                broken = broken_promise(backend, step._replace(groups=groups), buffers, trial)
-            self._run_guarded(backend, step, buffers, groups, None if timings is None else parts)
-            self._error = self._error or broken
-            if timings is not None and parts:
-                timings.append((step, parts[0][1], parts[0][1] + sum(last - first for _, first, last in parts)))
-
-    def _run_guarded(
-        self, backend: Backend, step: Step, buffers: Sequence[Buffer], whole: Triple, timings: Timings | None
-    ) -> None:
-        kernel, constants = step.origin.kernel, step.origin.constants
-        *workgroup, shared_bytes = (evaluate(size, constants) for size in (*kernel.workgroup, kernel.shared_bytes))
-        thread_bits = max((math.prod(workgroup) - 1).bit_length(), 10) if self._is_strict else None
-        is_at_risk = backend.info.kind == "software" and id(kernel) not in trusted_kernels()
-        seen = [POINTER_SPACING * number for number, _ in enumerate(pointer_names(kernel), 1)]
-        checks = Checks(watches_loops=self._is_strict or is_at_risk, thread_bits=thread_bits)
-        guarded = Guarded(backend, step, buffers, checks, seen)
-        module, inputs, step = guarded.module, guarded.inputs, _with_addresses(backend, step, buffers, seen)
-        shadow_words = module.shadow.words(shared_bytes)
-        inputs |= {("shadow start",): module.shadow_start, ("shadow words",): shadow_words}
-        inputs |= {("groups", axis): count for axis, count in enumerate(whole)}
-        faults, prints, calls = list[Fault](), list[tuple[tuple[int, ...], str]](), 0
-        for first, groups in _parts(whole, MAX_SHADOW_WORDS // shadow_words if shadow_words else math.prod(whole)):
-            for axis, (group, size) in enumerate(zip(first, workgroup, strict=True)):
-                inputs |= {("first group", axis): group, ("first thread", axis): group * size}
-            report = guarded.run(step._replace(groups=groups), timings, shadow_words * math.prod(groups))
-            faults += filter(None, [module.fault(report)])
-            prints += printed(report, module.sites) if report[PRINT_CALLS] and len(prints) < MAX_PRINTS else ()
-            calls += int(report[PRINT_CALLS])
-            if report[OUT_OF_EPOCHS]:
-                limit = module.shadow.max_epoch - 1
-                self._warnings[f"{kernel.label}: races were looked for only up to a thread's barrier {limit:,}"] = None
-        kept = sorted(prints, key=lambda each: each[0])[: MAX_PRINTS - len(self._output)]
-        self._output += [text for _, text in kept]
-        self._prints_cut += calls - len(kept)
-        if faults and self._error is None:
-            worst = min(faults, key=lambda fault: (-fault.rank, fault.thread[::-1]))
-            worst = worst._replace(threads=sum(fault.threads for fault in faults if fault.rank == worst.rank))
-            self._error = with_caller(explain(worst, kernel, step.origin.specs, seen, workgroup, module.shadow))
-
-
-def _with_addresses(backend: Backend, step: Step, buffers: Sequence[Buffer], seen: Sequence[int]) -> Step:
-    """The step with these addresses in its pointers, and with no launch that the device reads."""
-    if (extras := step.extras) is None:
-        return step
-    pointers = tuple(
-        each._replace(start=address - buffers[each.role].address)
-        for address, each in zip(seen, extras.pointers, strict=True)
-    )
-    for block, data in extras.blocks if pointers else ():
-        backend.upload(buffers[block], np.frombuffer(with_addresses(data, block, pointers, buffers), np.uint8))
-    return step._replace(extras=extras._replace(pointers=pointers, launch=None))
+                broken = broken_promise(backend, known, buffers, partial(check_step, backend, known, storages))
+            outcome = check_step(backend, known, storages, self._unwritten if self._is_strict else None, timings)
+            kept = sorted(outcome.prints, key=lambda each: each[0])[: MAX_PRINTS - len(self._output)]
+            self._output += [text for _, text in kept]
+            self._prints_cut += outcome.print_calls - len(kept)
+            self._error = self._error or outcome.error or broken
+            if outcome.warning:
+                self._warnings[outcome.warning] = None
 
 
 def _groups(backend: Backend, step: Step, buffers: Sequence[Buffer]) -> Triple:
@@ -193,14 +149,3 @@ def _groups(backend: Backend, step: Step, buffers: Sequence[Buffer]) -> Triple:
     backend.download(buffers[step.extras.launch], (groups := np.empty(3, np.uint32)).view(np.uint8))
     x, y, z = groups.tolist()
     return x, y, z
-
-
-def _parts(groups: Triple, most: int) -> Iterator[tuple[Triple, Triple]]:
-    """Boxes of at most so many workgroups: the first group of each, and its size."""
-    axes: list[list[tuple[int, int]]] = []
-    for count in groups:
-        size = max(min(count, most), 1)
-        axes.append([(at, min(size, count - at)) for at in range(0, count, size)])
-        most //= size
-    for (z, depth), (y, height), (x, width) in itertools.product(*reversed(axes)):
-        yield (x, y, z), (width, height, depth)

@@ -6,10 +6,18 @@ from typing import Any
 import numpy as np
 
 from hostrt.backends.protocol import Backend, Bytes, Extras, Step
-from hostrt.integers import round_up
+from hostrt.integers import ceil_div, round_up
 from hostrt.registry import Buffer, Kernel
 from hostrt.registry.kernel import POINTER
 from hostrt.runtime.storage import Storage
+
+# NaN in every float type, and far out of range as an index.
+POISON = 0xFFFDFFFD
+
+
+def poison(nbytes: int) -> Bytes:
+    """The bytes that a new buffer holds."""
+    return np.full(ceil_div(nbytes, 4), POISON, np.uint32).view(np.uint8)[:nbytes]
 
 
 def pointer_names(kernel: Kernel) -> list[str]:
@@ -27,7 +35,7 @@ class Contents:
         else:
             role = step.roles[place := kernel.bound_buffers.index(argument)]
             self.start = next((offset for at, offset, _ in extras.ranges if at == place), 0)
-        self.memory = buffers[role]
+        self.role, self.memory = role, buffers[role]
         self.start, self._level = (0, self.start) if argument.is_texture else (self.start, 0)
 
     def read(self) -> Bytes:

@@ -1,9 +1,10 @@
 """The errors that checked mode and the safeguard raise, from what a guarded kernel reported."""
 
+import math
 import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hostrt.errors import DeviceError, Error, KernelAssertionError, OutOfBoundsError, RaceError
 from hostrt.registry import Kernel
@@ -16,12 +17,37 @@ from hostrt.spirv.guards.report import Fault, Rank, Shadow, Site
 _PACKAGE = Path(__file__).parents[2]
 
 
+class Grid(NamedTuple):
+    """The threads of a dispatch, which marks know by their numbers."""
+
+    workgroup: Sequence[int]
+    groups: Sequence[int]
+
+    @property
+    def stride(self) -> int:
+        """Between the numbers of successive workgroups' first threads."""
+        return 1 << (math.prod(self.workgroup) - 1).bit_length()
+
+    def group_of(self, thread: Sequence[int]) -> list[int]:
+        return [at // size for at, size in zip(thread, self.workgroup, strict=True)]
+
+    def thread(self, number: int, neighbour: Sequence[int] | None = None) -> tuple[int, ...]:
+        """The thread that has this number in the dispatch, or else in the workgroup of `neighbour`."""
+        group = self.group_of(neighbour) if neighbour else _place(number // self.stride, self.groups)
+        local = _place(number % self.stride, self.workgroup)
+        return tuple(at * size + own for at, size, own in zip(group, self.workgroup, local, strict=True))
+
+
+def _place(number: int, sizes: Sequence[int]) -> list[int]:
+    return [number // math.prod(sizes[:axis]) % size for axis, size in enumerate(sizes)]
+
+
 def explain(
     fault: Fault,
     kernel: Kernel,
     specs: Mapping[str, TensorSpec],
     addresses: Sequence[int],
-    workgroup: Sequence[int] = (),
+    grid: Grid | None = None,
     shadow: Shadow | None = None,
 ) -> Error:
     """`addresses` are those that the kernel's pointers were given. The last two are for strict mode."""
@@ -34,8 +60,10 @@ def explain(
     if site.kind == report.ASSERT:
         others = f"; it failed in {fault.threads} threads" * (fault.threads > 1)
         return _made(KernelAssertionError, kernel, fault, f"thread {fault.thread} fails the assert{_at(site)}{others}")
-    if site.kind in (report.BARRIER, report.SHARED):
-        return _race(fault, kernel, workgroup, shadow or Shadow())
+    if grid and shadow and fault.rank == Rank.BARRIER:
+        return _missed_barrier(fault, kernel, grid)
+    if grid and shadow and fault.rank < Rank.BARRIER:
+        return _race(fault, kernel, specs, grid, shadow)
     return _out_of_bounds(fault, kernel, specs, addresses)
 
 
@@ -58,36 +86,42 @@ def _at(site: Site | None) -> str:
     return f" at {site.place}" if site and site.place else ""
 
 
-def _race(fault: Fault, kernel: Kernel, workgroup: Sequence[int], shadow: Shadow) -> Error:
-    site, thread, name = fault.site, fault.thread, str(fault.site.subject)
-    threads, missed = list[tuple[int, ...]](), f"not all threads of a workgroup reach the barrier{_at(site)}"
-    if fault.rank == Rank.BARRIER and not thread:
-        text = f"{missed}: {fault.threads} were left waiting"
-    elif fault.rank == Rank.BARRIER:
+def _missed_barrier(fault: Fault, kernel: Kernel, grid: Grid) -> Error:
+    threads, text = list[tuple[int, ...]](), f"{fault.threads} were left waiting"
+    if fault.thread:
         count, other, theirs, _ = fault.details
-        threads = [thread, _neighbour(thread, other, workgroup)]
-        text = f"{missed}: thread {thread} passes it {_times(count)}, and thread {threads[1]} {_times(theirs)}"
+        threads = [fault.thread, grid.thread(other, fault.thread)]
+        text = f"thread {threads[0]} passes it {_times(count)}, and thread {threads[1]} {_times(theirs)}"
+    text = f"not all threads of a workgroup reach the barrier{_at(fault.site)}: {text}"
+    return _made(RaceError, kernel, fault, text, variable="", threads=tuple(threads))
+
+
+def _race(fault: Fault, kernel: Kernel, specs: Mapping[str, TensorSpec], grid: Grid, shadow: Shadow) -> Error:
+    site, thread, (mark, *details), is_shared = fault.site, fault.thread, fault.details, fault.site.kind == report.ARRAY
+    if is_shared:
+        name, element = _variable(site), f"groupshared {_element(str(site.subject), details)}"
     else:
-        element, (other, their_site) = _element(name, fault.details[1:]), shadow.marker(fault.details[0])
-        threads, text = [thread], f"thread {thread} {site.action} groupshared {element}{_at(site)}"
-        if fault.rank == Rank.RACE:
-            threads.append(_neighbour(thread, other, workgroup))
-            action = their_site.action if their_site else "uses"
-            text = f"a race: {text}, and thread {threads[1]} {action} it{_at(their_site)}, with no barrier between"
-        else:
-            text += ", before any thread has written it"
-    return _made(RaceError, kernel, fault, text, variable=_variable(site), threads=tuple(threads))
+        bound = {each.binding: each.name for each in kernel.bound_buffers}
+        name = pointer_names(kernel)[details[1]] if site.kind == report.POINTER else bound[details[1]]
+        element = f"{name}[{details[0] // specs[name].dtype.itemsize}]"
+    threads, text = [thread], f"thread {thread} {site.action} {element}{_at(site)}"
+    if fault.rank in (Rank.UNWRITTEN, Rank.SHARED_UNWRITTEN):
+        text += ", before any thread has written it" if is_shared else ", which nothing has written"
+    else:
+        number, their_site = shadow.marker(mark, fault.rank)
+        threads.append(other := grid.thread(number, None if fault.rank == Rank.DISPATCH_RACE else thread))
+        reason = "with no barrier between"
+        if grid.group_of(other) != grid.group_of(thread):
+            reason = "in another workgroup, which no barrier can wait for"
+        elif shadow.barriers and not is_shared:
+            reason += " that covers buffers, as AllMemoryBarrierWithGroupSync does"
+        action = their_site.action if their_site else "uses"
+        text = f"a race: {text}, and thread {other} {action} it{_at(their_site)}, {reason}"
+    return _made(RaceError, kernel, fault, text, variable=name, threads=tuple(threads))
 
 
 def _variable(site: Site) -> str:
     return str(site.subject).partition("[")[0].partition(".")[0]
-
-
-def _neighbour(thread: Sequence[int], index: int, workgroup: Sequence[int]) -> tuple[int, ...]:
-    """The thread of the same workgroup that has this SV_GroupIndex."""
-    width, height, _ = workgroup
-    local = (index % width, index // width % height, index // (width * height))
-    return tuple(at - at % size + own for at, size, own in zip(thread, workgroup, local, strict=True))
 
 
 def _times(count: int) -> str:

@@ -31,7 +31,7 @@ class UncheckableError(DeviceError):
 
 
 class Guarded:
-    """A step's guarded kernel, and the report through which the host talks to it.
+    """A step's guarded kernel, and what the host tells it.
 
     `seen` are the addresses that the kernel is given for its pointers, if those are not the real ones.
     """
@@ -39,32 +39,57 @@ class Guarded:
     def __init__(
         self, backend: Backend, step: Step, buffers: Sequence[Buffer], checks: Checks, seen: Sequence[int] = ()
     ) -> None:
-        self._backend, self._buffers, program = backend, buffers, step.program
-        self.module, self._seat, self._place = _guard(backend.info, step, checks)
+        self.backend, self.buffers, program = backend, buffers, step.program
+        self.module, self.seat, self._place = _guard(backend.info, step, checks)
         self.lender: Contents | None = None  # the buffer whose binding the report shares
         if self._place is not None:
             self.lender = Contents(backend, step, buffers, step.origin.kernel.bound_buffers[self._place])
         self.program = program._replace(spirv=self.module.spirv, bindings=program.bindings + (self.lender is None))
         self.inputs = _inputs(step, buffers, seen or addresses(step, buffers))
 
-    def run(self, step: Step, timings: Timings | None, shadow_words: int = 0) -> Words:
-        """Wait for the step, or a part of it, and give its report. That starts after a copy of any lender."""
-        backend, lender, start, role = self._backend, self.lender, self._seat.start, len(self._buffers)
-        words = np.concatenate([np.zeros(start, np.uint32), self.module.blank_report(self.inputs, shadow_words)])
-        roles, extras, data = [*step.roles, role], step.extras, words.view(np.uint8)
-        if lender and self._place is not None:
-            data[: lender.spec.nbytes], roles[self._place] = lender.read(), roles.pop()
+    def fitted(self, step: Step) -> Step:
+        """The step with its guards, and with a report that follows the buffers."""
+        roles, extras, role = [*step.roles, len(self.buffers)], step.extras, len(self.buffers)
+        if self._place is not None:
+            roles[self._place] = roles.pop()
             extras = extras and extras._replace(ranges=tuple(each for each in extras.ranges if each[0] != self._place))
-        step = step._replace(program=self.program, roles=tuple(roles), written=(*step.written, role), extras=extras)
-        report = Storage(backend.allocate(2 ** (data.size - 1).bit_length()), backend.release)
-        backend.upload(report.buffer, data)
-        backend.run(schedule([step], step.work), [*self._buffers, report.buffer], timings)
-        backend.download(report.buffer, data[: 4 * (start + COUNTERS)])
-        if words[start:][:COUNTERS].any():
-            backend.download(report.buffer, data[: 4 * (start + self.module.inputs_start)])
+        return step._replace(program=self.program, roles=tuple(roles), written=(*step.written, role), extras=extras)
+
+
+class GuardedRun:
+    """A report with room for shadows, which follows a copy of any lender.
+
+    `shadows` are those of the buffers. The first part of a step uploads them, and they last through the others.
+    """
+
+    def __init__(self, guarded: Guarded, group_words: int = 0, buffer_words: int = 0) -> None:
+        backend, renewed = guarded.backend, guarded.seat.start + guarded.module.shadow_start + group_words
+        self._guarded, self._words = guarded, np.zeros(renewed + buffer_words, np.uint32)
+        self._uploaded, self._renewed, self.shadows = self._words, self._words[:renewed], self._words[renewed:]
+        rounded = min(2 ** (self._words.nbytes - 1).bit_length(), backend.info.max_buffer_bytes)
+        self._storage = Storage(backend.allocate(max(rounded, self._words.nbytes)), backend.release)
+
+    def __call__(self, step: Step, timings: Timings | None) -> Words:
+        """Wait for the step, or a part of it, and give its report."""
+        guarded, buffer, data = self._guarded, self._storage.buffer, self._words.view(np.uint8)
+        backend, lender, start = guarded.backend, guarded.lender, guarded.seat.start
+        report = self._words[start:][: guarded.module.shadow_start]
+        report[:] = guarded.module.blank_report(guarded.inputs)
+        if lender:
+            data[: lender.spec.nbytes] = lender.read()
+        backend.upload(buffer, self._uploaded.view(np.uint8))
+        self._uploaded = self._renewed
+        backend.run(schedule([guarded.fitted(step)], step.work), [*guarded.buffers, buffer], timings)
+        backend.download(buffer, data[: 4 * (start + COUNTERS)])
+        if report[:COUNTERS].any():
+            backend.download(buffer, data[: 4 * (start + guarded.module.inputs_start)])
         if lender and lender.argument.writes:
             lender.write(data[: lender.spec.nbytes])
-        return words[start:]
+        return report
+
+    def download_shadows(self) -> None:
+        if self._uploaded is self._renewed:  # a launch may have no part at all
+            self._guarded.backend.download(self._storage.buffer, self._words.view(np.uint8))
 
 
 @cache

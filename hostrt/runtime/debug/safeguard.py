@@ -10,7 +10,7 @@ import numpy as np
 from hostrt.backends.protocol import Backend, Buffer, Recording, Segment, Step, Timings
 from hostrt.errors import Error
 from hostrt.runtime.debug.faults import explain
-from hostrt.runtime.debug.guarded import Guarded, UncheckableError, addresses, trusted_kernels
+from hostrt.runtime.debug.guarded import Guarded, GuardedRun, UncheckableError, addresses, trusted_kernels
 from hostrt.runtime.plan import schedule
 from hostrt.runtime.storage import Storage
 from hostrt.spirv.guards import Checks
@@ -27,7 +27,7 @@ class _Report:
     def __init__(self, backend: Backend, guarded: Guarded, step: Step, buffers: Sequence[Buffer]) -> None:
         self.program, self._backend = guarded.program, backend
         self._explain = partial(_error, guarded.module, step, addresses(step, buffers))
-        self._blank = guarded.module.blank_report(guarded.inputs, 0).view(np.uint8)
+        self._blank = guarded.module.blank_report(guarded.inputs).view(np.uint8)
         self.storage = Storage(backend.allocate_mapped(self._blank.nbytes), backend.release_mapped)
         backend.upload(self.storage.buffer, self._blank)
 
@@ -151,7 +151,7 @@ class Safeguard:
             return
         self._expect({})
         self._read()  # since earlier faults come first
-        error = _error(guarded.module, step, addresses(step, buffers), guarded.run(step, timings))
+        error = _error(guarded.module, step, addresses(step, buffers), GuardedRun(guarded)(step, timings))
         self._error = self._error or error
 
     def _guarded(self, step: Step, buffers: Sequence[Buffer]) -> Guarded | None:

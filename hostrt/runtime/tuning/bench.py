@@ -13,7 +13,8 @@ from hostrt.errors import ArgumentError, DeviceError, DeviceLostError, KernelFau
 from hostrt.registry import Kernel, Scalar
 from hostrt.runtime.binding.dispatch import Dispatch
 from hostrt.runtime.binding.names import resolved
-from hostrt.runtime.debug.checked import STRICT, Checker, checked_by, holding_promises, poison
+from hostrt.runtime.debug.checked import STRICT, Checker, checked_by, holding_promises
+from hostrt.runtime.debug.contents import poison
 from hostrt.runtime.debug.guarded import UncheckableError
 from hostrt.runtime.debug.reference import expected_outputs
 from hostrt.runtime.spec import Shaped, TensorSpec

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hostrt.spirv.accesses import COOPERATIVE_POINTERS, UntraceableAccessError, escaping_storages, find_accesses
 from hostrt.spirv.codes import Op, Storage
 from hostrt.spirv.guards.arrays import ArrayGuards
+from hostrt.spirv.guards.buffer_locations import BufferLocations
 from hostrt.spirv.guards.buffers import BufferGuards
 from hostrt.spirv.guards.calls import add_assert, add_printf
 from hostrt.spirv.guards.escapes import guard_escapes
@@ -14,7 +15,7 @@ from hostrt.spirv.guards.locations import Locations
 from hostrt.spirv.guards.loops import leave_loops_after_faults, watch_loops
 from hostrt.spirv.guards.parts import hide_parts
 from hostrt.spirv.guards.races import Races
-from hostrt.spirv.guards.report import FEW_FAULTS, LOG_WORDS, MAX_FAULTS, Instrumented, Seat, Shadow, faults_end
+from hostrt.spirv.guards.report import FEW_FAULTS, LOG_WORDS, MAX_FAULTS, Instrumented, Seat, Shadow, Strict, faults_end
 from hostrt.spirv.guards.rewriter import Rewriter
 from hostrt.spirv.guards.textures import TextureGuards
 from hostrt.spirv.module import Instruction, Module
@@ -30,7 +31,7 @@ class Checks(NamedTuple):
     # It then leaves `printf` and `assert` out, leaves alone what it cannot follow, and keeps a short report.
     is_safeguard: bool = False
     watches_loops: bool = False
-    thread_bits: int | None = None  # for the races of strict mode; they must hold any SV_GroupIndex
+    strict: Strict | None = None
 
 
 def instrument(
@@ -40,12 +41,12 @@ def instrument(
 
     `lines` and `calls` are from its record.
     """
-    module, thread_bits = Module(spirv), checks.thread_bits
-    code, is_strict = list(module.code), thread_bits is not None
+    module, strict = Module(spirv), checks.strict
+    code = list(module.code)
     if checks.is_safeguard:
         calls = ()
     else:
-        _refuse_escapes(module, is_strict)
+        _refuse_escapes(module, strict is not None)
     if seat.start and seat.binding in measured_bindings(spirv):
         raise UntraceableAccessError("it uses every binding, and asks for the length of the one that could be shared")
     log_words = LOG_WORDS * any(text is not None for _, _, text, _ in calls)
@@ -54,19 +55,24 @@ def instrument(
     rewriter = Rewriter(module, seat, _places(code, lines), max_faults, inputs_start)
     guard_escapes(rewriter)
     has_barriers = any(each.op == Op.CONTROL_BARRIER for each in code)
-    watches_groups = is_strict and (has_barriers or module.variables(Storage.WORKGROUP))
-    if watches_groups:
+    if strict and (has_barriers or module.variables(Storage.WORKGROUP)):
         hide_parts(rewriter)
-    accesses = list(find_accesses(module))
+    accesses, buffers, races = list(find_accesses(module)), BufferGuards(rewriter, pointers), None
     locations = Locations(module, accesses)
-    races = Races(rewriter, locations, accesses, thread_bits or 0) if watches_groups else None
+    if strict:
+        own = set(code)  # and not the loads that check a pointer that escapes
+        in_buffers = BufferLocations(
+            rewriter, buffers.places([each for each in accesses if each.instruction in own]), strict
+        )
+        shared = [[each for each in accesses if each.root == root] for root in module.variables(Storage.WORKGROUP)]
+        races = Races(rewriter, [*shared, *in_buffers.groups], strict)
+        buffers.watch = in_buffers, races
     for position, place, text, arguments in calls:
         if text is None:
             add_assert(rewriter, code[position], place, arguments[0])
         else:
             add_printf(rewriter, code[position], place, text, arguments)
-    buffers, textures = BufferGuards(rewriter, pointers), TextureGuards(rewriter)
-    arrays = ArrayGuards(rewriter, locations, races)
+    arrays, textures = ArrayGuards(rewriter, locations, races), TextureGuards(rewriter)
     guards = {
         Storage.STORAGE_BUFFER.value: buffers.guard_buffer,
         Storage.PHYSICAL_STORAGE_BUFFER.value: buffers.guard_pointer,
@@ -79,7 +85,7 @@ def instrument(
                 guards[access.storage](access)
     for each in code:
         with suppress(*tolerated):
-            textures.guard_level(each, of_samples=is_strict)
+            textures.guard_level(each, of_samples=strict is not None)
             textures.guard_texel(each)
     if races:
         races.watch_barriers(code)
@@ -88,7 +94,7 @@ def instrument(
     if checks.is_safeguard:
         leave_loops_after_faults(rewriter, code)
     rewriter.finish()
-    shadow = races.shadow if races else Shadow()
+    shadow = races.shadow(locations.fewest_bytes, in_buffers.layouts(races)) if races else Shadow()
     return Instrumented(bytes(module), tuple(rewriter.sites), tuple(rewriter.inputs), max_faults, inputs_start, shadow)
 
 

@@ -7,9 +7,9 @@ from hostrt.spirv.accesses import MATRIX_OPS, Access
 from hostrt.spirv.builder import Function
 from hostrt.spirv.codes import Op, Storage
 from hostrt.spirv.guards.locations import Locations
-from hostrt.spirv.guards.matrices import footprint
+from hostrt.spirv.guards.matrices import Footprint, footprint
 from hostrt.spirv.guards.races import Races
-from hostrt.spirv.guards.report import ARRAY, DETAILS, SHARED, Site
+from hostrt.spirv.guards.report import ARRAY, DETAILS, MARK_WORDS, Site
 from hostrt.spirv.guards.rewriter import Rewriter, Verdict
 from hostrt.spirv.module import Instruction
 
@@ -31,8 +31,7 @@ class ArrayGuards:
         is_global = self._module.definitions[access.root].op == Op.VARIABLE and access.storage != Storage.FUNCTION
         place, name = rewriter.places[access.instruction], self._name(access.root, axes)
         shape = tuple(index if kind.op == Op.TYPE_STRUCT else None for index, kind in axes)
-        site = Site(ARRAY, place, access.action, name)
-        sites = [rewriter.site(site), *(races.sites(site._replace(kind=SHARED)) if races else [])]
+        sites = [rewriter.site(Site(ARRAY, place, access.action, name)), *([races.short_site(access)] if races else [])]
 
         def body(code: Function, values: list[int], operands: list[int]) -> Verdict:
             root = access.root if is_global else values[-1]
@@ -50,13 +49,33 @@ class ArrayGuards:
 
             def pointer() -> int:
                 if races:
-                    races.mark(code, access, chain, operands, area, [*values[1:3], *indices[: DETAILS - 1]])
+                    self._mark(code, races, access, [*values[:2], *operands], chain, area, indices[: DETAILS - 1])
                 return code.value(Op.ACCESS_CHAIN, access.pointer_type, root, *chain)
 
             return inside, pointer
 
         values = [*sites, *(index for index, _ in indexed), *[access.root] * (not is_global)]
-        rewriter.guard(access, (is_global and access.root, shape, tuple(doubtful)), values, body)
+        used = tuple(self._locations.components.get(access.instruction, ()) if races else ())
+        rewriter.guard(access, (is_global and access.root, shape, tuple(doubtful), used), values, body)
+
+    def _mark(
+        self,
+        code: Function,
+        races: Races,
+        access: Access,
+        values: Sequence[int],
+        chain: Sequence[int],
+        area: Footprint | None,
+        indices: Sequence[int],
+    ) -> None:
+        def shadow(location: int) -> int:
+            return code.add(code.load(races.shared_start), code.scaled(location, MARK_WORDS))
+
+        locations, first = self._locations, self._locations.first(code, access, chain)
+        extent = shadow(first), code.scaled(locations.count(code, access), MARK_WORDS)
+        shadows = ((shadow(each), indices) for each in locations.covered(code, access, first, area))
+        has_initializer = len(self._module.definitions[access.root].words) > 3
+        races.mark(code, access, values, shadows, extent, may_be_unwritten=not has_initializer)
 
     def _check(self, code: Function, site: int, doubtful: Sequence[tuple[int, Instruction, int]]) -> int:
         """The details of a fault are the index, the length, and which of the chain's indices it is."""

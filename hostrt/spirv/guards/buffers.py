@@ -1,15 +1,20 @@
 """Guards for storage buffers and for pointers. A store outside is dropped, and a load gives zero."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from hostrt.spirv.accesses import MATRIX_OPS, Access
 from hostrt.spirv.builder import Function
 from hostrt.spirv.codes import Decoration, Op, Storage
-from hostrt.spirv.explicit_layout import follow, size_of
-from hostrt.spirv.guards.matrices import footprint
+from hostrt.spirv.explicit_layout import Place, follow, runs_of
+from hostrt.spirv.guards.buffer_locations import BufferLocations, Target
+from hostrt.spirv.guards.matrices import Footprint, footprint
+from hostrt.spirv.guards.races import Races
 from hostrt.spirv.guards.report import BUFFER, MATRIX, POINTER, Site
 from hostrt.spirv.guards.rewriter import Rewriter, Verdict
 from hostrt.spirv.narrow import narrow_elements
+
+_ANYWHERE = Storage.PHYSICAL_STORAGE_BUFFER
 
 
 class BufferGuards:
@@ -17,25 +22,31 @@ class BufferGuards:
         self._rewriter, self._pointers = rewriter, pointers
         self._variables = rewriter.module.variables(Storage.STORAGE_BUFFER)
         self._narrow = narrow_elements(rewriter.module)
+        self.watch: tuple[BufferLocations, Races] | None = None  # in strict mode
+
+    def places(self, accesses: Sequence[Access]) -> list[tuple[Access, int | str, Place]]:
+        """Those that reach buffers, each with its binding or POINTER."""
+        own = (each for each in accesses if each.root in self._variables or each.storage == _ANYWHERE)
+        return [(each, *self._locate(each)[:2]) for each in own]
 
     def guard_buffer(self, access: Access) -> None:
         rewriter, op = self._rewriter, access.instruction.op
         if access.root not in self._variables:  # a function's parameter, which was checked at the call
             return
-        place, indices = follow(rewriter.module, access.root, access.chain)
-        shift = 0  # which turns the index of a narrow element into that of its word
-        if indices and indices[-1] in self._narrow and not place.members[-1] and place.size == place.strides[-1] == 4:
-            indices[-1], shift = self._narrow[indices[-1]]
-            place = place._replace(strides=(*place.strides[:-1], 4 >> shift), size=4 >> shift)
-        binding, strides = rewriter.module.decorations(access.root)[Decoration.BINDING][0], place.strides
+        binding, place, indices = self._locate(access)
+        kind, shape = MATRIX if op in MATRIX_OPS else BUFFER, (place.strides[0] if place.strides else 1, place.size)
+        sites, manner = self._sites(
+            access, Site(kind, rewriter.places[access.instruction], access.action, binding, shape)
+        )
 
         def body(code: Function, values: list[int], operands: list[int]) -> Verdict:
-            words = [code.as_word(each, rewriter.types[each]) for each in values[1:]]
-            # The access ends `reach` bytes after the start of the item that its first index picks.
-            (index, stride), *inner = [*zip(words, strides, strict=True)] or [(code.number(0), 1)]
-            reach = code.saturating_add(code.number(place.offset), self._size(code, access, operands, place.size))
+            words = [code.as_word(each, rewriter.types[each]) for each in values[len(sites) :]]
+            # The access starts `within` bytes after the start of the item that its first index picks.
+            (index, stride), *inner = [*zip(words, place.strides, strict=True)] or [(code.number(0), 1)]
+            within, (area, nbytes) = code.number(place.offset), self._extent(code, access, operands, place.size)
             for inner_index, inner_stride in inner:
-                reach = code.saturating_add(reach, code.saturating_multiply(inner_index, code.number(inner_stride)))
+                within = code.saturating_add(within, code.saturating_multiply(inner_index, code.number(inner_stride)))
+            reach = code.saturating_add(within, nbytes)
             length = _usable(code, rewriter.input(code, "length", binding), place.size)
             last = code.compute(Op.U_DIV, code.compute(Op.I_SUB, length, reach), code.number(stride))
             inside = code.all(
@@ -44,55 +55,89 @@ class BufferGuards:
             rewriter.check(code, inside, values[0], index, reach)
 
             def pointer() -> int:
+                if manner:
+                    window = [rewriter.input(code, "window", binding, at) for at in range(3)]
+                    target = Target(window, code.add(code.scaled(index, stride), within), code.number(int(binding)))
+                    self._mark(code, access, [*values[:2], *operands], target, area)
                 remaining = (code.index_if(inside, each) for each in words)
                 chain = [member or next(remaining) for member in place.members]
-                if shift:
-                    chain[-1] = code.compute(Op.SHIFT_RIGHT_LOGICAL, chain[-1], code.number(shift))
+                if place.shift:
+                    chain[-1] = code.compute(Op.SHIFT_RIGHT_LOGICAL, chain[-1], code.number(place.shift))
                 return code.value(Op.ACCESS_CHAIN, access.pointer_type, access.root, *chain)
 
             return inside, pointer
 
-        kind, shape = MATRIX if op in MATRIX_OPS else BUFFER, (strides[0] if strides else 1, place.size)
-        site = rewriter.site(Site(kind, rewriter.places[access.instruction], access.action, binding, shape))
-        rewriter.guard(access, (access.root, place, shift), [site, *indices], body)
+        rewriter.guard(access, (access.root, place, manner), [*sites, *indices], body)
 
     def guard_pointer(self, access: Access) -> None:
         """Translates an address, since checked mode makes them up so that each shows which argument it came from."""
-        rewriter, module = self._rewriter, self._rewriter.module
-        size = size_of(module, module.target(access.pointer_type))
-        pair = module.intern(Op.TYPE_VECTOR, rewriter.uint, 2)
+        rewriter, size = self._rewriter, self._locate(access)[1].size
+        pair = rewriter.module.intern(Op.TYPE_VECTOR, rewriter.uint, 2)
+        sites, manner = self._sites(
+            access, Site(POINTER, rewriter.places[access.instruction], access.action, shape=(1, size))
+        )
 
         def body(code: Function, values: list[int], operands: list[int]) -> Verdict:
-            low, high = code.words_of(values[1], pair)
-            nbytes, zero, one = self._size(code, access, operands, size), code.number(0), code.number(1)
-            inside, base_high, base_low, offset = code.test(Op.LOGICAL_NOT, code.all()), zero, zero, zero
+            low, high = code.words_of(values[-1], pair)
+            (area, nbytes), zero, one = self._extent(code, access, operands, size), code.number(0), code.number(1)
+            inside, found = code.none(code.all()), list[int]()
             for number in range(self._pointers):
                 length, *base, seen_high, seen_low = (rewriter.input(code, "pointer", number, at) for at in range(5))
-                if not number:  # see `Function.index_if`
-                    base_high, base_low = base
+                window = [rewriter.input(code, "window", POINTER, number, at) for at in range(3 * bool(manner))]
                 own = code.compute(Op.I_SUB, low, seen_low)
                 borrow = code.select(code.test(Op.U_LESS_THAN, low, seen_low), one, zero)
                 is_it = code.all(
                     code.test(Op.I_EQUAL, high, code.add(seen_high, borrow)),
                     code.test(Op.U_LESS_THAN_EQUAL, code.saturating_add(own, nbytes), _usable(code, length, size)),
                 )
-                pick = partial(code.select, is_it)
-                base_high, base_low, offset = map(pick, (*base, own), (base_high, base_low, offset))
+                otherwise = found or [*base, zero, zero, *window]  # see `Function.index_if`
+                found = [*map(partial(code.select, is_it), (*base, own, code.number(number), *window), otherwise)]
                 inside = code.any(inside, is_it)
             rewriter.check(code, inside, values[0], low, high)
+            base_high, base_low, offset, number, *window = found or [zero] * 4
+            # Before the branch, within which a compiler would drop the selections that keep the address safe.
             real_low = code.add(base_low, offset)
             carry = code.select(code.test(Op.U_LESS_THAN, real_low, offset), one, zero)
             real = code.value(Op.COMPOSITE_CONSTRUCT, pair, real_low, code.add(base_high, carry))
-            return inside, lambda: code.value(Op.BITCAST, access.pointer_type, real)
 
-        site = rewriter.site(Site(POINTER, rewriter.places[access.instruction], access.action, shape=(1, size)))
+            def pointer() -> int:
+                if manner:
+                    self._mark(code, access, [*values[:2], *operands], Target(window, offset, number), area)
+                return code.value(Op.BITCAST, access.pointer_type, real)
+
+            return inside, pointer
+
         address = rewriter.compute_before(access.instruction, Op.BITCAST, pair, access.pointer)
-        rewriter.guard(access, POINTER, [site, address], body)
+        rewriter.guard(access, (POINTER, manner), [*sites, address], body)
 
-    def _size(self, code: Function, access: Access, operands: list[int], item_bytes: int) -> int:
+    def _locate(self, access: Access) -> tuple[int | str, Place, list[int]]:
+        """Its binding or POINTER, its place, and the indices that lead there."""
+        module = self._rewriter.module
+        if access.storage == _ANYWHERE:
+            return POINTER, Place((), (), 0, runs_of(module, module.target(access.pointer_type))), []
+        place, indices = follow(module, access.root, access.chain)
+        if indices and indices[-1] in self._narrow and not place.members[-1] and place.size == place.strides[-1] == 4:
+            indices[-1], shift = self._narrow[indices[-1]]
+            place = place._replace(strides=(*place.strides[:-1], 4 >> shift), runs=((0, 4 >> shift),), shift=shift)
+        return module.decorations(access.root)[Decoration.BINDING][0], place, indices
+
+    def _sites(self, access: Access, site: Site) -> tuple[list[int], object]:
+        """The constants for its faults and for any marks. Also all that its marks depend on, or None if it has none."""
+        if not self.watch or (cover := self.watch[0].covers.get(access.instruction)) is None:
+            return [self._rewriter.site(site)], None
+        races = self.watch[1]
+        short = races.short_site(access) if cover.can_race else self._rewriter.number(0)
+        return [self._rewriter.site(site), short], (cover, races.informs(access))
+
+    def _mark(self, code: Function, access: Access, values: list[int], target: Target, area: Footprint | None) -> None:
+        assert self.watch
+        self.watch[0].mark(code, self.watch[1], access, values, target, area)
+
+    def _extent(self, code: Function, access: Access, operands: list[int], size: int) -> tuple[Footprint | None, int]:
+        """A cooperative matrix's footprint, and the bytes from the access's start to its end."""
         if access.instruction.op in MATRIX_OPS:
-            return footprint(self._rewriter, code, access, operands, item_bytes).reach(code)
-        return code.number(item_bytes)
+            return (area := footprint(self._rewriter, code, access, operands, size)), area.reach(code)
+        return None, code.number(size)
 
 
 def _usable(code: Function, length: int, size: int) -> int:

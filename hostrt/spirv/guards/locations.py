@@ -3,11 +3,37 @@
 from collections.abc import Iterator, Sequence
 from functools import reduce
 
-from hostrt.spirv.accesses import Access
+from hostrt.spirv.accesses import Access, used_components
 from hostrt.spirv.builder import Function
-from hostrt.spirv.codes import Op, Storage
+from hostrt.spirv.codes import BuiltIn, Op, Storage
 from hostrt.spirv.guards.matrices import Footprint
 from hostrt.spirv.module import Instruction, Module
+
+MAX_UNROLLED_LOCATIONS = 8
+
+
+def covered(
+    code: Function, first: int, spans: Sequence[tuple[int, int]], area: Footprint | None, nbytes: int
+) -> Iterator[int]:
+    """Each location of an access, inside any loop that it takes. `spans` count from `first`, in locations of `nbytes`.
+
+    `area` takes their place for a cooperative matrix, whose subgroup shares the locations out.
+    """
+    if area:
+        size = code.number(nbytes)
+        width = code.compute(Op.U_DIV, code.add(area.line_bytes, code.number(nbytes - 1)), size)
+        (lane,), (lanes,) = code.built_in(BuiltIn.LANE, 1), code.built_in(BuiltIn.SUBGROUP_SIZE, 1)
+        code.module.change_capabilities(added=["GroupNonUniform"])
+        with code.repeat(lane, code.compute(Op.I_MUL, area.lines, width), lanes) as at:
+            line, pitch = code.compute(Op.U_DIV, at, width), code.compute(Op.U_DIV, area.pitch, size)
+            yield code.add(first, code.compute(Op.I_MUL, line, pitch), code.compute(Op.U_MOD, at, width))
+        return
+    for start, end in spans:
+        if end - start <= MAX_UNROLLED_LOCATIONS:
+            yield from (code.add(first, code.number(at)) for at in range(start, end))
+        else:
+            with code.repeat(code.number(start), code.number(end), code.number(1)) as at:
+                yield code.add(first, at)
 
 
 class Locations:
@@ -15,6 +41,7 @@ class Locations:
 
     def __init__(self, module: Module, accesses: Sequence[Access]) -> None:
         self._module, self._variables = module, module.variables(Storage.WORKGROUP)
+        self.components = used_components(module)
         shared = (each for each in accesses if each.root in self._variables)
         self._split = {each.root for each in shared if any(kind.op == Op.TYPE_VECTOR for _, kind in self._steps(each))}
 
@@ -30,17 +57,6 @@ class Locations:
             return code.number(kind.words[2])
         return code.as_word(kind.words[2], self._module.definitions[kind.words[2]].words[0])
 
-    def fixed_count(self, access: Access) -> int | None:
-        """The locations that its pointer covers, unless those include an array."""
-
-        def count(kind: Instruction) -> int | None:
-            if self._is_leaf(access.root, kind) or kind.op == Op.TYPE_ARRAY:
-                return None if kind.op == Op.TYPE_ARRAY else 1
-            counts = [count(self._module.definitions[part]) for part in self._module.parts(kind)]
-            return None if None in counts else sum(filter(None, counts))
-
-        return count(self._module.target(access.pointer_type))
-
     def count(self, code: Function, access: Access) -> int:
         return self._count(code, access.root, self._module.target(access.pointer_type))
 
@@ -51,12 +67,18 @@ class Locations:
             location = code.add(location, self._count(code, variable, self._module.pointee(variable)))
         return location
 
+    def covered(self, code: Function, access: Access, first: int, area: Footprint | None) -> Iterator[int]:
+        if (count := self._fixed_count(access)) is None:
+            with code.repeat(code.number(0), self.count(code, access), code.number(1)) as at:
+                yield code.add(first, at)
+            return
+        used = self.components.get(access.instruction) if count > 1 else None
+        spans = [(at, at + 1) for at in used] if used else [(0, count)]
+        yield from covered(code, first, spans, area, self.item_bytes(access) // max(count, 1))
+
     def item_bytes(self, access: Access) -> int:
         """Of the number or vector that a cooperative matrix's pointer points to."""
         return self._bytes(self._module.target(access.pointer_type))
-
-    def location_bytes(self, access: Access) -> int:
-        return self.item_bytes(access) // (self.fixed_count(access) or 1)
 
     def last_item(self, code: Function, access: Access, chain: Sequence[int], area: Footprint) -> tuple[int, int]:
         """The last that a cooperative matrix covers, and how many its variable has, as if that were flat."""
@@ -65,6 +87,17 @@ class Locations:
         last_byte = code.compute(Op.I_SUB, area.reach(code), code.number(1))
         further = code.compute(Op.U_DIV, last_byte, code.number(self.item_bytes(access)))
         return code.saturating_add(first, further), code.compute(Op.U_DIV, whole, each)
+
+    def _fixed_count(self, access: Access) -> int | None:
+        """The locations that its pointer covers, unless those include an array."""
+
+        def count(kind: Instruction) -> int | None:
+            if self._is_leaf(access.root, kind) or kind.op == Op.TYPE_ARRAY:
+                return None if kind.op == Op.TYPE_ARRAY else 1
+            counts = [count(self._module.definitions[part]) for part in self._module.parts(kind)]
+            return None if None in counts else sum(filter(None, counts))
+
+        return count(self._module.target(access.pointer_type))
 
     def _offset(self, code: Function, access: Access, chain: Sequence[int]) -> int:
         location, definitions = code.number(0), self._module.definitions

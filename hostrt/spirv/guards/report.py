@@ -1,7 +1,7 @@
 """The buffer through which a guarded kernel and its host talk.
 
 It holds counters, then the faults of each rank, then what was printed, then the host's inputs. In strict mode the
-shadows of the workgroups' shared memory follow. All but the inputs starts as zeros.
+shadows of the workgroups follow, and then those of the buffers.
 """
 
 from collections.abc import Hashable, Mapping
@@ -17,16 +17,19 @@ Words = NDArray[np.uint32]
 class Rank(IntEnum):
     """A fault of a higher rank may be the cause of the lower ones, so it is the one to report."""
 
-    UNWRITTEN = 1
-    RACE = 2
-    BARRIER = 3
-    ACCESS = 4  # or a failed assert
-    LOOP = 5
+    UNWRITTEN = 1  # in a buffer
+    GROUP_RACE = 2  # in a buffer, found among the threads of a workgroup
+    DISPATCH_RACE = 3  # in a buffer, found among all threads
+    SHARED_UNWRITTEN = 4
+    SHARED_RACE = 5
+    BARRIER = 6
+    ACCESS = 7  # or a failed assert
+    LOOP = 8
 
 
 # The words at the start. Those from 1 count the threads with a fault of each rank.
 # Those from WAITING count running threads by their latest barrier, since a driver may abandon them once others end.
-PRINTED_WORDS, PRINT_CALLS, OUT_OF_EPOCHS, WAITING, COUNTERS = 0, 6, 7, 8, 128
+PRINTED_WORDS, PRINT_CALLS, OUT_OF_EPOCHS, WAITING, COUNTERS = 0, 9, 10, 11, 128
 # A fault is its site, four details, and the thread's x, y and z.
 DETAILS, FAULT_WORDS = 4, 8
 # How many of each rank are kept: in checked mode, and by the safeguard.
@@ -41,8 +44,40 @@ LOG_START, LOG_WORDS = faults_end(MAX_FAULTS), 2**16
 # In checked mode, a pointer argument is given as its number, from 1, times this.
 POINTER_SPACING = 2**40
 # The kinds of Site.
-BUFFER, MATRIX, POINTER, TEXTURE, ARRAY, SHARED = "buffer", "matrix", "pointer", "texture", "array", "shared"
+BUFFER, MATRIX, POINTER, TEXTURE, ARRAY = "buffer", "matrix", "pointer", "texture", "array"
 ASSERT, PRINT, BARRIER, LOOP = "assert", "print", "barrier", "loop"
+# The kinds of mark, the weakest first, and the words that keep a location's marks.
+READ, ATOMIC, WRITE, EXCLUSIVE = range(4)
+MARK_WORDS = 3
+# The first word of a buffer's location starts as this, or else as zero. It is less than any mark.
+NEVER_WRITTEN = 1
+# The bits that a mark among all threads has for its thread and its site, and the most that any has for its site.
+DISPATCH_BITS, MAX_SITE_BITS = 29, 7
+
+
+class Strict(NamedTuple):
+    """What the search for races must know of a dispatch."""
+
+    thread_bits: int = 10  # that hold any SV_GroupIndex
+    site_bits: int = MAX_SITE_BITS  # the most that its threads leave room for
+    watched: tuple[tuple[int | str, int], ...] = ()  # bindings, or POINTER, with their elements' bytes up to a word
+    aliased: int = 0  # if some of those overlap, a divisor of the distances between their starts
+
+
+class MarkBits(NamedTuple):
+    """The widths of a mark's fields. Its kind has two bits, and its epoch ends at the highest."""
+
+    site: int = 0
+    thread: int = 0
+    epoch: int = 0
+
+    @property
+    def kind_shift(self) -> int:
+        return self.site + self.thread
+
+    @property
+    def epoch_shift(self) -> int:
+        return 32 - self.epoch
 
 
 class Seat(NamedTuple):
@@ -74,21 +109,25 @@ class Fault(NamedTuple):
 
 
 class Shadow(NamedTuple):
-    """What the search for races needs for each workgroup, and how to read its marks."""
+    """What the search for races needs for each workgroup and buffer, and how to read its marks."""
 
     barriers: tuple[Site, ...] = ()
-    location_bytes: int = 0  # the fewest that a location stands for; zero if there is no shared memory
-    site_bits: int = 0
-    thread_bits: int = 0
-    max_epoch: int = 0
+    location_bytes: int = 0  # the fewest that a location of shared memory stands for; zero if there is none
+    group_bits: MarkBits = MarkBits()
+    dispatch_bits: MarkBits = MarkBits()
     sites: tuple[Site, ...] = ()
+    # By binding, or POINTER: the bytes of a location, and the words of its shadow.
+    buffers: Mapping[int | str, tuple[int, int]] = {}
 
     def words(self, shared_bytes: int) -> int:
-        return len(self.barriers) + (3 * (shared_bytes // self.location_bytes) if self.location_bytes else 0)
+        """Of each workgroup."""
+        locations = shared_bytes // self.location_bytes if self.location_bytes else 0
+        return len(self.barriers) + bool(self.barriers) + MARK_WORDS * locations
 
-    def marker(self, mark: int) -> tuple[int, Site | None]:
-        """The thread of the workgroup that left a mark, and the access that did."""
-        thread, number = divmod(mark % 2 ** (self.site_bits + self.thread_bits), 2**self.site_bits)
+    def marker(self, mark: int, rank: Rank) -> tuple[int, Site | None]:
+        """The number of the thread that left a mark, and the access that did."""
+        bits = self.dispatch_bits if rank == Rank.DISPATCH_RACE else self.group_bits
+        thread, number = divmod(mark % 2**bits.kind_shift, 2**bits.site)
         return thread, self.sites[number - 1] if number else None
 
 
@@ -106,9 +145,9 @@ class Instrumented(NamedTuple):
     def shadow_start(self) -> int:
         return self.inputs_start + len(self.inputs)
 
-    def blank_report(self, inputs: Mapping[Hashable, int], shadow_words: int) -> Words:
-        report = np.zeros(self.shadow_start + shadow_words, np.uint32)
-        report[self.inputs_start : self.shadow_start] = [inputs[key] for key in self.inputs]
+    def blank_report(self, inputs: Mapping[Hashable, int]) -> Words:
+        report = np.zeros(self.shadow_start, np.uint32)
+        report[self.inputs_start :] = [inputs[key] for key in self.inputs]
         return report
 
     def fault(self, report: Words) -> Fault | None:
