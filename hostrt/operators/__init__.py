@@ -16,13 +16,13 @@ from hostrt.runtime.dlpack import is_cuda_tensor
 __all__ = ["operator"]
 
 
-def _call_kernel(kernel: Kernel, threads: Any = None, /, **arguments: Any) -> Any:
+def _call_kernel(kernel: Kernel, threads: Any = None, /, *misplaced: Any, **arguments: Any) -> Any:
     """`Device.call`, on the device of the tensors, or on the default one if there are none."""
     for value in arguments.values():
-        if type(value) is Tensor:
+        if type(value) is Tensor and not misplaced:
             return value.device.call_kernel(kernel, threads, arguments)
-    if is_array(threads) and (np.ndim(threads) > 1 or "float" in str(getattr(threads, "dtype", ""))):
-        names = ", ".join(f"{each.name}=..." for each in kernel.buffers)
+    if misplaced or (is_array(threads) and (np.ndim(threads) > 1 or "float" in str(getattr(threads, "dtype", "")))):
+        names = ", ".join(f"{each.name}=..." for each in kernel.buffers if each.required)
         raise ArgumentError(f"{kernel.name}: only threads go by position; pass buffers by name: {kernel.name}({names})")
     values = [*flattened(arguments).values(), threads]
     device = next((each.device for each in values if isinstance(each, Tensor | Texture)), None)

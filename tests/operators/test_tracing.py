@@ -238,7 +238,14 @@ def test_a_kernel_with_no_input_runs_on_the_operator_s_device(fresh, wrap):
     assert (y.numpy().tolist(), outside.numpy().tolist(), len(runs)) == ([0, 4, 8], [0, 1, 2], 1)
 
 
+def test_the_empty_result_of_a_kernel_is_no_data(dev):
+    with pytest.raises(hostrt.ArgumentError, match=r"x is \(\), which is what a kernel returns"):
+        axpy()(x=axpy()(x=dev.ones(2), y=dev.ones(2), gain=1.0), gain=1.0)
+
+
 def test_a_buffer_by_position_is_told_its_name(dev):
+    with pytest.raises(hostrt.ArgumentError, match="only threads go by position"):
+        axpy()(dev.zeros(3), dev.zeros(3), 2.0)
     for x in (np.ones(3), dev.zeros(3)):
         with pytest.raises(hostrt.ArgumentError, match=r"pass buffers by name: kernel\(x=\.\.\., y=\.\.\.\)"):
             axpy()(x, gain=1)

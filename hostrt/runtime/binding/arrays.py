@@ -125,6 +125,10 @@ def _bits(array: NDArray[Any]) -> NDArray[Any]:
 
 def _host_array(kernel: Kernel, name: str, value: Any, info: DeviceInfo) -> NDArray[Any]:
     """A list has a tuple for each struct."""
+    if type(value) is tuple and not value:
+        raise ArgumentError(
+            f"{kernel.name}: {name} is (), which is what a kernel returns when it is given all its outputs"
+        )
     if not isinstance(value, np.ndarray):
         refuse_too_large(value, np.uint8, info)
     buffer = kernel.arguments[name]
