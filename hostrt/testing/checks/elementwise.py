@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hostrt import ops
 from hostrt.compare import assert_matches
+from hostrt.ops import elementwise
 from hostrt.runtime import Device
 from hostrt.testing.checks.check import check
 from hostrt.testing.references.elementwise import all_pairs, assert_agrees, edge_values
@@ -23,7 +23,7 @@ def _elementwise(device: Device, dtype: str, names: str) -> None:
         return
     for name in names.split():
         operands = all_pairs(edge_values(dtype))[: getattr(np, name).nin]
-        assert_agrees(name, getattr(ops, name)(*map(device.tensor, operands)), *operands)
+        assert_agrees(name, getattr(elementwise, name)(*map(device.tensor, operands)), *operands)
 
 
 @check(("float32", "float16"), ("float16", "float32"), ("int64", "float32"), ("float64", "float32"))
@@ -31,4 +31,4 @@ def _convert(device: Device, source: str, target: str) -> None:
     values = edge_values(source)
     with np.errstate(over="ignore"):
         expected = values.astype(target)
-    assert_matches(ops.astype(device.tensor(values), target), expected, rtol=0, atol=0)
+    assert_matches(elementwise.astype(device.tensor(values), target), expected, rtol=0, atol=0)

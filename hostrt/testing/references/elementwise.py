@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
+_finfo: Any = ml_dtypes.finfo  # which has no annotations
 # The most error of the functions that are not exact on floats, in units of the last place.
 ULPS = {"power": 1.5, "hypot": 1.5, "tan": 6}
 ULPS |= dict.fromkeys(["exp", "exp2", "expm1", "log", "log1p", "cosh", "erf"], 2.5)
@@ -22,14 +23,14 @@ _NOT_IN_NUMPY: dict[str, Any] = {
 
 
 def edge_values(dtype: DTypeLike) -> Array:
-    own = np.dtype(dtype)
+    own: np.dtype[Any] = np.dtype(dtype)
     if own.kind == "b":
         return np.array([False, True])
     if own.kind in "iu":
         lowest, highest, width = np.iinfo(own).min, np.iinfo(own).max, 8 * own.itemsize
         sizes = [0, 1, 2, 3, 7, width - 1, width, width + 1, 32, 100, 2 ** (width // 2) + 1, highest - 1, highest]
         return np.array([lowest, *sizes, *(-each if lowest else highest - each for each in sizes)], own)
-    info = ml_dtypes.finfo(own)
+    info = _finfo(own)
     least, normal, most, step = map(float, (info.smallest_subnormal, info.smallest_normal, info.max, info.eps))
     numbers = [0, least, 3 * least, normal - least, normal, 1.5 * normal, step, 0.1, 0.5 - step / 4, 0.5, 1 - step / 2]
     numbers += [1, 1 + step, 1.5, math.pi / 2, 2, 2.5, 3, math.pi, 10, 1000, 0.5 / step + 0.5, 1 / step + 1, 2 / step]
@@ -48,7 +49,7 @@ def errors(name: str, result: Array, *operands: Array) -> Array:
     with np.errstate(all="ignore"):
         if result.dtype.kind in "iub":
             return np.where(result == function(*operands), 0, np.inf)
-        info, got = ml_dtypes.finfo(result.dtype), result.astype(np.float64)
+        info, got = _finfo(result.dtype), result.astype(np.float64)
         if name in ULPS:
             true = function(*(each.astype(np.float64).astype(np.longdouble) for each in operands))
             size, most = np.abs(true), float(info.max)
