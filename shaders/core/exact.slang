@@ -9,21 +9,21 @@ using namespace float_bits;
 
 public namespace float_bits {
 
-// These are less than 1.5 ULP off, if the divisor or the square is well inside the range of float. Vulkan promises
+// These are within a ULP or two, if the divisor or the square is well inside the range of float. Vulkan promises
 // doubles no more than a float's accuracy, so both start from a float's estimate.
 
 public T near_quotient<T : IReal>(T a, T b) {
     T inverse = T(1.0f / b.toFloat());
     if (T.IS_WIDE) inverse = inverse + inverse * (T(1) - b * inverse);
     T estimate = strict_multiply(a, inverse);
-    return estimate + inverse * strict_subtract(a, estimate * b);
+    return strict_add(estimate, inverse * (a - estimate * b));
 }
 
 public T near_root<T : IReal>(T square) {
     T inverse = T(rsqrt(max(square.toFloat(), 0x1p-100f)));
     if (T.IS_WIDE) inverse = inverse + inverse * (T(0.5f) - T(0.5f) * square * inverse * inverse);
     T estimate = strict_multiply(square, inverse);
-    return estimate + T(0.5f) * inverse * strict_subtract(square, estimate * estimate);
+    return strict_add(estimate, T(0.5f) * inverse * (square - estimate * estimate));
 }
 
 }
@@ -34,12 +34,20 @@ Bits<T> digits_of<T : IReal>(T estimate) { return bits(estimate) - bits(T(0.5f))
 // -1 for a negative integer, and otherwise 0.
 int borrow<T : IReal>(Bits<T> value) { return int(value.top()) >> 31; }
 
-// Of magnitudes. The estimate's remainder is so small that integers which wrap give it exactly, and it shows whether a
-// neighbour is nearer. So does that of a root.
+// About the whole number nearest to a signed `rest`, over the digits of a number whose fraction is `divisor`.
+Bits<T> multiples<T : IReal>(Bits<T> rest, T divisor, float scale = 1) {
+    float unit = scale * power_of_two<float>(-(T.FRACTION % 32));
+    return Bits<T>.of(int(round(float(int(rest.top())) * unit / divisor.toFloat())));
+}
+
+// Of magnitudes. An estimate may be tens of ULP off, and still leave a remainder so small that integers which wrap give
+// it exactly. That brings it within one, and its new remainder shows whether a neighbour is nearer. So too for a root.
 T quotient<T : IReal>(Parts<T> a, Parts<T> b, bool is_normal) {
     bool is_doubled = is_less(a.digits, b.digits);
+    T fraction = is_doubled ? T(2) * a.fraction() : a.fraction();
     let dividend = (is_doubled ? a.digits << 1 : a.digits) << T.FRACTION;
-    var digits = digits_of(near_quotient(is_doubled ? T(2) * a.fraction() : a.fraction(), b.fraction()));
+    var digits = digits_of(T.IS_WIDE ? near_quotient(fraction, b.fraction()) : fraction / b.fraction());
+    digits = digits + multiples(dividend - digits * b.digits, b.fraction());
     let twice_rest = dividend - digits * b.digits << 1;
     digits = digits + Bits<T>.of(borrow(b.digits + twice_rest) - borrow(b.digits - twice_rest));
     int exponent = a.exponent - b.exponent - int(is_doubled);
@@ -48,12 +56,16 @@ T quotient<T : IReal>(Parts<T> a, Parts<T> b, bool is_normal) {
     return rounded((digits << 2) + Bits<T>.of(borrow(rest) | int(!rest.is_zero())), exponent);
 }
 
-T root<T : IReal>(Parts<T> square) {
-    bool is_doubled = (square.exponent & 1) != 0;
-    let digits = digits_of(near_root(is_doubled ? T(2) * square.fraction() : square.fraction()));
-    let rest = ((is_doubled ? square.digits << 1 : square.digits) << T.FRACTION) - digits * digits;
+T root<T : IReal>(Parts<T> parts) {
+    bool is_doubled = (parts.exponent & 1) != 0;
+    T fraction = is_doubled ? T(2) * parts.fraction() : parts.fraction();
+    T estimate = T.IS_WIDE ? near_root(fraction) : T(sqrt(fraction.toFloat()));
+    let square = (is_doubled ? parts.digits << 1 : parts.digits) << T.FRACTION;
+    var digits = digits_of(estimate);
+    digits = digits + multiples(square - digits * digits, estimate, 0.5f);
+    let rest = square - digits * digits;
     int step = borrow(digits + rest - Bits<T>.of(1)) - borrow(digits - rest);
-    return composed(digits + Bits<T>.of(step), square.exponent >> 1);
+    return composed(digits + Bits<T>.of(step), parts.exponent >> 1);
 }
 
 // Unsigned integers in the order of the numbers. Both zeros have the same.
@@ -127,8 +139,7 @@ public T fmod<T : IReal>(T x, T y) {
     int left = a.exponent - b.exponent;
     do {
         int shift = min(left, 16);
-        float multiples = float(int(rest.top())) * power_of_two<float>(shift) / float(b.digits.top());
-        rest = (rest << shift) - Bits<T>.of(int(round(multiples))) * b.digits;
+        rest = (rest << shift) - multiples(rest, b.fraction(), power_of_two<float>(shift)) * b.digits;
         left -= shift;
     } while (left > 0);
     if (rest.is_negative()) rest = rest + b.digits;
