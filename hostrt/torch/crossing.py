@@ -28,3 +28,8 @@ def to_tensor(array: NDArray[Any], device: torch.device | str = "cpu") -> torch.
     if array.dtype.name == "bfloat16":  # which PyTorch does not take from NumPy
         return torch.tensor(array.view(np.int16), device=device).view(torch.bfloat16)
     return torch.tensor(array, device=device)
+
+
+def moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """As `Tensor.to`, which takes microseconds even when it has nothing to do."""
+    return tensor if tensor.device == device else tensor.to(device)

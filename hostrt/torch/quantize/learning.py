@@ -19,7 +19,7 @@ from hostrt.operators.batches import batch_bytes
 from hostrt.runtime import Tensor
 from hostrt.runtime.cuda import shares
 from hostrt.runtime.device import device_beside
-from hostrt.torch.crossing import to_array, to_operand, to_tensor
+from hostrt.torch.crossing import moved, to_array, to_operand, to_tensor
 from hostrt.torch.quantize import replicas
 from hostrt.torch.quantize.queued import QueuedSteps
 from hostrt.torch.quantize.stages import metric_of, unit
@@ -76,7 +76,7 @@ def step(
                 new = replicas.first_of(new, group) if group else new
                 new = [each.view(old.shape) for each, old in zip(new, buffers, strict=True)]
                 return _as_indices(found, rows), to_tensor(np.stack(used)), new
-    state = tuple([to_operand(each.to(rows.device)) for each in buffers])
+    state = tuple([to_operand(moved(each, rows.device)) for each in buffers])
     results = _step_at_once(_batch(rows, depths, stages, metric, to_operand), state, stages, options, weight)
     found, *new, dropped = results if rows.is_cuda else map(to_tensor, results)
     queued.note_step(buffers[2:], dropped)

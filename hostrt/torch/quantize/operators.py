@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hostrt.torch.crossing import moved
 from hostrt.torch.errors import CallIndexError, UnsupportedError
 from hostrt.torch.library import Rules, backward_position, define, each_in_turn
 from hostrt.torch.quantize import history, learning, replicas
@@ -42,8 +43,8 @@ def _step(rows: Tensor, depths: Tensor | None, *arguments: Any) -> tuple[Tensor,
         indices, codebooks, new = learning.step(rows, depths, state, stages, options, group, queued_steps_of(steps))
         if not is_backward:
             history.remember(steps, rows, codebooks)
-    new = [each.to(old.device).contiguous() for each, old in zip(new, state, strict=True)]
-    return indices, codebooks.to(state[0].device), *new
+    new = [moved(each, old.device).contiguous() for each, old in zip(new, state, strict=True)]
+    return indices, moved(codebooks, state[0].device), *new
 
 
 def _fake_step(rows: Tensor, _: Tensor | None, *arguments: Any) -> tuple[Tensor, ...]:
