@@ -34,7 +34,7 @@ void scan(uint thread : SV_GroupIndex) {
 [grid("count")] [shader("compute")] [numthreads(GROUP, 1, 1)]
 void compact(uint3 id : SV_DispatchThreadID, uniform uint count, uniform float threshold) {
     bool keeps = is_kept(id.x, count, threshold);
-    uint sum, before = sum_before<GROUP>(uint(keeps), id.x % GROUP, sum);
+    uint sum, before = count_before<GROUP>(keeps, id.x % GROUP, sum);
     if (keeps) kept[group_starts[id.x / GROUP] + before] = values[id.x];
 }
 

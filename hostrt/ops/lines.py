@@ -8,7 +8,7 @@ from hostrt.errors import ArgumentError
 from hostrt.integers import ceil_div, gcd, round_up
 from hostrt.operators.kernels import builtin
 from hostrt.ops.mapping import is_aligned
-from hostrt.ops.types import BOOL, FLOATS, DType, category, format_code, kernel_for
+from hostrt.ops.types import BOOL, FLOATS, DType, category, computed_in, format_code, kernel_for
 from hostrt.registry import Kernel
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Tensor
@@ -17,18 +17,16 @@ from hostrt.symbols import lifted
 # These mirror shaders/ops/reduce/.
 SUM, PRODUCT, MEAN, MIN, MAX, ARGMIN, ARGMAX = range(7)
 _TOTALS = 0
-_SINGLY, _ALONG, _ACROSS = range(3)
-_THREADS = 256
+_THREADS, _BATCH = 256, 4
 MAX_INDEXED = 2**31 - 1
-BATCH = 4
 # About as many threads as keep a large GPU busy.
 BUSY_THREADS = 2**17
 # The most threads that take neighbouring columns, and the fewest that should read neighbouring elements.
-WIDTH, COALESCED = 32, 8
+WIDTH, COALESCED = 64, 8
 # The batches that a thread should take, and the most that it takes if that saves a pass. Rounding errors grow with it.
-STEPS, MOST_REDUCED_STEPS, MOST_SCANNED_STEPS = 4, 8, 256
-USES_ACROSS = True
-IS_BACKWARD = False
+STEPS, MOST_REDUCED_STEPS, MOST_SCANNED_STEPS = 4, 16, 256
+# The lanes of a chunk add up the totals of the chunks before it themselves, if each has at most so many.
+FEW_CARRIES = 16
 
 
 class Totals(NamedTuple):
@@ -42,7 +40,9 @@ class Totals(NamedTuple):
     @property
     def stored_as(self) -> DType:
         """Between passes."""
-        return DTYPES["u64" if not self._are_floats else "f64" if self.dtype.itemsize == 8 else "f32"]
+        if self.operation in (MIN, MAX):
+            return self.dtype
+        return DTYPES[computed_in(self.dtype) if self._are_floats else "u64"]
 
     @property
     def _are_floats(self) -> bool:
@@ -55,15 +55,26 @@ class Totals(NamedTuple):
 
     def constants(self, source: DType | None, result: DType | None) -> dict[str, Any]:
         """None stands for totals. Passes that compute the same get the same constants, and so share a pipeline."""
-        formats = [_TOTALS if each is None else format_code(each) for each in (source, result)]
-        if self._are_floats:
-            formats = [format_code(self.stored_as) if each == _TOTALS else each for each in formats]
+        between = _TOTALS if self.operation >= ARGMIN else format_code(self.stored_as)
+        formats = [between if each is None else format_code(each) for each in (source, result)]
         return {
             "operation": SUM if self.operation == MEAN and result is None else self.operation,
             "source_format": formats[0],
             "result_format": formats[1],
-            "takes_truth": source is not None and (self.takes_truth or source == BOOL),
+            "takes_truth": (source or self.stored_as) == BOOL or (self.takes_truth and source is not None),
         }
+
+
+class Sharing(NamedTuple):
+    """How threads share the lines, as shaders/ops/reduce/lines.slang explains."""
+
+    slots: int
+    chunk: int
+    chunks: int
+    pitch: int
+    lane_bits: int
+    width_bits: int
+    batch: int
 
 
 def check_indexed(what: str, count: int) -> None:
@@ -117,59 +128,54 @@ def _reduce_lines(
     totals: Totals, x: Tensor, source: DType | None, dtype: DType | None, count: int
 ) -> tuple[Tensor, bool]:
     """Results in `dtype`, if that is given and one pass is enough, or else the totals of chunks. Also says which."""
-    lines = _lines(x, MOST_REDUCED_STEPS, may_cross=USES_ACROSS)
-    dtype = dtype if lines["lines_chunks"] == 1 else None
-    return _reduce_chunks(totals, x, lines, source, dtype, count), dtype is not None
+    sharing = Sharing(*_shared_out(*x.shape, False))
+    dtype = dtype if sharing.chunks == 1 else None
+    return _reduce_chunks(totals, x, sharing, source, dtype, count), dtype is not None
 
 
 def _reduce_chunks(
-    totals: Totals, x: Tensor, lines: dict[str, int], source: DType | None, dtype: DType | None, count: int = 1
+    totals: Totals, x: Tensor, sharing: Sharing, source: DType | None, dtype: DType | None, count: int = 1
 ) -> Tensor:
-    device = x.device
-    result: Tensor = device.empty((x.shape[0], lines["lines_chunks"], x.shape[2]), dtype or totals.stored_as)
-    arguments = totals.constants(source, dtype) | lines | {"count": count, "is_last": dtype is not None}
-    device.dispatch(totals.kernel("array_reduce", device), source=x.window(), result=result, **arguments)
+    result: Tensor = x.device.empty((x.shape[0], sharing.chunks, x.shape[2]), dtype or totals.stored_as)
+    arguments = totals.constants(source, dtype) | _lines(x, sharing)
+    totals.kernel("array_reduce", x.device)(result=result, count=count, is_last=dtype is not None, **arguments)
     return result
 
 
 def _scan_lines(totals: Totals, x: Tensor, source: DType | None, result: Tensor, dtype: DType | None) -> None:
-    (outer, length, columns), lines = x.shape, _lines(x, MOST_SCANNED_STEPS, may_cross=False)
-    carries = words = x.window()
-    if lines["lines_chunks"] > 1:
-        chunks = _reduce_chunks(totals, x, lines, source, None)
-        _scan_lines(totals, chunks, None, carries := x.device.empty(chunks.shape, chunks.dtype), None)
-    arguments = totals.constants(source, dtype) | lines
+    (outer, length, columns), sharing = x.shape, Sharing(*_shared_out(*x.shape, True))
+    carries = x.window() if sharing.chunks == 1 else _reduce_chunks(totals, x, sharing, source, None)
+    if are_running := sharing.chunks > FEW_CARRIES << sharing.lane_bits:
+        of_chunks, carries = carries, x.device.empty(carries.shape, carries.dtype)
+        _scan_lines(totals, of_chunks, None, carries, None)
+    arguments = totals.constants(source, dtype) | _lines(x, sharing)
     arguments["stores_quads"] = columns == 1 and (outer == 1 or length % 4 == 0)
-    arguments["is_backward"] = IS_BACKWARD
-    x.device.dispatch(totals.kernel("array_scan", x.device), source=words, carries=carries, result=result, **arguments)
+    totals.kernel("array_scan", x.device)(carries=carries, result=result, are_running=are_running, **arguments)
 
 
-def _lines(x: Tensor, most_steps: int, *, may_cross: bool) -> dict[str, int]:
-    """The members of the shaders' `Lines`, and the constants that go with them."""
-    (outer, length, columns), size = x.shape, x.dtype.itemsize
-    strides = [0 if each == 1 else stride % 2**32 for each, stride in zip(x.shape, x.strides, strict=True)]
-    access, quad_bytes = _SINGLY, min(4 * size, 16)
-    if columns == 1 and strides[1] == size and gcd(x.start, strides[0]) % quad_bytes == 0:
-        access = _ALONG
-    elif may_cross and columns % 4 == 0 and strides[2] == size and gcd(x.start, *strides[:2]) % quad_bytes == 0:
-        access, columns, strides[2] = _ACROSS, columns // 4, 4 * size
-    *scalars, batch = _shared_out(outer, length, columns, 1 if access == _ACROSS else 4, most_steps)
-    names = "slots", "chunk", "chunks", "pitch", "lane_bits", "width_bits", "outer_stride", "stride", "column_stride"
-    lines = dict(zip(names, (*scalars, *strides), strict=True), length=length, columns=columns, start=x.start)
-    return {f"lines_{name}": value for name, value in lines.items()} | {"access": access, "batch": batch}
+def _lines(x: Tensor, sharing: Sharing) -> dict[str, Any]:
+    """The arguments that both kernels take for their source."""
+    (_, length, columns), size = x.shape, x.dtype.itemsize
+    outer, along, across = (0 if each == 1 else own % 2**32 for each, own in zip(x.shape, x.strides, strict=True))
+    loads_quads = columns == 1 and along == size and gcd(x.start, outer) % min(4 * size, 16) == 0
+    members = sharing._asdict() | {"length": length, "columns": columns, "start": x.start}
+    members |= {"outer_stride": outer, "stride": along, "column_stride": across}
+    return {"source": x.window(), "loads_quads": loads_quads, "batch": members.pop("batch"), "lines": members}
 
 
 @lifted
-def _shared_out(outer: int, length: int, columns: int, per_quad: int, most_steps: int) -> tuple[int, ...]:
-    """A thread reads quads, which each have `per_quad` of a line's elements."""
-    lines, quads, width = outer * columns, max(length // per_quad, 1), min(_power_of_two_above(columns), WIDTH)
-    share = min(max(lines * quads // BUSY_THREADS, 1), STEPS * BATCH)
-    fewest = min(COALESCED // width, _power_of_two_above(ceil_div(quads, BATCH)))
+def _shared_out(outer: int, length: int, columns: int, scans: bool) -> tuple[int, ...]:
+    """The fields of a Sharing."""
+    lines, quads, width = outer * columns, max(length // 4, 1), min(_power_of_two_above(columns), WIDTH)
+    share = min(max(lines * quads // BUSY_THREADS, 1), STEPS * _BATCH)  # the quads for each thread
+    # A cache joins the loads of a thread's batch, but nothing joins its stores, so a scan spreads short lines wider.
+    fewest = min(COALESCED // width, _power_of_two_above(quads if scans else ceil_div(quads, _BATCH)))
     lanes = min(max(_power_of_two_above(ceil_div(quads, share)), fewest), _THREADS // width)
-    is_whole = quads <= lanes * BATCH * (most_steps if lines * lanes >= BUSY_THREADS // 2 else STEPS)
-    chunk = length if is_whole else lanes * round_up(share, BATCH) * per_quad
+    most_steps = STEPS if lines * lanes < BUSY_THREADS // 2 else MOST_SCANNED_STEPS if scans else MOST_REDUCED_STEPS
+    is_whole = quads <= lanes * _BATCH * most_steps
+    chunk = length if is_whole else 4 * lanes * round_up(share, _BATCH)
     chunks, width = 1 if is_whole else ceil_div(length, chunk), width if lanes > 1 else 1
-    pitch, batch = max(columns, width), BATCH if quads > lanes else 1
+    pitch, batch = max(columns, width), _BATCH if quads > lanes else 1
     return outer * chunks * pitch, chunk, chunks, pitch, lanes.bit_length() - 1, width.bit_length() - 1, batch
 
 

@@ -11,7 +11,7 @@ from hostrt.operators import operator
 from hostrt.operators.arguments import flag, real
 from hostrt.ops.elementwise import isnan
 from hostrt.ops.lines import ARGMAX, ARGMIN, MAX, MEAN, MIN, PRODUCT, SUM, Totals, check_indexed, reduced, scanned
-from hostrt.ops.types import BOOL, BOOLEANS, FLOAT32, FLOATS, INT32, INTEGERS, DType, category, number_dtype
+from hostrt.ops.types import BOOL, BOOLEANS, FLOAT32, FLOATS, INT32, INTEGERS, DType, category, kernel_for, number_dtype
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Tensor
 from hostrt.runtime.indexing import axis_of
@@ -151,6 +151,7 @@ def _position(what: str, operation: int, x: Tensor, axis: Axis, keepdims: bool) 
 
 
 def _is_extreme(what: str, operation: int, lines: Tensor) -> Any:
+    kernel_for(what, "array_elementwise", lines.dtype, lines.device)  # so that a refusal has this function's name
     totals = Totals(what, MIN if operation == ARGMIN else MAX, lines.dtype)
     is_equal = lines == _reduce(totals, lines, -1, lines.dtype, keepdims=True)
     return is_equal | isnan(lines) if category(lines.dtype) == FLOATS else is_equal

@@ -15,7 +15,6 @@ from hostrt.runtime.copies import Offsets, strided_copy
 from hostrt.runtime.strides import Walk, walk_of
 
 _TILE = 8192  # as in shaders/ops/reduce/select.slang
-OPTIONS = {}
 
 
 class Marks(NamedTuple):
@@ -77,9 +76,7 @@ def _select(marks: Marks, count: int, result: Tensor, start: int, stride: int, *
     if result.size:
         source = {"source": marks.bits, "loads": "source" in options}
         scalars = {"count": count, "start": start, "stride": stride % 2**32}
-        builtin("array_select")(
-            marks=marks.bits, ends=marks.ends, result=result, **scalars, **source | options, **OPTIONS
-        )
+        builtin("array_select")(marks=marks.bits, ends=marks.ends, result=result, **scalars, **source | options)
     return result
 
 

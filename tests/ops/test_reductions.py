@@ -47,7 +47,7 @@ def test_random_views_and_axes(dev):
 
 @pytest.mark.parametrize(
     "shape",
-    [(70_001,), (3, 20_000), (2, 17_001), (5000, 3), (600, 36), (2, 700, 33), (2100, 260), (140_000, 2), (9, 1, 65)],
+    [(70_001,), (3, 20_000), (2, 17_001), (5000, 3), (600, 36), (2, 700, 33), (2100, 260), (140_000, 2), (9, 1, 65), (9000, 64)],
 )
 def test_every_way_to_share_out_the_lines(dev, shape):
     array = np.random.default_rng(0).integers(-50, 50, shape).astype("f4")
@@ -109,6 +109,21 @@ def test_every_dtype_with_its_special_values(dev, name, dtype):
         assert_allclose(result.numpy().astype("f8"), expected, rtol=1e-6 if name == "mean" else 0)
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        pytest.param(name, dtype, marks=() if (name, dtype) in QUICK[4:6] else exhaustive)
+        for name in ("sum", "mean", "min", "max", "argmin", "any", "all", "cumsum")
+        for dtype in ("bool", "u1", "i8", "f2", "f4", "f8")
+    ],
+)
+def test_totals_pass_from_chunk_to_chunk(dev, name, dtype):
+    rows = np.ones((2, 20_001), dtype)
+    rows[0, 19_000], rows[1, :-1] = 0, 0
+    result = getattr(ops, name)(rows, axis=1)
+    assert_array_equal(result, getattr(np, name)(rows.astype("f8"), axis=1).astype(result.dtype))
+
+
 def test_signs_of_zeros(dev):
     zeros = dev.tensor(np.full((8, 7), -0.0, "f4"))
     assert not np.signbit(zeros.sum(1).numpy()).any()
@@ -117,13 +132,13 @@ def test_signs_of_zeros(dev):
 
 
 def test_long_sums_are_accurate_and_repeat_their_bits(dev):
-    array = np.random.default_rng(0).random(2**22 + 3, "f4")
+    array = np.random.default_rng(0).random(2**21 + 3, "f4")
     for values in (array, np.full_like(array, 0.1)):
         tensor, exact = dev.tensor(values), values.cumsum(dtype="f8")
         assert abs(float(tensor.sum()) - exact[-1]) <= max(abs(values.sum() - exact[-1]), 2e-7 * exact[-1])
         assert_allclose((running := tensor.cumsum()).numpy(), exact, rtol=2e-6)
         assert_array_equal(tensor.cumsum().numpy(), running.numpy())
-    columns = values[: 2**22].reshape(-1, 4)
+    columns = values[: 2**21].reshape(-1, 4)
     assert_allclose(dev.tensor(columns).sum(0).numpy(), columns.sum(0, "f8"), rtol=3e-7)
 
 

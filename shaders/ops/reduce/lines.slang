@@ -8,20 +8,19 @@ import storage;
 import strided;
 
 public static const uint THREADS = 256;
-public static const uint MAX_BATCH = 8;
+public static const uint MAX_BATCH = 4;
 
-// How a thread reads four elements: one by one along its line, at once along it, or at once from four columns.
-public static const uint SINGLY = 0, ALONG = 1, ACROSS = 2;
-[SpecializationConstant] public const uint access = SINGLY;
-// The reads that a thread starts before it uses any, so that their latencies overlap.
-[SpecializationConstant] public const uint batch = 4;
+// A thread takes *quads* of four successive elements. This is whether it can read one in a single access.
+[SpecializationConstant] const bool loads_quads = false;
+// The quads that a thread asks for before it uses any, so that their latencies overlap.
+[SpecializationConstant] public const uint batch = MAX_BATCH;
 
 public struct Lines {
     public uint slots;    // outer * chunks * pitch
     public uint length;
     public uint chunk;    // a multiple of four, unless it is the whole length
     public uint chunks;
-    public uint columns;  // in fours, for ACROSS
+    public uint columns;
     public uint pitch;    // the columns, or `width` if that is more
     public uint lane_bits;
     public uint width_bits;
@@ -63,8 +62,8 @@ public struct Share {
         address = lines.start + outer * lines.outer_stride + first * stride + column * lines.column_stride;
     }
 
-    // The reads of four elements that the chunk has. Along a line, they leave up to three elements.
-    public uint quads() { return access == ACROSS ? length : length / 4; }
+    // They leave up to three elements.
+    public uint quads() { return length / 4; }
 
     public uint2 element(RWByteAddressBuffer source, uint at, uint bytes) {
         return load_bits(source, address + at * stride, bytes);
@@ -73,7 +72,7 @@ public struct Share {
     // Past the last, it gives the last.
     public Quad quad(RWByteAddressBuffer source, uint number, uint bytes) {
         uint at = min(number, quads() - 1);
-        if (access != SINGLY) return load_quad(source, address + at * (access == ALONG ? 4 * bytes : stride), bytes);
+        if (loads_quads) return load_quad(source, address + 4 * at * bytes, bytes);
         Quad found = {};
         [unroll] for (uint part = 0; part < 4; part++) found[part] = element(source, 4 * at + part, bytes);
         return found;

@@ -13,41 +13,33 @@ import workgroup;
 void reduce<T : ITotal>(Lines lines, uint count, bool is_last, uint group, uint thread) {
     let own = Share(lines, group, thread);
     if (!own.is_needed) return;
-    // One for each element of a quad.
-    T totals[4];
-    [unroll] for (uint part = 0; part < 4; part++) totals[part] = T.identity();
+    T total = T.identity();
     for (uint first = own.lane; first < own.quads(); first += batch * own.lanes) {
         Quad quads[MAX_BATCH];
         [unroll] for (uint step = 0; step < batch; step++) {
             quads[step] = own.quad(source, first + step * own.lanes, T.source_bytes());
         }
+        T of_batch = T.identity();
         [unroll] for (uint step = 0; step < batch; step++) {
             uint at = first + step * own.lanes;
+            T terms[4];
             [unroll] for (uint part = 0; part < 4; part++) {
-                T term = T.of_source(quads[step][part], own.first + (access == ACROSS ? at : 4 * at + part));
-                totals[part] = totals[part].joined(step == 0 || at < own.quads() ? term : T.identity());
+                terms[part] = T.of_source(quads[step][part], own.first + 4 * at + part);
             }
+            T of_quad = terms[0].joined(terms[1]).joined(terms[2].joined(terms[3]));
+            of_batch = step == 0 ? of_quad : at < own.quads() ? of_batch.joined(of_quad) : of_batch;
         }
+        total = total.joined(of_batch);
     }
-    if (access != ACROSS) {
-        totals[0] = totals[0].joined(totals[1]).joined(totals[2].joined(totals[3]));
-        for (uint at = 4 * own.quads() + own.lane; at < own.length; at += own.lanes) {
-            totals[0] = totals[0].joined(T.of_source(own.element(source, at, T.source_bytes()), own.first + at));
-        }
+    for (uint at = 4 * own.quads() + own.lane; at < own.length; at += own.lanes) {
+        total = total.joined(T.of_source(own.element(source, at, T.source_bytes()), own.first + at));
     }
-    Quad results = {};
-    [unroll] for (uint part = 0; part < (access == ACROSS ? 4 : 1); part++) {
-        T total = totals[part];
-        if (own.lanes > 1) total = reduce_over_lanes<THREADS, T, Joined<T>>(total, own.place, own.lanes);
-        // As in NumPy, no sum is negative zero.
-        bool is_sum = is_last && (operation == SUM || operation == MEAN);
-        if (is_sum && all(total.bits() == T.identity().bits())) total = T.of_bits(uint2(0));
-        results[part] = total.stored(count);
-    }
+    if (own.lanes > 1) total = reduce_over_lanes<THREADS, T, Joined<T>>(total, own.place, own.lanes);
     if (!own.exists || own.lane != 0) return;
-    uint bytes = T.result_bytes();
-    if (access == ACROSS) store_quad(result, 4 * own.number * bytes, bytes, results);
-    else store_bits(result, own.number * bytes, bytes, results[0]);
+    // As in NumPy, no sum is negative zero.
+    bool is_sum = is_last && (operation == SUM || operation == MEAN);
+    if (is_sum && all(total.bits() == T.identity().bits())) total = T.of_bits(uint2(0));
+    store_bits(result, own.number * T.result_bytes(), T.result_bytes(), total.stored(count));
 }
 
 #define ENTRY(name, T) \

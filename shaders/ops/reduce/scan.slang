@@ -1,5 +1,5 @@
-// The running totals along each line, in a contiguous result. Where lines have several chunks, `carries` has the
-// running totals of those, and so no workgroup needs anything of another.
+// The running totals along each line, in a contiguous result. Where lines have several chunks, an earlier pass has put
+// their totals in `carries`. So no workgroup waits for another, and the order of a float's additions is fixed.
 import attributes;
 import lines;
 import storage;
@@ -13,13 +13,10 @@ import workgroup;
 
 // Whether four results along a line can be stored at once.
 [SpecializationConstant] const bool stores_quads = false;
-[SpecializationConstant] const bool is_backward = false;
-
-static const uint BATCH = 4;
 
 // The totals of a thread's quads, which the lanes scan together.
 struct Batch<T : ITotal> : ICombiner<Batch<T>> {
-    T each[BATCH];
+    T each[MAX_BATCH];
 
     static This identity() { return { { T.identity(), T.identity(), T.identity(), T.identity() } }; }
 
@@ -32,26 +29,32 @@ struct Batch<T : ITotal> : ICombiner<Batch<T>> {
     }
 }
 
-void scan<T : ITotal>(Lines lines, uint group, uint thread) {
-    if (is_backward) {
-        uint groups = ((lines.slots << lines.lane_bits) + THREADS - 1) / THREADS;
-        if (group >= groups) return;
-        group = groups - 1 - group;
-    }
+// With `are_running`, the carries are running totals already.
+void scan<T : ITotal>(Lines lines, bool are_running, uint group, uint thread) {
     let own = Share(lines, group, thread);
     if (!own.is_needed) return;
     uint bytes = T.result_bytes(), stride = lines.columns * bytes;
     uint address = (own.outer * lines.length + own.first) * stride + own.column * bytes;
     T carry = T.identity();
-    if (own.exists && own.chunk > 0) carry = T.load(carries, own.number - lines.columns);
+    uint needed = own.exists ? min(own.chunk, are_running ? 1 : own.chunk) : 0;
+    for (uint first = own.lane; first < needed; first += batch * own.lanes) {
+        T terms[MAX_BATCH];
+        [unroll] for (uint step = 0; step < batch; step++) {
+            terms[step] = T.load(carries, own.number - min(first + step * own.lanes + 1, needed) * lines.columns);
+        }
+        [unroll] for (uint step = 0; step < batch; step++) {
+            if (first + step * own.lanes < needed) carry = carry.joined(terms[step]);
+        }
+    }
+    if (lines.chunks > 1) carry = reduce_over_lanes<THREADS, T, Joined<T>>(carry, own.place, own.lanes);
     for (uint first = 0; first < lines.chunk / 4; first += batch * own.lanes) {
-        Quad quads[BATCH] = {};
+        Quad quads[MAX_BATCH] = {};
         if (first + own.lane < own.quads()) {
             [unroll] for (uint step = 0; step < batch; step++) {
                 quads[step] = own.quad(source, first + step * own.lanes + own.lane, T.source_bytes());
             }
         }
-        T running[BATCH][4];
+        T running[MAX_BATCH][4];
         Batch<T> terms = Batch<T>.identity(), totals;
         [unroll] for (uint step = 0; step < batch; step++) {
             running[step][0] = T.of_source(quads[step][0], 0);
@@ -60,7 +63,8 @@ void scan<T : ITotal>(Lines lines, uint group, uint thread) {
             }
             if (first + step * own.lanes + own.lane < own.quads()) terms.each[step] = running[step][3];
         }
-        let before = scan_over_lanes<THREADS, Batch<T>, Batch<T>>(terms, Batch<T>.identity(), own.place, own.lanes, totals);
+        let before = scan_over_lanes<THREADS, Batch<T>, Batch<T>>(
+            terms, Batch<T>.identity(), own.place, own.lanes, totals);
         [unroll] for (uint step = 0; step < batch; step++) {
             uint at = first + step * own.lanes + own.lane;
             T start = carry.joined(before.each[step]);
@@ -84,8 +88,10 @@ void scan<T : ITotal>(Lines lines, uint group, uint thread) {
     [kernel_name("array_scan")] [dtype(#name)] [domain("ops")] [status("internal")] \
     [grid("fold(lines.slots << lines.lane_bits)")] [work("8 * lines.slots * lines.chunk")] \
     [shader("compute")] [numthreads(THREADS, 1, 1)] \
-    void scan_##name(uint3 group : SV_GroupID, uint thread : SV_GroupIndex, uniform Lines lines) { \
-        scan<T>(lines, folded_group(group, THREADS), thread); \
+    void scan_##name( \
+        uint3 group : SV_GroupID, uint thread : SV_GroupIndex, uniform Lines lines, uniform uint are_running) \
+    { \
+        scan<T>(lines, are_running != 0, folded_group(group, THREADS), thread); \
     }
 
 ENTRY(f32, Total32)

@@ -6,7 +6,9 @@ import workgroup;
 
 static const uint THREADS = 256, TILE = 32 * THREADS;
 // Elements loaded before any is stored, so that their latencies overlap.
-[SpecializationConstant] const uint BATCH = 8;
+static const uint BATCH = 16;
+// If a tile keeps at most this many, each thread looks only for the marks in its own word.
+static const uint FEW = TILE / 16;
 
 [shape("tiles, 256")] [overwrites] RWStructuredBuffer<uint> marks;
 
@@ -52,12 +54,18 @@ void select_marked(
     if (tile >= tiles) return;
     uint own = marks[tile * THREADS + thread], end = ends[tile], all_kept = pads ? ends[tiles - 1] : 0, kept;
     uint before = sum_before<THREADS>(countbits(own), thread, kept);
-    if (kept == 0 && !pads) return;
+    if (kept <= FEW && !pads) {
+        for (uint place = end - kept + before; own != 0; own &= own - 1) {
+            uint address = start + (tile * TILE + 32 * thread + firstbitlow(own)) * stride;
+            store_u32(result, place++, loads ? source.Load(address) : address);
+        }
+        return;
+    }
     words[thread] = uint2(own, end - kept + before);
     GroupMemoryBarrierWithGroupSync();
     uint bit = 1u << thread % 32;
     for (uint first = thread; first < TILE; first += BATCH * THREADS) {
-        uint values[32];
+        uint values[BATCH];
         [unroll] for (uint step = 0; step < BATCH; step++) {
             uint at = first + step * THREADS;
             values[step] = start + (tile * TILE + at) * stride;

@@ -10,7 +10,7 @@ import workgroup;
 
 // hostrt/ops/lines.py has the same numbers.
 public static const uint SUM = 0, PRODUCT = 1, MEAN = 2, MIN = 3, MAX = 4, ARGMIN = 5, ARGMAX = 6;
-// As a format, this stands for the bits of totals, which one pass leaves for the next.
+// As a format, this stands for the bits of totals, where no dtype holds what one pass leaves for the next.
 static const uint TOTALS = 0;
 
 [SpecializationConstant] public const uint operation = SUM;
@@ -133,8 +133,7 @@ public struct Extreme : ITotal {
     public uint2 bits() { return key; }
 
     public This joined(This later) {
-        bool is_narrow = operation < ARGMIN && source_format != TOTALS && bytes_of(source_format) < 8;
-        if (is_narrow) return { uint2(0, max(key.y, later.key.y)) };
+        if (operation < ARGMIN && bytes_of(source_format) < 8) return { uint2(0, max(key.y, later.key.y)) };
         return { is_below(key, later.key) ? later.key : key };
     }
 
