@@ -9,7 +9,7 @@ from typing import Any
 from hostrt.errors import ArgumentError
 from hostrt.operators import operator
 from hostrt.operators.arguments import flag, real
-from hostrt.ops.elementwise import isnan
+from hostrt.ops.elementwise import isnan, sqrt
 from hostrt.ops.lines import ARGMAX, ARGMIN, MAX, MEAN, MIN, PRODUCT, SUM, Totals, check_indexed, reduced, scanned
 from hostrt.ops.types import BOOL, BOOLEANS, FLOAT32, FLOATS, INT32, INTEGERS, DType, category, kernel_for, number_dtype
 from hostrt.registry.kernel import DTYPES
@@ -123,7 +123,7 @@ def var(x: Tensor, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False
 def std(x: Tensor, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
     """The root of `var`."""
     result, dtype = _variance("std", x, axis, ddof, keepdims)
-    return (result**0.5) if result.dtype == dtype else (result**0.5).astype(dtype)
+    return sqrt(result) if result.dtype == dtype else sqrt(result).astype(dtype)
 
 
 @_along_axes
@@ -204,5 +204,5 @@ def cumprod(x: Tensor, axis: int | None = None, dtype: Any = None) -> Tensor:
     return _scan("cumprod", PRODUCT, x, axis, dtype)
 
 
-METHODS = sum, prod, mean, var, min, max, argmin, argmax, any, all, cumsum, cumprod
+METHODS = sum, prod, mean, var, std, min, max, argmin, argmax, any, all, cumsum, cumprod
 __all__ = [each.__name__ for each in (*METHODS, count_nonzero)]

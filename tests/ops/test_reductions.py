@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hostrt
 from hostrt import ops
+from tests.operators.samples import counted
 from tests.ops.test_views import random_view
 from tests.vq.samples import on_one_backend
 
@@ -47,7 +48,18 @@ def test_random_views_and_axes(dev):
 
 @pytest.mark.parametrize(
     "shape",
-    [(70_001,), (3, 20_000), (2, 17_001), (5000, 3), (600, 36), (2, 700, 33), (2100, 260), (140_000, 2), (9, 1, 65), (9000, 64)],
+    [
+        (70_001,),
+        (3, 20_000),
+        (2, 17_001),
+        (5000, 3),
+        (600, 36),
+        (2, 700, 33),
+        (2100, 260),
+        (140_000, 2),
+        (9, 1, 65),
+        (9000, 64),
+    ],
 )
 def test_every_way_to_share_out_the_lines(dev, shape):
     array = np.random.default_rng(0).integers(-50, 50, shape).astype("f4")
@@ -80,7 +92,7 @@ def special_rows(dtype):
 
 
 QUICK = [("sum", "i4"), ("sum", "bool"), ("sum", "f2"), ("prod", "i8"), ("mean", "u1"), ("min", "f4"), ("max", "f8")]
-QUICK += [("min", "i1"), ("max", bfloat16), ("argmin", "f4"), ("argmax", "i8"), ("any", "f4"), ("all", "bool")]
+QUICK += [("min", "i1"), ("max", bfloat16), ("argmin", "f4"), ("argmax", "f8"), ("any", "f4"), ("all", "bool")]
 QUICK += [("count_nonzero", "f2"), ("cumsum", "i4"), ("cumsum", "f8"), ("cumprod", "f4")]
 
 
@@ -160,6 +172,7 @@ def test_a_dtype_applies_before_the_sum(dev):
 def test_variance(dev):
     array = np.random.default_rng(0).standard_normal((8, 7), "f4") + 100
     assert_allclose(dev.tensor(array).var(1, ddof=1).numpy(), array.var(1, "f8", ddof=1), rtol=1e-5)
+    assert_allclose(ops.std(array, 1, keepdims=True), array.std(1, "f8", keepdims=True), rtol=1e-5)
 
 
 @exhaustive
@@ -214,6 +227,18 @@ def test_dask_arrays_stay_lazy_where_rows_are_independent(dev):
     assert_array_equal(ops.sum(lazy, -1).compute(scheduler="synchronous"), array.sum(1))
     assert_same(ops.sum(lazy, -2), array.sum(0))
     assert_same(ops.cumsum(lazy), array.cumsum())
+
+
+def test_a_new_size_needs_no_trace(dev):
+    array = np.random.default_rng(0).integers(9, size=(400, 36)).astype("f4")
+    tensor, mask = dev.tensor(array), dev.tensor(array[:, 0] > 3)
+    operator, runs = counted(lambda x, mask: (x.sum(0), x.argmax(1), x.cumsum(1), ops.compact(x, mask)[1]))
+    for rows in range(260, 400, 4):
+        part = array[:rows]
+        expected = part.sum(0), part.argmax(1), part.cumsum(1), (part[:, 0] > 3).sum()
+        for result, wanted in zip(operator(tensor[:rows], mask[:rows]), expected, strict=True):
+            assert_array_equal(result.numpy(), wanted)
+    assert len(runs) <= 4
 
 
 def test_a_graph_follows_its_input(dev):

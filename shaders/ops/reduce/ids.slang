@@ -18,7 +18,8 @@ uint2 id_at(uint at) { return extended(load_bits(ids, at * bytes_of(format), byt
 [shader("compute")] [numthreads(THREADS, 1, 1)]
 void check_ids(
     uint3 id : SV_DispatchThreadID, [shape("count")] [overwrites] uniform RWStructuredBuffer<uint> keys,
-    [buffer("u32", "5")] uniform RWByteAddressBuffer report, uniform uint count, uniform uint segments, uniform uint message)
+    [buffer("u32", "5")] uniform RWByteAddressBuffer report, uniform uint count, uniform uint segments,
+    uniform uint message)
 {
     uint at = folded_index(id);
     if (at >= count) return;
@@ -36,8 +37,8 @@ groupshared uint tallies[SHARED_SEGMENTS];
 [kernel_name("array_count_ids")] [domain("ops")] [status("internal")] [grid("fold(256 * ceil_div(count, 256 * share))")]
 [shader("compute")] [numthreads(THREADS, 1, 1)]
 void count_ids(
-    uint3 group : SV_GroupID, uint thread : SV_GroupIndex, [buffer("i64", "segments")] uniform RWByteAddressBuffer counts,
-    uniform uint count, uniform uint segments, uniform uint share)
+    uint3 group : SV_GroupID, uint thread : SV_GroupIndex, uniform uint count, uniform uint segments,
+    uniform uint share, [buffer("i64", "segments")] uniform RWByteAddressBuffer counts)
 {
     uint tile = folded_group(group, THREADS), first = tile * THREADS * share, own = min(segments, SHARED_SEGMENTS);
     if (tile > (count - 1) / (THREADS * share)) return;

@@ -1,6 +1,8 @@
 // What reductions and scans gather: float sums and products, integer ones in two words, and extremes.
 module totals;
 
+import exact;
+import float_bits;
 import keys;
 import numbers;
 import storage;
@@ -50,13 +52,11 @@ public struct Joined<T : ITotal> : ICombiner<T> {
     public static T combine(T left, T right) { return left.joined(right); }
 }
 
-static const uint NAN = 0x7fc00000;
-
-T mean_of<T : INumber & IFloat>(T sum, uint count) {
-    return count == 0 ? T.decode(uint2(NAN, 0), 4) : sum / T.decode(uint2(count, 0), 16 * UNSIGNED + 4);
+T mean_of<T : INumber & IReal>(T sum, uint count) {
+    return exact::divide(sum, T.decode(uint2(count, 0), 16 * UNSIGNED + 4));
 }
 
-public struct FloatTotal<T : INumber & IFloat, let SIZE : uint> : ITotal {
+public struct FloatTotal<T : INumber & IReal, let SIZE : uint> : ITotal {
     public T value;
 
     public static const uint BYTES = SIZE;
@@ -69,7 +69,9 @@ public struct FloatTotal<T : INumber & IFloat, let SIZE : uint> : ITotal {
         return { operation == PRODUCT ? strict_multiply(value, later.value) : strict_add(value, later.value) };
     }
 
-    public uint2 result(uint count) { return (operation == MEAN ? mean_of(value, count) : value).encode(result_format); }
+    public uint2 result(uint count) {
+        return (operation == MEAN ? mean_of(value, count) : value).encode(result_format);
+    }
 }
 
 public typealias Total32 = FloatTotal<float, 4>;
