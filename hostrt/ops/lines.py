@@ -128,7 +128,7 @@ def _reduce_lines(
     totals: Totals, x: Tensor, source: DType | None, dtype: DType | None, count: int
 ) -> tuple[Tensor, bool]:
     """Results in `dtype`, if that is given and one pass is enough, or else the totals of chunks. Also says which."""
-    sharing = Sharing(*_shared_out(*x.shape, False))
+    sharing = Sharing(*_shared_out(x.shape, False))
     dtype = dtype if sharing.chunks == 1 else None
     return _reduce_chunks(totals, x, sharing, source, dtype, count), dtype is not None
 
@@ -143,7 +143,7 @@ def _reduce_chunks(
 
 
 def _scan_lines(totals: Totals, x: Tensor, source: DType | None, result: Tensor, dtype: DType | None) -> None:
-    (outer, length, columns), sharing = x.shape, Sharing(*_shared_out(*x.shape, True))
+    (outer, length, columns), sharing = x.shape, Sharing(*_shared_out(x.shape, True))
     carries = x.window() if sharing.chunks == 1 else _reduce_chunks(totals, x, sharing, source, None)
     if are_running := sharing.chunks > FEW_CARRIES << sharing.lane_bits:
         of_chunks, carries = carries, x.device.empty(carries.shape, carries.dtype)
@@ -164,8 +164,9 @@ def _lines(x: Tensor, sharing: Sharing) -> dict[str, Any]:
 
 
 @lifted
-def _shared_out(outer: int, length: int, columns: int, scans: bool) -> tuple[int, ...]:
+def _shared_out(shape: tuple[int, ...], scans: bool) -> tuple[int, ...]:
     """The fields of a Sharing."""
+    outer, length, columns = shape
     lines, quads, width = outer * columns, max(length // 4, 1), min(_power_of_two_above(columns), WIDTH)
     share = min(max(lines * quads // BUSY_THREADS, 1), STEPS * _BATCH)  # the quads for each thread
     # A cache joins the loads of a thread's batch, but nothing joins its stores, so a scan spreads short lines wider.
