@@ -247,3 +247,26 @@ def test_the_validation_layer_has_no_message(backend, tmp_path):
     assert validation_messages(output) == []
     assert "another workgroup" in output
     assert "nothing has written" in output
+
+
+def test_a_matrix_is_watched_over_its_whole_footprint(tmp_path):
+    code = """
+        import numpy as np, hostrt
+        from tests.runtime.test_checked_mode import SOURCE
+        with hostrt.Device("vulkan", registry=hostrt.compile(SOURCE), checked="strict") as device:
+            ones, part = device.tensor(np.ones(128, "f2")), device.empty(128, "f16")
+            part[:127].copy_from(ones[:127])
+            for source, threads, stride in [(ones, 8, 16), (ones, 16, 16), (ones, 8, 4), (part, 8, 16)]:
+                device.dispatch("multiply", threads, source=source, result=device.empty(120), read=8, write=stride)
+                try:
+                    print(device.wait())
+                except hostrt.RaceError as error:
+                    print(error)
+    """
+    output = run_script(code, newer_lavapipe() | validation(tmp_path))
+    assert validation_messages(output) == []
+    clean, twice, overlapping, unwritten = output.splitlines()
+    assert clean == "None"
+    assert "another workgroup" in twice
+    assert "with no barrier between" in overlapping
+    assert "reads source[127]" in unwritten

@@ -23,6 +23,7 @@ Unwritten = WeakKeyDictionary[Storage, Mask]
 
 # The shadows may take this share of the device's memory. A step whose buffers need more is run several times.
 MEMORY_SHARE, MIN_WINDOW_WORDS = 1 / 8, 2**20
+_COPIES = ("copy_words", "copy_strided", "copy_many_axes")
 
 
 @dataclass
@@ -63,9 +64,7 @@ class BufferShadows:
         kernel, buffers = step.origin.kernel, [each.buffer for each in storages]
         self._arguments = [Contents(backend, step, buffers, each) for each in kernel.buffers if each.required]
         # A copy reads nothing. It moves what was never written, as it moves the rest.
-        self._is_copy = (
-            id(kernel) in trusted_kernels() and kernel.domain == "runtime" and kernel.name.startswith("copy_")
-        )
+        self._is_copy = id(kernel) in trusted_kernels() and kernel.name in _COPIES
         regions, written = list[_Region](), {storages[role] for role in step.written}
         tensors = (each for each in self._arguments if not each.argument.texture)
         for each in sorted(tensors, key=lambda each: (id(each.memory), each.start)):
@@ -127,9 +126,8 @@ class BufferShadows:
 
     def _never_written(self, region: _Region) -> Mask | None:
         """A byte that has lost its poison was written in a way that no guard follows."""
-        if (whole := self._unwritten.get(region.storage)) is None or not (
-            mask := whole[region.start : region.end]
-        ).any():
+        whole = self._unwritten.get(region.storage, np.zeros(0, bool))
+        if not (mask := whole[region.start : region.end]).any():
             return None
         for each in region.arguments:
             if each.argument.reads:

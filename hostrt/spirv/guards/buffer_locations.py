@@ -46,9 +46,7 @@ class BufferLocations:
         self.groups: list[list[Access]] = []
         self._layouts: dict[int | str, tuple[int, bool]] = {}
         for keys in [set(elements)] if strict.aliased else [{key} for key in elements]:
-            own = [
-                (access, place._replace(runs=self._runs(access, place))) for access, key, place in places if key in keys
-            ]
+            own = [(each, self._as_used(each, place)) for each, key, place in places if key in keys]
             element = min(elements[key] for key in keys)
             if not own:
                 continue
@@ -99,12 +97,12 @@ class BufferLocations:
                 is_fine = code.none(code.all(is_watched, code.test(Op.I_EQUAL, state, code.number(NEVER_WRITTEN))))
                 rewriter.remember(code, is_fine, code.number(Rank.UNWRITTEN), values[0], [state, *details])
 
-    def _runs(self, access: Access, place: Place) -> Runs:
+    def _as_used(self, access: Access, place: Place) -> Place:
         """Slang loads a whole vector for any of its components."""
         used, size = self._components.get(access.instruction), self._scalar_bytes(access)
         if used is None or len(place.runs) > 1:
-            return place.runs
-        return tuple((at * size, at * size + size) for at in used)
+            return place
+        return place._replace(runs=tuple((at * size, at * size + size) for at in used))
 
     def _grain(self, access: Access, place: Place, element: int) -> int:
         """Narrow elements are told apart only if the tensor is of such, since a kernel may serve any dtype."""
