@@ -1,4 +1,4 @@
-"""The examples of writing kernels."""
+"""The examples of writing kernels, and of computing with arrays."""
 
 import runpy
 
@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from skimage.data import astronaut
 
-from tests.environments import ROOT, run_python
+from tests.environments import ROOT, run_example, run_python
+from tests.vq.samples import on_one_backend
 
 EXAMPLES = ROOT / "examples"
 
@@ -49,3 +50,30 @@ def test_compaction(backend):
     values = np.random.default_rng(0).random(100_000, np.float32)
     counts = [line.split()[0] for line in run("compaction.py", backend).splitlines()]
     assert counts == [f"{(values > level).sum():,}" for level in (0.5, 0.75, 1)]
+
+
+def test_the_neighbour_grid_finds_every_contact(dev):
+    example, rng, side = runpy.run_path(str(EXAMPLES / "particles.py")), np.random.default_rng(0), 12
+    positions = rng.uniform(-0.5, side + 0.5, (300, 2)).astype(np.float32)  # some are outside the box
+    velocities = rng.standard_normal((300, 2), np.float32)
+    moved, speeds = example["step"](positions, velocities, side)
+
+    apart = positions[:, None].astype(float) - positions
+    gaps = np.linalg.norm(apart, axis=2, keepdims=True) + np.eye(300)[..., None]
+    parting = ((velocities[:, None] - velocities) * apart / gaps).sum(2, keepdims=True)
+    pushes = (gaps < 1) * (example["STIFFNESS"] * (1 - gaps) - example["DAMPING"] * parting)
+    walls = example["STIFFNESS"] * (positions.clip(1, side - 1) - positions)
+    velocities = velocities + example["SECONDS"] * ((pushes * apart / gaps).sum(1) + walls - [0, example["GRAVITY"]])
+    order = np.lexsort(positions.clip(0, side - 1).astype(int).T)
+    assert_allclose(speeds, velocities[order], atol=1e-4)
+    assert_allclose(moved, (positions + example["SECONDS"] * velocities)[order], atol=1e-5)
+
+
+@on_one_backend
+def test_the_column_of_grains_collapses(dev, tmp_path):
+    run_example("particles.py", "--side", 16, "--steps", 250, "-o", tmp_path / "out.png")
+    is_lit = np.asarray(Image.open(tmp_path / "out.png")).any(axis=2)
+    assert is_lit.shape == (64, 64)
+    assert 0.95 * 65 * 9 < is_lit.sum() <= 65 * 9  # 65 grains of nine pixels
+    assert not is_lit[:24].any()
+    assert is_lit[:, 48:].any()
