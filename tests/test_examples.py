@@ -77,3 +77,11 @@ def test_the_column_of_grains_collapses(dev, tmp_path):
     assert 0.95 * 65 * 9 < is_lit.sum() <= 65 * 9  # 65 grains of nine pixels
     assert not is_lit[:24].any()
     assert is_lit[:, 48:].any()
+
+
+@on_one_backend
+def test_splats_fit_a_photo(dev, tmp_path):
+    output = run_example("splats.py", "--size", 32, "--steps", 40, "--output", tmp_path / "out.png")
+    assert float(output.split()[0]) > 15  # the grey that it starts from has 11
+    with Image.open(tmp_path / "out.png") as picture:
+        assert picture.size == (64, 32)

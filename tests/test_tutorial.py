@@ -5,7 +5,7 @@ from tests.walkthrough import follow
 
 
 def test_the_tutorial(tmp_path):
-    assert follow(ROOT / "docs" / "tutorial.md", tmp_path) == 15
+    assert follow(ROOT / "docs" / "tutorial.md", tmp_path) == 18
     trace = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [each["args"]["variant"] for each in trace if each["ph"] == "X"] == ["tiled", "simple"] * 3
 

@@ -27,7 +27,7 @@ def summary(suites: Mapping[str, Sequence[Record]]) -> str:
         for suite, records in suites.items()
         for peer in records[0]["times"]
         for name in records[0]["times"]
-        if name in NAMES and (peer == f"repeated {name}" or peer.split()[-1] not in NAMES)
+        if name in NAMES and (peer.endswith(f" {name}") or peer.split()[-1] not in NAMES)
         if all(peer in each["times"] for each in records)
     ]
     return table(["suite", "peer", "backend", "by wall time", "by GPU time"], rows) if rows else ""

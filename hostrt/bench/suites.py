@@ -4,7 +4,19 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from hostrt.bench import changing, function, kmeans, pooling, small, sorting, stream, vq_assign, vq_search, vq_training
+from hostrt.bench import (
+    changing,
+    function,
+    gradients,
+    kmeans,
+    pooling,
+    small,
+    sorting,
+    stream,
+    vq_assign,
+    vq_search,
+    vq_training,
+)
 from hostrt.bench.timing import Bench, Record
 from hostrt.bench.vq_data import CUDA_STEPS, FITS, KINDS, STEPS, SUITE, WIDE, WIDTHS, on_shapes
 
@@ -29,6 +41,7 @@ SUITES = {
     "stream": Suite(stream.measure, 4),
     "sort": Suite(sorting.measure, 6),
     "function": Suite(function.measure, 4),
+    "gradients": Suite(gradients.measure, 3),
     "cuda": Suite(on_shapes(vq_training.measure_layer, CUDA_STEPS), 8, needs_torch=True),
     "new_scalar": Suite(changing.measure_scalar, 1),
     "new_size": Suite(changing.measure_size, 3),

@@ -63,6 +63,7 @@ def _describe(kernel: Kernel) -> str:
         "tune family": kernel.tune_family,
         "source": f"{kernel.source}, {kernel.entry_point}",
         "grid": kernel.grid or "none: pass the threads to dispatch",
+        "backward": ", ".join(each.variant for each in kernel.backward_kernels) or None,
         "workgroup": " x ".join(kernel.workgroup),
         "shared memory": f"{evaluate(kernel.shared_bytes, kernel.defaults)} bytes",
         "needs": ", ".join((*_newer_spirv(kernel), *kernel.capabilities, *kernel.requires)) or "Vulkan 1.1",
@@ -100,6 +101,7 @@ def _tuned(constant: Constant) -> list[str]:
 
 def _access(buffer: Buffer) -> str:
     uses = ", ".join(["read"] * buffer.reads + ["overwritten" if buffer.overwrites else "written"] * buffer.writes)
+    uses += ", differentiable" * (buffer.is_differentiable and bool(uses))
     kind = "texture" if buffer.is_texture else "pointer" if buffer.kind == POINTER else "buffer"
     return f"{kind}, {uses or 'length only'}" if buffer.required else f"{kind}, unused"
 

@@ -20,6 +20,7 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "new", run)
     parser.add_argument("name", metavar="NAME", help="the kernel's name, such as softmax")
     parser.add_argument("-o", "--output", type=Path, default=Path(), metavar="DIR", help="default: this folder")
+    parser.add_argument("--differentiable", action="store_true", help="with gradients, and a test of them")
 
 
 def run(options: Namespace) -> None:
@@ -34,7 +35,8 @@ def run(options: Namespace) -> None:
         if path.exists() or path.is_symlink():
             raise ArgumentError(f"new: {path} already exists, so nothing was written")
     options.output.mkdir(parents=True, exist_ok=True)
-    for path, template in ((kernel, "kernel.slang.in"), (test, "test.py.in")):
+    prefix = "differentiable_" * options.differentiable
+    for path, template in ((kernel, f"{prefix}kernel.slang.in"), (test, f"{prefix}test.py.in")):
         write_atomically(path, Template((_STARTER / template).read_text()).substitute(name=name).encode())
     print(f"wrote {kernel} and {test}; run the test with: python -m pytest {shlex.quote(str(test))}")
     if not importlib.util.find_spec("pytest"):

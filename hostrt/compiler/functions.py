@@ -8,6 +8,7 @@ from typing import Any
 from hostrt.compiler.build import compile_piece
 from hostrt.compiler.frontend.slang import Slang
 from hostrt.compiler.frontend.text import SourceFiles
+from hostrt.compiler.gradients.source import Source
 from hostrt.compiler.problem import place_at, without_comments
 from hostrt.compiler.sources import LANGUAGES, SourceTree
 from hostrt.compiler.unit import Unit
@@ -46,19 +47,28 @@ class FunctionSource:
         except KernelNotFoundError:
             return None
 
-    def kernels(self, appendix: str, entry_point: str) -> list[Kernel]:
-        """Of an entry point that is appended to the text. An error in the appendix is given the function's place."""
+    def check_differentiable(self) -> None:
+        Source({self._path: self._text}).check_calls(self._bare_name)
+
+    def kernels(self, appendix: str, entry_point: str, forward: Kernel | None = None) -> list[Kernel]:
+        """Of an entry point that is appended to the text. An error in the appendix is given the function's place.
+
+        One that takes the derivative of a function with resources needs the `forward` kernel, and has variants.
+        """
 
         def job(slang: Slang) -> tuple[Unit, None]:
             unit = self._unit(slang, f"{self._text}\n\n{appendix}")
-            unit.add_kernel(unit.pick(entry_point))
+            if forward:
+                unit.add_backward(unit.pick(entry_point), forward, self._bare_name)
+            else:
+                unit.add_kernel(unit.pick(entry_point))
             return unit, None
 
         def placed(match: re.Match[str]) -> str:
             return match[0] if int(match[1]) <= len(self._text.splitlines()) else self.place
 
         try:
-            return compile_piece(self._tree, (self._path, self._text, appendix), job)[0]
+            return compile_piece(self._tree, (self._path, self._text, appendix, bool(forward)), job)[0]
         except CompileError as error:
             message = re.sub(rf"{re.escape(str(self._path))}:(\d+)(:\d+)?", placed, str(error))
             raise CompileError(message.replace(entry_point, self.name)) from None
@@ -66,9 +76,13 @@ class FunctionSource:
     @property
     def place(self) -> str:
         """The file and line of the function. Reflection has none, so they come from the text."""
-        bare, code = re.split("::|[.]", self.name.partition("<")[0])[-1], without_comments(self._text)
+        bare, code = self._bare_name, without_comments(self._text)
         found = re.search(rf"(?<!return)\s{re.escape(bare)}\s*(<[^;{{]*>\s*)?\([^;]*\{{", code)
         return place_at(self._path, code, found.start() + 1 if found else 0)
+
+    @property
+    def _bare_name(self) -> str:
+        return re.split("::|[.]", self.name.partition("<")[0])[-1]
 
     def _unit(self, slang: Slang, text: str) -> Unit:
         return Unit(slang, self._path, self._path.name, "slang", self._tree, text)

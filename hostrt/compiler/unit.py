@@ -2,8 +2,8 @@
 
 import re
 from array import array
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -12,6 +12,8 @@ from hostrt.compiler.frontend import attributes, dialect
 from hostrt.compiler.frontend.glsl import GlslCompiler
 from hostrt.compiler.frontend.slang import CrashError, GenericError, Output, Slang
 from hostrt.compiler.frontend.text import SourceFiles
+from hostrt.compiler.gradients import backward
+from hostrt.compiler.gradients.stores import drop_plain_stores, name_saved_values
 from hostrt.compiler.lowering.floats import forbid_contraction
 from hostrt.compiler.lowering.record import make_kernel
 from hostrt.compiler.lowering.reflection import Interface, entry_points, read_interface
@@ -148,12 +150,64 @@ class Unit:
         return matches[0]
 
     def add_kernel(self, number: int, types: Sequence[str] = ()) -> None:
+        with self._explaining(number):
+            kernel = self._from_spirv(number, types) if self._spirv else self._from_slang(number, types)
+            if self._tree.search_paths[-1] / backward.MODULE in self.files.texts:
+                entry = self._entry(number, types)
+                if "differentiable" in entry["signature"]["modifiers"]:
+                    derivation = self._derivation(kernel, entry, entry["name"])
+                    if derivation.has_gradients:
+                        kernel = replace(kernel, backward_kernels=self._derived(derivation))
+            self.kernels.append(kernel)
+
+    def add_backward(self, number: int, forward: Kernel, function: str) -> None:
+        """Add the variants of an entry point that itself takes the derivative of a function, which `forward` calls."""
+        with self._explaining(number):
+            self.kernels += self._derived(self._derivation(forward, self._entry(number, ()), function))
+
+    @contextmanager
+    def _explaining(self, number: int) -> Iterator[None]:
         try:
-            self.kernels.append(self._from_spirv(number, types) if self._spirv else self._from_slang(number, types))
+            yield
         except GenericError:
             raise
         except (KernelError, CompileError) as error:
             raise CompileError(explained(error, self.files.texts, self.entry_points[number][0])) from None
+
+    def _entry(self, number: int, types: Sequence[str]) -> dict[str, Any]:
+        if self._more_flags is None:
+            self._open()
+        entry, names = self._reflection["entryPoints"][number], self._slang.functions(None)["names"]
+        call = next((each for each in names if each.rpartition("::")[2] == entry["name"]), entry["name"])
+        call += f"<{', '.join(types)}>" * bool(types)
+        return {
+            **entry,
+            "call": call,
+            "signature": {"modifiers": []} | (self._slang.functions(call)["signature"] or {}),
+        }
+
+    def _derivation(self, forward: Kernel, entry: dict[str, Any], function: str) -> backward.Derivation:
+        core, texts = self._tree.search_paths[-1], self.files.texts | self.files.changed
+        own = {path: text for path, text in texts.items() if path.parent != core}
+        return backward.Derivation(forward, own, self._reflection, entry, self._slang.describe, function)
+
+    def _derived(self, derivation: backward.Derivation) -> tuple[Kernel, ...]:
+        files, module = self.files, self._tree.search_paths[-1] / backward.MODULE
+        kept, kernels = (files.changed, self._flags, self.entry_points, self.warnings), []
+        # A function that was made an entry point by a flag could not be differentiated.
+        flags = re.sub(r"\0-(entry|stage)\0[^\0]*", "", "\0".join(self._flags)).split("\0")
+        try:
+            self._flags, self.entry_points, self.warnings = flags, {0: (backward.ENTRY_POINT, None)}, []
+            for variant, macros in backward.VARIANTS.items():
+                start = f"#define hostrt_backward\n{macros}#line 1\n"
+                files.changed = kept[0] | derivation.texts() | {module: start + (files.text(module) or "")}
+                self._more_flags = None
+                kernels.append(derivation.record(self._from_slang(0, ()), variant))
+        except CompileError as error:
+            raise derivation.placed(error) from None
+        finally:
+            (files.changed, self._flags, self.entry_points, self.warnings), self._more_flags = kept, None
+        return tuple(kernels)
 
     def _matches(self, name: str | None) -> list[int]:
         bare = name and name.replace("::", ".").rpartition(".")[2]
@@ -172,6 +226,7 @@ class Unit:
                 if "no function found" not in str(error):
                     raise
                 self._open()
+        self._reflection = output.reflection
         if names := {name for each in self._tree.options.conformances for name in each[:2]}:
             self.types = self._slang.find_types(names)
         attributes.check_spelling(output.warnings)
@@ -223,6 +278,9 @@ class Unit:
 
     def _lowered(self, number: int, module: Module, interface: Interface | None = None) -> Kernel:
         function = self.entry_points[number][0]
+        if function == backward.ENTRY_POINT:
+            module = Module(self._slang.optimize(bytes(module))) if drop_plain_stores(module) else module
+            name_saved_values(module)
         kernel = make_kernel(module, interface, self._name, function, self._file_name)
         if complaint := self._slang.validate(kernel.spirv):
             raise _InvalidError(f"the SPIR-V of {function!r} is not valid: {complaint}")
@@ -280,9 +338,9 @@ class Unit:
             raise
 
     def _mentions(self, pattern: re.Pattern[str]) -> bool:
-        return any(
-            pattern.search(each) and pattern.search(without_comments(each)) for each in self.files.texts.values()
-        )
+        gradients = self._tree.search_paths[-1] / backward.MODULE  # whose exchange works in any version
+        texts = (text for path, text in self.files.texts.items() if path != gradients)
+        return any(pattern.search(each) and pattern.search(without_comments(each)) for each in texts)
 
 
 def _with_only(module: Module, entry_point: int) -> Module:

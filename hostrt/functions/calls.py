@@ -1,6 +1,7 @@
 """One call of a function on Tensors and scalars, as the work of a kernel."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,23 @@ RESULT = "result"
 class Call:
     """Its `launch` has a variable for each of the `parameters`, and reads those that are inputs."""
 
-    def __init__(self, name: str, signature: Signature, given: Mapping[str, Any], device: Any) -> None:
+    def __init__(
+        self, name: str, signature: Signature, given: Mapping[str, Any], device: Any, *, writes: bool = True
+    ) -> None:
+        """Unless it `writes`, an `inout` parameter is only read."""
         self.name, self.signature, self.device, self.launch = name, signature, device, Launch(name)
         self.parameters = _passed(name, signature, given)
         self.values = {each.name: given.get(each.name, each.default) for each in self.parameters}
         for each in self.parameters:
             self.launch.variables.append(f"{each.type.name} {variable(each.name)};")
             if self.values[each.name] is not None:
-                self._bind(each, each.name, variable(each.name), each.type, self.values[each.name])
+                self.bind(
+                    each if writes else replace(each, writes=False),
+                    each.name,
+                    variable(each.name),
+                    each.type,
+                    self.values[each.name],
+                )
         self.shape = broadcast_shape(name, [each.shape for each in self.launch.operands])
         for operand in self.launch.operands:
             if operand.writes and operand.shape != self.shape:
@@ -58,7 +68,7 @@ class Call:
         self.launch.operands.append(checked(self.name, Operand(name, target, own, tensor, False, True)))
         return tensor
 
-    def _bind(self, parameter: Parameter, name: str, target: str, own: Type, value: Any) -> None:
+    def bind(self, parameter: Parameter, name: str, target: str, own: Type, value: Any) -> None:
         what = f"{self.name}: {name}"
         if own.item == STRUCT and not own.shape and isinstance(value, Mapping) and _has_tensors(value):
             names = [each.name for each in own.fields]
@@ -66,7 +76,7 @@ class Call:
                 fault = f"lacks its field {key!r}" if key in names else f"has no field {key!r}.{suggest(key, names)}"
                 raise ArgumentError(f"{what} {fault}")
             for each in own.fields:
-                self._bind(parameter, f"{name}_{each.name}", f"{target}.{each.name}", each.type, value[each.name])
+                self.bind(parameter, f"{name}_{each.name}", f"{target}.{each.name}", each.type, value[each.name])
         elif type(value) is Tensor and not own.holds_resources:
             operand = Operand(name, target, own, value, parameter.reads, parameter.writes)
             self.launch.operands.append(checked(self.name, operand))

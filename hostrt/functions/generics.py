@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.functions.operands import is_host_array
 from hostrt.functions.signature import SLANG_NAMES, Signature
+from hostrt.operators.tracing import is_host_array
 from hostrt.operators.trees import leaves
 from hostrt.ops.types import FLOAT32, promoted, result_type
 from hostrt.runtime import Tensor, Variable

@@ -1,13 +1,13 @@
 """Writing the kernel that calls a function on each element, and running it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import combinations
 from typing import Any
 
 from hostrt.errors import ArgumentError
 from hostrt.functions.operands import Number, Operand
 from hostrt.functions.signature import SLANG_NAMES, Type
-from hostrt.registry import Kernel
 from hostrt.runtime.strides import Cursor
 from hostrt.runtime.views import share_elements
 
@@ -49,17 +49,8 @@ class Launch:
         self._values[name] = value
         self.has_resources |= own.holds_resources
 
-    def run(
-        self,
-        device: Any,
-        shape: Sequence[int],
-        compiled: Callable[[str], Kernel],
-        is_short: bool,
-        others: Mapping[str, Any],
-    ) -> None:
-        """A thread takes four elements if they are plain numbers and the function `is_short`, for wide accesses."""
-        originals = [each.tensor for each in self.operands]
-        self._copy_unfit(shape)
+    def prepared(self, shape: Sequence[int], is_short: bool) -> tuple[str, dict[str, Any]]:
+        """The kernel's text and arguments. If the function `is_short`, a thread may take four elements at once."""
         operands = sorted(self.operands, key=lambda each: not each.writes)  # the first one's order is the threads'
         cursor = Cursor(shape, [each.walk(shape) for each in operands])
         is_wide = is_short and not self.has_resources
@@ -79,7 +70,14 @@ class Launch:
             elif each.type.shape:
                 values[f"hostrt_strides{at}"] = each.inner_strides
         values |= {f"hostrt_{name}": value for name, value in cursor.scalars(room).items()}
-        device.dispatch(compiled(self._text(operands, buffers, room, is_wide)), **values, **others)
+        return self._text(operands, buffers, room, is_wide), values
+
+    @contextmanager
+    def with_copies(self, shape: Sequence[int]) -> Iterator[None]:
+        """For the block that prepares and dispatches the kernel."""
+        originals = [each.tensor for each in self.operands]
+        self._copy_unfit(shape)
+        yield
         for each, original in zip(self.operands, originals, strict=True):
             if each.writes and each.tensor is not original:
                 original.copy_elements(each.tensor)

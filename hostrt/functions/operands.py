@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.functions.signature import Type
-from hostrt.operators.tracing import Conversion, Trace
+from hostrt.functions.signature import Type, member_path, subscripts
+from hostrt.operators.tracing import Conversion, is_host_array
 from hostrt.registry.layout import STRUCT
 from hostrt.runtime import Tensor
 from hostrt.runtime.strides import Walk
@@ -63,10 +63,6 @@ class Operand:
         return Walk(self.tensor.start, [0] * (len(shape) - len(own)) + own)
 
 
-def is_host_array(tensor: Tensor) -> bool:
-    return isinstance(tensor.device, Trace) and tensor.device.is_host_array(tensor)
-
-
 def checked(function: str, operand: Operand) -> Operand:
     """With its numbers. A host array of another dtype is converted, and a Tensor is refused."""
     own, tensor, what = operand.type, operand.tensor, f"{function}: {operand.name}"
@@ -75,7 +71,7 @@ def checked(function: str, operand: Operand) -> Operand:
         raise ArgumentError(f"{what} is a {own.name}, so it must have the shape ({wanted}), got {tensor.shape}")
     try:
         for index in own.indices():
-            for path, kind, offset, nbytes in _numbers(own, tensor.dtype, _subscripts(index), 0, False):
+            for path, kind, offset, nbytes in _numbers(own, tensor.dtype, subscripts(index), 0, False):
                 operand.numbers.append(Number(path, kind, index, offset, nbytes))
                 if len(operand.numbers) > MAX_NUMBERS:
                     raise ArgumentError(f"{what} has over {MAX_NUMBERS:,} numbers in an element; pass it as a buffer")
@@ -116,7 +112,7 @@ def _numbers(
             raise _MismatchError(f"its {member.name} has the shape {tuple(shape)}, and not {member.type.shape}")
         for index in member.type.indices():
             place = offset + start + sum(at * stride for at, stride in zip(index, strides, strict=True))
-            inner = path + ("" if member.name == "$base" else f".{member.name}") + _subscripts(index)
+            inner = path + member_path(member.name) + subscripts(index)
             yield from _numbers(member.type, base, inner, place, True)
 
 
@@ -126,7 +122,3 @@ def _axes(stored: np.dtype[Any], own: Type) -> tuple[np.dtype[Any], list[int], l
     if own.item != STRUCT and array.dtype.names == ("columns",):
         array = np.swapaxes(array["columns"], -1, -2)
     return array.dtype, list(array.shape), list(array.strides)
-
-
-def _subscripts(index: Sequence[int]) -> str:
-    return "".join(f"[{each}]" for each in index)

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hostrt.registry.kernel import DTYPES
-from hostrt.registry.layout import MATRIX, STRUCT, VECTOR, Layout
+from hostrt.registry.layout import BASE_STRUCT, MATRIX, STRUCT, VECTOR, Layout
 
 Json = dict[str, Any]
 
@@ -48,6 +48,18 @@ class Type:
         assert self.layout
         return replace(self.layout, shape=(), strides=()).dtype(self.struct_bytes)
 
+    def differentiable_paths(self) -> list[str]:
+        """In Slang, from a value to each of its numbers, vectors, matrices and arrays of those that have gradients."""
+        if self.item != STRUCT or not self.is_differentiable:
+            return [""] * self.is_differentiable
+        return [
+            subscripts(index) + member_path(each.name) + path
+            for index in self.indices()
+            for each in self.fields
+            if each.is_differentiable
+            for path in each.type.differentiable_paths()
+        ]
+
     def indices(self) -> Iterator[tuple[int, ...]]:
         return itertools.product(*map(range, self.shape))
 
@@ -74,6 +86,14 @@ class Signature:
     is_differentiable: bool
 
 
+def subscripts(index: Sequence[int]) -> str:
+    return "".join(f"[{each}]" for each in index)
+
+
+def member_path(name: str) -> str:
+    return "" if name == BASE_STRUCT else f".{name}"
+
+
 def read_signature(name: str, found: Json) -> Signature:
     generics = found["generics"]
     parameters = tuple(_parameter(each, generics) for each in found["parameters"])
@@ -95,6 +115,8 @@ def _type(found: Json, generics: Collection[str]) -> Type:
     if kind == "scalar":
         item = _SCALARS[found["scalar"]] if found["scalar"] < len(_SCALARS) else WHOLE
         return Type(name, item, name, is_differentiable=item[0] == "f", layout=Layout("", item))
+    if re.match(r"(RW)?DiffBuffer<", name):
+        return Type(name, WHOLE, name)
     if kind == "struct":
         fields = tuple(_parameter(each, generics) for each in found.get("fields", ()))
         members = [

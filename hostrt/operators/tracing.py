@@ -138,7 +138,7 @@ class Trace(Dispatcher):
     """The device of stand-ins. For anything but making tensors and running kernels, it defers to the real one."""
 
     def __init__(self, name: str, real: Device, plans: PlanCache, inputs: int, loose: Collection[int]) -> None:
-        self.real, self.plans, self.info, self._loose = real, plans, plans.info, loose
+        self.real, self.plans, self.info, self.loose = real, plans, plans.info, loose
         self.queue = _Queue(name, Builder(plans, inputs))
 
     def __getattr__(self, name: str) -> Any:
@@ -153,18 +153,14 @@ class Trace(Dispatcher):
         try:
             return super().run_kernel(kernel, threads, arguments, allocates)
         except ArgumentError:
-            if self._loose:
+            if self.loose:
                 self._convert(kernel, flattened(arguments))
             raise
-
-    def is_host_array(self, tensor: Tensor) -> bool:
-        """Whether a stand-in is for an array of the caller's, which a Conversion can give another dtype."""
-        return tensor.storage.number in self._loose and tensor.storage.dtype == tensor.dtype
 
     def _convert(self, kernel: Any, arguments: Mapping[str, Any]) -> None:
         """Ask for a host array in the type that `Device.call` would give it."""
         own = {name: each for name, each in arguments.items() if type(each) is Tensor and each.device is self}
-        roles = {name: each.storage for name, each in own.items() if self.is_host_array(each)}
+        roles = {name: each.storage for name, each in own.items() if is_host_array(each)}
         arrays = {name: np.empty(0, role.dtype) for name, role in roles.items()}
         chosen = variant_for(self, kernel, arguments, arrays) if arrays else kernel
         for name, array in arrays.items():
@@ -176,6 +172,12 @@ class Trace(Dispatcher):
                 raise Conversion(roles[name].number, None, partial(uploaded, self.real, chosen, argument))
             if (dtype := dtype_for(chosen, argument, array)) != array.dtype:
                 raise Conversion(roles[name].number, dtype)
+
+
+def is_host_array(tensor: Tensor) -> bool:
+    """Whether it is the stand-in of an array of the caller's, which a Conversion can give another dtype."""
+    device, role = tensor.device, tensor.storage
+    return isinstance(device, Trace) and role.number in device.loose and role.dtype == tensor.dtype
 
 
 def current_device() -> Any:

@@ -77,6 +77,7 @@ class Buffer:
     elements: Layout | None = None  # an array of unknown length; None if the kernel addresses bytes
     texture: TextureUse | None = None
     overwrites: bool = False  # a promise to write all of it, so that an output need not be cleared
+    is_differentiable: bool = field(default=False, repr=False)  # a DiffBuffer or an RWDiffBuffer
 
     @property
     def required(self) -> bool:
@@ -182,9 +183,11 @@ class Kernel:
     lines: str = field(default="", repr=False)  # a line of text, "position file:line", wherever the source line changes
     debug_calls: tuple[DebugCall, ...] = ()
     work: str | None = None  # an expression for the values that it handles, if they are more than its bytes
+    backward_kernels: tuple["Kernel", ...] = ()  # of a differentiable one, in order of preference
 
-    # Set by hostrt.operators, since a record knows no device.
+    # Set by hostrt.operators and hostrt.gradients, since a record knows no device.
     __call__: ClassVar[Callable[..., Any]]
+    backward: ClassVar[Callable[..., dict[str, Any]]]
 
     def __hash__(self) -> int:
         return hash(self.spirv)

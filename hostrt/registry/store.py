@@ -4,8 +4,8 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,8 @@ class Contents:
 
 def describe(kernel: Kernel) -> dict[str, Any]:
     """A kernel as registry.json holds it."""
-    record = asdict(kernel)
+    record = asdict(replace(kernel, backward_kernels=()))
+    record["backward_kernels"] = [describe(each) for each in kernel.backward_kernels]
     digest = hashlib.sha256(record.pop("spirv")).hexdigest()
     for constant in record["constants"]:
         if not math.isfinite(constant["default"] or 0):  # JSON has no such number
@@ -67,7 +68,7 @@ def write(directory: Path, contents: Contents) -> None:
     records = [describe(kernel) for kernel in contents.kernels]
     body = {"kernels": records, "sources": contents.sources}
     index = {"format": FORMAT, "version": VERSION, "checksum": _checksum(body), **body}
-    files = {record["file"]: k.spirv for record, k in zip(records, contents.kernels, strict=True)}
+    files = dict(_files(records, contents.kernels))
     files[INDEX_NAME] = (json.dumps(index, indent=1) + "\n").encode()
     for name, data in files.items():
         path = directory / name
@@ -76,6 +77,12 @@ def write(directory: Path, contents: Contents) -> None:
     for path in directory.iterdir():
         if _SPIRV_NAME.fullmatch(path.name) and path.name not in files:
             path.unlink(missing_ok=True)
+
+
+def _files(records: Sequence[dict[str, Any]], kernels: Sequence[Kernel]) -> Iterator[tuple[str, bytes]]:
+    for record, kernel in zip(records, kernels, strict=True):
+        yield record["file"], kernel.spirv
+        yield from _files(record["backward_kernels"], kernel.backward_kernels)
 
 
 def read(directory: Path) -> Contents:
@@ -136,6 +143,7 @@ def _kernel(directory: Path, record: dict[str, Any], version: int) -> Kernel:
         each | {"default": float(each["default"])} if isinstance(each["default"], str) else each
         for each in fields["constants"]
     ]
+    fields["backward_kernels"] = [_kernel(directory, each, version) for each in fields.get("backward_kernels", ())]
     if version < 3:  # which let a buffer of `int` with no attribute take uint32
         fields["buffers"] = [
             each | {"types": ["i32"]} if (each["types"], each["count"]) == (["i32", "u32"], None) else each

@@ -15,6 +15,7 @@ from torch import Tensor
 from hostrt.errors import ArgumentError
 from hostrt.registry import Buffer, Constant, Kernel, Scalar
 from hostrt.registry.expression import parse
+from hostrt.registry.gradients import GRADIENT
 from hostrt.registry.kernel import ELEMENT_TYPES
 from hostrt.runtime.binding.arrays import uploaded
 from hostrt.runtime.binding.elements import output_dtype
@@ -23,40 +24,47 @@ from hostrt.runtime.cuda import deliver, receive, shares
 from hostrt.runtime.device import device_beside
 from hostrt.torch.crossing import to_array
 from hostrt.torch.errors import CallTypeError, UnsupportedError
+from hostrt.torch.functions import registered
+from hostrt.torch.gradients import Gradients
 from hostrt.torch.library import Rules, Saved, as_returned, as_tuple, define, ops
-
-GRADIENT = "_gradient"
 
 Parameter = Buffer | Scalar | Constant
 _defining = threading.Lock()
 
 
-def operator(kernel: Kernel, /, backward: Kernel | None = None) -> Any:
-    """An operator of `torch.ops.hostrt` that takes the kernel's arguments by name, and returns what it writes.
+def operator(kernel: Any, /, backward: Any = None) -> Any:
+    """An operator of `torch.ops.hostrt`, made of a Kernel, a `hostrt.function` or a `hostrt.operator`.
 
-    The kernel needs a `grid`, and a `shape` on each buffer that it writes. `backward` takes any of its arguments, reads
-    `<output>_gradient` and writes `<input>_gradient`.
+    A kernel's takes its arguments by name, and returns what it writes. It needs a `grid`, and a `shape` on each buffer
+    that it writes. What is `[Differentiable]` needs no `backward`. Otherwise that of a kernel is a kernel, which takes
+    any of its arguments, reads `<output>_gradient` and writes `<input>_gradient`. That of an operator is an operator,
+    which takes any of its arguments, `result` and `result_gradient`, and returns a dict of gradients.
     """
-    for each in (kernel,) if backward is None else (kernel, backward):
-        _check_kernel(each)
+    if isinstance(kernel, Kernel):
+        for each in (kernel,) if backward is None else (kernel, backward):
+            _check_kernel(each)
+    elif not callable(kernel) or not (backward is None or (callable(backward) and not isinstance(backward, Kernel))):
+        raise ArgumentError(
+            "operator: it takes a Kernel, as hostrt.kernel and Registry.find give, a hostrt.function or a "
+            f"hostrt.operator, and a backward of the same kind, got {backward if callable(kernel) else kernel!r}"
+        )
     with _defining:
-        return _registered(kernel, backward)
+        return _registered(kernel, backward) if isinstance(kernel, Kernel) else registered(kernel, backward)
 
 
 def _registered(kernel: Kernel, backward: Kernel | None) -> Any:
     """Its name depends on the kernels alone, so that another process can load a program that was exported with it."""
     forward = _Forward(kernel, backward)
-    described = [
-        (each.spirv, each.buffers, each.scalars, each.constants, each.grid) for each in (kernel, backward) if each
-    ]
+    kernels = (kernel, backward) if backward else (kernel, *kernel.backward_kernels)
+    described = [(each.spirv, each.buffers, each.scalars, each.constants, each.grid) for each in kernels]
     stem = "".join(each if each.isascii() and each.isalnum() else "_" for each in kernel.name)
     text = repr(described).replace(", overwrites=False", "")  # which the records of exported programs may lack
     name = f"kernel_{stem}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
     if hasattr(ops, name):
         return getattr(ops, name).default
     rules = Rules(autocast=forward.cast, why_no_gradient="it has no backward kernel")
-    if backward:
-        gradients = _Backward(forward, backward, name)
+    if backward or kernel.backward_kernels:
+        gradients = _Backward(forward, backward, name) if backward else _Derived(forward, name)
         rules = rules._replace(keep=gradients.keep, gradient=gradients.of_arguments)
     schema = f"{name}({', '.join(map(forward.declared, forward.parameters))}) -> {_tensors(len(forward.outputs))}"
     defined = define(schema, forward.run, forward.fake, rules)
@@ -228,6 +236,43 @@ class _Backward:
                 raise ArgumentError(f"{prefix} takes {each.name}, which is none of {', '.join(offered)}")
 
 
+class _Derived:
+    """The gradients by the kernel's own backward one."""
+
+    def __init__(self, forward: _Forward, name: str) -> None:
+        self._forward, self._kernel = forward, forward.kernel
+        self._gradients = Gradients(name, self._kernel.name, self._compute, self._is_converted)
+
+    def keep(self, arguments: Sequence[Any], _: Sequence[Tensor]) -> list[Tensor | None]:
+        return [each if isinstance(each, Tensor) else None for each in arguments]
+
+    def of_arguments(self, saved: Saved, *gradients: Tensor) -> list[Tensor | None]:
+        forward = self._forward
+        given = forward.given(
+            [each if kept is None else kept for each, kept in zip(saved.arguments, saved.kept, strict=True)]
+        )
+        pairs = zip(forward.outputs, gradients, strict=True)
+        given |= {each.name + GRADIENT: own for each, own in pairs if each.is_differentiable}
+        wanted = [each for each in compress(forward.parameters, saved.is_wanted) if getattr(each, "required", False)]
+        found = self._gradients(given, [(each.name,) for each in wanted]) if wanted else {}
+        return [found.get((each.name,)) for each in forward.parameters]
+
+    def _compute(self, given: Mapping[str, Any], wanted: Sequence[str]) -> Mapping[str, Any]:
+        own = {name: _in_rows(self._kernel.arguments.get(name), value) for name, value in given.items()}
+        offered = [each.name for each in self._kernel.buffers if each.is_differentiable]
+        return self._kernel.backward(**own, wrt=[name for name in wanted if name in offered])
+
+    def _is_converted(self, path: tuple[Any, ...], tensor: Tensor) -> bool:
+        buffer = self._kernel.arguments.get(path[0])
+        return isinstance(buffer, Buffer) and not _is_taken_as_it_is(buffer, tensor)
+
+
+def _in_rows(parameter: Any, value: Any) -> Any:
+    """An operator takes a matrix as a flat list."""
+    columns = parameter.columns if isinstance(parameter, Scalar) else None
+    return [value[at : at + columns] for at in range(0, len(value), columns)] if columns else value
+
+
 def _call(kernel: Kernel, arguments: Mapping[str, Any], zeros_like: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """What the kernel writes, on the first tensor's device."""
     home = next(each.device for each in (*arguments.values(), *zeros_like.values()) if isinstance(each, Tensor))
@@ -241,8 +286,8 @@ def _call(kernel: Kernel, arguments: Mapping[str, Any], zeros_like: Mapping[str,
                 unconverted[name] = value
             else:
                 given[name] = uploaded(device, kernel, parameter, to_array(value, f"{kernel.name}: {name}"))
-        elif isinstance(parameter, Scalar) and parameter.columns:
-            given[name] = [value[at : at + parameter.columns] for at in range(0, len(value), parameter.columns)]
+        else:
+            given[name] = _in_rows(parameter, value)
     # A gradient is as large as its input, which may be more than `[overwrites]` promises. So each is cleared.
     zeros = {
         name: device.zeros(each.shape, str(each.dtype).removeprefix("torch.")) for name, each in zeros_like.items()

@@ -210,7 +210,7 @@ def _backward_node(operator: Any, rules: Rules) -> Any:
             results = _below_autograd(operator, keys, primals)
         ctx.save_for_backward(*rules.keep(arguments, as_tuple(results)))
         ctx.arguments = [each.shape if isinstance(each, Tensor) else each for each in arguments]
-        return results
+        return tuple(results) if isinstance(results, list) else results
 
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         if rules.gradient is None:

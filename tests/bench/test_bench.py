@@ -19,7 +19,8 @@ def quick(monkeypatch):
 
 @pytest.mark.parametrize("every_shape", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch, every_shape):
-    counts = {"call": 1, "layers": 4, "pooling": 12, "step": 3, "assign": 14, "update": 10, "kmeans": 1, "function": 1}
+    counts = {"call": 1, "layers": 4, "pooling": 12, "step": 3, "assign": 14, "update": 10, "kmeans": 1}
+    counts |= {"function": 2, "gradients": 2}
     counts |= {"widths": 14, "fit": 4, "search": 2, "sort": 2, "stream": 5, "new_scalar": 1, "new_size": 3}
     if not every_shape:
         monkeypatch.setattr(vq_data, "shrunk", lambda *arguments, shrunk=vq_data.shrunk: shrunk(*arguments)[:1])
@@ -35,7 +36,7 @@ def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch, every_
         4 * 4 * (112**2 + 2 * 56**2),
     ]
     assert "pooling, at 1/16384 of its size: microseconds a call, by wall time" in output
-    assert ["pooling", "copy", "vulkan"] in [line.split()[:3] for line in output.splitlines()[-4:]]
+    assert ["pooling", "copy", "vulkan"] in [line.split()[:3] for line in output.splitlines()[-6:]]
     assert output.splitlines()[-1].split()[:4] == ["new_scalar", "repeated", "vulkan", "vulkan"]
 
 

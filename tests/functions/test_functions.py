@@ -1,5 +1,6 @@
 """hostrt.function, against NumPy."""
 
+import pickle
 import re
 from functools import cache
 
@@ -183,6 +184,9 @@ class TestOnOneBackend:
         assert_close(twice_mixed(noise(50).astype(float)), 3.5 * noise(50))
         lazy = function("blend")(dask.array.from_array(noise(6, 3), (4, 3)), noise(3), 0.25)
         assert_close(lazy.compute(scheduler="synchronous"), 0.75 * noise(6, 3) + 0.25 * noise(3))
+
+    def test_it_can_be_pickled(self, dev):
+        assert pickle.loads(pickle.dumps(function("mix")))([1], [1]).tolist() == [2]
 
     def test_an_argument_arrives_with_its_values_or_is_refused(self, dev):
         x, three = dev.zeros(4), dev.zeros((4, 3))

@@ -185,6 +185,8 @@ def test_what_is_written_changes_only_with_the_version(tmp_path):
     written, stored = (json.loads((each / "registry.json").read_text()) for each in (tmp_path, VERSION_3))
     for buffer in stored["kernels"][0]["buffers"]:  # the sample lacks these keys, so they have their defaults
         (buffer["texture"] or {}).update(kind="2d", channels=0, derives_level=False)
+        buffer["is_differentiable"] = False
+    stored["kernels"][0]["backward_kernels"] = []
     assert written | {"checksum": ""} == stored | {"checksum": ""} or written["version"] > 3
 
 

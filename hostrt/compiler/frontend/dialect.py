@@ -1,4 +1,5 @@
 """What HLSL defines and Slang passes over: `#pragma pack_matrix`, and signed atomics on byte-address buffers.
+Also one kind of loop that Slang fails to differentiate.
 
 Slang is given changed texts, whose lines keep their numbers. It follows each `#if` and `#include` itself.
 """
@@ -22,6 +23,11 @@ _EXTREME = r"\.\s*InterlockedM(?:ax|in)\s*\("
 _LITERAL_OPERAND = re.compile(rf"{_EXTREME}(?:[^(),]|\([^()]*\))*,\s*(?:0[xX][0-9a-fA-F]+|\d+)(?=\s*[,)])")
 # Silencing unknown attributes would hide a misspelt one of ours.
 _SILENCED = re.compile(r"(#[ \t]*pragma[ \t]+warning\b[^\r\n]*)\b31000\b")
+# Slang cannot differentiate a loop whose counter has a fixed step but no fixed start. It saves one with another step.
+_COUNTED_LOOP = re.compile(
+    r"\bMaxIters\b[^;{}]*?\bfor\s*\(\s*u?int(?:\d+_t)?\s+(\w+)\s*=(?!\s*\d+[uU]?\s*;)"
+    r"[^;]*;[^;]*;(?!\s*\))(?:[^()]|\([^()]*\))+(?=\))"
+)
 
 
 def _packing(order: str) -> str:
@@ -42,12 +48,13 @@ def adapted(texts: Mapping[Path, str]) -> dict[Path, str]:
     """The texts that Slang must read in place of these, of which the first is the file being compiled. Usually none."""
     codes = {path: without_comments(text) for path, text in texts.items()}
     whole = "\n".join(codes.values())
-    if not any(re.search(each, whole) for each in (_PACK_MATRIX, _EXTREME, _SILENCED)):
+    if not any(re.search(each, whole) for each in (_PACK_MATRIX, _EXTREME, _SILENCED, _COUNTED_LOOP)):
         return {}
     included = set(re.findall(r'#\s*include\s*["<](?:[^">]*[/\\])?([^">]*)', whole))
     result, has_pragma = {}, _PACK_MATRIX.search(whole)
     for at, (path, code) in enumerate(codes.items()):
         text = _SILENCED.sub(r"\g<1>41012", _LITERAL_OPERAND.sub(r"\g<0>u", _PACK_MATRIX.sub(_header, code)))
+        text = _COUNTED_LOOP.sub(r"\g<0>, \1 = max(\1, \1)", text)
         text = _MATRIX_TYPE.sub(_MATRIX, text) if has_pragma else text
         is_module = not at or (path.suffix == ".slang" and path.name not in included)
         if is_module or text != code:

@@ -88,6 +88,10 @@ class Slang:
         """The "names" of the open file's own functions, and the "signature" of the one that has this name."""
         return dict(self._ask("functions", name))
 
+    def describe(self, name: str) -> dict[str, Any]:
+        """A type of the open file, as in a signature."""
+        return dict(self._ask("describe", name))
+
     def optimize(self, spirv: bytes) -> bytes:
         """Inline every function, among other things."""
         return self._output(self._ask("glslang", "", spirv, (spirv[6], spirv[5]), _OPTIMIZE_FULLY)).spirv
@@ -110,7 +114,7 @@ class Slang:
         text = _GLSL_DIAGNOSTIC.sub(lambda match: f"{match[2]}: {match[1].lower()}: ", text)
         if reply["failed"]:
             raise CompileError(text)
-        return Output(reply.get("spirv", b""), reply.get("reflection", {}), text)
+        return Output(reply.get("spirv", b""), _unwrapped(reply.get("reflection", {})), text)
 
     def _ask(self, *job: Any) -> Any:
         if self._worker is None:
@@ -134,3 +138,12 @@ class Slang:
         status = worker.wait()
         self.close()
         raise CrashError(f"{self.source}:1: error: the Slang compiler crashed on this file (exit status {status})")
+
+
+def _unwrapped(node: Any) -> Any:
+    """Reflection, with the buffer that each DiffBuffer or RWDiffBuffer holds in its place."""
+    if not isinstance(node, dict):
+        return list(map(_unwrapped, node)) if isinstance(node, list) else node
+    if [each.get("name") for each in node.get("fields", ())] == ["hostrt_values"]:
+        return node["fields"][0]["type"] | {"isDifferentiable": True}
+    return {key: _unwrapped(each) for key, each in node.items()}

@@ -108,7 +108,7 @@ class _Declarations:
 
     def functions(self, declaration: int, scope: str = "") -> dict[int, str]:
         """The declarations of those in a module or a namespace, with their names."""
-        found = {}
+        found: dict[int, str] = {}
         for child in self._each("Decl_getChildrenCount", "Decl_getChild", declaration):
             name = scope + self._text("Decl_getName", child)
             if self._number("Decl_getKind", child) == _GENERIC:
@@ -135,7 +135,7 @@ class _Declarations:
             "modifiers": self._modifiers("Function", function),
             "generics": self._generics(generic) if generic else {},
             "parameters": [self._variable(each) | self._default(each) for each in parameters],
-            "result": self._type(self._get("Function_GetResultType", function)),
+            "result": self.type(self._get("Function_GetResultType", function)),
         }
 
     def _specialized(self, function: int, name: str, values: str) -> Any:
@@ -167,7 +167,7 @@ class _Declarations:
         return {
             "name": self._text("Variable_GetName", variable),
             "modifiers": self._modifiers("Variable", variable),
-            "type": self._type(self._get("Variable_GetType", variable), layout),
+            "type": self.type(self._get("Variable_GetType", variable), layout),
         }
 
     def _default(self, variable: int) -> Json:
@@ -179,7 +179,7 @@ class _Declarations:
                 return {"default": value.value}
         return {"default": None}
 
-    def _type(self, own: int, layout: int | None = None) -> Json:
+    def type(self, own: int, layout: int | None = None) -> Json:
         """A struct is laid out as in a structured buffer. Generic types have no sizes but in their names."""
         kind = _TYPE_KINDS.get(self._number("Type_GetKind", own), "other")
         found: Json = {"name": self._name(own), "kind": kind}
@@ -198,7 +198,7 @@ class _Declarations:
             ]
         elif kind not in ("struct", "other"):
             inner = layout and self._get("TypeLayout_GetElementTypeLayout", layout)
-            found["element"] = self._type(self._get("Type_GetElementType", own), inner)
+            found["element"] = self.type(self._get("Type_GetElementType", own), inner)
             counts = {"matrix": ("Row", "Column"), "enum": ()}.get(kind, ("Element",)) * self._has_layouts
             found["shape"] = [self._number(f"Type_Get{each}Count", own) for each in counts]
         if layout:
@@ -299,6 +299,10 @@ class Library:
         own = declarations.functions(_method(module, _GET_DECLARATION))
         _method(module, _RELEASE)
         return {"names": [*own.values()], "signature": declarations.signature(name, own) if name else None}
+
+    def describe(self, name: str) -> Json:
+        """A type of the open file."""
+        return _Declarations(self._api, self._api("spGetReflection", self._request)).type(self._type(name))
 
     def glslang(self, path: str, data: bytes, spirv_version: tuple[int, int], options: dict[str, int]) -> Json:
         """Compile GLSL, or optimize SPIR-V."""

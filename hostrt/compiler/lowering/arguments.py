@@ -184,6 +184,7 @@ class Arguments:
             elements,
             self._texture(usage, declared) if usage.variables and not has_elements else None,
             usage.writes and "overwrites" in argument.marks,
+            is_differentiable=declared.is_differentiable,
         )
 
     def _can_evaluate(self, text: str) -> bool:

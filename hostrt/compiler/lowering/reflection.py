@@ -38,6 +38,7 @@ class DeclaredResource:
     length: int | None = None  # of an array; zero if it is unbounded
     is_typed: bool = True  # as a byte-address buffer is not
     has_integer_columns: bool = False  # a column-major matrix that Slang stores by rows
+    is_differentiable: bool = False
 
 
 @dataclass
@@ -103,7 +104,9 @@ class _Reader:
             if _binding(node).get("kind") == "pushConstantBuffer":
                 self.interface.push_blocks.append(path)
         if resource := self.resource(kind):
-            self.interface.resources[path] = replace(resource, length=length)
+            self.interface.resources[path] = replace(
+                resource, length=length, is_differentiable="isDifferentiable" in kind
+            )
         for member in kind.get("fields", ()):
             self.add_member(path, member)
 

@@ -115,6 +115,7 @@ class Resources:
         module, (group, binding) = self.module, self._binding(variable)
         unnamed = "push" if binding < 0 else f"set_{group}_" * (group > 0) + f"binding_{binding}"
         first, *rest = (module.name(variable) or module.name(self._item(variable).words[0]) or unnamed).split(".")
+        rest = [each for each in rest if each != "hostrt_values"]  # the one member of a DiffBuffer
         return tuple(rest) if first in _GLOBAL_SCOPES else (first, *rest)
 
     def _item(self, variable: int) -> Instruction:

@@ -36,7 +36,7 @@ def upload_arrays(device: Any, kernel: Any, arguments: Mapping[str, Any]) -> dic
     if not isinstance(first, Kernel):
         return {}
     arrays = {
-        name: _host_array(first, name, value, device.info)
+        name: host_array(first, name, value, device.info)
         for name, value in arguments.items()
         if isinstance(first.arguments.get(name), Buffer) and not isinstance(value, Shaped | None)
     }
@@ -123,7 +123,7 @@ def _bits(array: NDArray[Any]) -> NDArray[Any]:
     return array.view(f"u{array.itemsize}")
 
 
-def _host_array(kernel: Kernel, name: str, value: Any, info: DeviceInfo) -> NDArray[Any]:
+def host_array(kernel: Kernel, name: str, value: Any, info: DeviceInfo) -> NDArray[Any]:
     """A list has a tuple for each struct."""
     if type(value) is tuple and not value:
         raise ArgumentError(

@@ -1,0 +1,1 @@
+"""Deriving the backward kernel of a `[Differentiable]` entry point."""
