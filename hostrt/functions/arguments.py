@@ -65,7 +65,10 @@ class Arguments:
         for each in parameters[: len(arguments)] if named else ():
             if each.name in named:
                 raise ArgumentError(f"{self._name}: {each.name} is given twice")
-        if _READY.issuperset(kinds := set(map(type, values))):
+        kinds = set(map(type, values))
+        for name, value in named.items() if Tensor not in kinds else ():  # a global, which may be a buffer
+            named[name] = as_array(value, name) if type(value) is list and value and _is_plain(value) else value
+        if _READY.issuperset(kinds):
             return values
         has_tensor = Tensor in kinds or Tensor in map(type, leaves([each for each in values if type(each) is dict]))
         has_data = any(hasattr(each, "dtype") for each in values)

@@ -53,11 +53,14 @@ class Call:
         if own.item != VOID:
             results.append(self.new_output(RESULT, "hostrt_returned", own))
             call = f"{own.name} hostrt_returned = {call}"
-        self.launch.statements.append(call)
         for each in self.parameters:
             if not each.reads:
                 value = self.values[each.name]
                 results.append(self.new_output(each.name, variable(each.name), each.type) if value is None else value)
+        for operand in self.launch.operands:  # in case the function leaves an `out` parameter unset
+            if not operand.reads and operand.target != "hostrt_returned":
+                self.launch.variables += [f"{operand.target}{n.path} = {n.type.item_name}(0);" for n in operand.numbers]
+        self.launch.statements.append(call)
         return results
 
     def new_output(self, name: str, target: str, own: Type) -> Tensor:

@@ -97,9 +97,9 @@ def member_path(name: str) -> str:
 def read_signature(name: str, found: Json) -> Signature:
     generics = found["generics"]
     parameters = tuple(_parameter(each, generics) for each in found["parameters"])
-    return Signature(
-        name, parameters, _type(found["result"], generics), generics, "differentiable" in found["modifiers"]
-    )
+    result = _type(found["result"], generics)
+    result = replace(result, is_differentiable=False) if "no_diff" in found["modifiers"] else result
+    return Signature(name, parameters, result, generics, "differentiable" in found["modifiers"])
 
 
 def _parameter(found: Json, generics: Collection[str]) -> Parameter:

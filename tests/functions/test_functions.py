@@ -32,6 +32,7 @@ float look(Look look, int index) { return look.gain * look.table[index]; }
 void tally(RWStructuredBuffer<uint> counts, uint bin) { InterlockedAdd(counts[bin], 1); }
 float shade(Sampler2D<float> photo, float2 at) { return photo.SampleLevel(at, 0); }
 float biased(float x, Mode mode, float lambda = 1) { return lambda * (mode == Mode.Negate ? -x : x) + bias; }
+void positive(float x, out float y) { if (x > 0) y = x; }
 T step<T : IArithmetic>(T x, T y) { return x * y; }
 float distance(float x, float y) { return x + y; }
 T twice<T : IArithmetic>(T x, T y) { return x + x - y; }
@@ -117,6 +118,9 @@ class TestOnOneBackend:
         own = dev.zeros(3)
         function("split")(dev.tensor([1.25, -0.5, 3], "f32"), fraction=own)
         assert own.tolist() == [0.25, 0.5, 0]
+
+    def test_an_out_parameter_that_is_not_set_is_zero(self, dev):
+        assert function("positive")([-1, 2, -3]).tolist() == [0, 2, 0]
 
     def test_inout_changes_arrays_and_overlapping_views_in_place(self, dev):
         add, array = function("add"), np.arange(8.0)

@@ -31,6 +31,8 @@ struct Light : IDifferentiable { float3 colour; float power; int kind; };
     return table[index] * x;
 }
 [Differentiable] T cube<T : __BuiltinFloatingPointType>(T x) { return x * x * x; }
+DiffBuffer<float> weights;
+[Differentiable] no_diff float weighted(float x, out float y) { y = weights[1] * x; return 1; }
 float plain(float x) { return x; }
 """
 # In Slang, and in PyTorch.
@@ -103,6 +105,11 @@ def test_a_whole_buffer_has_a_gradient_and_none_is_written(dev):
     seen = dev.zeros(3, "u32")
     found = function("pick").backward([5, 6, 7], seen, [2, 0, 2], [1, 2, 3], result_gradient=1)
     assert (found["table"].tolist(), found["x"].tolist(), seen.tolist()) == ([2, 0, 4], [7, 5, 7], [0, 0, 0])
+
+
+def test_a_global_buffer_and_a_result_with_no_gradient(dev):
+    found = function("weighted").backward([1, 2], weights=[3, 4], y_gradient=1)
+    assert (found["x"].tolist(), found["weights"].tolist()) == ([4, 4], [0, 3])
 
 
 def test_a_generic_function_and_check_gradients(dev):
