@@ -68,7 +68,7 @@ def wanted_names(what: str, wrt: Any, offered: Collection[str]) -> list[str]:
     for name in names:
         if not isinstance(name, str) or name not in offered:
             raise ArgumentError(
-                f"{what}: wrt must name arrays that have gradients ({', '.join(offered)}), got {name!r}."
+                f"{what}: the gradient of {name!r} is wanted, but the arrays that have one are ({', '.join(offered)})."
                 + suggest(str(name), offered)
             )
     return names

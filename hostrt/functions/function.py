@@ -15,7 +15,7 @@ from hostrt.functions.kernels import ENTRY_POINT
 from hostrt.functions.signature import VOID, Json, Signature, read_signature
 from hostrt.gradients import Sums, runnable, wanted_names
 from hostrt.operators.tracing import current_device
-from hostrt.operators.trees import leaves
+from hostrt.operators.trees import Unchanging, leaves
 from hostrt.registry import Kernel
 from hostrt.runtime import Tensor, Texture
 
@@ -32,7 +32,7 @@ class Source(Protocol):
     def kernels(self, appendix: str, entry_point: str, forward: Kernel | None = None) -> list[Kernel]: ...
 
 
-class Function:
+class Function(Unchanging):
     """A Slang function as an operator. Made by `hostrt.function`.
 
     Its arguments go by position or by name, with any `out` parameters last, and are broadcast against each other. It

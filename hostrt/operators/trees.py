@@ -16,7 +16,24 @@ from hostrt.registry import Kernel, Registry
 from hostrt.runtime import Tensor, Texture
 from hostrt.symbols import plain
 
-_BY_VALUE = (Kernel, Registry, np.dtype, type, Enum, FunctionType, BuiltinFunctionType, frozenset, bytes, range)
+
+class Unchanging:
+    """An object that stays the same for good, so an operator's plan can be kept for it."""
+
+
+_BY_VALUE = (
+    Unchanging,
+    Kernel,
+    Registry,
+    np.dtype,
+    type,
+    Enum,
+    FunctionType,
+    BuiltinFunctionType,
+    frozenset,
+    bytes,
+    range,
+)
 _INTEGERS = frozenset({int})
 
 

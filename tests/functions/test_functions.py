@@ -189,6 +189,12 @@ class TestOnOneBackend:
         lazy = function("blend")(dask.array.from_array(noise(6, 3), (4, 3)), noise(3), 0.25)
         assert_close(lazy.compute(scheduler="synchronous"), 0.75 * noise(6, 3) + 0.25 * noise(3))
 
+    def test_an_operator_that_takes_one_is_traced_once(self, dev):
+        traces = []
+        applied = hostrt.operator(lambda own, x: traces.append(x) or own(x, x))
+        assert [applied(function("mix"), dev.ones(1)).item() for _ in range(2)] == [2, 2]
+        assert len(traces) == 1
+
     def test_it_can_be_pickled(self, dev):
         assert pickle.loads(pickle.dumps(function("mix")))([1], [1]).tolist() == [2]
 

@@ -161,7 +161,7 @@ class TestOnOneBackend:
             ({"result_gradient": None}, "result_gradient must be a Tensor"),
             ({"source": dev.zeros(4, "i32")}, "source must have dtype float32.*got int32"),
             ({"weights": None}, "missing argument weights"),
-            ({"wrt": ["gain"]}, r"wrt must name arrays that have gradients \(source, weights\), got 'gain'"),
+            ({"wrt": ["gain"]}, r"of 'gain' is wanted, but the arrays that have one are \(source, weights\)"),
         ]:
             with pytest.raises(ArgumentError, match=message):
                 find("smooth").backward(**given | change)

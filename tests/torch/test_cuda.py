@@ -16,6 +16,8 @@ import hostrt
 import hostrt.torch as ht
 from hostrt import vq
 from hostrt.runtime.device import device_beside
+from tests.gradients.test_functions import function
+from tests.gradients.test_kernels import find
 from tests.torch.strides import assert_strides_are_kept
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs PyTorch with CUDA")]
@@ -307,3 +309,19 @@ except hostrt.errors.DeviceError as error:
 """
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60, check=True)
     assert "CUDA" in ended.stdout
+
+
+@pytest.mark.parametrize("mode", [None, "reduce-overhead"])
+def test_derived_gradients(mode):
+    smooth, blend = hostrt.torch.operator(find("smooth")), hostrt.torch.operator(function("blend"))
+
+    def loss(x):
+        return blend(smooth(source=2 * x, weights=x[:3], gain=2.0)[0].view(-1, 3), x[:3], 0.5).sin().sum()
+
+    run = torch.compile(loss, mode=mode, fullgraph=True) if mode else loss
+    for _ in range(3):  # a CUDA graph is recorded after a warm-up
+        x = torch.rand(30, requires_grad=True)
+        own = x.detach().cuda().requires_grad_()
+        run(own).backward()
+        loss(x).backward()
+        torch.testing.assert_close(own.grad.cpu(), x.grad, rtol=1e-3, atol=1e-3)
