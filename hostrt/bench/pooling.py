@@ -11,7 +11,6 @@ import numpy as np
 from hostrt import nn
 from hostrt.bench.timing import SMALL_CALLS, Bench, Call, Record
 from hostrt.compare import assert_matches
-from hostrt.operators.kernels import builtin
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, empty_array, make_spec, stored_order
@@ -80,7 +79,7 @@ def measure(bench: Bench) -> Iterator[Record]:
                 # Each input is read once and each output written once, with int32 indices in a max backward.
                 nbytes = x.nbytes + gradient.nbytes + 4 * gradient.size * (row.is_max and direction == "backward")
                 if nbytes not in copies:
-                    copies[nbytes] = _time_copy(bench, np.resize(noise, nbytes // 8).view(np.uint32))
+                    copies[nbytes] = bench.time_copy(np.resize(noise, nbytes // 8).view(np.uint32))
                 case = {"form": form, "row": row.label, "shape": row.shape, "direction": direction}
                 yield {**case, "bytes": nbytes, "times": record | {"copy": copies[nbytes]}}
 
@@ -98,18 +97,6 @@ def measure_forward(rows: Sequence[Row], bench: Bench) -> Iterator[Record]:
         if bench.torch:
             calls["torch"] = partial(getattr(bench.torch.nn.functional, row.operator), *bench.cuda(x), *row.arguments)
         yield {"row": row.label, "shape": row.shape, "times": bench.race(calls, SMALL_CALLS)}
-
-
-def _time_copy(bench: Bench, words: Any) -> Record:
-    calls: dict[str, Call] = {}
-    for device in bench.devices:
-        tensors = {"source": device.tensor(words), "result": device.empty(words.size, np.uint32)}
-        calls[device.backend] = partial(device.dispatch, builtin("copy_words"), **tensors, count=words.size)
-    if bench.torch:
-        (source,) = bench.cuda(words.view(np.int32))
-        calls["torch"] = partial(bench.torch.empty_like(source).copy_, source)
-    times = bench.race(calls).values()
-    return {clock: min(each[clock] for each in times) for clock in ("wall", "gpu")}
 
 
 def _race(bench: Bench, row: Row, x: Any, gradient: Any, layout: str) -> list[Record]:

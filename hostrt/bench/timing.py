@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from hostrt.operators.kernels import builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.debug.bandwidth import WARM_UP_S, warm_up
 
@@ -78,6 +79,18 @@ class Bench:
                 pipelines[name] = device.statistics()["pipelines_created"] - before
             times[name] = {"wall": wall, "gpu": sum(self._durations([*islice(calls, rounds)], device)) / rounds}
         return {"times": times, "pipelines": pipelines}
+
+    def time_copy(self, words: Any) -> Timing:
+        """That of the contender who is fastest at copying an array of uint32."""
+        calls: dict[str, Call] = {}
+        for device in self.devices:
+            tensors = {"source": device.tensor(words), "result": device.empty(words.size, np.uint32)}
+            calls[device.backend] = partial(device.dispatch, builtin("copy_words"), **tensors, count=words.size)
+        if self.torch:
+            (source,) = self.cuda(words.view(np.int32))
+            calls["torch"] = partial(self.torch.empty_like(source).copy_, source)
+        times = self.race(calls).values()
+        return {clock: min(each[clock] for each in times) for clock in ("wall", "gpu")}
 
     def warm_up(self, call: Call, wait: Call) -> None:
         if not self._is_software:

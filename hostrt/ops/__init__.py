@@ -6,6 +6,7 @@ from hostrt.ops.indexing import take_along_axis as take_along_axis
 from hostrt.ops.joining import concatenate as concatenate
 from hostrt.ops.joining import stack as stack
 from hostrt.ops.methods import add_methods
+from hostrt.ops.products import matmul as matmul
 from hostrt.ops.reductions import *  # noqa: F403
 from hostrt.ops.segments import bincount as bincount
 from hostrt.ops.segments import searchsorted as searchsorted

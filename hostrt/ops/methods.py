@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hostrt.operators.trees import mapped
-from hostrt.ops import creation, elementwise, indexing, reductions, selection
+from hostrt.ops import creation, elementwise, indexing, products, reductions, selection
 from hostrt.runtime import Tensor
 from hostrt.runtime.dispatcher import Dispatcher
 from hostrt.runtime.spec import is_comparable
@@ -22,7 +22,7 @@ _UNARY = {"neg": "negative", "abs": "abs", "invert": "invert"}
 # What NumPy calls for an operator whose left side is one of its own.
 _UFUNCS = {
     getattr(np, name): getattr(elementwise, name) for name in (_ARITHMETIC | _COMPARISONS | _EQUALITIES).values()
-}
+} | {np.matmul: products.matmul}
 
 
 def _reflected(function: Function) -> Function:
@@ -79,6 +79,8 @@ def add_methods() -> None:
     methods |= {"astype": elementwise.astype, "__pos__": Tensor.copy}
     methods |= {"__divmod__": lambda x, y: (x // y, x % y), "__rdivmod__": lambda y, x: (x // y, x % y)}
     methods |= {"__array_ufunc__": _array_ufunc, "__array_function__": _array_function}
+    methods |= {"__matmul__": products.matmul, "__rmatmul__": _reflected(products.matmul)}
+    methods["__imatmul__"] = _in_place(products.matmul_in_place)
     methods |= {function.__name__: function for function in (*reductions.METHODS, selection.nonzero)}
     for sign, name in (_ARITHMETIC | _COMPARISONS | _UNARY).items():
         methods[f"__{sign}__"] = getattr(elementwise, name)

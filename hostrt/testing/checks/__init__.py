@@ -4,6 +4,7 @@ from hostrt.testing.checks import (  # noqa: F401
     elementwise,
     indexing,
     pooling,
+    products,
     reductions,
     runtime,
     sorting,
