@@ -25,6 +25,7 @@ from hostrt.functions import Function
 from hostrt.operators import operator
 from hostrt.registry import Kernel, Registry
 from hostrt.runtime import Device, Graph, Profile, Sampler, Tensor, Texture, Variable, default_device
+from hostrt.runtime.binding.aliasing import aliased
 
 __version__ = "0.2.0"
 __all__ = [
@@ -50,6 +51,7 @@ __all__ = [
     "Tensor",
     "Texture",
     "Variable",
+    "aliased",
     "compile",
     "default_device",
     "function",

@@ -14,7 +14,7 @@ import numpy as np
 from hostrt.backends import check_driver, choose, list_devices
 from hostrt.backends.kompute.extension import import_kp
 from hostrt.backends.protocol import DeviceInfo, Program
-from hostrt.backends.vulkan.pipelines import workaround
+from hostrt.backends.vulkan.pipelines import fitted
 from hostrt.errors import ArgumentError, DeviceError
 from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.expression import parse
@@ -24,6 +24,7 @@ from hostrt.registry.needs import described
 from hostrt.runtime import Tensor
 from hostrt.runtime.binding import scalars
 from hostrt.runtime.binding.dispatch import choose_kernel
+from hostrt.runtime.binding.forms import with_lists
 from hostrt.runtime.binding.names import flattened, resolved
 from hostrt.runtime.dispatcher import Dispatcher
 from hostrt.runtime.plan_cache import PlanCache
@@ -59,6 +60,7 @@ def algorithm(manager: Any, kernel: str | Kernel, threads: Any = None, /, **argu
     except RuntimeError as error:
         raise ArgumentError(f"algorithm: the manager was destroyed ({error})") from None
     info, owner = _offered(manager.get_device_properties()["device_name"]), Dispatcher()
+    owner.info = info
 
     def stand_in(name: str, value: Any) -> Any:
         if isinstance(value, Shaped):
@@ -78,8 +80,9 @@ def algorithm(manager: Any, kernel: str | Kernel, threads: Any = None, /, **argu
     if isinstance(kernel, str):
         flat = {name: stand_in(name, value) for name, value in given.items()}
         kernel = choose_kernel(Registry.builtin(), kernel, info, flat)
+    kernel, spread = with_lists(kernel, given)
     _check_features(kernel, info)
-    given = resolved(kernel, given)
+    given = resolved(kernel, spread)
     given |= {each.name: stand_in(each.name, given[each.name]) for each in kernel.buffers if each.name in given}
     dispatch, plan, tensors = PlanCache(info, None).untuned().for_dispatch(kernel, threads, _with_shapes(kernel, given))
     owner.check_tensors(dispatch, tensors)
@@ -89,7 +92,7 @@ def algorithm(manager: Any, kernel: str | Kernel, threads: Any = None, /, **argu
         program, push, groups, bound = step.program, step.push, step.groups, step.roles
         for role, data in step.extras.blocks if step.extras else ():  # a host tensor needs no sync
             roles[role] = manager.tensor_t(_words(data), kp.TensorTypes.host)
-    spirv = rewrite(program.spirv) if (rewrite := workaround(info.name)) else program.spirv
+    spirv = fitted(program, info).spirv
     # kp copies uint32 arrays bit for bit, and its Algorithm keeps its tensors alive. It needs at least one.
     return manager.algorithm(
         [roles[each] for each in bound] or [spare], spirv, groups, _words(program.constants), _words(push)

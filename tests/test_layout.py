@@ -16,7 +16,7 @@ ALLOWED = {
     "registry": {"backends.protocol"},
     "spirv": set(),
     "data": set(),
-    "backends": {"spirv.detours", "spirv.opaque_bits"},
+    "backends": {"spirv.detours", "spirv.opaque_bits", "spirv.picks"},
     "compiler": {"registry", "spirv"},
     "runtime": {"registry", "spirv", "backends"},
     "operators": {"registry", "runtime", "data", "backends.protocol"},

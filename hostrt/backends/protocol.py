@@ -43,6 +43,7 @@ class DeviceInfo:
     memory_bytes: int
     max_buffer_bytes: int
     max_bindings: int
+    max_resources: int  # buffers and textures in one kernel
     max_push_bytes: int
     max_shared_bytes: int
     max_groups: tuple[int, ...]
@@ -104,6 +105,7 @@ class Program(NamedTuple):
     images: tuple[ImageBinding, ...] = ()
     has_full_subgroups: bool = False
     constant_sizes: tuple[int, ...] = ()  # unless each has four bytes
+    arrays: tuple[tuple[int, int], ...] = ()  # the ranges of bindings that it picks among, as in `spirv.picks`
 
     @property
     def constant_ranges(self) -> list[tuple[int, int]]:
@@ -131,7 +133,7 @@ Ranges = tuple[tuple[int, int, int], ...]
 
 
 class Extras(NamedTuple):
-    """What most steps do without, so that they pay for one test. A step whose program has images has these."""
+    """What most steps do without, so that they pay for one test. A step with images or arrays has these."""
 
     ranges: Ranges = ()
     pointers: tuple[Pointer, ...] = ()

@@ -68,8 +68,12 @@ def _describe(kernel: Kernel) -> str:
         "shared memory": f"{evaluate(kernel.shared_bytes, kernel.defaults)} bytes",
         "needs": ", ".join((*_newer_spirv(kernel), *kernel.capabilities, *kernel.requires)) or "Vulkan 1.1",
     }
-    rows = [(each.name, _access(each), _type(each), _size(each)) for each in kernel.buffers]
-    rows += [(each.name, "sampler" + ", optional" * (not each.required), "", "") for each in kernel.samplers]
+    lists = {each.name: "list, each a " for each in kernel.lists}
+    rows = [(each.name, lists.get(each.name, "") + _access(each), _type(each), _size(each)) for each in kernel.buffers]
+    rows += [
+        (each.name, lists.get(each.name, "") + "sampler" + ", optional" * (not each.required), "", "")
+        for each in kernel.samplers
+    ]
     for each in kernel.scalars:
         kind, count = "scalar" + ", optional" * (not each.required), len(each.offsets)
         size = [f"{count // each.columns} x {each.columns}"] if each.columns else [f"{count} values"] * (count > 1)

@@ -31,9 +31,11 @@ from hostrt.runtime import Device, Tensor, Texture
 from hostrt.runtime.binding.arrays import uploaded
 from hostrt.runtime.binding.dispatch import choose_kernel
 from hostrt.runtime.binding.elements import output_dtype
+from hostrt.runtime.binding.forms import with_lists
 from hostrt.runtime.debug.checked import STRICT
 from hostrt.runtime.spec import CONTIGUOUS
 from hostrt.spirv.accesses import loaded_bindings
+from hostrt.spirv.picks import with_their_arrays
 from hostrt.tables import printable
 from hostrt.texture_formats import FORMATS
 
@@ -96,6 +98,8 @@ def run(options: Namespace) -> None:
 def prepare(device: Device, options: Namespace, saves: list[str]) -> Job:
     """Compile the kernel, read its inputs and make its outputs."""
     candidates, sources = _candidates(options)
+    given = run_values.pairs(options.assignments) | run_values.pairs(saves) | run_values.pairs(options.shape)
+    candidates = Registry(with_lists(kernel, given)[0] for kernel in candidates)
     texts, saved, shapes = (_named(candidates, words) for words in (options.assignments, saves, options.shape))
     inputs = _inputs(candidates, texts, saved)
     tensors = {name: _upload(device, candidates, name, path) for name, path in inputs.items()}
@@ -166,7 +170,7 @@ def _inputs(candidates: Iterable[Kernel], texts: dict[str, str], saves: dict[str
     """The files to read. That of a buffer whose values are never loaded is where to save it instead."""
     names = set()
     for kernel in candidates:
-        loaded = loaded_bindings(kernel.spirv)
+        loaded = with_their_arrays(loaded_bindings(kernel.spirv), kernel.arrays)
         for each in kernel.buffers:
             if each.required and (not each.writes or (each.binding in loaded if each.kind == STORAGE else each.reads)):
                 names.add(each.name)

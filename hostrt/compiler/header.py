@@ -10,10 +10,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hostrt.compiler.lowering.arguments import SLOT_SUFFIX
+from hostrt.errors import CompileError
 from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.expression import evaluate
 from hostrt.registry.kernel import COMBINED, IMAGE, POINTER, STORAGE, TEXTURE
 from hostrt.registry.layout import SMALL_FLOATS, STRUCT, Layout, scalar_bytes
+from hostrt.spirv.picks import realize
 
 # VkDescriptorType.
 _SAMPLER_DESCRIPTOR, _DESCRIPTORS = 0, {COMBINED: 1, TEXTURE: 2, IMAGE: 3, STORAGE: 7}
@@ -88,6 +90,8 @@ def c_header(registry: Registry) -> str:
 
 
 def _declarations(kernel: Kernel, prefix: str, names: _Names) -> Iterator[str]:
+    for each in kernel.lists:
+        raise CompileError(f"{kernel.source}: error: a header needs a fixed length for {each.name!r}; give it one")
     yield ""
     texts = {"name": kernel.name, "grid": kernel.grid or "", "needs": ",".join(kernel.capabilities + kernel.requires)}
     for key, text in texts.items():
@@ -116,7 +120,8 @@ def _declarations(kernel: Kernel, prefix: str, names: _Names) -> Iterator[str]:
         if buffer.elements and buffer.elements.type == STRUCT and buffer.elements.item().extent:
             size, name = buffer.elements.strides[0], names(f"{prefix}_element_{buffer.name}")
             yield from _struct(_element_fields(buffer.elements.item()), size, name)
-    words = [f"0x{word:08x}," for (word,) in struct.iter_unpack("<I", kernel.spirv)]
+    spirv = realize(kernel.spirv, kernel.arrays, ())[0] if kernel.arrays else kernel.spirv
+    words = [f"0x{word:08x}," for (word,) in struct.iter_unpack("<I", spirv)]
     yield f"static const uint32_t {names(f'{prefix}_spirv')}[] = {{"
     yield from ("    " + " ".join(words[at : at + WORDS_PER_LINE]) for at in range(0, len(words), WORDS_PER_LINE))
     yield "};"

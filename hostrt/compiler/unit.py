@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -17,7 +18,7 @@ from hostrt.compiler.gradients.stores import drop_plain_stores, name_saved_value
 from hostrt.compiler.lowering.floats import forbid_contraction
 from hostrt.compiler.lowering.record import make_kernel
 from hostrt.compiler.lowering.reflection import Interface, entry_points, read_interface
-from hostrt.compiler.lowering.resources import DynamicSlotError
+from hostrt.compiler.lowering.resources import DynamicSlotError, Picking, namesakes
 from hostrt.compiler.problem import KernelError, explained, file_named, locate, without_comments
 from hostrt.compiler.sources import LANGUAGES, SPIRV, SourceTree
 from hostrt.errors import ArgumentError, CompileError, KernelNotFoundError, suggest
@@ -272,18 +273,29 @@ class Unit:
         if types:
             raise GenericError(f"has no generic parameters, and {len(types)} types were given")
         module = _with_only(without_old_forms(self._spirv), number)
+        # The optimizer drops unused blocks, with their names.
+        spirv, interface = bytes(module), Interface(namesakes=namesakes(module), is_reflected=False)
         with suppress(DynamicSlotError):
-            return self._lowered(number, Module(bytes(module)))
-        return self._lowered(number, Module(self._slang.optimize(bytes(module))))
+            return self._lowered(number, spirv, interface, Picking.NEVER)
+        spirv = self._slang.optimize(spirv)
+        with suppress(DynamicSlotError):
+            return self._lowered(number, spirv, interface, Picking.NEVER)
+        return self._lowered(number, spirv, interface, Picking.BY_SLOTS)
 
-    def _lowered(self, number: int, module: Module, interface: Interface | None = None) -> Kernel:
+    def _lowered(self, number: int, spirv: bytes, interface: Interface, picking: Picking) -> Kernel:
         function = self.entry_points[number][0]
+        module = Module(spirv)
         if function == backward.ENTRY_POINT:
             module = Module(self._slang.optimize(bytes(module))) if drop_plain_stores(module) else module
             name_saved_values(module)
-        kernel = make_kernel(module, interface, self._name, function, self._file_name)
+        kernel = make_kernel(module, interface, self._name, function, self._file_name, picking)
         if complaint := self._slang.validate(kernel.spirv):
             raise _InvalidError(f"the SPIR-V of {function!r} is not valid: {complaint}")
+        # Unless an attribute says that they are slots, its indices may be meant as places in lists.
+        is_marked = any(each.types or each.count or each.shape for each in kernel.buffers if each in kernel.slots)
+        if kernel.slots and not is_marked:
+            with suppress(KernelError):
+                return replace(kernel, listed=self._lowered(number, spirv, interface, Picking.FROM_LISTS))
         return kernel
 
     def _from_slang(self, number: int, types: Sequence[str]) -> Kernel:
@@ -293,9 +305,13 @@ class Unit:
             kernel = self._from_version(number, types, FLOOR + 1)
             accesses = (each for each in find_accesses(Module(kernel.spirv)) if each.storage == Storage.STORAGE_BUFFER)
             if any(Op.ATOMIC_LOAD <= each.instruction.op <= Op.ATOMIC_EXCHANGE for each in accesses):
-                older = at_the_floor(kernel.spirv)
-                return kernel if self._slang.validate(older) else replace(kernel, spirv=older)
+                return self._at_the_floor(kernel)
         return self._from_version(number, types, least)
+
+    def _at_the_floor(self, kernel: Kernel) -> Kernel:
+        """If that is valid."""
+        older, listed = at_the_floor(kernel.spirv), kernel.listed and self._at_the_floor(kernel.listed)
+        return kernel if self._slang.validate(older) else replace(kernel, spirv=older, listed=listed)
 
     def _from_version(self, number: int, types: Sequence[str], version: int) -> Kernel:
         """Or a later one. Slang does not always notice that it needs that."""
@@ -315,27 +331,28 @@ class Unit:
         # The texts give the bit fields as Slang packs them by default.
         texts = [] if "-msvc-style-bitfield-packing" in options.flags else self.files.texts.values()
 
-        def attempt(*flags: str) -> Kernel:
+        @cache
+        def generated(*flags: str) -> tuple[bytes, Interface]:
             if (wanted := (*flags, *common)) != self._more_flags:
                 self._open(*wanted)
             output = self._slang.generate(number, types, conformances)
-            module = _with_only(without_old_forms(output.spirv), 0) if options.flags else Module(output.spirv)
+            spirv = bytes(_with_only(without_old_forms(output.spirv), 0)) if options.flags else output.spirv
             if is_precise:
-                forbid_contraction(module)
-                module = Module(self._slang.optimize(bytes(module)))
-            kernel = self._lowered(number, module, read_interface(output.reflection, texts))
+                forbid_contraction(module := Module(spirv))
+                spirv = self._slang.optimize(bytes(module))
             if not flags:
                 self._noted(output)
-            return kernel
+            return spirv, read_interface(output.reflection, texts)
 
         with suppress(DynamicSlotError):
-            return attempt()
-        try:
-            return attempt(_INLINE_EVERYTHING)
-        except DynamicSlotError:
+            return self._lowered(number, *generated(), Picking.NEVER)
+        inlined = [_INLINE_EVERYTHING] * self._mentions(re.compile("noinline"))
+        with suppress(DynamicSlotError):
+            return self._lowered(number, *generated(*inlined), Picking.NEVER)
+        if self._mentions(re.compile("unroll")):
             with suppress(DynamicSlotError, CompileError):  # a loop may have no constant bound
-                return attempt(_INLINE_EVERYTHING, _UNROLL_EVERYTHING)
-            raise
+                return self._lowered(number, *generated(*inlined, _UNROLL_EVERYTHING), Picking.NEVER)
+        return self._lowered(number, *generated(*inlined), Picking.BY_SLOTS)
 
     def _mentions(self, pattern: re.Pattern[str]) -> bool:
         gradients = self._tree.search_paths[-1] / backward.MODULE  # whose exchange works in any version

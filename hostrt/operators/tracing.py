@@ -18,6 +18,7 @@ from hostrt.runtime import Device, Tensor, Texture, default_device
 from hostrt.runtime.binding.arrays import uploaded, variant_for
 from hostrt.runtime.binding.dispatch import Dispatch
 from hostrt.runtime.binding.elements import dtype_for
+from hostrt.runtime.binding.forms import with_lists
 from hostrt.runtime.binding.names import flattened
 from hostrt.runtime.dispatcher import Dispatcher
 from hostrt.runtime.guard import Untraceable, traces
@@ -162,7 +163,7 @@ class Trace(Dispatcher):
         own = {name: each for name, each in arguments.items() if type(each) is Tensor and each.device is self}
         roles = {name: each.storage for name, each in own.items() if is_host_array(each)}
         arrays = {name: np.empty(0, role.dtype) for name, role in roles.items()}
-        chosen = variant_for(self, kernel, arguments, arrays) if arrays else kernel
+        chosen = with_lists(variant_for(self, kernel, arguments, arrays), arguments)[0] if arrays else kernel
         for name, array in arrays.items():
             if not isinstance(argument := chosen.arguments.get(name), Buffer):
                 if argument or array.dtype.names:  # a struct's members are the arguments

@@ -78,6 +78,7 @@ class Buffer:
     texture: TextureUse | None = None
     overwrites: bool = False  # a promise to write all of it, so that an output need not be cleared
     is_differentiable: bool = field(default=False, repr=False)  # a DiffBuffer or an RWDiffBuffer
+    number: str | None = None  # the type of a pointer's field, if that may hold an offset instead
 
     @property
     def required(self) -> bool:
@@ -184,6 +185,10 @@ class Kernel:
     debug_calls: tuple[DebugCall, ...] = ()
     work: str | None = None  # an expression for the values that it handles, if they are more than its bytes
     backward_kernels: tuple["Kernel", ...] = ()  # of a differentiable one, in order of preference
+    # The ranges of bindings that it picks among at run time: the first of each, and its length. With a length of
+    # zero, that one argument stands for each item of a list.
+    arrays: tuple[tuple[int, int], ...] = ()
+    listed: "Kernel | None" = field(default=None, repr=False)  # the same with lists, and numbers for its slots
 
     # Set by hostrt.operators and hostrt.gradients, since a record knows no device.
     __call__: ClassVar[Callable[..., Any]]
@@ -213,7 +218,27 @@ class Kernel:
     @cached_property
     def bound_buffers(self) -> list[Buffer]:
         """The buffers and textures that the SPIR-V binds, in order of binding. Blocks and samplers follow."""
-        return [buffer for buffer in self.buffers if buffer.binding is not None]
+        return sorted((each for each in self.buffers if each.binding is not None), key=lambda each: each.binding or 0)
+
+    @cached_property
+    def first_bindings(self) -> dict[int | None, int]:
+        """For each binding in one of its `arrays`, the first of that."""
+        return {first + at: first for first, length in self.arrays for at in range(length or 1)}
+
+    @property
+    def resources(self) -> tuple[Buffer | Sampler, ...]:
+        return (*self.buffers, *self.samplers)
+
+    @cached_property
+    def slots(self) -> set[Buffer | Sampler]:
+        """The resources that a field of a block stands for."""
+        return {each for each in self.resources if each.offset is not None and each.binding is not None}
+
+    @cached_property
+    def lists(self) -> list[Buffer | Sampler]:
+        """The arguments that take a list of any length."""
+        firsts = {first for first, length in self.arrays if not length}
+        return [each for each in self.resources if each.binding in firsts and each.required]
 
     @cached_property
     def bound_blocks(self) -> list[int]:

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.registry.expression import Values, evaluate
-from hostrt.registry.kernel import COMBINED, IMAGE, STORAGE, TEXTURE, Kernel
+from hostrt.registry.kernel import COMBINED, IMAGE, STORAGE, TEXTURE, Buffer, Kernel
 
 SUBGROUP_TERM = re.compile(r"subgroup_size(>=|=)([0-9]{1,4})")  # of a `requires` attribute
 # Listed among a kernel's capabilities, though SPIR-V has none for this feature.
@@ -40,6 +40,7 @@ def unsupported_reason(kernel: Kernel, target: DeviceInfo, constants: Values | N
         ("sampled textures", kinds.count(TEXTURE) + kinds.count(COMBINED), sampled),
         ("writable textures", kinds.count(IMAGE), writable),
         ("samplers", sum(sampler.binding is not None for sampler in kernel.samplers), samplers),
+        ("buffers and textures in all", len(kinds) + len(kernel.bound_blocks), target.max_resources),
         ("bytes of shared memory", shared_bytes, target.max_shared_bytes),
         ("threads in a workgroup", math.prod(workgroup), target.max_workgroup_threads),
         *zip(("workgroup threads on " + axis for axis in "xyz"), workgroup, target.max_workgroup, strict=True),
@@ -77,6 +78,11 @@ def required_subgroup_size(kernel: Kernel, target: DeviceInfo) -> int | None:
         if match := SUBGROUP_TERM.fullmatch(term):
             return min(size for size in target.subgroup_sizes if size >= int(match[2]))
     return None
+
+
+def formatless_needs(image: Buffer) -> list[str]:
+    """The capabilities with which a kernel can use a writable texture whose format it does not know."""
+    return [name for name, is_used in zip(FORMAT_CAPABILITIES, (image.reads, image.writes), strict=False) if is_used]
 
 
 def needs_full_subgroups(kernel: Kernel) -> bool:

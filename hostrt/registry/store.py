@@ -49,8 +49,9 @@ class Contents:
 
 def describe(kernel: Kernel) -> dict[str, Any]:
     """A kernel as registry.json holds it."""
-    record = asdict(replace(kernel, backward_kernels=()))
+    record = asdict(replace(kernel, backward_kernels=(), listed=None))
     record["backward_kernels"] = [describe(each) for each in kernel.backward_kernels]
+    record["listed"] = kernel.listed and describe(kernel.listed)
     digest = hashlib.sha256(record.pop("spirv")).hexdigest()
     for constant in record["constants"]:
         if not math.isfinite(constant["default"] or 0):  # JSON has no such number
@@ -83,6 +84,8 @@ def _files(records: Sequence[dict[str, Any]], kernels: Sequence[Kernel]) -> Iter
     for record, kernel in zip(records, kernels, strict=True):
         yield record["file"], kernel.spirv
         yield from _files(record["backward_kernels"], kernel.backward_kernels)
+        if kernel.listed:
+            yield from _files([record["listed"]], [kernel.listed])
 
 
 def read(directory: Path) -> Contents:
@@ -144,6 +147,8 @@ def _kernel(directory: Path, record: dict[str, Any], version: int) -> Kernel:
         for each in fields["constants"]
     ]
     fields["backward_kernels"] = [_kernel(directory, each, version) for each in fields.get("backward_kernels", ())]
+    if fields.get("listed"):
+        fields["listed"] = _kernel(directory, fields["listed"], version)
     if version < 3:  # which let a buffer of `int` with no attribute take uint32
         fields["buffers"] = [
             each | {"types": ["i32"]} if (each["types"], each["count"]) == (["i32", "u32"], None) else each

@@ -1,7 +1,6 @@
 """Making tensors and running kernels, which a Device and its stand-in in an operator do alike."""
 
 from collections.abc import Mapping, Sequence
-from itertools import combinations
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -10,6 +9,7 @@ from numpy.typing import DTypeLike
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.errors import ArgumentError
 from hostrt.registry import Buffer, Kernel
+from hostrt.runtime.binding.aliasing import ALIASED, check_overlaps
 from hostrt.runtime.binding.arrays import download_arrays, upload_arrays
 from hostrt.runtime.binding.dispatch import Dispatch, NotPackedError
 from hostrt.runtime.binding.names import flattened
@@ -20,7 +20,7 @@ from hostrt.runtime.plan_cache import PlanCache
 from hostrt.runtime.spec import CONTIGUOUS, Shaped, TensorSpec, make_spec
 from hostrt.runtime.tensor import Tensor
 from hostrt.runtime.texture import Texture, spec_of_shape
-from hostrt.runtime.views import on_views, overlap, share_elements
+from hostrt.runtime.views import on_views
 from hostrt.symbols import Symbol
 
 T = TypeVar("T", Tensor, Texture)
@@ -66,7 +66,7 @@ class Dispatcher:
     def call_kernel(self, kernel: str | Kernel, threads: Any, arguments: Mapping[str, Any]) -> Any:
         device, arrays = self._acting() if traces else self, None
         if not _PLAIN_TYPES.issuperset(map(type, arguments.values())):
-            arrays = upload_arrays(device, kernel, arguments := flattened(arguments))
+            arguments, arrays = upload_arrays(device, kernel, arguments)
         dispatch, plan, storages = device.run_kernel(
             kernel, threads, {**arguments, **arrays} if arrays else arguments, True
         )
@@ -113,9 +113,11 @@ class Dispatcher:
             return self._run_packed(error, threads, flattened(arguments), allocates)
         storages: list[Any] = []
         for tensor in tensors:  # comprehensions would slow every call
-            if tensor.device is not self or tensor.storage in storages:
+            if tensor.device is not self:
                 self.check_tensors(dispatch, tensors)
             storages.append(tensor.storage)
+        if len({*storages}) < len(storages):
+            self.check_tensors(dispatch, tensors)
         self.queue.run(plan if plan.binds_views else on_views(self.plans, plan, tensors), storages)
         return dispatch, plan, storages
 
@@ -125,8 +127,9 @@ class Dispatcher:
         names, tensors = zip(*(item for item in arguments.items() if isinstance(item[1], Shaped)), strict=True)
         self.check_tensors(error, tensors)
         copies = {names[role]: tensors[role].copy() for role in error.names}
+        copies |= {name: copies[first] for name, first in arguments.get(ALIASED, ()) if first in copies}
         ran = self.run_kernel(error.kernel, threads, arguments | copies, allocates)
-        for role, _, is_written in error.uses:
+        for role, _, is_written, *_ in error.uses:
             if is_written and role in error.names:
                 tensors[role].copy_from(copies[names[role]])
         return ran
@@ -141,16 +144,7 @@ class Dispatcher:
                 raise ArgumentError(
                     f"{kernel}: {name} must be on this Device, got a tensor of another device, {tensor.device!r}"
                 )
-        for first, second in combinations(dispatch.uses, 2):
-            if first.writes or second.writes:
-                one, other = tensors[first.role], tensors[second.role]
-                is_strided = one.spec.walk or other.spec.walk
-                if one is other or (overlap(one, other) and (not is_strided or share_elements(one, other))):
-                    is_same = (one.start, one.nbytes) == (other.start, other.nbytes)
-                    raise ArgumentError(
-                        f"{kernel}: {first.name} and {second.name} {'are the same tensor' if is_same else 'overlap'}, "
-                        "and one is written; pass separate tensors"
-                    )
+        check_overlaps(kernel, dispatch.uses, tensors, self.info)
 
     def _acting(self) -> "Dispatcher":
         """Its stand-in, while this thread traces an operator for it."""

@@ -10,6 +10,7 @@ import numpy as np
 from hostrt.backends.protocol import DeviceInfo, Sampler, Step
 from hostrt.errors import ArgumentError, DeviceError
 from hostrt.registry import Kernel, Registry
+from hostrt.runtime.binding.aliasing import ALIASED
 from hostrt.runtime.binding.dispatch import Dispatch, choose_kernel, plan_dispatch
 from hostrt.runtime.binding.names import flattened, holds_arguments
 from hostrt.runtime.copies import Place, add_copy
@@ -77,7 +78,8 @@ class PlanCache:
             return self.planned_anew(kernel, threads, arguments, allocates)
 
         def plan_anew(symbols: Iterator[Any]) -> list[Any]:
-            *values, own = with_numbers((*arguments.values(), threads), symbols, lambda _, *place: Role(0, *place))
+            every = *arguments.values(), threads
+            *values, own = (with_numbers(each, symbols, lambda _, *place: Role(0, *place)) for each in every)
             named = dict(zip(arguments, values, strict=True))
             return [self.uncached().for_dispatch(kernel, own, named, allocates)[1], dispatch]
 
@@ -93,7 +95,10 @@ class PlanCache:
         tensors = [each for each in given if isinstance(each, Shaped)]
         roles = (Role(number, tensor.spec) for number, tensor in enumerate(tensors))
         *values, threads = (next(roles) if isinstance(each, Shaped) else each for each in given)
-        dispatch = self._dispatch(kernel, threads, dict(zip(arguments, values, strict=True)), len(tensors), allocates)
+        named = dict(zip(arguments, values, strict=True))
+        for name, first in arguments.get(ALIASED, ()):
+            named[name] = Role(named[first].number, named[name].spec)
+        dispatch = self._dispatch(kernel, threads, named, len(tensors), allocates)
         plan, copied = with_view_ranges(self.info, dispatch.plan, tensors)
         if not copied:
             plan.binds_views = True
@@ -114,7 +119,8 @@ class PlanCache:
         registry = None
         if isinstance(kernel, str):
             kernel = choose_kernel(registry := self.registry_with(kernel), kernel, self.info, arguments)
-        if self._uses_winners and (winner := stored_winner(self.info, rivals_of(kernel, registry), threads, arguments)):
+        rivals = rivals_of(kernel, registry, arguments) if self._uses_winners else None
+        if rivals and (winner := stored_winner(self.info, rivals, threads, arguments)):
             with suppress(ArgumentError, DeviceError):
                 return plan_dispatch(Builder(self, inputs), winner[0], threads, winner[1], allocates=allocates)
         return plan_dispatch(Builder(self, inputs), kernel, threads, arguments, allocates=allocates)

@@ -1,4 +1,4 @@
-"""Writing new functions into a module."""
+"""Writing new code into a module."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,17 +10,16 @@ from hostrt.spirv.module import Instruction, Module
 LARGEST_UINT = 2**32 - 1
 
 
-class Function:
-    """Appends a function to a module, one instruction at a time. Values are known by their ids."""
+class Code:
+    """Appends to a module's code, one instruction at a time. Values are known by their ids."""
 
-    def __init__(self, module: Module, result_type: int | None = None, parameter_types: Sequence[int] = ()) -> None:
+    def __init__(self, module: Module) -> None:
         self.module, self.number = module, module.number
         self.uint, self.bool = module.uint, module.intern(Op.TYPE_BOOL)
-        self.result_type = result_type or module.intern(Op.TYPE_VOID)
-        signature = module.intern(Op.TYPE_FUNCTION, self.result_type, *parameter_types)
-        self.id = self.value(Op.FUNCTION, self.result_type, 0, signature)
-        self.parameters = [self.value(Op.FUNCTION_PARAMETER, each) for each in parameter_types]
-        self._start_block(module.new_id())
+
+    def start_block(self, label: int) -> None:
+        self.block = label
+        self.do(Op.LABEL, label)
 
     def do(self, op: int, *operands: int) -> None:
         self.module.code.append(Instruction(op, list(operands)))
@@ -127,10 +126,10 @@ class Function:
         inside, after = self.module.new_id(), self.module.new_id()
         self.do(Op.SELECTION_MERGE, after, 0)
         self.do(Op.BRANCH_CONDITIONAL, condition, inside, after)
-        self._start_block(inside)
+        self.start_block(inside)
         yield
         self.do(Op.BRANCH, after)
-        self._start_block(after)
+        self.start_block(after)
 
     def only_if(
         self, condition: int, op: int, result_type: int | None, operands: Callable[[], list[int]]
@@ -150,27 +149,18 @@ class Function:
         """The instructions of the block run for each value of a range."""
         before, (header, inside, again, after, following) = self.block, (self.module.new_id() for _ in range(5))
         self.do(Op.BRANCH, header)
-        self._start_block(header)
+        self.start_block(header)
         at = self.compute(Op.PHI, start, before, following, again)
         goes_on = self.test(Op.U_LESS_THAN, at, end)
         self.do(Op.LOOP_MERGE, after, again, 0)
         self.do(Op.BRANCH_CONDITIONAL, goes_on, inside, after)
-        self._start_block(inside)
+        self.start_block(inside)
         yield at
         self.do(Op.BRANCH, again)
-        self._start_block(again)
+        self.start_block(again)
         self.do(Op.I_ADD, self.uint, following, at, step)
         self.do(Op.BRANCH, header)
-        self._start_block(after)
-
-    def finish(self, result: int | None = None) -> int:
-        """End the function, and give its id."""
-        if result is None:
-            self.do(Op.RETURN)
-        else:
-            self.do(Op.RETURN_VALUE, result)
-        self.do(Op.FUNCTION_END)
-        return self.id
+        self.start_block(after)
 
     def _zero(self, type_id: int) -> int:
         kind = self.module.definitions[type_id]
@@ -182,6 +172,23 @@ class Function:
         parts = (self.module.definitions[part] for part in set(self.module.parts(kind)))
         return kind.op != Op.TYPE_POINTER and all(map(self._has_null, parts))
 
-    def _start_block(self, label: int) -> None:
-        self.block = label
-        self.do(Op.LABEL, label)
+
+class Function(Code):
+    """A new function."""
+
+    def __init__(self, module: Module, result_type: int | None = None, parameter_types: Sequence[int] = ()) -> None:
+        super().__init__(module)
+        self.result_type = result_type or module.intern(Op.TYPE_VOID)
+        signature = module.intern(Op.TYPE_FUNCTION, self.result_type, *parameter_types)
+        self.id = self.value(Op.FUNCTION, self.result_type, 0, signature)
+        self.parameters = [self.value(Op.FUNCTION_PARAMETER, each) for each in parameter_types]
+        self.start_block(module.new_id())
+
+    def finish(self, result: int | None = None) -> int:
+        """End the function, and give its id."""
+        if result is None:
+            self.do(Op.RETURN)
+        else:
+            self.do(Op.RETURN_VALUE, result)
+        self.do(Op.FUNCTION_END)
+        return self.id

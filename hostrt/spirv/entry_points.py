@@ -42,7 +42,9 @@ def unused_variables(module: Module) -> set[int]:
     """The buffers, textures, blocks and shared variables that no instruction names."""
     unused = set(module.variables(*RESOURCE_STORAGE, Storage.PUSH_CONSTANT, Storage.WORKGROUP))
     for each in module.code:
-        if each.op in POINTER_OPERANDS or each.op >= FIRST_EXTENSION_OP:
+        if each.op in (Op.STORE, Op.COMPOSITE_CONSTRUCT):  # Slang can keep buffers in a local array
+            unused.difference_update(each.words[:2] if each.op == Op.STORE else each.words[2:])
+        elif each.op in POINTER_OPERANDS or each.op >= FIRST_EXTENSION_OP:
             unused.difference_update(each.words[POINTER_OPERANDS.get(each.op, slice(None))])
     return unused
 

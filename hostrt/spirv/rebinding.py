@@ -8,19 +8,20 @@ from hostrt.khronos import CAPABILITY_NUMBERS
 from hostrt.spirv.accesses import pointer_paths
 from hostrt.spirv.codes import DERIVED_POINTERS, Decoration, Op, Storage
 from hostrt.spirv.module import Module
+from hostrt.spirv.picks import Arrays, with_their_arrays
 from hostrt.texture_formats import SPIRV_FORMATS
 
 
 @lru_cache(maxsize=256)
-def measured_bindings(spirv: bytes) -> frozenset[int]:
-    """Those of the buffers whose length a module asks for."""
+def measured_bindings(spirv: bytes, arrays: Arrays) -> frozenset[int]:
+    """Those of the buffers whose length a module asks for, with all others in the array of one."""
     if struct.pack("<HH", Op.ARRAY_LENGTH, 5) not in spirv:  # the instruction's first word, which saves parsing
         return frozenset()
     module = Module(spirv)
     paths = pointer_paths(module)  # a slot's buffer is reached through a chain
     pointers = (each.words[2] for each in module.code if each.op == Op.ARRAY_LENGTH)
     measured = (module.decorations(paths.get(each, [each])[0]) for each in pointers)
-    return frozenset(binding for each in measured for binding in each.get(Decoration.BINDING, ()))
+    return with_their_arrays((binding for each in measured for binding in each.get(Decoration.BINDING, ())), arrays)
 
 
 def move_variable(module: Module, variable: int, storage: int) -> None:
@@ -51,6 +52,17 @@ def without_push_constants(module: Module, binding: int) -> None:
         move_to_buffer(module, block)
         module.bind(block, binding)
         module.decorate(block, Decoration.NON_WRITABLE)
+
+
+def allow_aliasing(module: Module, bindings: int) -> None:
+    """Let so many first bindings, and all pointers, reach the same memory."""
+    variables = {each.words[0] for each in module.decorated(Decoration.BINDING) if each.words[2] < bindings}
+    module.drop(Op.MEMBER_DECORATE, where=lambda words: words[2] in (Decoration.RESTRICT, Decoration.NON_WRITABLE))
+    for words in (each.words for each in module.find(Op.DECORATE)):
+        if words[1] == Decoration.RESTRICT or (words[1] == Decoration.NON_WRITABLE and words[0] in variables):
+            words[1] = Decoration.ALIASED
+        elif words[1] == Decoration.RESTRICT_POINTER:
+            words[1] = Decoration.ALIASED_POINTER
 
 
 def set_image_formats(module: Module, formats: Mapping[int, str]) -> None:

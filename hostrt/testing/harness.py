@@ -17,6 +17,7 @@ from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime import Device
 from hostrt.runtime.binding.arrays import converted, uploaded
 from hostrt.runtime.binding.elements import dtype_for, output_dtype
+from hostrt.runtime.binding.forms import with_lists
 from hostrt.runtime.binding.names import check_missing, flattened, resolved
 from hostrt.runtime.binding.resources import inferred_sizes
 from hostrt.runtime.debug.checked import holding_promises
@@ -63,10 +64,11 @@ def check_kernel(
     offered = (device.plans.registry_with(name) if registry is None else registry).variants(name)
     constants = {constant.name for kernel in offered for constant in kernel.constants}
     ran, failures, passed_over = [], [], []
-    for kernel in offered:
+    for declared in offered:
         # Variants share their buffers and scalars, but each may have constants of its own.
-        foreign = constants - {constant.name for constant in kernel.constants}
-        own = resolved(kernel, flattened({key: value for key, value in arguments.items() if key not in foreign}))
+        foreign = constants - {constant.name for constant in declared.constants}
+        kernel, flat = with_lists(declared, flattened({key: at for key, at in arguments.items() if key not in foreign}))
+        own = resolved(kernel, flat)
         sizes = _inferred(kernel, own)
         try:
             if variant not in (None, kernel.variant) or dtype not in (None, kernel.dtype):
@@ -81,7 +83,7 @@ def check_kernel(
             "check_kernel", kernel, reference, {**kernel.defaults, **sizes, **arguments, **given}
         )
         failures += _Trial(_checked(device), kernel, threads, given).failures(expected, rtol, atol)
-        ran.append(kernel)
+        ran.append(declared)
     if not ran:
         raise AssertionError("\n".join([f"no variant of {name} could be run", *passed_over]))
     if failures:

@@ -25,7 +25,6 @@ void main(uint3 id : SV_DispatchThreadID) {{
 }}
 """
 FIELD, DECLARATION, ATTRIBUTE, STATEMENT = 4, 8, 9, 13
-RUN_TIME = "'buffers' is indexed by a slot picked at run time"
 
 
 def source(field="", declaration="", attribute="", statement="", threads=1):
@@ -65,7 +64,7 @@ FAULTS = {
         DECLARATION,
         "it is a multisampled texture",
     ),
-    "blocks": (reading("ConstantBuffer<Push> more[2];", "more[1].count"), DECLARATION, "an array of constant buffers"),
+    "grid_of_buffers": (reading("Texture2D<uint> more[2][2];", "more[1][0][id.xy]"), DECLARATION, "an array of arrays"),
     "links": (
         reading("struct Link { uint* next; }; StructuredBuffer<Link> links;", "*links[0].next"),
         DECLARATION,
@@ -73,38 +72,22 @@ FAULTS = {
     ),
     "shape_name": (source(field='[shape("rows")] uint x_index;'), FIELD, "bad shape expression 'rows'"),
     "tune": (reading('[tune("1, x")] [SpecializationConstant] const uint n = 1;', "n"), DECLARATION, "tune"),
-    "append": (
-        source(declaration="AppendStructuredBuffer<uint> queue;", statement="queue.Append(1);"),
-        DECLARATION,
-        "cannot bind 'queue'",
-    ),
+    "stored_address": (reading("StructuredBuffer<uint64_t> at;", "*(uint*)at[0]"), STATEMENT, "comes from no argument"),
     "small_float": (reading("uniform BFloat16 gain;", "uint(float(gain))"), DECLARATION, "it is bf16; pass a float"),
     "same_id": (
         reading("[vk::constant_id(1)] const uint a = 1; [vk::constant_id(1)] const uint b = 2;", "a + b"),
         DECLARATION,
         "'a' and 'b' share the id 1",
     ),
-    "slot_sum": (source(statement="buffers[push.second_index + 1].Store(0, 1);"), STATEMENT, RUN_TIME),
-    "slot_choice": (
-        source(statement="buffers[id.x > 0 ? push.first_index : push.second_index].Store(4, 1);"),
-        STATEMENT,
-        RUN_TIME,
+    "slot_sum": (
+        source(field='[buffer("f32", "1")] uint x_index;', statement="buffers[push.x_index + 1].Store(0, 1);"),
+        FIELD,
+        "has no effect on 'x_index', a number; an array takes a list, and has no slots, if any index of it is computed",
     ),
-    "slot_loop": (
-        source(statement="[unroll] for (uint i = 0; i < push.count; i++) buffers[push.size[i]].Store(0, 1);"),
-        STATEMENT,
-        RUN_TIME,
-    ),
-    "slot_in_helper": (
-        source(declaration="[noinline] void put(uint slot) { buffers[slot].Store(0, 1); }", statement="put(id.x);"),
-        DECLARATION,
-        RUN_TIME,
-    ),
-    "slot_number": (source(statement="buffers[3].Store(0, 1);"), STATEMENT, "is indexed by the constant 3"),
-    "buffer_choice": (
-        source(statement="(id.x > 0 ? buffers[push.first_index] : buffers[push.second_index]).Store(4, 1);"),
-        STATEMENT,
-        "a buffer is picked at run time",
+    "open_choice": (
+        source(declaration="RWByteAddressBuffer one;", statement="(id.x > 0 ? one : buffers[id.y]).Store(4, 1);"),
+        7,
+        "cannot bind 'buffers': a condition picks between it and another buffer",
     ),
 }
 

@@ -29,7 +29,7 @@ FAULTS = {
     "tuned_uniform": (IMPORT, '[tune("1, 2")] uniform uint tile;', MAIN, NO_EFFECT),
     "bounded_buffer": (IMPORT, '[bounds("0", "1")] StructuredBuffer<float> x;', MAIN, NO_EFFECT),
     "read_only": (IMPORT, "[overwrites] StructuredBuffer<float> x;", MAIN, NO_EFFECT),
-    "all_slots": (IMPORT, '[shape("1")] RWByteAddressBuffer buffers[];', MAIN, NO_EFFECT),
+    "work": (IMPORT, '[work("1")] void help() {}', MAIN, NO_EFFECT),
     "element": (IMPORT, 'struct S { [bounds("0", "1")] float a; };', f"StructuredBuffer<S> x; {MAIN}", NO_EFFECT),
     "struct": (f"{IMPORT} struct S {{ float a; }};", '[bounds("0", "1")] uniform S s;', MAIN, NO_EFFECT),
     "thread": (f"{IMPORT} {ENTRY} void main(", '[bounds("0", "1")] uint3 id : SV_DispatchThreadID', ") {}", NO_EFFECT),

@@ -30,6 +30,7 @@ def target(**changes):
         "matrix_shapes": ("8x8x8",),
         "max_push_bytes": 128,
         "max_bindings": 1,
+        "max_resources": 128,
         "max_textures": (1, 1, 1),
         "max_shared_bytes": 1024,
         "max_workgroup": (256, 256, 4),
@@ -185,8 +186,8 @@ def test_what_is_written_changes_only_with_the_version(tmp_path):
     written, stored = (json.loads((each / "registry.json").read_text()) for each in (tmp_path, VERSION_3))
     for buffer in stored["kernels"][0]["buffers"]:  # the sample lacks these keys, so they have their defaults
         (buffer["texture"] or {}).update(kind="2d", channels=0, derives_level=False)
-        buffer["is_differentiable"] = False
-    stored["kernels"][0]["backward_kernels"] = []
+        buffer.update(is_differentiable=False, number=None)
+    stored["kernels"][0].update(backward_kernels=[], arrays=[], listed=None)
     assert written | {"checksum": ""} == stored | {"checksum": ""} or written["version"] > 3
 
 

@@ -93,14 +93,16 @@ def test_unknown_names_get_suggestions(plain):
 
 
 def test_tensors_are_checked_even_after_a_like_dispatch_passed(plain, fresh):
+    same = "source and result are the same tensor, and one is written; pass separate tensors"
+    same += ", or mark one with hostrt.aliased if that is meant"
     source, result = plain.zeros(8, "u32"), plain.empty(8, "u32")
     mix(source, result=result)
     for bad, message in (
         (plain.empty(8, "f32"), "source must have dtype uint32 (u32), got float32"),
         (plain.empty(7, "u32"), "source must have at least 8 elements (count), got 7: it is too short"),
         (fresh.empty(8, "u32"), f"source must be on this Device, got a tensor of another device, {fresh!r}"),
-        (result, "source and result are the same tensor, and one is written; pass separate tensors"),
-        (result.view((2, 4)), "source and result are the same tensor, and one is written; pass separate tensors"),
+        (result, same),
+        (result.view((2, 4)), same),
     ):
         assert refusal(plain, "mix", source=bad, result=result, count=8, term=0) == f"mix: {message}"
 

@@ -39,7 +39,9 @@ class KomputeProvider(Provider):
         return _Slab(tensor, ffi.cast("VkBuffer", self._extension.buffer_of(tensor)), size)
 
     def compile(self, program: Program, layout: Handle) -> Compiled:
-        is_special = self.compiler.fixes_subgroups(program) or program.images or program.constant_sizes
+        is_special = (
+            self.compiler.fixes_subgroups(program) or program.images or program.arrays or program.constant_sizes
+        )
         if is_special or not program.bindings:  # an Algorithm cannot
             return super().compile(program, layout)
         # An Algorithm fixes its tensors, but each dispatch binds a descriptor set of its own over them.

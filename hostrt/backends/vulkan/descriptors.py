@@ -8,6 +8,7 @@ from typing import Any
 from hostrt.backends.protocol import ImageBinding, Ranges, Step
 from hostrt.backends.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
 from hostrt.backends.vulkan.memory import Buffer
+from hostrt.spirv.picks import Arrays, first_bindings
 from hostrt.texture_formats import TEXEL_FORMATS
 
 SETS_PER_POOL, SETS_AT_ONCE = 1024, 32
@@ -61,10 +62,10 @@ class Descriptors:
         self.sets[(buffers, ranges) if ranges else buffers] = descriptor_set
         return descriptor_set
 
-    def of_parts(self, layout: Handle, step: Step, resources: tuple[Any, ...]) -> Any:
-        """The set of a step that may bind images."""
+    def of_parts(self, layout: Handle, arrays: Arrays, step: Step, resources: tuple[Any, ...]) -> Any:
+        """The set of a step that may bind images, and whose layout may have arrays."""
         assert step.extras is not None
-        program, key = step.program, (resources, step.extras.ranges, step.program.images)
+        program, key = step.program, (resources, step.extras.ranges, step.program.images, arrays)
         if key in self.sets:
             return self.sets[key]
         if program.images and len(self._types) == 1:
@@ -72,12 +73,13 @@ class Descriptors:
             self._types = [_STORAGE, *_IMAGE_TYPES.values()]
         descriptor_set = self._allocate(layout, program.bindings)
         ranges = {place: (offset, length) for place, offset, length in step.extras.ranges}
-        images = {each.binding: each for each in program.images}
+        images, firsts = {each.binding: each for each in program.images}, first_bindings(arrays)
         types = enumerate(descriptor_types(program.bindings, program.images))
         for place, (binding, kind) in enumerate(each for each in types if each[1] != vk.VK_DESCRIPTOR_TYPE_SAMPLER):
-            target = {"dstSet": descriptor_set, "dstBinding": binding, "descriptorCount": 1, "descriptorType": kind}
+            first = firsts.get(binding, binding)
+            target = {"dstSet": descriptor_set, "dstBinding": first, "dstArrayElement": binding - first}
             described = self._described(resources[place], ranges.get(place), images.get(binding))
-            write = struct("VkWriteDescriptorSet", **target, **described)
+            write = struct("VkWriteDescriptorSet", descriptorCount=1, descriptorType=kind, **target, **described)
             lib.vkUpdateDescriptorSets(self._device, 1, write, 0, NULL)
         self.sets[key] = descriptor_set
         return descriptor_set

@@ -180,6 +180,7 @@ class Adapter:
             memory_bytes=self.memory.memoryHeaps[self.device_heap].size,
             max_buffer_bytes=largest // 4 * 4,
             max_bindings=min(limits.maxPerStageDescriptorStorageBuffers, limits.maxDescriptorSetStorageBuffers),
+            max_resources=limits.maxPerStageResources,
             max_push_bytes=limits.maxPushConstantsSize,
             max_shared_bytes=limits.maxComputeSharedMemorySize,
             max_groups=tuple(limits.maxComputeWorkGroupCount),

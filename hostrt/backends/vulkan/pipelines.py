@@ -5,12 +5,13 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hostrt.backends.protocol import ImageBinding, Program, Sampler
+from hostrt.backends.protocol import DeviceInfo, ImageBinding, Program, Sampler
 from hostrt.backends.vulkan.api import NULL, Handle, create, ffi, lib, vk
 from hostrt.backends.vulkan.descriptors import descriptor_types
 from hostrt.backends.vulkan.provider import Provider
 from hostrt.spirv.detours import add_detours
 from hostrt.spirv.opaque_bits import hide_float_bits
+from hostrt.spirv.picks import Arrays, first_bindings, realize
 
 MAX_PIPELINES = 1024
 _SOUND_LLVM = 15  # the newest that is known to leave tests of a float's bits alone
@@ -29,6 +30,7 @@ class Pipeline:
     destroy: Callable[[], None]
     set_layout: Handle
     layout: Handle
+    arrays: Arrays  # those of descriptors in its layout
     recordings: int = 0  # while a recording holds it, it is not evicted
 
 
@@ -42,8 +44,7 @@ class Pipelines:
         self._provider, self._device, self._retire = provider, provider.device, retire
         self._pipelines: OrderedDict[Program, Pipeline] = OrderedDict()
         self._layouts: dict[tuple[object, ...], tuple[Handle, Handle]] = {}
-        self._samplers: dict[tuple[Sampler, bool], Handle] = {}  # each as an array of one
-        self._workaround = workaround(provider.adapter.info.name)
+        self._samplers: dict[tuple[Sampler, bool], Handle] = {}
         self.created = 0
 
     def __len__(self) -> int:
@@ -54,9 +55,10 @@ class Pipelines:
         if pipeline is None:
             if len(self._pipelines) >= MAX_PIPELINES:
                 self._evict()
-            set_layout, layout = self._layout(program.bindings, program.push_size, program.images)
-            fitted = program._replace(spirv=self._workaround(program.spirv)) if self._workaround else program
-            pipeline = self._pipelines[program] = Pipeline(*self._provider.compile(fitted, layout), set_layout, layout)
+            own = fitted(program, self._provider.adapter.info)
+            set_layout, layout = self._layout(own.bindings, own.push_size, own.images, own.arrays)
+            pipeline = Pipeline(*self._provider.compile(own, layout), set_layout, layout, own.arrays)
+            self._pipelines[program] = pipeline
             self.created += 1
         else:
             self._pipelines.move_to_end(program)
@@ -68,7 +70,7 @@ class Pipelines:
         for set_layout, layout in self._layouts.values():
             lib.vkDestroyPipelineLayout(self._device, layout, NULL)
             lib.vkDestroyDescriptorSetLayout(self._device, set_layout, NULL)
-        for (sampler,) in self._samplers.values():
+        for sampler in self._samplers.values():
             lib.vkDestroySampler(self._device, sampler, NULL)
 
     def _evict(self) -> None:
@@ -82,27 +84,32 @@ class Pipelines:
             fields |= {f"addressMode{axis}": _ADDRESS_MODES[sampler.address] for axis in "UVW"}
             if has_integer_border:
                 fields["borderColor"] = vk.VK_BORDER_COLOR_INT_TRANSPARENT_BLACK
-            handle = create("Sampler", self._device, maxLod=vk.VK_LOD_CLAMP_NONE, **fields)
-            self._samplers[key] = ffi.new("VkSampler[]", [handle])
+            self._samplers[key] = create("Sampler", self._device, maxLod=vk.VK_LOD_CLAMP_NONE, **fields)
         return self._samplers[key]
 
-    def _layout(self, bindings: int, push_size: int, images: tuple[ImageBinding, ...]) -> tuple[Handle, Handle]:
-        if (bindings, push_size, images) not in self._layouts:
-            stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
-            samplers = {
-                each.binding: self._sampler(each.sampler, each.has_integer_border) for each in images if each.sampler
-            }
-            types = descriptor_types(bindings, images)
-            entries = [(binding, kind, 1, stage, samplers.get(binding, NULL)) for binding, kind in enumerate(types)]
+    def _layout(
+        self, bindings: int, push_size: int, images: tuple[ImageBinding, ...], arrays: Arrays
+    ) -> tuple[Handle, Handle]:
+        if (key := (bindings, push_size, images, arrays)) not in self._layouts:
+            stage, lengths, firsts = vk.VK_SHADER_STAGE_COMPUTE_BIT, dict(arrays), first_bindings(arrays)
+            samplers = ffi.new("VkSampler[]", bindings)
+            for each in images:
+                samplers[each.binding] = self._sampler(each.sampler, each.has_integer_border) if each.sampler else NULL
+            entries = [
+                (binding, kind, lengths.get(binding, 1), stage, samplers + binding if samplers[binding] else NULL)
+                for binding, kind in enumerate(descriptor_types(bindings, images))
+                if firsts.get(binding, binding) == binding
+            ]
             set_layout = create("DescriptorSetLayout", self._device, pBindings=entries)
             ranges = [(stage, 0, push_size)] if push_size else []
             layout = create("PipelineLayout", self._device, pSetLayouts=[set_layout], pPushConstantRanges=ranges)
-            self._layouts[bindings, push_size, images] = set_layout, layout
-        return self._layouts[bindings, push_size, images]
+            self._layouts[key] = set_layout, layout
+        return self._layouts[key]
 
 
-def workaround(device_name: str) -> Callable[[bytes], bytes] | None:
-    """The rewrite of SPIR-V that a software driver needs."""
-    if (llvm := re.match(r"llvmpipe \(LLVM (\d+)", device_name)) and int(llvm[1]) > _SOUND_LLVM:
-        return hide_float_bits
-    return add_detours if device_name.startswith("SwiftShader") else None
+def fitted(program: Program, info: DeviceInfo) -> Program:
+    """With its picks made in a way that the device has, and with the rewrite that a software driver needs."""
+    spirv, arrays = realize(program.spirv, program.arrays, info.capabilities) if program.arrays else (program.spirv, ())
+    if (llvm := re.match(r"llvmpipe \(LLVM (\d+)", info.name)) and int(llvm[1]) > _SOUND_LLVM:
+        spirv = hide_float_bits(spirv)
+    return program._replace(spirv=add_detours(spirv) if info.name.startswith("SwiftShader") else spirv, arrays=arrays)

@@ -66,7 +66,9 @@ class Recorder:
     def dispatch(self, step: Step, roles: Sequence[Buffer]) -> None:
         program, push, (x, y, z), bound, _, _, _, extras = step
         handle, last = self.handle, self._step
-        if extras is not None and (program.images or extras.pointers or extras.launch is not None or not program.spirv):
+        if extras is not None and (
+            program.images or program.arrays or extras.pointers or extras.launch is not None or not program.spirv
+        ):
             self._dispatch_with_extras(step, extras, roles)
             return
         is_same_program = last is not None and program is last.program
@@ -96,7 +98,8 @@ class Recorder:
         handle, pipeline = self.handle, self._pipelines(step.program)
         pipeline.bind(handle)
         if step.program.bindings:
-            self._set[0] = self._descriptors.of_parts(pipeline.set_layout, step, tuple(roles[at] for at in step.roles))
+            resources = tuple(map(roles.__getitem__, step.roles))
+            self._set[0] = self._descriptors.of_parts(pipeline.set_layout, pipeline.arrays, step, resources)
             lib.vkCmdBindDescriptorSets(handle, _BIND_POINT, pipeline.layout, 0, 1, self._set, 0, NULL)
         if push := with_addresses(step.push, None, extras.pointers, roles):
             lib.vkCmdPushConstants(handle, pipeline.layout, _STAGE, 0, len(push), push)

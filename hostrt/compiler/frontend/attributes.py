@@ -12,7 +12,7 @@ from hostrt.errors import CompileError
 
 Json = dict[str, Any]
 
-_OF_ENTRY_POINTS = "kernel_name domain variant dtype status requires priority layout tune_family grid constants"
+_OF_ENTRY_POINTS = "kernel_name domain variant dtype status requires priority layout tune_family grid work constants"
 _PLACES = dict.fromkeys(_OF_ENTRY_POINTS.split(), "a compute entry point") | {
     "buffer": "an argument that is a buffer, a pointer or a slot",
     "shape": "an argument that is a buffer, a texture, a pointer or a slot",
@@ -88,7 +88,6 @@ def _marks(variables: list[Json], are_arguments: bool) -> Iterator[tuple[str, st
         kind, role = variable["type"], variable.get("binding", {}).get("kind")
         is_argument = are_arguments and "semanticName" not in variable and role != "varyingInput"
         while kind["kind"] == "array":
-            is_argument &= bool(kind["elementCount"])
             kind = kind["elementType"]
         for name in (each["name"] for each in variable.get("userAttribs", ()) if each["name"] in _PLACES):
             yield name, variable.get("name", ""), is_argument and _fits(name, kind, role == "specializationConstant")

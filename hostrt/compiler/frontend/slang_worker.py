@@ -355,6 +355,8 @@ class Library:
         api = self._api
         for at, variable in enumerate(variables):
             kind, layout = variable["type"], api("spReflectionVariableLayout_GetTypeLayout", api(by_index, owner, at))
+            if kind["kind"] in ("vector", "array") and (handle := self._handle_of(api(by_index, owner, at))):
+                variable["handle"] = handle
             while layout and kind["kind"] != "matrix" and (inner := kind.get("elementType") or kind.get("resultType")):
                 layout = api("spReflectionTypeLayout_GetElementTypeLayout", layout)
                 if layout and kind.get("baseShape") == "structuredBuffer":
@@ -368,6 +370,14 @@ class Library:
                 kind["channels"] = api("spReflectionType_GetColumnCount", texel, result=c_int)
             elif layout:
                 self._note_layouts(kind.get("fields", []), "spReflectionTypeLayout_GetFieldByIndex", layout)
+
+    def _handle_of(self, variable_layout: int) -> str | None:
+        """The name of what a `DescriptorHandle` stands for. The JSON shows only its two numbers."""
+        variable, name = self._api("spReflectionVariableLayout_GetVariable", variable_layout), c_void_p()
+        if variable:
+            self._api("spReflectionType_GetFullName", self._api("spReflectionVariable_GetType", variable), byref(name))
+        match = re.match(rb"(?:Array<)*DescriptorHandle<(\w+)", _take(name))
+        return match[1].decode() if match else None
 
 
 def _unescape(match: re.Match[bytes]) -> bytes:

@@ -120,9 +120,9 @@ class Derivation:
         texts[next(iter(texts))] += "\n".join([f'\n\n#line 1 "{MODULE}"', *self._accessors(), *self._entry_point()])
         return texts
 
-    def record(self, kernel: Kernel, variant: str) -> Kernel:
+    def record(self, kernel: Kernel, variant: str, forward: Kernel | None = None) -> Kernel:
         """The lowered backward kernel, with the names and attributes of the forward one."""
-        forward, buffers = self._forward, dict[str, Buffer]()
+        forward, buffers = forward or self._forward, dict[str, Buffer]()
         for each in kernel.buffers:
             name = each.name.removeprefix(_VALUES)
             model = forward.arguments.get(name)
@@ -153,6 +153,7 @@ class Derivation:
             buffers=tuple(buffers.values()),
             scalars=tuple(scalars),
             constants=tuple(constants),
+            listed=kernel.listed and forward.listed and self.record(kernel.listed, variant, forward.listed),
         )
 
     def _accessors(self) -> Iterator[str]:

@@ -1,17 +1,18 @@
 """Following a function's values back to the bytes of push constants, or of a constant buffer, that they came from."""
 
 from collections.abc import Collection
-from functools import cache
+from functools import cache, cached_property
 
-from hostrt.spirv.codes import ACCESS_CHAINS, DERIVED_POINTERS, Decoration, Op, Storage
-from hostrt.spirv.module import Module
+from hostrt.spirv.accesses import POINTER_OPERANDS, pointer_paths
+from hostrt.spirv.codes import DERIVED_POINTERS, Decoration, Op, Storage
+from hostrt.spirv.module import Instruction, Module
 
 Field = tuple[int, int]  # a block's variable, and an offset in it
 _Path = tuple[int | None, ...]  # a block's variable, then indices; None for one that varies
 
 _COPIES = (Op.COPY_OBJECT, Op.COPY_LOGICAL, Op.BITCAST, Op.U_CONVERT, Op.S_CONVERT)
 _UNINITIALIZED = ([Storage.PRIVATE], [Storage.FUNCTION])  # the operands of a thread's own variable
-_CYCLE = (0, -1)  # a loop-carried value that leads back to itself says nothing about its origin
+_MAX_DEPTH = 32  # of a path, which casts in a loop could lengthen for ever
 
 
 class BlockFlow:
@@ -19,11 +20,22 @@ class BlockFlow:
 
     def __init__(self, module: Module, blocks: Collection[int]) -> None:
         self.module, self.blocks, self._members = module, blocks, cache(self._find_members)
+        self.types: dict[Field, Instruction] = {}  # of the fields that have been met
 
-    def origin(self, value: int) -> Field | None:
-        """The field that `value` always equals, if there is one."""
-        field = self._trace(value, (), frozenset())
-        return None if field == _CYCLE else field
+    def origins(self, value: int) -> set[Field | int]:
+        """The fields that `value` may be a copy of, and the other values at which the search for those ends."""
+        found, reached = set[Field | int](), [(value, _Path())]
+        seen = set(reached)
+        for own, path in reached:
+            definition = self.module.definitions.get(own)
+            if definition and definition.op == Op.LOAD and (start := self._pointer_path(definition.words[2])):
+                found.update(self._leaves((*start, *path)))
+            elif definition and len(path) < _MAX_DEPTH and (sources := self._sources(definition, path)):
+                reached += (new := set(sources) - seen)
+                seen |= new
+            else:
+                found.add(own)
+        return found
 
     def read_fields(self) -> set[Field]:
         """Every scalar that the kernel may read. A matrix counts as its first."""
@@ -35,42 +47,44 @@ class BlockFlow:
                 paths.add(path)
         return {field for path in paths for field in self._leaves(path)}
 
-    def _trace(self, value: int, path: tuple[int, ...], seen: frozenset[int]) -> Field | None:
-        """The origin of the component of `value` that `path` selects."""
-        definition = self.module.definitions.get(value)
-        if value in seen:
-            return _CYCLE
-        if definition is None:
-            return None
-        op, operands, seen = definition.op, definition.words[2:], seen | {value}
+    def _sources(self, value: Instruction, path: _Path) -> list[tuple[int, _Path]]:
+        """The components of other values that the one which `path` selects may be a copy of."""
+        op, operands = value.op, value.words[2:]
         if op in _COPIES:
-            return self._trace(operands[0], path, seen)
-        if op == Op.COMPOSITE_EXTRACT:
-            return self._trace(operands[0], (*operands[1:], *path), seen)
-        if op == Op.COMPOSITE_CONSTRUCT and path and len(operands) == len(self._members(definition.words[0])):
-            return self._trace(operands[path[0]], path[1:], seen)
+            return [(operands[0], path)]
+        if op in (Op.COMPOSITE_EXTRACT, Op.VECTOR_EXTRACT_DYNAMIC):
+            return [(operands[0], (*operands[1:], *path) if op == Op.COMPOSITE_EXTRACT else (None,))]
+        if op == Op.COMPOSITE_CONSTRUCT and path and len(operands) == len(self._members(value.words[0])):
+            return [(each, path[1:]) for at, each in enumerate(operands) if path[0] in (at, None)]
         if op in (Op.PHI, Op.SELECT):
-            sources = operands[::2] if op == Op.PHI else operands[1:]
-            origins = {self._trace(source, path, seen) for source in sources} - {_CYCLE}
-            return None if len(origins) > 1 else next(iter(origins), _CYCLE)
-        if op == Op.LOAD and (start := self._pointer_path(operands[0])) is not None:
-            leaves = self._leaves((*start, *path))
-            return leaves[0] if len(leaves) == 1 else None
-        if op == Op.LOAD and (stored := self._only_store(operands[0])) is not None:
-            return self._trace(stored, path, seen)
-        return None
-
-    def _only_store(self, variable: int) -> int | None:
-        """The value of a variable that is assigned once, such as a `static` copy of a slot."""
-        writers = [
-            each
-            for each in self.module.code
-            if (each.op == Op.STORE and each.words[0] == variable)
-            or (each.op in (*ACCESS_CHAINS, Op.FUNCTION_CALL) and variable in each.words[2:])
+            return [(each, path) for each in (operands[::2] if op == Op.PHI else operands[1:])]
+        if op != Op.LOAD:
+            return []
+        variable, *chain = self._paths.get(operands[0], operands[:1])
+        whole = (*map(self.module.constant, chain), *path)
+        return [
+            (stored, whole[len(place) :])
+            for place, stored in self._stores.get(variable, ())
+            if all(None in pair or pair[0] == pair[1] for pair in zip(place, whole, strict=False))
         ]
-        definition = self.module.definitions.get(variable)
-        private = definition and definition.op == Op.VARIABLE and definition.words[2:] in _UNINITIALIZED
-        return writers[0].words[1] if private and len(writers) == 1 and writers[0].op == Op.STORE else None
+
+    @cached_property
+    def _paths(self) -> dict[int, tuple[int, ...]]:
+        return pointer_paths(self.module)
+
+    @cached_property
+    def _stores(self) -> dict[int, list[tuple[_Path, int]]]:
+        """What is stored where, in each of a thread's own variables that nothing but stores can change."""
+        own = (each for each in self.module if each.op == Op.VARIABLE and each.words[2:] in _UNINITIALIZED)
+        stores: dict[int, list[tuple[_Path, int]]] = {each.words[1]: [] for each in own}
+        for each in (each for each in self.module.code if each.op not in (Op.LOAD, *DERIVED_POINTERS)):
+            for pointer in each.words[POINTER_OPERANDS.get(each.op, slice(0))]:
+                variable, *chain = self._paths.get(pointer, [pointer])
+                if each.op != Op.STORE:
+                    stores.pop(variable, None)
+                elif variable in stores:
+                    stores[variable].append((tuple(map(self.module.constant, chain)), each.words[1]))
+        return stores
 
     def _pointer_path(self, pointer: int) -> _Path | None:
         if pointer in self.blocks:
@@ -102,6 +116,7 @@ class BlockFlow:
         def walk(type_id: int, offset: int, rest: _Path) -> list[int]:
             members = self._members(type_id)
             if not members:
+                self.types[block, offset] = self.module.definitions[type_id]
                 return [offset]
             if rest and rest[0] is not None:
                 members = members[rest[0] : rest[0] + 1]

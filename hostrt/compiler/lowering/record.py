@@ -10,6 +10,7 @@ from hostrt.compiler.lowering.arguments import Arguments
 from hostrt.compiler.lowering.debug_info import FileNamer, take_debug_info
 from hostrt.compiler.lowering.needs import needs
 from hostrt.compiler.lowering.reflection import Interface
+from hostrt.compiler.lowering.resources import Picking
 from hostrt.compiler.lowering.specialization import Specialization, constants_of
 from hostrt.compiler.problem import KernelError
 from hostrt.compiler.sources import LANGUAGES
@@ -24,14 +25,16 @@ from hostrt.spirv.module import Module
 MAX_SHAPE_AXES = 16
 
 
-def make_kernel(module: Module, interface: Interface | None, source: str, entry_point: str, namer: FileNamer) -> Kernel:
+def make_kernel(
+    module: Module, interface: Interface, source: str, entry_point: str, namer: FileNamer, picking: Picking
+) -> Kernel:
     """Lower a module with one entry point, and describe it. Raises KernelError."""
     axes = portability.workgroup_ids(module)
-    interface = interface or Interface(constants=constants_of(module, axes))
+    interface = interface if interface.is_reflected else replace(interface, constants=constants_of(module, axes))
     attributes = interface.attributes
     dtype = marks.short_type(str(attributes.get("dtype", ANY_DTYPE)))
     passable = _passable_constants(interface)
-    arguments = Arguments(module, interface, passable, dtype)
+    arguments = Arguments(module, interface, passable, dtype, picking)
     specialization = Specialization(module, interface, passable)
     workgroup = [*map(specialization.expression, axes)] or map(str, portability.fixed_workgroup(module))
     shared_bytes = specialization.shared_bytes()
@@ -64,6 +67,7 @@ def make_kernel(module: Module, interface: Interface | None, source: str, entry_
         lines=lines,
         debug_calls=debug_calls,
         work=attributes.get("work"),
+        arrays=arguments.arrays,
     )
     _check(kernel)
     sizing = _check_expressions(kernel)

@@ -1,5 +1,6 @@
 """The parts of Slang's reflection JSON that describe a kernel: all that its source declares, used or not."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,7 +18,10 @@ Json = dict[str, Any]
 Path = tuple[str, ...]
 Attributes = dict[str, list[Any]]
 
-ENTRY, SAMPLER = "entryPointParams", "sampler"
+ENTRY, SAMPLER, COUNTER = "entryPointParams", "sampler", "counter"
+# A counter of appended elements can be a launch's threads, and one of consumed elements can go below zero.
+_COUNTER_MARKS = {"append": ["u32|i32", "1"], "consume": ["i32|u32", ""]}
+_HANDLE_KINDS = {"SamplerState": SAMPLER, "Sampler": COMBINED, r"Texture(?!Buffer)": TEXTURE, "": STORAGE}
 _SCALAR_TYPES = SHORT_TYPES | {"float_e4m3": "f8e4m3", "float_e5m2": "f8e5m2"}
 _BLOCKS = ("constantBuffer", "parameterBlock")
 _OPAQUE = ("resource", "samplerState", "textureBuffer", "shaderStorageBuffer", "feedback", *_BLOCKS)
@@ -39,19 +43,23 @@ class DeclaredResource:
     is_typed: bool = True  # as a byte-address buffer is not
     has_integer_columns: bool = False  # a column-major matrix that Slang stores by rows
     is_differentiable: bool = False
+    depth: int = 0  # how much of its path leads to the array, which may be one of structs
 
 
 @dataclass
 class Interface:
-    """An entry point's attributes and parameters. That of a module with no reflection is empty."""
+    """An entry point's attributes and parameters. That of a module with no reflection has only `namesakes`."""
 
     attributes: dict[str, Any] = field(default_factory=dict)
     marks: dict[Path, Attributes] = field(default_factory=dict)  # the attributes of parameters and members
     resources: dict[Path, DeclaredResource] = field(default_factory=dict)
     blocks: dict[Path, Layout | KernelError] = field(default_factory=dict)  # an error counts only if it is used
+    handles: dict[Path, str] = field(default_factory=dict)  # the kind of each `DescriptorHandle`
     push_blocks: list[Path] = field(default_factory=list)
     constants: list[Constant] = field(default_factory=list)  # with the ids of the source
     order: dict[Path, int] = field(default_factory=dict)  # of the declarations
+    namesakes: dict[tuple[int, ...], list[str]] = field(default_factory=dict)  # as `resources.namesakes` gives them
+    is_reflected: bool = True
 
     def position(self, path: Path) -> int:
         """Of the declaration of a member, or else of the nearest that holds it."""
@@ -90,14 +98,18 @@ class _Reader:
         if path in self.interface.blocks and path:
             self.interface.push_blocks.append(path)
 
-    def add_member(self, parent: Path, node: Json) -> None:
-        name, kind, length = node.get("name", ""), node["type"], None
+    def add_member(self, parent: Path, node: Json, length: int | None = None, depth: int = 0) -> None:
+        name, kind = node.get("name", ""), node["type"]
         path = parent if name == BASE_STRUCT else (*parent, name)
         self.interface.order.setdefault(path, len(self.interface.order))
         if marks := _attributes(node):
             self.interface.marks[path] = marks
         while kind["kind"] == "array":
-            kind, length = kind["elementType"], kind["elementCount"]
+            kind, length, depth = kind["elementType"], kind["elementCount"], len(path)
+        if "handle" in node:
+            self.interface.handles[path] = next(
+                own for key, own in _HANDLE_KINDS.items() if re.search(key, node["handle"])
+            )
         if kind["kind"] in _BLOCKS:
             kind = kind["elementType"]
             self.add_block(path, kind)
@@ -105,10 +117,13 @@ class _Reader:
                 self.interface.push_blocks.append(path)
         if resource := self.resource(kind):
             self.interface.resources[path] = replace(
-                resource, length=length, is_differentiable="isDifferentiable" in kind
+                resource, length=length, depth=depth, is_differentiable="isDifferentiable" in kind
             )
+            if counter := _COUNTER_MARKS.get(kind.get("access", "")):
+                self.interface.resources[*path, COUNTER] = DeclaredResource(STORAGE, length=length, depth=depth)
+                self.interface.marks[*path, COUNTER] = {"buffer": counter}
         for member in kind.get("fields", ()):
-            self.add_member(path, member)
+            self.add_member(path, member, length, depth)
 
     def add_block(self, path: Path, kind: Json) -> None:
         try:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from hostrt.compiler.lowering.block_flow import BlockFlow, Field
+from hostrt.compiler.lowering.picks import BUFFER_VALUES
 from hostrt.compiler.lowering.resources import DynamicSlotError, Usage, place_of, unbindable
 from hostrt.compiler.problem import KernelError
 from hostrt.spirv.accesses import COOPERATIVE_POINTERS, OPAQUE_USES
@@ -14,10 +15,13 @@ _WRITES = {Op.STORE, Op.ATOMIC_STORE, Op.COOPERATIVE_MATRIX_STORE, Op.IMAGE_WRIT
 _DERIVED = (*DERIVED_POINTERS, Op.SAMPLED_IMAGE, Op.IMAGE, Op.IMAGE_TEXEL_POINTER)
 _DEPTH_COMPARISONS = (89, 90, 93, 94, 97)
 _TO_NUMBER = (Op.BITCAST, Op.CONVERT_PTR_TO_U)
+_MOVES = (*DERIVED_POINTERS, Op.PTR_ACCESS_CHAIN, Op.CONVERT_PTR_TO_U, Op.CONVERT_U_TO_PTR, Op.I_SUB)
+_POINTER = 128  # the rank of a declared pointer, above the width of any number
 _RELATIONS = (Op.I_SUB, *range(Op.I_EQUAL, Op.S_LESS_THAN_EQUAL + 1))
 
 
 def find_resource_accesses(module: Module, usages: Collection[Usage]) -> None:
+    """The members of a pick then gain its variable, and all that was done through it."""
     owners = {variable: usage for usage in usages for variable in usage.variables}
     handles = set(module.variables(Storage.UNIFORM_CONSTANT))  # textures and samplers, and what is made from them
     for each in module.code:
@@ -28,17 +32,16 @@ def find_resource_accesses(module: Module, usages: Collection[Usage]) -> None:
             if words[2] in handles and op != Op.IMAGE_TEXEL_POINTER:
                 handles.add(words[1])
             if op == Op.SAMPLED_IMAGE:
-                usage.samplers.append(owners[words[3]])
+                usage.samplers += owners[words[3]].members or [owners[words[3]]]
             continue
         if op == Op.IMAGE_SAMPLE_IMPLICIT_LOD:
             owners[words[2]].derives_level = True
         if op in _DEPTH_COMPARISONS:
             raise unbindable(owners[words[2]].path, "it is sampled with a depth comparison")
-        is_picked = op in (Op.PHI, Op.SELECT) and not owners.keys().isdisjoint(words[2:])
-        passed = words[3:] if op == Op.FUNCTION_CALL else words[1:2] if op == Op.STORE else ()
-        if is_picked or not handles.isdisjoint(passed):
+        is_kept = op in BUFFER_VALUES and not owners.keys().isdisjoint(words[BUFFER_VALUES[op]])
+        if is_kept or (op == Op.FUNCTION_CALL and not handles.isdisjoint(words[3:])):
             raise DynamicSlotError(
-                "a buffer is picked at run time; branch on the condition and name one buffer in each arm",
+                "a resource or a pointer into one is passed on in a way that cannot be followed; pass an index",
                 place=place_of(module, each),
             )
         reads, writes = _accessed(each)
@@ -46,54 +49,103 @@ def find_resource_accesses(module: Module, usages: Collection[Usage]) -> None:
             owners[pointer].reads = True
         for pointer in owners.keys() & writes if writes else ():
             owners[pointer].writes = True
+    for pick in usages:
+        for member in pick.members:
+            member.variables += pick.variables
+            member.samplers += pick.samplers
+            for use in ("reads", "writes", "atomic", "derives_level"):
+                setattr(member, use, getattr(member, use) or getattr(pick, use))
 
 
-def find_pointer_accesses(module: Module, flow: BlockFlow, pointers: Mapping[Field, Usage]) -> None:
-    """An access that cannot be followed back to some of the arguments counts for all of them."""
-    kinds = {each.words[0] for each in module.find(Op.TYPE_POINTER) if each.words[1] == Storage.PHYSICAL_STORAGE_BUFFER}
-    physical = {value for value, kind in module.value_types().items() if kind in kinds} if kinds else set()
+class Addresses:
+    """The fields that a kernel's addresses come from: pointers, and the `numbers` that it makes pointers of.
 
-    def origins(value: int, seen: set[int]) -> set[Field]:
-        definition = module.definitions.get(value)
-        if value in seen:
-            return set()
-        seen.add(value)
-        if (origin := flow.origin(value)) and origin in pointers:
-            return {origin}
-        if definition and definition.op in (*DERIVED_POINTERS, Op.PTR_ACCESS_CHAIN, *_TO_NUMBER):
-            return origins(definition.words[2], seen)
-        if definition and definition.op in (Op.PHI, Op.SELECT):
-            sources = definition.words[2::2] if definition.op == Op.PHI else definition.words[3:]
-            return set().union(*(origins(source, seen) for source in sources))
-        return set(pointers)
+    Of the numbers in a sum, any may be the address, so those are `doubtful`.
+    """
 
-    def is_argument(number: int) -> bool:
-        cast = module.definitions.get(number)
-        return cast is not None and cast.op in _TO_NUMBER and flow.origin(cast.words[2]) in pointers
+    def __init__(self, module: Module, flow: BlockFlow) -> None:
+        self._module, self._flow, self.doubtful = module, flow, set[Field]()
+        types = module.find(Op.TYPE_POINTER)
+        kinds = {each.words[0] for each in types if each.words[1] == Storage.PHYSICAL_STORAGE_BUFFER}
+        self._physical = {value for value, kind in module.value_types().items() if kind in kinds} if kinds else set()
+        self._accesses = [
+            (each, is_write, self._sources(value, set()))
+            for each in (module.code if kinds else ())
+            for is_write, operands in enumerate(_accessed(each))
+            for value in self._physical.intersection(operands)
+        ]
+        self.numbers = {field for *_, own in self._accesses for field in own if field and self._rank(field) < _POINTER}
 
-    numbered: set[Field] = set()
-    for each in module.code if physical else ():
-        if each.op in _TO_NUMBER and each.words[2] in physical and len(own := origins(each.words[2], set())) == 1:
-            numbered |= own
-        elif each.op in _RELATIONS and pointers:
-            left, right = (origins(operand, set()) for operand in each.words[2:])
-            is_identity = each.op in (Op.I_EQUAL, Op.I_NOT_EQUAL) and all(map(is_argument, each.words[2:]))
-            if left and right and left.isdisjoint(right) and not is_identity:
-                first, second = (pointers[min(side)].path[-1] for side in (left, right))
-                raise KernelError(
-                    f"the pointers {first!r} and {second!r} are compared or subtracted, but each argument may be "
-                    "given a copy of its own; pass one pointer and a count",
-                    place=place_of(module, each),
+    def find_accesses(self, pointers: Mapping[Field, Usage], *, may_guess: bool) -> None:
+        """An access that cannot be followed back to some of the arguments counts for all of them."""
+        for instruction, is_write, sources in self._accesses:
+            is_lost = None in sources or bool(sources and sources.isdisjoint(pointers))
+            if is_lost and pointers.keys() <= self.numbers and not (pointers and may_guess):
+                raise DynamicSlotError(
+                    "cannot bind an address that comes from no argument; pass it as a pointer or a uint64_t",
+                    place=place_of(self._module, instruction),
                 )
-        reads, writes = (physical.intersection(operands) for operands in _accessed(each))
-        if (reads or writes) and not pointers:
-            raise KernelError("cannot bind an address that is passed as a number; declare the parameter as a pointer")
-        for value in reads | writes:
-            for origin in origins(value, set()):
-                pointers[origin].reads |= value in reads
-                pointers[origin].writes |= value in writes
-    for origin in numbered:  # only a pointer that is used gets an address
-        pointers[origin].reads |= not pointers[origin].writes
+            for field in pointers.keys() if is_lost else pointers.keys() & sources:
+                pointers[field].reads |= not is_write
+                pointers[field].writes |= bool(is_write)
+        for each in self._module.code if self._physical and pointers else ():
+            if each.op in _TO_NUMBER and each.words[2] in self._physical:
+                if len(own := self._arguments(each.words[2], pointers)) == 1:  # only one that is used gets an address
+                    pointers[min(own)].reads |= not pointers[min(own)].writes
+            elif each.op in _RELATIONS:
+                self._check_relation(each, pointers)
+
+    def _check_relation(self, relation: Instruction, pointers: Mapping[Field, Usage]) -> None:
+        operands = relation.words[2:]
+        left, right = (self._arguments(operand, pointers) - self.doubtful for operand in operands)
+        casts = (self._module.definitions.get(operand) for operand in operands)
+        values = (
+            cast.words[2] if cast and cast.op in _TO_NUMBER else at for cast, at in zip(casts, operands, strict=True)
+        )
+        are_arguments = all(self._flow.origins(value) <= pointers.keys() for value in values)
+        is_identity = relation.op in (Op.I_EQUAL, Op.I_NOT_EQUAL) and are_arguments
+        if left and right and left.isdisjoint(right) and not is_identity:
+            first, second = (pointers[min(side)].path[-1] for side in (left, right))
+            raise KernelError(
+                f"the pointers {first!r} and {second!r} are compared or subtracted, but each argument may be "
+                "given a copy of its own; pass one pointer and a count",
+                place=place_of(self._module, relation),
+            )
+
+    def _arguments(self, value: int, pointers: Mapping[Field, Usage]) -> set[Field]:
+        """Those that an address may come from."""
+        sources = self._sources(value, set())
+        return set(pointers) if None in sources else pointers.keys() & sources
+
+    def _sources(self, value: int, seen: set[int]) -> set[Field | None]:
+        """With None for an unknown one. A null pointer has none."""
+        found: set[Field | None] = set()
+        for origin in self._flow.origins(value) - seen:
+            if not isinstance(origin, int):
+                found.add(origin)
+                continue
+            seen.add(origin)
+            op, words = (each.op, each.words) if (each := self._module.definitions.get(origin)) else (None, [])
+            if op in _MOVES:
+                found |= self._sources(words[2], seen)
+            elif op in (Op.I_ADD, Op.BITWISE_AND, Op.BITWISE_OR):
+                sides = [self._wide(self._sources(side, seen)) for side in words[2:]]
+                best = max((self._rank(field) for side in sides for field in side), default=0)
+                left, right = ({field for field in side if self._rank(field) == best} for side in sides)
+                self.doubtful |= left | right if left and right and best < _POINTER else set()
+                found |= left | right or {None}
+            elif op not in (Op.CONSTANT, Op.CONSTANT_NULL) or any(words[2:]):
+                found.add(None)
+        return found
+
+    def _wide(self, sources: set[Field | None]) -> list[Field]:
+        """Those that start 64 bits, which may be two words."""
+        return [each for each in sources if each and (self._rank(each) > 32 or (each[0], each[1] + 4) in sources)]
+
+    def _rank(self, field: Field) -> int:
+        """The address in a sum is its widest term."""
+        kind = self._flow.types[field]
+        return _POINTER if kind.op == Op.TYPE_POINTER else kind.words[1] if kind.op == Op.TYPE_INT else 0
 
 
 def _accessed(instruction: Instruction) -> tuple[list[int], list[int]]:

@@ -12,6 +12,8 @@ from hostrt.registry import Buffer, Kernel
 from hostrt.registry.layout import STRUCT
 from hostrt.runtime.binding.dispatch import choose_kernel
 from hostrt.runtime.binding.elements import dtype_for
+from hostrt.runtime.binding.forms import with_lists
+from hostrt.runtime.binding.names import flattened
 from hostrt.runtime.plan import Role
 from hostrt.runtime.spec import (
     CONTIGUOUS,
@@ -29,18 +31,22 @@ from hostrt.runtime.storage import refuse_too_large
 from hostrt.texture_formats import default_format
 
 
-def upload_arrays(device: Any, kernel: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """A Tensor or Texture for each buffer that is on the host, in the types of the variant that suits them."""
-    registry = device.plans.registry_with(kernel) if isinstance(kernel, str) else None
+def upload_arrays(device: Any, kernel: Any, arguments: Mapping[str, Any]) -> tuple[Mapping[str, Any], dict[str, Any]]:
+    """A Tensor or Texture for each buffer that is on the host, in the types of the variant that suits them.
+
+    Before those come the arguments, flattened, with each list of such buffers taken apart.
+    """
+    registry, arguments = device.plans.registry_with(kernel) if isinstance(kernel, str) else None, flattened(arguments)
     first = registry.variants(kernel)[0] if registry else kernel
     if not isinstance(first, Kernel):
-        return {}
+        return arguments, {}
+    first, arguments = with_lists(first, arguments)
     arrays = {
         name: host_array(first, name, value, device.info)
         for name, value in arguments.items()
         if isinstance(first.arguments.get(name), Buffer) and not isinstance(value, Shaped | None)
     }
-    kernel = variant_for(device, kernel, arguments, arrays) if arrays else kernel
+    kernel = with_lists(variant_for(device, kernel, arguments, arrays), arguments)[0] if arrays and registry else first
     tensors = {}
     for name, array in arrays.items():
         buffer = kernel.arguments.get(name, first.arguments[name])
@@ -58,7 +64,7 @@ def upload_arrays(device: Any, kernel: Any, arguments: Mapping[str, Any]) -> dic
         if isinstance(arguments[name], list | tuple) and array.dtype == bool and buffer.elements:
             array = array.astype(np.int64)  # a list has no bytes that could be meant
         tensors[name] = uploaded(device, kernel, buffer, array)
-    return tensors
+    return arguments, tensors
 
 
 def variant_for(device: Any, kernel: str | Kernel, arguments: Mapping[str, Any], arrays: Mapping[str, Any]) -> Kernel:

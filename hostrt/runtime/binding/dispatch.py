@@ -1,9 +1,9 @@
 """The plan of one dispatch: its kernel's step, with any steps that must come before and after it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from hostrt.backends.protocol import DeviceInfo
 from hostrt.errors import ArgumentError
 from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.kernel import POINTER
+from hostrt.runtime.binding.aliasing import ALIASED, Use
 from hostrt.runtime.binding.elements import needs_repacking
+from hostrt.runtime.binding.forms import with_lists, with_nulls
 from hostrt.runtime.binding.launch import Launch
 from hostrt.runtime.binding.names import check_missing, resolved
 from hostrt.runtime.binding.resources import check_resource, exact_ranges, inferred_sizes, needs_packing, output_spec
@@ -19,14 +21,6 @@ from hostrt.runtime.copies import Place, add_copy, add_repacking
 from hostrt.runtime.debug.reports import reporting
 from hostrt.runtime.plan import Builder, Plan, Role, runtime_kernel, with_ranges
 from hostrt.runtime.spec import CONTIGUOUS, Shaped, short_name
-
-
-class Use(NamedTuple):
-    """An input of a dispatch, and the argument that it is."""
-
-    role: int
-    name: str
-    writes: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +36,10 @@ class Dispatch:
 class NotPackedError(ArgumentError):
     """Some tensors are not in the order that a kernel reads. A Device then runs it on copies of them."""
 
-    def __init__(self, kernel: Kernel, inputs: Mapping[Buffer, Role]) -> None:
+    def __init__(self, kernel: Kernel, inputs: Mapping[Buffer, Role], aliased: Collection[str]) -> None:
         self.kernel = kernel
-        self.uses = [Use(role.number, buffer.name, buffer.writes) for buffer, role in inputs.items() if buffer.required]
         self.names = {role.number: buffer.name for buffer, role in inputs.items() if needs_packing(kernel, role.spec)}
+        self.uses = _uses(inputs, aliased, self.names)
         super().__init__(f"{kernel.name}: {', '.join(self.names.values())} must be contiguous here; pass its .copy()")
 
 
@@ -55,6 +49,7 @@ def choose_kernel(registry: Registry, name: str, info: DeviceInfo, arguments: Ma
     offered = sorted({kernel.dtype for kernel in kernels})
     if len(offered) == 1:
         return registry.find(name, target=info)
+    kernels = [with_lists(kernel, arguments)[0] for kernel in kernels]
     tensors = {key: value for key, value in arguments.items() if isinstance(value, Shaped)}
     given = {
         getattr(kernels[0].arguments.get(key), "name", key): short_name(each.dtype) for key, each in tensors.items()
@@ -79,7 +74,10 @@ def plan_dispatch(
 
     If it `allocates`, the written buffers that are not among the arguments are its outputs.
     """
-    given = resolved(kernel, arguments)
+    kernel, arguments = with_lists(kernel, arguments)
+    aliased = {getattr(kernel.arguments.get(name), "name", name) for name, _ in arguments.get(ALIASED, ())}
+    given = resolved(kernel, {name: value for name, value in arguments.items() if name != ALIASED})
+    kernel = with_nulls(kernel, given, allocates=allocates)
     given = {
         name: value for name, value in given.items() if value is not None or _needs_a_value(kernel, name, allocates)
     }
@@ -87,10 +85,10 @@ def plan_dispatch(
     for buffer, value in inputs.items():
         check_resource(kernel, buffer, value, plan.info)
     if any(needs_packing(kernel, role.spec) for role in inputs.values()):
-        raise NotPackedError(kernel, inputs)
+        raise NotPackedError(kernel, inputs, aliased)
     given = inferred_sizes(kernel, {buffer: role.spec for buffer, role in inputs.items()}) | given
     left_out = [buffer for buffer in kernel.buffers if allocates and buffer.writes and buffer not in inputs]
-    check_missing(kernel, [*given, *(buffer.name for buffer in left_out)])
+    check_missing(kernel, {*given, *(buffer.name for buffer in left_out)})
     groups = plan.empty(3, np.uint32) if isinstance(threads, Shaped) else None
     launch = Launch(kernel, groups or threads, given, plan.info)
     if groups:
@@ -107,17 +105,27 @@ def plan_dispatch(
             plan.clear(role)
     tensors: dict[Buffer, Role] = inputs | outputs
     roles = {buffer.name: _stand_in(plan, buffer, role) for buffer, role in tensors.items() if buffer.required}
+    if aliased:
+        roles |= _shared_stand_ins(kernel, {each: role for each, role in inputs.items() if each.required}, roles)
     staged = {buffer: role for buffer, role in tensors.items() if roles.get(buffer.name, role) is not role}
     specs = {buffer: role.spec for buffer, role in tensors.items()}
-    if step := launch.step(specs, roles, lambda nbytes: plan.empty(nbytes, np.uint8).number):
+    if step := launch.step(specs, roles, lambda nbytes: plan.empty(nbytes, np.uint8).number, is_aliased=bool(aliased)):
         for buffer, role in staged.items():
             _stage(plan, buffer, role, roles[buffer.name], inward=True)
         plan.steps.append(with_ranges(step, exact_ranges(kernel, step.origin.specs)))
         for buffer, role in staged.items():
             if buffer.writes:
                 _stage(plan, buffer, role, roles[buffer.name], inward=False)
-    uses = [Use(role.number, buffer.name, buffer.writes) for buffer, role in inputs.items() if buffer.required]
+    uses = _uses(inputs, aliased, {role.number for role in staged.values()})
     return Dispatch(kernel, launch, uses, Plan(plan.steps, plan.info, plan.allocated, tuple(outputs.values())))
+
+
+def _uses(inputs: Mapping[Buffer, Role], aliased: Collection[str], copied: Collection[int]) -> list[Use]:
+    return [
+        Use(role.number, buffer.name, buffer.writes, buffer.name in aliased, role.number in copied)
+        for buffer, role in inputs.items()
+        if buffer.required
+    ]
 
 
 def _needs_a_value(kernel: Kernel, name: str, allocates: bool) -> bool:
@@ -151,6 +159,23 @@ def _stand_in(plan: Builder, buffer: Buffer, role: Role) -> Role:
     if (buffer.kind == POINTER or buffer.texels) and not plan.info.addresses_tensors and role.number < plan.inputs:
         return plan.allocate(role.spec)
     return role
+
+
+def _shared_stand_ins(kernel: Kernel, inputs: Mapping[Buffer, Role], roles: Mapping[str, Role]) -> dict[str, Role]:
+    """Arguments that have one role get one copy of it, if any of them needs that."""
+    owners, shared = {role.number: each for each, role in inputs.items() if roles[each.name] is not role}, {}
+    for buffer, role in inputs.items():
+        if (owner := owners.get(role.number, buffer)) is not buffer:
+            if (
+                len({each.elements if needs_repacking(each, inputs[each].spec) else None for each in (buffer, owner)})
+                > 1
+            ):
+                raise ArgumentError(
+                    f"{kernel.name}: {buffer.name} and {owner.name} are aliased, but would be repacked in different "
+                    "ways; pass a tensor that has the padding of their elements"
+                )
+            shared[buffer.name] = Role(roles[owner.name].number, roles[buffer.name].spec)
+    return shared
 
 
 def _stage(plan: Builder, buffer: Buffer, role: Role, stand_in: Role, *, inward: bool) -> None:

@@ -1,6 +1,7 @@
 """Comparing a tensor with the elements of the buffer that it is passed as, so that no kernel misreads it."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -60,8 +61,11 @@ def _type_flaw(element: Layout, dtype: np.dtype[Any]) -> str | None:
 def _layout_flaw(element: Layout, stride: int, spec: TensorSpec) -> str | None:
     dtype, packed, rows = spec.dtype, _packed_bytes(element), _row_bytes(spec)
     if dtype.names and element.type == STRUCT:
-        flaw = f"its dtype has {dtype.itemsize}" if dtype.itemsize != stride else _struct_flaw(element, dtype)
-        return flaw and f"has elements of {stride} bytes, but {flaw}"
+        struct, size = replace(element, shape=(), strides=()), (stride, *element.strides)[-1]  # it may be an array
+        flaw = f"its dtype has {dtype.itemsize}" if dtype.itemsize != size else _struct_flaw(struct, dtype)
+        if flaw or not spec.nbytes % stride:
+            return flaw and f"has {'structs' if element.shape else 'elements'} of {size} bytes, but {flaw}"
+        return f"has elements of {stride // size} structs, which {_described(spec)} does not fill"
     if dtype.kind == "b" and "bool" in _types(element):
         return "holds bools of 4 bytes, got bools of 1 byte"
     if packed < stride and (packed in rows or (dtype.names and packed == dtype.itemsize)) and stride not in rows:
@@ -168,7 +172,7 @@ def dtype_for(kernel: Kernel, buffer: Buffer, array: NDArray[Any]) -> np.dtype[A
     """What a host array is converted to, so that the kernel sees its values. Refuses one that has two readings."""
     short, elements = short_name(array.dtype), buffer.elements
     if array.dtype.names:
-        whole = kernel.dtype_of(buffer.name) if elements and elements.type == STRUCT else array.dtype
+        whole = kernel.dtype_of(buffer.name).base if elements and elements.type == STRUCT else array.dtype
         return whole if set(whole.names or ()) == set(array.dtype.names) else array.dtype
     if buffer.types:
         alike = [name for name in buffer.types if is_float(DTYPES[name]) == is_float(array.dtype)]

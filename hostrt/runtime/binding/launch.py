@@ -14,18 +14,19 @@ from hostrt.registry.expression import Values, check_foldable, evaluate, parse
 from hostrt.registry.kernel import IMAGE, POINTER
 from hostrt.registry.needs import (
     FORMAT_CAPABILITIES,
+    formatless_needs,
     needs_full_subgroups,
     required_subgroup_size,
     storage_buffers,
     unsupported_reason,
 )
 from hostrt.runtime.binding import scalars
-from hostrt.runtime.binding.resources import image_bindings, used_bytes
+from hostrt.runtime.binding.resources import image_bindings, image_formats, used_bytes
 from hostrt.runtime.plan import Role
 from hostrt.runtime.spec import Shaped, TensorSpec
 from hostrt.runtime.variable import substituted, unshared, variable_names
 from hostrt.spirv.module import Module
-from hostrt.spirv.rebinding import set_image_formats, without_push_constants
+from hostrt.spirv.rebinding import allow_aliasing, set_image_formats, without_push_constants
 from hostrt.symbols import index, lifted
 
 _LARGEST_THREAD_ID = 2**32
@@ -41,6 +42,7 @@ class Origin(NamedTuple):
     constants: Mapping[str, Any]  # the value of each that it reads
     nbytes: int  # read plus written
     launch: "Launch | None"  # if it has variables
+    is_aliased: bool = False  # whether what it writes may overlap its other arguments
 
 
 class Launch:
@@ -98,7 +100,12 @@ class Launch:
             ) from None
 
     def step(
-        self, specs: Mapping[Buffer, TensorSpec], roles: Mapping[str, Role], new_block: Callable[[int], int]
+        self,
+        specs: Mapping[Buffer, TensorSpec],
+        roles: Mapping[str, Role],
+        new_block: Callable[[int], int],
+        *,
+        is_aliased: bool,
     ) -> Step | None:
         """The step, or None if there is nothing to run.
 
@@ -117,8 +124,11 @@ class Launch:
         used = [buffer for buffer in kernel.buffers if buffer.required]
         texels: dict[int | None, str] = {each.binding: each.buffer_format for each in images}
         writable = (each for each in kernel.bound_buffers if each.kind == IMAGE)
-        formats = tuple((each.binding, texels[each.binding] or roles[each.name].spec.form.format) for each in writable)
-        spirv = kernel.spirv if self._is_pushed and not formats else _fitted(kernel, formats, self._is_pushed)
+        formats = image_formats(
+            kernel, {each: texels[each.binding] or roles[each.name].spec.form.format for each in writable}, self._info
+        )
+        is_plain = self._is_pushed and not (formats or is_aliased)
+        spirv = kernel.spirv if is_plain else _fitted(kernel, formats, self._is_pushed, is_aliased)
         bindings, size = kernel.bindings + (not self._is_pushed), required_subgroup_size(kernel, self._info)
         push_size = kernel.push_size * self._is_pushed
         program = Program(
@@ -130,6 +140,7 @@ class Launch:
             images,
             needs_full_subgroups(kernel),
             kernel.constant_sizes,
+            kernel.arrays,
         )
         pointers = tuple(
             Pointer(roles[each.name].number, 0, numbers.get(each.block), each.offset or 0)
@@ -141,9 +152,20 @@ class Launch:
         bound = (*(roles[each.name].number for each in kernel.bound_buffers), *numbers.values())
         written = tuple(roles[each.name].number for each in used if each.writes)
         constants = {name: self.values[name] for name in kernel.defaults}
-        self._origin = Origin(kernel, {each.name: roles[each.name].spec for each in used}, constants, 0, None)
+        self._origin = Origin(
+            kernel, {each.name: roles[each.name].spec for each in used}, constants, 0, None, is_aliased
+        )
         return self.fill(
-            Step(program, b"", (0, 0, 0), bound, written, 0, None, extras if images or extras != Extras() else None)
+            Step(
+                program,
+                b"",
+                (0, 0, 0),
+                bound,
+                written,
+                0,
+                None,
+                extras if images or kernel.arrays or extras != Extras() else None,
+            )
         )
 
     def varied(self, settings: Mapping[str, Any]) -> "Launch":
@@ -164,7 +186,7 @@ class Launch:
         if extras and extras.blocks:
             data = [*(scalars.packed(self.kernel, key, self.values) for key in self.kernel.bound_blocks), push]
             extras = extras._replace(blocks=tuple((role, data[at]) for at, (role, _) in enumerate(extras.blocks)))
-        origin = Origin(*self._origin[:3], self._nbytes, self if self.variables else None)
+        origin = Origin(*self._origin[:3], self._nbytes, self if self.variables else None, self._origin.is_aliased)
         work = lifted(max)(self._nbytes, self._work, _WORK_PER_GROUP * math.prod(self._groups))
         return Step(program, push if self._is_pushed else b"", self._groups, roles, written, work, origin, extras)
 
@@ -212,11 +234,16 @@ def _grid(kernel: Kernel, workgroup: Sequence[int], values: Values) -> tuple[int
 
 
 @lru_cache(maxsize=256)
-def _fitted(kernel: Kernel, formats: tuple[tuple[int, str], ...], is_pushed: bool) -> bytes:
+def _fitted(kernel: Kernel, formats: tuple[tuple[int, str], ...], is_pushed: bool, is_aliased: bool) -> bytes:
     module = Module(kernel.spirv)
     if formats:
         set_image_formats(module, dict(formats))
-        module.change_capabilities(added=["StorageImageExtendedFormats"], removed=FORMAT_CAPABILITIES)
+        unformatted = [
+            name for binding, own in formats if not own for name in formatless_needs(kernel.bound_buffers[binding])
+        ]
+        module.change_capabilities(added=["StorageImageExtendedFormats", *unformatted], removed=FORMAT_CAPABILITIES)
+    if is_aliased:
+        allow_aliasing(module, len(kernel.bound_buffers))
     if not is_pushed:
         without_push_constants(module, kernel.bindings)
     return bytes(module)

@@ -1,5 +1,6 @@
 """Matching what a caller passed to the arguments of a kernel: aliases, dicts, lists of structs and bit fields."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
@@ -10,30 +11,40 @@ from hostrt.backends.protocol import Sampler
 from hostrt.errors import ArgumentError, suggest
 from hostrt.registry import Kernel, Scalar
 from hostrt.registry.layout import BitField
+from hostrt.runtime.binding.aliasing import ALIASED, Aliased, meant_overlaps
 from hostrt.runtime.spec import Shaped
 
 MAX_LISTED_NAMES, MAX_NESTING = 40, 32
 
 
 def holds_arguments(value: Any) -> bool:
-    """Whether it is a dict, or a list that is not of numbers. Any kernel takes such a value apart."""
-    if isinstance(value, tuple | list):
-        return bool(value) and (isinstance(value[0], Shaped | Mapping) or isinstance(value[-1], Sampler))
-    return isinstance(value, Mapping)
+    """Whether it is a dict, is `aliased`, or is a list that is not of numbers. Any kernel takes such a value apart."""
+    for _ in range(MAX_NESTING):
+        if not isinstance(value, tuple | list):
+            return isinstance(value, Mapping | Aliased)
+        if not value or isinstance(value[0], Shaped) or isinstance(value[-1], Shaped | Sampler):
+            return bool(value)
+        value = value[0]
+    return False
 
 
 def flattened(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """`params={"gain": 2}` as `params_gain=2`, and `photo=(texture, sampler)` as `photo` and `photo_sampler`."""
-    flat: dict[str, Any] = {}
+    flat, marked = dict[str, Any](), set[str]()
     pending = [(name, value, 0) for name, value in arguments.items()]
     for name, value, depth in pending:
         if not holds_arguments(value) or depth > MAX_NESTING:
             if flat.setdefault(name, value) is not value:
                 raise ArgumentError(f"dispatch: {name} is given twice")
+        elif isinstance(value, Aliased):
+            pending.append((name, value.tensor, depth))
+            marked.add(name)
         elif isinstance(value, tuple | list) and [isinstance(each, Sampler) for each in value] == [False, True]:
             pending += (name, value[0], depth + 1), (f"{name}_sampler", value[1], depth + 1)
         else:
             pending += [(f"{name}_{key}", part, depth + 1) for key, part in _parts(value)]
+    if marked and (meant := meant_overlaps(flat, marked)):
+        flat[ALIASED] = flat.get(ALIASED, ()) + meant
     return flat
 
 
@@ -119,9 +130,13 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _unknown(kernel: Kernel, name: str, value: Any) -> ArgumentError:
+    if name == ALIASED:
+        return ArgumentError(f"{kernel.name}: only a call or a dispatch takes hostrt.aliased; pass separate tensors")
     groups = (kernel.buffers, kernel.samplers, kernel.scalars, kernel.constants)
     known = list(_spelt(each for group in groups for each in group))
     hint = " Pass threads by position: dispatch(kernel, threads, ...)." if name == "threads" else suggest(name, known)
     if name in _holders(kernel):
         hint = f" A struct takes a dict of its members, and an array a list, not {type(value).__name__}."
+    elif re.fullmatch(r".+_[1-9]\d*", name) and f"{name.rpartition('_')[0]}_0" in kernel.arguments:
+        hint = f" The list for {name.rpartition('_')[0]} is longer than its array."
     return ArgumentError(f"{kernel.name}: unknown argument {name!r}; it takes {_listed(known)}.{hint}")

@@ -8,6 +8,7 @@ from hostrt.errors import ArgumentError, DeviceError, type_name
 from hostrt.registry import Buffer, Kernel, Scalar
 from hostrt.registry.expression import Values, evaluate, parse
 from hostrt.registry.kernel import COMBINED, ELEMENT_TYPES, IMAGE, TextureUse
+from hostrt.registry.needs import formatless_needs
 from hostrt.runtime.binding.elements import axes_of, check_elements, needs_repacking, output_dtype
 from hostrt.runtime.binding.texel_buffers import texel_format
 from hostrt.runtime.spec import CHANNELS_LAST, STRIDED, Shaped, TensorSpec, make_spec, short_name, texture_spec
@@ -55,7 +56,7 @@ def exact_ranges(kernel: Kernel, specs: Mapping[str, TensorSpec]) -> list[tuple[
             if not specs[buffer.name].nbytes:
                 raise ArgumentError(f"{kernel.name}: {buffer.name} is a texel buffer, which Vulkan cannot bind empty")
             ranges.append((place, 0, specs[buffer.name].nbytes))
-        elif buffer.binding in measured_bindings(kernel.spirv):
+        elif buffer.binding in measured_bindings(kernel.spirv, kernel.arrays):
             nbytes, stride = specs[buffer.name].nbytes, buffer.elements.strides[0] if buffer.elements else 4
             if (nbytes % 4 and not stride % 4) or (not nbytes and stride == 1):
                 raise ArgumentError(
@@ -123,6 +124,7 @@ def image_bindings(kernel: Kernel, given: Mapping[str, Any], info: DeviceInfo) -
         if not isinstance(value := given.get(each.name), Sampler) and (value is not None or each.required):
             raise ArgumentError(f"{kernel.name}: {each.name} must be a Sampler, got {value!r}; dev.sampler() makes one")
     samplers = {each.binding: given.get(each.name) for each in kernel.samplers if each.binding is not None}
+    own = {each.name: each for each in kernel.samplers}
     bindings, borders = [], dict[int | None, bool]()  # whether a sampler's is of integers
     for buffer in kernel.bound_buffers:
         if (use := buffer.texture) is None or buffer.binding is None:
@@ -142,7 +144,7 @@ def image_bindings(kernel: Kernel, given: Mapping[str, Any], info: DeviceInfo) -
                 f"{kernel.name}: {buffer.name} is {spec.form.format}, which {info.name} cannot filter; "
                 "use dev.sampler('nearest')"
             )
-        for each in (each for each in kernel.samplers if each.name in use.samplers):
+        for each in (own[name] for name in use.samplers):
             if given[each.name].address == "border" and borders.setdefault(each.binding, has_integers) != has_integers:
                 raise ArgumentError(
                     f"{kernel.name}: {each.name} samples both floats and integers, and Vulkan's borders are of one or "
@@ -152,6 +154,20 @@ def image_bindings(kernel: Kernel, given: Mapping[str, Any], info: DeviceInfo) -
     for number, sampler in samplers.items():
         bindings.append(ImageBinding(number, False, False, sampler, has_integer_border=borders.get(number, False)))
     return tuple(bindings)
+
+
+def image_formats(kernel: Kernel, formats: Mapping[Buffer, str], info: DeviceInfo) -> tuple[tuple[int, str], ...]:
+    """The format to declare at each writable texture's binding. Those in an array have one, or else none."""
+    firsts = {each: kernel.first_bindings.get(each.binding, each.binding or 0) for each in formats}
+    mixed = {first for each, first in firsts.items() if formats[each] != formats[kernel.bound_buffers[first]]}
+    for each in (each for each, first in firsts.items() if first in mixed):
+        first = kernel.bound_buffers[firsts[each]]
+        if formats[each] != formats[first] and not info.capabilities.issuperset(formatless_needs(each)):
+            raise DeviceError(
+                f"{kernel.name}: {first.name} is {formats[first]} and {each.name} is {formats[each]}, but {info.name} "
+                "can pick only among writable textures of one format"
+            )
+    return tuple((each.binding or 0, "" if firsts[each] in mixed else name) for each, name in formats.items())
 
 
 def _has_element_dtype(kernel: Kernel, buffer: Buffer, value: Shaped) -> bool:

@@ -56,9 +56,10 @@ def _layout(kernel: Kernel, block: int | None) -> tuple[Callable[..., bytes], li
     }
     slots = [each for group in (kernel.buffers, kernel.samplers) for each in group if each.block == block]
     starts = {size, *fields, *(each.offset for each in slots)}
-    for each in slots:  # each holds its binding's number. The record does not say how wide it is
+    for each in slots:  # each holds its binding, or its place in an array. The record does not say how wide it is
         if each.offset is not None and each.binding is not None:
-            fields[each.offset] = "B" if each.offset + 1 in starts else "H", "", 0, each.binding
+            number = each.binding - kernel.first_bindings.get(each.binding, 0)
+            fields[each.offset] = "B" if each.offset + 1 in starts else "H", "", 0, number
     codes, end = ["<"], 0
     for offset, (code, *_) in sorted(fields.items()):
         codes.append(f"{offset - end}x{code}")

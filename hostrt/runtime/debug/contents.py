@@ -30,10 +30,10 @@ class Contents:
     def __init__(self, backend: Backend, step: Step, buffers: Sequence[Any], argument: Buffer) -> None:
         kernel, extras = step.origin.kernel, step.extras or Extras()
         self.argument, self.spec, self._backend = argument, step.origin.specs[argument.name], backend
-        if argument.kind == POINTER:
+        if (place := argument.binding) is None:
             role, self.start, *_ = extras.pointers[pointer_names(kernel).index(argument.name)]
         else:
-            role = step.roles[place := kernel.bound_buffers.index(argument)]
+            role = step.roles[place]
             self.start = next((offset for at, offset, _ in extras.ranges if at == place), 0)
         self.role, self.memory = role, buffers[role]
         self.start, self._level = (0, self.start) if argument.is_texture else (self.start, 0)

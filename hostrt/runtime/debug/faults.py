@@ -15,6 +15,7 @@ from hostrt.spirv.guards import report
 from hostrt.spirv.guards.report import Fault, Rank, Shadow, Site
 
 _PACKAGE = Path(__file__).parents[2]
+_NULL_REACH = 2**32  # an address below this is taken for an index from null
 
 
 class Grid(NamedTuple):
@@ -142,6 +143,13 @@ def _out_of_bounds(fault: Fault, kernel: Kernel, specs: Mapping[str, TensorSpec]
         argument = _variable(site)
         holder = _element("[{}]".join(str(site.subject).split("[{}]")[: axis + 1]), ())
         element, size = f"{holder}[{index}]", f"{holder} has {length} element{'s' * (length != 1)}"
+    elif site.kind == report.PICK:
+        index, length, (argument, listed) = (
+            details[0],
+            dict(kernel.arrays)[int(site.subject)],
+            _picked(kernel, int(site.subject)),
+        )
+        element, size = f"{argument}[{index}]", f"{argument} has {length} item{'s' * (length != 1)}{listed}"
     elif site.kind == report.TEXTURE:
         buffer, (level, *place) = (
             kernel.bound_buffers[int(site.subject)],
@@ -160,7 +168,8 @@ def _out_of_bounds(fault: Fault, kernel: Kernel, specs: Mapping[str, TensorSpec]
         argument, start, end = _bytes_reached(fault, kernel, addresses)
         if argument not in specs:
             where = f"the end of {argument}" if argument else "the tensors of all its pointers"
-            text = f"thread {fault.thread} {site.action} beyond {where}, out of bounds{_at(site)}"
+            how = " through a null pointer," * (not argument and start < _NULL_REACH)
+            text = f"thread {fault.thread} {site.action}{how} beyond {where}, out of bounds{_at(site)}"
             return _made(OutOfBoundsError, kernel, fault, text, argument=argument, index=start, length=0)
         length, dtype, is_matrix = specs[argument].size, specs[argument].dtype, site.kind == report.MATRIX
         first, last = start // dtype.itemsize, (end - 1) // dtype.itemsize
@@ -174,6 +183,17 @@ def _out_of_bounds(fault: Fault, kernel: Kernel, specs: Mapping[str, TensorSpec]
     text = f"thread {fault.thread} {site.action} {element}, out of bounds: {'; '.join([size, *remarks])}"
     text += f" ({site.place})" * bool(site.place)
     return _made(OutOfBoundsError, kernel, fault, text, argument=argument, index=index, length=length)
+
+
+def _picked(kernel: Kernel, first: int) -> tuple[str, str]:
+    """The name of an array, and the names of its items if those are not numbered."""
+    groups = (kernel.samplers, kernel.blocks, kernel.buffers)
+    names = {
+        each.binding: each.name for own in groups for each in own if kernel.first_bindings.get(each.binding) == first
+    }
+    if names[first].endswith("_0"):
+        return names[first].removesuffix("_0"), ""
+    return "an array", f" ({', '.join(names.values())})"
 
 
 def _bytes_reached(fault: Fault, kernel: Kernel, addresses: Sequence[int]) -> tuple[str, int, int]:

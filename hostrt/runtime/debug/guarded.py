@@ -1,5 +1,6 @@
 """Fitting a step to its guarded kernel, for checked mode and for the safeguard of software drivers."""
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import cache, lru_cache
 
@@ -40,7 +41,7 @@ class Guarded:
         self, backend: Backend, step: Step, buffers: Sequence[Buffer], checks: Checks, seen: Sequence[int] = ()
     ) -> None:
         self.backend, self.buffers, program = backend, buffers, step.program
-        self.module, self.seat, self._place = _guard(backend.info, step, checks)
+        self.module, self.seat, self._place = _guard(backend.info, step, buffers, checks)
         self.lender: Contents | None = None  # the buffer whose binding the report shares
         if self._place is not None:
             self.lender = Contents(backend, step, buffers, step.origin.kernel.bound_buffers[self._place])
@@ -98,7 +99,9 @@ def trusted_kernels() -> frozenset[int]:
     return frozenset(map(id, Registry.builtin()))
 
 
-def _guard(info: DeviceInfo, step: Step, checks: Checks) -> tuple[Instrumented, Seat, int | None]:
+def _guard(
+    info: DeviceInfo, step: Step, buffers: Sequence[Buffer], checks: Checks
+) -> tuple[Instrumented, Seat, int | None]:
     kernel, program = step.origin.kernel, step.program
     if info.kind == "software" and (nbytes := _thread_bytes(program)) > MAX_SOFTWARE_THREAD_BYTES:
         raise DeviceError(
@@ -106,7 +109,7 @@ def _guard(info: DeviceInfo, step: Step, checks: Checks) -> tuple[Instrumented, 
             f"thread, and a software driver's limit is {MAX_SOFTWARE_THREAD_BYTES:,}; keep large arrays in a buffer"
         )
     reason = f"it uses all {info.max_bindings} buffers that the device allows, and each is too large to share a binding"
-    for seat, place in _seats(info, step):
+    for seat, place in _seats(info, step, buffers):
         try:
             return instrumented(kernel, program.spirv, seat, checks), seat, place
         except UntraceableAccessError as error:
@@ -118,7 +121,7 @@ def _guard(info: DeviceInfo, step: Step, checks: Checks) -> tuple[Instrumented, 
 def instrumented(kernel: Kernel, spirv: bytes, seat: Seat, checks: Checks) -> Instrumented:
     """`spirv` is the kernel's, as a dispatch fitted it."""
     calls = tuple((each.position, each.place, each.format, each.arguments) for each in kernel.debug_calls)
-    return instrument(spirv, seat, len(pointer_names(kernel)), kernel.lines, calls, checks)
+    return instrument(spirv, seat, len(pointer_names(kernel)), kernel.lines, calls, kernel.arrays, checks)
 
 
 def addresses(step: Step, buffers: Sequence[Buffer]) -> list[int]:
@@ -157,15 +160,17 @@ def _thread_bytes(program: Program) -> int:
     return thread_bytes(Module(program.spirv), constants)
 
 
-def _seats(info: DeviceInfo, step: Step) -> list[tuple[Seat, int | None]]:
+def _seats(info: DeviceInfo, step: Step, buffers: Sequence[Buffer]) -> list[tuple[Seat, int | None]]:
     """The places for a report, the best first, each with the place of the role that it would share."""
     kernel, specs, program = step.origin.kernel, step.origin.specs, step.program
-    if program.bindings - len(program.images) < info.max_bindings:
+    if program.bindings - len(program.images) < info.max_bindings and len(step.roles) < info.max_resources:
         return [(Seat(program.bindings), None)]
+    uses = Counter(id(buffers[role]) for role in (*step.roles, *step.native) if step.origin.is_aliased)
     offers = sorted(
         (each.writes, specs[each.name].nbytes, place, each.binding)
         for place, each in enumerate(kernel.bound_buffers)
         if not each.texture and 4 * specs[each.name].nbytes <= info.max_buffer_bytes
+        if uses[id(buffers[step.roles[place]])] < 2  # a copy would not be aliased
     )
     return [
         (Seat(binding, max(2 ** nbytes.bit_length() // 4, MIN_FRONT_WORDS)), place)

@@ -26,6 +26,8 @@ def broken_promise(
 ) -> KernelFaultError | None:
     """Have `run` try the step twice, and put back all that it wrote. The step's groups must be known."""
     kernel = step.origin.kernel
+    if step.origin.is_aliased:  # a pattern would overwrite an input too
+        return None
     if not any(each.overwrites for each in kernel.buffers) or not _is_whole(step, values := _sizing_values(step)):
         return None
     outputs = [Contents(backend, step, buffers, each) for each in kernel.buffers if each.writes]

@@ -82,7 +82,7 @@ class BufferShadows:
     def strict(self, grid: Grid) -> Strict:
         elements: dict[int | str, int] = {}
         for each in (each for region in self._regions for each in region.arguments):
-            elements[_key(each)] = math.gcd(each.spec.dtype.itemsize, elements.get(_key(each), 4))
+            elements[self._key(each)] = math.gcd(each.spec.dtype.itemsize, elements.get(self._key(each), 4))
         shifts = [each.start - region.start for region in self._regions for each in region.arguments[1:]]
         spare_bits = DISPATCH_BITS - (grid.stride * math.prod(grid.groups) - 1).bit_length()
         return Strict(
@@ -139,7 +139,7 @@ class BufferShadows:
         """Those of each run, whose shadows take at most so many words."""
         runs, used = [list[_Window]()], 0
         for region in self._regions:
-            grain, words = guarded.module.shadow.buffers.get(_key(region.arguments[0]), (1, 0))
+            grain, words = guarded.module.shadow.buffers.get(self._key(region.arguments[0]), (1, 0))
             first, end = 0, ceil_div(round_up(region.end - region.start, 4), grain) if words else 0
             while first < end:
                 if room - used < words:
@@ -157,7 +157,8 @@ class BufferShadows:
                 given[each] = skipped % 2**32, window.count, start + window.at
         inputs: dict[Hashable, int] = {}
         for each, values in given.items():
-            key = (POINTER, pointers.index(each.argument.name)) if _key(each) == POINTER else (_key(each),)
+            binding = each.argument.binding
+            key = (POINTER, pointers.index(each.argument.name)) if binding is None else (binding,)
             inputs |= {("window", *key, at): value for at, value in enumerate(values)}
         return inputs
 
@@ -178,9 +179,10 @@ class BufferShadows:
         backend.download(twins[result].buffer, masks[result].view(np.uint8))
         self._unwritten[result] = masks[result]
 
-
-def _key(contents: Contents) -> int | str:
-    return POINTER if contents.argument.binding is None else contents.argument.binding
+    def _key(self, contents: Contents) -> int | str:
+        """What it has its kind of shadow in common with: its binding, all of that one's array, or all pointers."""
+        binding = contents.argument.binding
+        return POINTER if binding is None else self._step.origin.kernel.first_bindings.get(binding, binding)
 
 
 def _locations(mask: Mask, window: _Window) -> Mask:

@@ -9,7 +9,6 @@ from hostrt.errors import ArgumentError, DeviceError, Error
 from hostrt.registry import Kernel
 from hostrt.runtime.binding.arrays import upload_arrays
 from hostrt.runtime.binding.dispatch import choose_kernel
-from hostrt.runtime.binding.names import flattened
 from hostrt.runtime.graph import refuse_capture
 from hostrt.runtime.tuning import winners
 from hostrt.runtime.tuning.bench import Bench, Configuration
@@ -41,14 +40,16 @@ def autotune(
     if options is None:
         options = {name: given[name] for name in OPTIONS if name in given and name not in first.arguments}
         given = {name: value for name, value in given.items() if name not in options}
-    arguments = flattened(given)
     for name in ("rtol", "atol"):
         if not isinstance(value := options.get(name) or 0, int | float) or not value >= 0:
             raise ArgumentError(f"autotune: {name} must be a number that is not negative, got {value!r}")
     deadline = deadline_of(options.get("budget"))
     device.wait()  # so that a fault of earlier work is not laid at a configuration
-    arguments |= upload_arrays(device, kernel, arguments)
-    rivals = rivals_of(choose_kernel(registry, kernel, device.info, arguments) if registry else first, registry)
+    given, uploaded = upload_arrays(device, kernel, given)
+    arguments = {**given, **uploaded}
+    rivals = rivals_of(
+        choose_kernel(registry, kernel, device.info, arguments) if registry else first, registry, arguments
+    )
     fixed = named_constants(rivals, arguments)
     configurations = _configurations(rivals, fixed)
     bench = Bench(device, configurations, threads, arguments, options)

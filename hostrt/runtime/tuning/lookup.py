@@ -8,16 +8,18 @@ import numpy as np
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.registry import Constant, Kernel, Registry
 from hostrt.registry.kernel import ANY_DTYPE
+from hostrt.runtime.binding.forms import with_lists
 from hostrt.runtime.spec import Shaped
 from hostrt.runtime.tuning import winners
 from hostrt.runtime.variable import variable_names
 from hostrt.symbols import lifted
 
 
-def rivals_of(default: Kernel, registry: Registry | None) -> list[Kernel]:
-    """The variants that a dispatch by name could use instead, after `default` itself."""
+def rivals_of(default: Kernel, registry: Registry | None, arguments: Mapping[str, Any]) -> list[Kernel]:
+    """The variants that a dispatch by name could use instead, after `default` itself, with these lists."""
     others = registry.variants(default.name) if registry else ()
-    return [default, *(each for each in others if each != default and each.dtype in (default.dtype, ANY_DTYPE))]
+    rivals = [default, *(each for each in others if each != default and each.dtype in (default.dtype, ANY_DTYPE))]
+    return [with_lists(each, arguments)[0] for each in rivals]
 
 
 def named_constants(rivals: Sequence[Kernel], arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from hostrt.spirv.guards.report import FEW_FAULTS, LOG_WORDS, MAX_FAULTS, Instru
 from hostrt.spirv.guards.rewriter import Rewriter
 from hostrt.spirv.guards.textures import TextureGuards
 from hostrt.spirv.module import Instruction, Module
+from hostrt.spirv.picks import Arrays
 from hostrt.spirv.rebinding import measured_bindings
 
 # A position in the code, a file and line, a format or None for an assert, and the ids of the arguments.
@@ -35,11 +36,11 @@ class Checks(NamedTuple):
 
 
 def instrument(
-    spirv: bytes, seat: Seat, pointers: int, lines: str, calls: tuple[Call, ...], checks: Checks
+    spirv: bytes, seat: Seat, pointers: int, lines: str, calls: tuple[Call, ...], arrays: Arrays, checks: Checks
 ) -> Instrumented:
     """Guard a module that has so many pointer arguments. Raises UntraceableAccessError.
 
-    `lines` and `calls` are from its record.
+    `lines`, `calls` and `arrays` are from its record.
     """
     module, strict = Module(spirv), checks.strict
     code = list(module.code)
@@ -47,18 +48,19 @@ def instrument(
         calls = ()
     else:
         _refuse_escapes(module, strict is not None)
-    if seat.start and seat.binding in measured_bindings(spirv):
+    if seat.start and seat.binding in measured_bindings(spirv, arrays):
         raise UntraceableAccessError("it uses every binding, and asks for the length of the one that could be shared")
     log_words = LOG_WORDS * any(text is not None for _, _, text, _ in calls)
     max_faults = FEW_FAULTS if checks.is_safeguard else MAX_FAULTS
     inputs_start = faults_end(max_faults) + log_words
-    rewriter = Rewriter(module, seat, _places(code, lines), max_faults, inputs_start)
+    rewriter = Rewriter(module, seat, _places(code, lines), max_faults, inputs_start, arrays)
     guard_escapes(rewriter)
     has_barriers = any(each.op == Op.CONTROL_BARRIER for each in code)
     if strict and (has_barriers or module.variables(Storage.WORKGROUP)):
         hide_parts(rewriter)
     accesses, buffers, races = list(find_accesses(module)), BufferGuards(rewriter, pointers), None
     locations = Locations(module, accesses)
+    rewriter.guard_picks()
     if strict:
         own = set(code)  # and not the loads that check a pointer that escapes
         in_buffers = BufferLocations(
@@ -72,12 +74,12 @@ def instrument(
             add_assert(rewriter, code[position], place, arguments[0])
         else:
             add_printf(rewriter, code[position], place, text, arguments)
-    arrays, textures = ArrayGuards(rewriter, locations, races), TextureGuards(rewriter)
+    variables, textures = ArrayGuards(rewriter, locations, races), TextureGuards(rewriter)
     guards = {
         Storage.STORAGE_BUFFER.value: buffers.guard_buffer,
         Storage.PHYSICAL_STORAGE_BUFFER.value: buffers.guard_pointer,
         Storage.IMAGE.value: textures.guard_atomic,
-    } | dict.fromkeys((Storage.WORKGROUP, Storage.PRIVATE, Storage.FUNCTION, Storage.PUSH_CONSTANT), arrays.guard)
+    } | dict.fromkeys((Storage.WORKGROUP, Storage.PRIVATE, Storage.FUNCTION, Storage.PUSH_CONSTANT), variables.guard)
     tolerated = [UntraceableAccessError] * checks.is_safeguard
     for access in accesses:
         if access.storage in guards:

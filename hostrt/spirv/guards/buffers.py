@@ -5,7 +5,7 @@ from functools import partial
 
 from hostrt.spirv.accesses import MATRIX_OPS, Access
 from hostrt.spirv.builder import Function
-from hostrt.spirv.codes import Decoration, Op, Storage
+from hostrt.spirv.codes import Op, Storage
 from hostrt.spirv.explicit_layout import Place, follow, runs_of
 from hostrt.spirv.guards.buffer_locations import BufferLocations, Target
 from hostrt.spirv.guards.matrices import Footprint, footprint
@@ -33,11 +33,9 @@ class BufferGuards:
         rewriter, op = self._rewriter, access.instruction.op
         if access.root not in self._variables:  # a function's parameter, which was checked at the call
             return
-        binding, place, indices = self._locate(access)
+        _, place, indices = self._locate(access)
         kind, shape = MATRIX if op in MATRIX_OPS else BUFFER, (place.strides[0] if place.strides else 1, place.size)
-        sites, manner = self._sites(
-            access, Site(kind, rewriter.places[access.instruction], access.action, binding, shape)
-        )
+        sites, manner = self._sites(access, Site(kind, rewriter.places[access.instruction], access.action, shape=shape))
 
         def body(code: Function, values: list[int], operands: list[int]) -> Verdict:
             words = [code.as_word(each, rewriter.types[each]) for each in values[len(sites) :]]
@@ -47,7 +45,7 @@ class BufferGuards:
             for inner_index, inner_stride in inner:
                 within = code.saturating_add(within, code.saturating_multiply(inner_index, code.number(inner_stride)))
             reach = code.saturating_add(within, nbytes)
-            length = _usable(code, rewriter.input(code, "length", binding), place.size)
+            length = _usable(code, rewriter.input_of(code, access.root, "length"), place.size)
             last = code.compute(Op.U_DIV, code.compute(Op.I_SUB, length, reach), code.number(stride))
             inside = code.all(
                 code.test(Op.U_LESS_THAN_EQUAL, reach, length), code.test(Op.U_LESS_THAN_EQUAL, index, last)
@@ -56,8 +54,10 @@ class BufferGuards:
 
             def pointer() -> int:
                 if manner:
-                    window = [rewriter.input(code, "window", binding, at) for at in range(3)]
-                    target = Target(window, code.add(code.scaled(index, stride), within), code.number(int(binding)))
+                    window = [rewriter.input_of(code, access.root, "window", at) for at in range(3)]
+                    target = Target(
+                        window, code.add(code.scaled(index, stride), within), rewriter.bound_to(code, access.root)
+                    )
                     self._mark(code, access, [*values[:2], *operands], target, area)
                 remaining = (code.index_if(inside, each) for each in words)
                 chain = [member or next(remaining) for member in place.members]
@@ -111,7 +111,7 @@ class BufferGuards:
         rewriter.guard(access, (POINTER, manner), [*sites, address], body)
 
     def _locate(self, access: Access) -> tuple[int | str, Place, list[int]]:
-        """Its binding or POINTER, its place, and the indices that lead there."""
+        """Its binding, the first of that one's array, or POINTER. Then its place, and the indices that lead there."""
         module = self._rewriter.module
         if access.storage == _ANYWHERE:
             return POINTER, Place((), (), 0, runs_of(module, module.target(access.pointer_type))), []
@@ -119,15 +119,18 @@ class BufferGuards:
         if indices and indices[-1] in self._narrow and not place.members[-1] and place.size == place.strides[-1] == 4:
             indices[-1], shift = self._narrow[indices[-1]]
             place = place._replace(strides=(*place.strides[:-1], 4 >> shift), runs=((0, 4 >> shift),), shift=shift)
-        return module.decorations(access.root)[Decoration.BINDING][0], place, indices
+        binding = self._rewriter.binding(access.root)
+        return self._rewriter.firsts.get(binding, binding), place, indices
 
     def _sites(self, access: Access, site: Site) -> tuple[list[int], object]:
         """The constants for its faults and for any marks. Also all that its marks depend on, or None if it has none."""
+        rewriter = self._rewriter
+        own = rewriter.site(site) if site.kind == POINTER else rewriter.site_of(access.instruction, access.root, site)
         if not self.watch or (cover := self.watch[0].covers.get(access.instruction)) is None:
-            return [self._rewriter.site(site)], None
+            return [own], None
         races = self.watch[1]
-        short = races.short_site(access) if cover.can_race else self._rewriter.number(0)
-        return [self._rewriter.site(site), short], (cover, races.informs(access))
+        short = races.short_site(access) if cover.can_race else rewriter.number(0)
+        return [own, short], (cover, races.informs(access))
 
     def _mark(self, code: Function, access: Access, values: list[int], target: Target, area: Footprint | None) -> None:
         assert self.watch

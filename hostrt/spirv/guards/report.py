@@ -45,7 +45,7 @@ LOG_START, LOG_WORDS = faults_end(MAX_FAULTS), 2**16
 POINTER_SPACING = 2**40
 # The kinds of Site.
 BUFFER, MATRIX, POINTER, TEXTURE, ARRAY = "buffer", "matrix", "pointer", "texture", "array"
-ASSERT, PRINT, BARRIER, LOOP = "assert", "print", "barrier", "loop"
+ASSERT, PRINT, BARRIER, LOOP, PICK = "assert", "print", "barrier", "loop", "pick"
 # The kinds of mark, the weakest first, and the words that keep a location's marks.
 READ, ATOMIC, WRITE, EXCLUSIVE = range(4)
 MARK_WORDS = 3
@@ -87,6 +87,13 @@ class Seat(NamedTuple):
     start: int = 0  # in words
 
 
+class Row(NamedTuple):
+    """An input in a table for a picked variable. One with no key is zero."""
+
+    key: Hashable
+    table: Hashable
+
+
 class Site(NamedTuple):
     """An instruction that is watched."""
 
@@ -98,6 +105,7 @@ class Site(NamedTuple):
     # Of a buffer, the bytes that its first index moves, and those that it touches.
     # Of a printf, the NumPy type and the components of each argument.
     shape: tuple[int | str, ...] = ()
+    is_picked: bool = False  # then the sites of all the bindings of its array have consecutive numbers
 
 
 class Fault(NamedTuple):
@@ -147,7 +155,9 @@ class Instrumented(NamedTuple):
 
     def blank_report(self, inputs: Mapping[Hashable, int]) -> Words:
         report = np.zeros(self.shadow_start, np.uint32)
-        report[self.inputs_start :] = [inputs[key] for key in self.inputs]
+        report[self.inputs_start :] = [
+            (inputs[key.key] if key.key else 0) if isinstance(key, Row) else inputs[key] for key in self.inputs
+        ]
         return report
 
     def fault(self, report: Words) -> Fault | None:

@@ -1,12 +1,14 @@
 """What every kind of guard needs: the report, each thread's fault, and turning instructions into calls."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 
 from hostrt.spirv.accesses import Access
 from hostrt.spirv.builder import Function
 from hostrt.spirv.codes import EXECUTION_MODES, BuiltIn, Decoration, Op, Scope, Storage
-from hostrt.spirv.guards.report import COUNTERS, DETAILS, FAULT_WORDS, Rank, Seat, Site
+from hostrt.spirv.guards.report import COUNTERS, DETAILS, FAULT_WORDS, PICK, Rank, Row, Seat, Site
 from hostrt.spirv.module import Instruction, Module
+from hostrt.spirv.picks import Arrays, Uses, first_bindings, selectors_of
 
 # Writes the body of a function, given its values, and gives its result.
 Body = Callable[[Function, list[int]], int | None]
@@ -24,12 +26,20 @@ class Rewriter:
     """
 
     def __init__(
-        self, module: Module, seat: Seat, places: dict[Instruction, str], max_faults: int, inputs_start: int
+        self,
+        module: Module,
+        seat: Seat,
+        places: dict[Instruction, str],
+        max_faults: int,
+        inputs_start: int,
+        arrays: Arrays,
     ) -> None:
         self.module, self.places, self._max_faults, self._inputs_start = module, places, max_faults, inputs_start
         self.uint, self.number, self.types = module.uint, module.number, module.value_types()
         self.sites: dict[Site, int] = {}
-        self.inputs: dict[Hashable, int] = {}
+        self.inputs: dict[Hashable, int] = {}  # each with the variable that holds it, unless it is a Row
+        self.firsts, self._lengths, self._selectors = first_bindings(arrays), dict(arrays), selectors_of(module)
+        self._tables: dict[Hashable, int] = {}  # where each starts among the inputs
         # These write what runs before the kernel, and after it.
         self.starts: list[Callable[[Function], None]] = []
         self.ends: list[Callable[[Function], None]] = []
@@ -57,6 +67,65 @@ class Rewriter:
     def site(self, site: Site) -> int:
         """A constant that stands for a site."""
         return self.number(self.sites.setdefault(site, len(self.sites)))
+
+    def binding(self, variable: int) -> int:
+        """Of a picked variable, the first."""
+        return self.module.decorations(variable)[Decoration.BINDING][0]
+
+    def bound_to(self, code: Function, variable: int) -> int:
+        """The binding that a variable stands for now, as a value."""
+        first = code.number(self.binding(variable))
+        return code.add(first, code.load(self._selectors[variable])) if variable in self._selectors else first
+
+    def input_of(self, code: Function, variable: int, name: str, *rest: int) -> int:
+        """An input of the binding that a variable stands for. Past an array's end it is zero, which nothing fits."""
+        first = self.binding(variable)
+        if variable not in self._selectors:
+            return self.input(code, name, first, *rest)
+        if (table := (name, first, *rest)) not in self._tables:
+            self._tables[table] = self._inputs_start + len(self.inputs)
+            keys = [*((name, first + at, *rest) for at in range(self._lengths[first])), None]
+            self.inputs |= {Row(key, table): 0 for key in keys}
+        return code.load(
+            self.word(code, code.add(code.number(self._tables[table]), code.load(self._selectors[variable])))
+        )
+
+    def site_of(self, instruction: Instruction, variable: int, site: Site) -> int:
+        """A value that stands for a site whose subject is the binding that a variable stands for."""
+        if variable not in self._selectors:
+            return self.site(site._replace(subject=self.binding(variable)))
+        first = self.binding(variable)
+        own, *_ = [
+            self.sites.setdefault(site._replace(subject=first + at, is_picked=True), len(self.sites))
+            for at in range(self._lengths[first])
+        ]
+        index = self.compute_before(instruction, Op.LOAD, self.uint, self._selectors[variable])
+        return self.compute_before(instruction, Op.I_ADD, self.uint, self.number(own), index)
+
+    def guard_picks(self) -> None:
+        """Check a selector wherever its variable is used. One past its array is set to the length of that."""
+        for user, variables in Uses(self.module, self._selectors).users.items() if self._selectors else ():
+            for variable in variables:
+                site = self.site(Site(PICK, self.places[user], "picks", self.binding(variable)))
+                self.insert(user, (PICK, variable), [site], partial(self._check_pick, variable))
+            if user.op == Op.ARRAY_LENGTH:  # for which lavapipe gives every thread the answer for one
+                body = partial(self._picked_length, variables[0], user.words[3])
+                self.replace(user, self.uint, (user.op, *variables), [], body)
+
+    def _picked_length(self, variable: int, member: int, code: Function, _: list[int]) -> int:
+        module, block = self.module, self.module.pointee(variable).words
+        (stride,), start = (
+            module.decorations(block[1 + member])[Decoration.ARRAY_STRIDE],
+            module.member_offset(block[0], member),
+        )
+        nbytes, start = self.input_of(code, variable, "length"), code.number(start)
+        rest = code.index_if(code.test(Op.U_LESS_THAN, start, nbytes), code.compute(Op.I_SUB, nbytes, start))
+        return code.compute(Op.U_DIV, rest, code.number(stride))
+
+    def _check_pick(self, variable: int, code: Function, values: list[int]) -> None:
+        index, length = code.load(self._selectors[variable]), code.number(self._lengths[self.binding(variable)])
+        self.check(code, inside := code.test(Op.U_LESS_THAN, index, length), values[0], index)
+        code.do(Op.STORE, self._selectors[variable], code.select(inside, index, length))
 
     def word(self, code: Function, index: int) -> int:
         """A pointer into the report."""
@@ -132,7 +201,8 @@ class Rewriter:
         code.finish()
         end = len(module.code)
         for at, variable in enumerate(self.inputs.values(), self._inputs_start):  # which are only now all known
-            code.do(Op.STORE, variable, code.load(self.word(code, code.number(at))))
+            if variable:
+                code.do(Op.STORE, variable, code.load(self.word(code, code.number(at))))
         module.code[start:] = module.code[end:] + module.code[start:end]
         module.code[:] = [each for own in module.code for each in (*self._inserted.get(own, ()), own)]
         module.entry_point.words[1] = code.id

@@ -103,24 +103,21 @@ class TextureGuards:
                 steps.append((maker.op, maker.words[0]))
         return handle, tuple(reversed(steps))
 
-    def _binding(self, variable: int) -> int:
-        if (binding := self._rewriter.module.decorations(variable).get(Decoration.BINDING)) is None:
-            raise UntraceableAccessError("it passes a texture to a function that is not inlined")
-        return binding[0]
-
     def _site(self, instruction: Instruction, action: str, variable: int) -> int:
-        return self._rewriter.site(Site(TEXTURE, self._rewriter.places[instruction], action, self._binding(variable)))
+        if Decoration.BINDING not in self._rewriter.module.decorations(variable):
+            raise UntraceableAccessError("it passes a texture to a function that is not inlined")
+        return self._rewriter.site_of(instruction, variable, Site(TEXTURE, self._rewriter.places[instruction], action))
 
     def _check(self, code: Function, variable: int, site: int, level: int, terms: list[int]) -> int:
         """`terms` are the coordinate and any offset, which has no layer."""
-        rewriter, binding, zero = self._rewriter, self._binding(variable), code.number(0)
+        rewriter, zero = self._rewriter, code.number(0)
         parts = zip_longest(*(code.words_of(each, rewriter.types[each]) for each in terms), fillvalue=zero)
         place = [code.add(*each) for each in parts][:3]
-        conditions = [code.test(Op.U_LESS_THAN, level, rewriter.input(code, "levels", binding))]
+        conditions = [code.test(Op.U_LESS_THAN, level, rewriter.input_of(code, variable, "levels"))]
         for axis, at in enumerate(place):
-            size = rewriter.input(code, "size", binding, axis)
+            size = rewriter.input_of(code, variable, "size", axis)
             if level != zero:
-                halvings = code.compute(Op.I_MUL, level, rewriter.input(code, "is halved", binding, axis))
+                halvings = code.compute(Op.I_MUL, level, rewriter.input_of(code, variable, "is halved", axis))
                 size = code.compute(Op.SHIFT_RIGHT_LOGICAL, size, code.index_if(conditions[0], halvings))
             conditions.append(code.any(code.test(Op.U_LESS_THAN, at, size), code.test(Op.I_EQUAL, at, zero)))
         inside = code.all(*conditions)
