@@ -1,8 +1,13 @@
 """The examples of writing kernels, and of computing with arrays."""
 
+import os
 import runpy
+from pathlib import Path
 
 import numpy as np
+import pytest
+import torch
+from huggingface_hub import hf_hub_download
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from skimage.data import astronaut
@@ -85,3 +90,32 @@ def test_splats_fit_a_photo(dev, tmp_path):
     assert float(output.split()[0]) > 15  # the grey that it starts from has 11
     with Image.open(tmp_path / "out.png") as picture:
         assert picture.size == (64, 32)
+
+
+@pytest.fixture(scope="module")
+def distilgpt2():
+    """The folder with its files."""
+    name, files = "distilbert/distilgpt2", ("config.json", "tokenizer.json", "model.safetensors")
+    try:
+        paths = [hf_hub_download(name, file) for file in files]
+    except OSError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name} from the hub: {error}")
+    return Path(paths[0]).parent
+
+
+@on_one_backend
+def test_gpt2_has_the_logits_of_transformers(dev, distilgpt2):
+    from transformers import GPT2LMHeadModel
+
+    model = runpy.run_path(str(EXAMPLES / "generate_text.py"))["GPT2"](str(distilgpt2))
+    prompt = [50256, 464, 16384, 32768]  # from each part of the token table
+    tokens, logits = zip(*((token, row.numpy()) for token, row in model.generate(prompt, 3)), strict=True)
+    with torch.no_grad():
+        expected = GPT2LMHeadModel.from_pretrained(distilgpt2)(torch.tensor([[*prompt, *tokens]])).logits[0, 3:-1]
+    assert_allclose(logits, expected, atol=1e-3)
+    assert list(tokens) == expected.argmax(1).tolist()
+
+
+@on_one_backend
+def test_gpt2_continues_a_text(dev, distilgpt2):
+    assert run_example("generate_text.py", "The United States of", "--tokens", 1) == "The United States of America\n"
