@@ -3,6 +3,7 @@
 // A key is (priority, 2 * row + whether it is barred), so no two are equal. A run is the best keys of `span`
 // neighbouring rows, in order, and has room for `most`. The pass that covers all the rows writes `picks` instead.
 import attributes;
+import sorting;
 import storage;
 import table;
 
@@ -22,11 +23,9 @@ struct PushConstants {
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
-static const uint THREADS = 256, TILE = 1024;
+static const uint THREADS = 256, ITEMS = 4, TILE = THREADS * ITEMS;
 // Runs searched side by side, so that their latencies overlap.
 static const uint BATCH = 4;
-
-groupshared uint2 tile[TILE];
 
 uint wanted() { return min(uint(max(load_i32(storage_buffers[push.wanted_index], 0), 0)), push.most); }
 
@@ -51,22 +50,17 @@ uint2 key_of(uint row) {
 void sort(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
     uint run = folded_group(group, THREADS), limit = wanted();
     if (limit == 0 || run * TILE >= push.rows) return;
-    for (uint place = thread; place < TILE; place += THREADS) tile[place] = key_of(run * TILE + place);
-    for (uint size = 2; size <= TILE; size *= 2) {
-        for (uint stride = size / 2; stride > 0; stride /= 2) {
-            GroupMemoryBarrierWithGroupSync();
-            [ForceUnroll] for (uint part = 0; part < TILE / 2; part += THREADS) {
-                uint pair = part + thread, low = 2 * pair - (pair & (stride - 1));
-                uint2 first = tile[low], second = tile[low + stride];
-                if (is_better(second, first) == ((low & size) == 0)) {
-                    tile[low] = second;
-                    tile[low + stride] = first;
-                }
-            }
-        }
+    uint reversed[ITEMS], rows[ITEMS];
+    [ForceUnroll] for (uint item = 0; item < ITEMS; item++) {
+        uint2 key = key_of(run * TILE + thread * ITEMS + item);
+        reversed[item] = ~key.x;
+        rows[item] = key.y;
     }
-    GroupMemoryBarrierWithGroupSync();
-    for (uint rank = thread; rank < run_length(run, TILE, limit); rank += THREADS) store_ranked(run, rank, tile[rank]);
+    workgroup_sort<THREADS, ITEMS>(reversed, rows, thread);
+    [ForceUnroll] for (uint item = 0; item < ITEMS; item++) {
+        uint rank = thread * ITEMS + item;
+        if (rank < run_length(run, TILE, limit)) store_ranked(run, rank, uint2(~reversed[item], rows[item]));
+    }
 }
 
 uint2 source_key(uint run, uint rank) {
