@@ -15,11 +15,10 @@ from hostrt.runtime.spec import is_float
 from hostrt.symbols import lifted
 
 # These mirror the shaders.
-THREADS = 256
 TILE, DIGIT_BITS, MAX_CHUNK_LENGTH = 3840, 8, 32
 _INTEGER, _FLOAT, _BOOLEAN = range(3)
 # About this many workgroups count the digits, each in one run of tiles.
-RUNS = 1024
+RUNS = 512
 # Each tile adds up the counts of its row's runs itself, if those are this few, or if all tiles then read this few.
 FEW_RUNS, FEW_READS = 8, 2**14
 # Chunks pay if a row is this many times longer than the part to keep, unless one launch sorts this few elements.
@@ -55,6 +54,7 @@ class Buffers:
         self._turns: Iterator[Tensor] = cycle(model.device.empty(model.size, dtype) for _ in range(2))
 
     def next(self, shape: tuple[int, ...]) -> Tensor:
+        """A shape with fewer elements than the model gets a tensor of its own."""
         is_whole = math.prod(shape) == self._model.size
         return next(self._turns).view(shape) if is_whole else self._model.device.empty(shape, self._dtype)
 
@@ -85,10 +85,10 @@ def sort_rows(
     The indices are None without `for_indices`, and the elements without `gives_elements`.
     """
     device, (rows, length), elements = matrix.device, matrix.shape, matrix.packed()
-    kept, unused = length if kept is None else kept, device.empty(1, INT32)
-    shared = {"rows": rows, "length": length, **order.arguments()}
+    kept, unread, unwritten = length if kept is None else kept, device.empty(1, INT32), device.empty(1, INT32)
     if not (rows and kept):
         return device.empty((rows, kept), matrix.dtype), device.empty((rows, kept), INT32)
+    shared = {"rows": rows, "length": length, **order.arguments()}
 
     def move(kernel: str, is_last: bool, **arguments: Any) -> tuple[Any, Any]:
         shape = rows, kept if is_last else length
@@ -97,14 +97,13 @@ def sort_rows(
         device.dispatch(
             builtin(kernel),
             elements=elements,
-            indices=(elements if elements.dtype == INT32 else device.empty(1, INT32)) if indices is None else indices,
+            indices=unread if indices is None else indices,
             has_indices=indices is not None,
-            sorted_elements=unused if new_elements is None else new_elements,
+            sorted_elements=unwritten if new_elements is None else new_elements,
             gives_elements=new_elements is not None,
-            sorted_indices=unused if new_indices is None else new_indices,
+            sorted_indices=unwritten if new_indices is None else new_indices,
             gives_indices=new_indices is not None,
             kept=shape[1],
-            threads=THREADS,
             **shared,
             **arguments,
         )
@@ -120,7 +119,7 @@ def sort_rows(
     for number in range(passes):
         digits = {"shift": number * DIGIT_BITS, "digit_bits": min(order.bits - number * DIGIT_BITS, DIGIT_BITS)}
         digits |= {"tile_counts": tile_counts, "run_counts": run_counts, "run_tiles": run_tiles}
-        device.dispatch(builtin("sort_count_digits"), elements=elements, tile_length=TILE, **shared, **digits)
+        device.dispatch(builtin("sort_count_digits"), elements=elements, **shared, **digits)
         if is_scanned:
             device.dispatch(builtin("sort_scan_counts"), run_counts=run_counts)
         elements, indices = move("sort_scatter_digits", number == passes - 1, is_scanned=is_scanned, **digits)

@@ -16,9 +16,7 @@ public void workgroup_sort<let SIZE : uint, let ITEMS : uint>(
     inout uint keys[ITEMS], uint thread, uint first_bit = 0, uint end_bit = 32)
 {
     typealias Own = Sorter<SIZE, ITEMS>;
-    for (uint bit = first_bit; bit < end_bit; bit += 4) {
-        keys = Own.exchanged(keys, Own.ranks(keys, thread, bit, end_bit), Own.neighbours(thread));
-    }
+    keys = Own.sorted(keys, Own.neighbours(thread), thread, first_bit, end_bit);
 }
 
 // The same, with a value that goes along with each key.
@@ -46,6 +44,16 @@ public struct Sorter<let SIZE : uint, let ITEMS : uint> {
     // The places at which neighbouring threads hold neighbouring items, as a buffer is best read and written.
     public static uint[ITEMS] interleaved(uint thread) { return spaced(thread, SIZE); }
 
+    // The keys that are at these places once all are in order.
+    public static uint[ITEMS] sorted(uint keys[ITEMS], uint places[ITEMS], uint thread, uint first_bit, uint end_bit) {
+        uint targets[ITEMS] = places;
+        for (uint bit = first_bit; bit < end_bit; bit += 4) {
+            keys = exchanged(keys, targets, neighbours(thread));
+            targets = ranks(keys, thread, bit, end_bit);
+        }
+        return exchanged(keys, targets, places);
+    }
+
     // Puts the items at the places `to`, which must all differ, and gives those that are then at the places `from`.
     public static uint[ITEMS] exchanged(uint items[ITEMS], uint to[ITEMS], uint from[ITEMS]) {
         uint found[ITEMS];
@@ -63,8 +71,8 @@ public struct Sorter<let SIZE : uint, let ITEMS : uint> {
         [ForceUnroll] for (uint row = 0; row < ROWS; row++) words[row * SIZE + thread] = 0;
         [ForceUnroll] for (uint item = 0; item < ITEMS; item++) {
             uint digit = keys[item] >> bit & mask, counter = digit % 8 * SIZE + thread;
-            places[item] = words[counter];
-            words[counter] = places[item] + (1u << (digit & 8) * 2);
+            // The counter is this thread's own. But unlike a load and a store, atomics need not wait for each other.
+            InterlockedAdd(words[counter], 1u << (digit & 8) * 2, places[item]);
         }
         GroupMemoryBarrierWithGroupSync();
         [ForceUnroll] for (uint step = 0; step < ROWS; step++) {
@@ -75,6 +83,7 @@ public struct Sorter<let SIZE : uint, let ITEMS : uint> {
         before += total << 16;  // the high digits come after all the low ones
         [ForceUnroll] for (uint step = 0; step < ROWS; step++) words[thread * ROWS + step] = before + counts[step];
         GroupMemoryBarrierWithGroupSync();
+        mask |= total >> 31;  // no change, but the driver then finds each counter anew, and needs no register for it
         [ForceUnroll] for (uint item = 0; item < ITEMS; item++) {
             uint digit = keys[item] >> bit & mask;
             places[item] = (places[item] + words[digit % 8 * SIZE + thread]) >> (digit & 8) * 2 & 0xffff;

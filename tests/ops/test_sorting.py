@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 
 import hostrt
 from hostrt import ops
+from hostrt.operators.tracing import trace
 from hostrt.ops import radix
 from hostrt.testing.references.sorting import argsort, assert_same_bits, awkward_values
 from tests.ops.test_views import random_view
@@ -157,6 +158,16 @@ def test_a_graph_sorts_new_values(dev):
     graph.replay()
     assert_same_bits(order, argsort(second))
     assert_same_bits(top, argsort(second, descending=True)[:5])
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_scratch_is_at_most_twice_the_values_and_indices(dev, axis):
+    for dtype in ("u8", "f16", "f32", "f64"):
+        x = dev.empty((300, 4001), dtype)
+        for function, index_bytes in ((ops.sort, 0), (ops.argsort, 4)):
+            plan = trace(function.__wrapped__, dev, 1, [x, axis], {}).plan
+            scratch = sum(each.spec.nbytes for each in plan.allocated if each not in plan.outputs)
+            assert scratch <= 2 * (x.nbytes + index_bytes * x.size)
 
 
 def test_new_lengths_take_no_trace(dev):

@@ -23,8 +23,8 @@ void chunk_keys(
     [buffer("u32|u64", "rows * chunks")] uniform RWByteAddressBuffer keys, uniform Order order, uniform uint rows,
     uniform uint length, uniform uint chunks, [bounds("1", "32")] uniform uint chunk_length)
 {
-    uint number = folded_index(id) / LANES, row = min(number / chunks, rows - 1), start = number % chunks * chunk_length;
-    uint last = min(chunk_length, length - start) - 1;
+    uint number = folded_index(id) / LANES, row = min(number / chunks, rows - 1);
+    uint start = number % chunks * chunk_length, last = min(chunk_length, length - start) - 1;
     uint2 earliest = ~0u;
     [ForceUnroll] for (uint step = 0; step < MAX_CHUNK_LENGTH; step += LANES) {
         uint at = row * length + start + min(step + thread % LANES, last);
