@@ -32,6 +32,7 @@ public void workgroup_sort<let SIZE : uint, let ITEMS : uint>(
 }
 
 // The steps of the sort. They use the same shared memory in turn, so each starts with a barrier.
+// Loops are left for the driver to unroll, since strict mode would take minutes to compile them unrolled.
 public struct Sorter<let SIZE : uint, let ITEMS : uint> {
     // A row of counters has a word for each thread, whose halves count the digits `row` and `row + 8`. A ninth row
     // stays empty, so that threads which each add up nine words use different banks. A span's padding does the same.
@@ -58,9 +59,9 @@ public struct Sorter<let SIZE : uint, let ITEMS : uint> {
     public static uint[ITEMS] exchanged(uint items[ITEMS], uint to[ITEMS], uint from[ITEMS]) {
         uint found[ITEMS];
         GroupMemoryBarrierWithGroupSync();
-        [ForceUnroll] for (uint item = 0; item < ITEMS; item++) words[to[item]] = items[item];
+        [unroll] for (uint item = 0; item < ITEMS; item++) words[to[item]] = items[item];
         GroupMemoryBarrierWithGroupSync();
-        [ForceUnroll] for (uint item = 0; item < ITEMS; item++) found[item] = words[from[item]];
+        [unroll] for (uint item = 0; item < ITEMS; item++) found[item] = words[from[item]];
         return found;
     }
 
@@ -68,23 +69,23 @@ public struct Sorter<let SIZE : uint, let ITEMS : uint> {
     public static uint[ITEMS] ranks(uint keys[ITEMS], uint thread, uint bit, uint end_bit) {
         uint mask = (1u << min(end_bit - bit, 4)) - 1, places[ITEMS], counts[ROWS], sum = 0, total;
         GroupMemoryBarrierWithGroupSync();
-        [ForceUnroll] for (uint row = 0; row < ROWS; row++) words[row * SIZE + thread] = 0;
-        [ForceUnroll] for (uint item = 0; item < ITEMS; item++) {
+        [unroll] for (uint row = 0; row < ROWS; row++) words[row * SIZE + thread] = 0;
+        [unroll] for (uint item = 0; item < ITEMS; item++) {
             uint digit = keys[item] >> bit & mask, counter = digit % 8 * SIZE + thread;
             // The counter is this thread's own. But unlike a load and a store, atomics need not wait for each other.
             InterlockedAdd(words[counter], 1u << (digit & 8) * 2, places[item]);
         }
         GroupMemoryBarrierWithGroupSync();
-        [ForceUnroll] for (uint step = 0; step < ROWS; step++) {
+        [unroll] for (uint step = 0; step < ROWS; step++) {
             counts[step] = sum;
             sum += words[thread * ROWS + step];
         }
         uint before = scanned(sum, thread, total);
         before += total << 16;  // the high digits come after all the low ones
-        [ForceUnroll] for (uint step = 0; step < ROWS; step++) words[thread * ROWS + step] = before + counts[step];
+        [unroll] for (uint step = 0; step < ROWS; step++) words[thread * ROWS + step] = before + counts[step];
         GroupMemoryBarrierWithGroupSync();
         mask |= total >> 31;  // no change, but the driver then finds each counter anew, and needs no register for it
-        [ForceUnroll] for (uint item = 0; item < ITEMS; item++) {
+        [unroll] for (uint item = 0; item < ITEMS; item++) {
             uint digit = keys[item] >> bit & mask;
             places[item] = (places[item] + words[digit % 8 * SIZE + thread]) >> (digit & 8) * 2 & 0xffff;
         }
@@ -100,7 +101,7 @@ public struct Sorter<let SIZE : uint, let ITEMS : uint> {
 
     static uint[ITEMS] spaced(uint first, uint step) {
         uint places[ITEMS];
-        [ForceUnroll] for (uint item = 0; item < ITEMS; item++) places[item] = first + item * step;
+        [unroll] for (uint item = 0; item < ITEMS; item++) places[item] = first + item * step;
         return places;
     }
 

@@ -34,21 +34,21 @@ def sampled(*quick):
     return [each if each in quick else pytest.param(each, marks=pytest.mark.exhaustive) for each in DTYPES]
 
 
-@pytest.mark.parametrize("dtype", sampled("u8", "i8", "u32", "i32", "f32", "f16", "bf16", "f64"))
+@pytest.mark.parametrize("dtype", sampled("bool", "u32", "i32", "f32", "f16", "bf16", "f64"))
 def test_short_rows(dev, dtype):
     x = awkward_values(np.random.default_rng(0), (31, 301), dtype)
     for descending in (False, True):
         assert_sorts(x, dev.tensor(x), descending=descending)
 
 
-@pytest.mark.parametrize("dtype", sampled("bool", "u8", "i8", "u32", "i32", "f32", "u64", "i64"))
+@pytest.mark.parametrize("dtype", sampled("u32", "i32", "f32"))
 def test_long_rows(dev, dtype):
     x = awkward_values(np.random.default_rng(0), (3, 9001), dtype)
     for descending in (False, True):
         assert_sorts(x, dev.tensor(x), descending=descending)
 
 
-@pytest.mark.parametrize("dtype", sampled("i32", "u32", "f32", "f64"))
+@pytest.mark.parametrize("dtype", sampled("i32", "u32", "f32"))
 @pytest.mark.parametrize("largest", [False, True])
 def test_the_top_of_long_rows(dev, dtype, largest):
     x = awkward_values(np.random.default_rng(0), (3, 9001), dtype)
@@ -92,9 +92,9 @@ def test_chunks_of_chunks_and_of_short_rows(dev, replanned, monkeypatch):
         assert_top(x, dev.tensor(x), k)
 
 
-@pytest.mark.parametrize("shape", [(258, 3), pytest.param((2**24 + 3,), marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("shape", [(258, radix.TILE // 2 + 1), pytest.param((2**24 + 3,), marks=pytest.mark.exhaustive)])
 def test_folded_grids(dev, shape):
-    x = np.random.default_rng(0).integers(256, size=(*shape[:-1], max(shape[-1], radix.TILE)), dtype="u1")
+    x = np.random.default_rng(0).integers(256, size=shape, dtype="i4")
     assert_sorts(x, tensor := dev.tensor(x))
     if x.ndim == 1:
         assert_top(x, tensor, 100)
@@ -165,7 +165,7 @@ def test_scratch_is_at_most_twice_the_values_and_indices(dev, axis):
     for dtype in ("u8", "f16", "f32", "f64"):
         x = dev.empty((300, 4001), dtype)
         for function, index_bytes in ((ops.sort, 0), (ops.argsort, 4)):
-            plan = trace(function.__wrapped__, dev, 1, [x, axis], {}).plan
+            plan = trace(function.__wrapped__, dev, [x, axis], {}).plan
             scratch = sum(each.spec.nbytes for each in plan.allocated if each not in plan.outputs)
             assert scratch <= 2 * (x.nbytes + index_bytes * x.size)
 

@@ -234,7 +234,7 @@ def test_built_in_kernels_have_no_fault(strict, check):
     ("name", "check", "barriers"),
     [
         ("vq_count_digits", "vq_ema_in_halves ((301, 7, 5), True)", 2),
-        ("vq_pick_sort", "vq_picks (5003, 8, 1500)", 2),
+        ("sort_count_digits", "sort ((2, 9001), 'float32')", 2),
         ("vq_transfer_rows", "vq_lloyd (7, False, False)", 2),
         ("vq_try_seeds", "vq_seeding ((37, 5), False)", 2),
     ],

@@ -12,7 +12,7 @@ from hostrt.spirv.guards.buffers import BufferGuards
 from hostrt.spirv.guards.calls import add_assert, add_printf
 from hostrt.spirv.guards.escapes import guard_escapes
 from hostrt.spirv.guards.locations import Locations
-from hostrt.spirv.guards.loops import leave_loops_after_faults, watch_loops
+from hostrt.spirv.guards.loops import keep_loops_rolled, leave_loops_after_faults, watch_loops
 from hostrt.spirv.guards.parts import hide_parts
 from hostrt.spirv.guards.races import Races
 from hostrt.spirv.guards.report import FEW_FAULTS, LOG_WORDS, MAX_FAULTS, Instrumented, Seat, Shadow, Strict, faults_end
@@ -90,6 +90,7 @@ def instrument(
             textures.guard_level(each, of_samples=strict is not None)
             textures.guard_texel(each)
     if races:
+        keep_loops_rolled(code)
         races.watch_barriers(code)
     if checks.watches_loops:
         watch_loops(rewriter, code)

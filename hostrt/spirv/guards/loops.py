@@ -13,6 +13,20 @@ from hostrt.spirv.guards.report import LOOP, Rank, Site
 from hostrt.spirv.guards.rewriter import Rewriter
 from hostrt.spirv.module import Instruction
 
+MANY_BARRIERS = 8
+_UNROLL, _DO_NOT_UNROLL = 1, 2  # of a loop's control
+
+
+def keep_loops_rolled(instructions: Sequence[Instruction]) -> None:
+    """Lavapipe takes minutes to compile the unrolled race checks of a kernel with many barriers, such as a sort.
+
+    Any other kernel keeps its hints, since a loop that is not unrolled spends the driver's budget.
+    """
+    if sum(each.op == Op.CONTROL_BARRIER for each in instructions) >= MANY_BARRIERS:
+        for each in instructions:
+            if each.op == Op.LOOP_MERGE and each.words[2] == _UNROLL:
+                each.words[2] = _DO_NOT_UNROLL
+
 
 def watch_loops(rewriter: Rewriter, instructions: Sequence[Instruction]) -> None:
     """The fault is laid at the loop with the most turns."""

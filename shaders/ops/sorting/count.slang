@@ -25,13 +25,13 @@ void count_digits(
     if (thread == 0) tallies[DIGITS] = 0;
     for (uint tile = first_tile; tile < min(first_tile + run_tiles, tiles); tile++) {
         uint skipped, first = row * length + tile_start(tile, length, skipped), digits[ITEMS];
-        [ForceUnroll] for (uint item = 0; item < ITEMS; item++) {
+        [unroll] for (uint item = 0; item < ITEMS; item++) {
             uint place = item * THREADS + thread;
             uint digit = bits_from(order.key(load_element(elements, first + place)), shift) & (1u << digit_bits) - 1;
             digits[item] = select(place < skipped, DIGITS, digit);
         }
         GroupMemoryBarrierWithGroupSync();
-        [ForceUnroll] for (uint item = 0; item < ITEMS; item++) InterlockedAdd(tallies[digits[item]], 1);
+        [unroll] for (uint item = 0; item < ITEMS; item++) InterlockedAdd(tallies[digits[item]], 1);
         GroupMemoryBarrierWithGroupSync();
         tile_counts[(row * tiles + tile) * DIGITS + thread] = tallies[thread];
     }

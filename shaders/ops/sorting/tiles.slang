@@ -41,7 +41,7 @@ struct Tile {
     }
 
     Items fetched(Items items, Items tags) {
-        [ForceUnroll] for (uint item = 0; item < ITEMS; item++) tags[item] &= 0xffff;
+        [unroll] for (uint item = 0; item < ITEMS; item++) tags[item] &= 0xffff;
         return Steps.exchanged(items, Steps.interleaved(thread), tags);
     }
 
@@ -55,14 +55,14 @@ struct Tile {
     void move_elements(Items tags) {
         Items low, high;
         uint target;
-        [ForceUnroll] for (uint item = 0; item < ITEMS; item++) {
+        [unroll] for (uint item = 0; item < ITEMS; item++) {
             uint2 bits = load_element(elements, address(item));
             low[item] = bits.x;
             high[item] = bits.y;
         }
         low = fetched(low, tags);
         if (bytes == 8) high = fetched(high, tags);
-        [ForceUnroll] for (uint item = 0; item < ITEMS; item++) {
+        [unroll] for (uint item = 0; item < ITEMS; item++) {
             uint2 bits = uint2(low[item], high[item]);
             if (finds_target(item, tags[item], target)) store_element(sorted_elements, target, bits);
         }
@@ -72,14 +72,14 @@ struct Tile {
         Items own;
         uint target;
         if (has_indices) {
-            [ForceUnroll] for (uint item = 0; item < ITEMS; item++) own[item] = load_u32(indices, address(item));
+            [unroll] for (uint item = 0; item < ITEMS; item++) own[item] = load_u32(indices, address(item));
             own = fetched(own, tags);
         } else {
-            [ForceUnroll] for (uint item = 0; item < ITEMS; item++) {
+            [unroll] for (uint item = 0; item < ITEMS; item++) {
                 own[item] = start + (tags[item] & 0xffff) - (has_whole_rows ? (tags[item] >> 16) * length : 0);
             }
         }
-        [ForceUnroll] for (uint item = 0; item < ITEMS; item++) {
+        [unroll] for (uint item = 0; item < ITEMS; item++) {
             if (finds_target(item, tags[item], target)) store_u32(sorted_indices, target, own[item]);
         }
     }
@@ -101,11 +101,11 @@ void short_rows(
     for (uint shift = 0; shift < bits + 16; shift += 16) {
         Items next;  // the tag of the element that started at each place
         if (shift < bits) {
-            [ForceUnroll] for (uint item = 0; item < ITEMS; item++) {
+            [unroll] for (uint item = 0; item < ITEMS; item++) {
                 next[item] = tile.tag(item, bits_from(order.key(load_element(elements, tile.address(item))), shift));
             }
         } else {
-            [ForceUnroll] for (uint item = 0; item < ITEMS; item++) {
+            [unroll] for (uint item = 0; item < ITEMS; item++) {
                 next[item] = tile.tag(item, tile.place(item) / length);
             }
         }
@@ -131,7 +131,7 @@ void scatter_digits(
     uint skipped, start = tile_start(in_row, length, skipped);
     Tile tile = { false, thread, row, start, skipped, length, kept };
     Items tags;
-    [ForceUnroll] for (uint item = 0; item < ITEMS; item++) {
+    [unroll] for (uint item = 0; item < ITEMS; item++) {
         uint digit = bits_from(order.key(load_element(elements, tile.address(item))), shift) & (1u << digit_bits) - 1;
         tags[item] = tile.tag(item, digit);
     }
