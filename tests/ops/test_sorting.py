@@ -92,7 +92,9 @@ def test_chunks_of_chunks_and_of_short_rows(dev, replanned, monkeypatch):
         assert_top(x, dev.tensor(x), k)
 
 
-@pytest.mark.parametrize("shape", [(258, radix.TILE // 2 + 1), pytest.param((2**24 + 3,), marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(
+    "shape", [(258, radix.TILE // 2 + 1), pytest.param((2**24 + 3,), marks=pytest.mark.exhaustive)]
+)
 def test_folded_grids(dev, shape):
     x = np.random.default_rng(0).integers(256, size=shape, dtype="i4")
     assert_sorts(x, tensor := dev.tensor(x))
