@@ -25,6 +25,7 @@ from hostrt.symbols import Symbol
 
 T = TypeVar("T", Tensor, Texture)
 _PLAIN_TYPES = frozenset({Tensor, Texture, int, float, bool, Symbol})  # of arguments that need no conversion
+_FEW_TENSORS = 32
 
 
 class Dispatcher:
@@ -112,12 +113,16 @@ class Dispatcher:
         except NotPackedError as error:
             return self._run_packed(error, threads, flattened(arguments), allocates)
         storages: list[Any] = []
-        for tensor in tensors:  # comprehensions would slow every call
-            if tensor.device is not self:
+        if len(tensors) > _FEW_TENSORS:  # too many to look for each among the others
+            storages = [each.storage for each in tensors]
+            if len({*storages}) < len(storages) or any(each.device is not self for each in tensors):
                 self.check_tensors(dispatch, tensors)
+        for tensor in () if storages else tensors:  # comprehensions would slow every call
+            if tensor.device is not self or tensor.storage in storages:
+                self.check_tensors(dispatch, tensors)
+                storages = [each.storage for each in tensors]
+                break
             storages.append(tensor.storage)
-        if len({*storages}) < len(storages):
-            self.check_tensors(dispatch, tensors)
         self.queue.run(plan if plan.binds_views else on_views(self.plans, plan, tensors), storages)
         return dispatch, plan, storages
 

@@ -100,7 +100,8 @@ KERNEL void measure(THREAD) {
     photos[id].GetDimensions(widths.x, height);
     canvases[id].GetDimensions(widths.y, height);
     tables[id].GetDimensions(widths.z);
-    result[id] = dot(widths, uint3(100, 10, 1));
+    // The validation layer takes a writable texture that is only measured for one that is written.
+    result[id] = dot(widths, uint3(100, 10, 1)) + canvases[id][int2(0)];
 }
 
 KERNEL void sample_photos(THREAD) {
