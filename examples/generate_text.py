@@ -94,7 +94,7 @@ class GPT2:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prompt", nargs="?", default="The best way to learn a language is")
-    parser.add_argument("--tokens", type=int, default=20, help="the most to add (default: 20)")
+    parser.add_argument("--tokens", type=int, default=8, help="the most to add (default: 8)")
     parser.add_argument("--model", default=MODEL, help="a GPT-2's name on the hub, or a folder with its files")
     options = parser.parse_args()
 
