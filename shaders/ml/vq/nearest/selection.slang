@@ -22,12 +22,13 @@ public struct Selection {
 
     // Where the rounded vector is that the screen takes at this position.
     public uint stored_at(uint position) {
-        uint panel = load_u32(buffer, panel_word(position / panel_rows));
-        return (has(position) ? panel * panel_rows : 0) + position % panel_rows;
+        uint panel = 0;
+        if (has(position)) panel = load_u32(buffer, panel_word(position / panel_rows));
+        return panel * panel_rows + position % panel_rows;
     }
 
     public uint row_at(uint position) {
-        uint row = load_u32(buffer, row_word(position));
-        return has(position) ? row : NO_ROW;
+        if (!has(position)) return NO_ROW;
+        return load_u32(buffer, row_word(position));
     }
 }
