@@ -7,11 +7,10 @@ from typing import Any
 from hostrt.errors import ArgumentError
 from hostrt.nn.fixed import average_axes
 from hostrt.nn.geometry import Axis, Sizes, fixed_axes, pooled_size
-from hostrt.nn.operands import in_kernel_layout, new_result, require_shape, spatial_shape
+from hostrt.nn.operands import in_kernel_layout, in_layout, new_result, require_shape, spatial_shape
 from hostrt.nn.ranks import Function
 from hostrt.nn.windowed import Pooling
 from hostrt.operators.arguments import check_floats
-from hostrt.operators.conversions import in_layout
 from hostrt.operators.kernels import builtin, format_of, formats
 from hostrt.runtime import Tensor
 

@@ -8,7 +8,7 @@ import numpy as np
 from hostrt.errors import ArgumentError, BufferTooLargeError, size_text
 from hostrt.nn.geometry import checked_shape
 from hostrt.operators.arguments import check_floats
-from hostrt.operators.conversions import in_layout, narrowed
+from hostrt.operators.transfers import narrowed
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, TensorSpec
 
@@ -24,6 +24,13 @@ def spatial_shape(name: str, x: Tensor, rank: int, *, adaptive_avg: bool = False
 def require_shape(name: str, argument: str, value: Tensor, expected: tuple[int, ...]) -> None:
     if value.shape != expected:
         raise ArgumentError(f"{name}: {argument} must have the shape {expected}, got {value.shape}")
+
+
+def in_layout(source: Tensor, layout: str) -> Tensor:
+    if source.layout == layout:
+        return source
+    is_same_order = 1 in (source.shape[1], math.prod(source.shape[2:]))
+    return source.view(source.shape, layout=layout) if is_same_order else source.copy(layout)
 
 
 def in_kernel_layout(x: Tensor, rank: int) -> Tensor:

@@ -8,10 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt.errors import ArgumentError
-from hostrt.runtime import Device, Tensor, Texture, default_device
-from hostrt.runtime.device import device_beside
-from hostrt.runtime.dlpack import is_cuda_tensor
-from hostrt.runtime.spec import CONTIGUOUS, Shaped, as_array, short_name
+from hostrt.runtime import Device, Tensor, default_device
+from hostrt.runtime.spec import Shaped, short_name
 from hostrt.symbols import index
 
 Array = NDArray[Any]
@@ -40,17 +38,6 @@ def flag(operator: str, name: str, value: Any) -> bool:
     if type(value) is not bool and not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
         raise ArgumentError(f"{operator}: {name} must be True or False, got {value!r}")
     return bool(value)
-
-
-def operand(operator: str, name: str, value: Any) -> Any:
-    """A Tensor as it is, a strided view or a CUDA tensor as a contiguous Tensor, and anything else as an array."""
-    if is_cuda_tensor(value):
-        return device_beside(value.device).tensor(value, layout=CONTIGUOUS)
-    if isinstance(value, Texture):
-        raise ArgumentError(f"{operator}: {name} must be a Tensor or an array, got a Texture; pass texture.numpy()")
-    if isinstance(value, Tensor) and (value.spec.walk or value.spec.layout_inferred):
-        return value.copy()
-    return value if isinstance(value, Shaped) else as_array(value, f"{operator}: {name}")
 
 
 def device_of(operator: str, **operands: Operand) -> Device:

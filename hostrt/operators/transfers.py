@@ -1,13 +1,14 @@
-"""Putting operands on a device, and reading them back."""
+"""Putting operands on a device in the types that kernels take, and reading them back."""
 
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
 from hostrt.operators.arguments import Array, Operand
 from hostrt.operators.kernels import builtin
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.spec import CONTIGUOUS, empty_array, short_name, stored_bytes
+from hostrt.runtime.spec import CONTIGUOUS, empty_array, stored_bytes
 
 
 def resident(device: Device, value: Operand, layout: str | None = CONTIGUOUS) -> Tensor:
@@ -23,6 +24,15 @@ def int32_indices(indices: Array) -> Array:
     return narrow if np.can_cast(indices.dtype, np.int32) else np.where(narrow == indices, narrow, np.int32(-1))
 
 
+def narrowed(indices: Tensor) -> Tensor:
+    """Indices as int32. One that does not fit becomes -1, where `astype` would wrap it."""
+    if indices.dtype.itemsize == 4:
+        return indices if indices.dtype.kind == "i" else indices.view(indices.shape, np.int32, layout=indices.layout)
+    result: Tensor = indices.device.empty(indices.shape, np.int32, layout=indices.layout)
+    indices.device.dispatch(builtin("narrow_indices"), source=indices, result=result, count=indices.size)
+    return result
+
+
 def as_float32(device: Device, value: Operand) -> Tensor:
     if isinstance(value, Tensor):
         return widened(value)
@@ -32,10 +42,7 @@ def as_float32(device: Device, value: Operand) -> Tensor:
 
 def widened(source: Tensor) -> Tensor:
     """Floats as float32."""
-    if source.dtype == np.float32:
-        return source
-    result: Tensor = source.device.call(builtin("vq_widen", short_name(source.dtype)), source=source.view(source.size))
-    return result.view(source.shape)
+    return source if source.dtype == np.float32 else cast(Tensor, source.astype(np.float32))
 
 
 def host_array(value: Operand) -> Array:

@@ -7,12 +7,13 @@ import numpy as np
 
 from hostrt.data.lazy import LazyRows, is_real, merge_axes
 from hostrt.errors import ArgumentError
-from hostrt.operators.arguments import FLOAT_TYPES, Array, check_indices, operand
+from hostrt.operators.arguments import FLOAT_TYPES, Array, check_indices
 from hostrt.operators.kinds import is_dask_array
 from hostrt.operators.transfers import host_array
-from hostrt.runtime import Tensor
+from hostrt.runtime import Tensor, Texture
+from hostrt.runtime.device import device_beside
 from hostrt.runtime.dlpack import is_cuda_tensor
-from hostrt.runtime.spec import CONTIGUOUS, Shaped, short_name
+from hostrt.runtime.spec import CONTIGUOUS, Shaped, as_array, short_name
 
 MAX_CODES = 2**20
 MAX_CODE_DIM = 4096
@@ -27,7 +28,7 @@ def reals(operator: str, name: str, value: Any, shape: Shape = None, *, lazy: bo
 
     A Dask array is computed, unless it may stay `lazy`.
     """
-    checked = _contiguous(operator, name, value, lazy)
+    checked = operand(operator, name, value, lazy)
     if isinstance(checked, Shaped):
         if not is_float(checked):
             raise ArgumentError(
@@ -63,7 +64,7 @@ def is_float(value: Any) -> bool:
 
 def code_numbers(operator: str, name: str, value: Any, shape: Shape = None) -> Any:
     """An argument that holds indices into a codebook."""
-    checked = _contiguous(operator, name, value)
+    checked = operand(operator, name, value)
     check_indices(operator, name, checked)
     check_shape(operator, name, checked, shape)
     return checked
@@ -71,7 +72,7 @@ def code_numbers(operator: str, name: str, value: Any, shape: Shape = None) -> A
 
 def integers(operator: str, name: str, value: Any) -> Any:
     """Indices for kernels that read every integer dtype. A Dask array stays lazy."""
-    checked = _contiguous(operator, name, value, lazy=True)
+    checked = operand(operator, name, value, lazy=True)
     if checked.dtype.kind not in "iu":
         raise ArgumentError(f"{operator}: {name} must have dtype int32 or another integer type, got {checked.dtype}")
     return checked
@@ -126,17 +127,19 @@ def reshaped(value: Any, shape: tuple[int, ...]) -> Any:
     return merge_axes(value, len(shape) - 1)
 
 
-def _contiguous(operator: str, name: str, value: Any, lazy: bool = False) -> Any:
-    if (type(value) is Tensor and value.layout == CONTIGUOUS) or (lazy and is_dask_array(value)):
+def operand(operator: str, name: str, value: Any, lazy: bool = False) -> Any:
+    """A Tensor or a CUDA tensor as a contiguous Tensor, lazy rows as they are, and anything else as an array."""
+    if type(value) is Tensor:
+        return value if value.spec.layout == CONTIGUOUS else value.copy()
+    if isinstance(value, LazyRows) or (lazy and is_dask_array(value)):
         return value
-    if not isinstance(value, Shaped) and _is_sparse(value[0] if isinstance(value, list | tuple) and value else value):
+    if isinstance(value, Texture):
+        raise ArgumentError(f"{operator}: {name} must be a Tensor or an array, got a Texture; pass texture.numpy()")
+    if _is_sparse(value[0] if isinstance(value, list | tuple) and value else value):
         raise ArgumentError(f"{operator}: {name} must be dense, got a sparse matrix; convert it with .toarray()")
-    checked = value if isinstance(value, LazyRows) else operand(operator, name, value)
-    if isinstance(checked, Shaped) and checked.layout != CONTIGUOUS:
-        raise ArgumentError(
-            f"{operator}: {name} must be contiguous, got {checked.layout}; use dev.tensor(array, layout='contiguous')"
-        )
-    return checked
+    if is_cuda_tensor(value):
+        return device_beside(value.device).tensor(value, layout=CONTIGUOUS)
+    return as_array(value, f"{operator}: {name}")
 
 
 def _is_sparse(value: Any) -> bool:

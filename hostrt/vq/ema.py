@@ -9,9 +9,8 @@ from hostrt.integers import spans
 from hostrt.operators import operator
 from hostrt.operators.arguments import LARGEST_FLOAT, Array, device_of, flag, integer, real
 from hostrt.operators.batches import batch_rows
-from hostrt.operators.conversions import narrowed
 from hostrt.operators.kernels import builtin
-from hostrt.operators.transfers import host_array, int32_indices, widened
+from hostrt.operators.transfers import host_array, int32_indices, narrowed, widened
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.vq import arguments
@@ -216,8 +215,8 @@ def _revival_rows(num_codes: int, seed: int, rows: int) -> Array:
 
 
 def _updated(latent: Tensor, indices: Tensor, embed_sum: Tensor, cluster_size: Tensor, **rule: float) -> Any:
-    _checked("ema_update", embed_sum=embed_sum, cluster_size=cluster_size, latent=latent, indices=indices)
-    latent, indices = _flattened(latent, indices=indices).values()
+    given = _checked("ema_update", embed_sum=embed_sum, cluster_size=cluster_size, latent=latent, indices=indices)
+    latent, indices = _flattened(given["latent"], indices=given["indices"]).values()
     latent, (rows, code_dim), num_codes = widened(latent), latent.shape, len(embed_sum)
     if rows > MAX_ROWS_IN_ONE_PASS or num_codes > MAX_CODES_IN_ONE_PASS:
         counts, sums = sum_by_code(latent, indices, num_codes)
@@ -242,7 +241,7 @@ def _updated(latent: Tensor, indices: Tensor, embed_sum: Tensor, cluster_size: T
 def _applied(
     counts: Tensor, sums: Tensor, embed_sum: Tensor, cluster_size: Tensor, latent: Tensor | None = None, **rule: float
 ) -> Any:
-    _checked_apply(counts, sums, embed_sum, cluster_size, latent)
+    latent = _checked_apply(counts, sums, embed_sum, cluster_size, latent).get("latent")
     sums, code_dim = widened(sums), sums.shape[1]
     embed_sum, cluster_size, codebook = builtin("vq_apply_statistics")(
         counts=widened(counts),

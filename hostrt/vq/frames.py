@@ -1,5 +1,7 @@
 """Bringing rows into float32 without losing what tells them apart, and telling when that fails."""
 
+from functools import reduce
+from operator import sub
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +10,7 @@ from hostrt.errors import ArgumentError
 from hostrt.operators.arguments import LARGEST_FLOAT, Array, Operand
 from hostrt.operators.transfers import as_float32, host_array
 from hostrt.runtime import Device, Tensor
-from hostrt.vq.matrices import add_scaled, blocks_of, look_up_rows
+from hostrt.vq.matrices import blocks_of
 
 # A column is centred if it lies this many times farther from zero than it is wide.
 FAR = 2**8
@@ -78,7 +80,7 @@ class Frame(NamedTuple):
             return as_float32(device, rows)
         if not isinstance(rows, Tensor) or self.offset is None or self.exponent:
             return as_float32(device, self.rounded(host_array(rows)))
-        return less_terms(rows, [as_float32(device, term) for term in offset_terms(self.offset)])
+        return reduce(sub, [as_float32(device, each) for each in (rows, *offset_terms(self.offset))])
 
     def restored(self, codes: Array) -> Array:
         """From this frame, as float64."""
@@ -145,17 +147,9 @@ def for_tensors(codes: Array, may_centre: bool, is_result: bool = False, detail:
 
 
 def offset_terms(offset: Array) -> list[Array]:
-    """One or two matrices of one row that add up to the offset, even once they are float32."""
+    """One or two vectors that add up to the offset, even once they are float32."""
     high = offset.astype(np.float32)
-    return [term[None] for term in (high, offset - high) if term.any()]
-
-
-def less_terms(rows: Tensor, terms: list[Tensor]) -> Tensor:
-    """Each row (..., D) less each of those terms in turn, as float32."""
-    result, on_every_row = as_float32(rows.device, rows), rows.device.zeros(rows.shape[:-1], np.int32)
-    for term in terms:
-        result = add_scaled(result, look_up_rows(term, on_every_row), -1.0)
-    return result
+    return [term for term in (high, offset - high) if term.any()]
 
 
 def resolves(lost: float, spread: float) -> bool:

@@ -1,6 +1,5 @@
 """Small steps on matrices: Tensors, and for `mapped` and `rows_at` also arrays, lazy rows and Dask arrays."""
 
-import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -12,29 +11,15 @@ from hostrt.data.lazy import Computed, Selection
 from hostrt.integers import ceil_div, spans
 from hostrt.operators import operator
 from hostrt.operators.arguments import Array, Operand
-from hostrt.operators.conversions import narrowed
 from hostrt.operators.kernels import builtin
 from hostrt.operators.kinds import is_dask_array
-from hostrt.operators.transfers import resident
+from hostrt.operators.transfers import narrowed, resident
 from hostrt.operators.untraced import map_parts
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import short_name
 
 MAX_THREADS_PER_ROW = 64
 BLOCK_VALUES = 2**20
-
-
-def add_scaled(base: Tensor, term: Tensor, factor: float = 1.0) -> Tensor:
-    """base + factor * term."""
-    result: Tensor = builtin("vq_add_scaled")(base=base.view(base.size), term=term.view(term.size), factor=factor)
-    return result.view(base.shape)
-
-
-def copy_columns(source: Tensor, result: Tensor, columns: int, source_first: int = 0, result_first: int = 0) -> None:
-    """Between two matrices. A vector counts as one column."""
-    source, result = (each.view((each.shape[0], math.prod(each.shape[1:]))) for each in (source, result))
-    part = {"columns": columns, "source_first": source_first, "result_first": result_first}
-    builtin("vq_copy_columns")(source=source, result=result, **part)
 
 
 def look_up_rows(matrix: Tensor, indices: Operand) -> Tensor:

@@ -9,11 +9,9 @@ from typing import Any, NamedTuple
 from hostrt.errors import ArgumentError
 from hostrt.integers import ceil_div
 from hostrt.operators.arguments import device_of
-from hostrt.operators.conversions import narrowed
 from hostrt.operators.kernels import builtin
-from hostrt.operators.transfers import as_float32, widened
+from hostrt.operators.transfers import as_float32, narrowed, widened
 from hostrt.runtime import Tensor
-from hostrt.vq.matrices import add_scaled
 
 # These mirror the shaders.
 DIGIT_BITS = 8
@@ -40,7 +38,7 @@ class Statistics(NamedTuple):
             return Statistics(self.counts + other.counts, self.sums + other.sums)
         device = device_of("Statistics", left=self.sums, right=other.sums)
         pairs = zip(self, other, strict=True)
-        return Statistics(*(add_scaled(as_float32(device, left), as_float32(device, right)) for left, right in pairs))
+        return Statistics(*(as_float32(device, left) + as_float32(device, right) for left, right in pairs))
 
     def __radd__(self, other: object) -> "Statistics":
         """`sum` starts from 0."""

@@ -19,7 +19,6 @@ from hostrt.operators import decorator
 from hostrt.runtime import cuda
 from hostrt.runtime.cuda_views import cuda_view
 from hostrt.torch.quantize import learning
-from hostrt.vq.matrices import add_scaled
 
 
 class Streams:
@@ -206,9 +205,9 @@ def test_a_codebook_gives_cuda_tensors_and_keeps_its_state(pretend_cuda):
 def test_an_operator_crosses_once_and_writes_cuda_tensors_back(pretend_cuda):
     @hostrt.operator
     def add(*terms: hostrt.Tensor, total=None):
-        result = add_scaled(*terms)
+        result = hostrt.ops.add(*terms)
         if total is not None:
-            total.copy_from(add_scaled(total, result))
+            total.copy_from(total + result)
         return {"sum": result}
 
     x, total, crossings = torch.arange(3.0), torch.zeros(3), pretend_cuda()

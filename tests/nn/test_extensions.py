@@ -112,7 +112,7 @@ def test_channels_last_is_kept(dev, dtype):
             assert (result.layout, result.device, result.dtype) == ("channels_last", dev, dtype)
             assert_matches(result, expected, rtol=0, atol=0)
     assert nn.max_pool2d(arranged(x, "channels_last"), 2).strides[1] == dtype.itemsize
-    assert "pool_transpose" not in {kernel.name for kernel in dev.reached}
+    assert "copy_strided" not in {kernel.name for kernel in dev.reached}
 
 
 @pytest.mark.parametrize("dtype", ["float64", "int32", "uint8", "bool", "complex64"])

@@ -4,7 +4,6 @@ import copy
 import gc
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -165,13 +164,11 @@ def test_pooling_and_its_gradients(device, order):
 
 def test_an_operator_of_your_own(shared, no_transfers):
     # The built-in kernels need no compiler, which a machine with a GPU may lack.
-    kernel = hostrt.Registry.builtin().variants("vq_add_scaled")[0]
-    add = ht.operator(replace(kernel, buffers=tuple(replace(each, shape="count") for each in kernel.buffers)))
-    base, term = random(99).cuda(), random(99, seed=1).cuda()
+    unit_rows, source = ht.operator(hostrt.Registry.builtin().find("vq_unit_rows")), random(99, 7).cuda()
     no_transfers()
-    result = add(base=base, term=term, factor=2.0)
+    result = unit_rows(source=source, lanes=2)
     torch.cuda.set_sync_debug_mode("default")
-    same(result, base + 2 * term)
+    torch.testing.assert_close(result, F.normalize(source))
 
 
 LAYERS = {

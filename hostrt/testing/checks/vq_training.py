@@ -13,7 +13,7 @@ from hostrt.testing.checks.check import check
 from hostrt.testing.references import vq_training as reference
 from hostrt.vq.kmeans import seeding
 from hostrt.vq.kmeans.shards import Shard
-from hostrt.vq.matrices import copy_columns, unit_rows
+from hostrt.vq.matrices import unit_rows
 from hostrt.vq.nearest.distances import all_distances
 
 # Rows, D and codes: the least; odd sizes; two sort digits; three; a row wider than a workgroup.
@@ -118,12 +118,3 @@ def _vq_unit_rows(device: Device, code_dim: int) -> None:
     codes = random.standard_normal((9, code_dim), np.float32)
     expected = 1 - reference.unit_rows(x) @ reference.unit_rows(codes).T
     assert_matches(all_distances(x, codes, cosine=True), expected, name="cosine", atol=1e-5)
-
-
-@check()
-def _vq_copy_columns(device: Device) -> None:
-    source, expected = np.arange(301 * 7, dtype=np.int32).reshape(301, 7), np.full((301, 5), -1, np.int32)
-    result = device.tensor(expected)
-    copy_columns(device.tensor(source), result, 3, source_first=4, result_first=1)
-    expected[:, 1:4] = source[:, 4:]
-    assert_matches(result, expected)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.operators.arguments import Array, Operand, device_of, flag, integer, operand, real
+from hostrt.operators.arguments import Array, Operand, device_of, flag, integer, real
 from hostrt.operators.batches import batch_rows
 from hostrt.operators.kinds import is_dask_array
 from hostrt.operators.transfers import host_array, resident
@@ -17,7 +17,16 @@ from hostrt.runtime.cuda import deliver, receive
 from hostrt.runtime.device import device_beside
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.graph import refuse_capture
-from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, as_matrix, checked_metric, code_numbers, reals, reshaped
+from hostrt.vq.arguments import (
+    MAX_CODE_DIM,
+    MAX_CODES,
+    as_matrix,
+    checked_metric,
+    code_numbers,
+    operand,
+    reals,
+    reshaped,
+)
 from hostrt.vq.codebook import step
 from hostrt.vq.codebook.start import first_state, first_summary
 from hostrt.vq.codebook.state import UNBORN, CodebookState, KeptState, overflow_error

@@ -13,7 +13,6 @@ from hostrt.operators import operator
 from hostrt.operators.kernels import builtin, call_with
 from hostrt.operators.transfers import as_float32
 from hostrt.runtime import Tensor
-from hostrt.runtime.spec import CHANNELS_LAST
 from hostrt.vq.arguments import as_matrix, check_shape
 from hostrt.vq.candidates import ROUNDING, pick_rows
 from hostrt.vq.codebook.state import CodebookState
@@ -52,10 +51,8 @@ def encode(codes: Tensor, metric: str, x: Tensor, mask: Tensor | None = None) ->
     check_shape("Codebook", "x", x, codes.shape[1])
     indices = assign(as_matrix(x), codes, metric=metric)
     if mask is not None:
-        is_swapped = mask.layout == CHANNELS_LAST
-        axes = {"channels": mask.shape[1] if is_swapped else 1, "positions": math.prod(mask.shape[2:] * is_swapped)}
         element = {"element_bytes": mask.dtype.itemsize, "is_float": mask.dtype.kind == "f"}
-        builtin("vq_mask_indices")(mask=mask, indices=indices, **axes, **element)
+        builtin("vq_mask_indices")(mask=mask, indices=indices, **element)
     return indices.view(x.shape[:-1])
 
 

@@ -66,7 +66,8 @@ def _assign(
     kept: dict[tuple[int, int], Tensor] | None = None,
 ) -> Any:
     """A codebook that is no Tensor is uploaded a section at a time. Those stay in `kept`, if there is room for all."""
-    device, sizes = x.device, _check(reals("assign", "x", x), reals("assign", "codebook", codebook), metric)
+    x = reals("assign", "x", x)
+    device, sizes = x.device, _check(x, reals("assign", "codebook", codebook), metric)
     partition = cut_up(device.info, sizes, method or fastest(device.info, sizes, (metric, x.dtype.itemsize)))
     screen, band_rows, section_codes, _, _ = partition
     matrix = x if x.ndim == 2 else x.view((sizes.rows, sizes.code_dim))

@@ -15,7 +15,7 @@ from hostrt.operators.transfers import as_float32
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.spec import CONTIGUOUS, TensorSpec
 from hostrt.runtime.storage import Storage
-from hostrt.vq.frames import Frame, for_tensors, less_terms, offset_terms
+from hostrt.vq.frames import Frame, for_tensors, offset_terms
 from hostrt.vq.nearest.lookup import lookup
 
 
@@ -54,8 +54,9 @@ class Decoder:
     def centred(self, rows: Tensor) -> Tensor:
         if self._offset is None or not self._offset.any():
             return rows
-        terms = enumerate(offset_terms(self._offset))
-        return less_terms(rows, [self._uploaded(rows.device, ("offset", number), term.view) for number, term in terms])
+        for number, term in enumerate(offset_terms(self._offset)):
+            rows = rows - self._uploaded(rows.device, ("offset", number), term.view)
+        return rows
 
     def codebook(self, device: Device, part: int) -> Tensor:
         return self._uploaded(device, ("codebook", part), lambda: self.codebooks[part])

@@ -33,7 +33,7 @@ def lookup(codebook: Any, indices: Any) -> Any:
 
 def _lookup(codebook: Tensor, indices: Tensor, dtype: str | None = None) -> Tensor:
     """With `dtype`, the codebook holds the words of one that was checked, which are copied as they are."""
-    code_numbers("lookup", "indices", indices)
+    indices = code_numbers("lookup", "indices", indices)
     if dtype is None:
         check_codebook_shape("lookup", "codebook", reals("lookup", "codebook", codebook).shape)
         return look_up_rows(codebook, indices)

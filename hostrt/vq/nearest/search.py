@@ -116,7 +116,7 @@ def _search(
 ) -> tuple[Tensor, Tensor]:
     request = Request(*checked_request(name, k, metric)[:3], method)
     if not tables:
-        _checked(name, queries, base, None)
+        queries, base = _checked(name, queries, base, None)
     rows = math.prod(queries.shape[:-1])
     distances, indices = queries.device.empty((rows, k)), queries.device.empty((rows, k), np.int32)
     for batch, neighbours in _nearest_lists(request, queries.view((rows, queries.shape[-1])), base, tables):

@@ -14,6 +14,7 @@ from hostrt.operators import operator
 from hostrt.operators.arguments import Array, Operand, flag, integer
 from hostrt.operators.transfers import as_float32, host_array
 from hostrt.operators.untraced import map_parts
+from hostrt.ops import stack
 from hostrt.runtime import Tensor, default_device
 from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, check_codebook_shape, check_shape, checked_codes, integers
 from hostrt.vq.estimator import Estimator, check_columns, checked_data, draw_seeds, fitted, storable
@@ -21,7 +22,6 @@ from hostrt.vq.frames import FLOAT64_ROUNDING, Frame, is_wide
 from hostrt.vq.kmeans.clustering import NEGLIGIBLE, fit_data, rounding_of
 from hostrt.vq.kmeans.lloyd import fit_centers
 from hostrt.vq.kmeans.training_data import TrainingData
-from hostrt.vq.matrices import copy_columns
 from hostrt.vq.model import stored_array
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.compact import check_codes, check_model, compact_tensor, index_dtype
@@ -187,10 +187,7 @@ def _encode(name: str, decoder: Decoder, dtype: np.dtype[Any], refuses_absent: b
 
 @operator
 def _side_by_side(codebooks: list[Tensor], rows: Tensor) -> Any:
-    result = rows.device.empty((rows.shape[0], len(codebooks)), np.int32)
-    for part, indices in enumerate(_indices(codebooks, rows)):
-        copy_columns(indices, result, 1, result_first=part)
-    return result
+    return stack(_indices(codebooks, rows), axis=1)
 
 
 def _decode(name: str, decoder: Decoder, indices: Operand) -> Operand:
@@ -219,11 +216,8 @@ def _next_input(trained: Sequence[Array], width: int, rows: Operand) -> Any:
 
 
 def _columns(part: int, width: int, rows: Operand) -> Operand:
-    if not isinstance(rows, Tensor):
-        return rows[:, part * width :][:, :width]
-    result: Tensor = rows.device.empty((rows.shape[0], width), rows.dtype)
-    copy_columns(rows, result, width, source_first=part * width)
-    return result
+    columns = rows[:, part * width : (part + 1) * width]
+    return columns.copy() if isinstance(columns, Tensor) else columns
 
 
 def _stages(codebooks: Sequence[Operand], rows: Operand) -> tuple[list[Any], Operand]:

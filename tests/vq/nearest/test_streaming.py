@@ -170,8 +170,6 @@ def test_bad_arguments(x, codebook, options, words):
 
 
 def test_bad_tensors(dev):
-    with pytest.raises(hostrt.ArgumentError, match="x must be contiguous, got channels_last"):
-        vq.assign(dev.tensor(X.reshape(20, 30, 12), layout="channels_last"), CODEBOOK)
     with hostrt.Device(dev.backend) as other, pytest.raises(hostrt.ArgumentError, match="another device"):
         vq.assign(dev.tensor(X), other.tensor(CODEBOOK))
 

@@ -1,5 +1,4 @@
-// Sets an index to -1 where `mask` is zero. The mask has any type, of `element_bytes`, and is stored as
-// [rows / (positions * channels), positions, channels], though it stands for one with those two axes swapped.
+// Sets an index to -1 where `mask` is zero. The mask has any type, of `element_bytes`.
 import attributes;
 import storage;
 
@@ -7,8 +6,6 @@ struct PushConstants {
     [buffer("any", "rows")] uint mask_index;
     [buffer("i32", "")] [shape("rows")] uint indices_index;
     uint rows;
-    uint channels;
-    uint positions;
     [bounds("1", "8")] uint element_bytes;
     uint is_float;
 };
@@ -30,7 +27,5 @@ bool is_set(uint element) {
 void main(uint3 id : SV_DispatchThreadID) {
     uint row = folded_index(id);
     if (row >= push.rows) return;
-    uint within = row % (push.channels * push.positions);
-    uint element = row - within + within % push.positions * push.channels + within / push.positions;
-    if (!is_set(element)) store_i32(storage_buffers[push.indices_index], row, -1);
+    if (!is_set(row)) store_i32(storage_buffers[push.indices_index], row, -1);
 }
