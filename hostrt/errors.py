@@ -85,6 +85,15 @@ def import_extra(module: str, need: str, packages: str) -> Any:
         raise Error(f"{need} ({error}): pip install {packages}") from None
 
 
+def check_version(what: str, version: int, newest: int) -> None:
+    """Refuse what a later release stored."""
+    if version > newest:
+        raise ArgumentError(
+            f"{what} has format version {version}, newer than the version {newest} "
+            "that this hostrt reads; upgrade hostrt"
+        )
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A ' Did you mean ...?' sentence with the names nearest to `name`, or nothing."""
     near = get_close_matches(name, sorted(set(known)), n=3)

@@ -14,7 +14,7 @@ from hostrt.data.formats.stored import FileRows, PlainRows
 from hostrt.data.formats.suffixes import import_parquet
 from hostrt.data.formats.vecs import Records
 from hostrt.data.lazy import LazyRows, Piecewise
-from hostrt.errors import ArgumentError
+from hostrt.errors import check_version
 
 VERSION = 1
 
@@ -53,11 +53,7 @@ class Rows(Piecewise):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "version" not in state:
             state = {"version": 1, "parts": state.get("_parts") or [_upgraded(state)], "dtype": state["dtype"]}
-        if state["version"] > VERSION:
-            raise ArgumentError(
-                f"these pickled rows have version {state['version']}, newer than the version {VERSION} "
-                "that this hostrt reads; upgrade hostrt"
-            )
+        check_version("this pickle of rows", state["version"], VERSION)
         parts = [part if isinstance(part, Rows) else _restored(**part) for part in state["parts"]]
         Rows.__init__(self, parts, state["dtype"])
 

@@ -7,7 +7,7 @@ from hostrt.nn.geometry import OutputSize, adaptive_axes, checked_shape
 from hostrt.nn.operands import spatial_shape
 from hostrt.nn.ranks import Function
 from hostrt.nn.windowed import Pooling
-from hostrt.operators.arguments import check_floats, flag
+from hostrt.operators.arguments import flag
 from hostrt.runtime import Tensor
 
 
@@ -46,7 +46,6 @@ def adaptive_max_pool_backward(name: str, rank: int) -> Function:
 
 
 def _backward(name: str, rank: int, operation: str, gradient: Tensor, input_shape: Any, indices: Any) -> Tensor:
-    check_floats(name, "grad_output", gradient)
     shape = checked_shape(name, "input_shape", input_shape, rank, adaptive_avg=operation == "avg")
     axes = adaptive_axes(name, shape[-rank:], gradient.shape[-rank:], "the spatial shape of grad_output")
     return Pooling(operation, axes).backward(name, shape, gradient, indices)

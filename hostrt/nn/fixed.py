@@ -8,7 +8,7 @@ from hostrt.nn.geometry import Axis, Padding, Sizes, checked_shape, divisor, fix
 from hostrt.nn.operands import spatial_shape
 from hostrt.nn.ranks import Function
 from hostrt.nn.windowed import Pooling
-from hostrt.operators.arguments import check_floats, flag
+from hostrt.operators.arguments import flag
 from hostrt.runtime import Tensor
 
 
@@ -49,7 +49,6 @@ def max_pool_backward(name: str, rank: int) -> Function:
 
         `return_indices` has no effect: it lets the forward's arguments be passed on as they are.
         """
-        check_floats(name, "grad_output", grad_output)
         shape = checked_shape(name, "input_shape", input_shape, rank)
         axes = fixed_axes(name, shape[-rank:], kernel_size, stride, padding, dilation, ceil_mode)
         return Pooling("max", axes).backward(name, shape, grad_output, indices)
@@ -91,7 +90,6 @@ def avg_pool_backward(name: str, rank: int) -> Function:
         dilation: Sizes = 1,
     ) -> Tensor:
         """The input's gradient."""
-        check_floats(name, "grad_output", grad_output)
         shape = checked_shape(name, "input_shape", input_shape, rank)
         axes = average_axes(name, shape[-rank:], kernel_size, stride, padding, dilation, ceil_mode)
         counts_padding = flag(name, "count_include_pad", count_include_pad)

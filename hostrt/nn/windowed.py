@@ -7,6 +7,7 @@ from hostrt.nn.methods.choice import Split, choose
 from hostrt.nn.operands import INDEX, checked_indices, in_kernel_layout, new_result, outer_and_inner, require_shape
 from hostrt.nn.problem import KernelCall, Problem
 from hostrt.nn.unpool import take
+from hostrt.operators.arguments import check_floats
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import short_name
 
@@ -27,6 +28,7 @@ class Pooling(NamedTuple):
 
     def backward(self, name: str, input_shape: tuple[int, ...], gradient: Tensor, indices: Any = None) -> Tensor:
         """The gradient, and the indices of a maximum, must have the shape of the forward's output."""
+        check_floats(name, "grad_output", gradient)
         if self.operation == "max":
             require_shape(name, "indices", indices, gradient.shape)
         rank = len(self.axes)

@@ -8,8 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt.errors import ArgumentError
-from hostrt.runtime import Device, Tensor, default_device
-from hostrt.runtime.spec import Shaped, short_name
+from hostrt.operators.kinds import as_data, is_dask_array
+from hostrt.runtime import Device, Tensor, Texture, default_device
+from hostrt.runtime.device import device_beside
+from hostrt.runtime.dlpack import is_cuda_tensor
+from hostrt.runtime.spec import CONTIGUOUS, Shaped, as_array, short_name
 from hostrt.symbols import index
 
 Array = NDArray[Any]
@@ -38,6 +41,17 @@ def flag(operator: str, name: str, value: Any) -> bool:
     if type(value) is not bool and not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
         raise ArgumentError(f"{operator}: {name} must be True or False, got {value!r}")
     return bool(value)
+
+
+def operand(operator: str, name: str, value: Any, lazy: bool = False) -> Any:
+    """A Tensor or a CUDA tensor as a contiguous Tensor, lazy rows as they are, and anything else as an array."""
+    if type(value) is Tensor:
+        return value if value.spec.layout == CONTIGUOUS else value.copy()
+    if isinstance(value, Texture):
+        raise ArgumentError(f"{operator}: {name} must be a Tensor or an array, got a Texture; pass texture.numpy()")
+    if is_cuda_tensor(value := as_data(value, what := f"{operator}: {name}")):
+        return device_beside(value.device).tensor(value, layout=CONTIGUOUS)
+    return as_array(value, what) if is_dask_array(value) and not lazy else value
 
 
 def device_of(operator: str, **operands: Operand) -> Device:

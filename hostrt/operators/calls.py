@@ -14,7 +14,7 @@ from hostrt.operators.planned import eagerly, plan_of, run
 from hostrt.operators.tracing import Conversion, Traced
 from hostrt.operators.trees import leaves, mapped, unchanged
 from hostrt.runtime import Tensor, Texture
-from hostrt.runtime.binding.arrays import download_arrays
+from hostrt.runtime.binding.arrays import check_in_place, download_arrays
 from hostrt.runtime.spec import CONTIGUOUS, as_array, as_dtype, cast_to, layout_of, make_spec
 from hostrt.runtime.storage import Storage, storage_bytes
 
@@ -68,11 +68,7 @@ class Call(NamedTuple):
         converted: list[Tensor] = []
         while True:
             arguments, options, tensors = call.spread()
-            loose = [
-                at
-                for at, each in enumerate(tensors)
-                if _is_sketch(each) and not any(each is done for done in converted)
-            ]
+            loose = [at for at, each in enumerate(tensors) if _is_sketch(each) and id(each) not in map(id, converted)]
             try:
                 traced = plan_of(self.function, device, arguments, options, loose)
             except Conversion as needed:
@@ -84,11 +80,8 @@ class Call(NamedTuple):
                 elif needed.dtype is None:
                     new = old.storage if old.dtype.names else np.asarray(old.storage).tolist()
                 else:
-                    converted.append(
-                        new := Tensor(
-                            device, old.storage, make_spec(old.shape, needed.dtype, old.layout, layout_inferred=True)
-                        )
-                    )
+                    spec = make_spec(old.shape, needed.dtype, old.layout, layout_inferred=True)
+                    converted.append(new := Tensor(device, old.storage, spec))
                 call = call.with_values(mapped(lambda leaf: new if leaf is old else leaf, call.arguments))  # noqa: B023
                 continue
             for each in filter(_is_sketch, tensors):
@@ -140,17 +133,8 @@ class Call(NamedTuple):
 
     def _check_written(self, sources: Sources, written: set[Storage]) -> None:
         for tensor, (name, array) in sources.items():
-            if tensor.storage not in written:
-                continue
-            if not (isinstance(array, np.ndarray) and array.flags.writeable):
-                raise ArgumentError(
-                    f"{self.name}: {name} is written, so it must be a Tensor, or an array that can be changed in place"
-                )
-            for other, (other_name, values) in sources.items():
-                if other is not tensor and isinstance(values, np.ndarray) and np.shares_memory(array, values):
-                    raise ArgumentError(
-                        f"{self.name}: {name} and {other_name} overlap, and one is written; pass separate arrays"
-                    )
+            if tensor.storage in written:
+                check_in_place(self.name, name, array, [each for other, each in sources.items() if other is not tensor])
 
 
 def _is_sketch(leaf: Any) -> bool:

@@ -6,18 +6,18 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, update_wrapper
 from numbers import Integral
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.operators.calls import Call
-from hostrt.operators.kinds import as_data, is_array, is_dask_array, read_only
+from hostrt.operators.kinds import as_data, is_array, is_dask_array, is_on_device, read_only
 from hostrt.operators.packing import on_packed
 from hostrt.operators.planned import plan_of, planned
 from hostrt.operators.streaming import streamed
 from hostrt.operators.tracing import Traced
-from hostrt.operators.trees import leaves, mapped
+from hostrt.operators.trees import downloaded, leaves, mapped
 from hostrt.registry import Kernel
 from hostrt.runtime import Tensor, Texture, default_device
 from hostrt.runtime.cuda import deliver, receive, shares, spec_of
@@ -33,18 +33,6 @@ _LISTS = frozenset({list, tuple, range})
 _VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 
 
-@overload
-def operator(function: Function, /) -> Function: ...
-@overload
-def operator(
-    *,
-    rows: Rows = (),
-    row_ndim: int | None = None,
-    shapes: str | Sequence[str] = (),
-    channels_last: bool = False,
-    strided: bool = False,
-    part_bytes: int | None = None,
-) -> Callable[[Function], Function]: ...
 def operator(
     function: Function | None = None,
     /,
@@ -55,7 +43,7 @@ def operator(
     channels_last: bool = False,
     strided: bool = False,
     part_bytes: int | None = None,
-) -> Any:
+) -> Function:
     """Make an operator of a function that calls kernels on Tensors.
 
     The function is traced on stand-ins for its tensors, and its dispatches become one plan, which later calls of
@@ -138,12 +126,8 @@ class Router:
             raise ArgumentError(f"operator: row_ndim must be a count of axes, and needs rows, got {row_ndim!r}")
         if part_bytes is not None and not (rows and isinstance(part_bytes, int) and part_bytes > 0):
             raise ArgumentError(f"operator: part_bytes must be a positive integer, and needs rows, got {part_bytes!r}")
-        types = {
-            name: str(getattr(each.annotation, "__name__", each.annotation))
-            if isinstance(each.annotation, type)
-            else str(each.annotation)
-            for name, each in parameters.items()
-        }
+        hints = {name: each.annotation for name, each in parameters.items()}
+        types = {name: hint.__name__ if isinstance(hint, type) else str(hint) for name, hint in hints.items()}
         # These take a list for an array; and those take an array for a list, as `kernel_size: Sequence[int]` does.
         single = [name for name, each in parameters.items() if each.kind not in _VARIADIC]
         self._data = {*self.rows, *(name for name in single if re.fullmatch(r"[\w.]*Tensor( \| None)?", types[name]))}
@@ -177,16 +161,11 @@ class Router:
         for name in self._operands & given.keys():
             if type(bound.arguments[name]) in _LISTS:
                 given[name] = _weakly_typed(given[name], [bound.arguments.get(other) for other in self._operands])
-        is_on_device = any(isinstance(each, Tensor | Texture) or is_cuda_tensor(each) for each in leaves(given))
-        names = self._pick_rows(given) if self._pick_rows and not is_on_device else self.rows
+        names = self._pick_rows(given) if self._pick_rows and not any(map(is_on_device, leaves(given))) else self.rows
         rows = {name: given[name] for name in names if given.get(name) is not None}
-        given = {
-            name: value if name in rows else mapped(partial(self._computed, name), value)
-            for name, value in given.items()
-        }
-        return self._on(
-            Call(self.function, self.name, self.signature, given, self.layout, part_bytes=self.part_bytes), rows
-        )
+        given |= {name: mapped(partial(self._computed, name), given[name]) for name in given if name not in rows}
+        call = Call(self.function, self.name, self.signature, given, self.layout, part_bytes=self.part_bytes)
+        return self._on(call, rows)
 
     def _known_plan(
         self, device: Any, arguments: Sequence[Any], options: Mapping[str, Any], sources: list[Any]
@@ -210,9 +189,7 @@ class Router:
                 )
         leading = self._leading(rows)
         call = call._replace(shapes=tuple(name for name in self.shapes if self._has_rows(call, name, rows, leading)))
-        if any(map(is_dask_array, rows.values())) and not any(
-            isinstance(each, Tensor) or is_cuda_tensor(each) for each in rows.values()
-        ):
+        if any(map(is_dask_array, rows.values())) and not any(map(is_on_device, rows.values())):
             from hostrt.operators.dask import lazily
 
             return lazily(call, list(rows), leading)
@@ -223,15 +200,9 @@ class Router:
         if foreign:  # all cross together, in one round trip
             own = iter(received)
             call = call.with_values(mapped(lambda leaf: next(own) if is_cuda_tensor(leaf) else leaf, call.arguments))
-        if any(isinstance(each, Tensor | Texture) or is_cuda_tensor(each) for each in deciding) or not any(
-            map(is_array, deciding)
-        ):
-            results, written = call.run(device)
-        elif rows:
-            results, written = streamed(call, device, list(rows), leading)
-        else:
-            results, written = call.run(device)
-            results = mapped(lambda leaf: leaf.numpy() if isinstance(leaf, Tensor | Texture) else leaf, results)
+        is_on_host = any(map(is_array, deciding)) and not any(map(is_on_device, deciding))
+        results, written = streamed(call, device, list(rows), leading) if is_on_host and rows else call.run(device)
+        results = downloaded(results) if is_on_host and not rows else results
         changed = [(source, own) for source, own in zip(foreign, received, strict=True) if own.storage in written]
         is_own_kind = any(isinstance(each, Tensor | Texture) for each in deciding)
         for leaf in leaves(results) if not is_own_kind and any(map(is_array, deciding)) else ():

@@ -8,7 +8,7 @@ import numpy as np
 from hostrt.errors import ArgumentError
 from hostrt.runtime import Tensor, Texture
 from hostrt.runtime.dlpack import is_cuda_tensor
-from hostrt.runtime.spec import as_array
+from hostrt.runtime.spec import Shaped, as_array
 from hostrt.symbols import Symbol
 
 
@@ -27,13 +27,16 @@ def is_array(value: object) -> bool:
     return (has_protocol or isinstance(value, memoryview)) and not isinstance(value, np.generic | type | Symbol)
 
 
+def is_on_device(value: object) -> bool:
+    return isinstance(value, Shaped) or is_cuda_tensor(value)
+
+
 def as_data(value: Any, what: str) -> Any:
     """A Tensor, a Texture, lazy rows, a CUDA tensor or a Dask array as it is, and anything else as an array."""
-    if isinstance(value, Tensor | Texture) or is_lazy(value) or is_dask_array(value) or is_cuda_tensor(value):
-        return value
-    if hasattr(value, "toarray"):
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    if hasattr(type(first), "todense") or (hasattr(type(first), "to_sparse") and "sparse" in str(first.layout)):
         raise ArgumentError(f"{what} must be dense, got a sparse matrix; convert it with .toarray()")
-    return as_array(value, what)
+    return value if is_on_device(value) or is_lazy(value) or is_dask_array(value) else as_array(value, what)
 
 
 def is_foreign(value: Any) -> bool:

@@ -176,11 +176,11 @@ class Alike:
             given = with_numbers(values, symbols, _placed)
             named, plans = dict(zip(options, given[len(arguments) :], strict=True)), device.plans.uncached()
             with _refusing_type():
-                return trace(self._function, device, given[: len(arguments)], named, plans=plans).parts()
+                return [*trace(self._function, device, given[: len(arguments)], named, plans=plans)]
 
         try:
             traced = trace(self._function, device, arguments, options, loose)
-            self._family.add(numbers, traced.parts(), plan_anew)
+            self._family.add(numbers, [*traced], plan_anew)
         except Untraceable:
             traced = _EAGER
         if len(self.known) >= MAX_FLOATS:

@@ -14,7 +14,7 @@ from hostrt.operators.batches import batch_bytes, stays_resident
 from hostrt.operators.calls import Call
 from hostrt.operators.kinds import is_array, is_lazy, read_only
 from hostrt.operators.tracing import Result
-from hostrt.operators.trees import leaves, mapped
+from hostrt.operators.trees import downloaded, leaves, mapped
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import TensorSpec, empty_array, layout_of, make_spec
 from hostrt.runtime.storage import Storage
@@ -33,11 +33,8 @@ def streamed(call: Call, device: Any, names: Sequence[str], leading: int) -> tup
         first = next(_parts(shape, most))
         try:
             sketch, traced = _on_part(call, rows, first, leading).sketched(device)
-            if (
-                most == 1
-                or traced is None
-                or stays_resident(device.info, sum(each[0] for each in traced.plan.allocations))
-            ):
+            own_bytes = sum(nbytes for nbytes, *_ in traced.plan.allocations) if traced else 0
+            if most == 1 or stays_resident(device.info, own_bytes):
                 results, written = sketch.run_sketched(device, traced) if most >= math.prod(shape) else (None, set())
                 break
         except (BufferTooLargeError, LaunchTooLargeError):
@@ -46,20 +43,13 @@ def streamed(call: Call, device: Any, names: Sequence[str], leading: int) -> tup
         most = (most + 1) // 2
     if most >= math.prod(shape):
         check_rows(call.name, results, shape)
-        return mapped(lambda leaf: leaf.numpy() if isinstance(leaf, Tensor) else leaf, results), written
+        return downloaded(results), written
     own_rows = [sketch.arguments[name] for name in names]
     if traced and any(all(sketch.spread()[2][role] is not each for each in own_rows) for role in traced.written):
         raise _shared_write(call)
 
     def host_arrays(results: Any) -> list[Any]:
-        specs = [
-            each.spec
-            for each in leaves(results)
-            if type(each) is Tensor or (type(each) is Result and each.kind is Tensor)
-        ]
-        return [
-            _host_array(call.name, make_spec(shape + each.shape[leading:], each.dtype, each.layout)) for each in specs
-        ]
+        return [_host_array(call.name, shape, each.spec) for each in leaves(results) if _kind(each) is Tensor]
 
     wholes = host_arrays(traced.results) if traced else []  # so that too large an output is refused before any work
     call = call.with_values(sketch.with_uploads(device, names)[0])
@@ -80,7 +70,7 @@ def streamed(call: Call, device: Any, names: Sequence[str], leading: int) -> tup
 
 def check_rows(name: str, results: Any, shape: tuple[int, ...]) -> None:
     for each in leaves(results):
-        if each is not None and (kind := each.kind if type(each) is Result else type(each)) is not Tensor:
+        if each is not None and (kind := _kind(each)) is not Tensor:
             raise ArgumentError(
                 f"{name}: an operator that names its `rows` must return Tensors, alone or in tuples, lists and dicts, "
                 f"since its results are joined from parts; got {kind.__name__}"
@@ -90,6 +80,10 @@ def check_rows(name: str, results: Any, shape: tuple[int, ...]) -> None:
                 f"{name}: each result must have a row for each of the {shape} rows of its arguments, got shape "
                 f"{each.spec.shape}; an operator that combines its rows must not name them in `rows`"
             )
+
+
+def _kind(leaf: Any) -> Any:
+    return leaf.kind if type(leaf) is Result else type(leaf)
 
 
 def _shared_write(call: Call) -> ArgumentError:
@@ -121,7 +115,8 @@ def _parts(shape: tuple[int, ...], most: int) -> Iterator[Part]:
     return (tuple(slice(at, at + step) for at, step in zip(corner, steps, strict=True)) for corner in corners)
 
 
-def _host_array(name: str, spec: TensorSpec) -> np.ndarray[Any, Any]:
+def _host_array(name: str, rows: tuple[int, ...], part: TensorSpec) -> np.ndarray[Any, Any]:
+    spec = make_spec(rows + part.shape[len(rows) :], part.dtype, part.layout)
     try:
         # An allocation can succeed and the process be killed as it is filled, so ask first.
         if not hasattr(os, "sysconf") or spec.nbytes <= os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):

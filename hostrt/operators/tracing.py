@@ -6,7 +6,7 @@ from functools import partial
 from itertools import count
 from operator import attrgetter, itemgetter
 from threading import get_ident
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -53,17 +53,13 @@ class Result:
     rebuilt_from: ClassVar = ("kind", "role", "spec", "offset")
 
 
-class Traced:
+class Traced(NamedTuple):
     """An operator's plan for one kind of call, and what it returns."""
 
-    __slots__ = ("only", "plan", "results", "written")
-
-    def __init__(self, plan: Plan, results: Any, written: list[int], is_single: bool) -> None:
-        """`written` are the inputs that it writes. It `is_single` if it gives one new Tensor, as most do."""
-        self.plan, self.results, self.written, self.only = plan, results, written, results if is_single else None
-
-    def parts(self) -> list[Any]:
-        return [self.plan, self.results, self.written, self.only is not None]
+    plan: Plan
+    results: Any
+    written: list[int]  # the inputs that it writes
+    only: Result | None  # its result, if that is one new Tensor, as most are
 
     def returned(self, device: Any, tensors: Sequence[Any], storages: Sequence[Any]) -> Any:
         if (only := self.only) is not None:
@@ -239,7 +235,8 @@ def trace(
     outputs = [allocated[each.role - inputs] for each in results if each.role >= inputs]
     plan = Plan(steps, stand_in.info, allocated, outputs)
     is_single = type(returned) is Result and returned.kind is Tensor and returned.role >= inputs
-    return Traced(plan, returned, sorted(role for role in plan.written if role < inputs), is_single)
+    written = sorted(role for role in plan.written if role < inputs)
+    return Traced(plan, returned, written, returned if is_single else None)
 
 
 def _with_shared_scratch(builder: Builder, results: Collection[int]) -> tuple[list[Step], list[Role], list[int]]:

@@ -11,21 +11,19 @@ from hostrt.runtime import Device, Tensor
 from hostrt.runtime.spec import CONTIGUOUS, empty_array, stored_bytes
 
 
-def resident(device: Device, value: Operand, layout: str | None = CONTIGUOUS) -> Tensor:
-    """A Tensor as it is, or an array uploaded. Integers become int32, with -1, which kernels skip, if too large."""
-    if isinstance(value, Tensor):
-        return value
-    value = np.asarray(value)
-    return device.tensor(int32_indices(value) if value.dtype.kind in "iu" else value, layout=layout)
+def resident(device: Device, value: Operand) -> Tensor:
+    """A Tensor as it is, or an array uploaded in its own dtype."""
+    return value if isinstance(value, Tensor) else device.tensor(value, layout=CONTIGUOUS)
 
 
 def int32_indices(indices: Array) -> Array:
+    """With -1, which kernels skip, for one that does not fit."""
     narrow = indices.astype(np.int32, copy=False)
     return narrow if np.can_cast(indices.dtype, np.int32) else np.where(narrow == indices, narrow, np.int32(-1))
 
 
 def narrowed(indices: Tensor) -> Tensor:
-    """Indices as int32. One that does not fit becomes -1, where `astype` would wrap it."""
+    """The same on the device, where `astype` would wrap such an index."""
     if indices.dtype.itemsize == 4:
         return indices if indices.dtype.kind == "i" else indices.view(indices.shape, np.int32, layout=indices.layout)
     result: Tensor = indices.device.empty(indices.shape, np.int32, layout=indices.layout)
@@ -43,10 +41,6 @@ def as_float32(device: Device, value: Operand) -> Tensor:
 def widened(source: Tensor) -> Tensor:
     """Floats as float32."""
     return source if source.dtype == np.float32 else cast(Tensor, source.astype(np.float32))
-
-
-def host_array(value: Operand) -> Array:
-    return value.numpy() if isinstance(value, Tensor) else np.asarray(value)
 
 
 def read_later(tensor: Tensor) -> Callable[[], Array]:

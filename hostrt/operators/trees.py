@@ -55,6 +55,11 @@ def leaves(value: Any) -> list[Any]:
     return found
 
 
+def downloaded(value: Any) -> Any:
+    """`value`, with an array for each Tensor and Texture."""
+    return mapped(lambda leaf: leaf.numpy() if isinstance(leaf, Tensor | Texture) else leaf, value)
+
+
 @contextmanager
 def unchanged(name: str, *values: Any) -> Iterator[None]:
     """Refuse a block that changes their lists, dicts or dataclasses, which a plan would not repeat."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hostrt.operators.trees import mapped
+from hostrt.operators.trees import downloaded, mapped
 from hostrt.ops import creation, elementwise, indexing, products, reductions, selection
 from hostrt.runtime import Tensor
 from hostrt.runtime.dispatcher import Dispatcher
@@ -46,17 +46,13 @@ def _equality(function: Function) -> Function:
     return method
 
 
-def _on_host(value: Any) -> Any:
-    return mapped(lambda leaf: leaf.numpy() if isinstance(leaf, Tensor) else leaf, value)
-
-
 def _array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
     """`array + tensor` gives a Tensor. NumPy's other functions read the values, and compute on the host."""
     if ufunc in _UFUNCS and method == "__call__" and not options:
         return _UFUNCS[ufunc](*operands)
     if any(isinstance(each, Tensor) for each in (*options.get("out", ()), *operands[: method == "at"])):
         return NotImplemented
-    return getattr(ufunc, method)(*_on_host(operands), **_on_host(options))
+    return getattr(ufunc, method)(*downloaded(operands), **downloaded(options))
 
 
 def _array_function(self: Tensor, function: Function, _: Any, arguments: Any, options: Any) -> Any:

@@ -7,13 +7,10 @@ import numpy as np
 
 from hostrt.data.lazy import LazyRows, is_real, merge_axes
 from hostrt.errors import ArgumentError
-from hostrt.operators.arguments import FLOAT_TYPES, Array, check_indices
+from hostrt.operators.arguments import FLOAT_TYPES, Array, check_indices, operand
 from hostrt.operators.kinds import is_dask_array
-from hostrt.operators.transfers import host_array
-from hostrt.runtime import Tensor, Texture
-from hostrt.runtime.device import device_beside
 from hostrt.runtime.dlpack import is_cuda_tensor
-from hostrt.runtime.spec import CONTIGUOUS, Shaped, as_array, short_name
+from hostrt.runtime.spec import Shaped, short_name
 
 MAX_CODES = 2**20
 MAX_CODE_DIM = 4096
@@ -51,10 +48,6 @@ def reals(operator: str, name: str, value: Any, shape: Shape = None, *, lazy: bo
 def real_rows(operator: str, name: str, value: Any) -> Any:
     """As `reals`, but a Dask array stays lazy, and a CUDA tensor is left for an operator to fetch and check."""
     return value if is_cuda_tensor(value) else reals(operator, name, value, lazy=True)
-
-
-def is_on_device(value: Any) -> bool:
-    return isinstance(value, Shaped) or is_cuda_tensor(value)
 
 
 def is_float(value: Any) -> bool:
@@ -97,7 +90,7 @@ def check_codebook_shape(operator: str, name: str, shape: tuple[int, ...]) -> tu
 
 def checked_codes(operator: str, name: str, value: Any, axes: str = "codes, D") -> Array:
     """Codes that a user may have set, as float32, or as float64 if their dtype needs it."""
-    codes = host_array(reals(operator, name, value))
+    codes = np.asarray(reals(operator, name, value))
     if codes.ndim != axes.count(",") + 1 or not codes.size:
         raise ArgumentError(f"{operator}: {name} must have shape ({axes}), none of them 0, got {codes.shape}")
     check_codebook_shape(operator, name if codes.ndim == 2 else f"each of {name}", codes.shape[-2:])
@@ -125,24 +118,3 @@ def reshaped(value: Any, shape: tuple[int, ...]) -> Any:
     if isinstance(value, np.ndarray) and value.flags.c_contiguous:
         return value.reshape(shape)
     return merge_axes(value, len(shape) - 1)
-
-
-def operand(operator: str, name: str, value: Any, lazy: bool = False) -> Any:
-    """A Tensor or a CUDA tensor as a contiguous Tensor, lazy rows as they are, and anything else as an array."""
-    if type(value) is Tensor:
-        return value if value.spec.layout == CONTIGUOUS else value.copy()
-    if isinstance(value, LazyRows) or (lazy and is_dask_array(value)):
-        return value
-    if isinstance(value, Texture):
-        raise ArgumentError(f"{operator}: {name} must be a Tensor or an array, got a Texture; pass texture.numpy()")
-    if _is_sparse(value[0] if isinstance(value, list | tuple) and value else value):
-        raise ArgumentError(f"{operator}: {name} must be dense, got a sparse matrix; convert it with .toarray()")
-    if is_cuda_tensor(value):
-        return device_beside(value.device).tensor(value, layout=CONTIGUOUS)
-    return as_array(value, f"{operator}: {name}")
-
-
-def _is_sparse(value: Any) -> bool:
-    """As SciPy's, pydata's and PyTorch's are."""
-    kind = type(value)
-    return hasattr(kind, "todense") or (hasattr(kind, "to_sparse") and "sparse" in str(value.layout))

@@ -10,11 +10,12 @@ from hostrt.operators import operator
 from hostrt.operators.arguments import LARGEST_FLOAT, Array, device_of, flag, integer, real
 from hostrt.operators.batches import batch_rows
 from hostrt.operators.kernels import builtin
-from hostrt.operators.transfers import host_array, int32_indices, narrowed, widened
+from hostrt.operators.kinds import is_on_device
+from hostrt.operators.transfers import int32_indices, narrowed, widened
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.vq import arguments
-from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, MAX_SEED, as_matrix, is_float, is_on_device, reshaped
+from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, MAX_SEED, as_matrix, is_float, reshaped
 from hostrt.vq.frames import PLAIN, SMALLEST_MAGNITUDE, is_wide, resolves
 from hostrt.vq.matrices import blocks_of, threads_per_row
 from hostrt.vq.statistics import Statistics, sum_by_code
@@ -165,7 +166,7 @@ def _check_rounding(operator: str, operands: Operands) -> None:
         is_matrix, indices = value.ndim > 1 and name != "weights", operands.get("indices") if name == "latent" else None
         rows = as_matrix(value) if is_matrix else np.asarray(value).reshape(-1, 1)
         if indices is not None:
-            indices = reshaped(host_array(indices.cpu() if is_cuda_tensor(indices) else indices), rows.shape[:1])
+            indices = reshaped(np.asarray(indices.cpu() if is_cuda_tensor(indices) else indices), rows.shape[:1])
         largest, totals = 0.0, np.zeros((2, 2))
         for span in blocks_of(rows):
             block = np.asarray(rows[span], np.float64)

@@ -8,7 +8,7 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.operators.arguments import LARGEST_FLOAT, Array, Operand
-from hostrt.operators.transfers import as_float32, host_array
+from hostrt.operators.transfers import as_float32
 from hostrt.runtime import Device, Tensor
 from hostrt.vq.matrices import blocks_of
 
@@ -79,8 +79,8 @@ class Frame(NamedTuple):
         if self.is_plain and not is_wide(rows):
             return as_float32(device, rows)
         if not isinstance(rows, Tensor) or self.offset is None or self.exponent:
-            return as_float32(device, self.rounded(host_array(rows)))
-        return reduce(sub, [as_float32(device, each) for each in (rows, *offset_terms(self.offset))])
+            return as_float32(device, self.rounded(np.asarray(rows)))
+        return reduce(sub, [as_float32(device, term) for term in offset_terms(self.offset)], as_float32(device, rows))
 
     def restored(self, codes: Array) -> Array:
         """From this frame, as float64."""

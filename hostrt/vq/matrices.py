@@ -75,4 +75,5 @@ def rows_at(rows: Any, positions: Array) -> Array:
     if isinstance(rows, np.ndarray):
         return np.asarray(rows[positions], np.float64)
     wanted, places = np.unique(positions, return_inverse=True)
-    return np.asarray(look_up_rows(rows, wanted) if isinstance(rows, Tensor) else rows[wanted], np.float64)[places]
+    found = look_up_rows(rows, wanted.astype(np.int32)) if isinstance(rows, Tensor) else rows[wanted]
+    return np.asarray(found, np.float64)[places]

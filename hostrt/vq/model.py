@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 import safetensors.numpy
 
-from hostrt.errors import ArgumentError
+from hostrt.errors import ArgumentError, check_version
 from hostrt.files import write_atomically
 from hostrt.operators.arguments import Array
 from hostrt.runtime.spec import as_array
@@ -63,7 +63,7 @@ class Model(ABC):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of hostrt 0.1 is the attributes alone. A parameter that is newer than a pickle gets its default."""
-        _check_version(f"this pickle of a {self._KIND}", state.get("version", 1))
+        check_version(f"this pickle of a {self._KIND}", state.get("version", 1), VERSION)
         declared = inspect.signature(type(self)).parameters.values()
         defaults = {each.name: each.default for each in declared if each.default is not each.empty}
         vars(self).update(defaults | (state["attributes"] if "version" in state else state))
@@ -93,7 +93,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     try:
         with safetensors.safe_open(name, "numpy") as file:
             header = json.loads((file.metadata() or {})[_HEADER_KEY])
-            _check_version("it", header["version"])
+            check_version("it", header["version"], VERSION)
             arrays = {key: file.get_tensor(key) for key in list(file.keys())}
         if header["version"] == 1 and arrays.get("codes", np.float32()).dtype == np.float64:
             raise ValueError("codes must be float32 in version 1, got float64")
@@ -101,14 +101,6 @@ def load(path: str | os.PathLike[str]) -> Any:
     except (safetensors.SafetensorError, ValueError, TypeError, KeyError, RecursionError) as error:
         cause = f"its header lacks {error}" if isinstance(error, KeyError) else error
         raise ArgumentError(f"load: cannot read {name} as a hostrt codebook: {cause}") from None
-
-
-def _check_version(what: str, version: int) -> None:
-    if version > VERSION:
-        raise ArgumentError(
-            f"{what} has format version {version}, newer than the version {VERSION} "
-            "that this hostrt reads; upgrade hostrt"
-        )
 
 
 def _restored(header: Any, arrays: Mapping[str, Any]) -> Any:

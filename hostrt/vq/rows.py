@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from hostrt.operators.arguments import Array, Operand, check_indices
 from hostrt.operators.kinds import is_dask_array
-from hostrt.operators.transfers import as_float32, host_array
+from hostrt.operators.transfers import as_float32
 from hostrt.operators.untraced import map_parts
 from hostrt.runtime import Tensor, default_device
 from hostrt.vq.arguments import code_numbers, reals
@@ -38,8 +38,8 @@ def encode_with(operator: str, codes: Operand, metric: str, x: Any) -> Any:
 def _nearest(codes: Operand, metric: str, rows: Operand) -> Any:
     device = default_device()
     is_mixed = isinstance(rows, Tensor) and not isinstance(codes, Tensor) and is_wide(codes)
-    if is_mixed and (frame := for_tensors(host_array(codes), may_centre=metric == "l2")):
-        rows, codes = frame.on_device(device, rows), frame.rounded(host_array(codes))
+    if is_mixed and (frame := for_tensors(np.asarray(codes), may_centre=metric == "l2")):
+        rows, codes = frame.on_device(device, rows), frame.rounded(np.asarray(codes))
     return assign(rows if is_wide(rows) else as_float32(device, rows), codes, metric=metric)
 
 

@@ -100,5 +100,5 @@ def test_allowing_a_class_allows_its_old_and_new_pickles():
 
 def test_a_pickle_of_a_later_version_is_refused():
     state = ht.VectorQuantize(8, 4).__getstate__() | {"hostrt_version": 99}
-    with pytest.raises(ValueError, match=r"version 99 .* upgrade hostrt"):
+    with pytest.raises(ValueError, match=r"version 99, .* upgrade hostrt"):
         ht.VectorQuantize(8, 4).__setstate__(state)

@@ -50,21 +50,25 @@ def upload_arrays(device: Any, kernel: Any, arguments: Mapping[str, Any]) -> tup
     tensors = {}
     for name, array in arrays.items():
         buffer = kernel.arguments.get(name, first.arguments[name])
-        if buffer.writes and not (isinstance(arguments[name], np.ndarray) and array.flags.writeable):
-            raise ArgumentError(
-                f"{first.name}: {name} is written, so it must be a Tensor, or a NumPy array that can be changed in "
-                f"place, got {'a read-only array' if array is arguments[name] else type_name(arguments[name])}"
-                + "; its .numpy() gives such an array"
-                * hasattr(arguments[name], "detach")
-            )
-        if buffer.writes and (
-            other := next((key for key in arrays if key != name and np.shares_memory(arrays[key], array)), None)
-        ):
-            raise ArgumentError(f"{first.name}: {name} and {other} overlap, and one is written; pass separate arrays")
+        if buffer.writes:
+            check_in_place(first.name, name, arguments[name], [item for item in arrays.items() if item[0] != name])
         if isinstance(arguments[name], list | tuple) and array.dtype == bool and buffer.elements:
             array = array.astype(np.int64)  # a list has no bytes that could be meant
         tensors[name] = uploaded(device, kernel, buffer, array)
     return arguments, tensors
+
+
+def check_in_place(caller: str, name: str, value: Any, others: Iterable[tuple[str, Any]]) -> None:
+    """Refuse host data that cannot take a kernel's writes, or that shares memory with one of the other arguments."""
+    if not (isinstance(value, np.ndarray) and value.flags.writeable):
+        got = "a read-only array" if isinstance(value, np.ndarray) else type_name(value)
+        raise ArgumentError(
+            f"{caller}: {name} is written, so it must be a Tensor, or a NumPy array that can be changed in place, "
+            f"got {got}{'; its .numpy() gives such an array' * hasattr(value, 'detach')}"
+        )
+    for other, array in others:
+        if isinstance(array, np.ndarray) and np.shares_memory(value, array):
+            raise ArgumentError(f"{caller}: {name} and {other} overlap, and one is written; pass separate arrays")
 
 
 def variant_for(device: Any, kernel: str | Kernel, arguments: Mapping[str, Any], arrays: Mapping[str, Any]) -> Kernel:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from hostrt.errors import ArgumentError
+from hostrt.errors import ArgumentError, check_version
 from hostrt.torch.errors import UnsupportedError
 from hostrt.torch.quantize.options import FIXED, OF_CODEBOOK, OF_EVERY_LAYER, OF_STAGES, checked_options
 from hostrt.torch.quantize.stages import unit
@@ -231,8 +231,7 @@ class QuantizerState(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         members = dict(state)
         version = members.pop(_VERSION_KEY, 0)
-        if version > VERSION:
-            raise ArgumentError(f"this quantizer was pickled in version {version} of its format; upgrade hostrt")
+        check_version("this pickle of a quantizer", version, VERSION)
         options = members.pop("options") if version else {}
         super().__setstate__(members if version else _ADDED_LATER | members)  # type: ignore[no-untyped-call]
         if not version:  # whose own attributes stay, though they may have the name of an option

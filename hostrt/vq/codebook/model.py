@@ -8,25 +8,16 @@ from typing import Any
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.operators.arguments import Array, Operand, device_of, flag, integer, real
+from hostrt.operators.arguments import Array, Operand, device_of, flag, integer, operand, real
 from hostrt.operators.batches import batch_rows
 from hostrt.operators.kinds import is_dask_array
-from hostrt.operators.transfers import host_array, resident
+from hostrt.operators.transfers import resident
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.cuda import deliver, receive
 from hostrt.runtime.device import device_beside
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.graph import refuse_capture
-from hostrt.vq.arguments import (
-    MAX_CODE_DIM,
-    MAX_CODES,
-    as_matrix,
-    checked_metric,
-    code_numbers,
-    operand,
-    reals,
-    reshaped,
-)
+from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, as_matrix, checked_metric, code_numbers, reals, reshaped
 from hostrt.vq.codebook import step
 from hostrt.vq.codebook.start import first_state, first_summary
 from hostrt.vq.codebook.state import UNBORN, CodebookState, KeptState, overflow_error
@@ -279,12 +270,10 @@ def _checked_mask(mask: Any, shape: tuple[int, ...], device: Device | None = Non
     flags = operand("Codebook", "mask", mask)
     if flags.shape != shape or flags.dtype.kind not in "biuf":
         raise ArgumentError(f"Codebook: mask must be booleans of shape {shape}, got {flags.dtype} of {flags.shape}")
-    if isinstance(flags, Tensor) and flags.device is device:
-        return flags
-    return host_array(flags).astype(bool, copy=False)
+    return flags if isinstance(flags, Tensor) and flags.device is device else np.asarray(flags, bool)
 
 
 def _flattened(batch: Any, mask: Any) -> tuple[Any, Array | None]:
     """As arrays."""
     rows = as_matrix(batch.numpy() if isinstance(batch, Tensor) else batch)
-    return rows, None if mask is None else host_array(mask).astype(bool, copy=False).ravel()
+    return rows, None if mask is None else np.asarray(mask, bool).ravel()

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from hostrt.operators.arguments import Array, Operand, device_of
-from hostrt.operators.transfers import host_array
 from hostrt.vq.codebook.state import UNBORN, CodebookState, KeptState, overflow_error
 from hostrt.vq.codebook.step import Rule
 from hostrt.vq.codebook.summary import BatchSummary, check_resolved
@@ -29,9 +28,9 @@ def first_summary(rule: Rule, num_codes: int, rows: Operand, mask: Operand | Non
     if is_wide(rows):
         usable = np.asarray(mapped(rows, _is_finite, 1, bool))[:, 0]
     else:
-        usable = host_array(encode_with("Codebook", origin, "l2", rows)) >= 0
+        usable = np.asarray(encode_with("Codebook", origin, "l2", rows)) >= 0
     if mask is not None:
-        usable &= host_array(mask).astype(bool).ravel()
+        usable &= np.asarray(mask, bool).ravel()
     drawn = np.random.default_rng([rule.seed, 0]).permutation(np.flatnonzero(usable))
     sample = rows_at(rows, np.sort(drawn[: START_ROWS_PER_CODE * num_codes]))
     if rule.code_length(code_dim):

@@ -9,7 +9,7 @@ from hostrt.errors import ArgumentError
 from hostrt.integers import spans
 from hostrt.operators.arguments import LARGEST_FLOAT, Array, Operand
 from hostrt.operators.batches import batch_rows
-from hostrt.operators.transfers import host_array
+from hostrt.operators.transfers import resident
 from hostrt.runtime import Device, Tensor
 from hostrt.vq.arguments import reals
 from hostrt.vq.candidates import ROUNDING, Candidates, merge_candidates, read_picks
@@ -19,7 +19,6 @@ from hostrt.vq.codebook.step import Rule
 from hostrt.vq.frames import SMALLEST_MAGNITUDE, Frame, directions, is_wide, resolves, unresolved
 from hostrt.vq.matrices import blocks_of
 from hostrt.vq.nearest.assign import assign
-from hostrt.vq.nearest.decoding import uploaded
 from hostrt.vq.statistics import Statistics
 
 # Where rows are this near their codes in squared angle, a step's assignment may take different codes for a tie.
@@ -40,7 +39,7 @@ def batch_on(device: Device, frame: Frame, metric: str, rows: Operand, mask: Ope
     if not isinstance(rows, Tensor):
         seen = Frame(each_row=True) if metric == "cosine" and (is_wide(rows) or not frame.is_plain) else frame
         rows = seen.on_device(device, rows)
-    return [rows] if mask is None else [rows, uploaded(device, mask)]
+    return [rows] if mask is None else [rows, resident(device, mask)]
 
 
 def check_resolved(frame: Frame, rule: Rule, codes: Array, rows: Any, indices: Array) -> None:
@@ -95,7 +94,7 @@ def checked_summary(summary: Any, num_codes: int, code_dim: int) -> BatchSummary
     """In float32, but for candidates that need float64."""
     if not (isinstance(summary, tuple) and len(summary) == len(BatchSummary._fields)):
         raise ArgumentError(f"Codebook: apply takes the summaries that gather gives, got {type(summary).__name__}")
-    counts, sums, candidates, priorities = (host_array(reals("Codebook", "a summary", each)) for each in summary)
+    counts, sums, candidates, priorities = (np.asarray(reals("Codebook", "a summary", each)) for each in summary)
     with np.errstate(over="ignore"):
         counts, sums, priorities = (np.asarray(each, np.float32) for each in (counts, sums, priorities))
     candidates = np.asarray(candidates, np.float64 if is_wide(candidates) else np.float32)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from hostrt.operators.arguments import LARGEST_FLOAT, Array
-from hostrt.operators.transfers import host_array
 from hostrt.runtime import default_device
 from hostrt.vq.frames import MEAN_ROUNDING, Frame, is_wide, resolves, unresolved
 from hostrt.vq.kmeans import costs
@@ -94,7 +93,7 @@ def labels_of(data: TrainingData, centers: Array, metric: str) -> Any:
         from hostrt.vq.distributed import lazy_labels
 
         return lazy_labels(label, data.parts[0])
-    return np.concatenate([host_array(label(part)) for part in data.parts])
+    return np.concatenate([np.asarray(label(part)) for part in data.parts])
 
 
 def _refined(data: TrainingData, frame: Frame, codes: Array, metric: str, noise: float) -> tuple[Array, bool]:

@@ -14,6 +14,7 @@ from hostrt.operators import operator
 from hostrt.operators.arguments import Array
 from hostrt.operators.kernels import builtin, call_with
 from hostrt.operators.transfers import as_float32, read_later
+from hostrt.ops import concatenate
 from hostrt.runtime import Tensor, default_device
 from hostrt.vq.candidates import Candidates, best_rows, merge_candidates, pick_rows
 from hostrt.vq.kmeans.costs import inertia_of, measure, priorities_of
@@ -85,11 +86,9 @@ class Resident:
             offers.append((shard.rows, priorities, pick_rows(shard.rows, priorities, wanted, count)))
         rows, _, picks = offers[0]
         if len(offers) > 1:
-            rows, column = (device.empty((len(offers) * count, width)) for width in (rows.shape[1], 1))
-            for at, (matrix, priorities, picks) in enumerate(offers):
-                rows[at * count :][:count].copy_from(look_up_rows(matrix, picks))
-                column[at * count :][:count].copy_from(look_up_rows(priorities.view((len(matrix), 1)), picks))
-            picks = pick_rows(rows, column.view(len(rows)), wanted, count)
+            rows = concatenate([look_up_rows(matrix, own) for matrix, _, own in offers])
+            column = concatenate([look_up_rows(priorities[:, None], own) for _, priorities, own in offers])
+            picks = pick_rows(rows, column[:, 0], wanted, count)
         self._movement.run("vq_refill_centers", matrix=rows, picks=picks)
 
     def read_result(self, with_labels: bool) -> Callable[[int], Clustering]:

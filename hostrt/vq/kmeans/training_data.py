@@ -11,7 +11,6 @@ from hostrt.data.lazy import LazyRows
 from hostrt.errors import ArgumentError
 from hostrt.operators.arguments import Array
 from hostrt.operators.kinds import is_dask_array
-from hostrt.operators.transfers import host_array
 from hostrt.runtime import Tensor
 from hostrt.runtime.spec import as_array
 from hostrt.vq.arguments import MAX_CODE_DIM, check_shape, reals
@@ -146,7 +145,7 @@ def _scaled_weights(operator: str, sample_weight: Any, rows: int) -> tuple[Array
         unmasked = partial(as_array, what=f"{operator}: sample_weight")
         weights = weights.map_blocks(unmasked, meta=np.empty((0,) * weights.ndim, weights.dtype))
     else:
-        weights = host_array(weights) if weights.ndim else np.broadcast_to(host_array(weights), rows)
+        weights = np.asarray(weights) if weights.ndim else np.broadcast_to(np.asarray(weights), rows)
     check_shape(operator, "sample_weight", weights, (rows,))
     lowest, highest = float(weights.min()), float(weights.max())
     if not (lowest >= 0 and 0 < highest < np.inf):

@@ -11,10 +11,10 @@ from hostrt.integers import spans
 from hostrt.operators import operator
 from hostrt.operators.arguments import Array
 from hostrt.operators.batches import stays_resident
-from hostrt.operators.kinds import is_dask_array
-from hostrt.operators.transfers import host_array, resident
+from hostrt.operators.kinds import is_dask_array, is_on_device
+from hostrt.operators.transfers import resident
 from hostrt.runtime import Device, Tensor, default_device
-from hostrt.vq.arguments import check_codebook_shape, checked_metric, is_float, is_on_device, real_rows, reals
+from hostrt.vq.arguments import check_codebook_shape, checked_metric, is_float, real_rows, reals
 from hostrt.vq.frames import exactly_float32
 from hostrt.vq.matrices import distinct
 from hostrt.vq.nearest.methods import UPLOAD_BYTES, Configuration, Sizes, cut_up, fastest
@@ -115,7 +115,7 @@ def _assign_part(options: tuple[Configuration | None, str, bool], kept: Any, cod
     device, (_, metric, with_distances) = default_device(), options
     if is_float(codebook) and (isinstance(rows, Tensor) or is_float(rows) or is_float(rows := exactly_float32(rows))):
         return _assign(resident(device, rows), codebook, *options, kept)
-    exact, indices = nearest_codes(device, rows, host_array(codebook), metric, with_distances)
+    exact, indices = nearest_codes(device, rows, np.asarray(codebook), metric, with_distances)
     return (indices, rounded_distances(exact, metric)) if with_distances else indices
 
 

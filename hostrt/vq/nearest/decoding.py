@@ -11,9 +11,9 @@ from hostrt.integers import spans
 from hostrt.operators.arguments import Array, Operand
 from hostrt.operators.batches import batch_bytes
 from hostrt.operators.kernels import builtin
-from hostrt.operators.transfers import as_float32
+from hostrt.operators.transfers import as_float32, resident
 from hostrt.runtime import Device, Tensor, default_device
-from hostrt.runtime.spec import CONTIGUOUS, TensorSpec
+from hostrt.runtime.spec import TensorSpec
 from hostrt.runtime.storage import Storage
 from hostrt.vq.frames import Frame, for_tensors, offset_terms
 from hostrt.vq.nearest.lookup import lookup
@@ -78,7 +78,7 @@ class Decoder:
     def decode(self, device: Device, indices: Operand) -> Tensor:
         """The rows of a matrix of indices."""
         result: Tensor = device.empty((len(indices), self.row_width))
-        decode_rows(uploaded(device, indices), slice(0, len(indices)), result, self.tables(device))
+        decode_rows(resident(device, indices), slice(0, len(indices)), result, self.tables(device))
         return result
 
     def rows(self, indices: Array, keeps_zeros: bool = True) -> Array:
@@ -98,11 +98,6 @@ class Decoder:
             tensor = as_float32(device, values())
             uploads[name] = tensor.storage, tensor.spec
         return Tensor(device, *uploads[name])
-
-
-def uploaded(device: Device, values: Operand) -> Tensor:
-    """A Tensor as it is, or an array in its own dtype."""
-    return values if isinstance(values, Tensor) else device.tensor(values, layout=CONTIGUOUS)
 
 
 def decode_rows(indices: Tensor, rows: slice, result: Tensor, tables: Sequence[Tensor]) -> None:

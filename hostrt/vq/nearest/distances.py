@@ -6,7 +6,7 @@ from hostrt.backends.protocol import submission_work
 from hostrt.integers import spans
 from hostrt.operators.arguments import Array, Operand
 from hostrt.operators.kernels import builtin
-from hostrt.operators.transfers import as_float32, host_array
+from hostrt.operators.transfers import as_float32
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.vq.frames import Frame, for_tensors, is_wide, sample_positions
 from hostrt.vq.matrices import unit_rows
@@ -20,7 +20,7 @@ def all_distances(rows: Operand, centers: Array, cosine: bool = False) -> Operan
         rows, centers = frame.on_device(device, rows), frame.rounded(centers)
     if not (is_wide(rows) or is_wide(centers)):
         return _of_float32(device, rows, centers, cosine)
-    rows, exact_centers = np.asarray(host_array(rows), np.float64), centers.astype(np.float64)
+    rows, exact_centers = np.asarray(rows, np.float64), centers.astype(np.float64)
     frame = Frame(each_row=True) if cosine else Frame.of(exact_centers[sample_positions(len(centers))])
     rounded = frame.rounded(rows, LIMIT)
     rough = _of_float32(device, rounded, frame.rounded(centers, LIMIT), cosine).numpy()

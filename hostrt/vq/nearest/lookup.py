@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from hostrt.operators import operator
+from hostrt.operators.kinds import is_on_device
 from hostrt.operators.transfers import int32_indices
 from hostrt.runtime import Tensor
-from hostrt.vq.arguments import check_codebook_shape, code_numbers, is_float, is_on_device, reals
+from hostrt.vq.arguments import check_codebook_shape, code_numbers, is_float, reals
 from hostrt.vq.frames import is_wide
 from hostrt.vq.matrices import look_up_rows
 

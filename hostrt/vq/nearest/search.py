@@ -14,14 +14,15 @@ from hostrt.operators import operator
 from hostrt.operators.arguments import Array, device_of, integer
 from hostrt.operators.batches import batch_rows
 from hostrt.operators.kernels import builtin
-from hostrt.operators.kinds import is_dask_array
+from hostrt.operators.kinds import is_dask_array, is_on_device
+from hostrt.operators.transfers import resident
 from hostrt.operators.untraced import Output, map_parts
 from hostrt.runtime import Device, Tensor, default_device
-from hostrt.vq.arguments import MAX_CODE_DIM, checked_metric, integers, is_float, is_on_device, real_rows, reals
+from hostrt.vq.arguments import MAX_CODE_DIM, checked_metric, integers, is_float, real_rows, reals
 from hostrt.vq.frames import is_wide
 from hostrt.vq.matrices import mapped
 from hostrt.vq.nearest.compact import check_codes
-from hostrt.vq.nearest.decoding import Decoder, decode_rows, uploaded
+from hostrt.vq.nearest.decoding import Decoder, decode_rows
 from hostrt.vq.nearest.float64 import Float64Search
 from hostrt.vq.nearest.methods import UPLOAD_BYTES, Sizes
 from hostrt.vq.nearest.passes import METRICS, Screening, dealing, operands, rounded_buffers, scratch
@@ -131,7 +132,7 @@ _on_device = operator(_search)
 def _search_part(request: Request, decoder: Decoder | None, base: Any, queries: Any) -> Any:
     device = default_device()
     tables = decoder.tables(device, keeps_zeros=False) if decoder else ()
-    return (_on_device if isinstance(base, Tensor) else _search)(uploaded(device, queries), base, *request, tables)
+    return (_on_device if isinstance(base, Tensor) else _search)(resident(device, queries), base, *request, tables)
 
 
 def float64_search(operator: str, device: Device, base: Any, k: int, decoder: Decoder | None = None) -> Float64Search:
@@ -184,7 +185,7 @@ def _search_chunk(request: Request, decoder: Decoder | None, queries: Array, chu
     device, (queries, chunk) = default_device(), _checked(request.operator, queries, chunk, decoder)
     tables = decoder.tables(device, keeps_zeros=False) if decoder else ()
     lists = np.empty((len(queries), request.k, NEIGHBOUR_WORDS), np.uint32)
-    for batch, neighbours in _nearest_lists(request, uploaded(device, queries), chunk, tables, first_index):
+    for batch, neighbours in _nearest_lists(request, resident(device, queries), chunk, tables, first_index):
         lists[batch] = neighbours.numpy()[0]
     return lists
 
@@ -192,14 +193,14 @@ def _search_chunk(request: Request, decoder: Decoder | None, queries: Array, chu
 def _merge_chunks(lists: list[Array]) -> Array:
     device, result = default_device(), np.empty_like(lists[0])
     for span in spans(len(result), batch_rows(device.info, len(lists) * math.prod(result.shape[1:]))):
-        result[span] = _merged(uploaded(device, np.stack([each[span] for each in lists]))).numpy()[0]
+        result[span] = _merged(resident(device, np.stack([each[span] for each in lists]))).numpy()[0]
     return result
 
 
 def _finish_chunks(metric: str, lists: Array) -> Array:
     device = default_device()
     distances, indices = (device.empty(lists.shape[:2], dtype) for dtype in _RESULT_TYPES)
-    _finish(uploaded(device, lists[None]), metric, 0, distances, indices)
+    _finish(resident(device, lists[None]), metric, 0, distances, indices)
     return np.stack([distances.numpy().view(np.int32), indices.numpy()], axis=-2)
 
 
@@ -231,7 +232,7 @@ def _nearest_lists(
             device.clear(neighbours, 2**32 - 1)
         for section in spans(len(base), section_rows):
             from_zero = slice(0, section.stop - section.start)
-            holder, held = (base, section) if isinstance(base, Tensor) else (uploaded(device, base[section]), from_zero)
+            holder, held = (base, section) if isinstance(base, Tensor) else (resident(device, base[section]), from_zero)
             if decoded is not None:
                 decode_rows(holder, held, decoded, tables)
                 holder, held = decoded, from_zero

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from hostrt.errors import ArgumentError
 from hostrt.operators import operator
 from hostrt.operators.arguments import Array, Operand, flag, integer
-from hostrt.operators.transfers import as_float32, host_array
+from hostrt.operators.transfers import as_float32, resident
 from hostrt.operators.untraced import map_parts
 from hostrt.ops import stack
 from hostrt.runtime import Tensor, default_device
@@ -25,7 +25,7 @@ from hostrt.vq.kmeans.training_data import TrainingData
 from hostrt.vq.model import stored_array
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.compact import check_codes, check_model, compact_tensor, index_dtype
-from hostrt.vq.nearest.decoding import Decoder, uploaded
+from hostrt.vq.nearest.decoding import Decoder
 from hostrt.vq.nearest.search import checked_request, search_by
 from hostrt.vq.quantizers.stages import MAX_STAGES, by_stage, less_codes
 from hostrt.vq.rows import apply_to_rows
@@ -179,8 +179,8 @@ def _encode(name: str, decoder: Decoder, dtype: np.dtype[Any], refuses_absent: b
         decoder = decoder.for_tensors(may_centre=True)
         rows = decoder.centred(rows)
     if decoder.is_wide or is_wide(rows):
-        found = _indices(list(decoder.codebooks), host_array(rows).astype(np.float64, copy=False))
-        return compact_tensor(name, uploaded(device, np.stack(found, axis=1)), dtype, refuses_absent)
+        found = _indices(list(decoder.codebooks), np.asarray(rows, np.float64))
+        return compact_tensor(name, resident(device, np.stack(found, axis=1)), dtype, refuses_absent)
     codebooks = [decoder.codebook(device, part) for part in range(decoder.parts)]
     return compact_tensor(name, _side_by_side(codebooks, as_float32(device, rows)), dtype, refuses_absent)
 

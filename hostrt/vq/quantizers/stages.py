@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from hostrt.runtime import Tensor
-from hostrt.vq.matrices import look_up_rows
 from hostrt.vq.nearest.lookup import lookup
 
 MAX_STAGES = 256
@@ -17,8 +15,6 @@ Search = Callable[[int, Any], tuple[Any, Any]]
 
 def less_codes(rows: Any, codes: Any, indices: Any) -> Any:
     """Each row of a matrix less its code, or as it is for -1. An array of float64 keeps its digits."""
-    if isinstance(rows, Tensor):
-        return rows - look_up_rows(codes, indices)
     with np.errstate(over="ignore", invalid="ignore"):  # later stages give such rows -1
         return rows - lookup(codes, indices)
 
