@@ -100,7 +100,7 @@ def linked(streams, monkeypatch):
 
 
 def view_of(tensor, stream=1):
-    return cuda_view(tensor.device.queue, tensor.storage, tensor.offset or 0, tensor.spec, stream)
+    return cuda_view(tensor.device.queue, tensor.storage, tensor, stream)
 
 
 def test_both_sides_see_each_others_work_in_the_order_of_the_calls(linked, streams):

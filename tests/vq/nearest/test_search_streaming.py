@@ -179,7 +179,7 @@ def test_plans_fit_other_devices(dev, monkeypatch, kind, gigabytes, shared_bytes
         # Planning checks each step against the limits.
         specs = (make_spec((count, dim), np.float32) for count in (partition.band_rows, partition.section_rows))
         arguments = *(hostrt.Tensor(dev, None, spec) for spec in specs), "search", k, "l2", None
-        plan = trace(launcher._search, dev, 2, arguments, {}).plan
+        plan = trace(launcher._search, dev, arguments, {}).plan
         assert max(nbytes for nbytes, *_ in plan.allocations) <= 2 * batches.batch_bytes(info)
 
 
