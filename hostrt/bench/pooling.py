@@ -13,7 +13,8 @@ from hostrt.bench.timing import SMALL_CALLS, Bench, Call, Record
 from hostrt.compare import assert_matches
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, empty_array, make_spec, stored_order
+from hostrt.runtime.host_arrays import empty_array, stored_order
+from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, make_spec
 from hostrt.testing.references import pooling as reference
 
 

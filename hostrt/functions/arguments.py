@@ -14,7 +14,7 @@ from hostrt.operators.kinds import is_array
 from hostrt.operators.trees import leaves
 from hostrt.registry.layout import STRUCT
 from hostrt.runtime import Tensor, Texture, Variable
-from hostrt.runtime.spec import as_array, fits, laid_out
+from hostrt.runtime.host_arrays import as_array, fits, laid_out
 
 _READY = frozenset({Tensor, Texture, int, float, bool, Variable, type(None)})
 # Beside a Tensor, an array of one element goes with the scalars if it has no more numbers than this.

@@ -12,7 +12,8 @@ from hostrt.operators.kinds import as_data, is_dask_array
 from hostrt.runtime import Device, Tensor, Texture, default_device
 from hostrt.runtime.device import device_beside
 from hostrt.runtime.dlpack import is_cuda_tensor
-from hostrt.runtime.spec import CONTIGUOUS, Shaped, as_array, short_name
+from hostrt.runtime.host_arrays import as_array
+from hostrt.runtime.spec import CONTIGUOUS, Shaped, short_name
 from hostrt.symbols import index
 
 Array = NDArray[Any]

@@ -15,7 +15,8 @@ from hostrt.operators.tracing import Conversion, Traced
 from hostrt.operators.trees import leaves, mapped, unchanged
 from hostrt.runtime import Tensor, Texture
 from hostrt.runtime.binding.arrays import check_in_place, download_arrays
-from hostrt.runtime.spec import CONTIGUOUS, as_array, as_dtype, cast_to, layout_of, make_spec
+from hostrt.runtime.host_arrays import as_array, cast_to, layout_of
+from hostrt.runtime.spec import CONTIGUOUS, as_dtype, make_spec
 from hostrt.runtime.storage import Storage, storage_bytes
 
 Sources = dict[Tensor, tuple[str, Any]]  # each with the name of its parameter

@@ -19,7 +19,7 @@ from hostrt.operators.trees import leaves, mapped
 from hostrt.registry import Kernel, Registry
 from hostrt.runtime import Tensor, Texture, default_device
 from hostrt.runtime.dlpack import is_cuda_tensor
-from hostrt.runtime.spec import as_array
+from hostrt.runtime.host_arrays import as_array
 
 # Dask has few annotations.
 _dask: Any = dask

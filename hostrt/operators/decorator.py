@@ -23,7 +23,8 @@ from hostrt.runtime import Tensor, Texture, default_device
 from hostrt.runtime.cuda import deliver, receive, shares, spec_of
 from hostrt.runtime.device import device_beside
 from hostrt.runtime.dlpack import is_cuda_tensor
-from hostrt.runtime.spec import CONTIGUOUS, as_array, fits, is_float
+from hostrt.runtime.host_arrays import as_array, fits
+from hostrt.runtime.spec import CONTIGUOUS, is_float
 
 Function = Callable[..., Any]
 Rows = str | Sequence[str] | Callable[[Mapping[str, Any]], Sequence[str]]

@@ -8,7 +8,8 @@ import numpy as np
 from hostrt.errors import ArgumentError
 from hostrt.runtime import Tensor, Texture
 from hostrt.runtime.dlpack import is_cuda_tensor
-from hostrt.runtime.spec import Shaped, as_array
+from hostrt.runtime.host_arrays import as_array
+from hostrt.runtime.spec import Shaped
 from hostrt.symbols import Symbol
 
 

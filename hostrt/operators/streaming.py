@@ -16,7 +16,8 @@ from hostrt.operators.kinds import is_array, is_lazy, read_only
 from hostrt.operators.tracing import Result
 from hostrt.operators.trees import downloaded, leaves, mapped
 from hostrt.runtime import Tensor
-from hostrt.runtime.spec import TensorSpec, empty_array, layout_of, make_spec
+from hostrt.runtime.host_arrays import empty_array, layout_of
+from hostrt.runtime.spec import TensorSpec, make_spec
 from hostrt.runtime.storage import Storage
 
 Part = tuple[slice, ...]

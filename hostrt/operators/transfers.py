@@ -8,7 +8,8 @@ import numpy as np
 from hostrt.operators.arguments import Array, Operand
 from hostrt.operators.kernels import builtin
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.spec import CONTIGUOUS, empty_array, stored_bytes
+from hostrt.runtime.host_arrays import empty_array, stored_bytes
+from hostrt.runtime.spec import CONTIGUOUS
 
 
 def resident(device: Device, value: Operand) -> Tensor:

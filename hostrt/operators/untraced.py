@@ -16,7 +16,8 @@ from hostrt.runtime import Tensor, default_device
 from hostrt.runtime.cuda import deliver, receive
 from hostrt.runtime.device import device_beside
 from hostrt.runtime.dlpack import is_cuda_tensor
-from hostrt.runtime.spec import CONTIGUOUS, as_array
+from hostrt.runtime.host_arrays import as_array
+from hostrt.runtime.spec import CONTIGUOUS
 
 # The shape and dtype of what one row gives.
 Output = tuple[tuple[int, ...], DTypeLike]

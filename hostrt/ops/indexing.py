@@ -19,8 +19,8 @@ from hostrt.runtime import Tensor, Variable
 from hostrt.runtime.copies import Offsets, strided_copy
 from hostrt.runtime.debug.reports import reporting
 from hostrt.runtime.dlpack import is_cuda_tensor
+from hostrt.runtime.host_arrays import as_array
 from hostrt.runtime.indexing import axis_of, expanded, is_basic
-from hostrt.runtime.spec import as_array
 from hostrt.runtime.strides import Walk, broadcast_shape, walk_of
 
 

@@ -23,17 +23,10 @@ from hostrt.runtime.dispatcher import Dispatcher
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.graph import Capture, Graph
 from hostrt.runtime.guard import refuse_if_forked
+from hostrt.runtime.host_arrays import as_array, castable, laid_out, layout_of, stored_bytes
 from hostrt.runtime.plan_cache import PlanCache
 from hostrt.runtime.queue import Queue
-from hostrt.runtime.spec import (
-    as_array,
-    as_dtype,
-    castable,
-    laid_out,
-    layout_of,
-    make_spec,
-    stored_bytes,
-)
+from hostrt.runtime.spec import as_dtype, make_spec
 from hostrt.runtime.storage import refuse_too_large
 from hostrt.runtime.tensor import Tensor
 from hostrt.runtime.texture import Texture

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from hostrt.backends.protocol import Backend
 from hostrt.errors import DeviceError
 from hostrt.runtime.device import Device
-from hostrt.runtime.spec import CONTIGUOUS, empty_array, stored_bytes
+from hostrt.runtime.host_arrays import empty_array, stored_bytes
+from hostrt.runtime.spec import CONTIGUOUS
 from hostrt.runtime.tensor import Tensor
 
 

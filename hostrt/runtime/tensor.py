@@ -16,6 +16,7 @@ from hostrt.runtime.cuda_views import cuda_view
 from hostrt.runtime.dlpack import CPU, CUDA, capsule_of, is_cuda_tensor
 from hostrt.runtime.graph import is_capturing
 from hostrt.runtime.guard import traces
+from hostrt.runtime.host_arrays import as_array, empty_array, stored_bytes
 from hostrt.runtime.queue import READING
 from hostrt.runtime.spec import (
     CHANNELS_LAST,
@@ -23,12 +24,9 @@ from hostrt.runtime.spec import (
     STRIDED,
     Readable,
     TensorSpec,
-    as_array,
     as_dtype,
     dense_strides,
-    empty_array,
     make_spec,
-    stored_bytes,
 )
 from hostrt.runtime.storage import Storage
 from hostrt.runtime.strides import walk_of

@@ -9,17 +9,8 @@ from numpy.typing import NDArray
 from hostrt.backends.protocol import DeviceInfo, Sampler
 from hostrt.errors import ArgumentError, IndexOutOfRangeError, suggest
 from hostrt.registry.kernel import DTYPES
-from hostrt.runtime.spec import (
-    Readable,
-    TensorSpec,
-    as_array,
-    as_shape,
-    fits,
-    is_float,
-    level_spec,
-    short_name,
-    texture_spec,
-)
+from hostrt.runtime.host_arrays import as_array, fits
+from hostrt.runtime.spec import Readable, TensorSpec, as_shape, is_float, level_spec, short_name, texture_spec
 from hostrt.runtime.texture_copies import copy_texels, make_levels
 from hostrt.texture_formats import FORMATS, KINDS, Form, default_format
 

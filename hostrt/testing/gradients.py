@@ -16,7 +16,8 @@ from hostrt.registry import Kernel
 from hostrt.registry.gradients import GRADIENT
 from hostrt.runtime import Device, Tensor, Texture, default_device
 from hostrt.runtime.debug.checked import STRICT
-from hostrt.runtime.spec import is_float, laid_out
+from hostrt.runtime.host_arrays import laid_out
+from hostrt.runtime.spec import is_float
 
 Arrays = dict[str, NDArray[Any]]
 

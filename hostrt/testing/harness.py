@@ -24,7 +24,8 @@ from hostrt.runtime.debug.checked import holding_promises
 from hostrt.runtime.debug.contents import poison
 from hostrt.runtime.debug.promises import describe_unwritten
 from hostrt.runtime.debug.reference import expected_outputs
-from hostrt.runtime.spec import as_array, make_spec
+from hostrt.runtime.host_arrays import as_array
+from hostrt.runtime.spec import make_spec
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hostrt.runtime.spec import as_array
+from hostrt.runtime.host_arrays import as_array
 
 
 def to_array(tensor: torch.Tensor, what: str = "a tensor") -> NDArray[Any]:

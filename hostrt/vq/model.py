@@ -16,7 +16,7 @@ import safetensors.numpy
 from hostrt.errors import ArgumentError, check_version
 from hostrt.files import write_atomically
 from hostrt.operators.arguments import Array
-from hostrt.runtime.spec import as_array
+from hostrt.runtime.host_arrays import as_array
 
 # One metadata entry holds the whole header: safetensors would write several in any order.
 _HEADER_KEY = "hostrt.vq"

@@ -14,19 +14,9 @@ from hostrt.runtime.binding.dispatch import choose_kernel
 from hostrt.runtime.binding.elements import dtype_for
 from hostrt.runtime.binding.forms import with_lists
 from hostrt.runtime.binding.names import flattened
+from hostrt.runtime.host_arrays import as_array, cast_to, fits, laid_out, unpadded
 from hostrt.runtime.plan import Role
-from hostrt.runtime.spec import (
-    CONTIGUOUS,
-    Shaped,
-    as_array,
-    cast_to,
-    fits,
-    is_float,
-    laid_out,
-    make_spec,
-    short_name,
-    unpadded,
-)
+from hostrt.runtime.spec import CONTIGUOUS, Shaped, is_float, make_spec, short_name
 from hostrt.runtime.storage import refuse_too_large
 from hostrt.texture_formats import default_format
 

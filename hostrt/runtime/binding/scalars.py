@@ -11,7 +11,7 @@ import numpy as np
 from hostrt.errors import ArgumentError
 from hostrt.registry import Constant, Kernel, Scalar
 from hostrt.registry.kernel import DTYPES
-from hostrt.runtime.spec import as_array
+from hostrt.runtime.host_arrays import as_array
 from hostrt.symbols import lifted, plain
 
 _SCALAR_TYPES = ("bool", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "f32", "f64")

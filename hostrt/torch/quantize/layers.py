@@ -9,7 +9,7 @@ from hostrt import vq
 from hostrt.errors import ArgumentError
 from hostrt.operators.arguments import integer
 from hostrt.runtime.device import device_beside
-from hostrt.runtime.spec import as_array
+from hostrt.runtime.host_arrays import as_array
 from hostrt.torch.crossing import to_tensor
 from hostrt.torch.library import is_tracing, ops
 from hostrt.torch.quantize import learning, operators, replicas  # noqa: F401 - which registers them

@@ -12,7 +12,7 @@ from hostrt.errors import ArgumentError
 from hostrt.operators.arguments import Array
 from hostrt.operators.kinds import is_dask_array
 from hostrt.runtime import Tensor
-from hostrt.runtime.spec import as_array
+from hostrt.runtime.host_arrays import as_array
 from hostrt.vq.arguments import MAX_CODE_DIM, check_shape, reals
 from hostrt.vq.frames import FAR, PLAIN, Frame, exponent_of, is_wide, sample_positions
 from hostrt.vq.kmeans.shards import LocalShards, Prepare, Shards
