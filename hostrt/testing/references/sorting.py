@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from hostrt.runtime.spec import as_dtype, is_float
 
 
-def argsort(x: NDArray[Any], axis: int = -1, descending: bool = False) -> NDArray[np.int32]:
+def argsort(x: NDArray[Any], axis: int = -1, descending: bool = False) -> Any:
     if descending:
         return x.shape[axis] - 1 - np.flip(argsort(np.flip(x, axis), axis), axis)
     with np.errstate(invalid="ignore"):  # NumPy orders NaN only in its own dtypes, which bfloat16 is not
