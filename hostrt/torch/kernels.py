@@ -58,7 +58,8 @@ def _registered(kernel: Kernel, backward: Kernel | None) -> Any:
     kernels = (kernel, backward) if backward else (kernel, *kernel.backward_kernels)
     described = [(each.spirv, each.buffers, each.scalars, each.constants, each.grid) for each in kernels]
     stem = "".join(each if each.isascii() and each.isalnum() else "_" for each in kernel.name)
-    text = repr(described).replace(", overwrites=False", "")  # which the records of exported programs may lack
+    # Without the fields that the records of exported programs may lack.
+    text = repr(described).replace(", overwrites=False", "").replace(", number=None", "")
     name = f"kernel_{stem}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
     if hasattr(ops, name):
         return getattr(ops, name).default
