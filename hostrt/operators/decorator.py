@@ -87,7 +87,9 @@ def _weakly_typed(array: Any, others: Sequence[Any]) -> Any:
     if is_float(array.dtype):
         with np.errstate(over="ignore"):
             return array.astype(next(filter(is_float, dtypes), np.float32))
-    narrow = (each for each in (*dtypes, np.dtype(np.int32)) if each.kind in "iu" and fits(array, each))
+    narrow = (
+        each for each in (*dtypes, *[np.dtype(np.int32)] * bool(dtypes)) if each.kind in "iu" and fits(array, each)
+    )
     return array.astype(next(narrow, array.dtype))
 
 

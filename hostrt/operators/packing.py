@@ -3,13 +3,17 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from itertools import product
+from threading import get_ident
 from typing import Any
 
 from hostrt.operators.trees import leaves, mapped
 from hostrt.runtime import Tensor
+from hostrt.runtime.guard import Untraceable, traces
 from hostrt.runtime.queue import Observer, Run
 from hostrt.runtime.spec import STRIDED
 from hostrt.runtime.storage import Storage
+from hostrt.runtime.views import share_elements
 
 
 class _Writes(Observer):
@@ -39,12 +43,17 @@ def on_packed(function: Callable[..., Any], takes_channels_last: bool) -> Callab
 
     @wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
-        copies = {view: view.copy() for view in dict.fromkeys(filter(is_view, leaves((arguments, options))))}
-        if not copies:
+        tensors = dict.fromkeys(each for each in leaves((arguments, options)) if type(each) is Tensor)
+        strided = [*filter(is_view, tensors)]
+        shared = [each for pair in product(strided, tensors) if _are_entangled(*pair) for each in pair]
+        if not strided or (shared and get_ident() not in traces):  # a copy would miss what is written to the other
             return function(*arguments, **options)
+        copies = {view: view.copy() for view in strided}
         arguments, options = mapped(lambda leaf: copies[leaf] if is_view(leaf) else leaf, (arguments, options))
-        with noting_writes(next(iter(copies)).device) as written:
+        with noting_writes(strided[0].device) as written:
             results = function(*arguments, **options)
+        if any(copies.get(each, each).storage in written for each in shared):
+            raise Untraceable
         views = {copy: view for view, copy in copies.items()}
         for copy, view in views.items():
             if copy.storage in written:
@@ -52,6 +61,10 @@ def on_packed(function: Callable[..., Any], takes_channels_last: bool) -> Callab
         return mapped(lambda leaf: views.get(leaf, leaf) if type(leaf) is Tensor else leaf, results)
 
     return call
+
+
+def _are_entangled(first: Tensor, second: Tensor) -> bool:
+    return first is not second and first.storage is second.storage and share_elements(first, second)
 
 
 def as_it_lies(leaf: Any) -> Any:

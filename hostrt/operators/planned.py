@@ -20,6 +20,7 @@ from hostrt.runtime.views import on_views, overlap
 
 # Kept in place of the plan of a function that is simply run at each call.
 _EAGER: Any = "eager"
+_FLOAT: Any = float  # in a key, in place of any but zero
 # An operator's second set of numbers gets a formula.
 PATIENCE = 2
 # The plans that are kept for one set of sizes.
@@ -53,7 +54,7 @@ def planned(
                 keys.append(value)
             elif kind is float and value:  # as a key, 0.0 would equal -0.0
                 floats += (value,)
-                keys.append(kind)
+                keys.append(_FLOAT)
             else:
                 keys.append(key_of(value, tensors))
         device, storages, has_views = None, [], False
@@ -126,7 +127,7 @@ def plan_of(
     """
     values, found = (*arguments, *options.values()), list[Any]()
     floats = tuple(each for each in values if type(each) is float and each)
-    keys = [float if type(each) is float and each else key_of(each, found) for each in values]
+    keys = [_FLOAT if type(each) is float and each else key_of(each, found) for each in values]
     if not all(type(each) in (Tensor, Texture) for each in found):
         return None
     if (alike := device.plans.get(key := (function, *options, None, *keys))) is None:

@@ -33,6 +33,23 @@ def ones(device: Dispatcher, shape: Any, dtype: DTypeLike = "float32", *, layout
     return full(device, shape, 1, dtype, layout=layout)
 
 
+@operator(strided=True)
+def full_like(x: Tensor, value: Tensor | float, dtype: DTypeLike | None = None) -> Tensor:
+    """One value, in the shape and dtype of x."""
+    return full(x.device, x.shape, value, x.dtype if dtype is None else dtype)
+
+
+@operator(strided=True)
+def zeros_like(x: Tensor, dtype: DTypeLike | None = None) -> Any:
+    """Zeros, in the shape and dtype of x."""
+    return x.device.zeros(x.shape, x.dtype if dtype is None else dtype)
+
+
+def ones_like(x: Tensor, dtype: DTypeLike | None = None) -> Any:
+    """Ones, in the shape and dtype of x."""
+    return full_like(x, 1, dtype)
+
+
 def arange(
     device: Dispatcher, start: float, stop: Any = None, step: float = 1, dtype: DTypeLike | None = None
 ) -> Tensor:

@@ -1,9 +1,10 @@
 """The functions that work on each element, with broadcasting."""
 
+import math
 import operator as python_operators
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from hostrt.ops.types import (
 )
 from hostrt.runtime import Tensor
 from hostrt.runtime.strides import broadcast_shape
+from hostrt.symbols import lifted
 
 Function = Callable[..., Any]
 _ALL, _NUMBERS, _BITS = (BOOLEANS, INTEGERS, FLOATS), (INTEGERS, FLOATS), (BOOLEANS, INTEGERS)
@@ -52,6 +54,8 @@ class Rule(NamedTuple):
 
     def __call__(self, *operands: Any, into: Tensor | None = None) -> Tensor:
         name, dtype = self.name, result_type(self.name, operands)
+        if name in _COMPARISONS and (whole := whole_comparands(name, *operands)):
+            operands, dtype = whole, result_type(name, [each if isinstance(each, Tensor) else 0 for each in whole])
         dtype = FLOAT32 if self.makes_floats and category(dtype) != FLOATS else dtype
         if category(dtype) not in self.takes:
             raise ArgumentError(f"{name}: it is not defined for {dtype}; convert that with .astype")
@@ -69,6 +73,20 @@ class Rule(NamedTuple):
         if is_whole_power and operands[1] < 0:
             raise ArgumentError(f"power: an integer has no negative powers, got {operands[1]}; use floats")
         return apply(name, name, operands, dtype, result)
+
+
+def whole_comparands(name: str, x: Any, y: Any) -> tuple[Any, Any] | None:
+    """For integers and a float, which float32 would round: the same comparison with an integer, or with NaN or inf."""
+    tensor, number = (x, y) if isinstance(x, Tensor) else (y, x)
+    if not (isinstance(tensor, Tensor) and isinstance(number, float | np.floating) and tensor.dtype.kind in "iu"):
+        return None
+    if -math.inf < number < math.inf:
+        below = lifted(math.floor)(number)
+        if below == number or name not in ("equal", "not_equal"):
+            number = below + (below != number and (name in ("less", "greater_equal")) == (tensor is x))
+        else:
+            number = math.nan
+    return (tensor, number) if tensor is x else (number, tensor)
 
 
 def _target(what: str, operands: Sequence[Any], dtype: DType, into: Tensor) -> Tensor:
@@ -241,4 +259,5 @@ def convert(what: str, x: Tensor, result: Tensor) -> Tensor:
     return apply(what, "copy", [x], target if is_in_target else source, result)
 
 
-__all__ = [name for name, value in dict(globals()).items() if hasattr(value, "__wrapped__")]  # the operators
+if not TYPE_CHECKING:  # which cannot work this out
+    __all__ = [name for name, value in dict(globals()).items() if hasattr(value, "__wrapped__")]  # the operators

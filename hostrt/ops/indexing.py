@@ -82,6 +82,8 @@ def _index(x: Tensor, item: Any) -> Any:
     """A part of an index, with an array as a Tensor."""
     if is_basic(item):
         return item
+    if isinstance(item, Variable):
+        item = x.device.full((), item)
     if not (is_array(item) or isinstance(item, list | tuple | range)):
         raise IndexOutOfRangeError(
             f"index: a Tensor takes integers, slices, None, ..., and arrays of integers or bools, got {type_name(item)}"
@@ -212,7 +214,11 @@ def _value(x: Tensor, value: Any) -> Any:
     ):
         return value
     if x.dtype.names or is_cuda_tensor(value) or not is_array(value):
-        return x.device.tensor(value, x.dtype if x.dtype.names else None)
+        # Python's integers must fit, as one alone must.
+        is_checked = x.dtype.names or (
+            not is_array(value) and x.dtype.kind in "iu" and as_array(value).dtype.kind in "iuO"
+        )
+        return x.device.tensor(value, x.dtype if is_checked else None)
     array = as_array(value, "assignment: the value")
     number_dtype("assignment", array.dtype)
     with np.errstate(over="ignore", invalid="ignore"):

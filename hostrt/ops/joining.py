@@ -15,7 +15,9 @@ from hostrt.runtime.indexing import axis_of
 def concatenate(tensors: Sequence[Tensor], axis: int | None = 0) -> Tensor:
     """The tensors one after another along an axis, or with None as one row."""
     parts = _listed("concatenate", tensors)
-    return _joined("concatenate", [each.reshape(-1) for each in parts] if axis is None else parts, axis or 0)
+    return _joined(
+        "concatenate", [each.reshape(-1) for each in parts] if axis is None else parts, 0 if axis is None else axis
+    )
 
 
 @operator(strided=True)
@@ -32,7 +34,8 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 def _listed(what: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     if not isinstance(tensors, list | tuple | Tensor) or not len(tensors):
-        raise ArgumentError(f"{what}: it takes a list of at least one tensor, got {type_name(tensors)}")
+        got = "none" if isinstance(tensors, list | tuple | Tensor) else type_name(tensors)
+        raise ArgumentError(f"{what}: it takes a list of at least one tensor, got {got}")
     for each in (parts := list(tensors)):
         if not isinstance(each, Tensor):
             raise ArgumentError(f"{what}: each part must be a Tensor or an array, got {type_name(each)}")

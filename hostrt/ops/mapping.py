@@ -8,7 +8,7 @@ import numpy as np
 
 from hostrt.errors import ArgumentError
 from hostrt.operators.tracing import current_device
-from hostrt.ops.types import BOOLEANS, FLOATS, DType, category, computed_in, format_code, kernel_for
+from hostrt.ops.types import BOOLEANS, FLOATS, INTEGERS, DType, category, computed_in, format_code, kernel_for
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Tensor, Variable
 from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, make_spec
@@ -63,6 +63,8 @@ def apply(what: str, operation: str, operands: Sequence[Any], dtype: DType, resu
             access = _INDEX
         elif operand is not None:
             number, access = _number(what, operand, dtype), _NUMBER
+            if isinstance(operand, Variable) and category(dtype) == INTEGERS:  # whose later values may not fit
+                own_dtype = DTYPES[computed_in(dtype)]
         arguments |= {f"{name}_number": number, f"{name}_format": format_code(own_dtype), f"{name}_access": access}
     if not result.size:
         return result

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from hostrt.errors import ArgumentError
 from hostrt.operators.trees import downloaded, mapped
-from hostrt.ops import creation, elementwise, indexing, products, reductions, selection
+from hostrt.ops import creation, elementwise, indexing, products, reductions, selection, shapes, sorting
 from hostrt.runtime import Tensor
 from hostrt.runtime.dispatcher import Dispatcher
 from hostrt.runtime.spec import is_comparable
@@ -46,12 +47,16 @@ def _equality(function: Function) -> Function:
     return method
 
 
+def _not_in_place(function: Any) -> ArgumentError:
+    return ArgumentError(f"NumPy's {function.__name__} cannot write to a Tensor; assign its result, as in x[...] = y")
+
+
 def _array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
     """`array + tensor` gives a Tensor. NumPy's other functions read the values, and compute on the host."""
     if ufunc in _UFUNCS and method == "__call__" and not options:
         return _UFUNCS[ufunc](*operands)
     if any(isinstance(each, Tensor) for each in (*options.get("out", ()), *operands[: method == "at"])):
-        return NotImplemented
+        raise _not_in_place(ufunc)
     return getattr(ufunc, method)(*downloaded(operands), **downloaded(options))
 
 
@@ -66,7 +71,7 @@ def _array_function(self: Tensor, function: Function, _: Any, arguments: Any, op
         return leaf
 
     if isinstance(options.get("out"), Tensor):
-        return NotImplemented
+        raise _not_in_place(function)
     return function(*mapped(read_only, arguments), **mapped(read_only, options))
 
 
@@ -77,7 +82,10 @@ def add_methods() -> None:
     methods |= {"__array_ufunc__": _array_ufunc, "__array_function__": _array_function}
     methods |= {"__matmul__": products.matmul, "__rmatmul__": _reflected(products.matmul)}
     methods["__imatmul__"] = _in_place(products.matmul_in_place)
-    methods |= {function.__name__: function for function in (*reductions.METHODS, selection.nonzero)}
+    methods |= {"clip": elementwise.clip, "round": elementwise.rint, "argsort": sorting.argsort}
+    methods |= {"fill": lambda x, value: indexing.assign(x, ..., value), "mT": property(lambda x: x.swapaxes(-1, -2))}
+    reshaping = shapes.ravel, shapes.flatten, shapes.swapaxes, shapes.squeeze
+    methods |= {function.__name__: function for function in (*reductions.METHODS, *reshaping, selection.nonzero)}
     for sign, name in (_ARITHMETIC | _COMPARISONS | _UNARY).items():
         methods[f"__{sign}__"] = getattr(elementwise, name)
     for sign, name in _ARITHMETIC.items():

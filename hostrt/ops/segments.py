@@ -11,6 +11,7 @@ from hostrt.integers import ceil_div
 from hostrt.operators import operator
 from hostrt.operators.arguments import integer
 from hostrt.operators.kernels import builtin
+from hostrt.ops.elementwise import whole_comparands
 from hostrt.ops.lines import MAX_INDEXED, SUM, Totals, check_indexed
 from hostrt.ops.mapping import fits
 from hostrt.ops.radix import sort_by_bits
@@ -40,7 +41,10 @@ def searchsorted(a: Tensor | float, v: Tensor | float, side: str = "left") -> An
         raise ArgumentError(f"searchsorted: side must be 'left' or 'right', got {side!r}")
     check_indexed("searchsorted", a.size)
     if not isinstance(v, Tensor):
-        if not fits(v, dtype := result_type("searchsorted", [a, v])):
+        dtype = result_type("searchsorted", [a, v])
+        if whole := whole_comparands("less" if side == "left" else "less_equal", a, v):
+            v, dtype = whole[1], a.dtype
+        if not fits(v, dtype):
             return a.device.full((), 0 if v < 0 else a.size, INT32)
         v = a.device.full((), v, dtype)
     assert isinstance(v, Tensor)

@@ -27,7 +27,10 @@ def category(dtype: DType) -> int:
 
 def number_dtype(what: str, dtype: Any) -> DType:
     """A dtype that a caller named, or that a tensor has, if there is arithmetic on it."""
-    own = as_dtype(dtype)
+    try:
+        own = as_dtype(dtype)
+    except ArgumentError as error:
+        raise ArgumentError(str(error).replace("tensor", what, 1)) from None
     if own.names:
         raise ArgumentError(f"{what}: it takes numbers, got structs; pick a field, as in tensor[{own.names[0]!r}]")
     if own.shape:

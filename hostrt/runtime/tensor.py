@@ -1,6 +1,7 @@
 """An array in device memory."""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, cast
@@ -79,6 +80,14 @@ class Tensor(Readable):
     def __int__(self) -> int:
         return int(self.item())
 
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError(f"only a Tensor of one integer, with no axes, is an index; got {self.dtype} {self.shape}")
+        return int(self)
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return map(self.__getitem__, range(len(self)))
+
     def __format__(self, specification: str) -> str:
         return format(self.item(), specification) if specification else str(self)
 
@@ -127,6 +136,8 @@ class Tensor(Readable):
 
     def view(self, shape: Any, dtype: DTypeLike | None = None, *, layout: str = CONTIGUOUS) -> "Tensor":
         """The same bytes, in their stored order, under another shape, dtype or layout."""
+        if isinstance(shape, str | type | np.dtype):
+            raise ArgumentError(f"view: the shape comes first, as in view(shape, {shape!r})")
         if self.spec.walk:
             raise ArgumentError("view: a strided tensor is not one run of bytes; use reshape, or view its .copy()")
         spec = make_spec(shape, self.spec.dtype if dtype is None else dtype, layout)

@@ -150,6 +150,10 @@ def test_a_dtype_that_the_device_lacks_is_refused_by_name(dev, monkeypatch):
         (lambda x: x.__itruediv__(2), "float32 of shape .* cannot be stored in place in int32"),
         (lambda x: x[0].__iadd__(x), r"shape \(3, 4\), which cannot be stored in place"),
         (lambda x: x**-1, "no negative powers"),
+        (lambda x: x.__setitem__(0, [2**40, 1, 2, 3]), "cannot convert"),
+        (lambda x: x.astype("text"), "astype: dtype must be"),
+        (lambda x: x.view("f32"), "the shape comes first"),
+        (lambda x: ops.concatenate(x, x), "axis must be an integer, got hostrt.Tensor"),
         (lambda x: (x > 0) - (x > 1), "not defined for bool"),
         (lambda x: x.device.arange(0, 1, 0), "no finite range"),
         (lambda x: x.device.arange(300, dtype="u8"), "does not fit uint8"),
@@ -158,3 +162,21 @@ def test_a_dtype_that_the_device_lacks_is_refused_by_name(dev, monkeypatch):
 def test_mistakes(dev, call, message):
     with pytest.raises(hostrt.ArgumentError, match=message):
         call(dev.zeros((3, 4), "i32"))
+
+
+@pytest.mark.parametrize("number", [1700000001.5, 1700000001.0, -0.5, 1e30, -np.inf, np.nan])
+def test_integers_are_compared_exactly_with_a_float(dev, number):
+    tensor = dev.tensor(array := np.int32([-1, 0, 1700000000, 1700000001, 1700000002]))
+    for name in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"):
+        assert_array_equal(getattr(ops, name)(tensor, number), getattr(np, name)(array, number))
+        assert_array_equal(getattr(ops, name)(number, tensor), getattr(np, name)(number, array))
+    for side in ("left", "right"):
+        assert ops.searchsorted(tensor, number, side).item() == np.searchsorted(array, number, side)
+
+
+def test_a_variable_keeps_its_value_beside_narrow_integers_and_as_an_index(dev):
+    small = dev.tensor([200, 3], "u8")
+    with dev.capture() as graph:
+        results = small > hostrt.Variable("limit", 5), small[hostrt.Variable("at", 0)]
+    graph.replay(limit=300, at=-1)
+    assert [each.tolist() for each in results] == [[False, False], 3]

@@ -185,3 +185,29 @@ def test_printing_reads_only_what_it_shows(dev):
 def test_mistakes(dev, call, message):
     with pytest.raises(hostrt.ArgumentError, match=message):
         call(dev.zeros((3, 4)))
+
+
+@on_one_backend
+def test_an_operator_sees_its_writes_through_an_overlapping_view(dev):
+    def steps(whole, column):
+        whole += 1
+        column += 10
+        return whole * 1
+
+    inner = hostrt.operator(steps)
+    for operator in (inner, hostrt.operator(lambda whole, _: inner(whole, whole[:, 0]))):
+        tensor = dev.zeros((2, 2))
+        assert operator(tensor, tensor[:, 0]).tolist() == tensor.tolist() == [[11, 1], [11, 1]]
+
+
+@on_one_backend
+def test_numpys_other_methods(dev):
+    tensor = dev.tensor(array := np.arange(6, dtype="f4").reshape(2, 1, 3) / 4)
+    for call in ("ravel()", "T.flatten()", "squeeze()", "squeeze(-2)", "swapaxes(0, -1)", "clip(0.5, 1)", "round()"):
+        assert_array_equal(eval(f"tensor.{call}", {"tensor": tensor}), eval(f"array.{call}", {"array": array}))
+    tensor.mT[0].fill(9)
+    assert (tensor[0].tolist(), ops.ones_like(tensor, "u8").sum().item()) == ([[9, 9, 9]], 6)
+    assert ["first", "second"][tensor[:, 0, 0].argmin()] == "second"
+    assert tensor[0, 0][: dev.full((), 2)].shape == ops.zeros_like(array[:, 0, 0]).shape
+    with pytest.raises(TypeError, match="no axes"):
+        list(tensor[0, 0, 0])

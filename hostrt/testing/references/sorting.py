@@ -10,7 +10,7 @@ from hostrt.runtime.spec import as_dtype, is_float
 
 def argsort(x: NDArray[Any], axis: int = -1, descending: bool = False) -> Any:
     if descending:
-        return x.shape[axis] - 1 - np.flip(argsort(np.flip(x, axis), axis), axis)
+        return np.asarray(x.shape[axis] - 1 - np.flip(argsort(np.flip(x, axis), axis), axis), np.int32)
     with np.errstate(invalid="ignore"):  # NumPy orders NaN only in its own dtypes, which bfloat16 is not
         comparable = x.astype(np.float64) if is_float(x.dtype) else x
     return np.argsort(comparable, axis, kind="stable").astype(np.int32)
