@@ -1,7 +1,5 @@
 """`python -m hostrt` is the `hostrt` command."""
 
-import sys
-
 from hostrt.cli import main
 
-sys.exit(main())
+raise SystemExit(main())

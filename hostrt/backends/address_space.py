@@ -8,6 +8,9 @@ from contextlib import contextmanager
 
 from hostrt.errors import DeviceError, OutOfMemoryError, size_text
 
+if sys.platform != "win32":
+    import resource
+
 # What Mesa's drivers map as they start: their libraries, and the stacks of a thread or two for each core.
 DRIVER_BYTES, CORE_BYTES, MAX_CORES = 320 * 2**20, 16 * 2**20, 32
 
@@ -19,8 +22,7 @@ class NoDriverError(DeviceError):
 @contextmanager
 def room_to_open() -> Iterator[None]:
     """Refuse to start with too little address space, and blame a limit on it for what it may have caused."""
-    limit = _limit()
-    if limit is None:
+    if sys.platform == "win32" or (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) == resource.RLIM_INFINITY:
         yield
         return
     advice = f"the process may map only {size_text(limit)}; raise its limit on address space (ulimit -v)"
@@ -33,12 +35,3 @@ def room_to_open() -> Iterator[None]:
         yield
     except (NoDriverError, MemoryError, RuntimeError) as error:  # the last, if a thread cannot start
         raise OutOfMemoryError(f"out of memory while opening a device, it seems: {advice}. {error}") from None
-
-
-def _limit() -> int | None:
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    soft, _ = resource.getrlimit(resource.RLIMIT_AS)
-    return None if soft == resource.RLIM_INFINITY else soft

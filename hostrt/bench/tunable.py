@@ -47,10 +47,6 @@ def common_cases(shrink: int) -> list[Case]:
     return cases + [Case(ASSIGN, {"x": (rows, width), "codebook": (1024, width)}, {}) for width in (8, 64, 256)]
 
 
-def is_tunable(operator: str) -> bool:
-    return operator == ASSIGN or bool(POOLING.fullmatch(operator))
-
-
 def calls_of(device: Device, case: Case) -> Iterator[tuple[str, list[Callable[[], Any]]]]:
     """Each pass of a case by its name, on ordinary data and on data that shows any change in the order of a sum."""
     wanted = ("x", "codebook") if case.operator == ASSIGN else ("x",)

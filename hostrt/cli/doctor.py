@@ -57,8 +57,7 @@ def _prove(info: DeviceInfo) -> bool:
         if backend in backends.installed():
             try:
                 with Device(backend, info.index) as device:
-                    _copy(device)
-                    iterations = _longest_loop(device)
+                    iterations = _probe(device)
                 outcome = "ok, a dispatch gave the right result"
             except Error as error:
                 healthy, outcome = False, f"FAILED: {error}"
@@ -71,15 +70,13 @@ def _prove(info: DeviceInfo) -> bool:
     return healthy
 
 
-def _copy(device: Device) -> None:
+def _probe(device: Device) -> int:
+    """Check a copy, and give the turns that a long loop was allowed."""
     values = np.arange(1001, dtype=np.uint32)
     result = device.zeros(values.shape, values.dtype)
     device.dispatch("copy_words", source=device.tensor(values), result=result, count=values.size)
     if not np.array_equal(result.numpy(), values):
         raise DeviceError("a copy kernel gave wrong data; update the driver")
-
-
-def _longest_loop(device: Device) -> int:
     result = device.zeros(2, np.uint32)
     device.dispatch("count_iterations", result=result, iterations=_LONG_LOOP)
     return int(result.numpy()[0])

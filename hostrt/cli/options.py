@@ -4,6 +4,7 @@ import os
 import re
 from argparse import ArgumentParser, Namespace, _SubParsersAction
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -48,19 +49,12 @@ def narrowed(registry: Registry, options: Namespace) -> Registry:
 
 
 def add_source_options(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "-I", "--include", action="append", default=[], type=Path, metavar="DIR", help="a folder to search for imports"
-    )
-    parser.add_argument(
-        "-D", "--define", action="append", default=[], metavar="NAME[=VALUE]", help="a preprocessor macro"
-    )
-    parser.add_argument(
-        "--flags", action="append", default=[], metavar="FLAGS", help='for Slang, as in --flags="-O3 -fp-mode precise"'
-    )
-    parser.add_argument(
+    repeatable = partial(parser.add_argument, action="append", default=[])
+    repeatable("-I", "--include", type=Path, metavar="DIR", help="a folder to search for imports")
+    repeatable("-D", "--define", metavar="NAME[=VALUE]", help="a preprocessor macro")
+    repeatable("--flags", metavar="FLAGS", help='for Slang, as in --flags="-O3 -fp-mode precise"')
+    repeatable(
         "--conformance",
-        action="append",
-        default=[],
         metavar="INTERFACE=TYPE,...",
         help="the types that an interface's values may have at run time, numbered from 0",
     )

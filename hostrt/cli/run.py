@@ -25,6 +25,7 @@ from hostrt.cli.options import (
     source_options,
 )
 from hostrt.errors import ArgumentError, KernelNotFoundError, suggest
+from hostrt.files import replacing
 from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.kernel import STORAGE
 from hostrt.runtime import Device, Tensor, Texture
@@ -239,5 +240,6 @@ def _deliver(name: str, result: Tensor | Texture, path: str | None) -> None:
     if isinstance(result, Texture) and not run_values.is_array_file(path):
         pictures.write_texels(Path(path), array)
     else:
-        run_values.save_array(path, array)
+        with replacing(Path(path)) as file:
+            np.save(file, array, allow_pickle=False)
     print(f"{summary} saved to {path}")

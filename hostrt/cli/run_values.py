@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.data.formats.npy import read_header
 from hostrt.errors import ArgumentError
-from hostrt.files import replacing
 from hostrt.registry import Constant, Kernel, Scalar
 from hostrt.registry.kernel import DTYPES, Sampler
 from hostrt.runtime.spec import short_name
@@ -88,11 +87,6 @@ def load_array(name: str, path: str, info: DeviceInfo) -> NDArray[Any]:
     except (OSError, ValueError, OverflowError, TokenError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise ArgumentError(f"run: {name} must be a .npy file of numbers, got {path!r}: {cause}") from None
-
-
-def save_array(path: str, array: NDArray[Any]) -> None:
-    with replacing(Path(path)) as file:
-        np.save(file, array, allow_pickle=False)
 
 
 def _scalar(kernel: Kernel, name: str, text: str, scalar_type: str, count: int) -> Any:

@@ -1,7 +1,6 @@
 """`hostrt setup`."""
 
 from argparse import Namespace
-from functools import partial
 
 from hostrt.backends.kompute.setup import install_kp
 from hostrt.cli.options import Commands, add_command
@@ -13,5 +12,5 @@ def register(commands: Commands) -> None:
 
 def run(_: Namespace) -> None:
     """Build the pinned kp and hostrt's extension into this Python environment, for the Kompute backend."""
-    install_kp(partial(print, flush=True))
+    install_kp()
     print("kp and the extension are installed; `hostrt doctor` tests them")

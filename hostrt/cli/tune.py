@@ -10,7 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from hostrt.bench.tunable import POOLING, Case, calls_of, common_cases, is_tunable
+from hostrt.bench.tunable import ASSIGN, POOLING, Case, calls_of, common_cases
 from hostrt.cli import run_values
 from hostrt.cli.options import Commands, add_command, add_device_options
 from hostrt.cli.run import add_kernel_options, prepare
@@ -47,7 +47,7 @@ def tune(options: Namespace) -> None:
         if options.name is None:
             shrink = SOFTWARE_SHRINK if device.info.kind == "software" else 1
             _tune_operators(device, common_cases(shrink), deadline, options)
-        elif is_tunable(options.name) and not (options.source or options.registry):
+        elif (options.name == ASSIGN or POOLING.fullmatch(options.name)) and not (options.source or options.registry):
             _tune_operators(device, [_case(options)], deadline, options)
         else:
             _tune_kernel(device, options)

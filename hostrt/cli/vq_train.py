@@ -88,13 +88,11 @@ def _fit(method: str, options: Namespace, data: Any) -> Any:
     settings: dict[str, Any] = {"random_state": options.seed, "verbose": not options.quiet}
     if options.iterations:
         settings["max_iter"] = options.iterations
-    model: Any
-    if method == "residual":
-        model = vq.ResidualQuantizer(options.stages or DEFAULT_PARTS, options.codes, **settings)
-    elif method == "product":
-        model = vq.ProductQuantizer(options.subspaces or DEFAULT_PARTS, options.codes, **settings)
+    if method == "kmeans":
+        model: Any = vq.KMeans(options.codes, metric=options.metric, **settings)
     else:
-        model = vq.KMeans(options.codes, metric=options.metric, **settings)
+        quantizer = vq.ResidualQuantizer if method == "residual" else vq.ProductQuantizer
+        model = quantizer(options.stages or options.subspaces or DEFAULT_PARTS, options.codes, **settings)
     model.fit(data).verbose = False
     return model
 

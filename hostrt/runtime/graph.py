@@ -120,7 +120,7 @@ class Graph:
         for site, place in zip(owners, places, strict=True):
             if site:
                 site.places.append(place)
-        self._discard(list(self._recordings))
+        self._discard(self._recordings)
         self._segments, self._sites = segments, list(sites.values())
 
     def _change(self, segments: list[Segment], variables: dict[str, Any]) -> Collection[int]:
@@ -163,9 +163,8 @@ class Graph:
         ]
 
     def _discard(self, segments: Iterable[int]) -> None:
-        for number in segments:
-            if number in self._recordings:
-                self._device.queue.runner.discard(self._recordings.pop(number))
+        for number in self._recordings.keys() & segments:
+            self._device.queue.runner.discard(self._recordings.pop(number))
 
 
 def _blocks(step: Step) -> tuple[tuple[int, bytes], ...]:

@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 from hostrt.backends.kompute import extension
@@ -26,14 +25,14 @@ _CMAKE_OPTIONS = {
 _LOG_LINES = 30
 
 
-def install_kp(report: Callable[[str], None]) -> None:
+def install_kp() -> None:
     """Build kp and the extension, and install them into the running interpreter's environment."""
     if not shutil.which("cmake") or not any(map(shutil.which, ("c++", "g++", "clang++", "cl"))):
         raise Error(f"building kp needs CMake and a C++ compiler: `apt install {SYSTEM_PACKAGES}`")
     if not importlib.util.find_spec("pip"):
         raise Error("building kp needs pip in this environment: `python -m ensurepip`")
     pip = [sys.executable, "-m", "pip", "install"]
-    report(f"installing {', '.join(BUILD_REQUIREMENTS)}")
+    print(f"installing {', '.join(BUILD_REQUIREMENTS)}", flush=True)
     _run([*pip, *BUILD_REQUIREMENTS])
     # kp's setup.py passes neither the interpreter nor options to CMake, but a toolchain file gets through.
     variables = _CMAKE_OPTIONS | {
@@ -47,7 +46,7 @@ def install_kp(report: Callable[[str], None]) -> None:
         toolchain.write_text(
             "".join(f'set({name} [==[{value}]==] CACHE STRING "")\n' for name, value in variables.items()), "utf-8"
         )
-        report(f"building {KP} and hostrt's extension, which takes a minute or two")
+        print(f"building {KP} and hostrt's extension, which takes a minute or two", flush=True)
         # Without --no-deps, kp's pin would downgrade NumPy.
         flags = ["--no-deps", "--no-build-isolation", "--no-cache-dir", "--force-reinstall"]
         _run([*pip, *flags, KP], CMAKE_TOOLCHAIN_FILE=str(toolchain))

@@ -105,16 +105,10 @@ class Adapter:
         has_control = self._has((1, 3), "VK_EXT_subgroup_size_control")
         self._control = queried(self.physical, "SubgroupSizeControlProperties") if has_control else None
         self.info = self._describe(index)
-
-    @property
-    def has_addresses(self) -> bool:
-        return "bufferDeviceAddress" in self.features.enabled
-
-    @property
-    def may_meet_cuda(self) -> bool:
-        """Whether it is a card that CUDA could run on, with what sharing needs."""
-        is_offered = self.extensions.issuperset(_CUDA_EXTENSIONS) and "timelineSemaphore" in self.features.enabled
-        return is_offered and self.properties.vendorID == _NVIDIA and self.info.kind == "discrete"
+        self.has_addresses = "bufferDeviceAddress" in self.features.enabled
+        can_share = self.extensions.issuperset(_CUDA_EXTENSIONS) and "timelineSemaphore" in self.features.enabled
+        # Whether it is a card that CUDA could run on, with what sharing needs.
+        self.may_meet_cuda = can_share and self.properties.vendorID == _NVIDIA and self.info.kind == "discrete"
 
     def open(self) -> tuple[Handle, Handle]:
         """A logical device with every feature that kernels can use, and its queue."""

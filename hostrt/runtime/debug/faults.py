@@ -144,17 +144,12 @@ def _out_of_bounds(fault: Fault, kernel: Kernel, specs: Mapping[str, TensorSpec]
         holder = _element("[{}]".join(str(site.subject).split("[{}]")[: axis + 1]), ())
         element, size = f"{holder}[{index}]", f"{holder} has {length} element{'s' * (length != 1)}"
     elif site.kind == report.PICK:
-        index, length, (argument, listed) = (
-            details[0],
-            dict(kernel.arrays)[int(site.subject)],
-            _picked(kernel, int(site.subject)),
-        )
+        index, length = details[0], dict(kernel.arrays)[int(site.subject)]
+        argument, listed = _picked(kernel, int(site.subject))
         element, size = f"{argument}[{index}]", f"{argument} has {length} item{'s' * (length != 1)}{listed}"
     elif site.kind == report.TEXTURE:
-        buffer, (level, *place) = (
-            kernel.bound_buffers[int(site.subject)],
-            (at - 2**32 * (at >= 2**31) for at in details),
-        )
+        buffer = kernel.bound_buffers[int(site.subject)]
+        level, *place = (at - 2**32 * (at >= 2**31) for at in details)
         argument, spec = buffer.name, specs[buffer.name]
         length = spec.form.levels if spec.is_texture else 1
         if not 0 <= level < length:

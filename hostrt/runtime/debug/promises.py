@@ -67,12 +67,10 @@ def _sizing_values(step: Step) -> dict[str, Any]:
     data = (data for _, data in (step.extras or Extras()).blocks)
     blocks = {None: step.push} | dict(zip([*kernel.bound_blocks, None], data, strict=False))
     for scalar in kernel.scalars:
-        if scalar.name in kernel.sizing_names:
+        if scalar.name in kernel.sizing_names and (block := blocks.get(scalar.block)) is not None:
             dtype = DTYPES["u32" if scalar.type == "bool" else scalar.type]
-            block = blocks.get(scalar.block)
-            if block is not None:
-                parts = [np.frombuffer(block, dtype, 1, offset).item() for offset in scalar.offsets]
-                values |= dict.fromkeys((scalar.name, *scalar.aliases), parts if len(parts) > 1 else parts[0])
+            parts = [np.frombuffer(block, dtype, 1, offset).item() for offset in scalar.offsets]
+            values |= dict.fromkeys((scalar.name, *scalar.aliases), parts if len(parts) > 1 else parts[0])
     return values
 
 
@@ -92,18 +90,14 @@ def _is_whole(step: Step, values: dict[str, Any]) -> bool:
 
 def _elements(argument: Buffer, spec: TensorSpec, where: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """The elements that have any of these bytes, other than padding."""
-    if argument.elements:
-        where = where & _used_bytes(_as_declared(argument.elements), where.size)
+    if layout := argument.elements:
+        # A block that ends in an array of any length is a single element.
+        is_open = layout.type == STRUCT and any(member.shape[:1] == (0,) for member in layout.members)
+        where = where & _used_bytes(layout.item() if is_open else layout, where.size)
     flat = np.asarray(where.reshape(-1, spec.dtype.itemsize).any(axis=1))
     if spec.layout == CHANNELS_LAST:
         return np.moveaxis(flat.reshape(spec.shape[0], *spec.shape[2:], spec.shape[1]), -1, 1)
     return flat.reshape(spec.shape)
-
-
-def _as_declared(elements: Layout) -> Layout:
-    """A block that ends in an array of any length is a single element."""
-    is_open = elements.type == STRUCT and any(member.shape[:1] == (0,) for member in elements.members)
-    return elements.item() if is_open else elements
 
 
 def _used_bytes(layout: Layout, nbytes: int) -> NDArray[np.bool_]:

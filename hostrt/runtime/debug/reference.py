@@ -23,17 +23,13 @@ def expected_outputs(
     needed = [name for name in written if name not in given]
     if not isinstance(returned, Mapping) and returned is not None and len(needed or written) == 1:
         returned = {(needed or written)[0]: returned}
-    if not (isinstance(returned, Mapping) and returned and set(needed) <= set(returned) <= set(written)):
-        got = (
-            f"a dict of {', '.join(returned) or 'nothing'}"
-            if isinstance(returned, Mapping)
-            else type(returned).__name__
-        )
-        raise ArgumentError(
-            f"{caller}: reference must return a dict of what {kernel.label} writes "
-            f"({', '.join(written) or 'nothing'}), got {got}"
-        )
-    return {name: np.asarray(value) for name, value in returned.items()}
+    got = type(returned).__name__
+    if isinstance(returned, Mapping):
+        if returned and set(needed) <= set(returned) <= set(written):
+            return {name: np.asarray(value) for name, value in returned.items()}
+        got = f"a dict of {', '.join(returned) or 'nothing'}"
+    wanted = f"a dict of what {kernel.label} writes ({', '.join(written) or 'nothing'})"
+    raise ArgumentError(f"{caller}: reference must return {wanted}, got {got}")
 
 
 def _widened(value: Any) -> Any:

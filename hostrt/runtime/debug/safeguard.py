@@ -50,11 +50,7 @@ class _Work(NamedTuple):
     segments: Sequence[Segment]
     buffers: Sequence[Buffer]
     reports: dict[_Report, None]
-
-
-class _Recorded(NamedTuple):
-    work: _Work
-    recording: Recording | None  # None if the work has no guards yet, and must be run anew each time
+    recording: Recording | None = None  # without one, a replay must run the work anew, and guard it then
 
 
 class Safeguard:
@@ -88,23 +84,22 @@ class Safeguard:
             self._expect(work.reports)
         self._backend.run(work.segments, work.buffers, timings)
 
-    def record(self, segments: Sequence[Segment], buffers: Sequence[Buffer]) -> _Recorded:
+    def record(self, segments: Sequence[Segment], buffers: Sequence[Buffer]) -> _Work:
         if (work := self._with_guards(segments, buffers)) is None:
-            return _Recorded(_Work(segments, buffers, {}), None)
-        return _Recorded(work, self._backend.record(work.segments, work.buffers))
+            return _Work(segments, buffers, {})
+        return work._replace(recording=self._backend.record(work.segments, work.buffers))
 
-    def replay(self, recorded: _Recorded) -> None:
-        work, recording = recorded
-        if recording is None:
+    def replay(self, work: _Work) -> None:
+        if work.recording is None:
             self.run(work.segments, work.buffers)
             return
         if work.reports:
             self._expect(work.reports)
-        self._backend.replay(recording)
+        self._backend.replay(work.recording)
 
-    def discard(self, recorded: _Recorded) -> None:
-        if recorded.recording is not None:
-            self._backend.discard(recorded.recording)
+    def discard(self, work: _Work) -> None:
+        if work.recording is not None:
+            self._backend.discard(work.recording)
 
     def _with_guards(self, segments: Sequence[Segment], buffers: Sequence[Buffer]) -> _Work | None:
         """None if a step has no binding to spare for its report."""

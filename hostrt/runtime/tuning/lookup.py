@@ -53,9 +53,12 @@ def stored_winner(
     info: DeviceInfo, rivals: Sequence[Kernel], threads: Any, arguments: Mapping[str, Any]
 ) -> tuple[Kernel, dict[str, Any]] | None:
     """Its kernel, and the arguments for that. A winner serves only the call that it was checked on."""
-    if not (stored := _winners_of(info, rivals)) or (call := described(rivals, threads, arguments)) is None:
+    if len(rivals) == 1 and not any(each.tune for each in rivals[0].constants):
         return None
-    for winner in stored:
+    stored = winners.remembered(info, rivals, lambda: sorted(winners.load(info, subject_of(rivals)).items()))
+    if not stored or (call := described(rivals, threads, arguments)) is None:
+        return None
+    for _, winner in stored:
         checked = winner["call"]
         if call.items() <= checked.items() and checked.keys() - call.keys() <= set(winner["implied"]):
             kernel = next(each for each in rivals if each.label == winner["kernel"])
@@ -71,14 +74,6 @@ def for_variant(kernel: Kernel, rivals: Sequence[Kernel], arguments: Mapping[str
         for name, value in arguments.items()
         if name not in foreign or isinstance(kernel.arguments.get(name), Constant)
     }
-
-
-def _winners_of(info: DeviceInfo, rivals: Sequence[Kernel]) -> list[Any]:
-    if len(rivals) == 1 and not any(each.tune for each in rivals[0].constants):
-        return []
-    return winners.remembered(
-        info, rivals, lambda: [each for _, each in sorted(winners.load(info, subject_of(rivals)).items())]
-    )
 
 
 def _text(value: Any) -> str:
