@@ -37,10 +37,8 @@ def unit_rows(matrix: Tensor) -> Any:
 
 def distinct(rows: Array) -> Array:
     """The position of each row that is the first of its value, in order."""
-    if not rows.shape[0]:
-        return np.empty(0, np.intp)
-    whole_rows = np.ascontiguousarray(rows + np.float32(0)).view(f"V{rows[0].nbytes}")  # adding 0 drops the sign of -0
-    return np.sort(np.unique(whole_rows, return_index=True)[1])
+    rows = np.ascontiguousarray(rows + np.float32(0))  # adding 0 drops the sign of -0
+    return np.sort(np.unique(rows.view(f"V{rows.itemsize * rows.shape[1]}"), return_index=True)[1])
 
 
 def threads_per_row(code_dim: int) -> int:

@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import hostrt
 from hostrt import vq
@@ -50,6 +51,13 @@ def test_zero_vectors_have_a_cosine_of_zero():
     distances, indices = vq.search([[0.3, 0], [0, 0], [np.inf, 0]], base, 5, metric="cosine")
     assert indices.tolist() == [[4, 2, 3, 1, -1], [1, 2, 3, 4, -1], [-1] * 5]
     assert_matches(distances[:2], [[0, 1, 1, 2, np.nan], [1, 1, 1, 1, np.nan]])
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("float16", 1), (bfloat16, 1), ("int32", 2**28), ("uint32", 2**28)])
+def test_float64_rows_with_narrower_codes(dtype, scale):
+    x, codes = np.split(scale * np.random.default_rng(0).random((59, 4)), [50])
+    codes = codes.astype(dtype)[[0, *range(9)]]
+    assert_matches(vq.assign(x, codes), squared_distances(x, codes.astype(np.float64)).argmin(axis=1))
 
 
 def test_near_ties_and_copies():
