@@ -189,14 +189,12 @@ def _flattened(latent: Any, **others: Any) -> Operands:
 
 def _streamed_statistics(device: Device, num_codes: int, batch: Operands) -> Statistics:
     """Those of checked arrays of any size, as arrays."""
-    batch, total = _flattened(**batch), None
+    batch = _flattened(**batch)
     rows, code_dim = batch["latent"].shape
-    with device.as_default():
-        for span in spans(max(rows, 1), batch_rows(device.info, code_dim)):
-            part = _gather(num_codes, **_for_kernels({name: each[span] for name, each in batch.items()}))
-            with np.errstate(over="ignore", invalid="ignore"):
-                total = part if total is None else total + part
-    return total  # type: ignore[return-value]
+    cuts = spans(max(rows, 1), batch_rows(device.info, code_dim))
+    parts = ({name: each[span] for name, each in batch.items()} for span in cuts)
+    with device.as_default(), np.errstate(over="ignore", invalid="ignore"):
+        return sum(_gather(num_codes, **_for_kernels(part)) for part in parts)  # type: ignore[return-value]
 
 
 def _apply_to_any(operands: Operands, rule: dict[str, Any]) -> tuple[Any, Any, Any]:

@@ -51,7 +51,7 @@ def blocks_of(rows: Any) -> list[slice]:
     return list(spans(rows.shape[0], max(BLOCK_VALUES // rows.shape[1], 1)))
 
 
-def mapped(rows: Any, function: Callable[[Array], Array], width: int, dtype: DTypeLike) -> Any:
+def mapped(rows: Any, function: Callable[[Array], Any], width: int, dtype: DTypeLike) -> Any:
     """A lazy matrix in which `function` has turned each row into one of this width."""
     if is_dask_array(rows):
         return map_parts("a chunk", function, rows, [((width,), dtype)], most=sys.maxsize)

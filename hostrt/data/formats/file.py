@@ -25,6 +25,7 @@ class DataFile:
 
     def __init__(self, path: Path, stamp: tuple[int, ...]) -> None:
         self.name, self.path, self.stamp = str(path), path.absolute(), stamp
+        self.size = stamp[0]
 
     @classmethod
     def at(cls, path: Path) -> "DataFile":
@@ -35,10 +36,6 @@ class DataFile:
         if 0 <= age < TICK_NS:
             time.sleep((TICK_NS - age) / 1e9)
         return file
-
-    @property
-    def size(self) -> int:
-        return self.stamp[0]
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:

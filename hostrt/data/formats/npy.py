@@ -65,5 +65,4 @@ def read(file: DataFile, request: Request) -> list[FileRows]:
 def write(file: IO[bytes], output: Output) -> None:
     header = {"descr": output.dtype.newbyteorder("<").str, "fortran_order": False, "shape": output.shape}
     npy_format.write_array_header_1_0(file, header)
-    for block in output.stored_blocks():
-        file.write(block.data)
+    output.write_values(file)

@@ -35,9 +35,6 @@ class CompressedRows(StreamedRows):
 
     KIND = "npz"
 
-    def _entry_before(self, row: int) -> int:
-        return 0
-
     def _decode(self, entry: int) -> Iterator[Array | LazyRows]:
         with (
             parsing(self.file, EXPECTED),
@@ -49,15 +46,13 @@ class CompressedRows(StreamedRows):
                 values = np.frombuffer(file.read(self.nbytes), dtype)
                 yield merge_axes(values.reshape(shape, order="F"), self.ndim - 1)
                 return
-            row_shape = self.shape[1:]
-            for span in spans(len(self), block_rows(row_shape, dtype)):
-                count = span.stop - span.start
-                values = np.frombuffer(file.read(count * math.prod(row_shape) * dtype.itemsize), dtype)
-                yield values.reshape(count, *row_shape)
+            for span in spans(len(self), block_rows(self.shape[1:], dtype)):
+                shape = span.stop - span.start, *self.shape[1:]
+                yield np.frombuffer(file.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
 
 
 def read(file: DataFile, request: Request) -> list[FileRows]:
-    with parsing(file, EXPECTED), ZipFile(file.path) as archive:
+    with parsing(file, EXPECTED), file.path.open("rb") as raw, ZipFile(raw) as archive:
         members = {each.filename[:-4]: each for each in archive.infolist() if each.filename.endswith(".npy")}
         headers = {name: _header(archive, member) for name, member in members.items()}
         entries = {name: Entry(len(h.shape), h.dtype, f"{h.dtype}{list(h.shape)}") for name, h in headers.items()}
@@ -69,13 +64,13 @@ def read(file: DataFile, request: Request) -> list[FileRows]:
         with archive.open(member) as stream:  # zipfile compares the checksum on reaching the end
             while stream.read(BLOCK_BYTES):
                 pass
-        model = (
-            archive.comment.removeprefix(MODEL_COMMENT).decode() if archive.comment.startswith(MODEL_COMMENT) else None
-        )
+        model = archive.comment[len(MODEL_COMMENT) :].decode() if archive.comment.startswith(MODEL_COMMENT) else None
+        raw.seek(member.header_offset)
+        start = member.header_offset + LOCAL_HEADER.size + sum(LOCAL_HEADER.unpack(raw.read(LOCAL_HEADER.size)))
     array = file, header.shape, header.dtype, request.row_axes, model
     if member.compress_type != ZIP_STORED:
         return [CompressedRows(*array, member=member.filename)]
-    return [PlainRows(*array, offset=_data_offset(file, member) + header.offset, fortran_order=header.fortran_order)]
+    return [PlainRows(*array, offset=start + header.offset, fortran_order=header.fortran_order)]
 
 
 def write(file: IO[bytes], output: Output) -> None:
@@ -88,10 +83,3 @@ def write(file: IO[bytes], output: Output) -> None:
 def _header(archive: ZipFile, member: ZipInfo) -> npy.Header:
     with archive.open(member) as file:
         return npy.read_header(file)
-
-
-def _data_offset(file: DataFile, member: ZipInfo) -> int:
-    with file.path.open("rb") as stream:
-        stream.seek(member.header_offset)
-        lengths: tuple[int, ...] = LOCAL_HEADER.unpack(stream.read(LOCAL_HEADER.size))
-    return member.header_offset + LOCAL_HEADER.size + sum(lengths)

@@ -53,8 +53,7 @@ def write(file: IO[bytes], output: Output) -> None:
     header = json.dumps({**metadata, output.name: tensor}).encode()
     header += b" " * (-len(header) % LENGTH_BYTES)
     file.write(len(header).to_bytes(LENGTH_BYTES, "little") + header)
-    for block in output.stored_blocks():
-        file.write(block.data)
+    output.write_values(file)
 
 
 def _header(file: DataFile) -> tuple[dict[str, str], dict[str, Any], int]:

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from io import FileIO
-from typing import Any, ClassVar, NamedTuple
+from typing import IO, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -44,8 +44,8 @@ class Output(NamedTuple):
     blocks: Iterable[Array]
     model: str | None = None
 
-    def stored_blocks(self) -> Iterator[Array]:
-        return (np.ascontiguousarray(block, self.dtype.newbyteorder("<")) for block in self.blocks)
+    def write_values(self, file: IO[bytes]) -> None:
+        file.writelines(np.ascontiguousarray(block, self.dtype.newbyteorder("<")).data for block in self.blocks)
 
 
 def choose(path: DataFile, entries: Mapping[str, Entry], request: Request) -> str:
@@ -132,9 +132,9 @@ class PlainRows(FileRows):
 class StreamedRows(FileRows, Piecewise):
     """Rows that can only be decoded in order, from certain rows on. A read goes on from the last if it can."""
 
-    @abstractmethod
     def _entry_before(self, row: int) -> int:
         """The last row, up to this one, that decoding can start from."""
+        return 0
 
     @abstractmethod
     def _decode(self, entry: int) -> Iterator[Array | LazyRows]:

@@ -26,7 +26,7 @@ def first_summary(rule: Rule, num_codes: int, rows: Operand, mask: Operand | Non
     device, code_dim = device_of("Codebook", batch=rows), rows.shape[1]
     origin = device.zeros((1, code_dim))  # from which a row with NaN or inf gets -1
     if is_wide(rows):
-        usable = np.asarray(mapped(rows, _is_finite, 1, bool))[:, 0]
+        usable = np.asarray(mapped(rows, lambda part: np.isfinite(part).all(axis=1, keepdims=True), 1, bool))[:, 0]
     else:
         usable = np.asarray(encode_with("Codebook", origin, "l2", rows)) >= 0
     if mask is not None:
@@ -68,10 +68,6 @@ def first_state(rule: Rule, num_codes: int, sample: Array, revivals: int) -> Kep
     if not np.isfinite(embed_sum).all():
         raise overflow_error()
     return KeptState.of(CodebookState(codes, embed_sum, sizes, np.where(born, 0, UNBORN), 1, revivals), frame)
-
-
-def _is_finite(rows: Array) -> Array:
-    return np.asarray(np.isfinite(rows).all(axis=1, keepdims=True))
 
 
 def _scaled(rule: Rule, rows: Array) -> Array:

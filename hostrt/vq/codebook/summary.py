@@ -110,9 +110,8 @@ def checked_summary(summary: Any, num_codes: int, code_dim: int) -> BatchSummary
 
 def merged(frame: Frame, summaries: Sequence[BatchSummary]) -> tuple[Statistics, Candidates]:
     """One or more summaries as one, in the frame."""
-    first, *others = (Statistics(each.counts, each.sums) for each in summaries)
     with np.errstate(over="ignore", invalid="ignore"):  # the step finds an overflow
-        total = sum(others, first)
+        total: Any = sum(Statistics(each.counts, each.sums) for each in summaries)
     num_codes = len(total.counts)
     candidates = [Candidates(frame.rounded(each.candidates), each.priorities) for each in summaries]
     rows, priorities = merge_candidates(candidates, num_codes)

@@ -66,7 +66,7 @@ def fit_data(
             inertia, sizes = measure(data, centers, metric, frame.exponent)
         if is_resolved or _is_plainly_best(centers, sizes, inertia * (1 + spherical), frame.exponent):
             with np.errstate(over="ignore"):
-                return Clustering(centers, float(np.ldexp(inertia, 2 * frame.exponent)), found.iterations, sizes, None)
+                return Clustering(centers, float(np.ldexp(inertia, 2 * frame.exponent)), sizes, found.iterations, None)
     raise unresolved(operator, "X")
 
 

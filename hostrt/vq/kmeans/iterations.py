@@ -31,8 +31,8 @@ RUNNING, SETTLED, AWAITING_REFILL = range(3)
 class Clustering(NamedTuple):
     centers: Array
     inertia: float
-    iterations: int
     sizes: Array  # the weight of each cluster's rows
+    iterations: int
     labels: Array | None  # if they were wanted, and the data stays on the device
 
 
@@ -103,7 +103,7 @@ class Resident:
             codes, found = centers(), [read() for read in reads]
             inertia, sizes = added([part() for part in parts])
             whole = np.concatenate(found) if len(found) > 1 else next(iter(found), None)
-            return Clustering(codes, rounded(inertia), iterations, sizes, whole)
+            return Clustering(codes, rounded(inertia), sizes, iterations, whole)
 
         return result
 
@@ -136,11 +136,7 @@ class Streamed:
         self._progress[0] = SETTLED if is_calm and not len(rows) else RUNNING
 
     def read_result(self, with_labels: bool) -> Callable[[int], Clustering]:
-        def result(iterations: int) -> Clustering:
-            inertia, sizes = measure(self._shards, self._centers)
-            return Clustering(self._centers, inertia, iterations, sizes, None)
-
-        return result
+        return lambda iterations: Clustering(self._centers, *measure(self._shards, self._centers), iterations, None)
 
 
 def _sums(centers: Array, shard: Shard) -> ClusterSums:

@@ -75,7 +75,7 @@ class LocalShards(Shards):
     def reduce(self, task: Callable[[Shard], T], merge: Callable[[list[T]], T], finish: Finish[T] = None) -> Any:
         summaries: list[T] = []
         with self._device.as_default():
-            for shard in self._shards():
+            for shard in self.resident() or self._load():
                 if len(summaries) == FAN_IN:
                     summaries = [merge(summaries)]
                 summaries.append(task(shard))
@@ -85,15 +85,12 @@ class LocalShards(Shards):
     def only_shard(self) -> Shard | None:
         first, *others = self._parts
         is_whole = isinstance(first, Tensor) or len(first) <= batch_rows(self._device.info, first.shape[1])
-        return next(self._shards()) if is_whole and not others else None
+        return next(iter(self.resident() or self._load())) if is_whole and not others else None
 
     def resident(self) -> list[Shard]:
         if self._fits and not self._resident:
             self._resident = list(self._load())
         return self._resident
-
-    def _shards(self) -> Iterator[Shard]:
-        return iter(self.resident() or self._load())
 
     def _load(self) -> Iterator[Shard]:
         device, first = self._device, 0

@@ -26,10 +26,10 @@ class Decoder:
     theirs, and otherwise they lie side by side. A pickle holds nothing of a device.
     """
 
-    def __init__(self, codebooks: Array, row_width: int, offset: Array | None = None) -> None:
+    def __init__(self, codebooks: Array, row_width: int, terms: Sequence[Array] = ()) -> None:
         self.codebooks, self.row_width = np.array(codebooks, order="C"), row_width
         self.dtype, self.is_wide = codebooks.dtype, codebooks.dtype == np.float64
-        self._offset, self._stand_ins = offset, dict[tuple[bool, bool], Decoder | None]()
+        self._offset_terms, self._stand_ins = terms, dict[tuple[bool, bool], Decoder | None]()
         self.parts, self.num_codes, self.code_dim = codebooks.shape
         # Not Tensors, which would keep their device open.
         self._uploads: WeakKeyDictionary[Device, dict[Hashable, tuple[Storage, TensorSpec]]] = WeakKeyDictionary()
@@ -47,14 +47,13 @@ class Decoder:
             found, stand_in = [frame for frame in frames if frame], None
             if len(found) == self.parts:
                 offset = np.hstack([frame.restored(np.zeros(self.code_dim)) for frame in found[:spanning]])
-                stand_in = Decoder(np.stack(list(map(Frame.rounded, found, self.codebooks))), self.row_width, offset)
+                rounded = np.stack(list(map(Frame.rounded, found, self.codebooks)))
+                stand_in = Decoder(rounded, self.row_width, offset_terms(offset))
             self._stand_ins[may_centre, is_result] = stand_in
         return (self.is_wide and self._stand_ins[may_centre, is_result]) or self
 
     def centred(self, rows: Tensor) -> Tensor:
-        if self._offset is None or not self._offset.any():
-            return rows
-        for number, term in enumerate(offset_terms(self._offset)):
+        for number, term in enumerate(self._offset_terms):
             rows = rows - self._uploaded(rows.device, ("offset", number), term.view)
         return rows
 
