@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hostrt.errors import ArgumentError
-from hostrt.nn.geometry import Axis, Padding, Sizes, checked_shape, divisor, fixed_axes, per_axis
+from hostrt.nn.geometry import Padding, Sizes, average_axes, checked_shape, divisor, fixed_axes
 from hostrt.nn.operands import spatial_shape
 from hostrt.nn.ranks import Function
 from hostrt.nn.windowed import Pooling
@@ -96,21 +95,3 @@ def avg_pool_backward(name: str, rank: int) -> Function:
         return Pooling("avg", axes, counts_padding, divisor(name, divisor_override)).backward(name, shape, grad_output)
 
     return backward
-
-
-def average_axes(name: str, spatial: tuple[int, ...], *window: Any) -> tuple[Axis, ...]:
-    """As `fixed_axes`, with the limit that PyTorch sets on an average in 3d."""
-    axes = fixed_axes(name, spatial, *window)
-    if len(axes) == 3 and any(axis.extent > axis.inputs for axis in axes) and _is_pytorch_form(name, *window[2:4]):
-        raise ArgumentError(
-            f"{name}: kernel_size must not exceed the input's {spatial}, as in PyTorch, got {window[0]}"
-        )
-    return axes
-
-
-def _is_pytorch_form(name: str, padding: Any, dilation: Any) -> bool:
-    try:
-        per_axis(name, "padding", padding, 3, 0)
-    except ArgumentError:
-        return False
-    return max(per_axis(name, "dilation", dilation, 3, 1)) == 1

@@ -90,6 +90,18 @@ def fixed_axes(name: str, spatial: Sequence[int], *window: Any) -> tuple[Axis, .
     )
 
 
+def average_axes(name: str, spatial: Sequence[int], *window: Any) -> tuple[Axis, ...]:
+    """As `fixed_axes`, with the limit that PyTorch sets on an average in 3d, for the arguments that it takes."""
+    axes, (kernel, _, padding, dilation, _) = fixed_axes(name, spatial, *window), window
+    if len(axes) == 3 and any(axis.extent > axis.inputs for axis in axes):
+        is_plain = not any(isinstance(each, str | tuple) for each in _paddings(name, padding, 3))
+        if is_plain and max(per_axis(name, "dilation", dilation, 3, 1)) == 1:
+            raise ArgumentError(
+                f"{name}: kernel_size must not exceed the input's {spatial}, as in PyTorch, got {kernel}"
+            )
+    return axes
+
+
 def fixed_windows(
     name: str, spatial: Sequence[int], kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
 ) -> Iterator[tuple[Any, ...]]:

@@ -5,8 +5,7 @@ import numbers
 from typing import Any
 
 from hostrt.errors import ArgumentError
-from hostrt.nn.fixed import average_axes
-from hostrt.nn.geometry import Axis, Sizes, fixed_axes, pooled_size
+from hostrt.nn.geometry import Axis, Sizes, average_axes, fixed_axes, pooled_size
 from hostrt.nn.operands import in_kernel_layout, in_layout, new_result, require_shape, spatial_shape
 from hostrt.nn.ranks import Function
 from hostrt.nn.windowed import Pooling

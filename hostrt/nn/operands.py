@@ -38,13 +38,12 @@ def in_kernel_layout(x: Tensor, rank: int) -> Tensor:
     return x if x.spec.layout == CONTIGUOUS or x.ndim == rank + 2 else in_layout(x, CONTIGUOUS)
 
 
-def checked_indices(name: str, indices: Tensor, layout: str) -> Tensor:
+def checked_indices(name: str, indices: Tensor, shape: tuple[int, ...], layout: str) -> Tensor:
     """As int32, with -1 for any that does not fit. An array may be of any integer type."""
+    require_shape(name, "indices", indices, shape)
     try:
         if indices.dtype.kind in "iu":
-            signed = (
-                indices.view(indices.shape, np.int64, layout=indices.layout) if indices.dtype.char in "LQ" else indices
-            )
+            signed = indices.view(shape, np.int64, layout=indices.layout) if indices.dtype.char in "LQ" else indices
             return in_layout(narrowed(signed), layout)
     except ArgumentError:
         if indices.dtype.itemsize >= 4:

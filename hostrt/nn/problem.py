@@ -9,6 +9,8 @@ from hostrt.registry import Kernel
 
 # Pooling along one axis and then the others pays once each input lies in this many windows.
 SEPARABLE_OVERLAP = 4
+# A kernel with the values of its constants, which makes one pipeline.
+Specialized = tuple[Kernel, dict[str, Any]]
 
 
 @dataclass(unsafe_hash=True)
@@ -51,13 +53,6 @@ class Problem:
         return (self.outer, *self.source_size[1:], self.inner), (self.outer, *self.result_size[1:], self.inner)
 
 
-class Specialized(NamedTuple):
-    """A kernel with the values of its constants, which makes one pipeline."""
-
-    kernel: Kernel
-    constants: dict[str, Any]
-
-
 class KernelCall(NamedTuple):
     """All of a dispatch but its tensors. Those are viewed in these shapes, which give the kernel its other scalars."""
 
@@ -76,7 +71,7 @@ def specialized(method: str, problem: Problem, **constants: int) -> Specialized:
     for name, axis in zip("zyx", problem.axes, strict=True):
         known |= {f"kernel_{name}": axis.extent, f"stride_{name}": axis.stride, f"padding_{name}": axis.padding}
     known |= constants
-    return Specialized(kernel, {name: int(known.get(name, default)) for name, default in kernel.defaults.items()})
+    return kernel, {name: int(known.get(name, default)) for name, default in kernel.defaults.items()}
 
 
 def magic(divisor: int) -> int:

@@ -6,15 +6,7 @@ from typing import Any
 
 from hostrt.errors import ArgumentError
 from hostrt.nn.geometry import Sizes, checked_shape, per_axis
-from hostrt.nn.operands import (
-    INDEX,
-    checked_indices,
-    in_kernel_layout,
-    new_result,
-    outer_and_inner,
-    require_shape,
-    spatial_shape,
-)
+from hostrt.nn.operands import INDEX, checked_indices, in_kernel_layout, new_result, outer_and_inner, spatial_shape
 from hostrt.nn.ranks import Function
 from hostrt.operators.arguments import check_floats
 from hostrt.operators.kernels import builtin, formats
@@ -36,9 +28,8 @@ def max_unpool(name: str, rank: int) -> Function:
         """
         spatial = spatial_shape(name, x, rank)
         sizes = _unpooled_size(name, rank, x.shape, kernel_size, stride, padding, output_size)
-        require_shape(name, "indices", indices, x.shape)
         x = in_kernel_layout(x, rank)
-        result, indices = new_result(name, x, sizes, widens=True), checked_indices(name, indices, x.layout)
+        indices, result = checked_indices(name, indices, x.shape, x.layout), new_result(name, x, sizes, widens=True)
         if result.size:  # each result first learns which element has the last claim on it
             outer, inner = outer_and_inner(x, rank)
             claims = x.device.zeros((outer, math.prod(sizes), inner), INDEX)
@@ -57,9 +48,9 @@ def max_unpool_backward(name: str, rank: int) -> Function:
         check_floats(name, "grad_output", grad_output)
         spatial = checked_shape(name, "indices", indices.shape, rank)[-rank:]
         planes = checked_shape(name, "grad_output", grad_output.shape, rank)[:-rank]
-        require_shape(name, "indices", indices, planes + spatial)
         gradient = in_kernel_layout(grad_output, rank)
-        result, indices = new_result(name, gradient, spatial), checked_indices(name, indices, gradient.layout)
+        indices = checked_indices(name, indices, planes + spatial, gradient.layout)
+        result = new_result(name, gradient, spatial)
         if result.size:
             take(gradient, indices, result, *outer_and_inner(gradient, rank))
         return result

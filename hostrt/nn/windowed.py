@@ -29,13 +29,10 @@ class Pooling(NamedTuple):
     def backward(self, name: str, input_shape: tuple[int, ...], gradient: Tensor, indices: Any = None) -> Tensor:
         """The gradient, and the indices of a maximum, must have the shape of the forward's output."""
         check_floats(name, "grad_output", gradient)
-        if self.operation == "max":
-            require_shape(name, "indices", indices, gradient.shape)
-        rank = len(self.axes)
+        gradient = in_kernel_layout(gradient, rank := len(self.axes))
+        indices = checked_indices(name, indices, gradient.shape, gradient.layout) if self.operation == "max" else None
         require_shape(name, "grad_output", gradient, (*input_shape[:-rank], *pooled_size(self.axes)))
-        gradient = in_kernel_layout(gradient, rank)
         result = new_result(name, gradient, input_shape[-rank:])
-        indices = checked_indices(name, indices, gradient.layout) if self.operation == "max" else None
         self.fill(result, gradient, indices, backward=True)
         return result
 

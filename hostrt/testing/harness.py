@@ -32,10 +32,6 @@ Arrays = dict[str, NDArray[Any]]
 _checked_twins: WeakKeyDictionary[Device, Device] = WeakKeyDictionary()
 
 
-class _UnfitError(Exception):
-    """A variant cannot be run on this device with these arguments."""
-
-
 def check_kernel(
     device: Device,
     name: str | Kernel,
@@ -70,15 +66,18 @@ def check_kernel(
         foreign = constants - {constant.name for constant in declared.constants}
         kernel, flat = with_lists(declared, flattened({key: at for key, at in arguments.items() if key not in foreign}))
         own = resolved(kernel, flat)
-        sizes = _inferred(kernel, own)
+        arrays = {each: as_array(own[each.name], f"{name}: {each.name}") for each in kernel.buffers if each.name in own}
+        sizes = _inferred(kernel, own, arrays)
         try:
             if variant not in (None, kernel.variant) or dtype not in (None, kernel.dtype):
-                raise _UnfitError("another variant or dtype was asked for")
+                raise ArgumentError("another variant or dtype was asked for")
             if reason := unsupported_reason(kernel, device.info):
-                raise _UnfitError(reason)
-            given = _converted(kernel, own)
-        except _UnfitError as error:
-            passed_over.append(f"{kernel.label}: {error}")
+                raise ArgumentError(reason)
+            given = dict(own)
+            for buffer, array in arrays.items():
+                given[buffer.name] = array if buffer.is_texture else converted(kernel, buffer, array)
+        except ArgumentError as error:
+            passed_over.append(f"{kernel.label}: {str(error).removeprefix(f'{name}: ')}")
             continue
         expected = expected_outputs(
             "check_kernel", kernel, reference, {**kernel.defaults, **sizes, **arguments, **given}
@@ -125,13 +124,10 @@ class _Trial:
         return [f"{self.kernel.label}: {failure}" for failure in failures]
 
     def blank(self, buffer: Buffer, like: NDArray[Any]) -> NDArray[Any]:
+        has_numbers = buffer.elements and not (buffer.types or like.dtype.names)
         if buffer.texture:
             dtype = DTYPES[buffer.texture.seen_as]
-        elif (
-            buffer.elements
-            and not buffer.types
-            and not (like.dtype.names or output_dtype(self.kernel, buffer).base.names)
-        ):
+        elif has_numbers and not output_dtype(self.kernel, buffer).base.names:
             dtype = output_dtype(self.kernel, buffer).base
         else:
             dtype = dtype_for(self.kernel, buffer, like if buffer.elements or buffer.types else _narrowed(like))
@@ -173,12 +169,12 @@ def _checked(device: Device) -> Device:
     return _checked_twins.get(device, device)
 
 
-def _inferred(kernel: Kernel, own: Mapping[str, Any]) -> dict[str, Any]:
+def _inferred(kernel: Kernel, own: Mapping[str, Any], arrays: Mapping[Buffer, NDArray[Any]]) -> dict[str, Any]:
     """The sizes that `shape` attributes give, for the reference. Refuses a missing argument before that is called."""
-    arrays = {each: as_array(own[each.name]) for each in kernel.buffers if each.name in own and each.shape is not None}
     specs = {
         each: make_spec(array.shape + (1,) * _lacks_channels(each, array), dtype_for(kernel, each, array))
         for each, array in arrays.items()
+        if each.shape is not None
     }
     sizes = inferred_sizes(kernel, specs)
     outputs = [each for each in kernel.buffers if each.writes]
@@ -189,19 +185,6 @@ def _inferred(kernel: Kernel, own: Mapping[str, Any]) -> dict[str, Any]:
 
 def _lacks_channels(buffer: Buffer, array: NDArray[Any]) -> bool:
     return buffer.is_texture and array.ndim == (buffer.texture.dimensions if buffer.texture else 2)
-
-
-def _converted(kernel: Kernel, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments, with each array in a dtype that the kernel takes."""
-    given = dict(arguments)
-    for buffer in kernel.buffers:
-        if buffer.name in given:
-            array = as_array(given[buffer.name], f"{kernel.name}: {buffer.name}")
-            try:
-                given[buffer.name] = array if buffer.is_texture else converted(kernel, buffer, array)
-            except ArgumentError as error:
-                raise _UnfitError(str(error).removeprefix(f"{kernel.name}: ")) from None
-    return given
 
 
 def _first_numbers(array: NDArray[Any]) -> NDArray[Any]:

@@ -11,33 +11,26 @@ from hostrt import backends
 from hostrt.runtime import Device
 from hostrt.runtime.debug.checked import STRICT, Mode, checked_mode
 
-
-def _backend_names() -> list[str]:
-    chosen = os.environ.get("HOSTRT_BACKEND")
-    return [chosen] if chosen else backends.installed()
+_BACKEND = os.environ.get("HOSTRT_BACKEND")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "hostrt_strict: give the test a `device` in strict mode, which also finds races")
 
 
-@pytest.fixture(scope="session", params=_backend_names())
+@pytest.fixture(scope="session", params=[_BACKEND] if _BACKEND else backends.installed())
 def _hostrt_devices(request: pytest.FixtureRequest) -> Iterator[Callable[[Mode], Device]]:
     with ExitStack() as stack:
         yield cache(lambda mode: stack.enter_context(Device(request.param, checked=mode)))
 
 
 @pytest.fixture
-def _hostrt_device(_hostrt_devices: Callable[[Mode], Device], request: pytest.FixtureRequest) -> Device:
-    return _hostrt_devices(STRICT if request.node.get_closest_marker("hostrt_strict") else checked_mode(None) or True)
-
-
-@pytest.fixture
-def device(_hostrt_device: Device) -> Iterator[Device]:
+def device(_hostrt_devices: Callable[[Mode], Device], request: pytest.FixtureRequest) -> Iterator[Device]:
     """A hostrt Device in checked mode, once for each installed backend, or only for HOSTRT_BACKEND.
 
     It is strict for a test marked `hostrt_strict`, or with HOSTRT_CHECKED=strict. Operators on arrays run on it too.
     """
-    with _hostrt_device.as_default():
-        yield _hostrt_device
-    _hostrt_device.wait()  # a fault that the test never read belongs to it, not to the next
+    device = _hostrt_devices(STRICT if request.node.get_closest_marker("hostrt_strict") else checked_mode(None) or True)
+    with device.as_default():
+        yield device
+    device.wait()  # a fault that the test never read belongs to it, not to the next

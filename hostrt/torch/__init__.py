@@ -6,6 +6,8 @@ import sys
 if importlib.util.find_spec("torch") is None:
     raise ModuleNotFoundError("hostrt.torch needs PyTorch: run `pip install torch`", name="torch")
 
+import torch
+
 from hostrt.torch.conversion import convert as convert
 from hostrt.torch.conversion import revert as revert
 from hostrt.torch.kernels import operator as operator
@@ -29,29 +31,32 @@ from hostrt.torch.pooling.functional import max_pool3d as max_pool3d
 from hostrt.torch.pooling.functional import max_unpool1d as max_unpool1d
 from hostrt.torch.pooling.functional import max_unpool2d as max_unpool2d
 from hostrt.torch.pooling.functional import max_unpool3d as max_unpool3d
-from hostrt.torch.pooling.layers import AdaptiveAvgPool1d as AdaptiveAvgPool1d
-from hostrt.torch.pooling.layers import AdaptiveAvgPool2d as AdaptiveAvgPool2d
-from hostrt.torch.pooling.layers import AdaptiveAvgPool3d as AdaptiveAvgPool3d
-from hostrt.torch.pooling.layers import AdaptiveMaxPool1d as AdaptiveMaxPool1d
-from hostrt.torch.pooling.layers import AdaptiveMaxPool2d as AdaptiveMaxPool2d
-from hostrt.torch.pooling.layers import AdaptiveMaxPool3d as AdaptiveMaxPool3d
-from hostrt.torch.pooling.layers import AvgPool1d as AvgPool1d
-from hostrt.torch.pooling.layers import AvgPool2d as AvgPool2d
-from hostrt.torch.pooling.layers import AvgPool3d as AvgPool3d
-from hostrt.torch.pooling.layers import LPPool1d as LPPool1d
-from hostrt.torch.pooling.layers import LPPool2d as LPPool2d
-from hostrt.torch.pooling.layers import LPPool3d as LPPool3d
-from hostrt.torch.pooling.layers import MaxPool1d as MaxPool1d
-from hostrt.torch.pooling.layers import MaxPool2d as MaxPool2d
-from hostrt.torch.pooling.layers import MaxPool3d as MaxPool3d
-from hostrt.torch.pooling.layers import MaxUnpool1d as MaxUnpool1d
-from hostrt.torch.pooling.layers import MaxUnpool2d as MaxUnpool2d
-from hostrt.torch.pooling.layers import MaxUnpool3d as MaxUnpool3d
+from hostrt.torch.pooling.layers import replacement
 from hostrt.torch.quantize.layers import ResidualVQ as ResidualVQ
 from hostrt.torch.quantize.layers import VectorQuantize as VectorQuantize
 from hostrt.torch.quantize.plain import PlainQuantizer as PlainQuantizer
 from hostrt.torch.quantize.plain import Quantized as Quantized
 
-__all__ = ["functional", *(name for name, each in globals().items() if callable(each) and each is not publish)]
+MaxPool1d = replacement(torch.nn.MaxPool1d, max_pool1d)
+MaxPool2d = replacement(torch.nn.MaxPool2d, max_pool2d)
+MaxPool3d = replacement(torch.nn.MaxPool3d, max_pool3d)
+AvgPool1d = replacement(torch.nn.AvgPool1d, avg_pool1d)
+AvgPool2d = replacement(torch.nn.AvgPool2d, avg_pool2d)
+AvgPool3d = replacement(torch.nn.AvgPool3d, avg_pool3d)
+AdaptiveMaxPool1d = replacement(torch.nn.AdaptiveMaxPool1d, adaptive_max_pool1d)
+AdaptiveMaxPool2d = replacement(torch.nn.AdaptiveMaxPool2d, adaptive_max_pool2d)
+AdaptiveMaxPool3d = replacement(torch.nn.AdaptiveMaxPool3d, adaptive_max_pool3d)
+AdaptiveAvgPool1d = replacement(torch.nn.AdaptiveAvgPool1d, adaptive_avg_pool1d)
+AdaptiveAvgPool2d = replacement(torch.nn.AdaptiveAvgPool2d, adaptive_avg_pool2d)
+AdaptiveAvgPool3d = replacement(torch.nn.AdaptiveAvgPool3d, adaptive_avg_pool3d)
+LPPool1d = replacement(torch.nn.LPPool1d, lp_pool1d)
+LPPool2d = replacement(torch.nn.LPPool2d, lp_pool2d)
+LPPool3d = replacement(torch.nn.LPPool3d, lp_pool3d)
+MaxUnpool1d = replacement(torch.nn.MaxUnpool1d, max_unpool1d)
+MaxUnpool2d = replacement(torch.nn.MaxUnpool2d, max_unpool2d)
+MaxUnpool3d = replacement(torch.nn.MaxUnpool3d, max_unpool3d)
+
+__all__ = ["functional"]
+__all__ += [name for name, each in globals().items() if callable(each) and name not in ("publish", "replacement")]
 
 publish(sys.modules[__name__])

@@ -11,9 +11,6 @@ from hostrt.torch.quantize.plain import PlainQuantizer
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_ORIGINALS: dict[type, type] = {ours: theirs for theirs, ours in REPLACEMENTS.items()}
-_ORIGINALS |= {VectorQuantize: PlainQuantizer, ResidualVQ: PlainQuantizer}
-
 
 def convert(model: Model) -> Model:
     """Make the model's pooling layers hostrt's, and its reverted quantizers, in place, and return it.
@@ -37,15 +34,17 @@ def revert(model: Model) -> Model:
     A quantizer then searches in float32, and only an optimizer can move its codes. If a layer cannot be
     reverted, none is.
     """
-    layers = [(name, each) for name, each in _layers("revert", model) if isinstance(each, tuple(_ORIGINALS))]
+    originals: dict[type, type] = {ours: theirs for theirs, ours in REPLACEMENTS.items()}
+    originals |= {VectorQuantize: PlainQuantizer, ResidualVQ: PlainQuantizer}
+    layers = [(name, each) for name, each in _layers("revert", model) if isinstance(each, tuple(originals))]
     for name, layer in layers:
         what, padding = f"revert: {name or 'the model'}", getattr(layer, "padding", 0)
-        if type(layer) not in _ORIGINALS:
+        if type(layer) not in originals:
             raise UnsupportedError(f"{what} is a {type(layer).__name__}, a subclass of hostrt's with no plain form")
         if is_beyond_pytorch(layer):
             raise UnsupportedError(f"{what} has the padding {padding!r}, which PyTorch's layer lacks")
     for _, layer in layers:
-        layer.__class__ = _ORIGINALS[type(layer)]
+        layer.__class__ = originals[type(layer)]
         for name in ("is_converted", "__module__"):
             vars(layer).pop(name, None)
     return model

@@ -55,9 +55,9 @@ class Rules(NamedTuple):
     is_detached: bool = False
 
 
-def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any], rules: Rules | None = None) -> Any:
+def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any], rules: Rules) -> Any:
     """The new operator of `torch.ops.hostrt`. Its arguments are positional, and no result may alias one."""
-    rules, name = rules or Rules(), schema.partition("(")[0]
+    name = schema.partition("(")[0]
     _LIBRARY.define(schema, tags=_TAGS)
     operator = getattr(ops, name).default
     implement: Any = partial(_LIBRARY.impl, name)
@@ -165,10 +165,6 @@ def as_tuple(results: Any) -> tuple[Tensor, ...]:
     return (results,) if isinstance(results, Tensor) else tuple(results)
 
 
-def _is_float(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.is_floating_point()
-
-
 def _below_autograd(operator: Any, keys: Any, arguments: Sequence[Any]) -> Any:
     with torch._C._AutoDispatchBelowAutograd():
         return operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
@@ -179,7 +175,7 @@ def _autograd_kernel(operator: Any, rules: Rules) -> Callable[..., Any]:
 
     def kernel(keys: Any, *given: Any) -> Any:
         arguments = _complete(operator, given)
-        floats = [each for each in arguments if _is_float(each)]
+        floats = [each for each in arguments if isinstance(each, Tensor) and each.is_floating_point()]
         duals = [forward_ad.unpack_dual(each, level=_DUAL_LEVEL) for each in floats]
         has_tangents = [dual.tangent is not None for dual in duals]
         needs_gradient = torch.is_grad_enabled() and any(each.requires_grad for each in floats)

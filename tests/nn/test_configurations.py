@@ -68,5 +68,5 @@ def test_a_small_device_can_run_what_is_chosen(dev, window):
         spatial = size, size
         axes = adaptive_axes("", spatial, window) if window in (1, 7) else fixed_axes("", spatial, *window, 1, False)
         problem = Problem(*kind, 256 // inner, inner, UNIT, *axes, dtype, dtype)
-        for each in kernels_of(choice.choose(problem, small)):
-            assert unsupported_reason(each.kernel, small, each.kernel.defaults | each.constants) is None
+        for kernel, constants in kernels_of(choice.choose(problem, small)):
+            assert unsupported_reason(kernel, small, kernel.defaults | constants) is None

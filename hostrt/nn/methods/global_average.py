@@ -1,9 +1,10 @@
 """The method for the backward of an average over whole planes."""
 
 from hostrt.integers import gcd
-from hostrt.nn.methods.method import VECTOR, Configuration, Method
+from hostrt.nn.methods.method import VECTOR, Method
 from hostrt.nn.problem import KernelCall, Problem, magic, specialized
 
+OPTIONS = {"group_size": (128, 256, 512), "stores": (1, 2, 4)}
 MIN_POSITIONS = 8
 
 
@@ -11,10 +12,6 @@ def _suits(problem: Problem) -> bool:
     if not (problem.backward and problem.operation == "avg" and problem.suits_fast_axes):
         return False
     return problem.y.is_global and problem.x.is_global and problem.y.inputs * problem.x.inputs >= MIN_POSITIONS
-
-
-def _preferred(problem: Problem) -> Configuration:
-    return (512, 2) if problem.result_type == "f32" else (128, 2)
 
 
 def _call(problem: Problem, group_size: int, stores: int) -> KernelCall:
@@ -29,4 +26,4 @@ def _call(problem: Problem, group_size: int, stores: int) -> KernelCall:
     return KernelCall(kernel, scalars, problem.source_count, (problem.outer, positions, inner))
 
 
-GLOBAL_AVERAGE = Method({"group_size": (128, 256, 512), "stores": (1, 2, 4)}, _suits, _preferred, _call)
+GLOBAL_AVERAGE = Method(OPTIONS, _suits, lambda problem: (512 if problem.result_type == "f32" else 128, 2), _call)

@@ -36,7 +36,8 @@ class Method(NamedTuple):
     def runnable(self, problem: Problem, info: DeviceInfo, configuration: Configuration) -> KernelCall | None:
         if not (call := self.call(problem, *configuration)):
             return None
-        return None if unsupported_reason(call.specialized.kernel, info, call.specialized.constants) else call
+        kernel, constants = call.specialized
+        return None if unsupported_reason(kernel, info, constants) else call
 
     def _nearest_first(self, problem: Problem) -> Iterator[Configuration]:
         yield (preferred := self.preferred(problem))

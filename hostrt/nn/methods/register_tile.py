@@ -104,7 +104,7 @@ def _call(problem: Problem, rows: int, columns: int, group_size: int, staging: i
     bands = group_size // across
     if staging == BOTH:
         # Beyond the first band's patch, each takes its step and its share of any rows between planes.
-        gap, loaded = max(source_height - down * step_y, 0), (kernel.constants["loads"] * group_size - 1) * VECTOR
+        gap, loaded = max(source_height - down * step_y, 0), (constants["loads"] * group_size - 1) * VECTOR
         spare_rows = loaded // source_width - patch_rows - 1 - gap
         bands = min(bands, spare_rows * down // (down * step_y + gap) + 1)
     if staging and bands < 1:

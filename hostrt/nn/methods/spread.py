@@ -28,10 +28,8 @@ def _preferred(problem: Problem) -> Configuration:
 
 
 def _call(problem: Problem, group_size: int, most_stores: int) -> KernelCall:
-    return (_interleaved if problem.inner > 1 else _planar)(problem, group_size, most_stores)
-
-
-def _interleaved(problem: Problem, group_size: int, most_stores: int) -> KernelCall:
+    if problem.inner == 1:
+        return _planar(problem, group_size, most_stores)
     # A row is stored as a column is, and that has bands.
     y, x = (problem.x, problem.y) if problem.y.is_unit else (problem.y, problem.x)
     outer, inner = problem.outer, problem.inner

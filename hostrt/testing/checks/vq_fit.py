@@ -44,9 +44,8 @@ def _vq_lloyd(device: Device, code_dim: int, weighted: bool, spherical: bool) ->
     x = (reference.unit_rows(x) if spherical else x).astype(np.float32)
     weights = random.integers(3, size=len(x)).astype(np.float32) if weighted else None
     start = x[[0, 1, 2, 0, 3, 4, 1]]
-    with device.as_default():
-        kinds = LocalShards([x[:259], x[259:]], weights), _StreamedShards([x[:77], x[77:]], weights)
-        found, streamed = (lloyd.iterate(shards, start, lloyd.Schedule(4), spherical) for shards in kinds)
+    kinds = LocalShards([x[:259], x[259:]], weights), _StreamedShards([x[:77], x[77:]], weights)
+    found, streamed = (lloyd.iterate(shards, start, lloyd.Schedule(4), spherical) for shards in kinds)
     assert_matches(streamed.centers, found.centers, name="streamed centers", rtol=0, atol=0)
     assert_matches(streamed.inertia, found.inertia, name="streamed inertia", rtol=0, atol=0)
     centers, inertia = reference.lloyd(x, np.ones(len(x)) if weights is None else weights, start, 4, spherical)

@@ -51,9 +51,8 @@ def _vq_search_of_float64(device: Device) -> None:
     rng = np.random.default_rng(0)
     queries, base = np.split(rng.standard_normal((300, 52)) + 1e9 * rng.choice([-1, 3], (300, 1)), [21])
     squares = np.square(queries[:, None] - base).sum(axis=2)
-    with device.as_default():
-        distances, indices = search_by(Request("search", 3, "l2"), queries, base)
-        products = search_by(Request("search", 1, "dot"), queries, base[:1])[0]
+    distances, indices = search_by(Request("search", 3, "l2"), queries, base)
+    products = search_by(Request("search", 1, "dot"), queries, base[:1])[0]
     assert_matches(indices, squares.argsort(axis=1)[:, :3], name="indices")
     assert_matches(distances, np.sort(squares, axis=1)[:, :3], name="distances")
     assert_matches(products, -queries @ base[:1].T, name="products")

@@ -5,7 +5,7 @@ They only put their arguments in the operators' one form, in Python that `torch.
 
 from collections.abc import Callable, Sequence
 from inspect import signature
-from typing import Any, Concatenate, NamedTuple, ParamSpec
+from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 import torch
@@ -30,15 +30,9 @@ _INTEGERS = (int, np.integer, torch.SymInt)
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
-class RankedName(NamedTuple):
-    """The public name and the rank that a function is being called as."""
-
-    name: str
-    rank: int
-
-
 def _max_pool(
-    operator: RankedName,
+    name: str,
+    rank: int,
     input: Tensor,
     kernel_size: Sizes,
     stride: Sizes | None = None,
@@ -48,13 +42,14 @@ def _max_pool(
     return_indices: bool = False,
 ) -> Any:
     """The maximum of each window, and with `return_indices` its int64 position in its plane."""
-    window = _window(operator, input, kernel_size, stride, padding, dilation, ceil_mode)
-    input = _autocast(input, cpu=operator.rank == 3 and not return_indices)
+    window = _window(name, rank, input, kernel_size, stride, padding, dilation, ceil_mode)
+    input = _autocast(input, cpu=rank == 3 and not return_indices)
     return _maximum(ops.max_pool, input, return_indices, *window)
 
 
 def _avg_pool(
-    operator: RankedName,
+    name: str,
+    rank: int,
     input: Tensor,
     kernel_size: Sizes,
     stride: Sizes | None = None,
@@ -66,29 +61,30 @@ def _avg_pool(
     dilation: Sizes = 1,
 ) -> Any:
     """The mean of each window."""
-    window = _window(operator, input, kernel_size, stride, padding, dilation, ceil_mode)
+    window = _window(name, rank, input, kernel_size, stride, padding, dilation, ceil_mode)
     if not (divisor_override is None or isinstance(divisor_override, _INTEGERS)):
-        raise CallTypeError(f"{operator.name}: divisor_override must be an integer or None, got {divisor_override!r}")
-    _check_flag(operator, "count_include_pad", count_include_pad)
-    return ops.avg_pool(_autocast(input, cpu=operator.rank == 3), count_include_pad, divisor_override, *window)
+        raise CallTypeError(f"{name}: divisor_override must be an integer or None, got {divisor_override!r}")
+    _check_flag(name, "count_include_pad", count_include_pad)
+    return ops.avg_pool(_autocast(input, cpu=rank == 3), count_include_pad, divisor_override, *window)
 
 
 def _adaptive_max_pool(
-    operator: RankedName, input: Tensor, output_size: OutputSize, return_indices: bool = False
+    name: str, rank: int, input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Any:
     """The maximum of each bin, and with `return_indices` its int64 position in its plane."""
-    bins = _bins(operator, input, output_size)
-    return _maximum(ops.adaptive_max_pool, _autocast(input, cpu=operator.rank == 3), return_indices, bins)
+    bins = _bins(name, rank, input, output_size)
+    return _maximum(ops.adaptive_max_pool, _autocast(input, cpu=rank == 3), return_indices, bins)
 
 
-def _adaptive_avg_pool(operator: RankedName, input: Tensor, output_size: OutputSize) -> Any:
+def _adaptive_avg_pool(name: str, rank: int, input: Tensor, output_size: OutputSize) -> Any:
     """The mean of each bin."""
-    bins = _bins(operator, input, output_size)
-    return ops.adaptive_avg_pool(_autocast(input, cpu=operator.rank == 3), bins)
+    bins = _bins(name, rank, input, output_size)
+    return ops.adaptive_avg_pool(_autocast(input, cpu=rank == 3), bins)
 
 
 def _lp_pool(
-    operator: RankedName,
+    name: str,
+    rank: int,
     input: Tensor,
     norm_type: float,
     kernel_size: Sizes,
@@ -96,17 +92,18 @@ def _lp_pool(
     ceil_mode: bool = False,
 ) -> Any:
     """(sum of x ** p) ** (1 / p) over each window, for p = `norm_type`."""
-    kernels, strides = _window(operator, input, kernel_size, stride, 0, 1, ceil_mode)[:2]
+    kernels, strides = _window(name, rank, input, kernel_size, stride, 0, 1, ceil_mode)[:2]
     if not isinstance(norm_type, (int, float, np.number)):
-        raise CallTypeError(f"{operator.name}: norm_type must be a number, got {norm_type!r}")
+        raise CallTypeError(f"{name}: norm_type must be a number, got {norm_type!r}")
     if norm_type == 0:
-        raise CallZeroDivisionError(f"{operator.name}: norm_type must be a number other than 0, got {norm_type!r}")
-    input = _autocast(input, cpu=operator.rank == 3, cuda=abs(norm_type) != np.inf)
+        raise CallZeroDivisionError(f"{name}: norm_type must be a number other than 0, got {norm_type!r}")
+    input = _autocast(input, cpu=rank == 3, cuda=abs(norm_type) != np.inf)
     return ops.lp_pool(input, norm_type, kernels, strides, ceil_mode)
 
 
 def _max_unpool(
-    operator: RankedName,
+    name: str,
+    rank: int,
     input: Tensor,
     indices: Tensor,
     kernel_size: Sizes,
@@ -115,8 +112,7 @@ def _max_unpool(
     output_size: Sequence[int] | None = None,
 ) -> Any:
     """Zeros, with each element of `input` at the position in its plane that its index names."""
-    name, rank = operator
-    kernels, strides = _window(operator, input, kernel_size, stride, 0, 1, False)[:2]
+    kernels, strides = _window(name, rank, input, kernel_size, stride, 0, 1, False)[:2]
     if not isinstance(indices, Tensor):
         raise CallTypeError(f"{name}: indices must be a torch.Tensor, got {type(indices).__name__}")
     if output_size is not None and len(output_size) not in (rank, input.dim(), rank + 2):
@@ -159,9 +155,9 @@ def _sizes(name: str, argument: str, value: Any, rank: int, lowest: int) -> list
     return per_axis(name, argument, _untraced(known), rank, lowest)
 
 
-def _check_flag(operator: RankedName, argument: str, value: Any) -> None:
+def _check_flag(name: str, argument: str, value: Any) -> None:
     if isinstance(value, (str, tuple, list)):
-        raise CallTypeError(f"{operator.name}: {argument} must be True or False, got {value!r}")
+        raise CallTypeError(f"{name}: {argument} must be True or False, got {value!r}")
 
 
 def _maximum(operator: Any, input: Tensor, return_indices: bool, *arguments: Any) -> Any:
@@ -170,8 +166,7 @@ def _maximum(operator: Any, input: Tensor, return_indices: bool, *arguments: Any
     return (values, indices.long()) if return_indices else values
 
 
-def _check_input(operator: RankedName, input: Any) -> None:
-    name, rank = operator
+def _check_input(name: str, rank: int, input: Any) -> None:
     if not isinstance(input, Tensor):
         raise CallTypeError(f"{name}: input must be a torch.Tensor, got {type(input).__name__}; hostrt.nn takes arrays")
     if input.dtype not in FLOATS:
@@ -185,23 +180,21 @@ def _check_input(operator: RankedName, input: Any) -> None:
 
 
 def _window(
-    operator: RankedName, input: Tensor, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+    name: str, rank: int, input: Tensor, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
 ) -> tuple[Any, ...]:
-    name, rank = operator
-    _check_input(operator, input)
-    _check_flag(operator, "ceil_mode", ceil_mode)
+    _check_input(name, rank, input)
+    _check_flag(name, "ceil_mode", ceil_mode)
     if isinstance(padding, str) and padding not in PADDING_MODES:
         raise CallTypeError(f"{name}: padding must be integers, pairs or one of {PADDING_MODES}, got {padding!r}")
     kernels = _sizes(name, "kernel_size", kernel_size, rank, 1)
     is_default = stride is None or (isinstance(stride, (tuple, list)) and not stride)
     strides = kernels if is_default else _sizes(name, "stride", stride, rank, 1)
-    sides, mode = ([0] * rank, padding) if isinstance(padding, str) else (_sides(operator, padding), "")
+    sides, mode = ([0] * rank, padding) if isinstance(padding, str) else (_sides(name, rank, padding), "")
     return kernels, strides, sides, mode, _sizes(name, "dilation", dilation, rank, 1), ceil_mode
 
 
-def _sides(operator: RankedName, padding: Any) -> list[int]:
+def _sides(name: str, rank: int, padding: Any) -> list[int]:
     """One number for each axis, or two for each if any axis has a (before, after) pair."""
-    name, rank = operator
     axes = list(padding) if isinstance(padding, (tuple, list)) else [padding]
     axes = [axes] if rank == 1 and len(axes) == 2 else axes
     if not any(isinstance(each, (tuple, list)) for each in axes):
@@ -211,9 +204,8 @@ def _sides(operator: RankedName, padding: Any) -> list[int]:
     return [side for each in axes * (rank // len(axes)) for side in _sizes(name, "padding", each, 2, 0)]
 
 
-def _bins(operator: RankedName, input: Tensor, output_size: Any) -> list[int]:
-    name, rank = operator
-    _check_input(operator, input)
+def _bins(name: str, rank: int, input: Tensor, output_size: Any) -> list[int]:
+    _check_input(name, rank, input)
     sizes = [*map(_untraced, output_size if isinstance(output_size, (tuple, list)) else [output_size] * rank)]
     is_typed = all(size is None or isinstance(size, _INTEGERS) for size in sizes)
     if len(sizes) != rank or not is_typed:
@@ -224,14 +216,14 @@ def _bins(operator: RankedName, input: Tensor, output_size: Any) -> list[int]:
     return [operators.SAME_SIZE if size is None else size for size in sizes]
 
 
-def _for_each_rank(function: Callable[Concatenate[RankedName, P], Any]) -> Sequence[Callable[P, Any]]:
-    """The 1d, 2d and 3d forms, each with the name, signature and help of a public function."""
+def _for_each_rank(function: Callable[Concatenate[str, int, P], Any]) -> Sequence[Callable[P, Any]]:
+    """The 1d, 2d and 3d forms, each a public function that passes its own name and rank first."""
     return [_public(function, function.__name__[1:] + f"{rank}d") for rank in (1, 2, 3)]
 
 
 def _public(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     whole = signature(function)
-    public = whole.replace(parameters=list(whole.parameters.values())[1:], return_annotation=Any)
+    public = whole.replace(parameters=list(whole.parameters.values())[2:], return_annotation=Any)
 
     def call(*arguments: Any, **options: Any) -> Any:
         for each in (*arguments, *options.values()):
@@ -239,7 +231,7 @@ def _public(function: Callable[..., Any], name: str) -> Callable[..., Any]:
                 return each.tracer.create_proxy("call_function", call, arguments, options)
         try:
             # PyTorch 2.6 would compile the rank as a dynamic size, which it cannot do to text.
-            return function(RankedName(name, int(name[-2])), *arguments, **options)
+            return function(name, int(name[-2]), *arguments, **options)
         except ArgumentError as error:
             raise as_call_error(error) from None
         except TypeError:

@@ -70,7 +70,7 @@ class _Layer(nn.Module):
         return (rank == 2 and input.is_cpu) or not isinstance(self, _UNPOOLS)
 
 
-def _replacement(theirs: type[Theirs], function: Callable[..., Any]) -> type[Theirs]:
+def replacement(theirs: type[Theirs], function: Callable[..., Any]) -> type[Theirs]:
     """hostrt's subclass of one of PyTorch's layers."""
     attributes = [name for name in signature(function).parameters if name in signature(theirs).parameters]
 
@@ -108,23 +108,3 @@ def _is_for_hostrt(input: Any) -> bool:
         return not torch.onnx.is_in_onnx_export()
     is_plain = type(input).__torch_dispatch__ is Tensor.__torch_dispatch__ and not any(getattr(input, "names", ()))
     return is_plain and not (input.is_cuda and torch.cuda.is_current_stream_capturing())
-
-
-MaxPool1d = _replacement(nn.MaxPool1d, functional.max_pool1d)
-MaxPool2d = _replacement(nn.MaxPool2d, functional.max_pool2d)
-MaxPool3d = _replacement(nn.MaxPool3d, functional.max_pool3d)
-AvgPool1d = _replacement(nn.AvgPool1d, functional.avg_pool1d)
-AvgPool2d = _replacement(nn.AvgPool2d, functional.avg_pool2d)
-AvgPool3d = _replacement(nn.AvgPool3d, functional.avg_pool3d)
-AdaptiveMaxPool1d = _replacement(nn.AdaptiveMaxPool1d, functional.adaptive_max_pool1d)
-AdaptiveMaxPool2d = _replacement(nn.AdaptiveMaxPool2d, functional.adaptive_max_pool2d)
-AdaptiveMaxPool3d = _replacement(nn.AdaptiveMaxPool3d, functional.adaptive_max_pool3d)
-AdaptiveAvgPool1d = _replacement(nn.AdaptiveAvgPool1d, functional.adaptive_avg_pool1d)
-AdaptiveAvgPool2d = _replacement(nn.AdaptiveAvgPool2d, functional.adaptive_avg_pool2d)
-AdaptiveAvgPool3d = _replacement(nn.AdaptiveAvgPool3d, functional.adaptive_avg_pool3d)
-LPPool1d = _replacement(nn.LPPool1d, functional.lp_pool1d)
-LPPool2d = _replacement(nn.LPPool2d, functional.lp_pool2d)
-LPPool3d = _replacement(nn.LPPool3d, functional.lp_pool3d)
-MaxUnpool1d = _replacement(nn.MaxUnpool1d, functional.max_unpool1d)
-MaxUnpool2d = _replacement(nn.MaxUnpool2d, functional.max_unpool2d)
-MaxUnpool3d = _replacement(nn.MaxUnpool3d, functional.max_unpool3d)

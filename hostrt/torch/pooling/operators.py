@@ -205,9 +205,7 @@ def _norm_derivative(change: Tensor, x: Tensor, power: float, *window: Any, is_t
     return (outer * ops.avg_pool(inner * change, True, None, *window)).to(x.dtype)
 
 
-_define_maximum(
-    "max_pool", _WINDOW, lambda _, *window: _window(*window), lambda x, *window: _pooled_size("max_pool", x, *window)
-)
+_define_maximum("max_pool", _WINDOW, lambda _, *window: _window(*window), partial(_pooled_size, "max_pool"))
 _define_maximum("adaptive_max_pool", "SymInt[] output_size", lambda x, size: {"output_size": _bins(x, size)}, _bins)
 
 # An average is linear, so the gradient of its backward is its forward.
@@ -237,7 +235,7 @@ _define(
 )
 _define(
     f"lp_pool(Tensor x, {_NORM}) -> Tensor",
-    lambda x, norm, kernel, *others: _call("lp_pool{}d", len(kernel), x, norm, kernel, *others),
+    lambda x, norm, *window: _call("lp_pool{}d", len(window[0]), x, norm, *window),
     lambda x, _, kernel, stride, ceil_mode: _blank(
         x, _pooled_size("lp_pool", x, kernel, stride, [0] * len(kernel), "", 1, ceil_mode)
     ),
@@ -247,9 +245,7 @@ _define(
 )
 _define(
     f"lp_pool_backward(Tensor gradient, Tensor x, {_NORM}) -> Tensor",
-    lambda gradient, x, norm, kernel, *others: _call(
-        "lp_pool{}d_backward", len(kernel), gradient, x, norm, kernel, *others
-    ),
+    lambda gradient, x, norm, *window: _call("lp_pool{}d_backward", len(window[0]), gradient, x, norm, *window),
     lambda gradient, x, _, kernel, *others: _blank(gradient, x.shape[-len(kernel) :]),
     composed=partial(_norm_derivative, is_transposed=True),
 )

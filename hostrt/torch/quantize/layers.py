@@ -43,17 +43,23 @@ class _Quantizer(PlainQuantizer):
         options |= {"commitment_weight": commitment_weight, "synchronize": synchronize, "process_group": process_group}
         super().__init__(self._NAME, options)
 
+    @classmethod
+    def from_codes(cls, codes: Any, *, freeze: bool = False, **options: Any) -> Self:
+        """A layer that starts from a copy of these (K, D) or (stages, K, D) codes. With `freeze` they never change."""
+        codes = _checked_codes(cls._NAME, codes, ("stages", "K", "D") if cls._NAME == "ResidualVQ" else ("K", "D"))
+        layer = cls(*codes.shape, freeze=freeze, **options)
+        if not codes.is_meta:
+            if layer.num_stages and layer.shared and not (codes == codes[0]).all():
+                raise ArgumentError("ResidualVQ: with shared=True, every stage must have the same codes")
+            layer.first_codes = codes[: len(layer.codes)].to("cpu", copy=True)
+        # On the meta device, the layer gets them from `reset_parameters`.
+        (layer if layer.codes.is_meta else layer.to(codes.device)).reset_codes()
+        return layer
+
     def _codebook(self, number: int) -> vq.Codebook:
         state = [self.codebooks().view(self.codes.shape), *(getattr(self, name) for name in STATE[1:])]
         with device_beside(self.codes.device).as_default():
             return learning.codebook_of(state, self.rule(), number)
-
-    def _take(self, codes: Tensor) -> Self:
-        """On the meta device, the layer gets them from `reset_parameters`."""
-        if not codes.is_meta:
-            self.first_codes = codes.to("cpu", copy=True)
-        (self if self.codes.is_meta else self.to(codes.device)).reset_codes()
-        return self
 
     def search_rows(self, rows: Tensor, depths: Tensor | None, stages: int) -> tuple[Tensor, Tensor]:
         if self.is_frozen or not self.training:
@@ -98,12 +104,6 @@ class VectorQuantize(_Quantizer):
 
     _NAME = "VectorQuantize"
 
-    @classmethod
-    def from_codes(cls, codes: Any, *, freeze: bool = False, **options: Any) -> Self:
-        """A layer that starts from a copy of these (K, D) codes. With `freeze` they never change."""
-        codes = _checked_codes("VectorQuantize", codes, ("K", "D"))
-        return cls(*codes.shape, freeze=freeze, **options)._take(codes)
-
     def codebook(self) -> vq.Codebook:
         """A copy of the layer's state, for `usage`, `perplexity` and `save`."""
         return self._codebook(0)
@@ -129,15 +129,6 @@ class ResidualVQ(_Quantizer):
         **options: Any,
     ) -> None:
         super().__init__(num_codes, code_dim, num_stages=num_stages, dropout=dropout, shared=shared, **options)
-
-    @classmethod
-    def from_codes(cls, codes: Any, *, freeze: bool = False, **options: Any) -> Self:
-        """A layer that starts from a copy of these (stages, K, D) codes. With `freeze` they never change."""
-        codes = _checked_codes("ResidualVQ", codes, ("stages", "K", "D"))
-        layer = cls(*codes.shape, freeze=freeze, **options)
-        if layer.shared and not (codes.is_meta or (codes == codes[0]).all()):
-            raise ArgumentError("ResidualVQ: with shared=True, every stage must have the same codes")
-        return layer._take(codes[: len(layer.codes)])
 
     def codebook(self, stage: int = 0) -> vq.Codebook:
         """A copy of one stage's state, for `usage`, `perplexity` and `save`."""

@@ -17,6 +17,8 @@ from hostrt.vq.codebook.state import UNBORN, CodebookState
 # The buffers of a `vq.Codebook`. With stages, each has a first axis for the codebooks.
 STATE = CodebookState._fields
 _FLOATS = STATE[:3]
+_DTYPES = {name: torch.float32 if name in _FLOATS else torch.int64 for name in STATE}
+_BLANKS = dict.fromkeys(STATE, 0) | {"ages": UNBORN}
 # Of a pickle. Version 0 has no number, and has the options as attributes.
 VERSION, _VERSION_KEY = 1, "hostrt_version"
 # Where the options are kept whose own names a subclass is likely to use for a method or a layer.
@@ -66,7 +68,7 @@ class QuantizerState(nn.Module):
         stack = () if self.num_stages is None else (1 if self.shared else self.num_stages,)
         matrix = (*stack, self.num_codes, self.code_dim)
         for name, shape in zip(STATE, (matrix, matrix, matrix[:-1], matrix[:-1], stack, stack), strict=True):
-            tensor = torch.full(shape, _blank_value(name), dtype=_dtype_of(name))
+            tensor = torch.full(shape, _BLANKS[name], dtype=_DTYPES[name])
             if name == "codes" and self.learnable:
                 self.codes = nn.Parameter(tensor, requires_grad=not self.is_frozen)
             else:
@@ -88,7 +90,7 @@ class QuantizerState(nn.Module):
         self.undo_casts()
         with torch.no_grad():
             for name in STATE:
-                getattr(self, name).fill_(_blank_value(name))
+                getattr(self, name).fill_(_BLANKS[name])
             if self.first_codes is not None:
                 self.write_codes(self._at_length(self.first_codes.to(self.codes.device)))
 
@@ -265,16 +267,8 @@ class QuantizerState(nn.Module):
         for name in STATE:
             if isinstance(loaded := state_dict.get(prefix + name), Tensor):
                 loaded = loaded.nan_to_num(math.nan) if name in STATE[2:] and loaded.is_floating_point() else loaded
-                state_dict[prefix + name] = loaded.to(_dtype_of(name))
+                state_dict[prefix + name] = loaded.to(_DTYPES[name])
         super()._load_from_state_dict(state_dict, prefix, *others)
-
-
-def _blank_value(name: str) -> int:
-    return UNBORN if name == "ages" else 0
-
-
-def _dtype_of(name: str) -> torch.dtype:
-    return torch.float32 if name in _FLOATS else torch.int64
 
 
 def _is_sharded(tensor: Tensor | None) -> bool:
