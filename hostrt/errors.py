@@ -85,10 +85,10 @@ def import_extra(module: str, need: str, packages: str) -> Any:
         raise Error(f"{need} ({error}): pip install {packages}") from None
 
 
-def check_version(what: str, version: int, newest: int) -> None:
+def check_version(what: str, version: int, newest: int, error: type[Error] = ArgumentError) -> None:
     """Refuse what a later release stored."""
     if version > newest:
-        raise ArgumentError(
+        raise error(
             f"{what} has format version {version}, newer than the version {newest} "
             "that this hostrt reads; upgrade hostrt"
         )

@@ -13,18 +13,17 @@ from hostrt.compiler.lowering.arguments import SLOT_SUFFIX
 from hostrt.errors import CompileError
 from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.expression import evaluate
-from hostrt.registry.kernel import COMBINED, IMAGE, POINTER, STORAGE, TEXTURE
-from hostrt.registry.layout import SMALL_FLOATS, STRUCT, Layout, scalar_bytes
+from hostrt.registry.kernel import COMBINED, ELEMENT_TYPES, IMAGE, POINTER, STORAGE, TEXTURE
+from hostrt.registry.layout import STRUCT, Layout, scalar_bytes
 from hostrt.spirv.picks import realize
 
 # VkDescriptorType.
 _SAMPLER_DESCRIPTOR, _DESCRIPTORS = 0, {COMBINED: 1, TEXTURE: 2, IMAGE: 3, STORAGE: 7}
 _TO_TEXELS = 2  # from an image's type to that of the texel buffer which is used alike
 WORDS_PER_LINE = 8
-_C_TYPES = {"f32": "float", "f64": "double", "f16": "uint16_t", "bool": "uint32_t"} | {
-    f"{short}{bits}": f"{long}{bits}_t" for short, long in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)
-}
-_C_TYPES |= {name: f"uint{8 * scalar_bytes(name)}_t" for name in SMALL_FLOATS}
+# C has no narrow floats and no bool of four bytes, so those are bits.
+_C_TYPES = {name: f"{'u' * (name[0] != 'i')}int{8 * scalar_bytes(name)}_t" for name in ELEMENT_TYPES}
+_C_TYPES |= {"f32": "float", "f64": "double"}
 # What a field cannot be called: the keywords of C and C++, and names that are often macros or types.
 _RESERVED = re.compile(
     "alignas|alignof|and|and_eq|asm|assert|auto|bitand|bitor|bool|break|case|catch|char|class|co_await|co_return|"
@@ -167,7 +166,7 @@ def _block_fields(kernel: Kernel, block: int | None) -> list[_Field]:
     scalars = (each for each in kernel.scalars if each.block == block)
     fields = [field for each in scalars for field in _values(each.name, each.type, each.offsets)]
     slots = {}
-    for each in (each for group in (kernel.buffers, kernel.samplers) for each in group if each.block == block):
+    for each in (each for each in kernel.resources if each.block == block):
         if each.offset is not None and isinstance(each, Buffer) and each.kind == POINTER:
             fields.append(_Field(each.offset, each.name, "u64"))
         elif each.offset is not None:

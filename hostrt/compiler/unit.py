@@ -1,13 +1,14 @@
 """Compiling one source into its kernels."""
 
 import re
-from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
+
+import numpy as np
 
 from hostrt.compiler.frontend import attributes, dialect
 from hostrt.compiler.frontend.glsl import GlslCompiler
@@ -23,6 +24,7 @@ from hostrt.compiler.problem import KernelError, explained, file_named, locate, 
 from hostrt.compiler.sources import LANGUAGES, SPIRV, SourceTree
 from hostrt.errors import ArgumentError, CompileError, KernelNotFoundError, suggest
 from hostrt.registry.kernel import Kernel
+from hostrt.registry.store import SPIRV_MAGIC
 from hostrt.spirv.accesses import find_accesses
 from hostrt.spirv.codes import Op, Storage
 from hostrt.spirv.entry_points import compute_entry_points, keep_entry_point, remove_instruction_sets
@@ -40,7 +42,6 @@ _COLUMN_MAJOR = "-matrix-layout-column-major"
 _ATOMIC_ACCESS = re.compile(r"\bAtomic\s*<|InterlockedExchange|[aA]tomic_?(?i:exchange|load|store)")
 _PRECISE = re.compile(r"\bprecise\s+\w")
 _TEXT = Path("<text>")
-_MAGIC = b"\x03\x02\x23\x07"
 
 
 class UnreadableFileError(CompileError):
@@ -368,9 +369,6 @@ def _with_only(module: Module, entry_point: int) -> Module:
 
 def _little_endian(path: Path, data: bytes) -> bytes:
     """A module's words in the order that Vulkan takes. SPIR-V may be stored in either."""
-    if len(data) % 4 or len(data) < 20 or data[:4] not in (_MAGIC, _MAGIC[::-1]):
+    if len(data) % 4 or len(data) < 20 or data[:4] not in (SPIRV_MAGIC, SPIRV_MAGIC[::-1]):
         raise CompileError(f"{path}:1: error: this is not a SPIR-V binary, which is whole words after a magic number")
-    words = array("I", data)
-    if data[:4] != _MAGIC:
-        words.byteswap()
-    return words.tobytes()
+    return data if data[:4] == SPIRV_MAGIC else np.frombuffer(data, np.uint32).byteswap().tobytes()

@@ -21,7 +21,10 @@ def watch(build: Callable[[], Build], source: Path, include: Sequence[Path] = ()
     known: set[Path] = set()
 
     def look() -> Stamps:
-        return _stamps({source.resolve(), *known, *_candidates(source, include)})
+        """Of all that a build could pick up. Beside a single file, subfolders are not searched."""
+        beside = () if source.is_dir() else source.resolve().parent.glob("*.slang")
+        below = (path for root in (source, *include) for path in slang_files(root.resolve()))
+        return _stamps({source.resolve(), *known, *beside, *below})
 
     while True:
         before = look()
@@ -38,14 +41,6 @@ def watch(build: Callable[[], Build], source: Path, include: Sequence[Path] = ()
         yield outcome
         while look() == built:
             time.sleep(POLL_INTERVAL_S)
-
-
-def _candidates(source: Path, include: Sequence[Path]) -> Iterator[Path]:
-    """The files that a build could pick up. Beside a single file, subfolders are not searched."""
-    if not source.is_dir():
-        yield from source.resolve().parent.glob("*.slang")
-    for root in (source, *include):
-        yield from slang_files(root.resolve())
 
 
 def _stamps(paths: Iterable[Path]) -> Stamps:

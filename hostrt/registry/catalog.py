@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 
 from hostrt.backends.protocol import DeviceInfo
@@ -19,9 +20,7 @@ class Registry:
 
     def __init__(self, kernels: Iterable[Kernel] = ()) -> None:
         self._kernels = sorted(kernels, key=lambda k: (k.name, -k.priority, k.variant, k.dtype))
-        self._by_name: dict[str, list[Kernel]] = {}
-        for kernel in self._kernels:
-            self._by_name.setdefault(kernel.name, []).append(kernel)
+        self._by_name = {name: list(group) for name, group in groupby(self._kernels, lambda k: k.name)}
 
     @staticmethod
     def load(directory: str | os.PathLike[str]) -> "Registry":

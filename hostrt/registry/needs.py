@@ -91,9 +91,8 @@ def needs_full_subgroups(kernel: Kernel) -> bool:
 
 def _is_met(term: str, target: DeviceInfo) -> bool:
     if match := SUBGROUP_TERM.fullmatch(term):
-        return any(
-            size == int(match[2]) or (match[1] == ">=" and size > int(match[2])) for size in target.subgroup_sizes
-        )
+        wanted = int(match[2])
+        return any(size == wanted if match[1] == "=" else size >= wanted for size in target.subgroup_sizes)
     if term.startswith("matrix="):
         return term.removeprefix("matrix=") in target.matrix_shapes
     return target.kind != "software" if term == "gpu" else term in target.capabilities

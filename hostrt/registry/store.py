@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hostrt.errors import RegistryError
+from hostrt.errors import RegistryError, check_version
 from hostrt.files import write_atomically
 from hostrt.registry.kernel import Block, Buffer, Constant, DebugCall, Kernel, Sampler, Scalar, TextureUse
 from hostrt.registry.layout import BitField, Layout
@@ -18,7 +18,7 @@ INDEX_NAME = "registry.json"
 FORMAT = "hostrt-registry"
 VERSION = 3
 _SPIRV_NAME = re.compile(r"[A-Za-z0-9_]+\.[0-9a-f]{16}\.spv")
-_SPIRV_MAGIC = b"\x03\x02\x23\x07"
+SPIRV_MAGIC = b"\x03\x02\x23\x07"
 _READ_ATTEMPTS = 20
 # The class of the records under each key. What an earlier version lacks has a default.
 _PARTS: dict[str, Any] = {
@@ -117,11 +117,7 @@ def _decode(directory: Path, text: bytes) -> Contents:
         index = json.loads(text)
         if not isinstance(index, dict) or index.get("format") != FORMAT:
             raise ForeignRegistryError(f"{path} is not a hostrt registry")
-        if index["version"] > VERSION:
-            raise ForeignRegistryError(
-                f"{path} has format version {index['version']}, newer than the version {VERSION} "
-                "that this hostrt reads: upgrade hostrt"
-            )
+        check_version(str(path), index["version"], VERSION, ForeignRegistryError)
         body = {"kernels": index["kernels"], "sources": index["sources"]}
         if index["version"] not in range(1, VERSION + 1) or index["checksum"] != _checksum(body):
             raise ValueError("its checksum does not match its content")
@@ -140,7 +136,7 @@ def _kernel(directory: Path, record: dict[str, Any], version: int) -> Kernel:
         spirv = (directory / name).read_bytes()
     except OSError as error:
         raise RegistryError(f"cannot read {directory / name}: {error.strerror}") from None
-    if hashlib.sha256(spirv).hexdigest() != digest or not spirv.startswith(_SPIRV_MAGIC):
+    if hashlib.sha256(spirv).hexdigest() != digest or not spirv.startswith(SPIRV_MAGIC):
         raise RegistryError(f"{directory / name} does not match its recorded hash: compile it again")
     fields["constants"] = [
         each | {"default": float(each["default"])} if isinstance(each["default"], str) else each

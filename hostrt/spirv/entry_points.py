@@ -1,6 +1,6 @@
 """Cutting a module down to one entry point, and to what that uses."""
 
-from collections.abc import Iterator
+from itertools import pairwise
 
 from hostrt.spirv.accesses import POINTER_OPERANDS
 from hostrt.spirv.codes import EXECUTION_MODES, FIRST_EXTENSION_OP, Op, Storage
@@ -28,7 +28,8 @@ def keep_entry_point(module: Module, number: int) -> None:
     entry.words[2 : 2 + len(name)] = encode_string("main")
     module.drop(Op.ENTRY_POINT, where=lambda words: words is not entry.words)
     module.drop(*EXECUTION_MODES, where=lambda words: words[0] != main)
-    functions, reached = dict(_functions(module)), [main]
+    starts, reached = [at for at, each in enumerate(module.code) if each.op == Op.FUNCTION], [main]
+    functions = {module.code[at].words[1]: module.code[at:end] for at, end in pairwise([*starts, len(module.code)])}
     for function in reached:
         named = (word for each in functions[function] for word in each.words[_FUNCTION_OPERANDS.get(each.op, slice(0))])
         reached += dict.fromkeys(each for each in named if each in functions and each not in reached)
@@ -64,9 +65,3 @@ def remove_instruction_sets(module: Module, prefix: str) -> None:
 
 def _compute_entry_points(module: Module) -> list[Instruction]:
     return [each for each in module.find(Op.ENTRY_POINT) if each.words[0] == _COMPUTE]
-
-
-def _functions(module: Module) -> Iterator[tuple[int, list[Instruction]]]:
-    starts = [at for at, each in enumerate(module.code) if each.op == Op.FUNCTION]
-    for start, end in zip(starts, [*starts[1:], None], strict=True):
-        yield module.code[start].words[1], module.code[start:end]

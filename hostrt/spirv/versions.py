@@ -1,6 +1,7 @@
 """Moving a module between versions of SPIR-V."""
 
 import re
+from itertools import product
 
 from hostrt.spirv.codes import Op, Storage
 from hostrt.spirv.module import Instruction, Module
@@ -14,14 +15,10 @@ def without_old_forms(spirv: bytes) -> Module:
     """A valid module of any version, as one of the floor's or later, with each decoration on its own target."""
     module = Module(spirv)
     module.header[1] = max(module.header[1], _word(FLOOR))
-    for group, *targets in (each.words for each in module.find(_GROUP_DECORATE)):
-        own = module.decorations(group).items()
-        module.annotations += [Instruction(Op.DECORATE, [at, key, *rest]) for at in targets for key, rest in own]
-    for group, *targets in (each.words for each in module.find(_GROUP_MEMBER_DECORATE)):
-        own, members = module.decorations(group).items(), zip(targets[::2], targets[1::2], strict=True)
-        module.annotations += [
-            Instruction(Op.MEMBER_DECORATE, [*at, key, *rest]) for at in members for key, rest in own
-        ]
+    for op, own_op, width in ((_GROUP_DECORATE, Op.DECORATE, 1), (_GROUP_MEMBER_DECORATE, Op.MEMBER_DECORATE, 2)):
+        for group, *targets in (each.words for each in module.find(op)):
+            for at, (key, rest) in product(range(0, len(targets), width), module.decorations(group).items()):
+                module.annotations.append(Instruction(own_op, [*targets[at : at + width], key, *rest]))
     groups = {each.words[0] for each in module.find(_DECORATION_GROUP)}
     module.drop(_DECORATION_GROUP, _GROUP_DECORATE, _GROUP_MEMBER_DECORATE)
     if groups:

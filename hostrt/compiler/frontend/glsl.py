@@ -113,12 +113,8 @@ class GlslCompiler:
             elif includers:
                 lines.append("\n" * breaks)
             else:
-                lines += [
-                    joined,
-                    _LINE_NAMES,
-                    self._tree.options.definitions(self._tree.options.macros),
-                    _at(path, number),
-                ]
+                options = self._tree.options
+                lines += [joined, _LINE_NAMES, options.definitions(options.macros), _at(path, number)]
         return "\n".join(lines)
 
 

@@ -23,6 +23,7 @@ _TARGET = ("-target", "spirv", "-O2", "-g1", *_SILENCED)
 _DIAGNOSTIC = re.compile(r"^((?:fatal |internal )?error|warning)(\[\w+\])?: (.*)\n *--> (.*:\d+:\d+)$", re.MULTILINE)
 _GLSL_DIAGNOSTIC = re.compile(r"^(ERROR|WARNING): (.*?:\d+): ", re.MULTILINE)
 _COMPILE_WITH_LINES, _OPTIMIZE_FULLY = {"action": 0, "debug_info": 1}, {"action": 2, "optimization": 2}
+_WORKER = str(Path(__file__).with_name("slang_worker.py"))
 
 
 class GenericError(CompileError):
@@ -118,13 +119,7 @@ class Slang:
 
     def _ask(self, *job: Any) -> Any:
         if self._worker is None:
-            command = [
-                sys.executable,
-                "-I",
-                "-S",
-                str(Path(__file__).with_name("slang_worker.py")),
-                str(library_path()),
-            ]
+            command = [sys.executable, "-I", "-S", _WORKER, str(library_path())]
             self._worker = Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
         worker, reply = self._worker, None
         assert worker.stdin

@@ -10,7 +10,7 @@ from hostrt.spirv.module import Module, decode_string
 from hostrt.spirv.narrow import mark_narrow_accesses
 
 _SOURCE_INFO = (Op.SOURCE, Op.SOURCE_CONTINUED, Op.SOURCE_EXTENSION, Op.MODULE_PROCESSED)
-_LOCAL_SIZE, _LOCAL_SIZE_ID = 17, 38
+LOCAL_SIZE, _LOCAL_SIZE_ID = 17, 38
 _FRAGMENT_MODES = (5088, 5089)  # which Slang gives any kernel that votes in a quad
 _COUNTER_BUFFER = 5634  # a decoration
 _SAMPLED = 1  # as against a storage image
@@ -49,14 +49,10 @@ def make_portable(module: Module, requirements: Collection[str]) -> None:
 def workgroup_ids(module: Module) -> list[int]:
     """The constants that give the workgroup's size on each axis, if it has any, before `make_portable`."""
     size = module.built_in(BuiltIn.WORKGROUP_SIZE)
-    return module.definitions[size].words[2:] if size else _mode(module, _LOCAL_SIZE_ID)
+    return module.definitions[size].words[2:] if size else execution_mode(module, _LOCAL_SIZE_ID)
 
 
-def fixed_workgroup(module: Module) -> list[int]:
-    return _mode(module, _LOCAL_SIZE)
-
-
-def _mode(module: Module, mode: int) -> list[int]:
+def execution_mode(module: Module, mode: int) -> list[int]:
     return next((each.words[2:] for each in module.find(*EXECUTION_MODES) if each.words[1] == mode), [])
 
 
@@ -142,7 +138,7 @@ def _mark_specialized_composites(module: Module) -> None:
 
 def _specialize_workgroup_by_built_in(module: Module) -> None:
     """LocalSizeId needs Vulkan 1.3 and a feature; the WorkgroupSize built-in needs neither."""
-    axes = _mode(module, _LOCAL_SIZE_ID)
+    axes = execution_mode(module, _LOCAL_SIZE_ID)
     if not axes:
         return
     built_in = [Decoration.BUILT_IN, BuiltIn.WORKGROUP_SIZE]
@@ -162,7 +158,7 @@ def _specialize_workgroup_by_built_in(module: Module) -> None:
     module.decorate(size, *built_in)
     for each in module.find(Op.EXECUTION_MODE_ID):
         if each.words[1] == _LOCAL_SIZE_ID:
-            each.op, each.words = Op.EXECUTION_MODE, [each.words[0], _LOCAL_SIZE, 1, 1, 1]
+            each.op, each.words = Op.EXECUTION_MODE, [each.words[0], LOCAL_SIZE, 1, 1, 1]
 
 
 def _as_unsigned(module: Module, constant: int) -> int:

@@ -29,14 +29,14 @@ def make_kernel(
     module: Module, interface: Interface, source: str, entry_point: str, namer: FileNamer, picking: Picking
 ) -> Kernel:
     """Lower a module with one entry point, and describe it. Raises KernelError."""
-    axes = portability.workgroup_ids(module)
+    axes, fixed = portability.workgroup_ids(module), portability.execution_mode(module, portability.LOCAL_SIZE)
     interface = interface if interface.is_reflected else replace(interface, constants=constants_of(module, axes))
     attributes = interface.attributes
     dtype = marks.short_type(str(attributes.get("dtype", ANY_DTYPE)))
     passable = _passable_constants(interface)
     arguments = Arguments(module, interface, passable, dtype, picking)
     specialization = Specialization(module, interface, passable)
-    workgroup = [*map(specialization.expression, axes)] or map(str, portability.fixed_workgroup(module))
+    workgroup = tuple(map(specialization.expression, axes) if axes else map(str, fixed))
     shared_bytes = specialization.shared_bytes()
     requires = _requirements(attributes.get("requires", ""))
     portability.make_portable(module, requires)
@@ -57,7 +57,7 @@ def make_kernel(
         constants=tuple(specialization.constants),
         push_size=arguments.push_size,
         grid=attributes.get("grid"),
-        workgroup=tuple(workgroup),
+        workgroup=workgroup,
         shared_bytes=shared_bytes,
         requires=requires,
         capabilities=(*needs(module), *[SCALAR_LAYOUT] * arguments.needs_scalar_layout),

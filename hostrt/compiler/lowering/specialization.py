@@ -14,28 +14,24 @@ from hostrt.spirv.codes import Decoration, Op, Storage
 from hostrt.spirv.module import Module
 
 _OPERATORS: dict[int, str] = {
-    op: sign
-    for sign, ops in {
-        "+": [Op.I_ADD],
-        "-": [Op.I_SUB],
-        "*": [Op.I_MUL],
-        "/": [Op.U_DIV, Op.S_DIV],
-        "%": [Op.U_MOD, Op.S_REM, Op.S_MOD],
-        "<<": [Op.SHIFT_LEFT_LOGICAL],
-        ">>": [Op.SHIFT_RIGHT_LOGICAL, Op.SHIFT_RIGHT_ARITHMETIC],
-        "&": [Op.BITWISE_AND],
-        "|": [Op.BITWISE_OR],
-        "^": [Op.BITWISE_XOR],
-        "&&": [Op.LOGICAL_AND],
-        "||": [Op.LOGICAL_OR],
-        "==": [Op.I_EQUAL],
-        "!=": [Op.I_NOT_EQUAL],
-        ">": [Op.U_GREATER_THAN, Op.S_GREATER_THAN],
-        ">=": [Op.U_GREATER_THAN_EQUAL, Op.S_GREATER_THAN_EQUAL],
-        "<": [Op.U_LESS_THAN, Op.S_LESS_THAN],
-        "<=": [Op.U_LESS_THAN_EQUAL, Op.S_LESS_THAN_EQUAL],
-    }.items()
-    for op in ops
+    Op.I_ADD: "+",
+    Op.I_SUB: "-",
+    Op.I_MUL: "*",
+    Op.SHIFT_LEFT_LOGICAL: "<<",
+    Op.BITWISE_AND: "&",
+    Op.BITWISE_OR: "|",
+    Op.BITWISE_XOR: "^",
+    Op.LOGICAL_AND: "&&",
+    Op.LOGICAL_OR: "||",
+    Op.I_EQUAL: "==",
+    Op.I_NOT_EQUAL: "!=",
+    **dict.fromkeys((Op.U_DIV, Op.S_DIV), "/"),
+    **dict.fromkeys((Op.U_MOD, Op.S_REM, Op.S_MOD), "%"),
+    **dict.fromkeys((Op.SHIFT_RIGHT_LOGICAL, Op.SHIFT_RIGHT_ARITHMETIC), ">>"),
+    **dict.fromkeys((Op.U_GREATER_THAN, Op.S_GREATER_THAN), ">"),
+    **dict.fromkeys((Op.U_GREATER_THAN_EQUAL, Op.S_GREATER_THAN_EQUAL), ">="),
+    **dict.fromkeys((Op.U_LESS_THAN, Op.S_LESS_THAN), "<"),
+    **dict.fromkeys((Op.U_LESS_THAN_EQUAL, Op.S_LESS_THAN_EQUAL), "<="),
 }
 _PLAIN: dict[int, int] = {
     Op.SPEC_CONSTANT: Op.CONSTANT,
@@ -90,7 +86,7 @@ class Specialization:
             # The one that has the constant's name comes last, and gives the default.
             for decoration in sorted(own, key=lambda each: module.name(each.words[0]) == name):
                 decoration.words[2], self._names[decoration.words[0]] = number or 0, name
-                default = self._default(decoration.words[0], kind)
+                default = self._value(decoration.words[0], kind)
             attributes = interface.marks.get((name,), {})
             bounds, tune = marks.bounds(name, attributes), marks.tune(name, kind, attributes)
             self.constants.append(Constant(name, kind, number, default, bounds, tune))
@@ -105,11 +101,8 @@ class Specialization:
         if value in self._names:
             return self._names[value]
         definition = self.module.definitions[value]
-        if (bits := self.module.constant(value)) is not None:
-            signed = self.module.definitions[definition.words[0]].words[2:] == [1]
-            return str(bits - 2**32 if signed and bits >= 2**31 else bits)
-        if definition.op in (Op.CONSTANT_TRUE, Op.CONSTANT_FALSE):
-            return str(int(definition.op == Op.CONSTANT_TRUE))
+        if definition.op in (*_PLAIN.values(), Op.CONSTANT_NULL):
+            return str(int(self._value(value, scalar_type(self.module, definition.words[0]))))
         if definition.op == Op.SPEC_CONSTANT_OP:
             op, operands = definition.words[2], definition.words[3:]
             if op in _OPERATORS:
@@ -123,12 +116,12 @@ class Specialization:
                 return _PREFIXES[op] + self.expression(operands[0])
         raise KernelError("a workgroup or groupshared size must be integer arithmetic on specialization constants")
 
-    def _default(self, value: int, kind: str) -> bool | int | float:
+    def _value(self, value: int, kind: str) -> bool | int | float:
         definition = self.module.definitions[value]
         if kind == "bool":
-            return definition.op == Op.SPEC_CONSTANT_TRUE
-        default: int | float = np.array(definition.words[2:], np.uint32).view(DTYPES[kind])[0].item()
-        return default
+            return definition.op in (Op.CONSTANT_TRUE, Op.SPEC_CONSTANT_TRUE)
+        number: int | float = np.array([*definition.words[2:], 0, 0][:2], np.uint32).view(DTYPES[kind])[0].item()
+        return number
 
     def _size(self, type_id: int) -> str:
         kind = self.module.definitions[type_id]
