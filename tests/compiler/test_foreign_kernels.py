@@ -8,6 +8,7 @@ import pytest
 import hostrt
 from hostrt.compiler import SourceTree, compile_cached
 from hostrt.registry import store
+from hostrt.registry.expression import evaluate
 from hostrt.runtime.debug.guarded import instrumented
 from hostrt.spirv.guards import Checks
 from hostrt.spirv.guards.report import Seat
@@ -152,6 +153,31 @@ def test_specialization_constants(dev, foreign, constants, expected):
 def test_constants_that_no_driver_could_take_are_refused(dev, foreign, constants, message):
     with pytest.raises(hostrt.ArgumentError, match=message):
         dev.dispatch(foreign.find("specialized"), 1, result=dev.empty(6), **constants)
+
+
+@pytest.mark.parametrize(
+    ("kind", "length", "expected"),
+    [
+        ("uint", "(1 - c) * n + 1", [9, 1]),
+        ("int", "(1 - c) * n + 1", [9, 1]),
+        ("uint", "(n - 3 * c) / 2", [4, 2]),
+        ("uint", "n - c > 7 ? 6 : 3", [6, 3]),
+        ("uint", "~(c - n)", [7, 6]),
+        ("uint64_t", "uint((1 - c) * n + 1)", [9, 1]),
+    ],
+)
+def test_a_shared_size_wraps_as_its_type_does(dev, kind, length, expected):
+    kernel = hostrt.kernel(
+        f"""[SpecializationConstant] const {kind} c = 0; [SpecializationConstant] const {kind} n = 8;
+        groupshared uint tile[{length}]; RWStructuredBuffer<uint> result;
+        [shader("compute")] [numthreads(1, 1, 1)] void main(uint lane : SV_GroupIndex) {{
+            tile[lane] = 7; GroupMemoryBarrierWithGroupSync(); result[0] = tile[0];
+        }}"""
+    )
+    assert [evaluate(kernel.shared_bytes, {"c": c, "n": 8}) // 4 for c in (0, 1)] == expected
+    if kind == "uint":
+        dev.dispatch(kernel, 1, result=(result := dev.empty(1, np.uint32)), c=1)
+        assert result.numpy().tolist() == [7]
 
 
 def test_an_infinite_default_is_stored_as_standard_json(foreign):

@@ -1,5 +1,6 @@
 """Specialization constants, and the sizes that depend on them."""
 
+import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -33,6 +34,9 @@ _OPERATORS: dict[int, str] = {
     **dict.fromkeys((Op.U_LESS_THAN, Op.S_LESS_THAN), "<"),
     **dict.fromkeys((Op.U_LESS_THAN_EQUAL, Op.S_LESS_THAN_EQUAL), "<="),
 }
+# Their results wrap around. The first ones give the same result whether or not their operands have.
+_MODULAR = (Op.I_ADD, Op.I_SUB, Op.I_MUL, Op.S_NEGATE, Op.NOT)
+_WRAPPING = (*_MODULAR, Op.SHIFT_LEFT_LOGICAL)
 _PLAIN: dict[int, int] = {
     Op.SPEC_CONSTANT: Op.CONSTANT,
     Op.SPEC_CONSTANT_TRUE: Op.CONSTANT_TRUE,
@@ -97,7 +101,21 @@ class Specialization:
         return " + ".join(self._size(self.module.pointee(each).words[0]) for each in variables) or "0"
 
     def expression(self, value: int) -> str:
-        """A constant of the module, as an expression over the specialization constants' names."""
+        """A constant of the module, as an expression over the specialization constants' names.
+
+        Expressions have unbounded integers, so one that may rely on its type's width is wrapped to that. Slang writes
+        an unsigned `-c` as `4294967295 * c`.
+        """
+        text, definition = self._unwrapped(value), self.module.definitions[value]
+        if definition.op != Op.SPEC_CONSTANT_OP or definition.words[2] not in _WRAPPING:
+            return text
+        _, bits, is_signed = self.module.definitions[definition.words[0]].words
+        count, half = 2**bits, 2 ** (bits - 1)
+        if not re.search("[-~]", text) and all(int(each) < half for each in re.findall(r"\b[0-9]+", text)):
+            return text
+        return f"(({text} + {half}) % {count} - {half})" if is_signed else f"({text} % {count})"
+
+    def _unwrapped(self, value: int) -> str:
         if value in self._names:
             return self._names[value]
         definition = self.module.definitions[value]
@@ -105,15 +123,16 @@ class Specialization:
             return str(int(self._value(value, scalar_type(self.module, definition.words[0]))))
         if definition.op == Op.SPEC_CONSTANT_OP:
             op, operands = definition.words[2], definition.words[3:]
+            term = self._unwrapped if op in _MODULAR else self.expression
             if op in _OPERATORS:
-                left, right = map(self.expression, operands)
+                left, right = map(term, operands)
                 return left if (op, right) == (Op.I_ADD, "0") else f"({left} {_OPERATORS[op]} {right})"
             if op == Op.COMPOSITE_EXTRACT and self.module.definitions[operands[0]].op == Op.SPEC_CONSTANT_COMPOSITE:
                 return self.expression(self.module.definitions[operands[0]].words[2 + operands[1]])
             if op == Op.SELECT:
                 return "({} ? {} : {})".format(*map(self.expression, operands))
             if op in _PREFIXES:
-                return _PREFIXES[op] + self.expression(operands[0])
+                return _PREFIXES[op] + term(operands[0])
         raise KernelError("a workgroup or groupshared size must be integer arithmetic on specialization constants")
 
     def _value(self, value: int, kind: str) -> bool | int | float:
