@@ -201,7 +201,7 @@ class Unit:
         try:
             self._flags, self.entry_points, self.warnings = flags, {0: (backward.ENTRY_POINT, None)}, []
             for variant, macros in backward.VARIANTS.items():
-                start = f"#define hostrt_backward\n{macros}#line 1\n"
+                start = f"{derivation.macros}{macros}#line 1\n"
                 files.changed = kept[0] | derivation.texts() | {module: start + (files.text(module) or "")}
                 self._more_flags = None
                 kernels.append(derivation.record(self._from_slang(0, ()), variant))

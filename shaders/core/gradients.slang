@@ -34,7 +34,7 @@ public struct RWDiffBuffer<Element : IDifferentiable> {
 public interface hostrt_IBuffers {
     static Element load<Element : IDifferentiable>(uint buffer, uint index);
     static void add_gradient<Element : IDifferentiable>(uint buffer, uint index, Element.Differential term);
-    static Element.Differential take_gradient<Element : IDifferentiable>(uint buffer, uint index);
+    static Element.Differential take_gradient<Element : IDifferentiable>(uint buffer, uint index, bool may_clear);
     static uint2 dimensions(uint buffer);
 }
 
@@ -48,12 +48,35 @@ void load_backward<Element : IDifferentiable>(uint buffer, uint index, Element.D
     hostrt_Buffers.add_gradient<Element>(buffer, index, term);
 }
 
+#ifdef hostrt_stores_once
+
+// The gradient is asked for on the way forward, so that its load overlaps those of the inputs. With a store in a loop,
+// Slang would save one for each turn.
+[Differentiable] [ForceInline]
+void store<Element : IDifferentiable>(uint buffer, uint index, Element value) {
+    keep<Element>(buffer, index, no_diff hostrt_Buffers.take_gradient<Element>(buffer, index, false), value);
+}
+
+[BackwardDerivative(keep_backward)]
+void keep<Element : IDifferentiable>(uint buffer, uint index, no_diff Element.Differential term, Element value) {}
+
+void keep_backward<Element : IDifferentiable>(
+    uint buffer, uint index, no_diff Element.Differential term, inout DifferentialPair<Element> value)
+{
+    hostrt_Buffers.take_gradient<Element>(buffer, index, true);
+    value = diffPair(value.p, term);
+}
+
+#else
+
 [BackwardDerivative(store_backward)]
 void store<Element : IDifferentiable>(uint buffer, uint index, Element value) {}
 
 void store_backward<Element : IDifferentiable>(uint buffer, uint index, inout DifferentialPair<Element> value) {
-    value = diffPair(value.p, hostrt_Buffers.take_gradient<Element>(buffer, index));
+    value = diffPair(value.p, hostrt_Buffers.take_gradient<Element>(buffer, index, true));
 }
+
+#endif
 
 public struct DiffBuffer<Element : IDifferentiable> {
     public uint hostrt_number;
@@ -125,11 +148,20 @@ public void hostrt_add(hostrt_Sums sums, uint word, float term, bool is_shared) 
 // Of a very small input, each thread first keeps sums of its own. The workgroup adds those up at its end, in chunks of
 // eight, through a tile that has a row for each thread. The rows' odd length spreads them over the banks.
 public static const uint hostrt_CHUNK = 8, hostrt_CHUNKS = 4, hostrt_ROW = hostrt_CHUNK + 1;
-static const uint PARTS = 4;
 
 public interface hostrt_ITile {
     static void store(uint at, float value);
     static float load(uint at);
+}
+
+[ForceInline]
+float column_sum<Tile : hostrt_ITile>(uint column, uint first, uint step, uint rows) {
+    float total = 0;
+    [unroll] for (uint turn = 0; turn < (rows + step - 1) / step; turn++) {
+        uint row = first + turn * step;
+        if (row < rows) total += Tile.load(row * hostrt_ROW + column);
+    }
+    return total;
 }
 
 [ForceInline]
@@ -140,12 +172,15 @@ public void hostrt_add_kept<Tile : hostrt_ITile>(
         [ForceUnroll] for (uint at = 0; at < hostrt_CHUNK; at++)
             Tile.store(thread * hostrt_ROW + at, kept[chunk * hostrt_CHUNK + at]);
         GroupMemoryBarrierWithGroupSync();
-        for (uint task = thread; task < PARTS * hostrt_CHUNK; task += threads) {
-            float total = 0;
-            for (uint row = task / hostrt_CHUNK; row < threads; row += PARTS)
-                total += Tile.load(row * hostrt_ROW + task % hostrt_CHUNK);
-            hostrt_add(sums, start + chunk * hostrt_CHUNK + task % hostrt_CHUNK, total, false);
+        // Each thread adds up a part of a column, in the place of that part's first row.
+        uint parts = threads >= hostrt_CHUNK ? threads / hostrt_CHUNK : threads;
+        if (thread < parts * hostrt_CHUNK && parts < threads) {
+            float total = column_sum<Tile>(thread % hostrt_CHUNK, thread / hostrt_CHUNK, parts, threads);
+            Tile.store(thread / hostrt_CHUNK * hostrt_ROW + thread % hostrt_CHUNK, total);
         }
+        GroupMemoryBarrierWithGroupSync();
+        for (uint column = thread; column < hostrt_CHUNK; column += threads)
+            hostrt_add(sums, start + chunk * hostrt_CHUNK + column, column_sum<Tile>(column, 0, 1, parts), false);
     }
 }
 

@@ -99,6 +99,12 @@ class Derivation:
     def has_gradients(self) -> bool:
         return {each.is_output for each in self._buffers.values()} == {False, True}
 
+    @property
+    def macros(self) -> str:
+        """For the module."""
+        stores_once = not any(each.is_cleared for each in self._buffers.values())
+        return "#define hostrt_backward\n" + "#define hostrt_stores_once\n" * stores_once
+
     def placed(self, error: CompileError) -> Exception:
         """Slang's error about the backward kernel. One that is not at a line of the user's is about the entry point."""
         errors = re.findall(r"^(.*?):(\d+)(?::\d+)?: (?:\w+ )?error(?:\[\w+\])?: (.*)", str(error), re.MULTILINE)
@@ -169,7 +175,7 @@ class Derivation:
                 copies = "".join(f"term{path} = value{path}; " for path, _ in each.numbers)
                 # A thread's last store is the first to be undone, and is the only one that the output holds.
                 clears = "".join(f"{values}[index]{path} = 0; " for path, _ in each.numbers)
-                clears = clears if each.is_cleared else f"if ({CLEARS}) {{ {clears}}} "
+                clears = clears if each.is_cleared else f"if ({CLEARS} && may_clear) {{ {clears}}} "
                 takings.append(self._source.line_directive(self._function, name))  # for a report of a race
                 takings.append(
                     f"{test} {{ let value = {values}[index]; var term = {own}.dzero(); {copies}{clears}"
@@ -201,7 +207,8 @@ class Derivation:
         yield "export struct hostrt_Buffers : hostrt_IBuffers {"
         yield from (f"static Element load{generic}) {{", *loads, "Element none; return none; }")
         yield from (f"static void add_gradient{generic}, Element.Differential term) {{", *additions, "}")
-        yield from (f"static Element.Differential take_gradient{generic}) {{", *takings, "return Element.dzero(); }")
+        yield f"static Element.Differential take_gradient{generic}, bool may_clear) {{"
+        yield from (*takings, "return Element.dzero(); }")
         yield from ("static uint2 dimensions(uint buffer) { uint2 found = 0;", *sizes, "return found; }", "}")
 
     def _entry_point(self) -> Iterator[str]:
