@@ -67,12 +67,12 @@ class Driver:
 def held_back(device):
     """Submit the block's work only where it must be, and not because the device is idle or time has passed."""
     stream = getattr(inner(device), "_stream", types.SimpleNamespace())
-    stream.submit_if_due = lambda _: None
+    stream.submit_if_worthwhile = lambda _: None
     try:
         with device.queue.guard.lock:
             yield
     finally:
-        del stream.submit_if_due
+        del stream.submit_if_worthwhile
 
 
 @contextmanager

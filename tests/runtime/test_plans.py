@@ -124,7 +124,7 @@ def test_no_submission_holds_more_than_the_limit_even_in_a_graph(backend, monkey
 
 def test_work_worth_starting_goes_to_an_idle_device_at_once(fresh, monkeypatch):
     monkeypatch.setattr(stream, "PATIENCE_S", 1000)
-    small, large = fresh.zeros(8, "u32"), fresh.zeros(inner(fresh)._stream._enough_work // 4, "u32")
+    small, large = fresh.zeros(8, "u32"), fresh.zeros(inner(fresh)._stream.enough_work // 4, "u32")
 
     def submissions(tensor):
         with counting(fresh) as growth:

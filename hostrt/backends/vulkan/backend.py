@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from time import perf_counter
 
 from hostrt.backends.cuda.driver import card_uuids
 from hostrt.backends.protocol import Segment, Timings
@@ -88,7 +89,8 @@ class VulkanBackend:
                     recorder.dispatch(step, buffers)
                     batch.stamp()
                     batch.timed.append((step, first, timings))
-            stream.submit_if_due(batch)
+            if batch.work >= stream.enough_work or perf_counter() > stream.due:
+                stream.submit_if_worthwhile(batch)
 
     def record(self, segments: Sequence[Segment], buffers: Sequence[Buffer]) -> Recording:
         self._collect()

@@ -45,7 +45,7 @@ class Stream:
     def __init__(self, provider: Provider) -> None:
         self._provider, self._device, info = provider, provider.device, provider.adapter.info
         self._max_work = submission_work(info)
-        self._enough_work = int(self._max_work * WORTH_STARTING)
+        self.enough_work = int(self._max_work * WORTH_STARTING)
         self._polling_s = 0 if info.kind == "software" else POLLING_S
         self._hazards = Hazards()
         self.pipelines, self._descriptors = Pipelines(provider, self.after), Descriptors(provider.device, self.after)
@@ -53,7 +53,7 @@ class Stream:
         self._spare: list[Batch] = []
         self._in_flight: deque[Batch] = deque()
         self._deferred: deque[tuple[int, Callable[[], None]]] = deque()
-        self._due = 0.0
+        self.due = 0.0
         self.open: Batch | None = None
         self.partner: Partner | None = None
         self.submitted = self.completed = 0
@@ -78,13 +78,13 @@ class Stream:
             self.barriers += 1
         return batch
 
-    def submit_if_due(self, batch: Batch) -> None:
-        if batch.work >= self._enough_work or perf_counter() > self._due:
-            self.poll()
-            unfinished = sum(each.work for each in islice(self._in_flight, 4))
-            if batch.work >= min(GROWTH * unfinished, self._max_work * WORTH_QUEUEING):
-                self._enough_work = min(GROWTH * self._enough_work, int(self._max_work * WORTH_CONTINUING))
-                self.submit()
+    def submit_if_worthwhile(self, batch: Batch) -> None:
+        """For a batch that has `enough_work`, or is `due`."""
+        self.poll()
+        unfinished = sum(each.work for each in islice(self._in_flight, 4))
+        if batch.work >= min(GROWTH * unfinished, self._max_work * WORTH_QUEUEING):
+            self.enough_work = min(GROWTH * self.enough_work, int(self._max_work * WORTH_CONTINUING))
+            self.submit()
 
     def submit(self) -> None:
         """Submit the open batch, if there is one."""
@@ -108,7 +108,7 @@ class Stream:
         self.raise_if_lost()
         if tick > self.submitted:
             self.submit()
-        self._enough_work = int(self._max_work * WORTH_STARTING)
+        self.enough_work = int(self._max_work * WORTH_STARTING)
         sleep_from = perf_counter() + self._polling_s
         while self._in_flight and self.completed < tick:
             self._retire(sleeping=perf_counter() >= sleep_from)
@@ -188,7 +188,7 @@ class Stream:
                 self.submitted = batch.tick = self._hazards.clock
                 self.submissions += 1
                 self._in_flight.append(batch)
-        self._due = perf_counter() + PATIENCE_S
+        self.due = perf_counter() + PATIENCE_S
         if result:
             # Later work depends on the batch that was dropped, so the device cannot go on.
             self._check(vk.VK_ERROR_DEVICE_LOST, f"submitting work (VkResult {result})")
