@@ -137,7 +137,9 @@ class Router:
         # These take a list for an array too, but leave a number as it is.
         self._operands = {name for name in single if re.match(r"[\w.]*Tensor \| (float|int|bool)", types[name])}
         self._options = {
-            name for name, text in types.items() if not re.search("_empty|Any|Tensor|Texture|[Aa]rray", text)
+            name
+            for name, text in types.items()
+            if not (re.search("_empty|Any|Tensor|Texture|[Aa]rray", text) or hasattr(hints[name], "_fields"))
         } - self._data
         self._places = [(at, name) for at, name in enumerate(parameters) if name in self._data | self._operands]
 
@@ -224,6 +226,8 @@ class Router:
 
     def _taken(self, name: str, value: Any) -> Any:
         what = f"{self.name}: {name}"
+        if value is None and self.signature.parameters[name].annotation is Tensor:
+            raise ArgumentError(f"{what} must be a Tensor or an array, got None")
         if (name in self._data and value is not None) or (name in self._operands and type(value) in _LISTS):
             return as_data(value, what)
         if name in self._options:

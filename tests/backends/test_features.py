@@ -39,7 +39,7 @@ def run_what_is_offered(dev):
             with pytest.raises(hostrt.DeviceError, match=f"it needs the .*{lacking[0]}"):
                 dev.call(kernel, **given)
         else:
-            assert dev.call(kernel, **given).numpy().tolist()[:2] == expected, kernel
+            assert dev.call(kernel, **given).tolist()[:2] == expected, kernel
             ran.append(kernel.name)
         assert need in kernel.capabilities
     return ran

@@ -192,3 +192,14 @@ def test_a_lazy_result_keeps_the_other_arguments_as_they_were(dev):
     lazy = hostrt.operator(rows="x")(lambda x, gains: x * gains)(dask.array.ones((2, 3), dtype="f4"), gains)
     gains *= 5
     assert lazy.compute().tolist() == [[1, 2, 3]] * 2
+
+
+def test_arrays_in_a_named_tuple_are_data_and_none_is_not(dev):
+    pair = collections.namedtuple("pair", "x y")
+
+    def total(both: pair):
+        return both.x + both.y
+
+    assert hostrt.operator(total)(pair(np.ones(2, "f4"), np.ones(2, "f4"))).dtype == np.float32
+    with pytest.raises(hostrt.ArgumentError, match="sort: x must be a Tensor or an array, got None"):
+        hostrt.ops.sort(None)
