@@ -1,4 +1,4 @@
-// What HLSL has and Slang lacks. hostrt's compiler imports this into the sources that need it.
+// What Slang lacks, mostly of HLSL. hostrt's compiler imports this into the sources that need it.
 module hostrt_dialect;
 
 // `#pragma pack_matrix` makes each matrix type one of these. The last argument is a SlangMatrixLayoutMode.
@@ -21,4 +21,45 @@ public typealias hostrt_column_major<T = float, let R : int = 4, let C : int = 4
 public extension RWByteAddressBuffer {
     EXTREME(InterlockedMax)
     EXTREME(InterlockedMin)
+}
+
+// Slang's `pow` has a derivative of 0 wherever the base is below 1e-6, as in half of all `pow(a - b, 2)`.
+[ForceInline] [ForwardDerivative(pow_forward)] [BackwardDerivative(pow_backward)] [PreferRecompute]
+public T hostrt_pow<T : __BuiltinFloatingPointType>(T x, T y) { return pow(x, y); }
+
+[Differentiable] [ForceInline]
+public vector<T, N> hostrt_pow<T : __BuiltinFloatingPointType, let N : int>(vector<T, N> x, vector<T, N> y) {
+    vector<T, N> result;
+    [ForceUnroll] for (int at = 0; at < N; at++) result[at] = hostrt_pow(x[at], y[at]);
+    return result;
+}
+
+[Differentiable] [ForceInline]
+public matrix<T, R, C> hostrt_pow<T : __BuiltinFloatingPointType, let R : int, let C : int>(
+    matrix<T, R, C> x, matrix<T, R, C> y) {
+    matrix<T, R, C> result;
+    [ForceUnroll] for (int at = 0; at < R; at++) result[at] = hostrt_pow(x[at], y[at]);
+    return result;
+}
+
+// By the base and by the exponent. One that would be infinite, at a base of 0, is 0.
+[Differentiable]
+vector<T, 2> pow_slopes<T : __BuiltinFloatingPointType>(T x, T y) {
+    if (x == T(0)) return vector<T, 2>(y == T(1) ? y : y == T(2) ? y * x : T(0), T(0));
+    T slope = y * pow(abs(x), y - T(1));
+    if (x > T(0)) return vector<T, 2>(slope, pow(x, y) * log(x));
+    return vector<T, 2>(frac(y * T(0.5)) == T(0) ? -slope : slope, T(0));
+}
+
+[Differentiable]
+DifferentialPair<T> pow_forward<T : __BuiltinFloatingPointType>(DifferentialPair<T> x, DifferentialPair<T> y) {
+    let slopes = pow_slopes(x.p, y.p);
+    return diffPair(hostrt_pow(x.p, y.p), T.dadd(__mul_p_d(slopes.x, x.d), __mul_p_d(slopes.y, y.d)));
+}
+
+void pow_backward<T : __BuiltinFloatingPointType>(
+    inout DifferentialPair<T> x, inout DifferentialPair<T> y, T.Differential term) {
+    let slopes = pow_slopes(x.p, y.p);
+    x = diffPair(x.p, __mul_p_d(slopes.x, term));
+    y = diffPair(y.p, __mul_p_d(slopes.y, term));
 }

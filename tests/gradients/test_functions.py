@@ -117,6 +117,20 @@ def test_a_generic_function_and_check_gradients(dev):
     check_gradients(function("turn"), noise(3), y=noise(3, seed=1))
 
 
+def test_powers_of_negative_and_tiny_numbers(dev):
+    own = hostrt.function("""static const float GAIN = pow(2, 3);
+        [Differentiable] float2 f(float2 x, float2 y) { return pow(x, 2) + GAIN * pow(abs(x), y); }""")
+    inputs, gradient = {"x": np.float32([[-3, 2], [1e-8, 0]]), "y": np.float32([[1.5, 3], [1, 2]])}, noise(2, 2)
+    expected = autograd(lambda x, y: x**2 + 8 * x.abs() ** y, gradient, **inputs)
+    assert_gradients(own.backward(**inputs, result_gradient=gradient), expected)
+
+
+def test_a_helper_that_would_lose_a_gradient(dev):
+    text = "void square(inout float x) { x *= x; }\n[Differentiable] float f(float x) { square(x); return x; }"
+    with pytest.raises(hostrt.CompileError, match=r"<text>:2: .*'square', which is not \[Differentiable\]"):
+        hostrt.function(text, "f").backward([1.0], result_gradient=1)
+
+
 def test_bad_arguments(dev):
     with pytest.raises(ArgumentError, match=r"plain: it has no gradients; mark it \[Differentiable\]"):
         function("plain").backward([1], result_gradient=1)

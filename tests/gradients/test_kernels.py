@@ -141,6 +141,15 @@ class TestOnOneBackend:
         )
         assert own.backward(source=[1] * 4, result_gradient=[1] * 4)["source"].tolist() == [20, 12, 6, 2]
 
+    def test_helpers_and_structs_that_hold_only_constants(self, dev):
+        own = kernel(
+            """uint seed = id.x; float gain; draw(seed, gain);
+            Own fixed = no_diff Own(source[id.x]);
+            result[id.x] = source[id.x] * gain * fixed.v;""",
+            "struct Own { float v; }; void draw(inout uint seed, out float gain) { gain = ++seed; }",
+        )
+        assert own.backward(source=[2] * 4, result_gradient=[1] * 4)["source"].tolist() == [2, 4, 6, 8]
+
     def test_check_gradients(self, dev):
         check_gradients(find("smooth"), source=noise(9), weights=noise(4, seed=1), gain=2)
         with pytest.raises(AssertionError, match=r"MaxIters.*out of bounds.*kernels.slang:20"):
@@ -189,8 +198,28 @@ class TestOnOneBackend:
             3,
             "second derivative of 'f'",
         ),
+        ("float a = source[0]; f(a); result[0] = a;", "void f(inout float a) { a *= a; }", 5, "'f', which is not"),
+        ("float b; f(source[0], b); result[0] = b;", "void f(float a, out float b) { b = a; }", 5, "'f', which is"),
+        (
+            "Own own = { 1 }; own.scale(source[0]); result[0] = own.v;",
+            "struct Own : IDifferentiable { float v; [mutating] void scale(float a) { v *= a; } };",
+            5,
+            "'scale', which is not [Differentiable]",
+        ),
+        ("Own own = { source[0] }; result[0] = own.v;", "struct Own { float v; };", 5, "is not IDifferentiable"),
+        ("result[0] = f(source[0]).v;", "struct Own { float v; }; Own f(float a) { return { a }; }", 5, "'f', which"),
+        ("result[0] = first * source[1];", "static float first = source[0];", 3, "an initializer"),
+        ("let f = (uint at) => source[at]; result[0] = f(0);", "", 5, "a lambda"),
+        ("result[0] = source[0]; no_diff clear();", "void clear() { result[0] = 0; }", 3, "miss this store"),
+        (
+            "Own own; result[0] = use(own);",
+            "interface I { float f(); } struct Own : I { [Differentiable] float f() { return source[0]; } };"
+            "[Differentiable] float use<T : I>(T own) { return own.f(); }",
+            3,
+            "in its interface",
+        ),
     ],
-    ids=range(12),
+    ids=range(21),
 )
 def test_a_gradient_that_would_be_lost_is_an_error_at_its_line(body, declarations, line, message):
     with pytest.raises(CompileError, match=rf"<text>:{line}:.*{re.escape(message)}"):

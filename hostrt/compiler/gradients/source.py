@@ -21,6 +21,10 @@ _OF_ENTRY_POINTS = re.compile(r"([\[,]\s*)(shader|numthreads)(?=\s*\()", re.IGNO
 _INDEX = r"\s*\[(?:[^\[\]]|\[[^\[\]]*\])*\]"
 _DETACHED = re.compile(r"(\bno_diff\b[\s(]*|\bdetach\s*\(\s*)[\w.:]*$")
 _DERIVED = re.compile(r"\b[fb]wd_diff\s*\(\s*[\w.:]*$")
+_STRUCT = r"\b(?:struct|extension)\s+(\w+)"
+_FLOATS = r"(?:float|half|double)(?:\d+_t)?(?:\d(?:x\d)?)?"
+# A call of a constructor, or a list of initial values, with more in it than literals.
+_MADE = r"\b(\w+)(?:\s*\(|\s+\w+\s*(?:\[[^\]]*\]\s*)*=\s*\{)(?=[^;]*?\b[A-Za-z_])"
 
 
 class _Function(NamedTuple):
@@ -29,6 +33,7 @@ class _Function(NamedTuple):
     start: int
     header: str
     body: str  # which starts at `start`
+    owner: str = ""  # the struct of a method
 
 
 class Source:
@@ -42,6 +47,8 @@ class Source:
         )
         self._functions: list[_Function] = []
         self._globals: list[tuple[Path, re.Match[str]]] = []
+        self._structs: dict[str, tuple[str, str]] = {}  # the header and the fields of each
+        self._required: set[str] = set()  # the methods of interfaces that are not differentiable there
         for path, code in self._codes.items():
             self._read(path, code)
 
@@ -79,6 +86,15 @@ class Source:
                     f"{self._place(function, use)}: error: no gradient would pass through {use[1]!r} here, "
                     f"since {culprit}"
                 )
+            for use, cause in () if culprit else self._losses(function):
+                raise CompileError(f"{self._place(function, use)}: error: no gradient would pass through {cause}")
+        for function, culprit in self._reached(entry_point, is_all=True):
+            for use in self._uses(function) if culprit else ():
+                if re.match(rf"\w+{_INDEX}\s*=[^=]", function.body[use.start() :]):
+                    raise CompileError(
+                        f"{self._place(function, use)}: error: the gradient would miss this store to {use[1]!r}; "
+                        "only a [Differentiable] function may write it, and not through no_diff"
+                    )
 
     def reading(self, entry_point: str, name: str, cause: str) -> Exception:
         """The error for a read of a written buffer."""
@@ -106,30 +122,82 @@ class Source:
                 kind, first, brace = scopes.pop()
                 if kind == "function" and "function" not in kinds[:-1]:
                     header, body = code[first:brace], code[brace : token.end()]
-                    self._functions.append(_Function(_name_in(header), path, brace, header, body))
+                    owner = re.search(_STRUCT, code[scopes[-1][1] : scopes[-1][2]]) if scopes else None
+                    self._functions.append(
+                        _Function(_name_in(header), path, brace, header, body, owner[1] if owner else "")
+                    )
             elif set(kinds) <= {"namespace"} and (match := _GLOBAL.fullmatch(code, start, token.end())):
                 self._globals.append((path, match))
+            elif "function" not in kinds:
+                outer = code[scopes[-1][1] : scopes[-1][2]] if scopes else ""
+                self._read_declaration(path, start, code[start : token.end()], outer)
             start = token.end()
 
-    def _reached(self, entry_point: str) -> Iterator[tuple[_Function, str]]:
-        """Each function that it may call but through `no_diff`, with the reason if that call is not differentiated."""
-        pending, seen = [(entry_point, ""), ("", "")], set()  # a call of an operator or a constructor has no name
+    def _read_declaration(self, path: Path, start: int, text: str, outer: str) -> None:
+        """One outside every function. `outer` is the header of its scope."""
+        if re.search(r"\binterface\b", outer):
+            self._required |= set() if "Differentiable" in text else {_name_in(text)} - {""}
+            return
+        if struct := re.search(_STRUCT, outer):
+            self._structs[struct[1]] = outer, self._structs.get(struct[1], ("", ""))[1] + text * ("static" not in text)
+        if "=" in text:
+            self._functions.append(_Function("", path, start + text.index("="), "", text[text.index("=") :]))
+
+    def _holders(self) -> tuple[set[str], set[str]]:
+        """The structs that hold floats: those that are differentiable, and the others."""
+        found = set[str]()
+        for _ in self._structs:
+            types = "|".join([_FLOATS, *found])
+            found = {name for name, (_, fields) in self._structs.items() if re.search(rf"\b(?:{types})\b", fields)}
+        conforming = r"\b(?:struct|extension|interface)\s+(\w+)[^{;:]*:[^{;]*\b(?:IDifferentiable|IFloat)\b"
+        bases = {*re.findall(conforming, "\n".join(self._codes.values()))}
+        plain = {name for name in found if bases.isdisjoint(re.findall(r"\w+", self._structs[name][0]))}
+        return found - plain, plain
+
+    def _losses(self, function: _Function) -> Iterator[tuple[re.Match[str], str]]:
+        """Where a differentiated function hands a value to something that Slang silently takes as a constant."""
+        differentiable, plain = self._holders()
+        remedy = "{0!r}, which is not IDifferentiable; declare it so, or make it with `no_diff {0}(...)`"
+        for use in _attached(_MADE, function.body, plain):
+            yield use, remedy.format(use[1])
+        for name in plain & _result_of(function):
+            for use in re.finditer(r"\breturn\s*\{", function.body):
+                yield use, remedy.format(name)
+        for use in re.finditer(r"=>|\bmakeTuple\b", function.body):
+            yield use, "a lambda or a tuple; use a [Differentiable] function, or an IDifferentiable struct"
+        callees = {each.name for each in self._functions if _loses_gradients(each, differentiable, plain)}
+        for use in _attached(r"\b(\w+)\s*[(<]", function.body, callees):
+            yield use, f"{use[1]!r}, which is not [Differentiable]; mark it so, or call it with no_diff"
+
+    def _reached(self, entry_point: str, is_all: bool = False) -> Iterator[tuple[_Function, str]]:
+        """Each function that it may call, with the reason if that call is not differentiated.
+
+        Only `is_all` follows the calls that the user has cut off, as with `no_diff`.
+        """
+        pending, seen = [("", ""), (entry_point, "")], set()  # a call of an operator or a constructor has no name
         while pending:
             name, reason = pending.pop()
             if (name, bool(reason)) in seen:
                 continue
             seen.add((name, bool(reason)))
             for function in (each for each in self._functions if each.name == name):
-                if "TreatAsDifferentiable" in function.header:
+                if "TreatAsDifferentiable" in function.header and not is_all:
                     continue
                 marks = function.header + function.body * ("get" in re.findall(r"\w+", function.body))
-                if "Derivative" in function.header:
+                if re.search("Derivative|TreatAs", function.header):
                     culprit = reason or f"{name!r} has a derivative of its own; read the element outside it"
+                elif name in self._required and function.owner:
+                    culprit = reason or f"{name!r} is not [Differentiable] in its interface; mark it so there"
+                elif not function.header:
+                    culprit = "an initializer is not differentiated; read the element in a function"
                 else:
                     remedy = f"{name or 'this function'!r} is not [Differentiable]; mark it so, or call it with no_diff"
                     culprit = reason or ("" if "Differentiable" in marks else remedy)
                 yield function, culprit
-                for word in _attached(r"\b(\w+)\b", function.body, {each.name for each in self._functions}):
+                names = {each.name for each in self._functions}
+                for word in _attached(r"\b(\w+)\s*\(", function.body, names, is_inverted=True) if is_all else ():
+                    pending.append((word[1], "no_diff"))
+                for word in _attached(r"\b(\w+)\b", function.body, names):
                     is_derived = _DERIVED.search(function.body, max(word.start() - 80, 0), word.start())
                     second = f"it would take a second derivative of {word[1]!r}; read the element outside it"
                     if (
@@ -157,10 +225,10 @@ class Source:
         return place_at(function.path, self._codes[function.path], function.start + match.start())
 
 
-def _attached(pattern: str, code: str, names: Collection[str]) -> Iterator[re.Match[str]]:
-    """The matches that have one of these names, but for those right after `no_diff` or `detach`."""
+def _attached(pattern: str, code: str, names: Collection[str], is_inverted: bool = False) -> Iterator[re.Match[str]]:
+    """The matches that have one of these names, but for those right after `no_diff` or `detach`, or just those."""
     for match in re.finditer(pattern, code):
-        if match[1] in names and not _DETACHED.search(code, max(match.start() - 80, 0), match.start()):
+        if match[1] in names and is_inverted == bool(_DETACHED.search(code, max(match.start() - 80, 0), match.start())):
             yield match
 
 
@@ -169,6 +237,24 @@ def _name_in(header: str) -> str:
     bare = re.sub(_ATTRIBUTES, "", header)
     name = re.search(r"(\w+)\s*(?::.*)?$" if re.search(r"\bproperty\b", bare) else r"(\w+)\s*(?:<[^()]*>\s*)?\(", bare)
     return name[1] if name and not re.search(r"\b(operator|__(init|subscript))\b", bare) else ""
+
+
+def _result_of(function: _Function) -> set[str]:
+    """The words before its parameters, among which is the type of its result."""
+    return {*re.findall(r"\w+", re.sub(_ATTRIBUTES, "", function.header).partition("(")[0])}
+
+
+def _loses_gradients(function: _Function, differentiable: set[str], plain: set[str]) -> bool:
+    """Whether it takes floats, and gives some back in another way than the one that Slang checks, as its result."""
+    if re.search("Differentiable|Derivative", function.header):
+        return False
+    start, _, parameters = re.sub(_ATTRIBUTES, "", function.header).partition("(")
+    types = "|".join([_FLOATS, *differentiable, *re.findall(r"[<,]\s*(\w+)\s*(?=[:,>])", start)])
+    floats = [each for each in parameters.split(",") if re.search(rf"\b(?:{types})\b", each)]
+    takes = function.owner in differentiable or any(not re.search(r"\b(out|no_diff)\b", each) for each in floats)
+    changes = "[mutating]" in function.header and function.owner in differentiable | plain
+    results = _result_of(function) | {*re.findall(r"\b(?:in)?out\s+(\w+)", parameters)}
+    return takes and bool(changes or plain & results or any(re.search(r"\b(in)?out\b", each) for each in floats))
 
 
 def _declared(match: re.Match[str]) -> list[str]:
