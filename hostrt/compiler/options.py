@@ -80,6 +80,8 @@ def _add_flags(options: Options, flags: Any) -> None:
         return word
 
     for word in rest:
+        if not word:  # which would crash Slang
+            raise ArgumentError(f"compile: a flag is an empty string in {flags!r}")
         for reason in (reason for reason, pattern in _REFUSED.items() if pattern.fullmatch(word)):
             raise ArgumentError(f"compile: the flag {word} is not allowed: {reason}")
         if word.startswith("-I"):

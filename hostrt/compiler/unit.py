@@ -52,8 +52,9 @@ class _InvalidError(KernelError):
     """The validator rejects a kernel."""
 
 
-def no_entry_point(path: Path) -> CompileError:
-    return CompileError(f'{path}:1: error: no compute entry point; mark one with [shader("compute")]')
+def no_entry_point(path: Path, name: str | None = None) -> CompileError:
+    named = f", and no function {name!r} that could be one" * bool(name)
+    return CompileError(f'{path}:1: error: no compute entry point{named}; mark one with [shader("compute")]')
 
 
 def compile_file(slang: Slang, path: Path, name: str, tree: SourceTree) -> "Unit":
@@ -141,7 +142,7 @@ class Unit:
     def pick(self, name: str | None) -> int:
         """The entry point with this function's name or `kernel_name`, or the only one."""
         if not self.entry_points:
-            raise no_entry_point(self._slang.source)
+            raise no_entry_point(self._slang.source, name)
         known, matches = [function for function, _ in self.entry_points.values()], self._matches(name)
         if not matches:
             raise KernelNotFoundError(

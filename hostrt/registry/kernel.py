@@ -247,8 +247,8 @@ class Kernel:
 
     @property
     def has_effect(self) -> bool:
-        """Whether it reaches any memory of the caller's, or prints or asserts."""
-        return bool(self.debug_calls) or any(buffer.required for buffer in self.buffers)
+        """Whether it reaches any memory of the caller's, or prints or asserts. It may follow a null pointer."""
+        return bool(self.debug_calls) or any(buffer.required or buffer.kind == POINTER for buffer in self.buffers)
 
     @property
     def shared_names(self) -> set[str]:

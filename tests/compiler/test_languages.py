@@ -146,6 +146,7 @@ def test_a_source_beside_its_importer_wins_over_a_binary_module_elsewhere(dev, t
     [
         ((f"{ENTRY}\nvoid main() {{ oops(); }}",), hostrt.CompileError, "<text>:2:.*undefined identifier"),
         (("void help() {}",), hostrt.CompileError, "no compute entry point"),
+        (("void blur() {}", "blurr"), hostrt.CompileError, "and no function 'blurr'"),
         ((f"{ENTRY} void a() {{}} {ENTRY} void b() {{}}",), hostrt.ArgumentError, "pick one of the entry points a, b"),
         ((f"{ENTRY} void blur() {{}}", "blurr"), hostrt.KernelNotFoundError, "Did you mean 'blur'"),
         ((b"not SPIR-V",), hostrt.CompileError, "not a SPIR-V binary"),

@@ -96,6 +96,7 @@ def test_the_command_line_takes_them_for_a_folder(tmp_path):
         ({"flags": ["-o", "out.spv"]}, hostrt.ArgumentError, "the flag -o is not allowed"),
         ({"flags": ["-target", "metal"]}, hostrt.ArgumentError, "the flag -target is not allowed"),
         ({"flags": [3]}, hostrt.ArgumentError, "flags must be a list of strings"),
+        ({"flags": ["-O3", ""]}, hostrt.ArgumentError, "a flag is an empty string"),
         ({"flags": ["-profile"]}, hostrt.ArgumentError, "-profile needs a value"),
         ({"flags": ["-bogus"]}, hostrt.CompileError, "unknown command-line option '-bogus'"),
         ({"flags": ["-O3"], "language": "glsl"}, hostrt.ArgumentError, "-O3 would go to Slang"),

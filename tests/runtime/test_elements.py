@@ -204,6 +204,22 @@ def test_numbers_that_std140_pads(dev):
         outputs(dev, kernel, 1, source=dev.zeros(8))
 
 
+@pytest.mark.parametrize(
+    ("members", "value", "size", "place"),
+    [
+        ("mat3 turn;", "turn[2][1]", 48, 9),
+        ("float gain; layout(row_major) mat3 turn;", "turn[1][2]", 64, 13),
+        ("float gain; float values[2];", "values[1]", 48, 8),
+    ],
+)
+def test_a_block_that_ends_in_padding(dev, members, value, size, place):
+    kernel = glsl_first(f"std140, binding = 0) buffer A {{ {members} }}", f"source.{value}")
+    dtype, numbers = kernel.dtype_of("source"), np.arange(size // 4, dtype="f4")
+    assert dtype.itemsize == size
+    for source in (numbers, numbers.view(dtype)):
+        assert outputs(dev, kernel, 1, source=dev.tensor(source)) == [place]
+
+
 def test_a_header_before_an_array(dev):
     kernel = glsl_first("binding = 0) buffer A { uint last; vec3 points[]; }", "source.points[source.last].z")
     assert outputs(dev, kernel, 1, source=dev.tensor((3, POINTS), kernel.dtype_of("source", 4))) == [12]

@@ -7,6 +7,7 @@ import pytest
 
 import hostrt
 from tests.environments import ROOT
+from tests.snippets import snippet
 
 
 @cache
@@ -49,6 +50,16 @@ def test_following_a_null_pointer_is_a_fault(checked):
             pytest.skip("only a software driver has the safeguard")
         with pytest.raises(hostrt.OutOfBoundsError, match="reads through a null pointer"):
             dev.call(kernel("careless"), bias=None, count=1).numpy()
+        dev.dispatch(snippet("", "*only = 1;", "uniform float* only"), 1, only=None)
+        with pytest.raises(hostrt.OutOfBoundsError, match="writes through a null pointer"):
+            dev.wait()
+
+
+def test_a_kernel_whose_only_pointer_is_null(dev):
+    kernel, target = snippet("", "if (only != nullptr) *only += 1;", "uniform float* only"), dev.zeros(1)
+    for only in (None, target, None):
+        dev.dispatch(kernel, 1, only=only)
+    assert target.item() == 1
 
 
 def test_addresses_as_numbers(dev):

@@ -1,5 +1,6 @@
 """The layouts of a module's types. Only the SPIR-V has all of the strides, and heeds `vk::offset`."""
 
+import operator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -127,4 +128,13 @@ def _as_array(block: Layout) -> Layout:
         block = block.members[0]
     if len(block.shape) > block.rank:
         return replace(block, name="", shape=(0, *block.shape[1:]))
-    return replace(block, name="").repeated(0, max(block.extent, 1))
+    return replace(block, name="").repeated(0, max(_padded_extent(block), 1))
+
+
+def _padded_extent(layout: Layout) -> int:
+    """With the padding of a last array's or matrix's last item, which a NumPy dtype cannot leave out."""
+    if layout.shape:
+        return layout.extent and max(map(operator.mul, layout.shape, layout.strides))
+    if layout.type == STRUCT:
+        return max((each.offset + _padded_extent(each) for each in layout.members), default=0)
+    return layout.extent
