@@ -13,8 +13,7 @@ from hostrt.bench.timing import SMALL_CALLS, Bench, Call, Record
 from hostrt.compare import assert_matches
 from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device, Tensor
-from hostrt.runtime.host_arrays import empty_array, stored_order
-from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, make_spec
+from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS
 from hostrt.testing.references import pooling as reference
 
 
@@ -117,9 +116,8 @@ def _race(bench: Bench, row: Row, x: Any, gradient: Any, layout: str) -> list[Re
 
 def _arranged(values: Any, shape: tuple[int, ...], layout: str) -> Any:
     """The first of `values`, as an array of this shape and layout."""
-    stored = stored_order(empty_array(make_spec(shape, values.dtype, layout)), layout)
-    array = values[: stored.size].reshape(stored.shape)
-    return np.moveaxis(array, -1, 1) if layout == CHANNELS_LAST else array
+    own = values[: math.prod(shape)]
+    return np.moveaxis(own.reshape(shape[0], *shape[2:], -1), -1, 1) if layout == CHANNELS_LAST else own.reshape(shape)
 
 
 def _calls(device: Device, row: Row, x: Any, gradient: Any, layout: str) -> tuple[Call, Call]:

@@ -10,7 +10,7 @@ import numpy as np
 from hostrt.errors import ArgumentError
 from hostrt.operators.kinds import is_array, is_foreign
 from hostrt.operators.packing import noting_writes
-from hostrt.operators.planned import eagerly, plan_of, run
+from hostrt.operators.planned import plan_of, run
 from hostrt.operators.tracing import Conversion, Traced
 from hostrt.operators.trees import leaves, mapped, unchanged
 from hostrt.runtime import Tensor, Texture
@@ -108,34 +108,29 @@ class Call(NamedTuple):
             sources[tensor] = name, leaf.storage
             return tensor
 
-        return {
-            name: mapped(partial(uploaded, name), value)
-            for name, value in self.arguments.items()
-            if name not in skipped
-        }, sources
+        names = (name for name in self.arguments if name not in skipped)
+        return {name: mapped(partial(uploaded, name), self.arguments[name]) for name in names}, sources
 
     def run_sketched(self, device: Any, traced: Traced | None) -> tuple[Any, set[Storage]]:
         values, sources = self.with_uploads(device)
-        call = self.with_values(values)
-        arguments, options, tensors = call.spread()
+        arguments, options, tensors = self.with_values(values).spread()
         if traced is not None:
             written = {tensors[role].storage for role in traced.written}
-            self._check_written(sources, written)
+            changed = self._changed(sources, written)
             results = run(self.function, device, arguments, options, traced, tensors)
         else:
             with noting_writes(device) as written, unchanged(self.name, arguments, options):
-                results = eagerly(self.function, device, arguments, options)
-            self._check_written(sources, written)
-        changed = [
-            (name, array, tensor, False) for tensor, (name, array) in sources.items() if tensor.storage in written
-        ]
+                results = run(self.function, device, arguments, options, None, tensors)
+            changed = self._changed(sources, written)
         download_arrays(self.name, changed)
         return results, written
 
-    def _check_written(self, sources: Sources, written: set[Storage]) -> None:
-        for tensor, (name, array) in sources.items():
-            if tensor.storage in written:
-                check_in_place(self.name, name, array, [each for other, each in sources.items() if other is not tensor])
+    def _changed(self, sources: Sources, written: set[Storage]) -> list[tuple[str, Any, Tensor, bool]]:
+        """The arrays to bring up to date. Refuses one that cannot be."""
+        changed = [(*source, tensor, False) for tensor, source in sources.items() if tensor.storage in written]
+        for name, array, tensor, _ in changed:
+            check_in_place(self.name, name, array, [each for other, each in sources.items() if other is not tensor])
+        return changed
 
 
 def _is_sketch(leaf: Any) -> bool:

@@ -1,9 +1,9 @@
 """An operator over the chunks of Dask arrays. Each task runs it on its worker's own device."""
 
 import copy
+import operator
 import uuid
 from collections.abc import Callable, Sequence
-from operator import getitem
 from typing import Any
 
 import dask
@@ -46,7 +46,7 @@ def over_chunks(task: Callable[..., Sequence[Any]], rows: Sequence[Any], leading
             each = each.rechunk(dict.fromkeys(range(leading, each.ndim), -1))
         indexed += each, (*axes, *(f"{number} {axis}" for axis in range(leading, each.ndim)))
     meta = np.empty((0,) * leading, object)
-    together = _dask.array.blockwise(_apply, axes, shared(task), None, *indexed, concatenate=True, meta=meta)
+    together = _dask.array.blockwise(operator.call, axes, shared(task), None, *indexed, concatenate=True, meta=meta)
     numbers = iter(range(len(leaves(model))))
 
     def lazy(leaf: Any) -> Any:
@@ -55,7 +55,7 @@ def over_chunks(task: Callable[..., Sequence[Any]], rows: Sequence[Any], leading
         added = {f"new {axis}": size for axis, size in enumerate(leaf.shape[leading:])}
         meta = np.empty((0,) * leaf.ndim, leaf.dtype)
         return _dask.array.blockwise(
-            getitem, (*axes, *added), together, axes, next(numbers), None, new_axes=added, meta=meta
+            operator.getitem, (*axes, *added), together, axes, next(numbers), None, new_axes=added, meta=meta
         )
 
     return mapped(lazy, model)
@@ -99,7 +99,3 @@ def _on_host(leaf: Any) -> Any:
     if is_cuda_tensor(leaf) or isinstance(leaf, Tensor):
         return leaf.numpy() if isinstance(leaf, Tensor) else as_array(leaf.detach().cpu())
     return leaf if isinstance(leaf, Kernel | Registry | Texture) else copy.deepcopy(leaf)
-
-
-def _apply(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)

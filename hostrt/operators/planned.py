@@ -15,7 +15,6 @@ from hostrt.runtime import Tensor, Texture
 from hostrt.runtime.families import describe, with_numbers
 from hostrt.runtime.guard import Untraceable, traces
 from hostrt.runtime.plan_cache import PlanCache
-from hostrt.runtime.spec import TensorSpec
 from hostrt.runtime.views import on_views, overlap
 
 # Kept in place of the plan of a function that is simply run at each call.
@@ -96,20 +95,16 @@ def run(
     traced: Traced | None,
     tensors: Sequence[Any],
 ) -> Any:
-    """By the call's plan, if it has one."""
-    if traced is None:
-        return eagerly(function, device, arguments, options)
-    storages = [each.storage for each in tensors]
-    if traced.written and len(set(storages)) < len(storages):
-        for role in traced.written:  # whose overlaps only each dispatch can judge
+    """By the call's plan, or else by the function, whose kernels that are given no tensor run on this device too."""
+    if traced is not None:
+        storages = [each.storage for each in tensors]
+        shared = traced.written if traced.written and len(set(storages)) < len(storages) else ()
+        for role in shared:  # whose overlaps only each dispatch can judge
             if any(overlap(tensors[role], other) for at, other in enumerate(tensors) if at != role):
-                return eagerly(function, device, arguments, options)
-    device.queue.run(on_views(device.plans, traced.plan, tensors), storages)
-    return traced.returned(device, tensors, storages)
-
-
-def eagerly(function: Callable[..., Any], device: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
-    """Call the function itself. As in a trace, its kernels that are given no tensor run on the operator's device."""
+                break
+        else:
+            device.queue.run(on_views(device.plans, traced.plan, tensors), storages)
+            return traced.returned(device, tensors, storages)
     with device.as_default():
         return function(*arguments, **options)
 
@@ -174,7 +169,7 @@ class Alike:
         describe(values, [], numbers, [], _key_of)
 
         def plan_anew(symbols: Iterator[Any]) -> list[Any]:
-            given = with_numbers(values, symbols, _placed)
+            given = with_numbers(values, symbols, lambda like, spec, _: type(like)(None, None, spec))
             named, plans = dict(zip(options, given[len(arguments) :], strict=True)), device.plans.uncached()
             with _refusing_type():
                 return [*trace(self._function, device, given[: len(arguments)], named, plans=plans)]
@@ -210,7 +205,3 @@ def _refusing_type() -> Iterator[None]:
 
 def _key_of(value: Any) -> Any:
     return key_of(value, [])
-
-
-def _placed(like: Any, spec: TensorSpec, _: int | None) -> Any:
-    return type(like)(None, None, spec)

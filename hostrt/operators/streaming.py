@@ -100,10 +100,9 @@ def _on_part(call: Call, rows: dict[str, Any], part: Part, leading: int) -> Call
     if call.layout is None and isinstance(first, np.ndarray):  # the strides of some of its channels show no layout
         has_channels = all(each.ndim > 2 for each in leaves(call.arguments) if is_array(each))
         call = call._replace(layout=layout_of(first) if has_channels else None)
-    parts = {name: value[part[0] if len(part) == 1 else part] for name, value in rows.items()}
-    return call.with_rows(
-        {name: read_only(own) if is_lazy(rows[name]) else own for name, own in parts.items()}, leading
-    )
+    index = part[0] if len(part) == 1 else part
+    parts = {name: read_only(each[index]) if is_lazy(each) else each[index] for name, each in rows.items()}
+    return call.with_rows(parts, leading)
 
 
 def _parts(shape: tuple[int, ...], most: int) -> Iterator[Part]:

@@ -263,14 +263,12 @@ def _with_shared_scratch(builder: Builder, results: Collection[int]) -> tuple[li
             owners[role], ends[owner], sizes[owner] = owner, lasts[role], max(sizes[owner], sizes[role])
     if len(ends) == len(owners):
         return builder.steps, builder.allocated, []
-    numbers = list(range(builder.inputs + len(builder.allocated)))
-    allocated, specs = list[Role](), dict[int, TensorSpec]()
+    specs = dict[int, TensorSpec]()
     for each in builder.allocated:
         owner = owners.get(each.number, each.number)
         if owner not in specs or each.spec.nbytes > specs[owner].nbytes:
             specs[owner] = each.spec
-    for owner, spec in specs.items():
-        allocated.append(Role(builder.inputs + len(allocated), spec))
-        numbers[owner] = allocated[-1].number
-    numbers = [numbers[owners.get(role, role)] for role in range(len(numbers))]
+    places = {owner: number for number, owner in enumerate([*range(builder.inputs), *specs])}
+    allocated = [Role(places[owner], spec) for owner, spec in specs.items()]
+    numbers = [places[owners.get(role, role)] for role in range(builder.inputs + len(builder.allocated))]
     return renumbered(builder.steps, numbers), allocated, numbers

@@ -38,37 +38,31 @@ def map_parts(
     `function` gives Tensors or arrays for a matrix. That is all of a Tensor, whose device is then the default, unless
     `on_host`. Otherwise it is an array of the `most` rows, or of as many as fit the device at `width` words each.
     """
-    task = partial(_results, what, function, outputs, width, most, on_host)
+    on_arrays = partial(_on_arrays, what, function, outputs, width, most)  # which Dask can pickle
+
+    def on_tensor(rows: Tensor) -> list[Tensor]:
+        leading, shape = rows.shape[:-1], (math.prod(rows.shape[:-1]), rows.shape[-1])
+        with rows.device.as_default():
+            found = on_arrays(rows.numpy()) if on_host else _listed(function(rows.view(shape)))
+        tensors = [each if isinstance(each, Tensor) else rows.device.tensor(each, layout=CONTIGUOUS) for each in found]
+        return [each.view(leading + tail) for each, (tail, _) in zip(tensors, outputs, strict=False)]
+
     if is_dask_array(rows):
         from hostrt.operators.dask import over_chunks
 
         model = [np.empty((0,) * (rows.ndim - 1) + tail, dtype) for tail, dtype in outputs]
-        results = over_chunks(task, [rows], rows.ndim - 1, model)
+        results = over_chunks(on_arrays, [rows], rows.ndim - 1, model)
     elif is_cuda_tensor(rows):
-        results = deliver(task(*receive(device_beside(rows.device), [rows])), rows.device)
+        results = deliver(on_tensor(*receive(device_beside(rows.device), [rows])), rows.device)
     else:
-        results = task(rows)
+        results = on_tensor(rows) if isinstance(rows, Tensor) else on_arrays(rows)
     return tuple(results) if len(outputs) > 1 else results[0]
 
 
-def _results(
-    what: str,
-    function: Callable[[Any], Any],
-    outputs: Sequence[Output],
-    width: int,
-    most: int | None,
-    on_host: bool,
-    rows: Any,
+def _on_arrays(
+    what: str, function: Callable[[Any], Any], outputs: Sequence[Output], width: int, most: int | None, rows: Any
 ) -> list[Any]:
     leading, count = rows.shape[:-1], math.prod(rows.shape[:-1])
-    if isinstance(rows, Tensor):
-        with rows.device.as_default():
-            if on_host:
-                found = _results(what, function, outputs, width, most, on_host, rows.numpy())
-            else:
-                found = _listed(function(rows.view((count, rows.shape[-1]))))
-        tensors = [each if isinstance(each, Tensor) else rows.device.tensor(each, layout=CONTIGUOUS) for each in found]
-        return [each.view(leading + tail) for each, (tail, _) in zip(tensors, outputs, strict=False)]
     rows = as_array(rows, what) if isinstance(rows, np.ndarray) else rows  # a Dask chunk may have masked values
     matrix, wholes = merge_axes(rows, 1), [np.empty((count, *tail), dtype) for tail, dtype in outputs]
     for span in spans(count, most or batch_rows(default_device().info, width)):

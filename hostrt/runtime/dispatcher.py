@@ -77,15 +77,12 @@ class Dispatcher:
                 (Tensor if role.spec.layout is CONTIGUOUS else Texture)(device, storages[role.number], role.spec)
             )
         if arrays:
-            buffers = {name: dispatch.kernel.arguments[name] for name in arrays}
-            written = {name: each for name, each in buffers.items() if isinstance(each, Buffer) and each.writes}
-            download_arrays(
-                dispatch.kernel.name,
-                [
-                    (name, arguments[name], arrays[name], not (each.reads or each.is_texture))
-                    for name, each in written.items()
-                ],
-            )
+            written = [
+                (name, arguments[name], tensor, not (buffer.reads or buffer.is_texture))
+                for name, tensor in arrays.items()
+                if isinstance(buffer := dispatch.kernel.arguments[name], Buffer) and buffer.writes
+            ]
+            download_arrays(dispatch.kernel.name, written)
             if len(arrays) == len(storages) - len(plan.allocated):
                 results = [each.numpy() for each in results]
         return results[0] if len(results) == 1 else tuple(results)

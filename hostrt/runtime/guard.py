@@ -98,11 +98,6 @@ class BackendGuard:
                 finally:
                     self._must_free = False
 
-    def abandon(self) -> None:
-        """In a forked child: the driver's threads are gone, so never touch it, even to free."""
-        self.refusal, self._must_free = _FORKED, False
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
-
     def _rescue_dependents(self) -> None:
         """If Ctrl-C ends this, the flusher or a later `close` does it again."""
         self._depth += 1
@@ -148,8 +143,10 @@ class _AfterExitHandlers:
 
 
 def _abandon_all() -> None:
+    """In a forked child: the driver's threads are gone, so never touch it, even to free."""
     for guard in list(_guards):
-        guard.abandon()
+        guard.refusal, guard._must_free = _FORKED, False
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(guard))
 
 
 atexit.register(id, _AfterExitHandlers())

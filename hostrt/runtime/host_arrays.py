@@ -145,16 +145,12 @@ def layout_of(array: NDArray[Any]) -> str:
     return CHANNELS_LAST if np.moveaxis(array, 1, -1).flags.c_contiguous else CONTIGUOUS
 
 
-def stored_order(array: NDArray[Any], layout: str) -> NDArray[Any]:
-    """A view of `array` whose axes are in the order that the device stores."""
-    return np.moveaxis(array, 1, -1) if layout == CHANNELS_LAST else array
-
-
 def stored_bytes(array: NDArray[Any], spec: TensorSpec) -> NDArray[np.uint8]:
     """The bytes that a tensor with these values holds. They are a view, if the array is laid out like it."""
     if array.dtype != spec.dtype and (array.dtype.names or spec.dtype.names):
         array = cast_to(array, spec.dtype)
-    return np.ascontiguousarray(stored_order(array, spec.layout), spec.dtype).reshape(-1).view(np.uint8)
+    stored = np.moveaxis(array, 1, -1) if spec.layout == CHANNELS_LAST else array
+    return np.ascontiguousarray(stored, spec.dtype).reshape(-1).view(np.uint8)
 
 
 def empty_array(spec: TensorSpec) -> NDArray[Any]:

@@ -169,10 +169,5 @@ def renumbered(steps: Iterable[Step], numbers: Sequence[int]) -> list[Step]:
     return result
 
 
-def with_ranges(step: Step, ranges: Sequence[tuple[int, int, int]]) -> Step:
-    """The step, binding only parts of some roles."""
-    return step._replace(extras=(step.extras or Extras())._replace(ranges=tuple(ranges))) if ranges else step
-
-
 def _or_none(function: Callable[[int], int], role: int | None) -> int | None:
     return None if role is None else function(role)

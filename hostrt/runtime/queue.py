@@ -103,9 +103,8 @@ class Queue:
     def start_download(self, storage: Storage, out: Bytes) -> Callable[[], None]:
         """Gives a function that waits until `out` is filled."""
         self.announce(READING)
-        return partial(
-            self.guard.call, self.guard.call(partial(self._transfer, self._backend.start_download, storage, out))
-        )
+        finish = self.guard.call(partial(self._transfer, self._backend.start_download, storage, out))
+        return partial(self.guard.call, finish)
 
     def upload_image(self, image: Storage, spec: TensorSpec, data: Bytes) -> None:
         staging = self._staging(spec)
@@ -114,10 +113,8 @@ class Queue:
 
     def download_image(self, image: Storage, spec: TensorSpec, out: Bytes) -> None:
         self.announce(READING)
-        staging = self._staging(spec)
-        self.guard.call(
-            partial(self._backend.copy_image, image.buffer, spec.form.first, staging.buffer, to_image=False)
-        )
+        staging, level = self._staging(spec), spec.form.first
+        self.guard.call(partial(self._backend.copy_image, image.buffer, level, staging.buffer, to_image=False))
         self.download(staging, out)
 
     def fill_blocks(self, steps: Iterable[Extras], buffers: Sequence[Buffer]) -> None:

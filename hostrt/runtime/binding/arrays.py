@@ -110,12 +110,7 @@ def _marked(array: NDArray[Any], sent: NDArray[Any]) -> NDArray[Any]:
     if not is_float(sent.dtype):
         return sent
     marked = np.array(sent)
-    np.copyto(
-        _bits(marked),
-        (1 << 8 * sent.itemsize) - 3,
-        where=(_rounded(sent, array.dtype) != array) & (sent == sent),
-        casting="unsafe",
-    )
+    _bits(marked)[(_rounded(sent, array.dtype) != array) & (sent == sent)] = (1 << 8 * sent.itemsize) - 3
     return marked
 
 

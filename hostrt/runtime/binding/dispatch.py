@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hostrt.backends.protocol import DeviceInfo
+from hostrt.backends.protocol import DeviceInfo, Extras
 from hostrt.errors import ArgumentError
 from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.kernel import POINTER
@@ -19,7 +19,7 @@ from hostrt.runtime.binding.names import check_missing, resolved
 from hostrt.runtime.binding.resources import check_resource, exact_ranges, inferred_sizes, needs_packing, output_spec
 from hostrt.runtime.copies import Place, add_copy, add_repacking
 from hostrt.runtime.debug.reports import reporting
-from hostrt.runtime.plan import Builder, Plan, Role, runtime_kernel, with_ranges
+from hostrt.runtime.plan import Builder, Plan, Role, runtime_kernel
 from hostrt.runtime.spec import CONTIGUOUS, Shaped, short_name
 
 
@@ -78,9 +78,8 @@ def plan_dispatch(
     aliased = {getattr(kernel.arguments.get(name), "name", name) for name, _ in arguments.get(ALIASED, ())}
     given = resolved(kernel, {name: value for name, value in arguments.items() if name != ALIASED})
     kernel = with_nulls(kernel, given, allocates=allocates)
-    given = {
-        name: value for name, value in given.items() if value is not None or _needs_a_value(kernel, name, allocates)
-    }
+    optional = {each.name for each in kernel.buffers if not each.required or (allocates and each.writes)}
+    given = {name: value for name, value in given.items() if value is not None or name not in optional}
     inputs = {buffer: given[buffer.name] for buffer in kernel.buffers if buffer.name in given}
     for buffer, value in inputs.items():
         check_resource(kernel, buffer, value, plan.info)
@@ -112,7 +111,9 @@ def plan_dispatch(
     if step := launch.step(specs, roles, lambda nbytes: plan.empty(nbytes, np.uint8).number, is_aliased=bool(aliased)):
         for buffer, role in staged.items():
             _stage(plan, buffer, role, roles[buffer.name], inward=True)
-        plan.steps.append(with_ranges(step, exact_ranges(kernel, step.origin.specs)))
+        if ranges := exact_ranges(kernel, step.origin.specs):
+            step = step._replace(extras=(step.extras or Extras())._replace(ranges=tuple(ranges)))
+        plan.steps.append(step)
         for buffer, role in staged.items():
             if buffer.writes:
                 _stage(plan, buffer, role, roles[buffer.name], inward=False)
@@ -126,12 +127,6 @@ def _uses(inputs: Mapping[Buffer, Role], aliased: Collection[str], copied: Colle
         for buffer, role in inputs.items()
         if buffer.required
     ]
-
-
-def _needs_a_value(kernel: Kernel, name: str, allocates: bool) -> bool:
-    """Whether None is a wrong value for an argument, and not a way to leave it out."""
-    argument = kernel.arguments[name]
-    return not isinstance(argument, Buffer) or (argument.required and not (allocates and argument.writes))
 
 
 def _size_launch(plan: Builder, launch: Launch, threads: Role, groups: Role) -> None:

@@ -70,10 +70,8 @@ def _layout_flaw(element: Layout, stride: int, spec: TensorSpec) -> str | None:
         return "holds bools of 4 bytes, got bools of 1 byte"
     if packed < stride and (packed in rows or (dtype.names and packed == dtype.itemsize)) and stride not in rows:
         return f"has elements of {stride} bytes, padding included, got {_described(spec)}, with {packed} bytes for each"
-    if (
-        any(leaf.is_column_major and spec.shape[-2:] == leaf.shape[-2:] for _, leaf in element.leaves())
-        and not dtype.names
-    ):
+    matrices = (leaf.shape[-2:] for _, leaf in element.leaves() if leaf.is_column_major)
+    if not dtype.names and spec.shape[-2:] in matrices:
         return f"holds column-major matrices, so it would read each of {_described(spec)} transposed"
     return _straddling(element, stride, spec) if spec.nbytes % stride else None
 

@@ -1,7 +1,7 @@
 """Packing a dispatch's checked arguments into a step, and packing them again when its variables change."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from hostrt.backends.protocol import DeviceInfo, Extras, Pointer, Program, Step
 from hostrt.errors import ArgumentError, DeviceError, LaunchTooLargeError
 from hostrt.integers import ceil_div
 from hostrt.registry import Buffer, Kernel, Scalar
-from hostrt.registry.expression import Values, check_foldable, evaluate, parse
+from hostrt.registry.expression import check_foldable, evaluate, parse
 from hostrt.registry.kernel import IMAGE, POINTER
 from hostrt.registry.needs import (
     FORMAT_CAPABILITIES,
@@ -152,21 +152,10 @@ class Launch:
         bound = (*(roles[each.name].number for each in kernel.bound_buffers), *numbers.values())
         written = tuple(roles[each.name].number for each in used if each.writes)
         constants = {name: self.values[name] for name in kernel.defaults}
-        self._origin = Origin(
-            kernel, {each.name: roles[each.name].spec for each in used}, constants, 0, None, is_aliased
-        )
-        return self.fill(
-            Step(
-                program,
-                b"",
-                (0, 0, 0),
-                bound,
-                written,
-                0,
-                None,
-                extras if images or kernel.arrays or extras != Extras() else None,
-            )
-        )
+        given = {each.name: roles[each.name].spec for each in used}
+        self._origin = Origin(kernel, given, constants, 0, None, is_aliased)
+        needs_extras = images or kernel.arrays or extras != Extras()
+        return self.fill(Step(program, b"", (0, 0, 0), bound, written, 0, None, extras if needs_extras else None))
 
     def varied(self, settings: Mapping[str, Any]) -> "Launch":
         """A copy whose variables have these values. Only what depends on them is checked again."""
@@ -205,8 +194,14 @@ class Launch:
                 counts = tuple(map(index, threads if isinstance(threads, tuple | list) else [threads]))
             except TypeError:
                 counts = ()
+        elif kernel.grid is None:
+            raise ArgumentError(
+                f"{kernel.name}: it has no grid attribute, so pass the threads: dispatch(kernel, threads, ...)"
+            )
         else:
-            threads = counts = _grid(kernel, self.workgroup, self.values)
+            if (grid := parse(kernel.grid)).folded:
+                check_foldable(self.workgroup)
+            threads = counts = grid(self.values)
         if not 1 <= len(counts) <= 3 or any(count < 0 for count in counts):
             raise ArgumentError(f"{kernel.name}: threads must be one to three integers, none negative, got {threads!r}")
         x, y, z = map(ceil_div, (*counts, 1, 1), self.workgroup)
@@ -220,17 +215,6 @@ class Launch:
                     'spread them over more axes, as grid("fold(count)") does'
                 )
         return x, y, z
-
-
-def _grid(kernel: Kernel, workgroup: Sequence[int], values: Values) -> tuple[int, ...]:
-    if kernel.grid is None:
-        raise ArgumentError(
-            f"{kernel.name}: it has no grid attribute, so pass the threads: dispatch(kernel, threads, ...)"
-        )
-    grid = parse(kernel.grid)
-    if grid.folded:
-        check_foldable(workgroup)
-    return grid(values)
 
 
 @lru_cache(maxsize=256)

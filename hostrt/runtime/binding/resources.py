@@ -31,7 +31,8 @@ def check_resource(kernel: Kernel, buffer: Buffer, value: Any, info: DeviceInfo)
         if buffer.texture:
             _check_texture(kernel, buffer, buffer.texture, value.spec.form, info)
         return
-    if buffer.types and short_name(value.dtype) not in buffer.types and not _has_element_dtype(kernel, buffer, value):
+    is_other_type = buffer.types and short_name(value.dtype) not in buffer.types
+    if is_other_type and not (value.dtype.names and buffer.elements and value.dtype == kernel.dtype_of(buffer.name)):
         expected = " or ".join(f"{ELEMENT_TYPES[name]} ({name})" for name in buffer.types)
         raise ArgumentError(f"{prefix} have dtype {expected}, got {value.dtype}")
     if buffer.required and not (needs_packing(kernel, value.spec) or needs_repacking(buffer, value.spec)):
@@ -137,9 +138,8 @@ def image_bindings(kernel: Kernel, given: Mapping[str, Any], info: DeviceInfo) -
         is_filtered, has_integers = spec.form.format in info.filtered_formats, use.seen_as != "f32"
         if buffer.kind == COMBINED:
             sampler = sampler or Sampler("linear" if is_filtered else "nearest", "clamp")
-        if not is_filtered and any(
-            each and each.filter == "linear" for each in (sampler, *map(given.get, use.samplers))
-        ):
+        filters = (each.filter for each in (sampler, *map(given.get, use.samplers)) if each)
+        if not is_filtered and "linear" in filters:
             raise ArgumentError(
                 f"{kernel.name}: {buffer.name} is {spec.form.format}, which {info.name} cannot filter; "
                 "use dev.sampler('nearest')"
@@ -168,10 +168,6 @@ def image_formats(kernel: Kernel, formats: Mapping[Buffer, str], info: DeviceInf
                 "can pick only among writable textures of one format"
             )
     return tuple((each.binding or 0, "" if firsts[each] in mixed else name) for each, name in formats.items())
-
-
-def _has_element_dtype(kernel: Kernel, buffer: Buffer, value: Shaped) -> bool:
-    return bool(value.dtype.names and buffer.elements) and value.dtype == kernel.dtype_of(buffer.name)
 
 
 def _check_texture(kernel: Kernel, buffer: Buffer, use: TextureUse, form: Form, info: DeviceInfo) -> None:

@@ -60,13 +60,11 @@ def _layout(kernel: Kernel, block: int | None) -> tuple[Callable[..., bytes], li
         if each.offset is not None and each.binding is not None:
             number = each.binding - kernel.first_bindings.get(each.binding, 0)
             fields[each.offset] = "B" if each.offset + 1 in starts else "H", "", 0, number
-    codes, end = ["<"], 0
-    for offset, (code, *_) in sorted(fields.items()):
-        codes.append(f"{offset - end}x{code}")
+    codes, end, fields = "<", 0, dict(sorted(fields.items()))
+    for offset, (code, *_) in fields.items():
+        codes += f"{offset - end}x{code}"
         end = offset + struct.calcsize(f"<{code}")
-    return lifted(struct.Struct(f"{''.join(codes)}{size - end}x").pack), [
-        each[1:] for _, each in sorted(fields.items())
-    ]
+    return lifted(struct.Struct(f"{codes}{size - end}x").pack), [each[1:] for each in fields.values()]
 
 
 def _components(kernel: Kernel, scalar: Scalar, value: Any) -> Any:
@@ -85,9 +83,8 @@ def _components(kernel: Kernel, scalar: Scalar, value: Any) -> Any:
 
 
 def _has_length(value: Any, length: int) -> bool:
-    return (isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)) and len(
-        value
-    ) == length
+    is_sequence = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    return is_sequence and len(value) == length
 
 
 def _checked(kernel: Kernel, argument: Scalar | Constant, value: Any) -> int | float:
