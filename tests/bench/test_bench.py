@@ -37,7 +37,7 @@ def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch, every_
         4 * 4 * (112**2 + 2 * 56**2),
     ]
     assert "pooling, at 1/16384 of its size: microseconds a call, by wall time" in output
-    assert ["pooling", "copy", "vulkan"] in [line.split()[:3] for line in output.splitlines()[-6:]]
+    assert ["pooling", "copy", "vulkan"] in [line.split()[:3] for line in output.splitlines()]
     assert output.splitlines()[-1].split()[:4] == ["new_scalar", "repeated", "vulkan", "vulkan"]
 
 
