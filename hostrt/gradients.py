@@ -104,7 +104,7 @@ class Sums:
                 self._inputs[buffer], words = (source, nbytes), ceil_div(nbytes, bytes_per_sum(buffer.elements))
                 room = min(size // VALUES_PER_COPY, MAX_COPIED_SUMS) // max(words, 1)
                 copies = next((each for each in _COPIES if each <= room), 1)
-                if copies > 1 and words <= MAX_CHUNKS * CHUNK and _has_room_to_keep(kernel, device, given):
+                if copies > 1 and words <= MAX_CHUNKS * CHUNK and _keeps_sums(kernel, device, given):
                     chunks = next(each for each in range(MAX_CHUNKS + 1) if words <= each * CHUNK)
                     self.arguments |= {KEEPS: 1, KEPT + name: chunks}
                 words = round_up(words, _CACHE_LINE_WORDS) if copies > 1 else words
@@ -133,8 +133,10 @@ class Sums:
         return stored.view(source.shape, source.dtype, layout=layout)
 
 
-def _has_room_to_keep(kernel: Kernel, device: Any, given: Mapping[str, Any]) -> bool:
-    return not unsupported_reason(kernel, device.info, constant_values(kernel, {**given, KEEPS: 1})[0])
+def _keeps_sums(kernel: Kernel, device: Any, given: Mapping[str, Any]) -> bool:
+    """With float atomics, adding each subgroup's total is quicker."""
+    constants = constant_values(kernel, {**given, KEEPS: 1})[0]
+    return kernel.variant == "portable" and not unsupported_reason(kernel, device.info, constants)
 
 
 def convert_array(kernel: Kernel, buffer: Buffer, tensor: Tensor) -> None:

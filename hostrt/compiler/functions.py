@@ -48,7 +48,11 @@ class FunctionSource:
             return None
 
     def check_differentiable(self) -> None:
-        Source({self._path: self._text}).check_calls(self._bare_name)
+        def job(slang: Slang) -> tuple[Unit, None]:
+            Source((unit := self._unit(slang, self._text)).own_texts).check_calls(self._bare_name)
+            return unit, None
+
+        compile_piece(self._tree, (self._path, self._text, "differentiable", self._bare_name), job)
 
     def kernels(self, appendix: str, entry_point: str, forward: Kernel | None = None) -> list[Kernel]:
         """Of an entry point that is appended to the text. An error in the appendix is given the function's place.

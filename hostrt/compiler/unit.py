@@ -189,10 +189,14 @@ class Unit:
             "signature": {"modifiers": []} | (self._slang.functions(call)["signature"] or {}),
         }
 
-    def _derivation(self, forward: Kernel, entry: dict[str, Any], function: str) -> backward.Derivation:
+    @property
+    def own_texts(self) -> dict[Path, str]:
+        """Those of the user's files that it read."""
         core, texts = self._tree.search_paths[-1], self.files.texts | self.files.changed
-        own = {path: text for path, text in texts.items() if path.parent != core}
-        return backward.Derivation(forward, own, self._reflection, entry, self._slang.describe, function)
+        return {path: text for path, text in texts.items() if path.parent != core}
+
+    def _derivation(self, forward: Kernel, entry: dict[str, Any], function: str) -> backward.Derivation:
+        return backward.Derivation(forward, self.own_texts, self._reflection, entry, self._slang.describe, function)
 
     def _derived(self, derivation: backward.Derivation) -> tuple[Kernel, ...]:
         files, module = self.files, self._tree.search_paths[-1] / backward.MODULE

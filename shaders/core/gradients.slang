@@ -145,23 +145,14 @@ public void hostrt_add(hostrt_Sums sums, uint word, float term, bool is_shared) 
 
 #endif
 
-// Of a very small input, each thread first keeps sums of its own. The workgroup adds those up at its end, in chunks of
-// eight, through a tile that has a row for each thread. The rows' odd length spreads them over the banks.
+// With no float atomics, each thread first keeps its own sums for a very small input. The workgroup adds those up at its
+// end, in chunks of eight, through a tile that has a row for each thread. The rows' odd length spreads them over banks.
 public static const uint hostrt_CHUNK = 8, hostrt_CHUNKS = 4, hostrt_ROW = hostrt_CHUNK + 1;
+static const uint PARTS = 4;
 
 public interface hostrt_ITile {
     static void store(uint at, float value);
     static float load(uint at);
-}
-
-[ForceInline]
-float column_sum<Tile : hostrt_ITile>(uint column, uint first, uint step, uint rows) {
-    float total = 0;
-    [unroll] for (uint turn = 0; turn < (rows + step - 1) / step; turn++) {
-        uint row = first + turn * step;
-        if (row < rows) total += Tile.load(row * hostrt_ROW + column);
-    }
-    return total;
 }
 
 [ForceInline]
@@ -172,15 +163,12 @@ public void hostrt_add_kept<Tile : hostrt_ITile>(
         [ForceUnroll] for (uint at = 0; at < hostrt_CHUNK; at++)
             Tile.store(thread * hostrt_ROW + at, kept[chunk * hostrt_CHUNK + at]);
         GroupMemoryBarrierWithGroupSync();
-        // Each thread adds up a part of a column, in the place of that part's first row.
-        uint parts = threads >= hostrt_CHUNK ? threads / hostrt_CHUNK : threads;
-        if (thread < parts * hostrt_CHUNK && parts < threads) {
-            float total = column_sum<Tile>(thread % hostrt_CHUNK, thread / hostrt_CHUNK, parts, threads);
-            Tile.store(thread / hostrt_CHUNK * hostrt_ROW + thread % hostrt_CHUNK, total);
+        for (uint task = thread; task < PARTS * hostrt_CHUNK; task += threads) {
+            float total = 0;
+            for (uint row = task / hostrt_CHUNK; row < threads; row += PARTS)
+                total += Tile.load(row * hostrt_ROW + task % hostrt_CHUNK);
+            hostrt_add(sums, start + chunk * hostrt_CHUNK + task % hostrt_CHUNK, total, false);
         }
-        GroupMemoryBarrierWithGroupSync();
-        for (uint column = thread; column < hostrt_CHUNK; column += threads)
-            hostrt_add(sums, start + chunk * hostrt_CHUNK + column, column_sum<Tile>(column, 0, 1, parts), false);
     }
 }
 

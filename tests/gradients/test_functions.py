@@ -138,3 +138,11 @@ def test_bad_arguments(dev):
         function("cube").backward([1.0])
     with pytest.raises(ArgumentError, match=r"result_gradient must have the shape of its result, \(1,\), got \(2,\)"):
         function("cube").backward([1.0], result_gradient=[1, 2])
+
+
+def test_a_helper_in_an_imported_file_cannot_drop_a_gradient(dev, tmp_path):
+    (tmp_path / "helpers.slang").write_text("public void square(inout float value) { value *= value; }")
+    text = "import helpers; [Differentiable] float squared(float x) { square(x); return x; }"
+    function = hostrt.function(text, "squared", include=[tmp_path])
+    with pytest.raises(hostrt.CompileError, match="square"):
+        function.backward(dev.ones(1), result_gradient=dev.ones(1))

@@ -15,14 +15,14 @@ from hostrt.operators.arguments import Array
 from hostrt.operators.kernels import builtin, call_with
 from hostrt.operators.transfers import as_float32, read_later
 from hostrt.ops import concatenate
-from hostrt.runtime import Graph, Tensor, default_device
+from hostrt.runtime import Tensor, default_device
 from hostrt.vq.candidates import Candidates, best_rows, merge_candidates, pick_rows
 from hostrt.vq.kmeans.costs import inertia_of, measure, priorities_of
 from hostrt.vq.kmeans.shards import Shard, Shards, added
 from hostrt.vq.kmeans.sums import ClusterSums, code_blocks, rounded, sums_shape
 from hostrt.vq.matrices import look_up_rows, threads_per_row
 from hostrt.vq.nearest.assign import assign
-from hostrt.vq.nearest.tracker import ROUNDING_CALLS, Tracker
+from hostrt.vq.nearest.tracker import Tracker
 
 # As shaders/ml/vq/kmeans/progress.slang numbers them.
 RUNNING, SETTLED, AWAITING_REFILL = range(3)
@@ -62,23 +62,11 @@ class Resident:
         self._trackers = [Tracker(shard.rows, len(centers)) for shard in self._shards]
         start = _started(device.tensor(centers, np.float32), *(shard.rows for shard in self._shards))
         self._movement, self._sums, *self._old_labels = start
-        self._queued = 0
-        self._graph: Graph | None = None
         # Whether an iteration that comes after a stop costs little.
         self.can_run_ahead = all(tracker.skips_rows for tracker in self._trackers)
 
     def queue_iteration(self) -> None:
         """It changes nothing once the centers have settled, or while they await a refill."""
-        self._queued += 1
-        if self._graph:
-            self._graph.replay()
-        elif self.can_run_ahead and self._queued > ROUNDING_CALLS:  # from now on, all iterations are alike
-            with self._sums.device.capture() as self._graph:
-                self._iterate()
-        else:
-            self._iterate()
-
-    def _iterate(self) -> None:
         progress = self._movement.progress
         for shard, new, old in zip(self._shards, self._labels(), self._old_labels, strict=True):
             labels = {"labels": new, "old_labels": old, "labelled": True, "first_code": 0}
