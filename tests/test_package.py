@@ -20,7 +20,7 @@ def wheel(tmp_path_factory):
 
 
 def test_the_wheel_holds_the_package_the_registry_and_the_sources(wheel):
-    code = [path for path in (ROOT / "hostrt").rglob("*") if path.suffix in (".py", ".in", ".cpp", ".cmake")]
+    code = [path for path in (ROOT / "hostrt").rglob("*") if path.suffix in (".py", ".in", ".cpp", ".cmake", ".slang")]
     expected = [
         "hostrt/py.typed",
         "hostrt/khronos.json",
