@@ -45,32 +45,36 @@ def planned(
         keys: list[Hashable] = [function, *options, None] if options else [function, None]
         tensors: list[Any] = []
         floats: tuple[float, ...] = ()
+        device, storages, has_views = None, [], False
         for value in (*arguments, *options.values()) if options else arguments:  # inline, as this is every call's path
-            if (kind := type(value)) is Tensor:
+            if (kind := type(value)) is int:
+                keys.append(value)
+            elif kind is Tensor:
                 tensors.append(value)
                 keys.append(value.spec)
-            elif kind is int or value is None:
-                keys.append(value)
+                if value.offset is None and (device is None or value.device is device):
+                    device = value.device
+                    storages.append(value.storage)
             elif kind is float and value:  # as a key, 0.0 would equal -0.0
                 floats += (value,)
                 keys.append(_FLOAT)
             else:
-                keys.append(key_of(value, tensors))
-        device, storages, has_views = None, [], False
-        for tensor in tensors:
-            if (kind := type(tensor)) is not Tensor and kind is not Texture:
-                return route(arguments, options, tensors)
-            if tensor.device is not device:
-                if device is not None:
+                keys.append(value if value is None else key_of(value, tensors))
+        if device is None or len(storages) < len(tensors):  # not all are whole Tensors of one device
+            device, storages = None, []
+            for tensor in tensors:
+                if (kind := type(tensor)) is not Tensor and kind is not Texture:
                     return route(arguments, options, tensors)
+                if device is not None and tensor.device is not device:
+                    return route(arguments, options, tensors)
+                if tensor.offset is not None:
+                    if is_strided and as_it_lies(tensor) is not tensor:
+                        return call(*mapped(as_it_lies, arguments), **mapped(as_it_lies, options))
+                    has_views = True
                 device = tensor.device
-            if tensor.offset is not None:
-                if is_strided and as_it_lies(tensor) is not tensor:
-                    return call(*mapped(as_it_lies, arguments), **mapped(as_it_lies, options))
-                has_views = True
-            storages.append(tensor.storage)
-        if device is None:
-            return route(arguments, options, tensors)
+                storages.append(tensor.storage)
+            if device is None:
+                return route(arguments, options, tensors)
         if (alike := device.plans.get(key := tuple(keys))) is None:
             device.plans.keep(key, alike := Alike(device.plans, function, arguments, options))
         if (traced := alike.known.get(floats) or alike.find(floats)) is None:

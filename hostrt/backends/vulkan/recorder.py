@@ -64,8 +64,11 @@ class Recorder:
             lib.vkCmdPipelineBarrier(self.handle, sources, target, 0, 1, barrier, 0, NULL, 0, NULL)
 
     def dispatch(self, step: Step, roles: Sequence[Buffer]) -> None:
-        program, push, (x, y, z), bound, _, _, _, extras = step
         handle, last = self.handle, self._step
+        if step is last and roles == self._roles:  # as in a loop of one call
+            lib.vkCmdDispatch(handle, *step.groups)
+            return
+        program, push, (x, y, z), bound, _, _, _, extras = step
         if extras is not None and (
             program.images or program.arrays or extras.pointers or extras.launch is not None or not program.spirv
         ):
