@@ -63,3 +63,56 @@ void pow_backward<T : __BuiltinFloatingPointType>(
     x = diffPair(x.p, __mul_p_d(slopes.x, term));
     y = diffPair(y.p, __mul_p_d(slopes.y, term));
 }
+
+// Slang's `sqrt` has the slope of 1e-7 for all that is smaller, which spoils the gradients of short vectors too.
+[ForceInline] [ForwardDerivative(sqrt_forward)] [BackwardDerivative(sqrt_backward)] [PreferRecompute]
+public T hostrt_sqrt<T : __BuiltinFloatingPointType>(T x) { return sqrt(x); }
+
+[Differentiable] [ForceInline]
+public vector<T, N> hostrt_sqrt<T : __BuiltinFloatingPointType, let N : int>(vector<T, N> x) {
+    vector<T, N> result;
+    [ForceUnroll] for (int at = 0; at < N; at++) result[at] = hostrt_sqrt(x[at]);
+    return result;
+}
+
+[Differentiable] [ForceInline]
+public matrix<T, R, C> hostrt_sqrt<T : __BuiltinFloatingPointType, let R : int, let C : int>(matrix<T, R, C> x) {
+    matrix<T, R, C> result;
+    [ForceUnroll] for (int at = 0; at < R; at++) result[at] = hostrt_sqrt(x[at]);
+    return result;
+}
+
+// As for `pow`, the infinite one at 0 is 0.
+[Differentiable]
+T sqrt_slope<T : __BuiltinFloatingPointType>(T x) { return x == T(0) ? T(0) : T(0.5) / hostrt_sqrt(x); }
+
+[Differentiable]
+DifferentialPair<T> sqrt_forward<T : __BuiltinFloatingPointType>(DifferentialPair<T> x) {
+    return diffPair(hostrt_sqrt(x.p), __mul_p_d(sqrt_slope(x.p), x.d));
+}
+
+void sqrt_backward<T : __BuiltinFloatingPointType>(inout DifferentialPair<T> x, T.Differential term) {
+    x = diffPair(x.p, __mul_p_d(sqrt_slope(x.p), term));
+}
+
+[Differentiable] [ForceInline]
+public T hostrt_length<T : __BuiltinFloatingPointType>(T x) { return abs(x); }
+
+[Differentiable] [ForceInline]
+public T hostrt_length<T : __BuiltinFloatingPointType, let N : int>(vector<T, N> x) { return hostrt_sqrt(dot(x, x)); }
+
+[Differentiable] [ForceInline]
+public T hostrt_distance<T : __BuiltinFloatingPointType>(T x, T y) { return abs(x - y); }
+
+[Differentiable] [ForceInline]
+public T hostrt_distance<T : __BuiltinFloatingPointType, let N : int>(vector<T, N> x, vector<T, N> y) {
+    return hostrt_length(x - y);
+}
+
+[Differentiable] [ForceInline]
+public T hostrt_normalize<T : __BuiltinFloatingPointType>(T x) { return x / abs(x); }
+
+[Differentiable] [ForceInline]
+public vector<T, N> hostrt_normalize<T : __BuiltinFloatingPointType, let N : int>(vector<T, N> x) {
+    return x / hostrt_length(x);
+}

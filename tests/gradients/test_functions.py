@@ -125,6 +125,21 @@ def test_powers_of_negative_and_tiny_numbers(dev):
     assert_gradients(own.backward(**inputs, result_gradient=gradient), expected)
 
 
+def test_roots_of_tiny_numbers(dev):
+    own = hostrt.function("""[Differentiable] float2 f(float2 x) {
+        float2 tiny = 1e-5 * x;
+        float length_of_all = length(tiny) + distance(tiny, float2(0, 1e-5)) + length(tiny.x);
+        return 1e5 * (sqrt(tiny * tiny) + length_of_all) + normalize(tiny) * sqrt(4);
+    }""")
+
+    def formula(x):
+        length, step = x.norm(dim=1, keepdim=True), x.new_tensor([0, 1])
+        return x.abs() + length + (x - step).norm(dim=1, keepdim=True) + x[:, :1].abs() + 2 * x / length
+
+    x, gradient = np.float32([[0.7, -2], [-0.1, 0.3]]), noise(2, 2)
+    assert_gradients(own.backward(x, result_gradient=gradient), autograd(formula, gradient, x=x))
+
+
 def test_a_helper_that_would_lose_a_gradient(dev):
     text = "void square(inout float x) { x *= x; }\n[Differentiable] float f(float x) { square(x); return x; }"
     with pytest.raises(hostrt.CompileError, match=r"<text>:2: .*'square', which is not \[Differentiable\]"):

@@ -1,5 +1,5 @@
 """What HLSL defines and Slang passes over: `#pragma pack_matrix`, and signed atomics on byte-address buffers.
-Also what Slang fails to differentiate: one kind of loop, and `pow`.
+Also what Slang fails to differentiate: one kind of loop, and powers and roots.
 
 Slang is given changed texts, whose lines keep their numbers. It follows each `#if` and `#include` itself.
 """
@@ -28,11 +28,10 @@ _COUNTED_LOOP = re.compile(
     r"\bMaxIters\b[^;{}]*?\bfor\s*\(\s*u?int(?:\d+_t)?\s+(\w+)\s*=(?!\s*\d+[uU]?\s*;)"
     r"[^;]*;[^;]*;(?!\s*\))(?:[^()]|\([^()]*\))+(?=\))"
 )
-_POWER = re.compile(r"(?<![\w.])pow(?=\s*[(<])")
-# Only Slang's own gives a constant when the file is compiled.
-_CONSTANT_OR_POWER = re.compile(rf"(\bstatic\s+const\b[^;]*|#[ \t]*define[ \t]+\w+[ \t][^\r\n]*)|{_POWER.pattern}")
-# Slang's `pow` stays where a file declares its own, or may need an overload that ours lacks.
-_OTHER_POWER = re.compile(r"\b(?!return|else|no_diff)\w+>?[ \t]+pow\s*[(<]|\bCoop(?:Vec|Mat)\b")
+# The functions that shaders/core/hostrt_dialect.slang gives better derivatives.
+_MENDED, _CALLED = ("pow", "sqrt", "length", "distance", "normalize"), r"(?=\s*(?:<[\w\s,.:]*>\s*)?\()"
+# Only Slang's own give a constant when the file is compiled.
+_CONSTANT = r"\bstatic\s+const\b[^;]*|#[ \t]*define[ \t]+\w+[ \t][^\r\n]*"
 
 
 def _packing(order: str) -> str:
@@ -53,20 +52,31 @@ def adapted(texts: Mapping[Path, str]) -> dict[Path, str]:
     """The texts that Slang must read in place of these, of which the first is the file being compiled. Usually none."""
     codes = {path: without_comments(text) for path, text in texts.items()}
     whole = "\n".join(codes.values())
-    has_power = "Differentiable" in whole and _POWER.search(whole) and not _OTHER_POWER.search(whole)
-    if not (has_power or any(re.search(each, whole) for each in (_PACK_MATRIX, _EXTREME, _SILENCED, _COUNTED_LOOP))):
+    mended = _mended_calls(whole)
+    if not (mended or any(re.search(each, whole) for each in (_PACK_MATRIX, _EXTREME, _SILENCED, _COUNTED_LOOP))):
         return {}
     included = set(re.findall(r'#\s*include\s*["<](?:[^">]*[/\\])?([^">]*)', whole))
     result, has_pragma = {}, _PACK_MATRIX.search(whole)
     for at, (path, code) in enumerate(codes.items()):
         text = _SILENCED.sub(r"\g<1>41012", _LITERAL_OPERAND.sub(r"\g<0>u", _PACK_MATRIX.sub(_header, code)))
         text = _COUNTED_LOOP.sub(r"\g<0>, \1 = max(\1, \1)", text)
-        text = _CONSTANT_OR_POWER.sub(lambda match: match[1] or "hostrt_pow", text) if has_power else text
+        text = (
+            re.sub(f"({_CONSTANT})|{mended}", lambda match: match[1] or f"hostrt_{match[0]}", text) if mended else text
+        )
         text = _MATRIX_TYPE.sub(_MATRIX, text) if has_pragma else text
         is_module = not at or (path.suffix == ".slang" and path.name not in included)
         if is_module or text != code:
             result[path] = text + "\nimport hostrt_dialect;\n" * is_module
     return result
+
+
+def _mended_calls(code: str) -> str:
+    """A pattern, if there are any. Slang's own stay where a file declares the name, or may need another overload."""
+    if "Differentiable" not in code or re.search(r"\bCoop(?:Vec|Mat)\b", code):
+        return ""
+    calls = {name: rf"(?<![\w.])(?<!::){name}{_CALLED}" for name in _MENDED}
+    declared = (name for name in _MENDED if re.search(rf"\b(?!return|else|no_diff)\w+>?[ \t]+{name}{_CALLED}", code))
+    return "|".join(calls[name] for name in sorted(calls.keys() - set(declared)) if re.search(calls[name], code))
 
 
 def check_raw_matrices(texts: Mapping[Path, str]) -> None:
