@@ -165,7 +165,7 @@ class Router:
         given = {name: self._taken(name, value) for name, value in bound.arguments.items()}
         for name in self._operands & given.keys():
             if type(bound.arguments[name]) in _LISTS:
-                given[name] = _weakly_typed(given[name], [bound.arguments.get(other) for other in self._operands])
+                given[name] = _weakly_typed(given[name], [bound.arguments.get(other) for _, other in self._places])
         names = self._pick_rows(given) if self._pick_rows and not any(map(is_on_device, leaves(given))) else self.rows
         rows = {name: given[name] for name in names if given.get(name) is not None}
         given |= {name: mapped(partial(self._computed, name), given[name]) for name in given if name not in rows}

@@ -180,3 +180,10 @@ def test_a_variable_keeps_its_value_beside_narrow_integers_and_as_an_index(dev):
         results = small > hostrt.Variable("limit", 5), small[hostrt.Variable("at", 0)]
     graph.replay(limit=300, at=-1)
     assert [each.tolist() for each in results] == [[False, False], 3]
+
+
+def test_a_list_takes_the_dtype_of_a_tensor_that_is_changed_in_place(dev):
+    wide, unsigned = dev.zeros(1, "f64"), dev.zeros(1, "u64")
+    wide += [0.1]
+    unsigned += [3]
+    assert (wide.item(), unsigned.item(), ops.full_like(wide, [0.1]).item()) == (0.1, 3, 0.1)
