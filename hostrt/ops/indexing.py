@@ -131,8 +131,8 @@ def _picks(x: Tensor, items: Sequence[Any]) -> tuple[Tensor, Picks]:
     return x[tuple(basic)], Picks(tuple(indices), tuple(axes), place, len(arrays) == 1 and arrays[0].dtype == BOOL)
 
 
-def _located(x: Tensor, picks: Picks) -> tuple[Tensor, tuple[int, ...], Walk, Walk]:
-    """The places that are picked, the shape of `x[picks]`, and the walks over that of x and of the places."""
+def _located(x: Tensor, picks: Picks, is_read: bool) -> tuple[Tensor, tuple[int, ...], Walk, Offsets]:
+    """The places that are picked, the shape of `x[picks]`, the walk of x over that, and the places as offsets."""
     device, sizes = x.device, broadcast_shape("index", [each.shape for each in picks.indices])
     places = device.empty((math.prod(sizes), 2), np.uint32)
     message = "index: {wide} is out of range for axis {2}, of length {3}"
@@ -157,15 +157,15 @@ def _located(x: Tensor, picks: Picks) -> tuple[Tensor, tuple[int, ...], Walk, Wa
     shape, strides = ([each for at, each in enumerate(own) if at not in picks.axes] for own in (x.shape, x.strides))
     own_strides, inner = [0] * len(shape), slice(picks.place, picks.place)
     shape[inner], strides[inner], own_strides[inner] = sizes, [0] * len(sizes), places.view((*sizes, 2)).strides[:-1]
-    return places, tuple(shape), Walk(0, strides), Walk(0, own_strides)
+    offsets = Offsets(Walk(0, own_strides), is_read, gcd(x.start, *x.strides[: max(picks.axes) + 1]))
+    return places, tuple(shape), Walk(0, strides), offsets
 
 
 @operator(strided=True)
 def _gather(x: Tensor, picks: Picks) -> Tensor:
-    places, shape, walk, own_walk = _located(x, picks)
+    places, shape, walk, offsets = _located(x, picks, is_read=True)
     result: Tensor = x.device.empty(shape, x.dtype)
     if result.size:
-        offsets = Offsets(own_walk, True, gcd(x.start, *x.strides[: max(picks.axes) + 1]))
         kernel, scalars = strided_copy(shape, x.dtype.itemsize, walk, walk_of(result, shape), offsets)
         x.device.dispatch(kernel, source=x.window(), offsets=places, result=result.window(), **scalars)
     return result
@@ -173,7 +173,7 @@ def _gather(x: Tensor, picks: Picks) -> Tensor:
 
 @operator(strided=True)
 def _scatter(x: Tensor, picks: Picks, value: Any) -> None:
-    places, shape, walk, own_walk = _located(x, picks)
+    places, shape, walk, offsets = _located(x, picks, is_read=False)
     if not isinstance(value, Tensor) or value.dtype != x.dtype or value.storage is x.storage:
         _store(own := x.device.empty(getattr(value, "shape", ()), x.dtype), value)
         value = own
@@ -184,7 +184,6 @@ def _scatter(x: Tensor, picks: Picks, value: Any) -> None:
         owners = x.device.zeros(math.prod(x.shape[axis] for axis in picks.axes), np.uint32)
         for is_claimed in (False, True):
             x.device.dispatch(builtin("array_claim"), places=places, owners=owners, is_claimed=is_claimed)
-    offsets = Offsets(own_walk, False, gcd(x.start, *x.strides[: max(picks.axes) + 1]))
     kernel, scalars = strided_copy(shape, x.dtype.itemsize, walk_of(value, shape), walk, offsets)
     x.device.dispatch(kernel, source=value.window(), offsets=places, result=x.window(), **scalars)
 

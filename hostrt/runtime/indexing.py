@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hostrt.errors import ArgumentError, IndexOutOfRangeError, suggest, type_name
-from hostrt.runtime.spec import MAX_AXES, Shaped, as_shape, dense_strides
+from hostrt.runtime.spec import Shaped, as_shape, dense_strides
 from hostrt.runtime.strides import merged
 from hostrt.symbols import index
 
@@ -94,7 +94,7 @@ def axis_of(what: str, axis: Any, ndim: int) -> int:
     """As NumPy takes an axis, but never negative."""
     if not isinstance(axis, Integral) or isinstance(axis, bool):
         raise ArgumentError(f"{what}: axis must be an integer, got {type_name(axis)}")
-    if not -min(ndim, MAX_AXES) <= int(axis) < ndim:
+    if not -ndim <= int(axis) < ndim:
         raise IndexOutOfRangeError(f"{what}: axis {axis} is out of range for {ndim} axes")
     return int(axis) % ndim
 
