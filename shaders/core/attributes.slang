@@ -29,7 +29,7 @@ public struct requiresAttribute { string value; }
 [__AttributeUsage(_AttributeTargets.Function)]
 public struct priorityAttribute { int value; }
 
-// The memory order that the kernel expects. "nchw" refuses channels-last tensors, and any other label takes them.
+// The memory order that the kernel expects. With "nchw" a channels-last tensor is copied, with any other not.
 [__AttributeUsage(_AttributeTargets.Function)]
 public struct layoutAttribute { string value; }
 
