@@ -6,14 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hostrt import ops
 from hostrt.bench.timing import Bench, Record
+from hostrt.integers import spans
 from hostrt.operators.arguments import Array
+from hostrt.runtime import Device, Tensor
 
 KINDS = ("normal", "clustered")
 # In clustered data, one code takes this share of the rows, and a row lies this far from its code on each axis.
 POPULAR_SHARE, CLUSTER_SPREAD = 1 / 3, 0.1
 MIN_ROWS, MIN_CODES = 256, 64
 _BLOCK_ROWS = 8192
+# Embeddings come from a mixture of TOPICS unit normals in LATENT_DIM dimensions, through a layer of HIDDEN_DIM units.
+TOPICS, LATENT_DIM, HIDDEN_DIM, EMBEDDING_NOISE = 256, 24, 96, 0.05
+_BLOCK_VALUES, _NORMAL_BITS = 2**25, 20
 
 
 class Shape(NamedTuple):
@@ -76,3 +82,34 @@ def make_data(shape: Shape, kind: str) -> tuple[Array, Array]:
     with ThreadPoolExecutor() as pool:
         list(pool.map(fill, range(0, shape.rows, _BLOCK_ROWS)))
     return x, codebook
+
+
+def embeddings(device: Device, rows: int, dim: int, seed: int = 0) -> Tensor:
+    """Float32 rows that have neighbourhoods, as learned embeddings do, made on the device.
+
+    Every seed draws from the same distribution, so a second one gives queries.
+    """
+    model, rng = np.random.default_rng(0), np.random.default_rng([1, seed])
+    topics, inner, outer = (
+        device.tensor(model.standard_normal(shape) / scale**0.5, "f32")
+        for shape, scale in [
+            ((TOPICS, LATENT_DIM), 1),
+            ((LATENT_DIM, HIDDEN_DIM), LATENT_DIM),
+            ((HIDDEN_DIM, dim), HIDDEN_DIM),
+        ]
+    )
+    normals = device.tensor(rng.standard_normal(2**_NORMAL_BITS, np.float32))
+
+    def draw(table: Tensor, bits: int, *shape: int) -> Tensor:
+        """Entries among the table's first 2 ** bits, by a hash of their places."""
+        mixed = device.arange(np.prod(shape), dtype="uint32").reshape(shape)
+        for factor in rng.integers(2**30, 2**31, 3) | 1:
+            mixed = (mixed ^ (mixed >> 15)) * int(factor) + int(factor)
+        return table[mixed >> (32 - bits)]
+
+    x = device.empty((rows, dim), np.float32)
+    for span in spans(rows, max(_BLOCK_VALUES // max(dim, HIDDEN_DIM), 1)):
+        count = span.stop - span.start
+        latent = draw(topics, TOPICS.bit_length() - 1, count) + draw(normals, _NORMAL_BITS, count, LATENT_DIM)
+        x[span] = ops.tanh(latent @ inner) @ outer + EMBEDDING_NOISE * draw(normals, _NORMAL_BITS, count, dim)
+    return x
