@@ -3,7 +3,6 @@ import os
 import tempfile
 from contextlib import ExitStack
 from functools import cache
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,12 +19,27 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--backend", choices=backends.NAMES, default="vulkan", help="for the tests outside the contract")
+
+
+def pytest_generate_tests(metafunc):
+    """The backends differ only in how they open a device and get memory, so only the contract runs on each."""
+    test = metafunc.definition
+    if "backend" in metafunc.fixturenames and not any(
+        "backend" in mark.args[0] for mark in test.iter_markers("parametrize")
+    ):
+        is_contract = test.get_closest_marker("contract") or test.path.parent.name == "backends"
+        names = backends.NAMES if is_contract else [metafunc.config.getoption("backend")]
+        metafunc.parametrize("backend", names, indirect=True, scope="session")
+
+
 def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="hostrt-cache-")
     config.add_cleanup(folder.cleanup)
     os.environ["HOSTRT_CACHE"] = folder.name
     # Subprocesses must import this checkout.
-    os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(config.rootpath), os.environ.get("PYTHONPATH")]))
     build(SourceTree(SHADER_DIRECTORY), BUILTIN_DIRECTORY)
     share_workers(config)
 
@@ -51,9 +65,9 @@ def pytest_collection_modifyitems(items):
     items.sort(key=place)
 
 
-@pytest.fixture(scope="session", params=backends.NAMES)
+@pytest.fixture(scope="session")
 def backend(request):
-    """Each backend's name. One that is missing fails its tests."""
+    """A backend's name. One that is missing fails its tests."""
     return request.param
 
 
@@ -79,7 +93,7 @@ def replanned(dev):
 
 @pytest.fixture
 def dev(shared_device):
-    """A device on each backend, whose `empty` tensors are dirty. Operators on arrays use it too."""
+    """A device whose `empty` tensors are dirty. Operators on arrays use it too."""
     shared_device.reached.clear()
     with shared_device.as_default():
         yield shared_device

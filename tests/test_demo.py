@@ -17,6 +17,7 @@ def photo():
     return Image.fromarray(demo.read_photo(None)).resize((90, 67))
 
 
+@pytest.mark.contract
 def test_it_writes_the_photo_beside_each_result(photo, tmp_path, capsys, backend):
     photo.save(tmp_path / "my phötö.png")
     assert main(["demo", str(tmp_path / "my phötö.png"), "-o", str(tmp_path / "out.png"), "--backend", backend]) == 0

@@ -13,7 +13,6 @@ from PIL import Image
 from skimage.data import astronaut
 
 from tests.environments import ROOT, run_example, run_python
-from tests.vq.samples import on_one_backend
 
 EXAMPLES = ROOT / "examples"
 
@@ -74,7 +73,6 @@ def test_the_neighbour_grid_finds_every_contact(dev):
     assert_allclose(moved, (positions + example["SECONDS"] * velocities)[order], atol=1e-5)
 
 
-@on_one_backend
 def test_the_column_of_grains_collapses(dev, tmp_path):
     run_example("particles.py", "--side", 16, "--steps", 250, "-o", tmp_path / "out.png")
     is_lit = np.asarray(Image.open(tmp_path / "out.png")).any(axis=2)
@@ -84,7 +82,6 @@ def test_the_column_of_grains_collapses(dev, tmp_path):
     assert is_lit[:, 48:].any()
 
 
-@on_one_backend
 def test_splats_fit_a_photo(dev, tmp_path):
     output = run_example("splats.py", "--size", 32, "--steps", 40, "--output", tmp_path / "out.png")
     assert float(output.split()[0]) > 15  # the grey that it starts from has 11
@@ -103,7 +100,6 @@ def distilgpt2():
     return Path(paths[0]).parent
 
 
-@on_one_backend
 def test_gpt2_has_the_logits_of_transformers(dev, distilgpt2):
     from transformers import GPT2LMHeadModel
 
@@ -116,6 +112,5 @@ def test_gpt2_has_the_logits_of_transformers(dev, distilgpt2):
     assert list(tokens) == expected.argmax(1).tolist()
 
 
-@on_one_backend
 def test_gpt2_continues_a_text(dev, distilgpt2):
     assert run_example("generate_text.py", "The United States of", "--tokens", 1) == "The United States of America\n"

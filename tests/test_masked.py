@@ -7,7 +7,7 @@ import pytest
 
 import hostrt
 from hostrt import nn, vq
-from tests.vq.samples import noise, on_one_backend
+from tests.vq.samples import noise
 
 X = noise(8, 4)
 
@@ -52,7 +52,6 @@ CALLS = {
 }
 
 
-@on_one_backend
 @pytest.mark.parametrize("name", CALLS)
 def test_masked_values_are_refused_and_an_empty_mask_is_not(dev, name):
     call, x = CALLS[name], np.ma.array(X, mask=np.zeros(X.shape, bool))

@@ -5,9 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tests.snippets import snippet
-from tests.vq.samples import on_one_backend
 
-pytestmark = on_one_backend
 FACTORS = """import products; StructuredBuffer<int> x, y; RWStructuredBuffer<int> result;
 struct Rows : IFactor<int> {
     int at(uint line, uint step) { return line < 70 && step < 11 ? x[line * 11 + step] : 0; }

@@ -6,9 +6,6 @@ from numpy.testing import assert_array_equal
 
 from hostrt.testing.references.sorting import awkward_values
 from tests.snippets import snippet
-from tests.vq.samples import on_one_backend
-
-pytestmark = on_one_backend
 
 
 @pytest.mark.parametrize(("size", "items", "kind"), [(1, 3, "int"), (37, 2, "float")])

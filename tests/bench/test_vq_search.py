@@ -7,9 +7,6 @@ import torch
 
 from hostrt import vq
 from hostrt.bench import report, timing, vq_search
-from tests.vq.samples import on_one_backend
-
-pytestmark = on_one_backend
 
 
 @pytest.fixture(autouse=True)

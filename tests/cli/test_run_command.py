@@ -28,6 +28,7 @@ def run(capsys):
     return run
 
 
+@pytest.mark.contract
 def test_an_output_is_sized_and_printed(run, backend):
     assert run(f"twice source=x.npy --backend {backend} count=3 offset=0.5") == "result: float32[3]\n[ 2.5 -3.5  6.5]\n"
 

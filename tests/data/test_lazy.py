@@ -10,7 +10,7 @@ from hostrt import vq
 from hostrt.data.lazy import merge_axes
 from hostrt.operators import batches
 from tests.data.files import peak_bytes
-from tests.vq.samples import noise, on_one_backend
+from tests.vq.samples import noise
 
 
 @pytest.mark.parametrize("kept", [0, 1])
@@ -23,7 +23,6 @@ def test_every_span_of_every_order_of_axes(kept):
         assert_array_equal(merged[[-1, 0, 1]], expected[[-1, 0, 1]])
 
 
-@on_one_backend
 def test_a_transposed_array_is_not_copied_whole(dev, monkeypatch):
     x = noise(2**13, 128).reshape(64, 128, 128).swapaxes(0, 1)
     codes, indices = noise(4, 128), np.arange(2**13).reshape(64, 128).T % 4
@@ -43,7 +42,6 @@ def test_a_transposed_array_is_not_copied_whole(dev, monkeypatch):
         assert peak < x.nbytes / 2
 
 
-@on_one_backend
 def test_transposed_indices(dev):
     model = vq.ProductQuantizer(2, 4, max_iter=1, random_state=0).fit(noise(20, 4))
     indices, codes = (np.arange(60) % 4).reshape(5, 6, 2).swapaxes(0, 1), noise(4, 3)

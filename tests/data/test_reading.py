@@ -19,7 +19,7 @@ from hostrt import vq
 from hostrt.data import lazy
 from hostrt.data.formats import file
 from tests.data.files import WRITERS, fixed_lists, peak_bytes, write_column, write_vecs
-from tests.vq.samples import noise, on_one_backend
+from tests.vq.samples import noise
 
 X = noise(300, 6)
 INDEXES = [
@@ -69,7 +69,6 @@ def test_rows_that_do_not_exist(index):
         vq.open(written("x.npy"))[index]
 
 
-@on_one_backend
 def test_every_operator_takes_them(dev):
     rows = vq.open(written("x.parquet"))
     model, expected = (vq.KMeans(5, random_state=0).fit(each) for each in (rows, X))

@@ -11,7 +11,6 @@ import pytest
 import hostrt
 from hostrt import ArgumentError, CompileError
 from hostrt.compiler.frontend.slang import Slang
-from tests.vq.samples import on_one_backend
 
 TEXT = """
 struct Particle { float3 position; float2x2 turn; bool is_alive; int age; };
@@ -68,7 +67,6 @@ def test_vectors_take_the_last_axis_and_the_others_broadcast(dev):
     assert_close([array, tensor.numpy()], [expected] * 2)
 
 
-@on_one_backend
 class TestOnOneBackend:
     def test_strided_operands_take_one_kernel_and_no_copy(self, dev):
         a, b = noise(9, 6, 5), noise(11, seed=1)

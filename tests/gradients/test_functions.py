@@ -11,9 +11,6 @@ import hostrt
 from hostrt import ArgumentError
 from hostrt.testing import check_gradients
 from tests.gradients.test_kernels import assert_gradients, autograd, noise
-from tests.vq.samples import on_one_backend
-
-pytestmark = on_one_backend
 
 TEXT = """
 import gradients;

@@ -13,7 +13,6 @@ import hostrt
 from hostrt import ArgumentError, CompileError
 from hostrt.compiler import SourceTree, build
 from hostrt.testing import check_gradients
-from tests.vq.samples import on_one_backend
 
 PATH = Path(__file__).with_name("kernels.slang")
 
@@ -73,7 +72,6 @@ def test_the_portable_variant_needs_no_feature_and_neither_writes_an_output():
     assert [each.name for each in portable.buffers if each.writes] == ["hostrt_sums_source", "hostrt_sums_weights"]
 
 
-@on_one_backend
 class TestOnOneBackend:
     def test_a_stored_registry_has_the_backward_kernel(self, dev, tmp_path):
         (path := tmp_path / "square.slang").write_text(

@@ -6,9 +6,6 @@ import torch
 import hostrt.torch
 from tests.gradients.test_functions import function
 from tests.gradients.test_kernels import find, noise, smooth
-from tests.vq.samples import on_one_backend
-
-pytestmark = on_one_backend
 
 
 def leaves(*shapes):

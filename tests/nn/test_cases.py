@@ -10,7 +10,6 @@ from hostrt import nn
 from hostrt.compare import assert_matches
 from tests.environments import ROOT
 from tests.nn.peer import arranged, assert_equals_torch, backward, noise
-from tests.vq.samples import on_one_backend
 
 CASES = json.loads((ROOT / "tests" / "cases" / "pooling.json").read_text())
 
@@ -45,7 +44,6 @@ def test_refusals(dev, case):
     assert isinstance(caught.value, hostrt.Error)
 
 
-@on_one_backend
 @having(lambda case: "output" not in case and "error" not in case)
 def test_large_inputs(dev, case):
     assert_equals_torch(case["op"], noise(case["input"]["shape"], seed=case["input"]["random_seed"]), case["kwargs"])

@@ -12,7 +12,7 @@ from hostrt.nn.methods import choice
 from hostrt.nn.problem import KernelCall, Problem
 from hostrt.registry.needs import unsupported_reason
 from tests.nn.peer import DTYPES, assert_equals_torch, values
-from tests.vq.samples import on_one_backend_unless_exhaustive
+from tests.vq.samples import with_more_draws_if_exhaustive
 
 F32, F16, BF16 = DTYPES
 LAST = "channels_last"
@@ -33,7 +33,7 @@ CALLS = [
 ]
 
 
-@on_one_backend_unless_exhaustive
+@with_more_draws_if_exhaustive
 @pytest.mark.parametrize(("name", "family", "shape", "dtype", "layout", "window"), CALLS)
 def test_a_configuration_that_is_not_the_default(dev, monkeypatch, name, family, shape, dtype, layout, window):
     method, generator, tried = getattr(choice, name), random.Random(f"{name} {family} {dev.backend}"), []

@@ -11,10 +11,10 @@ from hostrt import nn
 from hostrt.compare import assert_matches
 from hostrt.testing.references import pooling as reference
 from tests.nn.peer import DTYPES, arranged, noise
-from tests.vq.samples import on_one_backend, on_one_backend_unless_exhaustive
+from tests.vq.samples import with_more_draws_if_exhaustive
 
 
-@on_one_backend_unless_exhaustive
+@with_more_draws_if_exhaustive
 @settings(max_examples=40)
 @given(data=st.data(), rank=st.integers(1, 3), ceil_mode=st.booleans(), counts_padding=st.booleans())
 def test_dilation_and_padding_pairs(dev, data, rank, ceil_mode, counts_padding):
@@ -75,7 +75,6 @@ def test_a_window_that_misses_the_input(dev):
 
 
 # The first takes the general backward. The others take register_tile, scattered or shared_tile, and sparse.
-@on_one_backend
 @pytest.mark.parametrize(
     ("shape", "window"),
     [

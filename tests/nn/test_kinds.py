@@ -14,7 +14,6 @@ from numpy.testing import assert_array_equal
 import hostrt
 from hostrt import nn, vq
 from tests.nn.peer import arranged, noise
-from tests.vq.samples import on_one_backend
 
 X = noise((6, 4, 8, 10))
 POOLED, INDICES = (each.numpy() for each in torch.nn.functional.max_pool2d(torch.from_numpy(X), 2, return_indices=True))
@@ -30,7 +29,6 @@ CALLS = {
 }
 
 
-@on_one_backend
 @pytest.mark.parametrize(("call", "expected"), CALLS.values(), ids=CALLS)
 def test_a_dask_array_gives_a_lazy_one(dev, call, expected):
     result = call(lambda array: dask.array.from_array(array, chunks=(4, 3, 3, -1)))
@@ -40,7 +38,6 @@ def test_a_dask_array_gives_a_lazy_one(dev, call, expected):
     assert_array_equal(sent.compute(scheduler="synchronous"), expected)
 
 
-@on_one_backend
 @pytest.mark.parametrize("max_buffer_bytes", [2**20, 2048])
 def test_lazy_rows_give_arrays(dev, tmp_path, monkeypatch, max_buffer_bytes):
     monkeypatch.setattr(dev, "info", dataclasses.replace(dev.info, max_buffer_bytes=max_buffer_bytes))
@@ -59,13 +56,11 @@ def test_a_cuda_tensor_gives_one(call, expected):
     assert_array_equal(result.cpu(), expected)
 
 
-@on_one_backend
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", ">i4", "uint32", "uint64"])
 def test_an_array_of_indices_may_have_any_integer_type(dev, dtype):
     assert_array_equal(nn.max_unpool2d(POOLED, arranged(INDICES.astype(dtype), "channels_last"), 2), UNPOOLED)
 
 
-@on_one_backend
 def test_a_tensor_of_narrow_indices_is_refused(dev):
     with pytest.raises(hostrt.ArgumentError, match="max_unpool2d: indices must have dtype int32 or int64, got int16"):
         nn.max_unpool2d(dev.tensor(POOLED), dev.tensor(INDICES, "int16"), 2)

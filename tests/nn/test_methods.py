@@ -11,7 +11,7 @@ import hostrt
 from hostrt import backends
 from hostrt.nn.methods import choice
 from tests.nn.peer import DTYPES, assert_equals_torch, values
-from tests.vq.samples import on_one_backend
+from tests.vq.samples import with_more_draws_if_exhaustive
 
 SMALL, LARGE = st.integers(1, 3), st.integers(6, 9)
 PLANE = st.tuples(st.integers(17, 30), st.integers(17, 30))
@@ -99,7 +99,6 @@ def kernel_names(family, method):
     return {f"max_pool_{forward}", f"argmax_pool_{forward}", f"max_pool_{max_backward}_backward"}
 
 
-@on_one_backend
 @pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 @pytest.mark.parametrize("family", ["max_pool", "avg_pool"])
 def test_equal_to_pytorch(dev, family, method):
@@ -109,7 +108,6 @@ def test_equal_to_pytorch(dev, family, method):
     assert kernel_names(family, method) <= {kernel.name for kernel in dev.reached}
 
 
-@on_one_backend
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -130,6 +128,7 @@ def test_an_average_of_padded_windows_takes_other_divisors(dev, name, options):
 
 
 @pytest.mark.exhaustive
+@with_more_draws_if_exhaustive
 @pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 @pytest.mark.parametrize("family", ["max_pool", "avg_pool"])
 def test_any_call_is_equal_to_pytorch(dev, family, method):
@@ -150,7 +149,6 @@ def test_any_call_is_equal_to_pytorch(dev, family, method):
 
 
 # A workgroup's tiles cross planes, and windows hang over every edge. A line longer than 32 taps takes two passes.
-@on_one_backend
 @pytest.mark.parametrize(
     ("shape", "dtype", "layout", "kernel", "stride", "method"),
     [
@@ -168,7 +166,6 @@ def test_large_overlapping_windows(dev, family, shape, dtype, layout, kernel, st
     assert f"{family}_{method}" in {kernel.name for kernel in dev.reached}
 
 
-@on_one_backend
 def test_hundreds_of_workgroups_whose_size_is_no_power_of_two(dev):
     x = values("max_pool", (2, 531, 7, 96), DTYPES[0], 1)
     assert_equals_torch("max_pool2d", x, {"kernel_size": (5, 7), "stride": 1, "padding": (2, 3)})

@@ -10,7 +10,7 @@ import hostrt
 from hostrt import nn
 from hostrt.compare import assert_matches
 from tests.nn.peer import DTYPES, arranged, assert_equals_torch, noise, torch_forward, values
-from tests.vq.samples import on_one_backend_unless_exhaustive
+from tests.vq.samples import with_more_draws_if_exhaustive
 
 seeds, dtypes = st.integers(0, 2**16), st.sampled_from(DTYPES)
 layouts = st.sampled_from(["contiguous", "channels_last", "strided"])
@@ -56,7 +56,7 @@ def arguments(draw, family, rank):
     return options if rank == 1 else options | {"divisor_override": draw(st.none() | st.integers(-2, 5))}
 
 
-@on_one_backend_unless_exhaustive
+@with_more_draws_if_exhaustive
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize("family", ["max_pool", "avg_pool", "lp_pool", "adaptive_max_pool", "adaptive_avg_pool"])
 @settings(max_examples=60)

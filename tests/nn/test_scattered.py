@@ -7,9 +7,7 @@ from hostrt import nn
 from hostrt.compare import assert_matches
 from hostrt.testing.references import pooling as reference
 from tests.nn.peer import noise
-from tests.vq.samples import on_one_backend
 
-pytestmark = on_one_backend
 SHAPE = (1, 2, 40, 40)
 
 

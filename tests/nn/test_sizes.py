@@ -12,10 +12,8 @@ from hostrt import nn
 from hostrt.compare import assert_matches
 from hostrt.runtime.queue import Observer
 from tests.nn.peer import arranged, assert_equals_torch, noise
-from tests.vq.samples import on_one_backend
 
 
-@on_one_backend
 def test_a_mean_over_millions_of_values_near_100(dev):
     x = noise((1, 1, 2048, 2048)) + 100
     mean = x.mean(dtype=np.float64)
@@ -27,7 +25,6 @@ def test_a_mean_over_millions_of_values_near_100(dev):
     )
 
 
-@on_one_backend
 def test_a_maximum_over_millions_of_values(dev):
     x = noise((1, 1, 2048, 2048))
     x[0, 0, 2047, 2040:] = 9
@@ -35,7 +32,6 @@ def test_a_maximum_over_millions_of_values(dev):
     assert (values.item(), indices.item()) == (9, 2048 * 2048 - 8)
 
 
-@on_one_backend
 @pytest.mark.parametrize("name", ["adaptive_avg_pool1d", "adaptive_max_pool1d"])
 @pytest.mark.parametrize(("size", "bins"), [(100_003, 99_991), (70_001, 130_003), (1, 70_000)])
 def test_bins_whose_products_pass_32_bits(dev, name, size, bins):
@@ -94,7 +90,6 @@ def test_a_streamed_backward_checks_the_whole_batch(small_buffers, batch):
         nn.avg_pool2d_backward(noise((7, 3, 9, 10)), (batch, 3, 18, 20), 2)
 
 
-@on_one_backend
 @pytest.mark.parametrize(
     ("name", "window", "most"),
     [

@@ -13,9 +13,6 @@ import hostrt
 from hostrt import ops
 from hostrt.testing.references.elementwise import ULPS, all_pairs, assert_agrees, edge_values, errors
 from tests.snippets import snippet
-from tests.vq.samples import on_one_backend
-
-pytestmark = on_one_backend
 
 FLOATS = ["float32", "float64", "float16", "bfloat16"]
 INTEGERS = [f"{sign}int{width}" for width in (8, 16, 32, 64) for sign in ("", "u")]

@@ -7,7 +7,6 @@ from numpy.testing import assert_array_equal
 import hostrt
 from hostrt import ops
 from tests.ops.test_views import random_slice
-from tests.vq.samples import on_one_backend
 
 BLOCK = np.arange(60, dtype="f4").reshape(3, 4, 5)
 
@@ -25,7 +24,6 @@ def random_key(random, shape):
     return tuple(key)
 
 
-@on_one_backend
 @pytest.mark.parametrize("dtype", ["u1", "f4"])
 def test_random_indices_read_and_write_what_numpys_do(dev, dtype):
     random = np.random.default_rng(0)
@@ -40,7 +38,6 @@ def test_random_indices_read_and_write_what_numpys_do(dev, dtype):
         assert_array_equal(tensor.numpy(), whole)
 
 
-@on_one_backend
 @pytest.mark.parametrize(
     "key",
     [
@@ -80,7 +77,6 @@ def test_an_index_out_of_range_raises_and_writes_nothing(dev, index):
     assert_array_equal(tensor, BLOCK)
 
 
-@on_one_backend
 def test_indices_on_the_device_are_read_at_each_replay(dev):
     cache, position, row = dev.zeros((4, 3)), dev.zeros(1, "i32"), dev.ones(3)
     with dev.capture() as graph:
@@ -93,7 +89,6 @@ def test_indices_on_the_device_are_read_at_each_replay(dev):
     assert cache[:, 0].tolist() == [1, 2, 0, 0]
 
 
-@on_one_backend
 def test_take(dev):
     order = np.argsort(-BLOCK % 7, axis=1)
     for axis in (None, 0, -1):
@@ -105,7 +100,6 @@ def test_take(dev):
         dev.tensor(BLOCK)[BLOCK[0, :, 0] > 0] = 1
 
 
-@on_one_backend
 @pytest.mark.parametrize("axis", [0, 1, -1])
 def test_joining(dev, axis):
     tensor = dev.tensor(BLOCK)

@@ -15,9 +15,6 @@ from hostrt.ops.types import result_type
 from hostrt.runtime.spec import make_spec
 from tests.operators.samples import counted, whole_numbers
 from tests.ops.test_views import random_view
-from tests.vq.samples import on_one_backend
-
-pytestmark = on_one_backend
 
 
 def test_promotion_is_pytorchs(dev):

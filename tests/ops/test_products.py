@@ -12,10 +12,8 @@ import hostrt
 from hostrt import ops
 from hostrt.testing.references.products import assert_product, random_operand
 from tests.operators.samples import counted
-from tests.vq.samples import on_one_backend
 from tools.portability import FLOOR
 
-pytestmark = on_one_backend
 DTYPES = ["bool", "u8", "i8", "u16", "i16", "u32", "i32", "u64", "i64", "f16", "bf16", "f32", "f64"]
 
 

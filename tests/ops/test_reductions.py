@@ -13,9 +13,7 @@ import hostrt
 from hostrt import ops
 from tests.operators.samples import counted
 from tests.ops.test_views import random_view
-from tests.vq.samples import on_one_backend
 
-pytestmark = on_one_backend
 exhaustive = pytest.mark.exhaustive
 DTYPES = ["bool", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", bfloat16, "f4", "f8"]
 NAMES = ["sum", "prod", "mean", "min", "max", "argmin", "argmax", "any", "all", "count_nonzero", "cumsum", "cumprod"]

@@ -8,9 +8,6 @@ from hostrt import ops
 from hostrt.errors import ArgumentError, IndexOutOfRangeError
 from hostrt.testing.references.sorting import argsort, awkward_values
 from tests.ops.test_reductions import DTYPES, assert_same, exhaustive
-from tests.vq.samples import on_one_backend
-
-pytestmark = on_one_backend
 
 
 @pytest.mark.parametrize(

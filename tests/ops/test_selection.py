@@ -8,7 +8,6 @@ import hostrt
 from hostrt import ops
 from tests.ops.test_reductions import assert_same
 from tests.ops.test_views import PARTICLE, random_view
-from tests.vq.samples import on_one_backend
 
 
 def assert_selects(array, tensor, mask):
@@ -28,7 +27,6 @@ def test_sizes_and_densities(dev, size):
         assert_same(ops.nonzero(mask)[0], mask.nonzero()[0], "i4")
 
 
-@on_one_backend
 def test_rows_of_random_views(dev):
     random = np.random.default_rng(0)
     for _ in range(12):
@@ -38,7 +36,6 @@ def test_rows_of_random_views(dev):
             assert_selects(array, tensor, random.random(array.shape[: random.integers(1, array.ndim + 1)]) < 0.6)
 
 
-@on_one_backend
 def test_structs_and_their_fields(dev):
     array = np.zeros(50, PARTICLE)
     array["alive"], array["position"] = np.arange(50) % 3, np.arange(150).reshape(50, 3)
@@ -47,7 +44,6 @@ def test_structs_and_their_fields(dev):
     assert_same(tensor["position"][:, 0][tensor["alive"].copy().view(50, bool)], array["position"][mask, 0])
 
 
-@on_one_backend
 def test_nonzero_gives_each_axis(dev):
     array = np.random.default_rng(0).choice(np.array([0, -0.0, np.nan, 2], "f4"), (4, 5, 6))
     for result, expected in zip(dev.tensor(array).T.nonzero(), array.T.nonzero(), strict=True):
@@ -57,7 +53,6 @@ def test_nonzero_gives_each_axis(dev):
         ops.nonzero(dev.zeros(()))
 
 
-@on_one_backend
 def test_only_compact_can_be_captured(dev):
     x, mask = dev.tensor([1, 2, 3], "f4"), dev.zeros(3, bool)
     with dev.capture() as graph:
@@ -70,14 +65,12 @@ def test_only_compact_can_be_captured(dev):
         assert (rows.tolist(), int(count)) == (expected, sum(marks))
 
 
-@on_one_backend
 def test_an_operator_may_index_by_a_mask(dev):
     pick = hostrt.operator(lambda x, mask: x[mask])
     for marks in ([True, False, True], [False, True, False]):
         assert_array_equal(pick(x := np.array([1, 2, 3], "f4"), np.array(marks)), x[marks])
 
 
-@on_one_backend
 @pytest.mark.parametrize("mask", [np.ones(3, bool), np.ones(2, "i4")])
 def test_compact_refuses_other_masks(dev, mask):
     with pytest.raises(hostrt.errors.ArgumentError, match=r"compact: mask must be bools .* \(2, 3\), got"):

@@ -11,9 +11,7 @@ from hostrt.operators.tracing import trace
 from hostrt.ops import radix
 from hostrt.testing.references.sorting import argsort, assert_same_bits, awkward_values
 from tests.ops.test_views import random_view
-from tests.vq.samples import on_one_backend
 
-pytestmark = on_one_backend
 DTYPES = ["bool", "u8", "i8", "u16", "i16", "u32", "i32", "u64", "i64", "f16", "bf16", "f32", "f64"]
 
 

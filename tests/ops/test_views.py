@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import hostrt
 from hostrt import nn, ops, vq
 from tests.operators.samples import axpy, counted, expected, lowered, whole_numbers
-from tests.vq.samples import on_one_backend
 
 PARTICLE = np.dtype([("alive", "u1"), ("position", "f4", 3), ("id", "i8")])  # packed, so its fields are not aligned
 
@@ -38,7 +37,6 @@ def random_view(random, array, tensor):
     return array, tensor
 
 
-@on_one_backend
 @pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "i8"])
 def test_random_views_read_and_write_what_numpys_do(dev, dtype):
     random = np.random.default_rng(0)
@@ -62,7 +60,6 @@ def test_a_view_has_numpys_strides_and_a_layout_that_names_them(dev):
         assert (pick(tensor).strides, pick(tensor).layout) == (pick(array).strides, layout)
 
 
-@on_one_backend
 def test_many_axes(dev):
     array = np.arange(2**9, dtype="f4").reshape((2,) * 9)
     tensor = dev.tensor(array)
@@ -87,7 +84,6 @@ def test_the_fields_of_structs(dev):
         tensor + 1
 
 
-@on_one_backend
 @pytest.mark.parametrize(
     ("target", "source"), [(np.s_[1:], np.s_[:-1]), (np.s_[:], np.s_[::-1]), (np.s_[::2], np.s_[:500]), (np.s_[:], 3)]
 )
@@ -111,7 +107,6 @@ def test_a_kernel_gets_a_views_values_and_its_writes_reach_the_view(dev):
         axpy()(x=tensor[:3, 1], y=tensor[1], gain=1.0)
 
 
-@on_one_backend
 def test_an_operator_takes_views_with_one_plan(dev):
     tensor = dev.tensor(array := whole_numbers(40, 24))
     operator, runs = counted(lambda x, y: axpy()(x=lowered(x).view(y.shape), y=y, gain=1.0) or y)
@@ -123,14 +118,12 @@ def test_an_operator_takes_views_with_one_plan(dev):
     assert len(runs) <= 6
 
 
-@on_one_backend
 def test_an_operator_returns_a_view_of_a_view(dev):
     tensor, column = dev.tensor(array := whole_numbers(9, 4)), hostrt.operator(lambda x: x[::-1, 1])
     for start in (0, 1, 4):
         assert_array_equal(column(tensor[start:]), array[start:][::-1, 1])
 
 
-@on_one_backend
 def test_the_built_in_operators_take_views(dev):
     array = np.random.default_rng(0).standard_normal((8, 60), np.float32)
     rows, view = np.ascontiguousarray(array.T[::2]), dev.tensor(array).T[::2]
@@ -143,7 +136,6 @@ def test_the_built_in_operators_take_views(dev):
     assert_array_equal(fits[0].predict(view), fits[1].predict(rows))
 
 
-@on_one_backend
 def test_channels_last_is_kept_by_arithmetic(dev):
     array = whole_numbers(24, 4).reshape(2, 3, 4, 4)
     view = dev.tensor(array).transpose(0, 3, 1, 2)
@@ -153,7 +145,6 @@ def test_channels_last_is_kept_by_arithmetic(dev):
     assert (view + view.copy()).layout == "contiguous"
 
 
-@on_one_backend
 def test_printing_reads_only_what_it_shows(dev):
     array = np.arange(60_000, dtype="i4").reshape(200, 3, 100)
     for key in (..., 0, (0, 0, slice(4)), (0, 0, 0, ...)):
@@ -181,13 +172,11 @@ def test_printing_reads_only_what_it_shows(dev):
         (lambda x: ops.stack([]), "at least one tensor"),
     ],
 )
-@on_one_backend
 def test_mistakes(dev, call, message):
     with pytest.raises(hostrt.ArgumentError, match=message):
         call(dev.zeros((3, 4)))
 
 
-@on_one_backend
 def test_an_operator_sees_its_writes_through_an_overlapping_view(dev):
     def steps(whole, column):
         whole += 1
@@ -200,7 +189,6 @@ def test_an_operator_sees_its_writes_through_an_overlapping_view(dev):
         assert operator(tensor, tensor[:, 0]).tolist() == tensor.tolist() == [[11, 1], [11, 1]]
 
 
-@on_one_backend
 def test_numpys_other_methods(dev):
     tensor = dev.tensor(array := np.arange(6, dtype="f4").reshape(2, 1, 3) / 4)
     for call in ("ravel()", "T.flatten()", "squeeze()", "squeeze(-2)", "swapaxes(0, -1)", "clip(0.5, 1)", "round()"):

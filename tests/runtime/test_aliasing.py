@@ -10,6 +10,8 @@ from hostrt.spirv.module import Module
 from tests.runtime.test_memory_kinds import kernel
 from tests.snippets import snippet
 
+pytestmark = pytest.mark.contract
+
 
 def test_a_write_is_seen_through_the_other_name(dev):
     whole = dev.tensor(np.arange(12), "f32")

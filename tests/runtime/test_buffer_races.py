@@ -233,6 +233,7 @@ def test_a_race_between_the_parts_of_a_dispatch(strict, monkeypatch):
     assert set(error_of(strict, "in_parts", a=14, b=1).threads) == {(14, 0, 0), (1, 0, 0)}
 
 
+@pytest.mark.contract
 def test_the_validation_layer_has_no_message(backend, tmp_path):
     (tmp_path / "races.slang").write_text(SOURCE)
     code = f"""

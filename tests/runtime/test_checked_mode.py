@@ -240,6 +240,7 @@ def test_a_matrix_is_checked_over_its_whole_footprint(faulty, tmp_path):
     assert validation_messages(output) == []
 
 
+@pytest.mark.contract
 def test_checked_mode_passes_validation_and_loads_no_compiler(backend, tmp_path):
     output = run_script(
         f"""

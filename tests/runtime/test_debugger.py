@@ -9,6 +9,8 @@ from hostrt.spirv.module import Module
 from tests.snippets import outputs, snippet
 from tests.spirv_tools import assert_valid
 
+pytestmark = pytest.mark.contract
+
 RESULT = "RWStructuredBuffer<float> result;"
 
 

@@ -14,6 +14,8 @@ from hostrt.backends.vulkan import pipelines, pool
 from tests.runtime.support import add, counting, inner, mix, stalled, words
 from tests.snippets import snippet
 
+pytestmark = pytest.mark.contract
+
 
 def test_capture_runs_the_work_and_replay_follows_new_input(each_path):
     source = each_path.tensor(words(99))

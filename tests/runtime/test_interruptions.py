@@ -18,6 +18,8 @@ from hostrt.runtime import device as device_module
 from tests.environments import run_script
 from tests.runtime.support import PATIENCE_S, Driver, add, held_back, inner, mix, open_device, stalled, words
 
+pytestmark = pytest.mark.contract
+
 
 @pytest.fixture(autouse=True)
 def _ctrl_c_raises():

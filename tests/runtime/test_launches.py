@@ -9,6 +9,8 @@ import hostrt
 from hostrt import Variable
 from tests.snippets import snippet
 
+pytestmark = pytest.mark.contract
+
 
 def counting_threads():
     return snippet("RWStructuredBuffer<uint> total;", "InterlockedAdd(total[0], 1);", threads=4)

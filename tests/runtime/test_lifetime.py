@@ -15,6 +15,8 @@ from tests.environments import run_python, run_script, validation
 from tests.runtime.support import PATIENCE_S, Driver, add, inner, mix, open_device, words
 from tests.runtime.workload import random_program
 
+pytestmark = pytest.mark.contract
+
 
 @pytest.fixture
 def _restless_threads():

@@ -9,6 +9,8 @@ import hostrt
 from tests.environments import ROOT
 from tests.snippets import snippet
 
+pytestmark = pytest.mark.contract
+
 
 @cache
 def compiled():

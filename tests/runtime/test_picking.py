@@ -17,6 +17,8 @@ from hostrt.compiler.header import c_header
 from hostrt.testing import check_kernel
 from tests.environments import NO_OTHER_PLUGINS, ROOT, newer_lavapipe, run_script, validation, validation_messages
 
+pytestmark = pytest.mark.contract
+
 SOURCE = ROOT / "tests" / "kernels" / "bindless" / "picks.slang"
 
 

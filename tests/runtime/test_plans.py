@@ -19,6 +19,8 @@ from hostrt.testing.references import vq_training as reference
 from tests.environments import run_script
 from tests.runtime.support import add, counting, held_back, inner, open_device, stalled
 
+pytestmark = pytest.mark.contract
+
 X, CODES = (np.random.default_rng(seed).standard_normal((1024, 16), np.float32) for seed in range(2))
 
 

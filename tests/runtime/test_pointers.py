@@ -6,6 +6,8 @@ import pytest
 import hostrt
 from tests.snippets import snippet
 
+pytestmark = pytest.mark.contract
+
 
 def doubling():
     return snippet("", "result[id.x] = 2 * source[id.x];", "uniform float* source, uniform float* result")

@@ -9,6 +9,8 @@ import hostrt
 from hostrt.runtime.debug import bandwidth
 from hostrt.runtime.debug.profile import Event
 
+pytestmark = pytest.mark.contract
+
 COUNT = 100_000
 
 

@@ -8,6 +8,8 @@ import pytest
 import hostrt
 from hostrt.runtime.snapshot import Snapshot
 
+pytestmark = pytest.mark.contract
+
 
 def test_a_close_from_inside_a_call_rescues_the_values_afterwards(backend):
     device = hostrt.Device(backend)

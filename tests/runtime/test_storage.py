@@ -7,6 +7,8 @@ from numpy.testing import assert_array_equal
 
 from tests.runtime.support import words
 
+pytestmark = pytest.mark.contract
+
 # In the order of the cases in narrow.slang.
 HELPERS = (
     *(f"{verb}_{name}" for verb in ("store", "load") for name in ("u8", "u16", "f16", "bf16")),

@@ -14,7 +14,6 @@ from hostrt.testing import check_kernel
 from hostrt.testing.checks import CHECKS
 from tests.environments import newer_lavapipe, run_script, validation, validation_messages
 from tests.snippets import snippet
-from tests.vq.samples import on_one_backend
 
 SHARED = """RWStructuredBuffer<float> result; groupshared float tile[64]; groupshared uint count;
     groupshared float4 quads[4]; struct Pair { float first; uint2 second[2]; }; groupshared Pair pairs[2];"""
@@ -209,7 +208,6 @@ def run_check(device, name):
 
 
 # Those that are quick to compile. `make exhaustive` runs every check.
-@on_one_backend
 @pytest.mark.parametrize(
     "check",
     [

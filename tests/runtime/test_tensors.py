@@ -15,6 +15,8 @@ import hostrt
 from hostrt.registry.kernel import DTYPES
 from tests.runtime.support import add, words
 
+pytestmark = pytest.mark.contract
+
 
 @pytest.mark.parametrize("name", DTYPES)
 def test_every_dtype_keeps_its_bits(plain, name):

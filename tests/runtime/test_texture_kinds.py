@@ -10,6 +10,8 @@ from hostrt.testing.references.textures import area_means
 from tests.environments import ROOT, newer_lavapipe, run_script, validation, validation_messages
 from tests.snippets import outputs
 
+pytestmark = pytest.mark.contract
+
 SOURCE = ROOT / "tests" / "kernels" / "textures"
 PHOTO = np.arange(16, dtype="f4").reshape(4, 4)
 LAYERS = np.arange(24, dtype="f4").reshape(3, 2, 4)

@@ -9,6 +9,8 @@ from hostrt.registry.kernel import DTYPES
 from hostrt.texture_formats import FORMATS
 from tests.snippets import outputs, snippet
 
+pytestmark = pytest.mark.contract
+
 RESULT = "RWStructuredBuffer<float> result;"
 RAMP = np.float32([[0, 10], [20, 30]])
 TEXELS = {"f32": "float4", "u32": "uint4", "i32": "int4"}

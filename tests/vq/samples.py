@@ -3,10 +3,8 @@
 import numpy as np
 import pytest
 
-# For tests of what kernels compute. Both backends run the same SPIR-V, and `hostrt check` runs every kernel on each.
-on_one_backend = pytest.mark.parametrize("backend", ["vulkan"], indirect=True, scope="session")
 # For a sweep in which each backend draws cases of its own.
-on_one_backend_unless_exhaustive = pytest.mark.parametrize(
+with_more_draws_if_exhaustive = pytest.mark.parametrize(
     "backend", ["vulkan", pytest.param("kompute", marks=pytest.mark.exhaustive)], indirect=True, scope="session"
 )
 

@@ -6,7 +6,7 @@ from hostrt.compare import assert_matches
 from hostrt.testing.checks.vq_codebook import pick
 from hostrt.testing.references import vq_codebook as reference
 from hostrt.vq.candidates import best_rows
-from tests.vq.samples import noise, on_one_backend
+from tests.vq.samples import noise
 
 
 def test_equal_rows_count_once_and_ties_go_to_the_lower_row(dev):
@@ -26,21 +26,18 @@ def test_the_best_rows_come_back_with_their_priorities(dev):
     assert best_rows(matrix, priorities, 0).rows.shape == (0, 1)
 
 
-@on_one_backend
 def test_thousands_are_picked_from_millions(dev):
     rows = 2**21 + 5
     matrix, priorities = np.round(noise(rows, 1), 4), noise(rows, 1, seed=1)[:, 0]
     assert_matches(pick(dev, matrix, priorities, 3000, 4096), reference.picks(matrix, priorities, 3000, 4096))
 
 
-@on_one_backend
 def test_one_row_repeated_with_rising_priorities(dev):
     rows = 200_000
     picks = pick(dev, np.ones((rows, 3), np.float32), np.arange(rows, dtype=np.float32), 2, 2)
     assert picks.numpy().tolist() == [rows - 1, -1]
 
 
-@on_one_backend
 def test_the_widest_rows_may_differ_only_at_the_end(dev):
     matrix = np.zeros((600, 4096), np.float32)
     matrix[:, -1] = np.arange(600) // 2

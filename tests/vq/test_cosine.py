@@ -7,7 +7,7 @@ import hostrt
 from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.testing.references.vq_training import unit_rows
-from tests.vq.samples import noise, on_one_backend
+from tests.vq.samples import noise
 
 DIRECTIONS, OWNERS = unit_rows(noise(5, 12, seed=3)), np.arange(400) % 5
 # Rows about five directions, at lengths that would swamp any Euclidean clustering.
@@ -30,7 +30,6 @@ def test_k_means_clusters_directions(dev):
     assert model.inertia_ == pytest.approx(distances.min(axis=1).sum(), rel=1e-4) == -model.score(x)
 
 
-@on_one_backend
 def test_iterations_are_those_of_spherical_k_means(dev):
     x, weights = noise(300, 6), np.arange(300) % 3
     unit, centers = unit_rows(x), unit_rows(x[:4])
@@ -41,7 +40,6 @@ def test_iterations_are_those_of_spherical_k_means(dev):
     assert_matches(model.cluster_centers_, centers, atol=1e-5)
 
 
-@on_one_backend
 def test_centers_have_length_one_whatever_the_rows(dev):
     with pytest.warns(UserWarning, match="only 1 of the 2 clusters"):
         nothing = vq.KMeans(2, metric="cosine").fit(np.zeros((4, 3)))

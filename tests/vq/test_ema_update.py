@@ -15,7 +15,6 @@ from hostrt.operators import batches
 from hostrt.testing.checks.vq_training import ema_inputs, in_halves, in_one_dispatch
 from hostrt.testing.references import vq_training as reference
 from tests.environments import ROOT
-from tests.vq.samples import on_one_backend
 
 CASES = json.loads((ROOT / "tests" / "cases" / "vq_ema_update.json").read_text())
 RULE = {"decay": 0.75, "epsilon": 1e-5, "dead_threshold": 0.5, "seed": 3_000_000_000, "normalize": False}
@@ -69,7 +68,6 @@ def test_the_kernel_refuses_rows_past_its_limit(dev):
         in_one_dispatch(dev, *ema_inputs(32_769, 1, 2), **RULE)
 
 
-@on_one_backend
 def test_a_million_rows_of_one_code_sum_accurately(dev):
     latent = np.random.default_rng(0).random((1_100_000, 2), np.float32) + 100
     counts, sums = vq.gather_statistics(latent, np.full(len(latent), 2), 3)
@@ -77,7 +75,6 @@ def test_a_million_rows_of_one_code_sum_accurately(dev):
     assert_matches(sums[2], latent.sum(axis=0, dtype=np.float64), rtol=2e-7)
 
 
-@on_one_backend
 def test_a_large_codebook_is_updated(dev):
     inputs = ema_inputs(9000, 256, 8192)
     assert_all_match(vq.ema_update(*inputs, **RULE), reference.ema_update(*inputs, **RULE))

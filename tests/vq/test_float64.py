@@ -10,9 +10,9 @@ from sklearn.metrics import adjusted_rand_score
 import hostrt
 from hostrt import vq
 from hostrt.compare import assert_matches
-from tests.vq.samples import WIDE, on_one_backend, squared_distances
+from tests.vq.samples import WIDE, squared_distances
 
-pytestmark = [on_one_backend, pytest.mark.usefixtures("dev")]
+pytestmark = pytest.mark.usefixtures("dev")
 RESOLVABLE = [kind for kind in WIDE if kind != "two far groups"]
 TIMES, GROUPS = WIDE["times"]
 FAR_GROUPS = WIDE["two far groups"][0]

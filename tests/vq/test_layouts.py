@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 from hostrt import vq
-from tests.vq.samples import noise, on_one_backend
-
-pytestmark = on_one_backend
+from tests.vq.samples import noise
 
 X, CODES = noise(120).reshape(4, 5, 6, 8), noise(9, seed=1)
 INDICES = np.random.default_rng(0).integers(9, size=X.shape[:-1], dtype=np.int32)

@@ -6,7 +6,7 @@ import pytest
 
 from hostrt import vq
 from hostrt.compare import assert_matches
-from tests.vq.samples import blobs, noise, on_one_backend
+from tests.vq.samples import blobs, noise
 
 GROUPS = np.repeat([0.0, 10.0, 20.0], (100, 50, 30)) + np.resize([-0.5, 0.5], 180)
 FORMS = {
@@ -18,7 +18,6 @@ FORMS = {
 }
 
 
-@on_one_backend
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_a_large_constant_column_changes_nothing(dev, form):
     model = vq.KMeans(3, random_state=0).fit(form(dev, np.column_stack([np.full(180, 1.7e9), GROUPS])))
@@ -28,7 +27,6 @@ def test_a_large_constant_column_changes_nothing(dev, form):
     assert sorted(model.cluster_centers_.tolist()) == [[1.7e9, 0], [1.7e9, 10], [1.7e9, 20]]
 
 
-@on_one_backend
 @pytest.mark.parametrize(("offset", "dtype"), [(1.7e9, np.float64), (-(10**14), np.int64)])
 def test_differences_below_float32_at_the_offset_are_kept(dev, tmp_path, offset, dtype):
     x = (2 * GROUPS[:, None] + offset).astype(dtype)
@@ -47,7 +45,6 @@ def test_a_tensor_is_compared_with_float64_centers_exactly(dev):
     assert model.predict(dev.tensor([[1.7e9], [1.7e9 - 128]], "f32")).numpy().tolist() == [1, 0]
 
 
-@on_one_backend
 @pytest.mark.parametrize("quantizer", [vq.ProductQuantizer, vq.ResidualQuantizer])
 def test_quantizers_are_as_good_at_any_offset(dev, quantizer):
     x, errors = noise(200, 4).astype(np.float64), []
@@ -58,14 +55,12 @@ def test_quantizers_are_as_good_at_any_offset(dev, quantizer):
     assert errors[1] == pytest.approx(errors[0], rel=0.05)
 
 
-@on_one_backend
 def test_far_rows_at_the_start_do_not_coarsen_the_others(dev):
     x, _, centers = blobs()
     model = vq.KMeans(7, init=[*centers, [1e9] * 5]).fit(np.concatenate([np.full((128, 5), 1e9), x]))
     assert_matches(model.cluster_centers_[:6], centers, atol=0.1)
 
 
-@on_one_backend
 @pytest.mark.parametrize("constant", [1.7e9, -3.3e12])
 def test_a_large_constant_column_changes_nothing_for_a_codebook(dev, constant):
     plain, far = vq.Codebook(6, 6), vq.Codebook(6, 6)

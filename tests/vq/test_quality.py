@@ -3,10 +3,8 @@
 import pytest
 
 from benchmarks import vq_quality
-from tests.vq.samples import on_one_backend
 
 
-@on_one_backend
 @pytest.mark.parametrize(
     "method", [pytest.param("Codebook, batches of 1,024", marks=pytest.mark.exhaustive), "Codebook, batches of 128"]
 )

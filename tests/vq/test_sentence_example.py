@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from tests.environments import ROOT, run_example
-from tests.vq.samples import on_one_backend
 
 EXAMPLE = ROOT / "examples" / "sentence_search.py"
 
@@ -33,7 +32,6 @@ def test_embeddings_are_the_models_whatever_the_padding(embedder):
     np.testing.assert_allclose(embeddings[1, :4], [0.067657, 0.063496, 0.048713, 0.079305], atol=1e-5)
 
 
-@on_one_backend
 def test_recall_grows_with_size(dev, embedder):
     options = "--sentences", 400, "--bytes", 2, 8, "--iterations", 2, "--query", "The assert statement is for debugging"
     output = run_example(EXAMPLE.name, *options)

@@ -16,13 +16,11 @@ import hostrt
 from hostrt import vq
 from hostrt.compare import assert_matches
 from tests.environments import ROOT
-from tests.vq.samples import on_one_backend
 
 STORED = ROOT / "tests" / "stored"
 SECOND = STORED / "vq_e141512"
 EXPECTED = json.loads((SECOND / "expected.json").read_text())
 pytestmark = [
-    on_one_backend,
     pytest.mark.usefixtures("dev"),
     pytest.mark.filterwarnings("ignore:X does not have valid"),
 ]

@@ -17,7 +17,7 @@ from hostrt.compare import assert_matches
 from hostrt.operators import batches
 from hostrt.runtime.queue import Observer
 from tests.vq.codebook.test_codebook import HASTY, bits
-from tests.vq.samples import noise, on_one_backend
+from tests.vq.samples import noise
 
 KINDS = pytest.mark.parametrize("options", [{}, {"normalize": True}, {"metric": "cosine"}], ids=str)
 HUGE = np.full((20, 8), 3e38, np.float32)
@@ -119,7 +119,6 @@ def test_update_is_gather_then_apply_on_arrays_and_tensors(dev, options, decay):
     assert on_tensors.revivals
 
 
-@on_one_backend
 def test_a_streamed_batch_revives_from_the_same_rows(dev, monkeypatch):
     whole = trained(range(3))
     streamed, x = copy.copy(whole), np.round(drifting(30, rows=200))  # integers add up alike in any order
@@ -132,7 +131,6 @@ def test_a_streamed_batch_revives_from_the_same_rows(dev, monkeypatch):
     assert bits(streamed) == bits(whole)
 
 
-@on_one_backend
 def test_rows_are_drawn_in_proportion_to_their_squared_distance(dev):
     codebook, x = vq.Codebook(2, 1), dev.tensor(np.float32([[1], [2], [-3], [0]]))
     codebook.update([[0.0]])
@@ -145,7 +143,6 @@ def test_rows_are_drawn_in_proportion_to_their_squared_distance(dev):
     assert 0 not in drawn
 
 
-@on_one_backend
 @pytest.mark.parametrize("options", [{"normalize": True}, {"metric": "cosine"}], ids=str)
 def test_rows_of_few_directions_cause_no_churn(dev, options):
     x = np.concatenate([noise(3) * scale for scale in (1, 2, 4, 0)])
@@ -227,7 +224,6 @@ def test_threads_lose_no_update(dev):
     assert bits(codebook) == bits(trained([0] + [1] * 30))
 
 
-@on_one_backend
 @pytest.mark.parametrize("on_device", [False, True])
 def test_ctrl_c_at_any_call_leaves_the_old_or_the_new_state(dev, on_device):
     x, old = drifting(6), trained(range(6))

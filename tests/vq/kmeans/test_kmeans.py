@@ -12,7 +12,7 @@ from hostrt.testing.references.vq_training import greedy_seeds
 from hostrt.vq.kmeans import seeding, shards
 from hostrt.vq.kmeans.shards import Shard
 from hostrt.vq.nearest import distances as distance_plans
-from tests.vq.samples import blobs, noise, on_one_backend, squared_distances
+from tests.vq.samples import blobs, noise, squared_distances
 
 
 def assert_finds(model, centers, within=0.1):
@@ -97,7 +97,6 @@ def test_tensors_give_tensors(dev, replanned, monkeypatch):
     assert_matches(model.transform(dev.tensor(x)).numpy(), np.sqrt(squared_distances(x, model.cluster_centers_)))
 
 
-@on_one_backend
 @pytest.mark.parametrize("resident_share", [1, 0])
 def test_sorted_data_in_many_shards(dev, monkeypatch, resident_share):
     monkeypatch.setattr(batches, "MAX_BATCH_BYTES", 250 * 32)

@@ -17,7 +17,7 @@ from hostrt.testing.references.vq_search import assert_nearest
 from hostrt.vq.kmeans import seeding
 from hostrt.vq.kmeans.sums import exact_total
 from hostrt.vq.nearest import methods
-from tests.vq.samples import blobs, noise, on_one_backend
+from tests.vq.samples import blobs, noise
 
 
 def fit(x, start, **options):
@@ -43,7 +43,6 @@ def test_passing_over_rows_changes_no_bit(dev, replanned, monkeypatch, spread):
     assert_matches(skipping.labels_, plain.labels_)
 
 
-@on_one_backend
 @pytest.mark.parametrize("metric", ["l2", "cosine"])
 @pytest.mark.parametrize(("max_iter", "tol"), [(3, 0), (7, 0), (99, 0), (99, 0.05)])
 def test_streaming_takes_the_same_steps(dev, monkeypatch, metric, max_iter, tol):
@@ -103,7 +102,6 @@ FITS = {
 }
 
 
-@on_one_backend
 @pytest.mark.parametrize("case", FITS)
 def test_how_the_rows_are_split_changes_no_bit(dev, replanned, monkeypatch, tmp_path, case):
     x, weights, options = FITS[case]
@@ -122,7 +120,6 @@ def test_how_the_rows_are_split_changes_no_bit(dev, replanned, monkeypatch, tmp_
         assert bits(model.fit(x, sample_weight=weights)) == expected
 
 
-@on_one_backend
 @pytest.mark.parametrize("weights", [None, WEIGHTS])
 def test_the_default_start_does_not_depend_on_how_a_small_data_set_is_split(dev, monkeypatch, weights):
     model = vq.KMeans(12, max_iter=2, random_state=0)
@@ -134,7 +131,6 @@ def test_the_default_start_does_not_depend_on_how_a_small_data_set_is_split(dev,
     assert bits(model.fit([ROWS[:400], ROWS[400:]], sample_weight=weights)) != expected
 
 
-@on_one_backend
 def test_a_random_start_draws_alike_across_its_generators(dev, monkeypatch):
     monkeypatch.setattr(seeding, "ROWS_PER_GENERATOR", 256)
     model = vq.KMeans(12, init="random", max_iter=1, random_state=0)
@@ -155,7 +151,6 @@ def test_totals_on_the_host_are_exact():
     assert exact_total(values) == sum(map(Fraction, values.tolist()))
 
 
-@on_one_backend
 @pytest.mark.parametrize("far", [1e31, 1e37])
 def test_every_row_is_scanned_after_a_refill_however_far_the_centers_were(dev, far):
     x, start = noise(6000, 24), np.float32(far) * (1 + noise(32, 24) / 10)

@@ -21,7 +21,7 @@ from hostrt.vq.nearest.assign import assign_by
 from hostrt.vq.nearest.passes import METRICS
 from tests.environments import ROOT
 from tests.scratch import buffer_of, watched
-from tests.vq.samples import L2_UNLESS_EXHAUSTIVE, awkward, noise, on_one_backend
+from tests.vq.samples import L2_UNLESS_EXHAUSTIVE, awkward, noise
 
 CASES = {case["id"]: case for case in json.loads((ROOT / "tests" / "cases" / "vq_assign.json").read_text())}
 
@@ -41,7 +41,6 @@ def shortlists(dev, method, x, codes, metric):
     return (kinds == 0).sum(axis=1), (kinds == 1).any(axis=1) | (halves[:, 7] != 0)
 
 
-@on_one_backend
 class TestByEveryMethod:
     @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
     def test_case(self, dev, case):
@@ -212,7 +211,6 @@ def test_long_screens_reach_the_last_code(dev, code_dim, num_codes):
         assert_matches(distances, np.square(x - codebook[targets].astype(np.float64)).sum(axis=1), atol=0)
 
 
-@on_one_backend
 @pytest.mark.parametrize(("rows", "code_dim", "num_codes"), [(1, 256, 8192), (1, 4096, 1300), (130, 48, 500)])
 def test_long_settling_reaches_the_last_code(dev, rows, code_dim, num_codes):
     # Only wide arithmetic can tell these codes apart, and the screens rule none out.
@@ -223,7 +221,6 @@ def test_long_settling_reaches_the_last_code(dev, rows, code_dim, num_codes):
         assert indices.tolist() == [num_codes - 1] * rows
 
 
-@on_one_backend
 def test_formats_may_differ(dev):
     assert_exact(dev, noise(50, 12).astype(ml_dtypes.bfloat16), noise(70, 12, seed=1), "l2")
 

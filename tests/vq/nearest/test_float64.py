@@ -9,9 +9,9 @@ import hostrt
 from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.vq.nearest import float64
-from tests.vq.samples import WIDE, on_one_backend, squared_distances
+from tests.vq.samples import WIDE, squared_distances
 
-pytestmark = [on_one_backend, pytest.mark.usefixtures("dev")]
+pytestmark = pytest.mark.usefixtures("dev")
 
 
 def brute_force(queries, base, metric):

@@ -18,7 +18,7 @@ from hostrt.vq.nearest.passes import METRICS
 from hostrt.vq.nearest.search import Request, search_by
 from hostrt.vq.nearest.search_methods import cut_up
 from tests.scratch import buffer_of, watched
-from tests.vq.samples import L2_UNLESS_EXHAUSTIVE, awkward, noise, on_one_backend
+from tests.vq.samples import L2_UNLESS_EXHAUSTIVE, awkward, noise
 
 
 def by_every_method(dev, queries, base, k, metric="l2"):
@@ -26,7 +26,6 @@ def by_every_method(dev, queries, base, k, metric="l2"):
         yield search_by(Request("search", k, metric, method), queries, base)
 
 
-@on_one_backend
 class TestByEveryMethod:
     @pytest.mark.parametrize("case", checks.CASES, ids=str)
     def test_builtin_check(self, dev, case):
@@ -97,7 +96,6 @@ class TestByEveryMethod:
             assert bins.mean() < 2, method
 
 
-@on_one_backend
 @pytest.mark.parametrize("metric", METRICS)
 def test_the_nearest_is_what_assign_gives(dev, metric):
     queries, base = noise(200, 52, seed=1).round(), noise(600, 52).round()
@@ -109,7 +107,6 @@ def test_the_nearest_is_what_assign_gives(dev, metric):
     assert "vq_assign_screen" in {kernel.name for kernel in dev.reached}
 
 
-@on_one_backend
 @pytest.mark.parametrize(("code_dim", "base_rows", "k"), [(52, 30_000, 1024), (4096, 2100, 2)])
 def test_long_selections_reach_the_last_row(dev, code_dim, base_rows, k):
     # Each row is nearer than all before it, by 2^-28 of its distance, which no estimate can tell.

@@ -26,10 +26,9 @@ from hostrt.testing.references import vq_search as reference
 from hostrt.vq.nearest import search_methods as methods
 from hostrt.vq.nearest.methods import DIRECT
 from hostrt.vq.nearest.search import Request, search_by
-from tests.vq.samples import noise, on_one_backend
+from tests.vq.samples import noise
 
 launcher = sys.modules["hostrt.vq.nearest.search"]
-pytestmark = on_one_backend
 K, QUERIES, BASE = 5, noise(60, 52), noise(700, 52, seed=1)
 QUERIES[7, 3], BASE[:130], BASE[600:] = np.nan, np.inf, BASE[300:400]
 DISTANCES, INDICES = reference.search(QUERIES, BASE, K)

@@ -19,7 +19,7 @@ from hostrt.testing.checks.vq_assign import assign_methods
 from hostrt.testing.references import vq_search as reference
 from hostrt.vq.nearest import methods
 from hostrt.vq.nearest.assign import assign_by
-from tests.vq.samples import noise, on_one_backend
+from tests.vq.samples import noise
 
 launcher = sys.modules["hostrt.vq.nearest.assign"]
 X, CODEBOOK = noise(600, 12), noise(700, 12, seed=1)
@@ -110,7 +110,6 @@ def test_a_memory_map_larger_than_a_buffer_streams(backend, tmp_path, monkeypatc
     assert np.flatnonzero(indices).tolist() == marked
 
 
-@on_one_backend
 def test_a_codebook_larger_than_a_buffer_streams(dev, tmp_path, monkeypatch):
     monkeypatch.setattr(batches, "RESIDENT_SHARE", 0)
     codebook = np.lib.format.open_memmap(tmp_path / "codes.npy", "w+", np.float32, (2**20, 36))

@@ -9,7 +9,7 @@ from hostrt.testing.references.vq_search import assert_nearest
 from hostrt.vq.nearest import methods
 from hostrt.vq.nearest.tracker import Tracker
 from tests.scratch import buffer_of, watched
-from tests.vq.samples import blobs, noise, on_one_backend
+from tests.vq.samples import blobs, noise
 
 
 def screened_rows(dev, tracker, codes, shifts):
@@ -21,7 +21,6 @@ def screened_rows(dev, tracker, codes, shifts):
     return panels * (128 if len(words) % 129 == 0 else 16)
 
 
-@on_one_backend
 class TestByEveryMethod:
     @pytest.mark.parametrize("scale", [1, 1e-20, 1e15])
     def test_any_scale(self, dev, scale):

@@ -19,9 +19,8 @@ from hostrt.operators import batches
 from hostrt.testing.references import vq_search as reference
 from hostrt.vq.nearest import search_methods
 from tests.scratch import watched
-from tests.vq.samples import noise, on_one_backend
+from tests.vq.samples import noise
 
-pytestmark = on_one_backend
 KINDS = [vq.ProductQuantizer, vq.ResidualQuantizer]
 X, QUERIES = noise(301, 12), noise(9, 12, seed=1)
 SPOILED = np.where(np.arange(301)[:, None] == 5, np.float32(np.nan), X)

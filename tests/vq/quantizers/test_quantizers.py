@@ -7,7 +7,7 @@ import hostrt
 from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.operators import batches
-from tests.vq.samples import error_of, noise, on_one_backend, squared_distances
+from tests.vq.samples import error_of, noise, squared_distances
 
 SETTINGS = {"num_codes": 8, "max_iter": 4, "random_state": 0}
 
@@ -34,7 +34,6 @@ def test_each_subspace_has_its_own_codebook(dev):
     assert error_of(model, x) < 0.25
 
 
-@on_one_backend
 @pytest.mark.parametrize("kind", [vq.ResidualQuantizer, vq.ProductQuantizer])
 def test_tensors_leading_axes_pieces_and_nan(dev, kind, monkeypatch):
     monkeypatch.setattr(batches, "MAX_BATCH_BYTES", 60 * 32)
