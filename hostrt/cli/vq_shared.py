@@ -16,12 +16,13 @@ from hostrt.cli.options import add_device_options
 from hostrt.data import reading, writing
 from hostrt.data.folders import walk
 from hostrt.data.formats.stored import Output, Request
+from hostrt.data.formats.suffixes import SUFFIXES
 from hostrt.errors import ArgumentError
 from hostrt.integers import spans
 from hostrt.runtime import Device
 from hostrt.tables import printable
 
-FILES = "a .npy, .npz, .safetensors, .fvecs, .bvecs or .parquet file, or a folder of them"
+FILES = f"a file ({', '.join(SUFFIXES)}), or a folder of them"
 INDEX_FILES = ".npy, .npz, .safetensors or .parquet"
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hostrt.data.formats import safetensors
 from hostrt.data.formats.file import DataFile
-from hostrt.data.formats.suffixes import FOREIGN_ARRAYS, SUFFIXES, suffix_by_content
+from hostrt.data.formats.suffixes import FOREIGN_ARRAYS, OF_NEIGHBOURS, SUFFIXES, suffix_by_content
 from hostrt.errors import ArgumentError
 
 ADVICE = "move it, or give vq.open a list of the files to read"
@@ -47,6 +47,8 @@ def data_paths(path: Path) -> list[Path]:
             shards.append(each)
     if not shards:
         raise ArgumentError(f"the folder {path} has no .npy file, and no data in {', '.join(SUFFIXES[1:])}")
+    if 0 < len(numbers := [each for each in shards if each.suffix.lower() in OF_NEIGHBOURS]) < len(shards):
+        raise ArgumentError(f"{numbers[0]} may hold the numbers of true neighbours, and not more rows; {ADVICE}")
     _check_none_left_out(shards, others)
     return shards
 

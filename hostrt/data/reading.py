@@ -9,7 +9,7 @@ import numpy as np
 from hostrt.data.folders import ADVICE, data_paths
 from hostrt.data.formats.file import DataFile
 from hostrt.data.formats.stored import FileRows, Request
-from hostrt.data.formats.suffixes import format_of
+from hostrt.data.formats.suffixes import READERS, WITH_KEYS, suffix_of
 from hostrt.data.rows import Rows
 from hostrt.errors import ArgumentError
 
@@ -17,9 +17,12 @@ StrPath = str | os.PathLike[str]
 
 
 def open(path: StrPath | Iterable[StrPath], key: str | None = None) -> Rows:
-    """The rows of a .npy, .npz, .safetensors, .fvecs, .bvecs or .parquet file, a folder of them, or a list of either.
+    """The rows of a file, a folder of files, or a list of either.
 
-    They act as a read-only matrix that is read as it is indexed, so they may be larger than memory.
+    A file is .npy, .npz, .safetensors, .parquet, HDF5 (.hdf5 or .h5), .fvecs, .bvecs, .ivecs, .fbin,
+    .f16bin, .u8bin, .i8bin or .ibin.
+
+    The rows act as a read-only matrix that is read as it is indexed, so they may be larger than memory.
     `key` names the array or column, and is needed only if several could be meant. An array of shape
     (..., D) gives all its rows. A folder's files follow each other in the order of their numbers, and
     a list's in its own order.
@@ -45,15 +48,15 @@ def open(path: StrPath | Iterable[StrPath], key: str | None = None) -> Rows:
 def open_arrays(paths: Sequence[Path], request: Request) -> list[FileRows]:
     """The arrays of some files and folders that have rows, or else one that has none."""
     groups = [[DataFile.at(each) for each in data_paths(path)] for path in paths]
-    formats = {file: format_of(file) for group in groups for file in group}
-    if request.key is not None and not any(each.has_keys for each in formats.values()):
+    suffixes = {file: suffix_of(file) for group in groups for file in group}
+    if request.key is not None and not any(each in WITH_KEYS for each in suffixes.values()):
         raise ArgumentError(f"{groups[0][0]} holds one array with no name, so it takes no key, got {request.key!r}")
     arrays: list[FileRows] = []
     for group in groups:
         first = len(arrays)
         for file in group:
             with file.unchanged():
-                arrays += formats[file].read(file, request)
+                arrays += READERS[suffixes[file]](file, request)
         if request.key is None:
             _check_no_copies(arrays[first:])
     if not arrays:

@@ -9,10 +9,8 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from hostrt.data.formats.file import DataFile
-from hostrt.data.formats.npz import CompressedRows
-from hostrt.data.formats.stored import FileRows, PlainRows
-from hostrt.data.formats.suffixes import import_parquet
-from hostrt.data.formats.vecs import Records
+from hostrt.data.formats.stored import FileRows
+from hostrt.data.formats.suffixes import LIBRARIES, import_format
 from hostrt.data.lazy import LazyRows, Piecewise
 from hostrt.errors import check_version
 
@@ -66,9 +64,9 @@ def _described(array: FileRows) -> dict[str, Any]:
 
 
 def _restored(kind: str, path: str, stamp: tuple[int, ...], **array: Any) -> FileRows:
-    classes: Any = [import_parquet(path).ColumnRows] if kind == "parquet" else [PlainRows, CompressedRows, Records]
-    restored: FileRows = next(each for each in classes if kind == each.KIND)(DataFile(Path(path), stamp), **array)
-    return restored
+    if kind in LIBRARIES:
+        import_format(kind, path)
+    return FileRows.KINDS[kind](DataFile(Path(path), stamp), **array)
 
 
 def _upgraded(state: dict[str, Any]) -> dict[str, Any]:

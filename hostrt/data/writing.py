@@ -3,14 +3,16 @@
 import math
 from pathlib import Path
 
+from hostrt.data.formats import npy, npz, safetensors, vecs
 from hostrt.data.formats.stored import Output
-from hostrt.data.formats.suffixes import FOREIGN_ARRAYS, SUFFIXES, format_named
+from hostrt.data.formats.suffixes import FOREIGN_ARRAYS, SUFFIXES, import_format
 from hostrt.errors import ArgumentError
 from hostrt.files import replacing
 
 MODEL_SUFFIXES = (".safetensors",)
 INDEX_SUFFIXES = (".npy", ".npz", ".safetensors", ".parquet")
 ROW_SUFFIXES = (*INDEX_SUFFIXES, ".fvecs")
+_WRITERS = {".npz": npz, ".safetensors": safetensors, ".fvecs": vecs}
 # Names that promise a format which hostrt does not write.
 FOREIGN_SUFFIXES = (
     *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".xls", ".xlsx"),
@@ -29,8 +31,9 @@ def check_suffix(path: Path, contents: str, honoured: tuple[str, ...]) -> None:
 
 def write(path: Path, output: Output) -> tuple[int, ...]:
     """Give the shape that the file holds. `path` appears only once it is whole."""
-    chosen = format_named(path.suffix.lower(), str(path))
+    suffix = path.suffix.lower()
+    module = import_format("parquet", path) if suffix == ".parquet" else _WRITERS.get(suffix, npy)
     leading = output.shape[: len(output.shape) - len(output.row_shape)]
     with replacing(path) as file:
-        chosen.write(file, output)
-    return (math.prod(leading), *output.row_shape) if chosen.is_table else output.shape
+        module.write(file, output)
+    return (math.prod(leading), *output.row_shape) if suffix in (".parquet", ".fvecs") else output.shape

@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,6 +12,16 @@ import safetensors.numpy
 def write_vecs(path, x, order="<"):
     length = np.array(x.shape[1], f"{order}i4").tobytes()
     path.write_bytes(b"".join(length + row.astype(x.dtype.newbyteorder(order)).tobytes() for row in x))
+
+
+def write_bin(path, x, order="<"):
+    path.write_bytes(np.array(x.shape, f"{order}u4").tobytes() + x.astype(x.dtype.newbyteorder(order)).tobytes())
+
+
+def write_hdf5(path, x, name="x", userblock_size=None, **options):
+    with h5py.File(path, "w", userblock_size=userblock_size) as file:
+        file["labels"] = np.arange(len(x))
+        file.create_dataset(name, data=x, **options)
 
 
 def write_column(path, column, **options):
@@ -44,6 +55,12 @@ WRITERS = {
     "x.safetensors": lambda path, x: safetensors.numpy.save_file({"labels": np.arange(len(x)), "x": x}, path),
     "x.fvecs": write_vecs,
     "big.FVECS": lambda path, x: write_vecs(path, x, ">"),
+    "x.fbin": write_bin,
+    "big.FBIN": lambda path, x: write_bin(path, x, ">"),
+    "x.hdf5": write_hdf5,
+    "behind_a_user_block.H5": lambda path, x: write_hdf5(path, turned(x), "group/x", userblock_size=512),
+    "chunked.h5": lambda path, x: write_hdf5(path, x, chunks=(7, 2), compression="gzip"),
+    "turned.h5": lambda path, x: write_hdf5(path, turned(x), chunks=True),
     "x.parquet": lambda path, x: write_column(path, pa.array(list(x)), row_group_size=70),
     "fixed.Parquet": lambda path, x: write_column(path, fixed_lists(x)),
     "tensor.parquet": lambda path, x: write_column(path, pa.FixedShapeTensorArray.from_numpy_ndarray(x)),

@@ -78,7 +78,8 @@ def test_empty_parts_and_notes_are_passed_over(key):
     [
         ("part-1.csv", "part-1.csv looks like more rows"),
         ("more.npy.gz", "more.npy.gz looks like more rows"),
-        ("more.h5", "more.h5 looks like more rows"),
+        ("more.arrow", "more.arrow looks like more rows"),
+        ("truth.ivecs", "truth.ivecs may hold the numbers of true neighbours"),
         ("more.bin", "more.bin looks like more rows"),
         ("part-0.parquet", "part-0.parquet may be a copy of part-0.npy"),
         ("_temporary/part-1.parquet", "_temporary shows that not every file"),

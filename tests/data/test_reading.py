@@ -6,6 +6,7 @@ import pickle
 import sys
 from pathlib import Path
 
+import h5py
 import ml_dtypes
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,7 @@ import hostrt
 from hostrt import vq
 from hostrt.data import lazy
 from hostrt.data.formats import file
-from tests.data.files import WRITERS, fixed_lists, peak_bytes, write_column, write_vecs
+from tests.data.files import WRITERS, fixed_lists, peak_bytes, write_bin, write_column, write_vecs
 from tests.vq.samples import noise
 
 X = noise(300, 6)
@@ -61,6 +62,43 @@ def test_bytes_halves_and_bfloat16():
     assert_acts_like(vq.open("x.bvecs"), small)
     for name, dtype in (("x.safetensors", ml_dtypes.bfloat16), ("fixed.Parquet", np.float16)):
         assert_acts_like(vq.open(written(name, X.astype(dtype))), X.astype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("x.u8bin", "u1"), ("x.i8bin", "i1"), ("x.f16bin", "f2"), ("x.ibin", "i4"), ("x.ivecs", "i4")]
+)
+def test_the_other_types_of_benchmark_files(name, dtype):
+    (write_vecs if name.endswith("vecs") else write_bin)(Path(name), x := np.abs(30 * X).astype(dtype))
+    assert_acts_like(vq.open(name), x)
+
+
+def test_true_neighbours_are_read_without_their_distances():
+    write_bin(path := Path("truth.ibin"), neighbours := np.arange(12, dtype=np.int32).reshape(4, 3))
+    path.write_bytes(path.read_bytes() + np.ones((4, 3), np.float32).tobytes())
+    assert_array_equal(vq.open(path), neighbours, strict=True)
+
+
+@pytest.mark.parametrize(("kept", "words"), [(5, "its header alone takes 8"), (800, "gives 300 rows of 6 values")])
+def test_a_bin_file_that_is_cut_short(kept, words):
+    path = written("x.fbin")
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(hostrt.ArgumentError, match=words):
+        vq.open(path)
+
+
+def test_a_data_set_of_ann_benchmarks():
+    with h5py.File("set.hdf5", "w") as file:
+        file.attrs["distance"] = "angular"
+        file["train"], file["test"], file["neighbors"] = X, X[:9], np.zeros((9, 3), np.int32)
+        file.create_dataset("unwritten", (3, 2), "f4", fillvalue=7)
+        file.create_dataset("outside", (3, 2), "f4", external=[("missing", 0, 24)])
+    assert_array_equal(vq.open("set.hdf5", "train"), X)
+    assert_array_equal(vq.open("set.hdf5", "/test"), X[:9])
+    assert_array_equal(vq.open("set.hdf5", "unwritten"), np.full((3, 2), 7))
+    with pytest.raises(hostrt.ArgumentError, match=r"several candidates.*'test' \(float32\[9, 6\]\), 'train'"):
+        vq.open("set.hdf5")
+    with pytest.raises(hostrt.ArgumentError, match="'outside' has its values in other files"):
+        vq.open("set.hdf5", "outside")
 
 
 @pytest.mark.parametrize("index", [300, -301, [0, 300], [0.5], [True], "x"])

@@ -1,1 +1,1 @@
-"""One module for each file format, with its `read` and `write`."""
+"""One module for each file format, with its `read`, and its `write` if hostrt writes it."""

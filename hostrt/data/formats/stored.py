@@ -85,6 +85,11 @@ class FileRows(LazyRows):
     """
 
     KIND: ClassVar[str]
+    KINDS: ClassVar[dict[str, type["FileRows"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        if "KIND" in vars(cls):
+            cls.KINDS[cls.KIND] = cls
 
     def __init__(
         self,

@@ -3,35 +3,51 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any
 
-from hostrt.data.formats import npy, npz, safetensors, vecs
+from hostrt.data.formats import bins, npy, npz, safetensors, vecs
 from hostrt.data.formats.file import DataFile
-from hostrt.data.formats.stored import FileRows, Output, Request
+from hostrt.data.formats.stored import FileRows, Request
 from hostrt.errors import ArgumentError, import_extra
 
+Reader = Callable[[DataFile, Request], list[FileRows]]
 
-class Format(NamedTuple):
-    read: Callable[[DataFile, Request], list[FileRows]]
-    write: Callable[[IO[bytes], Output], None]
-    has_keys: bool = False
-    is_table: bool = False  # it is written with one leading axis
+# The formats that need a library, each named as its module and hostrt's extra are.
+LIBRARIES = {"parquet": "pyarrow", "hdf5": "h5py"}
 
 
-_FORMATS = {
-    ".npy": Format(npy.read, npy.write),
-    ".npz": Format(npz.read, npz.write, has_keys=True),
-    ".safetensors": Format(safetensors.read, safetensors.write, has_keys=True),
-    ".fvecs": Format(partial(vecs.read, value_type="f4"), vecs.write, is_table=True),
-    ".bvecs": Format(partial(vecs.read, value_type="u1"), vecs.write, is_table=True),
+def import_format(name: str, path: object) -> Any:
+    return import_extra(f"hostrt.data.formats.{name}", f"{path} needs hostrt's {name} extra", LIBRARIES[name])
+
+
+READERS: dict[str, Reader] = {
+    ".npy": npy.read,
+    ".npz": npz.read,
+    ".safetensors": safetensors.read,
+    ".parquet": lambda file, request: import_format("parquet", file).read(file, request),
+    **dict.fromkeys((".hdf5", ".h5"), lambda file, request: import_format("hdf5", file).read(file, request)),
+    **{
+        suffix: partial(vecs.read, value_type=value_type)
+        for suffix, value_type in {".fvecs": "f4", ".bvecs": "u1", ".ivecs": "i4"}.items()
+    },
+    **{
+        suffix: partial(bins.read, value_type=value_type)
+        for suffix, value_type in {
+            ".fbin": "f4",
+            ".f16bin": "f2",
+            ".u8bin": "u1",
+            ".i8bin": "i1",
+            ".ibin": "i4",
+        }.items()
+    },
 }
-SUFFIXES = (*_FORMATS, ".parquet")
-MAGIC = {npy.MAGIC: ".npy", b"PAR1": ".parquet"}
+SUFFIXES = tuple(READERS)
+WITH_KEYS = (".npz", ".safetensors", ".parquet", ".hdf5", ".h5")
+# Data sets ship the numbers of their queries' true neighbours in these.
+OF_NEIGHBOURS = (".ivecs", ".ibin")
+MAGIC = {npy.MAGIC: ".npy", b"PAR1": ".parquet", b"\x89HDF\r\n": ".hdf5"}
 # Formats of arrays and tables that hostrt neither reads nor writes.
-FOREIGN_ARRAYS = (
-    *(".arrow", ".feather", ".ipc", ".orc", ".avro", ".lance", ".h5", ".hdf", ".hdf5", ".nc", ".mat"),
-    *(".ivecs", ".fbin", ".ibin", ".u8bin", ".i8bin"),
-)
+FOREIGN_ARRAYS = (".arrow", ".feather", ".ipc", ".orc", ".avro", ".lance", ".hdf", ".nc", ".mat")
 
 
 def suffix_by_content(path: Path) -> str | None:
@@ -40,20 +56,9 @@ def suffix_by_content(path: Path) -> str | None:
     return next((suffix for magic, suffix in MAGIC.items() if start.startswith(magic)), None)
 
 
-def format_of(file: DataFile) -> Format:
+def suffix_of(file: DataFile) -> str:
+    """The one of SUFFIXES that stands for its format."""
     suffix = suffix_by_content(file.path) or file.path.suffix.lower()
     if suffix not in SUFFIXES:
         raise ArgumentError(f"{file} is not a .npy file, and its name ends in none of {', '.join(SUFFIXES[1:])}")
-    return format_named(suffix, str(file))
-
-
-def format_named(suffix: str, name: str) -> Format:
-    """.npy for a suffix that is not one of SUFFIXES."""
-    if suffix == ".parquet":
-        parquet = import_parquet(name)
-        return Format(parquet.read, parquet.write, has_keys=True, is_table=True)
-    return _FORMATS.get(suffix, _FORMATS[".npy"])
-
-
-def import_parquet(name: str) -> Any:
-    return import_extra("hostrt.data.formats.parquet", f"{name} needs hostrt's parquet extra", "pyarrow")
+    return suffix

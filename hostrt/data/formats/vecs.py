@@ -1,4 +1,4 @@
-""".fvecs and .bvecs, where each row is its length as an int32, and then that many float32 or uint8."""
+""".fvecs, .bvecs and .ivecs, where each row is its length as an int32, and then that many float32, uint8 or int32."""
 
 from io import FileIO
 from typing import IO, Any
@@ -32,8 +32,10 @@ class Records(FileRows):
 
 
 def read(file: DataFile, request: Request, value_type: str) -> list[FileRows]:
-    if request.integers:
+    if request.integers and value_type != "i4":
         raise ArgumentError(f"{file} holds rows, not indices")
+    if not request.row_axes:
+        raise ArgumentError(f"{file} holds a list of numbers for each row, but one number is needed")
     with file.path.open("rb") as stream:
         start, size = stream.read(LENGTH_BYTES), file.size
     # In the wrong byte order, a length below 65,536 reads as a larger one.
