@@ -10,7 +10,9 @@ shaders: setup
 
 # The shell reads IMAGE from the environment, so that any file name is safe.
 export IMAGE
-demo: shaders
+demo:
+	@sh tools/setup.sh demo
+	$(BIN)/python tools/compile_shaders.py
 	$(BIN)/hostrt demo $${IMAGE:+"$$IMAGE"}
 
 lint: setup

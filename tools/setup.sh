@@ -1,9 +1,11 @@
 #!/bin/sh
 # Installs what a checkout needs and lacks, on Debian or Ubuntu. Run it through `make setup`.
+# With the argument `demo`, it installs only what `make demo` needs.
 set -eu
 cd "$(dirname "$0")/.."
 
 PYTHON=${PYTHON:-python3}
+extra=${1:-dev}
 say() { echo "setup: $*"; }
 
 system_packages() {
@@ -21,7 +23,9 @@ system_packages() {
 }
 
 # lavapipe, in mesa-vulkan-drivers, is the driver of a machine with no GPU.
-system_packages libvulkan1 mesa-vulkan-drivers cmake g++ git libvulkan-dev libfmt-dev spirv-tools vulkan-validationlayers
+for_tests=; [ "$extra" = demo ] || for_tests='spirv-tools vulkan-validationlayers'
+# shellcheck disable=SC2086
+system_packages libvulkan1 mesa-vulkan-drivers cmake g++ git libvulkan-dev libfmt-dev $for_tests
 case $(command -v "$PYTHON" || echo /usr/bin/) in
     /usr/bin/* | /bin/*) system_packages python3 python3-venv python3-dev ;;
 esac
@@ -33,10 +37,10 @@ if [ ! -x .venv/bin/pip ]; then
     "$PYTHON" -m venv .venv
 fi
 
-if ! cmp -s pyproject.toml .venv/installed.toml; then
-    say "installing hostrt and its development dependencies into .venv"
-    .venv/bin/pip install --quiet --editable '.[dev]'
-    cp pyproject.toml .venv/installed.toml
+if ! cmp -s pyproject.toml .venv/installed-dev.toml && ! cmp -s pyproject.toml ".venv/installed-$extra.toml"; then
+    say "compiling the kernels, and installing hostrt[$extra] into .venv"
+    .venv/bin/pip install --quiet --editable ".[$extra]"
+    cp pyproject.toml ".venv/installed-$extra.toml"
 fi
 
 if ! .venv/bin/python -c 'from hostrt.backends.kompute import extension; extension.import_extension()' 2>/dev/null; then
@@ -45,7 +49,7 @@ if ! .venv/bin/python -c 'from hostrt.backends.kompute import extension; extensi
 fi
 
 # Only the tests use these: a lavapipe with cooperative matrices, and a current validation layer.
-if [ ! -f .tools/vulkan/installed ]; then
+if [ "$extra" = dev ] && [ ! -f .tools/vulkan/installed ]; then
     if conda=$(command -v micromamba || command -v mamba || command -v conda); then
         say "installing conda-forge's lavapipe and validation layer into .tools/vulkan"
         rm -rf .tools/vulkan
