@@ -119,6 +119,20 @@ def test_what_would_not_load_is_not_saved(tmp_path, changes, words):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_model_from_centers(dev, tmp_path):
+    centers = np.float32([[2, 0], [0, 9]])
+    models = [vq.KMeans.from_centers(centers), vq.KMeans.from_centers(dev.tensor(centers), metric="cosine")]
+    centers[:] = np.nan
+    for model, nearest, distances in zip(models, (0, 1), ([17**0.5, 34**0.5], [0.4, 0.2]), strict=True):
+        model.save(tmp_path / "model")
+        for each in (model, vq.load(tmp_path / "model")):
+            assert (each.n_clusters, each.n_features_in_, each.predict([[3, 4]]).tolist()) == (2, 2, [nearest])
+            assert_matches(each.transform([[3, 4]]), [distances])
+    for bad, words in ((centers, "be finite"), (X[0], r"have shape \(codes, D\)")):
+        with pytest.raises(hostrt.ArgumentError, match=f"KMeans: centers must {words}"):
+            vq.KMeans.from_centers(bad)
+
+
 def test_misshapen_codes_and_sparse_rows_are_named():
     kmeans, quantizer, sparse = vq.KMeans(), vq.ResidualQuantizer(2), scipy.sparse.csr_array(X)
     kmeans.cluster_centers_, quantizer.codebooks_ = X[0], X

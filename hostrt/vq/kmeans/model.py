@@ -54,6 +54,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     random_state: Any = None
     metric: str = "l2"
 
+    @classmethod
+    def from_centers(cls, centers: Any, **options: Any) -> Self:
+        """A fitted model with a copy of these centers (clusters, D). `options` are the constructor's, as `metric`."""
+        codes = checked_codes("KMeans", "centers", centers).copy()
+        if not np.isfinite(codes).all():
+            raise ArgumentError("KMeans: centers must be finite, got NaN or inf")
+        model = cls(len(codes), **options)
+        checked_metric("KMeans", model.metric)
+        model.cluster_centers_, model.n_features_in_ = codes, codes.shape[1]
+        return model
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Set `cluster_centers_`, `labels_`, `inertia_`, `n_iter_` and `n_features_in_`. `y` is ignored."""
         clusters = integer("KMeans", "n_clusters", self.n_clusters, 1, MAX_CODES)
