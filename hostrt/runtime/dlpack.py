@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 CPU, CUDA = 1, 2
 _HOST_DEVICES = (CPU, 3, 11)  # with memory pinned for CUDA and ROCm
 _UNSIGNED, _BFLOAT = 1, 4
+# A DLManagedTensorVersioned has its version, context, deleter and flags before the DLTensor.
+_VERSIONED_START = 16 + 2 * ctypes.sizeof(ctypes.c_void_p)
+_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -35,11 +38,19 @@ def is_cuda_tensor(value: object) -> bool:
     return kind is not None and isinstance(value, kind) and bool(value.is_cuda)
 
 
-def capsule_of(array: NDArray[Any], device: tuple[int, ...]) -> Any:
-    """NumPy makes it, without reading the memory. Its deleter is safe in any thread, and while Python exits."""
+def capsule_of(array: NDArray[Any], device: tuple[int, ...], max_version: tuple[int, int] | None = None) -> Any:
+    """NumPy makes it, without reading the memory. Its deleter is safe in any thread, and while Python exits.
+
+    Only a capsule with a version can say that its memory may be written.
+    """
     is_bfloat = array.dtype.name == "bfloat16"
-    capsule = (array.view(np.uint16) if is_bfloat else array).__dlpack__()
-    header = _Header.from_address(_capsule_pointer(capsule, b"dltensor"))
+    export = (array.view(np.uint16) if is_bfloat else array).__dlpack__
+    if _HAS_VERSIONS and max_version and max_version[0] >= 1:
+        capsule = export(max_version=max_version)
+        header = _Header.from_address(_capsule_pointer(capsule, b"dltensor_versioned") + _VERSIONED_START)
+    else:
+        capsule = export()
+        header = _Header.from_address(_capsule_pointer(capsule, b"dltensor"))
     header.device[:], header.code = device, _BFLOAT if is_bfloat else header.code
     return capsule
 

@@ -221,7 +221,9 @@ class Tensor(Readable):
         ordinal = self.device.cuda_ordinal
         return (CPU, 0) if ordinal is None else (CUDA, ordinal)
 
-    def __dlpack__(self, *, stream: Any = None, dl_device: Any = None, copy: bool | None = None, **_: Any) -> Any:
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
         """A view in CUDA, if the Device shares its memory with that, and otherwise a copy on the host."""
         own = self.__dlpack_device__()
         wanted = own if dl_device is None else tuple(dl_device)
@@ -232,13 +234,13 @@ class Tensor(Readable):
         if wanted[0] == CPU:
             if copy is False:
                 raise BufferError("a Tensor is on the device, so reading it on the host needs a copy")
-            return capsule_of(self.numpy(), wanted)
+            return capsule_of(self.numpy(), wanted, max_version)
         # PyTorch aborts on a negative stride, and DLPack counts strides in elements.
         is_unfit = any(each < 0 or each % self.dtype.itemsize for each in (self.start, *self.strides))
         if is_unfit and copy is False:
             raise BufferError("a view with negative or uneven strides can go through DLPack only as a copy")
         source = self.copy(CONTIGUOUS if self.spec.walk else self.layout) if copy or is_unfit else self
-        return capsule_of(cuda_view(self.device.queue, source.storage, source, stream), wanted)
+        return capsule_of(cuda_view(self.device.queue, source.storage, source, stream), wanted, max_version)
 
     def __len__(self) -> int:
         if not self.shape:

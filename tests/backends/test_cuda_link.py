@@ -244,3 +244,14 @@ def test_without_sharing_dlpack_gives_a_copy_on_the_host(dev):
         tensor.__dlpack__(copy=False)
     with pytest.raises(BufferError, match=r"to device \(2, 0\)"):
         tensor.__dlpack__(dl_device=(2, 0))
+
+
+def test_dlpack_gives_a_versioned_capsule_to_one_who_asks(dev):
+    tensor = dev.tensor(np.float32([1, 2]))
+    copied = np.from_dlpack(tensor, device="cpu", copy=True)
+    copied += 1
+    assert (copied.tolist(), tensor.tolist()) == ([2, 3], [1, 2])
+    for version, name in [(None, '"dltensor"'), ((0, 8), '"dltensor"'), ((1, 0), '"dltensor_versioned"')]:
+        capsule = tensor.astype("bf16").__dlpack__(max_version=version, dl_device=(1, 0))
+        assert name in repr(capsule)
+        assert torch.equal(torch.from_dlpack(capsule), torch.tensor([1, 2], dtype=torch.bfloat16))
