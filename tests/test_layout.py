@@ -9,14 +9,15 @@ import pytest
 from tests.environments import ROOT
 
 PACKAGE = ROOT / "hostrt"
-SHARED = {"compare", "errors", "files", "integers", "khronos", "pictures", "symbols", "tables", "texture_formats"}
+SHARED = {"cache", "compare", "errors", "files", "integers", "khronos", "pictures", "symbols", "tables"}
+SHARED |= {"texture_formats"}
 # What each part may import besides itself and SHARED. "hostrt" is the package's own public names.
 ALLOWED = {
     **{name: set() for name in SHARED},
     "registry": {"backends.protocol"},
     "spirv": set(),
     "data": set(),
-    "backends": {"spirv.detours", "spirv.opaque_bits", "spirv.picks"},
+    "backends": {"spirv.detours", "spirv.modes", "spirv.opaque_bits", "spirv.picks"},
     "compiler": {"registry", "spirv"},
     "runtime": {"registry", "spirv", "backends"},
     "operators": {"registry", "runtime", "data", "backends.protocol"},

@@ -13,13 +13,13 @@ from typing import Any
 
 from filelock import FileLock
 
+from hostrt import cache
 from hostrt.compiler.frontend.slang import Slang
 from hostrt.compiler.frontend.text import SourceFiles
 from hostrt.compiler.problem import locate
 from hostrt.compiler.sources import SourceTree
 from hostrt.compiler.unit import Unit, UnreadableFileError, compile_file, no_entry_point
 from hostrt.errors import CompileError, RegistryError
-from hostrt.files import cache_directory
 from hostrt.registry import Kernel, Registry, store
 
 MAX_WORKERS = 8
@@ -43,7 +43,7 @@ def compile_cached(tree: SourceTree) -> Build:
     The cache only saves time, so one that is damaged, full or read-only fails nothing.
     """
     key = hashlib.sha256(repr((store.VERSION, str(tree.source), tree.name, tree.options)).encode()).hexdigest()
-    folder = cache_directory() / "registries" / key[:24]
+    folder = cache.entry("registries", key)
     lock, previous = FileLock(folder / _LOCK_NAME), store.Contents([], {})
     with ExitStack() as held:
         with suppress(OSError, RegistryError):
@@ -56,13 +56,15 @@ def compile_cached(tree: SourceTree) -> Build:
         if lock.is_locked:
             with suppress(OSError):
                 store.write(folder, done.contents)
+    if done.compiled:
+        cache.trim(folder)
     return done
 
 
 def compile_piece(tree: SourceTree, key: object, job: Callable[[Slang], tuple[Unit, Any]]) -> tuple[list[Kernel], Any]:
     """The kernels of the job's Unit, and its other result, which JSON can hold. Both are cached like a registry."""
     digest = hashlib.sha256(repr((store.VERSION, tree.search_paths, tree.fingerprint(), key)).encode()).hexdigest()
-    folder = cache_directory() / "functions" / digest[:24]
+    folder = cache.entry("functions", digest)
     with suppress(OSError, RegistryError):
         if _is_current(tree, note := (found := store.read(folder)).sources[""]):
             return list(found.kernels), note["result"]
@@ -70,6 +72,7 @@ def compile_piece(tree: SourceTree, key: object, job: Callable[[Slang], tuple[Un
         unit, result = job(slang)
     with suppress(OSError), FileLock(folder / _LOCK_NAME):
         store.write(folder, store.Contents(unit.kernels, {"": _note(tree, unit) | {"result": result}}))
+    cache.trim(folder)
     return unit.kernels, result
 
 

@@ -1,13 +1,12 @@
 """Device features, the choice of variant that follows from them, and pipelines and their cache."""
 
-import hashlib
-
 import numpy as np
 import pytest
 
 import hostrt
-from hostrt.backends.vulkan import compiler
-from hostrt.backends.vulkan.api import ffi, vk
+from hostrt import cache
+from hostrt.backends.vulkan import api, compiler
+from hostrt.backends.vulkan.api import ffi, lib, vk
 from tests.environments import newer_lavapipe, run_script, validation, validation_messages
 from tests.runtime.support import Driver, add, counting, mix, words
 from tests.runtime.workload import features
@@ -64,31 +63,80 @@ def test_a_pipeline_that_the_driver_refuses_loses_no_other_work(vulkan, monkeypa
     assert result.numpy().tolist() == (mix(words(8)) + 2).tolist()
 
 
-@pytest.fixture
-def session(monkeypatch, tmp_path):
-    """Opens a device with its cache in tmp_path, runs a kernel, and gives the cache that the driver was given."""
-    given = []
+CODE = b"a header of 32 bytes, and then the code of a pipeline"
 
-    def create(kind, parent, real=compiler.create, **fields):
-        if kind == "PipelineCache":
-            given.append(ffi.buffer(fields["pInitialData"], fields["initialDataSize"])[:])
-        return real(kind, parent, **fields)
+
+@pytest.fixture
+def driver(monkeypatch):
+    """One that fills its caches, as lavapipe does not. `given` are those that it was asked to load."""
+
+    def load(device, request, *rest):
+        own.given.append(ffi.buffer(request.pInitialData, request.initialDataSize)[:])
+        if own.given[-1] and own.refuses == "cache":
+            return vk.VK_ERROR_INITIALIZATION_FAILED
+        request.initialDataSize = 0
+        return lib.vkCreatePipelineCache(device, request, *rest)
+
+    def compile(*arguments):
+        is_refused = own.refuses == "all" or (own.given[-1] and own.refuses == "pipeline")
+        return vk.VK_ERROR_INITIALIZATION_FAILED if is_refused else lib.vkCreateComputePipelines(*arguments)
+
+    def store(device, cache, size, data):
+        size[0] = len(own.code)
+        if data:
+            ffi.memmove(data, own.code, size[0])
+        return 0
+
+    own = Driver(vkCreatePipelineCache=load, vkCreateComputePipelines=compile, vkGetPipelineCacheData=store)
+    own.given, own.refuses, own.code = [], None, CODE
+    monkeypatch.setattr(compiler, "lib", own)
+    monkeypatch.setattr(api, "lib", own)
+    return own
+
+
+@pytest.fixture
+def session(monkeypatch, tmp_path, driver):
+    """Opens a device with its cache in tmp_path, runs a kernel, and gives the caches that the driver was given."""
 
     def run(cache=tmp_path):
         monkeypatch.setenv("HOSTRT_CACHE", str(cache))
+        driver.given.clear()
         with hostrt.Device("vulkan") as device:
             assert device.zeros(1).numpy() == 0
-        return given.pop()
+        return driver.given
 
-    monkeypatch.setattr(compiler, "create", create)
     return run
 
 
-def test_the_cache_is_kept_on_disk(session, tmp_path):
-    assert session() == b""
-    (path,) = (tmp_path / "pipelines").iterdir()
-    stored = path.read_bytes()[32:]
-    assert session() == stored != b""
+def test_the_cache_is_kept_on_disk(session):
+    assert session() == [b""]
+    assert session() == [CODE]
+
+
+def test_a_pipeline_loads_only_its_own_cache(vulkan, session, driver, tmp_path):
+    session()
+    source, result = vulkan.tensor(np.uint32([10])), vulkan.empty(1, "u32")
+    for factor in (4, 5):
+        vulkan.dispatch("mix", source=source, result=result, count=1, term=0, factor=factor)
+    assert driver.given == [b""] * 3
+    assert len(list((tmp_path / "pipelines").iterdir())) == 3
+
+
+@pytest.mark.parametrize("what", ["cache", "pipeline"])
+def test_a_cache_that_the_driver_refuses_is_replaced(session, driver, what):
+    session()
+    driver.refuses, driver.code = what, CODE.upper()
+    assert session() == [CODE, b""]
+    driver.refuses = None
+    assert session() == [CODE.upper()]
+
+
+def test_a_pipeline_that_failed_is_not_cached(session, driver):
+    driver.refuses = "all"
+    with pytest.raises(hostrt.DeviceError, match="compiling a pipeline"):
+        session()
+    driver.refuses = None
+    assert session() == [b""]
 
 
 @pytest.mark.parametrize(
@@ -98,18 +146,20 @@ def test_a_corrupt_cache_never_reaches_the_driver_and_is_replaced(session, tmp_p
     session()
     (path,) = (tmp_path / "pipelines").iterdir()
     path.write_bytes(damage(path.read_bytes()))
-    assert session() == b""
-    assert session() != b""
+    assert session() == [b""]
+    assert session() == [CODE]
 
 
-def test_an_oversized_cache_starts_afresh(session, tmp_path, monkeypatch):
+def test_writing_a_pipeline_makes_room_for_it(session, tmp_path, monkeypatch):
     session()
     (path,) = (tmp_path / "pipelines").iterdir()
-    path.write_bytes(hashlib.sha256(bytes(101)).digest() + bytes(101))
-    monkeypatch.setattr(compiler, "MAX_CACHE_FILE_BYTES", 100)
-    assert session() == b""
+    path.rename(path.with_name(f"{path.name[0]}0de-2335-{'0' * 32}.bin"))  # as version 0.1 names its one file
+    monkeypatch.setattr(cache, "MAX_FOLDER_BYTES", 100)
+    session()
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_a_cache_that_cannot_be_written_is_no_fault(session, tmp_path):
     (tmp_path / "file").write_text("not a folder")
-    assert session(tmp_path / "file") == session(tmp_path / "file") == b""
+    for _ in range(2):
+        assert session(tmp_path / "file") == [b""]

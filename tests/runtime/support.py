@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 import hostrt
-from hostrt.backends.vulkan import api
 from hostrt.backends.vulkan.api import NULL, create, ffi, lib, vk
 
 KERNELS = Path(__file__).parent.parent / "kernels" / "runtime"
@@ -60,7 +59,7 @@ class Driver:
         self.__dict__.update(replacements)
 
     def __getattr__(self, name):
-        return getattr(api.lib, name)
+        return getattr(vk.lib, name)
 
 
 @contextmanager

@@ -31,7 +31,7 @@ class Provider:
     def __init__(self, adapter: Adapter, word_copy: WordCopy | None = None) -> None:
         """Given `word_copy`, tensors' slabs are for bindings alone, and that kernel copies in and out of them."""
         self.adapter, (self.device, self.queue), self.word_copy = adapter, adapter.open(), word_copy
-        is_unified = adapter.info.kind != "discrete" and bool(adapter.memory_types(DEVICE | CACHED_HOST))
+        is_unified = adapter.info.kind != "discrete" and bool(adapter.tensor_types(DEVICE | CACHED_HOST))
         self.maps_slabs = is_unified and not word_copy
         self.exports_slabs = adapter.may_meet_cuda and not word_copy and can_export_slabs(adapter)
         self.compiler = PipelineCompiler(adapter, self.device)
@@ -41,7 +41,7 @@ class Provider:
         return self.native_slab(size)
 
     def native_slab(self, size: int) -> VulkanSlab:
-        types = self.adapter.memory_types(DEVICE | CACHED_HOST * self.maps_slabs)
+        types = self.adapter.tensor_types((DEVICE | CACHED_HOST) * self.maps_slabs)
         return VulkanSlab(self.device, size, types, self.maps_slabs, self.adapter.has_addresses, self.exports_slabs)
 
     def host_slab(self, size: int) -> VulkanSlab:
@@ -56,7 +56,6 @@ class Provider:
         return _Pooled(self.device, self.adapter.queue_family, reusable)
 
     def destroy(self) -> None:
-        self.compiler.destroy()
         lib.vkDestroyDevice(self.device, NULL)
         self.adapter.instance.close()
 
