@@ -1,18 +1,27 @@
 """Running the checks on a device, and judging each kernel by the checks that reached it."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from hostrt.backends.protocol import Backend
+from hostrt.backends.protocol import Backend, DeviceInfo
 from hostrt.errors import Error
 from hostrt.registry import Kernel
 from hostrt.registry.needs import unsupported_reason
 from hostrt.runtime import Device
-from hostrt.runtime.debug.checked import Poisoner
+from hostrt.runtime.debug.checked import Mode, Poisoner
 from hostrt.runtime.queue import Observer, Run
 from hostrt.testing.checks import Check
+
+
+class Result(NamedTuple):
+    """How one check fared."""
+
+    name: str
+    failure: str = ""
+    reached: Collection[str] = ()  # the labels of the kernels that it ran
+    seconds: float = 0.0
 
 
 @dataclass
@@ -55,26 +64,31 @@ class CheckDevice(Device):
         self.reached = coverage.reached
 
 
-def run_checks(
-    device: CheckDevice, checks: Iterable[Check], kernels: Iterable[Kernel], earlier: Iterable[Verdict] = ()
-) -> list[Verdict]:
-    """A verdict for each of `kernels`, then one for each failure that belongs to none. It adds to `earlier` ones."""
-    labels = {kernel: kernel.label for kernel in kernels}
-    verdicts = {label: Verdict(label, skipped=unsupported_reason(each, device.info)) for each, label in labels.items()}
-    verdicts |= {verdict.subject: verdict for verdict in earlier}
-    for check in checks:
-        device.reached.clear()
-        failures, started = [], time.perf_counter()
-        try:
-            with device.as_default():
-                check.run(device)
-            device.wait()
-        except (AssertionError, Error) as error:
-            failures.append(f"{check.name}{' (checked)' * bool(device.checked)}: {error}")
-        subjects = [labels[kernel] for kernel in device.reached if kernel in labels] or [check.name] * bool(failures)
+def run_check(device: CheckDevice, check: Check) -> Result:
+    device.reached.clear()
+    result, started = Result(check.name), time.perf_counter()
+    try:
+        with device.as_default():
+            check.run(device)
+        device.wait()
+    except (AssertionError, Error) as error:
+        result = failed(device.checked, check, error)
+    return result._replace(reached={each.label for each in device.reached}, seconds=time.perf_counter() - started)
+
+
+def failed(mode: Mode, check: Check, cause: object) -> Result:
+    return Result(check.name, f"{check.name}{' (checked)' * bool(mode)}: {cause}")
+
+
+def judge(results: Iterable[Result], kernels: Iterable[Kernel], info: DeviceInfo) -> list[Verdict]:
+    """A verdict for each of `kernels`, then one for each failure that belongs to none."""
+    verdicts = {each.label: Verdict(each.label, skipped=unsupported_reason(each, info)) for each in kernels}
+    labels = set(verdicts)
+    for name, failure, reached, seconds in sorted(results, key=lambda each: each[:2]):
+        subjects = [label for label in reached if label in labels] or [name] * bool(failure)
         for subject in subjects:
             verdict = verdicts.setdefault(subject, Verdict(subject))
             verdict.checks += 1
-            verdict.seconds += (time.perf_counter() - started) / len(subjects)
-            verdict.failures += failures
+            verdict.seconds += seconds / len(subjects)
+            verdict.failures += [failure] * bool(failure)
     return list(verdicts.values())

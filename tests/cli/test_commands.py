@@ -146,7 +146,7 @@ def check(command, monkeypatch, tmp_path):
         monkeypatch.setattr("hostrt.cli.check.Registry", SimpleNamespace(builtin=lambda: Registry(kernels)))
         monkeypatch.setattr(checks, "CHECKS", [checks.Check(*case) for case in cases.items()])
         report = tmp_path / "reports" / "check.xml"
-        output = command("check", "--junit", report, *words, status=status)
+        output = command("check", "--junit", report, "--jobs", 0, "--quiet", *words, status=status)
         return output, ElementTree.parse(report).find("testsuite")
 
     return run
@@ -158,7 +158,7 @@ def check(command, monkeypatch, tmp_path):
 )
 def test_the_built_in_kernels_pass_their_checks(command, name, mode):
     """Strict mode takes minutes to compile, and rewrites a kernel alike for both backends."""
-    output = command("check", "--backend", name, "--only", mode)
+    output = command("check", "--backend", name, "--only", mode, "--quiet")
     assert f"on {name}, {mode}" in output
     assert re.search(r"\d\d passed, 0 failed, [2-4] skipped\n$", output)
 
@@ -178,7 +178,7 @@ def test_check_fails_on_a_wrong_result(check, fault):
     good, bad = kernel_like(name="good"), kernel_like(name=ODD)
     cases = {"spoilt": partial(fill, kernel=bad, **fault), "fine": partial(fill, kernel=good)}
     output, suite = check([good, bad], cases, "--only", "plain", status=1)
-    assert output.endswith("1 passed, 1 failed, 0 skipped\n")
+    assert "\n1 passed, 1 failed, 0 skipped\nFAIL spoilt: wrong" in output  # the last is on standard error
     assert "\x1b" not in output
     (failed,) = suite.findall("testcase[failure]")
     assert failed.get("name").startswith('a<b>&"\\x1b[2J')

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from hostrt.runtime import Device
@@ -12,7 +13,7 @@ _Run = TypeVar("_Run", bound=Callable[..., None])
 class Check(NamedTuple):
     """Runs kernels on a device, and raises AssertionError if a result differs from its reference.
 
-    It counts for exactly the kernels that it dispatches. Every `empty` tensor is dirty.
+    It counts for exactly the kernels that it dispatches. Every `empty` tensor is dirty. A worker gets it by pickle.
     """
 
     name: str
@@ -34,7 +35,11 @@ def check(*cases: Any) -> Callable[[_Run], _Run]:
 
 def _with_case(run: Callable[..., None], case: Any) -> Check:
     name, arguments = run.__name__.lstrip("_"), case if type(case) is tuple else (case,)
-    return Check(f"{name} {case}" if arguments else name, lambda device: run(device, *arguments))
+    return Check(f"{name} {case}" if arguments else name, partial(_run_case, run, arguments))
+
+
+def _run_case(run: Callable[..., None], arguments: tuple[Any, ...], device: Device) -> None:
+    run(device, *arguments)
 
 
 @contextmanager
