@@ -36,7 +36,7 @@ oldest-torch: shaders
 	sh tools/oldest_torch.sh
 
 portability: shaders
-	sh tools/portability.sh
+	sh tools/portability.sh $(PARTS)
 
 clean:
 	rm -rf build dist demo.png hostrt/_builtin

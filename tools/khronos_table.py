@@ -27,7 +27,7 @@ COSTLY = re.compile("Robust|CaptureReplay|MultiDevice")
 # The features and properties that some uses of a capability need, or that no capability stands for.
 FINE = re.compile(
     r"shader((Buffer|Shared|Image)\w+Atomic\w+|\w+Float\d+|\w+Clock|Subgroup(ExtendedTypes|RotateClustered))"
-    "|shaderZeroInitializeWorkgroupMemory|subgroupBroadcastDynamicId"
+    "|shaderZeroInitializeWorkgroupMemory|subgroupBroadcastDynamicId|computeFullSubgroups"
 )
 # What hostrt uses besides, for its own work or for kernels.
 MORE = (

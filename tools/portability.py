@@ -1,69 +1,88 @@
-"""The parts of `make portability` that `hostrt check` cannot do. Each ends with a line that sums it up."""
+"""The parts of `make portability`. Each ends with a line that sums it up.
 
+The variable CHECKS, a regular expression, picks the cases of `hostrt check` by name, and MODES among plain and strict.
+"""
+
+import os
 import pickle
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from hostrt.backends.protocol import Backend, DeviceInfo, Program
+from hostrt import khronos
+from hostrt.backends.protocol import Backend, DeviceInfo
 from hostrt.backends.vulkan.instance import Adapter, Instance
 from hostrt.backends.vulkan.pipelines import Pipelines
 from hostrt.backends.vulkan.provider import Provider
 from hostrt.registry import Kernel, Registry
-from hostrt.registry.needs import needs_full_subgroups, required_subgroup_size, unsupported_reason
+from hostrt.registry.needs import program_of, unsupported_reason
 from hostrt.runtime.binding.scalars import constant_values
-from hostrt.runtime.debug.checked import STRICT
+from hostrt.runtime.debug.checked import STRICT, Mode
 from hostrt.runtime.queue import Observer, Run
-from hostrt.testing.checks import CHECKS
-from hostrt.testing.suite import CheckDevice, Verdict, run_checks
+from hostrt.spirv.modes import with_modes
+from hostrt.testing import checks
+from hostrt.testing.suite import CheckDevice, judge, run_check
+from hostrt.testing.workers import in_workers
 from hostrt.vq.nearest import methods
 
 FLOOR: dict[str, Any] = {"max_shared_bytes": 2**14, "max_workgroup_threads": 256, "max_bindings": 8}
 WIDTHS = (8, 16, 32, 64, 128, 256, 512, 1024)
+CHECKS = [each for each in checks.CHECKS if re.search(os.environ.get("CHECKS", ""), each.name)]
+MODES: list[Mode] = [STRICT if each == STRICT else False for each in os.environ.get("MODES", "plain strict").split()]
 
 Specialized = tuple[Kernel, Mapping[str, Any]]
 
 
 class _Collector(Observer):
     def __init__(self) -> None:
-        self.found: dict[Program, Specialized] = {}
+        self.found: dict[object, Specialized] = {}
 
     def starting(self, backend: Backend, run: Run) -> None:
         self.found |= {step.program: (step.origin.kernel, step.origin.constants) for step in run.plan.steps}
 
 
-def floor() -> bool:
-    """All the checks, plain and strict, on a device that claims the least that the operators need."""
-    verdicts: list[Verdict] = []
-    for mode in (False, STRICT):
-        with CheckDevice(checked=mode) as device:
-            device.info = device.queue.guard.backend.info = replace(device.info, **FLOOR)
-            verdicts = run_checks(device, CHECKS, Registry.builtin(), verdicts)
+def at_the_floor(backend: str | None = None, checked: Mode = False) -> CheckDevice:
+    """A device that claims the least that the operators need."""
+    device = CheckDevice(backend, checked=checked)
+    least = replace(device.info, **FLOOR, capabilities=frozenset(), matrix_shapes=(), is_in_lockstep=False)
+    device.info = device.queue.guard.backend.info = least
+    return device
+
+
+def check(limits: str = "") -> bool:
+    """Run the cases, with the device's own limits or with the floor's. Only all of them can reach every kernel."""
+    opener, tasks = at_the_floor if limits == "floor" else CheckDevice, list(product(MODES, CHECKS))
+    with opener() as device, closing(in_workers(opener, tasks, os.cpu_count() or 1)) as results:
+        verdicts = judge(results, Registry.builtin(), device.info)
+    verdicts = [each for each in verdicts if each.checks or len(CHECKS) == len(checks.CHECKS)]
     for verdict in verdicts:
         if verdict.outcome != "pass":
             print(verdict.subject, verdict.outcome, verdict.skipped or "", *verdict.failures)
     outcomes = [verdict.outcome if verdict.ok else "fail" for verdict in verdicts]
     print(f"{outcomes.count('pass')} passed, {outcomes.count('fail')} failed, {outcomes.count('skip')} skipped")
-    return "fail" not in outcomes
+    return bool(outcomes) and "fail" not in outcomes
 
 
 def list_pipelines(path: str) -> bool:
     """Store the kernel and constants of every pipeline that the checks run."""
     with CheckDevice() as device:
         device.queue.watch(collector := _Collector())
-        verdicts = run_checks(device, CHECKS, Registry.builtin())
+        failures = [failure for each in CHECKS if (failure := run_check(device, each).failure)]
     Path(path).write_bytes(pickle.dumps(list(collector.found.values())))
-    print(f"{len(collector.found)} pipelines")
-    return all(verdict.ok for verdict in verdicts)
+    print(*failures, f"{len(collector.found)} pipelines", sep="\n")
+    return not failures
 
 
 def compile_pipelines(path: str) -> bool:
     """Compile those, each kernel at its defaults, and the screens that this device would pick. It needs no memory."""
-    with patch.object(Adapter, "heap_of", return_value=0):
+    with patch.object(Adapter, "largest_heap", return_value=0):
         adapter = Instance().adapters[0]
     info, pipelines = adapter.info, Pipelines(Provider(adapter), lambda destroy: destroy())
     defaults: list[Specialized] = [(kernel, {}) for kernel in Registry.builtin()]
@@ -71,8 +90,7 @@ def compile_pipelines(path: str) -> bool:
     for kernel, given in [*pickle.loads(Path(path).read_bytes()), *defaults, *_screens(info)]:
         values, constants = constant_values(kernel, given)
         if not unsupported_reason(kernel, info, values):
-            subgroups = required_subgroup_size(kernel, info), (), needs_full_subgroups(kernel)
-            pipelines.get(Program(kernel.spirv, kernel.bindings, kernel.push_size, constants, *subgroups))
+            pipelines.get(program_of(kernel, info, values, constants))
             compiled.add(kernel)
     print(f"{pipelines.created} pipelines of {len(compiled)} kernels compiled, of {len(defaults)}, for {info.driver}")
     return bool(compiled)
@@ -85,11 +103,15 @@ def _screens(info: DeviceInfo) -> Iterator[Specialized]:
 
 
 def metal(translator: str) -> bool:
-    """Translate each kernel without cooperative matrices, with the library that MoltenVK uses."""
-    kernels, failures = [each for each in Registry.builtin() if not needs_full_subgroups(each)], 0
+    """Translate each kernel without cooperative matrices or float64, which Metal lacks, as MoltenVK would."""
+    lacking, failures = {"CooperativeMatrixKHR", "Float64"}, 0
+    kernels = [each for each in Registry.builtin() if lacking.isdisjoint(each.capabilities)]
     for kernel in kernels:
-        command = [translator, "-", "--msl", "--msl-version", "20300"]
-        done = subprocess.run(command, input=kernel.spirv, capture_output=True, check=False)
+        command, spirv = (
+            [translator, "-", "--msl", "--msl-version", "20300"],
+            with_modes(kernel.spirv, khronos.ENABLERS),
+        )
+        done = subprocess.run(command, input=spirv, capture_output=True, check=False)
         if done.returncode or b"kernel void" not in done.stdout:
             print(kernel.label, done.stderr.decode())
             failures += 1
@@ -99,7 +121,7 @@ def metal(translator: str) -> bool:
 
 if __name__ == "__main__":
     parts: dict[str, Callable[..., bool]] = {
-        "floor": floor,
+        "check": check,
         "list": list_pipelines,
         "compile": compile_pipelines,
         "metal": metal,

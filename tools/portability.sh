@@ -1,5 +1,6 @@
 #!/bin/sh
 # Tries the built-in kernels on other vendors' drivers and compilers, without their hardware. It needs Debian 12.
+# Usage: [CHECKS=REGEX] [MODES=plain] sh tools/portability.sh [metal] [radv] [swiftshader] [subgroups] [floor]
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -47,19 +48,25 @@ attempt() {
 }
 
 tool=".venv/bin/python tools/portability.py"
-attempt "SwiftShader" VK_ICD_FILENAMES="$kit/usr/lib/chromium/vk_swiftshader_icd.json" .venv/bin/hostrt check
-for lanes in 4 16; do
-    attempt "lavapipe, subgroups of $lanes" VK_ICD_FILENAMES="$lavapipe" LP_NATIVE_VECTOR_WIDTH=$((32 * lanes)) \
-        .venv/bin/hostrt check
+[ $# -gt 0 ] || set -- metal radv swiftshader subgroups floor
+for part; do
+    # shellcheck disable=SC2086
+    case $part in
+    metal) attempt "Metal" $tool metal "$kit/usr/bin/spirv-cross" ;;
+    radv)
+        attempt "lavapipe, listing pipelines" VK_ICD_FILENAMES="$lavapipe" $tool list "$scratch/listed.pickle"
+        for family in navi21 navi31; do
+            attempt "RADV for $family" VK_ICD_FILENAMES="$radv" LD_LIBRARY_PATH="$libraries" \
+                RADV_FORCE_FAMILY=$family $tool compile "$scratch/listed.pickle"
+        done ;;
+    swiftshader) attempt "SwiftShader" VK_ICD_FILENAMES="$kit/usr/lib/chromium/vk_swiftshader_icd.json" $tool check ;;
+    subgroups)
+        for lanes in 4 16; do
+            attempt "lavapipe, subgroups of $lanes" VK_ICD_FILENAMES="$lavapipe" \
+                LP_NATIVE_VECTOR_WIDTH=$((32 * lanes)) $tool check
+        done ;;
+    floor) attempt "lavapipe, at the floor" VK_ICD_FILENAMES="$lavapipe" $tool check floor ;;
+    *) echo "portability: the parts are metal, radv, swiftshader, subgroups and floor, got $part"; exit 2 ;;
+    esac
 done
-# shellcheck disable=SC2086
-{
-    attempt "lavapipe, at the floor's limits" VK_ICD_FILENAMES="$lavapipe" $tool floor
-    attempt "lavapipe, listing pipelines" VK_ICD_FILENAMES="$lavapipe" $tool list "$scratch/listed.pickle"
-    for family in navi21 navi31; do
-        attempt "RADV for $family" VK_ICD_FILENAMES="$radv" LD_LIBRARY_PATH="$libraries" RADV_FORCE_FAMILY=$family \
-            $tool compile "$scratch/listed.pickle"
-    done
-    attempt "Metal" $tool metal "$kit/usr/bin/spirv-cross"
-}
 [ -z "$failed" ]

@@ -64,6 +64,7 @@ class DeviceInfo:
     sampled_buffer_formats: frozenset[str]  # of texel buffers
     writable_buffer_formats: frozenset[str]
     uuid: bytes = b""  # the same in every API
+    is_in_lockstep: bool = False  # whether a subgroup's threads meet again after a branch without being asked to
 
 
 def submission_work(info: DeviceInfo) -> int:
@@ -106,6 +107,7 @@ class Program(NamedTuple):
     has_full_subgroups: bool = False
     constant_sizes: tuple[int, ...] = ()  # unless each has four bytes
     arrays: tuple[tuple[int, int], ...] = ()  # the ranges of bindings that it picks among, as in `spirv.picks`
+    reconvergence: str = ""  # the SPIR-V extension whose guarantee it asks for
 
     @property
     def constant_ranges(self) -> list[tuple[int, int]]:

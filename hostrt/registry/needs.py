@@ -1,11 +1,11 @@
-"""Whether a device can run a kernel, and if not, why."""
+"""Whether a device can run a kernel, and if so what to ask of it, or if not, why."""
 
 import math
 import re
 from collections.abc import Iterable
 from itertools import groupby
 
-from hostrt.backends.protocol import DeviceInfo
+from hostrt.backends.protocol import DeviceInfo, Program
 from hostrt.registry.expression import Values, evaluate
 from hostrt.registry.kernel import COMBINED, IMAGE, STORAGE, TEXTURE, Buffer, Kernel
 
@@ -14,6 +14,8 @@ SUBGROUP_TERM = re.compile(r"subgroup_size(>=|=)([0-9]{1,4})")  # of a `requires
 SCALAR_LAYOUT = "ScalarBlockLayout"
 # A dispatch writes each texture's format into the SPIR-V, which then needs none of these.
 FORMAT_CAPABILITIES = ("StorageImageReadWithoutFormat", "StorageImageWriteWithoutFormat", "StorageImageExtendedFormats")
+# With the first, a subgroup that enters a branch or loop whole leaves it whole. With the second, so does any part.
+_UNIFORM_RECONVERGENCE, MAXIMAL_RECONVERGENCE = "SPV_KHR_subgroup_uniform_control_flow", "SPV_KHR_maximal_reconvergence"
 
 
 def unsupported_reason(kernel: Kernel, target: DeviceInfo, constants: Values | None = None) -> str | None:
@@ -48,8 +50,13 @@ def unsupported_reason(kernel: Kernel, target: DeviceInfo, constants: Values | N
         if count > limit:
             return f"it needs {count:,} {what}, and the device's limit is {limit:,}"
     required = required_subgroup_size(kernel, target)
-    if needs_full_subgroups(kernel) and workgroup[0] % (size := required or target.subgroup_size):
+    if "CooperativeMatrixKHR" in kernel.capabilities and workgroup[0] % (size := required or target.subgroup_size):
         return f"its cooperative matrices need whole subgroups of {size} on x, which has {workgroup[0]} threads"
+    if _counts_on_whole_subgroups(kernel, target, workgroup[0]):
+        if "computeFullSubgroups" not in target.capabilities:
+            return "it needs whole subgroups, and so the Vulkan feature computeFullSubgroups"
+        if not (target.is_in_lockstep or _reconvergence(kernel, target, is_whole=True)):
+            return f"it needs subgroups that reconverge, and so {_UNIFORM_RECONVERGENCE} or {MAXIMAL_RECONVERGENCE}"
     if required and len(target.subgroup_sizes) > 1 and math.prod(workgroup) > required * target.max_subgroups:
         return f"a workgroup may have only {target.max_subgroups} subgroups of the size {required} that it requires"
     return None
@@ -85,8 +92,33 @@ def formatless_needs(image: Buffer) -> list[str]:
     return [name for name, is_used in zip(FORMAT_CAPABILITIES, (image.reads, image.writes), strict=False) if is_used]
 
 
-def needs_full_subgroups(kernel: Kernel) -> bool:
-    return "CooperativeMatrixKHR" in kernel.capabilities
+def program_of(kernel: Kernel, target: DeviceInfo, values: Values, constants: bytes) -> Program:
+    """The kernel with all that its pipeline must ask of the device. `constants` are its `values`, packed."""
+    is_whole = _counts_on_whole_subgroups(kernel, target, evaluate(kernel.workgroup[0], values))
+    return Program(
+        kernel.spirv,
+        kernel.bindings,
+        kernel.push_size,
+        constants,
+        required_subgroup_size(kernel, target),
+        has_full_subgroups=is_whole or "CooperativeMatrixKHR" in kernel.capabilities,
+        constant_sizes=kernel.constant_sizes,
+        arrays=kernel.arrays,
+        reconvergence=_reconvergence(kernel, target, is_whole),
+    )
+
+
+def _reconvergence(kernel: Kernel, target: DeviceInfo, is_whole: bool) -> str:
+    wanted = [MAXIMAL_RECONVERGENCE] * (MAXIMAL_RECONVERGENCE in kernel.requires)
+    if is_whole or _UNIFORM_RECONVERGENCE in kernel.requires:
+        wanted += [_UNIFORM_RECONVERGENCE, MAXIMAL_RECONVERGENCE]
+    return next((name for name in wanted if name in target.capabilities), "")
+
+
+def _counts_on_whole_subgroups(kernel: Kernel, target: DeviceInfo, width: int) -> bool:
+    """As one does that has subgroup operations, states their size, and whose `width` on x is a multiple of that."""
+    size = required_subgroup_size(kernel, target)
+    return size is not None and width % size == 0 and any("GroupNonUniform" in name for name in kernel.capabilities)
 
 
 def _is_met(term: str, target: DeviceInfo) -> bool:
@@ -95,4 +127,6 @@ def _is_met(term: str, target: DeviceInfo) -> bool:
         return any(size == wanted if match[1] == "=" else size >= wanted for size in target.subgroup_sizes)
     if term.startswith("matrix="):
         return term.removeprefix("matrix=") in target.matrix_shapes
+    if term in (_UNIFORM_RECONVERGENCE, MAXIMAL_RECONVERGENCE) and target.is_in_lockstep:
+        return True
     return target.kind != "software" if term == "gpu" else term in target.capabilities

@@ -71,6 +71,14 @@ def encode_string(text: str) -> list[int]:
     return [word for (word,) in struct.iter_unpack("<I", data + bytes(4 - len(data) % 4))]
 
 
+def preamble_bytes(binary: bytes) -> int:
+    """The length of a module's start, up to its last execution mode."""
+    position = 4 * _HEADER_WORDS
+    while (first := struct.unpack_from("<HH", binary, position))[0] in _PREAMBLE:
+        position += 4 * first[1]
+    return position
+
+
 class Module:
     """The sections of a module, in the order that the specification demands."""
 

@@ -1,7 +1,7 @@
-"""Hiding from LLVM that an integer is a float's bits.
+"""Hiding from a driver that an integer is a float's bits.
 
-LLVM 23 turns `asuint(x) << 1 == 0` into `x == 0`, which on lavapipe is true of subnormals too. So the bits are
-combined with a zero that it cannot know.
+LLVM 23 turns `asuint(x) << 1 == 0` into `x == 0`, which on lavapipe is true of subnormals too. A driver that takes all
+floats to be finite may drop a test for NaN in the same way. So the bits are combined with a zero that it cannot know.
 """
 
 from functools import cache

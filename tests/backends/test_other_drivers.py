@@ -17,17 +17,15 @@ from hostrt.runtime.debug.profile import Profiler
 from hostrt.spirv.codes import Decoration, Op
 from hostrt.spirv.detours import add_detours, successors_of
 from hostrt.spirv.module import Module
-from hostrt.testing.suite import CheckDevice
 from tests.environments import newer_lavapipe, run_script
 from tests.runtime.support import Driver
 from tests.spirv_tools import assert_valid
-from tools.portability import FLOOR
+from tools.portability import at_the_floor
 
 
 @pytest.fixture
 def least(backend, mode):
-    with CheckDevice(backend, checked=mode) as device, device.as_default():
-        device.info = device.queue.guard.backend.info = replace(device.info, **FLOOR)
+    with at_the_floor(backend, mode) as device, device.as_default():
         yield device
 
 

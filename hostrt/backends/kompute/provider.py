@@ -12,7 +12,7 @@ from hostrt.backends.protocol import Bytes, Program, WordCopy
 from hostrt.backends.vulkan.api import Handle, ffi
 from hostrt.backends.vulkan.compiler import Compiled
 from hostrt.backends.vulkan.instance import Adapter
-from hostrt.backends.vulkan.memory import DEVICE, VulkanSlab
+from hostrt.backends.vulkan.memory import DEVICE, Slab, VulkanSlab
 from hostrt.backends.vulkan.provider import Provider
 from hostrt.errors import DeviceError
 
@@ -32,7 +32,12 @@ class KomputeProvider(Provider):
         self._kompute = self._extension.Device(*handles, adapter.queue_family)
         self._placeholder: _Slab | None = None
 
-    def slab(self, size: int) -> "_Slab":
+    def slab(self, size: int) -> Slab:
+        """kp takes the first device-local memory, however small its heap is."""
+        is_suitable = self.adapter.memory_types(DEVICE)[0] in self.adapter.tensor_types()
+        return self._tensor(size) if is_suitable else self.native_slab(size)
+
+    def _tensor(self, size: int) -> "_Slab":
         # kp crashes if an allocation fails, so make the same one first.
         VulkanSlab(self.device, size, self.adapter.memory_types(DEVICE), mapped=False).destroy()
         tensor = self._kompute.tensor(size // 4)
@@ -45,7 +50,7 @@ class KomputeProvider(Provider):
         if is_special or not program.bindings:  # an Algorithm cannot
             return super().compile(program, layout)
         # An Algorithm fixes its tensors, but each dispatch binds a descriptor set of its own over them.
-        self._placeholder = self._placeholder or self.slab(4)
+        self._placeholder = self._placeholder or self._tensor(4)
         tensors, bind = [self._placeholder.tensor] * program.bindings, self._extension.bind
         spirv, constants = (np.frombuffer(each, np.uint32).tolist() for each in (program.spirv, program.constants))
         try:

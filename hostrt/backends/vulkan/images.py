@@ -42,7 +42,8 @@ class Image:
         self.handle = create("Image", device, flags=flags, format=self._format, samples=1, usage=usage, **shape)
         needs = fetch("VkMemoryRequirements", lib.vkGetImageMemoryRequirements, device, self.handle)
         adapter.require_room(needs.size, held_bytes)
-        self.memory, self.nbytes = allocate_memory(device, needs, adapter.memory_types(DEVICE)), needs.size
+        types = adapter.tensor_types() + adapter.memory_types(DEVICE)  # any image fits one of the latter
+        self.memory, self.nbytes = allocate_memory(device, needs, types), needs.size
         check(lib.vkBindImageMemory(device, self.handle, self.memory, 0), "binding memory")
 
     def descriptor(self, kind: str, first: int, levels: int) -> tuple[Handle, Handle, int]:

@@ -1,5 +1,7 @@
 """The Vulkan instance, and what it says about each physical device."""
 
+import os
+import sys
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -21,6 +23,7 @@ MIN_OFFSET_ALIGNMENT = 16
 _PORTABILITY = b"VK_KHR_portability_enumeration"
 _PORTABILITY_SUBSET = "VK_KHR_portability_subset"  # must be enabled wherever it is offered
 _CUDA_EXTENSIONS, _NVIDIA = ("VK_KHR_external_memory_fd", "VK_KHR_external_semaphore_fd"), 0x10DE
+_AMD_DRIVERS = (vk.VK_DRIVER_ID_AMD_PROPRIETARY, vk.VK_DRIVER_ID_AMD_OPEN_SOURCE)
 _WRITABLE_TEXELS = vk.VK_FORMAT_FEATURE_STORAGE_TEXEL_BUFFER_BIT
 _KINDS = ("other", "integrated", "discrete", "virtual", "software")
 _SPIRV_VERSIONS = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}
@@ -38,6 +41,8 @@ class Instance:
     """An open instance with at least one usable device."""
 
     def __init__(self) -> None:
+        if sys.platform == "darwin":  # or MoltenVK 1.3 would use fast math even where a kernel asks it not to
+            os.environ.setdefault("MVK_CONFIG_FAST_MATH_ENABLED", "2")
         offered = listed(lib.vkEnumerateInstanceExtensionProperties, "VkExtensionProperties", NULL)
         # MoltenVK is hidden from applications that do not ask for portability drivers.
         portable = any(ffi.string(each.extensionName) == _PORTABILITY for each in offered)
@@ -101,7 +106,7 @@ class Adapter:
         self.features = Features(physical, self.version, self.extensions)
         self.queue_family, self._timestamp_bits = _compute_families(physical)[0]
         self.memory = fetch("VkPhysicalDeviceMemoryProperties", lib.vkGetPhysicalDeviceMemoryProperties, physical)
-        self.device_heap = self.heap_of(vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
+        self.device_heap = self.largest_heap()
         has_control = self._has((1, 3), "VK_EXT_subgroup_size_control")
         self._control = queried(self.physical, "SubgroupSizeControlProperties") if has_control else None
         self.info = self._describe(index)
@@ -126,8 +131,18 @@ class Adapter:
         types = self.memory.memoryTypes
         return [index for index in range(self.memory.memoryTypeCount) if types[index].propertyFlags & flags == flags]
 
-    def heap_of(self, flags: int) -> int:
-        return int(self.memory.memoryTypes[self.memory_types(flags)[0]].heapIndex)
+    def tensor_types(self, flags: int = 0) -> list[int]:
+        """Those of them that are in the heap for tensors, the device-local ones first."""
+        ordered = self.memory_types(flags | vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT) + self.memory_types(flags)
+        return [index for index in ordered if self.memory.memoryTypes[index].heapIndex == self.device_heap]
+
+    def largest_heap(self) -> int:
+        """An integrated GPU's heaps are all the host's memory, and AMD's driver may call only 256 MiB of it local."""
+        types = self.memory_types(vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
+        if _KINDS[self.properties.deviceType] == "integrated":
+            types += self.memory_types(vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT)
+        heaps = (int(self.memory.memoryTypes[index].heapIndex) for index in types)
+        return max(heaps, key=lambda heap: self.memory.memoryHeaps[heap].size)
 
     def require_room(self, nbytes: int, used: int) -> int:
         """What is left of the device's heap, of which the caller uses `used` bytes. Other programs count too.
@@ -162,6 +177,8 @@ class Adapter:
         return DeviceInfo(
             index=index,
             name=_text(self.properties.deviceName),
+            # lavapipe runs a subgroup as one vector with a mask, as it did before it had the extensions that say so.
+            is_in_lockstep=_text(self.properties.deviceName).startswith("llvmpipe"),
             uuid=bytes(ffi.buffer(identity.deviceUUID)),
             kind=_KINDS[self.properties.deviceType],
             driver=f"{_text(driver.driverName)} {_text(driver.driverInfo)}" if driver else "unknown",
@@ -170,7 +187,7 @@ class Adapter:
             capabilities=frozenset(self.features.capabilities),
             subgroup_size=subgroup.subgroupSize,
             subgroup_sizes=self._subgroup_sizes(subgroup.subgroupSize),
-            matrix_shapes=self._matrix_shapes(),
+            matrix_shapes=() if driver and self._emulates_matrices(driver.driverID) else self._matrix_shapes(),
             memory_bytes=self.memory.memoryHeaps[self.device_heap].size,
             max_buffer_bytes=largest // 4 * 4,
             max_bindings=min(limits.maxPerStageDescriptorStorageBuffers, limits.maxDescriptorSetStorageBuffers),
@@ -218,6 +235,18 @@ class Adapter:
         if not (in_compute and "subgroupSizeControl" in self.features.enabled):
             return ()
         return tuple(2**power for power in range(8) if control.minSubgroupSize <= 2**power <= control.maxSubgroupSize)
+
+    def _emulates_matrices(self, driver: int) -> bool:
+        """AMD's own drivers offer cooperative matrices on any GPU, though the hardware came with RDNA3.
+
+        So did dot products of mixed signs, and RDNA4 has 8-bit floats.
+        """
+        if driver not in _AMD_DRIVERS or "shaderFloat8" in self.features.enabled:
+            return False
+        if not self._has((1, 3), "VK_KHR_shader_integer_dot_product"):
+            return True
+        products = queried(self.physical, "ShaderIntegerDotProductProperties")
+        return not products.integerDotProduct4x8BitPackedMixedSignednessAccelerated
 
     def _matrix_shapes(self) -> tuple[str, ...]:
         if "cooperativeMatrix" not in self.features.enabled:

@@ -10,6 +10,7 @@ from hostrt.backends.vulkan.api import NULL, Handle, create, ffi, lib, vk
 from hostrt.backends.vulkan.descriptors import descriptor_types
 from hostrt.backends.vulkan.provider import Provider
 from hostrt.spirv.detours import add_detours
+from hostrt.spirv.modes import with_modes
 from hostrt.spirv.opaque_bits import hide_float_bits
 from hostrt.spirv.picks import Arrays, first_bindings, realize
 
@@ -108,8 +109,10 @@ class Pipelines:
 
 
 def fitted(program: Program, info: DeviceInfo) -> Program:
-    """With its picks made in a way that the device has, and with the rewrite that a software driver needs."""
+    """With its picks made in a way that the device has, with its guarantees, and with the rewrites that it needs."""
     spirv, arrays = realize(program.spirv, program.arrays, info.capabilities) if program.arrays else (program.spirv, ())
-    if (llvm := re.match(r"llvmpipe \(LLVM (\d+)", info.name)) and int(llvm[1]) > _SOUND_LLVM:
+    llvm = re.match(r"llvmpipe \(LLVM (\d+)", info.name)
+    if (llvm and int(llvm[1]) > _SOUND_LLVM) or "shaderSignedZeroInfNanPreserveFloat32" not in info.capabilities:
         spirv = hide_float_bits(spirv)
+    spirv = with_modes(spirv, info.capabilities, program.reconvergence)
     return program._replace(spirv=add_detours(spirv) if info.name.startswith("SwiftShader") else spirv, arrays=arrays)

@@ -25,6 +25,7 @@ from hostrt.registry.gradients import (
 )
 from hostrt.registry.kernel import Buffer, Kernel
 from hostrt.registry.layout import BASE_STRUCT, Layout
+from hostrt.registry.needs import MAXIMAL_RECONVERGENCE
 
 Json = dict[str, Any]
 
@@ -150,12 +151,14 @@ class Derivation:
             if "hostrt_number" not in each.name
         ]
         constants = [replace(each, default=forward.defaults.get(each.name, each.default)) for each in kernel.constants]
-        attributes = ("domain", "dtype", "status", "layout", "entry_point", "grid", "work", "requires")
+        attributes = ("domain", "dtype", "status", "layout", "entry_point", "grid", "work")
         return replace(
             kernel,
             **{name: getattr(forward, name) for name in attributes},
             name=f"{forward.name}.backward",
             variant=variant,
+            # Threads add up their terms wherever the user's code has led them.
+            requires=forward.requires + (MAXIMAL_RECONVERGENCE,) * (variant == "float_atomics"),
             buffers=tuple(buffers.values()),
             scalars=tuple(scalars),
             constants=tuple(constants),

@@ -6,20 +6,13 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from hostrt.backends.protocol import DeviceInfo, Extras, Pointer, Program, Step
+from hostrt.backends.protocol import DeviceInfo, Extras, Pointer, Step
 from hostrt.errors import ArgumentError, DeviceError, LaunchTooLargeError
 from hostrt.integers import ceil_div
 from hostrt.registry import Buffer, Kernel, Scalar
 from hostrt.registry.expression import check_foldable, evaluate, parse
 from hostrt.registry.kernel import IMAGE, POINTER
-from hostrt.registry.needs import (
-    FORMAT_CAPABILITIES,
-    formatless_needs,
-    needs_full_subgroups,
-    required_subgroup_size,
-    storage_buffers,
-    unsupported_reason,
-)
+from hostrt.registry.needs import FORMAT_CAPABILITIES, formatless_needs, program_of, storage_buffers, unsupported_reason
 from hostrt.runtime.binding import scalars
 from hostrt.runtime.binding.resources import image_bindings, image_formats, used_bytes
 from hostrt.runtime.plan import Role
@@ -129,18 +122,11 @@ class Launch:
         )
         is_plain = self._is_pushed and not (formats or is_aliased)
         spirv = kernel.spirv if is_plain else _fitted(kernel, formats, self._is_pushed, is_aliased)
-        bindings, size = kernel.bindings + (not self._is_pushed), required_subgroup_size(kernel, self._info)
-        push_size = kernel.push_size * self._is_pushed
-        program = Program(
-            spirv,
-            bindings,
-            push_size,
-            self._constants,
-            size,
-            images,
-            needs_full_subgroups(kernel),
-            kernel.constant_sizes,
-            kernel.arrays,
+        program = program_of(kernel, self._info, self.values, self._constants)._replace(
+            spirv=spirv,
+            bindings=kernel.bindings + (not self._is_pushed),
+            push_size=kernel.push_size * self._is_pushed,
+            images=images,
         )
         pointers = tuple(
             Pointer(roles[each.name].number, 0, numbers.get(each.block), each.offset or 0)

@@ -167,7 +167,11 @@ class TestDask:
 def test_plans_fit_other_devices(dev, monkeypatch, kind, gigabytes, shared_bytes, shapes):
     needs = {need for kernel in hostrt.Registry.builtin() for need in kernel.capabilities} if shapes else ()
     limits = {"max_shared_bytes": shared_bytes, "max_bindings": 8, "max_workgroup_threads": 256}
-    features = {"matrix_shapes": shapes, "subgroup_sizes": (32,), "capabilities": frozenset(needs)}
+    features = {
+        "matrix_shapes": shapes,
+        "subgroup_sizes": (32,),
+        "capabilities": frozenset({*needs, "computeFullSubgroups"}),
+    }
     info = dataclasses.replace(dev.info, kind=kind, memory_bytes=gigabytes * 2**30, **limits, **features)
     monkeypatch.setattr(dev, "info", info)
     for rows, dim, base_rows, k in itertools.product([1, 10**7], [1, 96, 257, 4096], [1, 5000, 10**9], [1, 1024]):

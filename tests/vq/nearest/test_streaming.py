@@ -131,7 +131,7 @@ def test_plans_fit_other_devices(shared_device, kind, gigabytes, shared_bytes, s
         max_shared_bytes=shared_bytes,
         matrix_shapes=shapes,
         subgroup_sizes=(32,),
-        capabilities=frozenset(needs),
+        capabilities=frozenset({*needs, "computeFullSubgroups"}),
     )
     sizes = itertools.product([1, 10**5, 10**10], [1, 8, 33, 128, 129, 256, 257, 4096], [1, 9, 5000, 2**20])
     for (rows, code_dim, num_codes), crowded in itertools.product(sizes, [False, True]):

@@ -9,7 +9,7 @@ import summation;
 import team;
 
 // 32 roundings, or twice that for a team. An estimate makes at most 10 for l2 and dot, and 28 for cosine. A team's
-// tree adds at most 7 and 14.
+// tree adds at most 7 and 14. On a device that does not round to nearest, each counts twice, so cosine gets twice this.
 static const float ESTIMATE_ERROR = 1.0 / 524288;
 static const float UNDERFLOW_ERROR = 1e-30;
 // The error of an estimate that says nothing, as its vectors are huge, tiny or not finite.
@@ -61,7 +61,7 @@ public struct DistanceComparer<Team : ITeam> {
         if (!is_safe_square(sums.y) || !is_safe_square(sums.z)) return Candidate.of(code, 0, UNKNOWN);
         float inverse_norms = strict_multiply(rsqrt(sums.y), rsqrt(sums.z));
         if (metric == METRIC_DOT) return Candidate.of(code, -sum, ERROR / inverse_norms);
-        return Candidate.of(code, 1 - sum * inverse_norms, ERROR);
+        return Candidate.of(code, 1 - sum * inverse_norms, 2 * ERROR);
     }
 
     // The sum of the team's parts. `largest` becomes the largest of theirs.
