@@ -83,6 +83,11 @@ def test_only_what_the_device_has_is_asked_for_and_a_modules_own_choice_stands()
     assert modes(with_modes(bytes(module), offered)) == [(TOWARD_ZERO, 16), (PRESERVE, 32)]
 
 
+def test_nvidias_driver_is_left_free_to_fuse():
+    program = program_on(replace(card(), driver="NVIDIA 580.65.06"), Registry.builtin().find("fill_words"))
+    assert modes(program.spirv) == [(PRESERVE, 16), (PRESERVE, 32), (PRESERVE, 64)]
+
+
 def test_a_driver_that_may_assume_finite_floats_cannot_see_the_tests_of_their_bits():
     kernel = hostrt.kernel("""RWStructuredBuffer<float> x;
         [shader("compute")] [numthreads(1, 1, 1)] void main() { x[0] = isinf(x[1] * x[2]) ? 1 : 2; }""")

@@ -114,5 +114,7 @@ def fitted(program: Program, info: DeviceInfo) -> Program:
     llvm = re.match(r"llvmpipe \(LLVM (\d+)", info.name)
     if (llvm and int(llvm[1]) > _SOUND_LLVM) or "shaderSignedZeroInfNanPreserveFloat32" not in info.capabilities:
         spirv = hide_float_bits(spirv)
-    spirv = with_modes(spirv, info.capabilities, program.reconvergence)
+    # NVIDIA's driver rounds to nearest unasked, and if it is asked, it no longer fuses a product with a sum.
+    wanted = {name for name in info.capabilities if not (info.driver.startswith("NVIDIA") and "RoundingMode" in name)}
+    spirv = with_modes(spirv, wanted, program.reconvergence)
     return program._replace(spirv=add_detours(spirv) if info.name.startswith("SwiftShader") else spirv, arrays=arrays)
