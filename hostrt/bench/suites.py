@@ -39,6 +39,7 @@ SUITES = {
     "fit": Suite(on_shapes(kmeans.measure_from_start, FITS, KINDS), 6),
     "kmeans": Suite(on_shapes(kmeans.measure_seeded, FITS[:1]), 3),
     "search": Suite(vq_search.measure, 6),
+    "few": Suite(vq_search.measure_few, 12),
     "stream": Suite(stream.measure, 4),
     "sort": Suite(sorting.measure, 6),
     "matmul": Suite(products.measure, 2),

@@ -17,7 +17,7 @@ from hostrt.data.formats.stored import Output
 from hostrt.data.lazy import as_column
 from hostrt.errors import ArgumentError
 from hostrt.vq.nearest.compact import check_model
-from hostrt.vq.nearest.search_methods import MAX_K
+from hostrt.vq.nearest.search import MAX_K
 
 METRICS = ("l2", "cosine", "dot")
 # The values of a block of queries, or of its results. The base is read once for each block.
@@ -30,7 +30,7 @@ def register(actions: Commands) -> None:
     parser = add_command(actions, "search", search)
     parser.add_argument("queries", type=Path, metavar="QUERIES", help=f"rows (..., D): {shared.FILES}")
     parser.add_argument("base", type=Path, metavar="BASE", help="the rows to search, or with --model their indices")
-    parser.add_argument("-k", "--neighbours", type=int, default=10, metavar="N", help="from 1 to 1024 (default: 10)")
+    parser.add_argument("-k", "--neighbours", type=int, default=10, metavar="N", help="how many to find (default: 10)")
     parser.add_argument("--metric", choices=METRICS, help="default: the model's, or else l2")
     parser.add_argument("--model", type=Path, metavar="CODEBOOK", help="what `encode` made BASE with")
     parser.add_argument("--distances", type=Path, metavar="FILE", help="also write the float32 distances")

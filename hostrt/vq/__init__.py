@@ -10,6 +10,7 @@ from hostrt.vq.ema import apply_statistics, ema_update, gather_statistics
 from hostrt.vq.model import NotFittedError, load
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.lookup import lookup
+from hostrt.vq.nearest.reranking import rerank
 from hostrt.vq.nearest.search import search
 from hostrt.vq.old_pickles import add_old_modules
 from hostrt.vq.statistics import Statistics
@@ -32,6 +33,7 @@ __all__ = [
     "gather_statistics",
     "load",
     "lookup",
+    "rerank",
     "search",
 ]
 # These are built on scikit-learn, which takes a second to import. The errors are here for pickles.

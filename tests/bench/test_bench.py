@@ -22,7 +22,7 @@ def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch, every_
     counts = {"call": 1, "layers": 4, "pooling": 12, "step": 3, "assign": 14, "update": 10, "kmeans": 1}
     counts |= {"function": 2, "gradients": 2}
     counts |= {"widths": 14, "fit": 4, "search": 2, "sort": 2, "stream": 5, "new_scalar": 1, "new_size": 3}
-    counts |= {"matmul": 4, "matmul_row": 4}
+    counts |= {"few": 4, "matmul": 4, "matmul_row": 4}
     if not every_shape:
         monkeypatch.setattr(vq_data, "shrunk", lambda *arguments, shrunk=vq_data.shrunk: shrunk(*arguments)[:1])
         counts |= {"step": 1, "assign": 2, "update": 2, "widths": 1, "fit": 2}

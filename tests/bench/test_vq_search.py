@@ -29,6 +29,16 @@ def test_a_peers_wrong_queries_are_counted(dev, monkeypatch):
     assert report.details([record]).split()[:4] == ["queries", "rows", "D", "k"]
 
 
+def test_few_queries_are_checked_before_they_are_timed(dev, monkeypatch):
+    monkeypatch.setattr(vq_search, "FEW_BASES", ((2048, 52),))
+    monkeypatch.setattr(vq_search, "BLOCK_SCORES", 2**19)
+    records = list(vq_search.measure_few(timing.Bench([dev], torch)))
+    assert [(each["queries"], *each["times"]) for each in records] == [(n, dev.backend, "torch f32") for n in (1, 16)]
+    monkeypatch.setattr(vq, "search", lambda *arguments, search=vq.search: search(*arguments, metric="dot"))
+    with pytest.raises(AssertionError):
+        next(vq_search.measure_few(timing.Bench([dev], torch)))
+
+
 def test_one_wrong_query_is_not_timed(dev, monkeypatch):
     def search(*arguments, k, search=vq.search):
         distances, indices = search(*arguments, k)

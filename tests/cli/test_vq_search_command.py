@@ -68,6 +68,13 @@ def test_compact_codes_with_their_model(one_device, options, metric):
     assert np.allclose(np.linalg.norm(rows, axis=1), 1) == (metric == "cosine")
 
 
+def test_more_than_1024_neighbours():
+    np.save("base.npy", base := noise(1500, 12, seed=2))
+    np.save("queries.npy", QUERIES[:2])
+    assert hostrt_vq("search queries.npy base.npy -k 1200 -o i.npy --distances d.npy") == 0
+    assert_neighbours(QUERIES[:2], base, 1200, "l2", np.load("d.npy"), np.load("i.npy"))
+
+
 def test_places_without_a_row_are_a_warning(capsys):
     np.save("queries.npy", np.where(np.arange(20)[:, None] == 9, np.inf, QUERIES.astype(np.float64)))
     assert hostrt_vq("search queries.npy base.npy -o i.npy -q") == 0
@@ -78,7 +85,7 @@ def test_places_without_a_row_are_a_warning(capsys):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("search queries.npy base.npy -o out -k 1025", "-k must be from 1 to 1,024, got 1025"),
+        ("search queries.npy base.npy -o out -k 0", "-k must be from 1 to 2,147,483,647, got 0"),
         ("search queries.npy base.npy -o base.npy", "is also an input"),
         ("search queries.npy base.npy -o out --distances queries.npy", "is also an input"),
         ("search queries.npy base.npy -o out --distances ./out", "must be different files"),

@@ -13,21 +13,25 @@ from hostrt.testing.references import vq_search as reference
 from hostrt.vq.nearest.compact import compact_tensor
 from hostrt.vq.nearest.decoding import Decoder
 from hostrt.vq.nearest.methods import Sizes
-from hostrt.vq.nearest.search import Request, search_by
+from hostrt.vq.nearest.reranking import rerank
+from hostrt.vq.nearest.search import search_by
 from hostrt.vq.nearest.search_methods import Configuration, configurations
+from hostrt.vq.nearest.search_passes import Request
 
-# Vectors aligned or not; lists shorter than a workgroup, longer than its queue, and longer than the base.
+# Vectors aligned or not; lists shorter than a workgroup, longer than its queue, than it keeps, and than the base.
 CASES = (
     (37, 52, 1301, 7, "l2", "f32"),
     (7, 52, 6011, 301, "l2", "f32"),
+    (5, 52, 2500, 1100, "l2", "f32"),
     (19, 261, 245, 3, "cosine", "f16"),
-    (21, 100, 133, 150, "dot", "bf16"),
+    (21, 104, 133, 150, "dot", "bf16"),
 )
 
 
 def search_methods(device: Device, code_dim: int, base_rows: int, k: int) -> list[Configuration]:
-    """Both forms of the direct method, and of each screen that the device can run, in its fastest tiling."""
-    return in_fastest_tilings(configurations(device.info, Sizes(256, code_dim, base_rows), k))
+    """Both forms of the direct method, and of each screen that the device can run in its fastest tiling; each sweep."""
+    methods = list(configurations(device.info, Sizes(256, code_dim, base_rows), k))
+    return in_fastest_tilings(each for each in methods if not each.sweep) + [each for each in methods if each.sweep]
 
 
 def assert_exact(device: Device, queries: NDArray[Any], base: NDArray[Any], k: int, metric: str) -> None:
@@ -43,6 +47,14 @@ def assert_exact(device: Device, queries: NDArray[Any], base: NDArray[Any], k: i
 def vq_search(device: Device, queries: int, code_dim: int, base_rows: int, k: int, metric: str, dtype: str) -> None:
     x, base = awkward_data(queries, code_dim, base_rows, base_rows // 8, dtype)
     assert_exact(device, x, base, k, metric)
+
+
+@check()
+def _vq_rerank(device: Device) -> None:
+    queries, rows = awkward_data(9, 52, 301, 30, "f32")
+    candidates = np.random.default_rng(0).integers(-1, len(rows), (len(queries), 200))
+    results = rerank(*map(device.tensor, (queries, rows, candidates)), 7)
+    reference.assert_reranked(queries, rows, candidates, 7, "l2", *results)
 
 
 @check()

@@ -94,6 +94,13 @@ def assert_neighbours(queries: Any, base: Any, k: int, metric: str, distances: A
     assert_matches(distances[:, 1:] < distances[:, :-1], np.zeros((len(least), k - 1), bool), name="distances fall")
 
 
+def assert_reranked(queries: Any, rows: Any, candidates: Any, k: int, metric: str, *results: Any) -> None:
+    """As `assert_neighbours`, where each query may only find its own candidates."""
+    for query, own, *found in zip(queries, candidates, *map(np.asarray, results), strict=True):
+        hidden = np.where(np.isin(np.arange(len(rows)), own)[:, None], np.asarray(rows, np.float64), np.nan)
+        assert_neighbours(query[None], hidden, k, metric, *(each[None] for each in found))
+
+
 def _matrix(queries: Any, base: Any, k: int, metric: str) -> NDArray[np.float64]:
     """With infinite distances to fill up k places."""
     matrix = distance_matrix(queries, base, metric) if len(base) else np.empty((len(queries), 0))

@@ -18,15 +18,14 @@ from hostrt.runtime import Device
 from hostrt.runtime.spec import CONTIGUOUS
 from hostrt.vq.frames import Frame, directions, is_wide, row_exponents, sample_positions, unresolved
 from hostrt.vq.matrices import mapped, rows_at
-from hostrt.vq.nearest.search_methods import MAX_K
 
 # Rounded values stop here, so that no squared distance overflows. That never takes two rows farther apart.
 LIMIT = 2.0**56
 # The error that rounding both rows puts on a distance, as a share of the query's length; that of the distance which a
 # search reports, as a share of itself; and the distance whose square float32 may lose.
 ROUNDING, REPORTING, UNDERFLOW = 2.0**-22, 1e-5, 1e-18
-# A list starts with some more rows than k, and grows by this factor.
-SPARE_ROWS, GROWTH = 4, 16
+# A list starts with some more rows than k, and grows by this factor, up to this length or twice k.
+SPARE_ROWS, GROWTH, MAX_K = 4, 16, 1024
 # The most places in the lists of one search.
 MAX_PLACES = 2**23
 
@@ -50,11 +49,24 @@ class Float64Search(NamedTuple):
             distances[finite], indices[finite] = method(queries[finite], with_distances)
         return np.where(indices < 0, np.nan, distances), indices
 
+    def among(self, queries: Array, candidates: Array, metric: str) -> tuple[Array, Array]:
+        """As `nearest`, but each query has its own candidates, or -1, in a base that is an array. All are measured."""
+        queries, found = np.asarray(queries, np.float64), np.sort(candidates, axis=1)
+        is_usable = np.append(np.isfinite(self.base).all(axis=1), False)[found] & (np.diff(found, prepend=-1) > 0)
+        found = np.where(is_usable & np.isfinite(queries).all(axis=1, keepdims=True), found, -1)
+        found = np.pad(found, ((0, 0), (0, max(self.k - found.shape[1], 0))), constant_values=-1)
+        asked = Frame(each_row=True).exact(queries) if metric == "dot" else queries
+        measure = {"l2": euclidean, "cosine": _by_cosine, "dot": _minus_product}[metric]
+        distances, indices = _first(self.k, self._measured(asked, found, measure), found)
+        with np.errstate(over="ignore"):
+            distances = np.ldexp(distances, row_exponents(queries)) if metric == "dot" else distances
+        return np.where(indices < 0, np.nan, distances), indices
+
     def _by_distance(self, queries: Array, with_distances: bool) -> tuple[Array, Array]:
         k, everyone = self.k, np.arange(len(queries))
         distances, indices = np.zeros((len(queries), k)), np.empty((len(queries), k), np.int32)
         frame = Frame.of(queries[sample_positions(len(queries))]) if is_wide(self.base) else Frame()
-        work = _cut(everyone, k + (SPARE_ROWS if k > 1 else 1), frame)
+        work = self._cut(everyone, k + (SPARE_ROWS if k > 1 else 1), frame)
         while work:
             own, count, frame = work.pop()
             rounded = frame.rounded(queries[own], LIMIT)
@@ -78,11 +90,11 @@ class Float64Search(NamedTuple):
                 (last >= unlisted) & (unlisted < np.inf) & (distances[own, -1] > 0) & (distances[own, -1] < np.inf)
             )
             is_tied = (slack <= REPORTING * last) & (lengths + last < LIMIT)
-            if count < MAX_K:
-                work += _cut(own[is_open & is_tied], count * GROWTH, frame)
+            if count < self._longest:
+                work += self._cut(own[is_open & is_tied], count * GROWTH, frame)
             for half, middle in _halves(queries, own[is_open & ~is_tied]):
                 nearer = Frame(queries[middle], int(np.frexp(distances[middle, -1])[1]))
-                work += _cut(half, max(count, k + SPARE_ROWS), nearer)
+                work += self._cut(half, max(count, k + SPARE_ROWS), nearer)
         return distances, indices
 
     def _by_angle(self, queries: Array, _: bool) -> tuple[Array, Array]:
@@ -111,19 +123,28 @@ class Float64Search(NamedTuple):
         def in_frame(device: Device, left: Array, right: Array) -> Array:
             return _minus_product(device, left, np.nan_to_num(frame.exact(right)))
 
-        work = _cut(np.arange(len(queries)), k + SPARE_ROWS, frame)
+        work = self._cut(np.arange(len(queries)), k + SPARE_ROWS, frame)
         while work:
             own, count, frame = work.pop()
             found = self.search(scaled[own].astype(np.float32), framed, count, "dot")[1]
             values = self._measured(scaled[own], found, in_frame)
             best, indices[own] = _first(k, values, found)
             is_open = (found[:, -1] >= 0) & (best[:, -1] > values[:, -1] - errors[own])
-            if count < MAX_K:
-                work += _cut(own[is_open], count * GROWTH, frame)
+            if count < self._longest:
+                work += self._cut(own[is_open], count * GROWTH, frame)
             elif (((span := np.ptp(values[is_open], axis=1)) > 0) & (span < errors[own[is_open]])).any():
                 raise unresolved(self.operator, "the products with the rows to search")
         with np.errstate(over="ignore"):
             return np.ldexp(self._measured(scaled, indices, _minus_product), row_exponents(queries)), indices
+
+    @property
+    def _longest(self) -> int:
+        return max(MAX_K, 2 * self.k)
+
+    def _cut(self, queries: Array, count: int, frame: Frame) -> list[tuple[Array, int, Frame]]:
+        """Searches for these queries with lists of this length."""
+        count = min(count, self._longest)
+        return [(queries[span], count, frame) for span in spans(len(queries), max(MAX_PLACES // count, 1))]
 
     def _framed(self, frame: Frame) -> Any:
         if frame.is_plain and not is_wide(self.base):
@@ -150,6 +171,11 @@ def euclidean(device: Device, left: Array, right: Array) -> Array:
         return np.asarray(np.ldexp(np.sqrt(np.ldexp(values, exponents & 1)), exponents >> 1))
 
 
+def _by_cosine(device: Device, left: Array, right: Array) -> Array:
+    distances = np.minimum(euclidean(device, directions(left), directions(right)) ** 2 / 2, 2)
+    return np.where(left.any(axis=1) & right.any(axis=1) & (np.abs(distances - 1) >= 1e-12), distances, 1)
+
+
 def _minus_product(device: Device, left: Array, right: Array) -> Array:
     with np.errstate(over="ignore"):
         return np.asarray(-np.ldexp(*_of_pairs(device, left, right, is_product=True)))
@@ -162,12 +188,6 @@ def _of_pairs(device: Device, left: Array, right: Array, is_product: bool) -> tu
     )
     found = builtin("vq_float64_pairs")(left=next(words), right=next(words), is_product=is_product).numpy()
     return found.view(np.float32)[:, :2].sum(axis=1, dtype=np.float64), found.view(np.int32)[:, 2]
-
-
-def _cut(queries: Array, count: int, frame: Frame) -> list[tuple[Array, int, Frame]]:
-    """Searches for these queries with lists of this length."""
-    count = min(count, MAX_K)
-    return [(queries[span], count, frame) for span in spans(len(queries), MAX_PLACES // count)]
 
 
 def _halves(queries: Array, own: Array) -> list[tuple[Array, int]]:

@@ -1,53 +1,43 @@
 """Exact search for the k nearest rows."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from hostrt.errors import ArgumentError
-from hostrt.integers import ceil_div, spans
+from hostrt.integers import spans
 from hostrt.operators import operator
 from hostrt.operators.arguments import Array, device_of, integer
 from hostrt.operators.batches import batch_rows
-from hostrt.operators.kernels import builtin
 from hostrt.operators.kinds import is_dask_array, is_on_device
 from hostrt.operators.transfers import resident
 from hostrt.operators.untraced import Output, map_parts
 from hostrt.runtime import Device, Tensor, default_device
-from hostrt.vq.arguments import MAX_CODE_DIM, checked_metric, integers, is_float, real_rows, reals
+from hostrt.vq.arguments import MAX_CODE_DIM, as_matrix, checked_metric, integers, is_float, real_rows, reals
 from hostrt.vq.frames import is_wide
 from hostrt.vq.matrices import mapped
 from hostrt.vq.nearest.compact import check_codes
-from hostrt.vq.nearest.decoding import Decoder, decode_rows
+from hostrt.vq.nearest.decoding import Decoder
 from hostrt.vq.nearest.float64 import Float64Search
-from hostrt.vq.nearest.methods import UPLOAD_BYTES, Sizes
-from hostrt.vq.nearest.passes import METRICS, Screening, dealing, operands, rounded_buffers, scratch
-from hostrt.vq.nearest.search_methods import MAX_K, NEIGHBOUR_WORDS, Configuration, cut_up
+from hostrt.vq.nearest.neighbours import LIST_LENGTH, NEIGHBOUR_WORDS, Results, check_fits, finish, merged
+from hostrt.vq.nearest.passes import METRICS
+from hostrt.vq.nearest.search_passes import Request, nearest_lists
 
-MAX_BASE_ROWS = 2**31 - 1
+MAX_K = MAX_BASE_ROWS = 2**31 - 1
 # The most that one chunk of a Dask array sends on for one batch of queries.
 TRAVELLING_BYTES = 2**25
-# Lists merged in one step.
-FAN_IN = 16
 _RESULT_TYPES = (np.float32, np.int32)
-
-
-class Request(NamedTuple):
-    operator: str
-    k: int
-    metric: str
-    method: Configuration | None = None  # one of the `configurations`, or the fastest
 
 
 def search(queries: Any, base: Any, k: int, *, metric: str = "l2") -> Any:
     """(distances, indices) of each query's k nearest rows of `base`, nearest first, as float64 would find them.
 
-    `queries` is [..., D] and `base` [rows, D], with the dtypes that `assign` takes, D up to 4,096
-    and k up to 1,024. The results are float32 and int32 of shape `(*queries.shape[:-1], k)`. They are
+    `queries` is [..., D] and `base` [rows, D], with the dtypes that `assign` takes, and D up to 4,096.
+    A k past 1,024 is slower. The results are float32 and int32 of shape `(*queries.shape[:-1], k)`. They are
     Tensors, arrays or lazy Dask arrays, as `queries` is. Either argument may be an array, memory map
     or `vq.open` of any size, or a Dask array.
 
@@ -71,7 +61,9 @@ def search_by(request: Request, queries: Any, base: Any, decoder: Decoder | None
     name, k, metric, method = request
     if decoder is None and is_on_device(queries) and is_on_device(base):
         return _on_device(queries, base, name, k, metric, method)
-    queries, base = _checked(name, queries, base, decoder)
+    queries, base = checked_operands(name, queries, base, decoder)
+    if k > LIST_LENGTH and not is_dask_array(base) and not is_dask_array(queries):
+        check_fits(name, device_of(name, queries=queries, base=base), k)
     if decoder and isinstance(queries, Tensor) and not is_dask_array(base):
         decoder = decoder.for_tensors(may_centre=metric == "l2")
         queries = decoder.centred(queries)
@@ -117,12 +109,13 @@ def _search(
 ) -> tuple[Tensor, Tensor]:
     request = Request(*checked_request(name, k, metric)[:3], method)
     if not tables:
-        queries, base = _checked(name, queries, base, None)
-    rows = math.prod(queries.shape[:-1])
-    distances, indices = queries.device.empty((rows, k)), queries.device.empty((rows, k), np.int32)
-    for batch, neighbours in _nearest_lists(request, queries.view((rows, queries.shape[-1])), base, tables):
-        _finish(neighbours, metric, batch.start, distances, indices)
-    return distances.view(shape := (*queries.shape[:-1], k)), indices.view(shape)
+        queries, base = checked_operands(name, queries, base, None)
+    check_fits(name, queries.device, request.k)
+    matrix = as_matrix(queries)
+    results = Results.empty(queries.device, matrix.shape[0], request.k)
+    for batch, neighbours in nearest_lists(request, matrix, base, tables, results=results):
+        finish(neighbours, metric, batch.start, *results)
+    return results.shaped_like(queries)
 
 
 _search.__name__ = "search"  # for errors
@@ -182,10 +175,11 @@ def _over_chunks(request: Request, decoder: Decoder | None, base: Any, queries: 
 
 
 def _search_chunk(request: Request, decoder: Decoder | None, queries: Array, chunk: Array, first_index: int) -> Array:
-    device, (queries, chunk) = default_device(), _checked(request.operator, queries, chunk, decoder)
+    device, (queries, chunk) = default_device(), checked_operands(request.operator, queries, chunk, decoder)
+    check_fits(request.operator, device, request.k)
     tables = decoder.tables(device, keeps_zeros=False) if decoder else ()
     lists = np.empty((len(queries), request.k, NEIGHBOUR_WORDS), np.uint32)
-    for batch, neighbours in _nearest_lists(request, resident(device, queries), chunk, tables, first_index):
+    for batch, neighbours in nearest_lists(request, resident(device, queries), chunk, tables, first_index):
         lists[batch] = neighbours.numpy()[0]
     return lists
 
@@ -193,81 +187,21 @@ def _search_chunk(request: Request, decoder: Decoder | None, queries: Array, chu
 def _merge_chunks(lists: list[Array]) -> Array:
     device, result = default_device(), np.empty_like(lists[0])
     for span in spans(len(result), batch_rows(device.info, len(lists) * math.prod(result.shape[1:]))):
-        result[span] = _merged(resident(device, np.stack([each[span] for each in lists]))).numpy()[0]
+        result[span] = merged(resident(device, np.stack([each[span] for each in lists])), result.shape[1]).numpy()[0]
     return result
 
 
 def _finish_chunks(metric: str, lists: Array) -> Array:
     device = default_device()
-    distances, indices = (device.empty(lists.shape[:2], dtype) for dtype in _RESULT_TYPES)
-    _finish(resident(device, lists[None]), metric, 0, distances, indices)
+    distances, indices = Results.empty(device, *lists.shape[:2])
+    finish(resident(device, lists[None]), metric, 0, distances, indices)
     return np.stack([distances.numpy().view(np.int32), indices.numpy()], axis=-2)
 
 
-def _nearest_lists(
-    request: Request, queries: Tensor, base: Any, tables: Sequence[Tensor], first_index: int | None = None
-) -> Iterator[tuple[slice, Tensor]]:
-    """Each batch of a matrix of queries, with its neighbours [1, rows, k, 3].
-
-    A base that is no Tensor is uploaded a section at a time. With `tables` it holds indices to decode, and with
-    `first_index` it is one chunk of a larger one.
-    """
-    device, (_, k, metric, method) = queries.device, request
-    sizes = Sizes(queries.shape[0], queries.shape[1], base.shape[0])
-    most_rows = None if isinstance(base, Tensor) else UPLOAD_BYTES // (base.shape[1] * base.dtype.itemsize)
-    partition = cut_up(device.info, sizes, k, method, most_rows)
-    screen, selection, threads, capacity, thread_buckets, lists, batch_rows, band_rows, section_rows = partition
-    decoded = device.empty((section_rows, sizes.code_dim)) if tables else None
-    candidates = scratch(device, band_rows * (screen.splits * screen.columns + 2) if screen else 1)
-    if screen:
-        rounded = rounded_buffers(device, screen, band_rows, section_rows)
-        keys = scratch(device, screen.key_words(band_rows))
-    is_final = first_index is None and sizes.num_codes <= section_rows and lists == 1
-    shared = {"candidates": candidates, "k": k, "capacity": capacity, "lists": lists, "threads": threads}
-    for batch in spans(sizes.rows, batch_rows):
-        list_rows = batch.stop - batch.start
-        neighbours = device.empty((lists, list_rows, k, NEIGHBOUR_WORDS), np.uint32)
-        shared |= {"neighbours": neighbours, "list_rows": list_rows, "is_final": is_final}
-        if not len(base):
-            device.clear(neighbours, 2**32 - 1)
-        for section in spans(len(base), section_rows):
-            from_zero = slice(0, section.stop - section.start)
-            holder, held = (base, section) if isinstance(base, Tensor) else (resident(device, base[section]), from_zero)
-            if decoded is not None:
-                decode_rows(holder, held, decoded, tables)
-                holder, held = decoded, from_zero
-            shared |= {"first_index": (first_index or 0) + section.start, "resuming": section.start > 0}
-            deal = dealing(screen, from_zero.stop)
-            bins = ceil_div(from_zero.stop, deal["split_codes"]) * screen.columns if screen else 0
-            for band in spans(list_rows, band_rows):
-                rows = slice(batch.start + band.start, batch.start + band.stop)
-                vectors = operands(metric, queries, rows, holder, held)
-                if screen:
-                    screening = Screening(screen, rounded, vectors, candidates)
-                    if band.start == 0:
-                        screening.run("vq_assign_centre", rows=list_rows)  # on a sample of the whole batch
-                    screening.round(with_codes=band.start == 0)
-                    screening.write_keys(keys)
-                    own = {"keys": keys, "candidates": candidates, "thread_buckets": thread_buckets}
-                    screening.run("vq_search_candidates", k=k, bins=bins, **own)
-                device.dispatch(selection, first_list_row=band.start, bins=bins, **vectors, **shared, **deal)
-        yield batch, _merged(neighbours)
-
-
-def _merged(neighbours: Tensor) -> Tensor:
-    """One list for each query."""
-    while len(neighbours) > 1:
-        neighbours = builtin("vq_search_merge")(source=neighbours, fan_in=FAN_IN)
-    return neighbours
-
-
-def _finish(neighbours: Tensor, metric: str, first_row: int, distances: Tensor, indices: Tensor) -> None:
-    own = {"neighbours": neighbours, "distances": distances, "indices": indices}
-    indices.device.dispatch(builtin("vq_search_finish"), first_row=first_row, metric=METRICS.index(metric), **own)
-
-
-def _checked(operator: str, queries: Any, base: Any, decoder: Decoder | None) -> tuple[Any, Any]:
-    name = "codes" if decoder else "base"
+def checked_operands(
+    operator: str, queries: Any, base: Any, decoder: Decoder | None = None, name: str = "base"
+) -> tuple[Any, Any]:
+    name = "codes" if decoder else name
     # A quantizer gives Tensors for CUDA tensors, so those are fetched here.
     queries = reals(operator, "queries", queries, lazy=True) if decoder else real_rows(operator, "queries", queries)
     base = integers(operator, name, base) if decoder else reals(operator, name, base, lazy=True)

@@ -1,4 +1,4 @@
-"""How a search is cut up: whether it screens, into how many bins, and how much of it goes in one dispatch."""
+"""How a search is cut up: whether it screens or sweeps, into how many bins, and how much of it goes in one dispatch."""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo, submission_work
 from hostrt.integers import ceil_div, power_of_two_below, round_up
-from hostrt.operators.batches import batch_bytes
+from hostrt.operators.batches import batch_rows
 from hostrt.registry import Kernel
 from hostrt.registry.needs import unsupported_reason
-from hostrt.vq.nearest import methods
+from hostrt.vq.nearest import methods, search_sweeps
 from hostrt.vq.nearest.methods import DIRECT, PAIR_OVERHEAD, PANEL, Screen, Sizes, share
+from hostrt.vq.nearest.neighbours import FAN_IN, LIST_LENGTH, NEIGHBOUR_WORDS, capacity
+from hostrt.vq.nearest.search_sweeps import Sweep
 
-MAX_K = 1024
-NEIGHBOUR_WORDS = 3
-# The lengths of list that selection is compiled for, and the buckets a thread that finding candidates is.
-CAPACITIES, THREAD_BUCKETS = (128, MAX_K), (4, 16, 32)
+# The buckets a thread that finding candidates is compiled for.
+THREAD_BUCKETS = (4, 16, 32)
 # With this many buckets for each neighbour, few of the k lowest keys hide behind another.
 BUCKETS_PER_NEIGHBOUR, CANDIDATE_THREADS = 16, 256
 
@@ -24,9 +24,8 @@ BUCKETS_PER_NEIGHBOUR, CANDIDATE_THREADS = 16, 256
 MIN_SECTION_WORK, MAX_SECTION_WORK, EFFICIENT_BAND_ROWS = 2**23, 2**27, 1024
 SECTION_ROWS = BATCH_ROWS = 2**21
 
-# A screen rounds the whole base, and pads the queries to a tile. It does not repay that for a small problem, for this
-# few queries with a short list, or for a base with this few rows for each neighbour.
-DIRECT_QUERIES, SOFTWARE_DIRECT_QUERIES, DIRECT_K = 3, 8, 64
+# A screen rounds the whole base. It does not repay that for a small problem, or for a base with this few rows for each
+# neighbour.
 DIRECT_ROWS_PER_NEIGHBOUR = 16
 # Too few queries would leave a GPU idle, so each has several lists, or its screen more parts, of at least these rows.
 BUSY_WORKGROUPS, SOFTWARE_BUSY_WORKGROUPS, SCREEN_WAVES = 1024, 4, 2
@@ -36,9 +35,20 @@ MAX_CODES_PER_KEY = 8
 # Of a workgroup that selects. It takes more subgroups to get through a screen's candidates in time.
 THREADS, SUBGROUP_THREADS = 128, 256
 
+# The most queries that sweep the base: in f32, and on cooperative matrices.
+PORTABLE_QUERIES, SOFTWARE_PORTABLE_QUERIES, COOPERATIVE_QUERIES = 16, 8, 128
+# Rounding the queries takes a pass, which this much work repays. In fewer values, f16 parts too few neighbours.
+MIN_COOPERATIVE_WORK, MIN_COOPERATIVE_DIM = 2**26, 16
+# A sweep's section needs no scratch. Its lists each have about this much of it, in case many rows tie.
+SWEPT_ROWS, SWEPT_LIST_WORK = 2**24, 2**24
+# A thread that selects looks after at most so many bins, and all the lists together have about so many.
+THREAD_BINS, SWEPT_BINS = 32, 2**16
+# Picking bins takes a list through its queue up to this many times as often.
+PICKING_STEPS = 4
+
 
 class Configuration(NamedTuple):
-    """DIRECT or a variant of the screen, and how selection follows it."""
+    """DIRECT or a variant of the screen or of the sweep, and how selection follows it."""
 
     method: str
     tiling: methods.Tiling | None = None
@@ -46,16 +56,19 @@ class Configuration(NamedTuple):
     codes_per_key: int = 1
     team: str = "thread"  # the variant of vq_search_select
     threads: int = THREADS
+    sweep: Sweep | None = None
+    bins: int = SWEPT_BINS  # the most that a sweep has
 
 
 class Partition(NamedTuple):
     """A batch of queries keeps its lists on the device while it meets each section of the base, a band at a time."""
 
     screen: Screen | None
+    sweep: Sweep | None
     selection: Kernel
     threads: int
-    capacity: int
-    thread_buckets: int
+    thread_buckets: int  # after a screen
+    bins: int  # the most that a sweep has
     lists: int
     batch_rows: int
     band_rows: int
@@ -63,47 +76,100 @@ class Partition(NamedTuple):
 
 
 def configurations(info: DeviceInfo, sizes: Sizes, k: int) -> Iterator[Configuration]:
-    """DIRECT, then each screen that the device can run, the fastest first. Each is followed by another form of it."""
+    """DIRECT and each screen that the device can run, the fastest first and each in two forms, and then each sweep."""
     team, section = list(_teams(info, sizes.code_dim))[-1], _section_of(info, sizes)
     yield _direct(info, section, k)
     yield Configuration(DIRECT, splits=3, team=team)
+    if k > LIST_LENGTH:
+        return
     for each in _screening(info, section, k):
         yield each
         yield Configuration(each.method, each.tiling, 3, 2, team, _threads(info, team, capacity(k)))
+    few = sizes._replace(rows=search_sweeps.PORTABLE_QUERIES)
+    for sweep in (search_sweeps.portable(few, 4, 3), *search_sweeps.cooperative(info, few)):
+        yield Configuration(sweep.variant, splits=2, team=team, sweep=sweep, bins=256)
 
 
-def choose(info: DeviceInfo, sizes: Sizes, k: int) -> Configuration:
-    is_few = sizes.rows <= (SOFTWARE_DIRECT_QUERIES if info.kind == "software" else DIRECT_QUERIES) and k <= DIRECT_K
+def choose(info: DeviceInfo, sizes: Sizes, k: int, itemsize: int = 4) -> Configuration:
     section = _section_of(info, sizes)
-    is_direct = methods.is_small(info, sizes) or is_few or section.num_codes < DIRECT_ROWS_PER_NEIGHBOUR * k
+    if k <= LIST_LENGTH and (sweep := _sweep(info, sizes, k, itemsize)):
+        team = "subgroup" if "subgroup" in _teams(info, sizes.code_dim) and info.kind != "software" else "thread"
+        lists = min(ceil_div(sizes.num_codes * (sizes.code_dim + PAIR_OVERHEAD), SWEPT_LIST_WORK), FAN_IN)
+        return Configuration(sweep.variant, None, lists, 1, team, _threads(info, team, capacity(k)), sweep)
+    is_direct = k > LIST_LENGTH or methods.is_small(info, sizes) or section.num_codes < DIRECT_ROWS_PER_NEIGHBOUR * k
     return (not is_direct and next(_screening(info, section, k), None)) or _direct(info, section, k)
 
 
 def cut_up(
-    info: DeviceInfo, sizes: Sizes, k: int, chosen: Configuration | None = None, max_section_rows: int | None = None
+    info: DeviceInfo,
+    sizes: Sizes,
+    k: int,
+    chosen: Configuration | None = None,
+    max_section_rows: int | None = None,
+    itemsize: int = 4,
+    is_in_place: bool = True,
 ) -> Partition:
-    """Bands and sections whose steps each fit a submission, even if every row ties."""
-    sizes = Sizes(sizes.rows, sizes.code_dim, share(sizes.num_codes, max_section_rows or SECTION_ROWS, PANEL))
-    chosen = chosen or choose(info, sizes, k)
-    section_rows, code_dim = _section_rows(info, sizes, chosen.team, chosen.threads), sizes.code_dim
-    screen = None if chosen.method == DIRECT else _screen(info, Sizes(sizes.rows, code_dim, section_rows), chosen)
-    lists = 1 if screen else chosen.splits
-    batch_rows = min(BATCH_ROWS, batch_bytes(info) // (4 * max(NEIGHBOUR_WORDS * k * lists, code_dim)))
-    most_rows = _fitting_rows(info, section_rows, code_dim)
-    if screen:
-        most_rows = min(
-            most_rows, batch_bytes(info) // (4 * max(screen.padded_dim, 2 * screen.columns * screen.splits))
-        )
-    batch_rows = share(sizes.rows, batch_rows, 1)
-    band_rows = share(batch_rows, most_rows, screen.row_multiple if screen else 1)
-    selection = _teams(info, code_dim)[chosen.team].kernel
+    """Bands and sections whose steps each fit a submission, even if every row ties.
+
+    `itemsize` is that of the rows, and unless `is_in_place` a section of them is uploaded or decoded.
+    """
+    sizes, code_dim = sizes._replace(num_codes=share(sizes.num_codes, max_section_rows or SWEPT_ROWS, PANEL)), sizes[1]
+    chosen = chosen or choose(info, sizes, k, itemsize)
+    section_rows, lists = _section_rows(info, sizes, chosen.team, chosen.threads), chosen.splits
+    screen, bins, band_words = None, 0, 1
+    if chosen.sweep:
+        list_rows = _list_rows(info, code_dim, chosen.team, chosen.threads)
+        list_rows = max(list_rows // PICKING_STEPS, 1) if info.kind == "software" else list_rows
+        most = min(SWEPT_ROWS, submission_work(info) // (chosen.sweep.group_rows * (code_dim + PAIR_OVERHEAD)))
+        section_rows = share(sizes.num_codes, most if is_in_place else min(most, section_rows), PANEL)
+        lists = max(lists, ceil_div(section_rows, list_rows))
+        bins = min(max(chosen.bins, MIN_BINS_PER_NEIGHBOUR * k * lists), THREAD_BINS * chosen.threads * lists)
+        band_words = 2 * bins
+    elif chosen.method != DIRECT:
+        screen, lists = _screen(info, Sizes(sizes.rows, code_dim, section_rows), chosen), 1
+        band_words = max(screen.padded_dim, 2 * screen.columns * screen.splits)
+    elif k > LIST_LENGTH:
+        section_rows = share(section_rows, batch_rows(info, NEIGHBOUR_WORDS), PANEL)
+        lists = ceil_div(section_rows, LIST_LENGTH)
+    batch = share(sizes.rows, _listed_rows(info, code_dim, k, lists), 1)
+    most_rows = min(_fitting_rows(info, section_rows, code_dim), batch_rows(info, band_words))
+    band_rows = share(batch, most_rows, screen.row_multiple if screen else 1)
     enough = (each for each in THREAD_BUCKETS if each * CANDIDATE_THREADS >= BUCKETS_PER_NEIGHBOUR * k)
-    limits = capacity(k), next(enough, THREAD_BUCKETS[-1])
-    return Partition(screen, selection, chosen.threads, *limits, lists, batch_rows, band_rows, section_rows)
+    selection = _teams(info, code_dim)[chosen.team].kernel, chosen.threads, next(enough, THREAD_BUCKETS[-1])
+    return Partition(screen, chosen.sweep, *selection, bins, lists, batch, band_rows, section_rows)
 
 
-def capacity(k: int) -> int:
-    return CAPACITIES[k > CAPACITIES[0]]
+def cut_up_candidates(info: DeviceInfo, sizes: Sizes, k: int) -> Partition:
+    """For queries that each have `num_codes` candidates of their own, which the lists share."""
+    (rows, code_dim, count), chosen = sizes, _direct(info, sizes, k)
+    list_rows = _list_rows(info, code_dim, chosen.team, chosen.threads)
+    lists = max(chosen.splits, ceil_div(count, min(list_rows, LIST_LENGTH) if k > LIST_LENGTH else list_rows))
+    band_rows = share(rows, min(_listed_rows(info, code_dim, k, lists), _fitting_rows(info, count, code_dim)), 1)
+    selection = _teams(info, code_dim)[chosen.team].kernel
+    return Partition(None, None, selection, chosen.threads, 0, 0, lists, band_rows, band_rows, count)
+
+
+def _listed_rows(info: DeviceInfo, code_dim: int, k: int, lists: int) -> int:
+    """How many queries may have their lists on the device at once."""
+    entries = max(min(k, LIST_LENGTH) * lists, 2 * k if k > LIST_LENGTH else 0)
+    return min(BATCH_ROWS, batch_rows(info, max(NEIGHBOUR_WORDS * entries, code_dim)))
+
+
+def _sweep(info: DeviceInfo, sizes: Sizes, k: int, itemsize: int) -> Sweep | None:
+    """The fastest, unless there is none or another method is faster."""
+    queries, code_dim, rows = sizes
+    if rows < DIRECT_ROWS_PER_NEIGHBOUR * k:
+        return None
+    if info.kind == "software":
+        is_few = queries <= SOFTWARE_PORTABLE_QUERIES and not methods.is_small(info, sizes)
+        return search_sweeps.portable(sizes, itemsize, 1) if is_few else None
+    is_small = queries * rows * code_dim < MIN_COOPERATIVE_WORK
+    is_many = search_sweeps.PORTABLE_QUERIES < queries <= COOPERATIVE_QUERIES
+    if is_many and not is_small and code_dim >= MIN_COOPERATIVE_DIM:
+        for sweep in search_sweeps.cooperative(info, sizes):
+            return sweep
+    is_few = queries <= (COOPERATIVE_QUERIES if is_small else PORTABLE_QUERIES)
+    return search_sweeps.portable(sizes, itemsize) if is_few else None
 
 
 def _teams(info: DeviceInfo, code_dim: int) -> Mapping[str, methods.Team]:
@@ -151,20 +217,23 @@ def _fitting_rows(info: DeviceInfo, section_rows: int, code_dim: int) -> int:
 
 
 def _section_rows(info: DeviceInfo, sizes: Sizes, team: str, threads: int) -> int:
+    """Unless it is swept."""
+    most = min(_list_rows(info, sizes.code_dim, team, threads), batch_rows(info, round_up(sizes.code_dim, 64)))
+    return share(sizes.num_codes, min(most, SECTION_ROWS), PANEL)
+
+
+def _list_rows(info: DeviceInfo, code_dim: int, team: str, threads: int) -> int:
+    """The most that one workgroup may have to compare with a query."""
     work = min(max(submission_work(info) // EFFICIENT_BAND_ROWS, MIN_SECTION_WORK), MAX_SECTION_WORK)
-    most = min(
-        SECTION_ROWS,
-        work // (sizes.code_dim + PAIR_OVERHEAD),
-        batch_bytes(info) // (4 * round_up(sizes.code_dim, 64)),
-    )
+    most = work // (code_dim + PAIR_OVERHEAD)
     if info.kind == "software":
         # Two rounds fill the queue. A team estimates and resolves its share of that, and each thread goes through it
         # twice, and searches it and the list.
-        lanes, queue = _teams(info, sizes.code_dim)[team].lanes, 2 * threads
-        team_steps = sizes.code_dim * 3 // (8 * lanes) + 6 + 4 * lanes.bit_length()
-        queue_steps = 2 * lanes * team_steps + 2 * queue + 12 * (MAX_K // threads + 4)
+        lanes, queue = _teams(info, code_dim)[team].lanes, 2 * threads
+        team_steps = code_dim * 3 // (8 * lanes) + 6 + 4 * lanes.bit_length()
+        queue_steps = 2 * lanes * team_steps + 2 * queue + 12 * (LIST_LENGTH // threads + 4)
         most = min(most, (methods.SOFTWARE_THREAD_STEPS // queue_steps - 1) * queue)
-    return share(sizes.num_codes, most, PANEL)
+    return most
 
 
 def _screen(info: DeviceInfo, section: Sizes, chosen: Configuration) -> Screen:

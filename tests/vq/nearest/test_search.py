@@ -12,11 +12,12 @@ from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.testing.checks import vq_search as checks
 from hostrt.testing.checks.vq_search import assert_exact, search_methods
-from hostrt.testing.references.vq_search import assert_neighbours
-from hostrt.vq.nearest.methods import DIRECT, Sizes
+from hostrt.testing.references.vq_search import assert_neighbours, distance_matrix
+from hostrt.vq.nearest.methods import Sizes
 from hostrt.vq.nearest.passes import METRICS
-from hostrt.vq.nearest.search import Request, search_by
+from hostrt.vq.nearest.search import search_by
 from hostrt.vq.nearest.search_methods import cut_up
+from hostrt.vq.nearest.search_passes import Request
 from tests.scratch import buffer_of, watched
 from tests.vq.samples import L2_UNLESS_EXHAUSTIVE, awkward, noise
 
@@ -85,7 +86,7 @@ class TestByEveryMethod:
     @pytest.mark.parametrize("metric", METRICS)
     def test_screens_leave_few_candidates(self, dev, metric):
         queries, base = dev.tensor(noise(16, 52, seed=1) + 2), dev.tensor(noise(8192, 52) + 2)
-        for method in (each for each in search_methods(dev, 52, 8192, 20)[::2] if each.method != DIRECT):
+        for method in (each for each in search_methods(dev, 52, 8192, 20)[2::2] if not each.sweep):
             with watched(dev) as capture:
                 search_by(Request("search", 20, metric, method), queries, base)
             words = buffer_of(dev, capture, "vq_search_candidates", "candidates")
@@ -94,6 +95,23 @@ class TestByEveryMethod:
             assert (groups + bins >= 20).all()
             assert groups.mean() < 25, method
             assert bins.mean() < 2, method
+
+    @pytest.mark.parametrize(("metric", "offset"), [("l2", 1000), ("cosine", 0), ("dot", 0)])
+    def test_a_sweeps_keys_lie_just_below_the_distances(self, dev, metric, offset):
+        queries, base = noise(5, 52, seed=1) + offset, noise(3000, 52) + offset
+        base[::7, 3], base[1::70] = np.nan, 0
+        exact = distance_matrix(queries, base, metric)
+        for method in (each for each in search_methods(dev, 52, 3000, 5) if each.sweep):
+            with watched(dev) as capture:
+                search_by(Request("search", 5, metric, method), dev.tensor(queries), dev.tensor(base))
+            columns, part_rows = method.sweep.dealing(3000, method.bins).values()
+            padded = np.pad(exact, ((0, 0), (0, -3000 % part_rows)), constant_values=np.inf)
+            least = padded.reshape(5, -1, part_rows // columns, columns).min(axis=2).ravel()
+            words = buffer_of(dev, capture, method.sweep.kernel.name, "keys")[: 2 * len(least) : 2]
+            words = (words & ~np.uint32(2 ** (part_rows // columns - 1).bit_length() - 1))[least < 1e6]
+            slack = least[least < 1e6] - np.where(words >> 31, words ^ 2**31, ~words).view(np.float32)
+            assert not (slack < 0).any(), method
+            assert np.mean(slack < (0.003 if metric == "cosine" else 0.3)) > 0.7, method
 
 
 @pytest.mark.parametrize("metric", METRICS)

@@ -25,7 +25,8 @@ from hostrt.testing.checks.vq_search import search_methods
 from hostrt.testing.references import vq_search as reference
 from hostrt.vq.nearest import search_methods as methods
 from hostrt.vq.nearest.methods import DIRECT
-from hostrt.vq.nearest.search import Request, search_by
+from hostrt.vq.nearest.search import search_by
+from hostrt.vq.nearest.search_passes import Request
 from tests.vq.samples import noise
 
 launcher = sys.modules["hostrt.vq.nearest.search"]
@@ -38,6 +39,7 @@ DISTANCES, INDICES = reference.search(QUERIES, BASE, K)
 def small_parts(monkeypatch, replanned):
     """Batches of 30 queries in bands of 15, and sections of 128 rows."""
     monkeypatch.setattr(methods, "SECTION_ROWS", 128)
+    monkeypatch.setattr(methods, "SWEPT_ROWS", 128)
     monkeypatch.setattr(methods, "BATCH_ROWS", 40)
     monkeypatch.setattr(methods, "submission_work", lambda info: 16 * 128 * (52 + 16))
 
@@ -58,9 +60,26 @@ def assert_right(results, kind=np.ndarray, rows=slice(None)):
 @pytest.mark.parametrize("base_on_device", [False, True])
 def test_batches_bands_and_sections(dev, small_parts, queries_on_device, base_on_device):
     arguments = dev.tensor(QUERIES) if queries_on_device else QUERIES, dev.tensor(BASE) if base_on_device else BASE
-    for method in search_methods(dev, 52, 700, K)[1:3]:
+    every = search_methods(dev, 52, 700, K)
+    for method in (*every[1:3], every[-1]):
         assert methods.cut_up(dev.info, methods.Sizes(60, 52, 700), K, method)[-3:] == (30, 15, 128)
         assert_right(search_by(Request("search", K, "l2", method), *arguments), type(arguments[0]))
+
+
+def test_more_than_1024_neighbours(dev):
+    base = np.arange(1500, dtype=np.float32)[:, None]
+    assert vq.search(np.float32([-1]), base, 1200)[1].tolist() == list(range(1200))
+
+
+@pytest.mark.parametrize("place", ["tensor", "array", "dask", "float64"])
+@pytest.mark.parametrize("k", [1025, 4000])
+def test_long_lists_from_sections_and_chunks(dev, in_this_thread, monkeypatch, replanned, place, k):
+    monkeypatch.setattr(methods, "SECTION_ROWS", 1280)
+    monkeypatch.setattr(methods, "BATCH_ROWS", 2)
+    queries, base = QUERIES[5:8], np.vstack([BASE, noise(2000, 52, seed=2), BASE])
+    places = {"tensor": dev.tensor, "array": np.asarray, "float64": np.float64}
+    given = da.from_array(base, ((7, 0, 3000, 393), 52)) if place == "dask" else places[place](base)
+    reference.assert_neighbours(queries, base, k, "l2", *vq.search(queries, given, k))
 
 
 def test_many_lists_merge_in_a_tree(dev):
@@ -174,7 +193,9 @@ def test_plans_fit_other_devices(dev, monkeypatch, kind, gigabytes, shared_bytes
     }
     info = dataclasses.replace(dev.info, kind=kind, memory_bytes=gigabytes * 2**30, **limits, **features)
     monkeypatch.setattr(dev, "info", info)
-    for rows, dim, base_rows, k in itertools.product([1, 10**7], [1, 96, 257, 4096], [1, 5000, 10**9], [1, 1024]):
+    for rows, dim, base_rows, k in itertools.product(
+        [1, 16, 10**7], [1, 96, 257, 4096], [1, 5000, 10**9], [1, 1024, 5000]
+    ):
         partition = methods.cut_up(info, methods.Sizes(rows, dim, base_rows), k)
         assert 1 <= partition.band_rows * partition.section_rows * (dim + 16) <= submission_work(info)
         constants = {**partition.selection.defaults, "capacity": methods.capacity(k), "threads": partition.threads}
@@ -189,8 +210,9 @@ def test_plans_fit_other_devices(dev, monkeypatch, kind, gigabytes, shared_bytes
 @pytest.mark.parametrize(
     ("queries", "base", "k", "words"),
     [
-        (QUERIES, BASE, 0, "k must be an integer from 1 to 1,024, got 0"),
-        (QUERIES, BASE, 1025, "k must be an integer from 1 to 1,024"),
+        (QUERIES, BASE, 0, "k must be an integer from 1 to 2,147,483,647, got 0"),
+        (QUERIES, BASE, 2**31, "k must be an integer from 1 to 2,147,483,647"),
+        (QUERIES, BASE, 2**31 - 1, "k must be at most .* so that two lists fit a buffer"),
         (QUERIES, BASE, 2.0, "k must be an integer"),
         (QUERIES, BASE, True, "k must be an integer"),
         (QUERIES * 1j, BASE, K, "queries must hold real numbers, got dtype complex64"),

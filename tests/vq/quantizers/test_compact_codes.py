@@ -86,6 +86,11 @@ def test_search_is_exact_over_the_decoded_rows(dev, kind, metric):
     reference.assert_neighbours(QUERIES, rows, 40, metric, *results)
 
 
+def test_search_for_more_than_1024_neighbours(dev):
+    model, codes = made(vq.ProductQuantizer), np.random.default_rng(0).integers(256, size=(1500, 3), dtype=np.uint8)
+    reference.assert_neighbours(QUERIES[:2], model.decode(codes), 1200, "l2", *model.search(QUERIES[:2], codes, 1200))
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_a_row_with_an_absent_index_is_never_found(dev, kind, dtype, tmp_path):
@@ -201,7 +206,7 @@ def test_bad_input_is_named(dev):
         (lambda: model.search(QUERIES, X[:, :3], 1), "codes must have dtype int32 or another integer type"),
         (lambda: model.search(QUERIES, codes[:, :2], 1), r"codes must have shape \(rows, 3\), got \(4, 2\)"),
         (lambda: model.search(QUERIES[:, :5], codes, 1), r"queries must have shape \(..., 12\)"),
-        (lambda: model.search(QUERIES, codes, 0), "k must be an integer from 1 to 1,024"),
+        (lambda: model.search(QUERIES, codes, 0), "k must be an integer from 1 to 2,147,483,647"),
         (lambda: model.search(QUERIES, codes, 1, metric="ip"), "metric must be"),
         (lambda: named.search(pd.DataFrame(QUERIES, columns=list("bacdefghijkl")), codes, 1), "feature names"),
         (lambda: vq.ProductQuantizer(3).search(QUERIES, codes, 1), "call fit first"),

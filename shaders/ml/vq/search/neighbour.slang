@@ -5,7 +5,7 @@ module neighbour;
 import "../nearest/double_float";
 import storage;
 
-static const uint LAST = 0xffffffff, SIGN = 0x80000000;
+static const uint LAST = 0xffffffff, SIGN = 0x80000000, NAN_BITS = 0x7fc00000;
 static const int EXPONENT_BIAS = 512;
 static const uint NO_LOW_PART = 1 << 29;
 
@@ -49,6 +49,13 @@ public struct Neighbour {
         uint2 magnitude = (words.x & SIGN) != 0 ? words.xy : ~words.xy;
         uint high = (~words.x & SIGN) | 0x3f800000 | ((magnitude.x << 2) & 0x7fffff) | (magnitude.y >> 30);
         return DoubleFloat(asfloat(high), 0, int((magnitude.x & ~SIGN) >> 21) - EXPONENT_BIAS).rounded();
+    }
+
+    // Writes it as the caller gets it.
+    public void finish(RWByteAddressBuffer distances, RWByteAddressBuffer indices, uint element, bool is_cosine) {
+        float rounded = is_cosine ? clamp(distance(), 0, 2) : distance();
+        store_u32(distances, element, is_found() ? asuint(rounded) : NAN_BITS);
+        store_i32(indices, element, is_found() ? int(index()) : -1);
     }
 
     public bool is_before(Neighbour other) {

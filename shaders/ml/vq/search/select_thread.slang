@@ -4,6 +4,6 @@ typealias Team = OneThread;
 #include "select.slangh"
 
 [kernel_name("vq_search_select")] [domain("ml")] [variant("thread")] [status("internal")]
-[work(PAIR_WORK)] [grid("fold(rows * lists * threads)")]
+[work(SELECTION_WORK)] [grid("fold(rows * lists * threads)")]
 [shader("compute")] [numthreads(threads, 1, 1)]
 void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) { select_nearest(workgroup, thread); }
