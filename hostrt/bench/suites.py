@@ -15,6 +15,7 @@ from hostrt.bench import (
     sorting,
     stream,
     vq_assign,
+    vq_quantizers,
     vq_search,
     vq_training,
 )
@@ -40,6 +41,7 @@ SUITES = {
     "kmeans": Suite(on_shapes(kmeans.measure_seeded, FITS[:1]), 3),
     "search": Suite(vq_search.measure, 6),
     "few": Suite(vq_search.measure_few, 12),
+    "quantizers": Suite(vq_quantizers.measure, 8),
     "stream": Suite(stream.measure, 4),
     "sort": Suite(sorting.measure, 6),
     "matmul": Suite(products.measure, 2),

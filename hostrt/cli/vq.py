@@ -1,7 +1,8 @@
 """`hostrt vq`, and its actions `encode` and `decode`."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ from hostrt.data.formats.stored import Output
 from hostrt.errors import ArgumentError
 from hostrt.operators.batches import NARROWEST_ROW
 from hostrt.vq.nearest.compact import check_model, compact_array, fingerprint, index_dtype
+from hostrt.vq.quantizers.scalar_codec import are_absent
 
-INDEX_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
+INDEX_TYPES = ("uint4", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
 # Values read or written between two updates of the progress bar.
 BLOCK_VALUES = 2**22
 
@@ -39,9 +41,8 @@ def register(commands: Commands) -> None:
         parser.add_argument("data", type=Path, metavar=source, help=files)
         shared.add_options(parser, f"the file to write: {suffixes}")
         if run is encode:
-            parser.add_argument(
-                "--dtype", choices=INDEX_TYPES, default="int32", metavar="TYPE", help="such as uint8; default: int32"
-            )
+            summary = "such as uint8; default: int32, or the bytes of a scalar quantizer"
+            parser.add_argument("--dtype", choices=INDEX_TYPES, metavar="TYPE", help=summary)
     vq_search.register(actions)
 
 
@@ -55,29 +56,39 @@ def decode(options: Namespace) -> None:
     _convert(options, "decode")
 
 
+def _encoder(model: Any, dtype: str | None) -> Callable[[Any], Any]:
+    """It refuses a dtype that cannot hold the codes."""
+    if codec := shared.codec_of(model):
+        codec.format_of("encode", dtype)
+        return partial(model.encode, dtype=dtype)
+    if dtype == "uint4":
+        raise ArgumentError("encode: --dtype uint4 is for a product quantizer of at most 16 codes")
+    checked = index_dtype("encode", dtype or "int32", len(shared.identity_of(model)))
+    return lambda rows: compact_array(type(model).__name__, model.encode(rows), checked)
+
+
 def _convert(options: Namespace, action: str) -> None:
     name, suffixes = ("indices", writing.INDEX_SUFFIXES) if action == "encode" else ("rows", writing.ROW_SUFFIXES)
     check_outputs([options.output], shared.files_of(options.model, options.data))
     writing.check_suffix(options.output, name, suffixes)
     model = vq.load(options.model)
-    codes, encodes = shared.codes_of(model), action == "encode"
-    dtype = index_dtype("encode", options.dtype, codes.shape[-2]) if encodes else None
-    row_axes = int(encodes or codes.ndim == 3)
+    identity, encodes = shared.identity_of(model), action == "encode"
+    function = _encoder(model, options.dtype) if encodes else model.decode
+    row_axes = int(encodes or shared.codec_of(model) is not None)
     source, stored_shape = shared.open_rows(options.data, options.key, action, row_axes, not encodes)
     if not encodes:
-        check_model(f"cannot decode with {options.model}", source, codes)
-    maker = fingerprint(codes) if encodes else None
-
-    def function(rows: Any) -> Any:
-        return model.decode(rows) if dtype is None else compact_array(type(model).__name__, model.encode(rows), dtype)
+        check_model(f"cannot decode with {options.model}", source, identity)
+    maker = fingerprint(identity) if encodes else None
+    is_scalar = getattr(shared.codec_of(model), "kind", None) == "scalar"
 
     def blocks(step: int) -> Iterator[Any]:
         missing = 0
         for block in map(function, shared.blocks(options, source, step, action, "row")):
-            missing += int(np.count_nonzero(block < 0)) if encodes else 0
+            missing += int(np.count_nonzero(are_absent(block) if is_scalar else block < 0)) if encodes else 0
             yield block
         if missing:
-            shared.warn(f"{options.data} has rows that hold NaN or inf, so {missing:,} of the indices are -1")
+            marked = "codes stand for no row" if is_scalar else "indices are -1"
+            shared.warn(f"{options.data} has rows that hold NaN or inf, so {missing:,} of the {marked}")
 
     with shared.long_work(), shared.on_device(options):
         try:

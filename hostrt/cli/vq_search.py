@@ -70,12 +70,12 @@ def _searcher(options: Namespace) -> Search:
         base, metric = shared.open_rows(options.base, options.key, "search")[0], options.metric or "l2"
         return partial(vq.search, base=base, k=k, metric=metric)
     model = vq.load(options.model)
-    metric, codes = options.metric or getattr(model, "metric", "l2"), shared.codes_of(model)
-    base = shared.open_rows(options.base, options.key, "search", codes.ndim - 2, integers=True)[0]
-    check_model(f"cannot search with {options.model}", base, codes)
-    if codes.ndim == 2:  # a single codebook is a quantizer of one stage
-        model, base = vq.ResidualQuantizer(1, len(codes)), as_column(base)
-        model.codebooks_ = codes[None]
+    metric, identity = options.metric or getattr(model, "metric", "l2"), shared.identity_of(model)
+    is_quantizer = shared.codec_of(model) is not None
+    base = shared.open_rows(options.base, options.key, "search", int(is_quantizer), integers=True)[0]
+    check_model(f"cannot search with {options.model}", base, identity)
+    if not is_quantizer:  # a single codebook is a quantizer of one stage
+        model, base = vq.ResidualQuantizer.from_codebooks(identity[None]), as_column(base)
     return partial(model.search, codes=base, k=k, metric=metric)
 
 

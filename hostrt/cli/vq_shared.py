@@ -51,9 +51,20 @@ def open_rows(
     return rows, rows.shape if path.is_dir() or len(arrays) > 1 else arrays[0].stored_shape
 
 
-def codes_of(model: Any) -> Any:
-    """(codes, D), or a quantizer's (codebooks, codes, width)."""
-    return next(getattr(model, name) for name in ("codebooks_", "cluster_centers_", "codes") if hasattr(model, name))
+def codec_of(model: Any) -> Any:
+    """A quantizer's, or None for a single codebook."""
+    if not hasattr(model, "search"):
+        return None
+    from hostrt.vq.quantizers import base  # which takes long to import
+
+    return base.codec_of(model)
+
+
+def identity_of(model: Any) -> Any:
+    """The numbers that a file of codes names a model by. Those of a single codebook are its codes."""
+    if codec := codec_of(model):
+        return codec.identity
+    return model.cluster_centers_ if hasattr(model, "cluster_centers_") else model.codes
 
 
 def blocks(options: Namespace, rows: Any, step: int, action: str, unit: str) -> Iterator[Any]:

@@ -16,9 +16,17 @@ from hostrt.integers import spans
 from hostrt.operators.batches import NARROWEST_ROW
 from hostrt.tables import printable
 
-METHODS = ("kmeans", "ema", "residual", "product")
+METHODS = ("kmeans", "ema", "residual", "product", "scalar")
 METRICS = ("l2", "cosine")
-DEFAULT_PARTS, DEFAULT_BATCH_SIZE, DEFAULT_EMA_STEPS = 4, 1024, 300
+# The options that belong to one method.
+OWN_OPTIONS = {
+    "stages": "residual",
+    "beam_size": "residual",
+    "subspaces": "product",
+    "bits": "scalar",
+    "batch_size": "ema",
+}
+DEFAULT_CODES, DEFAULT_PARTS, DEFAULT_BATCH_SIZE, DEFAULT_EMA_STEPS = 256, 4, 1024, 300
 # Values that `ema` draws at once, for several steps, since a draw may have to decode the whole file.
 DRAWN_VALUES = 2**24
 
@@ -26,11 +34,13 @@ DRAWN_VALUES = 2**24
 def register(actions: Commands) -> None:
     training = add_command(actions, "train", train)
     training.add_argument("data", type=Path, metavar="DATA", help=f"rows (..., D): {shared.FILES}")
-    training.add_argument("-k", "--codes", type=int, default=256, metavar="N", help="in each codebook (default: 256)")
+    training.add_argument("-k", "--codes", type=int, metavar="N", help=f"in each codebook (default: {DEFAULT_CODES})")
     training.add_argument("--method", choices=METHODS, help="default: kmeans, unless another's option is given")
     training.add_argument("--metric", choices=METRICS, default="l2", help="cosine is for kmeans and ema; default: l2")
     training.add_argument("--stages", type=int, metavar="N", help=f"residual: codebooks (default: {DEFAULT_PARTS})")
+    training.add_argument("--beam-size", type=int, metavar="N", help="residual: sums kept for each row (default: 1)")
     training.add_argument("--subspaces", type=int, metavar="N", help=f"product: codebooks (default: {DEFAULT_PARTS})")
+    training.add_argument("--bits", type=int, metavar="N", help="scalar: bits a column, from 1 to 8 (default: 8)")
     training.add_argument(
         "--batch-size", type=int, metavar="N", help=f"ema: rows a step (default: {DEFAULT_BATCH_SIZE})"
     )
@@ -43,6 +53,7 @@ def register(actions: Commands) -> None:
 def train(options: Namespace) -> None:
     """Train a codebook, and save it as a safetensors file."""
     method = _method(options)
+    options.codes = options.codes or DEFAULT_CODES
     with shared.long_work():
         # A model may lie among the shards, since reading the folder passes over it.
         check_outputs([options.output], folders.data_paths(options.data))
@@ -62,14 +73,16 @@ def train(options: Namespace) -> None:
 
 
 def _method(options: Namespace) -> str:
-    own_options = {"residual": "stages", "product": "subspaces", "ema": "batch_size"}
-    given = [method for method, name in own_options.items() if getattr(options, name) is not None]
-    method: str = options.method or (given[0] if given else "kmeans")
-    for other in set(given) - {method}:
-        raise ArgumentError(f"--{own_options[other].replace('_', '-')} is for --method {other}, not {method}")
+    given = {name: method for name, method in OWN_OPTIONS.items() if getattr(options, name) is not None}
+    method: str = options.method or next(iter(given.values()), "kmeans")
+    for name, other in given.items():
+        if other != method:
+            raise ArgumentError(f"--{name.replace('_', '-')} is for --method {other}, not {method}")
+    if method == "scalar" and (options.codes, options.iterations) != (None, None):
+        raise ArgumentError("--method scalar has no codebook, and so takes no --codes or --iterations; use --bits")
     if options.metric != "l2" and method not in ("kmeans", "ema"):
         raise ArgumentError(f"--metric {options.metric} is for --method kmeans or ema, not {method}")
-    for name in ("codes", "iterations", *own_options.values()):
+    for name in ("codes", "iterations", *OWN_OPTIONS):
         if (value := getattr(options, name)) is not None and value < 1:
             raise ArgumentError(f"--{name.replace('_', '-')} must be at least 1, got {value}")
     if options.seed < 0:
@@ -85,9 +98,13 @@ def _method(options: Namespace) -> str:
 
 
 def _fit(method: str, options: Namespace, data: Any) -> Any:
+    if method == "scalar":
+        return vq.ScalarQuantizer(options.bits or 8, random_state=options.seed).fit(data)
     settings: dict[str, Any] = {"random_state": options.seed, "verbose": not options.quiet}
     if options.iterations:
         settings["max_iter"] = options.iterations
+    if options.beam_size:
+        settings["beam_size"] = options.beam_size
     if method == "kmeans":
         model: Any = vq.KMeans(options.codes, metric=options.metric, **settings)
     else:

@@ -18,6 +18,7 @@ from hostrt.vq.statistics import Statistics
 if TYPE_CHECKING:
     from hostrt.vq.kmeans.model import KMeans
     from hostrt.vq.quantizers.models import ProductQuantizer, ResidualQuantizer
+    from hostrt.vq.quantizers.scalar import ScalarQuantizer
 
 __all__ = [
     "BatchSummary",
@@ -26,6 +27,7 @@ __all__ = [
     "NotFittedError",
     "ProductQuantizer",
     "ResidualQuantizer",
+    "ScalarQuantizer",
     "Statistics",
     "apply_statistics",
     "assign",
@@ -41,6 +43,7 @@ _LAZY = {
     "KMeans": "kmeans.model",
     "ProductQuantizer": "quantizers.models",
     "ResidualQuantizer": "quantizers.models",
+    "ScalarQuantizer": "quantizers.scalar",
     "_DataTypeError": "estimator",
     "_NotFittedError": "estimator",
 }

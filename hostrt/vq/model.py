@@ -21,7 +21,7 @@ from hostrt.runtime.host_arrays import as_array
 # One metadata entry holds the whole header: safetensors would write several in any order.
 _HEADER_KEY = "hostrt.vq"
 VERSION = 3
-_KINDS = ("Codebook", "KMeans", "ProductQuantizer", "ResidualQuantizer")
+_KINDS = ("Codebook", "KMeans", "ProductQuantizer", "ResidualQuantizer", "ScalarQuantizer")
 # The lists of text in a header, and the attributes that they come from.
 _NAMES = {"feature_names": "feature_names_in_", "column_labels": "column_labels_"}
 
@@ -83,7 +83,7 @@ def parameters_of(model: Model) -> dict[str, Any]:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The KMeans, Codebook, ResidualQuantizer or ProductQuantizer that was saved to `path`.
+    """The KMeans, Codebook or quantizer that was saved to `path`.
 
     The file holds only numbers and JSON, so loading it runs no code. It needs no device.
     """

@@ -58,6 +58,26 @@ def test_a_round_trip(options, kind, capsys):
     assert np.mean((np.load("y.npy") - X) ** 2) < 0.01
 
 
+@pytest.mark.parametrize(
+    ("training", "encoding", "columns"),
+    [("--bits 6", "", 7), ("--subspaces 4 -k 16", "--dtype uint4", 2), ("--beam-size 2 -k 6 --iterations 3", "", 4)],
+)
+def test_packed_codes_and_beams(training, encoding, columns, capsys):
+    assert hostrt_vq(f"train x.npy -o model {training}") == hostrt_vq(f"train x.npy -o other --seed 1 {training}") == 0
+    assert hostrt_vq(f"encode model x.npy -o codes.npz {encoding}") == hostrt_vq("decode model codes.npz -o y.npy") == 0
+    assert hostrt_vq("search x.npy codes.npz --model model -o nearest.npy") == 0
+    assert (vq.open("codes.npz").shape, np.mean((np.load("y.npy") - X) ** 2) < 0.01) == ((300, columns), True)
+    assert_matches(np.load("nearest.npy"), vq.search(X, np.load("y.npy"), 10)[1])
+    assert hostrt_vq("decode other codes.npz -o y.npy") != 0
+    assert "holds the codes of another model" in capsys.readouterr().err
+
+
+def test_scalar_codes_of_rows_with_nan_get_a_warning(capsys):
+    np.save("spoiled.npy", np.r_[X[:2], X[:1] * np.nan])
+    assert hostrt_vq("train x.npy -o model --method scalar") == hostrt_vq("encode model spoiled.npy -o codes.npy") == 0
+    assert "so 1 of the codes stand for no row" in capsys.readouterr().err
+
+
 def test_float64_fortran_order_and_big_endian_give_the_same_files(model):
     np.save("odd.npy", np.asfortranarray(X).astype(">f8"))
     assert hostrt_vq("train odd.npy -o trained -k 6") == hostrt_vq("encode model odd.npy -o indices.npy") == 0
@@ -193,6 +213,9 @@ def test_an_interrupted_run_leaves_the_old_output_and_nothing_else(model, monkey
         ("train nan.npy -o out --method ema --iterations 2", "rows without NaN"),
         ("train empty -o out", "has no .npy file"),
         ("train x.npy -o out -k 301", "at most the number of rows"),
+        ("train x.npy -o out --bits 9", "bits must be an integer from 1 to 8"),
+        ("train x.npy -o out --bits 4 -k 16", "--method scalar has no codebook"),
+        ("train x.npy -o out --subspaces 2 --beam-size 2", "--subspaces is for --method product, not residual"),
         ("train x.npy -o out --stages 0", "--stages must be at least 1"),
         ("train x.npy -o out --method ema --stages 2", "--stages is for --method residual, not ema"),
         ("train x.npy -o out --method ema --scheduler unused", "--scheduler takes no --method ema"),

@@ -20,6 +20,7 @@ from tests.vq.samples import blobs, noise
 
 FRAME = pd.DataFrame({"a": [0.0, 0, 9, 9], "b": [9.0, 9, 0, 0]})
 ESTIMATORS = [vq.KMeans(2, random_state=0), vq.ProductQuantizer(2, 2), vq.ResidualQuantizer(np.int64(2), 2)]
+ESTIMATORS += [vq.ScalarQuantizer(random_state=0)]
 # scikit-learn's own KMeans fails this too: a weight of two and a repeated row draw different seeds.
 EXPECTED_FAILURES = {"check_sample_weight_equivalence_on_dense_data": "the seeding is random"}
 
@@ -68,7 +69,7 @@ def test_reordered_columns_are_refused_even_after_saving(estimator, tmp_path):
     model.save(tmp_path / "model")
     for each in (model, vq.load(tmp_path / "model")):
         assert (each.feature_names_in_.tolist(), each.n_features_in_) == (["a", "b"], 2)
-        assert each.decode(each.encode(FRAME)).tolist() == FRAME.to_numpy().tolist()
+        assert_matches(each.decode(each.encode(FRAME)), FRAME.to_numpy(), rtol=0, atol=0.02 * hasattr(each, "bits"))
         with pytest.raises(hostrt.ArgumentError, match="same order"):
             each.encode(FRAME[["b", "a"]])
     assert not hasattr(model.fit(noise(9, 2)), "feature_names_in_")

@@ -1,4 +1,4 @@
-"""Checks of the kernels of vq.search, by each method that the device can run, and of those for compact indices."""
+"""Checks of the kernels of vq.search, by each method that the device can run."""
 
 from typing import Any
 
@@ -10,8 +10,6 @@ from hostrt.runtime import Device
 from hostrt.testing.checks.check import blaming, check
 from hostrt.testing.checks.vq_assign import awkward_data, in_fastest_tilings
 from hostrt.testing.references import vq_search as reference
-from hostrt.vq.nearest.compact import compact_tensor
-from hostrt.vq.nearest.decoding import Decoder
 from hostrt.vq.nearest.methods import Sizes
 from hostrt.vq.nearest.reranking import rerank
 from hostrt.vq.nearest.search import search_by
@@ -68,14 +66,3 @@ def _vq_search_of_float64(device: Device) -> None:
     assert_matches(indices, squares.argsort(axis=1)[:, :3], name="indices")
     assert_matches(distances, np.sort(squares, axis=1)[:, :3], name="distances")
     assert_matches(products, -queries @ base[:1].T, name="products")
-
-
-@check(("uint8", 4, True), ("int16", 3, True), ("int64", 5, False), ("uint32", 8, False))
-def _vq_decoding(device: Device, dtype: str, code_dim: int, side_by_side: bool) -> None:
-    rng = np.random.default_rng(0)
-    codebooks = rng.standard_normal((3, 200, code_dim), np.float32)
-    indices = rng.integers(-1, 200, (331, 3), np.int32)
-    packed = compact_tensor("check", device.tensor(indices), np.dtype(dtype), refuses_absent=False)
-    assert_matches(packed.numpy(), indices.astype(dtype), name="packed indices")
-    rows = Decoder(codebooks, code_dim * (3 if side_by_side else 1)).decode(device, packed)
-    assert_matches(rows, reference.decode(codebooks, indices, side_by_side), rtol=0, atol=0)

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from hostrt.data.lazy import LazyRows
 from hostrt.data.rows import Rows
 from hostrt.errors import ArgumentError
+from hostrt.integers import ceil_div
 from hostrt.operators.arguments import Array
 from hostrt.operators.kernels import builtin
 from hostrt.runtime import Tensor
@@ -68,27 +69,31 @@ def check_model(operator: str, indices: Any, codebooks: Array) -> None:
 def compact_array(operator: str, indices: Array, dtype: np.dtype[Any]) -> Array:
     """int32 indices that are on the host already."""
     if dtype.kind == "u" and (indices < 0).any():
-        raise _no_room(operator, dtype)
+        raise _no_room(operator, dtype.name)
     return indices.astype(dtype, copy=False)
 
 
-def compact_tensor(operator: str, indices: Tensor, dtype: np.dtype[Any], refuses_absent: bool) -> Tensor:
-    """int32 indices as `dtype`, in which -1 has every bit set. To refuse a -1, it waits for the device."""
+def compact_tensor(operator: str, indices: Tensor, dtype: np.dtype[Any], refuses_absent: bool, bits: int) -> Tensor:
+    """A matrix of int32 indices as `dtype`, in which -1 has every bit set. To refuse a -1, it waits for the device.
+
+    `bits` are those of the dtype, or 4 for two indices in each byte.
+    """
     if dtype == np.int32:
         return indices
+    name, (rows, parts) = "uint4" if bits == 4 else dtype.name, indices.shape
     if refuses_absent and is_capturing(indices.device):
         raise ArgumentError(
-            f"{operator}: a graph cannot refuse rows that hold NaN or inf, and {dtype} has no value to spare for "
+            f"{operator}: a graph cannot refuse rows that hold NaN or inf, and {name} has no value to spare for "
             "them; use a wider dtype, or pass check_finite=False if there are no such rows"
         )
-    result: Tensor = indices.device.empty(indices.size, dtype)
-    lacking = builtin("vq_pack_indices")(source=indices.view(indices.size), result=result, index_bytes=dtype.itemsize)
+    result: Tensor = indices.device.empty((rows, ceil_div(parts, 2) if bits == 4 else parts), dtype)
+    lacking = builtin("vq_pack_indices")(source=indices, result=result, index_bits=bits)
     if refuses_absent and lacking.numpy()[0]:
-        raise _no_room(operator, dtype)
-    return result.view(indices.shape)
+        raise _no_room(operator, name)
+    return result
 
 
-def _no_room(operator: str, dtype: np.dtype[Any]) -> ArgumentError:
+def _no_room(operator: str, dtype: str) -> ArgumentError:
     return ArgumentError(
         f"{operator}: x has rows that hold NaN or inf, and {dtype} cannot hold their index of -1; "
         "remove them, or use a signed dtype"

@@ -20,7 +20,6 @@ from hostrt.runtime import Device, Tensor, default_device
 from hostrt.vq.arguments import MAX_CODE_DIM, as_matrix, checked_metric, integers, is_float, real_rows, reals
 from hostrt.vq.frames import is_wide
 from hostrt.vq.matrices import mapped
-from hostrt.vq.nearest.compact import check_codes
 from hostrt.vq.nearest.decoding import Decoder
 from hostrt.vq.nearest.float64 import Float64Search
 from hostrt.vq.nearest.neighbours import LIST_LENGTH, NEIGHBOUR_WORDS, Results, check_fits, finish, merged
@@ -105,7 +104,7 @@ def steered(
 
 
 def _search(
-    queries: Tensor, base: Any, name: str, k: int, metric: str, method: Any, tables: Sequence[Tensor] = ()
+    queries: Tensor, base: Any, name: str, k: int, metric: str, method: Any, tables: Sequence[Any] = ()
 ) -> tuple[Tensor, Tensor]:
     request = Request(*checked_request(name, k, metric)[:3], method)
     if not tables:
@@ -210,8 +209,8 @@ def checked_operands(
             f"{operator}: the sizes of the chunks must be known, got shapes {queries.shape} and {base.shape}; "
             "call .compute_chunk_sizes() first"
         )
-    if decoder and (base.ndim != 2 or base.shape[1] != decoder.parts):
-        raise ArgumentError(f"{operator}: codes must have shape (rows, {decoder.parts}), got {base.shape}")
+    if decoder and (base.ndim != 2 or base.shape[1] != decoder.columns):
+        raise ArgumentError(f"{operator}: codes must have shape (rows, {decoder.columns}), got {base.shape}")
     width = decoder.row_width if decoder else base.shape[-1] if base.ndim == 2 else 0
     if not 1 <= width <= MAX_CODE_DIM or base.shape[0] > MAX_BASE_ROWS:
         raise ArgumentError(
@@ -223,5 +222,5 @@ def checked_operands(
             f"{operator}: queries must have shape (..., {width}), as the rows to search do, got {tuple(queries.shape)}"
         )
     if decoder:
-        check_codes(operator, name, base, decoder.num_codes)
+        decoder.check(operator, name, base)
     return queries, base

@@ -29,7 +29,7 @@ def nearest_lists(
     request: Request,
     queries: Tensor,
     base: Any,
-    tables: Sequence[Tensor],
+    tables: Sequence[Any],
     first_index: int = 0,
     results: Results | None = None,
 ) -> Iterator[tuple[slice, Tensor]]:

@@ -1,1 +1,1 @@
-"""Quantizers that give each row several indices, one from each of several codebooks."""
+"""Quantizers that give each row a compact code of several parts."""

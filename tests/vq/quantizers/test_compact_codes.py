@@ -55,6 +55,32 @@ def test_every_integer_dtype_holds_the_same_codes(dev, dtype):
     assert model.encode(dev.tensor(X[:0]), dtype=dtype).shape == (0, 3)
 
 
+@pytest.mark.parametrize(("parts", "num_codes"), [(3, 16), (4, 15), (3, 9), (1, 16)])
+def test_two_indices_of_four_bits_share_a_byte(dev, parts, num_codes, tmp_path):
+    model = vq.ProductQuantizer.from_codebooks(noise(num_codes, 12, seed=2).reshape(parts, num_codes, -1))
+    indices = model.encode(X)
+    padded, rows = np.pad(indices, ((0, 0), (0, parts % 2))), model.decode(indices)
+    np.save(tmp_path / "codes.npy", model.encode(X, dtype="uint4"))
+    packed = [model.encode(x, dtype="uint4") for x in (X, dev.tensor(X), da.from_array(X, 200))]
+    for codes in (*packed, vq.open(tmp_path / "codes.npy")):
+        assert codes.dtype == np.uint8
+        assert_matches(np.asarray(codes), padded[:, ::2] + 16 * padded[:, 1::2])
+        assert_matches(np.asarray(model.decode(codes)), rows, rtol=0, atol=0)
+        reference.assert_neighbours(QUERIES, rows, 4, "l2", *model.search(QUERIES, codes, 4))
+    assert model.encode(X, dtype="uint8").shape == (301, parts)
+    assert model.decode(model.encode(X[:0], dtype="uint4")).shape == (0, 12)
+
+
+def test_indices_of_four_bits_and_rows_with_nan(dev):
+    for model, x in ((made(num_codes=16), dev.tensor(SPOILED)), (made(num_codes=15), SPOILED)):
+        with pytest.raises(hostrt.ArgumentError, match="NaN or inf, and uint4 cannot hold their index"):
+            model.encode(x, dtype="uint4")
+    for model in (made(num_codes=15), made(num_codes=9, offset=1.7e9)):
+        codes = model.encode(dev.tensor(SPOILED), dtype="uint4").numpy()
+        assert (codes[5].tolist(), model.decode(codes)[5].any()) == ([255, 15], False)
+        assert model.search(QUERIES, codes[4:6], 2)[1].tolist() == [[0, -1]] * 9
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_rows_with_nan_never_silently_get_a_code(dev, kind):
     full, roomy, spoiled = made(kind), made(kind, 100), dev.tensor(SPOILED)
@@ -197,6 +223,9 @@ def test_bad_input_is_named(dev):
     for call, words in [
         (lambda: model.encode(X, dtype="int8"), "the indices of 200 codes, but int8 ends at 127; use uint8"),
         (lambda: made(num_codes=257).encode(X, dtype="uint8"), "uint8 ends at 255; use uint16"),
+        (lambda: model.encode(X, dtype="uint4"), "'uint4' is for a ProductQuantizer of at most 16 codes; use uint8"),
+        (lambda: made(num_codes=9).decode(np.uint8([[0xC0, 0]])), "indices must be from -1 to 8, got 12"),
+        (lambda: made(num_codes=9).decode([[1, 0]]), r"indices must have shape \(rows, 3\)"),
         (lambda: model.encode(X, dtype="float32"), "dtype must be an integer type"),
         (lambda: model.encode(X, dtype="byte-sized"), "dtype must be an integer type"),
         (lambda: model.encode(X, check_finite="no"), "check_finite must be True or False"),

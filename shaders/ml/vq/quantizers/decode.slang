@@ -1,4 +1,4 @@
-// Turns `rows` of a quantizer's indices [..., all_parts], from `first_row` on, into f32 rows [rows, row_width].
+// Turns `rows` of a quantizer's indices [..., columns], from `first_row` on, into f32 rows [rows, row_width].
 //
 // `table` is [parts, num_codes, code_dim]: the codebooks from `first_part` on. If row_width is code_dim, a row is the
 // sum of its codes in their order, and otherwise they lie side by side. Later tables go on from what earlier ones
@@ -7,12 +7,12 @@ import attributes;
 import storage;
 import summation;
 
-[SpecializationConstant] const uint index_bytes = 4;
+[SpecializationConstant] const uint index_bits = 32;  // with 4, a column holds two indices
 [SpecializationConstant] const bool is_signed = true;
 [SpecializationConstant] const bool aligned = false;  // code_dim is a multiple of four, and a thread takes four values
 
 struct PushConstants {
-    [buffer("i8|u8|i16|u16|i32|u32|i64|u64", "(first_row + rows) * all_parts")] [shape("all_rows, all_parts")]
+    [buffer("i8|u8|i16|u16|i32|u32|i64|u64", "(first_row + rows) * columns")] [shape("all_rows, columns")]
     uint indices_index;
     [buffer("f32", "")] [shape("parts, num_codes, code_dim")] uint table_index;
     [buffer("f32", "")] [shape("row_width")] uint absent_index;
@@ -20,7 +20,7 @@ struct PushConstants {
     uint first_row;
     uint rows;
     uint row_width;
-    uint all_parts;
+    uint columns;
     uint first_part;
     uint parts;
     uint num_codes;
@@ -33,13 +33,14 @@ struct PushConstants {
 // A negative or a huge index comes out beyond any codebook.
 uint load_index(uint element) {
     let indices = storage_buffers[push.indices_index];
-    if (index_bytes == 4) return load_u32(indices, element);
-    if (index_bytes == 8) {
+    if (index_bits == 4) return (load_u8(indices, element / 2) >> (element % 2 * 4)) & 15;
+    if (index_bits == 32) return load_u32(indices, element);
+    if (index_bits == 64) {
         uint2 halves = load_u32x2(indices, 2 * element);
         return halves.y == 0 ? halves.x : ~0u;
     }
-    uint index = index_bytes == 1 ? load_u8(indices, element) : load_u16(indices, element);
-    return is_signed && (index >> (8 * index_bytes - 1)) != 0 ? ~0u : index;
+    uint index = index_bits == 8 ? load_u8(indices, element) : load_u16(indices, element);
+    return is_signed && (index >> (index_bits - 1)) != 0 ? ~0u : index;
 }
 
 float4 load_values(RWByteAddressBuffer buffer, uint element) {
@@ -47,7 +48,7 @@ float4 load_values(RWByteAddressBuffer buffer, uint element) {
 }
 
 float4 values_of(uint row, uint part, uint column) {
-    uint index = load_index((push.first_row + row) * push.all_parts + part);
+    uint index = load_index((push.first_row + row) * push.columns * (index_bits == 4 ? 2 : 1) + part);
     uint code = (part - push.first_part) * push.num_codes + index;
     if (index < push.num_codes)
         return load_values(storage_buffers[push.table_index], code * push.code_dim + column % push.code_dim);
