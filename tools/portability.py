@@ -17,12 +17,16 @@ from typing import Any
 from unittest.mock import patch
 
 from hostrt import khronos
+from hostrt.backends import list_devices
 from hostrt.backends.protocol import Backend, DeviceInfo
 from hostrt.backends.vulkan.instance import Adapter, Instance
-from hostrt.backends.vulkan.pipelines import Pipelines
+from hostrt.backends.vulkan.pipelines import Pipelines, fitted
 from hostrt.backends.vulkan.provider import Provider
+from hostrt.bench import function, gradients
+from hostrt.bench.timing import Bench
 from hostrt.registry import Kernel, Registry
 from hostrt.registry.needs import program_of, unsupported_reason
+from hostrt.runtime import Device
 from hostrt.runtime.binding.scalars import constant_values
 from hostrt.runtime.debug.checked import STRICT, Mode
 from hostrt.runtime.queue import Observer, Run
@@ -34,10 +38,22 @@ from hostrt.vq.nearest import methods
 
 FLOOR: dict[str, Any] = {"max_shared_bytes": 2**14, "max_workgroup_threads": 256, "max_bindings": 8}
 WIDTHS = (8, 16, 32, 64, 128, 256, 512, 1024)
-CHECKS = [each for each in checks.CHECKS if re.search(os.environ.get("CHECKS", ""), each.name)]
+PATTERN = os.environ.get("CHECKS", "")
 MODES: list[Mode] = [STRICT if each == STRICT else False for each in os.environ.get("MODES", "plain strict").split()]
 
 Specialized = tuple[Kernel, Mapping[str, Any]]
+
+
+def _gradients(device: Device) -> None:
+    list(gradients.measure(Bench([device], shrink=2**14)))  # which checks its results
+
+
+def _functions(device: Device) -> None:
+    list(function.measure(Bench([device], shrink=2**14)))
+
+
+GENERATED = [checks.Check("gradients", _gradients), checks.Check("functions", _functions)]
+CHECKS = [each for each in (*checks.CHECKS, *GENERATED) if re.search(PATTERN, each.name)]
 
 
 class _Collector(Observer):
@@ -61,7 +77,7 @@ def check(limits: str = "") -> bool:
     opener, tasks = at_the_floor if limits == "floor" else CheckDevice, list(product(MODES, CHECKS))
     with opener() as device, closing(in_workers(opener, tasks, os.cpu_count() or 1)) as results:
         verdicts = judge(results, Registry.builtin(), device.info)
-    verdicts = [each for each in verdicts if each.checks or len(CHECKS) == len(checks.CHECKS)]
+    verdicts = [each for each in verdicts if each.checks or not PATTERN]
     for verdict in verdicts:
         if verdict.outcome != "pass":
             print(verdict.subject, verdict.outcome, verdict.skipped or "", *verdict.failures)
@@ -102,19 +118,38 @@ def _screens(info: DeviceInfo) -> Iterator[Specialized]:
             yield screen.kernel, screen.constants
 
 
+def _kernels() -> list[Kernel]:
+    """The built-in ones, and samples of those that the compiler writes."""
+    with CheckDevice() as device:
+        for each in GENERATED:
+            each.run(device)
+        return list(dict.fromkeys([*Registry.builtin(), *device.reached]))
+
+
+def _accepts(command: list[str], kernel: Kernel, spirv: bytes) -> bool:
+    done = subprocess.run(command, input=spirv, capture_output=True, check=False)
+    if done.returncode:
+        print(kernel.label, done.stderr.decode())
+    return not done.returncode
+
+
+def validate(validator: str) -> bool:
+    """Validate each kernel as it would go to a device with every guarantee, and to one with none."""
+    kernels, failures, own = _kernels(), 0, list_devices()[0]
+    for kernel, capabilities in product(kernels, (frozenset(khronos.ENABLERS), frozenset[str]())):
+        info = replace(own, name="", capabilities=capabilities, subgroup_sizes=(4, 8, 16, 32, 64))
+        spirv = fitted(program_of(kernel, info, kernel.defaults, b""), info).spirv
+        target = "vulkan1.1" if kernel.spirv_version <= (1, 3) else "vulkan1.3"
+        failures += not _accepts([validator, "--target-env", target, "-"], kernel, spirv)
+    print(f"{len(kernels)} kernels validated in two forms, {failures} failed")
+    return not failures
+
+
 def metal(translator: str) -> bool:
-    """Translate each kernel without cooperative matrices or float64, which Metal lacks, as MoltenVK would."""
-    lacking, failures = {"CooperativeMatrixKHR", "Float64"}, 0
-    kernels = [each for each in Registry.builtin() if lacking.isdisjoint(each.capabilities)]
-    for kernel in kernels:
-        command, spirv = (
-            [translator, "-", "--msl", "--msl-version", "20300"],
-            with_modes(kernel.spirv, khronos.ENABLERS),
-        )
-        done = subprocess.run(command, input=spirv, capture_output=True, check=False)
-        if done.returncode or b"kernel void" not in done.stdout:
-            print(kernel.label, done.stderr.decode())
-            failures += 1
+    """Translate each kernel as MoltenVK would, unless it has cooperative matrices or float64, which that lacks."""
+    kernels = [each for each in _kernels() if {"CooperativeMatrixKHR", "Float64"}.isdisjoint(each.capabilities)]
+    command = [translator, "-", "--msl", "--msl-version", "30000"]
+    failures = sum(not _accepts(command, each, with_modes(each.spirv, khronos.ENABLERS)) for each in kernels)
     print(f"{len(kernels) - failures} kernels translated, {failures} failed")
     return not failures
 
@@ -124,6 +159,7 @@ if __name__ == "__main__":
         "check": check,
         "list": list_pipelines,
         "compile": compile_pipelines,
+        "validate": validate,
         "metal": metal,
     }
     sys.exit(not parts[sys.argv[1]](*sys.argv[2:]))

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Tries the built-in kernels on other vendors' drivers and compilers, without their hardware. It needs Debian 12.
-# Usage: [CHECKS=REGEX] [MODES=plain] sh tools/portability.sh [metal] [radv] [swiftshader] [subgroups] [floor]
+# Usage: [CHECKS=REGEX] [MODES=plain] sh tools/portability.sh [validate] [metal] [radv] [swiftshader] [subgroups] [floor]
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -48,10 +48,11 @@ attempt() {
 }
 
 tool=".venv/bin/python tools/portability.py"
-[ $# -gt 0 ] || set -- metal radv swiftshader subgroups floor
+[ $# -gt 0 ] || set -- validate metal radv swiftshader subgroups floor
 for part; do
     # shellcheck disable=SC2086
     case $part in
+    validate) attempt "SPIR-V" $tool validate .tools/vulkan/bin/spirv-val ;;
     metal) attempt "Metal" $tool metal "$kit/usr/bin/spirv-cross" ;;
     radv)
         attempt "lavapipe, listing pipelines" VK_ICD_FILENAMES="$lavapipe" $tool list "$scratch/listed.pickle"
@@ -66,7 +67,7 @@ for part; do
                 LP_NATIVE_VECTOR_WIDTH=$((32 * lanes)) $tool check
         done ;;
     floor) attempt "lavapipe, at the floor" VK_ICD_FILENAMES="$lavapipe" $tool check floor ;;
-    *) echo "portability: the parts are metal, radv, swiftshader, subgroups and floor, got $part"; exit 2 ;;
+    *) echo "portability: the parts are validate, metal, radv, swiftshader, subgroups and floor, got $part"; exit 2 ;;
     esac
 done
 [ -z "$failed" ]
