@@ -51,6 +51,7 @@ ALLOWED = {
 }
 # Names of named tuples, argparse and PyTorch that only look private, or have no public form.
 OF_LIBRARIES = {"_asdict", "_fields", "_replace", "_SubParsersAction", "_functorch", "_sleep"}
+OF_LIBRARIES |= {"_cuda_getCurrentRawStream"}
 OF_LIBRARIES |= {"_C", "_schema", "_AutoDispatchBelowAutograd", "_after_autograd_keyset", "_current_graph_task_id"}
 OF_LIBRARIES |= {"_SingleLevelFunction", "_set_fwd_grad_enabled", "_resolve_process_group", "_is_fwd_grad_enabled"}
 OF_LIBRARIES |= {"_current_autograd_node", "_sequence_nr", "_ops", "_version", "_get_sequence_nr", "_base"}

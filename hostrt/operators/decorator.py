@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial, update_wrapper
 from numbers import Integral
 from typing import Any
@@ -20,7 +20,7 @@ from hostrt.operators.tracing import Traced
 from hostrt.operators.trees import downloaded, leaves, mapped
 from hostrt.registry import Kernel
 from hostrt.runtime import Tensor, Texture, default_device
-from hostrt.runtime.cuda import deliver, receive, shares, spec_of
+from hostrt.runtime.cuda import copied_in, deliver, receive, shares_all, spec_of
 from hostrt.runtime.device import device_beside
 from hostrt.runtime.dlpack import is_cuda_tensor
 from hostrt.runtime.host_arrays import as_array, fits
@@ -151,11 +151,13 @@ class Router:
                 return True
         return False
 
-    def __call__(self, arguments: Sequence[Any], options: Mapping[str, Any], data: list[Any]) -> Any:
-        if data and all(map(is_cuda_tensor, data)):
-            device = device_beside(data[0].device)
-            if (traced := self._known_plan(device, arguments, options, data)) is not None:
-                tensors = receive(device, data, self.layout)
+    def __call__(self, arguments: Sequence[Any], options: Mapping[str, Any], data: list[Any], key: Hashable) -> Any:
+        if data and all(map(is_cuda_tensor, data)) and shares_all(device := device_beside(data[0].device), data):
+            specs = [spec_of(each, self.layout) for each in data]
+            if (traced := device.plans.get(key := (key, *specs))) is None:
+                device.plans.keep(key, traced := self._known_plan(device, arguments, options, data))
+            if traced is not None:
+                tensors = copied_in(device, data, specs)
                 device.queue.run(traced.plan, storages := [each.storage for each in tensors])
                 return _delivered(traced.returned(device, tensors, storages), data[0].device)
         try:
@@ -176,8 +178,6 @@ class Router:
         self, device: Any, arguments: Sequence[Any], options: Mapping[str, Any], sources: list[Any]
     ) -> Traced | None:
         """That of an earlier call like this one on CUDA tensors, if it writes none of them. Its checks have passed."""
-        if not all(shares(device, place) for place in {each.device for each in sources}):
-            return None
         nowhere: Any = None
         models = {id(each): Tensor(device, nowhere, spec_of(each, self.layout)) for each in sources}
         arguments, options = mapped(lambda leaf: models.get(id(leaf), leaf), (arguments, options))

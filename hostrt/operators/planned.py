@@ -28,13 +28,13 @@ MAX_FLOATS = 16
 
 def planned(
     function: Callable[..., Any],
-    route: Callable[[Sequence[Any], Mapping[str, Any], list[Any]], Any],
+    route: Callable[[Sequence[Any], Mapping[str, Any], list[Any], Hashable], Any],
     checks_lists: Callable[..., bool],
     is_strided: bool,
 ) -> Callable[..., Any]:
     """The operator. It hands `route` every call whose data is not all on one device, or for which `checks_lists`.
 
-    With the arguments, `route` gets their Tensors and all else that has no key.
+    With the arguments, `route` gets their Tensors and all else that has no key, and then the key of the rest.
     """
 
     def call(*arguments: Any, **options: Any) -> Any:
@@ -63,10 +63,8 @@ def planned(
         if device is None or len(storages) < len(tensors):  # not all are whole Tensors of one device
             device, storages = None, []
             for tensor in tensors:
-                if (kind := type(tensor)) is not Tensor and kind is not Texture:
-                    return route(arguments, options, tensors)
-                if device is not None and tensor.device is not device:
-                    return route(arguments, options, tensors)
+                if type(tensor) not in (Tensor, Texture) or (device is not None and tensor.device is not device):
+                    return route(arguments, options, tensors, (floats, *keys))
                 if tensor.offset is not None:
                     if is_strided and as_it_lies(tensor) is not tensor:
                         return call(*mapped(as_it_lies, arguments), **mapped(as_it_lies, options))
@@ -74,12 +72,12 @@ def planned(
                 device = tensor.device
                 storages.append(tensor.storage)
             if device is None:
-                return route(arguments, options, tensors)
+                return route(arguments, options, tensors, (floats, *keys))
         if (alike := device.plans.get(key := tuple(keys))) is None:
             device.plans.keep(key, alike := Alike(device.plans, function, arguments, options))
         if (traced := alike.known.get(floats) or alike.find(floats)) is None:
             if checks_lists(arguments, options):
-                return route(arguments, options, tensors)
+                return route(arguments, options, tensors, (floats, *keys))
             traced = alike.traced(device, arguments, options)
         if has_views or traced is _EAGER or (traced.written and len(set(storages)) < len(storages)):
             return run(function, device, arguments, options, None if traced is _EAGER else traced, tensors)

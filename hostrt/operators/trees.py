@@ -110,4 +110,4 @@ def key_of(value: Any, found: list[Any]) -> Any:
         if not inner:
             return kind, key
     found.append(value)
-    return None
+    return ...

@@ -32,6 +32,10 @@ def shares(device: Any, place: Place) -> bool:
     return _is_nvidia(place) and device.cuda_ordinal == place.index
 
 
+def shares_all(device: Any, sources: Sequence[Foreign]) -> bool:
+    return all(shares(device, place) for place in {each.device for each in sources})
+
+
 def cast(source: Foreign, dtype: np.dtype[Any] | None) -> Foreign:
     if source.is_complex() or dtype is None:  # the first is refused with its own dtype
         return source
@@ -40,14 +44,16 @@ def cast(source: Foreign, dtype: np.dtype[Any] | None) -> Foreign:
 
 def receive(device: Any, sources: Sequence[Foreign], layout: str | None = CONTIGUOUS) -> list[Tensor]:
     """Copies, which cross the host unless the card is shared. With no `layout`, channels-last ones stay so."""
-    if not all(shares(device, place) for place in {each.device for each in sources}):
+    if not shares_all(device, sources):
         return [device.tensor(each.detach().cpu(), layout=layout) for each in sources]
-    specs = [spec_of(each, layout) for each in sources]
-    tensors = [Tensor(device, device.queue.allocate(spec), spec) for spec in specs]
-    stored = [_stored(source, spec) for source, spec in zip(sources, specs, strict=True)]
-    device.queue.guard.call(partial(_copy, tensors, stored, inward=True))
-    for tensor in tensors:
-        device.queue.note_filled(tensor.storage)
+    return copied_in(device, sources, [spec_of(each, layout) for each in sources])
+
+
+def copied_in(device: Any, sources: Sequence[Foreign], specs: Sequence[TensorSpec]) -> list[Tensor]:
+    """As `receive` makes them on a shared card."""
+    storages = device.queue.allocate_filled(specs)
+    tensors = [Tensor(device, storage, spec) for storage, spec in zip(storages, specs, strict=True)]
+    device.queue.guard.call(partial(_copy, tensors, [*map(_stored, sources, specs)], inward=True))
     return tensors
 
 
@@ -60,9 +66,9 @@ def deliver(results: Sequence[Tensor], place: Place) -> list[Foreign]:
     queue.announce(READING)
     copies, results = [], [each.copy() if each.spec.walk else each for each in results]
     for each in results:
-        shape = (each.shape[0], *each.shape[2:], each.shape[1]) if each.layout == CHANNELS_LAST else each.shape
-        copy = torch.empty(shape, dtype=_dtype_of(each.dtype), device=place)
-        copies.append(copy.movedim(-1, 1) if each.layout == CHANNELS_LAST else copy)
+        shape, dtype, is_last = each.spec.shape, _dtype_of(each.spec.dtype), each.spec.layout == CHANNELS_LAST
+        copy = torch.empty((shape[0], *shape[2:], shape[1]) if is_last else shape, dtype=dtype, device=place)
+        copies.append(copy.movedim(-1, 1) if is_last else copy)
     queue.guard.call(partial(_copy, results, copies, inward=False))
     return copies
 
@@ -100,15 +106,15 @@ def _stored(source: Foreign, spec: TensorSpec) -> Foreign:
 
 def _copy(ours: Sequence[Tensor], theirs: Sequence[Foreign], *, inward: bool) -> None:
     link, buffers = ours[0].device.queue.guard.backend.cuda_link(), [*{each.storage.buffer for each in ours}]
-    stream = sys.modules["torch"].cuda.current_stream(link.ordinal).cuda_stream or DEFAULT_STREAM
+    stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(link.ordinal) or DEFAULT_STREAM  # as Triton asks
     addresses = [link.address(each.storage.buffer) + (each.offset or 0) for each in ours]
     link.hand_over(buffers, stream, with_contents=not inward)
     try:
         for own, address, other in zip(ours, addresses, theirs, strict=True):
-            if own.nbytes:
+            if nbytes := own.spec.nbytes:
                 ends = (address, other.data_ptr()) if inward else (other.data_ptr(), address)
-                link.context.copy(*ends, own.nbytes, stream)
-            if inward and own.nbytes % 4:  # kernels read whole words
-                link.context.clear(address + own.nbytes, -own.nbytes % 4, stream)
+                link.context.copy(*ends, nbytes, stream)
+            if inward and nbytes % 4:  # kernels read whole words
+                link.context.clear(address + nbytes, -nbytes % 4, stream)
     finally:
         link.take_back(buffers, [stream], with_contents=inward)

@@ -88,6 +88,13 @@ class Queue:
     def allocate(self, spec: TensorSpec) -> Storage:
         return self.guard.use(self._allocate, reserved_bytes(spec, self.info), spec)
 
+    def allocate_filled(self, specs: Sequence[TensorSpec]) -> list[Storage]:
+        """For tensors that are about to get all their values from outside any plan."""
+        storages = self.guard.call(lambda: [self._allocate(reserved_bytes(spec, self.info), spec) for spec in specs])
+        for storage in storages if self._observers else ():
+            self.note_filled(storage)
+        return storages
+
     def upload(self, storage: Storage, data: Bytes) -> None:
         self.guard.call(partial(self._transfer, self._backend.upload, storage, data))
         self.note_filled(storage)

@@ -15,7 +15,6 @@ import hostrt.torch
 from hostrt.backends.vulkan import backend as vulkan_backend
 from hostrt.backends.vulkan import cuda_link as link
 from hostrt.backends.vulkan.api import ffi, lib, struct
-from hostrt.operators import decorator
 from hostrt.runtime import cuda
 from hostrt.runtime.cuda_views import cuda_view
 from hostrt.torch.quantize import learning
@@ -146,11 +145,12 @@ def pretend_cuda(linked, streams, monkeypatch):
         streams.finish()
 
     def pretend():
-        for module in (cuda, decorator, learning):
+        for module in (cuda, learning):
             monkeypatch.setattr(module, "shares", lambda *_: True)
         monkeypatch.setattr(cuda, "_copy", copied)
         monkeypatch.setattr(torch.Tensor, "is_cuda", True)
-        monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=1))
+        monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 1, raising=False)
+        monkeypatch.setattr(torch.cuda, "current_stream", id)
         monkeypatch.setattr(torch.cuda, "Event", lambda: SimpleNamespace(record=id, query=lambda: True))
         return crossings
 
