@@ -57,10 +57,10 @@ def in_workers(open_device: Opener, tasks: Iterable[Task], count: int) -> Genera
         while waiting or running:
             while waiting and len(running) < count:
                 give_task(start_worker())
-            for pipe in wait(list(running)):
+            for pipe in list[Any](wait(list(running))):
                 task = running.pop(pipe)
                 try:
-                    result = pipe.recv()  # type: ignore[union-attr]
+                    result = pipe.recv()
                 except (EOFError, ConnectionError):
                     workers[pipe].join()
                     yield failed(*task, f"its process ended with the status {workers[pipe].exitcode}")
@@ -68,7 +68,7 @@ def in_workers(open_device: Opener, tasks: Iterable[Task], count: int) -> Genera
                 if waiting:
                     give_task(pipe)
                 else:
-                    pipe.close()  # type: ignore[union-attr]
+                    pipe.close()
                 yield result
         for process in workers.values():
             process.join()
