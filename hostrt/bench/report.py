@@ -11,6 +11,7 @@ from hostrt.tables import table
 _CASE_COLUMNS = {"form": "form", "row": "row", "shape": "shape", "direction": "direction", "against": "against"}
 _CASE_COLUMNS |= {"queries": "queries", "rows": "rows", "code_dim": "D", "num_codes": "codes", "k": "k", "data": "data"}
 _EXTRAS = {"wrong": ".2%", "inertia": ".5g", "iterations": "d", "pipelines": "d"}
+_EXTRAS |= {"probes": "d", "recall": ".3f", "build_s": ".2f", "memory": ".2f"}
 
 
 def details(records: Sequence[Record]) -> str:

@@ -16,6 +16,7 @@ from hostrt.vq.old_pickles import add_old_modules
 from hostrt.vq.statistics import Statistics
 
 if TYPE_CHECKING:
+    from hostrt.vq.index.model import Index
     from hostrt.vq.kmeans.model import KMeans
     from hostrt.vq.quantizers.models import ProductQuantizer, ResidualQuantizer
     from hostrt.vq.quantizers.scalar import ScalarQuantizer
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BatchSummary",
     "Codebook",
+    "Index",
     "KMeans",
     "NotFittedError",
     "ProductQuantizer",
@@ -40,6 +42,7 @@ __all__ = [
 ]
 # These are built on scikit-learn, which takes a second to import. The errors are here for pickles.
 _LAZY = {
+    "Index": "index.model",
     "KMeans": "kmeans.model",
     "ProductQuantizer": "quantizers.models",
     "ResidualQuantizer": "quantizers.models",

@@ -19,7 +19,7 @@ from hostrt.operators.arguments import Array
 from hostrt.runtime.host_arrays import as_array
 
 # One metadata entry holds the whole header: safetensors would write several in any order.
-_HEADER_KEY = "hostrt.vq"
+HEADER_KEY = "hostrt.vq"
 VERSION = 3
 _KINDS = ("Codebook", "KMeans", "ProductQuantizer", "ResidualQuantizer", "ScalarQuantizer")
 # The lists of text in a header, and the attributes that they come from.
@@ -45,18 +45,13 @@ class Model(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file for `vq.load`. An interrupted save leaves the old file as it was."""
-        parameters, arrays = self._export()
-        fields = {"version": VERSION, "kind": self._KIND, "parameters": parameters}
-        for key, attribute in _NAMES.items():
-            if hasattr(self, attribute):
-                fields[key] = list(map(str, getattr(self, attribute)))
-        contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        fields, contiguous = exported(self)
         try:
             header = json.dumps(fields | {"checksum": _checksum(fields, contiguous)}, sort_keys=True)
-            _restored(json.loads(header), contiguous)
+            restored(json.loads(header), contiguous)
         except (ValueError, TypeError) as error:
             raise ArgumentError(f"{self._KIND}: cannot save a model that would not load: {error}") from None
-        write_atomically(Path(path), safetensors.numpy.save(contiguous, {_HEADER_KEY: header}))
+        write_atomically(Path(path), safetensors.numpy.save(contiguous, {HEADER_KEY: header}))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"version": VERSION, "attributes": dict(vars(self))}
@@ -78,12 +73,22 @@ class Model(ABC):
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
+def exported(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The header of its file, with no checksum, and the arrays. `restored` is the reverse."""
+    parameters, arrays = model._export()
+    fields = {"version": VERSION, "kind": model._KIND, "parameters": parameters}
+    for key, attribute in _NAMES.items():
+        if hasattr(model, attribute):
+            fields[key] = list(map(str, getattr(model, attribute)))
+    return fields, {name: np.asarray(array, order="C") for name, array in arrays.items()}
+
+
 def parameters_of(model: Model) -> dict[str, Any]:
     return {name: getattr(model, name) for name in inspect.signature(type(model)).parameters}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The KMeans, Codebook or quantizer that was saved to `path`.
+    """The KMeans, Codebook, quantizer or Index that was saved to `path`.
 
     The file holds only numbers and JSON, so loading it runs no code. It needs no device.
     """
@@ -92,18 +97,20 @@ def load(path: str | os.PathLike[str]) -> Any:
         pass
     try:
         with safetensors.safe_open(name, "numpy") as file:
-            header = json.loads((file.metadata() or {})[_HEADER_KEY])
+            header = json.loads((file.metadata() or {})[HEADER_KEY])
+            if header["kind"] == "Index":
+                return sys.modules["hostrt.vq"].Index.from_file(name)
             check_version("it", header["version"], VERSION)
             arrays = {key: file.get_tensor(key) for key in list(file.keys())}
         if header["version"] == 1 and arrays.get("codes", np.float32()).dtype == np.float64:
             raise ValueError("codes must be float32 in version 1, got float64")
-        return _restored(header, arrays)
+        return restored(header, arrays)
     except (safetensors.SafetensorError, ValueError, TypeError, KeyError, RecursionError) as error:
         cause = f"its header lacks {error}" if isinstance(error, KeyError) else error
-        raise ArgumentError(f"load: cannot read {name} as a hostrt codebook: {cause}") from None
+        raise ArgumentError(f"load: cannot read {name} as a hostrt codebook or index: {cause}") from None
 
 
-def _restored(header: Any, arrays: Mapping[str, Any]) -> Any:
+def restored(header: Any, arrays: Mapping[str, Any]) -> Any:
     """The model of a file. As a pickle does, a file names its class by what `hostrt.vq` calls it."""
     if header["kind"] not in _KINDS or header["version"] not in range(1, VERSION + 1):
         raise ValueError(f"there is no {header['kind']!r} of version {header['version']}")

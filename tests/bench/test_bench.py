@@ -3,7 +3,7 @@ import json
 import pytest
 
 from hostrt import vq
-from hostrt.bench import pooling, report, timing, vq_data
+from hostrt.bench import pooling, report, timing, vq_data, vq_index
 from hostrt.cli import main
 from hostrt.runtime.debug import bandwidth
 
@@ -14,6 +14,8 @@ def quick(monkeypatch):
     monkeypatch.setattr("hostrt.bench.timing.BUDGET_S", 0)
     monkeypatch.setattr("hostrt.bench.kmeans.ITERATIONS", 2)
     monkeypatch.setattr("hostrt.bench.kmeans.SEEDED_ITERATIONS", 2)
+    for name, value in {"DIM": 16, "SUBSPACES": 4, "LARGE": [(2, vq_index.LISTS, True)]}.items():
+        monkeypatch.setattr(vq_index, name, value)
     monkeypatch.setattr(pooling, "SUITE", [row for row in pooling.SUITE if row.label in ("max 3/2/1", "avg 3/1/1")])
 
 
@@ -22,6 +24,7 @@ def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch, every_
     counts = {"call": 1, "layers": 4, "pooling": 12, "step": 3, "assign": 14, "update": 10, "kmeans": 1}
     counts |= {"function": 2, "gradients": 2}
     counts |= {"widths": 14, "fit": 4, "search": 2, "sort": 2, "stream": 5, "new_scalar": 1, "new_size": 3}
+    counts |= {"index": 6, "index_large": 4}
     counts |= {"few": 4, "matmul": 4, "matmul_row": 4}
     if not every_shape:
         monkeypatch.setattr(vq_data, "shrunk", lambda *arguments, shrunk=vq_data.shrunk: shrunk(*arguments)[:1])

@@ -176,7 +176,7 @@ def test_a_file_written_by_hand_to_the_format_loads(tmp_path):
 )
 def test_a_bad_file_is_refused_by_name(tmp_path, content, words):
     (tmp_path / "bad").write_bytes(content)
-    with pytest.raises(hostrt.ArgumentError, match=f"cannot read .*bad as a hostrt codebook: .*{words}"):
+    with pytest.raises(hostrt.ArgumentError, match=f"cannot read .*bad as a hostrt codebook or index: .*{words}"):
         vq.load(tmp_path / "bad")
 
 

@@ -11,6 +11,7 @@ from hostrt.testing.checks import (  # noqa: F401
     vq_assign,
     vq_codebook,
     vq_fit,
+    vq_index,
     vq_quantizers,
     vq_search,
     vq_training,

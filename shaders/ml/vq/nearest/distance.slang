@@ -30,9 +30,9 @@ public struct Candidate {
     public static Candidate none() { return of(NO_CODE, 0, UNKNOWN); }
 }
 
-public struct DistanceComparer<Team : ITeam> {
+public struct DistanceComparer<Team : ITeam, Codes : IVectors = Vectors> {
     public Vectors rows;
-    public Vectors codes;
+    public Codes codes;
     public uint metric;
 
     public Candidate estimate(uint row, uint code) {

@@ -20,7 +20,12 @@ public uint largest_bits(float4 value) {
     return max(max(bits.x, bits.y), max(bits.z, bits.w));
 }
 
-public struct Vectors {
+public interface IVectors {
+    // Four values from `offset`, a multiple of four. Those past the vector's end are zero.
+    float4 load(uint number, uint offset);
+}
+
+public struct Vectors : IVectors {
     public RWByteAddressBuffer buffer;
     public uint format;
     public bool aligned;  // code_dim is a multiple of four
@@ -38,7 +43,6 @@ public struct Vectors {
         return format == HALF ? load_x4<F16>(buffer, element) : load_x4<BF16>(buffer, element);
     }
 
-    // Four values from `offset`, a multiple of four. Those past the vector's end are zero.
     public float4 load(uint number, uint offset) {
         // Clamped addresses, not branches, let a GPU have several loads in flight.
         if (aligned) {
