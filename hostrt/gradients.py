@@ -106,7 +106,7 @@ class Sums:
                 copies = next((each for each in _COPIES if each <= room), 1)
                 if copies > 1 and words <= MAX_CHUNKS * CHUNK and _keeps_sums(kernel, device, given):
                     chunks = next(each for each in range(MAX_CHUNKS + 1) if words <= each * CHUNK)
-                    self.arguments |= {KEEPS: 1, KEPT + name: chunks}
+                    self.arguments |= {KEEPS: int(kernel.variant == "portable"), KEPT + name: chunks}
                 words = round_up(words, _CACHE_LINE_WORDS) if copies > 1 else words
             self.arguments[SUMS + name] = (device.zeros if name in wanted else device.empty)((copies, words))
             self.arguments |= {WANTED + name: name in wanted, COPIES + name: (copies, words)}
@@ -134,9 +134,9 @@ class Sums:
 
 
 def _keeps_sums(kernel: Kernel, device: Any, given: Mapping[str, Any]) -> bool:
-    """With float atomics, adding each subgroup's total is quicker."""
+    """The portable variant then needs shared memory."""
     constants = constant_values(kernel, {**given, KEEPS: 1})[0]
-    return kernel.variant == "portable" and not unsupported_reason(kernel, device.info, constants)
+    return kernel.variant != "portable" or not unsupported_reason(kernel, device.info, constants)
 
 
 def convert_array(kernel: Kernel, buffer: Buffer, tensor: Tensor) -> None:

@@ -12,7 +12,7 @@ GRADIENT = "_gradient"
 # power of two, with the words in each.
 SUMS, WANTED, COPIES = "hostrt_sums_", "hostrt_wanted_", "hostrt_copies_"
 # A constant for each input: the chunks of its sums that each thread keeps until its end, as the module `gradients` has
-# them. And one that says whether any does, which takes shared memory.
+# them. And one that says whether any does, which takes shared memory in the portable variant.
 KEPT, KEEPS, CHUNK, MAX_CHUNKS = "hostrt_chunks_", "hostrt_keeps", 8, 4
 # A constant, with which the kernel zeroes each output's gradient as it takes it, whatever its record says.
 CLEARS = "hostrt_clears"

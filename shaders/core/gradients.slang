@@ -145,31 +145,73 @@ public void hostrt_add(hostrt_Sums sums, uint word, float term, bool is_shared) 
 
 #endif
 
-// With no float atomics, each thread first keeps its own sums for a very small input. The workgroup adds those up at its
-// end, in chunks of eight, through a tile that has a row for each thread. The rows' odd length spreads them over banks.
+// Each thread first keeps its own sums for a very small input, in chunks of eight, and they are added up at its end.
 public static const uint hostrt_CHUNK = 8, hostrt_CHUNKS = 4, hostrt_ROW = hostrt_CHUNK + 1;
-static const uint PARTS = 4;
+public typealias hostrt_Kept = float4[2 * hostrt_CHUNKS];
+
+// An index that is not a constant would move them from registers to memory, which takes four times as long.
+[ForceInline]
+public void hostrt_keep(inout hostrt_Kept kept, uint word, float term) {
+    [ForceUnroll] for (uint at = 0; at < 2 * hostrt_CHUNKS; at++)
+        kept[at] = select(uint4(0, 1, 2, 3) + 4 * at == word, kept[at] + term, kept[at]);
+}
 
 public interface hostrt_ITile {
     static void store(uint at, float value);
     static float load(uint at);
 }
 
+#ifdef hostrt_float_atomics
+
+// A lane gives one half of its sums to a partner, and takes the partner's other half.
+[ForceInline]
+vector<float, N> traded<let N : int>(vector<float, N> lower, vector<float, N> upper, uint lane) {
+    bool is_upper = (lane & N) != 0;
+    return select(is_upper, upper, lower) + WaveShuffle(select(is_upper, lower, upper), lane ^ N);
+}
+
+// Three trades leave each of eight lanes with one sum, in seven shuffles. A subgroup sum takes five for each number.
+[ForceInline]
+void add_chunk<Tile : hostrt_ITile>(hostrt_Sums sums, uint start, float4 low, float4 high, uint thread, uint threads) {
+    uint lane = WaveGetLaneIndex(), lanes = WaveGetLaneCount();
+    if (lanes < hostrt_CHUNK || WaveActiveSum(1u) != lanes) {
+        [ForceUnroll] for (uint at = 0; at < hostrt_CHUNK; at++)
+            hostrt_add(sums, start + at, at < 4 ? low[at % 4] : high[at % 4], true);
+        return;
+    }
+    float4 four = traded(low, high, lane);
+    float2 two = traded(four.xy, four.zw, lane);
+    float total = traded<1>(two.x, two.y, lane).x;
+    for (uint span = hostrt_CHUNK; span < lanes; span *= 2) total += WaveShuffle(total, lane ^ span);
+    hostrt_add(sums, start + lane, lane < hostrt_CHUNK ? total : 0, false);
+}
+
+#else
+
+static const uint PARTS = 4;
+
+// Through a tile that has a row for each thread. The rows' odd length spreads them over banks.
+[ForceInline]
+void add_chunk<Tile : hostrt_ITile>(hostrt_Sums sums, uint start, float4 low, float4 high, uint thread, uint threads) {
+    GroupMemoryBarrierWithGroupSync();
+    [ForceUnroll] for (uint at = 0; at < hostrt_CHUNK; at++)
+        Tile.store(thread * hostrt_ROW + at, at < 4 ? low[at % 4] : high[at % 4]);
+    GroupMemoryBarrierWithGroupSync();
+    for (uint task = thread; task < PARTS * hostrt_CHUNK; task += threads) {
+        float total = 0;
+        for (uint row = task / hostrt_CHUNK; row < threads; row += PARTS)
+            total += Tile.load(row * hostrt_ROW + task % hostrt_CHUNK);
+        hostrt_add(sums, start + task % hostrt_CHUNK, total, false);
+    }
+}
+
+#endif
+
 [ForceInline]
 public void hostrt_add_kept<Tile : hostrt_ITile>(
-    hostrt_Sums sums, uint start, float kept[hostrt_CHUNKS * hostrt_CHUNK], uint chunks, uint thread, uint threads) {
-    [ForceUnroll] for (uint chunk = 0; chunk < hostrt_CHUNKS; chunk++) if (chunk < chunks) {
-        GroupMemoryBarrierWithGroupSync();
-        [ForceUnroll] for (uint at = 0; at < hostrt_CHUNK; at++)
-            Tile.store(thread * hostrt_ROW + at, kept[chunk * hostrt_CHUNK + at]);
-        GroupMemoryBarrierWithGroupSync();
-        for (uint task = thread; task < PARTS * hostrt_CHUNK; task += threads) {
-            float total = 0;
-            for (uint row = task / hostrt_CHUNK; row < threads; row += PARTS)
-                total += Tile.load(row * hostrt_ROW + task % hostrt_CHUNK);
-            hostrt_add(sums, start + chunk * hostrt_CHUNK + task % hostrt_CHUNK, total, false);
-        }
-    }
+    hostrt_Sums sums, uint start, hostrt_Kept kept, uint chunks, uint thread, uint threads) {
+    [ForceUnroll] for (uint chunk = 0; chunk < hostrt_CHUNKS; chunk++) if (chunk < chunks)
+        add_chunk<Tile>(sums, start + chunk * hostrt_CHUNK, kept[2 * chunk], kept[2 * chunk + 1], thread, threads);
 }
 
 #endif

@@ -114,7 +114,7 @@ class Slang:
         text = _DIAGNOSTIC.sub(r"\4: \1\2: \3", reply["diagnostics"].decode(errors="replace")).strip()
         text = _GLSL_DIAGNOSTIC.sub(lambda match: f"{match[2]}: {match[1].lower()}: ", text)
         if reply["failed"]:
-            raise CompileError(text)
+            raise CompileError(_with_cause(text))
         return Output(reply.get("spirv", b""), _unwrapped(reply.get("reflection", {})), text)
 
     def _ask(self, *job: Any) -> Any:
@@ -133,6 +133,14 @@ class Slang:
         status = worker.wait()
         self.close()
         raise CrashError(f"{self.source}:1: error: the Slang compiler crashed on this file (exit status {status})")
+
+
+def _with_cause(text: str) -> str:
+    """Slang has no derivative of `%`, and only points at it."""
+    found = re.search(r"internal compiler error\n.*\n *--> (.*:\d+):(\d+)\n.*\n *\d+ \| (.*)\n *\| ( *)\^", text)
+    if found and found[3][len(found[4]) :].startswith("%"):
+        return f"{found[1]}:{found[2]}: error: Slang cannot differentiate `%` of floats; use fmod"
+    return text
 
 
 def _unwrapped(node: Any) -> Any:

@@ -12,13 +12,11 @@ from hostrt.compiler.gradients.stores import may_store_twice
 from hostrt.compiler.problem import KernelError
 from hostrt.errors import CompileError
 from hostrt.registry.gradients import (
-    CHUNK,
     CLEARS,
     COPIES,
     GRADIENT,
     KEEPS,
     KEPT,
-    MAX_CHUNKS,
     SUMS,
     WANTED,
     bytes_per_sum,
@@ -34,6 +32,20 @@ ENTRY_POINT, MODULE = "hostrt_derived", "gradients.slang"
 VARIANTS = {"float_atomics": "#define hostrt_float_atomics\n", "portable": ""}
 _VALUES = "hostrt_values_"
 _HALF, _FLOAT, _DOUBLE = 7, 8, 9  # as Slang numbers them
+# Where Slang fails with no useful word: a piece of its message, a pattern for the cause in the source, and what to say.
+_LIMITS = (
+    (
+        "Unhandled global inst",
+        r"\bdo\b|\bfor\s*\((?!\s*\w+\s+\w+\s*=)",
+        "a `do` or `for` loop whose counter is declared outside it and does not start at a constant; "
+        "write a `while` loop",
+    ),
+    (
+        "crashed",
+        r"[;{}:](?![^;{}:]*\b(?:break|continue|return)\b)[^;{}:]*;[\s}]*\b(?:case|default)\b",
+        "a `switch` in which a case runs on into the next; end each with `break`",
+    ),
+)
 
 
 @dataclass
@@ -112,12 +124,9 @@ class Derivation:
         for path, line, cause in errors[:1]:
             if 1 < int(line) <= len(self._texts.get(Path(path), "").splitlines()):
                 return CompileError(f"{path}:{line}: error: in the backward kernel: {cause}")
-        if "Unhandled global inst" in str(error):
-            return KernelError(
-                "Slang cannot differentiate a `for` loop that counts from a value that is not a constant; "
-                "count from 0, or write a `while` loop",
-                near="for",
-            )
+        for sign, pattern, cause in _LIMITS:
+            if sign in str(error) and (place := self._source.place_of(self._function, pattern)):
+                return CompileError(f"{place}: error: Slang cannot differentiate {cause}")
         return KernelError(f"Slang cannot derive the backward kernel: {errors[0][2] if errors else error}")
 
     def texts(self) -> dict[Path, str]:
@@ -191,13 +200,13 @@ class Derivation:
             yield f"[SpecializationConstant] const bool {WANTED}{name} = true;"
             loads.append(f"{test} return reinterpret<Element>({values}[index]);")
             yield f"[SpecializationConstant] const uint {KEPT}{name} = 0;"
-            yield f"static float hostrt_kept_{name}[hostrt_CHUNKS * hostrt_CHUNK];"
+            yield f"static hostrt_Kept hostrt_kept_{name};"
             stride = each.buffer.elements.strides[0] // unit
             terms = [(f"index * {stride} + {at // unit}", f"own{path}") for path, at in each.numbers]
             additions += [
                 f"{test} if ({WANTED}{name}) {{ let own = reinterpret<{own}.Differential>(term);",
                 f"if ({KEPT}{name} != 0) {{",
-                *(f"hostrt_kept_{name}[{word}] += {term};" for word, term in terms),
+                *(f"hostrt_keep(hostrt_kept_{name}, {word}, {term});" for word, term in terms),
                 "} else { bool is_shared = hostrt_is_shared(index);",
                 *(
                     f"hostrt_add({SUMS}{name}, hostrt_start_{name} + {word}, {term}, is_shared);"
@@ -235,9 +244,7 @@ class Derivation:
             declared.append(f"uniform uint2 {COPIES}{name}")
             copy = f"(hostrt_group.x + 17 * hostrt_group.y + 89 * hostrt_group.z & {COPIES}{name}.x - 1)"
             statements.append(f"hostrt_start_{name} = {copy} * {COPIES}{name}.y;")
-            statements.append(
-                f"[ForceUnroll] for (uint at = 0; at < {MAX_CHUNKS * CHUNK}; at++) hostrt_kept_{name}[at] = 0;"
-            )
+            statements.append(f"hostrt_kept_{name} = {{}};")
             kept = f"{SUMS}{name}, hostrt_start_{name}, hostrt_kept_{name}, {KEPT}{name}"
             endings.append(f"hostrt_add_kept<hostrt_Tile>({kept}, hostrt_rank, {threads});")
         yield f"[SpecializationConstant] const uint {KEEPS} = 0;"

@@ -25,6 +25,12 @@ _STRUCT = r"\b(?:struct|extension)\s+(\w+)"
 _FLOATS = r"(?:float|half|double)(?:\d+_t)?(?:\d(?:x\d)?)?"
 # A call of a constructor, or a list of initial values, with more in it than literals.
 _MADE = r"\b(\w+)(?:\s*\(|\s+\w+\s*(?:\[[^\]]*\]\s*)*=\s*\{)(?=[^;]*?\b[A-Za-z_])"
+_OWN_DERIVATIVE = "has a derivative of its own; read the element outside it"
+# Slang's casts and those of hostrt's modules. The first give a float's bits, and the second make a float of bits.
+_EITHER_WAY = r"bit_cast|reinterpret"
+_TO_BITS = rf"asu?int\d*|f32tof16_?|\w*BitsToU?[iI]nt\d*|pack(?:Half|Double|Float|_b?f16)\w*|{_EITHER_WAY}"
+_FROM_BITS = rf"as(?:float|double)\d*|f16tof32|\w*BitsTo(?:Float|Double|Half)\d*|unpack(?:Half|_b?f16)\w*|{_EITHER_WAY}"
+_DETACHED_ARGUMENT = re.compile(r"\s*(?:<[^()]*>\s*)?\(\s*(?:no_diff|detach)\b")
 
 
 class _Function(NamedTuple):
@@ -95,6 +101,19 @@ class Source:
                         f"{self._place(function, use)}: error: the gradient would miss this store to {use[1]!r}; "
                         "only a [Differentiable] function may write it, and not through no_diff"
                     )
+        if self._cast(entry_point, _TO_BITS) and (cast := self._cast(entry_point, _FROM_BITS)):
+            place, name = cast
+            raise CompileError(
+                f"{place}: error: no gradient would pass through a float's bits and back through {name!r}; mark that "
+                "call no_diff if its result is a constant, or move both casts to a function with a [BackwardDerivative]"
+            )
+
+    def place_of(self, entry_point: str, pattern: str) -> str | None:
+        """Of the end of its first match in a differentiated function."""
+        for function, culprit in self._reached(entry_point):
+            if not culprit and (use := re.search(pattern, function.body)):
+                return place_at(function.path, self._codes[function.path], function.start + use.end())
+        return None
 
     def reading(self, entry_point: str, name: str, cause: str) -> Exception:
         """The error for a read of a written buffer."""
@@ -143,6 +162,17 @@ class Source:
         if "=" in text:
             self._functions.append(_Function("", path, start + text.index("="), "", text[text.index("=") :]))
 
+    def _cast(self, entry_point: str, pattern: str) -> tuple[str, str] | None:
+        """The place and name of the first such cast, or macro with one, that the user has not cut off."""
+        names = {*re.findall(rf"\b(?:{pattern})\b", "\n".join(self._texts.values()))}
+        while more := {name for name, text in self._macros if any(_attached(r"\b(\w+)\b", text, names))} - names:
+            names |= more
+        for function, culprit in self._reached(entry_point) if names else ():
+            for use in () if _OWN_DERIVATIVE in culprit else _attached(r"\b(\w+)\b", function.body, names):
+                if not _DETACHED_ARGUMENT.match(function.body, use.end()):
+                    return self._place(function, use), use[1]
+        return None
+
     def _holders(self) -> tuple[set[str], set[str]]:
         """The structs that hold floats: those that are differentiable, and the others."""
         found = set[str]()
@@ -177,15 +207,15 @@ class Source:
         pending, seen = [("", ""), (entry_point, "")], set()  # a call of an operator or a constructor has no name
         while pending:
             name, reason = pending.pop()
-            if (name, bool(reason)) in seen:
+            if (visit := (name, bool(reason), _OWN_DERIVATIVE in reason)) in seen:
                 continue
-            seen.add((name, bool(reason)))
+            seen.add(visit)
             for function in (each for each in self._functions if each.name == name):
                 if "TreatAsDifferentiable" in function.header and not is_all:
                     continue
                 marks = function.header + function.body * ("get" in re.findall(r"\w+", function.body))
                 if re.search("Derivative|TreatAs", function.header):
-                    culprit = reason or f"{name!r} has a derivative of its own; read the element outside it"
+                    culprit = reason or f"{name!r} {_OWN_DERIVATIVE}"
                 elif name in self._required and function.owner:
                     culprit = reason or f"{name!r} is not [Differentiable] in its interface; mark it so there"
                 elif not function.header:
