@@ -16,8 +16,8 @@ def assert_valid(kernel, spirv):
     assert outcome.returncode == 0, (kernel, outcome.stdout, outcome.stderr)
 
 
-def assemble(path):
-    """SPIR-V 1.3 from assembly, the same whichever release of the assembler made it."""
-    command = ["spirv-as", "--target-env", "spv1.3", "--preserve-numeric-ids", path, "-o", "-"]
+def assemble(path, version="1.3"):
+    """SPIR-V from assembly, the same whichever release of the assembler made it."""
+    command = ["spirv-as", "--target-env", f"spv{version}", "--preserve-numeric-ids", path, "-o", "-"]
     spirv = subprocess.run(command, capture_output=True, check=True).stdout
     return spirv[:8] + bytes(4) + spirv[12:]

@@ -4,7 +4,7 @@ import os
 import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ from hostrt.cli.options import (
     registry_files,
     source_options,
 )
-from hostrt.errors import ArgumentError, KernelNotFoundError, suggest
+from hostrt.errors import ArgumentError, CompileError, KernelNotFoundError, suggest
 from hostrt.files import replacing
 from hostrt.registry import Buffer, Kernel, Registry
 from hostrt.registry.kernel import STORAGE
@@ -140,7 +140,15 @@ def _candidates(options: Namespace) -> tuple[Registry, list[Path]]:
     if options.source:
         from hostrt.compiler import SourceTree, compile_cached
 
-        build = compile_cached(SourceTree(options.source, **source_options(options)))
+        tree, build = SourceTree(options.source, **source_options(options)), None
+        with suppress(CompileError):
+            build = compile_cached(tree)
+        if not (build and options.name in build.registry) and tree.source.is_file():  # it may have no attribute
+            named = SourceTree(options.source, **source_options(options))
+            named.options.flags += ["-entry", options.name, "-stage", "compute"]
+            with suppress(CompileError, ArgumentError):
+                build = compile_cached(named)
+        build = build or compile_cached(tree)  # which raises its error
         registry, sources = build.registry, build.dependencies
         for warning in build.warnings:
             print(warning, file=sys.stderr)

@@ -16,6 +16,7 @@ from hostrt.compiler.frontend.slang import CrashError, GenericError, Output, Sla
 from hostrt.compiler.frontend.text import SourceFiles
 from hostrt.compiler.gradients import backward
 from hostrt.compiler.gradients.stores import drop_plain_stores, name_saved_values
+from hostrt.compiler.lowering.debug_info import place_appends
 from hostrt.compiler.lowering.floats import forbid_contraction
 from hostrt.compiler.lowering.record import make_kernel
 from hostrt.compiler.lowering.reflection import Interface, entry_points, read_interface
@@ -245,13 +246,18 @@ class Unit:
 
     def _open_adapted(self) -> Output:
         """The first reading finds the files. Where they need changes, its errors may come from the lack of those."""
-        files = self.files
+        files, macros, failure = self.files, self._tree.options.macros, None
         try:
             output = self._open()
-        except CompileError:
-            if not dialect.adapted(files.texts):
-                raise
-        files.changed = dialect.adapted(files.texts)
+        except CompileError as error:
+            failure = error
+        linked = {name: macros[name] for name in dialect.externs(files.texts.values()) & macros.keys()}
+        if flags := {f"-D{name}={value}" for name, value in linked.items()}.intersection(self._flags):
+            self._flags = [each for each in self._flags if each not in flags]
+            return self._open_adapted()
+        files.changed = dialect.adapted(files.texts, linked)
+        if failure and not files.changed:
+            raise failure
         if [each for each in self._flags if each.startswith("-matrix-layout-")][-1:] == [_COLUMN_MAJOR]:
             dialect.check_raw_matrices(files.texts | files.changed)
         return self._open() if files.changed else output
@@ -294,6 +300,7 @@ class Unit:
         if function == backward.ENTRY_POINT:
             module = Module(self._slang.optimize(bytes(module))) if drop_plain_stores(module) else module
             name_saved_values(module)
+        place_appends(module, self.files.texts)
         kernel = make_kernel(module, interface, self._name, function, self._file_name, picking)
         if complaint := self._slang.validate(kernel.spirv):
             raise _InvalidError(f"the SPIR-V of {function!r} is not valid: {complaint}")

@@ -116,6 +116,7 @@ class Block:
     name: str
     binding: int | None
     size: int
+    items: int = 0  # of a call's table, which is the memory of the buffer that has its name
 
 
 @dataclass(frozen=True)
@@ -189,6 +190,7 @@ class Kernel:
     # zero, that one argument stands for each item of a list.
     arrays: tuple[tuple[int, int], ...] = ()
     listed: "Kernel | None" = field(default=None, repr=False)  # the same with lists, and numbers for its slots
+    targets: tuple[Buffer, ...] = ()  # what it does with each kind of pointer that its tables hold
 
     # Set by hostrt.operators and hostrt.gradients, since a record knows no device.
     __call__: ClassVar[Callable[..., Any]]
@@ -244,6 +246,11 @@ class Kernel:
     def bound_blocks(self) -> list[int]:
         """The places of the constant buffers that it reads."""
         return [at for at, block in enumerate(self.blocks) if block.binding is not None]
+
+    @cached_property
+    def packed_blocks(self) -> list[int]:
+        """Those, and the places of its tables."""
+        return [at for at, block in enumerate(self.blocks) if block.binding is not None or block.items]
 
     @property
     def has_effect(self) -> bool:

@@ -35,6 +35,11 @@ class Layout:
     rank: int = SCALAR  # how many of the axes are a vector's or a matrix's
     members: tuple["Layout", ...] = ()  # of a pointer, the array that it points to
     bits: tuple[BitField, ...] = ()  # if it is the word that holds these
+    target: int | None = None  # of a pointer in a table, a place among its kernel's `targets`
+
+    @property
+    def holds_pointers(self) -> bool:
+        return self.type == POINTER or any(each.holds_pointers for each in self.members)
 
     @property
     def item_bytes(self) -> int:
@@ -99,7 +104,7 @@ class Layout:
         elif self.type in SMALL_FLOATS:
             base = small_float(self.type)
         else:
-            base = np.dtype("u4" if self.type == "bool" else f"{self.type[0]}{self.item_bytes}")
+            base = np.dtype(f"{'u' if self.type in ('bool', POINTER) else self.type[0]}{self.item_bytes}")
         if (outer[-1] or 0) > base.itemsize:
             base = np.dtype({"names": ["value"], "formats": [base], "itemsize": outer[-1] or 0})
         lengths = [

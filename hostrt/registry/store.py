@@ -23,6 +23,7 @@ _READ_ATTEMPTS = 20
 # The class of the records under each key. What an earlier version lacks has a default.
 _PARTS: dict[str, Any] = {
     "buffers": Buffer,
+    "targets": Buffer,
     "scalars": Scalar,
     "constants": Constant,
     "blocks": Block,
@@ -49,7 +50,7 @@ class Contents:
 
 def describe(kernel: Kernel) -> dict[str, Any]:
     """A kernel as registry.json holds it."""
-    record = asdict(replace(kernel, backward_kernels=(), listed=None))
+    record = asdict(replace(kernel, backward_kernels=(), listed=None), dict_factory=_stated)
     record["backward_kernels"] = [describe(each) for each in kernel.backward_kernels]
     record["listed"] = kernel.listed and describe(kernel.listed)
     digest = hashlib.sha256(record.pop("spirv")).hexdigest()
@@ -58,6 +59,13 @@ def describe(kernel: Kernel) -> dict[str, Any]:
             constant["default"] = str(constant["default"])
     stem = re.sub(r"[^A-Za-z0-9_]", "_", kernel.name)[:80]
     return record | {"file": f"{stem}.{digest[:16]}.spv", "sha256": digest}
+
+
+def _stated(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Only a kernel that has tables has their keys."""
+    return {
+        key: value for key, value in fields if (key, value) not in (("targets", ()), ("target", None), ("items", 0))
+    }
 
 
 def write(directory: Path, contents: Contents) -> None:

@@ -96,7 +96,9 @@ class Graph:
         if queue.observers:
             plan, storages = Plan(self._current_steps(self._segments), queue.info), list(self._storages)
             for role, data in dict(block for extras in plan.uploading for block in extras.blocks).items():
-                storages[role] = queue.allocate(make_spec(len(data), "u8"))  # which an outer capture keeps as it is now
+                is_pointed_to = any(each.role == role for extras in plan.uploading for each in extras.pointers)
+                allocate = queue.allocate_native if is_pointed_to else queue.allocate
+                storages[role] = allocate(make_spec(len(data), "u8"))  # which an outer capture keeps as it is now
             queue.run(plan, storages)
             return
         for number, segment in enumerate(self._segments):

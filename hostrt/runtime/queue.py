@@ -114,13 +114,13 @@ class Queue:
         return partial(self.guard.call, finish)
 
     def upload_image(self, image: Storage, spec: TensorSpec, data: Bytes) -> None:
-        staging = self._staging(spec)
+        staging = self.allocate_native(spec)
         self.upload(staging, data)
         self.guard.call(partial(self._backend.copy_image, image.buffer, spec.form.first, staging.buffer, to_image=True))
 
     def download_image(self, image: Storage, spec: TensorSpec, out: Bytes) -> None:
         self.announce(READING)
-        staging, level = self._staging(spec), spec.form.first
+        staging, level = self.allocate_native(spec), spec.form.first
         self.guard.call(partial(self._backend.copy_image, image.buffer, level, staging.buffer, to_image=False))
         self.download(staging, out)
 
@@ -210,7 +210,8 @@ class Queue:
             observer.touched()
         return result
 
-    def _staging(self, spec: TensorSpec) -> Storage:
+    def allocate_native(self, spec: TensorSpec) -> Storage:
+        """A buffer that has an address, and that images can be copied to."""
         nbytes = storage_bytes(spec, self.info)
         return self.guard.call(partial(self._allocate, nbytes, spec._replace(layout=CONTIGUOUS), True))
 

@@ -19,6 +19,7 @@ _OPERANDS: dict[int, tuple[int, int]] = {
     Op.COOPERATIVE_MATRIX_LOAD: (2, 2),
     Op.COOPERATIVE_MATRIX_STORE: (0, 3),
 } | dict.fromkeys((Op.ATOMIC_LOAD, *ATOMIC_UPDATES), (2, 5))
+_STORES = (Op.STORE, Op.ATOMIC_STORE, Op.COOPERATIVE_MATRIX_STORE, Op.IMAGE_WRITE)
 OPAQUE_USES: dict[int, slice] = {
     Op.COPY_MEMORY: slice(0, 2),
     Op.FUNCTION_CALL: slice(3, None),
@@ -56,7 +57,7 @@ class Access(NamedTuple):
 
     @property
     def result_type(self) -> int | None:
-        return self.instruction.words[0] if _OPERANDS[self.instruction.op][0] else None
+        return None if self.instruction.op in _STORES else self.instruction.words[0]
 
     @property
     def action(self) -> str:

@@ -23,24 +23,13 @@ public extension RWByteAddressBuffer {
     EXTREME(InterlockedMin)
 }
 
+// The rest is for the modules that replace `pow`, `sqrt`, `length`, `distance` and `normalize`. Each name has its own,
+// since a function would clash with a user's global of that name. `OverloadRank` puts one before Slang's but not before
+// the user's, and `__readNone` lets it initialize a constant.
+
 // Slang's `pow` has a derivative of 0 wherever the base is below 1e-6, as in half of all `pow(a - b, 2)`.
 [ForceInline] [ForwardDerivative(pow_forward)] [BackwardDerivative(pow_backward)] [PreferRecompute]
-public T hostrt_pow<T : __BuiltinFloatingPointType>(T x, T y) { return pow(x, y); }
-
-[Differentiable] [ForceInline]
-public vector<T, N> hostrt_pow<T : __BuiltinFloatingPointType, let N : int>(vector<T, N> x, vector<T, N> y) {
-    vector<T, N> result;
-    [ForceUnroll] for (int at = 0; at < N; at++) result[at] = hostrt_pow(x[at], y[at]);
-    return result;
-}
-
-[Differentiable] [ForceInline]
-public matrix<T, R, C> hostrt_pow<T : __BuiltinFloatingPointType, let R : int, let C : int>(
-    matrix<T, R, C> x, matrix<T, R, C> y) {
-    matrix<T, R, C> result;
-    [ForceUnroll] for (int at = 0; at < R; at++) result[at] = hostrt_pow(x[at], y[at]);
-    return result;
-}
+public T hostrt_power<T : __BuiltinFloatingPointType>(T x, T y) { return pow(x, y); }
 
 // By the base and by the exponent. One that would be infinite, at a base of 0, is 0.
 [Differentiable]
@@ -54,7 +43,7 @@ vector<T, 2> pow_slopes<T : __BuiltinFloatingPointType>(T x, T y) {
 [Differentiable]
 DifferentialPair<T> pow_forward<T : __BuiltinFloatingPointType>(DifferentialPair<T> x, DifferentialPair<T> y) {
     let slopes = pow_slopes(x.p, y.p);
-    return diffPair(hostrt_pow(x.p, y.p), T.dadd(__mul_p_d(slopes.x, x.d), __mul_p_d(slopes.y, y.d)));
+    return diffPair(hostrt_power(x.p, y.p), T.dadd(__mul_p_d(slopes.x, x.d), __mul_p_d(slopes.y, y.d)));
 }
 
 void pow_backward<T : __BuiltinFloatingPointType>(
@@ -66,53 +55,17 @@ void pow_backward<T : __BuiltinFloatingPointType>(
 
 // Slang's `sqrt` has the slope of 1e-7 for all that is smaller, which spoils the gradients of short vectors too.
 [ForceInline] [ForwardDerivative(sqrt_forward)] [BackwardDerivative(sqrt_backward)] [PreferRecompute]
-public T hostrt_sqrt<T : __BuiltinFloatingPointType>(T x) { return sqrt(x); }
-
-[Differentiable] [ForceInline]
-public vector<T, N> hostrt_sqrt<T : __BuiltinFloatingPointType, let N : int>(vector<T, N> x) {
-    vector<T, N> result;
-    [ForceUnroll] for (int at = 0; at < N; at++) result[at] = hostrt_sqrt(x[at]);
-    return result;
-}
-
-[Differentiable] [ForceInline]
-public matrix<T, R, C> hostrt_sqrt<T : __BuiltinFloatingPointType, let R : int, let C : int>(matrix<T, R, C> x) {
-    matrix<T, R, C> result;
-    [ForceUnroll] for (int at = 0; at < R; at++) result[at] = hostrt_sqrt(x[at]);
-    return result;
-}
+public T hostrt_root<T : __BuiltinFloatingPointType>(T x) { return sqrt(x); }
 
 // As for `pow`, the infinite one at 0 is 0.
 [Differentiable]
-T sqrt_slope<T : __BuiltinFloatingPointType>(T x) { return x == T(0) ? T(0) : T(0.5) / hostrt_sqrt(x); }
+T sqrt_slope<T : __BuiltinFloatingPointType>(T x) { return x == T(0) ? T(0) : T(0.5) / hostrt_root(x); }
 
 [Differentiable]
 DifferentialPair<T> sqrt_forward<T : __BuiltinFloatingPointType>(DifferentialPair<T> x) {
-    return diffPair(hostrt_sqrt(x.p), __mul_p_d(sqrt_slope(x.p), x.d));
+    return diffPair(hostrt_root(x.p), __mul_p_d(sqrt_slope(x.p), x.d));
 }
 
 void sqrt_backward<T : __BuiltinFloatingPointType>(inout DifferentialPair<T> x, T.Differential term) {
     x = diffPair(x.p, __mul_p_d(sqrt_slope(x.p), term));
-}
-
-[Differentiable] [ForceInline]
-public T hostrt_length<T : __BuiltinFloatingPointType>(T x) { return abs(x); }
-
-[Differentiable] [ForceInline]
-public T hostrt_length<T : __BuiltinFloatingPointType, let N : int>(vector<T, N> x) { return hostrt_sqrt(dot(x, x)); }
-
-[Differentiable] [ForceInline]
-public T hostrt_distance<T : __BuiltinFloatingPointType>(T x, T y) { return abs(x - y); }
-
-[Differentiable] [ForceInline]
-public T hostrt_distance<T : __BuiltinFloatingPointType, let N : int>(vector<T, N> x, vector<T, N> y) {
-    return hostrt_length(x - y);
-}
-
-[Differentiable] [ForceInline]
-public T hostrt_normalize<T : __BuiltinFloatingPointType>(T x) { return x / abs(x); }
-
-[Differentiable] [ForceInline]
-public vector<T, N> hostrt_normalize<T : __BuiltinFloatingPointType, let N : int>(vector<T, N> x) {
-    return x / hostrt_length(x);
 }

@@ -70,6 +70,12 @@ def test_a_forgotten_source_is_suggested(capsys, word):
     assert "hostrt run blur --source blur.slang" in capsys.readouterr().err
 
 
+def test_a_function_without_attributes_is_run_by_its_name(capsys, tmp_path):
+    (path := tmp_path / "bare.slang").write_text("RWStructuredBuffer<float> result; void bare() { result[0] = 3; }")
+    assert main(["run", "bare", "--source", str(path), "--threads", "1", "--shape", "result=1"]) == 0
+    assert "[3.]" in capsys.readouterr().out
+
+
 def test_an_element_never_written_is_zero(run):
     np.save("x.npy", np.ones(8, np.float32))
     assert "[2. 3. 2. 7. 2. 2. 0. 2.]" in run("flawed --variant lazy source=x.npy count=8")

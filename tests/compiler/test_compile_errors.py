@@ -66,9 +66,9 @@ FAULTS = {
     ),
     "grid_of_buffers": (reading("Texture2D<uint> more[2][2];", "more[1][0][id.xy]"), DECLARATION, "an array of arrays"),
     "links": (
-        reading("struct Link { uint* next; }; StructuredBuffer<Link> links;", "*links[0].next"),
+        reading("struct Link { uint* next; }; RWStructuredBuffer<Link> links;", "*links[0].next++"),
         DECLARATION,
-        "cannot bind 'links': its elements hold pointers",
+        "cannot bind 'links': it holds pointers that are followed, so it cannot be written",
     ),
     "shape_name": (source(field='[shape("rows")] uint x_index;'), FIELD, "bad shape expression 'rows'"),
     "tune": (reading('[tune("1, x")] [SpecializationConstant] const uint n = 1;', "n"), DECLARATION, "tune"),

@@ -155,3 +155,16 @@ def test_an_error_in_an_import_names_the_kernel(tmp_path, body):
         with pytest.raises(hostrt.CompileError, match=r"(?s)lib.slang:2:.*the kernel 'blur' in") as caught:
             attempt()
         assert caught.type is hostrt.CompileError
+
+
+def test_defines_give_externs_their_values(dev):
+    text = """interface IStep { static float of(float x); }
+        struct Twice : IStep { static float of(float x) { return 2 * x; } }
+        extern struct Step : IStep; extern static const uint THREADS;
+        extern static const float DIVISOR = 1;
+        RWStructuredBuffer<float> result;
+        [shader("compute")] [numthreads(THREADS, 1, 1)]
+        void main(uint id : SV_DispatchThreadID) { result[id] = Step.of(id / DIVISOR); }"""
+    kernel, result = hostrt.kernel(text, defines={"Step": "Twice", "THREADS": 2, "DIVISOR": 4}), dev.zeros(3)
+    dev.dispatch(kernel, 1, result=result)
+    assert result.tolist() == [0, 0.5, 0]

@@ -9,6 +9,7 @@ import pytest
 import hostrt
 from hostrt.spirv.codes import Op
 from hostrt.spirv.module import Module
+from tests.snippets import snippet
 from tests.spirv_tools import assert_valid
 
 ENTRY = '[shader("compute")] [numthreads(1, 1, 1)]'
@@ -89,11 +90,12 @@ def test_atomic_accesses_stay_atomic_on_the_floor(dev, declaration, body, atomic
 
 
 def test_slang_gets_a_later_version_where_it_writes_an_instruction_of_one(dev):
-    """A selection between vectors by one bool came with 1.4."""
-    kernel = hostrt.kernel(f"""RWStructuredBuffer<Atomic<int>> y;
-        {ENTRY} void main(uniform int at) {{ y[0].store(select(at > 0, int2(at, 5), int2(2, at))[at]); }}""")
+    """A selection between structs came with 1.4."""
+    kernel = hostrt.kernel(f"""RWStructuredBuffer<Atomic<int>> y; struct Pair {{ int a, b; }};
+        StructuredBuffer<Pair> pairs;
+        {ENTRY} void main(uniform int at) {{ y[0].store(select(at > 0, pairs[at], pairs[0]).b); }}""")
     assert kernel.spirv_version == (1, 4)
-    dev.dispatch(kernel, 1, y=(y := dev.zeros(1, "i32")), at=1)
+    dev.dispatch(kernel, 1, y=(y := dev.zeros(1, "i32")), at=1, pairs=dev.tensor([[0, 1], [2, 5]], "i32"))
     assert y.item() == 5
 
 
@@ -157,3 +159,10 @@ def test_specialization_constants_of_every_width(dev, constants):
     assert dev.call(constants, 1, **given).numpy().tolist() == [256, *list(given.values())[1:]]
     with pytest.raises(hostrt.ArgumentError, match="tiny must be an integer in the range of u8"):
         dev.call(constants, 1, tiny=256)
+
+
+def test_one_condition_selects_vectors_in_the_oldest_version(dev):
+    kernel = snippet("RWStructuredBuffer<float2> result;", "result[id.x] = select(id.x > 0, result[2], float2(1, 2));")
+    assert kernel.spirv_version == (1, 3)
+    dev.dispatch(kernel, 2, result=(result := dev.tensor([0, 0, 0, 0, 3, 4], "f32")))
+    assert result.tolist() == [1, 2, 3, 4, 3, 4]

@@ -148,6 +148,26 @@ class TestOnOneBackend:
         )
         assert own.backward(source=[2] * 4, result_gradient=[1] * 4)["source"].tolist() == [2, 4, 6, 8]
 
+    def test_bit_casts_that_lose_no_gradient(self, dev):
+        own = kernel(
+            "float x = source[id.x]; result[id.x] = flip(x) * no_diff asfloat(0x40000000 | asuint(x) & 0x80000000);",
+            """[BackwardDerivative(flip_backward)] float flip(float x) { return asfloat(asuint(x) ^ 0x80000000); }
+            void flip_backward(inout DifferentialPair<float> x, float term) { x = diffPair(x.p, -term); }""",
+        )
+        assert own.backward(source=[1, -1, 1, 1], result_gradient=[1] * 4)["source"].tolist() == [-2, 2, -2, -2]
+
+    def test_powers_in_macros_and_beside_namesakes(self, dev):
+        own = kernel(
+            "float x = source[id.x]; result[id.x] = POWER(x, 2) + pow(1, 1) * x + distance * EIGHT * x + NORM;",
+            """int pow(int a, int b) { return 100; } static const float distance = 10;
+            #define POWER pow
+            #define CUBE pow(2.0, 3.0)
+            #define NORM length(float2(1e-6 * x, 0)) * 1e6
+            static const float EIGHT = CUBE;""",
+        )
+        found = own.backward(source=[-3, -1, 1, 2], result_gradient=[1] * 4)["source"]
+        np.testing.assert_allclose(found, [173, 177, 183, 185], rtol=1e-5)
+
     def test_check_gradients(self, dev):
         check_gradients(find("smooth"), source=noise(9), weights=noise(4, seed=1), gain=2)
         with pytest.raises(AssertionError, match=r"MaxIters.*out of bounds.*kernels.slang:20"):
@@ -216,8 +236,32 @@ class TestOnOneBackend:
             3,
             "in its interface",
         ),
+        ("result[0] = asfloat(asuint(source[0]) ^ 1u << 31);", "", 5, "bits and back through 'asfloat'"),
+        ("result[0] = f16tof32(f32tof16(source[0]));", "", 5, "bits and back through 'f16tof32'"),
+        ("result[0] = bit_cast<float>(bit_cast<int>(source[0]));", "", 5, "bits and back through 'bit_cast'"),
+        (
+            "result[0] = b(a(source[0]));",
+            "uint a(float x) { return asuint(x); } float b(uint x) { return asfloat(x); }",
+            3,
+            "bits",
+        ),
+        ("result[0] = BOTH(source[0]);", "\n#define BACK asfloat\n#define BOTH(x) BACK(asint(x))", 7, "through 'BOTH'"),
+        ("\nresult[0] = source[0] % 2;", "", 6, "`%` of floats; use fmod"),
+        (
+            "float y = 0; switch (id.x) { case 0: y += source[0];\ncase 1: y += source[1]; break; } result[0] = y;",
+            "",
+            6,
+            "a case runs on into the next",
+        ),
+        (
+            "float y = 0; uint at = id.x;\n"
+            "[MaxIters(4)] do { y += source[at] * y; at++; } while (at < count); result[0] = y;",
+            "",
+            6,
+            "a `do` or `for` loop",
+        ),
     ],
-    ids=range(21),
+    ids=range(29),
 )
 def test_a_gradient_that_would_be_lost_is_an_error_at_its_line(body, declarations, line, message):
     with pytest.raises(CompileError, match=rf"<text>:{line}:.*{re.escape(message)}"):

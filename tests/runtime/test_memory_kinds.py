@@ -116,3 +116,18 @@ def test_any_name_of_glsl_blocks_that_share_a_binding(dev):
     for name in ("Unused", "floats", "words"):
         dev.dispatch(copying, 1, **{name: (values := dev.tensor([7, 0], "f32"))})
         assert values.tolist() == [7, 7]
+
+
+def test_an_append_past_the_end_names_its_line():
+    kernel = snippet("AppendStructuredBuffer<float> values;", "values.Append(1);\n\nvalues.Append(2);")
+    with hostrt.Device("vulkan", checked=True) as dev:
+        dev.dispatch(kernel, 1, values=dev.zeros(1), values_counter=dev.zeros(1, "u32"))
+        with pytest.raises(hostrt.OutOfBoundsError, match=r"writes values\[1\].*<text>:6"):
+            dev.wait()
+
+
+@pytest.mark.parametrize("length", ["", "2"])
+def test_a_nested_list_of_tensors(dev, length):
+    kernel = snippet(f"RWStructuredBuffer<float> parts[{length}];", "parts[id.x][0] = 1;")
+    with pytest.raises(hostrt.ArgumentError, match=r"parts must be (a )?flat"):
+        dev.dispatch(kernel, 2, parts=[[dev.zeros(1)], [dev.zeros(1)]])

@@ -1,11 +1,12 @@
 """What HLSL defines and Slang passes over: `#pragma pack_matrix`, and signed atomics on byte-address buffers.
-Also what Slang fails to differentiate: one kind of loop, and powers and roots.
+Also what Slang fails to differentiate: one kind of loop, and powers and roots. And the values of `extern`s.
 
 Slang is given changed texts, whose lines keep their numbers. It follows each `#if` and `#include` itself.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -28,10 +29,12 @@ _COUNTED_LOOP = re.compile(
     r"\bMaxIters\b[^;{}]*?\bfor\s*\(\s*u?int(?:\d+_t)?\s+(\w+)\s*=(?!\s*\d+[uU]?\s*;)"
     r"[^;]*;[^;]*;(?!\s*\))(?:[^()]|\([^()]*\))+(?=\))"
 )
-# The functions that shaders/core/hostrt_dialect.slang gives better derivatives.
-_MENDED, _CALLED = ("pow", "sqrt", "length", "distance", "normalize"), r"(?=\s*(?:<[\w\s,.:]*>\s*)?\()"
-# Only Slang's own give a constant when the file is compiled.
-_CONSTANT = r"\bstatic\s+const\b[^;]*|#[ \t]*define[ \t]+\w+[ \t][^\r\n]*"
+# The functions that a module of shaders/core, such as hostrt_pow, gives a better derivative.
+_MENDED = ("pow", "sqrt", "length", "distance", "normalize")
+_OWN_MODULES = [f"hostrt_{name}.slang" for name in ("dialect", *_MENDED)]
+_EXTERN = re.compile(
+    r"\bextern\s+(?:(?:static\s+const\s+[\w:<>, ]+?)|(struct))\s+(\w+)\s*(?:[:=][^;]*)?;",
+)
 
 
 def _packing(order: str) -> str:
@@ -48,35 +51,53 @@ def _packing(order: str) -> str:
 HEADERS = {f"hostrt_{order}.h": _packing(order) for order in ("row_major", "column_major")}
 
 
-def adapted(texts: Mapping[Path, str]) -> dict[Path, str]:
-    """The texts that Slang must read in place of these, of which the first is the file being compiled. Usually none."""
-    codes = {path: without_comments(text) for path, text in texts.items()}
+def adapted(texts: Mapping[Path, str], linked: Mapping[str, str]) -> dict[Path, str]:
+    """The texts that Slang must read in place of these, of which the first is the file being compiled. Usually none.
+
+    `linked` are values for `extern`s.
+    """
+    codes = {path: without_comments(text) for path, text in texts.items() if path.name not in _OWN_MODULES}
     whole = "\n".join(codes.values())
-    mended = _mended_calls(whole)
-    if not (mended or any(re.search(each, whole) for each in (_PACK_MATRIX, _EXTREME, _SILENCED, _COUNTED_LOOP))):
+    mended = [name for name in _MENDED if "Differentiable" in whole and re.search(rf"\b{name}\b", whole)]
+    forms = _PACK_MATRIX, _EXTREME, _SILENCED, _COUNTED_LOOP
+    if not (mended or linked or any(re.search(each, whole) for each in forms)):
         return {}
     included = set(re.findall(r'#\s*include\s*["<](?:[^">]*[/\\])?([^">]*)', whole))
     result, has_pragma = {}, _PACK_MATRIX.search(whole)
-    for at, (path, code) in enumerate(codes.items()):
+    modules = {
+        path for at, path in enumerate(codes) if not at or (path.suffix == ".slang" and path.name not in included)
+    }
+    for path, code in codes.items():
         text = _SILENCED.sub(r"\g<1>41012", _LITERAL_OPERAND.sub(r"\g<0>u", _PACK_MATRIX.sub(_header, code)))
         text = _COUNTED_LOOP.sub(r"\g<0>, \1 = max(\1, \1)", text)
-        text = (
-            re.sub(f"({_CONSTANT})|{mended}", lambda match: match[1] or f"hostrt_{match[0]}", text) if mended else text
-        )
+        text = _EXTERN.sub(partial(_linked, linked), text)
         text = _MATRIX_TYPE.sub(_MATRIX, text) if has_pragma else text
-        is_module = not at or (path.suffix == ".slang" and path.name not in included)
-        if is_module or text != code:
-            result[path] = text + "\nimport hostrt_dialect;\n" * is_module
+        if path in modules:
+            own = "\n".join(each for other, each in codes.items() if other == path or other not in modules)
+            names = ["dialect", *(name for name in mended if _may_call(name, own, whole))]
+            text += "\n" + " ".join(f"import hostrt_{name};" for name in names) + "\n"
+        if text != code:
+            result[path] = text
     return result
 
 
-def _mended_calls(code: str) -> str:
-    """A pattern, if there are any. Slang's own stay where a file declares the name, or may need another overload."""
-    if "Differentiable" not in code or re.search(r"\bCoop(?:Vec|Mat)\b", code):
-        return ""
-    calls = {name: rf"(?<![\w.])(?<!::){name}{_CALLED}" for name in _MENDED}
-    declared = (name for name in _MENDED if re.search(rf"\b(?!return|else|no_diff)\w+>?[ \t]+{name}{_CALLED}", code))
-    return "|".join(calls[name] for name in sorted(calls.keys() - set(declared)) if re.search(calls[name], code))
+def _may_call(name: str, code: str, whole: str) -> bool:
+    """Whether a module's code may mean the function. Where a variable has its name, that must plainly show."""
+    if re.search(rf"(?:\b(?!return)\w+>*\s|,)\s*{name}\s*(?:[;=:\[]|,[\w\s,]*[;=])", whole):
+        name = rf"(?<!\.)\b{name}\s*(?:<[\w\s,.:]*>\s*)?\(|#\s*define\s+\w+\s+{name}\s*$"
+    return bool(re.search(name, code, re.MULTILINE))
+
+
+def externs(texts: Iterable[str]) -> set[str]:
+    """The names of the constants and types that are left for link time."""
+    return {match[2] for text in texts for match in _EXTERN.finditer(without_comments(text))}
+
+
+def _linked(values: Mapping[str, str], extern: re.Match[str]) -> str:
+    if (name := extern[2]) not in values:
+        return extern[0]
+    start = f"typealias {name}" if extern[1] else extern.string[extern.start() + len("extern") : extern.end(2)]
+    return f"{' '.join(start.split())} = {' '.join(values[name].split())};" + re.sub(r"[^\r\n]", "", extern[0])
 
 
 def check_raw_matrices(texts: Mapping[Path, str]) -> None:

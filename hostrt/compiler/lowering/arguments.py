@@ -1,7 +1,7 @@
 """A kernel's arguments: what its source declares, joined with what its SPIR-V uses."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from hostrt.compiler.lowering import marks
@@ -12,6 +12,7 @@ from hostrt.compiler.lowering.picks import number_picks
 from hostrt.compiler.lowering.reflection import COUNTER, ENTRY, SAMPLER, Attributes, DeclaredResource, Interface, Path
 from hostrt.compiler.lowering.resources import (
     BLOCK,
+    DynamicSlotError,
     Picking,
     Resources,
     Usage,
@@ -25,7 +26,7 @@ from hostrt.compiler.problem import KernelError
 from hostrt.integers import round_up
 from hostrt.registry.expression import ExpressionError, parse
 from hostrt.registry.kernel import COMBINED, POINTER, STORAGE, Block, Buffer, Sampler, Scalar, TextureUse
-from hostrt.registry.layout import MATRIX, Layout
+from hostrt.registry.layout import MATRIX, SMALL_FLOATS, Layout
 from hostrt.spirv.module import Module
 from hostrt.spirv.rebinding import set_image_formats
 from hostrt.texture_formats import FORMATS, KINDS, SPIRV_FORMATS, default_format
@@ -72,10 +73,10 @@ class Arguments:
         self._names = {each.usage: each.names[0] for each in found}
         buffers = [(each, each.usage) for each in found if each.usage and each.usage.kind != SAMPLER]
         buffers.sort(key=lambda pair: pair[0].position)
-        for usage in (usage for _, usage in buffers if usage.kind == STORAGE):
-            if any(_holds_pointer(self._elements_of(each)) for each in usage.variables):
-                raise unbindable(usage.path, "its elements hold pointers; store indices instead")
-        self._addresses.find_accesses(self._pointers, may_guess=picking != Picking.NEVER)
+        pointed = self._add_held_pointers([usage for _, usage in buffers])
+        self._addresses.find_accesses(self._pointers, self._layouts.held, may_guess=picking != Picking.NEVER)
+        self._is_followed = [usage.reads or usage.writes for usage in pointed]
+        self.targets = tuple(self._target(*each) for each in pointed.items()) * any(self._is_followed)
         self.scalars = tuple(self._scalar(each, each.field) for each in found if each.field and not each.usage)
         self._scalar_names = {alias for each in self.scalars for alias in (each.name, *each.aliases)}
         self.buffers = tuple(self._buffer(each, usage, taken) for each, usage in buffers)
@@ -258,10 +259,45 @@ class Arguments:
             if declared.elements is None and any("ByteAddressBuffer" in self._module.name(each) for each in types):
                 return None  # that of a handle, which has no declaration
         else:
-            return declared.elements if declared.is_typed else None
-        if any(map(_holds_pointer, layouts)):
-            raise unbindable(usage.path, "its elements hold pointers; store indices instead")
-        return layouts[0] if len(layouts) == 1 and declared.is_typed else None
+            return declared.elements and _with_numbers(declared.elements) if declared.is_typed else None
+        if len(layouts) == 1 and declared.is_typed and usage not in self._groups:
+            return self._table_or_numbers(usage, layouts[0])
+        if any(map(self._is_table, layouts)):
+            raise unbindable(usage.path, "it holds pointers that are followed, so it must be one buffer of one type")
+        return _with_numbers(layouts[0]) if len(layouts) == 1 and declared.is_typed else None
+
+    def _add_held_pointers(self, usages: list[Usage]) -> dict[Usage, Layout]:
+        """One stands for all that a member holds, in any buffer. Gives each with what it points to."""
+        for variable in (variable for usage in usages if usage.kind == STORAGE for variable in usage.variables):
+            self._elements_of(variable)
+        held, pointed = self._layouts.held, dict[Usage, Layout]()
+        while len(pointed) < len(held):  # since what one points to may hold more
+            key = list(held)[len(pointed)]
+            self._pointers[key] = Usage(POINTER, ((key[1] >= 0 and self._module.name(*key)) or "a table's pointer",))
+            pointed[self._pointers[key]] = self._layouts.pointed_to(held[key])
+        return pointed
+
+    def _target(self, usage: Usage, elements: Layout) -> Buffer:
+        """One that is never followed takes any tensor, and still gets its address."""
+        own = self._table_or_numbers(usage, elements) if usage.reads or usage.writes else None
+        self._used_layouts += [own] if own else []
+        return Buffer("", None, None, usage.reads or not usage.writes, usage.writes, (), None, POINTER, elements=own)
+
+    def _is_table(self, layout: Layout) -> bool:
+        is_followed = layout.target is not None and self._is_followed[layout.target]
+        return is_followed or any(map(self._is_table, layout.members))
+
+    def _table_or_numbers(self, usage: Usage, elements: Layout) -> Layout:
+        """Pointers that the kernel never follows are numbers to the host."""
+        if not (self._is_table(elements) and (usage.reads or usage.writes)):
+            return _with_numbers(elements)
+        if usage.writes or any(leaf.type in SMALL_FLOATS for _, leaf in elements.item().leaves()):
+            why = (
+                "it cannot be written; keep what changes" if usage.writes else "it cannot hold bf16 or fp8; keep those"
+            )
+            error = unbindable(usage.path, f"it holds pointers that are followed, so {why} behind one of them")
+            raise DynamicSlotError(str(error), near=error.near)  # inlining may show that it is not written
+        return elements
 
     def _texture(self, usage: Usage, declared: DeclaredResource) -> TextureUse:
         image = image_type(self._module, self._module.pointee(usage.variables[0]))
@@ -292,5 +328,8 @@ class Arguments:
                 yield Sampler(name, self._bindings.get(each.usage), None, None, False, tuple(aliases))
 
 
-def _holds_pointer(layout: Layout) -> bool:
-    return layout.type == POINTER or any(map(_holds_pointer, layout.members))
+def _with_numbers(layout: Layout) -> Layout:
+    """In place of its pointers."""
+    if layout.type == POINTER:
+        return replace(layout, type="u64", members=(), target=None)
+    return replace(layout, members=tuple(map(_with_numbers, layout.members)))

@@ -24,17 +24,21 @@ class BlockFlow:
 
     def origins(self, value: int) -> set[Field | int]:
         """The fields that `value` may be a copy of, and the other values at which the search for those ends."""
-        found, reached = set[Field | int](), [(value, _Path())]
+        return {origin for origin, _ in self.components(value)}
+
+    def components(self, value: int) -> set[tuple[Field | int, _Path]]:
+        """The same, with the component of each such value."""
+        found, reached = set[tuple[Field | int, _Path]](), [(value, _Path())]
         seen = set(reached)
         for own, path in reached:
             definition = self.module.definitions.get(own)
             if definition and definition.op == Op.LOAD and (start := self._pointer_path(definition.words[2])):
-                found.update(self._leaves((*start, *path)))
+                found.update((field, ()) for field in self._leaves((*start, *path)))
             elif definition and len(path) < _MAX_DEPTH and (sources := self._sources(definition, path)):
                 reached += (new := set(sources) - seen)
                 seen |= new
             else:
-                found.add(own)
+                found.add((own, path))
         return found
 
     def read_fields(self) -> set[Field]:

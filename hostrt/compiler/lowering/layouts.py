@@ -27,6 +27,8 @@ def scalar_type(module: Module, type_id: int) -> str:
 class Layouts:
     def __init__(self, module: Module) -> None:
         self._module = module
+        # The type of each pointer that it has met in a buffer, by its struct and member, or by that type and -1.
+        self.held: dict[tuple[int, int], int] = {}
         languages = (each.words[0] for each in module.find(Op.SOURCE))
         self._has_rows = next(languages, 0) in _ROW_LANGUAGES or module.header[2] >> 16 in _ROW_GENERATORS
 
@@ -35,23 +37,31 @@ class Layouts:
 
     def elements(self, variable: int) -> Layout:
         """A buffer as an array. A block with more than one member is its own element."""
-        return _as_array(self.of_block(variable))
+        return _as_array(self._of(self._module.pointee(variable).words[0], {}, 1))
 
-    def _of(self, type_id: int, matrix: dict[int, list[int]], depth: int = 0) -> Layout:
-        """`matrix` has the decorations of the member that this is, or is part of. `depth` counts pointers."""
+    def pointed_to(self, pointer_type: int) -> Layout:
+        """As an array."""
+        (stride,) = self._module.decorations(pointer_type).get(Decoration.ARRAY_STRIDE, [0])
+        target = self._of(self._module.target(pointer_type).words[0], {}, 1)
+        return target.repeated(0, stride) if stride else _as_array(target)
+
+    def _of(
+        self, type_id: int, matrix: dict[int, list[int]], depth: int = 0, member: tuple[int, int] | None = None
+    ) -> Layout:
+        """`member` is the one that this is, or is part of, and `matrix` its decorations. `depth` counts buffers."""
         module = self._module
         op, (_, *operands) = module.definitions[type_id].op, module.definitions[type_id].words
         (stride,) = module.decorations(type_id).get(Decoration.ARRAY_STRIDE, [0])
         if op == Op.TYPE_STRUCT:
             return self._struct(type_id, operands, depth)
         if op == Op.TYPE_POINTER:
-            if depth:
-                return Layout("", POINTER)
-            target = self._of(operands[1], {}, 1)
-            return Layout("", POINTER, members=(target.repeated(0, stride) if stride else _as_array(target),))
+            if not depth:
+                return Layout("", POINTER, members=(self.pointed_to(type_id),))
+            self.held[key := member or (type_id, -1)] = type_id
+            return Layout("", POINTER, target=list(self.held).index(key))
         if op not in (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY, Op.TYPE_VECTOR, Op.TYPE_MATRIX):
             return Layout("", scalar_type(module, type_id))
-        item = self._of(operands[0], matrix, depth)
+        item = self._of(operands[0], matrix, depth, member)
         if op == Op.TYPE_VECTOR:
             return replace(item.repeated(operands[1], item.item_bytes), rank=VECTOR)
         if op == Op.TYPE_MATRIX:
@@ -66,7 +76,7 @@ class Layouts:
         for index, member_type in enumerate(types):
             decorations = module.decorations(type_id, index)
             name, (offset,) = module.name(type_id, index), decorations.get(Decoration.OFFSET, [0])
-            member = self._of(member_type, decorations, depth)
+            member = self._of(member_type, decorations, depth, (type_id, index))
             if member.type != STRUCT or member.members:
                 members.append(replace(member, name=name or f"member_{index}", offset=offset))
         name = module.name(type_id)

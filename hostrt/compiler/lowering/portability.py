@@ -5,8 +5,10 @@ from collections.abc import Collection
 
 from hostrt.compiler.lowering.floats import classify_by_bits
 from hostrt.khronos import CAPABILITY_NUMBERS
-from hostrt.spirv.codes import EXECUTION_MODES, BuiltIn, Decoration, Op
-from hostrt.spirv.module import Module, decode_string
+from hostrt.spirv.accesses import find_accesses
+from hostrt.spirv.builder import Code
+from hostrt.spirv.codes import EXECUTION_MODES, BuiltIn, Decoration, Op, Storage
+from hostrt.spirv.module import Instruction, Module, decode_string
 from hostrt.spirv.narrow import mark_narrow_accesses
 
 _SOURCE_INFO = (Op.SOURCE, Op.SOURCE_CONTINUED, Op.SOURCE_EXTENSION, Op.MODULE_PROCESSED)
@@ -40,6 +42,8 @@ def make_portable(module: Module, requirements: Collection[str]) -> None:
         _sample_the_only_level(module)
     _sample_any_format(module)
     _index_by_element(module)
+    _select_by_component(module)
+    _hide_local_addresses(module)
     classify_by_bits(module)
     _mark_specialized_composites(module)
     mark_narrow_accesses(module)
@@ -124,6 +128,44 @@ def _index_by_element(module: Module) -> None:
             for factor, other in (product.words[2:], product.words[:1:-1]):
                 if module.constant(factor) == size:
                     chain.words[-1] = other
+
+
+def _select_by_component(module: Module) -> None:
+    """Before SPIR-V 1.4, a choice of vectors takes a condition for each component. Slang gives it one for all."""
+    types, code = module.value_types(), list[Instruction]()
+    for each in module.code:
+        kind = module.definitions[each.words[0]] if each.op == Op.SELECT else None
+        if kind and kind.op == Op.TYPE_VECTOR and module.definitions[types[each.words[2]]].op == Op.TYPE_BOOL:
+            flags, condition = module.intern(Op.TYPE_VECTOR, types[each.words[2]], kind.words[2]), each.words[2]
+            each.words[2] = module.new_id()
+            code.append(Instruction(Op.COMPOSITE_CONSTRUCT, [flags, each.words[2], *[condition] * kind.words[2]]))
+        code.append(each)
+    module.code[:] = code
+
+
+def _hide_local_addresses(module: Module) -> None:
+    """NVIDIA's compiler fails on a pointer that is made straight from an item of a local array of numbers.
+
+    So each such number gains a zero that no compiler can foresee.
+    """
+    pointers = {
+        each.words[0] for each in module.find(Op.TYPE_POINTER) if each.words[1] == Storage.PHYSICAL_STORAGE_BUFFER
+    }
+    casts = [each for each in module.code if each.op in (Op.CONVERT_U_TO_PTR, Op.BITCAST) and each.words[0] in pointers]
+    types = module.value_types() if casts else {}
+    casts = [each for each in casts if types[each.words[2]] not in pointers]
+    local = (each for each in find_accesses(module) if each.storage in (Storage.FUNCTION, Storage.PRIVATE))
+    if not (casts and any(None in map(module.constant, each.chain) for each in local)):
+        return
+    code, old, module.code = Code(module), module.code, []
+    for each in old:
+        if each in casts:
+            low, high = code.words_of(each.words[2], types[each.words[2]])
+            group, groups = (code.built_in(name)[0] for name in (BuiltIn.WORKGROUP_ID, BuiltIn.WORKGROUPS))
+            low = code.add(low, code.index_if(code.test(Op.U_GREATER_THAN_EQUAL, group, groups), group))
+            pair = code.value(Op.COMPOSITE_CONSTRUCT, module.intern(Op.TYPE_VECTOR, code.uint, 2), low, high)
+            each.op, each.words[2] = Op.BITCAST, pair
+        module.code.append(each)
 
 
 def _mark_specialized_composites(module: Module) -> None:

@@ -12,6 +12,7 @@ from hostrt.compiler.lowering.needs import needs
 from hostrt.compiler.lowering.reflection import Interface
 from hostrt.compiler.lowering.resources import Picking
 from hostrt.compiler.lowering.specialization import Specialization, constants_of
+from hostrt.compiler.lowering.variable_pointers import remove_variable_pointers
 from hostrt.compiler.problem import KernelError
 from hostrt.compiler.sources import LANGUAGES
 from hostrt.errors import suggest
@@ -29,6 +30,7 @@ def make_kernel(
     module: Module, interface: Interface, source: str, entry_point: str, namer: FileNamer, picking: Picking
 ) -> Kernel:
     """Lower a module with one entry point, and describe it. Raises KernelError."""
+    remove_variable_pointers(module)
     axes, fixed = portability.workgroup_ids(module), portability.execution_mode(module, portability.LOCAL_SIZE)
     interface = interface if interface.is_reflected else replace(interface, constants=constants_of(module, axes))
     attributes = interface.attributes
@@ -68,6 +70,7 @@ def make_kernel(
         debug_calls=debug_calls,
         work=attributes.get("work"),
         arrays=arguments.arrays,
+        targets=arguments.targets,
     )
     _check(kernel)
     sizing = _check_expressions(kernel)

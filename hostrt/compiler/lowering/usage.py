@@ -1,12 +1,12 @@
 """Finding which resources and pointers a kernel reads, and which it writes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from hostrt.compiler.lowering.block_flow import BlockFlow, Field
 from hostrt.compiler.lowering.picks import BUFFER_VALUES
 from hostrt.compiler.lowering.resources import DynamicSlotError, Usage, place_of, unbindable
 from hostrt.compiler.problem import KernelError
-from hostrt.spirv.accesses import COOPERATIVE_POINTERS, OPAQUE_USES
+from hostrt.spirv.accesses import COOPERATIVE_POINTERS, OPAQUE_USES, pointer_paths
 from hostrt.spirv.codes import ATOMIC_UPDATES, DERIVED_POINTERS, FIRST_EXTENSION_OP, Op, Storage
 from hostrt.spirv.module import Instruction, Module
 
@@ -17,6 +17,7 @@ _DEPTH_COMPARISONS = (89, 90, 93, 94, 97)
 _TO_NUMBER = (Op.BITCAST, Op.CONVERT_PTR_TO_U)
 _MOVES = (*DERIVED_POINTERS, Op.PTR_ACCESS_CHAIN, Op.CONVERT_PTR_TO_U, Op.CONVERT_U_TO_PTR, Op.I_SUB)
 _POINTER = 128  # the rank of a declared pointer, above the width of any number
+_BUFFERS = (Storage.STORAGE_BUFFER, Storage.PHYSICAL_STORAGE_BUFFER)
 _RELATIONS = (Op.I_SUB, *range(Op.I_EQUAL, Op.S_LESS_THAN_EQUAL + 1))
 
 
@@ -60,14 +61,17 @@ def find_resource_accesses(module: Module, usages: Collection[Usage]) -> None:
 class Addresses:
     """The fields that a kernel's addresses come from: pointers, and the `numbers` that it makes pointers of.
 
-    Of the numbers in a sum, any may be the address, so those are `doubtful`.
+    Of the numbers in a sum, any may be the address, so those are `doubtful`. A pointer that is loaded from a buffer
+    comes from the member that holds it, as `Layouts.held` names that.
     """
 
     def __init__(self, module: Module, flow: BlockFlow) -> None:
         self._module, self._flow, self.doubtful = module, flow, set[Field]()
         types = module.find(Op.TYPE_POINTER)
         kinds = {each.words[0] for each in types if each.words[1] == Storage.PHYSICAL_STORAGE_BUFFER}
-        self._physical = {value for value, kind in module.value_types().items() if kind in kinds} if kinds else set()
+        self._types, self._paths = (module.value_types(), pointer_paths(module)) if kinds else ({}, {})
+        self._physical = {value for value, kind in self._types.items() if kind in kinds}
+        self._loaded, self._held = set[Field](), dict[Field, int]()
         self._accesses = [
             (each, is_write, self._sources(value, set()))
             for each in (module.code if kinds else ())
@@ -76,13 +80,16 @@ class Addresses:
         ]
         self.numbers = {field for *_, own in self._accesses for field in own if field and self._rank(field) < _POINTER}
 
-    def find_accesses(self, pointers: Mapping[Field, Usage], *, may_guess: bool) -> None:
-        """An access that cannot be followed back to some of the arguments counts for all of them."""
-        for instruction, is_write, sources in self._accesses:
+    def find_accesses(self, pointers: Mapping[Field, Usage], held: Mapping[Field, int], *, may_guess: bool) -> None:
+        """An access that cannot be followed back to some of the pointers counts for all of them."""
+        self._held |= held
+        for instruction, is_write, found in self._accesses:
+            sources = self._known(found)
             is_lost = None in sources or bool(sources and sources.isdisjoint(pointers))
             if is_lost and pointers.keys() <= self.numbers and not (pointers and may_guess):
                 raise DynamicSlotError(
-                    "cannot bind an address that comes from no argument; pass it as a pointer or a uint64_t",
+                    "cannot bind an address that comes from no argument; pass it as a pointer or a uint64_t, or "
+                    "declare it as a pointer in its buffer",
                     place=place_of(self._module, instruction),
                 )
             for field in pointers.keys() if is_lost else pointers.keys() & sources:
@@ -114,18 +121,47 @@ class Addresses:
 
     def _arguments(self, value: int, pointers: Mapping[Field, Usage]) -> set[Field]:
         """Those that an address may come from."""
-        sources = self._sources(value, set())
+        sources = self._known(self._sources(value, set()))
         return set(pointers) if None in sources else pointers.keys() & sources
+
+    def _known(self, sources: set[Field | None]) -> set[Field | None]:
+        """A load whose chain shows no member may be of any that has its type."""
+        known = sources - self._loaded
+        for key in self._loaded & sources:
+            known |= {own for own, kind in self._held.items() if key in (own, (kind, -1))} or {None}
+        return known
+
+    def _member_loaded(self, load: Instruction, path: Sequence[int | None]) -> Field | None:
+        """That which holds a component of what is loaded, if that is a pointer in a buffer."""
+        module, (root, *chain) = self._module, self._paths.get(load.words[2], load.words[2:3])
+        if module.definitions[self._types[root]].words[1] not in _BUFFERS:
+            return None
+        kind, member = module.target(self._types[root]), None
+        for index in (*map(module.constant, chain), *path):
+            if kind.op not in (Op.TYPE_STRUCT, Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY):
+                return None
+            member = (kind.words[0], index or 0) if kind.op == Op.TYPE_STRUCT else member
+            kind = module.definitions[kind.words[1 + ((index or 0) if kind.op == Op.TYPE_STRUCT else 0)]]
+        if kind.op != Op.TYPE_POINTER:
+            return None
+        self._loaded.add(member := member or (kind.words[0], -1))
+        self._flow.types[member] = kind
+        return member
 
     def _sources(self, value: int, seen: set[int]) -> set[Field | None]:
         """With None for an unknown one. A null pointer has none."""
         found: set[Field | None] = set()
-        for origin in self._flow.origins(value) - seen:
+        for origin, path in self._flow.components(value):
             if not isinstance(origin, int):
                 found.add(origin)
                 continue
-            seen.add(origin)
             op, words = (each.op, each.words) if (each := self._module.definitions.get(origin)) else (None, [])
+            if each and op == Op.LOAD:
+                found.add(self._member_loaded(each, path))
+                continue
+            if origin in seen:
+                continue
+            seen.add(origin)
             if op in _MOVES:
                 found |= self._sources(words[2], seen)
             elif op in (Op.I_ADD, Op.BITWISE_AND, Op.BITWISE_OR):

@@ -17,6 +17,7 @@ from hostrt.runtime.binding.forms import with_lists, with_nulls
 from hostrt.runtime.binding.launch import Launch
 from hostrt.runtime.binding.names import check_missing, resolved
 from hostrt.runtime.binding.resources import check_resource, exact_ranges, inferred_sizes, needs_packing, output_spec
+from hostrt.runtime.binding.tables import table_roles
 from hostrt.runtime.copies import Place, add_copy, add_repacking
 from hostrt.runtime.debug.reports import reporting
 from hostrt.runtime.plan import Builder, Plan, Role, runtime_kernel
@@ -85,9 +86,10 @@ def plan_dispatch(
         check_resource(kernel, buffer, value, plan.info)
     if any(needs_packing(kernel, role.spec) for role in inputs.values()):
         raise NotPackedError(kernel, inputs, aliased)
-    given = inferred_sizes(kernel, {buffer: role.spec for buffer, role in inputs.items()}) | given
+    tables = table_roles(plan, kernel)
+    given = inferred_sizes(kernel, {buffer: role.spec for buffer, role in (inputs | tables).items()}) | given
     left_out = [buffer for buffer in kernel.buffers if allocates and buffer.writes and buffer not in inputs]
-    check_missing(kernel, {*given, *(buffer.name for buffer in left_out)})
+    check_missing(kernel, {*given, *(buffer.name for buffer in (*left_out, *tables))})
     groups = plan.empty(3, np.uint32) if isinstance(threads, Shaped) else None
     launch = Launch(kernel, groups or threads, given, plan.info)
     if groups:
@@ -102,7 +104,7 @@ def plan_dispatch(
         check_resource(kernel, buffer, role, plan.info)
         if not (buffer.overwrites and is_whole):
             plan.clear(role)
-    tensors: dict[Buffer, Role] = inputs | outputs
+    tensors: dict[Buffer, Role] = inputs | tables | outputs
     roles = {buffer.name: _stand_in(plan, buffer, role) for buffer, role in tensors.items() if buffer.required}
     if aliased:
         roles |= _shared_stand_ins(kernel, {each: role for each, role in inputs.items() if each.required}, roles)

@@ -17,6 +17,7 @@ from hostrt.errors import ArgumentError, type_name
 from hostrt.registry import kernel as records
 from hostrt.registry.kernel import COMBINED, POINTER, Buffer, Kernel, Scalar
 from hostrt.runtime.binding.names import flattened
+from hostrt.runtime.binding.tables import with_tables
 from hostrt.runtime.spec import Shaped
 from hostrt.runtime.variable import Variable
 from hostrt.spirv.codes import Decoration
@@ -30,6 +31,8 @@ def with_lists(kernel: Kernel, arguments: Mapping[str, Any]) -> tuple[Kernel, Ma
     """For flattened arguments. Also gives those, with any list of host arrays taken apart."""
     if kernel.listed and _means_lists(kernel, kernel.listed, arguments):
         kernel = kernel.listed
+    if kernel.targets:
+        kernel, arguments = with_tables(kernel, arguments)
     if whole := [name for name, value in arguments.items() if _is_list(kernel, name, value)]:
         items = {f"{name}_{at}": item for name in whole for at, item in enumerate(arguments[name])}
         if twice := items.keys() & arguments:
@@ -82,6 +85,8 @@ def _length(kernel: Kernel, whole: Buffer | records.Sampler, arguments: Mapping[
     if not length:
         kind = "Samplers" if not isinstance(whole, Buffer) else "Textures" if whole.is_texture else "Tensors"
         given = [arguments[name] for name in names if name in arguments]
+        if not given and any(each.startswith(f"{name}_0_") for name in names for each in arguments):
+            raise ArgumentError(f"{kernel.name}: {whole.name} must be a flat list of {kind}, got a nested one")
         if not given:
             raise ArgumentError(f"{kernel.name}: missing argument {whole.name}, a list of {kind}")
         got = repr(given[0]) if isinstance(given[0], Shaped | None) else type_name(given[0])

@@ -112,8 +112,12 @@ class Launch:
             for block in {each.block for each in kernel.scalars}:  # packing is how a formula checks a float's range
                 scalars.packed(kernel, block, self.values)
             return None
-        keys = [*self.kernel.bound_blocks, *[None] * (not self._is_pushed)]
-        numbers = {key: new_block(kernel.push_size if key is None else kernel.blocks[key].size) for key in keys}
+        keys = [*kernel.bound_blocks, *[None] * (not self._is_pushed)]
+        blocks = {key: new_block(kernel.push_size if key is None else kernel.blocks[key].size) for key in keys}
+        numbers: dict[int | None, int] = {
+            key: blocks[key] if key in blocks else roles[kernel.blocks[key].name].number for key in kernel.packed_blocks
+        }
+        numbers |= blocks
         used = [buffer for buffer in kernel.buffers if buffer.required]
         texels: dict[int | None, str] = {each.binding: each.buffer_format for each in images}
         writable = (each for each in kernel.bound_buffers if each.kind == IMAGE)
@@ -135,7 +139,7 @@ class Launch:
         )
         launch = self._threads.number if isinstance(self._threads, Role) else None
         extras = Extras((), pointers, tuple((role, b"") for role in numbers.values()), launch)
-        bound = (*(roles[each.name].number for each in kernel.bound_buffers), *numbers.values())
+        bound = (*(roles[each.name].number for each in kernel.bound_buffers), *blocks.values())
         written = tuple(roles[each.name].number for each in used if each.writes)
         constants = {name: self.values[name] for name in kernel.defaults}
         given = {each.name: roles[each.name].spec for each in used}
@@ -159,7 +163,7 @@ class Launch:
         program, _, _, roles, written, _, _, extras = step
         push = scalars.packed(self.kernel, None, self.values)
         if extras and extras.blocks:
-            data = [*(scalars.packed(self.kernel, key, self.values) for key in self.kernel.bound_blocks), push]
+            data = [*(scalars.packed(self.kernel, key, self.values) for key in self.kernel.packed_blocks), push]
             extras = extras._replace(blocks=tuple((role, data[at]) for at, (role, _) in enumerate(extras.blocks)))
         origin = Origin(*self._origin[:3], self._nbytes, self if self.variables else None, self._origin.is_aliased)
         work = lifted(max)(self._nbytes, self._work, _WORK_PER_GROUP * math.prod(self._groups))

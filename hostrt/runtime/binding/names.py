@@ -31,18 +31,20 @@ def holds_arguments(value: Any) -> bool:
 def flattened(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """`params={"gain": 2}` as `params_gain=2`, and `photo=(texture, sampler)` as `photo` and `photo_sampler`."""
     flat, marked = dict[str, Any](), set[str]()
-    pending = [(name, value, 0) for name, value in arguments.items()]
-    for name, value, depth in pending:
-        if not holds_arguments(value) or depth > MAX_NESTING:
+    pending: list[tuple[str, Any, tuple[int, ...]]] = [(name, value, ()) for name, value in arguments.items()]
+    for name, value, holders in pending:
+        if id(value) in holders:
+            raise ArgumentError(f"dispatch: {name} holds itself; link the elements of a ring by their indices")
+        if not holds_arguments(value) or len(holders) > MAX_NESTING:
             if flat.setdefault(name, value) is not value:
                 raise ArgumentError(f"dispatch: {name} is given twice")
         elif isinstance(value, Aliased):
-            pending.append((name, value.tensor, depth))
+            pending.append((name, value.tensor, holders))
             marked.add(name)
         elif isinstance(value, tuple | list) and [isinstance(each, Sampler) for each in value] == [False, True]:
-            pending += (name, value[0], depth + 1), (f"{name}_sampler", value[1], depth + 1)
+            pending += (name, value[0], holders), (f"{name}_sampler", value[1], holders)
         else:
-            pending += [(f"{name}_{key}", part, depth + 1) for key, part in _parts(value)]
+            pending += [(f"{name}_{key}", part, (*holders, id(value))) for key, part in _parts(value)]
     if marked and (meant := meant_overlaps(flat, marked)):
         flat[ALIASED] = flat.get(ALIASED, ()) + meant
     return flat
@@ -137,6 +139,8 @@ def _unknown(kernel: Kernel, name: str, value: Any) -> ArgumentError:
     hint = " Pass threads by position: dispatch(kernel, threads, ...)." if name == "threads" else suggest(name, known)
     if name in _holders(kernel):
         hint = f" A struct takes a dict of its members, and an array a list, not {type(value).__name__}."
+    elif (item := re.fullmatch(r"(.+_\d+)_\d+", name)) and item[1] in kernel.arguments:
+        hint = f" The list for {item[1].rpartition('_')[0]} must be flat, and is nested."
     elif re.fullmatch(r".+_[1-9]\d*", name) and f"{name.rpartition('_')[0]}_0" in kernel.arguments:
         hint = f" The list for {name.rpartition('_')[0]} is longer than its array."
     return ArgumentError(f"{kernel.name}: unknown argument {name!r}; it takes {_listed(known)}.{hint}")

@@ -36,7 +36,7 @@ class Contents:
             role = step.roles[place]
             self.start = next((offset for at, offset, _ in extras.ranges if at == place), 0)
         self.role, self.memory = role, buffers[role]
-        self.start, self._level = (0, self.start) if argument.is_texture else (self.start, 0)
+        self.start, self.level = (0, self.start) if argument.is_texture else (self.start, 0)
 
     def read(self) -> Bytes:
         return self._storage()[self.start :][: self.spec.nbytes]
@@ -46,12 +46,12 @@ class Contents:
         stored[self.start :][: self.spec.nbytes] = data
         self._backend.upload((target := self._staging(stored)).buffer, stored)
         if self.argument.is_texture:
-            self._backend.copy_image(self.memory, self._level, target.buffer, to_image=True)
+            self._backend.copy_image(self.memory, self.level, target.buffer, to_image=True)
 
     def _storage(self) -> Bytes:
         source = self._staging(stored := np.empty(round_up(self.start + self.spec.nbytes, 4), np.uint8))
         if self.argument.is_texture:
-            self._backend.copy_image(self.memory, self._level, source.buffer, to_image=False)
+            self._backend.copy_image(self.memory, self.level, source.buffer, to_image=False)
         self._backend.download(source.buffer, stored)
         return stored
 

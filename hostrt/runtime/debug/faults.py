@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from hostrt.errors import DeviceError, Error, KernelAssertionError, OutOfBoundsError, RaceError
 from hostrt.registry import Kernel
 from hostrt.runtime.debug.contents import pointer_names
-from hostrt.runtime.debug.guarded import texel_sizes
+from hostrt.runtime.debug.guarded import texel_bytes, texel_sizes
 from hostrt.runtime.spec import TensorSpec, level_spec
 from hostrt.spirv.guards import report
 from hostrt.spirv.guards.report import Fault, Rank, Shadow, Site
@@ -101,6 +101,10 @@ def _race(fault: Fault, kernel: Kernel, specs: Mapping[str, TensorSpec], grid: G
     site, thread, (mark, *details), is_shared = fault.site, fault.thread, fault.details, fault.site.kind == report.ARRAY
     if is_shared:
         name, element = _variable(site), f"groupshared {_element(str(site.subject), details)}"
+    elif site.kind == report.TEXTURE:
+        buffer = kernel.bound_buffers[details[1]]
+        name, spec = buffer.name, specs[buffer.name]
+        element = f"{name}{_place(details[0] // texel_bytes(buffer, spec), texel_sizes(buffer, spec))}"
     else:
         bound = {each.binding: each.name for each in kernel.bound_buffers}
         name = pointer_names(kernel)[details[1]] if site.kind == report.POINTER else bound[details[1]]
@@ -158,7 +162,8 @@ def _out_of_bounds(fault: Fault, kernel: Kernel, specs: Mapping[str, TensorSpec]
         else:
             length = texel_sizes(buffer, level_spec(spec, level) if level else spec)
             index, holder = tuple(place[: len(length)]), f"level {level} of " * bool(level) + argument
-            element, size = f"{holder}{list(index)}", f"{holder} has {' x '.join(map(str, length))} texels"
+            element = f"{holder}{list(index)}"
+            size = f"{holder} has {' x '.join(map(str, length))} texel{'s' * (length != (1,))}"
     else:
         argument, start, end = _bytes_reached(fault, kernel, addresses)
         if argument not in specs:

@@ -133,6 +133,10 @@ def texel_sizes(buffer: Argument, spec: TensorSpec) -> tuple[int, ...]:
     return (spec.size // texel_channels(buffer.texels, spec),) if buffer.texels else spec.shape[-2::-1]
 
 
+def texel_bytes(buffer: Argument, spec: TensorSpec) -> int:
+    return spec.dtype.itemsize * (texel_channels(buffer.texels, spec) if buffer.texels else spec.shape[-1])
+
+
 def _inputs(step: Step, buffers: Sequence[Buffer], seen: Sequence[int]) -> dict[Hashable, int]:
     """The size of all that a step binds or points to."""
     kernel, specs = step.origin.kernel, step.origin.specs
@@ -145,12 +149,17 @@ def _inputs(step: Step, buffers: Sequence[Buffer], seen: Sequence[int]) -> dict[
         if buffer.texture:
             sizes, levels = texel_sizes(buffer, spec), spec.form.levels if spec.is_texture else 1
             halved = len(sizes) - (spec.is_texture and spec.form.is_layered)
-            inputs["levels", buffer.binding] = levels
+            inputs |= {("levels", buffer.binding): levels, ("texel bytes", buffer.binding): texel_bytes(buffer, spec)}
             inputs |= {("size", buffer.binding, axis): size for axis, size in enumerate((*sizes, 1, 1))}
             inputs |= {("is halved", buffer.binding, axis): axis < halved for axis in range(3)}
     for number, (name, real) in enumerate(zip(pointer_names(kernel), addresses(step, buffers), strict=True)):
         parts = (specs[name].nbytes, *divmod(real, 2**32), *divmod(seen[number], 2**32))
         inputs |= {("pointer", number, part): value for part, value in enumerate(parts)}
+    # In order of their starts, each with the one that ends last among those so far, since they may overlap.
+    ends, furthest = [start + inputs["pointer", number, 0] for number, start in enumerate(seen)], None
+    for place, number in enumerate(sorted(range(len(seen)), key=seen.__getitem__)):
+        furthest = number if furthest is None or ends[number] > ends[furthest] else furthest
+        inputs |= {("ordered", place, at): value for at, value in enumerate((furthest, *divmod(seen[number], 2**32)))}
     return inputs
 
 

@@ -65,7 +65,7 @@ def _sizing_values(step: Step) -> dict[str, Any]:
     """The constants, and the scalars that sizes depend on, as the step holds them."""
     kernel, values = step.origin.kernel, dict(step.origin.constants)
     data = (data for _, data in (step.extras or Extras()).blocks)
-    blocks = {None: step.push} | dict(zip([*kernel.bound_blocks, None], data, strict=False))
+    blocks = {None: step.push} | dict(zip([*kernel.packed_blocks, None], data, strict=False))
     for scalar in kernel.scalars:
         if scalar.name in kernel.sizing_names and (block := blocks.get(scalar.block)) is not None:
             dtype = DTYPES["u32" if scalar.type == "bool" else scalar.type]

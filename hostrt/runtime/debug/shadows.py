@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from hostrt.backends.protocol import Backend, Step
 from hostrt.integers import ceil_div, round_up
+from hostrt.registry.kernel import IMAGE
 from hostrt.runtime.debug.contents import Contents, pointer_names, poison
 from hostrt.runtime.debug.faults import Grid
-from hostrt.runtime.debug.guarded import Guarded, GuardedRun, trusted_kernels
+from hostrt.runtime.debug.guarded import Guarded, GuardedRun, texel_bytes, trusted_kernels
 from hostrt.runtime.plan import schedule
 from hostrt.runtime.storage import Storage
 from hostrt.spirv.guards.report import DISPATCH_BITS, MAX_SITE_BITS, NEVER_WRITTEN, POINTER, READ, Strict, Words
@@ -66,15 +67,16 @@ class BufferShadows:
         # A copy reads nothing. It moves what was never written, as it moves the rest.
         self._is_copy = id(kernel) in trusted_kernels() and kernel.name in _COPIES
         regions, written = list[_Region](), {storages[role] for role in step.written}
-        tensors = (each for each in self._arguments if not each.argument.texture)
-        for each in sorted(tensors, key=lambda each: (id(each.memory), each.start)):
+        followed = (each for each in self._arguments if not each.argument.is_texture or each.argument.kind == IMAGE)
+        for each in sorted(followed, key=lambda each: (id(each.memory), each.level, each.start)):
             storage, last = storages[each.role], regions[-1] if regions else None
-            if not (last and last.storage is storage and each.start < last.end and storage in written):
+            is_same = last and last.storage is storage and last.arguments[0].level == each.level
+            if not (last and is_same and each.start < last.end and storage in written):
                 regions.append(last := _Region(storage, each.start, each.start))
             last.end = max(last.end, each.start + each.spec.nbytes)
             last.arguments.append(each)
         for region in () if self._is_copy else regions:
-            region.unwritten = self._never_written(region)
+            region.unwritten = None if region.arguments[0].argument.is_texture else self._never_written(region)
         self._regions = [
             each for each in regions if each.unwritten is not None or any(own.argument.writes for own in each.arguments)
         ]
@@ -82,7 +84,12 @@ class BufferShadows:
     def strict(self, grid: Grid) -> Strict:
         elements: dict[int | str, int] = {}
         for each in (each for region in self._regions for each in region.arguments):
-            elements[self._key(each)] = math.gcd(each.spec.dtype.itemsize, elements.get(self._key(each), 4))
+            size = (
+                texel_bytes(each.argument, each.spec)
+                if each.argument.texture
+                else math.gcd(each.spec.dtype.itemsize, 4)
+            )
+            elements[self._key(each)] = math.gcd(size, elements.get(self._key(each), 0))
         shifts = [each.start - region.start for region in self._regions for each in region.arguments[1:]]
         spare_bits = DISPATCH_BITS - (grid.stride * math.prod(grid.groups) - 1).bit_length()
         return Strict(
@@ -118,11 +125,9 @@ class BufferShadows:
         if self._is_copy:
             self._copy_masks()
         for each in (each for each in self._arguments if each.argument.writes):
-            if (whole := self._unwritten.get(self._storages[each.role])) is not None:
-                if each.argument.texture:  # a texel buffer, whose writes leave no marks
-                    whole[each.start :][: each.spec.nbytes] = False
-                if not whole.any():
-                    self._unwritten.pop(self._storages[each.role], None)
+            whole = self._unwritten.get(self._storages[each.role])
+            if whole is not None and (each.argument.is_texture or not whole.any()):
+                del self._unwritten[self._storages[each.role]]
 
     def _never_written(self, region: _Region) -> Mask | None:
         """A byte that has lost its poison was written in a way that no guard follows."""

@@ -59,22 +59,21 @@ def instrument(
     if strict and (has_barriers or module.variables(Storage.WORKGROUP)):
         hide_parts(rewriter)
     accesses, buffers, races = list(find_accesses(module)), BufferGuards(rewriter, pointers), None
-    locations = Locations(module, accesses)
+    locations, textures = Locations(module, accesses), TextureGuards(rewriter)
     rewriter.guard_picks()
     if strict:
         own = set(code)  # and not the loads that check a pointer that escapes
-        in_buffers = BufferLocations(
-            rewriter, buffers.places([each for each in accesses if each.instruction in own]), strict
-        )
+        places = buffers.places([each for each in accesses if each.instruction in own])
+        in_buffers = BufferLocations(rewriter, places + textures.places(accesses, strict), strict)
         shared = [[each for each in accesses if each.root == root] for root in module.variables(Storage.WORKGROUP)]
         races = Races(rewriter, [*shared, *in_buffers.groups], strict)
-        buffers.watch = in_buffers, races
+        buffers.watch = textures.watch = in_buffers, races
     for position, place, text, arguments in calls:
         if text is None:
             add_assert(rewriter, code[position], place, arguments[0])
         else:
             add_printf(rewriter, code[position], place, text, arguments)
-    variables, textures = ArrayGuards(rewriter, locations, races), TextureGuards(rewriter)
+    variables = ArrayGuards(rewriter, locations, races)
     guards = {
         Storage.STORAGE_BUFFER.value: buffers.guard_buffer,
         Storage.PHYSICAL_STORAGE_BUFFER.value: buffers.guard_pointer,

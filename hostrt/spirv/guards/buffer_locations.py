@@ -62,6 +62,15 @@ class BufferLocations:
         """The bytes of each buffer's locations, and the words of their shadows."""
         return {key: (grain, races.buffer_words if can_race else 1) for key, (grain, can_race) in self._layouts.items()}
 
+    def sites(self, races: Races, access: Access) -> tuple[list[int], object]:
+        """The constant for an access's marks, if it has any, and all that those depend on."""
+        if (cover := self.covers.get(access.instruction)) is None:
+            return [], None
+        return [races.short_site(access) if cover.can_race else self._rewriter.number(0)], (
+            cover,
+            races.informs(access),
+        )
+
     def mark(
         self,
         code: Function,
@@ -99,9 +108,9 @@ class BufferLocations:
 
     def _as_used(self, access: Access, place: Place) -> Place:
         """Slang loads a whole vector for any of its components."""
-        used, size = self._components.get(access.instruction), self._scalar_bytes(access)
-        if used is None or len(place.runs) > 1:
+        if (used := self._components.get(access.instruction)) is None or len(place.runs) > 1:
             return place
+        size = self._scalar_bytes(access)
         return place._replace(runs=tuple((at * size, at * size + size) for at in used))
 
     def _grain(self, access: Access, place: Place, element: int) -> int:
@@ -110,7 +119,7 @@ class BufferLocations:
             return math.gcd(place.offset, *place.strides[:-1], max(place.size, element))
         is_anywhere = access.storage == Storage.PHYSICAL_STORAGE_BUFFER or access.instruction.op in MATRIX_OPS
         edges = (edge for run in place.runs for edge in run)
-        return math.gcd(place.offset, *place.strides, *edges, self._scalar_bytes(access) * is_anywhere)
+        return math.gcd(place.offset, *place.strides, *edges, self._scalar_bytes(access) if is_anywhere else 0)
 
     def _scalar_bytes(self, access: Access) -> int:
         """Of its number or its vector's numbers, and otherwise a word's."""

@@ -1,7 +1,6 @@
 """Guards for storage buffers and for pointers. A store outside is dropped, and a load gives zero."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from hostrt.spirv.accesses import MATRIX_OPS, Access
 from hostrt.spirv.builder import Function
@@ -14,7 +13,7 @@ from hostrt.spirv.guards.report import BUFFER, MATRIX, POINTER, Site
 from hostrt.spirv.guards.rewriter import Rewriter, Verdict
 from hostrt.spirv.narrow import narrow_elements
 
-_ANYWHERE = Storage.PHYSICAL_STORAGE_BUFFER
+_ANYWHERE, _FEW_POINTERS = Storage.PHYSICAL_STORAGE_BUFFER, 4
 
 
 class BufferGuards:
@@ -80,21 +79,19 @@ class BufferGuards:
         def body(code: Function, values: list[int], operands: list[int]) -> Verdict:
             low, high = code.words_of(values[-1], pair)
             (area, nbytes), zero, one = self._extent(code, access, operands, size), code.number(0), code.number(1)
-            inside, found = code.none(code.all()), list[int]()
-            for number in range(self._pointers):
-                length, *base, seen_high, seen_low = (rewriter.input(code, "pointer", number, at) for at in range(5))
-                window = [rewriter.input(code, "window", POINTER, number, at) for at in range(3 * bool(manner))]
-                own = code.compute(Op.I_SUB, low, seen_low)
-                borrow = code.select(code.test(Op.U_LESS_THAN, low, seen_low), one, zero)
-                is_it = code.all(
-                    code.test(Op.I_EQUAL, high, code.add(seen_high, borrow)),
-                    code.test(Op.U_LESS_THAN_EQUAL, code.saturating_add(own, nbytes), _usable(code, length, size)),
-                )
-                otherwise = found or [*base, zero, zero, *window]  # see `Function.index_if`
-                found = [*map(partial(code.select, is_it), (*base, own, code.number(number), *window), otherwise)]
-                inside = code.any(inside, is_it)
+            number = self._nearest_pointer(code, low, high)
+            length, base_high, base_low, seen_high, seen_low = (
+                self._of(code, number, ("pointer",), at) for at in range(5)
+            )
+            window = [self._of(code, number, ("window", POINTER), at) for at in range(3 * bool(manner))]
+            own = code.compute(Op.I_SUB, low, seen_low)
+            borrow = code.select(code.test(Op.U_LESS_THAN, low, seen_low), one, zero)
+            inside = code.all(
+                code.test(Op.I_EQUAL, high, code.add(seen_high, borrow)),
+                code.test(Op.U_LESS_THAN_EQUAL, code.saturating_add(own, nbytes), _usable(code, length, size)),
+            )
             rewriter.check(code, inside, values[0], low, high)
-            base_high, base_low, offset, number, *window = found or [zero] * 4
+            offset = code.index_if(inside, own)
             # Before the branch, within which a compiler would drop the selections that keep the address safe.
             real_low = code.add(base_low, offset)
             carry = code.select(code.test(Op.U_LESS_THAN, real_low, offset), one, zero)
@@ -109,6 +106,29 @@ class BufferGuards:
 
         address = rewriter.compute_before(access.instruction, Op.BITCAST, pair, access.pointer)
         rewriter.guard(access, (POINTER, manner), [*sites, address], body)
+
+    def _nearest_pointer(self, code: Function, low: int, high: int) -> int:
+        """The number of the one argument that can hold an address, by a binary search among their starts."""
+        place, last = code.number(0), code.number(max(self._pointers - 1, 0))
+        for level in reversed(range(max(self._pointers - 1, 0).bit_length())):
+            further = code.add(place, code.number(2**level))
+            further = code.select(code.test(Op.U_LESS_THAN, further, last), further, last)
+            start_high, start_low = (self._of(code, further, ("ordered",), at) for at in (1, 2))
+            is_low_enough = code.all(
+                code.test(Op.I_EQUAL, start_high, high), code.test(Op.U_LESS_THAN_EQUAL, start_low, low)
+            )
+            place = code.select(code.any(code.test(Op.U_LESS_THAN, start_high, high), is_low_enough), further, place)
+        return self._of(code, place, ("ordered",), 0)
+
+    def _of(self, code: Function, number: int, name: tuple[str, ...], part: int) -> int:
+        """An input that each pointer has. Choosing among a few is quicker than a load."""
+        rewriter, keys = self._rewriter, [(*name, each, part) for each in range(self._pointers)]
+        if len(keys) > _FEW_POINTERS:
+            return rewriter.row(code, keys, number)
+        found = code.number(0)
+        for at, key in enumerate(keys):
+            found = code.select(code.test(Op.I_EQUAL, number, code.number(at)), rewriter.input(code, *key), found)
+        return found
 
     def _locate(self, access: Access) -> tuple[int | str, Place, list[int]]:
         """Its binding, the first of that one's array, or POINTER. Then its place, and the indices that lead there."""
@@ -126,11 +146,8 @@ class BufferGuards:
         """The constants for its faults and for any marks. Also all that its marks depend on, or None if it has none."""
         rewriter = self._rewriter
         own = rewriter.site(site) if site.kind == POINTER else rewriter.site_of(access.instruction, access.root, site)
-        if not self.watch or (cover := self.watch[0].covers.get(access.instruction)) is None:
-            return [own], None
-        races = self.watch[1]
-        short = races.short_site(access) if cover.can_race else rewriter.number(0)
-        return [own, short], (cover, races.informs(access))
+        short, manner = self.watch[0].sites(self.watch[1], access) if self.watch else ([], None)
+        return [own, *short], manner
 
     def _mark(self, code: Function, access: Access, values: list[int], target: Target, area: Footprint | None) -> None:
         assert self.watch

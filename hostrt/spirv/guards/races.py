@@ -107,7 +107,7 @@ class Races:
         rewriter, op, (site, short_site, *operands) = self._rewriter, access.instruction.op, values
         is_shared, (kind, kinds) = access.storage == Storage.WORKGROUP, self._kinds[access.instruction]
         memory, stored = self._shared if is_shared else self._buffers, code.load(self._dispatch.thread)
-        if op == Op.STORE:
+        if is_store := op in (Op.STORE, Op.IMAGE_WRITE):
             stored = hashed(code, code.words_of(operands[0], rewriter.types[operands[0]]))
         # A read of shared memory need not look for its thread's own write, which outranks it.
         others = kinds - {kind} - ({WRITE} if is_shared and kind == READ else set())
@@ -127,7 +127,7 @@ class Races:
                     rank = code.select(is_fault, rank, code.number(memory.unwritten_rank))
                     is_fault = code.any(is_fault, code.all(is_unwritten, is_followed))
                 rewriter.remember(code, code.none(is_fault), rank, site, [found.other, *details])
-        if op == Op.STORE:
+        if is_store:
             code.do(Op.STORE, memory.stored, extent[0])
             code.do(Op.STORE, memory.stored_words, extent[1])
         if self.informs(access):

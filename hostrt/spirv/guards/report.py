@@ -60,7 +60,8 @@ class Strict(NamedTuple):
 
     thread_bits: int = 10  # that hold any SV_GroupIndex
     site_bits: int = MAX_SITE_BITS  # the most that its threads leave room for
-    watched: tuple[tuple[int | str, int], ...] = ()  # bindings, or POINTER, with their elements' bytes up to a word
+    # Bindings, or POINTER, with their texels' bytes, or their elements' up to a word.
+    watched: tuple[tuple[int | str, int], ...] = ()
     aliased: int = 0  # if some of those overlap, a divisor of the distances between their starts
 
 
@@ -88,7 +89,7 @@ class Seat(NamedTuple):
 
 
 class Row(NamedTuple):
-    """An input in a table for a picked variable. One with no key is zero."""
+    """An input in a table, for a picked variable or for pointers. One with no key is zero."""
 
     key: Hashable
     table: Hashable

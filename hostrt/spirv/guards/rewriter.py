@@ -82,13 +82,15 @@ class Rewriter:
         first = self.binding(variable)
         if variable not in self._selectors:
             return self.input(code, name, first, *rest)
-        if (table := (name, first, *rest)) not in self._tables:
+        keys = [(name, first + at, *rest) for at in range(self._lengths[first])]
+        return self.row(code, keys, code.load(self._selectors[variable]))
+
+    def row(self, code: Function, keys: Sequence[Hashable], index: int) -> int:
+        """The input under one of these keys, by a value. It is zero just past their end."""
+        if (table := tuple(keys)) not in self._tables:
             self._tables[table] = self._inputs_start + len(self.inputs)
-            keys = [*((name, first + at, *rest) for at in range(self._lengths[first])), None]
-            self.inputs |= {Row(key, table): 0 for key in keys}
-        return code.load(
-            self.word(code, code.add(code.number(self._tables[table]), code.load(self._selectors[variable])))
-        )
+            self.inputs |= {Row(key, len(self._tables)): 0 for key in (*keys, None)}
+        return code.load(self.word(code, code.add(code.number(self._tables[table]), index)))
 
     def site_of(self, instruction: Instruction, variable: int, site: Site) -> int:
         """A value that stands for a site whose subject is the binding that a variable stands for."""

@@ -1,46 +1,65 @@
 """Guards for the texels that a kernel names by their coordinates, and for levels. Sampling cannot leave a texture."""
 
 import struct
-from functools import partial
+from collections.abc import Sequence
 from itertools import zip_longest
 
 from hostrt.spirv.accesses import READS, WRITES, Access, UntraceableAccessError
 from hostrt.spirv.builder import Function
-from hostrt.spirv.codes import DERIVED_POINTERS, Decoration, Op
-from hostrt.spirv.guards.report import TEXTURE, Site
+from hostrt.spirv.codes import DERIVED_POINTERS, Decoration, Op, Storage
+from hostrt.spirv.explicit_layout import Place
+from hostrt.spirv.guards.buffer_locations import BufferLocations, Target
+from hostrt.spirv.guards.races import Races
+from hostrt.spirv.guards.report import TEXTURE, Site, Strict
 from hostrt.spirv.guards.rewriter import Rewriter, Verdict
 from hostrt.spirv.module import Instruction
 
 _LOD, _OFFSETS = 2, 8 | 16  # image operands
 _HIGHEST_LEVEL = 2**16  # that is reported as it is
+_TEXEL_OPS = (Op.IMAGE_FETCH, Op.IMAGE_READ, Op.IMAGE_WRITE)
 _MAKERS = (*DERIVED_POINTERS, Op.LOAD, Op.IMAGE, Op.SAMPLED_IMAGE, Op.IMAGE_TEXEL_POINTER)
 
 
 class TextureGuards:
     def __init__(self, rewriter: Rewriter) -> None:
         self._rewriter = rewriter
+        self.watch: tuple[BufferLocations, Races] | None = None  # in strict mode
         makers = (each for each in rewriter.module.code if each.op in _MAKERS)
         self._makers = {each.words[1]: Instruction(each.op, [*each.words]) for each in makers}
+
+    def places(self, accesses: Sequence[Access], strict: Strict) -> list[tuple[Access, int | str, Place]]:
+        """Those that reach the texels of what is watched, as if that were a buffer of them."""
+        rewriter, sizes, found = self._rewriter, dict(strict.watched), list[tuple[Access, int | str, Place]]()
+        plain = (self._access(each) for each in rewriter.module.code if each.op in _TEXEL_OPS)
+        for access in (*plain, *(each for each in accesses if each.storage == Storage.IMAGE)):
+            (binding,) = rewriter.module.decorations(self._source(access.root)[0]).get(Decoration.BINDING, [-1])
+            if size := sizes.get(first := rewriter.firsts.get(binding, binding)):
+                found.append((access, first, Place((None,), (size,), 0, ((0, size),))))
+        return found
 
     def guard_atomic(self, access: Access) -> None:
         kind, _, image, coordinate, sample = self._makers[access.root].words
         variable, _ = self._source(image)
 
         def body(code: Function, values: list[int], operands: list[int]) -> Verdict:
-            pointer = partial(code.value, Op.IMAGE_TEXEL_POINTER, kind, variable, values[1], sample)
-            return self._check(code, variable, values[0], code.number(0), values[1:]), pointer
+            def pointer() -> int:
+                if manner:
+                    self._mark(code, access, variable, [values[0], values[2], *operands], values[1:2])
+                return code.value(Op.IMAGE_TEXEL_POINTER, kind, variable, values[1], sample)
 
-        site = self._site(access.instruction, access.action, variable)
-        self._rewriter.guard(access, variable, [site, coordinate], body)
+            return self._check(code, variable, values[0], code.number(0), values[1:2]), pointer
+
+        site, (short, manner) = self._site(access.instruction, access.action, variable), self._marks(access)
+        self._rewriter.guard(access, (variable, manner), [site, coordinate, *short], body)
 
     def guard_texel(self, instruction: Instruction) -> None:
-        if instruction.op not in (Op.IMAGE_FETCH, Op.IMAGE_READ, Op.IMAGE_WRITE):
+        if instruction.op not in _TEXEL_OPS:
             return
         rewriter, op, is_write = self._rewriter, instruction.op, instruction.op == Op.IMAGE_WRITE
         result_type = None if is_write else instruction.words[0]
         image, coordinate, *rest = instruction.words[0 if is_write else 2 :]
         texel, mask, extras = rest[:is_write], rest[is_write : is_write + 1], rest[is_write + 1 :]
-        variable, steps = self._source(image)
+        (variable, steps), (short, manner) = self._source(image), self._marks(access := self._access(instruction))
         fixed = tuple(each if rewriter.is_constant(each) else None for each in extras)
 
         def body(code: Function, values: list[int]) -> int | None:
@@ -51,6 +70,8 @@ class TextureGuards:
             offset = operands[has_level:][:1] if mask and mask[0] & _OFFSETS else []
 
             def words() -> list[int]:
+                if manner:
+                    self._mark(code, access, variable, [values[0], values[-1], *values[2:]], [values[1], *offset])
                 handle = variable
                 for step, kind in steps:
                     handle = code.value(step, kind, handle)
@@ -61,8 +82,8 @@ class TextureGuards:
             )
 
         site = self._site(instruction, WRITES if is_write else READS, variable)
-        values = [site, coordinate, *texel, *(each for each in extras if not rewriter.is_constant(each))]
-        rewriter.replace(instruction, result_type, (op, variable, steps, *mask, fixed), values, body)
+        values = [site, coordinate, *texel, *(each for each in extras if not rewriter.is_constant(each)), *short]
+        rewriter.replace(instruction, result_type, (op, variable, steps, *mask, fixed, manner), values, body)
 
     def guard_level(self, instruction: Instruction, *, of_samples: bool) -> None:
         """That whose size is asked for, or that is sampled. A sampler clamps its level, which does no harm."""
@@ -79,6 +100,30 @@ class TextureGuards:
         if self._rewriter.module.constant(level) != 0:
             site = self._site(instruction, "samples" if is_sample else "measures", variable)
             self._rewriter.insert(instruction, (op, variable), [site, level], body)
+
+    def _access(self, instruction: Instruction) -> Access:
+        image = instruction.words[0 if instruction.op == Op.IMAGE_WRITE else 2]
+        return Access(instruction, image, 0, Storage.IMAGE, image, (), [], ())
+
+    def _marks(self, access: Access) -> tuple[list[int], object]:
+        return self.watch[0].sites(self.watch[1], access) if self.watch else ([], None)
+
+    def _mark(self, code: Function, access: Access, variable: int, values: list[int], terms: list[int]) -> None:
+        """What is watched has one level."""
+        assert self.watch
+        rewriter, texel = self._rewriter, code.number(0)
+        for axis, at in reversed(list(enumerate(self._place(code, terms)))):
+            texel = code.add(code.compute(Op.I_MUL, texel, rewriter.input_of(code, variable, "size", axis)), at)
+        byte = code.compute(Op.I_MUL, texel, rewriter.input_of(code, variable, "texel bytes"))
+        window = [rewriter.input_of(code, variable, "window", at) for at in range(3)]
+        self.watch[0].mark(
+            code, self.watch[1], access, values, Target(window, byte, rewriter.bound_to(code, variable)), None
+        )
+
+    def _place(self, code: Function, terms: list[int]) -> list[int]:
+        """`terms` are the coordinate and any offset, which has no layer."""
+        words = (code.words_of(each, self._rewriter.types[each]) for each in terms)
+        return [code.add(*each) for each in zip_longest(*words, fillvalue=code.number(0))][:3]
 
     def _whole_level(self, code: Function, level: int) -> int:
         def reaches(bound: int) -> int:
@@ -109,10 +154,7 @@ class TextureGuards:
         return self._rewriter.site_of(instruction, variable, Site(TEXTURE, self._rewriter.places[instruction], action))
 
     def _check(self, code: Function, variable: int, site: int, level: int, terms: list[int]) -> int:
-        """`terms` are the coordinate and any offset, which has no layer."""
-        rewriter, zero = self._rewriter, code.number(0)
-        parts = zip_longest(*(code.words_of(each, rewriter.types[each]) for each in terms), fillvalue=zero)
-        place = [code.add(*each) for each in parts][:3]
+        rewriter, zero, place = self._rewriter, code.number(0), self._place(code, terms)
         conditions = [code.test(Op.U_LESS_THAN, level, rewriter.input_of(code, variable, "levels"))]
         for axis, at in enumerate(place):
             size = rewriter.input_of(code, variable, "size", axis)
