@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hostrt import vq
-from hostrt.cli import vq_search, vq_train
+from hostrt.cli import vq_index, vq_search, vq_train
 from hostrt.cli import vq_shared as shared
 from hostrt.cli.options import Commands, add_command, check_outputs
 from hostrt.data import writing
@@ -25,7 +24,7 @@ BLOCK_VALUES = 2**22
 
 
 def register(commands: Commands) -> None:
-    summary = "Train a codebook on files of rows, encode and decode with it, and search rows or codes."
+    summary = "Train a codebook on files of rows, encode and decode with it, search rows or codes, and keep an index."
     actions = commands.add_parser("vq", help=summary, description=summary).add_subparsers(
         metavar="ACTION", required=True
     )
@@ -44,6 +43,7 @@ def register(commands: Commands) -> None:
             summary = "such as uint8; default: int32, or the bytes of a scalar quantizer"
             parser.add_argument("--dtype", choices=INDEX_TYPES, metavar="TYPE", help=summary)
     vq_search.register(actions)
+    vq_index.register(actions)
 
 
 def encode(options: Namespace) -> None:
@@ -71,7 +71,7 @@ def _convert(options: Namespace, action: str) -> None:
     name, suffixes = ("indices", writing.INDEX_SUFFIXES) if action == "encode" else ("rows", writing.ROW_SUFFIXES)
     check_outputs([options.output], shared.files_of(options.model, options.data))
     writing.check_suffix(options.output, name, suffixes)
-    model = vq.load(options.model)
+    model = shared.load_model(options.model)
     identity, encodes = shared.identity_of(model), action == "encode"
     function = _encoder(model, options.dtype) if encodes else model.decode
     row_axes = int(encodes or shared.codec_of(model) is not None)

@@ -12,6 +12,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from hostrt import vq
 from hostrt.cli.options import add_device_options
 from hostrt.data import reading, writing
 from hostrt.data.folders import walk
@@ -26,11 +27,17 @@ FILES = f"a file ({', '.join(SUFFIXES)}), or a folder of them"
 INDEX_FILES = ".npy, .npz, .safetensors or .parquet"
 
 
-def add_options(parser: ArgumentParser, output: str) -> None:
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help=output)
+def add_options(parser: ArgumentParser, output: str, required: bool = True) -> None:
+    parser.add_argument("-o", "--output", type=Path, required=required, metavar="FILE", help=output)
     parser.add_argument("--key", metavar="NAME", help="the array or column to read, where a file has several")
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress bar")
     add_device_options(parser)
+
+
+def load_model(path: Path) -> Any:
+    if isinstance(model := vq.load(path), vq.Index):
+        raise ArgumentError(f"{path} holds an index, not a codebook; `hostrt vq index` has the commands for it")
+    return model
 
 
 def files_of(*paths: Path | None) -> list[Path]:
