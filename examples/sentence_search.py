@@ -1,4 +1,4 @@
-"""Embed real sentences, compress the embeddings, and print how many true neighbours a search still finds at each size.
+"""Embed real sentences, put them in indexes of several sizes, and print how many true neighbours each one finds.
 
 Needs `pip install ".[sentences]"`. The first run downloads the model, about 90 MB, from the Hugging Face hub.
 The sentences are those of a text file, or else of Python's own help topics and docstrings.
@@ -7,6 +7,7 @@ The sentences are those of a text file, or else of Python's own help topics and 
 import argparse
 import ast
 import json
+import math
 import re
 import sysconfig
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ from hostrt import vq
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MAX_TOKENS, BATCH = 256, 64
-# Recall is the share of the true K nearest that a search finds among its K, and among its SHORTLIST.
+# Recall is the share of the true K nearest that a search finds among its K, and once its SHORTLIST is reranked.
 K, SHORTLIST = 10, 100
 QUERY_SHARE, MIN_SENTENCES = 1 / 20, 300
 
@@ -110,7 +111,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", nargs="?", type=Path, help="a UTF-8 text file")
     parser.add_argument("--sentences", type=int, default=5000, help="the most to take (default: 5000)")
-    parser.add_argument("--bytes", type=int, nargs="+", default=[8, 16, 48, 96], help="of a code: divisors of 384")
+    parser.add_argument("--bytes", type=int, nargs="+", default=[16, 48], help="of product codes: divisors of 384")
+    parser.add_argument("--bits", type=int, nargs="*", default=[4, 1], choices=range(1, 9), help="of scalar codes")
     parser.add_argument("--iterations", type=int, default=10, help="of k-means, for each codebook (default: 10)")
     parser.add_argument("--query", default="How can a function hand back one value at a time?")
     parser.add_argument("--model", default=MODEL, help="its name on the hub, or a folder with its files")
@@ -131,22 +133,25 @@ def main() -> None:
     queries, base = np.split(embedder([options.query, *sentences]), [1 + held_out])
     sentences = sentences[held_out:]
     _, truth = vq.search(queries, base, K, metric="cosine")
-    print(f"{len(base):,} sentences of {width} values, and {len(queries):,} queries\n")
-    print(f"{'stored as':<18}{'bytes each':>11}{'KiB in all':>12}{f'recall in {K}':>14}{f'in {SHORTLIST}':>8}")
+    lists = math.isqrt(len(base))
+    print(f"{len(base):,} sentences of {width} values in {lists} lists, and {len(queries):,} queries\n")
+    print(f"{'stored as':<14}{'bytes each':>11}{'probes':>8}{'recall':>8}{'reranked':>10}")
 
-    def report(name: str, stored: np.ndarray, extra_bytes: int, found: np.ndarray) -> None:
-        sizes = f"{stored[0].nbytes:>11,}{(stored.nbytes + extra_bytes) / 1024:>12,.0f}"
-        print(f"{name:<18}{sizes}{recall(found[:, :K], truth):>14.1%}{recall(found, truth):>8.1%}", flush=True)
-
-    for rows in (base, base.astype(np.float16)):
-        report(rows.dtype.name, rows, 0, vq.search(queries, rows, SHORTLIST, metric="cosine")[1])
+    forms = [(name, {"dtype": name}) for name in ("float32", "float16")]
+    forms += [("scalar codes", {"quantizer": vq.ScalarQuantizer(bits, random_state=0)}) for bits in options.bits]
     for size in sorted(options.bytes, reverse=True):
-        quantizer = vq.ProductQuantizer(size, 256, max_iter=options.iterations, random_state=0).fit(base)
-        codes = quantizer.encode(base, dtype="uint8")
-        distances, found = quantizer.search(queries, codes, SHORTLIST, metric="cosine")
-        report("product codes", codes, quantizer.codebooks_.nbytes, found)
+        quantizer = vq.ProductQuantizer(size, 256, max_iter=options.iterations, random_state=0)
+        forms.append(("product codes", {"quantizer": quantizer}))
+    for name, form in forms:
+        index = vq.Index(lists, metric="cosine", random_state=0, **form)
+        index.add(base)  # the ids count up from 0, so they are the rows' numbers
+        probes = index.default_probes(K)
+        distances, found = index.search(queries, SHORTLIST, probes=probes)
+        _, reranked = vq.rerank(queries, base, found, K, metric="cosine")
+        recalls = f"{recall(found[:, :K], truth):>8.1%}{recall(reranked, truth):>10.1%}"
+        print(f"{name:<14}{index.row_bytes:>11,}{probes:>8}{recalls}", flush=True)
 
-    print(f"\nNearest to {options.query!r}, by the codes of {size} bytes:")
+    print(f"\nNearest to {options.query!r}, by the codes of {index.row_bytes} bytes:")
     for distance, row in zip(distances[0, :3], found[0, :3], strict=True):
         print(f"  {1 - distance:.2f}  {sentences[row]}")
 

@@ -33,12 +33,14 @@ def test_embeddings_are_the_models_whatever_the_padding(embedder):
 
 
 def test_recall_grows_with_size(dev, embedder):
-    options = "--sentences", 400, "--bytes", 2, 8, "--iterations", 2, "--query", "The assert statement is for debugging"
-    output = run_example(EXAMPLE.name, *options)
+    options = "--sentences", 400, "--bytes", 2, 8, "--bits", 4, "--iterations", 2
+    output = run_example(EXAMPLE.name, *options, "--query", "The assert statement is for debugging")
     rows = [line.split()[-4:] for line in output.splitlines() if line.endswith("%")]
-    assert [row[0] for row in rows] == ["1,536", "768", "8", "2"]
+    assert [row[0] for row in rows] == ["1,536", "768", "196", "8", "2"]
     recalls = [float(row[2].rstrip("%")) for row in rows]
-    assert recalls[0] == 100 >= recalls[1] > recalls[2] > recalls[3] > 40
+    assert min(recalls[:2]) > max(recalls[2], 90)
+    assert recalls[2] > recalls[3] > recalls[4] > 40
+    assert all(float(row[3].rstrip("%")) > 85 for row in rows)
     assert "assert" in output.partition("bytes:\n")[2].lower()
 
 
