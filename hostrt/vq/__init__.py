@@ -40,7 +40,7 @@ __all__ = [
     "rerank",
     "search",
 ]
-# These are built on scikit-learn, which takes a second to import. The errors are here for pickles.
+# These are imported when they are first used. The errors are here for pickles.
 _LAZY = {
     "Index": "index.model",
     "KMeans": "kmeans.model",

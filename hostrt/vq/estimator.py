@@ -1,25 +1,30 @@
-"""What the classes that are scikit-learn estimators share. Nothing else makes hostrt import scikit-learn."""
+"""What the classes that are scikit-learn estimators share. Plain use of them does not import scikit-learn."""
 
+import importlib
 import numbers
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import sklearn.exceptions
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_array, validate_data
 
 from hostrt.errors import ArgumentError, suggest
 from hostrt.operators.arguments import integer
+from hostrt.vq import scikit_learn
 from hostrt.vq.kmeans.training_data import TrainingData
 from hostrt.vq.model import Model, NotFittedError, parameters_of
 
+# The names of scikit-learn's methods start so, and those of its display in a notebook.
+_INHERITED = ("get_", "set_", "__sklearn", "_repr_html_", "_repr_mimebundle_")
 
-class _NotFittedError(NotFittedError, sklearn.exceptions.NotFittedError):  # type: ignore[misc]
-    """Caught as either."""
+
+class _NotFittedError(NotFittedError):
+    """Caught as scikit-learn's too."""
 
     __module__ = "hostrt.vq"
+
+
+scikit_learn.add_bases(_NotFittedError, "exceptions.NotFittedError")
 
 
 class _DataTypeError(ArgumentError, TypeError):
@@ -28,14 +33,30 @@ class _DataTypeError(ArgumentError, TypeError):
     __module__ = "hostrt.vq"
 
 
-class Estimator(Model, BaseEstimator):  # type: ignore[misc]
+class Estimator(Model):
+    """Each direct subclass is a `BaseEstimator` from the moment that scikit-learn is imported."""
+
+    _MIXINS: ClassVar[tuple[str, ...]] = ()  # its further bases from `sklearn.base`
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__bases__[0] is Estimator:
+            scikit_learn.add_bases(cls, *(f"base.{name}" for name in (*cls._MIXINS, "BaseEstimator")))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name.startswith(_INHERITED):
+                importlib.import_module(scikit_learn.PACKAGE)
+            return object.__getattribute__(self, name)
+
     def set_params(self, **parameters: Any) -> Self:
-        known = self.get_params()
+        known = self.get_params()  # type: ignore[attr-defined]
         for name in parameters.keys() - known.keys():
             raise ArgumentError(
                 f"{type(self).__name__}: unknown parameter {name!r}; it has {', '.join(known)}.{suggest(name, known)}"
             )
-        super().set_params(**parameters)
+        super().set_params(**parameters)  # type: ignore[misc]
         return self
 
 
@@ -75,8 +96,13 @@ def checked_data(estimator: Estimator, operator: str, x: Any, weights: Any, name
 def check_columns(estimator: Estimator, x: Any, *, reset: bool = False) -> None:
     """Compare the labels of a data frame's columns with those of the fit, or note them."""
     name, members = type(estimator).__name__, estimator.__dict__
+    names = _plain_names(x)
     try:
-        validate_data(estimator, x, reset=reset, skip_check_array=True, ensure_2d=False)
+        if names is None or not (reset or names == list(members.get("feature_names_in_", ()))):
+            _validation().validate_data(estimator, x, reset=reset, skip_check_array=True, ensure_2d=False)
+        elif reset:
+            members.pop("feature_names_in_", None)
+            members.update({"feature_names_in_": np.array(names, object)} if names else {})
     except (ValueError, TypeError) as error:
         if not reset and "feature_names_in_" in members:
             raise _restated(f"{name}: {error}", error) from None
@@ -98,15 +124,27 @@ def in_both_words(estimator: Estimator, x: Any, *, fitting: bool = False) -> Ite
     try:
         yield
     except ArgumentError as ours:
-        if isinstance(x, np.ndarray) or hasattr(x, "columns"):
+        if scikit_learn.is_imported() and (isinstance(x, np.ndarray) or hasattr(x, "columns")):
             try:
                 if fitting:  # an earlier fit's columns do not count
-                    check_array(x, ensure_all_finite=False, estimator=estimator, input_name="X")
+                    _validation().check_array(x, ensure_all_finite=False, estimator=estimator, input_name="X")
                 else:
-                    validate_data(estimator, x, reset=False, ensure_all_finite=False)
+                    _validation().validate_data(estimator, x, reset=False, ensure_all_finite=False)
             except (ValueError, TypeError) as theirs:
                 raise _restated(f"{ours}\nscikit-learn: {theirs}", theirs) from None
         raise
+
+
+def _plain_names(x: Any) -> list[str] | None:
+    """The distinct names of a data frame's columns, or none if they are numbered. None if scikit-learn must tell."""
+    labels = list(getattr(x, "columns", ()))
+    if all(type(each) is int for each in labels):
+        return []
+    return labels if all(type(each) is str for each in labels) and len(set(labels)) == len(labels) else None
+
+
+def _validation() -> Any:
+    return importlib.import_module("sklearn.utils.validation")
 
 
 def _restated(message: str, error: Exception) -> ArgumentError:

@@ -90,16 +90,48 @@ def test_a_quantizer_follows_set_params_only_at_its_next_fit():
         model.set_params(num_subspaces=0).fit(x)
 
 
-def test_only_the_estimators_load_scikit_learn_and_nothing_loads_dask(tmp_path):
+def test_plain_use_loads_neither_scikit_learn_nor_dask(tmp_path):
     run_script(f"""
-        import sys
+        import pickle, sys
+        import pandas as pd, pytest
+        from hostrt import ArgumentError, vq
+
+        frame = pd.DataFrame({{"a": [1.0, 3.0]}})
+        for x in (frame.to_numpy(), pd.DataFrame(frame.to_numpy()), frame):
+            model = pickle.loads(pickle.dumps(vq.KMeans(1).fit(x)))
+            assert (model.transform(x).tolist(), model.score(x)) == ([[1], [1]], -2)
+        model.save({str(tmp_path / "codes")!r})
+        assert vq.load({str(tmp_path / "codes")!r}).feature_names_in_.tolist() == ["a"]
+        with pytest.raises(vq.NotFittedError, match="call fit first"):
+            vq.ProductQuantizer(1, 2).n_features_in_
+        with pytest.raises(ArgumentError, match="must have shape"):
+            vq.KMeans(1).fit(frame.to_numpy()[:, 0])
+        assert not {{"sklearn", "dask"}} & sys.modules.keys()
+        assert model.set_output(transform="pandas").transform(frame).columns.tolist() == ["kmeans0"]
+    """)
+
+
+def test_estimators_that_are_older_than_the_import_of_scikit_learn_become_its_own():
+    run_script("""
+        import importlib.util
+        import pytest
         from hostrt import vq
 
-        codebook = vq.Codebook(1, 1)
-        codebook.update([[1.0], [3.0]])
-        codebook.save({str(tmp_path / "codes")!r})
-        assert vq.load({str(tmp_path / "codes")!r}).codes == 2 and "sklearn" not in sys.modules
-        assert vq.KMeans(1).fit([[1.0], [3.0]]).cluster_centers_ == 2 and "dask" not in sys.modules
+        class Doubled(vq.KMeans):
+            def transform(self, X):
+                return 2 * super().transform(X)
+
+        model, quantizer = Doubled(1, init=[[0]]).fit([[1.0], [3.0]]), vq.ProductQuantizer(1, 2)
+        assert importlib.util.find_spec("sklearn")
+        from sklearn import base, config_context, exceptions
+
+        assert all(isinstance(model, each) for each in (base.ClusterMixin, base.TransformerMixin, base.BaseEstimator))
+        assert isinstance(quantizer, base.BaseEstimator) and base.is_clusterer(model)
+        with config_context(transform_output="pandas", enable_metadata_routing=True):
+            assert model.transform([[5.0]]).to_dict("list") == {"doubled0": [6]}
+            assert quantizer.set_fit_request(sample_weight=True) is quantizer
+        with pytest.raises(exceptions.NotFittedError):
+            quantizer.encode([[1.0]])
     """)
 
 

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
 from hostrt.errors import ArgumentError
 from hostrt.operators.arguments import Array, integer
@@ -28,8 +27,8 @@ _OF_A_FIT = {"inertia": ("inertia_", np.float64), "iterations": ("n_iter_", np.i
 
 
 @dataclass(eq=False, repr=False)
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):  # type: ignore[misc]
-    """Greedy k-means++ and Lloyd's iterations on the device.
+class KMeans(Estimator):
+    """A start by k-means||, and Lloyd's iterations, on the device.
 
     `init` is "k-means++", "random" or the centers themselves. A fit ends after `max_iter` iterations,
     or once the centers' squared shifts add up to at most `tol` times the mean variance of the columns.
@@ -42,6 +41,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     """
 
     __module__, _KIND = "hostrt.vq", "KMeans"
+    _MIXINS = ("ClassNamePrefixFeaturesOutMixin", "TransformerMixin", "ClusterMixin")
 
     # scikit-learn's `clone` needs these stored as they came, so `fit` is what checks them.
     n_clusters: int = 8
@@ -124,7 +124,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return decode_with("KMeans", self._centers(), indices)
 
     def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
