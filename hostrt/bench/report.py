@@ -41,7 +41,7 @@ def speedups(records: Sequence[Record], name: str, peer: str, clock: str = "wall
 def _cells(record: Record) -> dict[str, str]:
     cells = {title: _text(record[key]) for key, title in _CASE_COLUMNS.items() if key in record}
     for clock, suffix in (("wall", ""), ("gpu", " GPU")):
-        cells |= {name + suffix: f"{timing[clock] * 1e6:,.1f}" for name, timing in record["times"].items()}
+        cells |= {name + suffix: f"{own[clock] * 1e6:,.1f}" for name, own in record["times"].items() if clock in own}
     for extra, style in _EXTRAS.items():
         cells |= {f"{name} {extra}": f"{value:{style}}" for name, value in record.get(extra, {}).items()}
     return cells

@@ -39,6 +39,7 @@ SUITE = (
 WIDE = (Shape(262_144, 512, 4096), Shape(131_072, 1024, 1024))
 WIDTHS = tuple(Shape(131_072, dim, 2048) for dim in (8, 16, 32, 50, 64, 96, 128, 200, 256, 300, 384, 512, 768, 1024))
 FITS = (Shape(1_048_576, 64, 256), Shape(262_144, 512, 1024))
+SEEDED = (Shape(1_048_576, 128, 4096),)
 # The batches and codebooks of tokenizers in training.
 STEPS = (Shape(16_384, 8, 16_384), Shape(4096, 256, 8192), Shape(24_000, 256, 2048))
 CUDA_STEPS = (Shape(131_072, 64, 8192), Shape(65_536, 256, 8192))

@@ -51,14 +51,14 @@ def sum_by_code(latent: Tensor, indices: Tensor, num_codes: int, weights: Tensor
     partials, aligned = ceil_div(rows, RUN_ROWS) + num_codes, code_dim % 4 == 0
     shared = {"partial_sums": device.empty((partials, code_dim)), "partial_counts": device.empty(partials)}
     scales = {"weights": latent if weights is None else widened(weights), "weighted": weights is not None}
-    pairs = _sort_rows(narrowed(indices), num_codes)
+    pairs = sort_rows(narrowed(indices), num_codes)
     spans = builtin("vq_sum_runs")(latent=latent, pairs=pairs, num_codes=num_codes, aligned=aligned, **scales, **shared)
     codes = min(max(PARTIALS_PER_WORKGROUP * num_codes // partials, 1), 32)
     sums, counts = builtin("vq_sum_partials")(spans=spans, codes_per_workgroup=codes, aligned=aligned, **shared)
     return Statistics(counts, sums)
 
 
-def _sort_rows(indices: Tensor, num_codes: int) -> Tensor:
+def sort_rows(indices: Tensor, num_codes: int) -> Tensor:
     """The (code, row) pairs of the rows that have a code, in order, then padding."""
     source, rows = indices, indices.size
     tile_rows = SORT_THREADS * max(1, ceil_div(rows, SORT_THREADS * MAX_TILES))

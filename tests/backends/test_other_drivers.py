@@ -144,7 +144,7 @@ def longest_search(spirv):
     return max(visits.values())
 
 
-@pytest.mark.parametrize("name", ["vq_assign_centre", "vq_pick_seed", "avg_pool_separable"])
+@pytest.mark.parametrize("name", ["vq_assign_centre", "vq_transfer_rows", "avg_pool_separable"])
 def test_detours_shorten_the_search(name):
     spirv = Registry.builtin().find(name).spirv
     assert longest_search(add_detours(spirv)) < 10**4 < 10**9 < longest_search(spirv)

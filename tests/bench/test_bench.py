@@ -12,8 +12,9 @@ from hostrt.runtime.debug import bandwidth
 def quick(monkeypatch):
     monkeypatch.setattr(bandwidth, "COPY_BYTES", 2**20)
     monkeypatch.setattr("hostrt.bench.timing.BUDGET_S", 0)
+    monkeypatch.setattr("hostrt.bench.startup.CACHE_VARIABLES", ["HOSTRT_CACHE"])
+    monkeypatch.setattr("hostrt.bench.startup.SHAPE", vq_data.Shape(1, 4, 1))
     monkeypatch.setattr("hostrt.bench.kmeans.ITERATIONS", 2)
-    monkeypatch.setattr("hostrt.bench.kmeans.SEEDED_ITERATIONS", 2)
     for name, value in {"DIM": 16, "SUBSPACES": 4, "LARGE": [(2, vq_index.LISTS, True)]}.items():
         monkeypatch.setattr(vq_index, name, value)
     monkeypatch.setattr(pooling, "SUITE", [row for row in pooling.SUITE if row.label in ("max 3/2/1", "avg 3/1/1")])
@@ -21,7 +22,8 @@ def quick(monkeypatch):
 
 @pytest.mark.parametrize("every_shape", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch, every_shape):
-    counts = {"call": 1, "layers": 4, "pooling": 12, "step": 3, "assign": 14, "update": 10, "kmeans": 1}
+    counts = {"call": 1, "layers": 4, "pooling": 12, "step": 3, "assign": 14, "update": 10, "seeded": 1}
+    counts |= {"startup": 10}
     counts |= {"function": 2, "gradients": 2}
     counts |= {"widths": 14, "fit": 4, "search": 2, "sort": 2, "stream": 5, "new_scalar": 1, "new_size": 3}
     counts |= {"index": 6, "index_large": 4}

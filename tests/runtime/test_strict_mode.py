@@ -219,7 +219,7 @@ def run_check(device, name):
         "vq_decoding ('uint8', 4, True)",
         "vq_ema_in_halves ((301, 7, 5), True)",
         "vq_ema_update ((301, 7, 5), True)",
-        "vq_seeding ((37, 5), False)",
+        "vq_merge_costs (37, 5)",
         "vq_lloyd (7, False, False)",
         "vq_picks (5003, 8, 1500)",
     ],
@@ -234,7 +234,7 @@ def test_built_in_kernels_have_no_fault(strict, check):
         ("vq_count_digits", "vq_ema_in_halves ((301, 7, 5), True)", 2),
         ("sort_count_digits", "sort ((2, 9001), 'float32')", 2),
         ("vq_transfer_rows", "vq_lloyd (7, False, False)", 2),
-        ("vq_try_seeds", "vq_seeding ((37, 5), False)", 2),
+        ("vq_compare_clusters", "vq_merge_costs (200, 36)", 5),
     ],
 )
 def test_each_barrier_of_a_built_in_kernel_is_missed(monkeypatch, name, check, barriers):

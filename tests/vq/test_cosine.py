@@ -49,7 +49,7 @@ def test_centers_have_length_one_whatever_the_rows(dev):
 
 
 def test_a_codebook_follows_directions_and_revives_with_them(dev, tmp_path):
-    codebook = vq.Codebook(5, 12, metric="cosine", decay=0.5, dead_threshold=0.2, grace_steps=1)
+    codebook = vq.Codebook(5, 12, metric="cosine", decay=0.5, dead_threshold=0.2, grace_steps=1, seed=3)
     codebook.update(np.concatenate([-X[:50], np.zeros((3, 12))]))
     for step in range(16):
         codebook.update(np.concatenate([X[step % 3 :: 3], np.zeros((3, 12))]))

@@ -11,8 +11,6 @@ from hostrt.registry.kernel import DTYPES
 from hostrt.runtime import Device
 from hostrt.testing.checks.check import check
 from hostrt.testing.references import vq_training as reference
-from hostrt.vq.kmeans import seeding
-from hostrt.vq.kmeans.shards import Shard
 from hostrt.vq.matrices import unit_rows
 from hostrt.vq.nearest.distances import all_distances
 
@@ -89,18 +87,6 @@ def _vq_merged_statistics(device: Device, dtype: str) -> None:
     merged = first + second
     assert_matches(merged.counts, counts, name="counts")
     assert_matches(merged.sums, sums, name="sums", atol=1e-5)
-
-
-# One block of rows, several, and more blocks than `vq_pick_seed` has threads.
-@check(((37, 5), False), ((1301, 36), True), ((70_001, 1), False))
-def _vq_seeding(device: Device, shape: tuple[int, int], weighted: bool) -> None:
-    # Small integers, and shares of few bits, keep float32 exact, so the same rows must be picked.
-    random = np.random.default_rng(shape[0])
-    x = random.integers(-4, 5, shape).astype(np.float32)
-    weights = (random.integers(3, size=len(x)) if weighted else np.ones(len(x))).astype(np.float32)
-    uniforms = random.integers(8, size=(6, seeding.TRIALS)).astype(np.float32) / 8
-    shard = Shard(device.tensor(x), device.tensor(weights) if weighted else None, 0)
-    assert_matches(seeding.pick_seeds(shard, 3, uniforms), reference.greedy_seeds(x, weights, 3, uniforms))
 
 
 @check(1, 7, 132)

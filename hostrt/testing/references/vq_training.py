@@ -58,17 +58,10 @@ def distances(x: Array, codebook: Array) -> Array:
     return np.asarray(np.linalg.norm(x[:, None].astype(np.float64) - codebook, axis=2))
 
 
-def greedy_seeds(x: Array, weights: Array, first: int, uniforms: Array) -> list[int]:
-    """The rows that greedy k-means++ picks, drawing the trials after each seed with a row of `uniforms`."""
-    costs, trials, seeds = np.full(len(x), np.inf), np.array([first]), []
-    for shares in uniforms:
-        squares = np.square(x.astype(np.float64) - x[trials, None]).sum(axis=2)
-        outcomes = np.minimum(costs, weights * squares)
-        winner = np.argmin(outcomes.sum(axis=1))
-        seeds.append(int(trials[winner]))
-        costs = outcomes[winner]
-        trials = np.searchsorted(np.cumsum(costs), shares * costs.sum(), side="right")
-    return seeds
+def merge_costs(means: Array, weights: Array) -> Array:
+    """What a merge of each cluster with each earlier one adds to the inertia, and inf for the other pairs."""
+    costs = np.square(distances(means, means)) * np.outer(weights, weights) / np.add.outer(weights, weights)
+    return np.where(np.tri(len(means), k=-1, dtype=bool), costs, np.inf)
 
 
 def unit_rows(x: Array) -> Array:

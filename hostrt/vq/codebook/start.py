@@ -17,8 +17,6 @@ from hostrt.vq.rows import encode_with
 
 # The first batch is clustered from a sample of this many rows for each code, in this many iterations.
 START_ROWS_PER_CODE, START_ITERATIONS = 16, 10
-# k-means++ takes a step for each code, so a larger codebook starts from random rows.
-MAX_GREEDY_CODES = 2048
 
 
 def first_summary(rule: Rule, num_codes: int, rows: Operand, mask: Operand | None) -> BatchSummary:
@@ -48,11 +46,10 @@ def first_state(rule: Rule, num_codes: int, sample: Array, revivals: int) -> Kep
     sample = frame.rounded(original)
     codes = sample[distinct(sample)]
     if len(codes) > num_codes:
-        init = "k-means++" if num_codes <= MAX_GREEDY_CODES else "random"
         options: dict[str, Any] = {"max_iter": START_ITERATIONS, "tol": 0, "spherical": rule.metric == "cosine"}
         scaling = Frame(None, exponent_of(sample))
         shards, shape = LocalShards([sample], frame=scaling), (num_codes, sample.shape[1])
-        centers = fit_centers("Codebook", shards, shape, [rule.seed], init=init, **options).centers
+        centers = fit_centers("Codebook", shards, shape, [rule.seed], **options).centers
         codes = scaling.restored(centers).astype(np.float32)
         if rule.code_length(sample.shape[1]):
             codes = _scaled(rule, codes)

@@ -1,11 +1,11 @@
 """A k-means fit in float32, wherever the rows are: a start, and the loop of Lloyd's iterations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from hostrt.operators.arguments import LARGEST_FLOAT, Array, integer, real
 from hostrt.vq.kmeans import seeding
@@ -51,16 +51,12 @@ def fit_centers(
         if not isinstance(init, str):
             centers = init
         elif init == "random":
-            centers = seeding.random_centers(shards, shape[0], seed)
+            centers = seeding.random_centers(shards, shape, seed)
         else:
-            with tqdm(desc=f"{title}: seeding", total=shape[0], unit="code", disable=not title, leave=False) as bar:
-                centers = seeding.greedy_centers(shards, shape, seed, bar.update)
-        if not title:
-            return iterate(shards, centers, schedule, spherical, with_labels)
-        with tqdm(desc=title, total=max_iter) as bar:
-            clustering = iterate(shards, centers, schedule._replace(advance=bar.update), spherical, with_labels)
-            bar.total = clustering.iterations
-        return clustering
+            with _progress(title and f"{title}: seeding", unit="pass", leave=False) as advance:
+                centers = seeding.spread_centers(shards, shape, seed, advance)
+        with _progress(title, total=max_iter) as advance:
+            return iterate(shards, centers, schedule._replace(advance=advance), spherical, with_labels)
 
     return min(map(run, seeds), key=lambda clustering: clustering.inertia)
 
@@ -93,6 +89,19 @@ def iterate(
         advance(iterations - done)
         done = iterations
     return (result or data.read_result(with_labels))(done)
+
+
+@contextmanager
+def _progress(title: str | None, **options: Any) -> Iterator[Callable[..., object]]:
+    """Gives the function that advances a bar, which is shown only if it has a title."""
+    if not title:
+        yield lambda *_: None
+        return
+    from tqdm import tqdm  # which is slow to import
+
+    with tqdm(desc=title, **options) as bar:
+        yield bar.update
+        bar.total = bar.n
 
 
 def _schedule(operator: str, shards: Shards, max_iter: int, tol: float) -> Schedule:

@@ -46,10 +46,6 @@ class Shards(ABC):
     def reduce(self, task: Callable[[Shard], T], merge: Callable[[list[T]], T], finish: Finish[T] = None) -> Any:
         """The merged summaries of all the shards, or what `finish` makes of that where there is a default device."""
 
-    def only_shard(self) -> Shard | None:
-        """All the data, if it is one shard in this process."""
-        return None
-
     def resident(self) -> list[Shard]:
         """All the data, if it stays on a device of this process."""
         return []
@@ -81,11 +77,6 @@ class LocalShards(Shards):
                 summaries.append(task(shard))
             total = merge(summaries) if len(summaries) > 1 else summaries[0]
             return finish(total) if finish else total
-
-    def only_shard(self) -> Shard | None:
-        first, *others = self._parts
-        is_whole = isinstance(first, Tensor) or len(first) <= batch_rows(self._device.info, first.shape[1])
-        return next(iter(self.resident() or self._load())) if is_whole and not others else None
 
     def resident(self) -> list[Shard]:
         if self._fits and not self._resident:

@@ -1,6 +1,7 @@
 """Sums without rounding, which are the same in any order, and so however the rows are split."""
 
 import sys
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -8,15 +9,17 @@ import numpy as np
 
 from hostrt.backends.protocol import DeviceInfo
 from hostrt.integers import round_up, spans
+from hostrt.operators import operator
 from hostrt.operators.arguments import Array
 from hostrt.operators.batches import batch_bytes
 from hostrt.operators.kernels import builtin
-from hostrt.runtime import Tensor
+from hostrt.runtime import Device, Tensor
 from hostrt.vq.kmeans.shards import Shard
+from hostrt.vq.statistics import sort_rows
 
 # The words of each sum in shaders/ml/vq/kmeans/exact_sums.slang, and the power of two that the first one counts.
 WORDS, LOWEST_EXPONENT = 11, -166
-# Rows with no labels take turns among this many sums, so that few threads wait for the same word.
+# Runs of rows with no labels take turns among this many sums, so that few threads wait for the same word.
 TURNS = 64
 
 
@@ -33,11 +36,8 @@ class ClusterSums:
     def of(cls, shard: Shard, labels: Tensor | None = None, num_codes: int = 1) -> "ClusterSums":
         """Without labels, all the rows are one cluster."""
         sums, device = cls(num_codes, shard.rows.shape[1]), shard.rows.device
-        given = {"x": shard.rows, "labels": labels, "labelled": True, **shard.weighting()}
-        if labels is None:
-            given |= {"labels": device.empty(1, np.int32), "labelled": False}
         for codes in code_blocks(device.info, TURNS if labels is None else num_codes, sums.code_dim):
-            block = builtin("vq_add_rows")(first_code=codes.start, num_codes=codes.stop - codes.start, **given).numpy()
+            block = added_rows([(shard, labels)], num_codes, codes).numpy()
             if labels is None:
                 return sums._with_carries(dict(enumerate(block.sum(axis=0, dtype=np.int64)[:, None])))
             for word in np.flatnonzero(block.any(axis=0).any(axis=1)).tolist():
@@ -48,12 +48,12 @@ class ClusterSums:
         words: dict[int, Any] = {word: each.astype(np.int64) for word, each in self.words.items()}
         return self._with_carries(words | {word: words.get(word, 0) + each for word, each in other.words.items()})
 
-    def block(self, codes: slice) -> Array:
+    def block(self, device: Device, codes: slice) -> Tensor:
         """Some clusters' sums, as the device holds them."""
         block = np.zeros(sums_shape(codes.stop - codes.start, self.code_dim), np.int32)
         for word, values in self.words.items():
             block[:, word] = values[codes]
-        return block
+        return device.tensor(block)
 
     def means(self) -> tuple[Array, Array]:
         """Each cluster's mean and weight, in float64. One with no weight has zeros."""
@@ -71,6 +71,24 @@ class ClusterSums:
                 sums.words[word] = total.astype(np.int32)
                 carry = (total - sums.words[word]) >> 32
         return sums
+
+
+def added_rows(labelled: Sequence[tuple[Shard, Tensor | None]], num_codes: int, codes: slice) -> Tensor:
+    """Some clusters' sums over shards of one device. Rows with no labels take turns among those clusters."""
+    rows = labelled[0][0].rows
+    sums: Tensor = rows.device.zeros(sums_shape(codes.stop - codes.start, rows.shape[1]), np.int32)
+    for shard, labels in labelled:
+        _add_rows(sums, shard.rows, shard.weights, labels, num_codes, codes.start)
+    return sums
+
+
+@operator
+def _add_rows(
+    sums: Tensor, x: Tensor, weights: Tensor | None, labels: Tensor | None, num_codes: int, first_code: int
+) -> None:
+    pairs = x.device.empty(1, np.int32) if labels is None else sort_rows(labels, num_codes)
+    given = {"pairs": pairs, "labelled": labels is not None, "first_code": first_code}
+    builtin("vq_add_rows")(x=x, sums=sums, **given, **Shard(x, weights).weighting())
 
 
 def sums_shape(num_codes: int, code_dim: int) -> tuple[int, int, int]:

@@ -199,7 +199,7 @@ def _iterate(count: int, *tensors: Any) -> None:
     vectors = Shard(state.x.view((parts * rows, width)), state.weights)
     layout = {"row_stride": 1, "part_stride": rows, "label_stride": num_codes}
     labels, running = state.old_labels.copy(), state.x.device.zeros(4, np.uint32)
-    transfer = {"labels": labels, "old_labels": state.old_labels, "labelled": True, "first_code": 0, "sums": state.sums}
+    transfer = {"labels": labels, "old_labels": state.old_labels, "summing": True, "sums": state.sums}
     for _ in range(count):
         _labels(state.x, rows, state.codebooks, state.stopped, labels, layout)
         builtin("vq_transfer_rows")(x=vectors.rows, progress=running, **transfer, **vectors.weighting())

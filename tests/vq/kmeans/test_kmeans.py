@@ -8,9 +8,7 @@ import hostrt
 from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.operators import batches
-from hostrt.testing.references.vq_training import greedy_seeds
-from hostrt.vq.kmeans import seeding, shards
-from hostrt.vq.kmeans.shards import Shard
+from hostrt.vq.kmeans import merging, seeding, shards
 from hostrt.vq.nearest import distances as distance_plans
 from tests.vq.samples import blobs, noise, squared_distances
 
@@ -101,9 +99,6 @@ def test_tensors_give_tensors(dev, replanned, monkeypatch):
 def test_sorted_data_in_many_shards(dev, monkeypatch, resident_share):
     monkeypatch.setattr(batches, "MAX_BATCH_BYTES", 250 * 32)
     monkeypatch.setattr(shards, "FAN_IN", 3)
-    monkeypatch.setattr(seeding, "MAX_JOINED_BYTES", 0)
-    monkeypatch.setattr(seeding, "MAX_SKETCH_RATIO", 1)
-    monkeypatch.setattr(seeding, "CONDENSED_SKETCH_RATIO", 1)
     monkeypatch.setattr(batches, "RESIDENT_SHARE", resident_share)
     x, owners, centers = blobs(1000)
     x = x[np.argsort(owners)]
@@ -172,11 +167,44 @@ def test_predict_checks_its_input():
         model.decode([0, 2])
 
 
-@pytest.mark.parametrize("rows_per_thread", [1, 4])
-def test_seeding_picks_the_same_rows_on_any_kind_of_device(dev, replanned, monkeypatch, rows_per_thread):
-    monkeypatch.setattr(seeding, "_rows_per_thread", lambda *_: rows_per_thread)
-    random = np.random.default_rng(0)
-    x = random.integers(-4, 5, (777, 21)).astype(np.float32)  # exact in float32
-    uniforms = random.integers(8, size=(6, seeding.TRIALS)).astype(np.float32) / 8
-    picked = seeding.pick_seeds(Shard(dev.tensor(x), None, 0), 3, uniforms)
-    assert picked.numpy().tolist() == list(greedy_seeds(x, np.ones(len(x), np.float32), 3, uniforms))
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_start_finds_every_cluster_however_unequal_their_sizes(dev, weighted):
+    random, sizes = np.random.default_rng(0), 2000 // np.arange(1, 41) ** 2
+    owners, centers = np.repeat(np.arange(40), 20 if weighted else sizes), 300 * random.standard_normal((40, 5))
+    x = (centers[owners] + random.standard_normal((len(owners), 5))).astype(np.float32)
+    for seed in range(3):
+        model = vq.KMeans(40, max_iter=1, random_state=seed).fit(x, sample_weight=sizes[owners] if weighted else None)
+        assert len(set(model.labels_)) == len(set(zip(owners, model.labels_, strict=True))) == 40
+
+
+def test_the_start_finds_clusters_on_every_scale(dev):
+    """Each hides all the nearer ones from a draw, so it takes many more rounds than usual."""
+    x = np.repeat(8.0 ** np.arange(16), 40).astype(np.float32)[:, None]
+    model = vq.KMeans(16, max_iter=1, random_state=0).fit(x)
+    assert model.inertia_ == 0
+
+
+def test_a_stretch_of_light_clusters_is_not_merged_into_one(dev):
+    """On a ramp, each cluster's best partner is the next heavier one. Merged all at once, they would leave a gap."""
+    means = merging.merged(dev.tensor(np.arange(90)[:, None], np.float32), 100 + np.arange(90), 45)
+    assert means.shape == (45, 1)
+    assert np.diff(np.sort(means[:, 0])).max() < 3.1
+
+
+def test_merges_are_the_same_in_several_dispatches(dev, replanned, monkeypatch):
+    means, weights = dev.tensor(noise(200, 5)), np.arange(200) % 7
+    whole = merging.merged(means, weights, 60)
+    monkeypatch.setattr(merging, "submission_work", lambda _: 1)
+    dev.info = dev.info
+    assert_matches(merging.merged(means, weights, 60), whole, rtol=0, atol=0)
+
+
+def test_a_small_buffer_limits_the_candidates(dev, monkeypatch):
+    x, _, centers = blobs()
+    monkeypatch.setattr(seeding, "BUFFER_SHARE", 15 * x[0].nbytes / dev.info.max_buffer_bytes)
+    counts = []
+    monkeypatch.setattr(
+        seeding, "merged", lambda means, *rest, count: counts.append(len(means)) or merging.merged(means, *rest, count)
+    )
+    assert_finds(vq.KMeans(6, random_state=0).fit(x), centers)
+    assert counts == [15]

@@ -15,6 +15,7 @@ from hostrt.operators import batches
 from hostrt.runtime.queue import Observer
 from hostrt.testing.references.vq_search import assert_nearest
 from hostrt.vq.kmeans import seeding
+from hostrt.vq.kmeans.shards import Shard
 from hostrt.vq.kmeans.sums import exact_total
 from hostrt.vq.nearest import methods
 from tests.vq.samples import blobs, noise
@@ -97,6 +98,8 @@ FITS = {
     "empty clusters": (ROWS, None, {"init": ROWS[[*range(9), 0, 1, 1]], "tol": 0}),
     "weights and a tolerance": (ROWS, WEIGHTS, {"init": ROWS[:12], "tol": 0.01}),
     "cosine": (ROWS, WEIGHTS, {"init": ROWS[[*range(11), 0]], "metric": "cosine"}),
+    "the default start": (ROWS, None, {}),
+    "the default start, by weight and direction": (ROWS, WEIGHTS, {"metric": "cosine"}),
     "a random start": (ROWS, WEIGHTS, {"init": "random"}),
     "float64": (TIGHT, WEIGHTS, {"init": TIGHT[:6], "n_clusters": 6}),
 }
@@ -120,21 +123,17 @@ def test_how_the_rows_are_split_changes_no_bit(dev, replanned, monkeypatch, tmp_
         assert bits(model.fit(x, sample_weight=weights)) == expected
 
 
-@pytest.mark.parametrize("weights", [None, WEIGHTS])
-def test_the_default_start_does_not_depend_on_how_a_small_data_set_is_split(dev, monkeypatch, weights):
-    model = vq.KMeans(12, max_iter=2, random_state=0)
-    expected = bits(model.fit(ROWS, sample_weight=weights))
-    with dask.config.set(scheduler="synchronous"):
-        for form in ([ROWS[:1], ROWS[1:]], da.from_array(ROWS, (90, -1))):
-            assert bits(model.fit(form, sample_weight=weights)) == expected
-    monkeypatch.setattr(batches, "RESIDENT_SHARE", 0)  # a device with no room for them all starts from sketches
-    assert bits(model.fit([ROWS[:400], ROWS[400:]], sample_weight=weights)) != expected
+@pytest.mark.parametrize("first_row", [0, 2**32 - 5000])
+def test_rows_are_drawn_by_weight_and_cost_wherever_they_lie(dev, first_row):
+    def priorities(skipped):
+        shard = Shard(dev.tensor(costs[skipped:, None]), dev.tensor(weights[skipped:]), first_row + skipped)
+        return seeding.draw_priorities(shard, dev.tensor(costs[skipped:]), 2**62 + 1).numpy()
 
-
-def test_a_random_start_draws_alike_across_its_generators(dev, monkeypatch):
-    monkeypatch.setattr(seeding, "ROWS_PER_GENERATOR", 256)
-    model = vq.KMeans(12, init="random", max_iter=1, random_state=0)
-    assert bits(model.fit(ROWS)) == bits(model.fit([ROWS[:256], ROWS[256:300], ROWS[300:]]))
+    weights, costs = np.tile(np.float32([[1, 0.25, 0.25, 0, 1], [1, 1, 4, 1, 0]]), 40_000)
+    assert priorities(7000).tobytes() == priorities(0)[7000:].tobytes()
+    shares = np.bincount(np.argsort(-priorities(0))[:2000] % 5, minlength=5) / 2000
+    assert_matches(shares, np.array([4, 1, 8, 0, 0]) / 13, atol=0.03)
+    assert not priorities(0).reshape(-1, 5)[:, 3:].any()
 
 
 @pytest.mark.parametrize("times", [2, pytest.param(800, marks=pytest.mark.exhaustive)])

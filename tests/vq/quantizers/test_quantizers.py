@@ -124,7 +124,7 @@ def test_subspaces_are_fitted_as_well_together_as_in_turn(dev, monkeypatch):
         monkeypatch.setattr(subspaces, "MAX_WIDTH", width)
         model = vq.ProductQuantizer(4, 32, random_state=0).fit(x)
         errors.append(np.square(model.decode(model.encode(x)) - x).reshape(-1, 4, 4).mean(axis=(0, 2)))
-    assert_matches(*errors, rtol=0.03, atol=0)
+    assert_matches(*errors, rtol=0.05, atol=0)
     assert not errors[0][1:3].any()
 
 

@@ -38,12 +38,9 @@ static const float SMALL = 1e-28, GAIN = 1e24;
 
 float at_most_largest(float value) { return asfloat(min(asuint(value), LARGEST_BITS)); }
 
-float exponential(uint row, uint2 steps) {
+float variate_of(uint row, uint2 steps) {
     uint stream = scrambled(scrambled(push.seed_low + steps.x) + steps.y);
-    uint word = scrambled(scrambled(row + stream) ^ scrambled(push.seed_high + stream));
-    float share = min((float(word) + 0.5) / 4294967296.0, 0.9999999);
-    // The smallest values win, and there a device's logarithm has no precision.
-    return share < 1.0 / 256 ? share * (1 + share / 2) : -log(1 - share);
+    return exponential(scrambled(scrambled(row + stream) ^ scrambled(push.seed_high + stream)));
 }
 
 [kernel_name("vq_codebook_draw")] [domain("ml")] [dtype("f32")] [status("internal")]
@@ -76,7 +73,7 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
     if (row >= push.rows || thread % push.lanes != 0) return;
     bool is_apart = asuint(squares.y) > asuint(at_most_largest(squares.z));
     bool is_eligible = is_apart && (push.code_length == 0 || squares.z > 0);
-    float draw = exponential(push.first_row + row, load_steps(storage_buffers[push.steps_index]));
+    float draw = variate_of(push.first_row + row, load_steps(storage_buffers[push.steps_index]));
     float priority = squares.x / draw;
     if (push.code_length == 0 && squares.x < SMALL) {
         // An eighth of the bits keeps such rows in their order, and below the others.

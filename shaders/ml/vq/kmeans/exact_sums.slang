@@ -24,6 +24,18 @@ public struct Addend {
 public struct Totals {
     public Pairs value;
     public int4 word;
+
+    // The first, which must be positive, as a normal float.
+    public float first() {
+        float root = power_of_two(16 * word.x - int(149 + SHIFT) / 2);
+        return max(strict_multiply(strict_multiply(value.high.x, root), root), 1e-37);
+    }
+}
+
+// What the next word gets when a word grows by this much.
+int carry_of(uint before, int added) {
+    uint after = before + added;
+    return asint((before ^ after) & (added ^ after)) < 0 ? sign(added) : 0;
 }
 
 public struct ExactSums {
@@ -44,12 +56,22 @@ public struct ExactSums {
     public void add_word(inout Addend addend) {
         uint before = 0, low = asuint(addend.low);
         if (low != 0) buffer.InterlockedAdd(4 * addend.place, low, before);
-        bool has_wrapped = asint((before ^ (before + low)) & (low ^ (before + low))) < 0;
-        addend = Addend(addend.place + pitch(), addend.high + (has_wrapped ? sign(addend.low) : 0), 0);
+        addend = Addend(addend.place + pitch(), addend.high + carry_of(before, addend.low), 0);
     }
 
     public void finish(Addend addend) {
         while ((addend.low | addend.high) != 0) add_word(addend);
+    }
+
+    // Joins an addend to one that has taken in fewer than 128 so far, which is first finished if it is for another word.
+    public void gather(inout Addend pending, Addend addend) {
+        if ((addend.low | addend.high) == 0) return;
+        if (addend.place != pending.place) {
+            finish(pending);
+            pending = Addend(addend.place, 0, 0);
+        }
+        pending.high += addend.high + carry_of(pending.low, addend.low);
+        pending.low += addend.low;
     }
 
     // From `column`, a multiple of four.

@@ -1,7 +1,7 @@
 // Moves the center of each cluster to the mean of its rows, or with `spherical` to that at length 1.
 //
-// `old_centers` keeps where they were. `moves` gets each one's squared shift and whether its cluster has rows, and
-// `shifts` a bound on its shift.
+// `old_centers` keeps where they were. `moves` gets each one's squared shift and its cluster's weight, which is 0 if
+// that has no mean, and `shifts` a bound on its shift.
 import attributes;
 import exact_sums;
 import progress;
@@ -72,5 +72,5 @@ void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
     float shift = movement.y > 0 ? min(SHIFT_SLACK * sqrt(movement.x) + UNDERFLOW_SHIFT, FAR) : 0;
     store_f32(storage_buffers[push.shifts_index], code, shift);
     store_f32(storage_buffers[push.moves_index], 2 * code, movement.x);
-    if (quads > 0) store_f32(storage_buffers[push.moves_index], 2 * code + 1, float(has_rows));
+    if (quads > 0) store_f32(storage_buffers[push.moves_index], 2 * code + 1, has_rows ? weight.first() : 0);
 }

@@ -1,10 +1,5 @@
-// Keeps the exact sums of clusters.
-//
-// `vq_transfer_rows` takes each row whose label has changed out of its old cluster's sums, and adds it to those of its
-// new one. `old_labels` gets the labels. It starts at -1.
-//
-// `vq_add_rows` adds each row to the sums of its cluster, if that is among the `num_codes` from `first_code` on.
-// Unless `labelled`, the rows take turns among the clusters.
+// Takes each row whose label has changed out of its old cluster's exact sums, and adds it to those of its new one.
+// `old_labels` gets the labels. Unless `summing`, that is all that it does.
 import attributes;
 import exact_sums;
 import progress;
@@ -15,15 +10,14 @@ struct PushConstants {
     [buffer("u32", "")] [shape("4")] uint progress_index;
     [buffer("f32", "")] [shape("rows, code_dim")] uint x_index;
     [buffer("f32", "weighted ? rows : 0")] uint weights_index;
-    [buffer("i32", "labelled ? rows : 0")] uint labels_index;
+    [buffer("i32", "")] [shape("rows")] uint labels_index;
     [buffer("i32", "")] [shape("rows")] uint old_labels_index;
     [buffer("i32", "")] [shape("num_codes, 11, 8 * ceil_div(code_dim + 1, 8)")] uint sums_index;
     uint rows;
     uint code_dim;
     uint num_codes;
     uint weighted;
-    uint labelled;
-    uint first_code;
+    uint summing;
 };
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
@@ -62,11 +56,6 @@ void note_row(uint row, uint2 clusters) {
     transfer<1>({ clusters }, { push.code_dim }, { weight });
 }
 
-void begin(uint thread) {
-    if (thread == 0) transfer_count = 0;
-    GroupMemoryBarrierWithGroupSync();
-}
-
 void transfer_noted_rows(uint thread) {
     GroupMemoryBarrierWithGroupSync();
     uint count = transfer_count * push.code_dim;
@@ -89,30 +78,17 @@ void transfer_noted_rows(uint thread) {
 [kernel_name("vq_transfer_rows")] [domain("ml")] [dtype("f32")] [status("internal")]
 [grid("fold(rows)")] [work("32 * rows * code_dim")]
 [shader("compute")] [numthreads(THREADS, 1, 1)]
-void transfer_rows(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
+void main(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
     uint row = folded_index(id);
-    begin(thread);
+    if (thread == 0) transfer_count = 0;
+    GroupMemoryBarrierWithGroupSync();
     if (row < push.rows) {
         uint2 clusters = uint2(
             load_u32(storage_buffers[push.labels_index], row), load_u32(storage_buffers[push.old_labels_index], row));
         if (clusters.x != clusters.y && is_running(storage_buffers[push.progress_index])) {
             store_u32(storage_buffers[push.old_labels_index], row, clusters.x);
-            note_row(row, clusters);
+            if (push.summing != 0) note_row(row, clusters);
         }
-    }
-    transfer_noted_rows(thread);
-}
-
-[kernel_name("vq_add_rows")] [domain("ml")] [dtype("f32")] [status("internal")]
-[grid("fold(rows)")] [work("32 * rows * code_dim")]
-[shader("compute")] [numthreads(THREADS, 1, 1)]
-void add_rows(uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex) {
-    uint row = folded_index(id);
-    begin(thread);
-    if (row < push.rows) {
-        uint cluster = row % push.num_codes;
-        if (push.labelled != 0) cluster = load_u32(storage_buffers[push.labels_index], row) - push.first_code;
-        if (cluster < push.num_codes) note_row(row, uint2(cluster, push.num_codes));
     }
     transfer_noted_rows(thread);
 }
