@@ -70,7 +70,7 @@ def measure_few(bench: Bench) -> Iterator[Record]:
                 assert_neighbours(queries, base[nearby].numpy(), FEW_K, "l2", distances, places)
             if theirs is not None:
                 norms = bench.torch.linalg.vector_norm(theirs, dim=1).square()
-                calls["torch f32"] = partial(_addmm_topk, bench.torch, *bench.cuda(queries), theirs, norms, FEW_K)
+                calls["torch f32"] = partial(_addmm_topk, bench.torch, bench.cuda(queries)[0], theirs, norms, FEW_K)
             yield {"queries": count, "rows": rows, "code_dim": code_dim, "k": FEW_K, "times": bench.race(calls)}
 
 

@@ -51,7 +51,7 @@ def vq_search(device: Device, queries: int, code_dim: int, base_rows: int, k: in
 def _vq_rerank(device: Device) -> None:
     queries, rows = awkward_data(9, 52, 301, 30, "f32")
     candidates = np.random.default_rng(0).integers(-1, len(rows), (len(queries), 200))
-    results = rerank(*map(device.tensor, (queries, rows, candidates)), 7)
+    results = rerank(device.tensor(queries), device.tensor(rows), device.tensor(candidates), 7)
     reference.assert_reranked(queries, rows, candidates, 7, "l2", *results)
 
 

@@ -1,5 +1,6 @@
 """Exact search among each query's own candidates."""
 
+import importlib
 import math
 from functools import partial
 from typing import Any
@@ -104,14 +105,13 @@ _on_device = operator(_rerank)
 
 
 def _lazily(request: Request, queries: Any, rows: Any, candidates: Any) -> Any:
-    import dask.array
-
     from hostrt.operators.dask import over_chunks
 
+    from_array = importlib.import_module("dask.array").from_array
     if is_dask_array(rows):  # a task cannot wait for other chunks, which it learns of only as it runs
-        return tuple(map(dask.array.from_array, _on_host(request, rows, queries, candidates)))
+        return tuple(map(from_array, _on_host(request, rows, queries, candidates)))
     rows, candidates = (each.numpy() if isinstance(each, Tensor) else each for each in (rows, candidates))
-    candidates = dask.array.asarray(candidates if is_dask_array(candidates) else np.array(candidates))
+    candidates = candidates if is_dask_array(candidates) else from_array(np.array(candidates))
     chunks = queries, candidates.rechunk((*queries.chunks[:-1], -1))
     model = tuple(np.empty((0,) * (queries.ndim - 1) + (request.k,), dtype) for dtype in (np.float32, np.int32))
     return over_chunks(partial(_on_host, request, rows), chunks, queries.ndim - 1, model)

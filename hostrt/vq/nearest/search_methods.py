@@ -32,15 +32,16 @@ BUSY_WORKGROUPS, SOFTWARE_BUSY_WORKGROUPS, SCREEN_WAVES = 1024, 4, 2
 MIN_LIST_ROWS, MIN_LIST_ROWS_PER_NEIGHBOUR, MIN_PART_ROWS = 1024, 16, 1024
 MIN_BINS_PER_NEIGHBOUR, MIN_BIN_ROWS = 4, 32
 MAX_CODES_PER_KEY = 8
-# Of a workgroup that selects. It takes more subgroups to get through a screen's candidates in time.
-THREADS, SUBGROUP_THREADS = 128, 256
+# Of a workgroup that selects. It takes more subgroups to get through a screen's or a sweep's candidates in time.
+THREADS, SUBGROUP_THREADS, SWEPT_THREADS = 128, 256, 512
 
-# The most queries that sweep the base: in f32, and on cooperative matrices.
-PORTABLE_QUERIES, SOFTWARE_PORTABLE_QUERIES, COOPERATIVE_QUERIES = 16, 8, 128
+# The most queries that sweep a large base in f32, and the fewest and the most that do on cooperative matrices.
+MAX_PORTABLE_QUERIES, MAX_SOFTWARE_QUERIES, MIN_COOPERATIVE_QUERIES, MAX_COOPERATIVE_QUERIES = 16, 8, 3, 128
 # Rounding the queries takes a pass, which this much work repays. In fewer values, f16 parts too few neighbours.
 MIN_COOPERATIVE_WORK, MIN_COOPERATIVE_DIM = 2**26, 16
-# A sweep's section needs no scratch. Its lists each have about this much of it, in case many rows tie.
-SWEPT_ROWS, SWEPT_LIST_WORK = 2**24, 2**24
+# A sweep's section needs no scratch. Its lists each have about this much of it, in case many rows tie, until
+# there are as many as one pass merges, or all the queries have this many.
+SWEPT_ROWS, SWEPT_LIST_WORK, SWEPT_LISTS = 2**24, 2**24, 256
 # A thread that selects looks after at most so many bins, and all the lists together have about so many.
 THREAD_BINS, SWEPT_BINS = 32, 2**16
 # Picking bins takes a list through its queue up to this many times as often.
@@ -94,8 +95,10 @@ def choose(info: DeviceInfo, sizes: Sizes, k: int, itemsize: int = 4) -> Configu
     section = _section_of(info, sizes)
     if k <= LIST_LENGTH and (sweep := _sweep(info, sizes, k, itemsize)):
         team = "subgroup" if "subgroup" in _teams(info, sizes.code_dim) and info.kind != "software" else "thread"
-        lists = min(ceil_div(sizes.num_codes * (sizes.code_dim + PAIR_OVERHEAD), SWEPT_LIST_WORK), FAN_IN)
-        return Configuration(sweep.variant, None, lists, 1, team, _threads(info, team, capacity(k)), sweep)
+        lists = ceil_div(sizes.num_codes * (sizes.code_dim + PAIR_OVERHEAD), SWEPT_LIST_WORK)
+        lists = min(lists, FAN_IN, SWEPT_LISTS // max(sizes.rows, 1))
+        threads = _threads(info, team, capacity(k), SWEPT_THREADS)
+        return Configuration(sweep.variant, splits=lists, team=team, threads=threads, sweep=sweep)
     is_direct = k > LIST_LENGTH or methods.is_small(info, sizes) or section.num_codes < DIRECT_ROWS_PER_NEIGHBOUR * k
     return (not is_direct and next(_screening(info, section, k), None)) or _direct(info, section, k)
 
@@ -113,7 +116,8 @@ def cut_up(
 
     `itemsize` is that of the rows, and unless `is_in_place` a section of them is uploaded or decoded.
     """
-    sizes, code_dim = sizes._replace(num_codes=share(sizes.num_codes, max_section_rows or SWEPT_ROWS, PANEL)), sizes[1]
+    code_dim = sizes.code_dim
+    sizes = Sizes(sizes.rows, code_dim, share(sizes.num_codes, max_section_rows or SWEPT_ROWS, PANEL))
     chosen = chosen or choose(info, sizes, k, itemsize)
     section_rows, lists = _section_rows(info, sizes, chosen.team, chosen.threads), chosen.splits
     screen, bins, band_words = None, 0, 1
@@ -161,14 +165,14 @@ def _sweep(info: DeviceInfo, sizes: Sizes, k: int, itemsize: int) -> Sweep | Non
     if rows < DIRECT_ROWS_PER_NEIGHBOUR * k:
         return None
     if info.kind == "software":
-        is_few = queries <= SOFTWARE_PORTABLE_QUERIES and not methods.is_small(info, sizes)
+        is_few = queries <= MAX_SOFTWARE_QUERIES and not methods.is_small(info, sizes)
         return search_sweeps.portable(sizes, itemsize, 1) if is_few else None
     is_small = queries * rows * code_dim < MIN_COOPERATIVE_WORK
-    is_many = search_sweeps.PORTABLE_QUERIES < queries <= COOPERATIVE_QUERIES
+    is_many = MIN_COOPERATIVE_QUERIES <= queries <= MAX_COOPERATIVE_QUERIES
     if is_many and not is_small and code_dim >= MIN_COOPERATIVE_DIM:
         for sweep in search_sweeps.cooperative(info, sizes):
             return sweep
-    is_few = queries <= (COOPERATIVE_QUERIES if is_small else PORTABLE_QUERIES)
+    is_few = queries <= (MAX_COOPERATIVE_QUERIES if is_small else MAX_PORTABLE_QUERIES)
     return search_sweeps.portable(sizes, itemsize) if is_few else None
 
 
@@ -206,10 +210,12 @@ def _screening(info: DeviceInfo, section: Sizes, k: int) -> Iterator[Configurati
 
 
 @lru_cache(maxsize=64)
-def _threads(info: DeviceInfo, team: str, capacity: int) -> int:
+def _threads(info: DeviceInfo, team: str, capacity: int, most: int = SUBGROUP_THREADS) -> int:
+    if team == "thread" or most <= THREADS:
+        return THREADS
     kernel = _teams(info, 1)[team].kernel
-    constants = {**kernel.defaults, "threads": SUBGROUP_THREADS, "capacity": capacity}
-    return THREADS if team == "thread" or unsupported_reason(kernel, info, constants) else SUBGROUP_THREADS
+    fits = not unsupported_reason(kernel, info, {**kernel.defaults, "threads": most, "capacity": capacity})
+    return most if fits else _threads(info, team, capacity, most // 2)
 
 
 def _fitting_rows(info: DeviceInfo, section_rows: int, code_dim: int) -> int:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from hostrt.backends.protocol import DeviceInfo
-from hostrt.integers import ceil_div, gcd, power_of_two_below, round_up
+from hostrt.integers import ceil_div, even_share, gcd, power_of_two_below, round_up
 from hostrt.registry import Kernel, Registry
 from hostrt.registry.needs import required_subgroup_size, unsupported_reason
 from hostrt.vq.nearest.methods import Sizes
@@ -14,7 +14,9 @@ PORTABLE = "portable"
 MATRIX_SIDES = {"cooperative_16": 16, "cooperative_8": 8}
 # The queries that a workgroup takes together. Rounded ones are padded to whole panels.
 PORTABLE_QUERIES, COOPERATIVE_QUERIES, QUERY_PANEL = 4, 64, 16
-THREADS, LANES, TEAM_ROWS = 128, 8, 8
+THREADS, MAX_LANES, TEAM_ROWS = 128, 32, 8
+# Long slices are faster, unless a short row would be much padding.
+SHORT_SLICE, LONG_SLICE, MIN_PADDED_DIM = 32, 64, 256
 MIN_COLUMNS = 8
 
 
@@ -47,17 +49,20 @@ def is_wide(code_dim: int, itemsize: int) -> bool:
     return itemsize == 2 and code_dim % 8 == 0
 
 
-def portable(sizes: Sizes, itemsize: int, most_lanes: int = LANES) -> Sweep:
-    lanes = min(ceil_div(sizes.code_dim, 8 if is_wide(sizes.code_dim, itemsize) else 4), most_lanes)
+def portable(sizes: Sizes, itemsize: int, most_lanes: int = MAX_LANES) -> Sweep:
     group_rows = 1 if sizes.rows <= 1 else 2 if sizes.rows == 2 else PORTABLE_QUERIES
+    loads = ceil_div(sizes.code_dim, 8 if is_wide(sizes.code_dim, itemsize) else 4)
+    # Memory is fastest in long runs, but each lane's sum with each query has to be added up.
+    lanes = even_share(loads, min(most_lanes, max(MAX_LANES, loads // 2) // group_rows))
     return Sweep(PORTABLE, group_rows, THREADS, lanes, min(lanes, TEAM_ROWS))
 
 
 def cooperative(info: DeviceInfo, sizes: Sizes) -> Iterator[Sweep]:
     """Those that the device can run, the fastest first."""
     group_rows = QUERY_PANEL if sizes.rows <= QUERY_PANEL else 32 if sizes.rows <= 32 else COOPERATIVE_QUERIES
+    is_long = sizes.code_dim >= MIN_PADDED_DIM or round_up(sizes.code_dim, SHORT_SLICE) % LONG_SLICE == 0
     for variant, threads in _subgroup_sizes(info).items():
-        yield Sweep(variant, group_rows, threads, slice_dim=64 if sizes.code_dim % 64 == 0 else 32)
+        yield Sweep(variant, group_rows, threads, slice_dim=LONG_SLICE if is_long else SHORT_SLICE)
 
 
 @lru_cache(maxsize=1)
