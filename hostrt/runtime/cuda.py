@@ -107,14 +107,13 @@ def _stored(source: Foreign, spec: TensorSpec) -> Foreign:
 def _copy(ours: Sequence[Tensor], theirs: Sequence[Foreign], *, inward: bool) -> None:
     link, buffers = ours[0].device.queue.guard.backend.cuda_link(), [*{each.storage.buffer for each in ours}]
     stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(link.ordinal) or DEFAULT_STREAM  # as Triton asks
-    addresses = [link.address(each.storage.buffer) + (each.offset or 0) for each in ours]
+    pieces = []
+    for own, other in zip(ours, theirs, strict=True):
+        if nbytes := own.spec.nbytes:
+            address = link.address(own.storage.buffer) + (own.offset or 0)
+            pieces.append((address, other.data_ptr(), nbytes) if inward else (other.data_ptr(), address, nbytes))
     link.hand_over(buffers, stream, with_contents=not inward)
     try:
-        for own, address, other in zip(ours, addresses, theirs, strict=True):
-            if nbytes := own.spec.nbytes:
-                ends = (address, other.data_ptr()) if inward else (other.data_ptr(), address)
-                link.context.copy(*ends, nbytes, stream)
-            if inward and nbytes % 4:  # kernels read whole words
-                link.context.clear(address + nbytes, -nbytes % 4, stream)
+        link.context.copy(pieces, stream, pads=inward)  # kernels read whole words
     finally:
         link.take_back(buffers, [stream], with_contents=inward)

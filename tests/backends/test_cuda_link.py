@@ -36,11 +36,10 @@ class Streams:
 
         return self._threads[stream].submit(slowly)
 
-    def copy(self, target, source, nbytes, stream):
-        self.queue(stream, ctypes.memmove, target, source, nbytes)
-
-    def clear(self, address, nbytes, stream):
-        self.queue(stream, ctypes.memset, address, 0, nbytes)
+    def copy(self, pieces, stream, pads):
+        for target, source, nbytes in pieces:
+            self.queue(stream, ctypes.memmove, target, source, nbytes)
+            self.queue(stream, ctypes.memset, target + nbytes, 0, -nbytes % 4 * pads)
 
     def is_capturing(self, stream):
         return self.is_recording

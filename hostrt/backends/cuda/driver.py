@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from collections.abc import Iterable
 from ctypes import byref, c_int, c_uint, c_uint64, c_void_p
 from functools import cache
 from typing import Any
@@ -66,11 +67,18 @@ class Context:
     def call(self, function: str, *arguments: Any) -> None:
         _check(self.attempt(function, *arguments), f"calling {function}")
 
-    def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
-        self.call("cuMemcpyDtoDAsync_v2", c_uint64(target), c_uint64(source), c_uint64(nbytes), c_void_p(stream))
-
-    def clear(self, target: int, nbytes: int, stream: int) -> None:
-        self.call("cuMemsetD8Async", c_uint64(target), 0, c_uint64(nbytes), c_void_p(stream))
+    def copy(self, pieces: Iterable[tuple[int, int, int]], stream: int, *, pads: bool) -> None:
+        """Each piece is a target, a source and their bytes. If it `pads`, zeros fill each target's last word."""
+        library, queue = self._library, c_void_p(stream)
+        try:
+            library.cuCtxPushCurrent_v2(self._handle)
+            for target, source, nbytes in pieces:
+                result = library.cuMemcpyDtoDAsync_v2(c_uint64(target), c_uint64(source), c_uint64(nbytes), queue)
+                if pads and nbytes % 4 and not result:
+                    result = library.cuMemsetD8Async(c_uint64(target + nbytes), 0, c_uint64(-nbytes % 4), queue)
+                _check(result, "copying a tensor")
+        finally:
+            library.cuCtxPopCurrent_v2(None)
 
     def is_capturing(self, stream: int) -> bool:
         status = c_int()
