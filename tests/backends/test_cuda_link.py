@@ -123,7 +123,7 @@ def test_a_view_has_its_tensors_layout(linked, streams):
 
 def test_memory_is_reused_only_after_the_work_on_a_dropped_view(linked, streams):
     view, seen = view_of(linked.tensor(np.ones(999, np.float32))), np.zeros(999, np.float32)
-    streams.copy(seen.ctypes.data, view.ctypes.data, seen.nbytes, 1)
+    streams.copy([(seen.ctypes.data, view.ctypes.data, seen.nbytes)], 1, pads=False)
     del view
     for _ in range(4):
         linked.zeros(999).numpy()
