@@ -69,11 +69,36 @@ def compile(
     flags: Sequence[str] = (),
     conformances: Mapping[str, Sequence[str]] | None = None,
 ) -> Registry:
-    """Compile a Slang, HLSL, GLSL or SPIR-V file, or a folder of Slang files. The result is cached on disk, by content.
+    """Compile a Slang, HLSL, GLSL or SPIR-V file, or a folder of Slang files, to a Registry. It needs no device.
 
-    `include` lists folders to search for imports, and `defines` gives preprocessor macros. `flags` go to Slang, as in
-    `["-fvk-use-scalar-layout"]`. `conformances` lists the types that an interface's values may have at run time, as in
-    `{"IStep": ["Twice", "Negate"]}`, and their order gives their numbers.
+    - `include` lists folders to search for imports and includes.
+    - `defines` gives macros, which may have parameters: `{"TILE": 16, "twice(x)": "(2 * (x))"}`. Imported files see
+      them too. A define that names an `extern` constant or type gives that its value instead.
+    - `flags` are those of `slangc`, as a list or as one string: `["-fvk-use-scalar-layout", "-O3"]`. A flag that
+      changes the layout of buffers or matrices also changes `Kernel.dtype_of` and the packing of scalars. Under
+      `-msvc-style-bitfield-packing`, pass the word that holds the bit fields, since they are not arguments of their
+      own. Flags that choose what is read or written, such as `-o` and `-target`, are refused. `-g` changes nothing: a
+      kernel always keeps its line numbers, and no other debug information. GLSL takes only `-I`, `-D` and `-profile
+      spirv_1_N`.
+    - `conformances` lists the types that a value of an interface may have at run time: `{"IStep": ["Twice",
+      "Negate"]}`. They are numbered from 0 in that order. In a folder, each file gets the conformances whose types it
+      has, and a name that no file has is an error.
+
+    Every function with `[shader("compute")]` or `[numthreads]` becomes a kernel, also inside a namespace. Other stages
+    are skipped, and a generic entry point needs `hostrt.kernel`. To compile a function that has neither attribute, pass
+    `flags=["-entry", "blur"]`. Its workgroup is then one thread.
+
+    A folder is searched for `.slang` files at any depth, except in hidden folders, linked folders and Python
+    environments. Give a fragment that is only for `#include` another suffix, such as `.slangh`. Sources may be UTF-8,
+    UTF-16 or UTF-32, and bytes of another encoding are harmless in comments.
+
+    An import is looked for beside the importing file, then in the folder being compiled, in `include`, among the
+    modules that ship with Slang (`slang.neural`, `glsl`), and last among hostrt's own. A source wins over a
+    `.slang-module` further down that list.
+
+    The result is cached on disk. A file is compiled again only when its content, an import's content, the file that an
+    import means, an option or the compiler changes. Its warnings appear every time. A CompileError gives `file:line`,
+    and for an imported file also the kernel that imported it.
     """
     from hostrt.compiler import SourceTree, compile_cached
 
@@ -97,11 +122,14 @@ def kernel(
     flags: Sequence[str] = (),
     conformances: Mapping[str, Sequence[str]] | None = None,
 ) -> Kernel:
-    """Compile one kernel from source text, or from the bytes of a SPIR-V module.
+    """Compile one Kernel from source text, or from the bytes of a SPIR-V module. It needs no device.
 
-    `name` picks the entry point, which then needs no attribute. `language` is "slang", "hlsl" or "glsl". `types`
-    specializes a generic entry point, as in `("half",)`. Imports are looked for in the current folder, then in
-    `include`. The other options are those of `compile`.
+    - `name` picks the entry point. That function then needs no attribute, and without `[numthreads]` its workgroup is
+      one thread.
+    - `language` is "slang", "hlsl" or "glsl".
+    - `types` specializes a generic entry point, as in `("half", "4")`.
+
+    Imports are looked for in the current folder, then in `include`. The other options are those of `hostrt.compile`.
     """
     from hostrt.compiler import SourceTree, compile_text
 
@@ -121,10 +149,12 @@ def function(
     include: Sequence[str | os.PathLike[str]] = (),
     defines: Mapping[str, object] | None = None,
 ) -> Function:
-    """Make an operator of a plain Slang function, which applies it to each element of arrays, broadcast as in NumPy.
+    """Make an operator that applies a plain Slang function to each element of arrays, broadcast as in NumPy.
 
-    `source` is text or a file's path, and `name` picks among its functions. `include` and `defines` are as for
-    `compile`. Its kernels are compiled when they are first needed, and cached on disk.
+    `source` is text or a file's path, and `name` picks among its functions. A name such as "twice<half>" also fixes a
+    generic function's types. `include` and `defines` are as for `hostrt.compile`. Errors name the line of your text.
+
+    `help(hostrt.Function)` says what each kind of parameter takes.
     """
     from hostrt.compiler import FunctionSource
 

@@ -14,7 +14,9 @@ def assert_matches(
 ) -> None:
     """Raise AssertionError, showing the worst element, unless `actual` is close to `expected`.
 
-    NaN matches NaN, and structs are compared by the fields of `expected`. Tolerances default by `actual`'s dtype.
+    `rtol` and `atol` default by the dtype of `actual`: 1e-5 and 1e-6 for float32, 1e-3 and 1e-5 for float16, and 8e-3
+    and 1e-5 for bfloat16. Integers must be equal, NaN matches NaN, and structs are compared by the fields of
+    `expected`.
     """
     got, wanted = np.asarray(actual), np.asarray(expected)
     if got.shape != wanted.shape:

@@ -35,7 +35,12 @@ class RegistryError(Error):
 
 
 class KernelFaultError(Error):
-    """Checked mode, or the safeguard of a software driver, found a fault in a kernel. The device stays usable."""
+    """Checked mode, or the guards on a software driver, found a fault in a kernel. The device stays usable.
+
+    `kernel` is the kernel's name. `place` is the file and line, and inside one of hostrt's modules it reads like
+    "storage.slang:20, near mine.slang:12". `thread` is the `SV_DispatchThreadID` of the lowest thread that faulted, or
+    of one of the first if many did.
+    """
 
     kernel: str
     thread: tuple[int, ...]  # its SV_DispatchThreadID
@@ -43,7 +48,10 @@ class KernelFaultError(Error):
 
 
 class OutOfBoundsError(KernelFaultError):
-    """A kernel tried to reach outside a tensor, a texture or an array."""
+    """A kernel tried to reach outside a tensor, a texture or an array.
+
+    `argument` names it. `index` and `length` count its elements, in their stored order.
+    """
 
     argument: str  # or the array's name
     index: Any  # in elements of the tensor's dtype, in their stored order; of a texture, x, y and z, or a level
@@ -55,7 +63,10 @@ class KernelAssertionError(KernelFaultError, AssertionError):
 
 
 class RaceError(KernelFaultError):
-    """Strict mode found a race, a read of memory that nothing has written, or a barrier that some threads miss."""
+    """Strict mode found a race, a read of memory that nothing has written, or a barrier that some threads miss.
+
+    `variable` names the buffer or the `groupshared` variable, and `threads` are those that take part.
+    """
 
     variable: str  # the buffer or the `groupshared` variable; "" for a barrier
     threads: tuple[tuple[int, ...], ...]  # `thread`, and any other that takes part

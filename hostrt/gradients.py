@@ -42,9 +42,14 @@ _CACHE_LINE_WORDS = 32
 
 
 def backward(kernel: Kernel, threads: Any = None, /, *, wrt: Any = None, **arguments: Any) -> dict[str, Any]:
-    """The gradient of each DiffBuffer, or of those that `wrt` names.
+    """A dict with the gradient of each DiffBuffer, in that input's shape and dtype.
 
-    It takes the kernel's arguments, and `<output>_gradient` for each RWDiffBuffer.
+    It takes the kernel's inputs, and `<output>_gradient` for each RWDiffBuffer, and writes to none of them. `wrt` names
+    the gradients to compute, and the others then cost nothing. Like any operator it takes every kind of data, and a
+    graph can capture it, but it does not stream.
+
+    The backward kernel binds a second buffer for each input. It adds up terms as float32 with atomics, so the last bits
+    of a gradient can change from run to run.
     """
     if not kernel.backward_kernels:
         raise ArgumentError(

@@ -30,9 +30,16 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "check", run)
     add_device_options(parser)
     parser.add_argument("--only", choices=_MODES, help="default: run the kernels both plain and in strict mode")
-    parser.add_argument("--junit", type=Path, metavar="FILE", help="also write the results as JUnit XML")
     parser.add_argument(
-        "-j", "--jobs", type=int, metavar="N", help="worker processes, or 0 for none. Default: one for each core"
+        "--junit", type=Path, metavar="FILE", help="also write the results as JUnit XML, a test case for each kernel"
+    )
+    parser.add_argument(
+        "-j",
+        "--jobs",
+        type=int,
+        metavar="N",
+        help="worker processes, or 0 for none. Default: one for each core, up to 32, "
+        "and at most one for each 512 MiB of a GPU's memory",
     )
     parser.add_argument("-q", "--quiet", action="store_true", help="hide the progress bar")
 

@@ -35,13 +35,16 @@ def register(commands: Commands) -> None:
         "--depfile",
         type=Path,
         metavar="FILE",
-        help="list the sources of the header, or else of registry.json, for Make",
+        help="list the sources, imports and source folders of the header, or else of registry.json, for Make or Ninja",
     )
     parser.add_argument("--watch", action="store_true", help="compile again after each change, until interrupted")
 
 
 def run(options: Namespace) -> None:
-    """Compile Slang kernels to SPIR-V and a registry.json."""
+    """Compile a file or a folder of kernels to SPIR-V and a registry.json.
+
+    After an error, the last good registry stays as it was. help(hostrt.compile) in Python has more on the options.
+    """
     source = options.source or SHADER_DIRECTORY
     output = options.output or (Path("build") if options.source else BUILTIN_DIRECTORY)
     extras = [path for path in (options.header, options.depfile) if path]

@@ -14,12 +14,22 @@ from hostrt.tables import printable, table
 def register(commands: Commands) -> None:
     parser = add_command(commands, "demo", run)
     parser.add_argument("image", nargs="?", type=Path, metavar="IMAGE", help="default: scikit-image's astronaut")
-    parser.add_argument("-o", "--output", type=Path, default=Path("demo.png"), metavar="FILE", help="default: demo.png")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("demo.png"),
+        metavar="FILE",
+        help="the picture to write, in the format of its suffix; default: demo.png",
+    )
     add_device_options(parser)
 
 
 def run(options: Namespace) -> None:
-    """Pool a photo, train a codebook on its patches, and write the results side by side."""
+    """Pool a photo, train a codebook on its patches, and write the results side by side.
+
+    The codebook has 256 codes. The command prints the times and the PSNR, and needs the `demo` extra.
+    """
     try:
         from hostrt import demo
 

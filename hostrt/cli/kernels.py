@@ -19,7 +19,7 @@ def register(commands: Commands) -> None:
     listing = add_command(commands, "kernels", list_kernels)
     listing.add_argument("--domain", help="list only this domain")
     showing = add_command(commands, "show", show)
-    showing.add_argument("name", metavar="NAME")
+    showing.add_argument("name", metavar="NAME", help="the kernel's name")
     showing.add_argument("--variant", help="show only this variant")
     showing.add_argument("--dtype", help="show only this dtype")
     for parser in (listing, showing):
@@ -28,7 +28,7 @@ def register(commands: Commands) -> None:
 
 
 def list_kernels(options: Namespace) -> None:
-    """List the kernels of a registry."""
+    """List the kernels of a registry, with their domain, variant, dtype, status and source."""
     registry = chosen_registry(options)
     kernels = [kernel for kernel in registry if options.domain in (None, kernel.domain)]
     if options.json:
@@ -42,7 +42,7 @@ def list_kernels(options: Namespace) -> None:
 
 
 def show(options: Namespace) -> None:
-    """Show a kernel's arguments, launch size and needs."""
+    """Show a kernel's arguments, the layouts of its buffers, its launch size and its needs."""
     kernels = list(narrowed(chosen_registry(options), options))
     if options.json:
         print(json.dumps([store.describe(kernel) for kernel in kernels], indent=1))

@@ -24,7 +24,7 @@ def register(commands: Commands) -> None:
 
 
 def run(options: Namespace) -> None:
-    """Write a starter kernel, NAME.slang, and its test, test_NAME.py."""
+    """Write a starter kernel, NAME.slang, and its test, test_NAME.py. It never overwrites a file."""
     name = options.name
     if not _NAME.fullmatch(name):
         raise ArgumentError(f"new: NAME must be a letter and up to 99 letters, digits or underscores, got {name!r}")

@@ -31,7 +31,9 @@ def add_device_options(parser: ArgumentParser) -> None:
 
 
 def add_registry_option(parser: ArgumentParser) -> None:
-    parser.add_argument("--registry", type=Path, metavar="DIR", help="default: the built-in kernels")
+    parser.add_argument(
+        "--registry", type=Path, metavar="DIR", help="what `hostrt compile` wrote; default: the built-in kernels"
+    )
 
 
 def chosen_registry(options: Namespace) -> Registry:
@@ -50,13 +52,15 @@ def narrowed(registry: Registry, options: Namespace) -> Registry:
 
 def add_source_options(parser: ArgumentParser) -> None:
     repeatable = partial(parser.add_argument, action="append", default=[])
-    repeatable("-I", "--include", type=Path, metavar="DIR", help="a folder to search for imports")
-    repeatable("-D", "--define", metavar="NAME[=VALUE]", help="a preprocessor macro")
-    repeatable("--flags", metavar="FLAGS", help='for Slang, as in --flags="-O3 -fp-mode precise"')
+    repeatable("-I", "--include", type=Path, metavar="DIR", help="a folder to search for imports; repeatable")
+    repeatable(
+        "-D", "--define", metavar="NAME[=VALUE]", help="a macro, 1 by default, which may have parameters; repeatable"
+    )
+    repeatable("--flags", metavar="FLAGS", help='for Slang, as in --flags="-O3 -fp-mode precise"; repeatable')
     repeatable(
         "--conformance",
         metavar="INTERFACE=TYPE,...",
-        help="the types that an interface's values may have at run time, numbered from 0",
+        help="the types that an interface's values may have at run time, numbered from 0; repeatable",
     )
 
 

@@ -51,12 +51,16 @@ class Job(NamedTuple):
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "run", run)
-    parser.add_argument("name", metavar="KERNEL")
+    parser.add_argument("name", metavar="KERNEL", help="the kernel's name")
     add_kernel_options(
         parser, "a number, numbers with commas, a .npy file or a picture: an input's values, or where to save an output"
     )
     parser.add_argument(
-        "--save", action="append", default=[], metavar="NAME=FILE", help="save a buffer that is also an input"
+        "--save",
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="where to save an output; NAME=FILE, if given too, is what it starts from, and must be another file",
     )
     parser.add_argument(
         "--checked", action=BooleanOptionalAction, help="default: strict checked mode, unless profiling"
@@ -71,19 +75,24 @@ def add_kernel_options(parser: ArgumentParser, assignments: str) -> None:
     add_source_options(parser)
     add_registry_option(parser)
     parser.add_argument("--variant", help="default: the highest priority that the device can run")
-    parser.add_argument("--dtype", help="default: that of the inputs")
-    parser.add_argument("--threads", metavar="X[,Y[,Z]]", help="default: the kernel's grid attribute")
+    parser.add_argument(
+        "--dtype", help="of the kernel, or of a tuned operator's input; default: that of the inputs"
+    )
+    parser.add_argument("--threads", metavar="X[,Y[,Z]]", help="the launch size; default: the kernel's grid attribute")
     parser.add_argument(
         "--shape",
         action="append",
         default=[],
         metavar="NAME=SIZES[:DTYPE|FORMAT]",
-        help="an output's shape, such as result=4,8; default: by its shape or buffer attribute",
+        help="an output's shape, and its dtype or format, such as result=4,8; default: by its shape or buffer attribute",
     )
 
 
 def run(options: Namespace) -> None:
-    """Compile and run one kernel. Outputs that are given no file are printed."""
+    """Compile and run one kernel. Outputs that are given no file are printed.
+
+    With neither --source nor --registry, KERNEL is a built-in kernel.
+    """
     checked = not options.profile if options.checked is None else options.checked
     with Device(options.backend, options.device, checked=checked and STRICT) as device:
         job = prepare(device, options, options.save)

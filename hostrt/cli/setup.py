@@ -7,7 +7,7 @@ from hostrt.cli.options import Commands, add_command
 
 
 def register(commands: Commands) -> None:
-    add_command(commands, "setup", run).add_argument("component", choices=["kompute"])
+    add_command(commands, "setup", run).add_argument("component", choices=["kompute"], help="what to build")
 
 
 def run(_: Namespace) -> None:

@@ -31,10 +31,21 @@ def register(commands: Commands) -> None:
     add_kernel_options(
         parser, "a kernel's arguments, as for run; or an operator's, with a shape for each array: x=8,64,56,56"
     )
-    parser.add_argument("--layout", choices=("contiguous", "channels_last"), default="contiguous", help="for pooling")
-    parser.add_argument("--budget", type=float, default=120, metavar="SECONDS", help="for trying; default: %(default)s")
-    parser.add_argument("--rtol", type=float, help="for a kernel's outputs; default: by their dtype")
-    parser.add_argument("--atol", type=float, help="default: rtol times their largest value")
+    parser.add_argument(
+        "--layout",
+        choices=("contiguous", "channels_last"),
+        default="contiguous",
+        help="that of a pooling operator's input",
+    )
+    parser.add_argument(
+        "--budget", type=float, default=120, metavar="SECONDS", help="how long to go on trying; default: %(default)s"
+    )
+    parser.add_argument(
+        "--rtol", type=float, help="how far a kernel's outputs may be from the default's; default: by their dtype"
+    )
+    parser.add_argument(
+        "--atol", type=float, help="the same in absolute terms; default: rtol times their largest value"
+    )
     parser.add_argument("-q", "--quiet", action="store_true", help="hide the progress bar")
     add_device_options(parser)
 

@@ -44,7 +44,12 @@ def register(actions: Commands) -> None:
     training.add_argument(
         "--batch-size", type=int, metavar="N", help=f"ema: rows a step (default: {DEFAULT_BATCH_SIZE})"
     )
-    training.add_argument("--iterations", type=int, metavar="N", help="at most, for each codebook; for ema, its steps")
+    training.add_argument(
+        "--iterations",
+        type=int,
+        metavar="N",
+        help="the most for each codebook, or the steps of ema (default: 300, or 50 for residual and product)",
+    )
     training.add_argument("--seed", type=int, default=0, help="default: 0")
     training.add_argument("--scheduler", metavar="ADDRESS", help="train on this Dask cluster, whose workers read DATA")
     shared.add_options(training, "the .safetensors file to write")

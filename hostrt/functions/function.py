@@ -35,8 +35,33 @@ class Source(Protocol):
 class Function(Unchanging):
     """A Slang function as an operator. Made by `hostrt.function`.
 
-    Its arguments go by position or by name, with any `out` parameters last, and are broadcast against each other. It
-    returns the function's return value and `out` parameters: one, or a tuple.
+    Arguments go by position or by name, and are broadcast against each other. The globals that the function uses go by
+    name. A call returns the return value and then any `out` parameters: one result, or a tuple.
+
+    - A number, `bool` or enum takes an array of that dtype, a number or a Variable.
+    - A vector, matrix or array takes an array whose last axes have its shape, rows first. A number fills it.
+    - A struct takes an array of structs, whose fields match by name, in any order and at any aligned offsets. It also
+      takes a dict of its fields, each of which is broadcast by itself. A struct result has the layout that a
+      `StructuredBuffer` takes, which `dtype_of("result")` gives.
+    - A buffer, texture, sampler or pointer is passed whole, as to a kernel.
+    - An `inout` parameter takes a Tensor or an array with an element for each call, and changes it in place.
+    - An `out` parameter takes nothing. To have it stored in a tensor of your own, pass that by name.
+    - A generic type or size comes from the first Tensor, or else from the arrays and numbers.
+
+    A Tensor must have the parameter's dtype, and a host array is converted if its values fit. Strided views are read in
+    place. A Tensor that overlaps a written one is read as it was before the call, and host arrays that overlap in that
+    way are refused.
+
+    A kernel is compiled, and cached on disk, for each set of types and each choice of which arguments are arrays. New
+    numbers and sizes compile nothing. Numbers and short lists beside a Tensor need no upload, so a graph can capture
+    them.
+
+    These are the limits:
+
+    - An overloaded name is refused. Call it from a function with a name of its own.
+    - A default that is not a literal number cannot be left out if a later argument is given.
+    - An element may have at most 1,024 numbers. Pass a larger one as a buffer.
+    - Each array takes one buffer binding, and some devices have only eight. Join arrays in a struct to save bindings.
     """
 
     def __init__(self, source: Source) -> None:
@@ -51,10 +76,16 @@ class Function(Unchanging):
         return self._arguments.call(arguments, named)
 
     def backward(self, /, *arguments: Any, **named: Any) -> dict[str, Any]:
-        """The gradient of each differentiable argument that is an array, or of those that `wrt` names.
+        """A dict with the gradient of each differentiable argument that is an array, or of those that `wrt` names.
 
-        It takes the function's inputs, `result_gradient` for the return value, and `<name>_gradient` for each `out` or
-        `inout` parameter. A gradient has the shape of its argument, so it is summed over the axes that were broadcast.
+        It takes the function's inputs, `result_gradient` for the return value, and `<name>_gradient` for each
+        differentiable `out` or `inout` parameter. Those are broadcast, so 1 gives the gradient of a sum. An `inout`
+        argument must have its values from before the call.
+
+        A gradient has the shape of its argument, so it is summed over the axes that were broadcast. A dict of a
+        struct's fields gets a dict. A number gets no gradient, and neither does a list of one element beside a Tensor.
+        These gradients need no atomics, so they have the same bits on every run, and may be doubles. A `DiffBuffer`
+        parameter is passed whole, and gets its gradient as in `Kernel.backward`.
         """
         return dict(self._backward_arguments.call(arguments, named))
 

@@ -47,19 +47,31 @@ def operator(
 ) -> Function:
     """Make an operator of a function that calls kernels on Tensors.
 
-    The function is traced on stand-ins for its tensors, and its dispatches become one plan, which later calls of
-    that kind run instead. The operator takes Tensors, arrays, lazy rows, CUDA tensors and Dask arrays. Its
-    results are of the kind of the `rows` argument, or else Tensors if any argument is one.
+    The function is traced on stand-ins for its tensors, and its dispatches become one plan, which later calls run
+    instead. The operator takes Tensors, arrays, the lazy rows of `vq.open`, CUDA tensors and Dask arrays. Its results
+    are of the kind of the `rows` argument. Without `rows`, they are Tensors if any argument is one, or if there is no
+    data at all.
 
-    `rows` names the arguments whose first axis holds independent rows, as each result's then must. Such an argument
-    streams if it is larger than the device, and a Dask array gives lazy ones. With `row_ndim`, a row is that many last
-    axes of the first of them, and all the axes before those are independent. `shapes` names arguments that are
-    the shape of another tensor with those rows, as a backward's `input_shape` is: with a part of the rows, the function
-    gets that part's. With `channels_last`, an array whose strides are in that order keeps them, and the function must
-    heed its tensors' `layout`. `part_bytes` is the most of a `rows` argument to upload at once, if not all that fits.
+    - `rows` names the arguments, one or a tuple, whose first axis holds independent rows. Each result must be a Tensor
+      with the same rows. Such an argument streams in parts if it is larger than the device, and a Dask array gives lazy
+      results. `rows` may also be a function that picks the names from a dict of the arguments, as a reduction does by
+      its `axis`. That function is called only if no argument is on a device.
+    - With `row_ndim=2`, a row is the last two axes of the first `rows` argument, and all the axes before them are
+      independent, as the planes of images are.
+    - `part_bytes` is the most of a `rows` argument to read and upload at once, even if more would fit.
+    - `shapes` names arguments that hold the shape of another tensor with the same rows, such as a backward pass's
+      `input_shape`. With a part of the rows, the function gets that part's shape.
+    - With `strided`, the function gets strided views as they are, and not contiguous copies. That suits a function that
+      only does arithmetic.
+    - With `channels_last`, an array with channels-last strides keeps them, so the function must heed each tensor's
+      `layout`.
 
-    `rows` may also be a function, which picks the names from a dict of the arguments. It is asked only if none of them
-    is on a device. With `strided`, the function gets each view as it lies, where it would get a contiguous copy.
+    Arguments and results may nest in tuples, lists and dicts. If the results must be converted, as to NumPy arrays, any
+    other object among them, such as a dataclass, is refused.
+
+    A list counts as data for a parameter that is in `rows` or is annotated `hostrt.Tensor`. With `hostrt.Tensor |
+    float`, a number stays a number, and a list takes the dtype of the other such arguments. An array for a parameter
+    that is annotated as something else, such as `tuple[int, int]`, becomes a list.
     """
     if function is None:
         layouts = {"channels_last": channels_last, "strided": strided}

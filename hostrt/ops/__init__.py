@@ -1,4 +1,28 @@
-"""The array library. Names and results are NumPy's, and the promotion of types is PyTorch's."""
+"""The array library. Names and results are NumPy's, and the promotion of types is PyTorch's.
+
+Types are promoted by these rules:
+
+- Among bools, integers and floats, the higher kind wins, and within a kind the wider dtype. So int64 times float16 is
+  float16. A NumPy array keeps its dtype.
+- A Python number or a list counts only if it is of a higher kind, and then gives int32 or float32. An integer that does
+  not fit the result's dtype is refused. A comparison of integers with any number is exact.
+- A Tensor with no axes, or a Variable, counts as a number does. Its value is not checked, so the result wraps: `x +
+  x.sum()` of uint8 is uint8.
+- `/` and functions such as `exp` give float32 for integers. Indices are int32. Rounding keeps the dtype.
+- `x += y` and the other in-place operators keep the dtype of x, and refuse a result of a higher kind.
+
+Integers wrap, and `//` and `%` round down. A division of integers by zero gives 0. A shift by a negative count, or by
+the width or more, moves every bit out. An integer to the power of a negative number is an error, but negative exponents
+in a tensor give the power without its fraction.
+
+Floats have NumPy's results for NaN, infinities and signed zeros, with no warning. Where NumPy's choice depends on the
+CPU, `minimum`, `maximum` and `clip` treat -0.0 as less than 0.0. float16 and bfloat16 are computed as float32, and then
+rounded. `add`, `subtract`, `multiply` and `square` are the driver's own, so they may flush a subnormal operand or
+result to zero, as NVIDIA's driver does for float32 and bfloat16. All the other elementwise functions keep subnormals.
+
+A reduction takes an `axis`, which is an integer, a tuple, or None for all axes. A scan takes one axis, or None for the
+flattened tensor. Arrays, files and Dask arrays stream unless their first axis is among those combined.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -242,7 +242,12 @@ def clip(x: Tensor | float, min: Tensor | float | None = None, max: Tensor | flo
 
 @array_operator
 def astype(x: Tensor, dtype: Any) -> Tensor:
-    """A copy with another dtype. Floats are rounded, integers wrap, and a float loses its fraction as an integer."""
+    """A copy with another dtype.
+
+    A number is rounded once to the nearest float, and to the even one at a tie. Integers wrap. A float becomes an
+    integer by dropping its fraction, and NaN gives 0. A float that even 32 bits cannot hold, or 64 for such a dtype, is
+    first clamped to that range. NumPy leaves those last cases to the CPU.
+    """
     if x.dtype.names and x.dtype == dtype:
         return x.copy()
     return convert("astype", x, new_result("astype", [x], number_dtype("astype", dtype)))

@@ -37,7 +37,23 @@ def _streamed(arguments: Mapping[str, Any]) -> list[str]:
 
 @operator(rows=_streamed, strided=True)
 def matmul(x: Tensor | float, y: Tensor | float) -> Tensor:
-    """x @ y. The last two axes are matrices and the others broadcast. A vector x is one row, and y one column."""
+    """x @ y. The last two axes are matrices and the others broadcast. A vector x is one row, and y one column.
+
+    - float32 and float64 are computed in that type, never in a narrower one such as TF32. A GPU may flush float32
+      subnormals to zero.
+    - float16 and bfloat16 are summed in float32, and rounded once. Two float16 operands use cooperative matrices
+      (tensor cores) where the device has them.
+    - Integers are exact, and wrap in the result's dtype. For bools, the result says whether any pair is true in both.
+
+    An operand is read in place if one of its last two axes is contiguous, so `x @ y.T` copies nothing. Any other view
+    is copied first. So is an operand that is not of the result's dtype, except 16-bit floats beside float32, and for
+    cooperative matrices one whose contiguous runs are not multiples of 16 bytes.
+
+    A long inner axis is summed in parts, so a dot product of millions of values keeps its accuracy. The order of the
+    sum depends on the shapes, the strides and the device, so a row's last bits may differ when it is multiplied alone.
+    A product that would run for long is cut into several submissions. The rows of an array x, or the first axis of a
+    batch, stream if they are larger than the device.
+    """
     return product(x, y)
 
 

@@ -76,21 +76,29 @@ def _counted(what: str, x: Tensor, axis: Axis) -> int:
 
 @_along_axes
 def sum(x: Tensor, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    """The sum over an axis, several or all. That of integers or bools is int64."""
+    """The sum over an axis, several or all. Floats and uint64 keep their dtype, and all others give int64.
+
+    Floats are added in a tree, so a sum of millions is as accurate as NumPy's pairwise one, along any axis. The tree
+    depends only on the shape and the strides, so the bits are the same on every run. float16 and bfloat16 are added as
+    float32, and rounded once.
+
+    Integers are added in 64 bits and then wrap, even on a device with no 64-bit arithmetic. To go on computing with the
+    result on such a device, pass `dtype="int32"`.
+    """
     x, dtype = _terms("sum", x, dtype)
     return _reduce(Totals("sum", SUM, dtype), x, axis, dtype, keepdims)
 
 
 @_along_axes
 def prod(x: Tensor, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    """The product over an axis, several or all. That of integers or bools is int64."""
+    """The product over an axis, several or all, in the dtype that `sum` gives."""
     x, dtype = _terms("prod", x, dtype)
     return _reduce(Totals("prod", PRODUCT, dtype), x, axis, dtype, keepdims)
 
 
 @_along_axes
 def mean(x: Tensor, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    """The mean over an axis, several or all. That of integers or bools is float32."""
+    """The mean over an axis, several or all. That of integers or bools is float32, and that of no elements is NaN."""
     own = number_dtype("mean", x.dtype)
     x, dtype = _terms("mean", x, own if dtype is None and category(own) == FLOATS else dtype or FLOAT32)
     if category(dtype) != FLOATS:
@@ -114,7 +122,7 @@ def _variance(what: str, x: Tensor, axis: Axis, ddof: float, keepdims: bool) -> 
 
 @_along_axes
 def var(x: Tensor, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    """The sum of the squared differences from the mean, divided by their number less `ddof`."""
+    """The variance, in the dtype of `mean`. The squared differences are divided by their number less `ddof`."""
     result, dtype = _variance("var", x, axis, ddof, keepdims)
     return result if result.dtype == dtype else result.astype(dtype)
 
@@ -128,14 +136,14 @@ def std(x: Tensor, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False
 
 @_along_axes
 def min(x: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    """The smallest element, or NaN if any is."""
+    """The smallest element, or NaN if any is. It is an error if there are no elements."""
     _counted("min", x, axis)
     return _reduce(Totals("min", MIN, x.dtype), x, axis, x.dtype, keepdims)
 
 
 @_along_axes
 def max(x: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    """The largest element, or NaN if any is."""
+    """The largest element, or NaN if any is. It is an error if there are no elements."""
     _counted("max", x, axis)
     return _reduce(Totals("max", MAX, x.dtype), x, axis, x.dtype, keepdims)
 
@@ -194,13 +202,17 @@ def _scan(what: str, operation: int, x: Tensor, axis: int | None, dtype: Any) ->
 
 @_along_axes
 def cumsum(x: Tensor, axis: int | None = None, dtype: Any = None) -> Tensor:
-    """The running sums along an axis, or of x as one row. Those of integers or bools are int64."""
+    """The running sums along an axis, or of the flattened x, in the dtype that `sum` gives.
+
+    Floats are added in trees, as in `sum`. So a running sum may be a rounding error below the one before it, even if no
+    element is negative.
+    """
     return _scan("cumsum", SUM, x, axis, dtype)
 
 
 @_along_axes
 def cumprod(x: Tensor, axis: int | None = None, dtype: Any = None) -> Tensor:
-    """The running products along an axis, or of x as one row. Those of integers or bools are int64."""
+    """The running products along an axis, or of the flattened x, in the dtype that `sum` gives."""
     return _scan("cumprod", PRODUCT, x, axis, dtype)
 
 

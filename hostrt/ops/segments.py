@@ -33,7 +33,8 @@ def _values_as_rows(arguments: Mapping[str, Any]) -> list[str]:
 def searchsorted(a: Tensor | float, v: Tensor | float, side: str = "left") -> Any:
     """For each value in v, the int32 index in the sorted row `a` before which it belongs.
 
-    That is before any equal elements, or with `side="right"` after them. NaN counts as the largest value.
+    That is before any equal elements, or with `side="right"` after them. NaN counts as the largest value. Integers are
+    compared with floats as floats.
     """
     if not isinstance(a, Tensor) or a.ndim != 1:
         raise ArgumentError(f"searchsorted: a must have one axis, got shape {np.shape(a)}")
@@ -58,9 +59,10 @@ def searchsorted(a: Tensor | float, v: Tensor | float, side: str = "left") -> An
 
 @operator
 def segment_sum(x: Tensor, ids: Tensor, count: int) -> Any:
-    """For each id from 0 to `count` - 1, the sum of the rows of x that have it. `ids` is for the first axes of x.
+    """For each id from 0 to `count` - 1, the sum of the rows of x that have it, in the dtype that `sum` gives.
 
-    The ids may be in any order. One that is out of range raises at the next wait.
+    `ids` has the shape of the first axes of x, and may be in any order. An id that is out of range raises at the next
+    wait. The rows are sorted by id and added in that order, so the bits are the same on every run.
     """
     if (ids.dtype.kind not in "iu" and ids.size) or ids.shape != x.shape[: ids.ndim]:
         raise ArgumentError(
@@ -72,7 +74,10 @@ def segment_sum(x: Tensor, ids: Tensor, count: int) -> Any:
 
 @operator
 def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Any:
-    """How often each integer from 0 up is in the row x, or the sum of its `weights`. It waits for the device."""
+    """How often each integer from 0 up is in the row x, as int64, or the `segment_sum` of its `weights`.
+
+    It waits for the device, to learn the result's length.
+    """
     if x.ndim != 1 or (x.dtype.kind not in "iub" and x.size):
         raise ArgumentError(f"bincount: x must be one row of integers, got {x.dtype} of shape {x.shape}")
     if weights is not None and weights.shape != x.shape:

@@ -27,9 +27,10 @@ class Marks(NamedTuple):
 
 @operator(strided=True)
 def compact(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """The rows of x that a mask on its first axes marks, followed by rows of zeros; and how many are marked.
+    """`x[mask]` followed by rows of zeros, and an int32 Tensor that counts the marked rows.
 
-    Unlike `x[mask]`, it does not wait for the device, and can be captured.
+    The result has a row for each element of the mask, which may have up to 2**31 - 1. Since that shape is known in
+    advance, the call does not wait for the device as `x[mask]` does, and a graph can capture it.
     """
     if mask.dtype != BOOL or mask.shape != x.shape[: mask.ndim]:
         raise ArgumentError(

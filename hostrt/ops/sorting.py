@@ -33,7 +33,14 @@ def _independent_rows(arguments: Mapping[str, Any]) -> list[str]:
 def sort(
     x: Tensor, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool | None = None
 ) -> Tensor:
-    """The values in order along an axis, or with None as one row. It is stable, whatever `kind` and `stable` ask."""
+    """The values in order along an axis, or with `axis=None` flattened.
+
+    It is stable in either direction, and NumPy's `kind` and `stable` change nothing. NaN counts as the largest value,
+    -0.0 equals 0.0, and values keep their bits. It takes every dtype of numbers on every device.
+
+    It is a radix sort, so its time grows linearly with the number of values and with their bytes. Its scratch memory is
+    at most twice the values and their indices.
+    """
     x, axis, order = _checked("sort", x, axis, _flag("sort", "descending", descending), kind)
     buffers = Buffers(x, x.dtype)
     values, _ = sort_rows(_as_rows(x, axis, buffers), order, buffers, None)
@@ -54,7 +61,11 @@ def argsort(
 
 @operator(rows=_independent_rows, strided=True)
 def top_k(x: Tensor, k: int, axis: int | None = -1, *, largest: bool = True) -> TopK:
-    """The k largest values along an axis, largest first, and their int32 indices. Ties go to the lower index."""
+    """The `values` and int32 `indices` of the k largest along an axis, largest first, or of the k smallest.
+
+    The order is that of `sort`, so ties go to the lower index. k may be from 0 to the axis's length. If it is at most a
+    sixteenth of a long axis, only the parts that can hold the result are sorted.
+    """
     x, axis, order = _checked("top_k", x, axis, _flag("top_k", "largest", largest))
     if not isinstance(k, Integral) or isinstance(k, bool) or not 0 <= index(k) <= x.shape[axis]:
         raise ArgumentError(f"top_k: k must be an integer from 0 to the axis's length, {x.shape[axis]}, got {k!r}")

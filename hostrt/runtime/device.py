@@ -34,14 +34,22 @@ from hostrt.runtime.tuning.kernels import Tuned, autotune
 
 
 class Device(Dispatcher):
-    """A Vulkan device, opened through Kompute or directly. Safe to use from several threads.
+    """A Vulkan device, opened through Kompute or directly. Several threads may share it.
 
-    `backend` is "kompute" or "vulkan", and `device` an index or part of a name. They default to
-    `HOSTRT_BACKEND` and `HOSTRT_DEVICE`, then to Kompute if it is installed and the best device.
-    Kernel names are looked up in `registry`, then among the built-in kernels.
+    - `backend` is "kompute" or "vulkan". It defaults to `HOSTRT_BACKEND`, then to Kompute if that is installed with
+      hostrt's extension.
+    - `device` is an index or part of a name. It defaults to `HOSTRT_DEVICE`, then to the best device: a discrete GPU,
+      an integrated one, or a software driver.
+    - `registry` holds your kernels. A name is looked up there first, and then among the built-in kernels.
+    - `checked` defaults to `HOSTRT_CHECKED`. With True, an access out of bounds is stopped and raises at the next wait
+      or read, `printf` and `assert` work, and `empty` tensors hold a poison value. "strict" also finds races and reads
+      of uninitialized memory.
 
-    With `checked`, which defaults to `HOSTRT_CHECKED`, an access out of bounds is stopped and raises at the next wait
-    or read, `printf` and `assert` work, and `empty` tensors hold a poison value. "strict" also finds races.
+    The attributes `backend`, `name` and `checked` say what was chosen. Leaving a `with` block closes the Device.
+    Otherwise it stays open to the end, so `atexit` handlers may use it.
+
+    Ctrl-C loses no work that was issued before the interrupted call. If it comes just as a `capture` or `profile` block
+    starts or ends, that block stays open until Python drops the traceback, which a REPL does at its next error.
     """
 
     def __init__(
@@ -65,7 +73,7 @@ class Device(Dispatcher):
 
     @property
     def info(self) -> DeviceInfo:
-        """The limits and features that plans are made for."""
+        """The device's limits and features, such as `max_buffer_bytes`, `subgroup_size` and `capabilities`."""
         return self.plans.info
 
     @info.setter
@@ -107,10 +115,14 @@ class Device(Dispatcher):
         raise TypeError("a Device cannot be pickled or copied: open one in each process")
 
     def tensor(self, data: Any, dtype: DTypeLike | None = None, *, layout: str | None = None) -> Tensor:
-        """Upload an array, or anything with the buffer protocol or CPU DLPack, or copy a CUDA tensor of PyTorch's.
+        """Upload an array, lists, or anything with the buffer protocol or CPU DLPack, or copy a CUDA tensor.
 
-        An array with channels-last strides keeps them, unless `layout` says otherwise. A `dtype` from
-        `Kernel.dtype_of` lays the data out as that kernel's buffer is: a struct's fields by name, and vectors padded.
+        Without a `dtype`, a list gets NumPy's, which has 64 bits. Numbers are rounded to a float `dtype`, and any that
+        would overflow, wrap or lose a fraction is refused. A `dtype` from `Kernel.dtype_of` lays the data out as that
+        kernel's buffer is: a struct's fields go by name, and vectors are padded with zeros.
+
+        An array with channels-last strides keeps them, unless `layout` ("contiguous" or "channels_last") says
+        otherwise.
         """
         whole = None if dtype is None else as_dtype(dtype)
         is_plain = whole is None or not (whole.shape or whole.names)
@@ -141,9 +153,19 @@ class Device(Dispatcher):
     ) -> Texture:
         """Upload an array of shape (W,), (H, W), (H, W, C) or (D, H, W, C), or one with the axes of a `kind`.
 
-        `format` is a name such as "rgba8", "r32f" or "rgba16f". It defaults to what holds the array's dtype.
-        `kind` is "1d", "2d", "3d", or with layers or faces on the first axis "1d_array", "2d_array", "cube" or
-        "cube_array". `levels` is a number or "all", and the smaller ones are made on the device.
+        `format` is a name such as "rgba8", "r32f" or "rgba16f". It defaults to one that holds the array's dtype:
+        "rgba8" for a picture of bytes, and "r32f" for plain floats. Three channels get an opaque fourth. Integers are
+        uploaded as they are. Floats for a normalized format are converted as Vulkan converts what a kernel writes: they
+        are clamped to the range, and NaN gives 0.
+
+        `kind` says what the axes before any channels are:
+
+        - "1d", "2d" and "3d" take (W), (H, W) and (D, H, W).
+        - "1d_array" and "2d_array" take (layers, W) and (layers, H, W).
+        - "cube" takes (6, W, W), and "cube_array" (6 * cubes, W, W). The faces are +x, -x, +y, -y, +z and -z.
+
+        `levels` is the number of mip levels, or "all" to go down to one texel. The device makes the smaller levels, as
+        `Texture.make_levels` describes.
         """
         array = as_array(array, "texture: data")
         spec = texture.spec_of_array(array, format, kind, levels, self.info)
@@ -155,10 +177,22 @@ class Device(Dispatcher):
         return texture.make_sampler(filter, address)
 
     def autotune(self, kernel: str | Kernel, threads: Any = None, /, **arguments: Any) -> Tuned:
-        """Time a kernel's `tune` values and variants on these arguments, and give the best constants as a dict.
+        """Time a kernel's `tune` values, and its variants if `kernel` is a name, and store the fastest choice.
 
-        Later dispatches with these shapes and scalars use the winner, in other processes too. The arguments are those
-        of `call`, and are not changed. Also takes `reference`, `rtol`, `atol`, and a `budget` in seconds.
+        It takes the arguments of `call`, and changes none of them. A constant that you pass is not tuned. Later
+        dispatches with the same shapes and scalars use the winner, in other processes too. It also takes these options,
+        unless the kernel has an argument of the same name:
+
+        - `reference` is the right output, or a function as for `check_kernel`. It defaults to the output of the default
+          configuration.
+        - `rtol` and `atol` say how far an output may be from that. `rtol` defaults to ten times that of `check_kernel`,
+          and `atol` to `rtol` times the largest value.
+        - `budget` is the seconds after which no more configurations are tried. Those nearest to the default come first.
+          By default there is no limit, but more than 10,000 configurations are refused.
+
+        It returns a dict of the winner's constants. The dict's attribute `kernel` is the variant, and `untried` counts
+        the configurations that the budget left out. Each of its `trials` has a `configuration`, and either `seconds` or
+        a reason in `skipped` or `dropped`.
         """
         return autotune(self, kernel, threads, arguments)
 
@@ -168,7 +202,11 @@ class Device(Dispatcher):
 
     @contextmanager
     def capture(self) -> Iterator[Graph]:
-        """Record this thread's dispatches into a graph, while also running them as usual."""
+        """Record this thread's dispatches into a Graph, while also running them as usual.
+
+        `numpy()`, `wait()` and `copy_from` of host data are refused in the block, since a replay could not repeat them.
+        `zeros` clears its tensor again on each replay, but `tensor` uploads only once.
+        """
         self.queue.announce("capture")
         graph = Graph(self, capture := Capture())
         try:
@@ -180,7 +218,11 @@ class Device(Dispatcher):
 
     @contextmanager
     def profile(self) -> Iterator[Profile]:
-        """Time each dispatch of the block on the device. Dispatches do not overlap meanwhile."""
+        """Time each dispatch of the block on the device, and give a Profile that is filled when the block ends.
+
+        It covers every dispatch on the device, those of operators and graph replays included. Dispatches do not overlap
+        meanwhile, and transfers are not counted.
+        """
         if not self.info.timestamp_ns:
             raise DeviceError(f"profile: {self.name} has no timestamps")
         title = f"{self.name} on {self.backend}{', slowed by checked mode' * bool(self.checked)}"

@@ -50,17 +50,27 @@ class Dispatcher:
         return device.clear(made) if get_ident() in traces or is_capturing(device) else made
 
     def dispatch(self, kernel: str | Kernel, threads: Any = None, /, **arguments: Any) -> None:
-        """Queue a kernel, given by name or as a record, with its buffers and scalars by name.
+        """Queue a kernel, given by name or as a Kernel, with its buffers and scalars by name.
 
-        `threads` is up to three thread counts, or a uint32 Tensor of them. It is needed if the kernel has no `grid`.
+        For a name, the tensors choose the dtype, and the best variant that the device can run is taken. Every argument
+        is checked before any work on the device.
+
+        `threads` is one to three thread counts. It overrides the kernel's `grid`, and is needed if there is none. An
+        empty launch does nothing. For an indirect dispatch, pass a uint32 Tensor of the counts, which the device reads
+        when the dispatch runs. If those are past the device's limit, the kernel does not run, and the next wait or read
+        raises ArgumentError.
         """
         (self._acting() if traces else self).run_kernel(kernel, threads, arguments, False)
 
     def call(self, kernel: str | Kernel, threads: Any = None, /, **arguments: Any) -> Any:
-        """As `dispatch`, but allocate the written buffers that were left out, and return them: one, or a tuple.
+        """As `dispatch`, but allocate the written buffers and textures that were left out, and return them.
 
-        They start as zeros, unless they are marked `[overwrites]`. Buffers may be host arrays, which are converted
-        to the kernel's types, and changed in place if it writes them. If all are, so are the results.
+        Their `shape` or `buffer` attributes size them, and they start as zeros unless they are marked `[overwrites]`.
+        One is returned alone, several as a tuple in the order of their declarations, and none as `()`.
+
+        Buffers may be host arrays, which are converted to the kernel's types. If the kernel writes one, it is changed
+        in place, and the elements that were not written keep all their digits. If all inputs are host arrays, so are
+        the results.
         """
         return self.call_kernel(kernel, threads, arguments)
 

@@ -55,7 +55,11 @@ class _Site:
 
 
 class Graph:
-    """Made by `Device.capture`. It keeps the memory of every tensor that it uses, and all but its variables fixed."""
+    """Recorded dispatches, made by `Device.capture`. `len(graph)` counts them.
+
+    A graph keeps the memory of every tensor that it uses, temporaries included. Its kernels, its scalars other than
+    Variables, and the values of any host arrays stay as they were when it was captured.
+    """
 
     def __init__(self, device: Any, capture: Capture) -> None:
         self._recordings: dict[int, Recording] = {}  # by segment
@@ -83,7 +87,13 @@ class Graph:
         self._arrange(self._steps)
 
     def replay(self, **variables: Any) -> None:
-        """Run the captured dispatches again, on the same tensors. Variables that are named keep their new values."""
+        """Run the captured dispatches again, on the same tensors.
+
+        A Variable that is named keeps its new value for later replays, and the grids and size checks that depend on it
+        follow. If a value is refused, nothing changes. A new value costs one small upload for each distinct dispatch
+        that takes it. If it changes a launch's workgroups, up to 64 dispatches around that launch are also recorded
+        again.
+        """
         self._device.queue.guard.use(self._replay, variables, None)
 
     def _replay(self, variables: dict[str, Any], _: None) -> None:

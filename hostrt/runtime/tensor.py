@@ -36,7 +36,15 @@ from hostrt.runtime.texture_copies import copy_texels
 
 
 class Tensor(Readable):
-    """Made by `Device.tensor`, `empty` and `zeros`. Its memory is reused once nothing refers to it."""
+    """An array on a device, made by `Device.tensor`, `empty` or `zeros`. Its memory is reused once it is dropped.
+
+    `shape`, `dtype`, `strides`, `size`, `ndim` and `nbytes` are as in NumPy, and `device` is its Device. `layout` is
+    "contiguous", "channels_last" if axis 1 is stored innermost, or "strided" for any other view. The shape is the
+    logical one in every layout. `help(hostrt.ops)` has the rules of its arithmetic.
+
+    A Tensor must fit one buffer, of `device.info.max_buffer_bytes`. Buffers are rounded up to a few sizes, so it may
+    take up to an eighth more memory than `nbytes`.
+    """
 
     __slots__ = ("__weakref__", "device", "offset", "storage")
     if TYPE_CHECKING:  # `hostrt.ops` adds these, and their reflected and in-place forms
@@ -100,7 +108,8 @@ class Tensor(Readable):
     def copy_from(self, data: Any) -> None:
         """Overwrite the tensor with data of its shape and dtype, in order with other work.
 
-        A Tensor or a Texture of the same Device is copied on the device. Anything else crosses the host.
+        A Tensor of the same Device is copied on the device, even if the two overlap, and so is a Texture's first level.
+        Anything else goes through host memory.
         """
         layout = CONTIGUOUS if self.spec.walk else self.layout
         if is_cuda_tensor(data):
@@ -135,7 +144,10 @@ class Tensor(Readable):
             )
 
     def view(self, shape: Any, dtype: DTypeLike | None = None, *, layout: str = CONTIGUOUS) -> "Tensor":
-        """The same bytes, in their stored order, under another shape, dtype or layout."""
+        """The same bytes, in their stored order, under another shape, dtype or layout.
+
+        Unlike `reshape`, it takes no -1 in the shape. It refuses a strided view.
+        """
         if isinstance(shape, str | type | np.dtype):
             raise ArgumentError(f"view: the shape comes first, as in view(shape, {shape!r})")
         if self.spec.walk:

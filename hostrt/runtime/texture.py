@@ -18,12 +18,16 @@ FILTERS, ADDRESS_MODES = ("linear", "nearest"), ("clamp", "repeat", "mirror", "b
 
 
 class Texture(Readable):
-    """Made by `Device.texture` and `empty_texture`. Its spec always ends in an axis of channels."""
+    """An image on a device, made by `Device.texture` or `empty_texture`.
+
+    It has a `shape`, `dtype`, `format`, `kind` and a number of mip `levels`.
+    """
 
     __slots__ = ("__weakref__", "device", "storage")
     offset: int | None = None
 
     def __init__(self, device: Any, storage: Any, spec: TensorSpec) -> None:
+        """`spec` always ends in an axis of channels."""
         self.device, self.storage, self.spec = device, storage, spec
 
     @property
@@ -48,7 +52,7 @@ class Texture(Readable):
         return len(self.shape)
 
     def level(self, number: int) -> "Texture":
-        """A view of one of its levels, to read, write or bind alone."""
+        """A view of one mip level, as a Texture. A kernel may read one level and write another."""
         if not _is_integer(number):
             raise ArgumentError(f"level: the number must be an integer, got {number!r}")
         if not -self.levels <= number < self.levels:
@@ -56,7 +60,12 @@ class Texture(Readable):
         return Texture(self.device, self.storage, level_spec(self.spec, int(number) % self.levels))
 
     def make_levels(self) -> None:
-        """Make its smaller levels anew from the first, as after a kernel has written that."""
+        """Compute the smaller mip levels from the first, as is needed after a kernel has written that.
+
+        Each level halves the sides of the one before, rounding down, and keeps its layers. A texel is the mean of the
+        area that it covers, in linear light for "rgba8_srgb". A `ui` or `i` format takes the first texel of that area
+        instead.
+        """
         if self.levels > 1:
             make_levels(self)
 

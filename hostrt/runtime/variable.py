@@ -12,7 +12,7 @@ from hostrt.errors import ArgumentError
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """Stands for a scalar argument or a thread count, and acts as `value`. `graph.replay(name=...)` changes it."""
+    """Stands for a scalar, a component of one or a thread count. It is `value` until a replay changes it."""
 
     name: str
     value: Any

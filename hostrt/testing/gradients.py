@@ -35,8 +35,11 @@ def check_gradients(
 ) -> None:
     """Compare the gradients of a differentiable kernel or function with finite differences. Raises AssertionError.
 
-    It takes the arguments of a call. Both passes run in strict mode, on the tensors' device or the default one. The
-    outputs' gradients are random, and seeded.
+    It takes the arguments of a call, and `wrt` names the inputs to check. Both passes run in strict mode, on the
+    tensors' device or the default one. The outputs' gradients are random, and seeded.
+
+    It checks every element of a small input, and 128 of a large one. It skips a struct's field whose gradients are all
+    zero, as those of a `no_diff` field are.
     """
     __tracebackhide__ = True
     if not isinstance(kernel, Kernel | Function):

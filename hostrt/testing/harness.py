@@ -45,14 +45,24 @@ def check_kernel(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> list[Kernel]:
-    """Run each variant and dtype of a kernel checked, strictly if `device` is, and compare it with `reference`.
+    """Run each variant and dtype of a kernel in checked mode, and compare its outputs with those of `reference`.
 
-    `arguments` holds the scalars, and a NumPy array for each buffer that is not purely an output.
-    `reference` is called with those that it names, its float arrays rounded to the variant's dtype
-    and then widened to float64. It returns the output, or a dict of outputs by name.
+    - `device` decides whether the run is also strict.
+    - `name` is a kernel's name, for all of its variants and dtypes that the device supports, or one Kernel.
+    - `reference` is called with those of the arguments that it names. It returns the output, or a dict of outputs by
+      name.
+    - `arguments` holds the scalars, and an array for each input. Also give one for a buffer that is updated in place or
+      is scratch. Other outputs start as zeros, and the kernel must write all of one that is marked `[overwrites]`.
+    - `registry` defaults to the device's own, and then the built-in kernels.
+    - `threads` is as for `Device.dispatch`.
+    - `variant` and `dtype` narrow the kernels that run.
+    - `rtol` and `atol` default as in `assert_matches`.
 
-    Outputs start as zeros, as in `Device.call`, and the kernel must write all of one that is marked `[overwrites]`.
-    Returns the kernels that ran. Raises AssertionError if any failed, or if none could run.
+    Arrays are converted to each variant's dtype, and the reference gets the converted floats as float64. A variant
+    whose dtype cannot hold the values, such as i32 for fractions, is skipped.
+
+    It returns the kernels that ran. It raises AssertionError if none could run, or with every variant that failed, and
+    then also names any wrong element that was never written.
     """
     __tracebackhide__ = True
     if isinstance(name, Kernel):

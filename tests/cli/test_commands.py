@@ -123,13 +123,15 @@ def test_new_says_when_pytest_is_missing(command, monkeypatch, tmp_path):
     assert "pip install pytest" in command("new", "second", "-o", tmp_path)
 
 
-@pytest.mark.parametrize("name", [*cli._MODULES, "show", "vq train"])
-def test_every_command_and_flag_is_in_the_manual(capsys, name):
+@pytest.mark.parametrize("name", [*cli._MODULES, "show", "vq train", "vq encode", "vq decode", "vq search"])
+def test_every_command_is_in_the_manual_and_explains_its_flags(capsys, monkeypatch, name):
+    monkeypatch.setenv("COLUMNS", "1000")
     with pytest.raises(SystemExit):
         main([*name.split(), "--help"])
-    manual = (ROOT / "docs" / "cli.md").read_text()
-    assert f"`hostrt {name}" in manual
-    assert set(re.findall(r"--[a-z-]+\b", capsys.readouterr().out)) <= set(re.findall(r"--[a-z-]+\b", manual))
+    assert f"`hostrt {name}" in (ROOT / "docs" / "cli.md").read_text()
+    flags = re.findall(r"^  (-.*(?:\n   .*)?)", capsys.readouterr().out, re.MULTILINE)
+    assert flags
+    assert [flag for flag in flags if "  " not in flag] == []
 
 
 def fill(device, kernel, count=4, expected=7):

@@ -31,7 +31,14 @@ class Use(NamedTuple):
 
 
 def aliased(tensor: Any) -> Any:
-    """Mark a Tensor or a Texture, or a list of them, as an argument that is meant to overlap others of its dispatch."""
+    """Mark a Tensor or a Texture, or a list of them, as an argument that is meant to overlap others of its dispatch.
+
+    Both names then reach the same memory, and the driver is told so. It works in operators and graphs too.
+
+    Any view can be passed twice. Views that overlap only in part cannot be copied for the kernel, so each must be
+    contiguous, start at a multiple of `device.info.offset_alignment` bytes, and be whole 4-byte words if it is written.
+    On the Kompute backend, neither of them can be a pointer or a texel buffer.
+    """
     if isinstance(tensor, list | tuple):
         return [aliased(each) for each in tensor]
     if not isinstance(tensor, Shaped | Aliased):

@@ -63,7 +63,14 @@ class Profiler(Observer):
 
 
 class Profile:
-    """Made by `Device.profile`, and filled when its block ends. Printing it gives a table."""
+    """The times of dispatches. Made by `Device.profile`, and filled when its block ends.
+
+    Printing it gives a table with a row for each kernel and set of specialization constants. `events` lists each
+    dispatch, with its `kernel`, `constants`, `start`, `duration` and `nbytes`. Times are in seconds.
+
+    The bytes that a dispatch moves are the size in each `buffer` attribute, or else the whole tensor. They count once
+    if they are read, and once if they are written.
+    """
 
     def __init__(self, title: str, copy_bandwidth: Callable[[], float]) -> None:
         self.events: list[Event] = []
@@ -76,7 +83,10 @@ class Profile:
 
     @property
     def totals(self) -> list[Total]:
-        """One entry for each configuration of each kernel, the one that took longest first."""
+        """The rows of the table, slowest first.
+
+        Each has a `kernel`, `constants`, `calls`, `seconds`, `nbytes`, and a `bandwidth` in bytes per second.
+        """
         totals: dict[object, Total] = {}
         for event in self.events:
             key = event.kernel, repr(event.constants)
