@@ -51,7 +51,7 @@ class Job(NamedTuple):
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "run", run)
-    parser.add_argument("name", metavar="KERNEL", help="the kernel's name")
+    parser.add_argument("name", metavar="KERNEL", help="the kernel's name, or that of any function in the file")
     add_kernel_options(
         parser, "a number, numbers with commas, a .npy file or a picture: an input's values, or where to save an output"
     )
@@ -75,16 +75,14 @@ def add_kernel_options(parser: ArgumentParser, assignments: str) -> None:
     add_source_options(parser)
     add_registry_option(parser)
     parser.add_argument("--variant", help="default: the highest priority that the device can run")
-    parser.add_argument(
-        "--dtype", help="of the kernel, or of a tuned operator's input; default: that of the inputs"
-    )
+    parser.add_argument("--dtype", help="of the kernel, or of a tuned operator's input; default: that of the inputs")
     parser.add_argument("--threads", metavar="X[,Y[,Z]]", help="the launch size; default: the kernel's grid attribute")
     parser.add_argument(
         "--shape",
         action="append",
         default=[],
         metavar="NAME=SIZES[:DTYPE|FORMAT]",
-        help="an output's shape, and its dtype or format, such as result=4,8; default: by its shape or buffer attribute",
+        help="an output's shape and dtype, such as result=4,8:f32; default: by its shape or buffer attribute",
     )
 
 
