@@ -41,7 +41,7 @@ MAX_PORTABLE_QUERIES, MAX_SOFTWARE_QUERIES, MIN_COOPERATIVE_QUERIES, MAX_COOPERA
 MIN_COOPERATIVE_WORK, MIN_COOPERATIVE_DIM = 2**26, 16
 # A sweep's section needs no scratch. Its lists each have about this much of it, in case many rows tie, until
 # there are as many as one pass merges, or all the queries have this many.
-SWEPT_ROWS, SWEPT_LIST_WORK, SWEPT_LISTS = 2**24, 2**24, 256
+SWEPT_ROWS, SWEPT_LIST_WORK, SWEPT_LISTS = 2**24, 2**23, 128
 # A thread that selects looks after at most so many bins, and all the lists together have about so many.
 THREAD_BINS, SWEPT_BINS = 32, 2**16
 # Picking bins takes a list through its queue up to this many times as often.
