@@ -2,8 +2,7 @@
 
 import multiprocessing
 import signal
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
 from itertools import groupby
 from multiprocessing.connection import wait
@@ -32,7 +31,7 @@ def in_this_process(open_device: Opener, tasks: Iterable[Task]) -> Generator[Res
 
 def in_workers(open_device: Opener, tasks: Iterable[Task], count: int) -> Generator[Result, None, None]:
     """The results as they come. A driver that crashes fails one check. Closing this ends the workers at once."""
-    context, waiting = multiprocessing.get_context("spawn"), deque(tasks)
+    context, waiting = multiprocessing.get_context("spawn"), list(tasks)
     workers: dict[Any, Any] = {}  # by the pipe to each
     running: dict[Any, Task] = {}
 
@@ -48,8 +47,8 @@ def in_workers(open_device: Opener, tasks: Iterable[Task], count: int) -> Genera
         far_end.close()
         return pipe
 
-    def give_task(pipe: Any) -> None:
-        running[pipe] = waiting.popleft()
+    def give_task(pipe: Any, last: Task | None = None) -> None:
+        running[pipe] = waiting.pop(next_task(waiting, running.values(), last))
         with suppress(ConnectionError):  # which reading will show
             pipe.send(running[pipe])
 
@@ -66,7 +65,7 @@ def in_workers(open_device: Opener, tasks: Iterable[Task], count: int) -> Genera
                     yield failed(*task, f"its process ended with the status {workers[pipe].exitcode}")
                     continue
                 if waiting:
-                    give_task(pipe)
+                    give_task(pipe, task)
                 else:
                     pipe.close()
                 yield result
@@ -75,6 +74,16 @@ def in_workers(open_device: Opener, tasks: Iterable[Task], count: int) -> Genera
     finally:
         for process in workers.values():
             process.kill()
+
+
+def next_task(waiting: Sequence[Task], running: Iterable[Task], last: Task | None) -> int:
+    """The cases of one function share pipelines, so a worker keeps to its own, and joins another's only at the end."""
+
+    def family(task: Task) -> tuple[Mode, str]:
+        return task[0], task[1].name.partition(" ")[0]
+
+    own, taken, families = last and family(last), set(map(family, running)), list(map(family, waiting))
+    return min(range(len(waiting)), key=lambda at: (families[at] != own, families[at] in taken))
 
 
 def _serve(open_device: Opener, pipe: Any) -> None:

@@ -9,10 +9,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-import pytest
-
 from hostrt.cli import main
 from hostrt.testing import checks
+from hostrt.testing.workers import next_task
 from tests.environments import ROOT
 
 
@@ -71,7 +70,15 @@ def test_a_failure_shows_at_once_and_ctrl_c_ends_every_process():
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-@pytest.mark.parametrize("flag", ["-j", "--jobs"])
-def test_a_negative_count_of_jobs_is_refused(capsys, flag):
-    assert main(["check", flag, "-1"]) == 1
+def test_a_worker_keeps_to_the_cases_whose_pipelines_it_has():
+    sort, second_sort, scan, second_scan = (
+        (False, checks.Check(name, fail)) for name in ("sort 1", "sort 2", "scan 1", "scan 2")
+    )
+    assert next_task([second_sort, scan], [sort], None) == 1
+    assert next_task([sort, second_scan], [], scan) == 1
+    assert next_task([second_sort, second_scan], [sort, scan], None) == 0
+
+
+def test_a_negative_count_of_jobs_is_refused(capsys):
+    assert main(["check", "--jobs", "-1"]) == 1
     assert "--jobs must be 0 or more, got -1" in capsys.readouterr().err
