@@ -102,13 +102,14 @@ def compile_pipelines(path: str) -> bool:
         adapter = Instance().adapters[0]
     info, pipelines = adapter.info, Pipelines(Provider(adapter), lambda destroy: destroy())
     defaults: list[Specialized] = [(kernel, {}) for kernel in Registry.builtin()]
-    compiled = set[Kernel]()
-    for kernel, given in [*pickle.loads(Path(path).read_bytes()), *defaults, *_screens(info)]:
+    compiled, wanted = set[Kernel](), [*pickle.loads(Path(path).read_bytes()), *defaults, *_screens(info)]
+    for kernel, given in wanted:
         values, constants = constant_values(kernel, given)
         if not unsupported_reason(kernel, info, values):
             pipelines.get(program_of(kernel, info, values, constants))
             compiled.add(kernel)
-    print(f"{pipelines.created} pipelines of {len(compiled)} kernels compiled, of {len(defaults)}, for {info.driver}")
+    count = len({kernel for kernel, _ in wanted})
+    print(f"{pipelines.created} pipelines of {len(compiled)} kernels compiled, of {count}, for {info.driver}")
     return bool(compiled)
 
 

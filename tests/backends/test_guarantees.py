@@ -126,6 +126,7 @@ def test_a_built_in_kernel_with_subgroup_operations_gets_whole_subgroups_or_is_r
     assert_valid(kernel, program_on(card(UNIFORM), kernel).spirv)
     assert "computeFullSubgroups" in unsupported_reason(kernel, card("computeFullSubgroups"))
     assert MAXIMAL in unsupported_reason(kernel, card(UNIFORM, MAXIMAL))
+    assert any(each not in WITH_SUBGROUPS for each in Registry.builtin().variants(kernel.name))
 
 
 def test_a_workgroup_that_cannot_hold_whole_subgroups_is_promised_none():
