@@ -162,7 +162,8 @@ def test_the_built_in_kernels_pass_their_checks(command, name, mode):
     """Strict mode takes minutes to compile, and rewrites a kernel alike for both backends."""
     output = command("check", "--backend", name, "--only", mode, "--quiet")
     assert f"on {name}, {mode}" in output
-    assert re.search(r"\d\d passed, 0 failed, [2-4] skipped\n$", output)
+    assert re.search(r"\d\d passed, 0 failed, \d+ skipped\n$", output)
+    assert [line for line in output.splitlines() if " skip " in line and "(cooperative" not in line] == []
 
 
 def test_check_passes_and_skips(check, backend):

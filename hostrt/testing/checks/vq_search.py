@@ -6,11 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hostrt.compare import assert_matches
+from hostrt.operators.kernels import builtin, call_with
 from hostrt.runtime import Device
 from hostrt.testing.checks.check import blaming, check
 from hostrt.testing.checks.vq_assign import awkward_data, in_fastest_tilings
 from hostrt.testing.references import vq_search as reference
 from hostrt.vq.nearest.methods import Sizes
+from hostrt.vq.nearest.passes import operands
 from hostrt.vq.nearest.reranking import rerank
 from hostrt.vq.nearest.search import search_by
 from hostrt.vq.nearest.search_methods import Configuration, configurations
@@ -45,6 +47,17 @@ def assert_exact(device: Device, queries: NDArray[Any], base: NDArray[Any], k: i
 def vq_search(device: Device, queries: int, code_dim: int, base_rows: int, k: int, metric: str, dtype: str) -> None:
     x, base = awkward_data(queries, code_dim, base_rows, base_rows // 8, dtype)
     assert_exact(device, x, base, k, metric)
+
+
+@check()
+def _vq_rounded_queries(device: Device) -> None:
+    """A search runs this kernel only where the device has cooperative matrices."""
+    x = np.random.default_rng(0).standard_normal((19, 45), np.float32)
+    rounded, terms = device.empty((2, 3, 16, 16), np.float16), device.empty(4 + 48 + 4 * 32)
+    known = operands("dot", device.tensor(x), slice(0, len(x)), device.tensor(x), slice(0, len(x)))
+    call_with(builtin("vq_search_round_queries"), known, rounded=rounded, terms=terms, padded_rows=32, padded_dim=48)
+    expected = np.pad(256 * x / np.linalg.norm(x, axis=1, keepdims=True), [(0, 0), (0, 3)])
+    assert_matches(rounded.numpy().swapaxes(1, 2).reshape(32, 48)[: len(x)], expected, rtol=1e-3, atol=1e-4)
 
 
 @check()
