@@ -16,14 +16,18 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
+
+import hostrt
 from hostrt import khronos
 from hostrt.backends import list_devices
 from hostrt.backends.protocol import Backend, DeviceInfo
 from hostrt.backends.vulkan.instance import Adapter, Instance
 from hostrt.backends.vulkan.pipelines import Pipelines, fitted
 from hostrt.backends.vulkan.provider import Provider
-from hostrt.bench import function, gradients
+from hostrt.bench import function
 from hostrt.bench.timing import Bench
+from hostrt.compare import assert_matches
 from hostrt.registry import Kernel, Registry
 from hostrt.registry.needs import program_of, unsupported_reason
 from hostrt.runtime import Device
@@ -45,11 +49,17 @@ Specialized = tuple[Kernel, Mapping[str, Any]]
 
 
 def _gradients(device: Device) -> None:
-    list(gradients.measure(Bench([device], shrink=2**14)))  # which checks its results
+    kernels, random = hostrt.compile(Path(function.__file__).with_name("derived.slang")), np.random.default_rng(0)
+    (x, incoming), weights = random.random((2, 20_001), np.float32), random.random(16, np.float32)
+    found = kernels.find("stencil").backward(source=x, result_gradient=incoming)
+    expected = np.cos(x) * np.roll(x, -1) * incoming + np.roll(np.sin(x) * incoming, 1)
+    assert_matches(found["source"], expected, rtol=1e-3, atol=1e-3)  # Vulkan's sine may be this far off
+    found = kernels.find("shared_weights").backward(source=x, weights=weights, result_gradient=incoming)
+    assert_matches(found["weights"], incoming @ np.vander(x.astype(float), 16, increasing=True), rtol=1e-3)
 
 
 def _functions(device: Device) -> None:
-    list(function.measure(Bench([device], shrink=2**14)))
+    list(function.measure(Bench([device], shrink=2**14)))  # which checks its results
 
 
 GENERATED = [checks.Check("gradients", _gradients), checks.Check("functions", _functions)]
