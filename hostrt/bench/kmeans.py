@@ -41,7 +41,7 @@ def measure_seeded(bench: Bench) -> Iterator[Record]:
     for shape in shrunk(SEEDED, bench.shrink):
         x, peers = embeddings(bench.devices[0], shape.rows, shape.code_dim).numpy(), dict[str, Peer]()
         if flashlib := bench.library("flashlib"):
-            peers["flashlib"] = partial(_flashlib_lloyd, flashlib, *bench.cuda(x), shape.num_codes)
+            peers["flashlib"] = partial(_flashlib_lloyd, flashlib, bench.cuda(x)[0], shape.num_codes)
         yield shape._asdict() | _race(bench, x, peers, n_clusters=shape.num_codes, random_state=0)
 
 

@@ -112,5 +112,5 @@ def embeddings(device: Device, rows: int, dim: int, seed: int = 0) -> Tensor:
     for span in spans(rows, max(_BLOCK_VALUES // max(dim, HIDDEN_DIM), 1)):
         count = span.stop - span.start
         latent = draw(topics, TOPICS.bit_length() - 1, count) + draw(normals, _NORMAL_BITS, count, LATENT_DIM)
-        x[span] = ops.tanh(latent @ inner) @ outer + EMBEDDING_NOISE * draw(normals, _NORMAL_BITS, count, dim)
+        x[span] = ops.tanh(latent @ inner) @ outer + draw(normals, _NORMAL_BITS, count, dim) * EMBEDDING_NOISE
     return x

@@ -38,6 +38,9 @@ def unit_rows(matrix: Tensor) -> Any:
 def distinct(rows: Array) -> Array:
     """The position of each row that is the first of its value, in order."""
     rows = np.ascontiguousarray(rows + np.float32(0))  # adding 0 drops the sign of -0
+    checksums = np.sort(rows.view(f"u{min(rows.itemsize, 4)}").sum(axis=1, dtype=np.uint32))
+    if (checksums[1:] != checksums[:-1]).all():  # which is far quicker than sorting the rows
+        return np.arange(len(rows))
     return np.sort(np.unique(rows.view(f"V{rows.itemsize * rows.shape[1]}"), return_index=True)[1])
 
 

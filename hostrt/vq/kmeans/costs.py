@@ -13,11 +13,11 @@ from hostrt.operators.arguments import LARGEST_FLOAT, Array
 from hostrt.operators.kernels import builtin
 from hostrt.operators.transfers import as_float32, read_later
 from hostrt.runtime import Tensor
+from hostrt.vq.kmeans.means import means_of
 from hostrt.vq.kmeans.shards import Shard, Shards, added
 from hostrt.vq.kmeans.sums import ClusterSums, exact_total, rounded
 from hostrt.vq.matrices import threads_per_row
 from hostrt.vq.nearest.assign import assign
-from hostrt.vq.statistics import sum_by_code
 
 # Each thread of `vq_row_costs` takes about this many times four values, or adding up would take longer than loading.
 LOADS_PER_THREAD = 4
@@ -47,7 +47,7 @@ def variance(name: str, shards: Shards) -> float:
 def inertia_of(shard: Shard, centers: Tensor, labels: Tensor) -> Callable[[], tuple[Fraction, Array]]:
     """Gives, later, the weighted sum of squared distances and each cluster's weight. Refuses a row with NaN or inf."""
     report, sizes = map(read_later, _report_and_sizes(shard.rows, shard.weights, centers, labels))
-    return lambda: (_total("KMeans", shard, report()), sizes().astype(np.float64))
+    return lambda: (_total("KMeans", shard, report()), sizes()[:, 1].astype(np.float64))
 
 
 def is_safe(shard: Shard) -> Callable[[], bool]:
@@ -100,7 +100,7 @@ def _measure(centers: Array, metric: str, shard: Shard) -> tuple[Fraction, Array
 @operator
 def _report_and_sizes(x: Tensor, weights: Tensor | None, centers: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     costs, report = _costs(x, weights, centers, labels, summing=True)
-    return report, sum_by_code(costs.view((costs.size, 1)), labels, len(centers), weights).counts
+    return report, means_of([(costs.view((costs.size, 1)), weights, labels)], len(centers))[1]
 
 
 @operator

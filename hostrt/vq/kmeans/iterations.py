@@ -6,7 +6,7 @@ A read starts at once, and only the function that it gives waits.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from hostrt.operators.arguments import Array
 from hostrt.operators.kernels import builtin, call_with
 from hostrt.operators.transfers import as_float32, read_later
 from hostrt.ops import concatenate
-from hostrt.runtime import Device, Tensor, default_device
+from hostrt.runtime import Tensor, default_device
 from hostrt.vq.candidates import Candidates, best_rows, merge_candidates, pick_rows
 from hostrt.vq.kmeans.costs import inertia_of, measure, priorities_of
 from hostrt.vq.kmeans.shards import Shard, Shards, added
@@ -24,7 +24,6 @@ from hostrt.vq.matrices import look_up_rows, threads_per_row
 from hostrt.vq.nearest.assign import assign
 from hostrt.vq.nearest.tracker import Tracker
 
-T = TypeVar("T")
 # As shaders/ml/vq/kmeans/progress.slang numbers them.
 RUNNING, SETTLED, AWAITING_REFILL = range(3)
 # In this many, so many rows change their cluster that it is faster to add them all up again.
@@ -55,10 +54,6 @@ class _Movement(NamedTuple):
     def move(self, sums: Tensor, spherical: bool) -> None:
         self.run("vq_move_centers", sums=sums, lanes=threads_per_row(self.centers.shape[1]), spherical=spherical)
 
-    def move_in_blocks(self, sums_of: Callable[[slice], Tensor], spherical: bool) -> None:
-        for codes in code_blocks(self.centers.device.info, *self.centers.shape):
-            _Movement(self.progress, *(each[codes] for each in self[1:])).move(sums_of(codes), spherical)
-
 
 class Resident:
     """For rows that stay on one device, with their sums. Later iterations add only rows that change cluster."""
@@ -74,7 +69,7 @@ class Resident:
 
     def queue_iteration(self) -> None:
         """It changes nothing once the centers have settled, or while they await a refill."""
-        is_early, count = self._queued < EARLY_ITERATIONS, len(self._movement.centers)
+        is_early, count = self._queued < EARLY_ITERATIONS, len(self._sums)
         shared = {"progress": self._movement.progress, "sums": self._sums, "summing": not is_early}
         for shard, new, old in zip(self._shards, self._labels(), self._old_labels, strict=True):
             builtin("vq_transfer_rows")(x=shard.rows, labels=new, old_labels=old, **shared, **shard.weighting())
@@ -149,24 +144,6 @@ class Streamed:
         return lambda iterations: Clustering(self._centers, *measure(self._shards, self._centers), iterations, None)
 
 
-def cluster_means(
-    shards: Shards, labels_of: Callable[[Shard], Tensor], shape: tuple[int, int], finish: Callable[[Tensor, Array], T]
-) -> T:
-    """What `finish` makes of the means and the weights of labelled rows, where there is a device."""
-
-    def finished(device: Device, sums_of: Callable[[slice], Tensor]) -> T:
-        (movement := _unmoved(device.zeros(shape))).move_in_blocks(sums_of, False)
-        return finish(movement.centers, movement.moves.numpy()[:, 1])
-
-    if labelled := [(shard, labels_of(shard)) for shard in shards.resident()]:
-        return finished(labelled[0][0].rows.device, partial(added_rows, labelled, shape[0]))
-    return shards.reduce(  # type: ignore[no-any-return]
-        lambda shard: ClusterSums.of(shard, labels_of(shard), shape[0]),
-        added,
-        lambda sums: finished(default_device(), partial(sums.block, default_device())),
-    )
-
-
 def _sums(centers: Array, shard: Shard) -> ClusterSums:
     return ClusterSums.of(shard, assign(shard.rows, centers), len(centers))
 
@@ -180,7 +157,9 @@ def _moved(centers: Array, progress: Array, spherical: bool, tolerance: float, s
     """The new centers, the progress, and the empty clusters."""
     device = default_device()
     movement = _unmoved(as_float32(device, centers))._replace(progress=device.tensor(progress))
-    movement.move_in_blocks(partial(sums.block, device), spherical)
+    for codes in code_blocks(device.info, *centers.shape):
+        block = _Movement(movement.progress, *(each[codes] for each in movement[1:]))
+        block.move(sums.block(device, codes), spherical)
     movement.run("vq_end_iteration", tolerance=tolerance)
     return movement.centers.numpy(), movement.progress.numpy(), movement.empty_clusters.numpy()
 

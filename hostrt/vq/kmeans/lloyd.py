@@ -14,9 +14,10 @@ from hostrt.vq.kmeans.iterations import AWAITING_REFILL, RUNNING, Clustering, Re
 from hostrt.vq.kmeans.shards import Shards
 from hostrt.vq.kmeans.sums import code_blocks
 
-# Iterations queued before the first wait, and before each later one, where one that comes after a stop costs little.
-# Clusters mostly fall empty at the start.
-QUEUED_ITERATIONS = 2, 10
+# Where one that comes after a stop costs little: the iterations that a read of the progress covers, and those that are
+# queued behind it to keep the device busy. That is for the first read, since clusters mostly fall empty at the start,
+# and for each later one.
+FIRST_READ, LATER_READS = (2, 1), (10, 3)
 
 
 class Schedule(NamedTuple):
@@ -24,7 +25,8 @@ class Schedule(NamedTuple):
 
     max_iter: int
     tolerance: float = 0.0  # for the sum of the centers' squared shifts
-    confirm: Callable[[], object] = lambda: None  # refuses bad data, which is harmless until a result is read
+    # Queues a check, and gives what refuses bad data. That is harmless until a result is read.
+    check: Callable[[], Callable[[], object]] = lambda: lambda: None
     advance: Callable[[int], object] = lambda _: None
 
 
@@ -45,7 +47,7 @@ def fit_centers(
     max_iter, tol = integer(operator, "max_iter", max_iter, 1), real(operator, "tol", tol, 0)
     schedule = _schedule(operator, shards, max_iter, tol)
     if isinstance(init, str):
-        schedule.confirm()
+        schedule.check()()
 
     def run(seed: int) -> Clustering:
         if not isinstance(init, str):
@@ -66,26 +68,26 @@ def iterate(
 ) -> Clustering:
     """If `spherical`, the rows have length 1 or 0, and the centers are kept at length 1.
 
-    A device that holds the rows has work during each wait: the next iteration, or the passes for the result.
+    A device that holds the rows has work during each wait: the next iterations, or the passes for the result.
     """
-    (max_iter, tolerance, confirm, advance), resident = schedule, shards.resident()
+    (max_iter, tolerance, check, advance), resident = schedule, shards.resident()
     kind = Resident if resident and len(code_blocks(resident[0].rows.device.info, *centers.shape)) == 1 else Streamed
     data = kind(shards, _unit_codes(centers) if spherical else centers, spherical, tolerance)
-    first, later = QUEUED_ITERATIONS if data.can_run_ahead else (1, 1)
-    status, done, ahead, result = RUNNING, 0, False, None
+    status, done, ahead, result = RUNNING, 0, 0, None
     while status == RUNNING and done < max_iter:
-        count = min(later if done >= first else first, max_iter - done)
+        count, wanted_ahead = (FIRST_READ if done < FIRST_READ[0] else LATER_READS) if data.can_run_ahead else (1, 0)
+        count = min(count, max_iter - done)
         for _ in range(count - ahead):
             data.queue_iteration()
-        progress = data.read_progress()
-        if ahead := data.can_run_ahead and done + count < max_iter:
+        confirm, progress = check(), data.read_progress()
+        for _ in range(ahead := min(wanted_ahead, max_iter - done - count)):
             data.queue_iteration()
         result = data.read_result(with_labels) if done + count == max_iter else None
         confirm()
         status, iterations, empty, _ = progress().tolist()
         if status == AWAITING_REFILL:
             data.refill(empty)
-            status, ahead, result = RUNNING, False, None  # or else the next read will tell
+            status, ahead, result = RUNNING, 0, None  # or else the next read will tell
         advance(iterations - done)
         done = iterations
     return (result or data.read_result(with_labels))(done)
@@ -109,8 +111,12 @@ def _schedule(operator: str, shards: Shards, max_iter: int, tol: float) -> Sched
     if tol or not shards.resident():
         is_needless = not tol and shards.reduce(lambda shard: is_safe(shard)(), all)
         return Schedule(max_iter, 0.0 if is_needless else min(tol * variance(operator, shards), LARGEST_FLOAT))
-    verdicts = [is_safe(shard) for shard in shards.resident()]
-    return Schedule(max_iter, confirm=cache(lambda: all(each() for each in verdicts) or variance(operator, shards)))
+
+    def check() -> Callable[[], object]:
+        verdicts = [is_safe(shard) for shard in shards.resident()]
+        return cache(lambda: all(each() for each in verdicts) or variance(operator, shards))
+
+    return Schedule(max_iter, check=cache(check))
 
 
 def _unit_codes(codes: Array) -> Array:

@@ -11,7 +11,7 @@ from hostrt.operators import operator
 from hostrt.operators.arguments import Array
 from hostrt.operators.kernels import builtin
 from hostrt.runtime import Tensor
-from hostrt.vq.statistics import sum_by_code
+from hostrt.vq.kmeans.means import means_of
 
 # These mirror shaders/ml/vq/kmeans/compare_clusters.slang.
 TILE, PARTS = 64, 16
@@ -32,9 +32,9 @@ def merged(means: Tensor, weights: Array, count: int) -> Array:
         order, kept = _lowest_first(~totals.astype(np.float32).view(np.uint32)), np.count_nonzero(totals)
         places[order] = np.arange(size)
         shares, weights = weights / np.where(weights > 0, totals[roots], 1), totals[order]
-        means = _combined(means, device.tensor(places[roots]), device.tensor(shares.astype(np.float32)))
+        means, _ = means_of([(means, device.tensor(shares.astype(np.float32)), device.tensor(places[roots]))], size)
         if (left := kept - count) <= 0:
-            return means[:kept].numpy()
+            return np.asarray(means[:kept])
         costs, partners = cheapest_merges(means, device.tensor(weights.astype(np.float32))).numpy().T
         most = min(left, math.ceil(max(ROUND_SHARE * left, LAST_ROUND_SHARE * count)))
         roots = _roots(_lowest_first(costs)[:most], partners)
@@ -52,11 +52,6 @@ def cheapest_merges(means: Tensor, weights: Tensor) -> Any:
         tiles = {"first_tile": span.start, "tiles": span.stop - span.start}
         builtin("vq_compare_clusters")(means=means, weights=weights, offers=offers, **tiles)
     return builtin("vq_choose_partners")(offers=offers)
-
-
-@operator
-def _combined(means: Tensor, labels: Tensor, shares: Tensor) -> Any:
-    return sum_by_code(means, labels, means.shape[0], shares).sums
 
 
 def _lowest_first(words: Array) -> Array:

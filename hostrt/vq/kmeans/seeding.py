@@ -14,7 +14,7 @@ from hostrt.ops import top_k
 from hostrt.runtime import Tensor
 from hostrt.vq.candidates import Candidates, best_rows, merge_candidates
 from hostrt.vq.kmeans.costs import priorities_of
-from hostrt.vq.kmeans.iterations import cluster_means
+from hostrt.vq.kmeans.means import cluster_means
 from hostrt.vq.kmeans.merging import merged
 from hostrt.vq.kmeans.shards import Shard, Shards
 from hostrt.vq.matrices import distinct, look_up_rows
@@ -24,8 +24,6 @@ from hostrt.vq.nearest.assign import assign
 ROUNDS, CANDIDATES_PER_CENTER, SPARES_PER_CENTER, MAX_SPARES = 4, 2, 4, 32
 # Rows are drawn by this power of their squared distance. Above 1, small far clusters stand out from large ones.
 POWER = 1.5
-# The candidates' means may take this share of a buffer, which leaves room for the partial sums of a merge.
-BUFFER_SHARE = 0.98
 
 
 class _Draw(NamedTuple):
@@ -41,7 +39,8 @@ class _Nearest:
 
     def __init__(self, shard: Shard) -> None:
         self._shard, self._batches, self._candidates = shard, 0, 0
-        self.costs, self.labels = _equal_costs(shard), shard.rows.device.empty(len(shard.rows), np.int32)
+        self.costs = _equal_costs(shard)
+        self.labels: Tensor = shard.rows.device.empty(len(shard.rows), np.int32)
 
     def meet(self, batches: Sequence[Array]) -> "_Nearest":
         """Takes in those that it has not met before."""
@@ -96,8 +95,9 @@ def draw_priorities(shard: Shard, costs: Tensor, seed: int) -> Any:
 
 
 def _equal_costs(shard: Shard) -> Tensor:
-    costs: Tensor = shard.rows.device.empty(len(shard.rows))
-    return shard.rows.device.clear(costs, int(np.float32(1).view(np.uint32)))
+    device = shard.rows.device
+    costs: Tensor = device.clear(device.empty(len(shard.rows)), int(np.float32(1).view(np.uint32)))
+    return costs
 
 
 def _nearest(kept: _Kept, batches: Sequence[Array], shard: Shard) -> _Nearest:
@@ -112,8 +112,8 @@ def _draw(kept: _Kept, batches: Sequence[Array], count: int, seed: int, shard: S
     best = top_k(draw_priorities(shard, _nearest(kept, batches, shard).costs, seed), min(count, len(shard.rows)))
     reads = [read_later(each) for each in (look_up_rows(shard.rows, best.indices), best.values)]
     rows, priorities = (read() for read in reads)
-    drawn, room = np.count_nonzero(priorities), BUFFER_SHARE * shard.rows.device.info.max_buffer_bytes
-    return _Draw(rows[:drawn], priorities[:drawn], int(room / rows[0].nbytes))
+    drawn, room = np.count_nonzero(priorities), shard.rows.device.info.max_buffer_bytes
+    return _Draw(rows[:drawn], priorities[:drawn], room // rows[0].nbytes)
 
 
 def _best_of(count: int, parts: list[_Draw]) -> _Draw:

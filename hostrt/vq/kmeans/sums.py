@@ -40,7 +40,7 @@ class ClusterSums:
             block = added_rows([(shard, labels)], num_codes, codes).numpy()
             if labels is None:
                 return sums._with_carries(dict(enumerate(block.sum(axis=0, dtype=np.int64)[:, None])))
-            for word in np.flatnonzero(block.any(axis=0).any(axis=1)).tolist():
+            for word in np.flatnonzero(np.any(block.any(axis=0), axis=1)).tolist():
                 sums.words.setdefault(word, np.zeros((num_codes, block.shape[2]), np.int32))[codes] = block[:, word]
         return sums
 

@@ -1,5 +1,7 @@
 """`vq.KMeans`."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import sklearn.cluster
@@ -199,12 +201,9 @@ def test_merges_are_the_same_in_several_dispatches(dev, replanned, monkeypatch):
     assert_matches(merging.merged(means, weights, 60), whole, rtol=0, atol=0)
 
 
-def test_a_small_buffer_limits_the_candidates(dev, monkeypatch):
-    x, _, centers = blobs()
-    monkeypatch.setattr(seeding, "BUFFER_SHARE", 15 * x[0].nbytes / dev.info.max_buffer_bytes)
-    counts = []
-    monkeypatch.setattr(
-        seeding, "merged", lambda means, *rest, count: counts.append(len(means)) or merging.merged(means, *rest, count)
-    )
-    assert_finds(vq.KMeans(6, random_state=0).fit(x), centers)
-    assert counts == [15]
+def test_the_candidates_fit_one_buffer(dev, monkeypatch):
+    """Each of the two shards fills one, and the candidates would take more."""
+    x = noise(100, 64)
+    monkeypatch.setattr(dev, "info", dataclasses.replace(dev.info, max_buffer_bytes=x[:50].nbytes))
+    found = seeding.spread_centers(shards.LocalShards([x[:50], x[50:]]), (40, 64), 0, lambda: None)
+    assert len(np.unique(found, axis=0)) == 40

@@ -35,16 +35,16 @@ struct Transfer {
 groupshared Transfer transfers[THREADS];
 groupshared uint transfer_count;
 
-void transfer<let COUNT : int>(uint2 clusters[COUNT], uint columns[COUNT], float values[COUNT]) {
+void transfer(uint2 clusters[BATCH], uint columns[BATCH], float values[BATCH]) {
     let sums = ExactSums(storage_buffers[push.sums_index], push.code_dim);
-    Addend addends[2 * COUNT];
-    [ForceUnroll] for (uint each = 0; each < 2 * COUNT; each++) {
+    Addend addends[2 * BATCH];
+    [ForceUnroll] for (uint each = 0; each < 2 * BATCH; each++) {
         uint cluster = clusters[each / 2][each % 2], bits = asuint(values[each / 2]) ^ (each << 31);
         addends[each] = sums.addend(cluster, columns[each / 2], cluster < push.num_codes ? asfloat(bits) : 0);
         sums.add_word(addends[each]);
     }
-    [ForceUnroll] for (uint each = 0; each < 2 * COUNT; each++) sums.add_word(addends[each]);
-    [ForceUnroll] for (uint each = 0; each < 2 * COUNT; each++) sums.finish(addends[each]);
+    [ForceUnroll] for (uint each = 0; each < 2 * BATCH; each++) sums.add_word(addends[each]);
+    [ForceUnroll] for (uint each = 0; each < 2 * BATCH; each++) sums.finish(addends[each]);
 }
 
 void note_row(uint row, uint2 clusters) {
@@ -53,25 +53,25 @@ void note_row(uint row, uint2 clusters) {
     uint place;
     InterlockedAdd(transfer_count, 1, place);
     transfers[place] = Transfer(row, clusters, weight);
-    transfer<1>({ clusters }, { push.code_dim }, { weight });
 }
 
 void transfer_noted_rows(uint thread) {
     GroupMemoryBarrierWithGroupSync();
-    uint count = transfer_count * push.code_dim;
+    uint width = push.code_dim + 1, count = transfer_count * width;  // with the weight as a last column
     for (uint first = thread; first < count; first += BATCH * THREADS) {
         uint2 clusters[BATCH];
         uint columns[BATCH];
         float values[BATCH];
         [ForceUnroll] for (uint step = 0; step < BATCH; step++) {
             uint place = min(first + step * THREADS, count - 1);
-            let own = transfers[place / push.code_dim];
+            let own = transfers[place / width];
             clusters[step] = first + step * THREADS < count ? own.clusters : uint2(push.num_codes);
-            columns[step] = place % push.code_dim;
-            float value = load_f32(storage_buffers[push.x_index], own.row * push.code_dim + columns[step]);
-            values[step] = strict_multiply(value, own.weight);
+            columns[step] = place % width;
+            uint column = min(columns[step], push.code_dim - 1);
+            float value = load_f32(storage_buffers[push.x_index], own.row * push.code_dim + column);
+            values[step] = column == columns[step] ? strict_multiply(value, own.weight) : own.weight;
         }
-        transfer<BATCH>(clusters, columns, values);
+        transfer(clusters, columns, values);
     }
 }
 
