@@ -48,7 +48,7 @@ def methods() -> Iterator[Method]:
         yield Method(f"scalar {bits}, against RaBitQ", scalar, partial(rabitq, bits))
         if bits >= 4:
             yield Method(f"scalar {bits}, against SQ", scalar, partial(described, f"SQ{bits}"))
-    yield Method("product 48", vq.ProductQuantizer(48, random_state=0), partial(described, "PQ48np"))
+    yield Method("product 48", vq.ProductQuantizer(48, random_state=0), product)
     for size in (1, 5):
         quantizer = vq.ResidualQuantizer(8, beam_size=size, random_state=0)
         yield Method(f"residual 8, beam of {size}", quantizer, partial(residual, size))
@@ -56,6 +56,12 @@ def methods() -> Iterator[Method]:
 
 def described(description: str, faiss: Any, width: int) -> Any:
     return faiss.index_factory(width, description)
+
+
+def product(faiss: Any, width: int) -> Any:
+    index = faiss.IndexPQ(width, 48, 8)
+    index.pq.cp.min_points_per_centroid = 1  # or it warns
+    return index
 
 
 def rabitq(bits: int, faiss: Any, width: int) -> Any:
@@ -101,6 +107,8 @@ def main(words: list[str]) -> int:
             index.add(base)
             theirs = measured(codes := index.sa_encode(base), index.sa_decode(codes), index.search(queries, NEAREST)[1])
             lines[-1][-3:] = theirs.cells()
+            if "RaBitQ" in name:  # whose decoded rows are not what it searches
+                lines[-1][-2] = ""
             is_behind |= ours.error > (1 + ERROR_MARGIN) * theirs.error or ours.recall < theirs.recall - RECALL_MARGIN
     print(table(["method", "bytes", "error", "recall", "faiss: bytes", "its error", "its recall"], lines))
     return int(is_behind)

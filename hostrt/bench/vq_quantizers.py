@@ -1,5 +1,6 @@
 """Fitting a product quantizer, and encoding with each quantizer, on rows that are on the device."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -15,8 +16,6 @@ from hostrt.testing.references import vq_search as reference
 FITTED_ROWS, ENCODED_ROWS, CODE_DIM = 262_144, 4_000_000, 128
 SUBSPACES, CODES, SCALAR_BITS = 32, 256, 4
 CHECKED_ROWS = 256
-# The share of the variance that a code may leave. 8 bits for 4 normal values leave about 0.09, and 4 for one 0.012.
-PRODUCT_ERROR, SCALAR_ERROR = 0.12, 0.0125
 
 
 def measure(bench: Bench) -> Iterator[Record]:
@@ -30,19 +29,21 @@ def measure(bench: Bench) -> Iterator[Record]:
         fits[name] = partial(product.fit, x[:fitted].copy())
         products[name] = partial(fits[name]().encode, x, "uint8", check_finite=False)
         scalars[name] = partial(scalar.fit(x[:fitted]).encode, x)
-        checked = slice(None, None, rows // CHECKED_ROWS)
+        checked = slice(None, None, max(rows // CHECKED_ROWS, 1))
         sample, codes = x[checked].numpy(), products[name]()[checked].numpy()
         for columns, codebook, own in zip(np.hsplit(sample, SUBSPACES), product.codebooks_, codes.T, strict=True):
             reference.assert_nearest(columns, codebook, "l2", own.astype(np.int32))
-        errors[name] = _error(sample, product.decode(codes), PRODUCT_ERROR * (1 if bench.shrink == 1 else 2))
-        _error(sample, scalar.decode(scalars[name]()[checked]).numpy(), SCALAR_ERROR)
+        errors[name] = _error(sample, product.decode(codes), math.log2(CODES) * SUBSPACES / CODE_DIM)
+        _error(sample, scalar.decode(scalars[name]()[checked]).numpy(), SCALAR_BITS)
     yield {"row": "product fit", "shape": (fitted, CODE_DIM), "times": bench.race(fits, queued=1), "inertia": errors}
     yield {"row": "product encode", "shape": (rows, CODE_DIM), "times": bench.race(products)}
     yield {"row": "scalar encode", "shape": (rows, CODE_DIM), "times": bench.race(scalars)}
 
 
-def _error(rows: Array, decoded: Array, limit: float) -> float:
+def _error(rows: Array, decoded: Array, bits: float) -> float:
+    """With so many bits a value, no code leaves less than 4**-bits of normal data's variance. Ours come near that."""
+    limit = (2 + bits / 2) * 4**-bits
     share = float(np.square(decoded - rows).mean() / rows.var(axis=0).mean())
     if not share <= limit:
-        raise AssertionError(f"the codes leave {share:.3g} of the variance, expected at most {limit}")
+        raise AssertionError(f"the codes leave {share:.3g} of the variance, expected at most {limit:.3g}")
     return share

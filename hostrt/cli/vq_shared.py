@@ -22,6 +22,7 @@ from hostrt.errors import ArgumentError
 from hostrt.integers import spans
 from hostrt.runtime import Device
 from hostrt.tables import printable
+from hostrt.vq.quantizers import base
 
 FILES = f"a file ({', '.join(SUFFIXES)}), or a folder of them"
 INDEX_FILES = ".npy, .npz, .safetensors or .parquet"
@@ -60,11 +61,7 @@ def open_rows(
 
 def codec_of(model: Any) -> Any:
     """A quantizer's, or None for a single codebook."""
-    if not hasattr(model, "search"):
-        return None
-    from hostrt.vq.quantizers import base  # which takes long to import
-
-    return base.codec_of(model)
+    return base.codec_of(model) if isinstance(model, base.Quantizer) else None
 
 
 def identity_of(model: Any) -> Any:

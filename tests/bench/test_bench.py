@@ -15,6 +15,7 @@ def quick(monkeypatch):
     monkeypatch.setattr("hostrt.bench.startup.CACHE_VARIABLES", ["HOSTRT_CACHE"])
     monkeypatch.setattr("hostrt.bench.startup.SHAPE", vq_data.Shape(1, 4, 1))
     monkeypatch.setattr("hostrt.bench.kmeans.ITERATIONS", 2)
+    monkeypatch.setattr("hostrt.bench.vq_quantizers.CODES", 4)
     for name, value in {"DIM": 16, "SUBSPACES": 4, "LARGE": [(2, vq_index.LISTS, True)]}.items():
         monkeypatch.setattr(vq_index, name, value)
     monkeypatch.setattr(pooling, "SUITE", [row for row in pooling.SUITE if row.label in ("max 3/2/1", "avg 3/1/1")])
@@ -26,7 +27,7 @@ def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch, every_
     counts |= {"startup": 10}
     counts |= {"function": 2, "gradients": 2}
     counts |= {"widths": 14, "fit": 4, "search": 2, "sort": 2, "stream": 5, "new_scalar": 1, "new_size": 3}
-    counts |= {"index": 6, "index_large": 4}
+    counts |= {"index": 6, "index_large": 4, "quantizers": 3}
     counts |= {"few": 4, "matmul": 4, "matmul_row": 4}
     if not every_shape:
         monkeypatch.setattr(vq_data, "shrunk", lambda *arguments, shrunk=vq_data.shrunk: shrunk(*arguments)[:1])

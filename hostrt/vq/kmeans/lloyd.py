@@ -55,9 +55,9 @@ def fit_centers(
         elif init == "random":
             centers = seeding.random_centers(shards, shape, seed)
         else:
-            with _progress(title and f"{title}: seeding", unit="pass", leave=False) as advance:
+            with progress_bar(title and f"{title}: seeding", unit="pass", leave=False) as advance:
                 centers = seeding.spread_centers(shards, shape, seed, advance)
-        with _progress(title, total=max_iter) as advance:
+        with progress_bar(title, total=max_iter) as advance:
             return iterate(shards, centers, schedule._replace(advance=advance), spherical, with_labels)
 
     return min(map(run, seeds), key=lambda clustering: clustering.inertia)
@@ -94,7 +94,7 @@ def iterate(
 
 
 @contextmanager
-def _progress(title: str | None, **options: Any) -> Iterator[Callable[..., object]]:
+def progress_bar(title: str | None, **options: Any) -> Iterator[Callable[..., object]]:
     """Gives the function that advances a bar, which is shown only if it has a title."""
     if not title:
         yield lambda *_: None

@@ -29,7 +29,8 @@ MAX_BEAM_SIZE, CHUNK_CODES = 64, 256
 def gain_for(codebooks: Sequence[Array] | Array) -> float:
     """A power of two that brings squared distances into the range of float32, in which a beam compares them."""
     limit = np.finfo(codebooks[0].dtype).maxexp - 2
-    return float(2.0 ** np.clip(-exponent_of(codebooks[-1] - codebooks[-1][0]), -limit, limit))
+    with np.errstate(over="ignore", invalid="ignore"):
+        return float(2.0 ** np.clip(-exponent_of(codebooks[-1] - codebooks[-1][0]), -limit, limit))
 
 
 def best_indices(codebooks: Sequence[Any], rows: Any, beam_size: int, gain: float) -> Any:
@@ -40,8 +41,7 @@ def best_indices(codebooks: Sequence[Any], rows: Any, beam_size: int, gain: floa
 
 def residuals(codebooks: Sequence[Any], rows: Any, beam_size: int, gain: float) -> Iterator[Any]:
     """What each sum of its beam leaves of each row, best first: (rows, sums, D), for some rows at a time."""
-    function = _residuals_on_device if isinstance(rows, Tensor) else _residuals
-    return (function(codebooks, part, beam_size, gain) for part in _parts(rows, codebooks[0], beam_size))
+    return (_residuals(codebooks, part, beam_size, gain) for part in _parts(rows, codebooks[0], beam_size))
 
 
 def joined(parts: list[Any]) -> Any:
@@ -111,4 +111,4 @@ def _residuals(codebooks: Sequence[Any], rows: Any, beam_size: int, gain: float)
     return less_codes(last, codebooks[-1], found[-1])[:, None]
 
 
-_best_indices_on_device, _residuals_on_device = operator(_best_indices), operator(_residuals)
+_best_indices_on_device = operator(_best_indices)

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from hostrt import ops
 from hostrt.backends.protocol import DeviceInfo, submission_work
@@ -17,11 +16,11 @@ from hostrt.operators import operator
 from hostrt.operators.arguments import LARGEST_FLOAT, Array, Operand
 from hostrt.operators.batches import stays_resident
 from hostrt.operators.kernels import builtin, call_with, format_of
-from hostrt.operators.transfers import as_float32
+from hostrt.operators.transfers import as_float32, read_later
 from hostrt.runtime import Tensor, default_device
 from hostrt.vq.kmeans.costs import is_safe, variance
 from hostrt.vq.kmeans.iterations import Clustering
-from hostrt.vq.kmeans.lloyd import fit_centers
+from hostrt.vq.kmeans.lloyd import fit_centers, progress_bar
 from hostrt.vq.kmeans.shards import LocalShards, Shard, Shards
 from hostrt.vq.kmeans.sums import sums_shape
 from hostrt.vq.matrices import look_up_rows
@@ -31,10 +30,10 @@ from hostrt.vq.quantizers.samples import MAX_SAMPLE_BYTES, with_sample
 # These mirror the shaders.
 MAX_WIDTH, MAX_CODES = 16, 1024
 TRIALS, ASSIGNED_BLOCK_ROWS, SEEDED_BLOCK_ROWS = 8, 512, 1024
-# The kernel measures every distance in float32. `assign` is faster for a subspace whose codebook has more values than
+# The kernel scores every code in float32. `assign` is faster for a subspace whose codebook has more values than
 # the first number, once its rows times those pass the second.
-SMALL_CODEBOOK, SMALL_WORK = 2**11, 2**27
-# The host waits after this many, so that it can be interrupted, show progress, and stop early.
+SMALL_CODEBOOK, SMALL_WORK = 2**12, 2**27
+# The host waits after this many, to show progress, and to stop early.
 SEEDS_PER_WAIT, ITERATIONS_PER_WAIT = 64, 10
 
 # The subspaces, the codes of each, and their width.
@@ -78,9 +77,8 @@ def nearest_in_subspaces(x: Tensor, codebooks: Tensor) -> Tensor:
     """What `assign` gives in each subspace, as a matrix (rows, subspaces)."""
     rows, parts = x.shape[0], codebooks.shape[0]
     layout = {"row_stride": parts, "part_stride": 1, "label_stride": 0}
-    return _labels(
-        x, rows, codebooks, x.device.zeros(parts, np.uint32), x.device.empty((rows, parts), np.int32), layout
-    )
+    labels = x.device.empty((rows, parts), np.int32)
+    return _labels(x, rows, codebooks, x.device.zeros(parts, np.uint32), labels, layout)
 
 
 def fit_subspaces(
@@ -105,7 +103,7 @@ def _are_narrow(shape: Shape) -> bool:
 
 def _has_room(info: DeviceInfo, rows: int, shape: Shape) -> bool:
     parts, num_codes, width = shape
-    sizes = 4 * rows * parts * (width + 1), 4 * math.prod(sums_shape(parts * num_codes, width))
+    sizes = 4 * rows * parts * width, 4 * rows * parts, 4 * math.prod(sums_shape(parts * num_codes, width))
     return max(sizes) <= info.max_buffer_bytes and stays_resident(info, sum(sizes))
 
 
@@ -120,15 +118,16 @@ def _fit(name: str, shape: Shape, seeds: list[int], options: Options, shard: Sha
     if not is_safe(shard)():
         variance(name, LocalShards([shard.rows], weights))  # which refuses what is not finite, or too large
     state = _State(*_started(shard.rows, shard.weights, shape, tol))
-    with tqdm(desc=f"{title}: seeding", total=shape[1], unit="code", disable=not title, leave=False) as bar:
-        _seed(state, weights, np.random.default_rng(seeds), bar)
-    with tqdm(desc=title, total=max_iter, disable=not title) as bar:
+    with progress_bar(title and f"{title}: seeding", total=shape[1], unit="code", leave=False) as advance:
+        _seed(state, weights, np.random.default_rng(seeds), advance if title else None)
+    with progress_bar(title, total=max_iter) as advance:
+        stopped = read_later(state.stopped)
         for span in spans(max_iter, ITERATIONS_PER_WAIT):
             _iterate(span.stop - span.start, *state)
-            bar.update(span.stop - span.start)
-            if state.stopped.numpy().all():
+            if stopped().all():  # before those iterations, which keep the device busy meanwhile
                 break
-        bar.total = bar.n
+            stopped = read_later(state.stopped)
+            advance(span.stop - span.start)
     inertias = _inertias(*state)
     results = (each.numpy() for each in (state.codebooks, inertias, state.sizes, state.iterations))
     found = [
@@ -144,28 +143,32 @@ def _fit(name: str, shape: Shape, seeds: list[int], options: Options, shard: Sha
     return found
 
 
-def _seed(state: _State, weights: Array | None, random: np.random.Generator, bar: Any) -> None:
+def _seed(state: _State, weights: Array | None, random: np.random.Generator, advance: Any) -> None:
     device, (parts, rows, _), num_codes = state.x.device, state.x.shape, state.codebooks.shape[1]
-    shares = None if weights is None else weights / weights.sum(dtype=np.float64)
-    trials = np.zeros((parts, TRIALS + 2), np.uint32)
-    trials[:, :-1] = random.choice(rows, (parts, 1), p=None if shares is None else shares / shares.sum())
+    shares = None if weights is None else weights.astype(np.float64) / weights.sum(dtype=np.float64)
+    # With more than half, the error grows on data whose density is uneven.
+    common_rows = random.choice(rows, (parts, ceil_div(num_codes, 2)), p=shares).astype(np.uint32)
+    trials = np.zeros((parts, TRIALS + 4), np.uint32)
+    trials[:, : TRIALS + 1] = common_rows[:, :1]
     tensors = {
         "codebooks": state.codebooks,
         "trials": device.tensor(trials),
+        "common_rows": device.tensor(common_rows),
         "uniforms": device.tensor(random.random((parts, num_codes, TRIALS), np.float32)),
-        "costs": device.full((parts, rows), LARGEST_FLOAT, np.float32),
+        "gaps": device.full((parts, rows), LARGEST_FLOAT, np.float32),
         "block_costs": device.empty((parts, TRIALS, ceil_div(rows, SEEDED_BLOCK_ROWS))),
     }
     for span in spans(num_codes, SEEDS_PER_WAIT):
         _pick_seeds(span.stop - span.start, x=state.x, **Shard(state.x, state.weights).weighting(), **tensors)
-        device.wait()
-        bar.update(span.stop - span.start)
+        if advance:
+            device.wait()
+            advance(span.stop - span.start)
 
 
 @operator
 def _pick_seeds(count: int, **arguments: Any) -> None:
     for name in ("vq_try_subspace_seeds", "vq_pick_subspace_seeds") * count:
-        call_with(builtin(name), arguments, aligned=arguments["x"].shape[2] % 4 == 0)
+        call_with(builtin(name), arguments)
 
 
 @operator

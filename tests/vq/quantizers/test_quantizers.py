@@ -62,7 +62,9 @@ def long_residuals(rows, seed):
     return np.float32(noise(rows, 64, seed) * np.linspace(1.3, 0.7, 64) * lengths)
 
 
-@pytest.mark.parametrize(("beam_size", "faiss_error"), [(1, 0.9880), (5, 0.9757)])
+@pytest.mark.parametrize(
+    ("beam_size", "faiss_error"), [(1, 0.9880), pytest.param(5, 0.9757, marks=pytest.mark.exhaustive)]
+)
 def test_residual_codes_serve_new_rows_as_well_as_those_of_faiss(dev, beam_size, faiss_error):
     """The errors are those of faiss 1.16.1. k-means++ on all the columns leaves 1.12, and 163 codes on single rows."""
     x = long_residuals(600, 0)
@@ -126,6 +128,13 @@ def test_subspaces_are_fitted_as_well_together_as_in_turn(dev, monkeypatch):
         errors.append(np.square(model.decode(model.encode(x)) - x).reshape(-1, 4, 4).mean(axis=(0, 2)))
     assert_matches(*errors, rtol=0.05, atol=0)
     assert not errors[0][1:3].any()
+
+
+def test_a_dense_region_gets_codes_of_its_own(dev):
+    """Most neighbours lie there. Greedy k-means++ alone gives it about 60."""
+    x = noise(1200, 32) * np.where(np.arange(1200) % 3, np.float32(1), np.float32(0.3))[:, None]
+    codebooks = vq.ProductQuantizer(8, 64, max_iter=5, random_state=0).fit(x).codebooks_
+    assert np.count_nonzero(np.linalg.norm(codebooks, axis=2) < 0.8) > 66
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1e4, 1), (0, 1e-25), (0, 1e-41), (0, 1e22)])

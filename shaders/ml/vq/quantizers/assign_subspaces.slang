@@ -3,8 +3,8 @@
 // `x` holds a vector for each row and subspace, whose number is row * row_stride + part * part_stride. `labels` gets
 // its code at that number, plus part * label_stride, or -1. A subspace whose word of `stopped` is not zero is left out.
 //
-// A first pass keeps the least distance of each group of codes. Only the best group is then searched, unless another
-// comes within rounding of it.
+// With p and q a row and a code less the first code, a first pass finds the group of codes that has the lowest score
+// |q|^2 / 2 - p.q. Direct distances then decide within that group, or among all codes if rounding leaves a doubt.
 import attributes;
 import "../nearest/distance";
 import "../nearest/team";
@@ -31,62 +31,91 @@ struct PushConstants {
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
-static const uint THREADS = 128, THREAD_ROWS = 4, GROUP_CODES = 8, TILE_CODES = THREADS;
-static const uint QUADS = (code_dim + 3) / 4;
+static const uint THREADS = 128, THREAD_ROWS = 4, TILE_CODES = THREADS, QUADS = (code_dim + 3) / 4;
+static const uint GROUP_CODES = code_dim <= 4 ? 8 : 4;
 // A distance takes at most 18 roundings of one unit in the last place.
-static const float ERROR = 1.0 / 262144, UNDERFLOW_ERROR = 1e-30, LARGEST_DISTANCE = 1e36;
+static const float ERROR = 1.0 / 262144, UNDERFLOW_ERROR = 1e-30;
+// While |p|^2 and the distance are below the first, no score overflows, and no code beyond the second is the nearest.
+static const float LARGEST_SQUARE = 1e35, FAR_SQUARE = 1e36, FAR_SCORE = 3e38;
 
-groupshared float4 tile[TILE_CODES * QUADS];
+groupshared float4 tile[TILE_CODES * QUADS];  // -q
+groupshared float biases[TILE_CODES];         // |q|^2 / 2
 
-float add_squares(float sum, float4 difference, uint quad) {
-    [ForceUnroll] for (uint column = 0; column < 4; column++)
-        if (4 * quad + column < code_dim) sum = mad(difference[column], difference[column], sum);
-    return sum;
-}
+struct Vector {
+    float4 quads[QUADS];
 
-// Distances are kept as bits, which order as they do, with NaN last.
-struct Ranking {
-    uint4 least;
-    uint4 runner_up;
-    uint4 first_code;  // of the group that has the least
+    __init(Vectors vectors, uint number) {
+        [unroll] for (uint quad = 0; quad < QUADS; quad++) quads[quad] = vectors.load(number, 4 * quad);
+    }
 
-    [mutating]
-    void offer(uint4 distances, uint code) {
-        first_code = select(distances < least, uint4(code), first_code);
-        runner_up = min(runner_up, max(least, distances));
-        least = min(least, distances);
+    uint largest() {
+        uint bits = 0;
+        [unroll] for (uint quad = 0; quad < QUADS; quad++) bits = max(bits, largest_bits(quads[quad]));
+        return bits;
+    }
+
+    bool is_same(Vector other) {
+        bool same = true;
+        [unroll] for (uint quad = 0; quad < QUADS; quad++)
+            same &= all(asuint(quads[quad]) == asuint(other.quads[quad]));
+        return same;
+    }
+
+    // As bits, which order as the squared distances do, with NaN last.
+    uint distance(Vector other) {
+        float sum = 0;
+        [unroll] for (uint quad = 0; quad < QUADS; quad++) {
+            float4 apart = quads[quad] - other.quads[quad];
+            sum = add_products(sum, apart, apart, quad);
+        }
+        return asuint(sum);
     }
 }
 
-bool are_equal(Vectors codes, uint one, uint other) {
-    bool is_same = true;
-    [unroll] for (uint quad = 0; quad < QUADS; quad++)
-        is_same &= all(asuint(codes.load(one, 4 * quad)) == asuint(codes.load(other, 4 * quad)));
-    return is_same;
+float add_products(float sum, float4 left, float4 right, uint quad) {
+    [ForceUnroll] for (uint column = 0; column < 4; column++)
+        if (4 * quad + column < code_dim) sum = mad(left[column], right[column], sum);
+    return sum;
 }
 
-uint nearest_code(DistanceComparer<OneThread> comparer, uint row, uint least, uint runner_up, uint first_code) {
-    float4 values[QUADS];
-    [unroll] for (uint quad = 0; quad < QUADS; quad++) values[quad] = comparer.rows.load(row, 4 * quad);
-    uint largest = 0;
-    [unroll] for (uint quad = 0; quad < QUADS; quad++) largest = max(largest, largest_bits(values[quad]));
-    if (!is_finite(asfloat(largest))) return NO_CODE;
-    bool is_known = least < asuint(LARGEST_DISTANCE);
-    uint reach = is_known ? asuint(asfloat(least) * (1 + 4 * ERROR) + 4 * UNDERFLOW_ERROR) : ~0u;
-    uint end = runner_up > reach ? min(first_code + GROUP_CODES, push.num_codes) : push.num_codes;
+// Of all the codes that are within `reach`, the one that `assign` would pick.
+uint resolved(DistanceComparer<OneThread> comparer, uint row, Vector values, uint reach) {
     var best = Candidate.none();
-    for (uint code = runner_up > reach ? first_code : 0; code < end; code++) {
-        float distance = 0;
-        [unroll] for (uint quad = 0; quad < QUADS; quad++)
-            distance = add_squares(distance, values[quad] - comparer.codes.load(code, 4 * quad), quad);
+    for (uint code = 0; code < push.num_codes; code++) {
+        let own = Vector(comparer.codes, code);
+        float distance = asfloat(values.distance(own));
         if (asuint(distance) > reach) continue;
         // A subspace of constant columns has only copies of one code, which would each be resolved.
-        if (best.code != NO_CODE && are_equal(comparer.codes, best.code, code)) continue;
-        var candidate = is_known ? Candidate.of(code, distance, ERROR * distance + UNDERFLOW_ERROR) : Candidate.none();
+        if (best.code != NO_CODE && own.is_same(Vector(comparer.codes, best.code))) continue;
+        var candidate = Candidate.none();
+        if (reach != ~0u) candidate = Candidate.of(code, distance, ERROR * distance + UNDERFLOW_ERROR);
         candidate.code = code;
         comparer.offer(row, best, candidate);
     }
     return best.code;
+}
+
+// `first_code` starts the group with the lowest score, and `runner_up` is the lowest score outside it.
+uint nearest_code(DistanceComparer<OneThread> comparer, uint row, Vector centre, uint first_code, float runner_up) {
+    let values = Vector(comparer.rows, row);
+    uint best = 0, least = ~0u, second = ~0u;
+    [unroll] for (uint own = 0; own < GROUP_CODES; own++) {
+        uint code = first_code + own, distance = values.distance(Vector(comparer.codes, min(code, push.num_codes - 1)));
+        distance = code < push.num_codes ? distance : ~0u;
+        best = distance < least ? code : best;
+        second = min(second, max(least, distance));
+        least = min(least, distance);
+    }
+    if (!is_finite(asfloat(values.largest()))) return NO_CODE;
+    float distance = asfloat(least), square = asfloat(values.distance(centre));
+    uint reach = least < asuint(LARGEST_SQUARE) ? asuint(distance * (1 + 4 * ERROR) + 4 * UNDERFLOW_ERROR) : ~0u;
+    // A code that is no farther than `best` has |q| <= |p| + sqrt(distance), and an exact score of at most
+    // (distance - |p|^2) / 2. Rounding moves its score by less than code_dim + 5 units in the last place of
+    // |q|^2 + |p| |q|, and that bound by as many of (distance + |p|^2) / 2.
+    float slack = float(code_dim + 5) / 8388608 * (4 * square + 3 * distance) + UNDERFLOW_ERROR;
+    bool is_alone = runner_up > 0.5 * (distance - square) + slack && asuint(square) < asuint(LARGEST_SQUARE);
+    if (is_alone && second > reach) return best;
+    return resolved(comparer, row, values, reach);
 }
 
 [kernel_name("vq_assign_subspaces")] [domain("ml")] [status("internal")]
@@ -99,38 +128,58 @@ void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
         Vectors(storage_buffers[push.x_index], row_format, code_dim % 4 == 0, part * push.part_stride, code_dim),
         Vectors(storage_buffers[push.codebooks_index], 0, code_dim % 4 == 0, part * push.num_codes, code_dim),
         METRIC_L2);
-    uint4 rows = (push.first_block + block) * THREAD_ROWS * THREADS + thread + THREADS * uint4(0, 1, 2, 3);
+    let centre = Vector(comparer.codes, 0);
+    uint first_row = (push.first_block + block) * THREAD_ROWS * THREADS + thread, first_codes[THREAD_ROWS];
     float4 values[THREAD_ROWS * QUADS];
-    [ForceUnroll] for (uint own = 0; own < THREAD_ROWS; own++)
+    float least[THREAD_ROWS], runners_up[THREAD_ROWS];
+    [unroll] for (uint own = 0; own < THREAD_ROWS; own++) {
+        let row = Vector(comparer.rows, min(first_row + own * THREADS, push.rows - 1) * push.row_stride);
         [unroll] for (uint quad = 0; quad < QUADS; quad++)
-            values[own * QUADS + quad] = comparer.rows.load(min(rows[own], push.rows - 1) * push.row_stride, 4 * quad);
+            values[own * QUADS + quad] = row.quads[quad] - centre.quads[quad];
+        least[own] = runners_up[own] = FAR_SCORE;
+        first_codes[own] = 0;
+    }
 
-    var ranking = Ranking(uint4(~0u), uint4(~0u), uint4(0));
     for (uint first = 0; first < push.num_codes; first += TILE_CODES) {
+        let code = Vector(comparer.codes, min(first + thread, push.num_codes - 1));
+        uint square = code.distance(centre);
+        bool counts = square < asuint(FAR_SQUARE) && is_finite(asfloat(code.largest()));
+        counts &= first + thread < push.num_codes;
         GroupMemoryBarrierWithGroupSync();
-        // Copies of the last code fill up its group.
         [unroll] for (uint quad = 0; quad < QUADS; quad++)
-            tile[thread * QUADS + quad] = comparer.codes.load(min(first + thread, push.num_codes - 1), 4 * quad);
+            tile[thread * QUADS + quad] = counts ? centre.quads[quad] - code.quads[quad] : float4(0);
+        biases[thread] = counts ? 0.5 * asfloat(square) : FAR_SCORE;
         GroupMemoryBarrierWithGroupSync();
         for (uint start = 0; start < min(push.num_codes - first, TILE_CODES); start += GROUP_CODES) {
-            uint4 least = ~0u;
+            float lowest[THREAD_ROWS];
+            [unroll] for (uint own = 0; own < THREAD_ROWS; own++) lowest[own] = FAR_SCORE;
             [unroll] for (uint code = 0; code < GROUP_CODES; code++) {
-                float4 distances = 0;
-                [unroll] for (uint quad = 0; quad < QUADS; quad++) {
-                    float4 center = tile[(start + code) * QUADS + quad];
-                    [ForceUnroll] for (uint own = 0; own < THREAD_ROWS; own++)
-                        distances[own] = add_squares(distances[own], values[own * QUADS + quad] - center, quad);
+                [unroll] for (uint own = 0; own < THREAD_ROWS; own++) {
+                    float score = biases[start + code];
+                    [unroll] for (uint quad = 0; quad < QUADS; quad++) {
+                        float4 negated = tile[(start + code) * QUADS + quad];
+                        score = add_products(score, values[own * QUADS + quad], negated, quad);
+                    }
+                    lowest[own] = code == 0 ? score : min(lowest[own], score);
                 }
-                least = min(least, asuint(distances));
             }
-            ranking.offer(least, first + start);
+            [unroll] for (uint own = 0; own < THREAD_ROWS; own++) {
+                first_codes[own] = lowest[own] < least[own] ? first + start : first_codes[own];
+                runners_up[own] = min(runners_up[own], max(least[own], lowest[own]));
+                least[own] = min(least[own], lowest[own]);
+            }
         }
     }
 
-    [loop] for (uint own = 0; own < THREAD_ROWS && rows[own] < push.rows; own++) {
-        uint row = rows[own] * push.row_stride;
-        uint code = nearest_code(comparer, row, ranking.least[own], ranking.runner_up[own], ranking.first_code[own]);
+    // One copy of the code serves all the rows. They pass through the first place, so the arrays stay in registers.
+    [loop] for (uint turn = 0; turn < THREAD_ROWS && first_row + turn * THREADS < push.rows; turn++) {
+        uint row = (first_row + turn * THREADS) * push.row_stride;
+        uint code = nearest_code(comparer, row, centre, first_codes[0], runners_up[0]);
         uint label = code == NO_CODE ? NO_CODE : code + part * push.label_stride;
         store_u32(storage_buffers[push.labels_index], row + part * push.part_stride, label);
+        [unroll] for (uint own = 1; own < THREAD_ROWS; own++) {
+            first_codes[own - 1] = first_codes[own];
+            runners_up[own - 1] = runners_up[own];
+        }
     }
 }

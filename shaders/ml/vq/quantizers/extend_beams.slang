@@ -36,6 +36,7 @@ void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
     uint chunks = (push.num_codes + CHUNK_CODES - 1) / CHUNK_CODES, chunk = folded_group(group, THREADS) % chunks;
     uint row = folded_group(group, THREADS) / chunks * THREADS + thread;
     if (row >= push.rows) return;
+    let codebook = storage_buffers[push.codebook_index];
     uint2 list[MOST_NEAREST];  // distances and codes
     for (uint place = 0; place < push.nearest; place++) list[place] = ~0u;
     uint end = min((chunk + 1) * CHUNK_CODES, push.num_codes), limit = INFINITE + 1, largest = 0;
@@ -46,7 +47,7 @@ void main(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
             largest = max(largest, largest_bits(values));
             [ForceUnroll] for (uint own = 0; own < GROUP_CODES; own++) {
                 uint code = min(first + own, end - 1);
-                float4 apart = values - load_quad(storage_buffers[push.codebook_index], code, quad, push.code_dim, aligned);
+                float4 apart = values - load_quad(codebook, code, quad, push.code_dim, aligned);
                 if (scaled) apart *= push.gain;
                 [ForceUnroll] for (uint column = 0; column < 4; column++)
                     sums[own] = mad(apart[column], apart[column], sums[own]);

@@ -1,7 +1,7 @@
 // Ends one of Lloyd's iterations in each subspace whose word of `stopped` is zero, with a workgroup for each.
 //
-// It moves the codes to the means of their rows, gives `sizes` the weight of those, and counts the iteration. A subspace
-// stops once its codes' squared shifts add up to at most its tolerance, or once a code has no rows.
+// It moves the codes to the means of their rows, gives `sizes` the weight of those, and counts the iteration.
+// A subspace stops once its codes' squared shifts add up to at most its tolerance, or once a code has no rows.
 import attributes;
 import "../common/group_size";
 import "../common/quads";

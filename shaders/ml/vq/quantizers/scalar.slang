@@ -66,11 +66,12 @@ struct CentredRows : IFactor<float> {
 void rotate(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
     uint2 corner = corner_of(group);
     if (corner.x >= push.rows) return;
+    let rotated = storage_buffers[push.rotated_index];
     let tile = Sums.product(Rotation<true>(), CentredRows(), corner.yx, push.code_dim, thread);
     [ForceUnroll] for (uint i = 0; i < Sums.ROWS; i++)
         [ForceUnroll] for (uint j = 0; j < Sums.COLUMNS; j++)
             if (tile.row(i) < push.code_dim && tile.column(j) < push.rows)
-                store_f32(storage_buffers[push.rotated_index], tile.row(i) * push.rows + tile.column(j), tile.sums[i][j]);
+                store_f32(rotated, tile.row(i) * push.rows + tile.column(j), tile.sums[i][j]);
 }
 
 // Adds fields to a row of codes that starts as zeros. Its first and last word may be shared with other rows.
