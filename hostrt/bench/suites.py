@@ -45,6 +45,7 @@ SUITES = {
     "search": Suite(vq_search.measure, 6),
     "few": Suite(vq_search.measure_few, 12),
     "index": Suite(vq_index.measure, 24),
+    "index_recall": Suite(vq_index.measure_recall, 24),
     "index_large": Suite(vq_index.measure_large, 64),
     "quantizers": Suite(vq_quantizers.measure, 8),
     "stream": Suite(stream.measure, 4),

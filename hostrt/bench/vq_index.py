@@ -1,12 +1,13 @@
 """`vq.Index` beside FlashLib's `IVFFlat` and `IVFPQ`, each with the fewest probes that reach a recall.
 
-The suite `index_large` has no peer. It shows how time and memory grow with the rows, and with one crowded list.
+The suite `index_recall` times both at many numbers of probes. `index_large` has no peer, and shows
+how time and memory grow with the rows, and with one crowded list.
 """
 
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from hostrt import vq
 from hostrt.bench.timing import LARGE_CALLS, SMALL_CALLS, Bench, Record, on_host
 from hostrt.bench.vq_data import embeddings
 from hostrt.operators.arguments import Array
-from hostrt.runtime import Device, Tensor
+from hostrt.runtime import Device
 
 ROWS, DIM, LISTS, QUERIES, K = 4_000_000, 128, 4096, 10_000, 10
 SUBSPACES, CODES = 32, 256
@@ -23,6 +24,8 @@ MIN_ROWS, MIN_LISTS, MIN_QUERIES, MIN_CODES = 512, 4, 16, 16
 # For each form of storage, the recall to reach. It is measured on this many of the queries.
 RECALLS, CHECKED_QUERIES = {"float32": 0.97, "32 bytes": 0.70}, 1000
 MOST_PROBES = 256
+# Queued before each wait in `index_recall`, which has many cases.
+RECALL_CALLS = 2
 # Of `index_large`: the batches of ROWS, the lists, and whether a third of the rows and of the queries crowd into one.
 LARGE = ((1, LISTS, False), (10, 4 * LISTS, False), (1, LISTS, True))
 CROWD_SPREAD = 0.1
@@ -30,20 +33,14 @@ CROWD_SPREAD = 0.1
 
 def measure(bench: Bench) -> Iterator[Record]:
     """For each form, a record of the build, of all the queries together, and of one."""
-    rows, lists, count = _sizes(bench, LISTS)
-    data = {each.backend: (embeddings(each, rows, DIM), embeddings(each, count, DIM, 1)) for each in bench.devices}
+    (rows, _, count), (data, true) = _sizes(bench, LISTS), _data(bench)
     devices = {each.backend: each for each in bench.devices}
-    x, queries = next(iter(data.values()))
-    true = vq.search(queries[:CHECKED_QUERIES], x, K)[1].numpy()
-    if flashlib := bench.library("flashlib"):
-        data["flashlib"] = tuple(bench.cuda(x.numpy(), queries.numpy()))
     for form, recall in RECALLS.items():
-        builds = {name: partial(_built, bench, form, lists, own) for name, (own, _) in data.items()}
-        if flashlib:
-            peer = flashlib.IVFFlat if form == "float32" else partial(flashlib.IVFPQ, m=SUBSPACES)
-            builds["flashlib"] = partial(lambda make, own: make(nlist=lists).fit(own), peer, data["flashlib"][0])
+        builds = _builds(bench, form, data)
         searches = {name: partial(_search, build()) for name, build in builds.items()}
-        reached = {name: _fewest_probes(bench, searches[name], data[name][1], true, recall) for name in data}
+        reached = _fewest_probes(
+            bench, {name: partial(_recall, searches[name], data[name][1], true) for name in data}, recall
+        )
         case = {"form": form, "rows": rows, "code_dim": DIM}
         yield {**case, "row": "build", "times": {name: bench.time(builds[name], 1, devices.get(name)) for name in data}}
         case |= {"probes": {name: each[0] for name, each in reached.items()}}
@@ -51,6 +48,20 @@ def measure(bench: Bench) -> Iterator[Record]:
         for size, queued in ((count, LARGE_CALLS), (1, SMALL_CALLS)):
             calls = {name: partial(searches[name], data[name][1][:size], reached[name][0]) for name in data}
             yield {**case, "row": "search", "queries": size, "times": bench.race(calls, queued)}
+
+
+def measure_recall(bench: Bench) -> Iterator[Record]:
+    """For each form, a record of all the queries with each power of two of probes."""
+    (rows, lists, count), (data, true) = _sizes(bench, LISTS), _data(bench)
+    devices = {each.backend: each for each in bench.devices}
+    for form in RECALLS:
+        searches = {name: partial(_search, build()) for name, build in _builds(bench, form, data).items()}
+        for probes in (2**power for power in range(min(MOST_PROBES, lists).bit_length())):
+            recalls = {name: _recall(searches[name], data[name][1], true, probes) for name in data}
+            calls = {name: partial(searches[name], data[name][1], probes) for name in data}
+            times = {name: bench.time(call, RECALL_CALLS, devices.get(name)) for name, call in calls.items()}
+            case = {"form": form, "row": str(probes), "queries": count, "rows": rows, "code_dim": DIM}
+            yield {**case, "recall": recalls, "times": times}
 
 
 def measure_large(bench: Bench) -> Iterator[Record]:
@@ -65,9 +76,9 @@ def measure_large(bench: Bench) -> Iterator[Record]:
             for form, index in indexes.items():
                 seconds[form] += 0 if batch else _seconds(device, partial(index.fit, x))
             if is_crowded:
-                center = device.tensor(indexes["float32"].centers[0])
+                center = device.tensor(indexes["float32"].centers)[0]
                 for each in (x, queries):
-                    each[::3] = center + CROWD_SPREAD * each[::3]
+                    each[::3] = center + each[::3] * CROWD_SPREAD
             for form, index in indexes.items():
                 seconds[form] += _seconds(device, partial(index.add, x))
             distances, indices = map(on_host, vq.search(queries[:CHECKED_QUERIES], x, K))
@@ -93,15 +104,35 @@ def _sizes(bench: Bench, lists: int) -> tuple[int, int, int]:
     return max(ROWS // bench.shrink, MIN_ROWS), lists, max(QUERIES // bench.shrink, MIN_QUERIES)
 
 
+def _data(bench: Bench) -> tuple[dict[str, Any], Array]:
+    """Each contender's rows and queries, and the true neighbours of the first queries."""
+    rows, _, count = _sizes(bench, LISTS)
+    data: dict[str, Any] = {
+        each.backend: (embeddings(each, rows, DIM), embeddings(each, count, DIM, 1)) for each in bench.devices
+    }
+    x, queries = next(iter(data.values()))
+    if bench.library("flashlib"):
+        data["flashlib"] = bench.cuda(x.numpy(), queries.numpy())
+    return data, vq.search(queries[:CHECKED_QUERIES], x, K)[1].numpy()
+
+
+def _builds(bench: Bench, form: str, data: dict[str, Any]) -> dict[str, Callable[[], Any]]:
+    lists = _sizes(bench, LISTS)[1]
+
+    def build(name: str) -> Any:
+        if name == "flashlib":
+            flashlib = bench.library(name)
+            peer = flashlib.IVFFlat(nlist=lists) if form == "float32" else flashlib.IVFPQ(nlist=lists, m=SUBSPACES)
+            return peer.fit(data[name][0])
+        (index := _index(bench, form, lists)).add(data[name][0])
+        return index
+
+    return {name: partial(build, name) for name in data}
+
+
 def _index(bench: Bench, form: str, lists: int) -> vq.Index:
     codes = max(int(CODES / bench.shrink**0.5), MIN_CODES)
     return vq.Index(lists, None if form == "float32" else vq.ProductQuantizer(SUBSPACES, codes), random_state=0)
-
-
-def _built(bench: Bench, form: str, lists: int, x: Tensor) -> vq.Index:
-    index = _index(bench, form, lists)
-    index.add(x)
-    return index
 
 
 def _search(index: Any, queries: Any, probes: int) -> Any:
@@ -115,14 +146,21 @@ def _recall(search: Callable[[Any, int], Any], queries: Any, true: Array, probes
 
 
 def _fewest_probes(
-    bench: Bench, search: Callable[[Any, int], Any], queries: Any, true: Array, wanted: float
-) -> tuple[int, float]:
-    """With their recall. A shrunk quantizer has too few codes to reach it, and probes every list."""
-    recall, most = partial(_recall, search, queries, true), min(MOST_PROBES, _sizes(bench, LISTS)[1])
-    probes = bisect_left(range(most), wanted, 1, key=recall)
-    if (reached := recall(probes)) < (wanted if bench.shrink == 1 else wanted / 3):
-        raise AssertionError(f"{probes} probes find only {reached:.1%} of the nearest rows")
-    return probes, reached
+    bench: Bench, recalls: dict[str, Callable[[int], float]], wanted: float
+) -> dict[str, tuple[int, float]]:
+    """With their recall. Each contender starts from the last one's, as FlashLib compiles for each number."""
+    most, found = min(MOST_PROBES, _sizes(bench, LISTS)[1]), {}
+    probes = bisect_left(range(most), wanted, 1, key=next(iter(recalls.values())))
+    for name, recall in zip(recalls, map(cache, recalls.values()), strict=True):
+        while probes < most and recall(probes) < wanted:
+            probes += 1
+        while probes > 1 and recall(probes - 1) >= wanted:
+            probes -= 1
+        # A shrunk quantizer has too few codes to reach it.
+        if recall(probes) < (wanted if bench.shrink == 1 else wanted / 3):
+            raise AssertionError(f"{name} finds only {recall(probes):.1%} of the nearest rows with {probes} probes")
+        found[name] = probes, recall(probes)
+    return found
 
 
 def _seconds(device: Device, call: Callable[[], object]) -> float:

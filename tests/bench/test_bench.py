@@ -27,7 +27,7 @@ def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch, every_
     counts |= {"startup": 10}
     counts |= {"function": 2, "gradients": 2}
     counts |= {"widths": 14, "fit": 4, "search": 2, "sort": 2, "stream": 5, "new_scalar": 1, "new_size": 3}
-    counts |= {"index": 6, "index_large": 4, "quantizers": 3}
+    counts |= {"index": 6, "index_recall": 6, "index_large": 4, "quantizers": 3}
     counts |= {"few": 4, "matmul": 4, "matmul_row": 4}
     if not every_shape:
         monkeypatch.setattr(vq_data, "shrunk", lambda *arguments, shrunk=vq_data.shrunk: shrunk(*arguments)[:1])
