@@ -35,7 +35,9 @@ def assert_exact(
     for number, scan in enumerate([None, *scans(device.info, rows.shape[1])]):
         with blaming(scan):
             method = searcher.method(len(queries), k, scan)
-            method = method._replace(scan=scan, shares=method.shares + 2 * (number != 1))
+            method = method._replace(
+                scan=scan, shares=1 if number == 1 else 3, share_blocks=min(method.share_blocks, len(rows) // 70)
+            )
             distances, found = searcher.nearest(own, k, method)
             reference.assert_found(*expected, distances, found)
     radius = float(np.nanmedian(distances.numpy()))

@@ -60,7 +60,7 @@ def checked_ids(name: str, ids: Any) -> Array:
     if isinstance(ids, str | bytes):
         raise ArgumentError(f"Index: {name} must be integers, got {type(ids).__name__}")
     if isinstance(ids, range) and max(abs(ids.start), abs(ids.stop)) <= MAX_ID:
-        return np.arange(ids.start, ids.stop, ids.step, np.int64)
+        return np.arange(ids.start, ids.stop, ids.step, dtype=np.int64)
     given = list(ids) if isinstance(ids, Set | Iterator) else ids.cpu() if is_cuda_tensor(ids) else ids
     array = as_array(given, f"Index: {name}")
     if array.dtype == object and all(type(each) is int and abs(each) <= MAX_ID for each in array.flat):

@@ -4,7 +4,7 @@ import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, Protocol
 
 import numpy as np
@@ -17,6 +17,8 @@ from hostrt.runtime.snapshot import Snapshot
 
 # Rows pass through the host's memory this much at a time.
 TRANSFER_BYTES = 2**24
+# A process may have few files open, but a file's space is free only once all its columns are gone.
+COLUMNS_PER_FILE = 128
 
 
 class Column(Protocol):
@@ -37,10 +39,13 @@ class DeviceColumn:
 
 
 class OpenFile:
-    """It stays open, so it can still be read after a save has put another file under its name."""
+    """It stays open, so it can still be read after a save has put another file under its name.
 
-    def __init__(self, file: IO[bytes], name: str) -> None:
-        self._file, self.name, self._lock = file, name, threading.Lock()
+    One with no name is temporary, and may grow.
+    """
+
+    def __init__(self, file: IO[bytes], name: str | None = None) -> None:
+        self._file, self._name, self._lock = file, name, threading.Lock()
         weakref.finalize(self, file.close)
         self._stamp = self._status()
         self.size = self._stamp[0]
@@ -52,9 +57,17 @@ class OpenFile:
             with self._lock:
                 self._file.seek(first)
                 data = self._file.read(count)
-        if self._status() != self._stamp or len(data) != count:
-            raise ArgumentError(f"Index: {self.name} was changed in place after it was loaded; load it again")
+        if self._name and (self._status() != self._stamp or len(data) != count):
+            raise ArgumentError(f"Index: {self._name} was changed in place after it was loaded; load it again")
         return data
+
+    def append(self, blocks: Iterable[Array]) -> int:
+        """Gives the byte at which they start."""
+        with self._lock:
+            start = self._file.seek(0, os.SEEK_END)
+            self._file.writelines(block.data for block in blocks)
+            self._file.flush()
+        return start
 
     def _status(self) -> tuple[int, int]:
         status = os.fstat(self._file.fileno())
@@ -81,7 +94,7 @@ class FileColumn:
         count, width = span.stop - span.start, self._row_bytes
         rows = np.frombuffer(self._file.read(self._start + span.start * width, count * width), np.uint8)
         rows, padding = rows.reshape(count, width), -width % self._dtype.itemsize
-        return (np.pad(rows, ((0, 0), (0, padding))) if padding else rows).view(self._dtype)
+        return np.asarray(np.pad(rows, ((0, 0), (0, padding))) if padding else rows).view(self._dtype)
 
 
 def transfers(span: slice, row_bytes: int) -> Iterator[slice]:
@@ -99,19 +112,21 @@ def uploaded(device: Device, column: Column, span: slice, width: int, dtype: Any
     return tensor
 
 
-def spilled(*tensors: Tensor) -> list[Column]:
-    """The matrices, in a temporary file that has no name."""
-    file, starts = tempfile.TemporaryFile(), []  # noqa: SIM115 - OpenFile closes it
-    try:
-        for tensor in tensors:
-            starts.append(file.tell())
-            file.writelines(tensor[part].numpy().data for part in transfers(slice(0, len(tensor)), tensor[0].nbytes))
-        file.flush()
-    except BaseException:
-        file.close()
-        raise
-    opened = OpenFile(file, "a temporary file")
-    return [FileColumn(opened, start, each[0].nbytes, each.dtype) for start, each in zip(starts, tensors, strict=True)]
+class Spill:
+    """Temporary files, for columns that have no room on the device. Each goes once none of its columns is needed."""
+
+    def __init__(self) -> None:
+        self._latest: Callable[[], OpenFile | None] = lambda: None
+        self._count = 0
+
+    def column(self, tensor: Tensor) -> Column:
+        file, row_bytes = self._latest(), tensor[0].nbytes
+        if file is None or self._count >= COLUMNS_PER_FILE:
+            file = OpenFile(tempfile.TemporaryFile())  # noqa: SIM115 - OpenFile closes it
+            self._latest, self._count = weakref.ref(file), 0
+        self._count += 1
+        start = file.append(tensor[part].numpy() for part in transfers(slice(0, len(tensor)), row_bytes))
+        return FileColumn(file, start, row_bytes, tensor.dtype)
 
 
 def gathered(column: Column, firsts: Array, ends: Array) -> Array:

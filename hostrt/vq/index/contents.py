@@ -18,7 +18,7 @@ from hostrt.operators.kinds import is_dask_array
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.host_arrays import as_array
 from hostrt.vq.index.coding import ID_BYTES, Coding
-from hostrt.vq.index.columns import gathered
+from hostrt.vq.index.columns import Spill, gathered
 from hostrt.vq.index.segments import Segment, Unsorted, built
 from hostrt.vq.index.training import SPREAD_ROWS, check_resolved, not_finite, recentred, spread_positions
 from hostrt.vq.matrices import look_up_rows
@@ -58,6 +58,7 @@ class Contents:
     changes: int = 0  # the rows that were ever added or removed
     measurement: Measurement | None = None  # which a search may renew
     device: Device | None = None
+    spill: Spill = field(default_factory=Spill)
     _moved: "Contents | None" = field(default=None, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
 
@@ -194,7 +195,7 @@ class Contents:
         for at, segment in enumerate(segments):
             if segment.count < (1 - REMOVED_SHARE) * segment.stored.count:
                 room = _room(device, segments[:at] + segments[at + 1 :])
-                segments[at] = built([segment.unsorted(device)], len(segment.sizes), room)
+                segments[at] = built([segment.unsorted(device)], len(segment.sizes), room, self.spill)
         is_kept = ~np.isin(self.sample.ids, ids)
         changes = self.changes + self.count - sum(each.count for each in segments)
         return replace(
@@ -211,7 +212,7 @@ class Contents:
         while segments and segments[-1].stored.count <= min(MERGE_RATIO * count, most - count):
             count += segments[-1].stored.count
             inputs.insert(0, segments.pop().unsorted(device))
-        return [*segments, built(inputs, self.coding.format.lists, _room(device, segments))]
+        return [*segments, built(inputs, self.coding.format.lists, _room(device, segments), self.spill)]
 
     def _segment_rows(self, info: DeviceInfo) -> int:
         most_bytes = min(SEGMENT_BYTES, info.max_buffer_bytes, int(BATCH_SHARE * info.memory_bytes))

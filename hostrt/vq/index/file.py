@@ -125,7 +125,10 @@ def _described(settings: Settings, contents: Contents | None) -> tuple[dict[str,
             fields["quantizer"], own = exported(quantizer)
             arrays |= {_QUANTIZER + name: array for name, array in own.items()}
         else:
-            fields["quantizer"] = {"kind": type(quantizer).__name__, "parameters": storable(quantizer)}
+            fields["quantizer"] = {
+                "kind": next(each.__name__ for each in type(quantizer).mro() if each.__name__ in _QUANTIZERS),
+                "parameters": storable(quantizer),
+            }
     if contents:
         coding, measurement = contents.coding, contents.measurement
         fields["state"] = {

@@ -23,6 +23,7 @@ from hostrt.operators.untraced import map_parts
 from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.cuda import deliver
 from hostrt.runtime.dlpack import is_cuda_tensor
+from hostrt.runtime.guard import Untraceable, traces
 from hostrt.vq.arguments import MAX_CODE_DIM, as_matrix, checked_metric, real_rows, reals
 from hostrt.vq.estimator import draw_seeds
 from hostrt.vq.index import file
@@ -82,8 +83,9 @@ class Index:
                 f"got {quantizer!r}; to store whole rows as float16, pass dtype='float16'"
             )
         draw_seeds("Index", copy.deepcopy(random_state), 0)
-        rest = checked_metric("Index", metric, METRICS), random_state, checked_dtype(dtype, quantizer)
-        self._settings = Settings(*checked_lists(lists), copy.deepcopy(quantizer), *rest)
+        (count, centers), metric = checked_lists(lists), checked_metric("Index", metric, METRICS)
+        dtype = checked_dtype(dtype, quantizer)
+        self._settings = Settings(count, centers, copy.deepcopy(quantizer), metric, random_state, dtype)
         self.verbose = flag("Index", "verbose", verbose)
         self._contents: Contents | None = None
         self._lock = threading.Lock()  # for writers
@@ -106,13 +108,13 @@ class Index:
         """
         with self._lock:
             rows = checked_rows(rows, self.dim or self._given_dim())
-            ids = new_ids(ids, rows.shape[0], self.next_id)
-            if len(ids):
+            added = new_ids(ids, rows.shape[0], self.next_id)
+            if len(added):
                 contents, device = _placed(self._contents or self._trained(rows), rows)
                 options = self.lists is not None, self._settings.dtype is not None, self.verbose
                 with device.as_default():
-                    self._contents = contents.added(device, rows, ids, *options)
-        return ids
+                    self._contents = contents.added(device, rows, added, *options)
+        return added
 
     def remove(self, ids: Any) -> int:
         """Remove the rows that have these ids, and give their number. An id that no row has is passed over."""
@@ -354,6 +356,8 @@ def _beside(queries: Tensor, result: Any) -> Tensor:
 
 def _placed(contents: Contents, beside: Any = None) -> tuple[Contents, Device]:
     """An index stays on the device of its first use for as long as that is open."""
+    if threading.get_ident() in traces:  # a plan would miss later changes
+        raise Untraceable
     contents = contents.latest
     while (device := contents.open_device) is None:
         is_tensor = isinstance(beside, Tensor)

@@ -65,6 +65,7 @@ class Method(NamedTuple):
 
     scan: Scan | None
     shares: int  # the workgroups that select for each query
+    share_blocks: int  # the most that one takes in a dispatch
     batch_rows: int
 
 
@@ -78,7 +79,7 @@ def scans(info: DeviceInfo, dim: int) -> list[Scan]:
             if not unsupported_reason(kernel, info, {**kernel.defaults, "slice_dim": slice_dim}):
                 found.append(Scan(kernel.variant, slice_dim))
                 break
-    return found
+    return found[::-1] if info.kind == "software" else found  # whose matrices are no faster, and slow to compile
 
 
 def choose_scan(info: DeviceInfo, format: Format, queries: int, probes: int, probed_rows: int) -> Scan | None:
@@ -109,13 +110,14 @@ def cut_up(
                 f"{info.name}, a software driver; use fewer stages, or a GPU"
             )
     least_rows = max(MIN_KEYED_SHARE_ROWS if scan else MIN_SHARE_ROWS, ROWS_PER_NEIGHBOUR * k)
-    busy = min((SOFTWARE_BUSY_WORKGROUPS if is_software else BUSY_WORKGROUPS) // queries, probed_rows // least_rows)
+    likely_rows = max(probed_rows, width * BLOCK_ROWS // 4)  # a query is likelier to probe a list that has more rows
+    busy = min((SOFTWARE_BUSY_WORKGROUPS if is_software else BUSY_WORKGROUPS) // queries, likely_rows // least_rows)
     # For more than a list holds, the lists together hold twice as many.
-    shares = max(ceil_div(width * BLOCK_ROWS, most_rows), busy, ceil_div(2 * k, LONGEST_LIST) * (k > LONGEST_LIST), 1)
+    shares = max(busy, ceil_div(2 * k, LONGEST_LIST) * (k > LONGEST_LIST), 1)
     pair_bytes = PAIR_BYTES + (2 * round_up(format.dim, scan.slice_dim) if scan else 0)
     query_bytes = max(4 * width, probes * pair_bytes, 4 * ENTRY_WORDS * shares * min(k, LONGEST_LIST), 4 * format.dim)
     fitting = min(batch_bytes(info) // query_bytes, submission_work(info) // (max(width, 1) * BLOCK_ROWS * row_work))
-    return Method(scan, shares, even_share(queries, max(fitting, 1)))
+    return Method(scan, shares, max(most_rows // BLOCK_ROWS, 1), even_share(queries, max(fitting, 1)))
 
 
 class Batch:
@@ -140,20 +142,22 @@ class Batch:
         if scan:
             sizes = {"padded_dim": round_up(format.dim, scan.slice_dim), "padded_pairs": rows * probes + SPARE_PAIRS}
             counts, ranks = self._run("vq_index_count_pairs")
-            self._known |= sizes | {"pair_starts": ops.cumsum(counts, dtype="int32")}
+            self._known |= sizes | {"pair_starts": counts.cumsum(dtype="int32")}
             slots, rounded_pairs, pair_facts = self._run("vq_index_round_pairs", ranks=ranks)
             self._known |= {"slots": slots, "rounded_pairs": rounded_pairs, "pair_facts": pair_facts}
         else:
             self._known |= {"slots": self.probed, "pair_facts": device.empty(1, np.uint32)}
 
-    def nearest(self, parts: Iterable[Part], shares: int, k: int) -> Tensor:
+    def nearest(self, parts: Iterable[Part], method: Method, k: int) -> Tensor:
         """Entries [shares, queries, k, 4]: each query's lists of its nearest rows."""
-        device, resuming = self.probed.device, False
-        entries: Tensor = device.empty((shares, self.probed.shape[0], k, ENTRY_WORDS), np.uint32)
+        device, resuming, capacity = self.probed.device, False, CAPACITIES[k > CAPACITIES[0]]
+        entries: Tensor = device.empty((method.shares, self.probed.shape[0], k, ENTRY_WORDS), np.uint32)
         for part in parts:
-            own = {"entries": entries, "has_keys": int(self._scan is not None), "resuming": int(resuming)}
-            self._run("vq_index_select", capacity=CAPACITIES[k > CAPACITIES[0]], **own, **self._met(part))
-            resuming = True
+            own = self._met(part) | {"entries": entries, "has_keys": int(self._scan is not None), "capacity": capacity}
+            for span in spans(part.width, method.shares * method.share_blocks):
+                blocks = {"first_block": span.start, "blocks": span.stop - span.start}
+                self._run("vq_index_select", resuming=int(resuming), **blocks, **own)
+                resuming = True
         return entries if resuming else device.clear(entries, 2**32 - 1)
 
     def within(self, parts: Iterable[Part], radii: Array) -> Iterator[Array]:
@@ -216,7 +220,7 @@ def nearest(
         batch = Batch(
             queries if rows == method.batch_rows else queries[span], tables, format, probes, method.scan, scale
         )
-        entries = batch.nearest(parts(batch.probed) if callable(parts) else parts, method.shares, k)
+        entries = batch.nearest(parts(batch.probed) if callable(parts) else parts, method, k)
         finish(entries, format.metric, span.start, distances, ids)
     return distances, ids
 

@@ -85,7 +85,7 @@ class Searcher:
         for span, batch in self._batches(queries, method):
             rows, radii = span.stop - span.start, np.full(span.stop - span.start, np.inf, np.float32)
             if 2 * k < self._most_rows:
-                entries = batch.nearest(self._parts_for(batch.probed), method.shares, LONGEST_LIST)
+                entries = batch.nearest(self._parts_for(batch.probed), method, LONGEST_LIST)
                 shape = (method.shares * rows, LONGEST_LIST)
                 listed, unused = self._device.empty(shape), self._device.empty(shape, np.int64)
                 passes.finish(entries.view((1, *shape, ENTRY_WORDS)), self._format.metric, 0, listed, unused)

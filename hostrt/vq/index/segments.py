@@ -1,6 +1,7 @@
 """Segments, which hold an index's rows in the order of their lists. None ever changes, and each fits one buffer."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -12,7 +13,7 @@ from hostrt.operators.arguments import Array
 from hostrt.operators.kernels import builtin
 from hostrt.runtime import Device, Tensor
 from hostrt.vq.index.coding import ID_BYTES
-from hostrt.vq.index.columns import Column, DeviceColumn, gathered, spilled, transfers, uploaded
+from hostrt.vq.index.columns import Column, DeviceColumn, Spill, gathered, transfers, uploaded
 from hostrt.vq.index.passes import BLOCK_ROWS, TILE_ROWS, Part
 
 
@@ -40,14 +41,16 @@ class Stored:
         self.count, self._directory = int(starts[-1]), known
         self.nbytes = self.count * (4 * row_words + ID_BYTES)
         self._tensors: tuple[Tensor, Tensor, Tensor] | None = None
+        self._lock = threading.Lock()  # so that threads which start together do not each take a copy
 
     @property
     def directory(self) -> Directory:
-        if self._directory is None:
-            parts = transfers(slice(self.first, self.first + self.count), ID_BYTES)
-            ids = np.concatenate([self.ids[part][:, 0] for part in parts])
-            self._directory = Directory.of(ids, np.arange(self.count, dtype=np.int32))
-        return self._directory
+        with self._lock:
+            if self._directory is None:
+                parts = transfers(slice(self.first, self.first + self.count), ID_BYTES)
+                ids = np.concatenate([self.ids[part][:, 0] for part in parts])
+                self._directory = Directory.of(ids, np.arange(self.count, dtype=np.int32))
+            return self._directory
 
     @cached_property
     def widths(self) -> Array:
@@ -62,13 +65,12 @@ class Stored:
     def tensors(self, device: Device, keeps: bool = True) -> tuple[Tensor, Tensor, Tensor]:
         """The words, the ids, and the layout that the scan takes."""
         if (tensors := self._tensors) is None or tensors[0].device is not device:
-            span, tiles = slice(self.first, self.first + self.count), -(-np.diff(self.starts) // TILE_ROWS)
-            lists = np.repeat(np.arange(len(tiles)), tiles)
-            firsts = self.starts[lists] + TILE_ROWS * (np.arange(len(lists)) - (np.cumsum(tiles) - tiles)[lists])
-            layout = device.tensor(np.concatenate([self.starts, np.c_[lists, firsts].ravel()]).astype(np.uint32))
-            words = uploaded(device, self.words, span, self.row_words, np.uint32)
-            tensors = words, uploaded(device, self.ids, span, 1, np.int64), layout
-            self._tensors = tensors if keeps else None
+            with self._lock:
+                if (tensors := self._tensors) is None or tensors[0].device is not device:
+                    span = slice(self.first, self.first + self.count)
+                    words = uploaded(device, self.words, span, self.row_words, np.uint32)
+                    tensors = words, uploaded(device, self.ids, span, 1, np.int64), device.tensor(_layout(self.starts))
+                    self._tensors = tensors if keeps else None
         return tensors
 
     def held(self) -> list[Tensor]:
@@ -175,7 +177,7 @@ class Unsorted(NamedTuple):
     kept_rows: Array | slice  # those that have the `kept_ids`
 
 
-def built(inputs: Sequence[Unsorted], lists: int, room: int) -> Segment:
+def built(inputs: Sequence[Unsorted], lists: int, room: int, spill: Spill) -> Segment:
     """It stays on the device if it has at most `room` bytes, and goes to a temporary file if not."""
     device, row_words = inputs[0].words.device, inputs[0].words.shape[1]
     labels = ops.concatenate([each.labels for each in inputs])
@@ -187,8 +189,8 @@ def built(inputs: Sequence[Unsorted], lists: int, room: int) -> Segment:
     own_places = np.split(places.numpy(), np.cumsum([len(each.words) for each in inputs[:-1]], dtype=int))
     kept_places = [own[each.kept_rows] for own, each in zip(own_places, inputs, strict=True)]
     known = Directory.of(np.concatenate([each.kept_ids for each in inputs]), np.concatenate(kept_places))
-    columns = (DeviceColumn(words), DeviceColumn(ids)) if words.nbytes + ids.nbytes <= room else spilled(words, ids)
-    return Segment(Stored(columns[0], columns[1], row_words, starts, known=known))
+    column: Callable[[Tensor], Column] = DeviceColumn if words.nbytes + ids.nbytes <= room else spill.column
+    return Segment(Stored(column(words), column(ids), row_words, starts, known=known))
 
 
 def _moved(matrices: Sequence[Tensor], places: Tensor, count: int) -> Tensor:
@@ -199,6 +201,14 @@ def _moved(matrices: Sequence[Tensor], places: Tensor, count: int) -> Tensor:
         builtin("vq_index_move")(source=matrix, rows=len(matrix), first_place=first, **shared)
         first += len(matrix)
     return result
+
+
+def _layout(starts: Array) -> Array:
+    """The lists' starts, and then each tile's list and first row."""
+    tiles = -(-np.diff(starts) // TILE_ROWS)
+    lists = np.repeat(np.arange(len(tiles)), tiles)
+    firsts = starts[lists] + TILE_ROWS * (np.arange(len(lists)) - (np.cumsum(tiles) - tiles)[lists])
+    return np.concatenate([starts, np.c_[lists, firsts].ravel()]).astype(np.uint32)
 
 
 def _packed(marks: Array) -> Array:

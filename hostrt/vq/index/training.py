@@ -13,7 +13,7 @@ from hostrt.operators.batches import batch_rows
 from hostrt.runtime import Device, Tensor
 from hostrt.runtime.host_arrays import as_array
 from hostrt.vq.estimator import draw_seeds
-from hostrt.vq.frames import RESULT_ROUNDING, Frame, directions, is_wide, sample_positions, unresolved
+from hostrt.vq.frames import RESULT_ROUNDING, Frame, directions, is_wide, sample_positions
 from hostrt.vq.index.coding import MAX_EXPONENT, Coding
 from hostrt.vq.kmeans.model import KMeans
 from hostrt.vq.matrices import look_up_rows, unit_rows
@@ -89,16 +89,18 @@ def trained(settings: Settings, device: Device, rows: Any, held_out: Array, verb
         centers = coding.framed(device, "lists", directions(centers) if is_unit else centers).numpy()
     elif lists is not None:
         kmeans = KMeans(lists, init="random", max_iter=ITERATIONS, random_state=list_seed, verbose=verbose)
-        centers = kmeans.fit(x).cluster_centers_.astype(np.float32)
+        centers = kmeans.fit(unit_rows(x) if metric == "dot" else x).cluster_centers_
+        centers = (_of_one_length(centers, x) if metric == "dot" else centers).astype(np.float32)
     elif quantizer is None:
         return recentred(coding, x)
     coding = replace(coding, centers=coding.centers if centers is None else centers)
     x = _thinned(x, quantizer_rows if trains_quantizer else SPREAD_ROWS)
     residuals = coding.residuals(x, coding.lists_of(x))
     if trains_quantizer:
-        quantizer = copy.deepcopy(quantizer)
-        quantizer.random_state = quantizer_seed if quantizer.random_state is None else quantizer.random_state
-        if codec_of(quantizer.fit(residuals)).is_wide:
+        quantizer, own_state = copy.deepcopy(quantizer), quantizer.random_state
+        quantizer.random_state = quantizer_seed if own_state is None else quantizer.random_state
+        quantizer.fit(residuals).random_state = own_state
+        if codec_of(quantizer).is_wide:
             raise ArgumentError("Index: rows are too large or too small for a quantizer in float32; scale the data")
     exponent = _exponent_for(_thinned(residuals, SPREAD_ROWS).numpy())
     return replace(coding, quantizer=quantizer, normalizes=is_unit and trains_quantizer, exponent=exponent)
@@ -126,7 +128,10 @@ def check_resolved(coding: Coding, rows: Operand) -> None:
         gaps, losses = (np.abs(each).max(axis=1) for each in (np.diff(exact, axis=0), exact - exact.astype(np.float32)))
         is_lost = (gaps > 1e-14 * np.abs(exact[1:]).max(axis=1)) & (losses[1:] > RESULT_ROUNDING * gaps)
     if np.count_nonzero(is_lost) > len(exact) / 4:
-        raise unresolved("Index", "rows")
+        raise ArgumentError(
+            "Index: float32 cannot resolve rows: many of them differ by less than its rounding, as they are tiny or "
+            "lie in groups far apart; scale them, move them together, or convert them to float32 to accept the loss"
+        )
 
 
 def not_finite(row: int, cause: str = "NaN or inf") -> ArgumentError:
@@ -154,6 +159,12 @@ def _thinned(rows: Tensor, most: int) -> Tensor:
     if len(rows) <= most:
         return rows
     return look_up_rows(rows, spread_positions(np.random.default_rng(0), len(rows), most).astype(np.int32))
+
+
+def _of_one_length(centers: Array, rows: Tensor) -> Array:
+    """For dot, which would probe a long center first however few rows it had. That is a typical row's, along one."""
+    units = directions(centers)
+    return np.asarray(units * (abs(np.median((_thinned(rows, SPREAD_ROWS).numpy() @ units.T).max(axis=1))) or 1))
 
 
 def _exponent_for(differences: Array) -> int:

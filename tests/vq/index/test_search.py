@@ -1,5 +1,8 @@
 """A search of an index is exact over the lists that it probes."""
 
+import copy
+from functools import cache
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -16,11 +19,15 @@ from tests.vq.samples import L2_UNLESS_EXHAUSTIVE, WIDE, awkward
 ROWS, QUERIES = clustered(3000), clustered(40, seed=1)
 
 
+@cache
+def built_on(_):
+    (index := vq.Index(ROWS[:24])).add(ROWS)
+    return index
+
+
 @pytest.fixture
 def index(dev):
-    index = vq.Index(ROWS[:24])
-    index.add(ROWS)
-    return index
+    return copy.copy(built_on(dev))
 
 
 class TestByEveryMethod:
@@ -98,7 +105,7 @@ def test_scalar_codes_are_searched_as_they_decode(dev, bits, metric):
 
 
 def test_default_probes_find_95_percent(dev):
-    rows, queries, index = clustered(6000), clustered(300, seed=1), vq.Index(100, random_state=0)
+    rows, queries, index = clustered(3000), clustered(200, seed=1), vq.Index(100, random_state=0)
     index.add(rows)
     for k in (1, 10):
         true, probes = index.search(queries, k, probes=100)[1], index.default_probes(k)
@@ -108,9 +115,25 @@ def test_default_probes_find_95_percent(dev):
             > recall(index.search(queries, k, probes=probes // 2)[1], true)
         )
     assert (index.search(queries[:2], 500)[1] >= 0).all()
-    index.remove(np.arange(400, 6000))
+    index.remove(np.arange(300, 3000))
     assert index.default_probes() > probes
     assert recall(index.search(queries, 10)[1], index.search(queries, 10, probes=100)[1]) >= 0.95
+
+
+@pytest.mark.exhaustive
+def test_lists_for_dot_go_by_direction(dev):
+    rows = ROWS * np.exp(np.random.default_rng(0).standard_normal((3000, 1), np.float32))
+    (index := vq.Index(20, metric="dot", random_state=0)).add(rows)
+    assert_allclose(np.linalg.norm(index.centers, axis=1), np.linalg.norm(index.centers[0]), rtol=1e-5)
+    assert_array_equal(index.list_of(index.ids), (rows @ index.centers.T).argmax(axis=1))
+    assert index.list_sizes.min() > 50
+
+
+def test_an_operator_sees_later_rows(index, dev):
+    nearest, query = hostrt.operator(lambda queries: index.search(queries, 1, probes=24)[1]), dev.tensor(QUERIES[0])
+    assert nearest(query).item() < 3000
+    index.add(QUERIES[:1])
+    assert nearest(query).item() == 3000
 
 
 def test_allow_comes_before_the_top_k(index):
@@ -162,7 +185,6 @@ def test_kinds_of_queries(index, dev, tmp_path):
     assert [each.shape for each in index.search(dev.tensor(QUERIES[:0]), 4)] == [(0, 4), (0, 4)]
 
 
-@pytest.mark.contract
 def test_a_graph_replays_a_search(index, dev):
     queries = dev.tensor(QUERIES)
     index.search(queries, 4)

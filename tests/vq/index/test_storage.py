@@ -4,8 +4,10 @@ import copy
 import itertools
 import pickle
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import dask.array as da
 import numpy as np
@@ -22,14 +24,19 @@ ROWS, QUERIES = clustered(3000), clustered(12, seed=1)
 CENTERS = ROWS[:24]
 
 
-@pytest.fixture
-def index(dev):
+@cache
+def built_on(_):
     """In two segments, with some rows removed."""
     index = vq.Index(CENTERS)
     index.add(ROWS[:2500])
     index.add(ROWS[2500:])
     index.remove(np.arange(0, 3000, 31))
     return index
+
+
+@pytest.fixture
+def index(dev):
+    return copy.copy(built_on(dev))
 
 
 def state_of(index):
@@ -72,14 +79,19 @@ def test_it_keeps_copies_of_what_it_is_given(dev):
     assert_array_equal(index.reconstruct(np.arange(9)), ROWS[:9])
 
 
-def test_a_batch_moves_about_as_many_rows_as_it_has(index, dev):
-    with dev.profile() as profile:
-        for first in range(0, 160, 10):
-            index.add(ROWS[first : first + 10])
-            index.remove(np.arange(first, first + 5))
+def test_small_batches_leave_the_other_rows_where_they_are(index):
+    largest = index._contents.segments[0].stored
+    for first in range(0, 160, 10):
+        index.add(ROWS[first : first + 10])
+        index.remove(np.arange(first, first + 5))
     assert len(index._contents.segments) <= 5
-    assert max(each.stored.count for each in index._contents.segments) == 2500
-    assert profile.events
+    assert index._contents.segments[0].stored is largest
+
+
+def test_removal_gives_memory_back(index):
+    for first in range(0, 2700, 270):
+        index.remove(np.arange(first, first + 270))
+        assert index.nbytes < index.device_bytes < 1.3 * index.nbytes + 2 * CENTERS.nbytes + 1024
 
 
 def test_float16(dev):
@@ -167,7 +179,6 @@ def test_threads_search_while_others_add(index, dev):
     assert sorted(np.concatenate(added)) == list(range(3000, 3060))
 
 
-@pytest.mark.contract
 def test_a_file_holds_it_all(index, tmp_path, monkeypatch):
     monkeypatch.setattr(columns, "TRANSFER_BYTES", 5000)
     monkeypatch.setattr("hostrt.vq.index.file.TRANSFER_BYTES", 40_000)
@@ -245,6 +256,17 @@ def test_larger_than_the_device(index, dev, tmp_path, monkeypatch, capsys):
     assert_range(others[0], QUERIES[:2], 200, probes=9, allow=np.arange(0, 3000, 2))
 
 
+def test_segments_on_disk_share_files(dev, monkeypatch):
+    files, index, make = [], vq.Index(), tempfile.TemporaryFile
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda: files.append(make()) or files[-1])
+    shrink(monkeypatch, dev, 200_000)
+    index.add(ROWS[:1000])
+    assert_array_equal(index.reconstruct(index.ids), ROWS[:1000])
+    assert [each.closed for each in files] == [False]
+    index.remove(index.ids)
+    assert files[0].closed
+
+
 def test_only_the_probed_lists_are_read(index, dev, tmp_path, monkeypatch):
     index.save(tmp_path / "index")
     shrink(monkeypatch, dev, 2**20)
@@ -255,6 +277,7 @@ def test_only_the_probed_lists_are_read(index, dev, tmp_path, monkeypatch):
     assert sum(counts) == index.list_sizes[5] * (4 * DIM + 8)
 
 
+@pytest.mark.contract
 def test_it_outlives_its_device(dev, backend):
     with hostrt.Device(backend) as other:
         (index := vq.Index()).add(other.tensor(ROWS[:100]))

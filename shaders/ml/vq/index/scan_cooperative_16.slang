@@ -1,5 +1,6 @@
 // The cooperative scan for the tensor cores of NVIDIA and AMD.
 static const uint SIDE = 16, LANES = 32;
+#define DEPTH_LOOP [unroll]
 #include "scan_cooperative.slangh"
 
 [kernel_name("vq_index_scan")] [domain("ml")] [variant("cooperative_16")] [status("internal")] [priority(2)]

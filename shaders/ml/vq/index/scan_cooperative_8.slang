@@ -1,5 +1,6 @@
 // The cooperative scan for the small matrices of lavapipe, which tests it without a GPU.
 static const uint SIDE = 8, LANES = 8;
+#define DEPTH_LOOP [loop]  // unrolled, it takes minutes to compile
 #include "scan_cooperative.slangh"
 
 [kernel_name("vq_index_scan")] [domain("ml")] [variant("cooperative_8")] [status("internal")] [priority(1)]

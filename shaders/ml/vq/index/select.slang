@@ -1,5 +1,6 @@
-// Merges the probed rows of one segment into each query's k nearest. A query has `shares` workgroups, which take its
-// blocks in turn and keep a list each. With `resuming`, the lists hold rows of earlier segments.
+// Merges the probed rows of one segment into each query's k nearest, for `blocks` of its blocks from `first_block` on.
+// A query has `shares` workgroups, which take those in turn and keep a list each. With `resuming`, the lists hold
+// earlier rows.
 //
 // With keys, the first round takes about k blocks whose keys are lowest. That gives a distance within which the k
 // nearest lie, and the second takes the other blocks whose keys are within it. Without keys, it takes every block.
@@ -13,6 +14,8 @@ struct PushConstants {
     uint rows;
     [bounds("1", "1048576")] uint probes;
     uint width;  // the most blocks that a query has
+    uint first_block;
+    uint blocks;
     uint shares;
     [bounds("1", "512")] uint k;
     uint has_keys;
@@ -92,13 +95,15 @@ void take_step(Spans own, uint first, uint count, bool ends_round, bool ends_all
 }
 
 [kernel_name("vq_index_select")] [domain("ml")] [status("internal")]
-[work("rows * width * 16 * (dim + 16)")] [grid("fold(rows * shares * 128)")]
+[work("rows * blocks * 16 * (dim + 16)")] [grid("fold(rows * shares * 128)")]
 [shader("compute")] [numthreads(THREADS, 1, 1)]
 void main(uint3 workgroup : SV_GroupID, uint thread : SV_GroupIndex) {
     uint number = folded_group(workgroup, THREADS), query = number % push.rows, share = number / push.rows;
     if (share >= push.shares) return;
     let own = Spans(spans, query, push.probes);
-    uint end = own.blocks(), first_block = thread * push.shares + share, stride = THREADS * push.shares;
+    uint end = min(own.blocks(), push.first_block + push.blocks), stride = THREADS * push.shares;
+    uint first_block = push.first_block + thread * push.shares + share;
+    if (push.resuming != 0 && end <= push.first_block) return;
     for (uint place = thread; place < push.k; place += THREADS)
         nearest[place] = push.resuming != 0 ? load_u32x4(entries, 4 * (number * push.k + place)) : Entry.none().words;
     if (thread == 0) queue_length = chosen_count = 0;
