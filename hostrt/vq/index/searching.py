@@ -11,7 +11,7 @@ from hostrt import ops
 from hostrt.integers import ceil_div, spans
 from hostrt.operators import operator
 from hostrt.operators.arguments import Array
-from hostrt.operators.batches import batch_bytes
+from hostrt.operators.batches import batch_bytes, batch_rows
 from hostrt.runtime import Device, Tensor
 from hostrt.vq.index import passes
 from hostrt.vq.index.coding import ID_BYTES
@@ -27,6 +27,8 @@ RECALL, MEASURED_K = 0.95, (1, 3, 10, 30, 100)
 STANDARD_ERRORS = 2
 # If removal has left a smaller sample than this, stored rows stand in for it.
 FEWEST_SAMPLED = 64
+# A neighbour whose list is not among at least this many nearest ones counts as needing them all.
+FEWEST_RANKED = 1024
 # A measurement holds until this share of its rows has been added or removed.
 CHANGED_SHARE = 1 / 4
 # If a filter asks for this share of the lists, it gets them all, which spares the search among the centers.
@@ -145,25 +147,32 @@ def is_measured(contents: Contents) -> bool:
 
 
 def measure(contents: Contents, device: Device) -> None:
-    """Search every list for the sample. A neighbour needs as many probes as its list's rank among the centers."""
-    coding, (rows, own_ids), lists = contents.coding, contents.sample, contents.coding.format.lists
-    if len(own_ids) < min(FEWEST_SAMPLED, contents.count):
+    """Search every list for the sample, and note the probes that would have done."""
+    (rows, ids), lists = contents.sample, contents.coding.format.lists
+    if len(ids) < min(FEWEST_SAMPLED, contents.count):
         positions = spread_positions(np.random.default_rng(0), contents.count, min(4 * FEWEST_SAMPLED, contents.count))
-        rows = contents.rows_of(device, own_ids := contents.all_ids()[positions])
-    queries, most = device.tensor(rows), min(MEASURED_K[-1], contents.count - 1)
-    found = Searcher(contents, device, lists).nearest(queries, MEASURED_K[-1] + 1)[1].numpy()
-    found = np.take_along_axis(found, np.argsort(found == own_ids[:, None], axis=1, kind="stable"), axis=1)[:, :most]
-    holders = contents.lists_of(found.ravel()).reshape(found.shape)
-    nearest = search(queries, coding.tables(device).centers, min(lists, max(1024, lists // 16)), metric=coding.metric)[
-        1
-    ]
-    needed, ranks = np.empty(found.shape, np.int64), np.empty(lists, np.int64)
-    for row, order in enumerate(nearest.numpy()):
-        ranks[:] = lists
-        ranks[order] = np.arange(1, len(order) + 1)
-        needed[row] = ranks[holders[row]]
+        rows = contents.rows_of(device, ids := contents.all_ids()[positions])
+    ranked = min(lists, max(FEWEST_RANKED, lists // 16))
+    step = batch_rows(device.info, max(rows.shape[1], 2 * MEASURED_K[-1] + 2, ranked))
+    needed = np.concatenate(
+        [_needed(contents, device.tensor(rows[at]), ids[at], ranked) for at in spans(len(ids), step)]
+    )
     probes = np.maximum.accumulate([_enough(needed[:, :k]) for k in MEASURED_K]).tolist()
     contents.measurement = Measurement(probes, contents.changes + int(CHANGED_SHARE * contents.count))
+
+
+def _needed(contents: Contents, rows: Tensor, ids: Array, ranked: int) -> Array:
+    """For each neighbour of each row but itself, the rank of its list among the row's nearest centers."""
+    coding, lists, most = contents.coding, contents.coding.format.lists, min(MEASURED_K[-1], contents.count - 1)
+    found = Searcher(contents, rows.device, lists).nearest(rows, MEASURED_K[-1] + 1)[1].numpy()
+    found = np.take_along_axis(found, np.argsort(found == ids[:, None], axis=1, kind="stable"), axis=1)[:, :most]
+    needed, ranks = contents.lists_of(found.ravel()).reshape(found.shape), np.empty(lists, np.int32)
+    nearest = search(rows, coding.tables(rows.device).centers, ranked, metric=coding.metric)[1].numpy()
+    for own, order in zip(needed, nearest, strict=True):
+        ranks[:] = lists
+        ranks[order] = np.arange(1, ranked + 1)
+        own[:] = ranks[own]
+    return needed
 
 
 def _enough(needed: Array) -> int:

@@ -55,6 +55,8 @@ def trained(settings: Settings, device: Device, rows: Any, held_out: Array, verb
     count, dim = rows.shape
     trains_lists = lists is not None and centers is None
     trains_quantizer = quantizer is not None and (trains_lists or not is_fitted(quantizer))
+    if not count:
+        raise ArgumentError(f"Index: training needs one or more rows, got shape {tuple(rows.shape)}")
     if count < (fewest := lists if lists and trains_lists else 1):
         raise ArgumentError(
             f"Index: training needs at least {fewest:,} rows, one for each list, got {count:,}; "

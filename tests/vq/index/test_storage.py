@@ -1,6 +1,7 @@
 """Adding and removing rows, and an index in a file or larger than its device."""
 
 import copy
+import dataclasses
 import itertools
 import pickle
 import sys
@@ -254,6 +255,12 @@ def test_larger_than_the_device(index, dev, tmp_path, monkeypatch, capsys):
     assert_same(others[1].range_search(QUERIES, 80, probes=4), found[1])
     others[0].remove(np.arange(0, 3000, 3))
     assert_range(others[0], QUERIES[:2], 200, probes=9, allow=np.arange(0, 3000, 2))
+
+
+def test_larger_than_a_buffer(dev, monkeypatch):
+    monkeypatch.setattr(dev, "info", dataclasses.replace(dev.info, max_buffer_bytes=2**16))
+    (index := vq.Index(CENTERS)).add(ROWS[:500])
+    assert_exact(index, QUERIES, 5, probes=index.default_probes())
 
 
 def test_segments_on_disk_share_files(dev, monkeypatch):
