@@ -77,7 +77,7 @@ def measure_large(bench: Bench) -> Iterator[Record]:
                 seconds[form] += 0 if batch else _seconds(device, partial(index.fit, x))
             if is_crowded:
                 center = device.tensor(indexes["float32"].centers)[0]
-                for each in (x, queries):
+                for each in (x,) if batch else (x, queries):
                     each[::3] = center + each[::3] * CROWD_SPREAD
             for form, index in indexes.items():
                 seconds[form] += _seconds(device, partial(index.add, x))

@@ -41,6 +41,11 @@ class Sample(NamedTuple):
     rows: Array
     ids: Array
 
+    def joined(self, new: "Sample", seed: int) -> "Sample":
+        """With all the new rows, and as many of its own as there is room for."""
+        kept = np.random.default_rng([1, seed]).permutation(len(self.ids))[: SAMPLE_ROWS - len(new.ids)]
+        return Sample(*(np.concatenate([own[kept], other]) for own, other in zip(self, new, strict=True)))
+
 
 class Measurement(NamedTuple):
     """The probes that suit each of MEASURED_K, which hold until the contents' `changes` pass `until`."""
@@ -154,12 +159,13 @@ class Contents:
     def added(
         self, device: Device, rows: Any, ids: Array, has_lists: bool, may_round: bool, verbose: bool
     ) -> "Contents":
+        """The ids must be distinct. Unless it `may_round`, an index of float16 refuses rows that are finer."""
         if int(ids.min()) < self.next_id:
             for known in ids[self.lists_of(ids) >= 0]:
                 raise ArgumentError(f"Index: the id {known} is already in the index; nothing was added")
         coding, segments, waiting = self.coding, list(self.segments), list[Unsorted]()
         positions = self.sampled_positions(len(ids)) if coding.format.lists > 1 else np.empty(0, np.int64)
-        sampled, most = [], self._segment_rows(device.info)
+        sampled, most = [self.sample.rows[:0]], self._segment_rows(device.info)
         if not isinstance(rows, Tensor):
             most = max(most // 2, 1)
         with tqdm(desc="adding", total=len(ids), unit=" rows", disable=not verbose) as bar:
@@ -179,14 +185,9 @@ class Contents:
                 waiting.append(Unsorted(words, device.tensor(own_ids[:, None]), labels, own_ids, slice(None)))
                 bar.update(len(part))
             segments = self._joined(device, segments, waiting)
-        kept = np.random.default_rng([1, self.changes]).permutation(len(self.sample.ids))[
-            : SAMPLE_ROWS - len(positions)
-        ]
-        sample = Sample(
-            np.concatenate([self.sample.rows[kept], *sampled]), np.r_[self.sample.ids[kept], ids[positions]]
-        )
-        counts = {"next_id": max(self.next_id, int(ids.max()) + 1), "changes": self.changes + len(ids)}
-        return replace(self, coding=coding, sample=sample, segments=segments, **counts)  # type: ignore[arg-type]
+        sample = self.sample.joined(Sample(np.concatenate(sampled), ids[positions]), self.changes)
+        next_id, changes = max(self.next_id, int(ids.max()) + 1), self.changes + len(ids)
+        return replace(self, coding=coding, sample=sample, segments=segments, next_id=next_id, changes=changes)
 
     def removed(self, device: Device, ids: Array) -> "Contents":
         """The ids must be distinct."""
