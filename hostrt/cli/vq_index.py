@@ -20,6 +20,7 @@ from hostrt.data import folders, reading, writing
 from hostrt.data.formats.stored import Request
 from hostrt.errors import ArgumentError, size_text
 from hostrt.tables import printable
+from hostrt.vq.index.arguments import checked_ids
 
 DEFAULT_PRODUCT_BITS = 8
 
@@ -185,10 +186,13 @@ def _added(options: Namespace, index: Any) -> Any:
 
 
 def _read_ids(path: Path, key: str | None) -> Any:
-    ids = reading.joined(reading.open_arrays([path], Request(key, row_axes=0, integers=True)))
-    if len(ids) and ids.dtype.kind not in "iu":
-        raise ArgumentError(f"{path}: the ids must be integers, got {ids.dtype}")
-    return ids[:]
+    """File by file, since signed and unsigned integers would be joined as floats."""
+    parts = []
+    for array in reading.open_arrays([path], Request(key, row_axes=0, integers=True)):
+        if len(array) and array.dtype.kind not in "iu":
+            raise ArgumentError(f"{array.file}: the ids must be integers, got {array.dtype}")
+        parts.append(checked_ids(f"the ids of {array.file}", reading.joined([array])[:]))
+    return np.concatenate(parts)
 
 
 def _is_integer(text: str) -> bool:

@@ -107,6 +107,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         return restored(header, arrays)
     except (safetensors.SafetensorError, ValueError, TypeError, KeyError, RecursionError) as error:
         cause = f"its header lacks {error}" if isinstance(error, KeyError) else error
+        if isinstance(error, safetensors.SafetensorError):
+            cause = f"it is cut short, damaged, or not a safetensors file ({error})"
         raise ArgumentError(f"load: cannot read {name} as a hostrt codebook or index: {cause}") from None
 
 

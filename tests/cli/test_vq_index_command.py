@@ -56,6 +56,17 @@ def test_adding_removing_and_filtering(capsys):
     assert_array_equal(vq.load("index").ids, np.r_[100:300, 301:320])
 
 
+def test_shards_may_have_signed_and_unsigned_ids():
+    Path("shards").mkdir()
+    ids = 2**62 + np.arange(300)
+    for name, span, dtype in (("2", slice(100), np.uint64), ("10", slice(100, 300), np.int64)):
+        pq.write_table(
+            pa.table({"id": ids[span].astype(dtype), "x": fixed_lists(BASE[span])}), f"shards/{name}.parquet"
+        )
+    assert index_command("build shards --id-key id -o index") == 0
+    assert_array_equal(vq.load("index").reconstruct(ids), BASE)
+
+
 def test_another_output_leaves_the_index_as_it_is():
     np.save("ids.npy", IDS[:20])
     assert index_command("build base.npy -o index") == 0

@@ -162,7 +162,7 @@ def test_a_file_written_by_hand_to_the_format_loads(tmp_path):
     [
         (b"", "header"),
         (pickle.dumps(CODES), "header"),
-        (file_bytes()[:-4], "header"),
+        (file_bytes()[:-4], "cut short.*header"),
         (safetensors.numpy.save({"codes": CODES}), "lacks 'hostrt.vq'"),
         (file_bytes(version=4), "version 4, newer than the version 3.*upgrade hostrt"),
         (file_bytes(kind="Tree"), "there is no 'Tree'"),
