@@ -14,6 +14,7 @@ from hostrt.runtime.host_arrays import as_array
 from hostrt.runtime.spec import as_dtype
 from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, checked_codes, reals
 from hostrt.vq.estimator import fitted
+from hostrt.vq.index.contents import Contents
 from hostrt.vq.kmeans.model import KMeans
 
 MAX_ID = 2**63 - 1
@@ -59,11 +60,13 @@ def checked_ids(name: str, ids: Any) -> Array:
     """As int64, in any shape."""
     if isinstance(ids, str | bytes):
         raise ArgumentError(f"Index: {name} must be integers, got {type(ids).__name__}")
-    if isinstance(ids, range) and max(abs(ids.start), abs(ids.stop)) <= MAX_ID:
-        return np.arange(ids.start, ids.stop, ids.step, dtype=np.int64)
+    if isinstance(ids, range) and max(abs(ids.start), abs(ids.stop), abs(ids.step)) <= MAX_ID:
+        return ids.start + ids.step * np.arange(len(ids))  # NumPy's own steps are counted in floats
     given = list(ids) if isinstance(ids, Set | Iterator) else ids.cpu() if is_cuda_tensor(ids) else ids
     array = as_array(given, f"Index: {name}")
-    if array.dtype == object and all(type(each) is int and abs(each) <= MAX_ID for each in array.flat):
+    if array.dtype == object and all(type(each) is int for each in array.flat):
+        for outside in (each for each in array.flat if not -MAX_ID - 1 <= each <= MAX_ID):
+            raise ArgumentError(f"Index: {name} must fit int64, got {outside}")
         array = array.astype(np.int64)
     if array.size and array.dtype.kind not in "iu":
         advice = "; for a mask, pass the ids that it marks" * (array.dtype == bool)
@@ -92,7 +95,11 @@ def new_ids(ids: Any, count: int, next_id: int) -> Array:
     return checked
 
 
-def distinct_ids(name: str, ids: Any) -> Array:
-    """In ascending order."""
+def distinct_ids(name: str, ids: Any, contents: Contents | None) -> Array:
+    """In ascending order. Of a range that is longer than the contents, only those ids that they have."""
+    if isinstance(ids, range) and ids[contents.count if contents else 0 :] and (step := abs(ids.step)) <= MAX_ID:
+        known = contents.latest.all_ids() if contents else np.empty(0, np.int64)
+        lowest, highest = sorted((ids[0], ids[-1]))
+        return known[(known >= lowest) & (known <= highest) & (known % step == lowest % step)]
     ascending = np.sort(checked_ids(name, ids), axis=None)
     return np.delete(ascending, np.flatnonzero(ascending[1:] == ascending[:-1]))

@@ -33,6 +33,8 @@ MERGE_RATIO = 2
 # A segment is built again once this share of its rows has been removed.
 REMOVED_SHARE = 1 / 8
 SAMPLE_ROWS = 256
+# Below this, float16 moves a value by about 1% or more.
+SMALLEST_HALF = 2.0**-18
 
 
 class Sample(NamedTuple):
@@ -174,6 +176,8 @@ class Contents:
                 whole = framed if coding.dtype == np.float32 else framed.astype(coding.dtype)
                 labels = coding.lists_of(whole)
                 _check_stored(framed, whole, labels, first, may_round or part.dtype.name == whole.dtype.name)
+                if whole is not framed and part.dtype.name != whole.dtype.name:
+                    _check_not_tiny(framed, coding.metric, first, self.count)
                 check_resolved(coding, part)
                 if not (has_lists or coding.codec or first) and self.count < SPREAD_ROWS:
                     coding = recentred(coding, framed)
@@ -261,4 +265,15 @@ def _check_stored(framed: Tensor, whole: Tensor, labels: Tensor, first: int, may
         raise ArgumentError(
             "Index: rows must be float16, which the index stores since its first rows were, and these would be "
             "rounded; convert them with .astype(np.float16), or make the index with a dtype"
+        )
+
+
+def _check_not_tiny(rows: Tensor, metric: str, first: int, earlier_rows: int) -> None:
+    """For float16. A few such rows among larger ones are as good as zeros, unless their direction is what counts."""
+    sizes = abs(rows).max(axis=1).numpy()
+    tiny = np.flatnonzero((sizes > 0) & (sizes < SMALLEST_HALF))
+    if len(tiny) > (0 if metric == "cosine" else (earlier_rows + first + len(rows)) / 2):
+        raise ArgumentError(
+            f"Index: row {first + tiny[0]} is too small for float16, with no value beyond {sizes[tiny[0]]:g}; "
+            "scale the data, or store it as float32"
         )

@@ -118,8 +118,8 @@ class Index:
 
     def remove(self, ids: Any) -> int:
         """Remove the rows that have these ids, and give their number. An id that no row has is passed over."""
-        ids = distinct_ids("ids", ids)
         with self._lock:
+            ids = distinct_ids("ids", ids, self._contents)
             if not (self._contents and (before := len(self))):
                 return 0
             contents, device = _placed(self._contents)
@@ -338,7 +338,7 @@ class Index:
         if tuple(shape[-1:]) != (dim,) or not 1 <= dim <= MAX_CODE_DIM:
             raise ArgumentError(f"Index: queries must have shape (..., {self.dim or 'D'}), got {tuple(shape)}")
         probes = None if probes is None else integer("Index", "probes", probes, 1)
-        allow = None if allow is None else distinct_ids("allow", allow)
+        allow = None if allow is None else distinct_ids("allow", allow, contents)
         return contents or _blank(self.metric, dim), probes, allow
 
 

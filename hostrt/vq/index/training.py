@@ -119,7 +119,7 @@ def recentred(coding: Coding, rows: Tensor) -> Coding:
 
 def check_resolved(coding: Coding, rows: Operand) -> None:
     """Refuse rows that float32 would round by much of the way from one to the next."""
-    if not is_wide(rows):
+    if not is_wide(rows) and coding.offset is None:
         return
     exact = Frame(coding.offset, each_row=coding.metric == "cosine").exact(
         np.asarray(rows[sample_positions(len(rows))])
@@ -130,9 +130,14 @@ def check_resolved(coding: Coding, rows: Operand) -> None:
         gaps, losses = (np.abs(each).max(axis=1) for each in (np.diff(exact, axis=0), exact - exact.astype(np.float32)))
         is_lost = (gaps > 1e-14 * np.abs(exact[1:]).max(axis=1)) & (losses[1:] > RESULT_ROUNDING * gaps)
     if np.count_nonzero(is_lost) > len(exact) / 4:
+        cause = (
+            "are tiny or lie in groups far apart; scale them, move them together, or convert them to float32 to accept "
+            "the loss"
+            if coding.offset is None
+            else "lie far from the offset that the index took from its first rows; keep each group in its own index"
+        )
         raise ArgumentError(
-            "Index: float32 cannot resolve rows: many of them differ by less than its rounding, as they are tiny or "
-            "lie in groups far apart; scale them, move them together, or convert them to float32 to accept the loss"
+            f"Index: float32 cannot resolve rows: many of them differ by less than its rounding, as they {cause}"
         )
 
 

@@ -143,6 +143,18 @@ def test_allow_comes_before_the_top_k(index):
     assert (index.search(QUERIES, 3, allow=[])[1] == -1).all()
 
 
+@pytest.mark.parametrize(
+    "ids", [range(10**15), range(2**80, -(2**80), -3), range(-7, 10**18 + 1, 10**18 + 7), range(5, 6, 2**70)], ids=str
+)
+def test_a_range_of_ids_may_have_any_length(dev, ids):
+    own, index = [-(2**63), -7, -2, 0, 1, 5, 10**15, 10**18], vq.Index()
+    assert index.remove(ids) == 0
+    index.add(ROWS[:8], own)
+    inside = [each for each in own if each in ids]
+    assert sorted(index.search(QUERIES[0], 7, allow=ids)[1]) == sorted(inside + [-1] * (7 - len(inside)))
+    assert index.remove(ids) == len(inside)
+
+
 def test_default_probes_find_k_allowed_rows(index):
     lists = index.list_of(index.ids)
     for allow in ([5, 1700, 2999], np.flatnonzero(lists == 3), np.flatnonzero(index.centers[lists, 0] > 0)):
@@ -214,6 +226,16 @@ def test_rows_that_float32_does_not_hold(dev, name):
 def test_rows_that_float32_would_lose_are_refused(dev, name, words):
     with pytest.raises(hostrt.ArgumentError, match=words):
         vq.Index().add(np.tile(WIDE[name][0], 2))
+
+
+def test_float32_rows_that_the_offset_would_blur_are_refused(dev):
+    index = vq.Index()
+    index.add(np.full((1, DIM), 1e9))
+    for rows in (ROWS[:50], dev.tensor(ROWS[:50])):
+        with pytest.raises(hostrt.ArgumentError, match="far from the offset that the index took from its first rows"):
+            index.add(rows)
+    near = np.float32(1e9) + 1000 * ROWS[:50]
+    assert_array_equal(index.reconstruct(index.add(near)), near)
 
 
 @pytest.mark.parametrize(

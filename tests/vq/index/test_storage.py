@@ -107,6 +107,16 @@ def test_float16(dev):
         index.add(ROWS[:2] * np.float32([[1], [1e6]]))
 
 
+def test_rows_that_float16_would_turn_into_zeros_are_refused(dev):
+    one_tiny = ROWS[:3] * np.float32([[1], [1e-9], [0]])
+    for metric, rows in (("l2", ROWS[:50] * 1e-9), ("cosine", one_tiny)):
+        with pytest.raises(hostrt.ArgumentError, match=r"row \d is too small for float16"):
+            vq.Index(metric=metric, dtype="float16").add(rows)
+    index = vq.Index(dtype="float16")
+    for rows in (one_tiny, one_tiny[1:2], np.float16(ROWS[:50] * 1e-7)):
+        assert_array_equal(index.reconstruct(index.add(rows)), rows.astype(np.float16))
+
+
 @pytest.mark.parametrize(
     ("rows", "ids", "words"),
     [
@@ -120,6 +130,7 @@ def test_float16(dev):
         (ROWS[:1], [-1], "must not hold -1"),
         (ROWS[:1], [9000.0], "must be integers"),
         (ROWS[:1], [2**63], "must fit int64"),
+        (ROWS[:1], [2**70], f"must fit int64, got {2**70}"),
     ],
 )
 def test_a_batch_that_is_refused_changes_nothing(index, dev, monkeypatch, rows, ids, words):
