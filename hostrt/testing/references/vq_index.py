@@ -27,12 +27,18 @@ def assert_found(queries: Any, rows: Any, ids: Any, may_find: Any, metric: str, 
 def assert_within(
     queries: Any, rows: Any, ids: Any, may_find: Any, metric: str, radius: float, results: tuple[Any, Any, Any]
 ) -> None:
-    """The same for a range search. A row whose distance rounds to the radius is within it."""
+    """The same for a range search. A row whose distance rounds to the radius is within it.
+
+    Cosine distances are known to about 1e-9, so a row that is so close to the radius may be on either side.
+    """
     offsets, distances, found = map(np.asarray, results)
-    matrix = distance_matrix(queries, rows, metric)
+    matrix, doubt, counts = distance_matrix(queries, rows, metric), 2e-9 * (metric == "cosine"), np.diff(offsets)
     with np.errstate(over="ignore"):
-        counts = (may_find & np.isfinite(matrix) & (matrix.astype(np.float32) <= np.float32(radius))).sum(axis=1)
-    assert_matches(offsets, np.r_[0, np.cumsum(counts)], name="offsets")
+        fewest, most = (
+            (may_find & np.isfinite(matrix) & (each.astype(np.float32) <= np.float32(radius))).sum(axis=1)
+            for each in (matrix + doubt, matrix - doubt)
+        )
+    assert_matches(offsets, np.r_[0, np.cumsum(np.clip(counts, fewest, most))], name="offsets")
     for number in np.flatnonzero(counts):
         at, own = slice(number, number + 1), (None, slice(offsets[number], offsets[number + 1]))
         assert_found(queries[at], rows, ids, may_find[at], metric, distances[own], found[own])
