@@ -189,7 +189,7 @@ class ResidualCodec(CodebookCodec):
             self.relatives["stages", stages] = self.with_codebooks(self.codebooks[:stages])
         return self.relatives.get(("stages", stages), self)  # type: ignore[no-any-return]
 
-    def indices(self, rows: Operand) -> Operand:
+    def indices(self, rows: Operand) -> Any:
         rows = as_float32(rows.device, rows) if isinstance(rows, Tensor) else rows
         return best_indices(self.codebooks_for(rows), rows, self.beam_size, self._gain)
 

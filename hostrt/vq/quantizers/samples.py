@@ -21,7 +21,8 @@ def with_sample(shards: Shards, positions: Array | None, function: Callable[[Arr
 
 
 def _picked(positions: Array | None, shard: Shard) -> tuple[Array, Array | None]:
-    rows, own = shard.rows, slice(None)
+    rows = shard.rows
+    own: Any = slice(None)
     if positions is not None:
         first, end = np.searchsorted(positions, [shard.first_row, shard.first_row + len(rows)])
         own = positions[first:end] - shard.first_row

@@ -87,7 +87,7 @@ class ScalarCodec(Codec):
 
 def are_absent(codes: Array) -> Array:
     """For a matrix of codes, whether each is that of a row with NaN or inf."""
-    return ~np.isfinite(np.ascontiguousarray(codes[:, :SCALE_BYTES]).view("<f4")[:, 0])
+    return np.asarray(~np.isfinite(np.ascontiguousarray(codes[:, :SCALE_BYTES]).view("<f4")[:, 0]))
 
 
 def _code_bytes(code_dim: int, bits: int) -> int:

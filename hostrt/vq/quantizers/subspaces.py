@@ -4,6 +4,7 @@ On its own, a narrow subspace is too little work for a GPU, and a fit is thousan
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -107,7 +108,9 @@ def _has_room(info: DeviceInfo, rows: int, shape: Shape) -> bool:
     return max(sizes) <= info.max_buffer_bytes and stays_resident(info, sum(sizes))
 
 
-def _fit_arrays(fit: Any, shape: Shape, rows: Array, weights: Array | None) -> Any:
+def _fit_arrays(
+    fit: Callable[[Shard], list[Clustering]], shape: Shape, rows: Array, weights: Any
+) -> list[Clustering] | None:
     if not _has_room((device := default_device()).info, len(rows), shape):
         return None
     return fit(Shard(as_float32(device, rows), None if weights is None else as_float32(device, weights)))
@@ -146,14 +149,11 @@ def _fit(name: str, shape: Shape, seeds: list[int], options: Options, shard: Sha
 def _seed(state: _State, weights: Array | None, random: np.random.Generator, advance: Any) -> None:
     device, (parts, rows, _), num_codes = state.x.device, state.x.shape, state.codebooks.shape[1]
     shares = None if weights is None else weights.astype(np.float64) / weights.sum(dtype=np.float64)
-    # With more than half, the error grows on data whose density is uneven.
-    common_rows = random.choice(rows, (parts, ceil_div(num_codes, 2)), p=shares).astype(np.uint32)
-    trials = np.zeros((parts, TRIALS + 4), np.uint32)
-    trials[:, : TRIALS + 1] = common_rows[:, :1]
+    trials = np.zeros((parts, TRIALS + 2), np.uint32)
+    trials[:, :-1] = random.choice(rows, (parts, 1), p=shares)
     tensors = {
         "codebooks": state.codebooks,
         "trials": device.tensor(trials),
-        "common_rows": device.tensor(common_rows),
         "uniforms": device.tensor(random.random((parts, num_codes, TRIALS), np.float32)),
         "gaps": device.full((parts, rows), LARGEST_FLOAT, np.float32),
         "block_costs": device.empty((parts, TRIALS, ceil_div(rows, SEEDED_BLOCK_ROWS))),

@@ -130,13 +130,6 @@ def test_subspaces_are_fitted_as_well_together_as_in_turn(dev, monkeypatch):
     assert not errors[0][1:3].any()
 
 
-def test_a_dense_region_gets_codes_of_its_own(dev):
-    """Most neighbours lie there. Greedy k-means++ alone gives it about 60."""
-    x = noise(1200, 32) * np.where(np.arange(1200) % 3, np.float32(1), np.float32(0.3))[:, None]
-    codebooks = vq.ProductQuantizer(8, 64, max_iter=5, random_state=0).fit(x).codebooks_
-    assert np.count_nonzero(np.linalg.norm(codebooks, axis=2) < 0.8) > 66
-
-
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1e4, 1), (0, 1e-25), (0, 1e-41), (0, 1e22)])
 def test_product_codes_are_the_nearest_among_ties_and_extremes(dev, offset, scale):
     trouble = {"lattice", "duplicates", "twins", "zeros", "non-finite"}

@@ -7,11 +7,8 @@
 // `vq_pick_subspace_seeds` keeps the trial with the least total, and draws the next eight in proportion to the costs
 // that it leaves.
 //
-// For the first seeds, the first trial is instead the next of `common_rows`, which were drawn by weight alone. It wins
-// if it gains a fair share of what the best one does. That gives dense regions more codes, where most neighbours are.
-//
-// `trials` has the eight trial rows, the last seed's row, the count of seeds, the total cost and a spare word. It
-// starts with the first seed's row in nine places, and `gaps` with the largest float. `uniforms` are in [0, 1).
+// `trials` has the eight trial rows, the last seed's row and the count of seeds. It starts with the first seed's row
+// in all nine places, and `gaps` with the largest float. `uniforms` are in [0, 1).
 import attributes;
 import "../common/quads";
 import storage;
@@ -23,21 +20,18 @@ struct PushConstants {
     [buffer("f32", "")] [shape("parts, rows, code_dim")] uint x_index;
     [buffer("f32", "weighted ? rows : 0")] uint weights_index;
     [buffer("f32", "")] [shape("parts, num_codes, 8")] uint uniforms_index;
-    [buffer("u32", "")] [shape("parts, 12")] uint trials_index;
-    [buffer("u32", "")] [shape("parts, common_seeds")] uint common_rows_index;
+    [buffer("u32", "")] [shape("parts, 10")] uint trials_index;
     [buffer("f32", "")] [shape("parts, rows")] uint gaps_index;
     [buffer("f32", "")] [shape("parts, 8, ceil_div(rows, 1024)")] uint block_costs_index;
     [buffer("f32", "")] [shape("parts, num_codes, code_dim")] uint codebooks_index;
     uint parts;
     uint rows;
     uint num_codes;
-    uint common_seeds;
 };
 [[vk::push_constant]] PushConstants push;
 [[vk::binding(0, 0)]] RWByteAddressBuffer storage_buffers[];
 
-static const uint TRIALS = 8, LAST_SEED = TRIALS, SEED_COUNT = TRIALS + 1, TOTAL_COST = TRIALS + 2;
-static const uint TRIAL_WORDS = TRIALS + 4;
+static const uint TRIALS = 8, LAST_SEED = TRIALS, SEED_COUNT = TRIALS + 1, TRIAL_WORDS = TRIALS + 2;
 static const uint BLOCK_ROWS = 1024, QUADS = (code_dim + 3) / 4;
 
 uint block_count() { return (push.rows + BLOCK_ROWS - 1) / BLOCK_ROWS; }
@@ -108,7 +102,6 @@ void try_seeds(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
 }
 
 static const uint LANES = 32, LOADS = 8;
-static const float FAIR_SHARE = 1.0 / 32;
 
 groupshared float lane_costs[TRIALS][LANES];
 groupshared float trial_costs[TRIALS];
@@ -185,20 +178,15 @@ void pick_seeds(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) {
     if (thread % LANES == 0) trial_costs[trial] = total;
     GroupMemoryBarrierWithGroupSync();
     for (uint other = 1; other < TRIALS; other++) winner = trial_costs[other] < trial_costs[winner] ? other : winner;
-    float before = asfloat(load_trials(part, TOTAL_COST));
-    if (number < push.common_seeds && before - trial_costs[0] > FAIR_SHARE * (before - trial_costs[winner])) winner = 0;
 
     uint seed = load_trials(part, winner);
     float distance = share * trial_costs[winner];
     uint first = BLOCK_ROWS * draw(BlockCosts(part, winner), 0, block_count(), block_count(), thread, distance);
     uint row = draw(RowCosts(part, seed), first, BLOCK_ROWS, min(first + BLOCK_ROWS, push.rows), thread, distance);
-    if (trial == 0 && number + 1 < push.common_seeds)
-        row = load_u32(storage_buffers[push.common_rows_index], part * push.common_seeds + number + 1);
     AllMemoryBarrierWithGroupSync();  // every thread has read the trials before they change
     let trials = storage_buffers[push.trials_index];
     if (thread % LANES == 0) store_u32(trials, part * TRIAL_WORDS + trial, trial_costs[winner] > 0 ? row : seed);
-    uint4 progress = uint4(seed, number + 1, asuint(trial_costs[winner]), 0);
-    if (thread == 0) store_u32x4(trials, part * TRIAL_WORDS + LAST_SEED, progress);
+    if (thread == 0) store_u32x2(trials, part * TRIAL_WORDS + LAST_SEED, uint2(seed, number + 1));
     if (thread >= QUADS) return;
     let codebooks = storage_buffers[push.codebooks_index];
     store_quad(codebooks, code, thread, code_dim, code_dim % 4 == 0, load_x(part, seed, thread));
