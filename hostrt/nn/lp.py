@@ -4,6 +4,8 @@ import math
 import numbers
 from typing import Any
 
+import numpy as np
+
 from hostrt.errors import ArgumentError
 from hostrt.nn.geometry import Axis, Sizes, average_axes, fixed_axes, pooled_size
 from hostrt.nn.operands import in_kernel_layout, in_layout, new_result, require_shape, spatial_shape
@@ -14,7 +16,8 @@ from hostrt.operators.kernels import builtin, format_of, formats
 from hostrt.runtime import Tensor
 
 # The values of the `function` constant in power.slang.
-_POWER, _POWER_OR_ZERO, _MAGNITUDE, _SIGN = range(4)
+_POWER, _POWER_OR_ZERO, _MAGNITUDE, _SIGN, _IDENTITY = range(5)
+_FLOAT = np.dtype(np.float32)
 
 
 def lp_pool(name: str, rank: int) -> Function:
@@ -70,16 +73,18 @@ def _norm(name: str, p: float, axes: tuple[Axis, ...], x: Tensor, gradient: Tens
 
 
 def _finite(name: str, p: float, axes: tuple[Axis, ...], x: Tensor, result: Tensor, gradient: Tensor | None) -> None:
-    window, powers = math.prod([axis.extent for axis in axes]), x.device.empty(x.shape, layout=x.layout)
-    _map(_POWER, x, powers, exponent=p)
-    means = Pooling("avg", axes).forward(name, powers)
+    window, means = math.prod([axis.extent for axis in axes]), new_result(name, x, pooled_size(axes), _FLOAT)
+    powers = x
+    if p not in (1, 2):  # the average takes those itself
+        _map(_POWER, x, powers := x.device.empty(x.shape, layout=x.layout), exponent=p)
+    Pooling("avg", axes, squares=p == 2).fill(means, powers)
     if gradient is None:
         _map(_POWER, means, result, exponent=1 / p, scale=window)
         return
     shares = x.device.allocate(means.spec)
     _map(_POWER_OR_ZERO, means, shares, gradient, exponent=1 / p - 1, scale=window, gain=window)
-    Pooling("avg", axes).fill(powers, shares, backward=True)
-    _map(_POWER, x, result, powers, exponent=p - 1)
+    Pooling("avg", axes).fill(spread := x.device.empty(x.shape, layout=x.layout), shares, backward=True)
+    _map(_IDENTITY if p == 2 else _POWER, x, result, spread, exponent=p - 1)
 
 
 def _extreme(name: str, p: float, axes: tuple[Axis, ...], x: Tensor, result: Tensor, gradient: Tensor | None) -> None:

@@ -17,6 +17,7 @@ class Pooling(NamedTuple):
     axes: tuple[Axis, ...]
     counts_padding: bool = False
     divisor: int = 0  # or 0 for the window's size
+    squares: bool = False  # whether an average is of the squares
 
     def forward(self, name: str, x: Tensor) -> Any:
         """The pooled values, with their indices for "argmax"."""
@@ -41,7 +42,9 @@ class Pooling(NamedTuple):
         if source.size and result.size:
             planes, (z, y, x) = outer_and_inner(source, len(self.axes)), (UNIT, UNIT, *self.axes)[-3:]
             types = short_name(source.dtype), short_name(result.dtype)
-            problem = Problem(self.operation, backward, *planes, z, y, x, *types, self.counts_padding, self.divisor)
+            problem = Problem(
+                self.operation, backward, *planes, z, y, x, *types, self.counts_padding, self.divisor, self.squares
+            )
             _run(choose(problem, source.device.info), source, result, indices, backward)
         elif result.size:  # the gradient of an adaptive pooling to size 0
             result.device.clear(result)

@@ -6,7 +6,7 @@ import numpy as np
 
 from hostrt.nn.geometry import UNIT, bins, fixed_axes
 from hostrt.nn.methods.method import output_rows_over
-from hostrt.nn.problem import Problem
+from hostrt.nn.methods.spread import zones_along, zones_over
 
 
 def axes():
@@ -19,11 +19,22 @@ def axes():
 
 def test_no_run_of_rows_is_reached_by_more_windows():
     for y in axes():
-        problem = Problem("max", True, 1, 1, UNIT, y, UNIT, "f32", "f32")
         edges, (planes, rows) = np.arange(y.outputs) * y.stride, np.divmod(np.arange(3 * y.inputs), y.inputs)
         positions = rows[:, None] + y.padding
         first = planes * y.outputs + ((edges + y.extent) // y.parts <= positions).sum(axis=1)
         end = planes * y.outputs + (edges // y.parts <= positions).sum(axis=1)
         for count in range(1, 2 * y.inputs):
             most = (end[count - 1 : count - 1 + y.inputs] - first[: y.inputs]).max()
-            assert most <= output_rows_over(problem, count), (y, count)
+            assert most <= output_rows_over(y, 1, count), (y, count)
+
+
+def test_no_range_spans_more_zones():
+    for x in (each for each in axes() if each.windows <= 2):
+        edges, (rows, columns) = np.arange(x.outputs) * x.stride, np.divmod(np.arange(3 * x.inputs), x.inputs)
+        positions = columns[:, None] + x.padding
+        first, end = ((edges + x.extent) // x.parts <= positions).sum(axis=1), (edges // x.parts <= positions).sum(1)
+        own = np.minimum(first + (np.maximum(end, 1) - 1) * (x.windows - 1), zones_along(x, x.outputs) - 1)
+        zones = rows * zones_along(x, x.outputs) + own
+        for count in range(1, 2 * x.inputs):
+            most = (zones[count - 1 : count - 1 + x.inputs] - zones[: x.inputs]).max() + 1
+            assert most <= zones_over(UNIT, x, count), (x, count)

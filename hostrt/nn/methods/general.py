@@ -11,10 +11,12 @@ OPTIONS = {"lanes": (1, VECTOR), "threads_per_output": (1, 2, 4, 16, GROUP_SIZE)
 
 
 def untuned(problem: Problem) -> KernelCall:
-    """The one pipeline that serves every rank, window and layout."""
+    """One of the few pipelines that serve every rank, window and layout."""
     anything: dict[str, int] = {"adaptive": True, "dilated": True, "volumetric": True, "interleaved": True}
     if problem.gathered > MAX_TAPS_PER_THREAD:
         anything |= {"threads_per_output": _threads_per_output(problem, 1), "batch": BATCH}
+    elif problem.gathered > 2 * MIN_TAPS_PER_THREAD:  # one thread would wait for each load in turn
+        anything |= {"threads_per_output": 16, "batch": BATCH}
     return _specialized_call(problem, **anything)
 
 

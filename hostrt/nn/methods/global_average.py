@@ -11,6 +11,9 @@ MIN_POSITIONS = 8
 def _suits(problem: Problem) -> bool:
     if not (problem.backward and problem.operation == "avg" and problem.suits_fast_axes):
         return False
+    # The spread methods round a 16-bit result once, but need whole words of channels, or many planes.
+    if problem.result_type != "f32" and (problem.inner % VECTOR == 0 or (problem.inner == 1 and problem.outer >= 256)):
+        return False
     return problem.y.is_global and problem.x.is_global and problem.y.inputs * problem.x.inputs >= MIN_POSITIONS
 
 

@@ -21,7 +21,7 @@ Configuration = tuple[int, ...]
 class Method(NamedTuple):
     options: Mapping[str, Sequence[int]]  # the values worth trying
     suits: Callable[[Problem], bool]
-    preferred: Callable[[Problem], Configuration]  # the fastest on an H100
+    preferred: Callable[[Problem], Configuration]  # the fastest on an H100 or H200
     call: Callable[..., KernelCall | None]  # from a problem that it suits and a configuration, if that fits
 
     def configurations(self, problem: Problem, info: DeviceInfo) -> Iterator[Configuration]:
@@ -51,6 +51,11 @@ def vectors(elements: int, group_size: int, width: int = VECTOR) -> int:
     return ceil_div(elements + width - 1, width * group_size)
 
 
+def per_vector(dtype: str) -> int:
+    """The elements of the widest access, which has 16 bytes."""
+    return VECTOR if dtype == "f32" else 2 * VECTOR
+
+
 def repeats(threads: int, most: int) -> int:
     """How many threads' work one can do in turn, and still leave enough of them."""
     return min(threads // (4 * THREADS_TO_FILL_A_GPU) + 1, most)
@@ -61,10 +66,9 @@ def windows_over(axis: Axis, inputs: int) -> int:
     return ceil_div((inputs - 1) * axis.parts + axis.extent, axis.stride)
 
 
-def output_rows_over(problem: Problem, elements: int) -> int:
+def output_rows_over(y: Axis, width: int, elements: int) -> int:
     """The most rows of windows that reach a range of the input's planes."""
-    y = problem.y
-    planes, rows = divmod(ceil_div(elements - 1, problem.x.inputs), y.inputs)
+    planes, rows = divmod(ceil_div(elements - 1, width), y.inputs)
     # The remaining rows may lie in two planes, and each plane's count is rounded up.
     in_both = ((rows - 1) * y.parts + 2 * (y.extent + y.stride - 1)) // y.stride
     return planes * y.outputs + min(in_both, (rows + 1) * y.windows)

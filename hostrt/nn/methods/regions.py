@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 from hostrt.integers import ceil_div, round_up
-from hostrt.nn.methods.method import VECTOR, Configuration, Method, output_rows_over, repeats, vectors
-from hostrt.nn.problem import KernelCall, Problem, axis_scalars, fast_divisors, specialized
+from hostrt.nn.methods.method import VECTOR, Configuration, Method, output_rows_over, per_vector, repeats, vectors
+from hostrt.nn.problem import KernelCall, Problem, dense_scalars, fast_divisors, specialized, upright
 
-SPARSE_OPTIONS = {"group_size": (64, 128, 256), "stores": (2, 4, 6, 8), "most_rounds": (1, 2, 4)}
+SPARSE_OPTIONS = {"group_size": (64, 128, 256), "stores": (2, 3, 4, 6, 8), "most_rounds": (1, 2, 4)}
 MAX_TURNS, MAX_WINDOWS_PER_THREAD = 9, 16
 SCATTERED_OPTIONS = {"group_size": range(96, 513, 32), "stores": (1, 2, 3, 4), "most_rounds": (1, 2, 4)}
 # Those that are chosen without tuning. Each takes pipelines of its own, so they are few.
@@ -19,53 +19,60 @@ MAX_TERMS, MAX_LOADS = 128, 8
 Constants = dict[str, int] | None
 
 
-def _suits_regions(problem: Problem) -> bool:
-    """Whether it is the backward of a maximum over planes, whose rows are short enough for `Regions`."""
-    is_planar = problem.inner == 1 and problem.suits_fast_axes and problem.x.inputs <= 2048
-    return problem.backward and problem.operation == "max" and is_planar
+def _is_planar_maximum(problem: Problem) -> bool:
+    return problem.backward and problem.operation == "max" and problem.inner == 1 and problem.suits_dense_axes
 
 
-def _regions(problem: Problem, capacity: int) -> tuple[int, int, int]:
+def _regions(problem: Problem, capacity: int, per_store: int = VECTOR) -> tuple[int, int, int]:
     """For `Regions` of at most so many elements: the most windows that reach one, its length, and its whole planes."""
-    plane = problem.y.inputs * problem.x.inputs
-    planes = (capacity - (VECTOR - 1) * bool(plane % VECTOR)) // plane
+    z, y, x = problem.axes
+    plane = z.inputs * y.inputs * x.inputs
+    planes = (capacity - (per_store - 1) * bool(plane % per_store)) // plane
     if planes * plane >= 0.75 * capacity:
-        return planes * problem.y.outputs * problem.x.outputs, planes * plane, planes
-    return output_rows_over(problem, capacity) * problem.x.outputs, capacity, 0
+        return planes * z.outputs * y.outputs * x.outputs, planes * plane, planes
+    if z.is_unit:
+        return output_rows_over(y, x.inputs, capacity) * x.outputs, capacity, 0
+    return output_rows_over(z, y.inputs * x.inputs, capacity) * y.outputs * x.outputs, capacity, 0
 
 
 def _call(
     method: str, own: Callable[..., Constants], problem: Problem, group_size: int, stores: int, most_rounds: int
 ) -> KernelCall | None:
-    windows, length, whole_planes = _regions(problem, capacity := group_size * stores * VECTOR)
+    if method == "sparse":
+        problem = upright(problem)  # a region takes the windows of whole rows
+    per_store = per_vector(problem.result_type) if method == "sparse" and problem.gathered == 1 else VECTOR
+    windows, length, whole_planes = _regions(problem, capacity := group_size * stores * per_store, per_store)
     if not (constants := own(problem, windows, group_size)):
         return None
-    y, x, rounds = problem.y, problem.x, repeats(problem.result_count // capacity * group_size, most_rounds)
+    constants["paired"] = per_store > VECTOR
+    rounds = repeats(problem.result_count // capacity * group_size, most_rounds)
     kernel = specialized(method, problem, group_size=group_size, stores=stores, rounds=rounds, **constants)
-    scalars = {"length": length, "whole_planes": whole_planes}
-    scalars |= axis_scalars("y", y, "inputs") | fast_divisors(input_rows=y.inputs, output_rows=y.outputs)
-    scalars |= axis_scalars("x", x, "inputs") | fast_divisors(input_columns=x.inputs, output_columns=x.outputs)
-    return KernelCall(kernel, scalars, (problem.outer, y.outputs, x.outputs), problem.result_count)
+    scalars = {"length": length, "whole_planes": whole_planes, **dense_scalars(problem)}
+    scalars |= fast_divisors(input_rows=problem.y.inputs, input_columns=problem.x.inputs)
+    return KernelCall(kernel, scalars, (problem.outer, *problem.source_size), problem.result_count)
 
 
 def _suits_sparse(problem: Problem) -> bool:
-    return _suits_regions(problem) and problem.gathered <= MAX_TURNS
+    return _is_planar_maximum(problem) and problem.gathered <= MAX_TURNS
 
 
 def _preferred_sparse(problem: Problem) -> Configuration:
     if problem.result_type == "f32":
         return 128, 4, 1
+    if problem.gathered == 1:  # a store then has twice the elements
+        return 128, 4 if problem.result_count > 8 * problem.source_count else 2, 1
     return (128, 4, 2) if problem.result_count > 8 * problem.source_count else (128, 6, 1)
 
 
 def _sparse(problem: Problem, windows: int, group_size: int) -> Constants:
     if (share := ceil_div(windows, group_size)) > MAX_WINDOWS_PER_THREAD:
         return None
-    return {"windows_per_thread": share, "turns_y": problem.y.windows, "turns_x": problem.x.windows}
+    z, y, x = problem.axes
+    return {"windows_per_thread": share, "turns_z": z.windows, "turns_y": y.windows, "turns_x": x.windows}
 
 
 def _suits_scattered(problem: Problem) -> bool:
-    if not (_suits_regions(problem) and problem.x.outputs >= VECTOR):
+    if not (_is_planar_maximum(problem) and problem.z.is_unit and problem.x.outputs >= VECTOR):
         return False
     # Each vector of windows that can hold an input gives it one term.
     return problem.y.windows * ceil_div(problem.x.windows + VECTOR - 1, VECTOR) <= MAX_TERMS

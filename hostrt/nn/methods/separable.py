@@ -44,7 +44,7 @@ def _preferred(problem: Problem) -> Configuration:
     y, group_size = problem.y, _group_size(math.prod(_quads(problem)))
     # Taller windows share more between rows. Indices take registers, and narrow rows leave through shared memory.
     if problem.operation == "argmax":
-        rows = min(max(y.extent // (4 * y.stride), 2), 5)
+        rows = min(max(y.extent // (2 * y.stride), 2), 5)
     else:
         rows = (
             4 if y.extent <= 8 else 8 if problem.inner > 1 or problem.x.outputs % VECTOR == 0 else min(y.extent // 2, 7)
@@ -65,6 +65,7 @@ def _call(problem: Problem, group_size: int, rows: int) -> KernelCall | None:
         problem,
         group_size=group_size,
         tile_rows=rows,
+        packs_positions=problem.operation != "argmax" or problem.source_type != "f32",
         depth=depth,
         longest_line=longest_line,
         load_width=load_width,

@@ -61,7 +61,10 @@ _CASES = (
     Case((3, 11, 17, 20), "f32", CONTIGUOUS, (9, 1, 4, 1)),
     Case((1, 3, 59, 43), "f16", CONTIGUOUS, (13, 1, 6, 1)),
     Case((3, 32, 19, 22), "bf16", CHANNELS_LAST, (7, 2, 3, 1)),
-    # Shared tile, sparse and spread, and in two passes.
+    # Strips, runs and shared tile, with the sparse and spread backward, and in two passes.
+    Case((3, 401, 225), "f16", CONTIGUOUS, bins=44),
+    Case((3, 101, 31, 29), "bf16", CONTIGUOUS, bins=1),
+    Case((3, 67, 11, 10, 13), "f32", CONTIGUOUS, bins=3),
     Case((3, 101, 31, 29), "f16", CONTIGUOUS, bins=5),
     Case((3, 132, 23, 30), "f32", CHANNELS_LAST, bins=4),
     Case((3, 76, 11, 13), "f32", CHANNELS_LAST, bins=23),

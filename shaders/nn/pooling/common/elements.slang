@@ -7,6 +7,8 @@ import storage;
 
 [SpecializationConstant] public const uint source_format = 0;
 [SpecializationConstant] public const uint result_format = 0;
+// Whether each element is squared as it is decoded, for an average that is part of a norm.
+[SpecializationConstant] public const bool squares = false;
 
 // The two 16-bit elements from `element` on, given the word that holds it and the next.
 public uint shifted_pair(uint word, uint next, uint element) {
@@ -45,8 +47,10 @@ public struct Elements {
     }
 
     public float4 decode(uint4 words, uint element, uint width) {
-        if (format == WORD) return asfloat(words);
-        return float4(unpack(width == 1 ? words.x >> (element & 1) * 16 : words.x), unpack(words.y));
+        float4 values = asfloat(words);
+        if (format != WORD)
+            values = float4(unpack(width == 1 ? words.x >> (element & 1) * 16 : words.x), unpack(words.y));
+        return squares ? values * values : values;
     }
 
     public float load(uint element) { return decode(fetch(element, 1), element, 1).x; }
@@ -83,8 +87,12 @@ public struct Elements {
 
     float2 unpack(uint word) { return format == HALF && !verbatim ? unpack_f16x2(word) : unpack_bf16x2(word); }
 
-    uint pack(float2 values) {
+    public uint pack(float2 values) {
         if (verbatim) return (asuint(values.x) >> 16) | (asuint(values.y) & 0xffff0000);
-        return format == HALF ? pack_f16x2(values) : pack_bf16x2(values);
+        if (format == HALF) return pack_f16x2(values);
+        // Cheaper than `pack_bf16x2`. No NaN here has all of its payload in the low half, so it need only not carry.
+        uint2 bits = min(uint2(min(asint(values), 0x7fff0000)), 0xffff0000);
+        bits += 0x7fff + (bits >> 16 & 1);
+        return (bits.x >> 16) | (bits.y & 0xffff0000);
     }
 }

@@ -4,20 +4,28 @@ module stage;
 
 import elements;
 __exported import prefetch;
+import storage;
 
 [SpecializationConstant] public const uint group_size = 128;
-// Four-element stores per thread that would empty the stage. Pass 0 if it is unused: it still takes shared memory.
+// Stores of four entries per thread that would empty the stage. Pass 0 if it is unused: it still takes shared memory.
 [SpecializationConstant] public const uint stores = 0;
+// Whether an entry is a pair of 16-bit results. The range then starts in the entry `(start & 7) / 2`.
+[SpecializationConstant] public const bool paired = false;
 
 // After `fill_stage`, this many entries on either side of the loaded ones are 0.
 public static const uint MARGIN = 32;
 static const uint ENTRIES = 4 * group_size * (stores > loads ? stores : loads);
-groupshared uint entries[ENTRIES > 0 ? ENTRIES + 2 * MARGIN : 1];
+groupshared uint entries[ENTRIES > 0 ? ENTRIES + 2 * MARGIN + 4 : 4];
+// One entry more, for a kernel's own use. A variable beside the array could put that out of line for wide accesses.
+public uint spare_entry() { return 4 * group_size * max(stores, loads) + MARGIN; }
 
 // No other thread may write the same entry between two barriers.
 public uint staged_bits(uint entry) { return entries[MARGIN + entry]; }
 public void set_staged(uint entry, float value) { entries[MARGIN + entry] = asuint(value); }
 public void add_to_staged(uint entry, float term) { set_staged(entry, asfloat(staged_bits(entry)) + term); }
+
+// Sets bits of an entry that was cleared, beside any thread that sets others.
+public void merge_into_staged(uint entry, uint bits) { InterlockedOr(entries[MARGIN + entry], bits); }
 
 void set_four(uint entry, uint4 bits) {
     [ForceUnroll] for (uint part = 0; part < 4; part++) entries[MARGIN + entry + part] = bits[part];
@@ -52,8 +60,25 @@ void store_edge(Elements result, uint entry, uint element, uint start, uint end)
     result.store_four(element, asfloat(bits), start, end);
 }
 
+void store_paired_stage(Elements result, uint start, uint end, uint thread) {
+    uint origin = start & ~7, low = min((start + 7) & ~7, end), high = max(end & ~7, low);
+    [unroll] for (uint store = 0; store < stores; store++) {
+        uint entry = (store * group_size + thread) * 4, element = origin + 2 * entry;
+        if (element >= high) break;
+        if (store > 0 || element >= low) store_u32x4(result.buffer, element / 2, asuint(get_four(entry)));
+    }
+    // Four threads take the pairs before the whole vectors, and four those after them.
+    if (thread >= 8) return;
+    uint2 edge = thread < 4 ? uint2(start, low) : uint2(high, end);
+    uint element = (edge.x & ~7) + thread % 4 * 2;
+    if (max(element, edge.x) >= min(element + 2, edge.y)) return;
+    float2 pair = unpack_bf16x2(staged_bits((element - origin) / 2));
+    Elements(result.buffer, result.format, true).store_pair(element, pair, edge.x, edge.y);
+}
+
 // Writes the elements from `start` up to `end`.
 public void store_stage(Elements result, uint start, uint end, uint thread) {
+    if (paired) return store_paired_stage(result, start, end, thread);
     uint origin = start & ~3, last = (end & ~3) - origin;
     [unroll] for (uint store = 0; store < stores; store++) {
         uint entry = (store * group_size + thread) * 4;

@@ -93,6 +93,18 @@ public struct Axis<Divisor : IDivisor> {
 public typealias ExactAxis = Axis<ExactDivisor>;
 public typealias FastAxis = Axis<FastDivisor>;
 
+// An axis without dilation in fewer push constants, so that three fit. If one of them is `adaptive`, all are bins.
+public struct DenseAxis {
+    public uint inputs;
+    public FastDivisor outputs;
+    public FastDivisor stride;
+    public uint extent;
+    public uint padding;
+    public uint padded;
+
+    public FastAxis get() { return { inputs, outputs.value, stride, outputs, extent, 1, padding, padded }; }
+}
+
 public ExactAxis fixed_axis(uint inputs, uint outputs, uint kernel, uint stride, uint padding, uint padded) {
     return { inputs, outputs, { stride }, { 1 }, kernel, 1, padding, padded };
 }

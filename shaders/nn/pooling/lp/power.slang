@@ -5,7 +5,7 @@ import "../common/elements";
 import storage;
 
 // POWER_OR_ZERO gives 0 at 0, which is the gradient that PyTorch gives a window that sums to 0.
-static const uint POWER = 0, POWER_OR_ZERO = 1, MAGNITUDE = 2, SIGN = 3;
+static const uint POWER = 0, POWER_OR_ZERO = 1, MAGNITUDE = 2, SIGN = 3, IDENTITY = 4;
 // Whole exponents below this are multiplied out, which is more exact than exp2 and log2.
 static const uint MULTIPLIED_EXPONENTS = 16;
 
@@ -43,26 +43,34 @@ float power(float base, float exponent) {
     return whole && frac(size / 2) != 0 ? asfloat(asuint(raised) | asuint(base) & 0x80000000) : raised;
 }
 
-float mapped(uint element, bool has_factor) {
-    Elements source = { storage_buffers[push.source_index], source_format };
-    if (element >= push.count) return 0;
-    float value = push.scale * source.load(element), factor = push.gain;
-    if (has_factor) factor *= Elements(storage_buffers[push.factor_index], factor_format).load(element);
+float mapped(float value, float factor) {
     bool is_zero = asuint(value) << 1 == 0;
     if (function == MAGNITUDE) return factor * abs(value);
     if (function == SIGN) return is_zero || is_nan(value) ? 0 : value < 0 ? -factor : factor;
+    if (function == IDENTITY) return factor * value;
     return function == POWER_OR_ZERO && is_zero ? 0 : factor * power(value, push.exponent);
 }
 
-void map_pair(uint element, bool has_factor) {
-    Elements result = { storage_buffers[push.result_index], result_format };
-    result.store_pair(element, float2(mapped(element, has_factor), mapped(element + 1, has_factor)), 0, push.count);
+// The tensor's last few elements are not a whole access.
+float4 load_four(Elements tensor, uint element) {
+    if (element + 4 <= push.count) return tensor.decode(tensor.fetch(element, 4), element, 4);
+    float4 values;
+    [ForceUnroll] for (uint part = 0; part < 4; part++) values[part] = tensor.load(min(element + part, push.count - 1));
+    return values;
 }
 
-[kernel_name("pool_power")] [domain("nn")] [status("internal")] [grid("fold(ceil_div(count, 2))")]
-[shader("compute")] [numthreads(256, 1, 1)]
-void alone(uint3 id : SV_DispatchThreadID) { map_pair(2 * folded_index(id), false); }
+void map_four(uint element, bool has_factor) {
+    if (element >= push.count) return;
+    float4 factors = push.gain, values = load_four({ storage_buffers[push.source_index], source_format }, element);
+    if (has_factor) factors *= load_four({ storage_buffers[push.factor_index], factor_format }, element);
+    [ForceUnroll] for (uint part = 0; part < 4; part++) values[part] = mapped(push.scale * values[part], factors[part]);
+    Elements(storage_buffers[push.result_index], result_format).store_four(element, values, 0, push.count);
+}
 
-[kernel_name("pool_power_times")] [domain("nn")] [status("internal")] [grid("fold(ceil_div(count, 2))")]
+[kernel_name("pool_power")] [domain("nn")] [status("internal")] [grid("fold(ceil_div(count, 4))")]
 [shader("compute")] [numthreads(256, 1, 1)]
-void times(uint3 id : SV_DispatchThreadID) { map_pair(2 * folded_index(id), true); }
+void alone(uint3 id : SV_DispatchThreadID) { map_four(4 * folded_index(id), false); }
+
+[kernel_name("pool_power_times")] [domain("nn")] [status("internal")] [grid("fold(ceil_div(count, 4))")]
+[shader("compute")] [numthreads(256, 1, 1)]
+void times(uint3 id : SV_DispatchThreadID) { map_four(4 * folded_index(id), true); }

@@ -41,7 +41,7 @@ void route_row(inout Results results, Elements gradient, Tile tile, Patch patch,
 struct Backward : IDirection {
     static const bool BACKWARD = true;
 
-    static Results compute(uint operation, Tile tile) {
+    static Results compute(uint operation, Tile tile, inout Results positions) {
         Elements gradient = { storage_buffers[push.source_index], source_format };
         Elements indices = { storage_buffers[push.indices_index], WORD };
         Results results;

@@ -2,31 +2,48 @@
 #define INDICES_COUNT "result_count"
 #include "tile.slangh"
 
-// Gives each result of +0 the sign of the first zero in its window. Rare, so its loops stay rolled.
-void settle_zeros(inout Results results, Elements source, Tile tile) {
-    uint2 zeros = 0, negative = 0;  // a bit for each result; the host keeps a tile within 64
-    [unroll] for (uint index = 0; index < tile_rows * COLUMNS * lanes; index++)
-        zeros[index / 32] |= uint(asuint(results.values[index]) == 0) << index % 32;
-    while (any(zeros != 0)) {
-        uint index = zeros.x != 0 ? firstbitlow(zeros.x) : 32 + firstbitlow(zeros.y);
-        uint2 bit = select(bool2(index < 32, index >= 32), 1u << index % 32, 0u);
-        int3 output = tile.corner + int3(index / lanes % COLUMNS, index / lanes / COLUMNS, 0);
-        int3 start = output * int3(stride_x, stride_y, stride_z) - int3(padding_x, padding_y, padding_z);
-        float value = -1;
-        [loop] for (uint tap = 0; tap < kernel_z * kernel_y * kernel_x && !ties_with_zero(value); tap++) {
-            int3 at = start + int3(tap % kernel_x, tap / kernel_x % kernel_y, tap / kernel_x / kernel_y);
-            if (tile.has_source(at)) value = source.load(tile.source_element(at) + index % lanes);
-        }
-        if (asuint(value) != 0) negative |= bit;
-        zeros ^= bit;
+static const uint RESULTS = tile_rows * COLUMNS * lanes;
+
+int3 output_of(Tile tile, uint index) {
+    return tile.corner + int3(index / lanes % COLUMNS, index / lanes / COLUMNS, 0);
+}
+
+bool is_stored(int3 output) { return all(uint2(output.xy) < uint2(push.result_size[2], push.result_size[1])); }
+
+// Rare, so the loop stays rolled. MAX only needs the signs of its zeros, which take fewer registers.
+void settle(uint operation, inout Results results, inout Results positions, Elements source, Tile tile) {
+    uint2 left = 0, negative = 0;  // a bit for each result; the host keeps a tile within 64
+    [unroll] for (uint index = 0; index < RESULTS; index++) {
+        bool matters = operation == MAX || is_stored(output_of(tile, index));
+        left[index / 32] |= uint(all(bool2(matters, is_unsettled(operation, results.values[index])))) << index % 32;
     }
-    [unroll] for (uint index = 0; index < tile_rows * COLUMNS * lanes; index++)
+    while (any(left != 0)) {
+        uint own = left.x != 0 ? firstbitlow(left.x) : 32 + firstbitlow(left.y);
+        uint2 bit = select(bool2(own < 32, own >= 32), 1u << own % 32, 0u);
+        left ^= bit;
+        int3 size = int3(push.source_size[2], push.source_size[1], push.source_size[0]);
+        int3 start = output_of(tile, own) * int3(stride_x, stride_y, stride_z) - int3(padding_x, padding_y, padding_z);
+        uint3 taps = min(start + int3(kernel_x, kernel_y, kernel_z), size) - max(start, 0);
+        uint origin = tile.source_element(0) + own % lanes, corner = tile.position(push.source_size, max(start, 0));
+        Box window = { origin, tile.inner(), corner, taps, uint2(size.x, size.x * size.y) };
+        float value = 0;
+        [unroll] for (uint index = 0; index < RESULTS; index++)
+            if (operation == FIRST_MAX && index == own) value = results.values[index];
+        float position = asfloat(window.settle(source, value));
+        if (operation == MAX && asuint(value) != 0) negative |= bit;
+        if (operation == MAX) continue;
+        [unroll] for (uint index = 0; index < RESULTS; index++) {
+            results.values[index] = select(index == own, value, results.values[index]);
+            positions.values[index] = select(index == own, position, positions.values[index]);
+        }
+    }
+    [unroll] for (uint index = 0; index < RESULTS; index++)
         results.values[index] = asfloat(asuint(results.values[index]) | negative[index / 32] >> index % 32 << 31);
 }
 
 // The windows of a tile, reduced. Rows and columns may first be joined in pairs, which overlapping windows share.
 struct Windows {
-    Partial partials[tile_rows * COLUMNS * lanes];
+    Partial partials[RESULTS];
     Partial above[COLUMNS * lanes];  // the row before, reduced across
     int least_bits;  // of any tap, which shows whether there was a -0
 
@@ -42,10 +59,9 @@ struct Windows {
             int4 probes = zero_probes(source, words, element, load_width);
             [unroll] for (uint part = 0; part < load_width; part++) {
                 uint column = column_of(access, part), lane = lane_of(part);
-                uint tested = shifted_words > 0 ? column : column_of(access, 0);
-                bool real = tile.has_source(tile.patch + int3(tested, row, slice)), used = false;
+                bool used = false;
                 int position = tile.position(push.source_size, tile.patch + int3(column, row, slice));
-                Partial tap = Partial.of_bits(operation, bits[part], position, real);
+                Partial tap = Partial.of_bits(operation, bits[part], position, true);
                 [unroll] for (uint target = 0; target < COLUMNS; target++) {
                     if (!tile.column_feeds(column, target)) continue;
                     bool is_paired = pairs_pay(kernel_x, stride_x) && tile.column_feeds(column ^ 1, target);
@@ -79,35 +95,32 @@ void append_in_pairs(uint operation, inout Partial window, Partial before, Parti
 struct Forward : IDirection {
     static const bool BACKWARD = false;
 
-    static Results compute(uint operation, Tile tile) {
+    static Results compute(uint operation, Tile tile, inout Results positions) {
         Elements source = { storage_buffers[push.source_index], source_format, operation != SUM };
         Windows windows;
         windows.least_bits = 0;
-        [unroll] for (uint index = 0; index < tile_rows * COLUMNS * lanes; index++)
-            windows.partials[index] = Partial.empty(operation);
+        [unroll] for (uint index = 0; index < RESULTS; index++) windows.partials[index] = Partial.empty(operation);
         [unroll] for (uint slice = 0; slice < patch_slices; slice++) {
             Patch patch = Patch.fetch(source, tile, slice, operation == SUM ? 0 : source.lowest());
             [unroll] for (uint row = 0; row < patch_rows; row++)
                 windows.add_row(operation, source, tile, patch, slice, row);
         }
 
-        Results results, positions;
-        [unroll] for (uint row = 0; row < tile_rows; row++)
-        [unroll] for (uint index = 0; index < COLUMNS * lanes; index++) {
-            Partial partial = windows.partials[row * COLUMNS * lanes + index];
-            int3 output = tile.corner + int3(index / lanes, row, 0);
-            float value = partial.value(operation);
+        Results results;
+        bool is_finite = true;
+        [unroll] for (uint index = 0; index < RESULTS; index++) {
+            int3 output = output_of(tile, index);
+            float value = windows.partials[index].value(operation);
             if (operation == SUM)
                 value *= tile.weight(0, output.z) * tile.weight(1, output.y) * tile.weight(2, output.x);
-            // Only a result beyond the edge has no position, and it is not stored.
-            if (operation == ARGMAX)
-                value = source.load(tile.element(push.source_size, max(partial.position, 0)) + index % lanes);
-            results.values[row * COLUMNS * lanes + index] = value;
-            positions.values[row * COLUMNS * lanes + index] = asfloat(partial.position);
+            results.values[index] = value;
+            positions.values[index] = asfloat(windows.partials[index].winner());
+            is_finite &= any(bool2(is_finite_tap(value), !is_stored(output)));
         }
-        bool met_negative_zero = STAGED_SOURCE ? has_negative_zero != 0 : shows_negative_zero(windows.least_bits);
-        if (operation == MAX && met_negative_zero) settle_zeros(results, source, tile);
-        if (operation == ARGMAX) positions.store({ storage_buffers[push.indices_index], WORD }, tile);
+        bool met_negative_zero = shows_negative_zero(windows.least_bits);
+        if (STAGED_SOURCE && operation != SUM) met_negative_zero = staged_bits(spare_entry()) != 0;
+        if (operation != SUM && (met_negative_zero || (operation == FIRST_MAX && !is_finite)))
+            settle(operation, results, positions, source, tile);
         return results;
     }
 }
@@ -119,4 +132,4 @@ REGISTER_TILE("max_pool_register_tile")
 void maximum(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) { pool<Forward>(MAX, group, thread); }
 
 REGISTER_TILE("argmax_pool_register_tile")
-void with_indices(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) { pool<Forward>(ARGMAX, group, thread); }
+void with_indices(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) { pool<Forward>(FIRST_MAX, group, thread); }

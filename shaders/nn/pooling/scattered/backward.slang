@@ -32,11 +32,11 @@ groupshared uint largest[ENTRIES];
 // In units. Where the largest term is not finite, it counts the other such terms instead.
 groupshared int sums[ENTRIES];
 
+#define WINDOWS_SHAPE \
+    "result_count / (z_inputs * y_inputs * x_inputs), z_outputs_value, y_outputs_value, x_outputs_value"
 // Ordinary bindings, since the push constants have no room for slots.
-[buffer("f32|f16|bf16", "")] [shape("result_count / (y_inputs * x_inputs), y_outputs, x_outputs")]
-RWByteAddressBuffer source;
-[buffer("i32", "")] [shape("result_count / (y_inputs * x_inputs), y_outputs, x_outputs")]
-RWByteAddressBuffer indices;
+[buffer("f32|f16|bf16", "")] [shape(WINDOWS_SHAPE)] RWByteAddressBuffer source;
+[buffer("i32", "")] [shape(WINDOWS_SHAPE)] RWByteAddressBuffer indices;
 [buffer("f32|f16|bf16", "")] [shape("result_count")] [overwrites] RWByteAddressBuffer result;
 [[vk::push_constant]] Regions push;
 
@@ -88,11 +88,11 @@ struct Terms {
         Terms terms = { uint4(NO_ENTRY), float4(0) };
         uint first = windows.first(load, thread);
         if (first >= windows.region.windows.end()) return terms;
-        uint3 left = push.locate(first), right = push.locate(first + 3);
+        uint4 left = push.locate(first), right = push.locate(first + 3);
         [ForceUnroll] for (uint part = 0; part < 4; part++) {
             uint window = first + part, access = (4 * load + part) / load_width;
-            bool is_left = part == 0 || aligned_rows || (part < 3 && left.x + part < push.x.outputs);
-            uint3 output = select(bool3(is_left), left + uint3(part, 0, 0), right - uint3(3 - part, 0, 0));
+            bool is_left = part == 0 || aligned_rows || (part < 3 && left.x + part < push.x.outputs.value);
+            uint4 output = select(bool4(is_left), left + uint4(part, 0, 0, 0), right - uint4(3 - part, 0, 0, 0));
             terms.entries[part] = push.entry_of(windows.region, output, windows.winners[access][part % load_width]);
             float4 values = Elements(source, source_format).decode(windows.words[access], window, load_width);
             terms.values[part] = values[part % load_width];

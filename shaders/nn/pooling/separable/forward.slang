@@ -37,7 +37,7 @@ static const uint LINE_LIMIT = 32;
 static const uint PITCH = group_size + depth;
 
 groupshared int4 column_bits[tile_rows * PITCH];
-groupshared uint column_rows[tile_rows * PITCH];  // where each maximum lies, a byte to an element
+groupshared uint column_rows[packs_positions ? 4 : tile_rows * PITCH];  // where each maximum lies, a byte to an element
 
 struct PushConstants {
     [buffer("f32|f16|bf16", "")] [shape("source_count")] uint source_index;
@@ -63,6 +63,7 @@ Elements source(uint operation) { return { storage_buffers[push.source_index], s
 Elements result(uint operation) { return { storage_buffers[push.result_index], result_format, operation != SUM }; }
 ExactAxis y_axis() { return fixed_axis(push.source_size[1], 0, kernel_y, stride_y, padding_y, push.padded_size[1]); }
 ExactAxis x_axis() { return fixed_axis(push.source_size[2], 0, kernel_x, stride_x, padding_x, push.padded_size[2]); }
+bool has_rows(uint operation) { return operation == FIRST_MAX && !packs_positions; }
 uint inner() { return interleaved ? push.channel_blocks.value * depth * 4 : 1; }
 
 // The lines that a thread reduces side by side.
@@ -130,7 +131,7 @@ struct Worker {
             int4 bits = tap_bits(operation, elements, words, 0, 4);
             [ForceUnroll] for (uint part = 0; part < 4; part++) {
                 bool real = all(bool2(is_inside, x + part < push.source_size[2]));
-                lines.taps[row * 4 + part] = Partial.of_bits(operation, bits[part], row, real);
+                lines.taps[row * 4 + part] = Partial.of_bits(operation, bits[part], row * LINE_LIMIT, real);
             }
             return;
         }
@@ -140,7 +141,7 @@ struct Worker {
             if (real) words = elements.fetch(first + access, load_width);
             int4 bits = tap_bits(operation, elements, words, first + access, load_width);
             [unroll] for (uint part = 0; part < load_width; part++)
-                lines.taps[row * 4 + access + part] = Partial.of_bits(operation, bits[part], row, real);
+                lines.taps[row * 4 + access + part] = Partial.of_bits(operation, bits[part], row * LINE_LIMIT, real);
         }
     }
 
@@ -153,10 +154,10 @@ struct Worker {
             uint rows = 0;
             [ForceUnroll] for (uint part = 0; part < 4; part++) {
                 bits[part] = lines.taps[row * stride_y * 4 + part].bits;
-                rows += lines.taps[row * stride_y * 4 + part].position << part * 8;
+                rows += uint(lines.taps[row * stride_y * 4 + part].position) / LINE_LIMIT << part * 8;
             }
             column_bits[row * PITCH + thread] = bits;
-            if (operation == ARGMAX) column_rows[row * PITCH + thread] = rows;
+            if (has_rows(operation)) column_rows[row * PITCH + thread] = rows;
         }
     }
 
@@ -171,11 +172,11 @@ struct Worker {
             uint owner = thread + (first + quad - across) * depth;
             uint at = row * PITCH + (first + quad < push.threads_across.value ? owner : group_size + thread % depth);
             int4 bits = column_bits[at];
-            uint rows = operation == ARGMAX ? column_rows[at] : 0;
+            uint rows = has_rows(operation) ? column_rows[at] : 0;
             [ForceUnroll] for (uint part = 0; part < 4; part++) {
                 uint tap = interleaved ? quad * 4 + part : (quad * 4 + part - skipped) * 4;
-                int position = (rows >> part * 8 & 0xff) * LINE_LIMIT + tap / 4;
-                if (tap < 4 * INPUT_COLUMNS) lines.taps[tap] = { bits[part], position };
+                Partial column = { bits[part], int((rows >> part * 8 & 0xff) * LINE_LIMIT) };
+                if (tap < 4 * INPUT_COLUMNS) lines.taps[tap] = column.moved(operation, tap / 4);
             }
         }
         // A column on the left may hold a later tap than one on the right.
@@ -183,15 +184,19 @@ struct Worker {
         return lines;
     }
 
-    // Gives each +0 the sign of the first zero in its window. Rare, so the loop stays rolled.
-    void settle_zeros(inout float4 values, uint y, uint x) {
+    // Rare, so the loop stays rolled.
+    void settle(uint operation, inout float4 values, inout float4 positions, uint y, uint x) {
         [loop] for (uint part = 0; part < 4; part++) {
             bool4 chosen = uint4(0, 1, 2, 3) == part;
-            if (!any(select(chosen, asuint(values), 1) == 0)) continue;
+            uint4 own = select(chosen, asuint(values), 0);
+            float value = asfloat(own.x | own.y | own.z | own.w);
+            if (!is_unsettled(operation, value)) continue;
             Span rows = y_axis().taps(y), columns = x_axis().taps(interleaved ? x : x + part);
-            uint corner = element(push.source_size, rows.first, columns.first);
-            uint2 size = uint2(rows.count, columns.count), steps = uint2(push.source_size[2], 1) * inner();
-            values = select(chosen, first_zero(source(MAX), corner + (interleaved ? part : 0), size, steps), values);
+            uint origin = element(push.source_size, 0, 0) + (interleaved ? part : 0), width = push.source_size[2];
+            uint3 size = uint3(columns.count, rows.count, 1);
+            Box window = { origin, inner(), rows.first * width + columns.first, size, uint2(width, 0) };
+            positions = select(chosen, asfloat(window.settle(source(operation), value)), positions);
+            values = select(chosen, value, values);
         }
     }
 
@@ -199,25 +204,24 @@ struct Worker {
     // With `WHOLE_ROWS`, the stage's first entry is the element `origin`.
     void finish(uint operation, Lines lines, uint first, uint y, uint x, uint origin) {
         float4 values, positions;
+        bool has_unsettled = false;
         [ForceUnroll] for (uint part = 0; part < 4; part++) {
             Partial window = lines.taps[interleaved ? first * stride_x * 4 + part : part * stride_x * 4];
             values[part] = window.value(operation);
             uint column = interleaved ? x : x + part;
             if (operation == SUM)
                 values[part] *= average_weight(push.divisor_override, y_axis().counted(y) * x_axis().counted(column));
-            uint source_y = top * stride_y - padding_y + uint(window.position) / LINE_LIMIT;
-            uint source_x = (x - first) * stride_x - padding_x + uint(window.position) % LINE_LIMIT;
+            uint source_y = top * stride_y - padding_y + uint(window.winner()) / LINE_LIMIT;
+            uint source_x = (x - first) * stride_x - padding_x + uint(window.winner()) % LINE_LIMIT;
             positions[part] = asfloat(source_y * push.source_size[2] + source_x);
-            uint winner = element(push.source_size, source_y, source_x) + (interleaved ? part : 0);
-            if (operation == ARGMAX && window.is_ambiguous() && column < push.result_size[2])
-                values[part] = source(operation).load(winner);
+            has_unsettled |= all(bool2(is_unsettled(operation, values[part]), column < push.result_size[2]));
         }
-        if (operation == MAX && any(asuint(values) == 0)) settle_zeros(values, y, x);
+        if (operation != SUM && has_unsettled) settle(operation, values, positions, y, x);
         if (!WHOLE_ROWS) store(result(operation), values, y, x);
         uint entry = element(push.result_size, y, x) - origin;
         [ForceUnroll] for (uint part = 0; part < 4; part++)
             if (WHOLE_ROWS && (part == 0 || x + part < push.result_size[2])) set_staged(entry + part, values[part]);
-        if (operation == ARGMAX) store({ storage_buffers[push.indices_index], WORD }, positions, y, x);
+        if (operation == FIRST_MAX) store({ storage_buffers[push.indices_index], WORD }, positions, y, x);
     }
 
     void store(Elements target, float4 values, uint y, uint x) {
@@ -256,8 +260,8 @@ void pool(uint operation, uint3 group, uint thread) {
     if (first + slot < end) worker.reduce_down(operation);
     if (thread < tile_rows * depth) {
         uint blank = thread / depth * PITCH + group_size + thread % depth;
-        column_bits[blank] = Partial.empty(operation).bits;
-        if (operation == ARGMAX) column_rows[blank] = 0;
+        column_bits[blank] = Partial.of_bits(operation, 0, 0, false).bits;
+        if (has_rows(operation)) column_rows[blank] = 0;
     }
     GroupMemoryBarrierWithGroupSync();
     if (first + slot < end) worker.pool_rows(operation, WHOLE_ROWS ? first_result(first) & ~3 : 0);
@@ -278,4 +282,4 @@ SEPARABLE("max_pool_separable")
 void maximum(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) { pool(MAX, group, thread); }
 
 SEPARABLE("argmax_pool_separable")
-void with_indices(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) { pool(ARGMAX, group, thread); }
+void with_indices(uint3 group : SV_GroupID, uint thread : SV_GroupIndex) { pool(FIRST_MAX, group, thread); }

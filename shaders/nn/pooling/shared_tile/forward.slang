@@ -72,7 +72,7 @@ int2 read_taps(uint operation, uint row, uint column) {
     uint word = (row >> 1) + column / 2;
     uint pair = shifted_pair(stage[staged(word)], column + 1 < max_columns ? stage[staged(word + 1)] : 0, row);
     if (operation == MAX) return keys_of_pair(pair);
-    return asint(source_format == HALF ? unpack_f16x2(pair) : unpack_bf16x2(pair));
+    return asint(Elements(storage_buffers[push.source_index], source_format).decode(pair, 0, 2).xy);
 }
 
 // A member's rows of the window that starts at `corner` in the stage. Positions count from there too.
@@ -123,8 +123,8 @@ void pool(uint operation, uint3 group, uint thread) {
 
         bool holds = member == 0 && slot < count;
         float value = operation == SUM ? partial.value(SUM) * weight : partial.value(operation);
-        if (operation == MAX && holds && asuint(value) == 0)
-            value = first_zero(source, start + corner, uint2(rows.count, columns.count), uint2(width, 1));
+        Box window = { start, 1, corner, uint3(columns.count, rows.count, 1), uint2(width, 0) };
+        if (operation == MAX && holds && is_unsettled(MAX, value)) window.settle(source, value);
         if (operation == ARGMAX && holds) {
             uint element = start - start % access + partial.position;
             value = source.load(element);
