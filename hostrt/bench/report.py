@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from statistics import geometric_mean
 from typing import Any
 
+import numpy as np
+
 from hostrt.backends import NAMES
 from hostrt.bench.timing import Record
 from hostrt.tables import table
@@ -32,6 +34,18 @@ def summary(suites: Mapping[str, Sequence[Record]]) -> str:
         if all(peer in each["times"] for each in records)
     ]
     return table(["suite", "peer", "backend", "by wall time", "by GPU time"], rows) if rows else ""
+
+
+def spread(records: Sequence[Record]) -> str:
+    """For each peer and backend, the median speed by wall time, and the speed that a tenth of the cases are below."""
+    names = records[0]["times"]
+    rows = [
+        [peer, name, *(f"{each:.2f}" for each in np.percentile(speedups(records, name, peer), [50, 10]))]
+        for peer in names
+        for name in names
+        if name in NAMES and peer not in NAMES
+    ]
+    return table(["peer", "backend", "median", "worst tenth"], rows)
 
 
 def speedups(records: Sequence[Record], name: str, peer: str, clock: str = "wall") -> list[float]:

@@ -10,6 +10,7 @@ from hostrt.bench import (
     gradients,
     kmeans,
     pooling,
+    pooling_sweep,
     products,
     small,
     sorting,
@@ -29,12 +30,14 @@ class Suite(NamedTuple):
     measure: Callable[[Bench], Iterable[Record]]
     gigabytes: int  # of memory, at full size
     needs_torch: bool = False
+    is_sample: bool = False  # of random cases, whose spread is then reported
 
 
 SUITES = {
     "call": Suite(partial(pooling.measure_forward, pooling.CALL), 1),
     "layers": Suite(partial(pooling.measure_forward, pooling.LAYERS), 1),
     "pooling": Suite(pooling.measure, 3),
+    "pooling_sweep": Suite(pooling_sweep.measure, 6, is_sample=True),
     "step": Suite(on_shapes(vq_training.measure_step, STEPS), 3),
     "assign": Suite(on_shapes(vq_assign.measure, SUITE + WIDE, KINDS), 20),  # PyTorch stores every score
     "widths": Suite(on_shapes(vq_assign.measure, WIDTHS), 5),

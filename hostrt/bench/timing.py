@@ -55,7 +55,7 @@ class Bench:
     def race(self, calls: Mapping[str, Call], queued: int = LARGE_CALLS) -> dict[str, Timing]:
         """Each contender's timing. Compile and check them first: a GPU slows down as soon as it idles."""
         self.warm_up(calls[self.devices[0].backend], self.devices[0].wait)
-        times = {name: self.time(call, self._queued(queued), self._device(name)) for name, call in calls.items()}
+        times = {name: self.time(call, self.queued(queued), self._device(name)) for name, call in calls.items()}
         if self.torch:
             self.torch.cuda.empty_cache()  # a matrix of scores takes gigabytes that Vulkan may need
         return times
@@ -65,7 +65,7 @@ class Bench:
 
         Every contender has the same values in each round. GPU time is the mean over a few further calls.
         """
-        queued, times, pipelines = self._queued(queued), {}, {}
+        queued, times, pipelines = self.queued(queued), {}, {}
         rounds, warm_up_rounds = (MIN_ROUNDS, 1) if self._is_software else (ROUNDS, WARM_UP_CALLS // queued)
         for name, call in series.items():
             device, calls = self._device(name), (partial(call, value) for value in values)
@@ -107,7 +107,7 @@ class Bench:
         """Such a device has no clock to raise, and no latency to hide."""
         return self.devices[0].info.kind == "software"
 
-    def _queued(self, on_a_gpu: int) -> int:
+    def queued(self, on_a_gpu: int) -> int:
         return max(on_a_gpu // LARGE_CALLS, 1) if self._is_software else on_a_gpu
 
     def _device(self, name: str) -> Device | None:

@@ -73,6 +73,8 @@ def _measure(devices: list[Device], options: Namespace) -> None:
         title = name if shrink == 1 else f"{name}, at 1/{shrink} of its size"
         print(f"\n{title}: microseconds a call, by wall time and then GPU time")
         print(report.details(results[name]), flush=True)
+        if suite.is_sample:
+            print(f"\n{report.spread(results[name])}")
         if options.json:  # after each suite, so that an interruption keeps what is finished
             write_atomically(options.json, json.dumps(results, indent=1).encode())
     if summary := report.summary({name: results[name] for name in SUITES if results.get(name)}):

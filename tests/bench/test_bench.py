@@ -3,7 +3,7 @@ import json
 import pytest
 
 from hostrt import vq
-from hostrt.bench import pooling, report, timing, vq_data, vq_index
+from hostrt.bench import pooling, pooling_sweep, report, timing, vq_data, vq_index
 from hostrt.cli import main
 from hostrt.runtime.debug import bandwidth
 
@@ -18,6 +18,7 @@ def quick(monkeypatch):
     monkeypatch.setattr("hostrt.bench.vq_quantizers.CODES", 4)
     for name, value in {"DIM": 16, "SUBSPACES": 4, "LARGE": [(2, vq_index.LISTS, True)]}.items():
         monkeypatch.setattr(vq_index, name, value)
+    monkeypatch.setattr(pooling_sweep, "CASES", 1)
     monkeypatch.setattr(pooling, "SUITE", [row for row in pooling.SUITE if row.label in ("max 3/2/1", "avg 3/1/1")])
 
 
