@@ -50,6 +50,21 @@ def checked_rows(rows: Any, dim: int | None) -> Any:
     return rows
 
 
+def column_labels(rows: Any) -> list[str]:
+    return list(map(str, getattr(rows, "columns", ())))
+
+
+def check_column_order(name: str, rows: Any, contents: Contents | None) -> None:
+    """A data frame's columns go by position, unless their labels show that this would misread them."""
+    known = contents.columns if contents else ()
+    for label, expected in zip(column_labels(rows), known, strict=False) if known else ():
+        if label != expected and label in known:
+            raise ArgumentError(
+                f"Index: the columns of {name} must be in the order of the training rows, got {label!r} in the place "
+                f"of {expected!r}"
+            )
+
+
 def with_known_sizes(name: str, rows: Any) -> Any:
     if is_dask_array(rows) and math.isnan(rows.size):
         raise ArgumentError(f"Index: {name} must have known chunk sizes; call {name}.compute_chunk_sizes() first")

@@ -65,6 +65,7 @@ class Contents:
     changes: int = 0  # the rows that were ever added or removed
     measurement: Measurement | None = None  # which a search may renew
     device: Device | None = None
+    columns: Sequence[str] = ()  # the labels of the data frame that trained it
     spill: Spill = field(default_factory=Spill)
     _moved: "Contents | None" = field(default=None, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)

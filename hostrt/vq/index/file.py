@@ -140,6 +140,7 @@ def _described(settings: Settings, contents: Contents | None) -> tuple[dict[str,
             "probes": measurement and list(measurement.probes),
             "probes_until": measurement and measurement.until,
         }
+        fields["state"] |= {"columns": contents.columns} if contents.columns else {}
         arrays |= {"centers": coding.centers, "offsets": np.r_[0, np.cumsum(contents.sizes)]}
         arrays |= {"sample": contents.sample.rows, "sample_ids": contents.sample.ids}
         arrays |= {} if coding.offset is None else {"offset": coding.offset}
@@ -172,7 +173,7 @@ def _contents(state: Any, arguments: Mapping[str, Any], arrays: Mapping[str, Arr
     ids = stored_array(arrays, "sample_ids", np.int64, (None,))
     sample = Sample(stored_array(arrays, "sample", np.float32, (len(ids), dim)), ids)
     next_id, changes = (integer("Index", name, state[name], 0) for name in ("next_id", "changes"))
-    contents = Contents(coding, sample, (), next_id, changes)
+    contents = Contents(coding, sample, (), next_id, changes, columns=list(map(str, state.get("columns", ()))))
     if state["probes"] is not None:
         probes = [
             integer("Index", "probes", each, 1, lists) for each, _ in zip(state["probes"], MEASURED_K, strict=True)

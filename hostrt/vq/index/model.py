@@ -29,10 +29,12 @@ from hostrt.vq.estimator import draw_seeds
 from hostrt.vq.index import file
 from hostrt.vq.index.arguments import (
     MAX_ID,
+    check_column_order,
     checked_dtype,
     checked_ids,
     checked_lists,
     checked_rows,
+    column_labels,
     distinct_ids,
     new_ids,
     with_known_sizes,
@@ -95,8 +97,7 @@ class Index:
         with self._lock:
             if len(self):
                 raise ArgumentError(f"Index: fit needs an empty index, and this one has {len(self):,} rows")
-            rows = checked_rows(rows, self._given_dim())
-            contents = self._trained(rows)
+            contents = self._trained(checked_rows(rows, self._given_dim()), column_labels(rows))
             contents.next_id = self.next_id
             self._contents = contents
         return self
@@ -107,10 +108,11 @@ class Index:
         `ids` are any int64 but -1, and by default count up from `next_id`. If any row or id is refused, none is added.
         """
         with self._lock:
-            rows = checked_rows(rows, self.dim or self._given_dim())
+            check_column_order("rows", rows, self._contents)
+            rows, columns = checked_rows(rows, self.dim or self._given_dim()), column_labels(rows)
             added = new_ids(ids, rows.shape[0], self.next_id)
             if len(added):
-                contents, device = _placed(self._contents or self._trained(rows), rows)
+                contents, device = _placed(self._contents or self._trained(rows, columns), rows)
                 options = self.lists is not None, self._settings.dtype is not None, self.verbose
                 with device.as_default():
                     self._contents = contents.added(device, rows, added, *options)
@@ -133,6 +135,7 @@ class Index:
         the lower id, and a place for which no row is left gets id -1 and distance NaN. `probes` is `default_probes(k)`
         unless it is given. `allow` is the ids that may be found, and raises that default as far as it needs to.
         """
+        check_column_order("queries", queries, self._contents)
         k, queries = integer("Index", "k", k, 1, MAX_K), real_rows("Index", "queries", queries)
         contents, probes, allow = self._request(queries, probes, allow)
         outputs = [((k,), np.float32), ((k,), np.int64)]
@@ -161,6 +164,7 @@ class Index:
         """
         if isinstance(radius, bool) or not isinstance(radius, numbers.Real) or math.isnan(radius):
             raise ArgumentError(f"Index: radius must be a number, got {radius!r}")
+        check_column_order("queries", queries, self._contents)
         given, queries = queries, with_known_sizes("queries", reals("Index", "queries", queries, lazy=True))
         contents, probes, allow = self._request(queries, probes, allow)
         searcher, framed, device = _searcher(contents, queries, MEASURED_K[-1], probes, allow)
@@ -319,10 +323,12 @@ class Index:
     def _given_dim(self) -> int | None:
         return None if self._settings.centers is None else self._settings.centers.shape[1]
 
-    def _trained(self, rows: Any) -> Contents:
+    def _trained(self, rows: Any, columns: list[str]) -> Contents:
         device = rows.device if isinstance(rows, Tensor) else default_device()
         with device.as_default():
-            return Contents.empty(trained(self._settings, device, rows, first_sample(rows.shape[0]), self.verbose))
+            contents = Contents.empty(trained(self._settings, device, rows, first_sample(rows.shape[0]), self.verbose))
+        contents.columns = columns
+        return contents
 
     def _known(self, ids: Any) -> tuple[Contents, Array, Array]:
         """The contents, the ids as an array, and their lists."""

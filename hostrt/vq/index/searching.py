@@ -153,26 +153,41 @@ def measure(contents: Contents, device: Device) -> None:
         positions = spread_positions(np.random.default_rng(0), contents.count, min(4 * FEWEST_SAMPLED, contents.count))
         rows = contents.rows_of(device, ids := contents.all_ids()[positions])
     ranked = min(lists, max(FEWEST_RANKED, lists // 16))
-    step = batch_rows(device.info, max(rows.shape[1], 2 * MEASURED_K[-1] + 2, ranked))
+    step = batch_rows(device.info, max(rows.shape[1], 2 * LONGEST_LIST, ranked))
     needed = np.concatenate(
         [_needed(contents, device.tensor(rows[at]), ids[at], ranked) for at in spans(len(ids), step)]
     )
-    probes = np.maximum.accumulate([_enough(needed[:, :k]) for k in MEASURED_K]).tolist()
+    is_telling = len(needed) >= min(FEWEST_SAMPLED, len(ids)) / 2
+    probes = np.maximum.accumulate([_enough(needed[:, :k]) if is_telling else lists for k in MEASURED_K]).tolist()
     contents.measurement = Measurement(probes, contents.changes + int(CHANGED_SHARE * contents.count))
 
 
 def _needed(contents: Contents, rows: Tensor, ids: Array, ranked: int) -> Array:
-    """For each neighbour of each row but itself, the rank of its list among the row's nearest centers."""
-    coding, lists, most = contents.coding, contents.coding.format.lists, min(MEASURED_K[-1], contents.count - 1)
-    found = Searcher(contents, rows.device, lists).nearest(rows, MEASURED_K[-1] + 1)[1].numpy()
-    found = np.take_along_axis(found, np.argsort(found == ids[:, None], axis=1, kind="stable"), axis=1)[:, :most]
-    needed, ranks = contents.lists_of(found.ravel()).reshape(found.shape), np.empty(lists, np.int32)
+    """For each neighbour of each row that has enough, the rank of its list among the row's nearest centers."""
+    coding, lists = contents.coding, contents.coding.format.lists
+    found, has_enough = _neighbours(contents, rows, ids)
+    needed, ranks = contents.lists_of(found.ravel()).reshape(found.shape)[has_enough], np.empty(lists, np.int32)
     nearest = search(rows, coding.tables(rows.device).centers, ranked, metric=coding.metric)[1].numpy()
-    for own, order in zip(needed, nearest, strict=True):
+    for own, order in zip(needed, nearest[has_enough], strict=True):
         ranks[:] = lists
         ranks[order] = np.arange(1, ranked + 1)
         own[:] = ranks[own]
     return needed
+
+
+def _neighbours(contents: Contents, rows: Tensor, ids: Array) -> tuple[Array, Array]:
+    """Their ids, and whether each row has enough. A row's copies do not count: one probe would always find those."""
+    searcher = Searcher(contents, rows.device, contents.coding.format.lists)
+    most = min(MEASURED_K[-1], contents.count - 1)
+    for k in (MEASURED_K[-1] + 1, LONGEST_LIST):
+        distances, found = (each.numpy() for each in searcher.nearest(rows, k))
+        is_own = found == ids[:, None]
+        # If copies with lower ids have crowded a row out, they reach to the last place.
+        own_distances = distances[np.arange(len(ids)), np.where(is_own.any(axis=1), is_own.argmax(axis=1), -1)]
+        is_other = (distances != own_distances[:, None]) & (found != -1)
+        if (has_enough := is_other.sum(axis=1) >= most).mean() >= 1 / 2:
+            break
+    return np.take_along_axis(found, np.argsort(~is_other, axis=1, kind="stable")[:, :most], axis=1), has_enough
 
 
 def _enough(needed: Array) -> int:

@@ -1,10 +1,12 @@
 """A search of an index is exact over the lists that it probes."""
 
 import copy
+import pickle
 from functools import cache
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -127,6 +129,25 @@ def test_lists_for_dot_go_by_direction(dev):
     assert_allclose(np.linalg.norm(index.centers, axis=1), np.linalg.norm(index.centers[0]), rtol=1e-5)
     assert_array_equal(index.list_of(index.ids), (rows @ index.centers.T).argmax(axis=1))
     assert index.list_sizes.min() > 50
+
+
+@pytest.mark.parametrize(("distinct", "copies"), [(750, 4), pytest.param(5, 600, marks=pytest.mark.exhaustive)])
+def test_repeated_rows_do_not_lower_the_default_probes(dev, distinct, copies):
+    queries, index = clustered(200, seed=1), vq.Index(ROWS[-24:])
+    index.add(np.tile(ROWS[:distinct], (copies, 1)))
+    assert recall(index.search(queries, 1)[1], index.search(queries, 1, probes=24)[1]) >= 0.95
+    assert (index.default_probes(1) < 12) == (distinct > 100)
+
+
+def test_a_data_frame_with_its_columns_in_another_order_is_refused(dev):
+    frame, index = pd.DataFrame(ROWS[:50]).add_prefix("x"), vq.Index()
+    index.add(frame)
+    index, turned = pickle.loads(pickle.dumps(index)), frame.iloc[:, ::-1]
+    for call in (index.add, lambda rows: index.search(rows, 1), lambda rows: index.range_search(rows, 1)):
+        with pytest.raises(hostrt.ArgumentError, match="got 'x51' in the place of 'x0'"):
+            call(turned)
+    for queries in (frame, pd.DataFrame(ROWS[:50]), ROWS[:50]):
+        assert_array_equal(index.search(queries, 1)[1][:, 0], np.arange(50))
 
 
 def test_an_operator_sees_later_rows(index, dev):
