@@ -6,59 +6,34 @@ import warnings
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 
-from hostrt import ops
-from hostrt.errors import (
-    ArgumentError,
-    CompileError,
-    DeviceError,
-    DeviceLostError,
-    Error,
-    KernelAssertionError,
-    KernelFaultError,
-    KernelNotFoundError,
-    OutOfBoundsError,
-    OutOfMemoryError,
-    RaceError,
-    RegistryError,
-)
-from hostrt.functions import Function
-from hostrt.operators import operator
-from hostrt.registry import Kernel, Registry
-from hostrt.runtime import Device, Graph, Profile, Sampler, Tensor, Texture, Variable, default_device
-from hostrt.runtime.binding.aliasing import aliased
+from hostrt import ops as ops
+from hostrt.errors import ArgumentError as ArgumentError
+from hostrt.errors import CompileError as CompileError
+from hostrt.errors import DeviceError as DeviceError
+from hostrt.errors import DeviceLostError as DeviceLostError
+from hostrt.errors import Error as Error
+from hostrt.errors import KernelAssertionError as KernelAssertionError
+from hostrt.errors import KernelFaultError as KernelFaultError
+from hostrt.errors import KernelNotFoundError as KernelNotFoundError
+from hostrt.errors import OutOfBoundsError as OutOfBoundsError
+from hostrt.errors import OutOfMemoryError as OutOfMemoryError
+from hostrt.errors import RaceError as RaceError
+from hostrt.errors import RegistryError as RegistryError
+from hostrt.functions import Function as Function
+from hostrt.operators import operator as operator
+from hostrt.registry import Kernel as Kernel
+from hostrt.registry import Registry as Registry
+from hostrt.runtime import Device as Device
+from hostrt.runtime import Graph as Graph
+from hostrt.runtime import Profile as Profile
+from hostrt.runtime import Sampler as Sampler
+from hostrt.runtime import Tensor as Tensor
+from hostrt.runtime import Texture as Texture
+from hostrt.runtime import Variable as Variable
+from hostrt.runtime import default_device as default_device
+from hostrt.runtime.binding.aliasing import aliased as aliased
 
 __version__ = "0.2.0"
-__all__ = [
-    "ArgumentError",
-    "CompileError",
-    "Device",
-    "DeviceError",
-    "DeviceLostError",
-    "Error",
-    "Function",
-    "Graph",
-    "Kernel",
-    "KernelAssertionError",
-    "KernelFaultError",
-    "KernelNotFoundError",
-    "OutOfBoundsError",
-    "OutOfMemoryError",
-    "Profile",
-    "RaceError",
-    "Registry",
-    "RegistryError",
-    "Sampler",
-    "Tensor",
-    "Texture",
-    "Variable",
-    "aliased",
-    "compile",
-    "default_device",
-    "function",
-    "kernel",
-    "operator",
-    "ops",
-]
 
 
 def compile(
@@ -165,6 +140,10 @@ def function(
     for warning in own.warnings:
         warnings.warn(warning, stacklevel=2)
     return Function(own)
+
+
+__all__ = [name for name, each in dict(globals()).items() if getattr(each, "__module__", "").startswith("hostrt")]
+__all__ += ["ops"]
 
 
 def __getattr__(name: str) -> ModuleType:

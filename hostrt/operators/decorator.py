@@ -83,7 +83,9 @@ def operator(
             f"operator: rows names a function's parameters, so write one that calls the kernel {function.name}"
         )
     traced = function if strided else on_packed(function, channels_last)
-    router = Router(traced, rows, row_ndim, _names(shapes), channels_last, part_bytes)
+    name, layout = getattr(traced, "__name__", "operator"), None if channels_last else CONTIGUOUS
+    blank = Call(traced, name, inspect.signature(traced), {}, layout, shapes=_names(shapes), part_bytes=part_bytes)
+    router = Router(blank, rows, row_ndim)
     return update_wrapper(planned(traced, router, router.has_lists, strided), function)
 
 
@@ -115,23 +117,13 @@ def _delivered(results: Any, place: Any) -> Any:
 class Router:
     """Brings an operator's data to one device, and its results back in the caller's kind."""
 
-    def __init__(
-        self,
-        function: Function,
-        rows: Rows,
-        row_ndim: int | None,
-        shapes: tuple[str, ...],
-        channels_last: bool,
-        part_bytes: int | None,
-    ) -> None:
-        self.function, self.row_ndim, self.shapes = function, row_ndim, shapes
+    def __init__(self, blank: Call, rows: Rows, row_ndim: int | None) -> None:
+        self._blank, self.row_ndim = blank, row_ndim  # a call that has yet to get its arguments
+        self.function, self.name, self.signature, _, self.layout, _, self.shapes, part_bytes = blank
         self.rows: tuple[str, ...] = () if callable(rows) else _names(rows)
         self._pick_rows = rows if callable(rows) else None
-        self.layout, self.part_bytes = None if channels_last else CONTIGUOUS, part_bytes
-        self.name: str = getattr(function, "__name__", "operator")
-        self.signature = inspect.signature(function)
         parameters = self.signature.parameters
-        for name in (*self.rows, *shapes):
+        for name in (*self.rows, *self.shapes):
             if name not in parameters or parameters[name].kind in _VARIADIC:
                 raise ArgumentError(
                     f"operator: {'rows' if name in self.rows else 'shapes'} must name parameters of {self.name} "
@@ -183,8 +175,7 @@ class Router:
         names = self._pick_rows(given) if self._pick_rows and not any(map(is_on_device, leaves(given))) else self.rows
         rows = {name: given[name] for name in names if given.get(name) is not None}
         given |= {name: mapped(partial(self._computed, name), given[name]) for name in given if name not in rows}
-        call = Call(self.function, self.name, self.signature, given, self.layout, part_bytes=self.part_bytes)
-        return self._on(call, rows)
+        return self._on(given, rows)
 
     def _known_plan(
         self, device: Any, arguments: Sequence[Any], options: Mapping[str, Any], sources: list[Any]
@@ -196,8 +187,8 @@ class Router:
         traced = plan_of(self.function, device, arguments, options, None)
         return None if traced is None or traced.written else traced
 
-    def _on(self, call: Call, rows: dict[str, Any]) -> Any:
-        found = [(name, leaf) for name, value in call.arguments.items() for leaf in leaves(value)]
+    def _on(self, given: dict[str, Any], rows: dict[str, Any]) -> Any:
+        found = [(name, leaf) for name, value in given.items() for leaf in leaves(value)]
         tensors = [(name, leaf) for name, leaf in found if isinstance(leaf, Tensor | Texture)]
         for name, tensor in tensors:
             if tensor.device is not tensors[0][1].device:
@@ -205,7 +196,8 @@ class Router:
                     f"{self.name}: {name} must be on the device of {tensors[0][0]}, got a tensor of another device"
                 )
         leading = self._leading(rows)
-        call = call._replace(shapes=tuple(name for name in self.shapes if self._has_rows(call, name, rows, leading)))
+        shapes = tuple(name for name in self.shapes if self._has_rows(given.get(name), name, rows, leading))
+        call = self._blank._replace(arguments=given, shapes=shapes)
         if any(map(is_dask_array, rows.values())) and not any(map(is_on_device, rows.values())):
             from hostrt.operators.dask import lazily
 
@@ -249,9 +241,9 @@ class Router:
     def _computed(self, name: str, leaf: Any) -> Any:
         return read_only(as_array(leaf, f"{self.name}: {name}")) if is_dask_array(leaf) else leaf
 
-    def _has_rows(self, call: Call, name: str, rows: Mapping[str, Any], leading: int) -> bool:
+    def _has_rows(self, shape: Any, name: str, rows: Mapping[str, Any], leading: int) -> bool:
         """Whether an argument is a shape with the rows' first axes. What is no such shape is left to the function."""
-        shape, (first, value) = call.arguments.get(name), next(iter(rows.items()), ("", None))
+        first, value = next(iter(rows.items()), ("", None))
         if value is None or not isinstance(shape, tuple | list) or len(shape) != value.ndim:
             return False
         if not all(isinstance(size, Integral) and not isinstance(size, bool) for size in shape[:leading]):

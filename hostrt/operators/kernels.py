@@ -1,10 +1,10 @@
 """The built-in kernels, and the constants that several of them take."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any
 
-from hostrt.registry import Kernel, Registry
+from hostrt.registry import Kernel
+from hostrt.runtime.plan import builtin as builtin
 from hostrt.runtime.spec import Shaped, short_name
 
 # The values of a `..._format` constant, as shaders/ops/formats.slang numbers them. Indices move as plain words.
@@ -17,12 +17,6 @@ def format_of(tensor: Shaped) -> int:
 
 def formats(source: Shaped, result: Shaped) -> dict[str, int]:
     return {"source_format": format_of(source), "result_format": format_of(result)}
-
-
-@lru_cache(maxsize=1024)
-def builtin(name: str, dtype: str | None = None) -> Kernel:
-    """Operators never go by name, which a device's own registry could shadow."""
-    return Registry.builtin().find(name, dtype=dtype)
 
 
 def call_with(kernel: Kernel, known: Mapping[str, Any], **own: Any) -> Any:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from operator import attrgetter, itemgetter
 from threading import get_ident
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
@@ -29,7 +28,6 @@ from hostrt.runtime.spec import CHANNELS_LAST, CONTIGUOUS, TensorSpec
 
 # Sharing smaller scratch would save little, and could make independent steps wait for each other.
 SHARED_SCRATCH_BYTES = 2**16
-_NUMBER, _STEP = attrgetter("number"), itemgetter(0)
 
 
 class Conversion(BaseException):
@@ -96,12 +94,7 @@ class _Queue:
         return self._open().allocate(spec)
 
     def run(self, plan: Plan, storages: list[Any]) -> None:
-        builder = self._open()
-        for each in plan.allocated:
-            storages.append(builder.allocate(each.spec))
-        numbers = list(map(_NUMBER, storages))
-        for segment in plan.segments:
-            builder.steps += renumbered(map(_STEP, segment.steps), numbers)
+        self._open().include(plan, storages)
         for observer in self.observers:
             observer.started(Run(plan, storages, self.download))
 

@@ -8,7 +8,7 @@ import numpy as np
 from hostrt.integers import ceil_div, gcd
 from hostrt.registry import Kernel
 from hostrt.registry.layout import Layout
-from hostrt.runtime.plan import Builder, Role, runtime_kernel
+from hostrt.runtime.plan import Builder, Role, builtin
 from hostrt.runtime.spec import dense_strides, make_spec
 from hostrt.runtime.strides import Cursor, Walk, merged
 
@@ -49,14 +49,14 @@ def strided_copy(
     accesses = {"result_access": cursor.access(0, unit), "source_access": cursor.access(1, unit)}
     if offsets:
         accesses["source_access" if offsets.are_of_source else "result_access"] = _INDEXED
-    return runtime_kernel(_KERNELS[room]), {**cursor.scalars(room), **scalars, **accesses, "bytes": unit}
+    return builtin(_KERNELS[room]), {**cursor.scalars(room), **scalars, **accesses, "bytes": unit}
 
 
 def add_copy(plan: Builder, source: Place, result: Place, nbytes: int) -> None:
     """The two must not overlap."""
     ends = [Role(role, make_spec(ceil_div((start or 0) + nbytes, 4), np.uint32)) for role, start in (source, result)]
     if source.offset is None and result.offset is None:
-        plan.dispatch(runtime_kernel("copy_words"), source=ends[0], result=ends[1], count=ends[0].size)
+        plan.dispatch(builtin("copy_words"), source=ends[0], result=ends[1], count=ends[0].size)
     else:
         kernel, scalars = strided_copy([nbytes], 1, Walk(source.offset or 0, [1]), Walk(result.offset or 0, [1]))
         plan.dispatch(kernel, source=ends[0], offsets=ends[0], result=ends[1], **scalars)

@@ -15,7 +15,7 @@ from hostrt.runtime.binding.dispatch import Dispatch, NotPackedError
 from hostrt.runtime.binding.names import flattened
 from hostrt.runtime.graph import is_capturing
 from hostrt.runtime.guard import Untraceable, traces
-from hostrt.runtime.plan import Builder, Plan, Role, runtime_kernel
+from hostrt.runtime.plan import Builder, Plan, Role, builtin
 from hostrt.runtime.plan_cache import PlanCache
 from hostrt.runtime.spec import CONTIGUOUS, Shaped, TensorSpec, make_spec
 from hostrt.runtime.tensor import Tensor
@@ -108,7 +108,7 @@ class Dispatcher:
             self.queue.run(Plan(builder.steps, self.info), [tensor.storage])
         else:
             words = tensor.window()
-            self.dispatch(runtime_kernel("fill_words"), result=words, count=words.size, value=word)
+            self.dispatch(builtin("fill_words"), result=words, count=words.size, value=word)
         return tensor
 
     def run_kernel(

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from hostrt.backends.protocol import Recording, Segment, Step, submission_work
 from hostrt.errors import ArgumentError, Error, suggest
 from hostrt.runtime.plan import Plan, renumbered, schedule
-from hostrt.runtime.queue import Observer, Queue, Run
+from hostrt.runtime.queue import Observer, Run
 from hostrt.runtime.spec import make_spec
 from hostrt.runtime.storage import Storage
 from hostrt.runtime.variable import Variable
@@ -37,13 +37,6 @@ class Capture(Observer):
 def is_capturing(device: Any) -> bool:
     """Whether this thread's work on a device goes into a graph."""
     return any(isinstance(each, Capture) and each.is_of_this_thread() for each in device.queue.observers)
-
-
-def refuse_capture(queue: Queue, action: str) -> None:
-    """Raise if this thread is capturing, for work that waits for nothing but that a replay could not repeat."""
-    for observer in queue.observers:
-        if isinstance(observer, Capture):
-            observer.accessing(action)
 
 
 class _Site:

@@ -18,7 +18,7 @@ from hostrt.backends.protocol import (
 )
 from hostrt.integers import ceil_div
 from hostrt.registry import Kernel, Registry
-from hostrt.runtime.spec import CONTIGUOUS, Shaped, TensorSpec, make_spec
+from hostrt.runtime.spec import Shaped, TensorSpec, make_spec
 from hostrt.runtime.storage import reserved_bytes, storage_bytes
 
 # A plan of this many steps is recorded if it runs twice on the same buffers. Fewer do not repay their own submission.
@@ -37,8 +37,8 @@ class Role(Shaped):
     def __repr__(self) -> str:
         return "a Texture" if self.spec.is_texture else "a Tensor"
 
-    def view(self, shape: Any, dtype: Any = None, *, layout: str = CONTIGUOUS) -> "Role":
-        return Role(self.number, make_spec(shape, self.dtype if dtype is None else dtype, layout))
+    def view(self, shape: Any, dtype: Any = None) -> "Role":
+        return Role(self.number, make_spec(shape, self.dtype if dtype is None else dtype))
 
 
 class Plan:
@@ -50,12 +50,8 @@ class Plan:
         self, steps: Sequence[Step], info: DeviceInfo, allocated: Sequence[Role] = (), outputs: Sequence[Role] = ()
     ) -> None:
         self.segments, self.outputs = schedule(steps, submission_work(info)), outputs
-        self.uploading: list[Extras] = []
-        native: set[int] = set()
-        for step in steps:
-            if step.extras is not None:
-                native.update(step.native)
-                self.uploading += [step.extras] * bool(step.extras.blocks)
+        self.uploading = [step.extras for step in steps if step.extras and step.extras.blocks]
+        native = {role for step in steps if step.extras for role in step.native}
         self.allocated, self.binds_views = allocated, False  # whether it is already fitted to its inputs' ranges
         returned = {each.number for each in outputs}
         # With the bytes and the spec, whether it needs an address, and whether it is scratch.
@@ -118,19 +114,22 @@ class Builder:
             self.steps.append(step._replace(program=CLEAR_IMAGE, work=role.nbytes, origin=origin, extras=Extras()))
             return
         words = role.view(ceil_div(role.nbytes, 4), np.uint32)
-        self.dispatch(runtime_kernel("fill_words"), result=words, count=words.size, value=0)
+        self.dispatch(builtin("fill_words"), result=words, count=words.size, value=0)
 
-    def dispatch(self, kernel: Kernel, work: int = 0, /, **arguments: Any) -> None:
-        """`work` is for a kernel that computes more than its bytes suggest."""
+    def dispatch(self, kernel: Kernel, /, **arguments: Any) -> None:
         _, plan, roles = self._plans.for_dispatch(kernel, None, arguments)
+        self.include(plan, roles)
+
+    def include(self, plan: Plan, roles: list[Role]) -> None:
+        """Add the steps of a plan on these inputs. What it allocates is appended to them."""
         roles += [self.allocate(each.spec) for each in plan.allocated]
-        for step in renumbered(plan.steps, [role.number for role in roles]):
-            self.steps.append(step._replace(work=max(step.work, work)))
+        self.steps += renumbered(plan.steps, [role.number for role in roles])
 
 
 @cache
-def runtime_kernel(name: str) -> Kernel:
-    return Registry.builtin().variants(name)[0]
+def builtin(name: str, dtype: str | None = None) -> Kernel:
+    """hostrt's own dispatches never go by name, which a device's own registry could shadow."""
+    return Registry.builtin().find(name, dtype=dtype)
 
 
 def schedule(steps: Iterable[Step], max_work: int) -> list[Segment]:

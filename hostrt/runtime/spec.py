@@ -117,6 +117,7 @@ class Readable(Shaped):
     """Values on a device. What Python asks of those waits for them, and gets NumPy's answer."""
 
     __slots__ = ()
+    storage: Any
     __hash__ = Shaped.__hash__
 
     def numpy(self) -> NDArray[Any]:

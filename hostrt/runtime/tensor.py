@@ -197,7 +197,7 @@ class Tensor(Readable):
         """A view of its storage, in the layout that has those strides."""
         shape, strides, start, dtype = view
         if 0 in shape:
-            return self._new(make_spec(shape, dtype))
+            return cast(Tensor, self.device.empty(shape, dtype))
         is_last = self.layout == CHANNELS_LAST
         layouts = [CONTIGUOUS, CHANNELS_LAST][:: -1 if is_last else 1] if len(shape) > 2 else [CONTIGUOUS]
         for layout in layouts:
@@ -225,9 +225,6 @@ class Tensor(Readable):
         copy_texels(texture, packed := self if self.layout == CONTIGUOUS else self.device.empty(self.shape, self.dtype))
         if packed is not self:
             self.copy_elements(packed)
-
-    def _new(self, spec: TensorSpec) -> "Tensor":
-        return Tensor(self.device, self.device.queue.allocate(spec), spec)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         ordinal = self.device.cuda_ordinal

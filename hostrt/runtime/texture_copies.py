@@ -8,7 +8,7 @@ from hostrt.backends.protocol import COPY_IMAGE, Extras, Step
 from hostrt.integers import ceil_div
 from hostrt.runtime.binding.launch import Origin
 from hostrt.runtime.copies import Place, add_copy
-from hostrt.runtime.plan import Builder, Plan, Role, runtime_kernel
+from hostrt.runtime.plan import Builder, Plan, Role, builtin
 from hostrt.runtime.spec import TensorSpec, level_spec
 from hostrt.runtime.views import on_views
 from hostrt.texture_formats import FORMATS
@@ -71,7 +71,7 @@ def _add_halvings(plan: Builder, texture: Role, first: int, larger: Role) -> Non
         level, before = _level(texture, number), _level(texture, number - 1)
         sizes, halved = ((1, 1, *each.shape[:-1])[-3:] for each in (before, level))
         plan.dispatch(
-            runtime_kernel("halve_texels"),
+            builtin("halve_texels"),
             source=larger.view(ceil_div(before.nbytes, 4), np.uint32),
             result=(larger := _words(plan, level.spec)),
             sizes=sizes,
@@ -86,7 +86,7 @@ def _add_halvings(plan: Builder, texture: Role, first: int, larger: Role) -> Non
 def _add_transfer(plan: Builder, source: Role, result: Role) -> None:
     """One of them is a texture. The step shows in a profile as the kernel that copies tensors."""
     place, texture = (0, source) if source.spec.is_texture else (1, result)
-    origin = Origin(runtime_kernel("copy_words"), {}, {}, 2 * texture.nbytes, None)
+    origin = Origin(builtin("copy_words"), {}, {}, 2 * texture.nbytes, None)
     roles, extras = (source.number, result.number), Extras(((place, texture.spec.form.first, 1),))
     plan.steps.append(Step(COPY_IMAGE, b"", (1, 1, 1), roles, roles[1:], origin.nbytes, origin, extras))
 

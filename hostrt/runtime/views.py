@@ -1,27 +1,21 @@
 """Views: whether they overlap, and fitting a plan to those that are a range of their storage."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import numpy as np
 
 from hostrt.backends.protocol import DeviceInfo, Extras, Segment, Step, made
 from hostrt.runtime.copies import Place, add_copy
 from hostrt.runtime.plan import Builder, Plan, Plans, renumbered
-from hostrt.runtime.spec import Shaped, TensorSpec
+from hostrt.runtime.spec import Readable, Shaped
 from hostrt.runtime.storage import Storage
 
 # NumPy gives up on whether two views share an element after this many candidates. They then count as sharing one.
 MAX_OVERLAP_WORK = 10_000
 
 
-class Placed(Protocol):
-    storage: Storage
-    offset: int | None
-    spec: TensorSpec
-
-
-def overlap(first: Placed, second: Placed) -> bool:
+def overlap(first: Readable, second: Readable) -> bool:
     """Whether they may have a byte in common. A strided view counts as all of its storage."""
     if first.storage is not second.storage or first.spec.walk or second.spec.walk:
         return first.storage is second.storage
@@ -48,13 +42,13 @@ def share_elements(first: Shaped, second: Shaped) -> bool:
         return True
 
 
-def on_views(plans: Plans, plan: Plan, tensors: Sequence[Placed]) -> Plan:
+def on_views(plans: Plans, plan: Plan, tensors: Sequence[Readable]) -> Plan:
     """The plan for inputs that are parts of their storages. None that it writes may overlap another."""
     plan, copied = with_view_ranges(plans.info, plan, tensors)
     return _with_copies(plans, plan, tensors, copied) if copied else plan
 
 
-def with_view_ranges(info: DeviceInfo, plan: Plan, tensors: Sequence[Shaped | Placed]) -> tuple[Plan, list[int]]:
+def with_view_ranges(info: DeviceInfo, plan: Plan, tensors: Sequence[Shaped]) -> tuple[Plan, list[int]]:
     """Bind each view where it lies, if a binding can start there and no store could spoil a neighbour in its last word.
 
     Also gives the roles of the others, for which the steps need copies.
@@ -101,7 +95,7 @@ def _within(step: Step, spans: dict[int, tuple[int, int]]) -> Step:
     return made(Step, (program, push, groups, roles, written, work, origin, extras))
 
 
-def _with_copies(plans: Plans, plan: Plan, tensors: Sequence[Placed], copied: list[int]) -> Plan:
+def _with_copies(plans: Plans, plan: Plan, tensors: Sequence[Readable], copied: list[int]) -> Plan:
     """Views of one storage get one role, so that copies which share a word take turns."""
     builder, firsts = Builder(plans, len(tensors), plan.allocated), dict[Storage, int]()
     numbers = [firsts.setdefault(tensor.storage, role) for role, tensor in enumerate(tensors)]

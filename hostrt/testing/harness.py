@@ -26,6 +26,7 @@ from hostrt.runtime.debug.promises import describe_unwritten
 from hostrt.runtime.debug.reference import expected_outputs
 from hostrt.runtime.host_arrays import as_array
 from hostrt.runtime.spec import make_spec
+from hostrt.runtime.tuning.lookup import for_variant
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -69,12 +70,10 @@ def check_kernel(
         registry = Registry([name])
         name = name.name
     offered = (device.plans.registry_with(name) if registry is None else registry).variants(name)
-    constants = {constant.name for kernel in offered for constant in kernel.constants}
     ran, failures, passed_over = [], [], []
     for declared in offered:
         # Variants share their buffers and scalars, but each may have constants of its own.
-        foreign = constants - {constant.name for constant in declared.constants}
-        kernel, flat = with_lists(declared, flattened({key: at for key, at in arguments.items() if key not in foreign}))
+        kernel, flat = with_lists(declared, flattened(for_variant(declared, offered, arguments)))
         own = resolved(kernel, flat)
         arrays = {each: as_array(own[each.name], f"{name}: {each.name}") for each in kernel.buffers if each.name in own}
         sizes = _inferred(kernel, own, arrays)

@@ -40,14 +40,14 @@ def operator(kernel: Any, /, backward: Any = None) -> Any:
     any of its arguments, reads `<output>_gradient` and writes `<input>_gradient`. That of an operator is an operator,
     which takes any of its arguments, `result` and `result_gradient`, and returns a dict of gradients.
     """
-    if isinstance(kernel, Kernel):
-        for each in (kernel,) if backward is None else (kernel, backward):
+    for each in (kernel,) if backward is None else (kernel, backward):
+        if not callable(each) or isinstance(each, Kernel) != isinstance(kernel, Kernel):
+            raise ArgumentError(
+                "operator: it takes a Kernel, as hostrt.kernel and Registry.find give, a hostrt.function or a "
+                f"hostrt.operator, and a backward of the same kind, got {each!r}"
+            )
+        if isinstance(each, Kernel):
             _check_kernel(each)
-    elif not callable(kernel) or not (backward is None or (callable(backward) and not isinstance(backward, Kernel))):
-        raise ArgumentError(
-            "operator: it takes a Kernel, as hostrt.kernel and Registry.find give, a hostrt.function or a "
-            f"hostrt.operator, and a backward of the same kind, got {backward if callable(kernel) else kernel!r}"
-        )
     with _defining:
         return _registered(kernel, backward) if isinstance(kernel, Kernel) else registered(kernel, backward)
 
@@ -323,8 +323,6 @@ def _check_number(kernel: Kernel, parameter: Scalar | Constant, value: Any) -> N
 
 
 def _check_kernel(kernel: Kernel) -> None:
-    if not isinstance(kernel, Kernel):
-        raise ArgumentError(f"operator: it takes a Kernel, as hostrt.kernel and Registry.find give, got {kernel!r}")
     if kernel.grid is None:
         raise ArgumentError(f"operator: {kernel.name} needs a grid attribute")
     for each in kernel.buffers:

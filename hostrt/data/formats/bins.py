@@ -9,9 +9,11 @@ from hostrt.data.formats.stored import FileRows, PlainRows, Request
 from hostrt.errors import ArgumentError
 
 HEADER_BYTES = 8
+VALUE_TYPES = {".fbin": "f4", ".f16bin": "f2", ".u8bin": "u1", ".i8bin": "i1", ".ibin": "i4"}
 
 
-def read(file: DataFile, request: Request, value_type: str) -> list[FileRows]:
+def read(file: DataFile, request: Request) -> list[FileRows]:
+    value_type = VALUE_TYPES[file.path.suffix.lower()]
     with file.path.open("rb") as stream:
         header = stream.read(HEADER_BYTES)
     if len(header) < HEADER_BYTES:

@@ -55,5 +55,5 @@ def read(file: DataFile, request: Request) -> list[FileRows]:
 @contextmanager
 def _opened(file: DataFile) -> Iterator[Any]:
     # Given a stream, the library takes no lock, which would fail on read-only and network mounts.
-    with file.path.open("rb") as stream, parsing(file, "a whole HDF5 file"), h5py.File(stream) as root:
+    with parsing(file, "a whole HDF5 file") as stream, h5py.File(stream) as root:
         yield root

@@ -44,10 +44,7 @@ def read_header(file: IO[bytes]) -> Header:
 def read(file: DataFile, request: Request) -> list[FileRows]:
     """Each of its arrays. There are several if np.save was called several times on one open file."""
     headers: list[Header] = []
-    with (
-        file.path.open("rb") as stream,
-        parsing(file, "a whole .npy file of numbers, as np.save (not np.savez) writes"),
-    ):
+    with parsing(file, "a whole .npy file of numbers, as np.save (not np.savez) writes") as stream:
         while not headers or stream.peek(1):
             if headers and stream.read(len(MAGIC)) != MAGIC:
                 extra = file.size - headers[-1].end

@@ -36,11 +36,7 @@ class CompressedRows(StreamedRows):
     KIND = "npz"
 
     def _decode(self, entry: int) -> Iterator[Array | LazyRows]:
-        with (
-            parsing(self.file, EXPECTED),
-            ZipFile(self.file.path) as archive,
-            archive.open(self.place["member"]) as file,
-        ):
+        with parsing(self.file, EXPECTED) as raw, ZipFile(raw) as archive, archive.open(self.place["member"]) as file:
             shape, fortran_order, dtype, _ = npy.read_header(file)
             if fortran_order:  # no row is whole until the last column has been read
                 values = np.frombuffer(file.read(self.nbytes), dtype)
@@ -52,7 +48,7 @@ class CompressedRows(StreamedRows):
 
 
 def read(file: DataFile, request: Request) -> list[FileRows]:
-    with parsing(file, EXPECTED), file.path.open("rb") as raw, ZipFile(raw) as archive:
+    with parsing(file, EXPECTED) as raw, ZipFile(raw) as archive:
         members = {each.filename[:-4]: each for each in archive.infolist() if each.filename.endswith(".npy")}
         headers = {name: _header(archive, member) for name, member in members.items()}
         entries = {name: Entry(len(h.shape), h.dtype, f"{h.dtype}{list(h.shape)}") for name, h in headers.items()}

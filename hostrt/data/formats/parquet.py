@@ -101,7 +101,7 @@ def write(file: IO[bytes], output: Output) -> None:
 
 @contextmanager
 def _opened(file: DataFile) -> Iterator[Any]:
-    with file.path.open("rb") as stream, parsing(file, "a whole Parquet file"):
+    with parsing(file, "a whole Parquet file") as stream:
         # By default pyarrow reads all of a row group at once, which may be gigabytes.
         yield pq.ParquetFile(
             stream, metadata=_footer(file), buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True

@@ -22,8 +22,8 @@ LENGTH_BYTES, MAX_HEADER_BYTES = 8, 10**8
 
 
 def read(file: DataFile, request: Request) -> list[FileRows]:
-    with parsing(file, EXPECTED):
-        metadata, tensors, start = _header(file)
+    with parsing(file, EXPECTED) as stream:
+        metadata, tensors, start = _header(stream, file.size)
         entries = {
             name: Entry(len(each["shape"]), _dtype(each["dtype"]), f"{each['dtype']}{each['shape']}")
             for name, each in tensors.items()
@@ -41,8 +41,8 @@ def read(file: DataFile, request: Request) -> list[FileRows]:
 
 def is_model(file: DataFile) -> bool:
     """Whether a model's `save` wrote it."""
-    with parsing(file, EXPECTED):
-        return "hostrt.vq" in _header(file)[0]
+    with parsing(file, EXPECTED) as stream:
+        return "hostrt.vq" in _header(stream, file.size)[0]
 
 
 def write(file: IO[bytes], output: Output) -> None:
@@ -56,20 +56,19 @@ def write(file: IO[bytes], output: Output) -> None:
     output.write_values(file)
 
 
-def _header(file: DataFile) -> tuple[dict[str, str], dict[str, Any], int]:
+def _header(stream: IO[bytes], size: int) -> tuple[dict[str, str], dict[str, Any], int]:
     """The metadata, the tensors, and where their values start."""
-    with file.path.open("rb") as stream:
-        length = int.from_bytes(stream.read(LENGTH_BYTES), "little")
-        if length > min(file.size - LENGTH_BYTES, MAX_HEADER_BYTES):
-            raise ValueError(f"it has {file.size:,} bytes, and says that its header has {length:,}")
-        tensors = json.loads(stream.read(length))
+    length = int.from_bytes(stream.read(LENGTH_BYTES), "little")
+    if length > min(size - LENGTH_BYTES, MAX_HEADER_BYTES):
+        raise ValueError(f"it has {size:,} bytes, and says that its header has {length:,}")
+    tensors = json.loads(stream.read(length))
     metadata, start, end = tensors.pop(METADATA, None) or {}, LENGTH_BYTES + length, 0
     for first, last in sorted(each["data_offsets"] for each in tensors.values()):
         if not end == first <= last:
             raise ValueError("its tensors do not follow one another")
         end = last
-    if start + end != file.size:
-        raise ValueError(f"it has {file.size:,} bytes, and its header describes {start + end:,}")
+    if start + end != size:
+        raise ValueError(f"it has {size:,} bytes, and its header describes {start + end:,}")
     return metadata, tensors, start
 
 

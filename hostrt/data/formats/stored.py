@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from io import FileIO
+from io import BufferedReader, FileIO
 from typing import IO, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -68,14 +68,15 @@ def choose(path: DataFile, entries: Mapping[str, Entry], request: Request) -> st
 
 
 @contextmanager
-def parsing(path: DataFile, expected: str) -> Iterator[None]:
-    """Name the file in whatever a parser raises. Damaged bytes make them raise nearly anything."""
-    try:
-        yield
-    except ArgumentError:
-        raise
-    except Exception as error:
-        raise ArgumentError(f"{path} is not {expected}: {str(error) or type(error).__name__}") from error
+def parsing(file: DataFile, expected: str) -> Iterator[BufferedReader]:
+    """Open the file, and name it in whatever a parser raises. Damaged bytes make them raise nearly anything."""
+    with file.path.open("rb") as stream:
+        try:
+            yield stream
+        except ArgumentError:
+            raise
+        except Exception as error:
+            raise ArgumentError(f"{file} is not {expected}: {str(error) or type(error).__name__}") from error
 
 
 class FileRows(LazyRows):

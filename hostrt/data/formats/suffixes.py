@@ -1,7 +1,6 @@
 """Which format a file has, by its first bytes or its name."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,20 +25,8 @@ READERS: dict[str, Reader] = {
     ".safetensors": safetensors.read,
     ".parquet": lambda file, request: import_format("parquet", file).read(file, request),
     **dict.fromkeys((".hdf5", ".h5"), lambda file, request: import_format("hdf5", file).read(file, request)),
-    **{
-        suffix: partial(vecs.read, value_type=value_type)
-        for suffix, value_type in {".fvecs": "f4", ".bvecs": "u1", ".ivecs": "i4"}.items()
-    },
-    **{
-        suffix: partial(bins.read, value_type=value_type)
-        for suffix, value_type in {
-            ".fbin": "f4",
-            ".f16bin": "f2",
-            ".u8bin": "u1",
-            ".i8bin": "i1",
-            ".ibin": "i4",
-        }.items()
-    },
+    **dict.fromkeys(vecs.VALUE_TYPES, vecs.read),
+    **dict.fromkeys(bins.VALUE_TYPES, bins.read),
 }
 SUFFIXES = tuple(READERS)
 WITH_KEYS = (".npz", ".safetensors", ".parquet", ".hdf5", ".h5")

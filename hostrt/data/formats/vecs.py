@@ -11,6 +11,7 @@ from hostrt.data.lazy import Array, Selection
 from hostrt.errors import ArgumentError
 
 LENGTH_BYTES = 4
+VALUE_TYPES = {".fvecs": "f4", ".bvecs": "u1", ".ivecs": "i4"}
 
 
 class Records(FileRows):
@@ -31,7 +32,8 @@ class Records(FileRows):
         return records["values"]
 
 
-def read(file: DataFile, request: Request, value_type: str) -> list[FileRows]:
+def read(file: DataFile, request: Request) -> list[FileRows]:
+    value_type = VALUE_TYPES[file.path.suffix.lower()]
     if request.integers and value_type != "i4":
         raise ArgumentError(f"{file} holds rows, not indices")
     if not request.row_axes:

@@ -20,7 +20,7 @@ from hostrt.runtime.binding.resources import check_resource, exact_ranges, infer
 from hostrt.runtime.binding.tables import table_roles
 from hostrt.runtime.copies import Place, add_copy, add_repacking
 from hostrt.runtime.debug.reports import reporting
-from hostrt.runtime.plan import Builder, Plan, Role, runtime_kernel
+from hostrt.runtime.plan import Builder, Plan, Role, builtin
 from hostrt.runtime.spec import CONTIGUOUS, Shaped, short_name
 
 
@@ -145,7 +145,7 @@ def _size_launch(plan: Builder, launch: Launch, threads: Role, groups: Role) -> 
         f"{launch.kernel.name}: it did not run, because a Tensor asked for threads ({{0}}, {{1}}, {{2}}), and the "
         f"device's limit is {tuple(launch.max_groups)} groups, or {most} threads; spread them over more axes",
     )
-    plan.dispatch(runtime_kernel("size_launch"), threads=threads, groups=groups, **limits, **report)
+    plan.dispatch(builtin("size_launch"), threads=threads, groups=groups, **limits, **report)
 
 
 def _stand_in(plan: Builder, buffer: Buffer, role: Role) -> Role:

@@ -1,7 +1,6 @@
 """Checked mode, as observers of the queue, so that an unchecked device pays nothing for it."""
 
 import os
-import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -100,7 +99,7 @@ class Checker(Poisoner):
             text += "\n" * (text[-1:] not in "\n")
             text += f"hostrt: the output was cut, and {cut:,} printf calls are not shown\n"
         if text:
-            print(text, end="", file=sys.stdout, flush=True)
+            print(text, end="", flush=True)
 
     def raise_fault(self) -> None:
         """Raise the fault that is waiting, if there is one, once."""

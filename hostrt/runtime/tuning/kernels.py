@@ -7,9 +7,7 @@ from typing import Any
 
 from hostrt.errors import ArgumentError, DeviceError, Error
 from hostrt.registry import Kernel
-from hostrt.runtime.binding.arrays import upload_arrays
-from hostrt.runtime.binding.dispatch import choose_kernel
-from hostrt.runtime.graph import refuse_capture
+from hostrt.runtime.binding.arrays import upload_arrays, variant_for
 from hostrt.runtime.tuning import winners
 from hostrt.runtime.tuning.bench import Bench, Configuration
 from hostrt.runtime.tuning.lookup import described, for_variant, named_constants, rivals_of, subject_of
@@ -32,7 +30,7 @@ def autotune(
     device: Any, kernel: Any, threads: Any, given: Mapping[str, Any], options: Mapping[str, Any] | None = None
 ) -> Tuned:
     """Without `options`, those are among the arguments."""
-    refuse_capture(device.queue, "autotune")
+    device.queue.announce("autotune")
     registry = device.plans.registry_with(kernel) if isinstance(kernel, str) else None
     first = registry.variants(kernel)[0] if registry else kernel
     if not isinstance(first, Kernel):
@@ -47,9 +45,7 @@ def autotune(
     device.wait()  # so that a fault of earlier work is not laid at a configuration
     given, uploaded = upload_arrays(device, kernel, given)
     arguments = {**given, **uploaded}
-    rivals = rivals_of(
-        choose_kernel(registry, kernel, device.info, arguments) if registry else first, registry, arguments
-    )
+    rivals = rivals_of(variant_for(device, kernel, arguments, {}), registry, arguments)
     fixed = named_constants(rivals, arguments)
     configurations = _configurations(rivals, fixed)
     bench = Bench(device, configurations, threads, arguments, options)

@@ -252,3 +252,5 @@ adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _for_each_rank(_
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _for_each_rank(_adaptive_avg_pool)
 lp_pool1d, lp_pool2d, lp_pool3d = _for_each_rank(_lp_pool)
 max_unpool1d, max_unpool2d, max_unpool3d = _for_each_rank(_max_unpool)
+
+__all__ = [name for name in dir() if name.endswith(("1d", "2d", "3d"))]

@@ -16,7 +16,6 @@ from hostrt.runtime import Device, Tensor, default_device
 from hostrt.runtime.cuda import deliver, receive
 from hostrt.runtime.device import device_beside
 from hostrt.runtime.dlpack import is_cuda_tensor
-from hostrt.runtime.graph import refuse_capture
 from hostrt.vq.arguments import MAX_CODE_DIM, MAX_CODES, as_matrix, checked_metric, code_numbers, reals, reshaped
 from hostrt.vq.codebook import step
 from hostrt.vq.codebook.start import first_state, first_summary
@@ -137,8 +136,8 @@ class Codebook(Model):
         nothing, and the error comes when the state is next read.
         """
         batch, mask = self._checked("batch", batch, mask)
-        device = device_of("Codebook", batch=batch)
-        refuse_capture(device.queue, "Codebook.update")
+        device = batch.device if isinstance(batch, Tensor) else default_device()
+        device.queue.announce("Codebook.update")
         with self._lock:
             is_first, frame = not self._state.is_started, self._state.frame
             if isinstance(batch, Tensor) and frame.is_plain and not is_first:

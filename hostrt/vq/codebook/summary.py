@@ -112,9 +112,5 @@ def merged(frame: Frame, summaries: Sequence[BatchSummary]) -> tuple[Statistics,
     """One or more summaries as one, in the frame."""
     with np.errstate(over="ignore", invalid="ignore"):  # the step finds an overflow
         total: Any = sum(Statistics(each.counts, each.sums) for each in summaries)
-    num_codes = len(total.counts)
     candidates = [Candidates(frame.rounded(each.candidates), each.priorities) for each in summaries]
-    rows, priorities = merge_candidates(candidates, num_codes)
-    # So that few plans serve any number of rows. The padding has no priority.
-    padding = min(num_codes, 1 << (len(rows) - 1).bit_length()) - len(rows) if len(rows) else 0
-    return total, Candidates(np.pad(rows, ((0, padding), (0, 0))), np.pad(priorities, (0, padding)))
+    return total, merge_candidates(candidates, len(total.counts))
