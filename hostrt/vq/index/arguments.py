@@ -115,6 +115,6 @@ def distinct_ids(name: str, ids: Any, contents: Contents | None) -> Array:
     if isinstance(ids, range) and ids[contents.count if contents else 0 :] and (step := abs(ids.step)) <= MAX_ID:
         known = contents.latest.all_ids() if contents else np.empty(0, np.int64)
         lowest, highest = sorted((ids[0], ids[-1]))
-        return known[(known >= lowest) & (known <= highest) & (known % step == lowest % step)]
+        return np.extract((known >= lowest) & (known <= highest) & (known % step == lowest % step), known)
     ascending = np.sort(checked_ids(name, ids), axis=None)
     return np.delete(ascending, np.flatnonzero(ascending[1:] == ascending[:-1]))

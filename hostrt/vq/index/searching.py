@@ -29,6 +29,8 @@ STANDARD_ERRORS = 2
 FEWEST_SAMPLED = 64
 # A neighbour whose list is not among at least this many nearest ones counts as needing them all.
 FEWEST_RANKED = 1024
+# A neighbour is as good as a copy if its distance is within this share of the way from the row's own to the farthest.
+COPY_SHARE = 1e-3
 # A measurement holds until this share of its rows has been added or removed.
 CHANGED_SHARE = 1 / 4
 # If a filter asks for this share of the lists, it gets them all, which spares the search among the centers.
@@ -184,7 +186,9 @@ def _neighbours(contents: Contents, rows: Tensor, ids: Array) -> tuple[Array, Ar
         is_own = found == ids[:, None]
         # If copies with lower ids have crowded a row out, they reach to the last place.
         own_distances = distances[np.arange(len(ids)), np.where(is_own.any(axis=1), is_own.argmax(axis=1), -1)]
-        is_other = (distances != own_distances[:, None]) & (found != -1)
+        with np.errstate(invalid="ignore", over="ignore"):
+            gaps = np.abs(distances - own_distances[:, None])
+            is_other = gaps > COPY_SHARE * np.fmax.reduce(gaps, axis=1, keepdims=True)
         if (has_enough := is_other.sum(axis=1) >= most).mean() >= 1 / 2:
             break
     return np.take_along_axis(found, np.argsort(~is_other, axis=1, kind="stable")[:, :most], axis=1), has_enough

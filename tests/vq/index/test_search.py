@@ -131,10 +131,12 @@ def test_lists_for_dot_go_by_direction(dev):
     assert index.list_sizes.min() > 50
 
 
-@pytest.mark.parametrize(("distinct", "copies"), [(750, 4), pytest.param(5, 600, marks=pytest.mark.exhaustive)])
-def test_repeated_rows_do_not_lower_the_default_probes(dev, distinct, copies):
+@pytest.mark.parametrize(
+    ("distinct", "copies", "noise"), [(750, 4, 1e-4), pytest.param(5, 600, 0, marks=pytest.mark.exhaustive)]
+)
+def test_repeated_rows_do_not_lower_the_default_probes(dev, distinct, copies, noise):
     queries, index = clustered(200, seed=1), vq.Index(ROWS[-24:])
-    index.add(np.tile(ROWS[:distinct], (copies, 1)))
+    index.add(np.tile(ROWS[:distinct], (copies, 1)) + noise * ROWS)
     assert recall(index.search(queries, 1)[1], index.search(queries, 1, probes=24)[1]) >= 0.95
     assert (index.default_probes(1) < 12) == (distinct > 100)
 
