@@ -94,7 +94,7 @@ class FileColumn:
         count, width = span.stop - span.start, self._row_bytes
         rows = np.frombuffer(self._file.read(self._start + span.start * width, count * width), np.uint8)
         rows, padding = rows.reshape(count, width), -width % self._dtype.itemsize
-        return np.asarray(np.pad(rows, ((0, 0), (0, padding))) if padding else rows).view(self._dtype)
+        return np.asarray((np.pad(rows, ((0, 0), (0, padding))) if padding else rows).view(self._dtype))
 
 
 def transfers(span: slice, row_bytes: int) -> Iterator[slice]:
