@@ -26,6 +26,9 @@ def open(path: StrPath | Iterable[StrPath], key: str | None = None) -> Rows:
     `key` names the array or column, and is needed only if several could be meant. An array of shape
     (..., D) gives all its rows. A folder's files follow each other in the order of their numbers, and
     a list's in its own order.
+
+    The result is a `hostrt.data.Rows`, with `shape`, `ndim`, `size`, `nbytes`, `dtype` and `len`. It keeps
+    the file's dtype, and `astype` converts the rows as they are read.
     """
     paths = []
     for each in path if isinstance(path, Iterable) and not isinstance(path, str | bytes | Set) else [path]:

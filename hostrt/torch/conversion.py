@@ -15,8 +15,13 @@ Model = TypeVar("Model", bound=nn.Module)
 def convert(model: Model) -> Model:
     """Make the model's pooling layers hostrt's, and its reverted quantizers, in place, and return it.
 
-    The layers keep their settings and hooks. A subclass of one of them is left alone, and so is a
-    call of `torch.nn.functional`. A converted layer runs PyTorch's own for a call that hostrt does not compute.
+    The layers keep their settings and hooks. A subclass of one of them is left alone, and so is a call of
+    `torch.nn.functional`. A converted pooling layer runs PyTorch's own for these calls:
+
+    - those with a dtype other than float32, float16 and bfloat16, such as float64 or uint8;
+    - those with a quantized or mkldnn tensor, or a subclass such as DTensor;
+    - those with an argument or a size that hostrt refuses;
+    - those within `jit.script`, an export to ONNX, or the capture of a CUDA graph.
     """
     for _, layer in _layers("convert", model):
         if type(layer) is PlainQuantizer:
@@ -31,8 +36,11 @@ def convert(model: Model) -> Model:
 def revert(model: Model) -> Model:
     """Make hostrt's layers in the model plain PyTorch, in place, and return it. Their `state_dict`s stay as they are.
 
-    A quantizer then searches in float32, and only an optimizer can move its codes. If a layer cannot be
-    reverted, none is.
+    A quantizer becomes a `PlainQuantizer`, which searches in float32. Only an optimizer can move its codes, so it
+    refuses a call in training mode unless they are frozen, or learnable and already initialized.
+
+    A layer with a padding that PyTorch lacks cannot be reverted, and nor can your own subclass of a layer. If one layer
+    cannot be reverted, none is.
     """
     originals: dict[type, type] = {ours: theirs for theirs, ours in REPLACEMENTS.items()}
     originals |= {VectorQuantize: PlainQuantizer, ResidualVQ: PlainQuantizer}

@@ -42,10 +42,22 @@ def ema_update(
 ) -> tuple[Any, Any, Any]:
     """Blend a batch into a codebook's running state: `(codebook, embed_sum, cluster_size)`, in float32.
 
-    `latent` is (..., D) and `indices` (...). A row whose index is out of range adds nothing. Each
-    code is its running sum over `max(running count, epsilon)`, scaled to a root mean square of 1 if
-    `normalize`. One whose count is below `dead_threshold` restarts from a row that `seed` picks.
-    No input is written, and the same inputs give the same bits.
+    `latent` is (..., D) and `indices` (...). No input is written, and the same inputs give the same bits. Code k has a
+    running sum m = `embed_sum[k]` and a running count n = `cluster_size[k]`. Over the rows whose index is k:
+
+    1. n = decay * n + (1 - decay) * (number of rows), and m = decay * m + (1 - decay) * (sum of rows).
+    2. code = m / max(n, epsilon).
+    3. With `normalize`, the code (not m) is divided by its root mean square, if that exceeds epsilon.
+    4. If n < dead_threshold, the code is revived: code = m = latent[h mod rows], unnormalized, and n = 1.
+
+    In wrapping 32-bit arithmetic, h is:
+
+        h = ((k + 1) * 2654435761) xor (seed * 2246822519) xor (seed >> 15)
+        h = (h xor (h >> 13)) * 3266489917
+        h = h xor (h >> 16)
+
+    A row whose index is out of range adds nothing, even if it holds NaN, but step 4 may pick any row. If that one holds
+    NaN or inf, the code is not revived in this step. Zero rows, or a decay outside [0, 1], is refused.
     """
     rule = _rule("ema_update", decay, epsilon, dead_threshold, seed, normalize)
     if type(latent) is type(indices) is type(embed_sum) is type(cluster_size) is Tensor:

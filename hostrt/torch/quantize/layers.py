@@ -45,7 +45,11 @@ class _Quantizer(PlainQuantizer):
 
     @classmethod
     def from_codes(cls, codes: Any, *, freeze: bool = False, **options: Any) -> Self:
-        """A layer that starts from a copy of these (K, D) or (stages, K, D) codes. With `freeze` they never change."""
+        """A layer that starts from a copy of these (K, D) or (stages, K, D) codes. With `freeze` they never change.
+
+        The layer keeps a copy on the CPU, which `reset_parameters` goes back to. Codes that differ only beyond the
+        precision of float32 are refused.
+        """
         codes = _checked_codes(cls._NAME, codes, ("stages", "K", "D") if cls._NAME == "ResidualVQ" else ("K", "D"))
         layer = cls(*codes.shape, freeze=freeze, **options)
         if not codes.is_meta:
@@ -96,10 +100,34 @@ class _Quantizer(PlainQuantizer):
 class VectorQuantize(_Quantizer):
     """Replaces each vector by its nearest code, and in training mode updates the codes.
 
-    `layout` is "sequence" for (..., dim) or "image" for (N, dim, ...). A vector is cut into `heads` rows of
-    `code_dim`, behind learned projections if `dim` is not their total. Other options, such
-    as `decay` and `seed`, are those of `vq.Codebook`. Under `torch.distributed`, every process of
-    `process_group` must make the same training calls, unless `synchronize` is off.
+    `layer(x, mask=None)` returns (quantized, indices, loss). `mask` has a flag for each vector. Where it is false, the
+    vector gives zeros and index -1, and affects neither the loss nor the codes. An unmasked vector with NaN or inf gets
+    index -1 and makes the loss non-finite, but never reaches the codes.
+
+    - `layout` is "sequence" for inputs (..., dim), or "image" for (N, dim, ...).
+    - `dim` is the input's width, by default `heads * code_dim`. If it differs from that, the layer has the learned
+      linear maps `project_in` and `project_out`.
+    - `heads` cuts each vector into that many, which share the codebook. Above 1, the indices gain an axis for them.
+    - With `metric="cosine"`, vectors and codes have length 1 for the search, the loss and the result.
+    - With `rotation_trick`, the gradient is rotated and scaled as each vector must be to become its code. Otherwise it
+      passes straight through.
+    - The loss is `commitment_weight` times the mean squared distance from `x` to its codes.
+    - With `learnable`, the codes are a parameter, and the loss gains their mean squared distance to `x`. The layer
+      still initializes them, and revives dead ones. With `freeze`, they never change.
+    - Under `torch.distributed`, every process of `process_group` must make the same training calls, unless
+      `synchronize` is off.
+    - `seed`, `decay`, `dead_threshold`, `grace_steps` and `normalize` are those of `vq.Codebook`.
+
+    Each option is also an attribute. An assignment such as `layer.decay = 0.9` is checked, and holds from the next
+    call. The sizes, `heads`, `learnable` and `shared` cannot change, since they decide which tensors the layer has.
+
+    `layer.codes` is the codes. If you load or assign some, the next training batch gives each the weight of an even
+    share of its rows. `reset_parameters()` makes the layer as it was constructed, with new projections. Call it after
+    `to_empty` for a layer that was built on the meta device.
+
+    The state stays float32 under `.half()`, `.double()` and FSDP's `buffer_dtype`, and becomes float32 again if a
+    checkpoint was cast. A float64 input is searched as float32, and `decode(indices)` has the model's dtype.
+    `torch.save(layer)` and pickle store only public names, so what one release stored opens in every later one.
     """
 
     _NAME = "VectorQuantize"
@@ -112,8 +140,15 @@ class VectorQuantize(_Quantizer):
 class ResidualVQ(_Quantizer):
     """Stages that each quantize what the ones before left over. The indices are (..., num_stages).
 
-    In training, `dropout` is the chance that an example takes only its first few stages. With `shared` all stages
-    have one codebook. The other options are those of `VectorQuantize`.
+    In training, `dropout` is the chance that an example takes a random number of stages, from 1 to all. Its other
+    stages get index -1. With `shared`, all stages have one codebook, which takes one step on the rows of them all.
+
+    The other options are those of `VectorQuantize`. `metric="cosine"` and `normalize` apply to the first stage, whose
+    code the later ones refine, so they cannot be combined with `shared`.
+
+    `layer(x, stages=2)` uses only the first two stages, and `decode` takes the indices of any such prefix. Each stage
+    is exact for its residual, which is kept in float32. The gradient passes straight through once, and the loss is a
+    mean over the stages. The state has a first axis for the codebooks.
     """
 
     _NAME = "ResidualVQ"

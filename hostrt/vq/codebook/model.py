@@ -48,14 +48,19 @@ def _giving_cuda(method: Callable[..., Any]) -> Callable[..., Any]:
 class Codebook(Model):
     """Codes that follow the exponential moving average of their rows.
 
-    The first batch starts the codes by k-means. A code that gets no rows stays where it is. It is
-    dead once it is `grace_steps` old and its running count is under `dead_threshold` times the mean
-    count, and then restarts from a row that the codebook serves badly. With `normalize`, every code
-    has a root mean square of 1. With `metric="cosine"` only the rows' directions count, and every code
-    has length 1. The same batches and `seed` give the same bits on the same device.
+    The first batch initializes the codes by k-means. If it has too few distinct rows, later batches initialize the
+    rest. Before that, `encode` and `decode` raise `vq.NotFittedError`. A code that gets no rows stays where it is.
 
-    A first batch of float64 or integers fixes an offset and a scale if it needs them. The codes are then float64.
-    The state stays on the device that last updated it, and is read back only when it is asked for.
+    - `decay` is the weight of the past in each step, and is below 1.
+    - A code is dead once it is `grace_steps` old and its running count is under `dead_threshold` times the mean count.
+      It then restarts from a row that the codebook serves badly. Such rows are distinct, unmasked and finite, and are
+      normalized if the codes are.
+    - With `normalize`, every code has a root mean square of 1.
+    - With `metric="cosine"` only the rows' directions count, and every code has length 1. It excludes `normalize`.
+    - `seed` draws the rows that codes start from. The same batches and seed give the same bits on the same device.
+
+    A first batch of float64 or integers fixes an offset and a scale if it needs them. The codes are then float64. The
+    state stays on the device that last updated it, and is read back only when it is asked for.
     """
 
     _KIND = "Codebook"

@@ -54,11 +54,23 @@ MAX_K = 2**31 - 1
 class Index:
     """Rows with int64 ids, in lists. A search is exact over the lists that it probes, among the rows as stored.
 
-    `lists` is how many lists to train, or their centers, or None to search every row. `quantizer` codes each row's
-    difference from its list's center. Without one, rows are stored whole as `dtype`, which is "float16" if the first
-    rows are and otherwise "float32". `metric` is as for `vq.search`. `verbose` shows progress bars.
+    - `lists` is how many lists to train, or their centers, or a fitted KMeans, or None to search every row.
+    - `quantizer` encodes each row's difference from its list's center. The index trains a copy, on rows of length 1 for
+      "cosine". One that is fitted already is kept as it is, unless `lists` is a number, since the centers are then new.
+    - `dtype` is "float32" or "float16", for rows that are stored whole. By default it is "float16" if the first rows
+      are, and such an index refuses later rows that it would have to round. An explicit "float16" rounds them. It
+      refuses values beyond 65,504, and a batch that would leave most rows below 4e-6, or any row with "cosine".
+    - `metric` is as for `vq.search`. With "cosine" and "dot" the lists cluster the rows' directions, and for "dot" all
+      centers get one length.
+    - The same `random_state` and rows give the same index on the same device.
+    - `verbose`, which is also an attribute, shows progress bars while the index trains, adds and saves.
 
-    Threads may search while another adds or removes, and see the index as it was before that call or after it.
+    The attributes `lists`, `metric`, `quantizer`, `dtype`, `is_trained`, `dim`, `centers` and `list_sizes` describe it.
+
+    Rows and queries of float64 or wide integers are rounded to float32. With "l2", the index first subtracts an offset
+    from columns that lie far from zero, such as times. The training rows fix that offset for later rows of any dtype.
+    The index refuses values beyond the range of float32, and a batch whose rows that rounding would blur together. It
+    does not compare the rows of one batch with those of another.
 
     >>> index = Index()
     >>> index.add(np.float32([[3, 0], [1, 1], [1, 0]]), ids=[30, 11, 10])
@@ -131,9 +143,12 @@ class Index:
     def search(self, queries: Any, k: int, *, probes: int | None = None, allow: Any = None) -> Any:
         """(distances, ids) of each query's k nearest rows in its `probes` nearest lists, nearest first.
 
-        They are float32 and int64 of shape `(*queries.shape[:-1], k)`, and of the kind that `queries` is. Ties go to
-        the lower id, and a place for which no row is left gets id -1 and distance NaN. `probes` is `default_probes(k)`
-        unless it is given. `allow` is the ids that may be found, and raises that default as far as it needs to.
+        `queries` may be anything that `vq.search` takes. The results are float32 and int64 of shape
+        `(*queries.shape[:-1], k)`, and of the kind that `queries` is. Ties go to the lower id. A place for which no row
+        is left gets id -1 and distance NaN, and so does every place of a query with NaN or inf.
+
+        The nearest lists are chosen by the index's metric, and `probes` is `default_probes(k)` unless it is given.
+        `allow` is the ids that may be found, and raises that default as far as it needs to.
         """
         check_column_order("queries", queries, self._contents)
         k, queries = integer("Index", "k", k, 1, MAX_K), real_rows("Index", "queries", queries)
@@ -184,7 +199,13 @@ class Index:
         return tuple(deliver(tensors, given.device) if is_cuda_tensor(given) else tensors)
 
     def default_probes(self, k: int = 10) -> int:
-        """The probes that find 95% of the k neighbours that all lists would, as measured on the index's own rows."""
+        """The probes that find 95% of the k neighbours that all lists would, as measured on the index's own rows.
+
+        The index searches every list for 256 rows that it kept as they were added, and does not count a row's exact
+        copies. It does so when the default is first needed, and again once a quarter of its rows have been added or
+        removed. It measures k up to 100, and extrapolates. A query's lists never have fewer than k rows at this
+        default.
+        """
         k, contents = integer("Index", "k", k, 1, MAX_K), self._contents
         if contents is None:
             return self.lists or 1

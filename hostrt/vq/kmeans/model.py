@@ -28,16 +28,27 @@ _OF_A_FIT = {"inertia": ("inertia_", np.float64), "iterations": ("n_iter_", np.i
 
 @dataclass(eq=False, repr=False)
 class KMeans(Estimator):
-    """A start by k-means||, and Lloyd's iterations, on the device.
+    """k-means clustering on the device, by Lloyd's iterations, as a scikit-learn estimator.
 
-    `init` is "k-means++", "random" or the centers themselves. A fit ends after `max_iter` iterations,
-    or once the centers' squared shifts add up to at most `tol` times the mean variance of the columns.
-    The best of `n_init` fits is kept. The same `random_state` gives the same bits on the same device.
-    `verbose` shows progress bars. With `metric="cosine"` only the rows' directions count, the centers have
-    length 1, and distances are 1 - cos.
+    - `n_clusters` is at most the number of rows. An empty cluster is refilled from the rows that are farthest from any
+      center. If too few rows differ, some clusters stay empty, with a warning.
+    - `init` is "k-means++", which runs in parallel as k-means|| does, or "random" rows, or an array of centers.
+    - The best of `n_init` fits is kept. "auto" is 10 for "random", and otherwise 1.
+    - A fit ends after `max_iter` iterations, or once the centers' squared shifts add up to at most `tol` times the mean
+      variance of the columns.
+    - `random_state` is an integer or a NumPy generator. The same one gives the same bits on the same device.
+    - `verbose` shows progress bars.
+    - With `metric="cosine"` only the rows' directions count, the centers have length 1, and distances are 1 - cos.
 
-    X may be an array of any real dtype, a memory map, a Tensor or a Dask array. `fit` also takes a list
-    of matrices, as shards of one data set.
+    X may be an array of any real dtype, a memory map, a Tensor or a Dask array. `fit`, `fit_predict` and
+    `fit_transform` also take a list of matrices, as shards of one data set. A data frame is refused if its columns
+    differ from those of the fit. Columns whose labels are not distinct strings go by position, and are refused if they
+    come in another order.
+
+    scikit-learn is slow to import, so hostrt does not import it to fit, predict, transform, save or load. This class
+    and the quantizers become subclasses of its `BaseEstimator` and mixins when your program imports it, before or after
+    a model was made. Calling one of its methods, such as `get_params` or `set_output`, imports it too, and so does a
+    data frame whose columns differ from those of the fit.
     """
 
     __module__, _KIND = "hostrt.vq", "KMeans"

@@ -25,14 +25,22 @@ from hostrt.vq.nearest.search import float64_search, rounded_distances, steered
 def assign(x: Any, codebook: Any, *, metric: str = "l2", return_distances: bool = False) -> Any:
     """The index of the nearest code for each row, as float64 brute force would pick it.
 
-    `x` is [..., D] and `codebook` [codes, D], with D up to 4,096 and up to 2**20 codes. An array may have
-    any real dtype, and a Tensor is float32, float16 or bfloat16. Gives int32 indices of shape `x.shape[:-1]`,
-    or with `return_distances` (indices, float32 distances). They are Tensors if `x` is one. An array, memory
-    map or `vq.open` of any size streams through the device. A Dask array gives lazy Dask arrays.
+    `x` is [..., D] and `codebook` [codes, D], with D from 1 to 4,096 and 1 to 2**20 codes. An array may have any real
+    dtype, a Tensor is float32, float16 or bfloat16, and the two arguments may differ. Gives int32 indices of shape
+    `x.shape[:-1]`, or with `return_distances` (indices, float32 distances). They are Tensors if `x` is one, and a call
+    on Tensors never waits, so a graph can hold it. An array, memory map or `vq.open` of any size streams through the
+    device. A Dask array gives lazy Dask arrays. `metric` is one of these:
 
-    `metric` is "l2" (squared distance), "cosine" (1 - cos, where a zero vector has cos 0) or "dot"
-    (-x.c). Ties go to the lowest index. A code with NaN or inf is never picked, and a row with one
-    gets index -1 and distance NaN.
+    - "l2" is the squared distance, with an error below 1e-5 of the distance.
+    - "cosine" is 1 - cos, where a zero vector has cos 0, with an error below 1e-5.
+    - "dot" is -x.c, with an error below 1e-5 |x| |c|.
+
+    The index can differ from float64's only between codes whose distances agree to about 1e-9, on the scale of those
+    errors. Ties go to the lowest index. Equal codes always tie, and others may if their distances are equal when
+    rounded to 31 bits, which for "cosine" is a step of about 5e-10.
+
+    A code with NaN or inf is never picked. A row with one, or with no finite code to pick, gets index -1 and distance
+    NaN. Subnormal and huge values count in full, but a returned distance beyond float32's normal range is inf or 0.
 
     >>> assign(np.float32([[0.9, 0.1], [0.2, 0.7]]), np.float32([[0, 1], [1, 0]]))
     array([1, 0], dtype=int32)

@@ -49,7 +49,12 @@ def rerank(queries: Any, rows: Any, candidates: Any, k: int, *, metric: str = "l
     """`search`, in which each query may only find its own `candidates`: numbers of `rows`, in any order.
 
     `candidates` is [..., C] where `queries` is [..., D], of any integer dtype. A -1 is padding, and a repeat counts
-    once. Of `rows` that are not on a device, only the candidates are read. The indices are numbers of `rows`.
+    once. Any other number that is not a row's raises IndexError. The results are as for `search`: the indices are
+    numbers of `rows`, and ties go to the lower one.
+
+    If all three arguments are Tensors, a graph can hold the call, and the IndexError comes at the next wait or read. Of
+    `rows` that are not on a device, only the candidates are read and uploaded. Of a Dask array, only the chunks that
+    hold them are computed. That happens during the call, even if `queries` is a Dask array too.
 
     >>> rerank(np.float32([1, 0]), np.float32([[3, 0], [1, 1], [1, 0]]), [0, 1, 1, -1], 3)
     (array([ 1.,  4., nan], dtype=float32), array([ 1,  0, -1], dtype=int32))

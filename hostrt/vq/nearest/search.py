@@ -35,13 +35,16 @@ _RESULT_TYPES = (np.float32, np.int32)
 def search(queries: Any, base: Any, k: int, *, metric: str = "l2") -> Any:
     """(distances, indices) of each query's k nearest rows of `base`, nearest first, as float64 would find them.
 
-    `queries` is [..., D] and `base` [rows, D], with the dtypes that `assign` takes, and D up to 4,096.
-    A k past 1,024 is slower. The results are float32 and int32 of shape `(*queries.shape[:-1], k)`. They are
-    Tensors, arrays or lazy Dask arrays, as `queries` is. Either argument may be an array, memory map
-    or `vq.open` of any size, or a Dask array.
+    `queries` is [..., D], or [D] for one, and `base` is [rows, D], with D from 1 to 4,096 and 0 to 2**31 - 1 rows. They
+    have the dtypes that `assign` takes, and may differ. Either may be a Tensor, an array or memory map with any
+    strides, `vq.open`'s rows or a Dask array. The results are float32 and int32 of shape `(*queries.shape[:-1], k)`.
+    They are Tensors, arrays or lazy Dask arrays, as `queries` is.
 
-    `metric` is as for `assign`, and ties go to the lower index. A row with NaN or inf is never found,
-    and a query with one finds nothing. Places for which no row is left get index -1 and distance NaN.
+    `metric`, and the errors of the distances, are as for `assign`. The order can differ from float64's only between
+    rows whose distances agree to about 1e-9. Ties go to the lower index, and `k=1` gives the index that `assign` does.
+
+    A row with NaN or inf is never found, and a query with one finds nothing. Places for which no row is left get index
+    -1 and distance NaN, so k may exceed the number of rows. A k past 1,024 is much slower.
 
     >>> search(np.float32([1, 0]), np.float32([[3, 0], [1, 1], [1, 0]]), 2)
     (array([0., 1.], dtype=float32), array([2, 1], dtype=int32))

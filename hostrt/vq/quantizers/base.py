@@ -60,7 +60,11 @@ class Quantizer(Estimator):
         return map_parts(f"{self._KIND}: indices", function, indices, [((width,), codec.dtype)], width=words)
 
     def search(self, queries: Any, codes: Any, k: int, *, metric: str = "l2") -> Any:
-        """`vq.search` over the rows that a matrix of `codes` decodes to, which are never all decoded at once."""
+        """`vq.search` over the rows that a matrix of `codes` decodes to, which are never all decoded at once.
+
+        `codes` may be of any kind that the base of `vq.search` may, and `queries` of any real dtype. A row with a -1 in
+        any column is never found, and takes no place among the k.
+        """
         request, (codec, codes) = checked_request(self._KIND, k, metric), self._reader("codes", codes)
         check_columns(self, queries)
         return search_by(request, queries, codes, codec)

@@ -91,7 +91,11 @@ class _CodebookQuantizer(Quantizer):
 class ResidualQuantizer(_CodebookQuantizer):
     """Codebooks that each quantize what the stages before them left over. A row decodes to the sum of its codes.
 
-    `fit` and `encode` keep each row's `beam_size` best sums from stage to stage. More are slower, and leave less error.
+    There are up to 256 stages. Each is a k-means fit of `num_codes` centers, whose `max_iter`, `tol`, `verbose` and
+    `random_state` are as for KMeans. `fit` sets `codebooks_`, of shape (num_stages, num_codes, D).
+
+    `fit` and `encode` keep each row's `beam_size` best sums from stage to stage, up to 64. More are slower, and leave
+    less error. `encode` follows a change of `beam_size` at once. A beam compares distances in float32.
     """
 
     __module__, _KIND = "hostrt.vq", "ResidualQuantizer"
@@ -122,7 +126,12 @@ class ResidualQuantizer(_CodebookQuantizer):
 
 @dataclass(eq=False, repr=False)
 class ProductQuantizer(_CodebookQuantizer):
-    """A codebook for each of `num_subspaces` equal groups of neighbouring columns."""
+    """A codebook for each of `num_subspaces` equal groups of neighbouring columns.
+
+    Each is a k-means fit of `num_codes` centers, whose `max_iter`, `tol`, `verbose` and `random_state` are as for
+    KMeans. `fit` sets `codebooks_`, of shape (num_subspaces, num_codes, D / num_subspaces). A row's indices are those
+    of `assign` in each subspace.
+    """
 
     __module__, _KIND = "hostrt.vq", "ProductQuantizer"
     _LIMITS: ClassVar[dict[str, int]] = {"num_subspaces": MAX_CODE_DIM, "num_codes": MAX_CODES}

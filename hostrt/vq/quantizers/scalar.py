@@ -31,10 +31,19 @@ PULLED = 1.5
 
 @dataclass(eq=False, repr=False)
 class ScalarQuantizer(Quantizer):
-    """`bits` for each column, after centring and a random rotation, and a float32 scale for each row.
+    """`bits` for each column, from 1 to 8, after centring and a random rotation, and a float32 scale for each row.
 
-    The rotation spreads every row evenly over the columns, so the same levels suit them all, and the scale is the one
-    that leaves the least error. A code has 4 + ceil(D * bits / 8) bytes.
+    A code has 4 + ceil(D * bits / 8) bytes. The rotation spreads every row evenly over the columns, so the same levels
+    suit them all. It is a D x D matrix, so encoding, decoding and searching each take D**2 multiplications a row. The
+    scale is the one that leaves the least error. Distances to such rows order them almost as RaBitQ's estimate does,
+    but are smaller by about the error.
+
+    `fit` sets `mean_`, `rotation_`, `bits_` and `exponent_`. If a few far rows would pull the mean away from all the
+    others, `mean_` holds the columns' medians instead.
+
+    A row with NaN or inf gets a code that decodes to zeros and is never found. So does a row of a Tensor with a value
+    beyond 3e35, which in an array is refused. Where float32 would lose too much, `mean_` and the decoded rows are
+    float64, and Tensors pass through the host. That includes float32 data below 1e-24 or above 1e24.
     """
 
     __module__, _KIND = "hostrt.vq", "ScalarQuantizer"
