@@ -201,10 +201,9 @@ class Index:
     def default_probes(self, k: int = 10) -> int:
         """The probes that find 95% of the k neighbours that all lists would, as measured on the index's own rows.
 
-        The index searches every list for 256 rows that it kept as they were added, and does not count a row's exact
-        copies. It does so when the default is first needed, and again once a quarter of its rows have been added or
-        removed. It measures k up to 100, and extrapolates. A query's lists never have fewer than k rows at this
-        default.
+        It searches every list for 256 rows that were kept as they were added, and ignores their exact or near copies.
+        It does so when the default is first needed, and again once a quarter of the rows have been added or removed. It
+        measures k up to 100, and extrapolates. A query's lists never have fewer than k rows at this default.
         """
         k, contents = integer("Index", "k", k, 1, MAX_K), self._contents
         if contents is None:
