@@ -77,7 +77,7 @@ def _vq_fit_subspaces(device: Device, width: int, weighted: bool) -> None:
     x = (100 * rng.permutation(5)[owners, None] + 0.01 * rng.standard_normal((*owners.shape, width))).astype(np.float32)
     weights = rng.uniform(0.5, 1, len(x)).astype(np.float32) if weighted else None
     shards = LocalShards([device.tensor(x.reshape(len(x), -1))], weights)
-    found = fit_subspaces("check", shards, (3, 5, width), [1, 2, 3], Options(4, 0.0, None)) or []
+    found = fit_subspaces("check", shards, (3, 5, width), [1, 2, 3], Options(4, 0.0, None), "k-means++") or []
     for own, labels, result in zip(x.transpose(1, 0, 2), owners.T, found, strict=True):
         shares = np.eye(5)[labels].T * (1 if weights is None else weights)
         means = shares @ own / shares.sum(axis=1, keepdims=True)

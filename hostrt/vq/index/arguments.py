@@ -117,4 +117,4 @@ def distinct_ids(name: str, ids: Any, contents: Contents | None) -> Array:
         lowest, highest = sorted((ids[0], ids[-1]))
         return np.extract((known >= lowest) & (known <= highest) & (known % step == lowest % step), known)
     ascending = np.sort(checked_ids(name, ids), axis=None)
-    return np.delete(ascending, np.flatnonzero(ascending[1:] == ascending[:-1]))
+    return np.asarray(np.delete(ascending, np.flatnonzero(ascending[1:] == ascending[:-1])))

@@ -18,6 +18,7 @@ from hostrt.vq.index.coding import MAX_EXPONENT, Coding
 from hostrt.vq.kmeans.model import KMeans
 from hostrt.vq.matrices import look_up_rows, unit_rows
 from hostrt.vq.quantizers.base import codec_of
+from hostrt.vq.quantizers.models import ProductQuantizer
 
 # More rows or iterations than these hardly raise the recall at a given number of probes.
 ROWS_PER_LIST, ITERATIONS, QUANTIZER_ROWS, ROWS_PER_CODE = 128, 20, 2**16, 16
@@ -99,9 +100,7 @@ def trained(settings: Settings, device: Device, rows: Any, held_out: Array, verb
     x = _thinned(x, quantizer_rows if trains_quantizer else SPREAD_ROWS)
     residuals = coding.residuals(x, coding.lists_of(x))
     if trains_quantizer:
-        quantizer, own_state = copy.deepcopy(quantizer), quantizer.random_state
-        quantizer.random_state = quantizer_seed if own_state is None else quantizer.random_state
-        quantizer.fit(residuals).random_state = own_state
+        quantizer = _fitted_copy(quantizer, residuals, quantizer_seed)
         if codec_of(quantizer).is_wide:
             raise ArgumentError("Index: rows are too large or too small for a quantizer in float32; scale the data")
     exponent = _exponent_for(_thinned(residuals, SPREAD_ROWS).numpy())
@@ -143,6 +142,25 @@ def check_resolved(coding: Coding, rows: Operand) -> None:
 
 def not_finite(row: int, cause: str = "NaN or inf") -> ArgumentError:
     return ArgumentError(f"Index: rows must be finite, but row {row} holds {cause}; nothing was added")
+
+
+class _StartedAtRandom(ProductQuantizer):
+    """k-means++ leaves less error, but spends few codes where rows are dense, which is where most neighbours are."""
+
+    def _training(self, *arguments: Any) -> Any:
+        training: Any = super()._training(*arguments)
+        training.init = "random"
+        return training
+
+
+def _fitted_copy(quantizer: Any, residuals: Tensor, seed: int) -> Any:
+    parameters = copy.deepcopy(quantizer.get_params())
+    seeded = parameters | ({"random_state": seed} if quantizer.random_state is None else {})
+    if type(quantizer) is not ProductQuantizer:
+        return type(quantizer)(**seeded).fit(residuals).set_params(**parameters)
+    fitted = ProductQuantizer(**parameters)
+    fitted.codebooks_ = _StartedAtRandom(**seeded).fit(residuals).codebooks_
+    return fitted
 
 
 def _check_kept(quantizer: Any, dim: int) -> None:

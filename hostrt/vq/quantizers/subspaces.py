@@ -24,7 +24,7 @@ from hostrt.vq.kmeans.iterations import Clustering
 from hostrt.vq.kmeans.lloyd import fit_centers, progress_bar
 from hostrt.vq.kmeans.shards import LocalShards, Shard, Shards
 from hostrt.vq.kmeans.sums import sums_shape
-from hostrt.vq.matrices import look_up_rows
+from hostrt.vq.matrices import distinct, look_up_rows
 from hostrt.vq.quantizers.beams import joined
 from hostrt.vq.quantizers.samples import MAX_SAMPLE_BYTES, with_sample
 
@@ -83,12 +83,12 @@ def nearest_in_subspaces(x: Tensor, codebooks: Tensor) -> Tensor:
 
 
 def fit_subspaces(
-    name: str, shards: Shards, shape: Shape, seeds: list[int], options: Options
+    name: str, shards: Shards, shape: Shape, seeds: list[int], options: Options, init: str
 ) -> list[Clustering] | None:
-    """Each subspace's k-means, from a greedy k-means++ start. None unless they are narrow, and fit on one device."""
+    """Each subspace's k-means, with `init` as for KMeans. None unless they are narrow, and fit on one device."""
     if not _are_narrow(shape):
         return None
-    fit, resident = partial(_fit, name, shape, seeds, options), shards.resident()
+    fit, resident = partial(_fit, name, shape, seeds, options, init), shards.resident()
     if resident and _has_room((device := resident[0].rows.device).info, shards.rows, shape):
         weights = None if resident[0].weights is None else joined([shard.weights for shard in resident])
         with device.as_default():
@@ -116,13 +116,16 @@ def _fit_arrays(
     return fit(Shard(as_float32(device, rows), None if weights is None else as_float32(device, weights)))
 
 
-def _fit(name: str, shape: Shape, seeds: list[int], options: Options, shard: Shard) -> list[Clustering]:
+def _fit(name: str, shape: Shape, seeds: list[int], options: Options, init: str, shard: Shard) -> list[Clustering]:
     weights, (max_iter, tol, title) = None if shard.weights is None else shard.weights.numpy(), options
     if not is_safe(shard)():
         variance(name, LocalShards([shard.rows], weights))  # which refuses what is not finite, or too large
     state = _State(*_started(shard.rows, shard.weights, shape, tol))
-    with progress_bar(title and f"{title}: seeding", total=shape[1], unit="code", leave=False) as advance:
-        _seed(state, weights, np.random.default_rng(seeds), advance if title else None)
+    if init == "random":
+        _seed_at_random(state, shard.rows, np.random.default_rng(seeds))
+    else:
+        with progress_bar(title and f"{title}: seeding", total=shape[1], unit="code", leave=False) as advance:
+            _seed(state, weights, np.random.default_rng(seeds), advance if title else None)
     with progress_bar(title, total=max_iter) as advance:
         stopped = read_later(state.stopped)
         for span in spans(max_iter, ITERATIONS_PER_WAIT):
@@ -144,6 +147,14 @@ def _fit(name: str, shape: Shape, seeds: list[int], options: Options, shard: Sha
             shards = LocalShards([state.x[part].copy()], weights)
             found[part] = fit_centers(name, shards, own.centers.shape, [seeds[part]], init=own.centers, **rest)
     return found
+
+
+def _seed_at_random(state: _State, matrix: Tensor, random: np.random.Generator) -> None:
+    """Whatever their weights. The rows are distinct if there are enough, since a copy would be left without any."""
+    parts, num_codes, width = state.codebooks.shape
+    drawn = random.choice(len(matrix), min(2 * num_codes, len(matrix)), replace=False)
+    rows = look_up_rows(matrix, drawn.astype(np.int32)).numpy().astype(np.float32)
+    state.codebooks.copy_from(np.resize(rows[distinct(rows)], (num_codes, parts, width)).transpose(1, 0, 2).copy())
 
 
 def _seed(state: _State, weights: Array | None, random: np.random.Generator, advance: Any) -> None:

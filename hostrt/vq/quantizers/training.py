@@ -84,13 +84,15 @@ class Training:
 class ProductTraining(Training):
     """Narrow subspaces are fitted together."""
 
+    init = "k-means++"
+
     def fit_rounded(self, trained: Sequence[Array], **start: Any) -> Clustering:
-        return self._together[len(trained)] if self._together else super().fit_rounded(trained, **start)
+        return self._together[len(trained)] if self._together else super().fit_rounded(trained, init=self.init, **start)
 
     @cached_property
     def _together(self) -> list[Clustering] | None:
         shards, shape = self.data.shards(None, self.frame), (len(self.seeds), *self.shape)
-        return fit_subspaces(self.name, shards, shape, self.seeds, self.options())
+        return fit_subspaces(self.name, shards, shape, self.seeds, self.options(), self.init)
 
 
 @dataclass

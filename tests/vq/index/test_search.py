@@ -106,6 +106,13 @@ def test_scalar_codes_are_searched_as_they_decode(dev, bits, metric):
     assert_allclose(distances, true_distances, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("subspaces", [13, pytest.param(2, marks=pytest.mark.exhaustive)])
+def test_product_codes_go_where_rows_are_dense(dev, subspaces):
+    rows = ROWS[:1000] * np.where(np.arange(1000) % 4, 0.01, 1).astype(np.float32)[:, None]
+    index = vq.Index(quantizer=vq.ProductQuantizer(subspaces, 16, max_iter=2), random_state=0).fit(rows)
+    assert (np.abs(index.quantizer.codebooks_).max(axis=2) < 0.2).sum(axis=1).min() >= 3  # k-means++ puts one there
+
+
 def test_default_probes_find_95_percent(dev):
     rows, queries, index = clustered(3000), clustered(200, seed=1), vq.Index(100, random_state=0)
     index.add(rows)
