@@ -11,25 +11,33 @@ from hostrt.runtime import Device
 from hostrt.testing.checks.check import blaming, check
 from hostrt.testing.references.vq_search import assert_nearest
 from hostrt.vq.nearest.assign import assign_by
-from hostrt.vq.nearest.methods import Configuration, Sizes, configurations
+from hostrt.vq.nearest.methods import MIN_TALL_ROWS, Configuration, Sizes, configurations
 
 # Vectors of one slice and of several, aligned or not; codes alone and in groups; one section and two.
 CASES = (
     (131, 52, 301, "l2", "f32"),
     (37, 4, 16_411, "l2", "f32"),
     (67, 261, 45, "cosine", "f16"),
+    (45, 512, 300, "l2", "f32"),
     (259, 100, 133, "dot", "bf16"),
 )
 
 
 def assign_methods(device: Device, code_dim: int = 48) -> list[Configuration]:
-    """The single pass, and each screen that the device can run in its fastest tiling, whole and split."""
-    return in_fastest_tilings(configurations(device.info, Sizes(rows=256, code_dim=code_dim, num_codes=256)))
+    """The single pass, and each screen that the device can run in its fastest tilings, whole and split."""
+    problems = (Sizes(rows, code_dim, num_codes=256) for rows in (256, MIN_TALL_ROWS))
+    methods = (each for sizes in problems for each in in_fastest_tilings(configurations(device.info, sizes)))
+    return list(dict.fromkeys(methods))
 
 
 def in_fastest_tilings(methods: Iterable[Any]) -> list[Any]:
-    tilings: dict[str, Any] = {}
-    return [each for each in methods if each.tiling == tilings.setdefault(each.method, each.tiling)]
+    """A screen that can also stream its codes has a fastest tiling for each way."""
+    tilings: dict[tuple[str, bool], Any] = {}
+
+    def fastest(method: str, tiling: Any) -> Any:
+        return tilings.setdefault((method, bool(tiling and tiling.streamed)), tiling)
+
+    return [each for each in methods if each.tiling == fastest(each.method, each.tiling)]
 
 
 def assert_exact(device: Device, x: NDArray[Any], codebook: NDArray[Any], metric: str) -> None:

@@ -30,18 +30,20 @@ SECTION_CODES, SECTION_VALUES, SOFTWARE_SECTION_VALUES = 2**14, 2**22, 2**21
 # A band of rows, which keeps every grid within 65,535 workgroups.
 BAND_ROWS = 2**21
 
-RERANK_THREADS, MAX_RERANK_ROWS = 128, 1024  # of a workgroup
+RERANK_THREADS, MAX_RERANK_ROWS, MIN_CLUSTER_ROWS = 128, 1024, 4  # of a workgroup
 # Few rows need reranking, so a workgroup takes as many as leave a GPU this many workgroups.
 BUSY_RERANK_WORKGROUPS = 1024
 # From this width on, a subgroup shares each distance.
 MIN_SUBGROUP_DIM = 192
+# Where a part of a subgroup can do that, it has this many lanes, by the least width. Fewer rows then wait their turn.
+CLUSTER, CLUSTER_LANES = "cluster", {512: 16, 192: 8, 112: 4}
 BUSY_THREADS, SOFTWARE_BUSY_THREADS = 2**17, 2**10
 # A screen with fewer threads than this splits the codes between workgroups, leaving each at least this many.
 BUSY_SCREEN_THREADS, MIN_SPLIT_CODES = 2**15, 256
 # A bin is quick to rerank if its part has about this many values.
 PART_VALUES = 2**19
-# From this width on, the screen has at least this many parts. Its rows stay in the cache if workgroups share them.
-MIN_SPLIT_DIM, MIN_WIDE_PARTS = 192, 4
+# The fewest parts of a screen, by the least width. Long rows stay in the cache if workgroups share them.
+MIN_PARTS = {640: 4, 192: 2}
 # Rows and codes are padded to a multiple of this.
 PANEL = 128
 # f16 vectors are stored in squares of this many vectors and values.
@@ -49,7 +51,7 @@ HALF_PANEL = 16
 PORTABLE_SLICE, PORTABLE_COLUMNS = 8, 16
 MATRIX_SIDES = {"cooperative_16": 16, "cooperative_8": 8}
 # Short vectors cost less to multiply than their scores do to keep, so if there are many they are kept in groups.
-CODES_PER_KEY, GROUPED_CODES_PER_VALUE = {8: 8, 32: 4}, 128  # by the most values of a vector
+CODES_PER_KEY, GROUPED_CODES_PER_VALUE = {8: 8, 32: 4, 64: 2}, 128  # by the most values of a vector
 # An array's rows go to the device this much at a time, and a larger codebook goes in sections.
 UPLOAD_BYTES = 2**26
 
@@ -61,12 +63,31 @@ class Tiling(NamedTuple):
     subgroups: int
     row_tiles: int
     stage_tiles: int
+    streamed: bool = False  # whether the codes are interleaved, and then go straight from memory to the registers
+
+    @property
+    def most_codes_per_key(self) -> int:
+        """A group lies in one stage, or in two that have one matrix each."""
+        return max(self.stage_tiles, 2)
 
 
 # By the width of the vectors; the last takes any, in slices. These are the fastest on an H100.
 NVIDIA_TILINGS = (Tiling(2, 4, 4, 8), Tiling(4, 4, 2, 4), Tiling(8, 4, 2, 2), Tiling(16, 8, 2, 2), Tiling(4, 4, 2, 8))
+# A tall problem has at least this many rows, and at most this many codes for each. Its codes come from the cache, so
+# short stages do, and it repays the pass that interleaves them. These are the fastest for that on an H200.
+MIN_TALL_ROWS, MAX_TALL_CODES_PER_ROW = 4096, 4
+NVIDIA_TALL_TILINGS = (
+    Tiling(2, 4, 4, 8),
+    Tiling(5, 4, 4, 2),
+    Tiling(8, 4, 2, 1),
+    Tiling(16, 4, 2, 1),
+    Tiling(20, 8, 2, 1),
+    Tiling(3, 8, 2, 8, streamed=True),
+)
 # On RDNA3 a matrix of f16 takes twice the registers. These are the largest that its compiler does not spill.
 OTHER_TILINGS = (Tiling(2, 4, 2, 8), Tiling(4, 4, 2, 4), Tiling(2, 4, 2, 4))
+# Streaming needs a driver whose threads hold eight values of a matrix each. lavapipe has it only so that it is tested.
+SOFTWARE_STREAMING, MIN_STREAMED_DIM = Tiling(3, 4, 2, 2, streamed=True), 257
 
 
 class Sizes(NamedTuple):
@@ -128,17 +149,18 @@ class Partition(NamedTuple):
 def configurations(info: DeviceInfo, sizes: Sizes) -> Iterator[Configuration]:
     """All that the device can run. Each method's first is its fastest, and the fastest screen follows DIRECT."""
     yield Configuration(DIRECT)
-    reranks = list(teams("vq_assign_rerank", info, sizes.code_dim))
+    reranks = list(_reranks(info, sizes.code_dim))
+    middle = reranks[(len(reranks) - 1) // 2]
     for (method, tiling), screen in screens_for(info, sizes).items():
         best = _splits(info, sizes, screen)
-        for splits, rerank in dict.fromkeys([(best, reranks[0]), (1, reranks[0]), (3, reranks[-1])]):
+        for splits, rerank in dict.fromkeys([(best, reranks[0]), (1, middle), (3, reranks[-1])]):
             yield Configuration(method, tiling, splits, rerank)
 
 
-def choose(info: DeviceInfo, sizes: Sizes) -> Configuration:
+def choose(info: DeviceInfo, sizes: Sizes, crowded: bool = False) -> Configuration:
     if not is_small(info, sizes) and sizes.num_codes > DIRECT_CODES:
         for (method, tiling), screen in screens_for(info, sizes).items():
-            rerank = next(iter(teams("vq_assign_rerank", info, sizes.code_dim)))
+            rerank = next(each for each in _reranks(info, sizes.code_dim) if not (crowded and each == CLUSTER))
             return Configuration(method, tiling, _splits(info, sizes, screen), rerank)
     return Configuration(DIRECT)
 
@@ -187,18 +209,20 @@ def screens_for(info: DeviceInfo, sizes: Sizes) -> Mapping[tuple[str, Tiling | N
     """Those that the device can run, by variant and tiling, the fastest first."""
     is_grouped = sizes.num_codes >= GROUPED_CODES_PER_VALUE * sizes.code_dim
     groups = (size for widest, size in CODES_PER_KEY.items() if is_grouped and sizes.code_dim <= widest)
-    return _screens(info, sizes.code_dim, next(groups, 1))
+    is_tall = sizes.rows >= MIN_TALL_ROWS and sizes.num_codes <= MAX_TALL_CODES_PER_ROW * sizes.rows
+    return _screens(info, sizes.code_dim, next(groups, 1), is_tall)
 
 
 def cut_up(info: DeviceInfo, sizes: Sizes, chosen: Configuration | None = None, crowded: bool = False) -> Partition:
     """Bands and sections whose steps each fit a submission, even if every code ties.
 
-    `crowded` expects long shortlists, as k-means has while many centers share a cluster, and gives each more subgroups.
+    `crowded` expects long shortlists, as k-means has while many centers share a cluster, and gives each more lanes.
     """
-    (rows, code_dim, num_codes), is_software, chosen = sizes, info.kind == "software", chosen or choose(info, sizes)
+    (rows, code_dim, num_codes), is_software = sizes, info.kind == "software"
+    chosen = chosen or choose(info, sizes, crowded)
     screen = None if chosen.method == DIRECT else screens_for(info, sizes)[chosen[:2]]._replace(splits=chosen.splits)
     padded_dim = screen.padded_dim if screen else code_dim
-    kernel, lanes = teams("vq_assign_rerank", info, code_dim)[chosen.rerank]
+    kernel, lanes = _reranks(info, code_dim)[chosen.rerank]
     widening = 2 if crowded and lanes > 1 and not is_software else 1
     team_count = widening * RERANK_THREADS // lanes
 
@@ -227,8 +251,10 @@ def cut_up(info: DeviceInfo, sizes: Sizes, chosen: Configuration | None = None, 
     own_rows = min(rounds * team_count // teams_per_row, RERANK_THREADS)
     if screen and not is_software:
         workgroups = BUSY_RERANK_WORKGROUPS // widening * lanes.bit_length()
-        own_rows = max(own_rows, min(band_rows // workgroups, MAX_RERANK_ROWS))
+        fewest_rows = MIN_CLUSTER_ROWS if chosen.rerank == CLUSTER else own_rows
+        own_rows = max(fewest_rows, min(band_rows // workgroups, MAX_RERANK_ROWS))
     arguments = {"rows_per_workgroup": own_rows, "teams_per_row": teams_per_row, "threads": team_count * lanes}
+    arguments |= {"lanes": lanes} if chosen.rerank == CLUSTER else {}
     return Partition(screen, band_rows, section_codes, kernel, arguments)
 
 
@@ -238,6 +264,21 @@ def share(count: int, most: int, tile: int) -> int:
     if count <= most:
         return count
     return even_share(count, most) if most < tile else round_up(even_share(count, most - most % tile), tile)
+
+
+@lru_cache(maxsize=256)
+def _reranks(info: DeviceInfo, code_dim: int) -> Mapping[str, Team]:
+    """The `teams` of an assignment's last pass, which may also be parts of a subgroup."""
+    others, kernel = teams("vq_assign_rerank", info, code_dim), Registry.builtin().find("vq_assign_rerank", CLUSTER)
+    lanes = _by_width(CLUSTER_LANES, code_dim)
+    if not lanes or unsupported_reason(kernel, info):
+        return others
+    cluster = {CLUSTER: Team(kernel, min(lanes, required_subgroup_size(kernel, info) or 1))}
+    return {**others, **cluster} if info.kind == "software" else {**cluster, **others}
+
+
+def _by_width(table: Mapping[int, int], code_dim: int) -> int:
+    return next((number for least, number in table.items() if code_dim >= least), 0)
 
 
 def _round_offers(num_codes: int, teams_per_row: int) -> int:
@@ -250,28 +291,38 @@ def _splits(info: DeviceInfo, sizes: Sizes, screen: Screen) -> int:
         return 1
     codes = min(sizes.num_codes, SECTION_CODES, SECTION_VALUES // screen.padded_dim)
     filling = BUSY_SCREEN_THREADS // (ceil_div(max(sizes.rows, 1), screen.row_multiple) * screen.constants["threads"])
-    shortening = max(codes * sizes.code_dim // PART_VALUES, MIN_WIDE_PARTS * (sizes.code_dim >= MIN_SPLIT_DIM))
+    shortening = max(codes * sizes.code_dim // PART_VALUES, _by_width(MIN_PARTS, sizes.code_dim))
     return max(min(max(filling, shortening), codes // MIN_SPLIT_CODES), 1)
 
 
-def _tilings(kernel: Kernel, info: DeviceInfo, code_dim: int) -> Iterator[Tiling]:
+def _tilings(kernel: Kernel, info: DeviceInfo, code_dim: int, is_tall: bool) -> Iterator[Tiling]:
     """The fastest first, each followed by forms of it for a device with less shared memory."""
-    depth_tiles = ceil_div(code_dim, MATRIX_SIDES[kernel.variant])
-    *whole, sliced = NVIDIA_TILINGS if info.driver.startswith("NVIDIA") else OTHER_TILINGS
-    for tiling in [*(each for each in whole if depth_tiles <= each.depth_tiles and info.kind != "software"), sliced]:
-        for halvings in range(tiling.stage_tiles.bit_length()):
-            yield tiling._replace(stage_tiles=tiling.stage_tiles >> halvings)
+    side = MATRIX_SIDES[kernel.variant]
+    tables: list[tuple[Tiling, ...]] = [OTHER_TILINGS]
+    if info.kind == "software":
+        tables = [OTHER_TILINGS[-1:], (SOFTWARE_STREAMING,)]
+    elif info.driver.startswith("NVIDIA"):
+        tables = [NVIDIA_TALL_TILINGS, NVIDIA_TILINGS][:: 1 if is_tall else -1]
+    for *whole, sliced in tables:
+        for tiling in [*(each for each in whole if code_dim <= side * each.depth_tiles), sliced]:
+            if not tiling.streamed:
+                halvings = range((tiling.stage_tiles * side // HALF_PANEL).bit_length())  # a stage has whole panels
+                yield from (tiling._replace(stage_tiles=tiling.stage_tiles >> each) for each in halvings)
+            elif code_dim >= MIN_STREAMED_DIM:
+                yield tiling
 
 
 @lru_cache(maxsize=256)
-def _screens(info: DeviceInfo, code_dim: int, codes_per_key: int) -> Mapping[tuple[str, Tiling | None], Screen]:
+def _screens(
+    info: DeviceInfo, code_dim: int, codes_per_key: int, is_tall: bool
+) -> Mapping[tuple[str, Tiling | None], Screen]:
     if any(unsupported_reason(builtin(name), info) for name in ("vq_assign_centre", "vq_assign_prepare")):
         return {}
     found = {}
     for kernel in Registry.builtin().variants("vq_assign_screen"):
         if unsupported_reason(kernel, info):
             continue
-        for tiling in [None] if kernel.variant == "portable" else _tilings(kernel, info, code_dim):
+        for tiling in [None] if kernel.variant == "portable" else _tilings(kernel, info, code_dim, is_tall):
             screen = _screen(info, code_dim, codes_per_key, kernel, tiling)
             if not unsupported_reason(kernel, info, {**kernel.defaults, **screen.constants}):
                 found[kernel.variant, tiling] = screen
@@ -286,14 +337,18 @@ def _screen(info: DeviceInfo, code_dim: int, codes_per_key: int, kernel: Kernel,
         constants["bias_quads"] = PANEL // 4 * (info.max_shared_bytes >= 2 * 4 * PANEL * (2 * slice_dim + 1))
     else:
         columns = MATRIX_SIDES[kernel.variant]
-        slice_dim = round_up(min(code_dim, columns * tiling.depth_tiles), HALF_PANEL)
+        slice_dim = min(round_up(code_dim, HALF_PANEL), columns * tiling.depth_tiles)
         row_multiple = max(tiling.subgroups * tiling.row_tiles * columns, PANEL)
         constants = {
-            "codes_per_key": min(codes_per_key, tiling.stage_tiles),
+            "codes_per_key": min(codes_per_key, tiling.most_codes_per_key),
             "threads": tiling.subgroups * (required_subgroup_size(kernel, info) or 1),
             "row_tiles": tiling.row_tiles,
             "stage_tiles": tiling.stage_tiles,
             "batch_tiles": tiling.stage_tiles if code_dim > slice_dim else 1,
         }
     constants |= {"slice_dim": slice_dim, "sliced": code_dim > slice_dim}
-    return Screen(kernel, constants, tiling is not None, columns, row_multiple, round_up(code_dim, slice_dim))
+    padded_dim = round_up(code_dim, slice_dim)
+    if tiling and tiling.streamed:
+        padded_dim = round_up(code_dim, HALF_PANEL)
+        constants |= {"streamed": 1, "first_depth_tiles": (padded_dim // columns - 1) % tiling.depth_tiles + 1}
+    return Screen(kernel, constants, tiling is not None, columns, row_multiple, padded_dim)

@@ -6,6 +6,7 @@ import numpy as np
 
 from hostrt.integers import round_up
 from hostrt.operators.kernels import builtin, call_with, format_of
+from hostrt.registry import Registry
 from hostrt.runtime import Tensor
 from hostrt.vq.nearest.methods import PANEL, Partition, Screen
 
@@ -93,6 +94,8 @@ class Screening:
     def round(self, with_rows: bool = True, with_codes: bool = True) -> None:
         rows, codes = self._known["padded_rows"] * with_rows, self._known["padded_codes"] * with_codes
         self.run("vq_assign_prepare", padded_rows=rows, padded_codes=codes)
+        if with_codes and self._screen.constants.get("streamed"):
+            call_with(Registry.builtin().find("vq_assign_interleave", self._screen.kernel.variant), self._known)
 
     def write_keys(self, keys: Tensor) -> None:
         """As [rows, parts, columns, 2]: the two lowest of each bin."""

@@ -248,5 +248,5 @@ def _screen(info: DeviceInfo, section: Sizes, chosen: Configuration) -> Screen:
     values = methods.SOFTWARE_SECTION_VALUES if info.kind == "software" else methods.SECTION_VALUES
     longest = max(min(methods.SECTION_CODES, values // screen.padded_dim) // PANEL, 1) * PANEL
     parts = ceil_div(section.num_codes, min(round_up(ceil_div(section.num_codes, chosen.splits), PANEL), longest))
-    codes_per_key = min(chosen.codes_per_key, screen.constants.get("stage_tiles", MAX_CODES_PER_KEY))
+    codes_per_key = min(chosen.codes_per_key, chosen.tiling.most_codes_per_key if chosen.tiling else MAX_CODES_PER_KEY)
     return screen._replace(splits=parts, constants={**screen.constants, "codes_per_key": codes_per_key})

@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 from hostrt import vq
 from hostrt.compare import assert_matches
 from hostrt.testing.checks.vq_assign import CASES as CHECK_CASES
-from hostrt.testing.checks.vq_assign import assert_exact, assign_methods, vq_assign
+from hostrt.testing.checks.vq_assign import assert_exact, assign_methods, awkward_data, vq_assign
 from hostrt.testing.references.vq_search import assert_nearest
 from hostrt.vq.nearest.assign import assign_by
+from hostrt.vq.nearest.methods import Sizes, configurations
 from hostrt.vq.nearest.passes import METRICS
 from tests.environments import ROOT
 from tests.scratch import buffer_of, watched
@@ -141,6 +142,14 @@ class TestByEveryMethod:
         for method in assign_methods(dev):
             indices, distances = assign_by(method, x, codebook, "l2", True)
             assert (indices.tolist(), distances.tolist()) == ([3, 2, 1], [0, 0, np.inf])
+
+    @pytest.mark.parametrize("code_dim", [12, pytest.param(48, marks=pytest.mark.exhaustive)])
+    def test_the_shortest_stages(self, dev, code_dim):
+        # There are enough codes for groups.
+        x, codebook = awkward_data(70, code_dim, 130 * code_dim, 9, "f32")
+        methods = list(configurations(dev.info, Sizes(*x.shape, len(codebook))))[1:]
+        method = min(methods, key=lambda each: each.tiling.stage_tiles if each.tiling else 9)
+        assert_nearest(x, codebook, "l2", assign_by(method, x, codebook, "l2", False))
 
     def test_subnormal_float16(self, dev):
         assert_exact(dev, *((noise(count, 2, seed=count) * 1e-6).astype(np.float16) for count in (50, 70)), "l2")

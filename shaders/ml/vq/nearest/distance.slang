@@ -36,7 +36,7 @@ public struct DistanceComparer<Team : ITeam, Codes : IVectors = Vectors> {
     public uint metric;
 
     public Candidate estimate(uint row, uint code) {
-        static const uint LOADS = Team.IS_ALONE ? 4 : 2;
+        static const uint LOADS = Team.LOADS;
         static const float ERROR = (Team.IS_ALONE ? 1 : 2) * ESTIMATE_ERROR;
         CompensatedSum total = {}, row_square = {}, code_square = {};
         for (uint first = 0; first < rows.code_dim; first += 4 * LOADS * Team.size()) {

@@ -3,6 +3,7 @@ module team;
 
 public interface ITeam {
     static const bool IS_ALONE;
+    static const uint LOADS;  // of each vector, that a lane has in flight: at most 4, for the estimate's error
     static uint size();  // a power of two
     static uint lane();
     static uint number(uint thread);  // in its workgroup
@@ -11,6 +12,7 @@ public interface ITeam {
 
 public struct OneThread : ITeam {
     public static const bool IS_ALONE = true;
+    public static const uint LOADS = 4;
     public static uint size() { return 1; }
     public static uint lane() { return 0; }
     public static uint number(uint thread) { return thread; }
@@ -20,6 +22,7 @@ public struct OneThread : ITeam {
 // It reads long vectors in whole cache lines, and is done sooner.
 public struct WholeSubgroup : ITeam {
     public static const bool IS_ALONE = false;
+    public static const uint LOADS = 2;
     public static uint size() { return WaveGetLaneCount(); }
     public static uint lane() { return WaveGetLaneIndex(); }
     public static uint number(uint thread) { return subgroup_index(); }
