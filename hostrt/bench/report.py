@@ -10,10 +10,10 @@ from hostrt.backends import NAMES
 from hostrt.bench.timing import Record
 from hostrt.tables import table
 
-_CASE_COLUMNS = {"form": "form", "row": "row", "shape": "shape", "direction": "direction", "against": "against"}
-_CASE_COLUMNS |= {"queries": "queries", "rows": "rows", "code_dim": "D", "num_codes": "codes", "k": "k", "data": "data"}
-_EXTRAS = {"wrong": ".2%", "inertia": ".5g", "iterations": "d", "pipelines": "d"}
-_EXTRAS |= {"probes": "d", "recall": ".3f", "build_s": ".2f", "memory": ".2f"}
+CASE_COLUMNS = {"form": "form", "row": "row", "shape": "shape", "direction": "direction", "against": "against"}
+CASE_COLUMNS |= {"queries": "queries", "rows": "rows", "code_dim": "D", "num_codes": "codes", "k": "k", "data": "data"}
+EXTRAS = {"wrong": ".2%", "inertia": ".5g", "iterations": "d", "pipelines": "d"}
+EXTRAS |= {"probes": "d", "recall": ".3f", "build_s": ".2f", "memory": ".2f"}
 
 
 def details(records: Sequence[Record]) -> str:
@@ -53,15 +53,15 @@ def speedups(records: Sequence[Record], name: str, peer: str, clock: str = "wall
 
 
 def _cells(record: Record) -> dict[str, str]:
-    cells = {title: _text(record[key]) for key, title in _CASE_COLUMNS.items() if key in record}
+    cells = {title: text_of(record[key]) for key, title in CASE_COLUMNS.items() if key in record}
     for clock, suffix in (("wall", ""), ("gpu", " GPU")):
         cells |= {name + suffix: f"{own[clock] * 1e6:,.1f}" for name, own in record["times"].items() if clock in own}
-    for extra, style in _EXTRAS.items():
+    for extra, style in EXTRAS.items():
         cells |= {f"{name} {extra}": f"{value:{style}}" for name, value in record.get(extra, {}).items()}
     return cells
 
 
-def _text(value: Any) -> str:
+def text_of(value: Any) -> str:
     return value if isinstance(value, str) else f"{value:,}" if isinstance(value, int) else "x".join(map(str, value))
 
 

@@ -79,7 +79,8 @@ def build(options: Namespace) -> None:
     with shared.long_work(), shared.on_device(options):
         if not len(_added(options, index)):
             raise ArgumentError(f"{options.data} has no rows")
-        index.save(options.output)
+        with _lock(options.output):
+            index.save(options.output)
     print(printable(f"{options.output}: {index!r}"))
 
 
@@ -162,18 +163,23 @@ def _loaded(path: Path) -> Any:
 
 @contextmanager
 def _changed(options: Namespace, inputs: list[Path]) -> Iterator[Any]:
-    """The index, which is saved if the block succeeds. Commands take turns, or the later would undo the earlier."""
+    """The index, which is saved if the block succeeds."""
     output = options.output or options.index
     check_outputs([output], inputs)
     if options.output:
         writing.check_suffix(output, "an index", writing.MODEL_SUFFIXES)
     options.index.stat()  # before a lock is made beside a name that is misspelt
-    real = output.resolve()
-    with shared.long_work(), FileLock(real.with_name(f".{real.name}.lock")), shared.on_device(options):
+    with shared.long_work(), _lock(output), shared.on_device(options):
         index = _loaded(options.index)
         index.verbose = not options.quiet
         yield index
         index.save(output)
+
+
+def _lock(path: Path) -> Any:
+    """Commands that write one file take turns, or the later would undo the earlier."""
+    real = path.resolve()
+    return FileLock(real.with_name(f".{real.name}.lock"))
 
 
 def _added(options: Namespace, index: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import hashlib
 import keyword
+import re
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -59,7 +60,7 @@ def _registered(kernel: Kernel, backward: Kernel | None) -> Any:
     described = [(each.spirv, each.buffers, each.scalars, each.constants, each.grid) for each in kernels]
     stem = "".join(each if each.isascii() and each.isalnum() else "_" for each in kernel.name)
     # Without the fields that the records of exported programs may lack.
-    text = repr(described).replace(", overwrites=False", "").replace(", number=None", "")
+    text = re.sub(", (overwrites=False|number=None|target=None)", "", repr(described))
     name = f"kernel_{stem}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
     if hasattr(ops, name):
         return getattr(ops, name).default

@@ -2,7 +2,6 @@
 
 import copy
 import io
-import math
 import numbers
 import os
 import threading
@@ -177,14 +176,14 @@ class Index:
         Query i has those from `offsets[i]` to `offsets[i + 1]`, nearest first. `radius` is in the units of the
         distances, so it is squared for "l2". It waits for the device, and gives arrays unless `queries` is on one.
         """
-        if isinstance(radius, bool) or not isinstance(radius, numbers.Real) or math.isnan(radius):
+        if isinstance(radius, bool) or not isinstance(radius, numbers.Real) or radius != radius:
             raise ArgumentError(f"Index: radius must be a number, got {radius!r}")
         check_column_order("queries", queries, self._contents)
         given, queries = queries, with_known_sizes("queries", reals("Index", "queries", queries, lazy=True))
         contents, probes, allow = self._request(queries, probes, allow)
         searcher, framed, device = _searcher(contents, queries, MEASURED_K[-1], probes, allow)
         with np.errstate(over="ignore"):
-            limit = float(np.float32(radius) + np.float32(0))  # adding 0 drops the sign of -0
+            limit = float(np.float32(max(-1e300, min(radius, 1e300))) + np.float32(0))  # adding 0 drops the sign of -0
         counts, records = [np.zeros(1, np.int64)], [np.empty(0, RECORD)]
         matrix = queries.reshape(-1, queries.shape[-1]) if is_dask_array(queries) else as_matrix(queries)
         for _, part in parts_of(matrix, device.info, MAX_K):
@@ -360,9 +359,10 @@ class Index:
 
     def _request(self, queries: Any, probes: Any, allow: Any) -> tuple[Contents, int | None, Array | None]:
         contents, shape = self._contents, queries.shape
-        dim = contents.coding.format.dim if contents else shape[-1] if shape else 0
+        known = contents.coding.format.dim if contents else self._given_dim()
+        dim = known or (shape[-1] if shape else 0)
         if tuple(shape[-1:]) != (dim,) or not 1 <= dim <= MAX_CODE_DIM:
-            raise ArgumentError(f"Index: queries must have shape (..., {self.dim or 'D'}), got {tuple(shape)}")
+            raise ArgumentError(f"Index: queries must have shape (..., {known or 'D'}), got {tuple(shape)}")
         probes = None if probes is None else integer("Index", "probes", probes, 1)
         allow = None if allow is None else distinct_ids("allow", allow, contents)
         return contents or _blank(self.metric, dim), probes, allow

@@ -193,12 +193,18 @@ def test_default_probes_find_k_allowed_rows(index):
         assert recall(found, index.search(QUERIES, k, probes=24, allow=allow)[1]) >= 0.95
 
 
+def test_given_centers_settle_the_width_of_queries():
+    with pytest.raises(hostrt.ArgumentError, match=rf"queries must have shape \(\.\.\., {DIM}\)"):
+        vq.Index(ROWS[:4]).search(np.zeros(DIM + 1), 1)
+
+
 def test_range_search(index, dev, monkeypatch):
     offsets, distances, _ = found = assert_range(index, QUERIES, 60, probes=5)
     assert 0 in np.diff(offsets)
     assert offsets[-1] > 500
     assert index.range_search(QUERIES, distances.max(), probes=5)[0][-1] == offsets[-1]
     assert_array_equal(index.range_search(ROWS[7], 0)[2], [7])
+    assert index.range_search(ROWS[7], -(10**400))[0].tolist() == [0, 0]
     assert_range(index, QUERIES[:2], np.inf, probes=2, allow=np.arange(0, 3000, 2))
     assert [len(each) for each in index.range_search(QUERIES, -1)] == [41, 0, 0]
     assert_same(index.range_search(da.from_array(QUERIES, 7), 60, probes=5), found)
