@@ -11,7 +11,7 @@ from hostrt.runtime import Device
 from hostrt.testing.checks.check import blaming, check
 from hostrt.testing.references.vq_search import assert_nearest
 from hostrt.vq.nearest.assign import assign_by
-from hostrt.vq.nearest.methods import MIN_TALL_ROWS, Configuration, Sizes, configurations
+from hostrt.vq.nearest.methods import MIN_TALL_CODES, MIN_TALL_ROWS, Configuration, Sizes, configurations
 
 # Vectors of one slice and of several, aligned or not; codes alone and in groups; one section and two.
 CASES = (
@@ -25,7 +25,7 @@ CASES = (
 
 def assign_methods(device: Device, code_dim: int = 48) -> list[Configuration]:
     """The single pass, and each screen that the device can run in its fastest tilings, whole and split."""
-    problems = (Sizes(rows, code_dim, num_codes=256) for rows in (256, MIN_TALL_ROWS))
+    problems = Sizes(256, code_dim, 256), Sizes(MIN_TALL_ROWS, code_dim, MIN_TALL_CODES)
     methods = (each for sizes in problems for each in in_fastest_tilings(configurations(device.info, sizes)))
     return list(dict.fromkeys(methods))
 

@@ -73,9 +73,9 @@ class Tiling(NamedTuple):
 
 # By the width of the vectors; the last takes any, in slices. These are the fastest on an H100.
 NVIDIA_TILINGS = (Tiling(2, 4, 4, 8), Tiling(4, 4, 2, 4), Tiling(8, 4, 2, 2), Tiling(16, 8, 2, 2), Tiling(4, 4, 2, 8))
-# A tall problem has at least this many rows, and at most this many codes for each. Its codes come from the cache, so
-# short stages do, and it repays the pass that interleaves them. These are the fastest for that on an H200.
-MIN_TALL_ROWS, MAX_TALL_CODES_PER_ROW = 4096, 4
+# A tall problem has at least this many rows and codes, and at most this many codes a row. Those come from the cache,
+# so short stages do, and it repays the pass that interleaves them. These are the fastest for that on an H200.
+MIN_TALL_ROWS, MIN_TALL_CODES, MAX_TALL_CODES_PER_ROW = 4096, 1024, 4
 NVIDIA_TALL_TILINGS = (
     Tiling(2, 4, 4, 8),
     Tiling(5, 4, 4, 2),
@@ -209,7 +209,7 @@ def screens_for(info: DeviceInfo, sizes: Sizes) -> Mapping[tuple[str, Tiling | N
     """Those that the device can run, by variant and tiling, the fastest first."""
     is_grouped = sizes.num_codes >= GROUPED_CODES_PER_VALUE * sizes.code_dim
     groups = (size for widest, size in CODES_PER_KEY.items() if is_grouped and sizes.code_dim <= widest)
-    is_tall = sizes.rows >= MIN_TALL_ROWS and sizes.num_codes <= MAX_TALL_CODES_PER_ROW * sizes.rows
+    is_tall = sizes.rows >= MIN_TALL_ROWS and MIN_TALL_CODES <= sizes.num_codes <= MAX_TALL_CODES_PER_ROW * sizes.rows
     return _screens(info, sizes.code_dim, next(groups, 1), is_tall)
 
 

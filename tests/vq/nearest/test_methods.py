@@ -21,6 +21,7 @@ def nvidia(*lacking):
         (TALL, True),
         (Sizes(100_000, 320, 2000), False),
         (Sizes(1000, 400, 2000), False),
+        (Sizes(100_000, 400, 256), False),
         (Sizes(8192, 400, 10**5), False),
     ],
 )
