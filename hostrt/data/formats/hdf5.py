@@ -19,7 +19,7 @@ class DatasetRows(StreamedRows):
     KIND = "hdf5"
 
     def _entry_before(self, row: int) -> int:
-        return row - row % (self.place["step"] * (len(self) // self.stored_shape[0]))
+        return row - row % int(self.place["step"] * (len(self) // self.stored_shape[0]))
 
     def _decode(self, entry: int) -> Iterator[Array]:
         items, step = self.stored_shape[0], self.place["step"]
