@@ -1,4 +1,4 @@
-// How the scan of an index rounds its vectors to f16, and what that can lose. docs/index.md derives the bound.
+// How the scan of an index rounds its vectors to f16, and what that can lose. docs/internals/index.md derives the bound.
 module rounding;
 
 import "../nearest/vectors";

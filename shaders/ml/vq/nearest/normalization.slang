@@ -1,5 +1,5 @@
 // What the passes of a fast assignment share. A screen sees each vector as (vector - centre) * scale,
-// rounded: its rounded vector. docs/exact-assignment.md derives the bound that `Bound` evaluates.
+// rounded: its rounded vector. docs/internals/assignment.md derives the bound that `Bound` evaluates.
 module normalization;
 
 import double_float;

@@ -1,5 +1,5 @@
 // The keys of a sweep. A key orders as a number that a row's distance from a query is surely not below, and its lowest
-// bits hold the row's position in its bin. docs/search.md derives the bounds.
+// bits hold the row's position in its bin. docs/internals/search.md derives the bounds.
 module keys;
 
 import "../nearest/vectors";

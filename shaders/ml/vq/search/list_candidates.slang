@@ -1,7 +1,7 @@
 // Turns the keys of a split screen, [rows, bins, 2], into each query's candidates. A workgroup takes one query.
 //
 // It deals the bins into buckets, and finds the k-th lowest of the buckets' lowest keys. k different rows have keys
-// up to that one, so the bound on it covers the k nearest. docs/exact-assignment.md has the argument.
+// up to that one, so the bound on it covers the k nearest. docs/internals/assignment.md has the argument.
 import candidates;
 import "../nearest/normalization";
 import attributes;
