@@ -93,8 +93,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     The file holds only numbers and JSON, so loading it runs no code. It needs no device.
     """
     name = os.fspath(path)
-    with open(name, "rb"):  # for Python's own errors, which name the file
-        pass
+    open(name, "rb").close()  # for Python's own errors, which name the file
     try:
         with safetensors.safe_open(name, "numpy") as file:
             header = json.loads((file.metadata() or {})[HEADER_KEY])

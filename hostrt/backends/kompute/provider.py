@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hostrt.backends.kompute.extension import import_extension
-from hostrt.backends.protocol import Bytes, Program, WordCopy
+from hostrt.backends.protocol import Program, WordCopy
 from hostrt.backends.vulkan.api import Handle, ffi
 from hostrt.backends.vulkan.compiler import Compiled
 from hostrt.backends.vulkan.instance import Adapter
@@ -68,12 +68,10 @@ class KomputeProvider(Provider):
 
 
 @dataclass(eq=False)
-class _Slab:
+class _Slab(Slab):
     tensor: Any
     handle: Handle
     size: int
-    address: int = 0
-    host: Bytes | None = None
 
     def destroy(self) -> None:
         self.tensor.destroy()

@@ -1,1 +1,1 @@
-"""The code that calls Vulkan. Both backends run on it, and `direct.py` provides the objects of the `vulkan` one."""
+"""The code that calls Vulkan. Both backends run on it, and `provider.py` provides the objects of the `vulkan` one."""

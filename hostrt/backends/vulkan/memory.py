@@ -56,23 +56,22 @@ class Slab(Protocol):
 
     handle: Handle
     size: int
-    address: int  # on the device; zero if it has none
-    host: Bytes | None  # its memory, if that is mapped
+    address: int = 0  # on the device; zero if it has none
+    host: Bytes | None = None  # its memory, if that is mapped
 
     def destroy(self) -> None: ...
 
 
-class VulkanSlab:
+class VulkanSlab(Slab):
     """A slab of the first of the memory `types` that suits it. If it is `exported`, CUDA can import it."""
 
     def __init__(
         self, device: Handle, size: int, types: list[int], mapped: bool, addressed: bool = False, exported: bool = False
     ) -> None:
-        self.device, self.size, self.address = device, size, 0
+        self.device, self.size = device, size
         external = struct("VkExternalMemoryBufferCreateInfo", handleTypes=_AS_FILE) if exported else NULL
         self.handle = create("Buffer", device, pNext=external, size=size, usage=_usage(addressed))
         self.memory = NULL
-        self.host: Bytes | None = None
         self.in_cuda: Any = None
         try:
             needs = fetch("VkMemoryRequirements", lib.vkGetBufferMemoryRequirements, device, self.handle)

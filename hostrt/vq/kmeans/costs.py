@@ -94,7 +94,8 @@ def _measure(centers: Array, metric: str, shard: Shard) -> tuple[Fraction, Array
         codes = as_float32(shard.rows.device, centers)
         return inertia_of(shard, codes, assign(shard.rows, codes))()
     labels, distances = assign(shard.rows, centers, metric="cosine", return_distances=True)
-    return measure_costs(distances.numpy(), labels.numpy(), shard.weight_array(), len(centers), shard.first_row)
+    weights = np.ones(len(shard.rows)) if shard.weights is None else shard.weights.numpy().astype(np.float64)
+    return measure_costs(distances.numpy(), labels.numpy(), weights, len(centers), shard.first_row)
 
 
 @operator

@@ -8,8 +8,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from hostrt.integers import spans
 from hostrt.operators.arguments import Array, Operand
 from hostrt.operators.batches import batch_rows, stays_resident
@@ -30,9 +28,6 @@ class Shard(NamedTuple):
     rows: Tensor
     weights: Tensor | None
     first_row: int = 0  # its place in the whole data
-
-    def weight_array(self) -> Array:
-        return np.ones(len(self.rows)) if self.weights is None else self.weights.numpy().astype(np.float64)
 
     def weighting(self) -> dict[str, Any]:
         """As the kernels take it."""
