@@ -1,0 +1,1 @@
+"""Measurements that `hostrt bench` does not make, and what publishes its figures."""
