@@ -42,7 +42,7 @@ COMPARISONS = (
     Comparison("Calls whose sizes never repeat", "new_size", "peer"),
     Comparison("Arithmetic on small arrays", "small", "torch"),
     Comparison("Arithmetic, reductions, scans and masks", "stream", "torch"),
-    Comparison("A formula as one function, and its backward", "function", "torch"),
+    Comparison("A formula as one function, and its backward", "function", "peer"),
     Comparison("A derived backward kernel", "gradients", "by hand {}"),
     Comparison("Sorting", "sort", "peer"),
     Comparison("Matrix products in f32", "matmul", "torch", lambda case: case["form"] == "f32"),

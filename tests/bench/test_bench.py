@@ -37,8 +37,9 @@ def test_every_suite_runs_on_both_backends(tmp_path, capsys, monkeypatch, every_
     assert main(["bench", "--shrink", "16384", "--json", str(tmp_path / "figures.json")]) == 0
     figures, output = json.loads((tmp_path / "figures.json").read_text()), capsys.readouterr().out
     assert {suite: len(figures[suite]) for suite in counts} == counts
-    for record in (each for suite in counts for each in figures[suite]):
-        assert all(min(record["times"][backend].values()) > 0 for backend in ("kompute", "vulkan"))
+    for suite in counts:
+        names = ("kompute",) if suite == "index_large" else ("kompute", "vulkan")  # it takes the first backend
+        assert all(min(record["times"][name].values()) > 0 for record in figures[suite] for name in names)
     assert [each["bytes"] for each in figures["pooling"][:2]] == [
         4 * 4 * (112**2 + 56**2),
         4 * 4 * (112**2 + 2 * 56**2),

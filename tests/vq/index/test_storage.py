@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import itertools
+import linecache
 import pickle
 import sys
 import tempfile
@@ -151,7 +152,9 @@ def test_a_first_batch_that_is_refused_trains_nothing(dev):
 def test_ctrl_c_leaves_it_as_before_or_after(index):
     def interrupted(change, lines):
         def trace(frame, event, _):
-            if event == "line" and not next(countdown, 0):
+            # Unlike a signal, a trace could raise just before a block's exit, and so leave its lock held.
+            is_with = linecache.getline(frame.f_code.co_filename, frame.f_lineno).lstrip().startswith("with ")
+            if event == "line" and not is_with and not next(countdown, 0):
                 raise KeyboardInterrupt
             return trace if "vq/index" in frame.f_code.co_filename.replace("\\", "/") else None
 

@@ -142,7 +142,8 @@ def test_plans_fit_other_devices(shared_device, kind, gigabytes, shared_bytes, s
         assert bool(plan.screen) == (num_codes > methods.DIRECT_CODES and not methods.is_small(info, size))
         if plan.screen:
             assert plan.screen.half_vectors == bool(shapes)
-            assert unsupported_reason(plan.screen.kernel, info, plan.screen.constants) is None
+            constants = plan.screen.kernel.defaults | plan.screen.constants
+            assert unsupported_reason(plan.screen.kernel, info, constants) is None
             assert plan.band_rows * plan.screen.padded_dim * 4 <= info.max_buffer_bytes
 
 

@@ -2,9 +2,9 @@
 import attributes;
 import storage;
 
-[buffer("any", "")] RWByteAddressBuffer source;  // [rows, row_words]
+[buffer("any", "rows")] RWByteAddressBuffer source;  // [rows, row_words]
 [buffer("i32", "first_place + rows")] RWByteAddressBuffer places;
-[buffer("any", "")] RWByteAddressBuffer result;  // [result_rows, row_words]
+[buffer("any", "result_rows")] RWByteAddressBuffer result;  // [result_rows, row_words]
 
 [kernel_name("vq_index_move")] [domain("ml")] [status("internal")]
 [grid("fold(rows * row_words)")]
