@@ -42,7 +42,7 @@ void round_pairs(
     uint3 id : SV_DispatchThreadID, uint thread : SV_GroupIndex, uniform uint rows, uniform uint probes,
     uniform uint lists, uniform uint dim, uniform uint padded_dim, uniform uint padded_pairs, uniform float scale,
     [buffer("f32", "")] [shape("rows, dim")] uniform RWByteAddressBuffer queries,
-    [buffer("f32", "")] uniform RWByteAddressBuffer model,
+    [buffer("f32", "dim")] uniform RWByteAddressBuffer model,
     [buffer("i32", "")] [shape("lists + 2")] uniform RWByteAddressBuffer pair_starts,
     [buffer("i32", "")] [shape("rows, probes")] uniform RWByteAddressBuffer ranks,
     [buffer("i32", "")] [shape("rows, probes")] [overwrites] uniform RWByteAddressBuffer slots,

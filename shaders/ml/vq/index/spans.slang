@@ -9,7 +9,7 @@ static const uint THREADS = 64;
 
 [buffer("f32", "")] [shape("rows, dim")] RWByteAddressBuffer queries;
 [buffer("i32", "")] [shape("rows, probes")] RWByteAddressBuffer probed;
-[buffer("u32", "")] RWByteAddressBuffer layout;  // starts with each list's first row, and the end of the last
+[buffer("u32", "1")] RWByteAddressBuffer layout;  // starts with each list's first row, and the end of the last
 [buffer("i32", "is_grouped ? rows * probes : 0")] RWByteAddressBuffer slots;
 [buffer("u32", "is_grouped ? 4 * rows * probes : 0")] RWByteAddressBuffer pair_facts;
 [buffer("u32", "")] [shape("rows, probes, 4")] [overwrites] RWByteAddressBuffer spans;
